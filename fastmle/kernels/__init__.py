@@ -1,0 +1,1 @@
+"""What Numba compiles: the passes that turn a block of rows into sums."""

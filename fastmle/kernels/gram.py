@@ -1,0 +1,93 @@
+"""The Gram matrix of one tile, `tile[column, row]`, blocked for registers and cache."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastmle.kernels.compile import stage
+from fastmle.kernels.llvm import I64, LANES, REGISTER, call, larger, loop, operation, read, totals, write
+from fastmle.kernels.prefetch import LINE, fetch_two
+
+# A block of sums and its operands fit the registers: 16 on AVX2, 32 on AVX-512.
+_HEIGHT, _WIDTH = (3, 4) if LANES == 4 else (4, 4)
+# Blocks overhang the matrix by less than this.
+OVERHANG = 4
+# So many columns of a tile stay in the L2 cache while all the others pass over them.
+_PANEL = 96
+
+
+@operation(types.void)
+def _add_block(builder: Any, tile: Any, used: Any, top: Any, left: Any, n: Any, gram: Any) -> None:
+    """gram[top + a, left + b] += tile[used[top + a]] @ tile[used[left + b]]."""
+
+    def starts(first: Any, count: int) -> list[Any]:
+        return [tile(builder.load(used(builder.add(first, I64(k)))), I64(0)) for k in range(count)]
+
+    rows, columns = starts(top, _HEIGHT), starts(left, _WIDTH)
+    sums = [[cgutils.alloca_once_value(builder, REGISTER(None)) for _ in columns] for _ in rows]
+    with loop(builder, I64(0), n, LANES) as i:
+        held = [read(builder, builder.gep(row, [i])) for row in rows]
+        for b, column in enumerate(columns):
+            passing = read(builder, builder.gep(column, [i]))
+            for a, values in enumerate(held):
+                total = call(builder, "fmuladd", values, passing, builder.load(sums[a][b]))
+                builder.store(total, sums[a][b])
+    for a, line in enumerate(sums):
+        four = totals(builder, [builder.load(total) for total in line])
+        target = gram(builder.add(top, I64(a)), left)
+        write(builder, target, builder.fadd(read(builder, target, four.type), four))
+
+
+@operation(types.boolean)
+def _move_peak(builder: Any, peaks: Any, extent: Any, j: Any) -> Any:
+    """Raise extent[j] to peaks[j] and clear that. Returns whether the column was ever non-zero."""
+    peak = read(builder, peaks(j, I64(0)))
+    write(builder, peaks(j, I64(0)), REGISTER(None))
+    write(builder, extent(j, I64(0)), larger(builder, peak, read(builder, extent(j, I64(0)))))
+    positive = builder.bitcast(builder.fcmp_ordered(">", peak, REGISTER(None)), ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", positive, positive.type(0))
+
+
+@stage
+def add_gram(
+    tile: np.ndarray,
+    n: int,
+    peaks: np.ndarray,
+    used: np.ndarray,
+    packed: np.ndarray,
+    gram: np.ndarray,
+    extent: np.ndarray,
+    plan: np.ndarray,
+    ahead: int,
+) -> None:
+    """The lower triangle of gram += tile @ tile.T. The tile's `peaks` are moved into `extent`.
+
+    Most dummy columns are all zero in any one tile. The rest are summed in `packed`, and scattered.
+    """
+    size = 0
+    for j in range(len(extent)):
+        used[size] = j
+        size += _move_peak(peaks, extent, j)
+    target = gram if size == len(extent) else packed
+
+    n_blocks = (size // _HEIGHT + 1) * (size // _WIDTH + 1) // 2 + 1
+    n_lines, due, cursor = (len(extent) - 1) * n // LINE, 0, 0
+    for panel in range(0, size, _PANEL):
+        for top in range(panel, size, _HEIGHT):
+            for left in range(panel, min(panel + _PANEL, top + _HEIGHT, size), _WIDTH):
+                _add_block(tile, used, top, left, n, target)
+                due += n_lines
+                while due > 0 and cursor < n_lines:
+                    cursor = fetch_two(plan, ahead, cursor)
+                    due -= 2 * n_blocks
+
+    if size < len(extent):
+        for a in range(size + OVERHANG):
+            line, source = gram[used[a]], packed[a]
+            for b in range(a + 1 if a < size else 0):
+                line[np.uint64(used[b])] += source[b]
+            for b in range(min(a + 2 * OVERHANG, len(source))):
+                source[b] = 0.0

@@ -1,0 +1,126 @@
+"""Helpers for the few kernel steps that are written as LLVM instructions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _has_avx512() -> bool:
+    settings: Any = config
+    if settings.CPU_FEATURES is not None:
+        return "+avx512f" in settings.CPU_FEATURES
+    return bool(settings.ENABLE_AVX and binding.get_host_cpu_features().get("avx512f"))
+
+
+# The float64s in a register. Narrower processors run 4 as two registers.
+LANES = 8 if _has_avx512() else 4
+DOUBLE, I32, I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+REGISTER = ir.VectorType(DOUBLE, LANES)
+
+
+def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `emit(builder, *values)` callable from kernels, returning the Numba type `result`.
+
+    Integers arrive as int64, and arrays as functions from an index to a pointer.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            values = zip(signature.args[0], cgutils.unpack_tuple(builder, packed[0]), strict=True)
+            value = emit(builder, *(_argument(context, builder, *pair) for pair in values))
+            return context.get_dummy_value() if result is types.void else value
+
+        def resolve(context: Any, *args: Any) -> Any:
+            return result(types.StarArgTuple.from_types(args)), generate
+
+        resolve.__name__, resolve.__doc__ = emit.__name__, emit.__doc__
+        return intrinsic(resolve)
+
+    return decorate
+
+
+def _argument(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
+    if isinstance(numba_type, types.Integer):
+        return context.cast(builder, value, numba_type, types.int64)
+    if isinstance(numba_type, types.Array):
+        array = context.make_array(numba_type)(context, builder, value)
+        return lambda *index: cgutils.get_item_pointer(
+            context, builder, numba_type, array, index, boundscheck=context.enable_boundscheck
+        )
+    return value
+
+
+@contextmanager
+def loop(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
+    """A loop that LLVM leaves as written: unrolling short loops costs more than it saves."""
+    with cgutils.for_range_slice(builder, start, stop, I64(step)) as (index, _):
+        yield index
+        latch = builder.block
+    module = builder.module
+    # A loop's metadata must be unique and begin with a reference to itself.
+    node = module.add_metadata([module.get_unique_name("loop")])
+    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", I32(1)]]
+    node.operands = (node, *map(module.add_metadata, hints))
+    latch.terminator.set_metadata("llvm.loop", node)
+
+
+def call(builder: Any, name: str, *args: Any) -> Any:
+    """An LLVM maths intrinsic, on scalars or vectors."""
+    kind = args[0].type
+    suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
+    signature = ir.FunctionType(kind, [kind] * len(args))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, args)
+
+
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def shuffle(builder: Any, a: Any, b: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
+
+
+def split(builder: Any, value: Any, width: int) -> list[Any]:
+    starts = range(0, value.type.count, width)
+    return [shuffle(builder, value, value, range(start, start + width)) for start in starts]
+
+
+def butterfly(builder: Any, a: Any, b: Any, distance: int) -> tuple[Any, Any]:
+    """Swap a's upper and b's lower groups of `distance` lanes: one level of a transpose."""
+    low = [LANES + i - distance if i & distance else i for i in range(LANES)]
+    return shuffle(builder, a, b, low), shuffle(builder, a, b, [i + distance for i in low])
+
+
+def fold(builder: Any, value: Any, width: int, combine: Callable[[Any, Any], Any]) -> Any:
+    """Combine the halves of a vector until `width` lanes are left."""
+    while value.type.count > width:
+        value = combine(*split(builder, value, value.type.count // 2))
+    return value
+
+
+def totals(builder: Any, registers: Sequence[Any]) -> Any:
+    """The sums of four registers, as four lanes. Adding across a transpose does all at once."""
+    pairs = [builder.fadd(*butterfly(builder, *registers[k : k + 2], 1)) for k in (0, 2)]
+    return fold(builder, builder.fadd(*butterfly(builder, pairs[0], pairs[1], 2)), 4, builder.fadd)
+
+
+def broadcast(builder: Any, value: Any, width: int) -> Any:
+    """A scalar in every lane. A vector is returned as it is."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    first = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, I32(0))
+    return shuffle(builder, first, first, [0] * width)
+
+
+def read(builder: Any, pointer: Any, kind: Any = REGISTER) -> Any:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1, typ=kind)
+
+
+def write(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)

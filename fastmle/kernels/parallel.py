@@ -1,0 +1,117 @@
+"""Run the fused pass on several threads, where that is safe, and on one where it is not."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import prange, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastmle.kernels.arguments import Results, Rows, Scratch, Task
+from fastmle.kernels.compile import entry
+from fastmle.kernels.fused import add_blocks
+
+
+@intrinsic
+def _call(context: Any, address: Any, *args: Any) -> Any:
+    """Call compiled code at an address, as Numba would by name."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.call_conv.get_function_type(types.none, args)
+        function = builder.inttoptr(values[0], kind.as_pointer())
+        unpacked = cgutils.unpack_tuple(builder, values[1])
+        status, _ = context.call_conv.call_function(builder, function, types.none, args, unpacked)
+        return status.is_error
+
+    return types.boolean(address, types.StarArgTuple.from_types(args)), generate
+
+
+@entry(parallel=True)
+def parallel_pass(address: int, rows: Rows, task: Task, results: Results, scratch: Scratch) -> int:
+    """`add_blocks` on each thread. Returns how many failed, as prange would lose the exception.
+
+    Calling it by address saves optimising it four more times, which triples the compile time, and
+    guarantees that serial and parallel passes run the same instructions.
+    """
+    failures = 0
+    for thread in prange(len(scratch.work)):
+        failures += _call(address, rows, task, results, scratch, np.int64(thread))
+    return failures
+
+
+def _address(*arguments: Any) -> int:
+    kernel: Any = add_blocks
+    if not kernel.overloads:
+        kernel.compile(tuple(map(numba.typeof, (*arguments, 0))))
+    (build,) = kernel.overloads.values()
+    return int(build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
+
+
+def _inherited_threads() -> bool:
+    """Whether this is a worker that was forked after Numba's threads started, before our import."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    started = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False)
+    return bool(started and multiprocessing and multiprocessing.parent_process())
+
+
+# The workqueue layer aborts if two threads enter it, and GNU OpenMP if a forked child does.
+# Whoever cannot get this lock therefore runs serially, and a forked child never gets it.
+_pool = threading.Lock()
+if _inherited_threads():
+    _pool.acquire()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+_requested: ContextVar[int | None] = ContextVar("n_threads", default=None)
+
+
+@contextmanager
+def thread_limit(n_threads: int | None) -> Iterator[None]:
+    token = _requested.set(n_threads)
+    try:
+        yield
+    finally:
+        _requested.reset(token)
+
+
+@cache
+def _usable_cores() -> int:
+    from joblib import cpu_count  # Numba ignores a container's quota.
+
+    return int(cpu_count())
+
+
+@contextmanager
+def threads(wanted: int) -> Iterator[int]:
+    """Reserve up to `wanted` threads, and say how many there are."""
+    requested = _requested.get()
+    if wanted == 1 or requested == 1 or not _pool.acquire(blocking=False):
+        yield 1
+        return
+    try:
+        before, most = numba.get_num_threads(), numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        count = min(wanted, most, requested or min(before, _usable_cores()))
+        numba.set_num_threads(count)
+        try:
+            yield count
+        finally:
+            numba.set_num_threads(before)
+    finally:
+        _pool.release()
+
+
+def run(rows: Rows, task: Task, results: Results, scratch: Scratch) -> None:
+    """One pass, on as many threads as `scratch` has room for."""
+    arguments = rows, task, results, scratch
+    if len(scratch.work) == 1:
+        add_blocks(*arguments, 0)
+    elif parallel_pass(_address(*arguments), *arguments):
+        raise IndexError("a kernel failed a bounds check")

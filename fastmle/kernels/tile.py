@@ -1,0 +1,74 @@
+"""Steps on n rows that have been copied to `tile[column, row]`, where column 0 is all ones."""
+
+import numpy as np
+
+from fastmle.kernels.compile import inlined, stage
+from fastmle.kernels.simd import (
+    WIDTH,
+    Vector,
+    absolute,
+    add_dot,
+    load,
+    muladd,
+    raise_peak,
+    splat,
+    sqrt,
+    store,
+    where,
+)
+
+
+@inlined
+def combine(tile: np.ndarray, i: int, coef: np.ndarray) -> Vector:
+    total = splat(0.0)
+    for j in range(len(coef)):
+        total = muladd(coef[j], load(tile, j, i), total)
+    return total
+
+
+@stage
+def add_predictor(
+    tile: np.ndarray, n: int, whitening: np.ndarray, params: np.ndarray, eta: np.ndarray
+) -> None:
+    """Complete the tile with the intercept's ones, whiten it in place, and add params @ tile."""
+    for i in range(0, n, WIDTH):
+        store(1.0, tile, 0, i)
+        for j in range(len(whitening) - 1, -1, -1):
+            store(combine(tile, i, whitening[j, : j + 1]), tile, j, i)
+        store(combine(tile, i, params) + load(eta, i), eta, i)
+
+
+@inlined
+def squared_norm(tile: np.ndarray, i: int, size: int) -> Vector:
+    total = splat(0.0)
+    for j in range(size):
+        total = muladd(load(tile, j, i), load(tile, j, i), total)
+    return total
+
+
+@stage
+def drop_moved(tile: np.ndarray, n: int, directions: np.ndarray, weight: np.ndarray) -> None:
+    """Take away the weight of rows whose linear predictor any direction moves by more than 1."""
+    for k in range(len(directions)):
+        for i in range(0, n, WIDTH):
+            moved = absolute(combine(tile, i, directions[k])) > 1.0
+            store(where(moved, 0.0, load(weight, i)), weight, i)
+
+
+@stage
+def add_gradient(tile: np.ndarray, n: int, slope: np.ndarray, gradient: np.ndarray) -> None:
+    for i in range(0, n, WIDTH):
+        by = load(slope, i)
+        for j in range(len(gradient)):
+            add_dot(load(tile, j, i), by, gradient, j)
+
+
+@stage
+def scale_rows(tile: np.ndarray, n: int, curvature: np.ndarray, peaks: np.ndarray) -> None:
+    """Multiply each row by its curvature's root, after raising `peaks` to each column's size."""
+    for i in range(0, n, WIDTH):
+        root = sqrt(load(curvature, i))
+        for j in range(len(peaks)):
+            x = load(tile, j, i)
+            raise_peak(absolute(x), peaks, j)
+            store(x * root, tile, j, i)
