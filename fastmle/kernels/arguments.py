@@ -40,7 +40,7 @@ class Task(NamedTuple):
     whitening: np.ndarray  # Lower triangular, or empty for none.
     params: np.ndarray
     chunked_coef: np.ndarray  # params[1:], for the row-major layout.
-    limits: np.ndarray  # Rows that any of these directions moves by more than 1 are left out.
+    limits: np.ndarray  # Unwhitened directions. Rows that one moves by over 1 are left out.
     replicated: bool  # Whether a weight counts copies of its row.
     tiled: bool  # Whether rows are copied to a tile. A plain gradient is faster without.
 

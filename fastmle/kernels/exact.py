@@ -32,7 +32,6 @@ def add_exact(
     """Add to `gradient[column]`, a Vector of highs and then one of lows. ETA holds the offset."""
     ys = as_float64(vectors, Y, first, n, work[SPARE])
     for i in range(0, n, WIDTH):
-        store(1.0, tile, 0, i)
         high, low = load(work, ETA, i), splat(0.0)
         for j in range(-1, len(params)):
             x = load_at(ys, i) if j < 0 else load(tile, j, i)

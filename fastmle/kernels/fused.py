@@ -71,6 +71,8 @@ def _add_tile(
 
     rowwise.start_tile(vectors, first, n, 0.0 if task.tiled else params[0], work)
     if task.tiled:
+        for i in range(0, n, WIDTH):
+            store(1.0, copy, 0, i)
         if by_rows:
             row_major.fill_tile(X, p, bias, first, n, copy)
         else:
@@ -78,8 +80,8 @@ def _add_tile(
         if kind == kinds.EXACT:
             add_exact(copy, params, vectors, first, n, work, loss, results.table[block])
             return
-        tile.add_predictor(copy, n, task.whitening, params, eta)
         tile.drop_moved(copy, n, task.limits, work[WEIGHT])
+        tile.add_predictor(copy, n, task.whitening, params, eta)
     elif by_rows:
         cursor = row_major.add_predictor(X, p, bias, first, n, task.chunked_coef, eta, plan, ahead)
     else:

@@ -105,7 +105,6 @@ def each_row(block: Block, request: Request) -> np.ndarray:
     return _run(block, request).each[: block.n_rows]
 
 
-@np.errstate(invalid="ignore", over="ignore")  # Callers look for the cause of a non-finite sum.
 def sums(block: Block, request: Request) -> Sums:
     results, size = _run(block, request), block.design.n_columns + 1
     loss, gradient = float(results.loss.sum()), results.gradient[:, :size].sum(axis=(0, 2))

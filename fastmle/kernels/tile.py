@@ -30,9 +30,8 @@ def combine(tile: np.ndarray, i: int, coef: np.ndarray) -> Vector:
 def add_predictor(
     tile: np.ndarray, n: int, whitening: np.ndarray, params: np.ndarray, eta: np.ndarray
 ) -> None:
-    """Complete the tile with the intercept's ones, whiten it in place, and add params @ tile."""
+    """Whiten the tile in place, then eta += params @ tile."""
     for i in range(0, n, WIDTH):
-        store(1.0, tile, 0, i)
         for j in range(len(whitening) - 1, -1, -1):
             store(combine(tile, i, whitening[j, : j + 1]), tile, j, i)
         store(combine(tile, i, params) + load(eta, i), eta, i)

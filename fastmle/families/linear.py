@@ -1,0 +1,50 @@
+"""y ~ Normal(eta, sigma^2). The loss is (y - eta)^2 / 2."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.arrays import as_numbers
+from fastmle.data.weights import Weighting
+from fastmle.errors import InputError
+from fastmle.families.base import Family, Response
+from fastmle.kernels.likelihoods import LINEAR
+
+
+class Linear(Family):
+    name = "linear"
+    code = LINEAR
+    quadratic = True
+
+    def read(
+        self, y: np.ndarray, weights: np.ndarray | None, weighting: Weighting, positive: Any
+    ) -> Response:
+        if positive is not None:
+            raise InputError("A linear model has no classes. Leave out `positive`.")
+        # A row of precision w has variance sigma^2 / w.
+        log_total = weighting.log_total
+        if weighting.kind == "sampling":
+            log_total -= weighting.n_present * math.log(weighting.mean)
+        return Response(self.encode(y, None), log_constant=log_total / 2)
+
+    def encode(self, y: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        return as_numbers(y, "y")
+
+    def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
+        n = weighting.n_obs
+        if loss == 0:
+            return math.inf
+        return response.log_constant - n / 2 * (math.log(4 * math.pi * loss / n) + 1)
+
+    def log_prob(self, loss: np.ndarray, sigma: float | None) -> np.ndarray:
+        if not sigma:  # A perfect fit is a point mass.
+            return np.select([loss > 0, loss == 0], [-np.inf, np.inf], np.nan)
+        with np.errstate(over="ignore"):
+            return -(loss / sigma / sigma) - math.log(sigma * math.sqrt(2 * math.pi))
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return eta
+
+    def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(eta, sigma or 0.0)

@@ -1,0 +1,58 @@
+"""The covariance of the estimates: classical, or a sandwich from one more pass."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastmle.data.weights import Weighting
+from fastmle.errors import InputError
+from fastmle.kernels import arguments as kinds
+from fastmle.objective import Objective
+from fastmle.solvers.metric import Metric
+
+KINDS = ("classical", "hc0", "hc1", "hc3")
+
+
+def classical_root(objective: Objective, metric: Metric, variance: float) -> np.ndarray:
+    """R, such that R'R is the covariance of the centred parameters."""
+    return objective.coordinates.centred(metric.root) * np.sqrt(variance)
+
+
+def robust_root(
+    objective: Objective,
+    params: np.ndarray,
+    metric: Metric,
+    kind: str,
+    weighting: Weighting,
+    df_resid: float,
+    n_clusters: int | None,
+) -> np.ndarray:
+    """The same for a sandwich. The factors for small samples are those of R's sandwich package."""
+    coordinates, source, n = objective.coordinates, objective.source, weighting.n_obs
+    root = metric.root * np.sqrt(objective.weight_scale)  # For the weights as the kernels see them.
+    if n_clusters is not None:
+        assert source.block.cluster is not None
+        n_rows = int(source.block.cluster.max()) + 1
+        scores = source.sums(objective.request(kinds.CLUSTER_SCORES, params, n_clusters=n_rows)).gram
+        meat = root @ objective.restrict(scores.T @ scores) @ root.T * (n_clusters / (n_clusters - 1))
+        n -= 1
+    elif kind == "hc3":
+        # Rows whitened by the Hessian have their leverage as their squared norm.
+        white = replace(objective, coordinates=coordinates.whitened(root))
+        start = white.coordinates.from_centred(coordinates.centred(params))
+        request = white.request(kinds.JACKKNIFE, start, replicated=weighting.replicated)
+        meat = objective.restrict(source.sums(request).gram)
+        if np.isnan(meat).any():
+            raise InputError(
+                'cov="hc3" is undefined here: a row has leverage 1, as when it is alone in its '
+                'level. Use cov="hc1", or drop that row.'
+            )
+    else:
+        request = objective.request(kinds.SCORES, params, replicated=weighting.replicated)
+        meat = root @ objective.restrict(source.sums(request).gram) @ root.T
+    if not np.isfinite(meat).all():
+        source.explain_non_finite()
+
+    variances, axes = np.linalg.eigh(meat)
+    factor = n / df_resid if kind == "hc1" else 1.0
+    return coordinates.centred(np.sqrt(factor * variances.clip(0))[:, None] * axes.T @ root)

@@ -1,0 +1,90 @@
+"""The fused kernels as plain functions, for any optimiser."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.arrays import as_array, as_matrix, as_numbers, as_numeric_vector, as_vector
+from fastmle.data.labels import find_labels
+from fastmle.data.source import MemorySource
+from fastmle.data.weights import describe_weights
+from fastmle.errors import InputError, listing
+from fastmle.kernels import arguments as kinds
+from fastmle.kernels import elementwise
+from fastmle.kernels.block import Block, Design
+from fastmle.kernels.likelihoods import LINEAR, LOGISTIC
+from fastmle.kernels.passes import Request
+
+
+def _elementwise(function: int, a: Any) -> Any:
+    return elementwise.apply(function, as_numbers(as_array(a, "a"), "a"))[()]
+
+
+def sigmoid(a: Any) -> Any:
+    """1 / (1 + exp(-a)), as float64: accurate in both tails, and monotone."""
+    return _elementwise(elementwise.SIGMOID, a)
+
+
+def log_sigmoid(a: Any) -> Any:
+    """log(sigmoid(a)), finite wherever `a` is."""
+    return _elementwise(elementwise.LOG_SIGMOID, a)
+
+
+def _is_positive(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    if y.dtype == bool:
+        return y
+    labels, rows, codes = find_labels(y, weights, 2)
+    for count in range(1, len(labels) + 1):
+        if not ({*labels[:count]} <= {0, 1} or {*labels[:count]} <= {-1, 1}):
+            raise InputError(
+                f"y at row {rows[count - 1]} is {listing(labels[count - 1 : count])}. log_loss needs "
+                "labels that are all -1 or +1, or all 0 or 1. Recode y, or use fit()."
+            )
+    if labels[0] == 1:
+        codes ^= 1
+    return codes
+
+
+@np.errstate(all="ignore")
+def _mean_loss(
+    family: int, params: Any, X: Any, y: Any, weights: Any, fit_intercept: bool, hessian: bool
+) -> tuple[Any, ...]:
+    X = as_matrix(X)
+    (n_rows, p), first = X.shape, int(not fit_intercept)
+    y = as_numbers(as_vector(y, "y", n_rows), "y")
+    weights = as_numeric_vector(weights, "weights", n_rows)
+    total = describe_weights(weights, "frequency", n_rows).total
+    params = as_numbers(as_array(params, "params"), "params")
+    if params.shape != (p + 1 - first,) or not np.isfinite(params).all():
+        raise InputError(
+            f"params has shape {params.shape}, and must be {p + 1 - first} finite numbers: "
+            f"{'the intercept, then ' if fit_intercept else ''}one for each column of X."
+        )
+
+    y = _is_positive(y, weights) if family == LOGISTIC else y
+    source = MemorySource(Block(Design(X), y, weights))
+    kind = kinds.HESSIAN if hessian else kinds.GRADIENT
+    sums = source.sums(Request(kind, family, np.append(np.zeros(first), params), np.zeros(p)))
+    if not math.isfinite(sums.loss + sums.gradient.sum()):
+        source.require_finite()  # Otherwise it is an overflow, which an optimiser can back out of.
+    scale = (2 if family == LINEAR else 1) / total  # The kernel halves the squares.
+    result = scale * sums.loss, scale * sums.gradient[first:]
+    return (*result, scale * sums.gram[first:, first:]) if hessian else result
+
+
+def log_loss(
+    params: Any, X: Any, y: Any, weights: Any = None, fit_intercept: bool = True, hessian: bool = False
+) -> tuple[Any, ...]:
+    """The mean of log(1 + exp(-y a)), its gradient and, if asked, its Hessian, from one pass.
+
+    a = params[0] + X @ params[1:], or X @ params without an intercept. y is -1/+1 or 0/1.
+    """
+    return _mean_loss(LOGISTIC, params, X, y, weights, fit_intercept, hessian)
+
+
+def squared_loss(
+    params: Any, X: Any, y: Any, weights: Any = None, fit_intercept: bool = True, hessian: bool = False
+) -> tuple[Any, ...]:
+    """The mean of (y - a)^2, with the same arguments and results as `log_loss`."""
+    return _mean_loss(LINEAR, params, X, y, weights, fit_intercept, hessian)

@@ -1,0 +1,120 @@
+"""The options of `fit` that do not describe the data: checked once, with their defaults."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.weights import WEIGHT_TYPES, Weighting
+from fastmle.errors import InputError, listing
+from fastmle.families import FAMILIES
+from fastmle.inference.covariance import KINDS
+from fastmle.solvers.newton import Accuracy
+
+# Up to here Newton runs to rounding level, which costs next to nothing.
+SMALL = 100_000
+_NEWTON_TOL, _SGD_TOL = 1e-9, 2e-5
+_MOST_FOR_AUTO_COV = 2000
+# A Hessian of this side takes 800 MB, and a fit holds several.
+MOST_PARAMETERS = 10_000
+
+
+def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise InputError(f"{name}={value!r} is not known. Use one of {listing(choices)}.")
+
+
+def require_number(name: str, value: Any, valid: Callable[[Any], bool], wanted: str) -> None:
+    if not isinstance(value, Real) or not valid(value):
+        raise InputError(f"{name}={value!r} cannot be used. It must be {wanted}.")
+
+
+def require_count(name: str, value: Any) -> None:
+    if value is not None:
+        require_number(name, value, lambda n: isinstance(n, Integral) and n >= 1, "1, 2, 3, ...")
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_state={random_state!r} is no seed. Pass 0, 1, 2, ..., a Generator or None."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Options:
+    family: str
+    weight_type: str
+    fit_intercept: bool
+    l2: float
+    solver: str
+    tol: float | None
+    max_iter: int | None
+    cov: str | None
+    clustered: bool
+    n_threads: int | None
+    callback: Callable[[Any], object] | None
+
+    def __post_init__(self) -> None:
+        require_choice("family", self.family, FAMILIES)
+        require_choice("weight_type", self.weight_type, WEIGHT_TYPES)
+        require_choice("solver", self.solver, ("auto", "newton", "sgd"))
+        require_choice("cov", self.cov, ("auto", None, *KINDS))
+        require_number("l2", self.l2, lambda l2: 0 <= l2 < math.inf, "0 or more")
+        if self.tol is not None:
+            require_number("tol", self.tol, lambda tol: 0 < tol < math.inf, "above 0")
+        require_count("max_iter", self.max_iter)
+        require_count("n_threads", self.n_threads)
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise InputError(f"fit_intercept={self.fit_intercept!r} must be True or False.")
+        if self.callback is not None and not callable(self.callback):
+            raise InputError("callback must be a function of one argument, a row of the history.")
+
+    @property
+    def iteration_limit(self) -> int:
+        return self.max_iter or (50 if self.solver == "sgd" else 100)
+
+    @property
+    def sgd_tol(self) -> float:
+        return self.tol or _SGD_TOL
+
+    def accuracy(self, weighting: Weighting, n_rows: int, cov: str | None) -> Accuracy:
+        tol = self.tol or _NEWTON_TOL
+        slack, rounding_level = math.sqrt(tol / _NEWTON_TOL), 1e-7
+        # The Hessian enters a sandwich twice.
+        move = slack * (1.8e-3 if cov in (None, "classical") else 0.9e-3)
+        small = self.tol is None and min(n_rows, weighting.n_present) <= SMALL
+        move = rounding_level if small else min(max(move, rounding_level), 0.1)
+        decrement = 1e-3 * slack / math.sqrt(max(1.0, weighting.unit))
+        return Accuracy(max(tol, 1e-20), max(decrement, 1e-9), move, small or cov is not None)
+
+    def covariance(self, n_parameters: int) -> tuple[str | None, str]:
+        """The kind of covariance to compute or, if none, how to get one."""
+        robust = self.clustered or self.weight_type == "sampling"
+        kind, reason = self.cov, 'The fit had cov=None. Fit again with cov="auto".'
+        if self.l2:
+            reason = (
+                "A penalty biases the estimates towards 0, so standard errors and p-values would "
+                "mislead. Fit again with l2=0."
+            )
+            if kind not in ("auto", None):
+                raise InputError(f"cov={kind!r} cannot go with a penalty. {reason}")
+            kind = None
+        elif kind == "auto":
+            kind = "hc1" if robust else "classical"
+            if self.solver == "sgd" or n_parameters > _MOST_FOR_AUTO_COV:
+                when = "with SGD" if self.solver == "sgd" else f"past {_MOST_FOR_AUTO_COV:,} parameters"
+                kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{kind}".'
+
+        if self.clustered and kind is None:
+            raise InputError(f"`cluster` changes only the standard errors, and there are none. {reason}")
+        if self.clustered and kind not in ("hc0", "hc1"):
+            raise InputError(f'cov={kind!r} cannot go with `cluster`. Use "hc0" or "hc1".')
+        if robust and kind == "classical":
+            raise InputError('Sampling weights need robust errors. Use cov="hc0", "hc1" or "hc3".')
+        return kind, reason

@@ -1,0 +1,52 @@
+"""Damping for Newton steps on a convex function."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from fastmle.objective import Point
+
+_ARMIJO = 1e-4
+# The relative noise in a sum of losses. A change smaller than this shows nothing.
+_ROUNDING = 1e-13
+_MOST_TRIALS = 60
+
+
+class Function(Protocol):
+    def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point: ...
+
+
+def line_search(
+    function: Function, origin: Point, step: np.ndarray, hessian: bool, safe: bool
+) -> tuple[Point | None, bool]:
+    """A lower point, or None, and whether the whole step was taken. A `safe` one always is."""
+    descent = float(origin.gradient @ step)
+    noise = _ROUNDING * abs(origin.value)
+    low, best = (0.0, origin.value, descent), None
+    length, high = 1.0, (1.0, math.inf, 0.0)
+    for trial in range(_MOST_TRIALS):
+        point = function.evaluate(origin.params + length * step, hessian and not trial, trial=True)
+        slope = float(point.gradient @ step)
+        lower = point.value <= origin.value + _ARMIJO * length * descent + noise
+        if not trial and (lower or (safe and math.isfinite(point.value))):
+            return point, True
+        # Stopping at the first decrease would zigzag across the sharp bend that a far-out row makes.
+        if lower and abs(slope) <= -descent / 2:
+            return point, False
+        if lower and slope < 0:
+            low, best = (length, point.value, slope), point
+        else:
+            high = (length, point.value, slope)
+        length = _between(low, high)
+    return best, False
+
+
+def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:
+    """Where the two tangents cross: the middle of a parabola, and the very corner of a bend."""
+    (start, low_value, low_slope), (stop, high_value, high_slope) = low, high
+    width = stop - start
+    if not math.isfinite(high_value + high_slope) or high_slope <= low_slope:
+        return start + width / 1000
+    crossing = (high_slope * width - (high_value - low_value)) / (high_slope - low_slope)
+    return start + min(max(crossing, 1e-10 * width), (1 - 1e-10) * width)

@@ -1,0 +1,45 @@
+"""Take a least-squares solution to its last digit, with residuals in twice the precision."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastmle.kernels import arguments as kinds
+from fastmle.objective import Objective
+from fastmle.solvers.metric import WELL_CONDITIONED, Metric
+from fastmle.solvers.trace import Outcome
+
+_EPSILON = np.finfo(float).eps
+_MOST_PASSES = 4
+
+
+def lost_digits(objective: Objective, outcome: Outcome, metric: Metric) -> bool:
+    """Whether rounding may show in the standard errors' or the residual sum's first ten digits."""
+    coordinates = objective.coordinates
+    if coordinates.whitening is not None or metric.amplification > WELL_CONDITIONED / 10:
+        return True
+    # The last step took decrement^2 / 2 off the sum, and each residual is a difference.
+    cancelled = (metric.amplification * outcome.last_decrement) ** 2
+    fitted = float(np.abs(outcome.params) @ metric.norms) ** 2
+    return bool(_EPSILON * cancelled + 1e6 * _EPSILON**2 * fitted > 1e-10 * outcome.value)
+
+
+def refine(objective: Objective, params: np.ndarray, metric: Metric) -> tuple[np.ndarray, float]:
+    """Better parameters, and the objective there. Both `params` are in the caller's units.
+
+    Only the residual and gradient need the precision: errors in the Hessian merely slow this down.
+    """
+    coordinates = objective.coordinates
+    plain = objective.request(kinds.EXACT, np.zeros(objective.size))
+    for _ in range(_MOST_PASSES):
+        sums = objective.source.sums(replace(plain, params=params, whitening=None))
+        if coordinates.whitening is not None:
+            sums = sums._replace(gradient=coordinates.whitening @ sums.gradient)
+        point = objective.point(params, params, sums)
+        step = -metric.solve(point.gradient)
+        change = coordinates.uncentre(coordinates.centred(step))
+        params, value = params + change, point.value + float(point.gradient @ step) / 2
+        settled = (np.abs(change) <= 1e-8 * np.abs(params)).all()
+        if settled and value > 1e-3 * point.value or not change.any():
+            break
+    return params, max(value, 0.0)

@@ -1,0 +1,118 @@
+"""Averaged, preconditioned SGD on mini-batches. Each batch is one parallel pass.
+
+A sample's Hessian takes the place of a learning rate and of scaled columns, and batches that draw
+on every part of the data take the place of shuffling. From the second epoch on, each batch's
+gradient is corrected by its error at the last epoch's result (SVRG), so the noise dies away.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmle.objective import Objective, Point
+from fastmle.solvers.line_search import line_search
+from fastmle.solvers.metric import Metric, QuasiNewton
+from fastmle.solvers.newton import SAFE_MOVE, Step, Watcher
+from fastmle.solvers.trace import Outcome, Stop, Trace, relative_gap
+
+# Half a Newton step: stable if the sample has at least a quarter of the true curvature.
+_RATE = 0.5
+# More batches than this add overhead, and no accuracy.
+_MOST_BATCHES = 256
+_ROWS_PER_PARAMETER, _FEWEST_SAMPLE_ROWS = 32, 4096
+# A sample with more `Metric.uncertainty` than this has seen too little of some column.
+_THIN = 0.5
+# The steps that it takes to come from the start, which the average leaves out.
+_BURN_IN = 16
+
+
+@dataclass
+class Sgd:
+    objective: Objective
+    tol: float
+    trace: Trace
+    watcher: Watcher
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        objective = self.objective
+        self._batch_rows = _ROWS_PER_PARAMETER * max(1, objective.size) / objective.information
+        self._use_sample(max(_FEWEST_SAMPLE_ROWS, self._batch_rows))
+
+    def _use_sample(self, n_rows: float) -> None:
+        whole = self.objective
+        self._sample = whole if 2 * n_rows > whole.n_rows else whole.sample(int(n_rows), self.rng)
+
+    def _precondition(self, params: np.ndarray) -> QuasiNewton:
+        while True:
+            sample = self._sample
+            metric = Metric.at(sample.evaluate(params, hessian=True))
+            if metric.uncertainty < _THIN or sample is self.objective:
+                return QuasiNewton(metric, sample.n_rows / self.objective.n_rows)
+            self._use_sample(8 * sample.n_rows)
+
+    def _count_batches(self, guide: QuasiNewton) -> int:
+        """Few enough that no single row, of a rare level say, throws a batch's step far out."""
+        steady = 2 * self._sample.n_rows * guide.metric.uncertainty**2
+        return max(1, min(_MOST_BATCHES, int(self.objective.n_rows / max(self._batch_rows, steady))))
+
+    def _epoch(self, params: np.ndarray, anchor: Point | None, guide: QuasiNewton) -> np.ndarray:
+        n_batches = self._count_batches(guide)
+        burn_in = min(_BURN_IN, n_batches // 2)
+        total = np.zeros_like(params)
+        for number, batch in enumerate(self.objective.batches(n_batches, self.rng), 1):
+            point = batch.evaluate(params, trial=True)
+            if not math.isfinite(point.value):
+                return params
+            gradient = n_batches * point.gradient
+            if anchor:
+                gradient += anchor.gradient - n_batches * batch.evaluate(anchor.params).gradient
+            params = params - _RATE * guide.solve(gradient)
+            if number > burn_in:
+                total += params
+            elif not anchor and not number & (number - 1) and not self.objective.family.quadratic:
+                guide = self._precondition(params)  # The curvature changes fast at first.
+        return total / (n_batches - burn_in)
+
+    def minimise(self, params: np.ndarray) -> Outcome:
+        objective, guide = self.objective, self._precondition(params)
+        if self._sample is objective and self.watcher.is_ill_conditioned(guide.metric):
+            return Outcome(Stop.ILL_CONDITIONED, params, math.inf, 1.0, guide.metric)
+        first = self._sample.evaluate(params).value / guide.share  # An estimate saves a pass.
+        point: Point | None = None
+        while True:
+            stepped = not self.trace.exhausted
+            point = self._advance(params, point, guide, first) if stepped else objective.evaluate(params)
+            params, guide = point.params, self._precondition(point.params)
+            step = Step.propose(point, guide, self._sample is objective, objective.family.quadratic)
+            # A perfect fit leaves only rounding, which no relative gap can be measured against.
+            gap = relative_gap(step.decrement, max(point.value, 1e-22 * first))
+            if stepped:
+                self.trace.record(point.value, gap)
+
+            here = Outcome(Stop.MAX_ITER, params, point.value, gap, guide.metric if step.exact else None)
+            verdict = step.watched(self.watcher, point, guide.metric)
+            if isinstance(verdict, Stop):
+                return here._replace(stop=verdict)
+            if gap <= self.tol and verdict.move < SAFE_MOVE:
+                return here._replace(stop=Stop.CONVERGED)
+            if self.trace.exhausted:
+                return here
+
+    def _advance(
+        self, params: np.ndarray, point: Point | None, guide: QuasiNewton, first: float
+    ) -> Point:
+        """One epoch. If it does not lower the objective, a damped step on all the rows instead."""
+        objective = self.objective
+        if self._count_batches(guide) > 1:
+            new = objective.evaluate(self._epoch(params, point, guide), trial=True)
+            if point is None and new.value >= 0.9 * first:
+                point = objective.evaluate(params)
+            if point is None or new.value <= point.value:
+                return new
+            # Something that the sample has not seen is at work.
+            self._batch_rows *= 8
+            self._use_sample(8 * self._sample.n_rows)
+        point = point or objective.evaluate(params)
+        return line_search(objective, point, -guide.solve(point.gradient), False, False)[0] or point

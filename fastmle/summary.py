@@ -1,0 +1,176 @@
+"""A fitted model as a table, for terminals and notebooks."""
+
+import html
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmle.errors import InputError, listing
+
+_WIDTH = 88
+_STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
+_LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
+_FIGURES = (
+    "family", "n_obs", "n_dropped", "df_resid", "loglik", "deviance", "null_deviance", "aic", "bic",
+    "r2", "sigma", "sigma_unbiased", "converged", "n_iter", "n_passes",
+)  # fmt: skip
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _number(value: float, digits: int = 5) -> str:
+    return "NA" if math.isnan(value) else f"{value:#.{digits}g}".rstrip(".")
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else _number(value)
+
+
+def _pvalue(p: float) -> str:
+    return "<1e-300" if p < 1e-300 else _number(p, 3)
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """What `Model.summary` returns."""
+
+    _heading: Sequence[str]
+    _table: Sequence[Sequence[str]]  # The first row is the header, and the last column is remarks.
+    _footing: Sequence[str]
+    _columns: dict[str, list[float]]
+    _facts: dict[str, Any]
+
+    def __repr__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self._table, strict=True)]
+        lines = [*self._heading, ""]
+        for name, *numbers, remark in self._table:
+            cells = [cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=False)]
+            lines.append(f"{'  '.join([name.ljust(widths[0]), *cells])} {remark}".rstrip())
+        lines += ["", *self._footing]
+        for warning in self._facts["warnings"]:
+            lines += ["", *textwrap.wrap(f"Warning: {printable(warning)}", _WIDTH)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def paragraph(lines: Sequence[str]) -> str:
+            return f"<p>{'<br>'.join(map(html.escape, lines))}</p>"
+
+        def row(cells: Sequence[str], tag: str) -> str:
+            sides = ["left", *["right"] * (len(cells) - 2), "left"]
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align:{side};padding:0 .6em">{html.escape(cell)}</{tag}>'
+                    for cell, side in zip(cells, sides, strict=True)
+                )
+            )
+
+        header, *body = self._table
+        rows = "".join(row(cells, "td") for cells in body)
+        warnings = (f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self._facts["warnings"])
+        # The classes stop notebooks from reading dollar signs in names as mathematics.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore" style="font-variant-numeric:tabular-nums">'
+            f"{paragraph(self._heading)}<table><thead>{row(header, 'th')}</thead><tbody>{rows}"
+            f"</tbody></table>{paragraph(self._footing)}{''.join(warnings)}</div>"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as plain Python values. Lists are aligned with `names`."""
+        return {key: value.copy() if isinstance(value, list) else value for key, value in (self._facts | self._columns).items()}
+
+    def to_frame(self) -> Any:
+        """The table of parameters as a pandas DataFrame, indexed by name."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns, index=self._facts["names"])
+
+
+def _heading(model: Any) -> list[str]:
+    details, errors = model._details, model._uncertainty
+    lines = [f"{model.family.capitalize()} regression on {model.n_obs:,} observations"]
+    if model.n_dropped:
+        lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
+    if model.classes is not None:
+        negative, positive = (listing([label]) for label in model.classes)
+        lines.append(f"Positive class: {positive} (against {negative})")
+    extras = [f"{details.weight_type} weights"] if details.weight_type else []
+    extras += ["an offset"] * details.has_offset + [f"penalty l2={details.l2:g}"] * bool(details.l2)
+    if extras:
+        lines.append(f"With {', '.join(extras)}")
+    if errors is None:
+        return [*lines, *textwrap.wrap(f"Covariance: none. {details.why_no_cov}", _WIDTH)]
+    kind = errors.kind if errors.kind == "classical" else f"robust ({errors.kind.upper()})"
+    clusters = f", clustered in {errors.n_clusters:,} groups" if errors.n_clusters else ""
+    return [*lines, f"Covariance: {kind}{clusters}"]
+
+
+def _footing(model: Any) -> list[str]:
+    df_null = model.n_obs - model._details.fit_intercept
+    lines = [_LEGEND] if model._uncertainty else []
+    if model.sigma is not None:
+        lines.append(
+            f"Residual standard error (sigma): {_number(model.sigma_unbiased)}; "
+            f"by maximum likelihood {_number(model.sigma)}"
+        )
+    r2 = f"{'R-squared' if model.sigma is not None else 'Deviance R-squared'}: {model.r2:.4f}"
+    if model.sigma is not None and model.df_resid > 0:
+        r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
+    solver = {"newton": "Newton iteration", "sgd": "SGD epoch"}[model._details.solver]
+    return [
+        *lines,
+        f"Deviance: {_figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
+        f"Null deviance: {_figure(model.null_deviance)} on {df_null:,.12g} degrees of freedom",
+        f"Log-likelihood: {_figure(model.loglik)}   AIC: {_figure(model.aic)}   "
+        f"BIC: {_figure(model.bic)}",
+        r2,
+        f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
+        f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data",
+    ]
+
+
+def summarise(model: Any, exponentiate: bool, level: float) -> Summary:
+    ratio_name, errors = model._family.ratio_name, model._uncertainty
+    if exponentiate and ratio_name is None:
+        raise InputError(f"exp(parameter) means nothing in a {model.family} model. Leave it out.")
+
+    def shown(values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(values) if exponentiate else values
+
+    columns = {"params": shown(model.params)}
+    header = [ratio_name if exponentiate else "Estimate"]
+    if errors is not None:
+        lower, upper = shown(model.conf_int(level)).T
+        # A ratio's standard error is by the delta method. Its test and interval need none.
+        stderr = model.stderr * (columns["params"] if exponentiate else 1)
+        columns |= {"stderr": stderr, "statistics": model.statistics, "pvalues": model.pvalues}
+        columns |= {"lower": lower, "upper": upper}
+        letter, tail = "z" if errors.df is None else "t", 50 * (1 - level)
+        header += ["Std. Error", f"{letter} value", f"Pr(>|{letter}|)", f"{tail:g}%", f"{100 - tail:g}%"]
+
+    formats = {"pvalues": _pvalue, "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else _number(z, 3)}
+    remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
+    table = [["", *header, ""]]
+    for j, name in enumerate(model.names):
+        p = columns["pvalues"][j] if errors else math.nan
+        stars = next((mark for limit, mark in _STARS if p < limit), "")
+        cells = [formats.get(key, _number)(values[j]) for key, values in columns.items()]
+        table.append([printable(name), *cells, remarks.get(name, stars)])
+
+    facts = {key: getattr(model, key) for key in _FIGURES}
+    facts |= {key: list(getattr(model, key)) for key in ("names", "aliased", "separated")}
+    facts |= {
+        "classes": None if model.classes is None else model.classes.tolist(),
+        "cov": errors and errors.kind,
+        "exponentiated": bool(exponentiate),
+        "warnings": list(model._details.warnings),
+    }
+    lists = {key: values.tolist() for key, values in columns.items()}
+    return Summary(_heading(model), table, _footing(model), lists, facts)
