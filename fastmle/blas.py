@@ -16,8 +16,13 @@ from threadpoolctl import ThreadpoolController
 
 
 @cache
-def _controller() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(counts: list[int]) -> None:
+    for library, count in zip(_libraries(), counts, strict=True):
+        library.set_num_threads(count)
 
 
 class _Limit:
@@ -26,7 +31,7 @@ class _Limit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.users = 0
-        self.limiter: Any = None
+        self.before: list[int] = []
 
 
 _limit = _Limit()
@@ -38,7 +43,8 @@ if hasattr(os, "register_at_fork"):  # Another thread may have held the lock.
 def single_threaded_blas() -> Iterator[None]:
     with _limit.lock:
         if not _limit.users:
-            _limit.limiter = _controller().limit(limits=1)
+            _limit.before = [library.get_num_threads() for library in _libraries()]
+            _set_threads([1] * len(_limit.before))
         _limit.users += 1
     try:
         yield
@@ -46,4 +52,4 @@ def single_threaded_blas() -> Iterator[None]:
         with _limit.lock:
             _limit.users -= 1
             if not _limit.users:
-                _limit.limiter.restore_original_limits()
+                _set_threads(_limit.before)

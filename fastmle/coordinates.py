@@ -26,11 +26,11 @@ class Coordinates:
         size, middle = pilot.shape[1] + 1, len(pilot) // 2
         shift = np.partition(pilot, middle, axis=0)[middle] if fit_intercept else np.zeros(size - 1)
         plain = cls(shift, np.arange(not fit_intercept, size))
-        spread = np.append(1.0, np.abs(pilot - shift).max(axis=0))
+        spread = np.abs(pilot - shift).max(axis=0)
         extreme = (spread > _EXTREME) | ((spread > 0) & (spread < 1 / _EXTREME) & (not penalised))
         if not extreme.any():
             return plain
-        scale = np.ldexp(1.0, -np.frexp(spread)[1].clip(-1000, 1000) * extreme)
+        scale = np.append(1.0, np.ldexp(1.0, -np.frexp(spread)[1].clip(-1000, 1000) * extreme))
         return replace(plain, scale=scale).unwhitened()
 
     @property
@@ -48,6 +48,8 @@ class Coordinates:
 
     def padded(self, params: np.ndarray) -> np.ndarray:
         """With zeros for the fixed parameters. Like those below, it maps each row of a matrix."""
+        if len(self.free) == self.size:
+            return params
         full = np.zeros((*params.shape[:-1], self.size))
         full[..., self.free] = params
         return full

@@ -46,7 +46,10 @@ class Estimation:
             if found := separation.confirm(objective, params, step, n_moved):
                 self.separations.append(found)
                 return None
-            self._next_proof, self._patience = iteration + self._patience, min(8, 2 * self._patience)
+            self._next_proof, self._patience = (
+                iteration + self._patience,
+                min(8, 2 * self._patience),
+            )
         return reach
 
     def run(self, solver: Solver, params: np.ndarray) -> Outcome:
@@ -78,4 +81,6 @@ class Estimation:
 
     @property
     def separated(self) -> list[int]:
-        return sorted({int(j) for found in self.separations for j in np.flatnonzero(found.parameters)})
+        return sorted(
+            {int(j) for found in self.separations for j in np.flatnonzero(found.parameters)}
+        )

@@ -17,20 +17,15 @@ from fastmle.errors import (
     SeparationWarning,
     listing,
 )
-from fastmle.estimation import Estimation, Solver
 from fastmle.inference.covariance import classical_root, robust_root
 from fastmle.inference.uncertainty import Uncertainty
 from fastmle.kernels.parallel import thread_limit
 from fastmle.model import Details, Model
-from fastmle.objective import Objective
-from fastmle.options import SMALL, Options, generator
+from fastmle.options import Options, generator
 from fastmle.problem import Problem, pose
 from fastmle.solvers.metric import Metric
-from fastmle.solvers.newton import Accuracy, Newton, Watcher
-from fastmle.solvers.refinement import lost_digits, refine
-from fastmle.solvers.sgd import Sgd
-from fastmle.solvers.subsample import better_of, warm_start
-from fastmle.solvers.trace import Iteration, Outcome, Stop, Trace
+from fastmle.solvers.trace import Iteration, Outcome, Stop
+from fastmle.solving import null_deviance, solve
 
 
 def fit(
@@ -112,75 +107,6 @@ def _read_start(start: Any, problem: Problem) -> np.ndarray | None:
     return coordinates.from_centred(coordinates.centre(coordinates.padded(params)))
 
 
-def _newton(accuracy: Accuracy, trace: Trace, guides: list[Any]) -> Solver:
-    def solve(objective: Objective, params: np.ndarray, watcher: Watcher) -> Outcome:
-        quadratic = objective.family.quadratic
-        newton = Newton(objective, accuracy, trace, objective.hessian_cost, quadratic, watcher)
-        # A sample's Hessian does not outlive a change of coordinates.
-        return newton.minimise(params, guides.pop() if guides else None)
-
-    return solve
-
-
-def _solve(
-    problem: Problem,
-    options: Options,
-    cov: str | None,
-    start: np.ndarray | None,
-    rng: np.random.Generator,
-) -> tuple[Estimation, Outcome, np.ndarray]:
-    """The finished estimation, how it ended, and the parameters in the caller's units."""
-    objective, source = problem.objective, problem.objective.source
-    trace = Trace(
-        options.iteration_limit,
-        problem.weighting.n_present,
-        lambda: source.meter.rows_read / source.n_rows,
-        options.callback,
-    )
-    estimation = Estimation(objective, trace)
-    if options.solver == "sgd":
-        params = problem.null if start is None else better_of(objective, start, problem.null)
-        outcome = estimation.run(
-            lambda objective, params, watcher: Sgd(
-                objective, options.sgd_tol, trace, watcher, rng
-            ).minimise(params),
-            params,
-        )
-        return estimation, outcome, estimation.in_callers_units(outcome.params)
-
-    params, guide = warm_start(objective, problem.null, start, rng)
-    accuracy = options.accuracy(problem.weighting, source.n_rows, cov)
-    outcome = estimation.run(_newton(accuracy, trace, [guide]), params)
-    objective, params = estimation.objective, estimation.in_callers_units(outcome.params)
-    if outcome.stop is Stop.CONVERGED:
-        metric = outcome.metric
-        if objective.family.quadratic and metric:
-            if problem.weighting.n_present <= SMALL or lost_digits(objective, outcome, metric):
-                params, value = refine(objective, params, metric)
-                centred = objective.coordinates.centre(params)
-                outcome = outcome._replace(
-                    params=objective.coordinates.from_centred(centred), value=value
-                )
-        if not trace.exhausted:
-            trace.record(outcome.value, outcome.gap)
-    return estimation, outcome, params
-
-
-def _null_deviance(problem: Problem) -> float:
-    """Of the model with no columns, which keeps any intercept, offset and weights."""
-    objective, response, unit = problem.without_columns(), problem.response, problem.weighting.unit
-    if response.null_loss is not None and objective.size and not problem.has_offset:
-        return 2 * (response.null_loss - response.saturated_loss)
-    trace, accuracy = Trace(100), Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True)
-    outcome = Estimation(objective, trace).run(
-        _newton(accuracy, trace, []), problem.null[: objective.size]
-    )
-    value = outcome.value
-    if objective.family.quadratic and outcome.last_decrement**2 > value:  # It may have cancelled.
-        value = objective.evaluate(outcome.params).value
-    return 2 * unit * value
-
-
 def _concerns(
     options: Options, outcome: Outcome, n_iter: int, aliased: list[str], separated: list[str]
 ) -> list[Warning]:
@@ -204,11 +130,14 @@ def _concerns(
     if outcome.stop is not Stop.CONVERGED:
         remedy = "Rounding hides further progress: look for extreme values in X or the offset"
         if outcome.stop is Stop.MAX_ITER:
-            remedy = "Raise max_iter" + (', or use solver="newton"' if options.solver == "sgd" else "")
+            remedy = "Raise max_iter" + (
+                ', or use solver="newton"' if options.solver == "sgd" else ""
+            )
         concerns.append(
             ConvergenceWarning(
-                f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The objective "
-                f"is an estimated {outcome.gap:.1e} above its optimum, relatively. {remedy}."
+                f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The "
+                f"objective is an estimated {outcome.gap:.1e} above its optimum, relatively. "
+                f"{remedy}."
             )
         )
     return concerns
@@ -218,7 +147,7 @@ def _fit(
     problem: Problem, options: Options, start: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[Model, list[Warning]]:
     cov, why_no_cov = options.covariance(len(problem.names))
-    estimation, outcome, params = _solve(problem, options, cov, start, rng)
+    estimation, outcome, params = solve(problem, options, cov, start, rng)
     objective, weighting, response = estimation.objective, problem.weighting, problem.response
     family, kept = objective.family, problem.objective.coordinates.free
 
@@ -245,7 +174,9 @@ def _fit(
             root = robust_root(
                 objective, outcome.params, metric, cov, weighting, df_resid, problem.n_clusters
             )
-        df = problem.n_clusters - 1 if problem.n_clusters else df_resid if family.quadratic else None
+        df = (
+            problem.n_clusters - 1 if problem.n_clusters else df_resid if family.quadratic else None
+        )
         undetermined = [*estimation.aliased, *estimation.separated]
         shift = objective.coordinates.shift
         uncertainty = Uncertainty(
@@ -266,7 +197,7 @@ def _fit(
         df_resid=df_resid,
         loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
         deviance=2 * half_deviance,
-        null_deviance=_null_deviance(problem),
+        null_deviance=null_deviance(problem),
         sigma=sigma,
         sigma_unbiased=sigma_unbiased,
         converged=outcome.stop is Stop.CONVERGED and not separated,

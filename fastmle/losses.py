@@ -38,8 +38,8 @@ def _is_positive(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     for count in range(1, len(labels) + 1):
         if not ({*labels[:count]} <= {0, 1} or {*labels[:count]} <= {-1, 1}):
             raise InputError(
-                f"y at row {rows[count - 1]} is {listing(labels[count - 1 : count])}. log_loss needs "
-                "labels that are all -1 or +1, or all 0 or 1. Recode y, or use fit()."
+                f"y at row {rows[count - 1]} is {listing(labels[count - 1 : count])}. log_loss "
+                "needs labels that are all -1 or +1, or all 0 or 1. Recode y, or use fit()."
             )
     if labels[0] == 1:
         codes ^= 1
@@ -66,15 +66,21 @@ def _mean_loss(
     source = MemorySource(Block(Design(X), y, weights))
     kind = kinds.HESSIAN if hessian else kinds.GRADIENT
     sums = source.sums(Request(kind, family, np.append(np.zeros(first), params), np.zeros(p)))
-    if not math.isfinite(sums.loss + sums.gradient.sum()):
-        source.require_finite()  # Otherwise it is an overflow, which an optimiser can back out of.
+    if not math.isfinite(sums.loss):
+        source.require_finite()
+        sums = sums._replace(loss=math.inf)  # An overflow, which an optimiser can back out of.
     scale = (2 if family == LINEAR else 1) / total  # The kernel halves the squares.
     result = scale * sums.loss, scale * sums.gradient[first:]
     return (*result, scale * sums.gram[first:, first:]) if hessian else result
 
 
 def log_loss(
-    params: Any, X: Any, y: Any, weights: Any = None, fit_intercept: bool = True, hessian: bool = False
+    params: Any,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    hessian: bool = False,
 ) -> tuple[Any, ...]:
     """The mean of log(1 + exp(-y a)), its gradient and, if asked, its Hessian, from one pass.
 
@@ -84,7 +90,12 @@ def log_loss(
 
 
 def squared_loss(
-    params: Any, X: Any, y: Any, weights: Any = None, fit_intercept: bool = True, hessian: bool = False
+    params: Any,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    hessian: bool = False,
 ) -> tuple[Any, ...]:
     """The mean of (y - a)^2, with the same arguments and results as `log_loss`."""
     return _mean_loss(LINEAR, params, X, y, weights, fit_intercept, hessian)

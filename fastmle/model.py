@@ -74,7 +74,8 @@ class Model:
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", not converged"
-        return f"<fastmle.Model: {self.family}, {len(self.names)} parameters, {self.n_obs:,} rows{state}>"
+        size = f"{len(self.names)} parameters, {self.n_obs:,} observations"
+        return f"<fastmle.Model: {self.family}, {size}{state}>"
 
     @property
     def _family(self) -> Family:
@@ -157,7 +158,9 @@ class Model:
         details = self._details
         matrix = open_for_prediction(X, self.names[int(details.fit_intercept) :], details.named)
         if offset is None and details.has_offset:
-            raise InputError("The model was fitted with an offset. Pass offset=..., or offset=0 for none.")
+            raise InputError(
+                "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
+            )
         return Block(Design(matrix), offset=as_numeric_vector(offset, "offset", len(matrix)))
 
     def _eta(self, block: Block, missing: str) -> np.ndarray:
@@ -185,21 +188,25 @@ class Model:
 
     def _require_classes(self, what: str) -> None:
         if self.classes is None:
-            raise InputError(f"{what} needs classes, and this model is {self.family}. Use predict(X).")
+            raise InputError(
+                f"{what} needs classes, and this model is {self.family}. Use predict(X)."
+            )
 
     def predict(
         self, X: Any, *, threshold: float | None = None, offset: Any = None, missing: str = "raise"
     ) -> np.ndarray:
         """The Bayes-optimal answer: the mean, or the most probable label.
 
-        With unequal costs, pass `threshold` = false positive's / (false positive's + false negative's).
+        If a false positive costs a and a false negative b, pass `threshold` = a / (a + b).
         """
         eta = self.linear_predictor(X, offset=offset, missing=missing)
         if threshold is not None:
             self._require_classes("`threshold`")
             require_number("threshold", threshold, lambda p: 0 <= p <= 1, "a probability")
             return self._labels(self._family.mean(eta) > threshold, np.isnan(eta))
-        return self._family.mean(eta) if self.classes is None else self._labels(eta > 0, np.isnan(eta))
+        return (
+            self._family.mean(eta) if self.classes is None else self._labels(eta > 0, np.isnan(eta))
+        )
 
     def predict_proba(self, X: Any, *, offset: Any = None, missing: str = "raise") -> np.ndarray:
         """One column for each of `classes`."""
@@ -207,7 +214,9 @@ class Model:
         eta = self.linear_predictor(X, offset=offset, missing=missing)
         return self._family.mean(np.multiply.outer(eta, [-1.0, 1.0]))  # 1 - p would lose the tail.
 
-    def _score(self, X: Any, y: Any, offset: Any, missing: str) -> tuple[np.ndarray, ...]:
+    def _score(
+        self, X: Any, y: Any, offset: Any = None, missing: str = "raise"
+    ) -> tuple[np.ndarray, ...]:
         """Each row's linear predictor, coded y and loss."""
         eta = self.linear_predictor(X, offset=offset, missing=missing)
         y = as_vector(y, "y", len(eta))
@@ -218,7 +227,11 @@ class Model:
         y = self._family.encode(y, self.classes)
         require_finite(y, "y")
         block = Block(Design(np.empty((len(y), 0))), y, offset=eta)
-        return eta, y, each_row(block, Request(kinds.EACH_LOSS, self._family.code, np.zeros(1), np.zeros(0)))
+        return (
+            eta,
+            y,
+            each_row(block, Request(kinds.EACH_LOSS, self._family.code, np.zeros(1), np.zeros(0))),
+        )
 
     def log_prob(self, X: Any, y: Any, *, offset: Any = None, missing: str = "raise") -> np.ndarray:
         """log p(y | x) for each row."""
@@ -233,7 +246,10 @@ class Model:
             eta, y, loss = (values[~np.isnan(eta)] for values in (eta, y, loss))
         if not len(eta):
             raise InputError("There are no complete rows to evaluate. Check X and y.")
-        scores = {"n_obs": len(eta), "log_prob": float(self._family.log_prob(loss, self.sigma).mean())}
+        scores = {
+            "n_obs": len(eta),
+            "log_prob": float(self._family.log_prob(loss, self.sigma).mean()),
+        }
         if self.classes is None:
             return scores | {"rmse": math.sqrt(np.mean((y - self._family.mean(eta)) ** 2))}
         return scores | {"accuracy": float(np.where(eta > 0, y, 1.0 - y).mean())}

@@ -60,7 +60,7 @@ class Objective:
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
         sums = self.source.sums(self.request(kinds.HESSIAN if hessian else kinds.GRADIENT, params))
-        if not math.isfinite(sums.loss + sums.gradient.sum() + sums.gram.trace()):
+        if not math.isfinite(sums.loss):
             if not trial:
                 self.source.explain_non_finite()
             return Point(params, math.inf, np.zeros(self.size))
@@ -68,11 +68,17 @@ class Objective:
 
     def point(self, params: np.ndarray, centred: np.ndarray | None, sums: Sums) -> Point:
         """Add the penalty to the kernels' sums, and keep the free parameters."""
-        free, scale, whitening = self.coordinates.free, self.weight_scale, self.coordinates.whitening
-        value, gradient = scale * sums.loss - self.saturated, scale * sums.gradient[free]
+        free, scale, whitening = (
+            self.coordinates.free,
+            self.weight_scale,
+            self.coordinates.whitening,
+        )
+        value, gradient = scale * sums.loss - self.saturated, sums.gradient[free]
         hessian = extent = None
         if sums.gram.size:
-            hessian, extent = scale * self.restrict(sums.gram), sums.extent[free]
+            hessian, extent = self.restrict(sums.gram), sums.extent[free]
+        if scale != 1:
+            gradient, hessian = scale * gradient, None if hessian is None else scale * hessian
         if centred is not None:
             value += self.penalty(centred)
             pull = np.append(0.0, self.ridge * centred[1:])
@@ -92,7 +98,9 @@ class Objective:
 
     def _on(self, part: MemorySource) -> "Objective":
         share = part.n_rows / self.n_rows
-        return replace(self, source=part, ridge=self.ridge * share, saturated=self.saturated * share)
+        return replace(
+            self, source=part, ridge=self.ridge * share, saturated=self.saturated * share
+        )
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> "Objective":
         return self._on(self.source.sample(n_rows, rng))

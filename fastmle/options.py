@@ -34,7 +34,7 @@ def require_number(name: str, value: Any, valid: Callable[[Any], bool], wanted: 
 
 def require_count(name: str, value: Any) -> None:
     if value is not None:
-        require_number(name, value, lambda n: isinstance(n, Integral) and n >= 1, "1, 2, 3, ...")
+        require_number(name, value, lambda n: n >= 1 and isinstance(n, Integral), "1, 2, 3, ...")
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -83,12 +83,12 @@ class Options:
     def sgd_tol(self) -> float:
         return self.tol or _SGD_TOL
 
-    def accuracy(self, weighting: Weighting, n_rows: int, cov: str | None) -> Accuracy:
+    def accuracy(self, weighting: Weighting, cov: str | None) -> Accuracy:
         tol = self.tol or _NEWTON_TOL
-        slack, rounding_level = math.sqrt(tol / _NEWTON_TOL), 1e-7
+        slack, rounding_level = math.sqrt(tol / _NEWTON_TOL), 1e-9
         # The Hessian enters a sandwich twice.
         move = slack * (1.8e-3 if cov in (None, "classical") else 0.9e-3)
-        small = self.tol is None and min(n_rows, weighting.n_present) <= SMALL
+        small = self.tol is None and weighting.n_present <= SMALL
         move = rounding_level if small else min(max(move, rounding_level), 0.1)
         decrement = 1e-3 * slack / math.sqrt(max(1.0, weighting.unit))
         return Accuracy(max(tol, 1e-20), max(decrement, 1e-9), move, small or cov is not None)
@@ -108,11 +108,17 @@ class Options:
         elif kind == "auto":
             kind = "hc1" if robust else "classical"
             if self.solver == "sgd" or n_parameters > _MOST_FOR_AUTO_COV:
-                when = "with SGD" if self.solver == "sgd" else f"past {_MOST_FOR_AUTO_COV:,} parameters"
+                when = (
+                    "with SGD"
+                    if self.solver == "sgd"
+                    else f"past {_MOST_FOR_AUTO_COV:,} parameters"
+                )
                 kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{kind}".'
 
         if self.clustered and kind is None:
-            raise InputError(f"`cluster` changes only the standard errors, and there are none. {reason}")
+            raise InputError(
+                f"`cluster` changes only the standard errors, and there are none. {reason}"
+            )
         if self.clustered and kind not in ("hc0", "hc1"):
             raise InputError(f'cov={kind!r} cannot go with `cluster`. Use "hc0" or "hc1".')
         if robust and kind == "classical":

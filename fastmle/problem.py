@@ -36,15 +36,20 @@ class Problem:
         return self.objective.source.block.offset is not None
 
     @property
+    def has_intercept(self) -> bool:
+        return self.objective.size > len(self.columns)
+
+    @property
     def names(self) -> tuple[str, ...]:
-        every = (INTERCEPT, *self.columns)
-        return tuple(every[j] for j in self.objective.coordinates.free)
+        return (INTERCEPT,) * self.has_intercept + tuple(self.columns)
 
     def without_columns(self) -> Objective:
         objective, free = self.objective, self.objective.coordinates.free
         coordinates = Coordinates(np.zeros(0), free[free == 0])
         source = objective.source.without_columns()
-        return replace(objective, source=source, coordinates=coordinates, ridge=0.0, hessian_cost=1.0)
+        return replace(
+            objective, source=source, coordinates=coordinates, ridge=0.0, hessian_cost=1.0
+        )
 
 
 def _hessian_cost(pilot: np.ndarray, shift: np.ndarray, n_rows: int) -> float:
@@ -70,7 +75,9 @@ def pose(
             "Use fewer columns, or transpose X if its rows are variables."
         )
     if options.fit_intercept and INTERCEPT in columns:
-        raise InputError(f"X has a column called {INTERCEPT!r}. Drop it, or pass fit_intercept=False.")
+        raise InputError(
+            f"X has a column called {INTERCEPT!r}. Drop it, or pass fit_intercept=False."
+        )
 
     y = as_vector(y, "y", n_rows)
     weights = as_numeric_vector(weights, "weights", n_rows)

@@ -73,7 +73,9 @@ class Summary:
 
         header, *body = self._table
         rows = "".join(row(cells, "td") for cells in body)
-        warnings = (f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self._facts["warnings"])
+        warnings = (
+            f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self._facts["warnings"]
+        )
         # The classes stop notebooks from reading dollar signs in names as mathematics.
         return (
             '<div class="tex2jax_ignore mathjax_ignore" style="font-variant-numeric:tabular-nums">'
@@ -83,7 +85,10 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as plain Python values. Lists are aligned with `names`."""
-        return {key: value.copy() if isinstance(value, list) else value for key, value in (self._facts | self._columns).items()}
+        return {
+            key: value.copy() if isinstance(value, list) else value
+            for key, value in (self._facts | self._columns).items()
+        }
 
     def to_frame(self) -> Any:
         """The table of parameters as a pandas DataFrame, indexed by name."""
@@ -153,9 +158,18 @@ def summarise(model: Any, exponentiate: bool, level: float) -> Summary:
         columns |= {"stderr": stderr, "statistics": model.statistics, "pvalues": model.pvalues}
         columns |= {"lower": lower, "upper": upper}
         letter, tail = "z" if errors.df is None else "t", 50 * (1 - level)
-        header += ["Std. Error", f"{letter} value", f"Pr(>|{letter}|)", f"{tail:g}%", f"{100 - tail:g}%"]
+        header += [
+            "Std. Error",
+            f"{letter} value",
+            f"Pr(>|{letter}|)",
+            f"{tail:g}%",
+            f"{100 - tail:g}%",
+        ]
 
-    formats = {"pvalues": _pvalue, "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else _number(z, 3)}
+    formats = {
+        "pvalues": _pvalue,
+        "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else _number(z, 3),
+    }
     remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
     table = [["", *header, ""]]
     for j, name in enumerate(model.names):

@@ -102,4 +102,6 @@ def require_finite(
             index = (rows.start + row, *column)
             label = f" ({names[column[0]]!r})" if names else ""
             value = "NaN" if np.isnan(values[index]) else "infinite"
-            raise InputError(f"{place(name, index)}{label} is {value}. Drop that row or fill it in.")
+            raise InputError(
+                f"{place(name, index)}{label} is {value}. Drop that row or fill it in."
+            )

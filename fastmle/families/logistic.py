@@ -51,8 +51,8 @@ class Logistic(Family):
         for label, row in zip(labels, first_rows, strict=True):
             if match_label(label, classes.tolist()) is None:
                 raise InputError(
-                    f"y at row {row} is {listing([label])}, but the classes are {listing(classes)}. "
-                    "Use those labels."
+                    f"y at row {row} is {listing([label])}, but the classes are "
+                    f"{listing(classes)}. Use those labels."
                 )
         if len(labels) > _MOST_SPELLINGS:
             raise InputError(f"y spells its labels in many ways ({listing(labels)}). Use one case.")

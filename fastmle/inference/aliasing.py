@@ -39,8 +39,8 @@ class Rank(NamedTuple):
 
 def _rounding(objective: Objective, norms: np.ndarray, root_n: float) -> np.ndarray:
     """The norm of the error that storing each column, uncentred, may have made."""
-    shift = np.append(0.0, objective.coordinates.shift)
-    precision = np.append(_ALIASED, np.maximum(objective.source.rounding, _ALIASED))
+    shift = np.concatenate([[0.0], objective.coordinates.shift])
+    precision = np.concatenate([[0.0], objective.source.rounding]).clip(_ALIASED)
     return np.asarray(precision * (norms + np.abs(shift) * root_n))
 
 
@@ -91,11 +91,14 @@ def find_rank(objective: Objective) -> Rank:
         squares = replace(objective, family=FAMILIES["linear"], coordinates=coordinates)
         zeros = np.zeros(squares.size)
         sums = squares.source.sums(squares.request(kinds.HESSIAN, zeros))
+        root_n = np.sqrt(objective.weight_scale * sums.gram[0, 0])
         gram = squares.point(zeros, np.zeros(plain.size), sums).hessian
         assert gram is not None
         if not attempt:
-            norms = plain.padded(np.sqrt(gram.diagonal())) / (1 if plain.scale is None else plain.scale)
-            rounding = _rounding(objective, norms, np.sqrt(objective.weight_scale * sums.gram[0, 0]))
+            norms = plain.padded(np.sqrt(gram.diagonal())) / (
+                1 if plain.scale is None else plain.scale
+            )
+            rounding = _rounding(objective, norms, root_n)
 
         basis = coordinates.centred(np.eye(squares.size))
         rows, gone, doubtful = _orthogonalise(gram, basis, rounding)

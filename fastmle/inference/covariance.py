@@ -33,8 +33,12 @@ def robust_root(
     if n_clusters is not None:
         assert source.block.cluster is not None
         n_rows = int(source.block.cluster.max()) + 1
-        scores = source.sums(objective.request(kinds.CLUSTER_SCORES, params, n_clusters=n_rows)).gram
-        meat = root @ objective.restrict(scores.T @ scores) @ root.T * (n_clusters / (n_clusters - 1))
+        scores = source.sums(
+            objective.request(kinds.CLUSTER_SCORES, params, n_clusters=n_rows)
+        ).gram
+        meat = (
+            root @ objective.restrict(scores.T @ scores) @ root.T * (n_clusters / (n_clusters - 1))
+        )
         n -= 1
     elif kind == "hc3":
         # Rows whitened by the Hessian have their leverage as their squared norm.

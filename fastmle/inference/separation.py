@@ -94,9 +94,7 @@ def _involved(rank: Rank) -> np.ndarray:
     return np.asarray(null.any(axis=0))
 
 
-def inspect(
-    objective: Objective, params: np.ndarray, step: np.ndarray
-) -> tuple[float, bool, int]:
+def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple[float, bool, int]:
     """A centred step's true reach, whether it looks like separation, and how many rows it moves."""
     moves = measure(objective, params, step, _MOVED_BY_STEP)
     suspect = moves.live_reach > 0.5 and moves.live_against < _MOVED_BY_STEP / 2

@@ -60,7 +60,8 @@ class Uncertainty:
         if not np.isfinite(self.root).all():
             return np.full(block.n_rows, np.nan)
         # The kernel wants a lower triangle, which is the upper one of the reversed columns.
-        lower = np.linalg.qr(np.vstack([self.root, np.zeros((size, size))])[:, ::-1], "r")[::-1, ::-1]
+        square = np.vstack([self.root, np.zeros((size, size))])
+        lower = np.flip(np.linalg.qr(square[:, ::-1], "r"))
         request = Request(kinds.EACH_SQUARED_NORM, 0, np.zeros(size), self.shift, lower)
         variance = each_row(block, request)
         for limit in () if self.limits is None else self.limits:

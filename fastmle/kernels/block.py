@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,17 +20,21 @@ class Design:
     def __init__(self, X: np.ndarray) -> None:
         self.X = X
         self.n_rows, self.n_columns = X.shape
-        self.columns = columns.describe_matrix(X)
         self.row_major = row_major.applies_to(X)
         self._plans: dict[int, np.ndarray] = {}
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        return columns.describe_matrix(self.X)
 
     def tile_rows(self, tiled: bool) -> int:
         p = self.n_columns
         if not tiled:
             # Columns are fast only in long runs. Rows are read twice, best from L1.
             return (128 if p < 16 else 64 if p < 32 else 32) if self.row_major else 1024
-        # A narrow tile stays in L1. A wide one cannot, and more rows spread the cost of a block.
-        return 256 if p < 16 or p > 200 else 64 if p < 48 else 128
+        # More rows spread the cost of a block of the Gram matrix. Fewer keep the tile in cache,
+        # and leave more of its dummy columns all zero.
+        return 128 if 48 <= p < 200 else 256
 
     def plan(self, tiled: bool) -> np.ndarray:
         if not self.n_columns or not (tiled or self.row_major):
@@ -42,24 +48,21 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A design and the vectors that go with it. `runs` picks some of the rows, as start and stop."""
+    """A design and the vectors that go with it. `runs` picks rows, by start and stop."""
 
     design: Design
     y: np.ndarray | None = None
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
     cluster: np.ndarray | None = None
-    runs: np.ndarray | None = field(default=None, repr=False)
+    runs: np.ndarray | None = None
+    workspaces: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def n_rows(self) -> int:
         if self.runs is None:
             return int(self.design.n_rows)
         return int((self.runs[:, 1] - self.runs[:, 0]).sum())
-
-    @cached_property
-    def _vectors(self) -> np.ndarray:
-        return columns.describe_vectors([self.y, self.weights, self.offset, self.cluster])
 
     def take(self, rows: slice | np.ndarray) -> "Block":
         vectors = (self.y, self.weights, self.offset, self.cluster)
@@ -74,6 +77,7 @@ class Block:
         if runs is None:
             n_tiles = -(-self.n_rows // tile_rows)
             edges = [n_tiles * k // n_blocks * tile_rows for k in range(n_blocks)] + [self.n_rows]
-            runs = np.array([*zip(edges, edges[1:], strict=False)], np.int64)
+            runs = np.array([*pairwise(edges)], np.int64)
         plan = design.plan(tiled)
-        return Rows(design.columns, design.row_major, self._vectors, runs, tile_rows, plan)
+        vectors = columns.describe_vectors([self.y, self.weights, self.offset, self.cluster])
+        return Rows(design.columns, design.row_major, vectors, runs, tile_rows, plan)

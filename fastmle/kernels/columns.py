@@ -97,13 +97,15 @@ def as_float64(columns: np.ndarray, j: int, first: int, n: int, spare: np.ndarra
     if code == FLOAT64 and stride == 8 and n % WIDTH == 0:
         return address
     _copy(code, address, stride, n, spare)
-    return np.int64(spare.ctypes.data)
+    return np.int64(spare.ctypes.data)  # type: ignore[return-value]
 
 
 @operation(vector)
 def load_at(builder: Any, address: Any, i: Any) -> Any:
     """The Vector i float64s past an address."""
-    return read_as_double(builder, builder.add(address, builder.mul(i, I64(8))), DTYPES[FLOAT64], WIDTH)
+    return read_as_double(
+        builder, builder.add(address, builder.mul(i, I64(8))), DTYPES[FLOAT64], WIDTH
+    )
 
 
 @inlined

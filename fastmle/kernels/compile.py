@@ -51,7 +51,8 @@ def entry(parallel: bool = False) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         function.__qualname__ += f"_{_FINGERPRINT}"
-        kernel = numba.njit(parallel=parallel, nogil=True, _nrt=parallel, **_OPTIONS)(function)
+        options = _OPTIONS | {"parallel": parallel, "_nrt": parallel}
+        kernel: Any = numba.njit(nogil=True, **options)(function)
         with suppress(RuntimeError):  # Nowhere to write a cache: compile in each process.
             kernel.enable_caching()
         return kernel

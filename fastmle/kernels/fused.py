@@ -1,4 +1,4 @@
-"""The fused pass: linear predictor, loss, gradient and Hessian, while a tile of rows is in cache."""
+"""The fused pass: linear predictor, loss, gradient and Hessian, while the rows are in cache."""
 
 from typing import Any
 
@@ -69,7 +69,7 @@ def _add_tile(
     loss, gradient = results.loss[block], results.gradient[block, : p + 1]
     by_rows, cursor = rows.row_major and n % WIDTH == 0, 0
 
-    rowwise.start_tile(vectors, first, n, 0.0 if task.tiled else params[0], work)
+    rowwise.start_tile(vectors, first, n, 0.0 if task.tiled else params[0], work, ahead)
     if task.tiled:
         for i in range(0, n, WIDTH):
             store(1.0, copy, 0, i)
@@ -94,7 +94,14 @@ def _add_tile(
     elif kind == kinds.CLUSTER_SCORES:
         scores.add_by_cluster(copy, vectors, first, n, work, results.table[block])
     elif task.tiled:
-        tile.add_gradient(copy, n, slope, gradient)
+        if kind == kinds.SCORES or kind == kinds.JACKKNIFE:
+            jackknife = kind == kinds.JACKKNIFE
+            scores.weigh_by_squared_score(copy, p + 1, n, work, task.replicated, jackknife)
+        peaks, extent = scratch.peaks[thread, : p + 1], results.extent[block, : p + 1]
+        tile.add_gradient_and_scale(copy, n, slope, work[CURVATURE], gradient, peaks)
+        if kind != kinds.GRADIENT:
+            used, packed, gram = scratch.used[thread], scratch.packed[thread], results.gram[block]
+            add_gram(copy, (n + WIDTH - 1) & -WIDTH, peaks, used, packed, gram, extent, plan, ahead)
     else:
         for i in range(0, n, WIDTH):
             add_lanes(load(slope, i), gradient, 0)
@@ -103,15 +110,6 @@ def _add_tile(
             row_major.add_gradient(X, p, bias, first, n, slope, chunked, plan, ahead, cursor)
         else:
             columns.add_gradient(X, bias, first, n, slope, gradient[1:], spare, ahead)
-
-    if kinds.HESSIAN <= kind <= kinds.JACKKNIFE:
-        if kind != kinds.HESSIAN:
-            jackknife = kind == kinds.JACKKNIFE
-            scores.weigh_by_squared_score(copy, p + 1, n, work, task.replicated, jackknife)
-        peaks, extent = scratch.peaks[thread, : p + 1], results.extent[block, : p + 1]
-        tile.scale_rows(copy, n, work[CURVATURE], peaks)
-        used, packed, gram = scratch.used[thread], scratch.packed[thread], results.gram[block]
-        add_gram(copy, (n + WIDTH - 1) & -WIDTH, peaks, used, packed, gram, extent, plan, ahead)
 
 
 @stage

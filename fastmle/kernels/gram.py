@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 
 from fastmle.kernels.compile import stage
-from fastmle.kernels.llvm import I64, LANES, REGISTER, call, larger, loop, operation, read, totals, write
-from fastmle.kernels.prefetch import LINE, fetch_two
+from fastmle.kernels.llvm import I64, LANES, REGISTER, call, loop, operation, read, totals, write
+from fastmle.kernels.prefetch import LINE, fetch_eight
 
 # A block of sums and its operands fit the registers: 16 on AVX2, 32 on AVX-512.
 _HEIGHT, _WIDTH = (3, 4) if LANES == 4 else (4, 4)
@@ -46,7 +46,10 @@ def _move_peak(builder: Any, peaks: Any, extent: Any, j: Any) -> Any:
     """Raise extent[j] to peaks[j] and clear that. Returns whether the column was ever non-zero."""
     peak = read(builder, peaks(j, I64(0)))
     write(builder, peaks(j, I64(0)), REGISTER(None))
-    write(builder, extent(j, I64(0)), larger(builder, peak, read(builder, extent(j, I64(0)))))
+    # Not a compare and select, which would become a slow masked store.
+    write(
+        builder, extent(j, I64(0)), call(builder, "maxnum", peak, read(builder, extent(j, I64(0))))
+    )
     positive = builder.bitcast(builder.fcmp_ordered(">", peak, REGISTER(None)), ir.IntType(LANES))
     return builder.icmp_unsigned("!=", positive, positive.type(0))
 
@@ -80,9 +83,9 @@ def add_gram(
             for left in range(panel, min(panel + _PANEL, top + _HEIGHT, size), _WIDTH):
                 _add_block(tile, used, top, left, n, target)
                 due += n_lines
-                while due > 0 and cursor < n_lines:
-                    cursor = fetch_two(plan, ahead, cursor)
-                    due -= 2 * n_blocks
+                while due > 0 and cursor < n_lines:  # Spread evenly over the blocks.
+                    cursor = fetch_eight(plan, ahead, cursor)
+                    due -= 8 * n_blocks
 
     if size < len(extent):
         for a in range(size + OVERHANG):

@@ -78,10 +78,6 @@ def call(builder: Any, name: str, *args: Any) -> Any:
     return builder.call(function, args)
 
 
-def larger(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
-
-
 def shuffle(builder: Any, a: Any, b: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
 
@@ -106,7 +102,7 @@ def fold(builder: Any, value: Any, width: int, combine: Callable[[Any, Any], Any
 
 def totals(builder: Any, registers: Sequence[Any]) -> Any:
     """The sums of four registers, as four lanes. Adding across a transpose does all at once."""
-    pairs = [builder.fadd(*butterfly(builder, *registers[k : k + 2], 1)) for k in (0, 2)]
+    pairs = [builder.fadd(*butterfly(builder, registers[k], registers[k + 1], 1)) for k in (0, 2)]
     return fold(builder, builder.fadd(*butterfly(builder, pairs[0], pairs[1], 2)), 4, builder.fadd)
 
 

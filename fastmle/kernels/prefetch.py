@@ -45,8 +45,8 @@ def emit_fetch(builder: Any, plan: Any, row: Any, cursor: Any, count: int) -> An
 
 
 @operation(types.int64)
-def fetch_two(builder: Any, plan: Any, row: Any, cursor: Any) -> Any:
-    return emit_fetch(builder, plan, row, cursor, 2)
+def fetch_eight(builder: Any, plan: Any, row: Any, cursor: Any) -> Any:
+    return emit_fetch(builder, plan, row, cursor, 8)
 
 
 @operation(types.void)

@@ -60,7 +60,8 @@ class _Reader:
 
     def groups(self) -> Iterator[Any]:
         """The first row of each group."""
-        for self.dtype in for_each_type(self.builder, self.code, _FLOATS):
+        for dtype in for_each_type(self.builder, self.code, _FLOATS):
+            self.dtype = dtype
             with loop(self.builder, I64(0), self.n, _GROUP) as self.top:
                 yield self.top
 

@@ -14,15 +14,23 @@ from fastmle.kernels.arguments import (
     WEIGHTS,
     Y,
 )
-from fastmle.kernels.columns import ABSENT, TYPE, as_float64, load_at
+from fastmle.kernels.columns import ABSENT, ADDRESS, STRIDE, TYPE, as_float64, load_at
 from fastmle.kernels.compile import stage
 from fastmle.kernels.likelihoods import derivatives
+from fastmle.kernels.prefetch import fetch_vector
 from fastmle.kernels.simd import WIDTH, add_dot, load, splat, store, where
 
 
 @stage
-def start_tile(vectors: np.ndarray, first: int, n: int, intercept: float, work: np.ndarray) -> None:
+def start_tile(
+    vectors: np.ndarray, first: int, n: int, intercept: float, work: np.ndarray, ahead: int
+) -> None:
     """Fill ETA with intercept + offset, and WEIGHT, which is 0 past the last row."""
+    for k in range(OFFSET + 1):
+        address, stride = vectors[k, ADDRESS], vectors[k, STRIDE]
+        if 0 < stride <= 8:
+            for i in range(0, n * stride, 8 * WIDTH):
+                fetch_vector(address + ahead * stride + i, 8)
     has_offset, has_weights = vectors[OFFSET, TYPE] != ABSENT, vectors[WEIGHTS, TYPE] != ABSENT
     offsets = as_float64(vectors, OFFSET, first, n, work[ETA]) if has_offset else 0
     weights = as_float64(vectors, WEIGHTS, first, n, work[WEIGHT]) if has_weights else 0

@@ -6,7 +6,7 @@ several registers, which unrolls every loop and hides the latency of a multiply-
 
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -20,7 +20,6 @@ from fastmle.kernels.llvm import (
     broadcast,
     call,
     fold,
-    larger,
     operation,
     read,
     split,
@@ -121,5 +120,9 @@ def add_lanes(builder: Any, value: Any, sums: Any, row: Any) -> None:
 @operation(types.void)
 def raise_peak(builder: Any, value: Any, peaks: Any, row: Any) -> None:
     """The same for a running maximum."""
+
+    def larger(a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
     target, parts = peaks(row, I64(0)), split(builder, value, LANES)
-    write(builder, target, reduce(partial(larger, builder), parts, read(builder, target)))
+    write(builder, target, reduce(larger, parts, read(builder, target)))

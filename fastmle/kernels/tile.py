@@ -55,19 +55,19 @@ def drop_moved(tile: np.ndarray, n: int, directions: np.ndarray, weight: np.ndar
 
 
 @stage
-def add_gradient(tile: np.ndarray, n: int, slope: np.ndarray, gradient: np.ndarray) -> None:
-    for i in range(0, n, WIDTH):
-        by = load(slope, i)
-        for j in range(len(gradient)):
-            add_dot(load(tile, j, i), by, gradient, j)
-
-
-@stage
-def scale_rows(tile: np.ndarray, n: int, curvature: np.ndarray, peaks: np.ndarray) -> None:
-    """Multiply each row by its curvature's root, after raising `peaks` to each column's size."""
+def add_gradient_and_scale(
+    tile: np.ndarray,
+    n: int,
+    slope: np.ndarray,
+    curvature: np.ndarray,
+    gradient: np.ndarray,
+    peaks: np.ndarray,
+) -> None:
+    """gradient += tile @ slope, and raise `peaks`. Then scale each row by its curvature's root."""
     for i in range(0, n, WIDTH):
         root = sqrt(load(curvature, i))
         for j in range(len(peaks)):
             x = load(tile, j, i)
-            raise_peak(absolute(x), peaks, j)
             store(x * root, tile, j, i)
+            add_dot(x, load(slope, i), gradient, j)
+            raise_peak(absolute(x), peaks, j)

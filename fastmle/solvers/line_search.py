@@ -31,7 +31,7 @@ def line_search(
         lower = point.value <= origin.value + _ARMIJO * length * descent + noise
         if not trial and (lower or (safe and math.isfinite(point.value))):
             return point, True
-        # Stopping at the first decrease would zigzag across the sharp bend that a far-out row makes.
+        # Stopping at the first decrease would zigzag across the bend that a far-out row makes.
         if lower and abs(slope) <= -descent / 2:
             return point, False
         if lower and slope < 0:

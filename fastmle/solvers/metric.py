@@ -1,7 +1,6 @@
 """A factorised Hessian: it turns gradients into steps, and says how far it can be trusted."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -10,31 +9,32 @@ from fastmle.objective import Point
 
 # Rounding in a Gram matrix grows by amplification^2 in its inverse. This keeps eight digits.
 WELL_CONDITIONED = 1e4
-_DAMPINGS = [0.0, *(10.0**power for power in range(-12, 3, 2))]
+_LEAST_DAMPING = 1e-12
 
 
 class Metric:
     """H^-1 = root' @ root, for a lower-triangular `root`. Every figure here is free of units."""
 
     def __init__(self, hessian: np.ndarray, extent: np.ndarray) -> None:
-        self.hessian, self.extent = hessian, extent
-        self.norms = np.sqrt(hessian.diagonal())
-        # A column with no curvature left still needs a scale, for the line search to shorten.
-        scale = np.where(self.norms > 0, self.norms, np.where(extent > 0, 1e-8 * extent, 1.0))
-        correlation = hessian / scale / scale[:, None]
-        for self.damping in _DAMPINGS:
-            damped = correlation + self.damping * np.eye(len(scale)) if self.damping else correlation
-            lower, failed = dpotrf(damped, lower=True) if len(scale) else (damped, False)
-            if not failed:
-                break
-        self.root = (dtrtri(lower, lower=True)[0] if len(scale) else lower) / scale
+        self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
+        if not hessian.size:
+            self.root = hessian
+            return
+        lower, failed = dpotrf(hessian, lower=True)
+        while failed and self.damping < 1e3:
+            self.damping = 100 * self.damping or _LEAST_DAMPING
+            # A column with no curvature left still needs a scale, for the line search to shorten.
+            scale = np.where(self.norms > 0, self.norms, np.where(extent > 0, 1e-8 * extent, 1.0))
+            lower, failed = dpotrf(hessian + np.diag(self.damping * scale**2 + 1e-300), lower=True)
+        self.root = dtrtri(lower, lower=True, overwrite_c=True)[0]
 
     @classmethod
     def at(cls, point: Point) -> "Metric":
-        assert point.hessian is not None and point.extent is not None
+        assert point.hessian is not None
+        assert point.extent is not None
         return cls(point.hessian, point.extent)
 
-    @cached_property
+    @property
     def amplification(self) -> float:
         """How much cancels when a column is made orthogonal to those before it. 1 is nothing."""
         if self.damping:
@@ -51,13 +51,10 @@ class Metric:
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return np.asarray(self.root @ gradient @ self.root)
 
-    def move(self, step: np.ndarray) -> float:
-        """The most that a step in any one parameter moves a row's linear predictor."""
-        return float(np.abs(step * self.extent).max(initial=0.0))
-
-    def reach(self, step: np.ndarray) -> float:
-        """A bound on how far the whole step moves any row's linear predictor."""
-        return float(np.abs(step) @ self.extent)
+    def moves(self, step: np.ndarray) -> tuple[float, float]:
+        """How far a row's linear predictor may go: through any one parameter, and through all."""
+        moves = np.abs(step * self.extent).tolist()
+        return max(moves, default=0.0), sum(moves)
 
 
 class QuasiNewton:
@@ -70,7 +67,7 @@ class QuasiNewton:
         self._secants: list[tuple[np.ndarray, np.ndarray, float]] = []
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
-        self.drift += self.metric.move(step)
+        self.drift += self.metric.moves(step)[0]
         curvature = float(step @ change)
         if curvature > 0:
             self._secants.append((step, change, curvature))
@@ -87,4 +84,6 @@ class QuasiNewton:
 
     def decrement_bound(self, gradient: np.ndarray) -> float:
         """All the rows have more curvature than some of them, and a move of d changes it by e^d."""
-        return float(np.linalg.norm(self.metric.root @ gradient)) * math.exp(min(self.drift, 99) / 2)
+        return float(np.linalg.norm(self.metric.root @ gradient)) * math.exp(
+            min(self.drift, 99) / 2
+        )

@@ -74,7 +74,7 @@ class Step(NamedTuple):
         decrement = math.sqrt(max(0.0, -float(point.gradient @ vector)))
         if quadratic:  # No move changes the curvature.
             return cls(vector, decrement, 0.0, 0.0, exact)
-        return cls(vector, decrement, guide.metric.move(vector), guide.metric.reach(vector), exact)
+        return cls(vector, decrement, *guide.metric.moves(vector), exact)
 
     @property
     def safe(self) -> bool:
@@ -136,7 +136,8 @@ class Newton:
                 return here._replace(stop=Stop.STALLED)
             if new is None or not whole:
                 new = self.function.evaluate((new or point).params, hessian=True)
-            guide.learn(new.params - point.params, new.gradient - point.gradient)
+            if new.hessian is None:
+                guide.learn(new.params - point.params, new.gradient - point.gradient)
             point, last = new, step
 
     def _is_last(self, point: Point, guide: QuasiNewton, step: Step, last: Step | None) -> bool:
@@ -156,7 +157,9 @@ class Newton:
         """It needs no pass, as the quadratic model now holds."""
         value = point.value - step.decrement**2 / 2
         gap = relative_gap(step.decrement * (step.move / 2 if step.exact else 1), value)
-        return Outcome(Stop.CONVERGED, point.params + step.vector, value, gap, metric, step.decrement)
+        return Outcome(
+            Stop.CONVERGED, point.params + step.vector, value, gap, metric, step.decrement
+        )
 
     def _too_slow(self, contraction: float) -> bool:
         """Whether passes that each leave this share of the error lose to ones with a Hessian."""
@@ -164,7 +167,9 @@ class Newton:
             return True
         return bool(contraction > min(0.6, 0.1 ** (1 / self.hessian_cost)))
 
-    def _wants_hessian(self, point: Point, guide: QuasiNewton, step: Step, last: Step | None) -> bool:
+    def _wants_hessian(
+        self, point: Point, guide: QuasiNewton, step: Step, last: Step | None
+    ) -> bool:
         if step.exact:
             guide.contraction = min(1.0, step.move)
         elif last and not last.exact:
@@ -173,6 +178,7 @@ class Newton:
             return True
         if not self.goal.needs_hessian:
             return guide.drift + step.move >= _STALE_DRIFT
-        # A last pass that falls just short is wasted, hence the margin.
+        # The forecast errs high. A last pass that falls short is wasted, so a dear one waits.
+        margin = 1.1 if self.hessian_cost < 4 else 0.75
         shortfall = self.goal.shortfall(step.decrement, step.move, point.value)
-        return shortfall * guide.contraction / (2 if step.exact else 1) < 0.8
+        return shortfall * guide.contraction / (2 if step.exact else 1) < margin

@@ -1,7 +1,5 @@
 """Take a least-squares solution to its last digit, with residuals in twice the precision."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastmle.kernels import arguments as kinds
@@ -32,7 +30,7 @@ def refine(objective: Objective, params: np.ndarray, metric: Metric) -> tuple[np
     coordinates = objective.coordinates
     plain = objective.request(kinds.EXACT, np.zeros(objective.size))
     for _ in range(_MOST_PASSES):
-        sums = objective.source.sums(replace(plain, params=params, whitening=None))
+        sums = objective.source.sums(plain._replace(params=params, whitening=None))
         if coordinates.whitening is not None:
             sums = sums._replace(gradient=coordinates.whitening @ sums.gradient)
         point = objective.point(params, params, sums)
@@ -40,6 +38,6 @@ def refine(objective: Objective, params: np.ndarray, metric: Metric) -> tuple[np
         change = coordinates.uncentre(coordinates.centred(step))
         params, value = params + change, point.value + float(point.gradient @ step) / 2
         settled = (np.abs(change) <= 1e-8 * np.abs(params)).all()
-        if settled and value > 1e-3 * point.value or not change.any():
+        if (settled and value > 1e-3 * point.value) or not change.any():
             break
     return params, max(value, 0.0)

@@ -55,7 +55,9 @@ class Sgd:
     def _count_batches(self, guide: QuasiNewton) -> int:
         """Few enough that no single row, of a rare level say, throws a batch's step far out."""
         steady = 2 * self._sample.n_rows * guide.metric.uncertainty**2
-        return max(1, min(_MOST_BATCHES, int(self.objective.n_rows / max(self._batch_rows, steady))))
+        return max(
+            1, min(_MOST_BATCHES, int(self.objective.n_rows / max(self._batch_rows, steady)))
+        )
 
     def _epoch(self, params: np.ndarray, anchor: Point | None, guide: QuasiNewton) -> np.ndarray:
         n_batches = self._count_batches(guide)
@@ -83,7 +85,11 @@ class Sgd:
         point: Point | None = None
         while True:
             stepped = not self.trace.exhausted
-            point = self._advance(params, point, guide, first) if stepped else objective.evaluate(params)
+            point = (
+                self._advance(params, point, guide, first)
+                if stepped
+                else objective.evaluate(params)
+            )
             params, guide = point.params, self._precondition(point.params)
             step = Step.propose(point, guide, self._sample is objective, objective.family.quadratic)
             # A perfect fit leaves only rounding, which no relative gap can be measured against.
@@ -91,7 +97,9 @@ class Sgd:
             if stepped:
                 self.trace.record(point.value, gap)
 
-            here = Outcome(Stop.MAX_ITER, params, point.value, gap, guide.metric if step.exact else None)
+            here = Outcome(
+                Stop.MAX_ITER, params, point.value, gap, guide.metric if step.exact else None
+            )
             verdict = step.watched(self.watcher, point, guide.metric)
             if isinstance(verdict, Stop):
                 return here._replace(stop=verdict)

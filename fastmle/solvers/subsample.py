@@ -10,8 +10,9 @@ from fastmle.solvers.metric import Metric, QuasiNewton
 from fastmle.solvers.newton import Newton
 from fastmle.solvers.trace import Trace
 
-# From an eighth of the rows, one gradient pass and one Hessian pass finish a large, plain fit.
 _LARGEST_SHARE, _GROWTH = 1 / 8, 16
+# From a sample of this size, one gradient pass and one Hessian pass finish a plain fit.
+_ENOUGH_PER_PARAMETER = 14_000
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 1024, 8
 # Stops a level that is separated only in the sample at about 3 on the logit scale.
 _RIDGE = 0.05
@@ -59,10 +60,13 @@ class _Ridged:
 def sample_sizes(objective: Objective) -> list[int]:
     """Growing, and empty where sampling would not pay."""
     fewest = max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * objective.size / objective.information)
-    sizes = [objective.n_rows * _LARGEST_SHARE]
+    enough = _ENOUGH_PER_PARAMETER * objective.size / objective.information
+    sizes = [min(objective.n_rows * _LARGEST_SHARE, enough)]
     if sizes[0] < fewest:
         return []
-    if objective.family.quadratic:  # A rough start keeps the residual sum of squares from cancelling.
+    if (
+        objective.family.quadratic
+    ):  # A rough start keeps the residual sum of squares from cancelling.
         return [int(fewest)]
     while sizes[0] >= 3 * fewest:
         sizes.insert(0, max(fewest, sizes[0] / _GROWTH))
@@ -71,7 +75,7 @@ def sample_sizes(objective: Objective) -> list[int]:
 
 def _guide(metric: Metric, sample: Objective, target: Objective) -> QuasiNewton:
     noise = 1.5 * math.sqrt(sample.size / (sample.n_rows * sample.information))
-    return QuasiNewton(metric, sample.n_rows / target.n_rows, max(noise, metric.uncertainty))
+    return QuasiNewton(metric, sample.n_rows / target.n_rows, max(noise, metric.uncertainty / 2))
 
 
 def warm_start(
@@ -93,7 +97,9 @@ def warm_start(
     for sample, target in zip(samples, [*samples[1:], objective], strict=False):
         function = _Ridged(sample, null, guide.metric.extent if guide else None)
         goal, quadratic = _WithinNoise(objective.size), objective.family.quadratic
-        newton = Newton(function, goal, Trace(1 if quadratic else _MAX_ITER), sample.hessian_cost, quadratic)
+        newton = Newton(
+            function, goal, Trace(1 if quadratic else _MAX_ITER), sample.hessian_cost, quadratic
+        )
         outcome = newton.minimise(params, guide)
         params = outcome.params
         guide = _guide(outcome.metric, sample, target) if outcome.metric else None

@@ -1,0 +1,91 @@
+"""Run the chosen solver on a Problem, from its start to its last digit."""
+
+import numpy as np
+
+from fastmle.estimation import Estimation, Solver
+from fastmle.objective import Objective
+from fastmle.options import SMALL, Options
+from fastmle.problem import Problem
+from fastmle.solvers.metric import QuasiNewton
+from fastmle.solvers.newton import Accuracy, Newton, Watcher
+from fastmle.solvers.refinement import lost_digits, refine
+from fastmle.solvers.sgd import Sgd
+from fastmle.solvers.subsample import better_of, warm_start
+from fastmle.solvers.trace import Outcome, Stop, Trace
+
+
+def _newton(accuracy: Accuracy, trace: Trace, guide: QuasiNewton | None = None) -> Solver:
+    def minimise(objective: Objective, params: np.ndarray, watcher: Watcher) -> Outcome:
+        nonlocal guide
+        quadratic = objective.family.quadratic
+        newton = Newton(objective, accuracy, trace, objective.hessian_cost, quadratic, watcher)
+        first, guide = guide, None  # A sample's Hessian does not outlive a change of coordinates.
+        return newton.minimise(params, first)
+
+    return minimise
+
+
+def _sgd(tol: float, trace: Trace, rng: np.random.Generator) -> Solver:
+    def minimise(objective: Objective, params: np.ndarray, watcher: Watcher) -> Outcome:
+        return Sgd(objective, tol, trace, watcher, rng).minimise(params)
+
+    return minimise
+
+
+def solve(
+    problem: Problem,
+    options: Options,
+    cov: str | None,
+    start: np.ndarray | None,
+    rng: np.random.Generator,
+) -> tuple[Estimation, Outcome, np.ndarray]:
+    """The finished estimation, how it ended, and the parameters in the caller's units."""
+    objective, source, n_present = (
+        problem.objective,
+        problem.objective.source,
+        problem.weighting.n_present,
+    )
+    trace = Trace(
+        options.iteration_limit,
+        n_present,
+        lambda: source.meter.rows_read / source.n_rows,
+        options.callback,
+    )
+    estimation = Estimation(objective, trace)
+    if options.solver == "sgd":
+        params = problem.null if start is None else better_of(objective, start, problem.null)
+        outcome = estimation.run(_sgd(options.sgd_tol, trace, rng), params)
+        return estimation, outcome, estimation.in_callers_units(outcome.params)
+
+    params, guide = warm_start(objective, problem.null, start, rng)
+    outcome = estimation.run(
+        _newton(options.accuracy(problem.weighting, cov), trace, guide), params
+    )
+    objective, params = estimation.objective, estimation.in_callers_units(outcome.params)
+    if outcome.stop is not Stop.CONVERGED:
+        return estimation, outcome, params
+
+    metric = outcome.metric if objective.family.quadratic else None
+    if metric and (n_present <= SMALL or lost_digits(objective, outcome, metric)):
+        params, value = refine(objective, params, metric)
+        refined = objective.coordinates.from_centred(objective.coordinates.centre(params))
+        outcome = outcome._replace(params=refined, value=value)
+    if not trace.exhausted:  # Then Newton took a last step, which it left to be recorded here.
+        trace.record(outcome.value, outcome.gap)
+    return estimation, outcome, params
+
+
+def null_deviance(problem: Problem) -> float:
+    """Of the model with no columns, which keeps any intercept, offset and weights."""
+    response, unit = problem.response, problem.weighting.unit
+    if response.null_loss is not None and problem.has_intercept and not problem.has_offset:
+        return 2 * (response.null_loss - response.saturated_loss)
+    objective = problem.without_columns()
+    trace, accuracy = Trace(100), Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True)
+    outcome = Estimation(objective, trace).run(
+        _newton(accuracy, trace), problem.null[: objective.size]
+    )
+    value = outcome.value
+    if objective.family.quadratic and outcome.last_decrement**2 > value:  # It may have cancelled.
+        value = objective.evaluate(outcome.params).value
+    return 2 * unit * value
