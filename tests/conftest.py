@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The first example pays for compilation, so there is no deadline.
+settings.register_profile(
+    "quick",
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["logistic", "linear"])
+def family(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("FASTMLE_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("FASTMLE_REFERENCE_DATA does not name a folder of NIST and R results")
+    return Path(folder)

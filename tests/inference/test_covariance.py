@@ -1,0 +1,197 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from fastmle import InputError, fit
+from tests import reference
+from tests.reference import assert_same_fit, figures, simulate, with_ones
+from tests.strategies import fittable
+
+
+def theirs(family, X, y, **options):
+    if family == "linear":
+        return sm.OLS(y, with_ones(X)).fit(use_t=True, **options)
+    return sm.Logit(y, with_ones(X)).fit(disp=False, tol=1e-13, **options)
+
+
+@given(fittable())
+def test_classical_inference_matches_statsmodels(p):
+    model, expected = fit(p.X, p.y, family=p.family), theirs(p.family, p.X, p.y)
+    assert_allclose(model.cov, expected.cov_params(), rtol=1e-6, atol=1e-9)
+    assert_allclose(model.pvalues, expected.pvalues, rtol=1e-4)
+    assert_allclose(model.conf_int(0.9), expected.conf_int(0.1), atol=1e-7)
+    sigma = p.family == "linear"  # R counts it as a parameter, and statsmodels does not.
+    assert model.aic == pytest.approx(expected.aic + 2 * sigma)
+    assert model.bic == pytest.approx(expected.bic + np.log(len(p.y)) * sigma)
+    assert model.r2 == pytest.approx(expected.rsquared if sigma else expected.prsquared, abs=1e-7)
+
+
+@pytest.mark.parametrize("cov", ["hc0", "hc1", "hc3"])
+def test_weighted_least_squares_matches_statsmodels(cov, rng):
+    (X, y), weights = simulate("linear", 300, 3, rng), rng.gamma(2, size=300)
+    model = fit(X, y, family="linear", weights=weights, weight_type="precision", cov=cov)
+    expected = sm.WLS(y, with_ones(X), weights).fit(cov_type=cov.upper())
+    assert_allclose(model.cov, expected.cov_params(), rtol=1e-9)
+    assert [model.loglik, model.r2] == pytest.approx([expected.llf, expected.rsquared])
+
+
+@pytest.mark.parametrize(("n_rows", "rtol"), [(400, 1e-6), (150_000, 1e-3)])
+@pytest.mark.parametrize("cov", ["hc0", "hc1", "hc3"])
+def test_sandwiches_follow_their_formulas(cov, n_rows, rtol, family, rng):
+    (X, y), weights = simulate(family, n_rows, 5, rng), rng.integers(1, 9, n_rows)
+    model = fit(X + 50, y, family=family, weights=weights, weight_type="precision", cov=cov)
+    A = with_ones(X + 50)
+    _, slope, curvature = reference.derivatives(
+        family, A @ reference.fit(family, X + 50, y, weights).params, y
+    )
+    bread = np.linalg.inv(A.T @ (A * (weights * curvature)[:, None]))
+    leverage = weights * curvature * ((A @ bread) * A).sum(axis=1)
+    factor = {"hc0": 1, "hc1": np.sqrt(n_rows / (n_rows - 6)), "hc3": 1 / (1 - leverage)}[cov]
+    assert_allclose(
+        model.stderr,
+        np.linalg.norm(A @ bread * (weights * slope * factor)[:, None], axis=0),
+        rtol=rtol,
+    )
+
+
+@pytest.mark.parametrize("n_rows", [600, 60_000])
+@pytest.mark.parametrize(
+    "label",
+    [
+        lambda g: g,
+        lambda g: 3 * g,
+        lambda g: g - 0.5,
+        lambda g: g.astype(str),
+        lambda g: g.astype(str).astype(object),
+    ],
+)
+def test_clusters_match_statsmodels(label, n_rows, family, rng):
+    (X, y), groups = simulate(family, n_rows, 3, rng), rng.integers(0, 12, n_rows)
+    model = fit(X, y, family=family, cluster=label(groups))
+    expected = theirs(family, X, y, cov_type="cluster", cov_kwds={"groups": groups})
+    assert_allclose(model.stderr, expected.bse, rtol=1e-6)
+    assert_allclose(model.pvalues, 2 * stats.t.sf(np.abs(model.params / model.stderr), 11))
+    hc0 = fit(X, y, family=family, cluster=label(groups), cov="hc0")
+    assert_allclose(hc0.cov * (n_rows - 1) / (n_rows - 4), model.cov)
+
+
+def test_a_cluster_without_weight_is_absent(family, rng):
+    (X, y), groups = simulate(family, 600, 3, rng), rng.integers(0, 12, 600)
+    weights = rng.integers(0, 3, 600) * (groups != 5)
+    repeated = fit(
+        X.repeat(weights, axis=0), y.repeat(weights), family=family, cluster=groups.repeat(weights)
+    )
+    assert_same_fit(fit(X, y, family=family, weights=weights, cluster=groups), repeated)
+
+
+@given(fittable(), st.sampled_from([1e-30, 0.1, 1e9]))
+def test_the_scale_of_sampling_weights_does_not_matter(p, scale):
+    model = fit(p.X, p.y, family=p.family, weights=p.weights * scale, weight_type="sampling")
+    plain = fit(p.X, p.y, family=p.family, weights=p.weights, weight_type="sampling")
+    assert_same_fit(
+        model, fit(p.X, p.y, family=p.family, weights=p.weights, weight_type="precision", cov="hc1")
+    )
+    assert figures(model) == pytest.approx(figures(plain))
+
+
+def test_grouped_binomial_matches_statsmodels(rng):
+    X, trials, offset = (
+        rng.standard_normal((40, 2)),
+        rng.integers(1, 30, 40),
+        rng.normal(0, 0.3, 40),
+    )
+    successes = rng.binomial(trials, 1 / (1 + np.exp(-2 * X[:, 0])))
+    counts = np.column_stack([successes, trials - successes])
+    for shift in (None, offset):
+        model = fit(
+            X,
+            successes / trials,
+            family="logistic",
+            weights=trials,
+            weight_type="precision",
+            offset=shift,
+        )
+        expected = sm.GLM(counts, with_ones(X), sm.families.Binomial(), offset=shift).fit(tol=1e-13)
+        assert_allclose(model.stderr, expected.bse, rtol=1e-6)
+        found = [model.loglik, model.deviance, model.null_deviance, model.aic, model.df_resid]
+        assert found == pytest.approx(
+            [expected.llf, expected.deviance, expected.null_deviance, expected.aic, 37]
+        )
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_null_model_keeps_intercept_offset_and_weights(intercept, family, rng):
+    (X, y), offset, weights = (
+        simulate(family, 300, 2, rng),
+        rng.normal(0, 2, 300),
+        rng.integers(0, 4, 300),
+    )
+    model = fit(X, y, family=family, offset=offset, weights=weights, fit_intercept=intercept)
+    if intercept:
+        null = reference.fit(
+            family, np.ones((300, 1)), y, weights, offset, fit_intercept=False
+        ).objective
+    else:
+        null = reference.mean_loss(family, np.zeros(3), X, y, weights, offset=offset)[0]
+    assert model.null_deviance == pytest.approx(2 * weights.sum() * null, rel=1e-10)
+
+
+def test_small_pvalues_do_not_underflow(family, rng):
+    X = rng.standard_normal((1000, 1))
+    model = fit(X, reference.draw(family, X[:, 0], rng), family=family)
+    assert 0 < model.pvalues[1] < 1e-25
+
+
+def test_intervals_match_statsmodels(family, rng):
+    X, y = simulate(family, 200, 3, rng)
+    model = fit(X, y, family=family)
+    expected = theirs(family, X, y).get_prediction(with_ones(X))
+    assert_allclose(model.interval(X, 0.8), expected.conf_int(alpha=0.2), rtol=1e-6)
+    if family == "linear":
+        assert_allclose(model.interval(X, kind="observation"), expected.conf_int(obs=True))
+
+
+def test_intervals_survive_a_timestamp(family, rng):
+    X, y = simulate(family, 200, 3, rng)
+    X = np.round(1000 * X)
+    later = X + np.array([1.7e12, 0, 0])
+    assert_allclose(
+        fit(later, y, family=family).interval(later),
+        fit(X, y, family=family).interval(X),
+        atol=1e-6,
+    )
+
+
+def test_hc3_refuses_a_row_of_leverage_one(rng):
+    X, y = simulate("linear", 50, 2, rng)
+    X[:, 1] = np.arange(50) == 7
+    with pytest.raises(InputError, match="leverage 1"):
+        fit(X, y, family="linear", cov="hc3")
+
+
+@pytest.mark.parametrize("setting", ["logistic", "linear", "uneven variance", "clusters"])
+def test_95_percent_intervals_cover_95_percent(setting, rng):
+    n, repeats, truth, groups = 400, 1500, np.array([0.3, 1.0]), np.arange(400) // 5
+    family, point, covered = (
+        "logistic" if setting == "logistic" else "linear",
+        np.array([[0.5]]),
+        [],
+    )
+    options = {"uneven variance": {"cov": "hc3"}, "clusters": {"cluster": groups}}.get(setting, {})
+    for _ in range(repeats):
+        X = rng.standard_normal((n, 1))
+        eta = with_ones(X) @ truth
+        y = reference.draw(family, eta, rng)
+        if setting == "uneven variance":
+            y = eta + (y - eta) * np.abs(X[:, 0])
+        if setting == "clusters":
+            y += rng.standard_normal(80)[groups]
+        model = fit(X, y, family=family, **options)
+        bounds = np.vstack([model.conf_int(), model.interval(point)])
+        target = [*truth, 1 / (1 + np.exp(-0.8)) if family == "logistic" else 0.8]
+        covered.append((bounds[:, 0] < target) & (target < bounds[:, 1]))
+    assert_allclose(np.mean(covered, axis=0), 0.95, atol=3.5 * np.sqrt(0.95 * 0.05 / repeats))

@@ -1,0 +1,86 @@
+"""NIST's certified least squares and R's results, from FASTMLE_REFERENCE_DATA."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from fastmle import SeparationWarning, fit
+
+NIST = "Norris Pontius NoInt1 NoInt2 Filip Longley Wampler1 Wampler2 Wampler3 Wampler4 Wampler5".split()
+R_CASES = "birthwt default mtcars duncan states_weighted menarche bacteria_cluster".split()
+
+
+def digits(found, certified):
+    error = np.abs(np.subtract(found, certified) / certified).max(initial=0)
+    return -np.log10(max(error, 1e-15))
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str).map(float)  # Correctly rounded, in any version of pandas.
+
+
+def nist_digits(folder, name):
+    """Correct digits in the coefficients, the most there could be, and in the standard errors."""
+    case = json.loads((folder / "nist/certified.json").read_text())[name]
+    table = read(folder / f"nist/{name}.csv")
+    X = table.drop(columns="y").to_numpy(float)
+    if case["degree"]:
+        X = np.hstack([X**power for power in range(1, case["degree"] + 1)])
+    model = fit(X, table["y"], family="linear", fit_intercept=case["intercept"])
+    assert model.converged
+    stderr = np.array(case["stderr"])
+    in_stderr = digits(model.stderr[stderr > 0], stderr[stderr > 0]) if stderr.any() else None
+    return digits(model.params, case["coef"]), case["ceiling_digits"], in_stderr
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist(name, reference_data):
+    found, ceiling, in_stderr = nist_digits(reference_data, name)
+    print(f"\n{name}: {found:.1f} of {ceiling} digits; standard errors {in_stderr or np.nan:.1f}")
+    assert found >= ceiling - 1.5
+    assert in_stderr is None or in_stderr >= 6
+
+
+def r_case(folder, name):
+    case = json.loads((folder / "r/expected.json").read_text())["cases"][name]
+    table = read(folder / "r" / case["file"])
+    family = {"binomial": "logistic", "gaussian": "linear"}[case["family"]]
+
+    def fitted(**options):
+        X, weights = table[case["columns"]], table.get("weight")
+        return fit(
+            X, table["y"], family=family, weights=weights, weight_type="precision", **options
+        )
+
+    return case, table, fitted
+
+
+@pytest.mark.parametrize("name", R_CASES)
+def test_r(name, reference_data):
+    case, table, fitted = r_case(reference_data, name)
+    model = fitted()
+    ours = {"coef": "params", "statistic": "statistics", "sigma_mle": "sigma", "n": "n_obs"}
+    same = "stderr pvalues loglik aic bic deviance null_deviance df_resid r2 sigma_unbiased".split()
+    pairs = [(getattr(model, ours.get(key, key)), key) for key in [*ours, *same] if key in case]
+    pairs += [(fitted(cov=kind).stderr, f"stderr_{kind}") for kind in ("hc0", "hc1", "hc3")]
+    if "cluster" in table:
+        for kind in ("hc0", "hc1"):
+            pairs.append(
+                (fitted(cov=kind, cluster=table["cluster"]).stderr, f"stderr_cluster_{kind}")
+            )
+    worst = min(digits(found, case[key]) for found, key in pairs)
+    print(f"\n{name}: {worst:.1f} digits in the worst of {len(pairs)} results")
+    for found, key in pairs:
+        assert_allclose(found, case[key], rtol=1e-6, err_msg=key)
+
+
+def test_endometrial(reference_data):
+    case, _, fitted = r_case(reference_data, "endometrial")
+    with pytest.warns(SeparationWarning, match="'NV'"):
+        model = fitted()
+    assert model.separated == ("NV",)
+    assert_allclose(model.params[[0, 2, 3]], case["mle_limit"]["coef"], rtol=1e-6)
+    assert model.loglik == pytest.approx(case["mle_limit"]["loglik"], rel=1e-9)
