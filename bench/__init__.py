@@ -1,0 +1,1 @@
+"""Benchmarks: fastmle beside its peers, at equal accuracy."""

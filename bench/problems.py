@@ -1,0 +1,69 @@
+"""The data sets that are timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from examples.flights import complete_flights, design
+
+
+@dataclass(frozen=True)
+class Problem:
+    family: str
+    X: np.ndarray
+    y: np.ndarray
+
+    def head(self, n_rows: int) -> "Problem":
+        return replace(self, X=self.X[:n_rows], y=self.y[:n_rows])
+
+
+def synthetic(
+    n_rows: int,
+    n_columns: int,
+    family: str = "logistic",
+    dtype: type = np.float64,
+    fortran: bool = False,
+    raw_scales: bool = False,
+) -> Problem:
+    """Gaussian columns with correlation 0.7^|i-j|, and a linear predictor with SD 2."""
+    rng = np.random.default_rng(0)
+    index = np.arange(n_columns)
+    correlation = 0.7 ** np.abs(index[:, None] - index)
+    mixing = np.linalg.cholesky(correlation).T
+    coef = rng.standard_normal(n_columns)
+    coef *= 2 / np.sqrt(coef @ correlation @ coef)
+    scale = np.geomspace(0.01, 1000, n_columns) if raw_scales else 1.0
+    mean = rng.uniform(1, 5, n_columns) if raw_scales else 0.0
+
+    X = np.empty((n_rows, n_columns), dtype, order="F" if fortran else "C")
+    y = np.empty(n_rows, dtype)
+    for start in range(0, n_rows, 50_000):
+        rows = slice(start, start + 50_000)
+        standard = rng.standard_normal(X[rows].shape) @ mixing
+        X[rows] = (standard + mean) * scale
+        eta = standard @ coef - 0.5
+        if family == "logistic":
+            y[rows] = eta + rng.logistic(size=len(eta)) > 0
+        else:
+            y[rows] = eta + rng.standard_normal(len(eta))
+    return Problem(family, X, y)
+
+
+def flights() -> Problem:
+    table = complete_flights()
+    late = (table["arr_delay"] > 15).to_numpy(float)
+    return Problem("logistic", np.ascontiguousarray(design(table)), late)
+
+
+PROBLEMS: dict[str, Callable[[], Problem]] = {
+    "logistic 4M × 32": partial(synthetic, 4_000_000, 32),
+    "logistic 4M × 32, Fortran order": partial(synthetic, 4_000_000, 32, fortran=True),
+    "logistic 2M × 32, raw scales": partial(synthetic, 2_000_000, 32, raw_scales=True),
+    "logistic 8M × 28, float32": partial(synthetic, 8_000_000, 28, dtype=np.float32),
+    "logistic 200k × 500": partial(synthetic, 200_000, 500),
+    "flights 327k × 122": flights,
+    "linear 4M × 32": partial(synthetic, 4_000_000, 32, family="linear"),
+    "logistic 1,000 × 10": partial(synthetic, 1_000, 10),
+}

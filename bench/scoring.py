@@ -1,0 +1,54 @@
+"""One score for every library's result, in plain NumPy and independent of fastmle."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import expit
+
+from bench.problems import Problem
+
+EQUAL_ACCURACY = 1e-8
+
+
+def _chunks(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for start in range(0, len(problem.y), 20_000):
+        rows = slice(start, start + 20_000)
+        y = problem.y[rows].astype(float)
+        yield np.column_stack([np.ones(len(y)), problem.X[rows]]), y
+
+
+def objective(problem: Problem, params: np.ndarray) -> float:
+    """The mean log loss, or half the mean squared error."""
+    total = 0.0
+    for X, y in _chunks(problem):
+        eta = X @ params
+        if problem.family == "logistic":
+            total += np.logaddexp(0, (1 - 2 * y) * eta).sum()
+        else:
+            total += ((y - eta) ** 2).sum() / 2
+    return total / len(problem.y)
+
+
+def optimum(problem: Problem) -> float:
+    """The least objective, by textbook Newton."""
+    size = problem.X.shape[1] + 1
+    params = np.zeros(size)
+    for _ in range(50):
+        gradient, hessian = np.zeros(size), np.zeros((size, size))
+        for X, y in _chunks(problem):
+            mean, root = X @ params, X
+            if problem.family == "logistic":
+                mean = expit(mean)
+                root = X * np.sqrt(mean * (1 - mean))[:, None]
+            gradient += (mean - y) @ X
+            hessian += root.T @ root
+        step = np.linalg.solve(hessian, gradient)
+        params -= step
+        if gradient @ step < 1e-12 * len(problem.y):
+            return objective(problem, params)
+    raise RuntimeError("the reference fit did not converge")
+
+
+def gap(problem: Problem, params: np.ndarray, best: float) -> float:
+    """How far above the optimum `best` these parameters are, relatively."""
+    return objective(problem, np.asarray(params, float)) / best - 1
