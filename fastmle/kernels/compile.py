@@ -51,7 +51,7 @@ def entry(parallel: bool = False) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         function.__qualname__ += f"_{_FINGERPRINT}"
-        options = _OPTIONS | {"parallel": parallel, "_nrt": parallel}
+        options: dict[str, Any] = _OPTIONS | {"parallel": parallel, "_nrt": parallel}
         kernel: Any = numba.njit(nogil=True, **options)(function)
         with suppress(RuntimeError):  # Nowhere to write a cache: compile in each process.
             kernel.enable_caching()

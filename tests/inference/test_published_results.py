@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from fastmle import SeparationWarning, fit
 
-NIST = "Norris Pontius NoInt1 NoInt2 Filip Longley Wampler1 Wampler2 Wampler3 Wampler4 Wampler5".split()
+NIST = "Norris Pontius NoInt1 NoInt2 Filip Longley".split() + [f"Wampler{k}" for k in range(1, 6)]
 R_CASES = "birthwt default mtcars duncan states_weighted menarche bacteria_cluster".split()
 
 
