@@ -52,11 +52,21 @@ class Estimation:
             )
         return reach
 
+    def _is_already_separated(self, outcome: Outcome, centred: np.ndarray) -> bool:
+        objective = self.objective
+        if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.metric:
+            return False
+        if objective.ridge or objective.family.quadratic or outcome.metric.amplification < 1e6:
+            return False
+        if found := separation.confirm_from_params(objective, centred):
+            self.separations.append(found)
+        return found is not None
+
     def run(self, solver: Solver, params: np.ndarray) -> Outcome:
         while True:
             outcome = solver(self.objective, params, self)
             centred = self.objective.coordinates.centred(outcome.params)
-            if outcome.stop is Stop.DIVERGING:
+            if outcome.stop is Stop.DIVERGING or self._is_already_separated(outcome, centred):
                 self.objective = self.separations[-1].after
                 params = self.separations[-1].rank.project(centred)
             elif outcome.stop is not Stop.ILL_CONDITIONED:

@@ -164,7 +164,7 @@ def _fit(
 
     uncertainty = None
     if cov is not None:
-        metric = outcome.metric or Metric.at(objective.evaluate(outcome.params, hessian=True))
+        metric = outcome.metric or Metric(objective.evaluate(outcome.params, hessian=True))
         if cov == "classical":
             variance = 1.0 if sigma_unbiased is None else sigma_unbiased**2
             root = classical_root(objective, metric, variance / weighting.unit)

@@ -39,6 +39,8 @@ class Rank(NamedTuple):
 
 def _rounding(objective: Objective, norms: np.ndarray, root_n: float) -> np.ndarray:
     """The norm of the error that storing each column, uncentred, may have made."""
+    if objective.ridge:  # A penalty determines the parameters, however coarse the columns.
+        return _ALIASED * norms
     shift = np.concatenate([[0.0], objective.coordinates.shift])
     precision = np.concatenate([[0.0], objective.source.rounding]).clip(_ALIASED)
     return np.asarray(precision * (norms + np.abs(shift) * root_n))

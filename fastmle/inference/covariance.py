@@ -43,7 +43,9 @@ def robust_root(
     elif kind == "hc3":
         # Rows whitened by the Hessian have their leverage as their squared norm.
         white = replace(objective, coordinates=coordinates.whitened(root))
-        start = white.coordinates.from_centred(coordinates.centred(params))
+        # 1 - leverage cancels, so the curvatures must be the very ones in that Hessian.
+        at = params if objective.family.quadratic else metric.params
+        start = white.coordinates.from_centred(coordinates.centred(at))
         request = white.request(kinds.JACKKNIFE, start, replicated=weighting.replicated)
         meat = objective.restrict(source.sums(request).gram)
         if np.isnan(meat).any():

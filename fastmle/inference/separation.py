@@ -21,6 +21,7 @@ _MOVED_BY_STEP, _MOVED_BY_DIRECTION = 0.1, 1e-5
 _SATURATED = 700.0
 # Separated rows are left here, where their probability is 1 to within 2e-16.
 _MARGIN = 36.0
+_FAR_OUT = 25.0
 # Smaller parts of a null vector than this are rounding.
 _NEGLIGIBLE = 1e-6
 
@@ -99,6 +100,12 @@ def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple
     moves = measure(objective, params, step, _MOVED_BY_STEP)
     suspect = moves.live_reach > 0.5 and moves.live_against < _MOVED_BY_STEP / 2
     return moves.live_reach, suspect, moves.n_moved
+
+
+def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation | None:
+    """For rows that a start or a long step has put so far out that no step points along them."""
+    step = params * (_MOVED_BY_STEP / _FAR_OUT)
+    return confirm(objective, params, step, inspect(objective, params, step)[2])
 
 
 def confirm(

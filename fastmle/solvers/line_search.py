@@ -7,13 +7,18 @@ import numpy as np
 
 from fastmle.objective import Point
 
-_ARMIJO = 1e-4
+# Stricter than is usual, because a step that overshoots leaves rows with no curvature at all.
+_ARMIJO = 0.1
 # The relative noise in a sum of losses. A change smaller than this shows nothing.
 _ROUNDING = 1e-13
-_MOST_TRIALS = 60
+_MOST_TRIALS = 30
 
 
 class Function(Protocol):
+    @property
+    def saturated(self) -> float:
+        """What has been subtracted from the summed loss."""
+
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point: ...
 
 
@@ -22,7 +27,7 @@ def line_search(
 ) -> tuple[Point | None, bool]:
     """A lower point, or None, and whether the whole step was taken. A `safe` one always is."""
     descent = float(origin.gradient @ step)
-    noise = _ROUNDING * abs(origin.value)
+    noise = _ROUNDING * (abs(origin.value) + function.saturated)
     low, best = (0.0, origin.value, descent), None
     length, high = 1.0, (1.0, math.inf, 0.0)
     for trial in range(_MOST_TRIALS):
@@ -39,7 +44,7 @@ def line_search(
         else:
             high = (length, point.value, slope)
         length = _between(low, high)
-    return best, False
+    return (best if best and best.value < origin.value - noise else None), False
 
 
 def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:

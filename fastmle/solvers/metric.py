@@ -15,7 +15,10 @@ _LEAST_DAMPING = 1e-12
 class Metric:
     """H^-1 = root' @ root, for a lower-triangular `root`. Every figure here is free of units."""
 
-    def __init__(self, hessian: np.ndarray, extent: np.ndarray) -> None:
+    def __init__(self, point: Point) -> None:
+        hessian, extent, self.params = point.hessian, point.extent, point.params
+        assert hessian is not None
+        assert extent is not None
         self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
         if not hessian.size:
             self.root = hessian
@@ -27,12 +30,6 @@ class Metric:
             scale = np.where(self.norms > 0, self.norms, np.where(extent > 0, 1e-8 * extent, 1.0))
             lower, failed = dpotrf(hessian + np.diag(self.damping * scale**2 + 1e-300), lower=True)
         self.root = dtrtri(lower, lower=True, overwrite_c=True)[0]
-
-    @classmethod
-    def at(cls, point: Point) -> "Metric":
-        assert point.hessian is not None
-        assert point.extent is not None
-        return cls(point.hessian, point.extent)
 
     @property
     def amplification(self) -> float:

@@ -16,6 +16,8 @@ from fastmle.solvers.trace import Outcome, Stop, Trace, relative_gap
 SAFE_MOVE = 0.5
 # A Hessian says little about a point further away than this.
 _STALE_DRIFT = 2.0
+# A decrement that is good enough even where the fit is perfect, and the objective 0.
+_ROUNDING = 1e-10
 
 
 class Goal(Protocol):
@@ -40,7 +42,7 @@ class Accuracy:
     needs_hessian: bool
 
     def _distance(self, value: float) -> float:
-        return max(1e-300, min(self.decrement, math.sqrt(self.gap * max(value, 0.0))))
+        return max(_ROUNDING, min(self.decrement, math.sqrt(self.gap * max(value, 0.0))))
 
     def shortfall(self, decrement: float, move: float, value: float) -> float:
         # The curvature changes by at most the move, so a step leaves decrement * move / 2.
@@ -111,7 +113,7 @@ class Newton:
         last: Step | None = None
         while True:
             exact = point.hessian is not None
-            guide = QuasiNewton(Metric.at(point)) if exact or not guide else guide
+            guide = QuasiNewton(Metric(point)) if exact or not guide else guide
             step = Step.propose(point, guide, exact, self.quadratic)
             gap, metric = relative_gap(step.decrement, point.value), guide.metric if exact else None
             here = Outcome(Stop.MAX_ITER, point.params, point.value, gap, metric)

@@ -47,7 +47,7 @@ class Sgd:
     def _precondition(self, params: np.ndarray) -> QuasiNewton:
         while True:
             sample = self._sample
-            metric = Metric.at(sample.evaluate(params, hessian=True))
+            metric = Metric(sample.evaluate(params, hessian=True))
             if metric.uncertainty < _THIN or sample is self.objective:
                 return QuasiNewton(metric, sample.n_rows / self.objective.n_rows)
             self._use_sample(8 * sample.n_rows)
@@ -84,7 +84,7 @@ class Sgd:
         first = self._sample.evaluate(params).value / guide.share  # An estimate saves a pass.
         point: Point | None = None
         while True:
-            stepped = not self.trace.exhausted
+            stepped, before = not self.trace.exhausted, point
             point = (
                 self._advance(params, point, guide, first)
                 if stepped
@@ -103,10 +103,12 @@ class Sgd:
             verdict = step.watched(self.watcher, point, guide.metric)
             if isinstance(verdict, Stop):
                 return here._replace(stop=verdict)
-            if gap <= self.tol and verdict.move < SAFE_MOVE:
+            if gap <= self.tol and verdict.move < SAFE_MOVE and not guide.metric.damping:
                 return here._replace(stop=Stop.CONVERGED)
             if self.trace.exhausted:
                 return here
+            if point is before and step.exact and self._count_batches(guide) == 1:
+                return here._replace(stop=Stop.STALLED)
 
     def _advance(
         self, params: np.ndarray, point: Point | None, guide: QuasiNewton, first: float

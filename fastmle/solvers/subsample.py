@@ -42,6 +42,10 @@ class _Ridged:
     extent: np.ndarray | None
     ridge: np.ndarray | None = None
 
+    @property
+    def saturated(self) -> float:
+        return self.objective.saturated
+
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         point = self.objective.evaluate(params, hessian, trial)
         if self.ridge is None:
@@ -89,7 +93,7 @@ def warm_start(
         params = better_of(judge, start, null)
         if samples and params is start:
             point = _Ridged(judge, null, None).evaluate(start, hessian=True)
-            metric = Metric.at(point)
+            metric = Metric(point)
             # At the true optimum this is chi-squared. The sample cannot improve on such a start.
             if point.gradient @ metric.solve(point.gradient) < 3 * (objective.size + 4):
                 return start, _guide(metric, judge, objective)

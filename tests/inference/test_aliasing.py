@@ -104,7 +104,9 @@ def test_nearly_equal_columns_are_both_kept(n_rows, family, rng):
     assert model.stderr[2] == pytest.approx(exact.stderr[2], rel=1e-3)
 
 
-def test_a_penalty_shares_the_effect_between_copies(family, rng):
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_penalty_shares_the_effect_between_copies(dtype, family, rng):
     X, y = simulate(family, 300, 1, rng)
+    X = (X + 2020).astype(dtype)
     model = fit(np.hstack([X, X]), y, family=family, l2=1e-10)
     assert_allclose(model.coef, fit(X, y, family=family).coef[0] / 2, rtol=1e-4)

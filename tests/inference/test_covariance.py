@@ -166,6 +166,23 @@ def test_intervals_survive_a_timestamp(family, rng):
     )
 
 
+def test_hc3_with_a_leverage_near_one_on_large_data(rng):
+    X = rng.standard_normal((120_000, 1))
+    y = reference.draw("logistic", X[:, 0], rng)
+    X[5], y[5] = 99_999, 0
+    default, exact = (fit(X, y, family="logistic", cov="hc3", tol=tol) for tol in (None, 1e-20))
+    assert_allclose(default.stderr, exact.stderr, rtol=1e-3)
+
+
+@given(st.lists(st.tuples(st.integers(1, 99), st.integers(1, 99)), min_size=2, max_size=4))
+def test_a_saturated_table_converges(counts):
+    successes, failures = np.transpose(counts)
+    X, trials = np.eye(len(counts))[:, 1:], successes + failures
+    model = fit(X, successes / trials, family="logistic", weights=trials, weight_type="precision")
+    assert_allclose(model.linear_predictor(X), np.log(successes / failures), atol=1e-12)
+    assert model.deviance == pytest.approx(0, abs=1e-11)
+
+
 def test_hc3_refuses_a_row_of_leverage_one(rng):
     X, y = simulate("linear", 50, 2, rng)
     X[:, 1] = np.arange(50) == 7

@@ -54,6 +54,9 @@ def test_a_flag_on_eight_rows_of_one_class(n_rows, tolerance, label, scale, rng)
     assert model.n_iter < 15
     assert_array_equal(np.isnan(model.interval(X)[:, 0]), flagged)
     assert separated_fit(X, y, start=model.params).separated == ("x3",)
+    far = model.params * [1, 1, 1, 1, 30]
+    for solver in ("newton", "sgd"):
+        assert separated_fit(X, y, start=far, solver=solver).separated == ("x3",)
     assert separated_fit(X, y, start=model, cov=None).separated == ("x3",)
 
 
@@ -78,6 +81,12 @@ def test_separated_and_aliased_columns_are_told_apart(rng):
     with pytest.warns(AliasedColumnWarning), pytest.warns(SeparationWarning):
         model = fit(np.column_stack([X, flag, X[:, 0], flag]), y, family="logistic")
     assert (model.separated, model.aliased) == (("x2",), ("x3", "x4"))
+
+
+@pytest.mark.parametrize("size", [5, 8, 12, 40])
+def test_an_offset_against_the_labels(size):
+    model = separated_fit([[0], [1]], [0, 1], offset=[size, -size])
+    assert_array_equal(model.predict([[0], [1]], offset=[size, -size]), [0, 1])
 
 
 def test_only_rows_with_weight_count(rng):
