@@ -4,29 +4,45 @@ The public interface is the names below and `fastmle.plot`. All other modules ar
 """
 
 from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, InputError, SeparationWarning
-from fastmle.fitting import fit
-from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
-from fastmle.model import Model
+
+if TYPE_CHECKING:
+    from fastmle.data.csv_options import Csv
+    from fastmle.fitting import fit
+    from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
+    from fastmle.model import Model, load
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AliasedColumnWarning",
     "ConvergenceWarning",
+    "Csv",
     "InputError",
     "Model",
     "SeparationWarning",
     "fit",
+    "load",
     "log_loss",
     "log_sigmoid",
     "sigmoid",
     "squared_loss",
 ]
 
+# Loaded on first use, so that the command's --help need not wait for Numba.
+_HOMES = {"Csv": "data.csv_options", "fit": "fitting", "Model": "model", "load": "model"}
 
-def __getattr__(name: str) -> object:
+
+def __getattr__(name: str) -> Any:
     if name == "plot":
         return import_module("fastmle.plot")
-    raise AttributeError(f"module 'fastmle' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'fastmle' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"fastmle.{_HOMES.get(name, 'losses')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plot"]

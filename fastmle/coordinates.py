@@ -21,12 +21,15 @@ class Coordinates:
     whitening: np.ndarray | None = None  # Lower triangular.
 
     @classmethod
-    def choose(cls, pilot: np.ndarray, fit_intercept: bool, penalised: bool) -> "Coordinates":
-        """From a few rows. Medians resist outliers, and keep the zeros of a dummy column zero."""
-        size, middle = pilot.shape[1] + 1, len(pilot) // 2
-        shift = np.partition(pilot, middle, axis=0)[middle] if fit_intercept else np.zeros(size - 1)
+    def choose(
+        cls, pilot: np.ndarray, places: np.ndarray, size: int, fit_intercept: bool, penalised: bool
+    ) -> "Coordinates":
+        """From some rows of the dense columns. Medians resist outliers and keep dummies sparse."""
+        shift, spread, middle = np.zeros(size - 1), np.zeros(size - 1), len(pilot) // 2
+        if fit_intercept:
+            shift[places] = np.partition(pilot, middle, axis=0)[middle]
         plain = cls(shift, np.arange(not fit_intercept, size))
-        spread = np.abs(pilot - shift).max(axis=0)
+        spread[places] = np.abs(pilot - shift[places]).max(axis=0)
         extreme = (spread > _EXTREME) | ((spread > 0) & (spread < 1 / _EXTREME) & (not penalised))
         if not extreme.any():
             return plain

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 
 class InputError(ValueError):
     """Data or options that cannot be used. The message has the cause, the place and the remedy."""
@@ -23,6 +21,11 @@ class AliasedColumnWarning(UserWarning):
 
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Names or labels for a message: quoted, so that they stay text, and not too many."""
-    shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items]
+    shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -9,7 +9,7 @@ import numpy as np
 from fastmle.inference import aliasing, separation
 from fastmle.objective import Objective
 from fastmle.solvers.metric import WELL_CONDITIONED, Metric
-from fastmle.solvers.newton import Watcher
+from fastmle.solvers.newton import SAFE_MOVE, Watcher
 from fastmle.solvers.trace import Outcome, Stop, Trace
 
 Solver = Callable[[Objective, np.ndarray, Watcher], Outcome]
@@ -52,6 +52,20 @@ class Estimation:
             )
         return reach
 
+    def explain(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
+        """For Newton-CG: whether a direction separates, or else none moves a row that matters."""
+        objective, centred = self.objective, self.objective.coordinates.centred
+        for direction in directions:
+            if found := separation.confirm_direction(
+                objective, centred(params), centred(direction)
+            ):
+                self.separations.append(found)
+                return True
+        return all(
+            separation.inspect(objective, centred(params), centred(d))[0] < SAFE_MOVE
+            for d in directions
+        )
+
     def _is_already_separated(self, outcome: Outcome, centred: np.ndarray) -> bool:
         objective = self.objective
         if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.metric:
@@ -67,8 +81,9 @@ class Estimation:
             outcome = solver(self.objective, params, self)
             centred = self.objective.coordinates.centred(outcome.params)
             if outcome.stop is Stop.DIVERGING or self._is_already_separated(outcome, centred):
-                self.objective = self.separations[-1].after
-                params = self.separations[-1].rank.project(centred)
+                found = self.separations[-1]
+                assert found.rank is not None
+                self.objective, params = found.after, found.rank.project(centred)
             elif outcome.stop is not Stop.ILL_CONDITIONED:
                 return outcome
             elif not self._rank_known:

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,10 @@ import numpy as np
 
 from fastmle.blas import single_threaded_blas
 from fastmle.data.arrays import as_array, as_numbers
+from fastmle.data.gathering import Role
+from fastmle.data.opening import DataOptions, open_data
+from fastmle.data.paths import is_path
+from fastmle.details import Details
 from fastmle.errors import (
     AliasedColumnWarning,
     ConvergenceWarning,
@@ -17,12 +22,14 @@ from fastmle.errors import (
     SeparationWarning,
     listing,
 )
+from fastmle.families import FAMILIES
 from fastmle.inference.covariance import classical_root, robust_root
 from fastmle.inference.uncertainty import Uncertainty
 from fastmle.kernels.parallel import thread_limit
-from fastmle.model import Details, Model
-from fastmle.options import Options, generator
+from fastmle.model import Model, load
+from fastmle.options import Options, generator, require_choice
 from fastmle.problem import Problem, pose
+from fastmle.progress import Progress
 from fastmle.solvers.metric import Metric
 from fastmle.solvers.trace import Iteration, Outcome, Stop
 from fastmle.solving import null_deviance, solve
@@ -34,6 +41,10 @@ def fit(
     *,
     family: str,
     positive: Any = None,
+    columns: Any = None,
+    categorical: Any = None,
+    reference: Mapping[Any, Any] | None = None,
+    missing: str = "raise",
     weights: Any = None,
     weight_type: str = "frequency",
     offset: Any = None,
@@ -47,6 +58,7 @@ def fit(
     cov: str | None = "auto",
     cluster: Any = None,
     n_threads: int | None = None,
+    progress: bool | None = None,
     callback: Callable[[Iteration], object] | None = None,
 ) -> Model:
     """Fit p(y | x) by maximum likelihood. X is read in place and never modified.
@@ -54,23 +66,29 @@ def fit(
     The objective is deviance / (2 * sum of weights) + l2 / 2 * |coef|^2.
 
     Args:
-        X: An array or memmap of shape (rows, columns).
+        X: An array, memmap or sparse matrix; a pandas, Polars or Arrow table; or a path, glob,
+            list of files or `Csv`. With names, y, weights, offset and cluster may be names too.
         y: Numbers for a linear model. Any two labels, or proportions, for a logistic one.
         family: "logistic" or "linear".
         positive: The label whose probability is modelled. By default the later in sort order.
+        columns: The predictors. By default, every column with no other role.
+        categorical: Numeric columns to treat as categories.
+        reference: The reference level of any categories, by column.
+        missing: "raise", or "drop" to leave out incomplete rows and count them.
         weights: One for each row. A row of weight 0 is absent.
         weight_type: "frequency" (copies of the row), "precision" (as in R) or "sampling".
         offset: Added to each row's linear predictor.
         fit_intercept: Whether there is an intercept. It is never penalised.
         l2: The strength of a ridge penalty.
-        solver: "newton", which "auto" chooses, or "sgd".
+        solver: "newton", "newton-cg" or "sgd". "auto" takes the second past 2,000 parameters.
         tol: How far above its optimum the objective may stay, relatively.
         max_iter: The most Newton steps on all the rows, or epochs of SGD.
-        start: A vector like `params`, or a Model, whose parameters are matched by name.
+        start: A vector like `params`, or a Model or its path, matched by name.
         random_state: Seeds the subsamples and the batches.
         cov: "classical", "hc0", "hc1", "hc3", "auto", or None to skip standard errors.
         cluster: A label for each row, for clustered standard errors.
         n_threads: The most threads to use. It never changes the result.
+        progress: Whether to show a bar. By default, after two seconds on a terminal.
         callback: Called once an iteration with that row of `history`.
 
     Raises:
@@ -80,10 +98,45 @@ def fit(
         family, weight_type, fit_intercept, l2, solver, tol, max_iter, cov,
         cluster is not None, n_threads, callback,
     )  # fmt: skip
-    rng = generator(random_state)
-    # Non-finite sums are tested for, and traced to their cause.
-    with thread_limit(n_threads), single_threaded_blas(), np.errstate(all="ignore"):
-        problem = pose(X, y, weights, offset, cluster, positive, options)
+    require_choice("missing", missing, ("raise", "drop"))
+    if y is None:
+        raise InputError("y is None. Pass the outcomes, or the name of their column.")
+    if not isinstance(reference, Mapping | None):
+        raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
+    vectors = {
+        role: given
+        for role, given in zip(Role, (y, weights, offset, cluster), strict=True)
+        if given is not None
+    }
+    meaning = DataOptions(
+        vectors,
+        columns,
+        categorical,
+        reference,
+        missing == "drop",
+        FAMILIES[family].has_labels,
+        fit_intercept,
+        l2 > 0,
+    )
+    rng, start = generator(random_state), load(start) if is_path(start) else start
+
+    with ExitStack() as stack:
+        bar = stack.enter_context(closing(Progress(progress)))
+        stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
+        data = open_data(X, meaning, stack, bar.reading)
+        options = options.for_size(len(data.layout.names) + fit_intercept)
+        stack.enter_context(thread_limit(n_threads))
+        stack.enter_context(single_threaded_blas())
+        try:
+            problem = pose(data, positive, options)
+        except InputError as error:
+            if not data.n_dropped or "at row" not in str(error):
+                raise
+            raise InputError(
+                f"{error} (Rows are counted without the {data.n_dropped:,} dropped.)"
+            ) from None
+        meter, n_rows = data.source.meter, data.source.n_rows
+        meter.on_read = lambda n_read: bar.fitting(n_read / n_rows)
         model, concerns = _fit(problem, options, _read_start(start, problem), rng)
     for concern in concerns:
         warnings.warn(concern, stacklevel=2)
@@ -129,6 +182,8 @@ def _concerns(
         )
     if outcome.stop is not Stop.CONVERGED:
         remedy = "Rounding hides further progress: look for extreme values in X or the offset"
+        if outcome.stop is Stop.UNBOUNDED:
+            remedy = "Some parameters seem infinite, by separation: pass a penalty, such as l2=1/N"
         if outcome.stop is Stop.MAX_ITER:
             remedy = "Raise max_iter" + (
                 ', or use solver="newton"' if options.solver == "sgd" else ""
@@ -162,7 +217,7 @@ def _fit(
         sigma = math.sqrt(2 * half_deviance / weighting.n_obs)
         sigma_unbiased = math.sqrt(2 * half_deviance / df_resid) if df_resid > 0 else math.nan
 
-    uncertainty = None
+    uncertainty, n_clusters = None, problem.clusters.n_present if problem.clusters else None
     if cov is not None:
         metric = outcome.metric or Metric(objective.evaluate(outcome.params, hessian=True))
         if cov == "classical":
@@ -172,15 +227,13 @@ def _fit(
             root = classical_root(objective, metric, math.nan)
         else:
             root = robust_root(
-                objective, outcome.params, metric, cov, weighting, df_resid, problem.n_clusters
+                objective, outcome.params, metric, cov, weighting, df_resid, problem.clusters
             )
-        df = (
-            problem.n_clusters - 1 if problem.n_clusters else df_resid if family.quadratic else None
-        )
+        df = n_clusters - 1 if n_clusters else df_resid if family.quadratic else None
         undetermined = [*estimation.aliased, *estimation.separated]
         shift = objective.coordinates.shift
         uncertainty = Uncertainty(
-            cov, root, shift, kept, undetermined, objective.limits, df, problem.n_clusters
+            cov, root, shift, kept, undetermined, objective.limits, df, n_clusters
         )
 
     every_name = dict(zip(kept.tolist(), problem.names, strict=True))
@@ -205,13 +258,14 @@ def _fit(
         history=history,
         aliased=tuple(aliased),
         separated=tuple(separated),
+        n_dropped=problem.n_dropped,
+        _layout=problem.layout,
         _details=Details(
             fit_intercept=bool(options.fit_intercept),
-            named=problem.named,
             has_offset=problem.has_offset,
-            weight_type=weighting.kind if objective.source.block.weights is not None else None,
+            weight_type=weighting.kind if objective.source.weights is not None else None,
             l2=float(options.l2),
-            solver="sgd" if options.solver == "sgd" else "newton",
+            solver=options.solver,
             warnings=tuple(map(str, concerns)),
             why_no_cov=why_no_cov,
         ),

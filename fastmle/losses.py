@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import as_array, as_matrix, as_numbers, as_numeric_vector, as_vector
+from fastmle.data.arrays import as_array, as_numbers, as_numeric_vector, as_vector
 from fastmle.data.labels import find_labels
-from fastmle.data.source import MemorySource
+from fastmle.data.opening import matrix_design
+from fastmle.data.source import Source
 from fastmle.data.weights import describe_weights
 from fastmle.errors import InputError, listing
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels import elementwise
-from fastmle.kernels.block import Block, Design
 from fastmle.kernels.likelihoods import LINEAR, LOGISTIC
 from fastmle.kernels.passes import Request
 
@@ -50,8 +50,8 @@ def _is_positive(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 def _mean_loss(
     family: int, params: Any, X: Any, y: Any, weights: Any, fit_intercept: bool, hessian: bool
 ) -> tuple[Any, ...]:
-    X = as_matrix(X)
-    (n_rows, p), first = X.shape, int(not fit_intercept)
+    design = matrix_design(X)
+    n_rows, p, first = design.n_rows, design.n_columns, int(not fit_intercept)
     y = as_numbers(as_vector(y, "y", n_rows), "y")
     weights = as_numeric_vector(weights, "weights", n_rows)
     total = describe_weights(weights, "frequency", n_rows).total
@@ -63,7 +63,7 @@ def _mean_loss(
         )
 
     y = _is_positive(y, weights) if family == LOGISTIC else y
-    source = MemorySource(Block(Design(X), y, weights))
+    source = Source.of(design, y, weights)
     kind = kinds.HESSIAN if hessian else kinds.GRADIENT
     sums = source.sums(Request(kind, family, np.append(np.zeros(first), params), np.zeros(p)))
     if not math.isfinite(sums.loss):

@@ -1,47 +1,49 @@
 """The fitted distribution p(y | x)."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from fastmle.data.arrays import as_numeric_vector, as_vector, require_finite
-from fastmle.data.inputs import open_for_prediction
-from fastmle.data.labels import is_missing
+from fastmle import saving
+from fastmle.data.arrays import require_finite, unusable
+from fastmle.data.columns import Coded, is_absent
+from fastmle.data.gathering import as_column
+from fastmle.data.layout import Layout
+from fastmle.data.matching import Matcher, NewRows
+from fastmle.details import Details
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES, Family
 from fastmle.inference.uncertainty import Uncertainty
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels.block import Block, Design
+from fastmle.kernels.block import Block
+from fastmle.kernels.design import Design
 from fastmle.kernels.passes import Request, each_row
 from fastmle.options import generator, require_choice, require_number
 from fastmle.solvers.trace import Iteration
 from fastmle.summary import Summary, summarise
 
 
-@dataclass(frozen=True)
-class Details:
-    """How a model was fitted, as far as predictions and summaries need to know."""
+class NewData(TypedDict, total=False):
+    """The options of every method that takes X."""
 
-    fit_intercept: bool
-    named: bool
-    has_offset: bool
-    weight_type: str | None
-    l2: float
-    solver: str
-    warnings: tuple[str, ...]
-    why_no_cov: str
+    offset: Any
+    missing: str
+    unseen: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """What `fit` returns. It is immutable and picklable, and holds none of the data.
 
-    Methods that take X keep one result for each row. They take an `offset`, which is required if
-    the fit had one (0 opts out), and `missing="nan"` for a missing result where a row has NaN.
+    Methods that take X match a table's columns by name, and give one result a row. They take:
+
+    - `offset`. A model fitted with one reuses its column, or else requires it. 0 opts out.
+    - `missing`: "raise", or "nan" for a missing result in an incomplete row.
+    - `unseen`, for a level not met in training: "raise", "nan", or "zero" for no contribution.
     """
 
     family: str
@@ -60,6 +62,7 @@ class Model:
     history: tuple[Iteration, ...]
     aliased: tuple[str, ...]
     separated: tuple[str, ...]
+    _layout: Layout
     _details: Details
     _uncertainty: Uncertainty | None
     n_dropped: int = 0
@@ -83,7 +86,7 @@ class Model:
 
     @property
     def levels(self) -> Mapping[str, tuple[Any, ...]]:
-        return MappingProxyType({})
+        return MappingProxyType(dict(self._layout.levels))
 
     @property
     def coef(self) -> np.ndarray:
@@ -152,33 +155,44 @@ class Model:
         """A table that prints, and renders in a notebook. `exponentiate` gives odds ratios."""
         return summarise(self, exponentiate, level)
 
+    def save(self, path: Any) -> None:
+        """Write the model as JSON, for `fastmle.load`. The file is replaced atomically."""
+        saving.save(self, path)
+
     # Prediction.
 
-    def _open(self, X: Any, offset: Any) -> Block:
-        details = self._details
-        matrix = open_for_prediction(X, self.names[int(details.fit_intercept) :], details.named)
-        if offset is None and details.has_offset:
-            raise InputError(
-                "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
-            )
-        return Block(Design(matrix), offset=as_numeric_vector(offset, "offset", len(matrix)))
-
-    def _eta(self, block: Block, missing: str) -> np.ndarray:
+    def _stream(
+        self,
+        X: Any,
+        y: Any = None,
+        keep: Sequence[str] = (),
+        *,
+        offset: Any = None,
+        missing: str = "raise",
+        unseen: str = "raise",
+    ) -> Iterator[tuple[NewRows, np.ndarray]]:
+        """Each chunk of X, with its linear predictors."""
         require_choice("missing", missing, ("raise", "nan"))
-        params = np.append(self.intercept, self.coef)
-        eta = each_row(block, Request(kinds.EACH_ETA, 0, params, np.zeros(len(self.coef))))
-        if not np.isfinite(eta).all():
-            names = self.names[int(self._details.fit_intercept) :] if self._details.named else ()
-            require_finite(block.design.X, "X", names, allow_nan=missing == "nan")
-            require_finite(block.offset, "offset", allow_nan=missing == "nan")
-        return eta
+        require_choice("unseen", unseen, ("raise", "nan", "zero"))
+        matcher = Matcher(
+            self._layout, self._details.has_offset, self._family.has_labels, unseen, keep
+        )
+        request = Request(
+            kinds.EACH_ETA, 0, np.append(self.intercept, self.coef), np.zeros(len(self.coef))
+        )
+        for rows in matcher.rows(X, y, offset):
+            eta = each_row(rows.block, request)
+            if not np.isfinite(eta).all():
+                rows.require_finite(allow_nan=missing == "nan")
+            yield rows, eta
 
-    def linear_predictor(self, X: Any, *, offset: Any = None, missing: str = "raise") -> np.ndarray:
+    def linear_predictor(self, X: Any, **options: Unpack[NewData]) -> np.ndarray:
         """X @ coef + intercept + offset."""
-        return self._eta(self._open(X, offset), missing)
+        return _joined([eta for _, eta in self._stream(X, **options)])
 
     def _labels(self, numbers: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-        assert self.classes is not None
+        if self.classes is None:
+            return numbers
         labels = self.classes[np.where(unknown, 0, numbers).astype(np.intp)]
         if unknown.any():
             numeric = labels.dtype.kind in "iuf"
@@ -192,91 +206,116 @@ class Model:
                 f"{what} needs classes, and this model is {self.family}. Use predict(X)."
             )
 
+    def _decide(self, eta: np.ndarray, threshold: float | None) -> np.ndarray:
+        """The mean, or the number of the class."""
+        if threshold is None:
+            return self._family.mean(eta) if self.classes is None else eta > 0
+        self._require_classes("`threshold`")
+        require_number("threshold", threshold, lambda p: 0 <= p <= 1, "a probability")
+        return self._family.mean(eta) > threshold
+
     def predict(
-        self, X: Any, *, threshold: float | None = None, offset: Any = None, missing: str = "raise"
+        self, X: Any, *, threshold: float | None = None, **options: Unpack[NewData]
     ) -> np.ndarray:
         """The Bayes-optimal answer: the mean, or the most probable label.
 
         If a false positive costs a and a false negative b, pass `threshold` = a / (a + b).
         """
-        eta = self.linear_predictor(X, offset=offset, missing=missing)
-        if threshold is not None:
-            self._require_classes("`threshold`")
-            require_number("threshold", threshold, lambda p: 0 <= p <= 1, "a probability")
-            return self._labels(self._family.mean(eta) > threshold, np.isnan(eta))
-        return (
-            self._family.mean(eta) if self.classes is None else self._labels(eta > 0, np.isnan(eta))
-        )
+        eta = self.linear_predictor(X, **options)
+        return self._labels(self._decide(eta, threshold), np.isnan(eta))
 
-    def predict_proba(self, X: Any, *, offset: Any = None, missing: str = "raise") -> np.ndarray:
-        """One column for each of `classes`."""
-        self._require_classes("predict_proba")
-        eta = self.linear_predictor(X, offset=offset, missing=missing)
+    def _probabilities(self, eta: np.ndarray) -> np.ndarray:
         return self._family.mean(np.multiply.outer(eta, [-1.0, 1.0]))  # 1 - p would lose the tail.
 
-    def _score(
-        self, X: Any, y: Any, offset: Any = None, missing: str = "raise"
-    ) -> tuple[np.ndarray, ...]:
-        """Each row's linear predictor, coded y and loss."""
-        eta = self.linear_predictor(X, offset=offset, missing=missing)
-        y = as_vector(y, "y", len(eta))
-        if missing == "nan" and y.dtype.kind in "fO":
-            unknown = np.isnan(y) if y.dtype.kind == "f" else np.array([*map(is_missing, y)], bool)
-            y = np.where(unknown, 0 if self.classes is None else self.classes[0], y)
-            eta[unknown] = np.nan
-        y = self._family.encode(y, self.classes)
-        require_finite(y, "y")
-        block = Block(Design(np.empty((len(y), 0))), y, offset=eta)
-        return (
-            eta,
-            y,
-            each_row(block, Request(kinds.EACH_LOSS, self._family.code, np.zeros(1), np.zeros(0))),
+    def predict_proba(self, X: Any, **options: Unpack[NewData]) -> np.ndarray:
+        """One column for each of `classes`."""
+        self._require_classes("predict_proba")
+        return self._probabilities(self.linear_predictor(X, **options))
+
+    def _scores(
+        self, X: Any, y: Any, **options: Unpack[NewData]
+    ) -> Iterator[tuple[np.ndarray, ...]]:
+        """By chunk, each row's linear predictor, coded y and loss."""
+        if y is None:
+            raise InputError("y is None. Pass the outcomes, or the name of their column.")
+        request = Request(kinds.EACH_LOSS, self._family.code, np.zeros(1), np.zeros(0))
+        for rows, eta in self._stream(X, y, **options):
+            given, coded = rows.y, np.zeros(len(eta))
+            may_lack = isinstance(given, Coded) or given.dtype.kind in "fO"
+            unknown = is_absent(as_column(given)) if may_lack else np.zeros(len(eta), bool)
+            if not unknown.any():
+                coded = self._family.encode(given, self.classes)
+            elif options.get("missing") == "nan":
+                coded[~unknown], eta[unknown] = (
+                    self._family.encode(given[~unknown], self.classes),
+                    np.nan,
+                )
+            else:
+                raise unusable(f"y at row {rows.first_row + unknown.argmax()}", None)
+            require_finite(coded, "y")
+            yield eta, coded, each_row(Block(Design(len(eta), 0), coded, offset=eta), request)
+
+    def log_prob(self, X: Any, y: Any, **options: Unpack[NewData]) -> np.ndarray:
+        """log p(y | x) for each row."""
+        losses = _joined([loss for _, _, loss in self._scores(X, y, **options)])
+        return self._family.log_prob(losses, self.sigma)
+
+    def evaluate(self, X: Any, y: Any, **options: Unpack[NewData]) -> dict[str, float]:
+        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the complete rows."""
+        n_obs, log_prob, score = 0, 0.0, 0.0
+        for eta, coded, loss in self._scores(X, y, **options):
+            if np.isnan(eta).any():
+                eta, coded, loss = (values[~np.isnan(eta)] for values in (eta, coded, loss))
+            decided = self._decide(eta, None)
+            n_obs, log_prob = (
+                n_obs + len(eta),
+                log_prob + float(self._family.log_prob(loss, self.sigma).sum()),
+            )
+            score += float(
+                (
+                    (coded - decided) ** 2
+                    if self.classes is None
+                    else np.where(decided, coded, 1.0 - coded)
+                ).sum()
+            )
+        if not n_obs:
+            raise InputError("There are no complete rows to evaluate. Check X and y.")
+        last = (
+            {"rmse": math.sqrt(score / n_obs)}
+            if self.classes is None
+            else {"accuracy": score / n_obs}
+        )
+        return {"n_obs": n_obs, "log_prob": log_prob / n_obs, **last}
+
+    def sample(self, X: Any, random_state: Any = None, **options: Unpack[NewData]) -> np.ndarray:
+        """One draw of y for each row."""
+        eta = self.linear_predictor(X, **options)
+        return self._labels(
+            self._family.draw(eta, self.sigma, generator(random_state)), np.isnan(eta)
         )
 
-    def log_prob(self, X: Any, y: Any, *, offset: Any = None, missing: str = "raise") -> np.ndarray:
-        """log p(y | x) for each row."""
-        return self._family.log_prob(self._score(X, y, offset, missing)[2], self.sigma)
-
-    def evaluate(
-        self, X: Any, y: Any, *, offset: Any = None, missing: str = "raise"
-    ) -> dict[str, float]:
-        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the complete rows."""
-        eta, y, loss = self._score(X, y, offset, missing)
-        if np.isnan(eta).any():
-            eta, y, loss = (values[~np.isnan(eta)] for values in (eta, y, loss))
-        if not len(eta):
-            raise InputError("There are no complete rows to evaluate. Check X and y.")
-        scores = {
-            "n_obs": len(eta),
-            "log_prob": float(self._family.log_prob(loss, self.sigma).mean()),
-        }
-        if self.classes is None:
-            return scores | {"rmse": math.sqrt(np.mean((y - self._family.mean(eta)) ** 2))}
-        return scores | {"accuracy": float(np.where(eta > 0, y, 1.0 - y).mean())}
-
-    def sample(
-        self, X: Any, random_state: Any = None, *, offset: Any = None, missing: str = "raise"
-    ) -> np.ndarray:
-        """One draw of y for each row."""
-        eta = self.linear_predictor(X, offset=offset, missing=missing)
-        draws = self._family.draw(eta, self.sigma, generator(random_state))
-        return draws if self.classes is None else self._labels(draws, np.isnan(eta))
-
     def interval(
-        self,
-        X: Any,
-        level: float = 0.95,
-        kind: str = "mean",
-        *,
-        offset: Any = None,
-        missing: str = "raise",
+        self, X: Any, level: float = 0.95, kind: str = "mean", **options: Unpack[NewData]
     ) -> np.ndarray:
         """Bounds on each row's mean or, with kind="observation", on a new y of a linear model."""
         require_choice("kind", kind, ("mean", "observation"))
         if kind == "observation" and self.sigma_unbiased is None:
             raise InputError('kind="observation" is for linear models. Use kind="mean".')
-        block = self._open(X, offset)
-        eta, variance = self._eta(block, missing), self._errors.predictor_variance(block)
-        if kind == "observation" and self.sigma_unbiased is not None:
-            variance += self.sigma_unbiased**2
-        return self._family.mean(self._around(eta, np.sqrt(variance), level))
+        errors, noise = (
+            self._errors,
+            (self.sigma_unbiased or 0.0) ** 2 if kind == "observation" else 0.0,
+        )
+        pieces = [
+            (eta, errors.predictor_variance(rows.block)) for rows, eta in self._stream(X, **options)
+        ]
+        eta, variance = (_joined([piece[k] for piece in pieces]) for k in (0, 1))
+        return self._family.mean(self._around(eta, np.sqrt(variance + noise), level))
+
+
+def _joined(pieces: list[np.ndarray]) -> np.ndarray:
+    return pieces[0] if len(pieces) == 1 else np.concatenate([np.zeros(0), *pieces])
+
+
+def load(path: Any) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is run."""
+    return Model(**saving.read_fields(path))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.coordinates import Coordinates
-from fastmle.data.source import MemorySource
+from fastmle.data.source import Source
 from fastmle.families import Family
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels.passes import Request, Sums
@@ -31,7 +31,7 @@ class Point(NamedTuple):
 @dataclass(frozen=True)
 class Objective:
     family: Family
-    source: MemorySource
+    source: Source
     coordinates: Coordinates
     # The penalty is ridge / 2 times the sum of squared coefficients, in the caller's units.
     ridge: float = 0.0
@@ -43,6 +43,8 @@ class Objective:
     information: float = 1.0
     # Centred directions. Rows that one moves by more than 1 are perfectly predicted, and left out.
     limits: np.ndarray | None = None
+    # Whether a Point's `hessian` is just the diagonal.
+    diagonal_only: bool = False
 
     @property
     def size(self) -> int:
@@ -59,7 +61,8 @@ class Objective:
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
-        sums = self.source.sums(self.request(kinds.HESSIAN if hessian else kinds.GRADIENT, params))
+        kind = kinds.DIAGONAL if self.diagonal_only else kinds.HESSIAN
+        sums = self.source.sums(self.request(kind if hessian else kinds.GRADIENT, params))
         if not math.isfinite(sums.loss):
             if not trial:
                 self.source.explain_non_finite()
@@ -84,19 +87,29 @@ class Objective:
             pull = np.append(0.0, self.ridge * centred[1:])
             gradient += (pull if whitening is None else whitening @ pull)[free]
             if hessian is not None and whitening is None:
-                hessian[np.diag_indices(self.size)] += self.ridge * (free > 0)
+                hessian[np.diag_indices(self.size, hessian.ndim)] += self.ridge * (free > 0)
             elif hessian is not None and whitening is not None:
                 hessian += self.ridge * whitening[free, 1:] @ whitening[free, 1:].T
         return Point(params, value, gradient, hessian, extent)
+
+    def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """The Hessian at `params` times a direction, from one pass. There is no whitening."""
+        free, padded = self.coordinates.free, self.coordinates.padded(direction)
+        product = (
+            self.weight_scale
+            * self.source.sums(self.request(kinds.PRODUCT, params, direction=padded)).gradient
+        )
+        product[1:] += self.ridge * padded[1:]
+        return product if len(free) == len(product) else product[free]
 
     def penalty(self, centred: np.ndarray) -> float:
         return self.ridge / 2 * float(centred[1:] @ centred[1:]) if self.ridge else 0.0
 
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
         free = self.coordinates.free
-        return matrix if len(free) == len(matrix) else matrix[np.ix_(free, free)]
+        return matrix if len(free) == len(matrix) else matrix[np.ix_(*[free] * matrix.ndim)]
 
-    def _on(self, part: MemorySource) -> "Objective":
+    def _on(self, part: Source) -> "Objective":
         share = part.n_rows / self.n_rows
         return replace(
             self, source=part, ridge=self.ridge * share, saturated=self.saturated * share

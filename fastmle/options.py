@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,9 +17,11 @@ from fastmle.solvers.newton import Accuracy
 # Up to here Newton runs to rounding level, which costs next to nothing.
 SMALL = 100_000
 _NEWTON_TOL, _SGD_TOL = 1e-9, 2e-5
-_MOST_FOR_AUTO_COV = 2000
+# Beyond this, factorising a Hessian takes longer than solving without one.
+WIDE = 2000
 # A Hessian of this side takes 800 MB, and a fit holds several.
-MOST_PARAMETERS = 10_000
+_MOST_FOR_HESSIAN = 10_000
+_MOST_PARAMETERS = 20_000_000
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -63,7 +65,7 @@ class Options:
     def __post_init__(self) -> None:
         require_choice("family", self.family, FAMILIES)
         require_choice("weight_type", self.weight_type, WEIGHT_TYPES)
-        require_choice("solver", self.solver, ("auto", "newton", "sgd"))
+        require_choice("solver", self.solver, ("auto", "newton", "newton-cg", "sgd"))
         require_choice("cov", self.cov, ("auto", None, *KINDS))
         require_number("l2", self.l2, lambda l2: 0 <= l2 < math.inf, "0 or more")
         if self.tol is not None:
@@ -91,7 +93,28 @@ class Options:
         small = self.tol is None and weighting.n_present <= SMALL
         move = rounding_level if small else min(max(move, rounding_level), 0.1)
         decrement = 1e-3 * slack / math.sqrt(max(1.0, weighting.unit))
-        return Accuracy(max(tol, 1e-20), max(decrement, 1e-9), move, small or cov is not None)
+        return Accuracy(
+            max(tol, 1e-20), max(decrement, 1e-9), move, small or cov is not None, small
+        )
+
+    def for_size(self, n_parameters: int) -> "Options":
+        """With "auto" replaced by a solver, if the size is within the limits."""
+        wants_cov = self.cov not in ("auto", None)
+        needs_hessian = wants_cov or self.solver == "newton"
+        if n_parameters > _MOST_PARAMETERS:
+            raise InputError(
+                f"The model has {n_parameters:,} parameters, and the limit is "
+                f"{_MOST_PARAMETERS:,}. Use fewer columns."
+            )
+        if needs_hessian and n_parameters > _MOST_FOR_HESSIAN:
+            raise InputError(
+                f"A Hessian of {n_parameters:,} parameters would take {8e-9 * n_parameters**2:.1f} "
+                f'GB, and the limit is {_MOST_FOR_HESSIAN:,} parameters. Use solver="newton-cg" '
+                "and cov=None, or fewer columns."
+            )
+        if self.solver != "auto":
+            return self
+        return replace(self, solver="newton" if wants_cov or n_parameters <= WIDE else "newton-cg")
 
     def covariance(self, n_parameters: int) -> tuple[str | None, str]:
         """The kind of covariance to compute or, if none, how to get one."""
@@ -107,11 +130,11 @@ class Options:
             kind = None
         elif kind == "auto":
             kind = "hc1" if robust else "classical"
-            if self.solver == "sgd" or n_parameters > _MOST_FOR_AUTO_COV:
+            if self.solver in ("sgd", "newton-cg") or n_parameters > WIDE:
                 when = (
-                    "with SGD"
-                    if self.solver == "sgd"
-                    else f"past {_MOST_FOR_AUTO_COV:,} parameters"
+                    f"past {WIDE:,} parameters"
+                    if n_parameters > WIDE
+                    else f'with solver="{self.solver}"'
                 )
                 kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{kind}".'
 
@@ -123,4 +146,4 @@ class Options:
             raise InputError(f'cov={kind!r} cannot go with `cluster`. Use "hc0" or "hc1".')
         if robust and kind == "classical":
             raise InputError('Sampling weights need robust errors. Use cov="hc0", "hc1" or "hc3".')
-        return kind, reason
+        return kind, "" if kind else reason

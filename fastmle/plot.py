@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.arrays import chunks
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, listing, printable
 from fastmle.model import Model
 from fastmle.options import require_count
-from fastmle.summary import printable
 
 __all__ = ["binned_residuals", "calibration", "coefficients", "convergence"]
 
@@ -71,7 +70,7 @@ def coefficients(
 def _bins(model: Model, X: Any, y: Any, bins: int, options: Any) -> tuple[np.ndarray, ...]:
     """For bins of about equal count: the mean prediction and residual, and that one's error."""
     require_count("bins", bins)
-    eta, y, _ = model._score(X, y, **options)
+    eta, y, _ = map(np.concatenate, zip(*model._scores(X, y, **options), strict=True))
     some = eta[:: 1 + len(eta) // _EDGE_ROWS]
     if np.isnan(some).all():
         raise InputError("There are no complete rows to plot. Check X and y.")

@@ -4,14 +4,16 @@ import numpy as np
 
 from fastmle.estimation import Estimation, Solver
 from fastmle.objective import Objective
-from fastmle.options import SMALL, Options
+from fastmle.options import SMALL, WIDE, Options
 from fastmle.problem import Problem
 from fastmle.solvers.metric import QuasiNewton
 from fastmle.solvers.newton import Accuracy, Newton, Watcher
+from fastmle.solvers.newton_cg import NewtonCg
 from fastmle.solvers.refinement import lost_digits, refine
 from fastmle.solvers.sgd import Sgd
 from fastmle.solvers.subsample import better_of, warm_start
 from fastmle.solvers.trace import Outcome, Stop, Trace
+from fastmle.solvers.wide_sgd import WideSgd
 
 
 def _newton(accuracy: Accuracy, trace: Trace, guide: QuasiNewton | None = None) -> Solver:
@@ -52,15 +54,28 @@ def solve(
         options.callback,
     )
     estimation = Estimation(objective, trace)
-    if options.solver == "sgd":
+    accuracy, guide = options.accuracy(problem.weighting, cov), None
+    if options.solver == "newton":
+        params, guide = warm_start(objective, problem.null, start, rng)
+    else:
         params = problem.null if start is None else better_of(objective, start, problem.null)
-        outcome = estimation.run(_sgd(options.sgd_tol, trace, rng), params)
-        return estimation, outcome, estimation.in_callers_units(outcome.params)
 
-    params, guide = warm_start(objective, problem.null, start, rng)
-    outcome = estimation.run(
-        _newton(options.accuracy(problem.weighting, cov), trace, guide), params
-    )
+    if options.solver == "sgd":
+        # With CSR, a Hessian would outweigh the non-zeros sooner.
+        if objective.size > (WIDE // 4 if problem.is_csr else WIDE):
+            outcome = WideSgd(objective, options.sgd_tol, trace, rng).minimise(params)
+        else:
+            outcome = estimation.run(_sgd(options.sgd_tol, trace, rng), params)
+        return estimation, outcome, estimation.in_callers_units(outcome.params)
+    if options.solver == "newton-cg":
+        solver = NewtonCg(objective, accuracy, trace, estimation.explain)
+        outcome = solver.minimise(params)
+        estimation.aliased = objective.coordinates.free[solver.constant].tolist()
+    # Only a Hessian finds every alias and separation, so Newton finishes if one is affordable.
+    if options.solver == "newton" or cov or (objective.size <= WIDE and not objective.ridge):
+        if options.solver == "newton-cg":
+            estimation, params = Estimation(objective, trace), outcome.params
+        outcome = estimation.run(_newton(accuracy, trace, guide), params)
     objective, params = estimation.objective, estimation.in_callers_units(outcome.params)
     if outcome.stop is not Stop.CONVERGED:
         return estimation, outcome, params

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, listing, printable
 
 _WIDTH = 88
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
@@ -18,11 +18,6 @@ _FIGURES = (
     "family", "n_obs", "n_dropped", "df_resid", "loglik", "deviance", "null_deviance", "aic", "bic",
     "r2", "sigma", "sigma_unbiased", "converged", "n_iter", "n_passes",
 )  # fmt: skip
-
-
-def printable(text: str) -> str:
-    """Control characters as escapes, so that a name cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _number(value: float, digits: int = 5) -> str:
@@ -127,7 +122,7 @@ def _footing(model: Any) -> list[str]:
     r2 = f"{'R-squared' if model.sigma is not None else 'Deviance R-squared'}: {model.r2:.4f}"
     if model.sigma is not None and model.df_resid > 0:
         r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
-    solver = {"newton": "Newton iteration", "sgd": "SGD epoch"}[model._details.solver]
+    solver = "SGD epoch" if model._details.solver == "sgd" else "Newton iteration"
     return [
         *lines,
         f"Deviance: {_figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",

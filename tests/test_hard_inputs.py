@@ -99,4 +99,4 @@ def test_a_table_is_matched_by_name(family, rng):
         model.predict(table.assign(extra="text").iloc[:, ::-1]), model.predict(table)
     )
     with pytest.raises(InputError, match="'b'"):
-        model.predict(table.rename(columns={"b": "B"}))
+        model.predict(table.rename(columns={"b": "d"}))

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmle.errors import InputError, listing
 from fastmle.kernels.columns import readable
+from fastmle.kernels.design import Csr, Design
 
 # NumPy works through this many values at a time, so that temporaries stay in cache.
 CHUNK = 2**16
@@ -21,8 +22,6 @@ def place(name: str, index: Sequence[int]) -> str:
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
-    if hasattr(values, "tocsr"):
-        raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     if np.ma.is_masked(values):
         index = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0]
         raise InputError(f"{place(name, index)} is masked. Drop or fill the masked rows.")
@@ -89,19 +88,52 @@ def as_numeric_vector(values: Any, name: str, n_rows: int) -> np.ndarray | None:
     return as_numbers(as_vector(values, name, n_rows), name)
 
 
-def require_finite(
-    values: np.ndarray | None, name: str, names: Sequence[str] = (), allow_nan: bool = False
-) -> None:
-    """A read of its own, so it is called only once a result has come out non-finite."""
+def _first_non_finite(values: Any, allow_nan: bool) -> tuple[int, ...] | None:
     if values is None or values.dtype.kind != "f":
-        return
-    for rows in chunks(len(values), 1 + CHUNK // max(1, values[:1].size)):
+        return None
+    for rows in chunks(len(values), 1 + CHUNK // (values.shape[1] or 1 if values.ndim > 1 else 1)):
         bad = np.isinf(values[rows]) if allow_nan else ~np.isfinite(values[rows])
         if bad.any():
             row, *column = np.argwhere(bad)[0]
-            index = (rows.start + row, *column)
-            label = f" ({names[column[0]]!r})" if names else ""
-            value = "NaN" if np.isnan(values[index]) else "infinite"
-            raise InputError(
-                f"{place(name, index)}{label} is {value}. Drop that row or fill it in."
+            return rows.start + row, *column
+    return None
+
+
+def unusable(place: str, value: Any, droppable: bool = False) -> InputError:
+    if value is not None and np.isinf(value):
+        return InputError(f"{place} is infinite. Drop that row or correct it.")
+    also = ', or pass missing="drop" (--drop-missing)' if droppable else ""
+    return InputError(f"{place} is NaN or missing. Drop that row or fill it in{also}.")
+
+
+def require_finite(values: Any, name: str, allow_nan: bool = False) -> None:
+    """A read of its own, so it is called only once a result has come out non-finite."""
+    if index := _first_non_finite(values, allow_nan):
+        raise unusable(place(name, index), values[index[0]])
+
+
+def require_finite_design(
+    design: Design, names: Sequence[str], first_row: int = 0, allow_nan: bool = False
+) -> None:
+    found = []  # Row, column and value.
+    if isinstance(design.dense, np.ndarray):
+        if index := _first_non_finite(design.dense, allow_nan):
+            found.append((*index, design.dense[index]))
+    else:
+        for column, values in zip(design.places, design.dense, strict=True):
+            if index := _first_non_finite(values, allow_nan):
+                found.append((index[0], column, values[index]))
+    if isinstance(csr := design.sparse, Csr):
+        indices, values = csr.indices[: csr.pointers[-1]], csr.values[: csr.pointers[-1]]
+        if indices.size and not 0 <= indices.min() <= indices.max() < design.n_columns:
+            raise InputError("X.indices has a column outside X's shape. Rebuild the matrix.")
+        if index := _first_non_finite(values, allow_nan):
+            found.append(
+                (csr.pointers.searchsorted(index[0], "right") - 1, indices[index], values[index])
             )
+    if found:
+        row, column, value = min(found)
+        label = f" ({names[column]!r})" if names else ""
+        raise unusable(
+            place("X", (first_row + row, column)) + label, value, droppable=not allow_nan
+        )

@@ -1,11 +1,12 @@
 """Find the labels in y without sorting it: np.unique would cost more than the fit."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmle.data.arrays import chunks
+from fastmle.data.columns import Coded, plain_level
 from fastmle.errors import InputError, listing
 
 
@@ -27,18 +28,31 @@ def reject_missing(values: np.ndarray, name: str, first_row: int = 0) -> None:
                 )
 
 
-def find_labels(
-    y: np.ndarray, weights: np.ndarray | None, most: int
-) -> tuple[list[Any], list[int], np.ndarray]:
+def _reject_missing_codes(column: Coded, name: str) -> None:
+    for rows in chunks(len(column)):
+        if (codes := column.codes[rows]).min() < 0:
+            reject_missing(np.array([None]), name, rows.start + int(codes.argmin()))
+
+
+def find_labels(y: Any, weights: Any, most: int) -> tuple[list[Any], list[int], np.ndarray]:
     """The labels in order of appearance, each one's first row, and every row's label number.
 
     The search stops at the first label past `most`. A label met only in rows of weight 0 is absent.
     """
+    if isinstance(y, Coded):
+        _reject_missing_codes(y, "y")
+        numbers, rows_met, codes = find_labels(y.codes, weights, most)
+        return [y.levels[number] for number in numbers], rows_met, codes
     labels: list[Any] = []
     first_rows: list[int] = []
     codes = np.zeros(len(y), np.uint8)
     for rows in chunks(len(y)):
         part, number = y[rows], 0
+        if len(labels) == 2 and part.dtype.kind in "biuf":  # The usual case, in fewer steps.
+            second = np.equal(part, labels[1], out=codes[rows].view(bool))
+            if np.count_nonzero(second) + np.count_nonzero(part == labels[0]) == len(part):
+                continue
+            codes[rows] = 0
         settled = np.zeros(len(part), bool) if weights is None else weights[rows] == 0
         if weights is not None and part.dtype.kind == "f" and not np.isfinite(part).all():
             reject_missing(part, "y", rows.start)
@@ -75,33 +89,53 @@ def sort_labels(labels: Sequence[Any]) -> list[Any]:
         ) from None
 
 
+def _as_text(label: Any) -> str:
+    text = str(plain_level(label)).lower()
+    return {"true": "1", "false": "0"}.get(text, text)
+
+
 def match_label(label: Any, classes: Sequence[Any]) -> int | None:
-    """Which class a label means: the same one, or else the same but for case."""
-    for key in (lambda value: value), caseless:
+    """Which class a label means: the same one, or else the same but for case or type."""
+    for key in (lambda value: value), caseless, _as_text:
         for number, known in enumerate(classes):
             if key(label) == key(known):
                 return number
     return None
 
 
-def number_clusters(cluster: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, int]:
-    """Each row's cluster number, and how many clusters have any weight."""
+def _number(cluster: np.ndarray) -> Coded:
+    """Only the number of levels matters."""
+    if cluster.dtype.kind in "iu" and 0 <= cluster.min() <= cluster.max() < len(cluster) // 16:
+        return Coded(cluster, range(int(cluster.max()) + 1))  # Already usable, which saves a sort.
     if cluster.dtype.kind == "O":
         numbers: dict[Any, int] = {}
         codes = np.fromiter((numbers.setdefault(c, len(numbers)) for c in cluster), np.int64)
-        incomplete = any(map(is_missing, numbers))
-    elif cluster.dtype.kind in "iu" and 0 <= cluster.min() <= cluster.max() < len(cluster) // 16:
-        codes, incomplete = cluster, False  # Already usable, which saves a sort.
+        ids = ends = list(numbers)
     else:
-        ids = np.unique(cluster)
-        codes = np.empty(len(cluster), np.int32 if len(ids) < 2**31 else np.int64)
+        ids = np.unique(cluster)  # type: ignore[assignment]
+        codes, ends = (
+            np.empty(len(cluster), np.int32 if len(ids) < 2**31 else np.int64),
+            [ids[0], ids[-1]],
+        )
         for rows in chunks(len(cluster)):
             codes[rows] = np.searchsorted(ids, cluster[rows])
-        incomplete = is_missing(ids[0]) or is_missing(ids[-1])
-    if incomplete:
+    if any(map(is_missing, ends)):
         reject_missing(cluster, "cluster")
+    return Coded(codes, range(len(ids)))
 
-    present = np.zeros(int(codes.max()) + 1, bool)
-    for rows in chunks(len(codes)):
-        present[codes[rows] if weights is None else codes[rows][weights[rows] > 0]] = True
-    return codes, int(present.sum())
+
+class Clusters(NamedTuple):
+    codes: Any
+    n_codes: int
+    n_present: int  # Clusters with any weight.
+
+
+def number_clusters(cluster: Any, weights: Any) -> Clusters:
+    coded = cluster if isinstance(cluster, Coded) else _number(cluster[:])
+    _reject_missing_codes(coded, "cluster")
+    present = np.zeros(len(coded.levels), bool)
+    for rows in chunks(len(coded)):
+        present[coded.codes[rows] if weights is None else coded.codes[rows][weights[rows] > 0]] = (
+            True
+        )
+    return Clusters(coded.codes, len(present), int(present.sum()))

@@ -1,18 +1,22 @@
 """A source is all that a fit knows of its data: it gives sums, subsamples and chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fastmle.data.arrays import CHUNK, chunks, require_finite
+from fastmle.data.arrays import CHUNK, chunks, require_finite, require_finite_design
 from fastmle.errors import InputError
 from fastmle.kernels import passes
 from fastmle.kernels.block import Block
+from fastmle.kernels.design import Csr, Design
 from fastmle.kernels.passes import Request, Sums
 
-_PILOT_ROWS = 63
+# Steps of the golden ratio spread evenly, and keep in step with no period in the rows.
+_PILOT = np.sort(np.arange(63) * 0.6180339887498949 % 1)
 # Samples are made of runs of rows, as single rows would each cost a trip to memory.
 _LONGEST_RUN = 256
 # With this many strata, a sample of sorted rows is still a fair one.
@@ -22,61 +26,131 @@ _SAMPLE_STRATA, _BATCH_STRATA = 256, 32
 @dataclass
 class Meter:
     rows_read: int = 0
+    on_read: Callable[[int], None] | None = None
+
+
+class Pilot(NamedTuple):
+    """A few typical rows of the dense columns, of y and of the offset."""
+
+    X: np.ndarray
+    y: np.ndarray
+    offset: np.ndarray | None
 
 
 @dataclass(frozen=True)
-class MemorySource:
-    block: Block
+class Source:
+    """Part k of the data is the rows edges[k]:edges[k + 1]. Its design may be loaded on demand."""
+
+    design: Callable[[int], Design]
+    edges: Sequence[int]
+    # Arrays over all the rows, or anything that can be sliced into arrays.
+    y: Any = None
+    weights: Any = None
+    offset: Any = None
+    cluster: Any = None
     names: Sequence[str] = ()
+    runs: np.ndarray | None = None  # In order. None is all the rows.
     meter: Meter = field(default_factory=Meter)
 
-    @property
+    @classmethod
+    def of(cls, design: Design, *vectors: Any) -> "Source":
+        return cls(lambda _: design, (0, design.n_rows), *vectors)
+
+    @cached_property
     def n_rows(self) -> int:
-        return self.block.n_rows
+        return self.edges[-1] if self.runs is None else int(np.diff(self.runs).sum())
 
     @property
-    def n_columns(self) -> int:
-        return int(self.block.design.n_columns)
+    def n_parts(self) -> int:
+        return len(self.edges) - 1
 
-    @property
+    @cached_property
     def rounding(self) -> np.ndarray:
         """The relative precision to which each column is stored."""
-        single = self.block.design.X.dtype == np.float32
-        return np.full(self.n_columns, np.finfo(np.float32 if single else np.float64).eps, float)
+        design = self.design(0)
+        single = np.zeros(design.n_columns, bool)
+        if isinstance(design.sparse, Csr):
+            single[:] = design.sparse.values.dtype == np.float32
+        elif isinstance(design.dense, np.ndarray):
+            single[:] = design.dense.dtype == np.float32
+        else:
+            single[design.places] = [column.dtype == np.float32 for column in design.dense]
+        return np.where(single, 2.0**-23, 2.0**-52)
+
+    def _load(self) -> Iterator[Block]:
+        vectors = (self.y, self.weights, self.offset, self.cluster)
+        for part, (start, stop) in enumerate(pairwise(self.edges)):
+            runs = self.runs
+            if runs is not None:
+                first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(stop)
+                runs = runs[first:last].clip(start, stop) - start
+                if not len(runs):
+                    continue
+            y, weights, offset, cluster = (v if v is None else v[start:stop] for v in vectors)
+            yield Block(self.design(part), y, weights, offset, cluster, runs)
+
+    @cached_property
+    def _only_block(self) -> Block:
+        return next(self._load())
+
+    def _blocks(self) -> Iterator[Block]:
+        for block in [self._only_block] if self.n_parts == 1 else self._load():
+            yield block
+            self.meter.rows_read += block.n_rows
+            if self.meter.on_read:
+                self.meter.on_read(self.meter.rows_read)
 
     def sums(self, request: Request) -> Sums:
-        self.meter.rows_read += self.n_rows
-        return passes.sums(self.block, request)
+        return reduce(Sums.plus, (passes.sums(block, request) for block in self._blocks()))
 
     def chunks(self) -> Iterator[Block]:
         """One pass in blocks small enough for NumPy to work on their results."""
-        self.meter.rows_read += self.n_rows
-        return (self.block.take(rows) for rows in chunks(self.n_rows, 2 * CHUNK))
+        for block in self._blocks():
+            yield from (
+                block.slice(rows.start, rows.stop) for rows in chunks(block.n_rows, 2 * CHUNK)
+            )
 
-    def pilot(self) -> Block:
-        """A few typical rows, from which to choose each column's centre."""
-        weights = self.block.weights
-        # Steps of the golden ratio spread evenly, and keep in step with no period in the rows.
-        rows = (np.arange(_PILOT_ROWS) * 0.6180339887498949 % 1 * self.n_rows).astype(np.int64)
-        if weights is not None and not weights[rows].all():
-            present = np.flatnonzero(weights)
-            rows = present[rows * len(present) // self.n_rows]
-        return self.block.take(rows)
+    def _pilot_rows(self) -> np.ndarray:
+        rows = (_PILOT * self.n_rows).astype(np.int64)
+        if self.weights is None or self.weights[rows].all():
+            return rows
+        pieces = list(chunks(self.n_rows))
+        counts = np.cumsum([0, *(np.count_nonzero(self.weights[piece]) for piece in pieces)])
+        ranks = (_PILOT * counts[-1]).astype(np.int64)
+        homes = counts.searchsorted(ranks, "right") - 1
+        present = {k: pieces[k].start + np.flatnonzero(self.weights[pieces[k]]) for k in {*homes}}
+        return np.array(
+            [present[k][rank - counts[k]] for k, rank in zip(homes, ranks, strict=True)]
+        )
 
-    def without_columns(self) -> "MemorySource":
-        return MemorySource(self.block.without_columns())
+    def pilot(self) -> Pilot:
+        rows = self._pilot_rows()
+        bounds = pairwise(rows.searchsorted(self.edges))
+        X = [
+            self.design(k).dense_rows(rows[a:b] - self.edges[k])
+            for k, (a, b) in enumerate(bounds)
+            if b > a
+        ]
+        return Pilot(np.vstack(X), self.y[rows], None if self.offset is None else self.offset[rows])
 
-    def _of_runs(self, starts: np.ndarray, length: int) -> "MemorySource":
-        runs = np.column_stack([starts, np.minimum(starts + length, self.n_rows)])
-        return replace(self, block=replace(self.block, runs=runs))
+    def without_columns(self) -> "Source":
+        edges = self.edges
+        return Source(
+            lambda k: Design(edges[k + 1] - edges[k], 0), edges, self.y, self.weights, self.offset
+        )
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> "MemorySource":
+    def _of_runs(self, starts: np.ndarray, length: int) -> "Source":
+        return replace(
+            self, runs=np.column_stack([starts, np.minimum(starts + length, self.n_rows)])
+        )
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> "Source":
         """About `n_rows` rows: one run from a random place in each of many even strata."""
         length = max(32, _run_length(n_rows // _SAMPLE_STRATA))
         edges = np.linspace(0, self.n_rows // length, -(-n_rows // length) + 1).astype(np.int64)
         return self._of_runs(rng.integers(edges[:-1], edges[1:]) * length, length)
 
-    def batches(self, n_batches: int, rng: np.random.Generator) -> Iterator["MemorySource"]:
+    def batches(self, n_batches: int, rng: np.random.Generator) -> Iterator["Source"]:
         """Deal all the rows into batches, each of which gets one run from every stratum."""
         length = _run_length(self.n_rows // (n_batches * _BATCH_STRATA))
         n_strata = -(-self.n_rows // (length * n_batches))
@@ -85,9 +159,10 @@ class MemorySource:
             yield self._of_runs(batch[batch < self.n_rows], length)
 
     def require_finite(self) -> None:
-        require_finite(self.block.design.X, "X", self.names)
-        require_finite(self.block.y, "y")
-        require_finite(self.block.offset, "offset")
+        for part, start in enumerate(self.edges[:-1]):
+            require_finite_design(self.design(part), self.names, start)
+        require_finite(self.y, "y")
+        require_finite(self.offset, "offset")
 
     def explain_non_finite(self) -> NoReturn:
         self.require_finite()

@@ -39,7 +39,7 @@ class Weighting:
 
 def describe_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting:
     if n_rows == 0:
-        raise InputError("X has no rows. Check the filter or file that produced it.")
+        raise InputError("X has no rows, or no complete ones. Check what produced it.")
     if weights is None:
         return Weighting(kind, float(n_rows), n_rows)
 

@@ -30,6 +30,7 @@ class Family(ABC):
     code: int
     # A quadratic loss has a constant Hessian, and a standard deviation to estimate afterwards.
     quadratic = False
+    has_labels = False
     # What exp(parameter) is called, where it means something.
     ratio_name: str | None = None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import as_numbers
+from fastmle.data.gathering import require_numbers
 from fastmle.data.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.families.base import Family, Response
@@ -26,10 +26,10 @@ class Linear(Family):
         log_total = weighting.log_total
         if weighting.kind == "sampling":
             log_total -= weighting.n_present * math.log(weighting.mean)
-        return Response(self.encode(y, None), log_constant=log_total / 2)
+        return Response(y, log_constant=log_total / 2)
 
     def encode(self, y: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-        return as_numbers(y, "y")
+        return require_numbers(y, "y", lambda row: f"Row {row}")
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
         n = weighting.n_obs

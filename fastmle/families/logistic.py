@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.arrays import chunks, require_finite
+from fastmle.data.columns import Coded
 from fastmle.data.labels import caseless, find_labels, match_label, sort_labels
 from fastmle.data.weights import Weighting
 from fastmle.errors import InputError, listing
@@ -21,6 +22,7 @@ _MOST_SPELLINGS = 8
 class Logistic(Family):
     name = "logistic"
     code = LOGISTIC
+    has_labels = True
     ratio_name = "Odds ratio"
 
     def read(
@@ -31,7 +33,7 @@ class Logistic(Family):
             response = _read_proportions(y, weights, weighting, positive)
         else:
             classes = _two_classes(labels, first_rows, positive)
-            response = Response(_is_positive(codes, labels, classes), np.array(classes, y.dtype))
+            response = Response(_is_positive(codes, labels, classes), _as_array(classes, y))
 
         # Each class is summed alone, as the rarer could vanish in 1 - mean.
         ones, zeros = _class_totals(response.values, weights)
@@ -74,17 +76,25 @@ class Logistic(Family):
         return (y == 1).astype(np.float64) - (y == 0)
 
 
+def _as_array(classes: list[Any], y: Any) -> np.ndarray:
+    numbers = isinstance(y, Coded) and not isinstance(classes[0], str)
+    return np.array(classes, None if numbers else y.dtype)
+
+
 def _are_proportions(y: np.ndarray, labels: list[Any]) -> bool:
     if y.dtype.kind != "f":
         return False
     if all(label in (0, 1) for label in labels):
         return False
-    if 0 <= y.min() <= y.max() <= 1:
+    outside = (
+        rows.start + np.flatnonzero(~(np.abs(y[rows] - 0.5) <= 0.5)) for rows in chunks(len(y))
+    )
+    row = next((found[0] for found in outside if len(found)), None)
+    if row is None:
         return True
     if len(labels) > 2:
         require_finite(y, "y")
     if any(0 < label < 1 for label in labels) and len(labels) > 2:
-        row = int(np.argmax((y < 0) | (y > 1)))
         raise InputError(
             f"y at row {row} is {y[row]}, but a logistic model needs two labels, or proportions "
             "in [0, 1]. Correct it, or use family='linear'."
@@ -98,7 +108,8 @@ def _two_classes(labels: list[Any], first_rows: list[int], positive: Any) -> lis
     if len(labels) > 2:
         spellings: dict[Any, tuple[Any, int]] = {}
         for label, row in zip(labels, first_rows, strict=True):
-            spellings.setdefault(caseless(label), (label, row))
+            other, row = spellings.get(caseless(label), (label, row))
+            spellings[caseless(label)] = max(label, other), row  # Lower case, if there is one.
         classes = [label for label, _ in spellings.values()]
         if len(classes) > 2 or len(labels) > _MOST_SPELLINGS:
             third, row = [*spellings.values(), (labels[-1], first_rows[-1])][2]
@@ -157,10 +168,12 @@ def _read_proportions(
             "y holds proportions, so the weights are taken to be numbers of trials, not copies of "
             'rows. Pass weight_type="precision".'
         )
-    y = y.astype(np.float64, copy=False)
     saturated = constant = 0.0
     for rows in chunks(len(y)):
-        share, trials = y[rows], 1.0 if weights is None else weights[rows].astype(np.float64)
+        share, trials = (
+            y[rows].astype(np.float64),
+            1.0 if weights is None else weights[rows].astype(np.float64),
+        )
         saturated += float((trials * (entr(share) + entr(1 - share))).sum())
         if weights is not None and weighting.kind == "precision":
             successes, failures = trials * share, trials * (1 - share)

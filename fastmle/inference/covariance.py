@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastmle.data.labels import Clusters
 from fastmle.data.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.kernels import arguments as kinds
@@ -25,20 +26,15 @@ def robust_root(
     kind: str,
     weighting: Weighting,
     df_resid: float,
-    n_clusters: int | None,
+    clusters: Clusters | None,
 ) -> np.ndarray:
     """The same for a sandwich. The factors for small samples are those of R's sandwich package."""
     coordinates, source, n = objective.coordinates, objective.source, weighting.n_obs
     root = metric.root * np.sqrt(objective.weight_scale)  # For the weights as the kernels see them.
-    if n_clusters is not None:
-        assert source.block.cluster is not None
-        n_rows = int(source.block.cluster.max()) + 1
-        scores = source.sums(
-            objective.request(kinds.CLUSTER_SCORES, params, n_clusters=n_rows)
-        ).gram
-        meat = (
-            root @ objective.restrict(scores.T @ scores) @ root.T * (n_clusters / (n_clusters - 1))
-        )
+    if clusters is not None:
+        request = objective.request(kinds.CLUSTER_SCORES, params, n_clusters=clusters.n_codes)
+        scores, count = source.sums(request).gram, clusters.n_present
+        meat = root @ objective.restrict(scores.T @ scores) @ root.T * (count / (count - 1))
         n -= 1
     elif kind == "hc3":
         # Rows whitened by the Hessian have their leverage as their squared norm.

@@ -63,7 +63,7 @@ def measure(objective: Objective, params: np.ndarray, direction: np.ndarray, lea
 class Separation(NamedTuple):
     before: Objective
     after: Objective  # Without the separated rows, and the parameters that only they determined.
-    rank: Rank
+    rank: Rank | None
     direction: np.ndarray
     parameters: np.ndarray  # A mask, in the caller's units.
 
@@ -100,6 +100,18 @@ def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple
     moves = measure(objective, params, step, _MOVED_BY_STEP)
     suspect = moves.live_reach > 0.5 and moves.live_against < _MOVED_BY_STEP / 2
     return moves.live_reach, suspect, moves.n_moved
+
+
+def confirm_direction(
+    objective: Objective, params: np.ndarray, direction: np.ndarray
+) -> Separation | None:
+    """Without a Hessian there is no null space, but a guess can still be checked row by row."""
+    moves = measure(objective, params, direction, _MOVED_BY_DIRECTION)
+    if not moves.n_moved or moves.against > _MOVED_BY_DIRECTION:
+        return None
+    return Separation(
+        objective, objective, None, direction, objective.coordinates.uncentre(direction) != 0
+    )
 
 
 def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation | None:

@@ -7,16 +7,19 @@ import numpy as np
 # Rows of `Rows.vectors`.
 Y, WEIGHTS, OFFSET, CLUSTER = range(4)
 # Rows of `Scratch.work`, with one column for each row of the tile. INDEX holds 0, 1, 2, ...
-ETA, WEIGHT, LOSS, SLOPE, CURVATURE, SPARE, INDEX, WORK_ROWS = range(8)
+# MOVE is what a direction adds to ETA.
+ETA, MOVE, WEIGHT, LOSS, SLOPE, CURVATURE, SPARE, INDEX, WORK_ROWS = range(9)
 
 # The kinds of pass.
 GRADIENT = 0  # Loss and gradient.
-HESSIAN = 1  # The same, with the Hessian and each column's extent.
-SCORES = 2  # The same, with the products of the rows' scores in place of the Hessian.
-JACKKNIFE = 3  # SCORES, each over (1 - leverage)^2. The whitening must be the Hessian's.
-CLUSTER_SCORES = 4  # The gradient of each cluster.
-EXACT = 5  # Squared loss and its gradient, in twice the precision.
-EACH_ETA, EACH_LOSS, EACH_SQUARED_NORM = 6, 7, 8  # One value for each row.
+PRODUCT = 1  # The Hessian times a direction, in place of the gradient.
+DIAGONAL = 2  # Loss, gradient, the Hessian's diagonal, and each column's extent.
+HESSIAN = 3  # The same, with the whole Hessian.
+SCORES = 4  # The same, with the products of the rows' scores in place of the Hessian.
+JACKKNIFE = 5  # SCORES, each over (1 - leverage)^2. The whitening must be the Hessian's.
+CLUSTER_SCORES = 6  # The gradient of each cluster.
+EXACT = 7  # Squared loss and its gradient, in twice the precision.
+EACH_ETA, EACH_LOSS, EACH_SQUARED_NORM = 8, 9, 10  # One value for each row.
 WITH_GRAM = (HESSIAN, SCORES, JACKKNIFE)
 
 
@@ -38,8 +41,8 @@ class Task(NamedTuple):
     family: int
     bias: np.ndarray
     whitening: np.ndarray  # Lower triangular, or empty for none.
-    params: np.ndarray
-    chunked_coef: np.ndarray  # params[1:], for the row-major layout.
+    params: np.ndarray  # One row, or for PRODUCT a second with the direction.
+    chunked_coef: np.ndarray  # params[:, 1:], for the row-major layout.
     limits: np.ndarray  # Unwhitened directions. Rows that one moves by over 1 are left out.
     replicated: bool  # Whether a weight counts copies of its row.
     tiled: bool  # Whether rows are copied to a tile. A plain gradient is faster without.
@@ -53,7 +56,7 @@ class Results(NamedTuple):
     chunked_gradient: np.ndarray
     gram: np.ndarray
     extent: np.ndarray
-    table: np.ndarray  # Sums by cluster, or the two halves of an exact gradient.
+    table: np.ndarray  # Sums by cluster, the diagonal, or the two halves of an exact gradient.
     each: np.ndarray
 
 

@@ -87,16 +87,18 @@ def _copy(code: int, address: int, stride: int, n: int, out: np.ndarray) -> None
 
 
 @inlined
-def as_float64(columns: np.ndarray, j: int, first: int, n: int, spare: np.ndarray) -> int:
-    """The address of n values of column j as whole Vectors: in place, or else in `spare`.
+def copy_column(columns: np.ndarray, j: int, first: int, n: int, out: np.ndarray) -> None:
+    """n values of column j, as float64. The last row is repeated to fill its Vector."""
+    stride = columns[j, STRIDE]
+    _copy(columns[j, TYPE], columns[j, ADDRESS] + first * stride, stride, n, out)
 
-    A last, short Vector is filled by repeating the last row.
-    """
-    code, stride = columns[j, TYPE], columns[j, STRIDE]
-    address = columns[j, ADDRESS] + first * stride
-    if code == FLOAT64 and stride == 8 and n % WIDTH == 0:
-        return address
-    _copy(code, address, stride, n, spare)
+
+@inlined
+def as_float64(columns: np.ndarray, j: int, first: int, n: int, spare: np.ndarray) -> int:
+    """The address of n values of column j as whole Vectors: in place, or else in `spare`."""
+    if columns[j, TYPE] == FLOAT64 and columns[j, STRIDE] == 8 and n % WIDTH == 0:
+        return columns[j, ADDRESS] + first * 8
+    copy_column(columns, j, first, n, spare)
     return np.int64(spare.ctypes.data)  # type: ignore[return-value]
 
 

@@ -6,11 +6,12 @@ import numpy as np
 from numba import types
 
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels import columns, row_major, rowwise, scores, tile
+from fastmle.kernels import columns, row_major, rowwise, scores, sparse, tile
 from fastmle.kernels.arguments import (
     CURVATURE,
     ETA,
     LOSS,
+    MOVE,
     SLOPE,
     SPARE,
     WEIGHT,
@@ -24,6 +25,7 @@ from fastmle.kernels.exact import add_exact
 from fastmle.kernels.gram import add_gram
 from fastmle.kernels.llvm import I64, operation
 from fastmle.kernels.simd import WIDTH, add_lanes, load, store
+from fastmle.kernels.sparse import Sparse
 
 
 @operation(types.int64)
@@ -32,7 +34,9 @@ def _take_ticket(builder: Any, counter: Any) -> Any:
 
 
 @entry()
-def add_blocks(rows: Rows, task: Task, results: Results, scratch: Scratch, thread: int) -> None:
+def add_blocks(
+    rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None, thread: int
+) -> None:
     """Take blocks until none is left. Which thread takes which block changes no result."""
     runs, n_blocks = rows.runs, len(results.loss)
     while True:
@@ -46,7 +50,7 @@ def add_blocks(rows: Rows, task: Task, results: Results, scratch: Scratch, threa
                 ahead = first + n
                 if ahead == stop and run + 1 < len(runs):
                     ahead = runs[run + 1, 0]
-                _add_tile(rows, task, results, scratch, thread, block, first, n, ahead)
+                _add_tile(rows, task, results, scratch, entries, thread, block, first, n, ahead)
 
 
 @expanded
@@ -55,6 +59,7 @@ def _add_tile(
     task: Task,
     results: Results,
     scratch: Scratch,
+    entries: Sparse | None,
     thread: int,
     block: int,
     first: int,
@@ -63,53 +68,75 @@ def _add_tile(
 ) -> None:
     """Add the n rows from `first` on. The next tile starts at the row `ahead`."""
     X, vectors, plan, p = rows.columns, rows.vectors, rows.plan, len(rows.columns)
-    kind, params, bias = task.kind, task.params, task.bias
+    kind, params, bias, size = task.kind, task.params, task.bias, task.params.shape[1]
     copy, work = scratch.tile[thread], scratch.work[thread]
-    eta, slope, spare = work[ETA], work[SLOPE], work[SPARE]
-    loss, gradient = results.loss[block], results.gradient[block, : p + 1]
+    slope, spare = work[SLOPE], work[SPARE]
+    loss, gradient = results.loss[block], results.gradient[block, :size]
     by_rows, cursor = rows.row_major and n % WIDTH == 0, 0
 
-    rowwise.start_tile(vectors, first, n, 0.0 if task.tiled else params[0], work, ahead)
+    rowwise.start_tile(vectors, first, n, 0.0 if task.tiled else params[0, 0], work, ahead)
+    sparse.find_entries(entries, thread, first, n, work)
     if task.tiled:
-        for i in range(0, n, WIDTH):
-            store(1.0, copy, 0, i)
+        _fill(copy[0], n, 1.0)
         if by_rows:
             row_major.fill_tile(X, p, bias, first, n, copy)
         else:
             columns.fill_tile(X, bias, first, n, copy)
+        sparse.expand(entries, thread, n, copy)
         if kind == kinds.EXACT:
-            add_exact(copy, params, vectors, first, n, work, loss, results.table[block])
+            add_exact(copy, params[0], vectors, first, n, work, loss, results.table[block])
             return
         tile.drop_moved(copy, n, task.limits, work[WEIGHT])
-        tile.add_predictor(copy, n, task.whitening, params, eta)
-    elif by_rows:
-        cursor = row_major.add_predictor(X, p, bias, first, n, task.chunked_coef, eta, plan, ahead)
+        tile.add_predictor(copy, n, task.whitening, params[0], work[ETA])
     else:
-        columns.add_predictor(X, bias, first, n, params[1:], eta, spare, ahead)
+        if kind == kinds.PRODUCT:
+            _fill(work[MOVE], n, params[1, 0])
+        for k in range(len(params)):
+            if by_rows:
+                coef, out = task.chunked_coef[k], work[ETA + k]
+                cursor = row_major.add_predictor(X, p, bias, first, n, coef, out, plan, ahead)
+            else:
+                columns.add_predictor(X, bias, first, n, params[k, 1:], work[ETA + k], spare, ahead)
+    sparse.add_predictor(entries, thread, n, work)
 
     if kind <= kinds.CLUSTER_SCORES or kind == kinds.EACH_LOSS:
         rowwise.differentiate(task.family, vectors, first, n, work, loss)
     if kind >= kinds.EACH_ETA:
-        _write_each(kind, copy, p + 1, n, work, results.each[first:])
-    elif kind == kinds.CLUSTER_SCORES:
+        _write_each(kind, copy, size, n, work, results.each[first:])
+        return
+    if kind == kinds.CLUSTER_SCORES:
         scores.add_by_cluster(copy, vectors, first, n, work, results.table[block])
-    elif task.tiled:
-        if kind == kinds.SCORES or kind == kinds.JACKKNIFE:
-            jackknife = kind == kinds.JACKKNIFE
-            scores.weigh_by_squared_score(copy, p + 1, n, work, task.replicated, jackknife)
-        peaks, extent = scratch.peaks[thread, : p + 1], results.extent[block, : p + 1]
-        tile.add_gradient_and_scale(copy, n, slope, work[CURVATURE], gradient, peaks)
-        if kind != kinds.GRADIENT:
+        return
+    if kind == kinds.PRODUCT:
+        for i in range(0, n, WIDTH):
+            store(load(work, CURVATURE, i) * load(work, MOVE, i), slope, i)
+    elif kind >= kinds.SCORES:
+        scores.weigh_by_squared_score(copy, size, n, work, task.replicated, kind == kinds.JACKKNIFE)
+
+    sparse.add_sums(entries, kind, thread, block, n, work, copy)
+    if task.tiled:
+        peaks, extent = scratch.peaks[thread, :size], results.extent[block, :size]
+        running = extent if kind == kinds.DIAGONAL else peaks
+        tile.add_gradient_and_scale(copy, n, slope, work[CURVATURE], gradient, running)
+        if kind == kinds.DIAGONAL:
+            tile.add_squares(copy, size, n, results.table[block])
+        elif kind >= kinds.HESSIAN:
             used, packed, gram = scratch.used[thread], scratch.packed[thread], results.gram[block]
             add_gram(copy, (n + WIDTH - 1) & -WIDTH, peaks, used, packed, gram, extent, plan, ahead)
+        return
+    for i in range(0, n, WIDTH):
+        add_lanes(load(slope, i), gradient, 0)
+    if by_rows:
+        chunked = results.chunked_gradient[block]
+        row_major.add_gradient(X, p, bias, first, n, slope, chunked, plan, ahead, cursor)
     else:
-        for i in range(0, n, WIDTH):
-            add_lanes(load(slope, i), gradient, 0)
-        if by_rows:
-            chunked = results.chunked_gradient[block]
-            row_major.add_gradient(X, p, bias, first, n, slope, chunked, plan, ahead, cursor)
-        else:
-            columns.add_gradient(X, bias, first, n, slope, gradient[1:], spare, ahead)
+        columns.add_gradient(X, bias, first, n, slope, gradient[1:], spare, ahead)
+
+
+@stage
+def _fill(values: np.ndarray, n: int, value: float) -> None:
+    for i in range(0, n, WIDTH):
+        store(value, values, i)
 
 
 @stage

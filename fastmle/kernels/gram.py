@@ -77,7 +77,7 @@ def add_gram(
     target = gram if size == len(extent) else packed
 
     n_blocks = (size // _HEIGHT + 1) * (size // _WIDTH + 1) // 2 + 1
-    n_lines, due, cursor = (len(extent) - 1) * n // LINE, 0, 0
+    n_lines, due, cursor = min((len(extent) - 1) * n // LINE, len(plan) - 8), 0, 0
     for panel in range(0, size, _PANEL):
         for top in range(panel, size, _HEIGHT):
             for left in range(panel, min(panel + _PANEL, top + _HEIGHT, size), _WIDTH):

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 from fastmle.kernels.arguments import Results, Rows, Scratch, Task
 from fastmle.kernels.compile import entry
 from fastmle.kernels.fused import add_blocks
+from fastmle.kernels.sparse import Sparse
 
 
 @intrinsic
@@ -35,7 +36,9 @@ def _call(context: Any, address: Any, *args: Any) -> Any:
 
 
 @entry(parallel=True)
-def parallel_pass(address: int, rows: Rows, task: Task, results: Results, scratch: Scratch) -> int:
+def parallel_pass(
+    address: int, rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None
+) -> int:
     """`add_blocks` on each thread. Returns how many failed, as prange would lose the exception.
 
     Calling it by address saves optimising it four more times, which triples the compile time, and
@@ -43,16 +46,23 @@ def parallel_pass(address: int, rows: Rows, task: Task, results: Results, scratc
     """
     failures = 0
     for thread in prange(len(scratch.work)):
-        failures += _call(address, rows, task, results, scratch, np.int64(thread))
+        failures += _call(address, rows, task, results, scratch, entries, np.int64(thread))
     return failures
 
 
+_addresses: dict[type, int] = {}
+
+
 def _address(*arguments: Any) -> int:
-    kernel: Any = add_blocks
-    if not kernel.overloads:
-        kernel.compile(tuple(map(numba.typeof, (*arguments, 0))))
-    (build,) = kernel.overloads.values()
-    return int(build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
+    """There are two builds: with a sparse part, and without."""
+    build = type(arguments[-1])
+    if build not in _addresses:
+        kernel: Any = add_blocks
+        signature = tuple(map(numba.typeof, (*arguments, 0)))
+        kernel.compile(signature)
+        result = kernel.overloads[signature]
+        _addresses[build] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+    return _addresses[build]
 
 
 def _inherited_threads() -> bool:
@@ -108,9 +118,9 @@ def threads(wanted: int) -> Iterator[int]:
         _pool.release()
 
 
-def run(rows: Rows, task: Task, results: Results, scratch: Scratch) -> None:
+def run(rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None) -> None:
     """One pass, on as many threads as `scratch` has room for."""
-    arguments = rows, task, results, scratch
+    arguments = rows, task, results, scratch, entries
     if len(scratch.work) == 1:
         add_blocks(*arguments, 0)
     elif parallel_pass(_address(*arguments), *arguments):

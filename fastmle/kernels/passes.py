@@ -1,29 +1,21 @@
-"""Set up a fused pass over a Block, and add its partial sums in a fixed order."""
+"""Run a fused pass over a Block, and add its partial sums in a fixed order."""
 
 import math
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels import parallel, row_major
-from fastmle.kernels.arguments import Results, Scratch, Task
+from fastmle.kernels import row_major
+from fastmle.kernels.arguments import Task
 from fastmle.kernels.block import Block
 from fastmle.kernels.collect import collect
-from fastmle.kernels.gram import OVERHANG
-from fastmle.kernels.llvm import LANES
-from fastmle.kernels.simd import WIDTH
+from fastmle.kernels.workspace import Workspace
 
-# About 30 microseconds of work: less is not worth waking a thread for.
-_BLOCK_VALUES = 2**16
-_MOST_BLOCKS = 128
-# The blocks' sums may take this many float64s, and a share of X.
-_SUMS_ALLOWANCE, _SUMS_SHARE = 2_500_000, 0.01
-# Two cache lines of float64s keep the rows of different threads apart.
-_APART = 16
 _NOTHING = np.zeros((0, 0))
-_UNTILED = (kinds.GRADIENT, kinds.EACH_ETA, kinds.EACH_LOSS)
+_UNTILED = (kinds.GRADIENT, kinds.PRODUCT, kinds.EACH_ETA, kinds.EACH_LOSS)
+_SPARSE = (*_UNTILED, kinds.HESSIAN, kinds.SCORES, kinds.DIAGONAL)
 
 
 class Request(NamedTuple):
@@ -32,125 +24,102 @@ class Request(NamedTuple):
     kind: int
     family: int
     params: np.ndarray
-    shift: np.ndarray
+    shift: np.ndarray  # 0 for sparse columns.
     whitening: np.ndarray | None = None
     limits: np.ndarray | None = None
     replicated: bool = False
     n_clusters: int = 0
+    direction: np.ndarray | None = None
 
 
 class Sums(NamedTuple):
     loss: float  # Not finite if any sum is not.
-    gradient: np.ndarray
-    gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster.
+    gradient: np.ndarray  # For EXACT, as Fractions.
+    gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster. For DIAGONAL, just that.
     extent: np.ndarray
 
-
-def _aligned_zeros(count: int, shapes: list[Any]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """One allocation, and from it `count` of each shape, starting on cache lines."""
-    sizes = [count * math.prod(shape) for shape in shapes]
-    arena = np.zeros(sum(sizes) + 8 * (len(sizes) + 1))
-    start, arrays = -arena.ctypes.data % 64 // 8, []
-    for shape, size in zip(shapes, sizes, strict=True):
-        arrays.append(arena[start : start + size].reshape(count, *shape))
-        start += size + -size % 8
-    return arena, arrays
+    def plus(self, other: "Sums") -> "Sums":
+        extent = np.maximum(self.extent, other.extent)
+        return Sums(
+            self.loss + other.loss, self.gradient + other.gradient, self.gram + other.gram, extent
+        )
 
 
-def _count_blocks(block: Block, gram_size: int, table_size: int) -> int:
-    """From the shape alone, so that sums do not depend on the number of threads."""
-    n, size = block.n_rows, block.design.n_columns + 1
-    room = _SUMS_ALLOWANCE + _SUMS_SHARE * n * size + 2 * gram_size**2
-    by_memory = room / (gram_size**2 + table_size + 4 * LANES * size)
-    by_work = n * (size + 16) * (1 + gram_size / 32) / _BLOCK_VALUES
-    # Clearing and adding a block's Gram matrix must stay small beside filling it.
-    by_gram = n / 1000 if gram_size else n
-    return 1 << max(0, int(min(by_memory, by_work, by_gram, _MOST_BLOCKS)).bit_length() - 1)
-
-
-class _Workspace:
-    """The arrays that one kind of pass over one Block needs."""
-
-    def __init__(self, block: Block, kind: int, tiled: bool, n_clusters: int) -> None:
-        size = block.design.n_columns + 1
-        side = size + OVERHANG + -size % 4 if kind in kinds.WITH_GRAM else 0
-        table = (size, 2 * WIDTH) if kind == kinds.EXACT else (n_clusters, size)
-        self.n_blocks = _count_blocks(block, side, math.prod(table))
-        self.rows = block.describe(tiled, self.n_blocks)
-        # Rows of a tile that lie a power of two apart would compete for the same cache sets.
-        span, lanes = self.rows.tile_rows + 8, (size + _APART // LANES, LANES)
-        self._by_thread = [(size * tiled, span), (kinds.WORK_ROWS, span), lanes, (side, side)]
-        by_block = [
-            (_APART // LANES, LANES),
-            lanes,
-            (size + 2 * _APART,),
-            (side, side),
-            lanes,
-            table,
-        ]
-        self._sums, arrays = _aligned_zeros(self.n_blocks, by_block)
-        each = np.empty(block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0)
-        self.results = Results._make([*arrays, each])
-        self._scratch: Scratch | None = None
-
-    def _new_scratch(self, n_threads: int) -> Scratch:
-        arrays = _aligned_zeros(n_threads, self._by_thread)[1]
-        used = np.zeros((n_threads, arrays[2].shape[1] + 2 * _APART), np.int64)
-        scratch = Scratch._make([*arrays, used, np.zeros(1, np.int64)])
-        scratch.work[:, kinds.INDEX] = np.arange(scratch.work.shape[2])
-        return scratch
-
-    def run(self, task: Task) -> Results:
-        if self.n_blocks > 1:
-            with parallel.threads(self.n_blocks) as n_threads:
-                parallel.run(self.rows, task, self.results, self._new_scratch(n_threads))
-            return self.results
-        if self._scratch is None:
-            self._scratch = self._new_scratch(1)
-        else:
-            self._sums.fill(0)
-            self._scratch.tickets[0] = 0
-        parallel.run(self.rows, task, self.results, self._scratch)
-        return self.results
-
-
-def _run(block: Block, request: Request) -> Results:
-    kind = request.kind
+def _run(block: Block, request: Request) -> tuple[Workspace, np.ndarray | None]:
+    """The finished workspace and, if a sparse part was summed apart, the dense part's places."""
+    kind, design = request.kind, block.design
     whitening = _NOTHING if request.whitening is None else np.array(request.whitening, order="C")
     limits = _NOTHING if request.limits is None else np.array(request.limits, order="C")
-    tiled = kind not in _UNTILED or bool(whitening.size or limits.size)
-    params = np.array(request.params, np.float64)
-    coef = params if tiled else row_major.by_chunk(params[1:])
-    bias = np.zeros_like(request.shift) if kind == kinds.EXACT else -request.shift
+    expand = kind not in _SPARSE or bool(whitening.size or limits.size)
+    tiled = expand or kind not in _UNTILED
+    given = [request.params] if request.direction is None else [request.params, request.direction]
+    vectors = params = np.array(given, np.float64)
+    bias, places = np.zeros_like(request.shift) if kind == kinds.EXACT else -request.shift, None
+    if design.sparse:
+        bias = bias[design.places]
+        if not expand:
+            places = np.append(0, design.places + 1)
+            params = vectors.take(places, axis=1)
+    coef = (
+        params
+        if tiled or not design.row_major
+        else np.array([row_major.by_chunk(v[1:]) for v in params])
+    )
 
     # On a small problem, setting up takes longer than the pass, so Newton's workspace is kept.
-    workspace = block.workspaces.get(kind) or _Workspace(block, kind, tiled, request.n_clusters)
-    if kind == kinds.HESSIAN and workspace.n_blocks == 1 and len(params) < 100:
+    size, plain = params.shape[1], kind == kinds.HESSIAN and not expand
+    workspace = block.workspaces.get(kind) if plain else None
+    workspace = workspace or Workspace(block, kind, size, tiled, expand, request.n_clusters)
+    if plain and workspace.n_blocks == 1 and design.n_columns < 100:
         block.workspaces[kind] = workspace
-    return workspace.run(
-        Task(kind, request.family, bias, whitening, params, coef, limits, request.replicated, tiled)
+    task = Task(
+        kind, request.family, bias, whitening, params, coef, limits, request.replicated, tiled
     )
+    workspace.run(task, vectors)
+    return workspace, places
 
 
 def each_row(block: Block, request: Request) -> np.ndarray:
-    return _run(block, request).each[: block.n_rows]
+    return _run(block, request)[0].results.each[: block.n_rows]
 
 
 def sums(block: Block, request: Request) -> Sums:
-    results, kind, size = _run(block, request), request.kind, block.design.n_columns + 1
+    (workspace, places), kind = _run(block, request), request.kind
+    results, size = workspace.results, len(request.params if places is None else places)
     gradient, extent = np.zeros(size), np.zeros(size)
     gram = np.zeros((size, size)) if kind in kinds.WITH_GRAM else _NOTHING
     loss = collect(results, gradient, gram, extent)
     if kind == kinds.EXACT:
         gradient = _centre_exactly(results.table, request.shift)
+    elif kind == kinds.DIAGONAL:
+        gram = results.table[:, :size].sum(axis=(0, 2))
     elif kind == kinds.CLUSTER_SCORES:
         gram = results.table[0]
         for table in results.table[1:]:
             gram += table
-    elif kind == kinds.GRADIENT and block.design.row_major:
+    elif kind in _UNTILED and block.design.row_major:
         gradient[1:] += row_major.by_column(results.chunked_gradient.sum(axis=0), size - 1)
         loss += 0.0 * gradient.sum()
-    return Sums(float(loss), gradient, gram, extent)
+    dense = Sums(float(loss), gradient, gram, extent)
+    return dense if places is None else _with_sparse(dense, places, workspace, len(request.params))
+
+
+def _with_sparse(dense: Sums, places: np.ndarray, workspace: Workspace, size: int) -> Sums:
+    by_slot, cross = workspace.sparse_sums
+    gradient, gram, extent = by_slot[:, 0, :size].sum(axis=0), _NOTHING, dense.extent
+    gradient[places] = dense.gradient
+    if not dense.gram.size:
+        return Sums(dense.loss, gradient, gram, extent)
+    gram, extent = by_slot[:, 1, :size].sum(axis=0), by_slot[:, 2, :size].max(axis=0)
+    extent[places], loss = dense.extent, dense.loss + 0.0 * gram.sum()
+    if dense.gram.ndim == 1:
+        gram[places] = dense.gram
+    else:
+        half, diagonal = cross[:, :size, :size].sum(axis=0), gram
+        gram = half + half.T
+        gram[np.diag_indices(size)] += diagonal
+        gram[np.ix_(places, places)] = dense.gram
+    return Sums(loss, gradient, gram, extent)
 
 
 def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -160,4 +129,4 @@ def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
         high = math.fsum(parts)
         totals.append(Fraction(high) + Fraction(math.fsum([*parts, -high])))
     centred = (total - Fraction(c) * totals[0] for total, c in zip(totals[1:], shift, strict=True))
-    return np.array([float(value) for value in (totals[0], *centred)])
+    return np.array([totals[0], *centred])

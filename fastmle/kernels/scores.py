@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastmle.kernels.arguments import CLUSTER, CURVATURE, SLOPE, SPARE, WEIGHT
-from fastmle.kernels.columns import as_float64, load_at
+from fastmle.kernels.columns import copy_column
 from fastmle.kernels.compile import stage
 from fastmle.kernels.simd import WIDTH, load, splat, store, where
 from fastmle.kernels.tile import squared_norm
@@ -31,9 +31,7 @@ def add_by_cluster(
     tile: np.ndarray, vectors: np.ndarray, first: int, n: int, work: np.ndarray, sums: np.ndarray
 ) -> None:
     clusters, slope = work[SPARE], work[SLOPE]
-    address = as_float64(vectors, CLUSTER, first, n, clusters)
-    for i in range(0, n, WIDTH):
-        store(load_at(address, i), clusters, i)
+    copy_column(vectors, CLUSTER, first, n, clusters)
     for i in range(n):
         line = sums[np.int64(clusters[i])]
         for j in range(len(line)):

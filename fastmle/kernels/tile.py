@@ -55,6 +55,13 @@ def drop_moved(tile: np.ndarray, n: int, directions: np.ndarray, weight: np.ndar
 
 
 @stage
+def add_squares(tile: np.ndarray, size: int, n: int, squares: np.ndarray) -> None:
+    for i in range(0, n, WIDTH):
+        for j in range(size):
+            add_dot(load(tile, j, i), load(tile, j, i), squares, j)
+
+
+@stage
 def add_gradient_and_scale(
     tile: np.ndarray,
     n: int,

@@ -40,6 +40,7 @@ class Accuracy:
     decrement: float  # The distance from the optimum, in standard errors.
     move: float  # Of the last step. Its Hessian gives standard errors good to half of this.
     needs_hessian: bool
+    is_rounding_level: bool = False
 
     def _distance(self, value: float) -> float:
         return max(_ROUNDING, min(self.decrement, math.sqrt(self.gap * max(value, 0.0))))

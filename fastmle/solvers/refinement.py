@@ -31,6 +31,7 @@ def refine(objective: Objective, params: np.ndarray, metric: Metric) -> tuple[np
     plain = objective.request(kinds.EXACT, np.zeros(objective.size))
     for _ in range(_MOST_PASSES):
         sums = objective.source.sums(plain._replace(params=params, whitening=None))
+        sums = sums._replace(gradient=sums.gradient.astype(np.float64))
         if coordinates.whitening is not None:
             sums = sums._replace(gradient=coordinates.whitening @ sums.gradient)
         point = objective.point(params, params, sums)

@@ -6,7 +6,9 @@ gradient is corrected by its error at the last epoch's result (SVRG), so the noi
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -25,6 +27,29 @@ _ROWS_PER_PARAMETER, _FEWEST_SAMPLE_ROWS = 32, 4096
 _THIN = 0.5
 # The steps that it takes to come from the start, which the average leaves out.
 _BURN_IN = 16
+
+
+def epoch(
+    objective: Objective,
+    params: np.ndarray,
+    anchor: Point | None,
+    n_batches: int,
+    rng: np.random.Generator,
+    step: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """The average of the iterates, each of which goes back by `step(gradient, params)`."""
+    burn_in, total = min(_BURN_IN, n_batches // 2), np.zeros_like(params)
+    for number, batch in enumerate(objective.batches(n_batches, rng)):
+        point = batch.evaluate(params, trial=True)
+        if not math.isfinite(point.value):
+            return params
+        gradient = n_batches * point.gradient
+        if anchor:
+            gradient += anchor.gradient - n_batches * batch.evaluate(anchor.params).gradient
+        params = params - step(gradient, params)
+        if number >= burn_in:
+            total += params
+    return total / (n_batches - burn_in)
 
 
 @dataclass
@@ -54,28 +79,22 @@ class Sgd:
 
     def _count_batches(self, guide: QuasiNewton) -> int:
         """Few enough that no single row, of a rare level say, throws a batch's step far out."""
+        most = (
+            _MOST_BATCHES if self.objective.source.n_parts == 1 else 32
+        )  # Each visits every part.
         steady = 2 * self._sample.n_rows * guide.metric.uncertainty**2
-        return max(
-            1, min(_MOST_BATCHES, int(self.objective.n_rows / max(self._batch_rows, steady)))
-        )
+        return max(1, min(most, int(self.objective.n_rows / max(self._batch_rows, steady))))
 
     def _epoch(self, params: np.ndarray, anchor: Point | None, guide: QuasiNewton) -> np.ndarray:
-        n_batches = self._count_batches(guide)
-        burn_in = min(_BURN_IN, n_batches // 2)
-        total = np.zeros_like(params)
-        for number, batch in enumerate(self.objective.batches(n_batches, self.rng), 1):
-            point = batch.evaluate(params, trial=True)
-            if not math.isfinite(point.value):
-                return params
-            gradient = n_batches * point.gradient
-            if anchor:
-                gradient += anchor.gradient - n_batches * batch.evaluate(anchor.params).gradient
-            params = params - _RATE * guide.solve(gradient)
-            if number > burn_in:
-                total += params
-            elif not anchor and not number & (number - 1) and not self.objective.family.quadratic:
-                guide = self._precondition(params)  # The curvature changes fast at first.
-        return total / (n_batches - burn_in)
+        steps, refresh = count(), not anchor and not self.objective.family.quadratic
+
+        def step(gradient: np.ndarray, params: np.ndarray) -> np.ndarray:
+            nonlocal guide
+            if refresh and next(steps) in (1, 2, 4, 8, 16):  # The curvature changes fast at first.
+                guide = self._precondition(params)
+            return _RATE * guide.solve(gradient)
+
+        return epoch(self.objective, params, anchor, self._count_batches(guide), self.rng, step)
 
     def minimise(self, params: np.ndarray) -> Outcome:
         objective, guide = self.objective, self._precondition(params)

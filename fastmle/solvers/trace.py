@@ -23,6 +23,7 @@ class Stop(Enum):
     CONVERGED = auto()
     MAX_ITER = auto()
     STALLED = auto()
+    UNBOUNDED = auto()  # Steps still go far and gain nothing, and no separation was proved.
     # With these two the caller changes the objective, and solves again.
     ILL_CONDITIONED = auto()
     DIVERGING = auto()

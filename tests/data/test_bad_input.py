@@ -41,7 +41,7 @@ Y = np.array([0, 1, 1, 0, 1, 0])
         ({"X": np.where(X == 4, "four", X)}, "X at row 1, column 0 is 'four'"),
         ({"X": np.where(X == 4, None, X)}, "X at row 1, column 0 is NaN"),
         ({"X": np.ma.masked_equal(X, 4)}, "X at row 1, column 0 is masked"),
-        ({"X": np.zeros((6, 10_001))}, "limit is 10,000"),
+        ({"X": np.zeros((6, 10_001)), "solver": "newton"}, "limit is 10,000"),
         ({"X": X[:, :0], "fit_intercept": False}, "nothing to fit"),
         ({"y": np.ones(6)}, "only one class"),
         ({"weights": Y}, "only one class"),

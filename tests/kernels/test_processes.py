@@ -70,6 +70,7 @@ from threadpoolctl import threadpool_info
 def settings():
     blas = [info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"]
     return numba.get_num_threads(), blas
+fastmle.fit  # Loads SciPy's BLAS.
 before = settings()
 digest(2)
 print(settings() == before)

@@ -1,0 +1,3 @@
+from fastmle.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,45 @@
+"""`fastmle.Csv`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from fastmle.errors import InputError
+
+
+@dataclass(frozen=True)
+class Csv:
+    """Delimited text with options, to pass as X. `path` may also be a glob, a folder or a list.
+
+    Args:
+        delimiter: By default whichever of comma, semicolon, tab and bar splits the header.
+        decimal: "." or ",". By default what the numbers show, with an error if they are ambiguous.
+        thousands: A separator to remove from numbers.
+        encoding: Never guessed.
+    """
+
+    path: Any
+    _: KW_ONLY
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal={self.decimal!r} cannot be used. It must be '.' or ','.")
+        if self.delimiter is not None and (
+            len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
+        ):
+            raise InputError(
+                f"delimiter={self.delimiter!r} cannot be used. Give one ASCII character."
+            )
+        if self.thousands is not None and (
+            len(self.thousands) != 1 or self.thousands == self.decimal
+        ):
+            raise InputError("thousands must be one character, and not the decimal mark.")
+        try:
+            "a".encode(self.encoding)
+        except LookupError:
+            raise InputError(
+                f"The encoding {self.encoding!r} is not known. Try cp1252 or utf-16."
+            ) from None

@@ -1,0 +1,172 @@
+"""Read a table once for a fit: find its levels, drop or refuse incomplete rows, and store it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.arrays import as_numbers, unusable
+from fastmle.data.columns import Chunk, Coded, Column, Table, from_levels, is_absent
+from fastmle.data.labels import is_missing
+from fastmle.data.levels import LevelFinder
+from fastmle.data.store import MemoryStore
+from fastmle.errors import InputError
+
+
+class Role(Enum):
+    """Keys that no column's name can equal."""
+
+    Y, WEIGHTS, OFFSET, CLUSTER = "y", "weights", "offset", "cluster"
+
+
+def as_column(values: Any) -> Column:
+    """Labels in an array of text or objects are coded, so that they can be stored."""
+    if isinstance(values, Coded) or values.dtype.kind in "biuf":
+        return values
+    ids: dict[Any, int] = {}
+    codes = [-1 if is_missing(v) else ids.setdefault(v, len(ids)) for v in values.tolist()]
+    return from_levels(np.array(codes, np.int32), list(ids))
+
+
+def require_numbers(column: Column, label: str, where: Callable[[int], str]) -> np.ndarray:
+    if not isinstance(column, Coded):
+        return as_numbers(column, label)
+    if any(isinstance(level, str) for level in column.levels):
+        words = column.lookup([isinstance(level, str) for level in column.levels], False, bool)
+        if words.any():
+            row = int(words.argmax())
+            raise InputError(
+                f"{where(row)}: {label} is {column.levels[column.codes[row]]!r}, which is not a "
+                "number. Convert that column to numbers."
+            )
+    numbers = [
+        np.nan if level is None or isinstance(level, str) else level for level in column.levels
+    ]
+    return column.lookup(numbers, np.nan, np.float64)
+
+
+@dataclass
+class Gatherer:
+    table: Table
+    predictors: Sequence[str]
+    categorical: Sequence[str]
+    vectors: Mapping[Role, Any]  # A column's name, a number, or a value for each row.
+    has_labels: bool
+    drop: bool
+    store: MemoryStore
+
+    def __post_init__(self) -> None:
+        self.finders: dict[Any, LevelFinder] = {}
+        self.n_read = self.n_dropped = 0
+        self._is_coded: dict[Any, bool] = {}
+
+    def _label(self, key: Any) -> str:
+        name = self.vectors[key] if isinstance(key, Role) else key
+        return f"column {name!r}" if isinstance(name, str) else key.value
+
+    def _columns(self, chunk: Chunk) -> dict[Any, Column]:
+        columns: dict[Any, Column] = {name: chunk.columns[name] for name in self.predictors}
+        for role, given in self.vectors.items():
+            if isinstance(given, str):
+                column = chunk.columns[given]
+            elif np.isscalar(given):
+                column = np.broadcast_to(given, chunk.n_rows)
+            else:
+                column = as_column(given[self.n_read : self.n_read + chunk.n_rows])
+            if len(column) < chunk.n_rows:
+                raise InputError(
+                    f"{role.value} has {len(given)} values, but X has more rows. Pass one for each."
+                )
+            numeric = role in (Role.WEIGHTS, Role.OFFSET) or (
+                role is Role.Y and not self.has_labels
+            )
+            columns[role] = (
+                require_numbers(column, self._label(role), chunk.where) if numeric else column
+            )
+        return columns
+
+    def _complete_rows(self, chunk: Chunk, columns: Mapping[Any, Column]) -> np.ndarray | None:
+        """None if all are. Numbers in memory are left to the kernels, which saves a read."""
+        complete = None
+        for key, column in columns.items():
+            if isinstance(column, Coded):
+                suspect = column.codes.min() < 0
+            else:
+                eager = self.drop or not self.table.in_memory or isinstance(key, Role)
+                suspect = eager and column.dtype.kind == "f" and not np.isfinite(column.sum())
+            if not suspect:
+                continue
+            absent = is_absent(column)
+            refused = np.zeros_like(absent) if self.drop else absent
+            if not isinstance(column, Coded):
+                refused = refused | np.isinf(column)
+            if refused.any():
+                row = int(refused.argmax())
+                value = None if isinstance(column, Coded) else column[row]
+                raise unusable(f"{chunk.where(row)}, {self._label(key)}", value, droppable=True)
+            complete = ~absent if complete is None else complete & ~absent
+        return complete
+
+    def _add(self, chunk: Chunk) -> None:
+        columns, n_rows = self._columns(chunk), chunk.n_rows
+        self.n_read += n_rows
+        if (complete := self._complete_rows(chunk, columns)) is not None:
+            n_rows = int(complete.sum())
+            self.n_dropped += chunk.n_rows - n_rows
+            columns = {key: column[complete] for key, column in columns.items()}
+        if not n_rows:
+            return
+        weights: Any = columns.get(Role.WEIGHTS)
+        present, arrays = None if weights is None else weights != 0, {}
+        for key, column in columns.items():
+            if self._is_coded.setdefault(key, isinstance(column, Coded)) != isinstance(
+                column, Coded
+            ):
+                raise InputError(
+                    f"{chunk.where(0)}: {self._label(key)} holds numbers in one file and text in "
+                    "another. Give it one type in all of them."
+                )
+            if isinstance(column, Coded):
+                if key not in self.finders:
+                    self.finders[key] = LevelFinder(
+                        key, key in self.categorical, self.table.is_text and key is not Role.Y
+                    )
+                column = self.finders[key].recode(
+                    column, present, limited=not isinstance(key, Role)
+                )
+            arrays[key] = column
+        self.store.add(n_rows, arrays)
+
+    def read(self, on_read: Callable[[int], None]) -> None:
+        named = {role: given for role, given in self.vectors.items() if isinstance(given, str)}
+        wanted = [*dict.fromkeys([*self.predictors, *named.values()])]
+        categories = {*self.categorical} | {*filter(None, [named.get(Role.CLUSTER)])} - {
+            *self.predictors
+        }
+        roles = [Role.WEIGHTS, Role.OFFSET] + [Role.Y] * (not self.has_labels)
+        for chunk in self.table.chunks(wanted, categories, [named[r] for r in roles if r in named]):
+            if chunk.n_rows:
+                self._add(chunk)
+                on_read(self.n_read)
+        self.store.finish()
+        for role, given in self.vectors.items():
+            if not np.isscalar(given) and len(given) != self.n_read:
+                raise InputError(
+                    f"X has {self.n_read} rows but {role.value} has {len(given)}. Pass one value "
+                    "for each."
+                )
+        if self.n_read == self.n_dropped:
+            cause = (
+                "every row has a missing value. Leave out empty columns"
+                if self.n_read
+                else "it is empty. Check its source"
+            )
+            raise InputError(f"X has no rows to fit: {cause}.")
+
+    def vector(self, role: Role) -> Any:
+        if role not in self.vectors:
+            return None
+        values = self.store.vector(role)
+        return Coded(values, list(self.finders[role].ids)) if role in self.finders else values

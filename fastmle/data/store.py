@@ -1,0 +1,125 @@
+"""Where a table's encoded chunks wait between passes: in memory, or spilled to disk."""
+
+import errno
+import mmap
+import tempfile
+from bisect import bisect_right
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastmle.errors import InputError
+
+# Chunks are joined into parts of about this many bytes, which is all that a pass maps at a time.
+_PART_BYTES = 2**25
+
+
+class MemoryStore:
+    """Keeps the caller's arrays as they are."""
+
+    def __init__(self) -> None:
+        self.edges = [0]
+        self._parts: list[Mapping[Any, Any]] = []
+
+    def add(self, n_rows: int, arrays: Mapping[Any, np.ndarray]) -> None:
+        self._parts.append(arrays)
+        self.edges.append(self.edges[-1] + n_rows)
+
+    def load(self, part: int) -> Mapping[Any, np.ndarray]:
+        return self._parts[part]
+
+    def finish(self) -> None:
+        """After the last `add`."""
+
+    def vector(self, key: Any) -> Any:
+        pieces = [part[key] for part in self._parts]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def close(self) -> None:
+        """After the last pass."""
+
+
+class SpillStore(MemoryStore):
+    """The file has no name, so the system removes it however the process ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._file = tempfile.TemporaryFile(prefix="fastmle-")  # noqa: SIM115
+        self._spans: list[tuple[int, int]] = []
+        self._waiting: list[Mapping[Any, np.ndarray]] = []
+        self._n_rows = self._n_bytes = 0
+
+    def add(self, n_rows: int, arrays: Mapping[Any, np.ndarray]) -> None:
+        self._waiting.append(arrays)
+        self._n_rows += n_rows
+        self._n_bytes += sum(array.nbytes for array in arrays.values())
+        if self._n_bytes >= _PART_BYTES:
+            self.finish()
+
+    def finish(self) -> None:
+        if not self._waiting:
+            return
+        file, index = self._file, {}
+        try:
+            start = file.seek(-file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
+            for key in self._waiting[0]:
+                pieces = [arrays[key] for arrays in self._waiting]
+                dtype = np.result_type(*{piece.dtype for piece in pieces})
+                index[key] = dtype, self._n_rows, file.tell() - start
+                for piece in pieces:
+                    file.write(np.ascontiguousarray(piece, dtype).data)
+                file.write(bytes(-file.tell() % 64))
+            file.flush()
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise InputError(
+                f"{tempfile.gettempdir()} is full. A fit on files keeps a binary copy of its "
+                "columns there. Set TMPDIR to a folder with more room."
+            ) from error
+        self._spans.append((start, file.tell() - start))
+        super().add(self._n_rows, index)  # type: ignore[arg-type]
+        self._waiting, self._n_rows, self._n_bytes = [], 0, 0
+
+    def load(self, part: int) -> Mapping[Any, np.ndarray]:
+        """The mapping ends with the last of these arrays, which keeps resident memory flat."""
+        start, length = self._spans[part]
+        mapped = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
+        return {key: np.frombuffer(mapped, *place) for key, place in self._parts[part].items()}
+
+    def read(self, part: int, key: Any, start: int, stop: int) -> np.ndarray:
+        dtype, _, offset = self._parts[part][key]
+        self._file.seek(self._spans[part][0] + offset + start * dtype.itemsize)
+        return np.frombuffer(self._file.read((stop - start) * dtype.itemsize), dtype)
+
+    def vector(self, key: Any) -> Any:
+        return _SpilledVector(self, key, np.result_type(*{part[key][0] for part in self._parts}))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _SpilledVector:
+    """As much of an array as chunked code needs: a length, a dtype, slices and single rows."""
+
+    ndim = 1
+
+    def __init__(self, store: SpillStore, key: Any, dtype: np.dtype) -> None:
+        self._store, self._key, self.dtype = store, key, dtype
+
+    def __len__(self) -> int:
+        return self._store.edges[-1]
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, np.ndarray):
+            return np.array([self[row] for row in rows], self.dtype)
+        if not isinstance(rows, slice):
+            return self[rows : rows + 1][0]
+        (start, stop, _), edges, pieces = rows.indices(len(self)), self._store.edges, []
+        while start < stop:
+            part = bisect_right(edges, start) - 1
+            end = min(stop, edges[part + 1])
+            pieces.append(self._store.read(part, self._key, start - edges[part], end - edges[part]))
+            start = end
+        return np.concatenate(pieces, dtype=self.dtype)

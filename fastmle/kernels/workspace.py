@@ -1,0 +1,124 @@
+"""The arrays that one kind of pass over one Block needs."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmle.kernels import arguments as kinds
+from fastmle.kernels import columns, parallel
+from fastmle.kernels.arguments import Results, Scratch, Task
+from fastmle.kernels.block import Block
+from fastmle.kernels.design import Csr, Design
+from fastmle.kernels.gram import OVERHANG
+from fastmle.kernels.llvm import LANES
+from fastmle.kernels.simd import WIDTH
+from fastmle.kernels.sparse import SPARE_SLOTS, Sparse
+
+# About 30 microseconds of work: less is not worth waking a thread for.
+_BLOCK_VALUES = 2**16
+_MOST_BLOCKS = 128
+# The blocks' sums may take this many float64s, and a share of X.
+_SUMS_ALLOWANCE, _SUMS_SHARE = 2_500_000, 0.01
+# Two cache lines of float64s keep the rows of different threads apart.
+_APART = 16
+_NO_SLOTS = np.zeros(0, np.int64)
+
+
+def _aligned_zeros(count: int, shapes: list[Any]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """One allocation, and from it `count` of each shape, starting on cache lines."""
+    sizes = [count * math.prod(shape) for shape in shapes]
+    arena = np.zeros(sum(sizes) + 8 * (len(sizes) + 1))
+    start, arrays = -arena.ctypes.data % 64 // 8, []
+    for shape, size in zip(shapes, sizes, strict=True):
+        arrays.append(arena[start : start + size].reshape(count, *shape))
+        start += size + -size % 8
+    return arena, arrays
+
+
+def _count_blocks(n_rows: int, row_values: float, row_work: float, shapes: list[Any]) -> int:
+    """From the shape alone, so that sums do not depend on the number of threads."""
+    size = sum(map(math.prod, shapes))
+    by_memory = max(2, (_SUMS_ALLOWANCE + _SUMS_SHARE * n_rows * row_values) / size)
+    # Clearing and adding up a block's sums must stay small beside filling them.
+    by_work = n_rows * row_work / (_BLOCK_VALUES + 30 * size)
+    return 1 << max(0, int(min(by_memory, by_work, _MOST_BLOCKS)).bit_length() - 1)
+
+
+class Workspace:
+    """`size` counts the columns that the dense steps see: all, if the sparse part is expanded."""
+
+    def __init__(
+        self, block: Block, kind: int, size: int, tiled: bool, expand: bool, n_clusters: int
+    ) -> None:
+        design, has_gram = block.design, kind in kinds.WITH_GRAM
+        self._design, self._expand = design, expand
+        side = size + OVERHANG + -size % 4 if has_gram else 0
+        lanes = (size + _APART // LANES, LANES)
+        table = {kinds.EXACT: (size, 2 * WIDTH), kinds.DIAGONAL: lanes}.get(
+            kind, (n_clusters, size)
+        )
+        by_block: list[Any] = [
+            (_APART // LANES, LANES),
+            lanes,
+            (size + 2 * _APART,),
+            (side, side),
+            lanes,
+            table,
+        ]
+        entries = design.entries_per_row
+        work = (size + 16) * (1 + side / 32) + 4 * entries * (1 + has_gram * (size + entries) / 4)
+        if design.sparse:
+            n_slots = 0 if expand or kind >= kinds.EACH_ETA else design.n_columns + 1 + SPARE_SLOTS
+            n_sums = 1 if kind in (kinds.GRADIENT, kinds.PRODUCT) else 3
+            by_block += [(n_sums, n_slots + _APART), (n_slots * has_gram,) * 2]
+
+        self.n_blocks = _count_blocks(block.n_rows, size + entries, work, by_block)
+        self.rows = block.describe(size * tiled, self.n_blocks)
+        # Rows of a tile that lie a power of two apart would compete for the same cache sets.
+        span = self.rows.tile_rows + 8
+        self._by_thread = [(size * tiled, span), (kinds.WORK_ROWS, span), lanes, (side, side)]
+        self._sums, arrays = _aligned_zeros(self.n_blocks, by_block)
+        each = np.empty(block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0)
+        self.results, self.sparse_sums = Results._make([*arrays[:6], each]), arrays[6:]
+        self._scratch: Scratch | None = None
+
+    def _new_scratch(self, n_threads: int) -> Scratch:
+        arrays = _aligned_zeros(n_threads, self._by_thread)[1]
+        used = np.zeros((n_threads, arrays[2].shape[1] + 2 * _APART), np.int64)
+        scratch = Scratch._make([*arrays, used, np.zeros(1, np.int64)])
+        scratch.work[:, kinds.INDEX] = np.arange(scratch.work.shape[2])
+        return scratch
+
+    def _sparse(self, vectors: np.ndarray, n_threads: int) -> Sparse | None:
+        design: Design = self._design
+        if design.sparse is None:
+            return None
+        coef = np.zeros((design.n_columns + 1 + SPARE_SLOTS, 2))
+        coef[:-SPARE_SLOTS, : len(vectors)], coef[-1] = vectors.T, np.nan
+        if isinstance(design.sparse, Csr):
+            table, slots, starts = columns.describe_vectors(design.sparse), _NO_SLOTS, _NO_SLOTS
+            table[:, columns.STRIDE] = [array.itemsize for array in design.sparse]
+        else:
+            table, (_, slots, starts) = columns.describe_vectors(design.sparse.codes), design.sparse
+        span = self.rows.tile_rows + _APART
+        pointers, entries = (np.zeros((n_threads, n), np.int64) for n in (span, span * len(starts)))
+        places, (sums, cross) = np.append(0, design.places + 1), self.sparse_sums
+        is_csr = isinstance(design.sparse, Csr)
+        return Sparse(
+            is_csr, table, slots, starts, places, self._expand, coef, sums, cross, pointers, entries
+        )
+
+    def run(self, task: Task, vectors: np.ndarray) -> None:
+        """`vectors` are the parameters, and any direction, for all the columns."""
+        if self.n_blocks > 1:
+            with parallel.threads(self.n_blocks) as count:
+                scratch, sparse = self._new_scratch(count), self._sparse(vectors, count)
+                parallel.run(self.rows, task, self.results, scratch, sparse)
+            return
+        if self._scratch is None:
+            self._scratch = self._new_scratch(1)
+        else:
+            self._sums.fill(0)
+            self._scratch.tickets[0] = 0
+        parallel.run(self.rows, task, self.results, self._scratch, self._sparse(vectors, 1))

@@ -1,0 +1,108 @@
+"""Every layout and source gives the model that the dense array gives."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fastmle import AliasedColumnWarning, InputError, SeparationWarning, fit
+from fastmle.data import store
+from tests.reference import assert_same_fit, figures
+from tests.sources import MATRICES, PREDICTORS, TABLES, dummies, table
+
+ROLES = ("weights", "offset", "cluster")
+
+
+@pytest.fixture(params=[*TABLES, *MATRICES])
+def both(request, tmp_path, monkeypatch):
+    """Fits a frame from this source and as a dense array. Also returns both X's."""
+    monkeypatch.setattr(store, "_PART_BYTES", 20_000)  # Several parts, even for small files.
+
+    def fit_both(frame, predictors=PREDICTORS, **options):
+        drop = (
+            ()
+            if options.get("l2")
+            else ("colour", "month")[options.get("fit_intercept") is False :]
+        )
+        dense = dummies(frame, predictors, drop)
+        arrays = options | {
+            role: frame[options[role]].to_numpy() for role in ROLES if role in options
+        }
+        if request.param in TABLES:
+            X = TABLES[request.param](frame, tmp_path)
+            model = fit(X, "y", columns=predictors, categorical=["month"], **options)
+            assert model.names[-dense.shape[1] :] == tuple(dense.columns)
+        else:
+            X = MATRICES[request.param](dense.to_numpy())
+            model = fit(X, frame["y"], **arrays)
+        exact = {key: value for key, value in arrays.items() if key != "solver"}
+        return model, fit(dense.to_numpy(), frame["y"].to_numpy(), **exact), X, dense.to_numpy()
+
+    return fit_both
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"weights": "w", "cov": "hc3"},
+        {"weights": "w", "weight_type": "sampling", "fit_intercept": False},
+        {"cluster": "group", "solver": "newton-cg", "cov": "hc1"},
+    ],
+    ids=str,
+)
+def test_estimates_inference_and_predictions(both, options, family):
+    frame = table(family, 1500)
+    model, expected, X, dense = both(frame, family=family, **options)
+    assert_same_fit(model, expected, 1e-6)
+    assert figures(model) == pytest.approx(figures(expected), rel=1e-9)
+    assert_allclose(model.interval(X), expected.interval(dense), atol=1e-6)
+    assert model.evaluate(X, frame["y"]) == pytest.approx(expected.evaluate(dense, frame["y"]))
+
+
+@pytest.mark.parametrize(
+    ("solver", "gap"), [("newton", 1e-12), ("newton-cg", 1e-12), ("sgd", 5e-5)]
+)
+def test_each_solver_with_a_penalty_and_an_offset(both, solver, gap, family):
+    model, expected, *_ = both(
+        table(family, 1500), family=family, l2=0.01, offset="shift", solver=solver
+    )
+    assert model.history[-1].objective == pytest.approx(expected.history[-1].objective, rel=gap)
+
+
+def test_enough_rows_to_subsample(both, family, monkeypatch):
+    monkeypatch.setattr(store, "_PART_BYTES", 500_000)
+    model, expected, *_ = both(table(family, 101_000), family=family, weights="count")
+    assert_same_fit(model, expected, 1e-3)
+
+
+@pytest.mark.parametrize("solver", ["newton", "newton-cg"])
+def test_aliasing_and_separation(both, solver):
+    frame = table("logistic", 1500)
+    frame = frame.assign(is_red=frame["colour"] == "red", y=frame["y"] * (frame["month"] != 10))
+    with pytest.warns(AliasedColumnWarning), pytest.warns(SeparationWarning):
+        model, expected, *_ = both(frame, ["is_red", *PREDICTORS], family="logistic", solver=solver)
+    for names in ("aliased", "separated"):
+        assert [*map(model.names.index, getattr(model, names))] == [
+            *map(expected.names.index, getattr(expected, names))
+        ]
+    assert model.loglik == pytest.approx(expected.loglik, rel=1e-10)
+    if solver == "newton":
+        assert_allclose(model.stderr, expected.stderr, rtol=1e-6)
+
+
+def test_missing_values_are_refused_or_dropped_and_counted(both, family):
+    frame = table(family, 1500)
+    frame.loc[[700, 1499], "a"] = frame.loc[[700, 900], "y"] = np.nan
+    model, expected, X, _ = both(frame, family=family, missing="drop")
+    assert (model.n_dropped, model.n_obs) == (3, 1497)
+    assert_same_fit(model, expected)
+    assert np.flatnonzero(np.isnan(model.linear_predictor(X, missing="nan"))).tolist() == [
+        700,
+        1499,
+    ]
+    with pytest.raises(
+        InputError, match=r"(row 700|line 702|2?.parquet, row 200), column ('a'|0) is NaN"
+    ):
+        model.predict(X)
+    with pytest.raises(InputError, match="missing"):
+        both(frame, family=family)

@@ -1,0 +1,127 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastmle
+from fastmle.cli import main
+from tests.sources import table
+from tests.test_saving import strict
+
+FIT = "fit data.csv --target y --family logistic --columns a,colour,month --out model.json"
+
+
+@pytest.fixture
+def frame(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = table("logistic", 400)
+    frame = frame.assign(y=np.where(frame["y"], "yes", "no"), id=[f"{k:05}" for k in range(400)])
+    frame.to_csv("data.csv", index=False)
+    return frame
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, status=0):
+        found, (out, err) = main(command.split()), capsys.readouterr()
+        assert found == status, err
+        return out, err
+
+    return run
+
+
+def test_fit_summary_and_evaluate(frame, run):
+    flags = " --categorical month --reference month=10 --weights w --offset shift"
+    flags += " --cluster group --positive no"
+    expected = fastmle.fit(
+        frame, "y", family="logistic", columns=["a", "colour", "month"], categorical=["month"],
+        reference={"month": 10}, weights="w", offset="shift", cluster="group", positive="no",
+    )  # fmt: skip
+    printed = strict(run(FIT + flags + " --json")[0])
+    assert (printed["names"], printed["converged"]) == ([*expected.names], True)
+    assert_allclose([printed["params"], printed["stderr"]], [expected.params, expected.stderr])
+    assert strict(run("summary model.json --json")[0]) == printed
+    assert run("summary model.json")[0] == f"{expected.summary()}\n"
+    assert strict(run("evaluate model.json data.csv --json")[0]) == pytest.approx(
+        expected.evaluate(frame, "y")
+    )
+    assert "accuracy" in run("evaluate model.json data.csv")[0]
+    assert strict(run(FIT + " --l2 0.1 --no-intercept --json")[0])["stderr"] is None
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
+def test_predict_keeps_every_row_and_its_id(name, frame, run):
+    run(FIT)
+    frame.loc[5, "a"] = np.nan
+    frame.drop(columns="y").to_csv("new.csv", index=False)
+    assert "1 have a missing value" in run(f"predict model.json new.csv --out {name} --keep id")[1]
+    out, model = (
+        pd.read_parquet(name) if "parquet" in name else pd.read_csv(name, dtype={"id": str}),
+        fastmle.load("model.json"),
+    )
+    assert [*out] == ["id", "prediction", "p_no", "p_yes"]
+    assert out["id"].tolist() == frame["id"].tolist()
+    assert_allclose(out[["p_no", "p_yes"]], model.predict_proba(frame, missing="nan"))
+    assert out["prediction"].dropna().tolist() == model.predict(frame.dropna()).tolist()
+
+
+def test_text_stays_text(frame, run):
+    frame = frame.rename(columns={"a": "[bold]\x1b[2J", "id": "=id"}).replace(
+        {"yes": "=1+1", "no": "@no", "00000": "-5", "00001": "-A1"}
+    )
+    frame.to_csv("data.csv", index=False)
+    out = run(FIT.replace("a,colour", "[bold]\x1b[2J,colour"))[0]
+    assert r"[bold]\x1b[2J" in out
+    run("predict model.json data.csv --out out.csv --keep =id")
+    written = pd.read_csv("out.csv", dtype=str)
+    assert {*written["prediction"]} == {"'=1+1", "'@no"}
+    assert written["'=id"][:3].tolist() == ["-5", "'-A1", "00002"]
+
+
+def test_a_model_that_did_not_converge_is_written_with_status_3(frame, run):
+    out, err = run(FIT + " --max-iter 1 --json --progress", 3)
+    assert strict(out)["converged"] is False
+    assert "did not converge" in err
+    assert "Fitting" in err
+    run(FIT + " --start model.json")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (FIT.replace("data.csv", "none.csv"), "No data file"),
+        (FIT.replace("--target y", ""), "--target"),
+        (FIT + " --l2 much", "--l2"),
+        (FIT + " --reference red", "column=level"),
+        (FIT + " --encoding klingon", "not known"),
+        (FIT + " --out data.csv", "overwrite an input"),
+        (FIT + " --out none/m.json", "does not exist"),
+        ("summary data.csv", "not JSON"),
+        ("predict model.json data.csv --out out.xlsx", ".csv"),
+        ("predict model.json data.csv --out out.csv --keep nothing", "'nothing'"),
+        ("predict model.json odd.csv --out out.csv", "line 2, column 'colour'.*--unseen"),
+    ],
+)
+def test_errors_are_one_line_and_change_nothing(command, message, frame, run):
+    run(FIT)
+    frame.assign(colour="pink").to_csv("odd.csv", index=False)
+    Path("out.csv").write_text("old")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    out, err = run(command, 2)
+    assert (out, err.count("\n")) == ("", 1)
+    assert pd.Series([err]).str.contains(message).all()
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, fastmle.cli as c; c.main(['fit', '--help']);"
+    code += "print({'numba', 'numpy', 'pyarrow'} & {*sys.modules})"
+    out = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
+    assert "--target" in out
+    assert out.endswith("set()\n")

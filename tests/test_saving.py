@@ -1,0 +1,100 @@
+import json
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastmle
+from fastmle import InputError, fit
+from tests.sources import table
+
+FIXTURE = Path(__file__).parent / "fixtures" / "model-v1.json"
+FRAME = table("logistic", 300)
+
+
+def strict(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [
+        (
+            FRAME,
+            {"family": "logistic", "offset": "shift", "cluster": "group", "categorical": ["month"]},
+        ),
+        (FRAME.assign(y=FRAME["y"] > 0), {"family": "logistic", "l2": 0.1, "fit_intercept": False}),
+        (
+            FRAME.assign(
+                y=np.where(FRAME["y"].astype(bool) | FRAME["flag"], "é", "NaN"), b=FRAME["a"]
+            ),
+            {"family": "logistic"},
+        ),
+        (FRAME.assign(y=FRAME["count"]), {"family": "linear", "weights": "w"}),
+        (FRAME[:4], {"family": "linear"}),
+    ],
+    ids=["clustered", "penalised", "separated", "perfect", "no degrees of freedom"],
+)
+def test_a_loaded_model_is_the_same_to_the_bit(frame, options, tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        model = fit(frame, "y", **options)
+    model.save(tmp_path / "m.json")
+    assert strict((tmp_path / "m.json").read_text())["format_version"] == 1
+    loaded = fastmle.load(tmp_path / "m.json")
+    assert str(loaded.summary()) == str(model.summary())
+    assert (loaded.history, loaded.levels) == (model.history, model.levels)
+    np.testing.assert_equal(loaded.summary().to_dict(), model.summary().to_dict())
+    assert_array_equal(loaded.predict(frame), model.predict(frame), strict=True)
+    assert_array_equal(loaded.log_prob(frame, "y"), model.log_prob(frame, "y"))
+    if "l2" not in options:
+        assert_array_equal(loaded.interval(frame), model.interval(frame))
+
+
+def test_the_version_1_file_still_opens():
+    """It was fitted to a table with two cells, so every figure is known in closed form."""
+    model, new = fastmle.load(FIXTURE), pd.DataFrame({"arm": ["control", "drug"], "shift": 0.0})
+    assert (model.names, model.classes.tolist(), model.n_obs) == (
+        ("Intercept", "arm[drug]"),
+        ["ill", "well"],
+        100,
+    )
+    assert_allclose(model.predict_proba(new)[:, 1], [20 / 50, 35 / 50])
+    assert_allclose(model.stderr**2, [1 / 20 + 1 / 30, 1 / 20 + 1 / 30 + 1 / 35 + 1 / 15])
+    assert "Positive class: 'well'" in str(model.summary())
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:200], "not JSON"),
+        (lambda text: "[1]", "not a fastmle model"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "newer.*Upgrade"),
+        (lambda text: text.replace('"n_obs": 100', '"n_obs": 101'), "checksum"),
+    ],
+)
+def test_damage_is_named(damage, message, tmp_path):
+    (tmp_path / "m.json").write_text(damage(FIXTURE.read_text()))
+    with pytest.raises(InputError, match=message):
+        fastmle.load(tmp_path / "m.json")
+
+
+def test_reformatting_is_no_damage(tmp_path):
+    (tmp_path / "m.json").write_text(
+        json.dumps(json.loads(FIXTURE.read_text()), indent=4, sort_keys=True)
+    )
+    assert fastmle.load(tmp_path / "m.json").n_obs == 100
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(InputError, match="No space left"):
+        fastmle.load(FIXTURE).save(tmp_path / "m.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
