@@ -50,9 +50,6 @@ def test_newton(benchmark, name, cov):
         peer: partial(PEERS[problem.family][peer], problem, tol)
         for peer, tol in contenders(screening).items()
     }
-    if len(problem.y) < 10_000:  # Here a peer's other solvers would evict each other from cache.
-        fastest = sorted(peers, key=lambda peer: screening["peers"][peer]["seconds"])[:2]
-        peers = {peer: peers[peer] for peer in fastest}
     benchmark.extra_info.update(
         label=name + ", cov=None" * (cov is None), screening=screening["peers"]
     )

@@ -33,6 +33,7 @@ def _logistic(solver: str, problem: Problem, tol: float) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
     C = 1e12 if solver == "liblinear" else np.inf  # It needs a finite C. This one moves no score.
+    C = 1 / (problem.l2 * len(problem.y)) if problem.l2 else C
     return _fitted(LogisticRegression(C=C, solver=solver, tol=tol, max_iter=5000), problem)
 
 

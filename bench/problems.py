@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from examples.flights import complete_flights, design
 
@@ -12,8 +14,9 @@ from examples.flights import complete_flights, design
 @dataclass(frozen=True)
 class Problem:
     family: str
-    X: np.ndarray
+    X: Any
     y: np.ndarray
+    l2: float = 0.0
 
     def head(self, n_rows: int) -> "Problem":
         return replace(self, X=self.X[:n_rows], y=self.y[:n_rows])
@@ -55,6 +58,18 @@ def flights() -> Problem:
     table = complete_flights()
     late = (table["arr_delay"] > 15).to_numpy(float)
     return Problem("logistic", np.ascontiguousarray(design(table)), late)
+
+
+def sparse_words(n_rows: int = 500_000, n_columns: int = 100_000, per_row: int = 30) -> Problem:
+    """Counts of words whose frequencies fall as 1 / (rank + 10)."""
+    rng, frequency = np.random.default_rng(0), 1 / (np.arange(n_columns) + 10)
+    words = rng.choice(n_columns, n_rows * per_row, p=frequency / frequency.sum())
+    starts = per_row * np.arange(n_rows + 1)
+    X = scipy.sparse.csr_matrix((np.ones(len(words)), words, starts), (n_rows, n_columns))
+    X.sum_duplicates()
+    eta = X @ rng.standard_normal(n_columns)
+    y = 2 * (eta - eta.mean()) / eta.std() + rng.logistic(size=n_rows) > 0
+    return Problem("logistic", X, y.astype(float), l2=1 / n_rows)
 
 
 PROBLEMS: dict[str, Callable[[], Problem]] = {

@@ -58,6 +58,26 @@ def fit_row(case: Case) -> list[str]:
     return [case.label, duration(case.seconds), *costs, *against]
 
 
+def source_row(case: Case) -> list[str]:
+    (name, seconds), peak = (
+        min(case.info["others"].items(), key=lambda item: item[1]),
+        case.info.get("peak"),
+    )
+    ratio = (
+        f"{seconds / case.seconds:.1f}× faster"
+        if "gaps" in case.info
+        else f"{case.seconds / seconds:.2f}× as long"
+    )
+    return [
+        case.label,
+        duration(case.seconds),
+        name,
+        duration(seconds),
+        ratio,
+        f"{peak / 1e6:.0f} MB" if peak else "",
+    ]
+
+
 def chart(cases: list[Case]) -> None:
     rivals = [(case, rival) for case in cases if (rival := case.rival())]
     ratios = [rival[1] / case.seconds for case, rival in rivals]
@@ -117,6 +137,10 @@ def main(path: str) -> None:
                 ]
                 for case in cases("test_robust", "test_ten_times")
             ],
+        ),
+        "sources": table(
+            ["Fit", "Time", "Against", "Its time", "Ratio", "Peak memory"],
+            [source_row(case) for case in cases("test_source")],
         ),
         "kernels": table(
             ["X (128M values)", "Time", "Reads of X"],

@@ -10,32 +10,29 @@ from bench.problems import Problem
 EQUAL_ACCURACY = 1e-8
 
 
-def _chunks(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for start in range(0, len(problem.y), 20_000):
-        rows = slice(start, start + 20_000)
-        y = problem.y[rows].astype(float)
-        yield np.column_stack([np.ones(len(y)), problem.X[rows]]), y
+def _slices(problem: Problem) -> Iterator[slice]:
+    return (slice(start, start + 20_000) for start in range(0, len(problem.y), 20_000))
 
 
 def objective(problem: Problem, params: np.ndarray) -> float:
-    """The mean log loss, or half the mean squared error."""
-    total = 0.0
-    for X, y in _chunks(problem):
-        eta = X @ params
-        if problem.family == "logistic":
-            total += np.logaddexp(0, (1 - 2 * y) * eta).sum()
-        else:
-            total += ((y - eta) ** 2).sum() / 2
-    return total / len(problem.y)
+    """The mean log loss, or half the mean squared error, with the penalty."""
+    y, coef = problem.y.astype(float), params[1:]
+    eta = params[0] + np.concatenate([problem.X[rows] @ coef for rows in _slices(problem)])
+    losses = (
+        np.logaddexp(0, (1 - 2 * y) * eta) if problem.family == "logistic" else (y - eta) ** 2 / 2
+    )
+    return losses.mean() + problem.l2 / 2 * coef @ coef
 
 
 def optimum(problem: Problem) -> float:
-    """The least objective, by textbook Newton."""
+    """The least objective, of a dense problem without a penalty, by textbook Newton."""
     size = problem.X.shape[1] + 1
     params = np.zeros(size)
     for _ in range(50):
         gradient, hessian = np.zeros(size), np.zeros((size, size))
-        for X, y in _chunks(problem):
+        for rows in _slices(problem):
+            y = problem.y[rows]
+            X = np.column_stack([np.ones(len(y)), problem.X[rows]])
             mean, root = X @ params, X
             if problem.family == "logistic":
                 mean = expit(mean)

@@ -24,6 +24,7 @@ from bench.scoring import EQUAL_ACCURACY, gap, optimum
 TOLERANCES = [10.0**-k for k in range(2, 13)]
 # A peer this much slower than the best in the screening cannot win through noise.
 MARGIN = 1.4
+_MOST_CONTENDERS = 2
 
 
 def _try_tolerances(folder: str, family: str, peer: str, best: float, pipe: Connection) -> None:
@@ -91,6 +92,6 @@ def screen(problem: Problem) -> dict:
 def contenders(screening: dict) -> dict[str, float]:
     """The peers that might be the fastest, each with its tolerance."""
     accurate = {name: found for name, found in screening["peers"].items() if "tol" in found}
-    # First calls are noisy by milliseconds, which matters on the small problem.
-    limit = 0.005 + MARGIN * min((found["seconds"] for found in accurate.values()), default=0)
-    return {name: found["tol"] for name, found in accurate.items() if found["seconds"] <= limit}
+    ranked = sorted(accurate, key=lambda name: accurate[name]["seconds"])[:_MOST_CONTENDERS]
+    close = (n for n in ranked if accurate[n]["seconds"] <= MARGIN * accurate[ranked[0]]["seconds"])
+    return {name: accurate[name]["tol"] for name in close}
