@@ -76,10 +76,10 @@ class Objective:
             self.weight_scale,
             self.coordinates.whitening,
         )
-        value, gradient = scale * sums.loss - self.saturated, sums.gradient[free]
+        value, gradient = scale * sums.loss - self.saturated, self.restrict(sums.gradient)
         hessian = extent = None
         if sums.gram.size:
-            hessian, extent = self.restrict(sums.gram), sums.extent[free]
+            hessian, extent = self.restrict(sums.gram), self.restrict(sums.extent)
         if scale != 1:
             gradient, hessian = scale * gradient, None if hessian is None else scale * hessian
         if centred is not None:

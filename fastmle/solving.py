@@ -16,12 +16,17 @@ from fastmle.solvers.trace import Outcome, Stop, Trace
 from fastmle.solvers.wide_sgd import WideSgd
 
 
-def _newton(accuracy: Accuracy, trace: Trace, guide: QuasiNewton | None = None) -> Solver:
+def _newton(
+    accuracy: Accuracy, trace: Trace, guide: QuasiNewton | None = None, null_rows: int | None = None
+) -> Solver:
     def minimise(objective: Objective, params: np.ndarray, watcher: Watcher) -> Outcome:
-        nonlocal guide
-        quadratic = objective.family.quadratic
-        newton = Newton(objective, accuracy, trace, objective.hessian_cost, quadratic, watcher)
-        first, guide = guide, None  # A sample's Hessian does not outlive a change of coordinates.
+        nonlocal guide, null_rows
+        cost, quadratic = objective.hessian_cost, objective.family.quadratic
+        newton, first = (
+            Newton(objective, accuracy, trace, cost, quadratic, watcher, null_rows),
+            guide,
+        )
+        guide = null_rows = None  # They describe the first start, in the first coordinates.
         return newton.minimise(params, first)
 
     return minimise
@@ -75,7 +80,10 @@ def solve(
     if options.solver == "newton" or cov or (objective.size <= WIDE and not objective.ridge):
         if options.solver == "newton-cg":
             estimation, params = Estimation(objective, trace), outcome.params
-        outcome = estimation.run(_newton(accuracy, trace, guide), params)
+        from_null = params is problem.null and problem.has_intercept and not problem.has_offset
+        outcome = estimation.run(
+            _newton(accuracy, trace, guide, n_present if from_null else None), params
+        )
     objective, params = estimation.objective, estimation.in_callers_units(outcome.params)
     if outcome.stop is not Stop.CONVERGED:
         return estimation, outcome, params
@@ -96,11 +104,15 @@ def null_deviance(problem: Problem) -> float:
     if response.null_loss is not None and problem.has_intercept and not problem.has_offset:
         return 2 * (response.null_loss - response.saturated_loss)
     objective = problem.without_columns()
+    if objective.family.quadratic:  # The Hessian is the number of rows, so a plain pass will do.
+        point = objective.evaluate(problem.null[: objective.size])
+        step = point.gradient / problem.weighting.n_present
+        value = point.value - float(point.gradient @ step) / 2
+        if value < point.value / 2:  # It may have cancelled.
+            value = objective.evaluate(point.params - step).value
+        return 2 * unit * value
     trace, accuracy = Trace(100), Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True)
     outcome = Estimation(objective, trace).run(
         _newton(accuracy, trace), problem.null[: objective.size]
     )
-    value = outcome.value
-    if objective.family.quadratic and outcome.last_decrement**2 > value:  # It may have cancelled.
-        value = objective.evaluate(outcome.params).value
-    return 2 * unit * value
+    return 2 * unit * outcome.value

@@ -56,7 +56,7 @@ class Source:
     def of(cls, design: Design, *vectors: Any) -> "Source":
         return cls(lambda _: design, (0, design.n_rows), *vectors)
 
-    @cached_property
+    @property
     def n_rows(self) -> int:
         return self.edges[-1] if self.runs is None else int(np.diff(self.runs).sum())
 
@@ -64,7 +64,7 @@ class Source:
     def n_parts(self) -> int:
         return len(self.edges) - 1
 
-    @cached_property
+    @property
     def rounding(self) -> np.ndarray:
         """The relative precision to which each column is stored."""
         design = self.design(0)

@@ -100,7 +100,8 @@ class Design:
         return 32 if tile_columns > 10_001 else 128 if 48 < tile_columns <= 200 else 256
 
     def plan(self, tile_rows: int, tiled: bool) -> np.ndarray:
-        if not len(self.columns) or not (tiled or self.row_major):
+        # Only the row-major loops must have a plan, and a small X is in cache already.
+        if not len(self.columns) or (self.n_rows < 2000 if tiled else not self.row_major):
             return _NO_PLAN
         if tile_rows not in self._plans:
             origins, strides = self.columns[:, columns.ADDRESS], self.columns[:, columns.STRIDE]

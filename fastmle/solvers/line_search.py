@@ -26,16 +26,16 @@ def line_search(
     function: Function, origin: Point, step: np.ndarray, hessian: bool, safe: bool
 ) -> tuple[Point | None, bool]:
     """A lower point, or None, and whether the whole step was taken. A `safe` one always is."""
-    descent = float(origin.gradient @ step)
+    descent = float(origin.gradient.dot(step))
     noise = _ROUNDING * (abs(origin.value) + function.saturated)
     low, best = (0.0, origin.value, descent), None
     length, high = 1.0, (1.0, math.inf, 0.0)
     for trial in range(_MOST_TRIALS):
         point = function.evaluate(origin.params + length * step, hessian and not trial, trial=True)
-        slope = float(point.gradient @ step)
         lower = point.value <= origin.value + _ARMIJO * length * descent + noise
         if not trial and (lower or (safe and math.isfinite(point.value))):
             return point, True
+        slope = float(point.gradient @ step)
         # Stopping at the first decrease would zigzag across the bend that a far-out row makes.
         if lower and abs(slope) <= -descent / 2:
             return point, False

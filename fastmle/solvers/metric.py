@@ -46,7 +46,7 @@ class Metric:
         return float((np.linalg.norm(self.root * self.extent, axis=0)).max(initial=0.0))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        return np.asarray(self.root @ gradient @ self.root)
+        return np.asarray(self.root.dot(gradient).dot(self.root))  # Less overhead than @.
 
     def moves(self, step: np.ndarray) -> tuple[float, float]:
         """How far a row's linear predictor may go: through any one parameter, and through all."""
@@ -70,6 +70,8 @@ class QuasiNewton:
             self._secants.append((step, change, curvature))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
+        if not self._secants and self.share == 1:
+            return self.metric.solve(gradient)
         amounts = []
         for step, change, curvature in reversed(self._secants):
             amounts.append(step @ gradient / curvature)

@@ -74,7 +74,7 @@ class Step(NamedTuple):
     @classmethod
     def propose(cls, point: Point, guide: QuasiNewton, exact: bool, quadratic: bool) -> "Step":
         vector = -guide.solve(point.gradient)
-        decrement = math.sqrt(max(0.0, -float(point.gradient @ vector)))
+        decrement = math.sqrt(max(0.0, -float(point.gradient.dot(vector))))
         if quadratic:  # No move changes the curvature.
             return cls(vector, decrement, 0.0, 0.0, exact)
         return cls(vector, decrement, *guide.metric.moves(vector), exact)
@@ -107,6 +107,8 @@ class Newton:
     hessian_cost: float
     quadratic: bool
     watcher: Watcher | None = None  # Without one, the function must have a finite optimum.
+    # The number of rows, if the start is the null model of two classes.
+    null_rows: int | None = None
 
     def minimise(self, params: np.ndarray, guide: QuasiNewton | None) -> Outcome:
         """`guide` stands in for the Hessian for as long as it serves."""
@@ -121,7 +123,9 @@ class Newton:
             if last:
                 self.trace.record(point.value, gap)
 
-            verdict = step.watched(self.watcher, point, guide.metric) if self.watcher else step
+            # Between safe steps the curvature barely changes, so there is nothing new to see.
+            watcher = None if last and last.safe and step.safe else self.watcher
+            verdict = step.watched(watcher, point, guide.metric) if watcher else step
             if isinstance(verdict, Stop):
                 return here._replace(stop=verdict)
             step = verdict
@@ -134,6 +138,11 @@ class Newton:
                 return here
 
             hessian = self._wants_hessian(point, guide, step, last)
+            if self.null_rows and not last and not step.safe:
+                # This step is least squares on the labels, and always short. Over 1 - R^2 it is
+                # Fisher's discriminant, which saves an iteration or two.
+                unexplained = max(1 - step.decrement**2 / self.null_rows, 1 / 3)
+                step = step._replace(vector=step.vector / unexplained)
             new, whole = line_search(self.function, point, step.vector, hessian, step.safe)
             if new is None and exact:
                 return here._replace(stop=Stop.STALLED)
