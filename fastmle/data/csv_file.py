@@ -155,6 +155,7 @@ class CsvFile:
             return "error" if row.text.replace(self._delimiter, "").strip() else "skip"
 
         reading = pa.csv.ReadOptions(
+            use_threads=False,  # Its pool can hang at exit if it still holds a Python callback.
             block_size=_BLOCK_BYTES,
             skip_rows=self._header + 1,
             column_names=self.names,
