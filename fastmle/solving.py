@@ -47,11 +47,8 @@ def solve(
     rng: np.random.Generator,
 ) -> tuple[Estimation, Outcome, np.ndarray]:
     """The finished estimation, how it ended, and the parameters in the caller's units."""
-    objective, source, n_present = (
-        problem.objective,
-        problem.objective.source,
-        problem.weighting.n_present,
-    )
+    objective, source = problem.objective, problem.objective.source
+    n_present = problem.weighting.n_present
     trace = Trace(
         options.iteration_limit,
         n_present,

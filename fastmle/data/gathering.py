@@ -12,6 +12,7 @@ from fastmle.data.columns import Chunk, Coded, Column, Table, from_levels, is_ab
 from fastmle.data.labels import is_missing
 from fastmle.data.levels import LevelFinder
 from fastmle.data.store import MemoryStore
+from fastmle.data.vectors import Vector
 from fastmle.errors import InputError
 
 
@@ -52,7 +53,7 @@ class Gatherer:
     table: Table
     predictors: Sequence[str]
     categorical: Sequence[str]
-    vectors: Mapping[Role, Any]  # A column's name, a number, or a value for each row.
+    vectors: Mapping[Role, Vector]
     has_labels: bool
     drop: bool
     store: MemoryStore
@@ -63,22 +64,12 @@ class Gatherer:
         self._is_coded: dict[Any, bool] = {}
 
     def _label(self, key: Any) -> str:
-        name = self.vectors[key] if isinstance(key, Role) else key
-        return f"column {name!r}" if isinstance(name, str) else key.value
+        return self.vectors[key].label if isinstance(key, Role) else f"column {key!r}"
 
     def _columns(self, chunk: Chunk) -> dict[Any, Column]:
         columns: dict[Any, Column] = {name: chunk.columns[name] for name in self.predictors}
-        for role, given in self.vectors.items():
-            if isinstance(given, str):
-                column = chunk.columns[given]
-            elif np.isscalar(given):
-                column = np.broadcast_to(given, chunk.n_rows)
-            else:
-                column = as_column(given[self.n_read : self.n_read + chunk.n_rows])
-            if len(column) < chunk.n_rows:
-                raise InputError(
-                    f"{role.value} has {len(given)} values, but X has more rows. Pass one for each."
-                )
+        for role, vector in self.vectors.items():
+            column = as_column(vector.piece(chunk, self.n_read))
             numeric = role in (Role.WEIGHTS, Role.OFFSET) or (
                 role is Role.Y and not self.has_labels
             )
@@ -140,7 +131,7 @@ class Gatherer:
         self.store.add(n_rows, arrays)
 
     def read(self, on_read: Callable[[int], None]) -> None:
-        named = {role: given for role, given in self.vectors.items() if isinstance(given, str)}
+        named = {role: v.name for role, v in self.vectors.items() if v.name is not None}
         wanted = [*dict.fromkeys([*self.predictors, *named.values()])]
         categories = {*self.categorical} | {*filter(None, [named.get(Role.CLUSTER)])} - {
             *self.predictors
@@ -151,12 +142,8 @@ class Gatherer:
                 self._add(chunk)
                 on_read(self.n_read)
         self.store.finish()
-        for role, given in self.vectors.items():
-            if not np.isscalar(given) and len(given) != self.n_read:
-                raise InputError(
-                    f"X has {self.n_read} rows but {role.value} has {len(given)}. Pass one value "
-                    "for each."
-                )
+        for vector in self.vectors.values():
+            vector.require_length(self.n_read)
         if self.n_read == self.n_dropped:
             cause = (
                 "every row has a missing value. Leave out empty columns"

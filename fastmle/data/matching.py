@@ -17,10 +17,12 @@ from fastmle.data.frames import ArrayTable, open_vector
 from fastmle.data.gathering import require_numbers
 from fastmle.data.layout import Layout
 from fastmle.data.levels import match_level
-from fastmle.data.opening import matrix_design, open_table, require_name
+from fastmle.data.opening import matrix_design, open_table
 from fastmle.data.sparse import is_sparse
+from fastmle.data.vectors import Vector, require_name
 from fastmle.errors import InputError, listing
 from fastmle.kernels.block import Block
+from fastmle.kernels.design import Design
 
 
 @dataclass(frozen=True)
@@ -130,66 +132,33 @@ class Matcher:
         other = layout.zero_slot if self.unseen == "zero" else layout.nan_slot
         return [layout.nan_slot, *(slot or other for slot in slots)]
 
+    def _design(self, chunk: Chunk, theirs: dict[str, str]) -> Design:
+        arrays, slots = {}, {}
+        for name, their_name in theirs.items():
+            column = chunk.columns[their_name]
+            if name in self.layout.levels and isinstance(column, Coded):
+                arrays[name], slots[name] = column.codes, self._slots(name, column, chunk)
+            else:
+                arrays[name] = require_numbers(column, f"column {name!r}", chunk.where)
+        return self.layout.designer(slots)(chunk.n_rows, arrays)
+
     def _table_rows(self, table: Any, y: Any, offset: Any) -> Iterator[NewRows]:
-        layout, n_rows, start = self.layout, getattr(table, "n_rows", None), 0
-        y, offset = (
-            require_name(given, table.names, what)
-            if isinstance(given, str)
-            else given
-            if given is None or np.isscalar(given)
-            else open_vector(given, what, n_rows)
-            for given, what in ((y, "y"), (offset, "The offset"))
-        )
-        named = [given for given in (y, offset) if isinstance(given, str)]
-        theirs = dict(zip(layout.columns, self._find_columns(table, named), strict=True))
-        categories = {theirs[name] for name in layout.levels}
+        y = None if y is None else Vector.beside(table, y, "y")
+        offset = None if offset is None else Vector.beside(table, offset, "offset")
+        vectors, target = [*filter(None, (y, offset))], y.name if y else None
+        named = [vector.name for vector in vectors if vector.name is not None]
+        theirs = dict(zip(self.layout.columns, self._find_columns(table, named), strict=True))
         wanted = [*dict.fromkeys([*theirs.values(), *named])]
-        numbers = (
-            {*wanted} - categories - ({y} if self.has_labels and isinstance(y, str) else set())
-        )
-        extra = (
-            {"keep": [require_name(name, table.names, "A kept column") for name in self.keep]}
-            if self.keep
-            else {}
-        )
+        categories = {theirs[name] for name in self.layout.levels}
+        numbers = {*wanted} - categories - {target if self.has_labels else None}
+        keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
-        def piece(given: Any, chunk: Chunk) -> Any:
-            if given is None or isinstance(given, str):
-                return given and chunk.columns[given]
-            values = (
-                np.broadcast_to(given, chunk.n_rows)
-                if np.isscalar(given)
-                else given[start : start + chunk.n_rows]
-            )
-            if len(values) < chunk.n_rows:
-                raise InputError(
-                    f"y or offset has {len(given)} values, but X has more rows. Pass one for each."
-                )
-            return values
-
-        for chunk in table.chunks(wanted, categories, numbers, **extra):
-            arrays, slots = {}, {}
-            for name, their_name in theirs.items():
-                column = chunk.columns[their_name]
-                if name in layout.levels:
-                    arrays[name], slots[name] = column.codes, self._slots(name, column, chunk)
-                else:
-                    arrays[name] = require_numbers(column, f"column {name!r}", chunk.where)
-            shift = (
-                None
-                if offset is None
-                else require_numbers(piece(offset, chunk), "offset", chunk.where)
-            )
-            block = Block(layout.designer(slots)(chunk.n_rows, arrays), offset=shift)
-            used = (
-                {name: column for name, column in chunk.columns.items() if name != y}
-                if isinstance(y, str)
-                else chunk.columns
-            )
-            yield NewRows(block, piece(y, chunk), replace(chunk, columns=used), start)
+        start = 0
+        for chunk in table.chunks(wanted, categories, numbers, *([keep] if keep else [])):
+            shift = offset and require_numbers(offset.piece(chunk, start), "offset", chunk.where)
+            used = {name: column for name, column in chunk.columns.items() if name != target}
+            block = Block(self._design(chunk, theirs), offset=shift)
+            yield NewRows(block, y and y.piece(chunk, start), replace(chunk, columns=used), start)
             start += chunk.n_rows
-        for given in (y, offset):
-            if given is not None and not np.isscalar(given) and len(given) != start:
-                raise InputError(
-                    f"X has {start} rows but y or offset has {len(given)}. Pass one value for each."
-                )
+        for vector in vectors:
+            vector.require_length(start)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.arrays import as_matrix, as_numeric_vector, chunks, require_finite_design
-from fastmle.data.columns import Table, find_name, is_absent
+from fastmle.data.columns import Table, is_absent
 from fastmle.data.csv_options import Csv
 from fastmle.data.frames import ArrayTable, Frame, open_vector
 from fastmle.data.gathering import Gatherer, Role, as_column, require_numbers
@@ -18,6 +18,7 @@ from fastmle.data.paths import is_path
 from fastmle.data.source import Source
 from fastmle.data.sparse import is_sparse, rows_with_nan, sparse_design
 from fastmle.data.store import MemoryStore, SpillStore
+from fastmle.data.vectors import Vector, require_name
 from fastmle.errors import InputError, listing
 from fastmle.kernels.design import Csr, Design
 
@@ -37,17 +38,6 @@ def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
 
 def matrix_design(X: Any) -> Design:
     return sparse_design(X) if is_sparse(X) else Design.of(as_matrix(X))
-
-
-def require_name(name: Any, names: Sequence[str], what: str) -> str:
-    found = find_name(name, names)
-    if found is None and isinstance(name, int | np.integer):
-        found = find_name(f"x{name}", names)
-    if found is None:
-        raise InputError(
-            f"{what} is {name!r}, but X has no such column. It has {listing(names, 12)}."
-        )
-    return found
 
 
 def _as_list(names: Any) -> list[Any]:
@@ -130,17 +120,12 @@ def _open_table(
     cleanup: ExitStack,
     on_read: Callable[[int], None],
 ) -> Data:
-    names, n_rows = table.names, getattr(table, "n_rows", None)
+    names = table.names
     require_distinct(names, "Rename them.")
     vectors = {
-        role: require_name(given, names, role.value)
-        if isinstance(given, str)
-        else given
-        if np.isscalar(given) and role in (Role.WEIGHTS, Role.OFFSET)
-        else open_vector(given, role.value, n_rows)
-        for role, given in options.vectors.items()
+        role: Vector.beside(table, given, role.value) for role, given in options.vectors.items()
     }
-    by_name = {role: given for role, given in vectors.items() if isinstance(given, str)}
+    by_name = {role: vector.name for role, vector in vectors.items() if vector.name is not None}
     if options.columns is None:
         predictors = [name for name in names if name not in {*by_name.values(), *table.index_names}]
     else:

@@ -249,3 +249,14 @@ def test_globs_keep_partitions_and_a_folder_called_na(tmp_path):
     FRAME.replace("blue", "NA").to_parquet(tmp_path, partition_cols=["colour"])
     for X in (tmp_path, tmp_path / "colour=*", tmp_path / "*" / "*.parquet", tmp_path / "**"):
         assert logistic(X).levels["colour"] == ("NA", "green", "rosé")
+
+
+def test_arrays_may_go_with_a_file(saved):
+    path, y = saved(FRAME.drop(columns="y").to_csv()), FRAME["y"].to_numpy(str)
+    model = fit(path, y, family="logistic", offset=0.5, weights=FRAME["count"])
+    assert_same_fit(model, logistic(FRAME, offset=0.5, weights=FRAME["count"]))
+    for wrong in (y[:-1], np.append(y, "no")):
+        with pytest.raises(InputError, match=f"rows but y has {len(wrong)}"):
+            fit(path, wrong, family="logistic")
+        with pytest.raises(InputError, match=f"rows but y has {len(wrong)}"):
+            model.log_prob(path, wrong, offset=0)
