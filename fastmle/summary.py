@@ -55,7 +55,8 @@ class Summary:
 
     def _repr_html_(self) -> str:
         def paragraph(lines: Sequence[str]) -> str:
-            return f"<p>{'<br>'.join(map(html.escape, lines))}</p>"
+            text = "<br>".join(map(html.escape, lines))
+            return f'<p style="white-space:pre-wrap">{text}</p>'
 
         def row(cells: Sequence[str], tag: str) -> str:
             sides = ["left", *["right"] * (len(cells) - 2), "left"]
