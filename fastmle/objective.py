@@ -94,13 +94,11 @@ class Objective:
 
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The Hessian at `params` times a direction, from one pass. There is no whitening."""
-        free, padded = self.coordinates.free, self.coordinates.padded(direction)
-        product = (
-            self.weight_scale
-            * self.source.sums(self.request(kinds.PRODUCT, params, direction=padded)).gradient
-        )
+        padded = self.coordinates.padded(direction)
+        sums = self.source.sums(self.request(kinds.PRODUCT, params, direction=padded))
+        product = self.weight_scale * sums.gradient
         product[1:] += self.ridge * padded[1:]
-        return product if len(free) == len(product) else product[free]
+        return self.restrict(product)
 
     def penalty(self, centred: np.ndarray) -> float:
         return self.ridge / 2 * float(centred[1:] @ centred[1:]) if self.ridge else 0.0

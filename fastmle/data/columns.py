@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastmle.data.arrays import as_numbers
+from fastmle.data.arrays import as_numbers, unusable
 from fastmle.errors import InputError
 
 # Generous on purpose: "$1,234.50" and "(12)" are numbers that need correcting, not categories.
@@ -87,6 +87,19 @@ def is_absent(column: Column) -> np.ndarray:
     if isinstance(column, Coded):
         return np.asarray(column.codes < 0)
     return np.isnan(column) if column.dtype.kind == "f" else np.zeros(len(column), bool)
+
+
+def require_usable(
+    column: Column, label: str, where: Callable[[int], str], allow_absent: bool, droppable: bool
+) -> None:
+    """Refuse the first infinite value or, unless they are allowed, the first missing one."""
+    refused = np.zeros(len(column), bool) if allow_absent else is_absent(column)
+    if not isinstance(column, Coded):
+        refused = refused | np.isinf(column)
+    if refused.any():
+        row = int(refused.argmax())
+        value = None if isinstance(column, Coded) else column[row]
+        raise unusable(f"{where(row)}, {label}", value, droppable)
 
 
 def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: bool = False) -> Coded:

@@ -155,12 +155,12 @@ class ArrayTable:
     in_memory, is_text = True, False
     index_names: Collection[str] = ()
 
-    def __init__(self, X: Any, names: Sequence[str] | None = None) -> None:
+    def __init__(self, X: Any) -> None:
         self._X = as_array(X, "X")
         if self._X.ndim != 2:
             as_matrix(self._X)
         self.n_rows = len(self._X)
-        self.names = list(names or (f"x{j}" for j in range(self._X.shape[1])))
+        self.names = [f"x{j}" for j in range(self._X.shape[1])]
 
     def chunks(
         self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import as_numbers, unusable
-from fastmle.data.columns import Chunk, Coded, Column, Table, from_levels, is_absent
+from fastmle.data.arrays import as_numbers
+from fastmle.data.columns import Chunk, Coded, Column, Table, from_levels, is_absent, require_usable
 from fastmle.data.labels import is_missing
 from fastmle.data.levels import LevelFinder
 from fastmle.data.store import MemoryStore
@@ -20,6 +20,9 @@ class Role(Enum):
     """Keys that no column's name can equal."""
 
     Y, WEIGHTS, OFFSET, CLUSTER = "y", "weights", "offset", "cluster"
+
+    def holds_numbers(self, has_labels: bool) -> bool:
+        return self in (Role.WEIGHTS, Role.OFFSET) or (self is Role.Y and not has_labels)
 
 
 def as_column(values: Any) -> Column:
@@ -70,12 +73,9 @@ class Gatherer:
         columns: dict[Any, Column] = {name: chunk.columns[name] for name in self.predictors}
         for role, vector in self.vectors.items():
             column = as_column(vector.piece(chunk, self.n_read))
-            numeric = role in (Role.WEIGHTS, Role.OFFSET) or (
-                role is Role.Y and not self.has_labels
-            )
-            columns[role] = (
-                require_numbers(column, self._label(role), chunk.where) if numeric else column
-            )
+            if role.holds_numbers(self.has_labels):
+                column = require_numbers(column, vector.label, chunk.where)
+            columns[role] = column
         return columns
 
     def _complete_rows(self, chunk: Chunk, columns: Mapping[Any, Column]) -> np.ndarray | None:
@@ -89,14 +89,8 @@ class Gatherer:
                 suspect = eager and column.dtype.kind == "f" and not np.isfinite(column.sum())
             if not suspect:
                 continue
+            require_usable(column, self._label(key), chunk.where, self.drop, droppable=True)
             absent = is_absent(column)
-            refused = np.zeros_like(absent) if self.drop else absent
-            if not isinstance(column, Coded):
-                refused = refused | np.isinf(column)
-            if refused.any():
-                row = int(refused.argmax())
-                value = None if isinstance(column, Coded) else column[row]
-                raise unusable(f"{chunk.where(row)}, {self._label(key)}", value, droppable=True)
             complete = ~absent if complete is None else complete & ~absent
         return complete
 
@@ -136,8 +130,8 @@ class Gatherer:
         categories = {*self.categorical} | {*filter(None, [named.get(Role.CLUSTER)])} - {
             *self.predictors
         }
-        roles = [Role.WEIGHTS, Role.OFFSET] + [Role.Y] * (not self.has_labels)
-        for chunk in self.table.chunks(wanted, categories, [named[r] for r in roles if r in named]):
+        numbers = [name for role, name in named.items() if role.holds_numbers(self.has_labels)]
+        for chunk in self.table.chunks(wanted, categories, numbers):
             if chunk.n_rows:
                 self._add(chunk)
                 on_read(self.n_read)

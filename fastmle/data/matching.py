@@ -4,15 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from fastmle.data.arrays import (
     as_numeric_vector,
     require_finite,
     require_finite_design,
-    unusable,
 )
-from fastmle.data.columns import Chunk, Coded, find_name, is_absent
+from fastmle.data.columns import Chunk, Coded, find_name, require_usable
 from fastmle.data.frames import ArrayTable, open_vector
 from fastmle.data.gathering import require_numbers
 from fastmle.data.layout import Layout
@@ -36,14 +33,10 @@ class NewRows:
         """Find the cause of a result that is not finite."""
         if self.chunk is None:
             require_finite_design(self.block.design, (), allow_nan=allow_nan)
-        for name, column in self.chunk.columns.items() if self.chunk else ():
-            bad = np.zeros(len(column), bool) if allow_nan else is_absent(column)
-            if not isinstance(column, Coded):
-                bad = bad | np.isinf(column)
-            if bad.any() and self.chunk:
-                row = int(bad.argmax())
-                value = None if isinstance(column, Coded) else column[row]
-                raise unusable(f"{self.chunk.where(row)}, column {name!r}", value)
+        else:
+            for name, column in self.chunk.columns.items():
+                label, where = f"column {name!r}", self.chunk.where
+                require_usable(column, label, where, allow_nan, droppable=False)
         require_finite(self.block.offset, "offset", allow_nan)
 
 

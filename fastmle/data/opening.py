@@ -88,11 +88,10 @@ def open_data(
 def _open_matrix(X: Any, options: DataOptions) -> Data:
     design, vectors = matrix_design(X), {}
     for role, given in options.vectors.items():
-        numeric = role in (Role.WEIGHTS, Role.OFFSET)
-        if numeric and np.isscalar(given):
+        if role in (Role.WEIGHTS, Role.OFFSET) and np.isscalar(given):
             given = as_numeric_vector(given, role.value, design.n_rows)
         vectors[role] = open_vector(given, role.value, design.n_rows)
-        if numeric or (role is Role.Y and not options.has_labels):
+        if role.holds_numbers(options.has_labels):
             vectors[role] = require_numbers(vectors[role], role.value, lambda row: f"Row {row}")
 
     n_rows = design.n_rows
