@@ -11,7 +11,7 @@ from bench.scoring import EQUAL_ACCURACY, gap
 from bench.screening import contenders, screen
 from bench.timing import extra_memory, read, side_by_side
 
-pytestmark = pytest.mark.filterwarnings(r"ignore:::(sklearn|glum|statsmodels|daal4py|onedal)")
+pytestmark = pytest.mark.filterwarnings(r"ignore:::(sklearn|glum|skglm|statsmodels|daal4py|onedal)")
 TALL, RAW, WIDE = "logistic 4M × 32", "logistic 2M × 32, raw scales", "logistic 200k × 500"
 SGD_ACCURACY = 5e-5
 
@@ -24,7 +24,9 @@ def load(name):
 
 def measure(benchmark, problem, screening, others, rounds, **options):
     """Time a fit beside `others`, and record what it cost and how close everyone came."""
-    ours = partial(fastmle.fit, problem.X, problem.y, family=problem.family, **options)
+    ours = partial(
+        fastmle.fit, problem.X, problem.y, family=problem.family, l1=problem.l1, **options
+    )
     model, results = side_by_side(
         benchmark, ours, others | {"read": partial(read, problem.X)}, rounds
     )
@@ -47,7 +49,7 @@ def measure(benchmark, problem, screening, others, rounds, **options):
 def test_newton(benchmark, name, cov):
     problem, screening = load(name)
     peers = {
-        peer: partial(PEERS[problem.family][peer], problem, tol)
+        peer: partial(PEERS[problem.kind][peer], problem, tol)
         for peer, tol in contenders(screening).items()
     }
     benchmark.extra_info.update(

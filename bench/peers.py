@@ -14,7 +14,7 @@ import numpy as np
 from bench.problems import Problem
 
 Peer = Callable[[Problem, float], np.ndarray]
-PACKAGES = ["scikit-learn", "scikit-learn-intelex", "glum", "statsmodels"]
+PACKAGES = ["scikit-learn", "scikit-learn-intelex", "glum", "skglm", "statsmodels"]
 
 
 def installed(package: str) -> str | None:
@@ -26,15 +26,33 @@ def installed(package: str) -> str | None:
 
 def _fitted(estimator: Any, problem: Problem) -> np.ndarray:
     estimator.fit(problem.X, problem.y)
-    return np.append(estimator.intercept_, estimator.coef_)
+    return np.column_stack([np.atleast_1d(estimator.intercept_), np.atleast_2d(estimator.coef_)])
 
 
 def _logistic(solver: str, problem: Problem, tol: float) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
     C = 1e12 if solver == "liblinear" else np.inf  # It needs a finite C. This one moves no score.
-    C = 1 / (problem.l2 * len(problem.y)) if problem.l2 else C
-    return _fitted(LogisticRegression(C=C, solver=solver, tol=tol, max_iter=5000), problem)
+    if strength := problem.l1 + problem.l2:
+        C = 1 / (strength * len(problem.y))
+    estimator = LogisticRegression(
+        C=C, l1_ratio=1.0 * bool(problem.l1), solver=solver, tol=tol, max_iter=5000
+    )
+    if problem.l1 and solver == "liblinear":  # It penalises the intercept, by the inverse of this.
+        estimator.set_params(intercept_scaling=1e4)
+    return _fitted(estimator, problem)
+
+
+def _poisson(solver: str, problem: Problem, tol: float) -> np.ndarray:
+    from sklearn.linear_model import PoissonRegressor
+
+    return _fitted(PoissonRegressor(alpha=0, solver=solver, tol=tol, max_iter=5000), problem)
+
+
+def _skglm(problem: Problem, tol: float) -> np.ndarray:
+    from skglm import SparseLogisticRegression
+
+    return _fitted(SparseLogisticRegression(alpha=problem.l1, tol=tol), problem)
 
 
 def _intelex_logistic(problem: Problem, tol: float) -> np.ndarray:
@@ -58,9 +76,14 @@ def _ridge(solver: str, problem: Problem, tol: float) -> np.ndarray:
 def _glum(solver: str, problem: Problem, tol: float) -> np.ndarray:
     from glum import GeneralizedLinearRegressor
 
-    family = {"logistic": "binomial", "linear": "normal"}[problem.family]
+    family = {"logistic": "binomial", "linear": "normal", "poisson": "poisson"}[problem.family]
     estimator = GeneralizedLinearRegressor(
-        family=family, alpha=0, solver=solver, gradient_tol=tol, max_iter=5000
+        family=family,
+        alpha=problem.l1,
+        l1_ratio=1.0 * bool(problem.l1),
+        solver=solver,
+        gradient_tol=tol,
+        max_iter=5000,
     )
     return _fitted(estimator, problem)
 
@@ -97,6 +120,22 @@ PEERS: dict[str, dict[str, Peer]] = {
             f"scikit-learn {s}": partial(_logistic, s)
             for s in ["lbfgs", "newton-cg", "liblinear", "sag", "saga"]
         },
+    },
+    "multinomial": {
+        "intelex": _intelex_logistic,
+        **{
+            f"scikit-learn {s}": partial(_logistic, s)
+            for s in ["lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"]
+        },
+    },
+    "poisson": {
+        **{f"scikit-learn {s}": partial(_poisson, s) for s in ["newton-cholesky", "lbfgs"]},
+        **{f"glum {s}": partial(_glum, s) for s in ["irls-ls", "lbfgs"]},
+    },
+    "lasso": {
+        "glum irls-cd": partial(_glum, "irls-cd"),
+        "skglm": _skglm,
+        **{f"scikit-learn {s}": partial(_logistic, s) for s in ["liblinear", "saga"]},
     },
     "linear": {
         "intelex": partial(_least_squares, "sklearnex"),

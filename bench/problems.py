@@ -17,6 +17,12 @@ class Problem:
     X: Any
     y: np.ndarray
     l2: float = 0.0
+    l1: float = 0.0
+
+    @property
+    def kind(self) -> str:
+        """Which peers can fit it."""
+        return "lasso" if self.l1 else self.family
 
     def head(self, n_rows: int) -> "Problem":
         return replace(self, X=self.X[:n_rows], y=self.y[:n_rows])
@@ -49,9 +55,20 @@ def synthetic(
         eta = standard @ coef - 0.5
         if family == "logistic":
             y[rows] = eta + rng.logistic(size=len(eta)) > 0
+        elif family == "poisson":  # An SD of 2 would give means up to 20,000.
+            y[rows] = rng.poisson(np.exp(eta / 4))
+        elif family == "multinomial":
+            etas = standard @ np.column_stack([np.roll(coef, 5 * k) for k in range(5)]) / 2
+            y[rows] = (etas + rng.gumbel(size=etas.shape)).argmax(axis=1)
         else:
             y[rows] = eta + rng.standard_normal(len(eta))
     return Problem(family, X, y)
+
+
+def lasso(problem: Problem, share: float = 0.1) -> Problem:
+    """At a share of the smallest l1 that zeroes every coefficient."""
+    critical = np.abs((problem.y - problem.y.mean()) @ problem.X).max() / len(problem.y)
+    return replace(problem, l1=share * float(critical), l2=0.0)
 
 
 def flights() -> Problem:
@@ -80,5 +97,8 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
     "logistic 200k × 500": partial(synthetic, 200_000, 500),
     "flights 327k × 122": flights,
     "linear 4M × 32": partial(synthetic, 4_000_000, 32, family="linear"),
+    "multinomial 1M × 32, 5 classes": partial(synthetic, 1_000_000, 32, family="multinomial"),
+    "Poisson 4M × 32": partial(synthetic, 4_000_000, 32, family="poisson"),
+    "L1 logistic 1M × 100": lambda: lasso(synthetic(1_000_000, 100)),
     "logistic 1,000 × 10": partial(synthetic, 1_000, 10),
 }

@@ -10,6 +10,7 @@ import json
 import multiprocessing
 import time
 import warnings
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,13 +28,16 @@ MARGIN = 1.4
 _MOST_CONTENDERS = 2
 
 
-def _try_tolerances(folder: str, family: str, peer: str, best: float, pipe: Connection) -> None:
+def _try_tolerances(folder: str, blank: Problem, peer: str, best: float, pipe: Connection) -> None:
     warnings.simplefilter("ignore")
-    problem = Problem(family, np.load(f"{folder}/X.npy"), np.load(f"{folder}/y.npy"))
-    fit = PEERS[family][peer]
+    problem = replace(blank, X=np.load(f"{folder}/X.npy"), y=np.load(f"{folder}/y.npy"))
+    fit = PEERS[problem.kind][peer]
     stride = max(1, len(problem.y) // 2000)
     try:
-        fit(Problem(family, problem.X[::stride].copy(), problem.y[::stride].copy()), 0.1)
+        fit(
+            replace(problem, X=problem.X[::stride].copy(order="K"), y=problem.y[::stride].copy()),
+            0.1,
+        )
     except ImportError:
         return
     except (np.linalg.LinAlgError, ValueError):
@@ -46,10 +50,10 @@ def _try_tolerances(folder: str, family: str, peer: str, best: float, pipe: Conn
         pipe.send(gap(problem, params, best))
 
 
-def _screen(folder: str, family: str, peer: str, best: float, limit: float) -> dict:
+def _screen(folder: str, blank: Problem, peer: str, best: float, limit: float) -> dict:
     context = multiprocessing.get_context("spawn")
     pipe, theirs = context.Pipe()
-    process = context.Process(target=_try_tolerances, args=(folder, family, peer, best, theirs))
+    process = context.Process(target=_try_tolerances, args=(folder, blank, peer, best, theirs))
     process.start()
     theirs.close()
     try:
@@ -70,8 +74,9 @@ def _screen(folder: str, family: str, peer: str, best: float, limit: float) -> d
 
 def screen(problem: Problem) -> dict:
     """The optimum of `problem`, and every peer's outcome."""
-    identity = [get_host_cpu_name(), problem.X.shape, problem.X.strides, [*PEERS[problem.family]]]
-    identity += [problem.X[-1].tolist(), problem.y[-99:].tolist(), [*map(installed, PACKAGES)]]
+    used = [name for name in PACKAGES if problem.l1 or name != "skglm"]
+    identity = [get_host_cpu_name(), problem.X.shape, problem.X.strides, [*PEERS[problem.kind]]]
+    identity += [problem.X[-1].tolist(), problem.y[-99:].tolist(), [*map(installed, used)]]
     path = Path(".benchmarks/screening", hashlib.sha256(repr(identity).encode()).hexdigest()[:16])
     if path.exists():
         return json.loads(path.read_text())
@@ -80,8 +85,8 @@ def screen(problem: Problem) -> dict:
     with TemporaryDirectory() as folder:
         np.save(f"{folder}/X.npy", problem.X)
         np.save(f"{folder}/y.npy", problem.y)
-        for peer in PEERS[problem.family]:
-            outcomes[peer] = _screen(folder, problem.family, peer, best, limit)
+        for peer in PEERS[problem.kind]:
+            outcomes[peer] = _screen(folder, problem.head(0), peer, best, limit)
             limit = min(limit, 0.2 + MARGIN * outcomes[peer].get("seconds", np.inf))
     result = {"optimum": best, "peers": outcomes}
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, InputError,
 
 if TYPE_CHECKING:
     from fastmle.data.csv_options import Csv
+    from fastmle.estimators import LinearRegression, LogisticRegression, PoissonRegressor  # noqa: F401
     from fastmle.fitting import fit
     from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
     from fastmle.model import Model, load
@@ -32,17 +33,20 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the command's --help need not wait for Numba.
+# The estimators are not in __all__, so that `import *` works without scikit-learn.
+_ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
 _HOMES = {"Csv": "data.csv_options", "fit": "fitting", "Model": "model", "load": "model"}
+_HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")
 
 
 def __getattr__(name: str) -> Any:
     if name == "plot":
         return import_module("fastmle.plot")
-    if name not in __all__:
+    if name not in (*__all__, *_ESTIMATORS):
         raise AttributeError(f"module 'fastmle' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"fastmle.{_HOMES.get(name, 'losses')}"), name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "plot"]
+    return [*__all__, *_ESTIMATORS, "plot"]

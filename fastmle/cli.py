@@ -16,7 +16,7 @@ import fastmle
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
-    help="Logistic and linear regression by maximum likelihood, on files of any size.",
+    help="Logistic, linear and Poisson regression by maximum likelihood, on files of any size.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -34,7 +34,7 @@ Encoding = Annotated[str, Option(help="CSV: the text encoding.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out incomplete rows.")]
 Unseen = Annotated[str, Option(help="For a level not met in training: raise, zero or nan.")]
 NewOffset = Annotated[str | None, Option(help="The offset's column, or 0. By default the fit's.")]
-Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds ratios.")]
+Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds or rate ratios.")]
 ShowProgress = Annotated[bool | None, Option(help="By default, after two seconds on a terminal.")]
 
 
@@ -92,7 +92,7 @@ def _show(model: Any, as_json: bool, exponentiate: bool) -> None:
 def fit(
     data: Data,
     target: Annotated[str, Option(help="The column to model.")],
-    family: Annotated[str, Option(help="logistic or linear.")],
+    family: Annotated[str, Option(help="logistic, linear, multinomial or poisson.")],
     out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
     columns: Annotated[
         str | None, Option(help="Predictors, as a,b. By default all the others.")
@@ -116,7 +116,11 @@ def fit(
             help="Whether there is an intercept.",
         ),
     ] = True,
+    l1: Annotated[float, Option(help="The lasso penalty.")] = 0.0,
     l2: Annotated[float, Option(help="The ridge penalty.")] = 0.0,
+    standardize: Annotated[
+        bool, Option("--standardize", help="Penalise each coefficient times its column's SD.")
+    ] = False,
     solver: Annotated[str, Option(help="auto, newton, newton-cg or sgd.")] = "auto",
     tol: Annotated[float | None, Option(help="The relative gap to the optimum to stop at.")] = None,
     max_iter: Annotated[int | None, Option(help="The most iterations or epochs.")] = None,
@@ -145,7 +149,8 @@ def fit(
             columns=_split(columns), categorical=_split(categorical), positive=positive,
             reference=dict(pair.split("=", 1) for pair in reference or ()),
             missing="drop" if drop_missing else "raise", weights=weights, weight_type=weight_type,
-            offset=offset, fit_intercept=fit_intercept, l2=l2, solver=solver, tol=tol,
+            offset=offset, fit_intercept=fit_intercept, l1=l1, l2=l2, standardize=standardize,
+            solver=solver, tol=tol,
             max_iter=max_iter, start=start, random_state=random_state, cluster=cluster,
             cov=None if cov.lower() == "none" else cov, n_threads=n_threads, progress=progress,
         )  # fmt: skip

@@ -2,9 +2,11 @@
 
 A row is `whitening @ (1, x - shift)`. Most fits need only the shift. Parameters outside `free` are
 held at 0: the intercept of a model without one, and those that the data does not determine.
+Several linear predictors share the rows, and their parameters follow one another.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -19,10 +21,11 @@ class Coordinates:
     free: np.ndarray
     scale: np.ndarray | None = None  # Brings extreme columns into range. Part of `whitening`.
     whitening: np.ndarray | None = None  # Lower triangular.
+    n_predictors: int = 1
 
     @classmethod
     def choose(
-        cls, pilot: np.ndarray, places: np.ndarray, size: int, fit_intercept: bool, penalised: bool
+        cls, pilot: np.ndarray, places: np.ndarray, size: int, fit_intercept: bool, keep_tiny: bool
     ) -> "Coordinates":
         """From some rows of the dense columns. Medians resist outliers and keep dummies sparse."""
         shift, spread, middle = np.zeros(size - 1), np.zeros(size - 1), len(pilot) // 2
@@ -30,15 +33,68 @@ class Coordinates:
             shift[places] = np.partition(pilot, middle, axis=0)[middle]
         plain = cls(shift, np.arange(not fit_intercept, size))
         spread[places] = np.abs(pilot - shift[places]).max(axis=0)
-        extreme = (spread > _EXTREME) | ((spread > 0) & (spread < 1 / _EXTREME) & (not penalised))
+        extreme = (spread > _EXTREME) | ((spread > 0) & (spread < 1 / _EXTREME) & (not keep_tiny))
         if not extreme.any():
             return plain
         scale = np.append(1.0, np.ldexp(1.0, -np.frexp(spread)[1].clip(-1000, 1000) * extreme))
         return replace(plain, scale=scale).unwhitened()
 
     @property
-    def size(self) -> int:
+    def width(self) -> int:
         return len(self.shift) + 1
+
+    @property
+    def size(self) -> int:
+        return self.n_predictors * self.width
+
+    def by_predictor(self, full: np.ndarray) -> np.ndarray:
+        return full.reshape(*full.shape[:-1], full.shape[-1] // self.width, self.width)
+
+    @cached_property
+    def is_free(self) -> np.ndarray:
+        """A mask, by predictor and place."""
+        return self.by_predictor(self.padded(np.ones(len(self.free)))) > 0
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The places that are free in any predictor."""
+        return self.free if self.n_predictors == 1 else np.flatnonzero(self.is_free.any(axis=0))
+
+    @cached_property
+    def tied(self) -> np.ndarray:
+        """The places where the first predictor is the reference, since only differences count."""
+        return np.flatnonzero(self.is_free.any(axis=0) & ~self.is_free[0])
+
+    def for_classes(self, count: int, own_coefficients: bool) -> "Coordinates":
+        """Several predictors. The first is fixed at 0, but for any `own_coefficients`."""
+        first = self.free[self.free > 0] if own_coefficients else self.free[:0]
+        free = np.concatenate([first, *(k * self.width + self.free for k in range(1, count))])
+        return replace(self, free=free, n_predictors=count)
+
+    def single(self) -> "Coordinates":
+        return replace(self, free=self.columns, n_predictors=1)
+
+    def against_reference(self, full: np.ndarray) -> np.ndarray:
+        """The same probabilities, with zeros where the first predictor is tied."""
+        rows = self.by_predictor(full).copy()
+        rows[:, self.tied] -= rows[0, self.tied]
+        return rows.ravel()
+
+    def reported(self, params: np.ndarray, has_intercept: bool, penalised: bool) -> np.ndarray:
+        """Uncentred parameters as a Model holds them. With a penalty no class is the reference."""
+        rows = self.by_predictor(params).copy()
+        if penalised:
+            rows[:, self.tied] -= rows[:, self.tied].mean(axis=0)
+        rows = rows[:, int(not has_intercept) :]
+        return np.ascontiguousarray(rows if len(rows) > 1 else rows[0])
+
+    def select(self, chosen: np.ndarray) -> tuple["Coordinates", np.ndarray]:
+        """For some columns of X. Also which of the free parameters those keep."""
+        places = np.append(0, chosen + 1)
+        kept = np.flatnonzero(np.isin(self.free % self.width, places))
+        free, scale = np.flatnonzero(self.is_free[:, places]), self.scale
+        scale = scale if scale is None else scale[places]
+        return replace(self, shift=self.shift[chosen], free=free, scale=scale).unwhitened(), kept
 
     def unwhitened(self) -> "Coordinates":
         return replace(self, whitening=None if self.scale is None else np.diag(self.scale))
@@ -59,21 +115,31 @@ class Coordinates:
 
     def centred(self, params: np.ndarray) -> np.ndarray:
         """As multipliers of (1, x - shift)."""
-        return self.padded(params) if self.whitening is None else params @ self.whitening[self.free]
+        full = self.padded(params)
+        if self.whitening is None:
+            return full
+        return np.asarray(full.reshape(-1, self.width) @ self.whitening).reshape(full.shape)
+
+    def pulled_back(self, gradient: np.ndarray) -> np.ndarray:
+        """From a gradient in the centred parameters, the one in the solver's."""
+        if self.whitening is not None:
+            gradient = (gradient.reshape(-1, self.width) @ self.whitening.T).reshape(gradient.shape)
+        return gradient[..., self.free]
 
     def from_centred(self, centred: np.ndarray) -> np.ndarray:
-        """The inverse, for parameters that are 0 outside `free`."""
-        params = centred[..., self.free]
-        if self.whitening is None or not params.size:
-            return params
-        lower = self.whitening[np.ix_(self.free, self.free)]
-        return np.asarray(solve_triangular(lower, params.T, trans="T", lower=True).T)
+        """The inverse of `centred`, for parameters that are 0 outside `free`."""
+        if self.whitening is not None and centred[..., self.free].size:
+            rows, columns = centred.reshape(-1, self.width).copy(), self.columns
+            lower = self.whitening[np.ix_(columns, columns)]
+            rows[:, columns] = solve_triangular(lower, rows[:, columns].T, trans="T", lower=True).T
+            centred = rows.reshape(centred.shape)
+        return centred[..., self.free]
 
     def uncentre(self, centred: np.ndarray) -> np.ndarray:
         """As multipliers of (1, x)."""
-        params = centred.copy()
-        params[..., 0] -= centred[..., 1:] @ self.shift
-        return params
+        params = centred.reshape(-1, self.width).copy()
+        params[:, 0] -= params[:, 1:] @ self.shift
+        return params.reshape(centred.shape)
 
     def centre(self, params: np.ndarray) -> np.ndarray:
         return replace(self, shift=-self.shift).uncentre(params)

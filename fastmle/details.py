@@ -14,3 +14,5 @@ class Details:
     solver: str
     warnings: tuple[str, ...]
     why_no_cov: str
+    l1: float = 0.0
+    standardize: bool = False

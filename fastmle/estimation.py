@@ -22,6 +22,7 @@ class Estimation:
 
     objective: Objective
     trace: Trace
+    idle: float = 1.0
     aliased: list[int] = field(default_factory=list)
     separations: list[separation.Separation] = field(default_factory=list)
     _rank_known: bool = False
@@ -36,13 +37,14 @@ class Estimation:
             return not self._rank_known
         tried = self._whitened_at
         may_whiten = len(tried) < _MOST_WHITENINGS and len(self.trace.rows) not in tried
+        may_whiten &= self.objective.coordinates.n_predictors == 1  # The classes share their rows.
         return may_whiten and metric.amplification > WELL_CONDITIONED
 
     def true_reach(self, params: np.ndarray, step: np.ndarray) -> float | None:
         objective, iteration = self.objective, len(self.trace.rows)
         params, step = objective.coordinates.centred(params), objective.coordinates.centred(step)
         reach, suspect, n_moved = separation.inspect(objective, params, step)
-        if suspect and not objective.ridge and iteration >= self._next_proof:
+        if suspect and not objective.penalty and iteration >= self._next_proof:
             if found := separation.confirm(objective, params, step, n_moved):
                 self.separations.append(found)
                 return None
@@ -70,7 +72,7 @@ class Estimation:
         objective = self.objective
         if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.metric:
             return False
-        if objective.ridge or objective.family.quadratic or outcome.metric.amplification < 1e6:
+        if objective.penalty or objective.family.quadratic or outcome.metric.amplification < 1e6:
             return False
         if found := separation.confirm_from_params(objective, centred):
             self.separations.append(found)

@@ -15,7 +15,7 @@ import pyarrow.parquet
 from fastmle.atomic import writing
 from fastmle.data.layout import require_distinct
 from fastmle.errors import InputError
-from fastmle.model import Model
+from fastmle.model import Model, unknown_rows
 
 _SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".pq")
 _FORMULA, _NUMBER = r"^(\s*[-+=@]|[\t\r])", r"^[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -50,12 +50,13 @@ def _tables(
     names = ["prediction", *(f"p_{label}" for label in labels)]
     require_distinct([*keep, *names], "Leave it out of --keep.")
     for rows, eta in model._stream(X, keep=keep, **options):
-        unknown = np.isnan(eta)
+        unknown = unknown_rows(eta)
         if labels:
             decided = pa.array(labels).take(
-                pa.array(model._decide(eta, threshold).astype(np.int8), mask=unknown)
+                pa.array(model._decide(eta, threshold).astype(np.int16), mask=unknown)
             )
-            columns = [decided, *(pa.array(p, mask=unknown) for p in model._probabilities(eta).T)]
+            probabilities = model._classifier("predict").probabilities(eta)
+            columns = [decided, *(pa.array(p, mask=unknown) for p in probabilities.T)]
         else:
             columns = [pa.array(model._decide(eta, threshold), mask=unknown)]
         assert rows.chunk is not None

@@ -12,6 +12,7 @@ import numpy as np
 from fastmle.blas import single_threaded_blas
 from fastmle.data.arrays import as_array, as_numbers
 from fastmle.data.gathering import Role
+from fastmle.data.labels import match_label
 from fastmle.data.opening import DataOptions, open_data
 from fastmle.data.paths import is_path
 from fastmle.details import Details
@@ -28,11 +29,12 @@ from fastmle.inference.uncertainty import Uncertainty
 from fastmle.kernels.parallel import thread_limit
 from fastmle.model import Model, load
 from fastmle.options import Options, generator, require_choice
+from fastmle.penalty import Penalty
 from fastmle.problem import Problem, pose
 from fastmle.progress import Progress
 from fastmle.solvers.metric import Metric
 from fastmle.solvers.trace import Iteration, Outcome, Stop
-from fastmle.solving import null_deviance, solve
+from fastmle.solving import fit_null, solve
 
 
 def fit(
@@ -49,7 +51,9 @@ def fit(
     weight_type: str = "frequency",
     offset: Any = None,
     fit_intercept: bool = True,
+    l1: float = 0.0,
     l2: float = 0.0,
+    standardize: bool = False,
     solver: str = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
@@ -63,13 +67,13 @@ def fit(
 ) -> Model:
     """Fit p(y | x) by maximum likelihood. X is read in place and never modified.
 
-    The objective is deviance / (2 * sum of weights) + l2 / 2 * |coef|^2.
+    The objective is deviance / (2 * sum of weights) + l1 * |coef|_1 + l2 / 2 * |coef|^2.
 
     Args:
         X: An array, memmap or sparse matrix; a pandas, Polars or Arrow table; or a path, glob,
             list of files or `Csv`. With names, y, weights, offset and cluster may be names too.
-        y: Numbers for a linear model. Any two labels, or proportions, for a logistic one.
-        family: "logistic" or "linear".
+        y: Two labels or proportions; numbers; any labels; or counts, as the family needs.
+        family: "logistic", "linear", "multinomial" or "poisson".
         positive: The label whose probability is modelled. By default the later in sort order.
         columns: The predictors. By default, every column with no other role.
         categorical: Numeric columns to treat as categories.
@@ -79,7 +83,9 @@ def fit(
         weight_type: "frequency" (copies of the row), "precision" (as in R) or "sampling".
         offset: Added to each row's linear predictor.
         fit_intercept: Whether there is an intercept. It is never penalised.
+        l1: The strength of a lasso penalty, which sets coefficients to exactly 0.
         l2: The strength of a ridge penalty.
+        standardize: Whether to penalise each coefficient times its column's standard deviation.
         solver: "newton", "newton-cg" or "sgd". "auto" takes the second past 2,000 parameters.
         tol: How far above its optimum the objective may stay, relatively.
         max_iter: The most Newton steps on all the rows, or epochs of SGD.
@@ -95,18 +101,26 @@ def fit(
         InputError: With the cause, the place and the remedy.
     """
     options = Options(
-        family, weight_type, fit_intercept, l2, solver, tol, max_iter, cov,
+        family, weight_type, fit_intercept, l1, l2, standardize, solver, tol, max_iter, cov,
         cluster is not None, n_threads, callback,
     )  # fmt: skip
     require_choice("missing", missing, ("raise", "drop"))
+    given = {
+        "positive": positive is not None,
+        "offset": offset is not None,
+        'cov="hc3"': cov == "hc3",
+    }
+    for name, remedy in FAMILIES[family].refuses.items():
+        if given[name]:
+            raise InputError(f"A {family} model cannot take {name}. {remedy}, so leave it out.")
     if y is None:
         raise InputError("y is None. Pass the outcomes, or the name of their column.")
     if not isinstance(reference, Mapping | None):
         raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
     vectors = {
-        role: given
-        for role, given in zip(Role, (y, weights, offset, cluster), strict=True)
-        if given is not None
+        role: values
+        for role, values in zip(Role, (y, weights, offset, cluster), strict=True)
+        if values is not None
     }
     meaning = DataOptions(
         vectors,
@@ -116,7 +130,7 @@ def fit(
         missing == "drop",
         FAMILIES[family].has_labels,
         fit_intercept,
-        l2 > 0,
+        options.penalised,
     )
     rng, start = generator(random_state), load(start) if is_path(start) else start
 
@@ -124,7 +138,6 @@ def fit(
         bar = stack.enter_context(closing(Progress(progress)))
         stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
         data = open_data(X, meaning, stack, bar.reading)
-        options = options.for_size(len(data.layout.names) + fit_intercept)
         stack.enter_context(thread_limit(n_threads))
         stack.enter_context(single_threaded_blas())
         try:
@@ -137,7 +150,7 @@ def fit(
             ) from None
         meter, n_rows = data.source.meter, data.source.n_rows
         meter.on_read = lambda n_read: bar.fitting(n_read / n_rows)
-        model, concerns = _fit(problem, options, _read_start(start, problem), rng)
+        model, concerns = _fit(problem, _read_start(start, problem), rng)
     for concern in concerns:
         warnings.warn(concern, stacklevel=2)
     return model
@@ -146,18 +159,35 @@ def fit(
 def _read_start(start: Any, problem: Problem) -> np.ndarray | None:
     if start is None:
         return None
-    names, coordinates = problem.names, problem.objective.coordinates
+    names, places, coordinates = problem.names, problem.places, problem.objective.coordinates
+    shape = places.shape if len(places) > 1 else places.shape[1:]
     if isinstance(start, Model):
-        # An infinite estimate would hide this fit's own separation, or the lack of it.
-        known = {} if start.separated else dict(zip(start.names, start.params, strict=True))
-        start = [known.get(name, 0.0) for name in names]
+        start = _matched(start, problem).reshape(shape)
     params = as_numbers(as_array(start, "start"), "start").astype(np.float64)
-    if params.shape != (len(names),) or not np.isfinite(params).all():
+    if params.shape != shape or not np.isfinite(params).all():
+        rows = f"{len(places)} rows, one for each class, of " * (len(places) > 1)
         raise InputError(
-            f"start has shape {params.shape}, and must be {len(names)} finite numbers: "
+            f"start has shape {params.shape}, and must be {rows}{len(names)} finite numbers: "
             f"one for each of {listing(names, 3)}."
         )
-    return coordinates.from_centred(coordinates.centre(coordinates.padded(params)))
+    full = np.zeros(coordinates.size)
+    full[places] = params
+    return coordinates.from_centred(coordinates.against_reference(coordinates.centre(full)))
+
+
+def _matched(start: Model, problem: Problem) -> np.ndarray:
+    """A model's parameters by class and name, with 0 for those that it lacks."""
+    params, rows = np.zeros(problem.places.shape), np.atleast_2d(start.params)
+    # An infinite estimate would hide this fit's own separation, or the lack of it.
+    if start.separated or (len(rows) > 1) != (len(params) > 1):
+        return params
+    classes: Any = start.classes, problem.response.classes
+    theirs, ours = (labels.tolist() if len(rows) > 1 else [0] for labels in classes)
+    for row, label in zip(params, ours, strict=True):
+        if (k := match_label(label, theirs)) is not None:
+            known = dict(zip(start.names, rows[k], strict=True))
+            row[:] = [known.get(name, 0.0) for name in problem.names]
+    return params
 
 
 def _concerns(
@@ -199,19 +229,25 @@ def _concerns(
 
 
 def _fit(
-    problem: Problem, options: Options, start: np.ndarray | None, rng: np.random.Generator
+    problem: Problem, start: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[Model, list[Warning]]:
-    cov, why_no_cov = options.covariance(len(problem.names))
-    estimation, outcome, params = solve(problem, options, cov, start, rng)
+    options, null = problem.options, fit_null(problem)
+    cov, why_no_cov = options.covariance(problem.objective.size)
+    estimation, outcome, params = solve(problem, null, cov, start, rng)
     objective, weighting, response = estimation.objective, problem.weighting, problem.response
-    family, kept = objective.family, problem.objective.coordinates.free
+    family, free = objective.family, problem.objective.coordinates.free
 
     # What is left of the objective without the penalty, in the caller's units of weight.
-    half_deviance = max(0.0, weighting.unit * (outcome.value - objective.penalty(params)))
-    if objective.ridge and half_deviance < 1e-6 * weighting.unit * outcome.value:
-        unpenalised = replace(objective, ridge=0.0)
+    half_deviance = max(0.0, weighting.unit * (outcome.value - objective.penalty.value(params)))
+    if objective.penalty and half_deviance < 1e-6 * weighting.unit * outcome.value:
+        unpenalised = replace(objective, penalty=Penalty())
         half_deviance = weighting.unit * unpenalised.evaluate(outcome.params).value
-    df_resid = weighting.n_obs - (len(kept) - len(estimation.aliased))
+    n_estimated = len(free) - len(estimation.aliased)
+    if options.l1:  # The lasso's degrees of freedom.
+        n_estimated = int(
+            np.count_nonzero((params[free] != 0) | (free % objective.coordinates.width == 0))
+        )
+    df_resid = weighting.n_obs - n_estimated
     sigma = sigma_unbiased = None
     if family.quadratic:
         sigma = math.sqrt(2 * half_deviance / weighting.n_obs)
@@ -233,24 +269,24 @@ def _fit(
         undetermined = [*estimation.aliased, *estimation.separated]
         shift = objective.coordinates.shift
         uncertainty = Uncertainty(
-            cov, root, shift, kept, undetermined, objective.limits, df, n_clusters
+            cov, root, shift, problem.places.ravel(), undetermined, objective.limits, df, n_clusters
         )
 
-    every_name = dict(zip(kept.tolist(), problem.names, strict=True))
-    aliased = [every_name[j] for j in estimation.aliased]
-    separated = [every_name[j] for j in estimation.separated]
+    aliased, separated = map(problem.names_at, (estimation.aliased, estimation.separated))
     history = tuple(estimation.trace.rows)
     concerns = _concerns(options, outcome, len(history), aliased, separated)
     model = Model(
         family=family.name,
         names=problem.names,
-        params=params[kept],
+        params=problem.objective.coordinates.reported(
+            params, problem.has_intercept, options.penalised
+        ),
         classes=response.classes,
         n_obs=weighting.n_obs,
         df_resid=df_resid,
         loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
         deviance=2 * half_deviance,
-        null_deviance=null_deviance(problem),
+        null_deviance=2 * weighting.unit * null.value,
         sigma=sigma,
         sigma_unbiased=sigma_unbiased,
         converged=outcome.stop is Stop.CONVERGED and not separated,
@@ -264,7 +300,9 @@ def _fit(
             fit_intercept=bool(options.fit_intercept),
             has_offset=problem.has_offset,
             weight_type=weighting.kind if objective.source.weights is not None else None,
+            l1=float(options.l1),
             l2=float(options.l2),
+            standardize=bool(options.standardize),
             solver=options.solver,
             warnings=tuple(map(str, concerns)),
             why_no_cov=why_no_cov,

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.arrays import as_array, as_numbers, as_numeric_vector, as_vector
-from fastmle.data.labels import find_labels
+from fastmle.data.labels import count_labels, number_labels
 from fastmle.data.opening import matrix_design
 from fastmle.data.source import Source
 from fastmle.data.weights import describe_weights
 from fastmle.errors import InputError, listing
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels import elementwise
-from fastmle.kernels.likelihoods import LINEAR, LOGISTIC
 from fastmle.kernels.passes import Request
 
 
@@ -31,24 +30,23 @@ def log_sigmoid(a: Any) -> Any:
     return _elementwise(elementwise.LOG_SIGMOID, a)
 
 
-def _is_positive(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def _is_positive(y: np.ndarray, weights: np.ndarray | None) -> Any:
     if y.dtype == bool:
         return y
-    labels, rows, codes = find_labels(y, weights, 2)
-    for count in range(1, len(labels) + 1):
-        if not ({*labels[:count]} <= {0, 1} or {*labels[:count]} <= {-1, 1}):
+    labels, met = count_labels(y, weights, 2), set()
+    for label, seen in labels.items():
+        met.add(label)
+        if not (met <= {0, 1} or met <= {-1, 1}):
             raise InputError(
-                f"y at row {rows[count - 1]} is {listing(labels[count - 1 : count])}. log_loss "
-                "needs labels that are all -1 or +1, or all 0 or 1. Recode y, or use fit()."
+                f"y at row {seen.first_row} is {listing([label])}. log_loss needs labels that are "
+                "all -1 or +1, or all 0 or 1. Recode y, or use fit()."
             )
-    if labels[0] == 1:
-        codes ^= 1
-    return codes
+    return number_labels(y, {label: int(label == 1) for label in labels})
 
 
 @np.errstate(all="ignore")
 def _mean_loss(
-    family: int, params: Any, X: Any, y: Any, weights: Any, fit_intercept: bool, hessian: bool
+    family: str, params: Any, X: Any, y: Any, weights: Any, fit_intercept: bool, hessian: bool
 ) -> tuple[Any, ...]:
     design = matrix_design(X)
     n_rows, p, first = design.n_rows, design.n_columns, int(not fit_intercept)
@@ -62,14 +60,14 @@ def _mean_loss(
             f"{'the intercept, then ' if fit_intercept else ''}one for each column of X."
         )
 
-    y = _is_positive(y, weights) if family == LOGISTIC else y
+    y = _is_positive(y, weights) if family == "logistic" else y
     source = Source.of(design, y, weights)
     kind = kinds.HESSIAN if hessian else kinds.GRADIENT
     sums = source.sums(Request(kind, family, np.append(np.zeros(first), params), np.zeros(p)))
     if not math.isfinite(sums.loss):
         source.require_finite()
         sums = sums._replace(loss=math.inf)  # An overflow, which an optimiser can back out of.
-    scale = (2 if family == LINEAR else 1) / total  # The kernel halves the squares.
+    scale = (2 if family == "linear" else 1) / total  # The kernel halves the squares.
     result = scale * sums.loss, scale * sums.gradient[first:]
     return (*result, scale * sums.gram[first:, first:]) if hessian else result
 
@@ -86,7 +84,7 @@ def log_loss(
 
     a = params[0] + X @ params[1:], or X @ params without an intercept. y is -1/+1 or 0/1.
     """
-    return _mean_loss(LOGISTIC, params, X, y, weights, fit_intercept, hessian)
+    return _mean_loss("logistic", params, X, y, weights, fit_intercept, hessian)
 
 
 def squared_loss(
@@ -98,4 +96,4 @@ def squared_loss(
     hessian: bool = False,
 ) -> tuple[Any, ...]:
     """The mean of (y - a)^2, with the same arguments and results as `log_loss`."""
-    return _mean_loss(LINEAR, params, X, y, weights, fit_intercept, hessian)
+    return _mean_loss("linear", params, X, y, weights, fit_intercept, hessian)

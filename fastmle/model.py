@@ -16,11 +16,9 @@ from fastmle.data.layout import Layout
 from fastmle.data.matching import Matcher, NewRows
 from fastmle.details import Details
 from fastmle.errors import InputError
-from fastmle.families import FAMILIES, Family
+from fastmle.families import FAMILIES, Classifier, Family
 from fastmle.inference.uncertainty import Uncertainty
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels.block import Block
-from fastmle.kernels.design import Design
 from fastmle.kernels.passes import Request, each_row
 from fastmle.options import generator, require_choice, require_number
 from fastmle.solvers.trace import Iteration
@@ -77,7 +75,7 @@ class Model:
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", not converged"
-        size = f"{len(self.names)} parameters, {self.n_obs:,} observations"
+        size = f"{self.params.size} parameters, {self.n_obs:,} observations"
         return f"<fastmle.Model: {self.family}, {size}{state}>"
 
     @property
@@ -90,11 +88,20 @@ class Model:
 
     @property
     def coef(self) -> np.ndarray:
-        return self.params[int(self._details.fit_intercept) :]
+        return self.params[..., int(self._details.fit_intercept) :]
 
     @property
-    def intercept(self) -> float:
-        return float(self.params[0]) if self._details.fit_intercept else 0.0
+    def intercept(self) -> Any:
+        """A float or, for a multinomial model, one for each class."""
+        values = (
+            self.params[..., 0] if self._details.fit_intercept else np.zeros(self.params.shape[:-1])
+        )
+        return values if values.ndim else float(values)
+
+    @property
+    def _full_params(self) -> np.ndarray:
+        """Class by class, each with an intercept."""
+        return np.column_stack([np.atleast_1d(self.intercept), np.atleast_2d(self.coef)]).ravel()
 
     @property
     def n_iter(self) -> int:
@@ -104,7 +111,7 @@ class Model:
 
     @property
     def _n_estimated(self) -> int:
-        return len(self.names) - len(self.aliased) + (self.sigma is not None)
+        return round(self.n_obs - self.df_resid) + (self.sigma is not None)
 
     @property
     def aic(self) -> float:
@@ -130,7 +137,7 @@ class Model:
 
     @property
     def stderr(self) -> np.ndarray:
-        return self._errors.stderr()
+        return self._errors.stderr().reshape(self.params.shape)
 
     @property
     def statistics(self) -> np.ndarray:
@@ -143,16 +150,16 @@ class Model:
         return self._errors.pvalues(self.statistics)
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
-        """Wald intervals, with shape (parameters, 2)."""
+        """Wald intervals, with the shape of `params` and a last axis of 2."""
         return self._around(self.params, self.stderr, level)
 
     def _around(self, centre: np.ndarray, stderr: np.ndarray, level: float) -> np.ndarray:
         require_number("level", level, lambda level: 0 < level < 1, "between 0 and 1, such as 0.95")
         half_width = self._errors.critical_value(level) * stderr
-        return np.column_stack([centre - half_width, centre + half_width])
+        return np.stack([centre - half_width, centre + half_width], axis=-1)
 
     def summary(self, exponentiate: bool = False, level: float = 0.95) -> Summary:
-        """A table that prints, and renders in a notebook. `exponentiate` gives odds ratios."""
+        """A table that prints, and renders in a notebook. `exponentiate` gives ratios."""
         return summarise(self, exponentiate, level)
 
     def save(self, path: Any) -> None:
@@ -177,9 +184,13 @@ class Model:
         matcher = Matcher(
             self._layout, self._details.has_offset, self._family.has_labels, unseen, keep
         )
-        request = Request(
-            kinds.EACH_ETA, 0, np.append(self.intercept, self.coef), np.zeros(len(self.coef))
-        )
+        if (
+            offset is not None
+            and "offset" in self._family.refuses
+            and not np.array_equal(offset, 0)
+        ):
+            raise InputError(f"A {self.family} model cannot take offset. Leave it out.")
+        request = Request(kinds.EACH_ETA, None, self._full_params, np.zeros(self.coef.shape[-1]))
         for rows in matcher.rows(X, y, offset):
             eta = each_row(rows.block, request)
             if not np.isfinite(eta).all():
@@ -187,8 +198,9 @@ class Model:
             yield rows, eta
 
     def linear_predictor(self, X: Any, **options: Unpack[NewData]) -> np.ndarray:
-        """X @ coef + intercept + offset."""
-        return _joined([eta for _, eta in self._stream(X, **options)])
+        """X @ coef + intercept + offset. A multinomial model gives one column for each class."""
+        pieces = [eta for _, eta in self._stream(X, **options)]
+        return _joined(pieces) if pieces else np.zeros((0, *self.params.shape[:-1]))
 
     def _labels(self, numbers: np.ndarray, unknown: np.ndarray) -> np.ndarray:
         if self.classes is None:
@@ -200,19 +212,23 @@ class Model:
             labels[unknown] = np.nan if numeric else None
         return np.asarray(labels)
 
-    def _require_classes(self, what: str) -> None:
-        if self.classes is None:
+    def _classifier(self, what: str) -> Classifier:
+        if not isinstance(self._family, Classifier):
             raise InputError(
                 f"{what} needs classes, and this model is {self.family}. Use predict(X)."
             )
+        return self._family
 
     def _decide(self, eta: np.ndarray, threshold: float | None) -> np.ndarray:
         """The mean, or the number of the class."""
+        family = self._family
         if threshold is None:
-            return self._family.mean(eta) if self.classes is None else eta > 0
-        self._require_classes("`threshold`")
+            return family.decide(eta) if isinstance(family, Classifier) else family.mean(eta)
+        probabilities = self._classifier("`threshold`").probabilities(eta)
+        if probabilities.shape[1] > 2:
+            raise InputError("`threshold` needs two classes. Apply your costs to predict_proba(X).")
         require_number("threshold", threshold, lambda p: 0 <= p <= 1, "a probability")
-        return self._family.mean(eta) > threshold
+        return probabilities[:, 1] > threshold
 
     def predict(
         self, X: Any, *, threshold: float | None = None, **options: Unpack[NewData]
@@ -222,23 +238,18 @@ class Model:
         If a false positive costs a and a false negative b, pass `threshold` = a / (a + b).
         """
         eta = self.linear_predictor(X, **options)
-        return self._labels(self._decide(eta, threshold), np.isnan(eta))
-
-    def _probabilities(self, eta: np.ndarray) -> np.ndarray:
-        return self._family.mean(np.multiply.outer(eta, [-1.0, 1.0]))  # 1 - p would lose the tail.
+        return self._labels(self._decide(eta, threshold), unknown_rows(eta))
 
     def predict_proba(self, X: Any, **options: Unpack[NewData]) -> np.ndarray:
         """One column for each of `classes`."""
-        self._require_classes("predict_proba")
-        return self._probabilities(self.linear_predictor(X, **options))
+        return self._classifier("predict_proba").probabilities(self.linear_predictor(X, **options))
 
     def _scores(
         self, X: Any, y: Any, **options: Unpack[NewData]
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """By chunk, each row's linear predictor, coded y and loss."""
+        """By chunk, each row's linear predictor and coded y."""
         if y is None:
             raise InputError("y is None. Pass the outcomes, or the name of their column.")
-        request = Request(kinds.EACH_LOSS, self._family.code, np.zeros(1), np.zeros(0))
         for rows, eta in self._stream(X, y, **options):
             given, coded = rows.y, np.zeros(len(eta))
             may_lack = isinstance(given, Coded) or given.dtype.kind in "fO"
@@ -253,31 +264,25 @@ class Model:
             else:
                 raise unusable(f"y at row {rows.first_row + unknown.argmax()}", None)
             require_finite(coded, "y")
-            yield eta, coded, each_row(Block(Design(len(eta), 0), coded, offset=eta), request)
+            yield eta, coded
 
     def log_prob(self, X: Any, y: Any, **options: Unpack[NewData]) -> np.ndarray:
         """log p(y | x) for each row."""
-        losses = _joined([loss for _, _, loss in self._scores(X, y, **options)])
-        return self._family.log_prob(losses, self.sigma)
+        scores = self._scores(X, y, **options)
+        return _joined([self._family.log_prob(eta, coded, self.sigma) for eta, coded in scores])
 
     def evaluate(self, X: Any, y: Any, **options: Unpack[NewData]) -> dict[str, float]:
         """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the complete rows."""
-        n_obs, log_prob, score = 0, 0.0, 0.0
-        for eta, coded, loss in self._scores(X, y, **options):
-            if np.isnan(eta).any():
-                eta, coded, loss = (values[~np.isnan(eta)] for values in (eta, coded, loss))
-            decided = self._decide(eta, None)
-            n_obs, log_prob = (
-                n_obs + len(eta),
-                log_prob + float(self._family.log_prob(loss, self.sigma).sum()),
-            )
-            score += float(
-                (
-                    (coded - decided) ** 2
-                    if self.classes is None
-                    else np.where(decided, coded, 1.0 - coded)
-                ).sum()
-            )
+        family, n_obs, log_prob, score = self._family, 0, 0.0, 0.0
+        for eta, coded in self._scores(X, y, **options):
+            if (unknown := unknown_rows(eta)).any():
+                eta, coded = eta[~unknown], coded[~unknown]
+            n_obs += len(eta)
+            log_prob += float(family.log_prob(eta, coded, self.sigma).sum())
+            if isinstance(family, Classifier):
+                score += float(family.hits(eta, coded).sum())
+            else:
+                score += float(((coded - family.mean(eta)) ** 2).sum())
         if not n_obs:
             raise InputError("There are no complete rows to evaluate. Check X and y.")
         last = (
@@ -291,7 +296,7 @@ class Model:
         """One draw of y for each row."""
         eta = self.linear_predictor(X, **options)
         return self._labels(
-            self._family.draw(eta, self.sigma, generator(random_state)), np.isnan(eta)
+            self._family.draw(eta, self.sigma, generator(random_state)), unknown_rows(eta)
         )
 
     def interval(
@@ -299,6 +304,8 @@ class Model:
     ) -> np.ndarray:
         """Bounds on each row's mean or, with kind="observation", on a new y of a linear model."""
         require_choice("kind", kind, ("mean", "observation"))
+        if self.params.ndim > 1:
+            raise InputError("A multinomial model has no one mean to bound. Use conf_int or cov.")
         if kind == "observation" and self.sigma_unbiased is None:
             raise InputError('kind="observation" is for linear models. Use kind="mean".')
         errors, noise = (
@@ -313,7 +320,11 @@ class Model:
 
 
 def _joined(pieces: list[np.ndarray]) -> np.ndarray:
-    return pieces[0] if len(pieces) == 1 else np.concatenate([np.zeros(0), *pieces])
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [np.zeros(0)])
+
+
+def unknown_rows(eta: np.ndarray) -> np.ndarray:
+    return np.isnan(eta) if eta.ndim == 1 else np.asarray(np.isnan(eta).any(axis=1))
 
 
 def load(path: Any) -> Model:

@@ -6,7 +6,7 @@ decrement, measures a distance in standard errors whatever the weights.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +16,41 @@ from fastmle.data.source import Source
 from fastmle.families import Family
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels.passes import Request, Sums
+from fastmle.penalty import Penalty
 
 
 class Point(NamedTuple):
-    """The objective at `params`. `extent` is each column's largest magnitude."""
+    """The objective at `params`. An L1 penalty is in the value, but not in the derivatives."""
 
     params: np.ndarray
     value: float
     gradient: np.ndarray
     hessian: np.ndarray | None = None
-    extent: np.ndarray | None = None
+    extent: np.ndarray | None = None  # Each column's largest magnitude.
+    lasso: np.ndarray | None = None  # The L1 penalty on each parameter.
+
+    def slope(self, step: np.ndarray) -> float:
+        """Along a step that arrives here."""
+        if self.lasso is None:
+            return float(self.gradient.dot(step))
+        signs = np.sign(np.where(self.params == 0, -step, self.params))
+        return float((self.gradient + self.lasso * signs).dot(step))
+
+    def descent(self, step: np.ndarray) -> float:
+        """What a step from here would change, if the objective had no curvature."""
+        if self.lasso is None:
+            return float(self.gradient.dot(step))
+        growth = np.abs(self.params + step) - np.abs(self.params)
+        return float((self.gradient * step + self.lasso * growth).sum())
+
+    def steepest(self) -> np.ndarray:
+        """The least subgradient, which is 0 at the optimum."""
+        if self.lasso is None:
+            return self.gradient
+        at_zero = self.gradient - self.gradient.clip(-self.lasso, self.lasso)
+        return np.where(
+            self.params == 0, at_zero, self.gradient + np.copysign(self.lasso, self.params)
+        )
 
 
 @dataclass(frozen=True)
@@ -33,8 +58,7 @@ class Objective:
     family: Family
     source: Source
     coordinates: Coordinates
-    # The penalty is ridge / 2 times the sum of squared coefficients, in the caller's units.
-    ridge: float = 0.0
+    penalty: Penalty = field(default_factory=Penalty)
     weight_scale: float = 1.0
     saturated: float = 0.0
     # How many passes without a Hessian take as long as one with.
@@ -43,7 +67,7 @@ class Objective:
     information: float = 1.0
     # Centred directions. Rows that one moves by more than 1 are perfectly predicted, and left out.
     limits: np.ndarray | None = None
-    # Whether a Point's `hessian` is just the diagonal.
+    # Whether a Point's `hessian` is just the diagonal, which then has the fixed parameters too.
     diagonal_only: bool = False
 
     @property
@@ -55,9 +79,9 @@ class Objective:
         return self.source.n_rows
 
     def request(self, kind: int, params: np.ndarray, **options: Any) -> Request:
-        basis, code = self.coordinates, self.family.code
+        basis, name = self.coordinates, self.family.name
         padded = basis.padded(params)
-        return Request(kind, code, padded, basis.shift, basis.whitening, self.limits, **options)
+        return Request(kind, name, padded, basis.shift, basis.whitening, self.limits, **options)
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
@@ -67,41 +91,47 @@ class Objective:
             if not trial:
                 self.source.explain_non_finite()
             return Point(params, math.inf, np.zeros(self.size))
-        return self.point(params, self.coordinates.centred(params) if self.ridge else None, sums)
+        return self.point(params, self.coordinates.centred(params) if self.penalty else None, sums)
 
     def point(self, params: np.ndarray, centred: np.ndarray | None, sums: Sums) -> Point:
         """Add the penalty to the kernels' sums, and keep the free parameters."""
-        free, scale, whitening = (
-            self.coordinates.free,
-            self.weight_scale,
-            self.coordinates.whitening,
-        )
+        scale, basis, penalty = self.weight_scale, self.coordinates, self.penalty
         value, gradient = scale * sums.loss - self.saturated, self.restrict(sums.gradient)
-        hessian = extent = None
+        hessian = extent = lasso = None
         if sums.gram.size:
-            hessian, extent = self.restrict(sums.gram), self.restrict(sums.extent)
+            hessian = sums.gram if self.diagonal_only else self.restrict(sums.gram)
+            extent = self.restrict(sums.extent)
         if scale != 1:
             gradient, hessian = scale * gradient, None if hessian is None else scale * hessian
-        if centred is not None:
-            value += self.penalty(centred)
-            pull = np.append(0.0, self.ridge * centred[1:])
-            gradient += (pull if whitening is None else whitening @ pull)[free]
-            if hessian is not None and whitening is None:
-                hessian[np.diag_indices(self.size, hessian.ndim)] += self.ridge * (free > 0)
-            elif hessian is not None and whitening is not None:
-                hessian += self.ridge * whitening[free, 1:] @ whitening[free, 1:].T
-        return Point(params, value, gradient, hessian, extent)
+        if centred is None or not penalty:
+            return Point(params, value, gradient, hessian, extent)
+        sizes = penalty.sizes if basis.scale is None else penalty.sizes * basis.scale
+        sizes = np.tile(sizes, basis.n_predictors)
+        if penalty.l1:
+            lasso = penalty.l1 * self.restrict(sizes)
+        if penalty.l2:
+            gradient += basis.pulled_back(penalty.pull(centred))
+        if penalty.l2 and hessian is not None:
+            if self.diagonal_only:
+                hessian += penalty.l2 * sizes**2
+            elif basis.whitening is None and basis.n_predictors == 1:
+                hessian[np.diag_indices(self.size)] += penalty.l2 * self.restrict(sizes) ** 2
+            elif self.size:
+                hessian += basis.pulled_back(penalty.pull(basis.centred(np.eye(self.size))))
+        return Point(params, value + penalty.value(centred), gradient, hessian, extent, lasso)
 
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """The Hessian at `params` times a direction, from one pass. There is no whitening."""
-        padded = self.coordinates.padded(direction)
-        sums = self.source.sums(self.request(kinds.PRODUCT, params, direction=padded))
-        product = self.weight_scale * sums.gradient
-        product[1:] += self.ridge * padded[1:]
-        return self.restrict(product)
+        """The Hessian at `params` times a direction, from one pass."""
+        basis = self.coordinates
+        request = self.request(kinds.PRODUCT, params, direction=basis.padded(direction))
+        product = self.weight_scale * self.restrict(self.source.sums(request).gradient)
+        if self.penalty.l2:
+            product += basis.pulled_back(self.penalty.pull(basis.centred(direction)))
+        return product
 
-    def penalty(self, centred: np.ndarray) -> float:
-        return self.ridge / 2 * float(centred[1:] @ centred[1:]) if self.ridge else 0.0
+    def column_sums(self, params: np.ndarray) -> np.ndarray:
+        """Weighted by curvature, for every parameter: the Hessian between it and its intercept."""
+        return self.weight_scale * self.source.sums(self.request(kinds.MEANS, params)).gradient
 
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
         free = self.coordinates.free
@@ -110,8 +140,14 @@ class Objective:
     def _on(self, part: Source) -> "Objective":
         share = part.n_rows / self.n_rows
         return replace(
-            self, source=part, ridge=self.ridge * share, saturated=self.saturated * share
+            self, source=part, penalty=self.penalty.times(share), saturated=self.saturated * share
         )
+
+    def select(self, chosen: np.ndarray) -> tuple["Objective", np.ndarray]:
+        """With only some columns of X. Also which of the parameters those keep."""
+        coordinates, kept = self.coordinates.select(chosen)
+        source, penalty = self.source.select(chosen), self.penalty.select(chosen)
+        return replace(self, source=source, coordinates=coordinates, penalty=penalty), kept
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> "Objective":
         return self._on(self.source.sample(n_rows, rng))

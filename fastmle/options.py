@@ -53,7 +53,9 @@ class Options:
     family: str
     weight_type: str
     fit_intercept: bool
+    l1: float
     l2: float
+    standardize: bool
     solver: str
     tol: float | None
     max_iter: int | None
@@ -67,15 +69,23 @@ class Options:
         require_choice("weight_type", self.weight_type, WEIGHT_TYPES)
         require_choice("solver", self.solver, ("auto", "newton", "newton-cg", "sgd"))
         require_choice("cov", self.cov, ("auto", None, *KINDS))
-        require_number("l2", self.l2, lambda l2: 0 <= l2 < math.inf, "0 or more")
+        for name in "l1", "l2":
+            require_number(name, getattr(self, name), lambda x: 0 <= x < math.inf, "0 or more")
+        if self.l1 and self.solver == "sgd":
+            raise InputError('SGD cannot find the exact zeros of `l1`. Use solver="auto".')
         if self.tol is not None:
             require_number("tol", self.tol, lambda tol: 0 < tol < math.inf, "above 0")
         require_count("max_iter", self.max_iter)
         require_count("n_threads", self.n_threads)
-        if not isinstance(self.fit_intercept, bool | np.bool_):
-            raise InputError(f"fit_intercept={self.fit_intercept!r} must be True or False.")
+        for name in "fit_intercept", "standardize":
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name}={getattr(self, name)!r} must be True or False.")
         if self.callback is not None and not callable(self.callback):
             raise InputError("callback must be a function of one argument, a row of the history.")
+
+    @property
+    def penalised(self) -> bool:
+        return bool(self.l1 or self.l2)
 
     @property
     def iteration_limit(self) -> int:
@@ -100,7 +110,7 @@ class Options:
     def for_size(self, n_parameters: int) -> "Options":
         """With "auto" replaced by a solver, if the size is within the limits."""
         wants_cov = self.cov not in ("auto", None)
-        needs_hessian = wants_cov or self.solver == "newton"
+        needs_hessian = wants_cov or (self.solver == "newton" and not self.l1)
         if n_parameters > _MOST_PARAMETERS:
             raise InputError(
                 f"The model has {n_parameters:,} parameters, and the limit is "
@@ -120,10 +130,10 @@ class Options:
         """The kind of covariance to compute or, if none, how to get one."""
         robust = self.clustered or self.weight_type == "sampling"
         kind, reason = self.cov, 'The fit had cov=None. Fit again with cov="auto".'
-        if self.l2:
+        if self.penalised:
             reason = (
                 "A penalty biases the estimates towards 0, so standard errors and p-values would "
-                "mislead. Fit again with l2=0."
+                "mislead. Fit again with l1=0 and l2=0."
             )
             if kind not in ("auto", None):
                 raise InputError(f"cov={kind!r} cannot go with a penalty. {reason}")

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.arrays import chunks
-from fastmle.errors import InputError, listing, printable
+from fastmle.errors import InputError, listing
 from fastmle.model import Model
 from fastmle.options import require_count
+from fastmle.summary import lines_of
 
 __all__ = ["binned_residuals", "calibration", "coefficients", "convergence"]
 
@@ -39,29 +40,30 @@ def coefficients(
     """Estimates, with intervals if the model has them. By default all but the intercept."""
     table = model.summary(exponentiate, level).to_dict()
     if names is None:
-        names = model.names[len(model.names) - len(model.coef) :] or model.names
+        names = model.names[len(model.names) - model.coef.shape[-1] :] or model.names
     if unknown := [name for name in names if name not in model.names]:
         raise InputError(f"The model has no {listing(unknown)}. Choose from model.names.")
-    if len(names) > _MOST_PARAMETERS:
+    order = {name: k for k, name in enumerate(names)}
+    lines = sorted(
+        (line for line in lines_of(model) if line.name in order), key=lambda line: order[line.name]
+    )
+    if len(lines) > _MOST_PARAMETERS:
         raise InputError(
             f"Over {_MOST_PARAMETERS} parameters cannot be read. Choose some with names=."
         )
 
-    remarks = dict.fromkeys(model.aliased, " (aliased)") | dict.fromkeys(
-        model.separated, " (separated)"
-    )
-    places = [place for place, name in enumerate(names) if name not in remarks]
-    shown = [model.names.index(names[place]) for place in places]
-    ax = _axes(ax, 1.2 + 0.25 * len(names))
+    places = [place for place, line in enumerate(lines) if not line.remark]
+    shown = [int(np.ravel_multi_index(lines[place].place, model.params.shape)) for place in places]
+    ax = _axes(ax, 1.2 + 0.25 * len(lines))
     ax.axvline(int(exponentiate), color="0.6", linewidth=0.8)
     label = model._family.ratio_name if exponentiate else "Estimate"
     if "lower" in table:
         ax.hlines(places, np.take(table["lower"], shown), np.take(table["upper"], shown))
         label = f"{label}, with {100 * level:g}% interval"
     ax.plot(np.take(table["params"], shown), places, "o", markersize=4)
-    labels = [printable(name) + remarks.get(name, "") for name in names]
-    ax.set_yticks(range(len(names)), labels, parse_math=False)
-    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=label, xscale="log" if exponentiate else "linear")
+    labels = [f"{line.label} ({line.remark})" if line.remark else line.label for line in lines]
+    ax.set_yticks(range(len(lines)), labels, parse_math=False)
+    ax.set(ylim=(len(lines) - 0.5, -0.5), xlabel=label, xscale="log" if exponentiate else "linear")
     if exponentiate:
         ax.xaxis.set_major_formatter("{x:g}")
     return ax
@@ -70,7 +72,10 @@ def coefficients(
 def _bins(model: Model, X: Any, y: Any, bins: int, options: Any) -> tuple[np.ndarray, ...]:
     """For bins of about equal count: the mean prediction and residual, and that one's error."""
     require_count("bins", bins)
-    eta, y, _ = map(np.concatenate, zip(*model._scores(X, y, **options), strict=True))
+    eta, y = map(np.concatenate, zip(*model._scores(X, y, **options), strict=True))
+    link: Any = model._family.mean
+    if eta.ndim > 1:  # Each class of each row is a forecast of its own.
+        eta, y, link = link(eta).ravel(), np.equal.outer(y, range(eta.shape[1])).ravel(), np.asarray
     some = eta[:: 1 + len(eta) // _EDGE_ROWS]
     if np.isnan(some).all():
         raise InputError("There are no complete rows to plot. Check X and y.")
@@ -80,7 +85,7 @@ def _bins(model: Model, X: Any, y: Any, bins: int, options: Any) -> tuple[np.nda
         known = ~np.isnan(eta[rows])
         number, mean = (
             np.searchsorted(edges, eta[rows][known]),
-            model._family.mean(eta[rows][known]),
+            link(eta[rows][known]),
         )
         residual = y[rows][known] - mean
         # A bin of one class has no spread of its own, so the model's is used.

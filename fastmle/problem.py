@@ -1,12 +1,13 @@
 """Turn checked data and options into an Objective, and a place to start."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastmle.coordinates import Coordinates
-from fastmle.data.labels import Clusters, number_clusters
+from fastmle.data.labels import Clusters, number_clusters, number_labels
 from fastmle.data.layout import INTERCEPT, Layout, require_distinct
 from fastmle.data.opening import Data
 from fastmle.data.weights import Weighting, describe_weights
@@ -15,11 +16,14 @@ from fastmle.families import FAMILIES, Response
 from fastmle.kernels.design import Csr, Design
 from fastmle.objective import Objective
 from fastmle.options import WIDE, Options
+from fastmle.penalty import Penalty
+from fastmle.solvers.conjugate import Diagonal
 
 
 @dataclass(frozen=True)
 class Problem:
     objective: Objective
+    options: Options  # With the solver chosen.
     null: np.ndarray  # Parameters that use no column.
     layout: Layout
     response: Response
@@ -34,43 +38,80 @@ class Problem:
 
     @property
     def has_intercept(self) -> bool:
-        return self.objective.size > len(self.layout.names)
+        return bool(self.options.fit_intercept)
 
     @property
     def names(self) -> tuple[str, ...]:
         return (INTERCEPT,) * self.has_intercept + self.layout.names
 
-    def without_columns(self) -> Objective:
-        objective, free = self.objective, self.objective.coordinates.free
-        coordinates = Coordinates(np.zeros(0), free[free == 0])
-        source = objective.source.without_columns()
+    @property
+    def places(self) -> np.ndarray:
+        """Of a Model's parameters, among the centred ones. One row for each predictor."""
+        basis = self.objective.coordinates
+        return basis.by_predictor(np.arange(basis.size))[:, int(not self.has_intercept) :]
+
+    def names_at(self, places: Sequence[int]) -> list[str]:
+        names, width = self.names, self.objective.coordinates.width
+        return [names[j - width] for j in sorted({place % width for place in places})]
+
+    def without_columns(self) -> tuple[Objective, np.ndarray]:
+        """Also which of the parameters are left."""
+        objective = self.objective
+        coordinates, kept = objective.coordinates.select(np.zeros(0, np.int64))
         return replace(
-            objective, source=source, coordinates=coordinates, ridge=0.0, hessian_cost=1.0
-        )
+            objective,
+            source=objective.source.without_columns(),
+            coordinates=replace(coordinates, scale=None, whitening=None),
+            penalty=Penalty(),
+            hessian_cost=1.0,
+        ), kept
 
 
-def _hessian_cost(design: Design, n_active: int, n_rows: int) -> float:
+def _hessian_cost(design: Design, n_active: int, n_rows: int, n_predictors: int) -> float:
     """Fitted to measurements. It depends on the data alone, so that results repeat.
 
     The Gram tile skips dense columns that are all zero, which leaves about `n_active`.
     """
     size, entries, n_dense = design.n_columns + 1, design.entries_per_row, len(design.places) + 1
-    if n_rows * size * size < 5e6:  # Python's overhead is most of either pass.
+    if n_rows * (size * n_predictors) ** 2 < 5e6:  # Python's overhead is most of either pass.
         return 1.0
     hessian = n_active**2 / 32 + 2 * entries * (n_dense + entries / 2) + size**3 / (16 * n_rows)
-    return 1.4 + hessian / (n_dense + (16 + 4 * entries if entries else 0))
+    cost = 1.4 + hessian / (n_dense + (16 + 4 * entries if entries else 0))
+    return cost * max(1.0, (n_predictors - 1) / 2)  # A Gram matrix for each pair of classes.
 
 
-def pose(data: Data, positive: Any, options: Options) -> Problem:
-    family, layout, source = FAMILIES[options.family], data.layout, data.source
-    if not layout.names and not options.fit_intercept:
-        raise InputError("X has no columns and fit_intercept=False, so there is nothing to fit.")
-    if layout.named:
-        remedy = f"Rename it or, for {INTERCEPT!r}, drop it or pass fit_intercept=False."
-        require_distinct((INTERCEPT,) * options.fit_intercept + layout.names, remedy)
+def _standard_deviations(objective: Objective) -> np.ndarray:
+    """Of the columns, by the rows' weights and with no correction for small samples."""
+    basis = objective.coordinates
+    plain = replace(
+        objective,
+        family=FAMILIES["linear"],
+        source=objective.source.without_repeats(),
+        coordinates=replace(basis, free=np.arange(basis.width), n_predictors=1),
+        diagonal_only=True,
+    )
+    point = plain.evaluate(np.zeros(basis.width), hessian=True)
+    squares = Diagonal(plain, point).squares[0]
+    sizes = np.sqrt(squares / squares[0]) / (1 if basis.scale is None else basis.scale)
+    # A constant column adds nothing to an intercept, so any penalty holds it at 0.
+    assert point.extent is not None
+    idle = (squares == 0) & (0 in basis.columns[:1] or point.extent == 0)
+    return np.where(idle, 1.0, sizes)[1:]
 
+
+def with_penalty(objective: Objective, options: Options, n_present: float) -> Objective:
+    if not options.penalised:
+        return objective
+    ones = np.ones(objective.coordinates.width - 1)
+    sizes = np.append(0.0, _standard_deviations(objective) if options.standardize else ones)
+    return replace(objective, penalty=Penalty(options.l1, options.l2, sizes).times(n_present))
+
+
+def _describe(data: Data, positive: Any, options: Options) -> tuple[Weighting, Response]:
+    family, source = FAMILIES[options.family], data.source
     weighting = describe_weights(source.weights, options.weight_type, source.n_rows)
-    response = family.read(source.y, source.weights, weighting, positive)
+    tally = family.tally(source.y, source.weights, source.offset)
+    response = family.describe(tally, weighting, positive)
     classes = response.classes
     if (
         data.is_text
@@ -79,33 +120,59 @@ def pose(data: Data, positive: Any, options: Options) -> Problem:
         and not (classes % 1).any()
     ):
         response = replace(response, classes=classes.astype(np.int64))
+    return weighting, response
+
+
+def pose(data: Data, positive: Any, options: Options) -> Problem:
+    layout = data.layout
+    if not layout.names and not options.fit_intercept:
+        raise InputError("X has no columns and fit_intercept=False, so there is nothing to fit.")
+    if layout.named:
+        remedy = f"Rename it or, for {INTERCEPT!r}, drop it or pass fit_intercept=False."
+        require_distinct((INTERCEPT,) * options.fit_intercept + layout.names, remedy)
+    options.for_size(len(layout.names) + options.fit_intercept)  # Refuse before any more reading.
+    return _pose(data, options, *_describe(data, positive, options))
+
+
+def _pose(data: Data, options: Options, weighting: Weighting, response: Response) -> Problem:
+    layout, source, count = data.layout, data.source, response.n_predictors
+    n_free = count - (count > 1 and not options.penalised)
+    options = options.for_size(n_free * (len(layout.names) + options.fit_intercept))
     clusters = None if source.cluster is None else number_clusters(source.cluster, source.weights)
     if clusters and clusters.n_present < 2:
         raise InputError("`cluster` has only one cluster. Clustered errors need many.")
-    source = replace(source, y=response.values, cluster=clusters and clusters.codes)
+    y = number_labels(source.y, response.numbers)
+    source = replace(source, y=y, cluster=clusters and clusters.codes)
 
     pilot, design = source.pilot(), source.design(0)
     centre = pilot.y.mean(dtype=np.float64) if response.null_eta is None else response.null_eta
-    centre -= 0.0 if pilot.offset is None else pilot.offset.mean(dtype=np.float64)
-    if not np.isfinite(centre + pilot.X.sum()):
+    if pilot.offset is not None and not response.null_has_offset:
+        centre = centre - pilot.offset.mean(dtype=np.float64)
+    if not np.isfinite(np.sum(centre) + pilot.X.sum()):
         source.explain_non_finite()
-    size, penalised = design.n_columns + 1, options.l2 > 0
-    coordinates = Coordinates.choose(pilot.X, design.places, size, options.fit_intercept, penalised)
+    size, keep_tiny = design.n_columns + 1, options.penalised and not options.standardize
+    coordinates = Coordinates.choose(pilot.X, design.places, size, options.fit_intercept, keep_tiny)
     if coordinates.scale is not None and (options.solver == "newton-cg" or size > WIDE):
         raise InputError(
             "A column's values are beyond 1e100 or within 1e-100 of each other, which is too "
             "extreme for this many parameters or for Newton-CG. Rescale it."
         )
+    if count > 1:
+        coordinates = coordinates.for_classes(count, own_coefficients=options.l1 > 0)
     n_active = 1 + int(np.count_nonzero((coordinates.shift[design.places] != pilot.X).any(axis=0)))
     objective = Objective(
-        family,
+        FAMILIES[options.family],
         source,
         coordinates,
-        ridge=options.l2 * weighting.n_present,
         weight_scale=1 / weighting.mean,
         saturated=response.saturated_loss / weighting.unit,
-        hessian_cost=_hessian_cost(design, n_active, source.n_rows),
+        hessian_cost=_hessian_cost(design, n_active, source.n_rows, count),
         information=response.information * weighting.n_present / source.n_rows,
     )
-    null, is_csr = np.where(coordinates.free == 0, centre, 0.0), isinstance(design.sparse, Csr)
-    return Problem(objective, null, layout, response, weighting, clusters, is_csr, data.n_dropped)
+    null = np.zeros((count, size))
+    null[:, 0] = centre
+    return Problem(
+        with_penalty(objective, options, weighting.n_present), options,
+        null.ravel()[coordinates.free], layout, response, weighting, clusters,
+        isinstance(design.sparse, Csr), data.n_dropped,
+    )  # fmt: skip

@@ -19,11 +19,11 @@ from fastmle.families import FAMILIES
 from fastmle.inference.uncertainty import Uncertainty
 from fastmle.solvers.trace import Iteration
 
-FORMAT, VERSION = "fastmle model", 1
+FORMAT, VERSION = "fastmle model", 2
 _FIGURES = "loglik deviance null_deviance sigma sigma_unbiased n_passes".split()
 _COUNTS = "family n_obs n_dropped df_resid converged".split()
 _NAMES = "names aliased separated".split()
-_DETAILS = "fit_intercept has_offset weight_type l2 solver why_no_cov".split()
+_DETAILS = "fit_intercept has_offset weight_type l1 l2 standardize solver why_no_cov".split()
 
 
 def _numbers(values: Any) -> Any:
@@ -70,6 +70,7 @@ def save(model: Any, path: Any) -> None:
             "kind": errors.kind,
             "df": errors.df,
             "n_clusters": errors.n_clusters,
+            "undetermined": [*map(int, errors.undetermined)],
             **{key: _numbers(getattr(errors, key)) for key in ("shift", "limits", "root")},
         },
     }  # fmt: skip
@@ -99,11 +100,23 @@ def _read_document(path: Any) -> dict[str, Any]:
             f"{path} has format version {version}, which is newer than this fastmle's {VERSION}. "
             "Upgrade fastmle."
         )
-    if version != VERSION or document.get("sha256") != _checksum(document):
+    if version not in range(1, VERSION + 1) or document.get("sha256") != _checksum(document):
         raise InputError(
             f"{path} is damaged or edited: its checksum is wrong. Save the model again."
         )
     return document
+
+
+def _from_version_1(document: dict[str, Any]) -> dict[str, Any]:
+    """It had no lasso, and one linear predictor, so names told which errors are undetermined."""
+    unknown, covariance = {*document["aliased"], *document["separated"]}, document["covariance"]
+    places = enumerate(document["names"], not document["fit_intercept"])
+    undetermined = [int(place) for place, name in places if name in unknown]
+    return document | {
+        "l1": 0.0,
+        "standardize": False,
+        "covariance": covariance and covariance | {"undetermined": undetermined},
+    }
 
 
 def _fields(document: dict[str, Any]) -> dict[str, Any]:
@@ -131,28 +144,25 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
     ):
         raise ValueError("its names or family do not fit")
 
-    size, uncertainty = len(layout.names) + 1, None
+    classes, width, uncertainty = document["classes"], len(layout.names) + 1, None
+    rows = [len(classes["labels"])] if document["family"] == "multinomial" else []
     if saved := document["covariance"]:
-        kept, unknown = (
-            np.arange(not details.fit_intercept, size),
-            {*document["aliased"], *document["separated"]},
-        )
+        size = math.prod(rows) * width
         uncertainty = Uncertainty(
             saved["kind"],
             reals(saved["root"], -1, size),
-            reals(saved["shift"], size - 1),
-            kept,
-            [int(place) for place, name in zip(kept, names, strict=True) if name in unknown],
+            reals(saved["shift"], width - 1),
+            np.arange(size).reshape(-1, width)[:, width - len(names) :].ravel(),
+            np.arange(size)[saved["undetermined"]].tolist(),
             None if saved["limits"] is None else reals(saved["limits"], -1, size),
             saved["df"],
             saved["n_clusters"],
         )
-    classes = document["classes"]
     return {
         **{key: document[key] for key in _COUNTS},
         **{key: tuple(document[key]) for key in _NAMES},
         **{key: None if document[key] is None else float(document[key]) for key in _FIGURES},
-        "params": reals(document["params"], len(names)),
+        "params": reals(document["params"], *rows, len(names)),
         "classes": classes and np.array(classes["labels"], classes["dtype"]),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in document["history"]),
         "_layout": layout,
@@ -164,6 +174,6 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
 def read_fields(path: Any) -> dict[str, Any]:
     document = _read_document(path)
     try:
-        return _fields(document)
+        return _fields(_from_version_1(document) if document["format_version"] == 1 else document)
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Save the model again.") from None

@@ -1,11 +1,12 @@
 """A fitted model as a table, for terminals and notebooks."""
 
+import copy
 import html
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Summary:
     _heading: Sequence[str]
     _table: Sequence[Sequence[str]]  # The first row is the header, and the last column is remarks.
     _footing: Sequence[str]
-    _columns: dict[str, list[float]]
+    _columns: dict[str, list[Any]]
     _facts: dict[str, Any]
 
     def __repr__(self) -> str:
@@ -81,16 +82,43 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as plain Python values. Lists are aligned with `names`."""
-        return {
-            key: value.copy() if isinstance(value, list) else value
-            for key, value in (self._facts | self._columns).items()
-        }
+        return copy.deepcopy(self._facts | self._columns)
 
     def to_frame(self) -> Any:
-        """The table of parameters as a pandas DataFrame, indexed by name."""
+        """The table of parameters as a pandas DataFrame, indexed by name, or by class and name."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns, index=self._facts["names"])
+        index = self._facts["names"]
+        if np.ndim(self._columns["params"]) > 1:
+            index = pd.MultiIndex.from_product(
+                [self._facts["classes"], index], names=["class", "name"]
+            )
+        return pd.DataFrame({key: np.ravel(cells) for key, cells in self._columns.items()}, index)
+
+
+class Line(NamedTuple):
+    """A parameter as tables and plots show it."""
+
+    place: tuple[int, ...]
+    name: str
+    label: str
+    remark: str
+
+
+def _has_reference(model: Any) -> bool:
+    return model.params.ndim > 1 and not (model._details.l1 or model._details.l2)
+
+
+def lines_of(model: Any) -> Iterator[Line]:
+    """All the parameters but a reference class's."""
+    remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
+    stderr = model.stderr if model._uncertainty else None
+    for index in np.ndindex(model.params.shape):
+        name = model.names[index[-1]]
+        label = name if len(index) == 1 else f"{model.classes[index[0]]}: {name}"
+        is_finite = stderr is not None and not np.isnan(stderr[index])  # For this class, at least.
+        if index[0] or not _has_reference(model):
+            yield Line(index, name, printable(label), "" if is_finite else remarks.get(name, ""))
 
 
 def _heading(model: Any) -> list[str]:
@@ -98,13 +126,22 @@ def _heading(model: Any) -> list[str]:
     lines = [f"{model.family.capitalize()} regression on {model.n_obs:,} observations"]
     if model.n_dropped:
         lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
-    if model.classes is not None:
+    if model.params.ndim > 1:
+        against = f", against {listing(model.classes[:1])}" * _has_reference(model)
+        lines.append(f"Classes: {listing(model.classes[int(_has_reference(model)) :])}{against}")
+    elif model.classes is not None:
         negative, positive = (listing([label]) for label in model.classes)
         lines.append(f"Positive class: {positive} (against {negative})")
     extras = [f"{details.weight_type} weights"] if details.weight_type else []
-    extras += ["an offset"] * details.has_offset + [f"penalty l2={details.l2:g}"] * bool(details.l2)
+    extras += ["an offset"] * details.has_offset
+    if strengths := [f"{n}={getattr(details, n):g}" for n in ("l1", "l2") if getattr(details, n)]:
+        extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * details.standardize}")
     if extras:
         lines.append(f"With {', '.join(extras)}")
+    if details.l1:
+        lines.append(
+            f"Non-zero coefficients: {np.count_nonzero(model.coef):,} of {model.coef.size:,}"
+        )
     if errors is None:
         return [*lines, *textwrap.wrap(f"Covariance: none. {details.why_no_cov}", _WIDTH)]
     kind = errors.kind if errors.kind == "classical" else f"robust ({errors.kind.upper()})"
@@ -113,7 +150,7 @@ def _heading(model: Any) -> list[str]:
 
 
 def _footing(model: Any) -> list[str]:
-    df_null = model.n_obs - model._details.fit_intercept
+    df_null = model.n_obs - model._details.fit_intercept * max(1, np.size(model.intercept) - 1)
     lines = [_LEGEND] if model._uncertainty else []
     if model.sigma is not None:
         lines.append(
@@ -148,7 +185,7 @@ def summarise(model: Any, exponentiate: bool, level: float) -> Summary:
     columns = {"params": shown(model.params)}
     header = [ratio_name if exponentiate else "Estimate"]
     if errors is not None:
-        lower, upper = shown(model.conf_int(level)).T
+        lower, upper = np.moveaxis(shown(model.conf_int(level)), -1, 0)
         # A ratio's standard error is by the delta method. Its test and interval need none.
         stderr = model.stderr * (columns["params"] if exponentiate else 1)
         columns |= {"stderr": stderr, "statistics": model.statistics, "pvalues": model.pvalues}
@@ -166,13 +203,12 @@ def summarise(model: Any, exponentiate: bool, level: float) -> Summary:
         "pvalues": _pvalue,
         "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else _number(z, 3),
     }
-    remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
     table = [["", *header, ""]]
-    for j, name in enumerate(model.names):
+    for j, _, label, remark in lines_of(model):
         p = columns["pvalues"][j] if errors else math.nan
         stars = next((mark for limit, mark in _STARS if p < limit), "")
         cells = [formats.get(key, _number)(values[j]) for key, values in columns.items()]
-        table.append([printable(name), *cells, remarks.get(name, stars)])
+        table.append([label, *cells, remark or stars])
 
     facts = {key: getattr(model, key) for key in _FIGURES}
     facts |= {key: list(getattr(model, key)) for key in ("names", "aliased", "separated")}

@@ -36,21 +36,34 @@ def strict(text):
         ),
         (FRAME.assign(y=FRAME["count"]), {"family": "linear", "weights": "w"}),
         (FRAME[:4], {"family": "linear"}),
+        (FRAME, {"family": "poisson", "offset": "shift", "l1": 0.01, "standardize": True}),
+        (
+            FRAME.assign(y=FRAME["w"].clip(FRAME["flag"] * 1)),
+            {"family": "multinomial", "columns": ["a", "flag"]},
+        ),
     ],
-    ids=["clustered", "penalised", "separated", "perfect", "no degrees of freedom"],
+    ids=[
+        "clustered",
+        "penalised",
+        "separated",
+        "perfect",
+        "no degrees of freedom",
+        "lasso",
+        "many classes",
+    ],
 )
 def test_a_loaded_model_is_the_same_to_the_bit(frame, options, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         model = fit(frame, "y", **options)
     model.save(tmp_path / "m.json")
-    assert strict((tmp_path / "m.json").read_text())["format_version"] == 1
+    assert strict((tmp_path / "m.json").read_text())["format_version"] == 2
     loaded = fastmle.load(tmp_path / "m.json")
     assert str(loaded.summary()) == str(model.summary())
     assert (loaded.history, loaded.levels) == (model.history, model.levels)
     np.testing.assert_equal(loaded.summary().to_dict(), model.summary().to_dict())
     assert_array_equal(loaded.predict(frame), model.predict(frame), strict=True)
     assert_array_equal(loaded.log_prob(frame, "y"), model.log_prob(frame, "y"))
-    if "l2" not in options:
+    if not {"l1", "l2"} & {*options} and model.params.ndim == 1:
         assert_array_equal(loaded.interval(frame), model.interval(frame))
 
 
@@ -72,7 +85,7 @@ def test_the_version_1_file_still_opens():
     [
         (lambda text: text[:200], "not JSON"),
         (lambda text: "[1]", "not a fastmle model"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "newer.*Upgrade"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "newer.*Upgrade"),
         (lambda text: text.replace('"n_obs": 100', '"n_obs": 101'), "checksum"),
     ],
 )

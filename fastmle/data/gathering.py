@@ -150,4 +150,5 @@ class Gatherer:
         if role not in self.vectors:
             return None
         values = self.store.vector(role)
-        return Coded(values, list(self.finders[role].ids)) if role in self.finders else values
+        finder = self.finders.get(role)
+        return Coded(values, list(finder.ids), finder.keeps_order) if finder else values

@@ -1,6 +1,6 @@
 """Find the labels in y without sorting it: np.unique would cost more than the fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from fastmle.data.arrays import chunks
 from fastmle.data.columns import Coded, plain_level
 from fastmle.errors import InputError, listing
+from fastmle.kernels.columns import readable
 
 
 def is_missing(value: Any) -> bool:
@@ -34,46 +35,74 @@ def _reject_missing_codes(column: Coded, name: str) -> None:
             reject_missing(np.array([None]), name, rows.start + int(codes.argmin()))
 
 
-def find_labels(y: Any, weights: Any, most: int) -> tuple[list[Any], list[int], np.ndarray]:
-    """The labels in order of appearance, each one's first row, and every row's label number.
+class Seen(NamedTuple):
+    first_row: int
+    weight: float
 
-    The search stops at the first label past `most`. A label met only in rows of weight 0 is absent.
+
+def merge_labels(found: Iterable[tuple[Any, Seen]]) -> dict[Any, Seen]:
+    """Add up the labels that are listed more than once."""
+    labels: dict[Any, Seen] = {}
+    for label, seen in found:
+        row, weight = labels.get(label, (seen.first_row, 0.0))
+        labels[label] = Seen(row, weight + seen.weight)
+    return labels
+
+
+def count_labels(y: Any, weights: Any, most: int, skip_absent: bool = True) -> dict[Any, Seen]:
+    """The labels in order of appearance. The search stops at the first one past `most`.
+
+    With `skip_absent`, a label that is met only in rows of weight 0 is left out.
     """
     if isinstance(y, Coded):
         _reject_missing_codes(y, "y")
-        numbers, rows_met, codes = find_labels(y.codes, weights, most)
-        return [y.levels[number] for number in numbers], rows_met, codes
-    labels: list[Any] = []
-    first_rows: list[int] = []
-    codes = np.zeros(len(y), np.uint8)
+        found = count_labels(y.codes, weights, most, skip_absent)
+        return merge_labels((y.levels[code], seen) for code, seen in found.items())
+    labels: dict[Any, Seen] = {}
     for rows in chunks(len(y)):
-        part, number = y[rows], 0
-        if len(labels) == 2 and part.dtype.kind in "biuf":  # The usual case, in fewer steps.
-            second = np.equal(part, labels[1], out=codes[rows].view(bool))
-            if np.count_nonzero(second) + np.count_nonzero(part == labels[0]) == len(part):
-                continue
-            codes[rows] = 0
-        settled = np.zeros(len(part), bool) if weights is None else weights[rows] == 0
-        if weights is not None and part.dtype.kind == "f" and not np.isfinite(part).all():
+        part, weight = y[rows], None if weights is None else weights[rows].astype(np.float64)
+        if weight is not None and part.dtype.kind == "f" and not np.isfinite(part).all():
             reject_missing(part, "y", rows.start)
-        while not settled.all():
-            if number == len(labels):
+        settled = weight == 0 if weight is not None and skip_absent else np.zeros(len(part), bool)
+        known = [*labels]
+        while known or not settled.all():
+            if not known:
                 row = int(settled.argmin())
                 reject_missing(part[row : row + 1], "y", rows.start + row)
-                labels.append(part[row])
-                first_rows.append(rows.start + row)
+                labels[part[row]], known = Seen(rows.start + row, 0.0), [part[row]]
                 if len(labels) > most:
-                    return labels, first_rows, codes
+                    return labels
+            label = known.pop()
             try:
-                matches = part == labels[number]
+                matches = part == label
             except TypeError:
                 reject_missing(part, "y", rows.start)
                 raise
             settled |= matches
+            more = np.count_nonzero(matches) if weight is None else weight.dot(matches)
+            labels[label] = Seen(labels[label].first_row, labels[label].weight + float(more))
+    return labels
+
+
+def number_labels(y: Any, numbers: Mapping[Any, int] | None) -> Any:
+    """Each row's class number. It is y itself if there is no mapping, or none is needed."""
+    if numbers is None:
+        return y
+    if isinstance(y, Coded):
+        by_code = {code: numbers.get(level, 0) for code, level in enumerate(y.levels)}
+        return number_labels(y.codes, by_code)
+    if readable(y.dtype) and all(label == number for label, number in numbers.items()):
+        return y
+    codes = np.zeros(len(y), np.uint8)
+    for rows in chunks(len(y)):
+        part = y[rows]
+        if part.dtype.kind == "O":  # A row without weight may hold anything.
+            codes[rows] = [numbers.get(label, 0) for label in part.tolist()]
+            continue
+        for label, number in numbers.items():
             if number:
-                codes[rows] += matches.view(np.uint8) * np.uint8(number)
-            number += 1
-    return labels, first_rows, codes
+                codes[rows] += (part == label).view(np.uint8) * np.uint8(number)
+    return codes
 
 
 def caseless(label: Any) -> Any:

@@ -59,6 +59,11 @@ class LevelFinder:
             self._check(_ID_EARLY_ROWS)
         return np.asarray(codes)
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the numbers follow an order that the caller declared."""
+        return self._declared and list(self.ids) == list(self._order)
+
     def _check(self, fewest_rows: int) -> None:
         n_levels = int(np.count_nonzero(self._counts))
         suspect = not self._chosen and not self._declared

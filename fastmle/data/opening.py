@@ -23,13 +23,15 @@ from fastmle.errors import InputError, listing
 from fastmle.kernels.design import Csr, Design
 
 
+def is_external(X: Any) -> bool:
+    """Whether X names files, rather than holding the rows."""
+    listed = isinstance(X, list | tuple) and bool(X) and all(map(is_path, X))
+    return listed or is_path(X) or isinstance(X, Csv)
+
+
 def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
     """None if X is a matrix. `landmarks` are names that a CSV file's header should hold."""
-    if (
-        isinstance(X, Csv)
-        or is_path(X)
-        or (isinstance(X, list | tuple) and X and all(map(is_path, X)))
-    ):
+    if is_external(X):
         from fastmle.data.files import Files
 
         return Files(X, landmarks)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from fastmle.data.arrays import CHUNK, chunks, require_finite, require_finite_design
+from fastmle.data.sparse import without_repeats
 from fastmle.errors import InputError
 from fastmle.kernels import passes
 from fastmle.kernels.block import Block
@@ -137,6 +138,18 @@ class Source:
         edges = self.edges
         return Source(
             lambda k: Design(edges[k + 1] - edges[k], 0), edges, self.y, self.weights, self.offset
+        )
+
+    def _with_designs(self, change: Callable[[Design], Design]) -> "Source":
+        return replace(self, design=lru_cache(1)(lambda part: change(self.design(part))), names=())
+
+    def select(self, chosen: np.ndarray) -> "Source":
+        return self._with_designs(lambda design: design.select(chosen))
+
+    def without_repeats(self) -> "Source":
+        """For a DIAGONAL pass that must be exact."""
+        return (
+            self._with_designs(without_repeats) if isinstance(self.design(0).sparse, Csr) else self
         )
 
     def _of_runs(self, starts: np.ndarray, length: int) -> "Source":

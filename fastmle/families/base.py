@@ -1,56 +1,82 @@
-"""What a family must provide, beside its loss in `kernels.likelihoods`."""
+"""What a family must provide, beside its tile function in `kernels.likelihoods`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.gathering import require_numbers
+from fastmle.data.labels import Seen
 from fastmle.data.weights import Weighting
+from fastmle.kernels import arguments as kinds
+from fastmle.kernels.block import Block
+from fastmle.kernels.design import Design
+from fastmle.kernels.passes import Request, each_row
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a family finds in one read of y."""
+
+    sums: Mapping[str, float] = field(default_factory=dict)
+    log_sums: Mapping[str, float] = field(default_factory=dict)  # Of sums that might overflow.
+    labels: Mapping[Any, Seen] = field(default_factory=dict)
+    dtype: np.dtype | None = None  # Of the labels, if they came in an array.
+    order: Sequence[Any] = ()  # Of the labels, if one was declared.
+    outside: tuple[int, float] | None = None  # The first row that is no proportion, and its y.
 
 
 @dataclass(frozen=True)
 class Response:
-    """y as the kernels read it, and the sums over y that do not depend on the parameters."""
+    """What y means, and the sums over it that do not depend on the parameters."""
 
-    values: np.ndarray
     classes: np.ndarray | None = None
+    numbers: Mapping[Any, int] | None = None  # What the kernels read for each label.
+    n_predictors: int = 1
     # These are in the caller's units of weight.
     saturated_loss: float = 0.0
     log_constant: float = 0.0
-    # The intercept-only fit with no offset, where it has a closed form.
-    null_eta: float | None = None
+    # The intercept-only fit, where it has a closed form. It has no offset, unless it says so.
+    null_eta: Any = None
     null_loss: float | None = None
+    null_has_offset: bool = False
     # What a row tells, beside a row of a linear model. A rare class makes this small.
     information: float = 1.0
 
 
 class Family(ABC):
-    name: str
-    code: int
+    name: str  # Also of its tile function.
     # A quadratic loss has a constant Hessian, and a standard deviation to estimate afterwards.
     quadratic = False
     has_labels = False
+    # The arguments of `fit` that it cannot take, each with the remedy.
+    refuses: Mapping[str, str] = {"positive": "It has no classes"}
     # What exp(parameter) is called, where it means something.
     ratio_name: str | None = None
 
-    @abstractmethod
-    def read(
-        self, y: np.ndarray, weights: np.ndarray | None, weighting: Weighting, positive: Any
-    ) -> Response:
-        """Check the y of a fit."""
+    def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
+        """Read the y of a fit, and check what can be checked row by row."""
+        return Tally()
 
     @abstractmethod
-    def encode(self, y: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response: ...
+
+    def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
         """Check a y that is given to a fitted model."""
+        return require_numbers(y, "y", lambda row: f"Row {row}")
 
-    @abstractmethod
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
         """The log-likelihood with all its constants, from the summed loss."""
+        return response.log_constant - loss
 
-    @abstractmethod
-    def log_prob(self, loss: np.ndarray, sigma: float | None) -> np.ndarray:
-        """The same for each row."""
+    def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        request = Request(kinds.EACH_LOSS, self.name, np.zeros(1), np.zeros(0))
+        return each_row(Block(Design(len(eta), 0), y, offset=eta), request)
+
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
+        return -self.losses(eta, y)
 
     @abstractmethod
     def mean(self, eta: np.ndarray) -> np.ndarray: ...
@@ -59,6 +85,10 @@ class Family(ABC):
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
         """A y for each row, or the number of its class."""
 
+    def contrasts(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """What a row's loss depends on. The last axis is the rows."""
+        return eta
+
     def free_side(self, y: np.ndarray) -> np.ndarray:
-        """+1 or -1 where a row's loss falls for ever as eta goes that way, and otherwise 0."""
+        """+1 or -1 where the loss falls for ever as a contrast goes that way, and otherwise 0."""
         return np.zeros(len(y))

@@ -5,31 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.gathering import require_numbers
 from fastmle.data.weights import Weighting
-from fastmle.errors import InputError
-from fastmle.families.base import Family, Response
-from fastmle.kernels.likelihoods import LINEAR
+from fastmle.families.base import Family, Response, Tally
 
 
 class Linear(Family):
     name = "linear"
-    code = LINEAR
     quadratic = True
 
-    def read(
-        self, y: np.ndarray, weights: np.ndarray | None, weighting: Weighting, positive: Any
-    ) -> Response:
-        if positive is not None:
-            raise InputError("A linear model has no classes. Leave out `positive`.")
+    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response:
         # A row of precision w has variance sigma^2 / w.
         log_total = weighting.log_total
         if weighting.kind == "sampling":
             log_total -= weighting.n_present * math.log(weighting.mean)
-        return Response(y, log_constant=log_total / 2)
-
-    def encode(self, y: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-        return require_numbers(y, "y", lambda row: f"Row {row}")
+        return Response(log_constant=log_total / 2)
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
         n = weighting.n_obs
@@ -37,7 +26,8 @@ class Linear(Family):
             return math.inf
         return response.log_constant - n / 2 * (math.log(4 * math.pi * loss / n) + 1)
 
-    def log_prob(self, loss: np.ndarray, sigma: float | None) -> np.ndarray:
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
+        loss = self.losses(eta, y)
         if not sigma:  # A perfect fit is a point mass.
             return np.select([loss > 0, loss == 0], [-np.inf, np.inf], np.nan)
         with np.errstate(over="ignore"):

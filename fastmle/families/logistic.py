@@ -1,121 +1,103 @@
 """p(y | x) = 1 / (1 + exp(-y eta)) for y = +-1. Kernels see y as 0, 1 or a proportion."""
 
-import math
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.arrays import chunks, require_finite
-from fastmle.data.columns import Coded
-from fastmle.data.labels import caseless, find_labels, match_label, sort_labels
+from fastmle.data.labels import Seen, caseless, match_label, sort_labels
 from fastmle.data.weights import Weighting
 from fastmle.errors import InputError, listing
-from fastmle.families.base import Family, Response
+from fastmle.families.base import Response, Tally
+from fastmle.families.classifier import Classifier, as_classes, with_null
 from fastmle.kernels import elementwise
-from fastmle.kernels.likelihoods import LOGISTIC
-
-# Enough for two words in lower, upper and title case.
-_MOST_SPELLINGS = 8
 
 
-class Logistic(Family):
+class Logistic(Classifier):
     name = "logistic"
-    code = LOGISTIC
-    has_labels = True
+    refuses: Mapping[str, str] = {}
     ratio_name = "Odds ratio"
+    most_labels = 8  # Enough for two words in lower, upper and title case.
+    skips_absent_labels = True
 
-    def read(
-        self, y: np.ndarray, weights: np.ndarray | None, weighting: Weighting, positive: Any
-    ) -> Response:
-        labels, first_rows, codes = find_labels(y, weights, _MOST_SPELLINGS)
-        if _are_proportions(y, labels):
-            response = _read_proportions(y, weights, weighting, positive)
-        else:
-            classes = _two_classes(labels, first_rows, positive)
-            response = Response(_is_positive(codes, labels, classes), _as_array(classes, y))
+    def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
+        tally = super().tally(y, weights, offset)
+        if y.dtype.kind != "f":
+            return tally
+        if {*tally.labels} <= {0, 1}:
+            weight = {label: seen.weight for label, seen in tally.labels.items()}
+            return replace(tally, sums={"zeros": weight.get(0, 0.0), "ones": weight.get(1, 0.0)})
+        if outside := _first_outside(y):
+            if len(tally.labels) > 2:
+                require_finite(y, "y")
+            return replace(tally, outside=outside)
+        return replace(tally, sums=_sum_proportions(y, weights))
 
-        # Each class is summed alone, as the rarer could vanish in 1 - mean.
-        ones, zeros = _class_totals(response.values, weights)
-        log_total, scale = math.log(ones + zeros), weighting.unit / weighting.mean
-        return replace(
-            response,
-            null_eta=math.log(ones) - math.log(zeros),
-            null_loss=scale * sum(count * (log_total - math.log(count)) for count in (ones, zeros)),
-            information=2 * min(ones, zeros) / (ones + zeros),
-        )
+    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response:
+        labels = tally.labels
+        if "entropy" in tally.sums and not tally.outside:
+            return _describe_proportions(tally, weighting, positive)
+        if tally.outside and len(labels) > 2 and any(0 < label < 1 for label in labels):
+            raise InputError(
+                "y at row {} is {}, but a logistic model needs two labels, or proportions in "
+                "[0, 1]. Correct it, or use family='linear'.".format(*tally.outside)
+            )
+        classes = _two_classes(labels, positive)
+        numbers = {label: match_label(label, classes) or 0 for label in labels}
+        totals = [sum(labels[key].weight for key in labels if numbers[key] == k) for k in (0, 1)]
+        return with_null(Response(as_classes(classes, tally), numbers), totals, weighting)
 
-    def encode(self, y: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
         assert classes is not None
-        labels, first_rows, codes = find_labels(y, None, _MOST_SPELLINGS)
-        if classes.tolist() == [0, 1] and _are_proportions(y, labels):
-            return y.astype(np.float64, copy=False)
-        for label, row in zip(labels, first_rows, strict=True):
-            if match_label(label, classes.tolist()) is None:
-                raise InputError(
-                    f"y at row {row} is {listing([label])}, but the classes are "
-                    f"{listing(classes)}. Use those labels."
-                )
-        if len(labels) > _MOST_SPELLINGS:
-            raise InputError(f"y spells its labels in many ways ({listing(labels)}). Use one case.")
-        return _is_positive(codes, labels, classes.tolist())
-
-    def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
-        return response.log_constant - loss
-
-    def log_prob(self, loss: np.ndarray, sigma: float | None) -> np.ndarray:
-        return -loss
+        if classes.tolist() == [0, 1] and y.dtype.kind == "f" and not _first_outside(y):
+            return np.asarray(y, np.float64)
+        return super().encode(y, classes)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return elementwise.apply(elementwise.SIGMOID, eta)
 
+    def probabilities(self, eta: np.ndarray) -> np.ndarray:
+        return self.mean(np.multiply.outer(eta, [-1.0, 1.0]))  # 1 - p would lose the tail.
+
+    def decide(self, eta: np.ndarray) -> np.ndarray:
+        return eta > 0
+
+    def hits(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.where(eta > 0, y, 1.0 - y)
+
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
-        return np.where(np.isnan(eta), np.nan, rng.random(len(eta)) < self.mean(eta))
+        return rng.random(len(eta)) < self.mean(eta)
 
     def free_side(self, y: np.ndarray) -> np.ndarray:
         return (y == 1).astype(np.float64) - (y == 0)
 
 
-def _as_array(classes: list[Any], y: Any) -> np.ndarray:
-    numbers = isinstance(y, Coded) and not isinstance(classes[0], str)
-    return np.array(classes, None if numbers else y.dtype)
+def _first_outside(y: np.ndarray) -> tuple[int, float] | None:
+    for rows in chunks(len(y)):
+        if len(found := np.flatnonzero(~(np.abs(y[rows] - 0.5) <= 0.5))):
+            return rows.start + found[0], y[rows.start + found[0]]
+    return None
 
 
-def _are_proportions(y: np.ndarray, labels: list[Any]) -> bool:
-    if y.dtype.kind != "f":
-        return False
-    if all(label in (0, 1) for label in labels):
-        return False
-    outside = (
-        rows.start + np.flatnonzero(~(np.abs(y[rows] - 0.5) <= 0.5)) for rows in chunks(len(y))
-    )
-    row = next((found[0] for found in outside if len(found)), None)
-    if row is None:
-        return True
-    if len(labels) > 2:
-        require_finite(y, "y")
-    if any(0 < label < 1 for label in labels) and len(labels) > 2:
-        raise InputError(
-            f"y at row {row} is {y[row]}, but a logistic model needs two labels, or proportions "
-            "in [0, 1]. Correct it, or use family='linear'."
-        )
-    return False
-
-
-def _two_classes(labels: list[Any], first_rows: list[int], positive: Any) -> list[Any]:
+def _two_classes(labels: Mapping[Any, Seen], positive: Any) -> list[Any]:
     """The negative class, then the positive."""
-    classes = labels
+    classes = [*labels]
     if len(labels) > 2:
         spellings: dict[Any, tuple[Any, int]] = {}
-        for label, row in zip(labels, first_rows, strict=True):
+        for label, (row, _) in labels.items():
             other, row = spellings.get(caseless(label), (label, row))
             spellings[caseless(label)] = max(label, other), row  # Lower case, if there is one.
+        last = classes[-1], labels[classes[-1]].first_row
         classes = [label for label, _ in spellings.values()]
-        if len(classes) > 2 or len(labels) > _MOST_SPELLINGS:
-            third, row = [*spellings.values(), (labels[-1], first_rows[-1])][2]
+        if len(classes) > 2 or len(labels) > Logistic.most_labels:
+            third, row = [*spellings.values(), last][2]
             raise InputError(
                 f"y has more than two labels: {listing(classes[:2])} and, at row {row}, "
-                f"{listing([third])}. A logistic model needs two: recode y or drop those rows."
+                f"{listing([third])}. A logistic model needs two: recode y, drop those rows, or "
+                "use family='multinomial'."
             )
     if len(classes) == 1:
         raise InputError(
@@ -131,52 +113,34 @@ def _two_classes(labels: list[Any], first_rows: list[int], positive: Any) -> lis
     return [classes[1 - number], classes[number]]
 
 
-def _is_positive(codes: np.ndarray, labels: list[Any], classes: list[Any]) -> np.ndarray:
-    """Turn the label numbers into booleans, in place."""
-    positives = [k for k, label in enumerate(labels) if match_label(label, classes) == 1]
-    if len(labels) > 2:
-        for rows in chunks(len(codes)):
-            codes[rows] = np.isin(codes[rows], positives)
-    elif 0 in positives:
-        codes ^= 1
-    if len(labels) == 2 and len(positives) != 1:  # Two spellings of one class.
-        codes[:] = bool(positives)
-    return codes.view(bool)
-
-
-def _class_totals(y: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
-    if weights is None and y.dtype == bool:
-        count = int(np.count_nonzero(y))
-        return count, len(y) - count
-    ones = zeros = 0.0
-    for rows in chunks(len(y)):
-        part, weight = y[rows].astype(np.float64), 1.0 if weights is None else weights[rows]
-        ones += float((part * weight).sum())
-        zeros += float(((1 - part) * weight).sum())
-    return ones, zeros
-
-
-def _read_proportions(
-    y: np.ndarray, weights: np.ndarray | None, weighting: Weighting, positive: Any
-) -> Response:
+def _sum_proportions(y: np.ndarray, weights: np.ndarray | None) -> Mapping[str, float]:
     from scipy.special import entr, gammaln
 
+    sums: Any = Counter()
+    for rows in chunks(len(y)):
+        share = y[rows].astype(np.float64)
+        trials = 1.0 if weights is None else weights[rows].astype(np.float64)
+        # Each class is summed alone, as the rarer could vanish in 1 - mean.
+        ones, zeros = trials * share, trials * (1 - share)
+        terms = {"ones": ones, "zeros": zeros, "entropy": trials * (entr(share) + entr(1 - share))}
+        if weights is not None:
+            terms["log_choose"] = gammaln(trials + 1) - gammaln(ones + 1) - gammaln(zeros + 1)
+        sums.update({name: float(values.sum()) for name, values in terms.items()})
+    return dict(sums)
+
+
+def _describe_proportions(tally: Tally, weighting: Weighting, positive: Any) -> Response:
+    sums = tally.sums
     if positive not in (None, 1):
         raise InputError("y holds proportions, so `positive` does not apply. Pass 1 - y instead.")
-    if weights is not None and weighting.replicated:
+    if "log_choose" in sums and weighting.replicated:
         raise InputError(
             "y holds proportions, so the weights are taken to be numbers of trials, not copies of "
             'rows. Pass weight_type="precision".'
         )
-    saturated = constant = 0.0
-    for rows in chunks(len(y)):
-        share, trials = (
-            y[rows].astype(np.float64),
-            1.0 if weights is None else weights[rows].astype(np.float64),
-        )
-        saturated += float((trials * (entr(share) + entr(1 - share))).sum())
-        if weights is not None and weighting.kind == "precision":
-            successes, failures = trials * share, trials * (1 - share)
-            log_choose = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
-            constant += float(log_choose.sum())
-    return Response(y, np.array([0.0, 1.0]), saturated * weighting.unit / weighting.mean, constant)
+    response = Response(
+        np.array([0.0, 1.0]),
+        saturated_loss=sums["entropy"] * weighting.unit / weighting.mean,
+        log_constant=sums.get("log_choose", 0.0) if weighting.kind == "precision" else 0.0,
+    )
+    return with_null(response, [sums["zeros"], sums["ones"]], weighting)

@@ -6,7 +6,7 @@ and judged again on a second pass, where that residual has all its digits.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -37,13 +37,14 @@ class Rank(NamedTuple):
         return self.coordinates.from_centred(centred - centred[self.aliased] @ self.null)
 
 
-def _rounding(objective: Objective, norms: np.ndarray, root_n: float) -> np.ndarray:
+def _rounding(objective: Objective, norms: np.ndarray, root_n: Any) -> np.ndarray:
     """The norm of the error that storing each column, uncentred, may have made."""
-    if objective.ridge:  # A penalty determines the parameters, however coarse the columns.
+    if objective.penalty:  # A penalty determines the parameters, however coarse the columns.
         return _ALIASED * norms
     shift = np.concatenate([[0.0], objective.coordinates.shift])
     precision = np.concatenate([[0.0], objective.source.rounding]).clip(_ALIASED)
-    return np.asarray(precision * (norms + np.abs(shift) * root_n))
+    rows = objective.coordinates.by_predictor(norms)
+    return np.ravel(precision * (rows + np.abs(shift) * root_n))
 
 
 def is_doubtful(objective: Objective, metric: Metric) -> bool:
@@ -51,8 +52,9 @@ def is_doubtful(objective: Objective, metric: Metric) -> bool:
     coordinates = objective.coordinates
     if metric.amplification > WELL_CONDITIONED or coordinates.whitening is not None:
         return True
-    root_n = metric.norms[0] if coordinates.shift.any() else 0.0
-    rounding = _rounding(objective, coordinates.padded(metric.norms), root_n)[coordinates.free]
+    norms = coordinates.padded(metric.norms)
+    root_n = coordinates.by_predictor(norms)[:, :1]
+    rounding = _rounding(objective, norms, root_n)[coordinates.free]
     return bool((np.abs(metric.root) @ rounding).max(initial=0.0) > 0.1)
 
 
@@ -86,6 +88,46 @@ def _orthogonalise(
 
 def find_rank(objective: Objective) -> Rank:
     """Judged on the rows' own weights, because separation would flatten the likelihood's."""
+    coordinates = objective.coordinates
+    if coordinates.n_predictors == 1:
+        return _column_rank(objective)
+    if objective.limits is not None:
+        return _class_rank(objective)
+    # Every class has the same columns, and so the same aliases.
+    rank = _column_rank(replace(objective, coordinates=coordinates.single()))
+    count, gone = (
+        coordinates.n_predictors,
+        np.isin(coordinates.free % coordinates.width, rank.aliased),
+    )
+    classes, places = np.divmod(coordinates.free[gone], coordinates.width)
+    null = np.zeros((len(places), count, coordinates.width))
+    null[np.arange(len(places)), classes] = rank.null[rank.aliased.searchsorted(places)]
+    return Rank(
+        replace(rank.coordinates, free=coordinates.free[~gone], n_predictors=count),
+        coordinates.free[gone],
+        null.reshape(-1, coordinates.size),
+        np.tile(rank.norms, count),
+    )
+
+
+def _class_rank(objective: Objective) -> Rank:
+    """Limits rule out different classes in different rows, so each parameter is judged alone.
+
+    Rows cannot be whitened for one class only, so there is one round, and doubt counts as an alias.
+    """
+    plain = objective.coordinates.unwhitened()
+    gram = replace(objective, coordinates=plain).evaluate(np.zeros(len(plain.free)), True).hessian
+    assert gram is not None
+    basis = plain.centred(np.eye(len(gram)))
+    norms = plain.padded(np.sqrt(gram.diagonal()) / basis.max(axis=1))
+    rounding = _rounding(objective, norms, plain.by_predictor(norms)[:, :1])
+    rows, aliased, doubtful = _orthogonalise(gram, basis, rounding)
+    gone = aliased | doubtful
+    null = rows[gone] / rows[gone, plain.free[gone], None]
+    return Rank(replace(plain, free=plain.free[~gone]), plain.free[gone], null, norms)
+
+
+def _column_rank(objective: Objective) -> Rank:
     plain = objective.coordinates.unwhitened()
     coordinates, null = plain, np.zeros((0, plain.size))
     aliased: list[int] = []

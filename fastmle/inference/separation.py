@@ -3,6 +3,7 @@
 Such a direction moves some rows towards their own label and leaves all the others exactly where
 they are. Newton's steps come to point along it. The proof is that the rows which a step does not
 move have aliased columns, and that the step still separates once it is put into their null space.
+With many classes the same holds for each row's lead over each other class.
 """
 
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 
 from fastmle.inference.aliasing import Rank, find_rank
 from fastmle.kernels import arguments as kinds
+from fastmle.kernels.block import Block
 from fastmle.kernels.passes import Request, each_row
 from fastmle.objective import Objective
 
@@ -39,18 +41,23 @@ class Moves(NamedTuple):
 def measure(objective: Objective, params: np.ndarray, direction: np.ndarray, least: float) -> Moves:
     """One pass. Both vectors are centred. A row counts as moved beyond `least`."""
 
-    def request(vector: np.ndarray) -> Request:
-        return Request(kinds.EACH_ETA, objective.family.code, vector, objective.coordinates.shift)
+    family, shift = objective.family, objective.coordinates.shift
+
+    def contrasts(block: Block, vector: np.ndarray) -> np.ndarray:
+        assert block.y is not None
+        return family.contrasts(
+            each_row(block, Request(kinds.EACH_ETA, None, vector, shift)), block.y
+        )
 
     n_moved, peaks = 0, np.zeros(4)
     for block in objective.source.chunks():
         assert block.y is not None
-        bare, side = replace(block, offset=None), objective.family.free_side(block.y)
+        bare, side = replace(block, offset=None), family.free_side(block.y)
         present = np.ones(block.n_rows, bool) if block.weights is None else block.weights > 0
         for limit in () if objective.limits is None else objective.limits:
-            present &= np.abs(each_row(bare, request(limit))) <= 1
-        move = np.where(present, each_row(bare, request(direction)), 0.0)
-        margin, gain = side * each_row(block, request(params)), side * move
+            present = present & (np.abs(contrasts(bare, limit)) <= 1)
+        move = np.where(present, contrasts(bare, direction), 0.0)
+        margin, gain = side * contrasts(block, params), side * move
         against = np.where(side == 0, np.abs(move), -gain)
         live, moved = margin + np.minimum(gain, 0) < _SATURATED, gain > least
         push = (_MARGIN - margin[moved]) / gain[moved]
@@ -87,12 +94,13 @@ def _cleaned(rank: Rank) -> np.ndarray:
 
 
 def _involved(rank: Rank) -> np.ndarray:
-    null, shift = _cleaned(rank), rank.coordinates.shift
+    shift = rank.coordinates.shift
+    null = _cleaned(rank).reshape(-1, len(shift) + 1)
     # In the caller's units the intercept also takes the shifts, which may cancel it.
     terms = np.abs(null[:, 0]) + np.abs(null[:, 1:]) @ np.abs(shift)
     intercept = rank.coordinates.uncentre(null)[:, 0]
     null[:, 0] = np.abs(intercept) > 1e-3 * _NEGLIGIBLE * terms
-    return np.asarray(null.any(axis=0))
+    return np.asarray(null.reshape(len(rank.null), -1).any(axis=0))
 
 
 def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple[float, bool, int]:

@@ -21,7 +21,7 @@ class Uncertainty:
     kind: str
     root: np.ndarray
     shift: np.ndarray
-    kept: np.ndarray  # The places of the model's parameters in (1, x).
+    kept: np.ndarray  # The places of the model's parameters in (1, x), class by class.
     undetermined: Sequence[int]  # Those of them that are aliased or separated.
     limits: np.ndarray | None  # See Objective.
     df: float | None  # Of Student's t, or None for the normal distribution.
@@ -30,7 +30,7 @@ class Uncertainty:
     def _root(self) -> np.ndarray:
         """In the caller's units. A first row of zeros carries NaN even if there is no other."""
         root = Coordinates(self.shift, self.kept).uncentre(self.root)
-        root = np.vstack([np.zeros(len(self.shift) + 1), root])
+        root = np.vstack([np.zeros(root.shape[1]), root])
         root[:, list(self.undetermined)] = np.nan
         return root[:, self.kept]
 
@@ -62,9 +62,9 @@ class Uncertainty:
         # The kernel wants a lower triangle, which is the upper one of the reversed columns.
         square = np.vstack([self.root, np.zeros((size, size))])
         lower = np.flip(np.linalg.qr(square[:, ::-1], "r"))
-        request = Request(kinds.EACH_SQUARED_NORM, 0, np.zeros(size), self.shift, lower)
+        request = Request(kinds.EACH_SQUARED_NORM, None, np.zeros(size), self.shift, lower)
         variance = each_row(block, request)
         for limit in () if self.limits is None else self.limits:
-            moved = np.abs(each_row(block, Request(kinds.EACH_ETA, 0, limit, self.shift))) > 1
+            moved = np.abs(each_row(block, Request(kinds.EACH_ETA, None, limit, self.shift))) > 1
             variance[moved] = np.nan
         return variance

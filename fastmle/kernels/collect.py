@@ -9,22 +9,24 @@ from fastmle.kernels.llvm import LANES
 
 @entry()
 def collect(results: Results, gradient: np.ndarray, gram: np.ndarray, extent: np.ndarray) -> float:
-    """Add to the arrays and return the loss, which is NaN unless every sum is finite."""
+    """Add to the arrays, by output, and return the loss. It is NaN unless every sum is finite."""
     loss = check = 0.0
-    for block in range(len(results.loss)):
+    for at in range(len(results.loss)):
+        output = at % len(gradient)
         for lane in range(LANES):
-            loss += results.loss[block, 0, lane]
-            for j in range(len(gradient)):
-                gradient[j] += results.gradient[block, j, lane]
-                extent[j] = max(extent[j], results.extent[block, j, lane])
-        for j in range(len(gram)):
-            line, part = gram[j], results.gram[block, j]
+            loss += results.loss[at, 0, lane]
+            for j in range(len(extent)):
+                gradient[output, j] += results.gradient[at, j, lane]
+                extent[j] = max(extent[j], results.extent[at, j, lane])
+        for j in range(gram.shape[1]):
+            line, part = gram[output, j], results.gram[at, j]
             for k in range(j + 1):
                 line[k] += part[k]
-    for j in range(len(gradient)):
-        check += 0.0 * gradient[j]
-    for j in range(len(gram)):
-        check += 0.0 * gram[j, j]
-        for k in range(j):
-            gram[k, j] = gram[j, k]
+    for output in range(len(gradient)):
+        for j in range(len(extent)):
+            check += 0.0 * gradient[output, j]
+        for j in range(gram.shape[1]):
+            check += 0.0 * gram[output, j, j]
+            for k in range(j):
+                gram[output, k, j] = gram[output, j, k]
     return loss + check

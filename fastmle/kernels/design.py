@@ -86,6 +86,21 @@ class Design:
         dense = dense[rows] if isinstance(dense, np.ndarray) else [column[rows] for column in dense]
         return replace(self, n_rows=stop - start, dense=dense, sparse=sparse)
 
+    def select(self, chosen: np.ndarray) -> "Design":
+        """Some columns, in order. Only the entries of a CSR matrix are copied."""
+        sparse, kept = self.sparse, np.flatnonzero(np.isin(self.places, chosen))
+        if isinstance(sparse, Csr):
+            from scipy.sparse import csr_array
+
+            part = csr_array(sparse[::-1], (self.n_rows, self.n_columns))[:, chosen]
+            sparse = Csr(part.indptr, part.indices, part.data)
+        elif sparse:
+            slots = np.full(self.n_columns + 3, len(chosen) + 1)  # Worth 0, like a reference level.
+            slots[chosen + 1], slots[-1] = np.arange(len(chosen)) + 1, len(chosen) + 2
+            sparse = sparse._replace(slots=slots[sparse.slots])
+        dense, places = self.dense_columns, chosen.searchsorted(self.places[kept])
+        return Design(self.n_rows, len(chosen), [dense[j] for j in kept.tolist()], sparse, places)
+
     def tile_rows(self, tile_columns: int) -> int:
         if not tile_columns:
             # Columns are fast only in long runs. Rows are read twice, best from L1.

@@ -1,4 +1,4 @@
-"""exp and log1p on Vectors. Calls to the C library would run one value at a time."""
+"""exp and log on Vectors. Calls to the C library would run one value at a time."""
 
 import math
 from collections.abc import Sequence
@@ -43,17 +43,34 @@ def _power_of_two(builder: Any, rounded: Any) -> Any:
     return builder.bitcast(builder.shl(exponent, bits([52] * WIDTH)), VECTOR)
 
 
+@operation(vector)
+def _exponent(builder: Any, x: Any) -> Any:
+    """floor(log2(x)) + _ROUNDER, for a positive, normal x."""
+    bits = ir.VectorType(I64, WIDTH)
+    biased = builder.lshr(builder.bitcast(x, bits), bits([52] * WIDTH))
+    rounder = builder.bitcast(VECTOR([_ROUNDER - 1023] * WIDTH), bits)
+    return builder.bitcast(builder.add(biased, rounder), VECTOR)
+
+
+@inlined
+def exp_and_excess(x: Vector) -> tuple[Vector, Vector]:
+    """exp(x), and exp(x) - 1 - x without its cancellation near 0."""
+    clipped = where(x < -746.0, -746.0, x)
+    clipped = where(clipped > 710.0, 710.0, clipped)
+    k = muladd(clipped, _LOG2_E, _ROUNDER) - _ROUNDER
+    r = muladd(k, -_LN2_LOW, muladd(k, -_LN2_HIGH, clipped))
+    tail = _exp_tail(r)
+    # 2**k itself may be out of range, so it is applied in halves.
+    half = muladd(k, 0.5, _ROUNDER)
+    value = (1.0 + muladd(r * r, tail, r)) * _power_of_two(half)
+    value = value * _power_of_two(k - (half - _ROUNDER) + _ROUNDER)
+    return value, where(k == 0.0, r * r * tail, value - 1.0 - x)
+
+
 @inlined
 def exp(x: Vector) -> Vector:
     """Within one unit in the last place, with overflow, subnormals and NaN as in C."""
-    x = where(x < -746.0, -746.0, x)
-    x = where(x > 710.0, 710.0, x)
-    k = muladd(x, _LOG2_E, _ROUNDER) - _ROUNDER
-    r = muladd(k, -_LN2_LOW, muladd(k, -_LN2_HIGH, x))
-    mantissa = 1.0 + muladd(r * r, _exp_tail(r), r)
-    # 2**k itself may be out of range, so it is applied in halves.
-    half = muladd(k, 0.5, _ROUNDER)
-    return mantissa * _power_of_two(half) * _power_of_two(k - (half - _ROUNDER) + _ROUNDER)
+    return exp_and_excess(x)[0]
 
 
 @inlined
@@ -63,6 +80,14 @@ def log1p_unit(x: Vector) -> Vector:
     twice_s = where(halve, x - 1.0, x) / muladd(x, 0.5, where(halve, 1.5, 1.0))
     s = 0.5 * twice_s
     return muladd(s * s * s, _atanh_tail(s * s), twice_s) + where(halve, _LN2, 0.0)
+
+
+@inlined
+def log(x: Vector, excess: Vector) -> Vector:
+    """log(x) for x within 1e-300 and 1e300. `excess` is x - 1, which may be known more exactly."""
+    k = _exponent(x) - _ROUNDER
+    fraction = where(k == 0.0, excess, muladd(x, _power_of_two(_ROUNDER - k), -1.0))
+    return muladd(k, _LN2_HIGH, muladd(k, _LN2_LOW, log1p_unit(fraction)))
 
 
 @inlined

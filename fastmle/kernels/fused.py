@@ -11,18 +11,20 @@ from fastmle.kernels.arguments import (
     CURVATURE,
     ETA,
     LOSS,
-    MOVE,
+    OUTCOME,
     SLOPE,
     SPARE,
-    WEIGHT,
     Results,
     Rows,
     Scratch,
     Task,
+    Tile,
+    Y,
 )
 from fastmle.kernels.compile import entry, expanded, stage
 from fastmle.kernels.exact import add_exact
 from fastmle.kernels.gram import add_gram
+from fastmle.kernels.linking import call_at
 from fastmle.kernels.llvm import I64, operation
 from fastmle.kernels.simd import WIDTH, add_lanes, load, store
 from fastmle.kernels.sparse import Sparse
@@ -38,7 +40,7 @@ def add_blocks(
     rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None, thread: int
 ) -> None:
     """Take blocks until none is left. Which thread takes which block changes no result."""
-    runs, n_blocks = rows.runs, len(results.loss)
+    runs, n_blocks = rows.runs, len(results.loss) // task.n_outputs
     while True:
         block = _take_ticket(scratch.tickets)
         if block >= n_blocks:
@@ -71,10 +73,13 @@ def _add_tile(
     kind, params, bias, size = task.kind, task.params, task.bias, task.params.shape[1]
     copy, work = scratch.tile[thread], scratch.work[thread]
     slope, spare = work[SLOPE], work[SPARE]
-    loss, gradient = results.loss[block], results.gradient[block, :size]
     by_rows, cursor = rows.row_major and n % WIDTH == 0, 0
+    first_limit = ETA + len(params)
+    last_limit = first_limit + len(task.limits)
 
     rowwise.start_tile(vectors, first, n, 0.0 if task.tiled else params[0, 0], work, ahead)
+    for k in range(1, last_limit - ETA):
+        _fill(work[ETA + k], n, 0.0 if task.tiled else params[k, 0])
     sparse.find_entries(entries, thread, first, n, work)
     if task.tiled:
         _fill(copy[0], n, 1.0)
@@ -84,53 +89,59 @@ def _add_tile(
             columns.fill_tile(X, bias, first, n, copy)
         sparse.expand(entries, thread, n, copy)
         if kind == kinds.EXACT:
-            add_exact(copy, params[0], vectors, first, n, work, loss, results.table[block])
+            loss, table = results.loss[block], results.table[block]
+            add_exact(copy, params[0], vectors, first, n, work, loss, table)
             return
-        tile.drop_moved(copy, n, task.limits, work[WEIGHT])
-        tile.add_predictor(copy, n, task.whitening, params[0], work[ETA])
-    else:
-        if kind == kinds.PRODUCT:
-            _fill(work[MOVE], n, params[1, 0])
-        for k in range(len(params)):
-            if by_rows:
-                coef, out = task.chunked_coef[k], work[ETA + k]
-                cursor = row_major.add_predictor(X, p, bias, first, n, coef, out, plan, ahead)
-            else:
-                columns.add_predictor(X, bias, first, n, params[k, 1:], work[ETA + k], spare, ahead)
+        for k in range(len(task.limits)):
+            tile.add_predictor(copy, n, task.limits[k], work[first_limit + k])
+        tile.whiten(copy, n, task.whitening)
+    for k in range(len(params)):
+        if task.tiled:
+            tile.add_predictor(copy, n, params[k], work[ETA + k])
+        elif by_rows:
+            coef, out = task.chunked_coef[k], work[ETA + k]
+            cursor = row_major.add_predictor(X, p, bias, first, n, coef, out, plan, ahead)
+        else:
+            columns.add_predictor(X, bias, first, n, params[k, 1:], work[ETA + k], spare, ahead)
     sparse.add_predictor(entries, thread, n, work)
 
-    if kind <= kinds.CLUSTER_SCORES or kind == kinds.EACH_LOSS:
-        rowwise.differentiate(task.family, vectors, first, n, work, loss)
-    if kind >= kinds.EACH_ETA:
-        _write_each(kind, copy, size, n, work, results.each[first:])
-        return
-    if kind == kinds.CLUSTER_SCORES:
-        scores.add_by_cluster(copy, vectors, first, n, work, results.table[block])
-        return
-    if kind == kinds.PRODUCT:
-        for i in range(0, n, WIDTH):
-            store(load(work, CURVATURE, i) * load(work, MOVE, i), slope, i)
-    elif kind >= kinds.SCORES:
-        scores.weigh_by_squared_score(copy, size, n, work, task.replicated, kind == kinds.JACKKNIFE)
+    ys = columns.as_float64(vectors, Y, first, n, work[OUTCOME]) if task.likelihood else 0
+    for output in range(task.n_outputs):
+        at = block * task.n_outputs + output
+        loss, gradient = results.loss[at], results.gradient[at, :size]
+        given = Tile(work, loss, ys, n, kind, task.n_predictors, first_limit, last_limit, output)
+        if task.likelihood and call_at(task.likelihood, given):
+            raise IndexError("a tile function failed a bounds check")
+        if kind >= kinds.EACH_ETA:
+            _write_each(kind, copy, size, n, work, output, results.each[output, first:])
+            continue
+        if kind == kinds.CLUSTER_SCORES:
+            scores.add_by_cluster(copy, vectors, first, n, work, results.table[at])
+            continue
+        if kind >= kinds.SCORES:
+            jackknife = kind == kinds.JACKKNIFE
+            scores.weigh_by_squared_score(copy, size, n, work, task.replicated, jackknife)
 
-    sparse.add_sums(entries, kind, thread, block, n, work, copy)
-    if task.tiled:
-        peaks, extent = scratch.peaks[thread, :size], results.extent[block, :size]
-        running = extent if kind == kinds.DIAGONAL else peaks
-        tile.add_gradient_and_scale(copy, n, slope, work[CURVATURE], gradient, running)
-        if kind == kinds.DIAGONAL:
-            tile.add_squares(copy, size, n, results.table[block])
-        elif kind >= kinds.HESSIAN:
-            used, packed, gram = scratch.used[thread], scratch.packed[thread], results.gram[block]
-            add_gram(copy, (n + WIDTH - 1) & -WIDTH, peaks, used, packed, gram, extent, plan, ahead)
-        return
-    for i in range(0, n, WIDTH):
-        add_lanes(load(slope, i), gradient, 0)
-    if by_rows:
-        chunked = results.chunked_gradient[block]
-        row_major.add_gradient(X, p, bias, first, n, slope, chunked, plan, ahead, cursor)
-    else:
-        columns.add_gradient(X, bias, first, n, slope, gradient[1:], spare, ahead)
+        sparse.add_sums(entries, kind, thread, at, n, work, copy)
+        if task.tiled:
+            peaks, extent = scratch.peaks[thread, :size], results.extent[at, :size]
+            running = extent if kind == kinds.DIAGONAL else peaks
+            scaled = copy[len(copy) - size :]  # The tile itself, unless other outputs need it.
+            tile.add_gradient_and_scale(copy, n, slope, work[CURVATURE], gradient, running, scaled)
+            if kind == kinds.DIAGONAL:
+                tile.add_squares(scaled, size, n, results.table[at])
+            elif kind >= kinds.HESSIAN:
+                used, packed, gram = scratch.used[thread], scratch.packed[thread], results.gram[at]
+                whole = (n + WIDTH - 1) & -WIDTH
+                add_gram(scaled, whole, peaks, used, packed, gram, extent, plan, ahead)
+            continue
+        for i in range(0, n, WIDTH):
+            add_lanes(load(slope, i), gradient, 0)
+        if by_rows:
+            chunked = results.chunked_gradient[at]
+            row_major.add_gradient(X, p, bias, first, n, slope, chunked, plan, ahead, cursor)
+        else:
+            columns.add_gradient(X, bias, first, n, slope, gradient[1:], spare, ahead)
 
 
 @stage
@@ -141,10 +152,10 @@ def _fill(values: np.ndarray, n: int, value: float) -> None:
 
 @stage
 def _write_each(
-    kind: int, copy: np.ndarray, size: int, n: int, work: np.ndarray, out: np.ndarray
+    kind: int, copy: np.ndarray, size: int, n: int, work: np.ndarray, output: int, out: np.ndarray
 ) -> None:
     for i in range(0, n, WIDTH):
         if kind == kinds.EACH_SQUARED_NORM:
             store(tile.squared_norm(copy, i, size), out, i)
         else:
-            store(load(work, ETA if kind == kinds.EACH_ETA else LOSS, i), out, i)
+            store(load(work, ETA + output if kind == kinds.EACH_ETA else LOSS, i), out, i)

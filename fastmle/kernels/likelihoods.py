@@ -1,23 +1,63 @@
-"""Each family's loss and its two derivatives in the linear predictor."""
+"""Each family's tile function: half its deviance, and two derivatives in the linear predictor.
 
-from fastmle.kernels.compile import inlined
-from fastmle.kernels.elementary import exp, log1p_unit
-from fastmle.kernels.simd import Vector, absolute, muladd, splat, where
+A family names its function here. Each is compiled on first use, and the fused pass calls it by
+address, so no family adds to the compile time of another.
+"""
 
-# Integer codes, because Numba cannot cache a kernel that takes a function.
-LINEAR, LOGISTIC = range(2)
+from functools import cache
+
+import numpy as np
+
+from fastmle.kernels.arguments import Tile
+from fastmle.kernels.compile import entry
+from fastmle.kernels.elementary import exp, exp_and_excess, log, log1p_unit
+from fastmle.kernels.linking import address_of
+from fastmle.kernels.rowwise import read_rows, write_rows
+from fastmle.kernels.simd import WIDTH, absolute, muladd, splat, where
+from fastmle.kernels.softmax import find_probabilities, write_output
 
 
-@inlined
-def derivatives(family: int, eta: Vector, y: Vector) -> tuple[Vector, Vector, Vector]:
-    """Loss, slope and curvature."""
-    if family == LOGISTIC:
+@entry()
+def linear(tile: Tile) -> None:
+    for i in range(0, tile.n, WIDTH):
+        eta, y = read_rows(tile, i)
+        write_rows(tile, i, 0.5 * (eta - y) * (eta - y), eta - y, splat(1.0))
+
+
+@entry()
+def logistic(tile: Tile) -> None:
+    for i in range(0, tile.n, WIDTH):
+        eta, y = read_rows(tile, i)
         # Written about the less likely class, so that nothing cancels in either tail.
         odds = exp(0.0 - absolute(eta))
         likely = 1.0 / (1.0 + odds)
         unlikely = odds * likely
         missed = where(eta > 0.0, 1.0 - y, y)
         slope = where(eta > 0.0, missed - unlikely, unlikely - missed)
-        return muladd(missed, absolute(eta), log1p_unit(odds)), slope, unlikely * likely
-    residual = eta - y
-    return 0.5 * residual * residual, residual, splat(1.0)
+        loss = muladd(missed, absolute(eta), log1p_unit(odds))
+        write_rows(tile, i, loss, slope, unlikely * likely)
+
+
+@entry()
+def poisson(tile: Tile) -> None:
+    for i in range(0, tile.n, WIDTH):
+        eta, y = read_rows(tile, i)
+        # Written about log(mean / y), because mean - y * eta would cancel for large counts.
+        is_zero = y < 1e-200
+        unit = where(is_zero, 1.0, y)
+        ratio, excess = exp_and_excess(eta - log(unit, unit - 1.0))
+        mean = unit * ratio
+        write_rows(tile, i, where(is_zero, mean, y * excess), mean - y, mean)
+
+
+@entry()
+def multinomial(tile: Tile) -> None:
+    if tile.output == 0:
+        find_probabilities(tile)
+    write_output(tile)
+
+
+@cache
+def address(name: str) -> int:
+    sums = np.zeros((1, 1))
+    return address_of(globals()[name], Tile(sums, sums, 0, 0, 0, 0, 0, 0, 0))

@@ -11,28 +11,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import prange, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import prange
 
 from fastmle.kernels.arguments import Results, Rows, Scratch, Task
 from fastmle.kernels.compile import entry
 from fastmle.kernels.fused import add_blocks
+from fastmle.kernels.linking import address_of, call_at
 from fastmle.kernels.sparse import Sparse
-
-
-@intrinsic
-def _call(context: Any, address: Any, *args: Any) -> Any:
-    """Call compiled code at an address, as Numba would by name."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = context.call_conv.get_function_type(types.none, args)
-        function = builder.inttoptr(values[0], kind.as_pointer())
-        unpacked = cgutils.unpack_tuple(builder, values[1])
-        status, _ = context.call_conv.call_function(builder, function, types.none, args, unpacked)
-        return status.is_error
-
-    return types.boolean(address, types.StarArgTuple.from_types(args)), generate
 
 
 @entry(parallel=True)
@@ -46,7 +31,7 @@ def parallel_pass(
     """
     failures = 0
     for thread in prange(len(scratch.work)):
-        failures += _call(address, rows, task, results, scratch, entries, np.int64(thread))
+        failures += call_at(address, rows, task, results, scratch, entries, np.int64(thread))
     return failures
 
 
@@ -57,11 +42,7 @@ def _address(*arguments: Any) -> int:
     """There are two builds: with a sparse part, and without."""
     build = type(arguments[-1])
     if build not in _addresses:
-        kernel: Any = add_blocks
-        signature = tuple(map(numba.typeof, (*arguments, 0)))
-        kernel.compile(signature)
-        result = kernel.overloads[signature]
-        _addresses[build] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        _addresses[build] = address_of(add_blocks, *arguments, 0)
     return _addresses[build]
 
 

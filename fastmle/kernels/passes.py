@@ -7,22 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels import row_major
+from fastmle.kernels import likelihoods, row_major, softmax
 from fastmle.kernels.arguments import Task
 from fastmle.kernels.block import Block
 from fastmle.kernels.collect import collect
 from fastmle.kernels.workspace import Workspace
 
 _NOTHING = np.zeros((0, 0))
-_UNTILED = (kinds.GRADIENT, kinds.PRODUCT, kinds.EACH_ETA, kinds.EACH_LOSS)
+_UNTILED = (kinds.GRADIENT, kinds.PRODUCT, kinds.MEANS, kinds.EACH_ETA, kinds.EACH_LOSS)
 _SPARSE = (*_UNTILED, kinds.HESSIAN, kinds.SCORES, kinds.DIAGONAL)
 
 
 class Request(NamedTuple):
-    """A pass of some `kind` over the rows `whitening @ (1, x - shift)`. See `Task`."""
+    """A pass of some `kind` over the rows `whitening @ (1, x - shift)`. See `Task`.
+
+    With several linear predictors, each vector holds all of the first's parameters, and so on.
+    """
 
     kind: int
-    family: int
+    family: str | None  # The name of a tile function.
     params: np.ndarray
     shift: np.ndarray  # 0 for sparse columns.
     whitening: np.ndarray | None = None
@@ -30,6 +33,10 @@ class Request(NamedTuple):
     replicated: bool = False
     n_clusters: int = 0
     direction: np.ndarray | None = None
+
+    @property
+    def n_predictors(self) -> int:
+        return len(self.params) // (len(self.shift) + 1)
 
 
 class Sums(NamedTuple):
@@ -45,80 +52,96 @@ class Sums(NamedTuple):
         )
 
 
-def _run(block: Block, request: Request) -> tuple[Workspace, np.ndarray | None]:
+def _run(block: Block, request: Request) -> tuple[Workspace, Task, np.ndarray | None]:
     """The finished workspace and, if a sparse part was summed apart, the dense part's places."""
-    kind, design = request.kind, block.design
+    kind, design, width = request.kind, block.design, len(request.shift) + 1
     whitening = _NOTHING if request.whitening is None else np.array(request.whitening, order="C")
-    limits = _NOTHING if request.limits is None else np.array(request.limits, order="C")
+    limits = _NOTHING if request.limits is None else np.array(request.limits).reshape(-1, width)
     expand = kind not in _SPARSE or bool(whitening.size or limits.size)
     tiled = expand or kind not in _UNTILED
     given = [request.params] if request.direction is None else [request.params, request.direction]
-    vectors = params = np.array(given, np.float64)
+    vectors = params = np.array(given, np.float64).reshape(-1, width)
     bias, places = np.zeros_like(request.shift) if kind == kinds.EXACT else -request.shift, None
     if design.sparse:
         bias = bias[design.places]
         if not expand:
             places = np.append(0, design.places + 1)
             params = vectors.take(places, axis=1)
-    coef = (
-        params
-        if tiled or not design.row_major
-        else np.array([row_major.by_chunk(v[1:]) for v in params])
-    )
+    coef = params if tiled or not design.row_major else row_major.by_chunk(params[:, 1:])
+    n_predictors = request.n_predictors
+    task = Task(
+        kind, likelihoods.address(request.family) if request.family else 0, n_predictors,
+        softmax.count_outputs(kind, n_predictors), bias, whitening, params, coef,
+        np.ascontiguousarray(limits), request.replicated, tiled,
+    )  # fmt: skip
 
     # On a small problem, setting up takes longer than the pass, so Newton's workspace is kept.
-    size, plain = params.shape[1], kind == kinds.HESSIAN and not expand
-    workspace = block.workspaces.get(kind) if plain else None
-    workspace = workspace or Workspace(block, kind, size, tiled, expand, request.n_clusters)
-    if plain and workspace.n_blocks == 1 and design.n_columns < 100:
-        block.workspaces[kind] = workspace
-    task = Task(
-        kind, request.family, bias, whitening, params, coef, limits, request.replicated, tiled
-    )
+    plain = kind == kinds.HESSIAN and not expand
+    workspace = block.workspaces.get(n_predictors) if plain else None
+    workspace = workspace or Workspace(block, task, expand, request.n_clusters)
+    if plain and workspace.n_blocks == 1 and len(request.params) <= 100:
+        block.workspaces[n_predictors] = workspace
     workspace.run(task, vectors)
-    return workspace, places
+    return workspace, task, places
 
 
 def each_row(block: Block, request: Request) -> np.ndarray:
-    return _run(block, request)[0].results.each[: block.n_rows]
+    """One value a row or, with several predictors, one column for each."""
+    each = _run(block, request)[0].results.each[:, : block.n_rows]
+    return each[0] if len(each) == 1 else each.T
+
+
+def _by_output(partial: np.ndarray, task: Task) -> np.ndarray:
+    return partial.reshape(len(partial) // task.n_outputs, task.n_outputs, *partial.shape[1:])
 
 
 def sums(block: Block, request: Request) -> Sums:
-    (workspace, places), kind = _run(block, request), request.kind
-    results, size = workspace.results, len(request.params if places is None else places)
-    gradient, extent = np.zeros(size), np.zeros(size)
-    gram = np.zeros((size, size)) if kind in kinds.WITH_GRAM else _NOTHING
+    (workspace, task, places), kind = _run(block, request), request.kind
+    results, size, count = workspace.results, task.params.shape[1], task.n_predictors
+    gradient, extent = np.zeros((task.n_outputs, size)), np.zeros(size)
+    side = size if kind in kinds.WITH_GRAM else 0
+    gram = np.zeros((task.n_outputs, side, side))
     loss = collect(results, gradient, gram, extent)
     if kind == kinds.EXACT:
-        gradient = _centre_exactly(results.table, request.shift)
+        gradient = _centre_exactly(results.table, request.shift)[None]
     elif kind == kinds.DIAGONAL:
-        gram = results.table[:, :size].sum(axis=(0, 2))
+        gram = _by_output(results.table, task)[:, :, :size].sum(axis=(0, 3))
     elif kind == kinds.CLUSTER_SCORES:
-        gram = results.table[0]
-        for table in results.table[1:]:
+        gram, *others = _by_output(results.table, task)
+        for table in others:
             gram += table
-    elif kind in _UNTILED and block.design.row_major:
-        gradient[1:] += row_major.by_column(results.chunked_gradient.sum(axis=0), size - 1)
+    elif not task.tiled and block.design.row_major:
+        chunked = _by_output(results.chunked_gradient, task).sum(axis=0)
+        gradient[:, 1:] += row_major.by_column(chunked, size - 1)
         loss += 0.0 * gradient.sum()
-    dense = Sums(float(loss), gradient, gram, extent)
-    return dense if places is None else _with_sparse(dense, places, workspace, len(request.params))
+    if places is not None:
+        dense = Sums(loss, gradient, gram, extent)
+        loss, gradient, gram, extent = _with_sparse(dense, places, workspace, task, request)
+
+    if count == 1:
+        return Sums(float(loss), gradient[0], gram[0], extent)
+    gram = softmax.assemble(kind, gram, count) if side else np.concatenate(gram, axis=-1)
+    return Sums(float(loss), gradient[:count].ravel(), gram, np.tile(extent, count))
 
 
-def _with_sparse(dense: Sums, places: np.ndarray, workspace: Workspace, size: int) -> Sums:
-    by_slot, cross = workspace.sparse_sums
-    gradient, gram, extent = by_slot[:, 0, :size].sum(axis=0), _NOTHING, dense.extent
-    gradient[places] = dense.gradient
+def _with_sparse(
+    dense: Sums, places: np.ndarray, workspace: Workspace, task: Task, request: Request
+) -> Sums:
+    size = len(request.shift) + 1
+    by_slot, cross = (_by_output(partial, task) for partial in workspace.sparse_sums)
+    gradient = by_slot[:, :, 0, :size].sum(axis=0)
+    gradient[:, places] = dense.gradient
     if not dense.gram.size:
-        return Sums(dense.loss, gradient, gram, extent)
-    gram, extent = by_slot[:, 1, :size].sum(axis=0), by_slot[:, 2, :size].max(axis=0)
+        return dense._replace(gradient=gradient)
+    gram, extent = by_slot[:, :, 1, :size].sum(axis=0), by_slot[:, 0, 2, :size].max(axis=0)
     extent[places], loss = dense.extent, dense.loss + 0.0 * gram.sum()
-    if dense.gram.ndim == 1:
-        gram[places] = dense.gram
+    if task.kind == kinds.DIAGONAL:
+        gram[:, places] = dense.gram
     else:
-        half, diagonal = cross[:, :size, :size].sum(axis=0), gram
-        gram = half + half.T
-        gram[np.diag_indices(size)] += diagonal
-        gram[np.ix_(places, places)] = dense.gram
+        half, diagonal = cross[:, :, :size, :size].sum(axis=0), gram
+        gram = half + half.swapaxes(1, 2)
+        gram[:, *np.diag_indices(size)] += diagonal
+        gram[:, *np.ix_(places, places)] = dense.gram
     return Sums(loss, gradient, gram, extent)
 
 

@@ -35,18 +35,19 @@ def applies_to(X: np.ndarray) -> bool:
 
 
 def by_chunk(values: np.ndarray) -> np.ndarray:
-    """Lay out one value for each column as the chunks see them, with 0 for a column seen twice.
+    """Lay out rows of one value a column as the chunks see them, with 0 for a column seen twice.
 
     A row is read in chunks of LANES columns, and the last chunk overlaps the one before it.
     """
-    whole = len(values) // LANES * LANES
-    return np.concatenate([values[:whole], np.zeros(-len(values) % LANES), values[whole:]])
+    count, p = values.shape
+    whole = p // LANES * LANES
+    return np.concatenate([values[:, :whole], np.zeros((count, -p % LANES)), values[:, whole:]], 1)
 
 
 def by_column(values: np.ndarray, p: int) -> np.ndarray:
     """The inverse of `by_chunk`."""
     whole = p // LANES * LANES
-    return np.concatenate([values[:whole], values[whole + -p % LANES :]])[:p]
+    return np.concatenate([values[:, :whole], values[:, whole + -p % LANES :]], 1)[:, :p]
 
 
 class _Reader:

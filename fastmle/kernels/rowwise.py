@@ -7,18 +7,18 @@ from fastmle.kernels.arguments import (
     ETA,
     INDEX,
     LOSS,
+    MEANS,
     OFFSET,
+    PRODUCT,
     SLOPE,
-    SPARE,
     WEIGHT,
     WEIGHTS,
-    Y,
+    Tile,
 )
 from fastmle.kernels.columns import ABSENT, ADDRESS, STRIDE, TYPE, as_float64, load_at
-from fastmle.kernels.compile import stage
-from fastmle.kernels.likelihoods import derivatives
+from fastmle.kernels.compile import inlined, stage
 from fastmle.kernels.prefetch import fetch_vector
-from fastmle.kernels.simd import WIDTH, add_dot, load, splat, store, where
+from fastmle.kernels.simd import WIDTH, Vector, absolute, add_dot, load, splat, store, where
 
 
 @stage
@@ -42,19 +42,28 @@ def start_tile(
         store(weight, work, WEIGHT, i)
 
 
-@stage
-def differentiate(
-    family: int, vectors: np.ndarray, first: int, n: int, work: np.ndarray, loss_sum: np.ndarray
-) -> None:
+@inlined
+def read_rows(tile: Tile, i: int) -> tuple[Vector, Vector]:
+    """eta and y, for a family with one predictor. Rows that a limit moves lose their weight."""
+    work = tile.work
+    for limit in range(tile.first_limit, tile.last_limit):
+        moved = absolute(load(work, limit, i)) > 1.0
+        store(where(moved, 0.0, load(work, WEIGHT, i)), work, WEIGHT, i)
+    # A row without weight must not overflow. Multiplying keeps a NaN in it visible.
+    present = where(load(work, WEIGHT, i) > 0.0, 1.0, 0.0)
+    return load(work, ETA, i) * present, load_at(tile.ys, i) * present
+
+
+@inlined
+def write_rows(tile: Tile, i: int, loss: Vector, slope: Vector, curvature: Vector) -> None:
     """Fill LOSS, and SLOPE and CURVATURE times the weight. Add the weighted loss to its sum."""
-    ys = as_float64(vectors, Y, first, n, work[SPARE])
-    for i in range(0, n, WIDTH):
-        weight = load(work, WEIGHT, i)
-        # A row without weight must not overflow. Multiplying keeps a NaN in it visible.
-        present = where(weight > 0.0, 1.0, 0.0)
-        eta, y = load(work, ETA, i) * present, load_at(ys, i) * present
-        loss, slope, curvature = derivatives(family, eta, y)
-        add_dot(loss, weight, loss_sum, 0)
-        store(loss, work, LOSS, i)
-        store(slope * weight, work, SLOPE, i)
-        store(curvature * weight, work, CURVATURE, i)
+    work = tile.work
+    weight = load(work, WEIGHT, i)
+    add_dot(loss, weight, tile.loss, 0)
+    store(loss, work, LOSS, i)
+    store(slope * weight, work, SLOPE, i)
+    store(curvature * weight, work, CURVATURE, i)
+    if tile.kind == PRODUCT:
+        store(load(work, CURVATURE, i) * load(work, ETA + 1, i), work, SLOPE, i)
+    elif tile.kind == MEANS:
+        store(load(work, CURVATURE, i), work, SLOPE, i)

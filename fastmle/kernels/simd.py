@@ -67,6 +67,7 @@ _define(operator.sub, vector, ir.IRBuilder.fsub)
 _define(operator.mul, vector, ir.IRBuilder.fmul)
 _define(operator.truediv, vector, ir.IRBuilder.fdiv)
 _define(operator.lt, mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_define(operator.eq, mask, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 _define(operator.gt, mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
 
 

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels.arguments import CURVATURE, ETA, MOVE, SLOPE, SPARE
+from fastmle.kernels.arguments import CURVATURE, ETA, SLOPE, SPARE
 from fastmle.kernels.columns import ADDRESS, STRIDE, copy_column
 from fastmle.kernels.compile import inlined, stage
 from fastmle.kernels.llvm import DOUBLE, I32, I64, operation, read
@@ -26,14 +26,12 @@ class Sparse(NamedTuple):
     """The sparse part of a design, with its own parameters, sums and working space."""
 
     is_csr: bool
-    columns: (
-        np.ndarray
-    )  # POINTERS, INDICES and VALUES, or else one column of codes for each factor.
+    columns: np.ndarray  # POINTERS, INDICES and VALUES, or else the codes of each factor.
     slots: np.ndarray  # The slot of a factor's code is slots[starts[factor] + code].
     starts: np.ndarray
     places: np.ndarray  # The slots of the intercept and the dense columns.
     expand: bool  # Whether to write the entries into the tile, for the passes that need whole rows.
-    coef: np.ndarray  # By slot: the parameter, and beside it in cache the direction.
+    coef: np.ndarray  # By pair of parameter vectors, then slot: two share a cache line.
     sums: np.ndarray  # By block, then gradient, squares and extent, then slot.
     cross: np.ndarray  # By block. The Gram matrix is cross + cross.T, outside the dense columns.
     pointers: np.ndarray  # By thread: where each row's entries start.
@@ -70,7 +68,7 @@ def _keep_loops_small(builder: Any) -> None:
 
 @inlined
 def _reader(sparse: Sparse, thread: int) -> tuple[Any, ...]:
-    last, table = np.uint64(len(sparse.coef) - 1), sparse.columns
+    last, table = np.uint64(sparse.coef.shape[1] - 1), sparse.columns
     if sparse.is_csr:
         indices, values = table[INDICES], table[VALUES]
         return indices[ADDRESS], indices[STRIDE], values[ADDRESS], values[STRIDE], last
@@ -111,7 +109,7 @@ def expand(sparse: Sparse | None, thread: int, n: int, tile: np.ndarray) -> None
         return
     if not sparse.expand:
         return
-    dense, size = len(sparse.places) - 1, len(sparse.coef) - SPARE_SLOTS
+    dense, size = len(sparse.places) - 1, sparse.coef.shape[1] - SPARE_SLOTS
     for j in range(size - 1, 0, -1):
         is_dense = sparse.places[dense] == j
         for i in range(0, n, WIDTH):
@@ -124,7 +122,7 @@ def expand(sparse: Sparse | None, thread: int, n: int, tile: np.ndarray) -> None
             if slot < size:
                 tile[slot, i] += value
             else:
-                tile[0, i] += sparse.coef[slot, 0]
+                tile[0, i] += sparse.coef[0, slot, 0]
 
 
 @stage
@@ -133,15 +131,17 @@ def add_predictor(sparse: Sparse | None, thread: int, n: int, work: np.ndarray) 
         return
     if sparse.expand:
         return
-    reader, pointers, coef = _reader(sparse, thread), sparse.pointers[thread], sparse.coef
-    for i in range(n):
-        eta = move = 0.0
-        for k in range(pointers[i], pointers[i + 1]):
-            slot, value = _entry(reader, k)
-            eta += value * coef[slot, 0]
-            move += value * coef[slot, 1]
-        work[ETA, i] += eta
-        work[MOVE, i] += move
+    reader, pointers = _reader(sparse, thread), sparse.pointers[thread]
+    for pair in range(len(sparse.coef)):
+        coef, etas, others = sparse.coef[pair], work[ETA + 2 * pair], work[ETA + 2 * pair + 1]
+        for i in range(n):
+            eta = other = 0.0
+            for k in range(pointers[i], pointers[i + 1]):
+                slot, value = _entry(reader, k)
+                eta += value * coef[slot, 0]
+                other += value * coef[slot, 1]
+            etas[i] += eta
+            others[i] += other
 
 
 @stage
@@ -167,7 +167,7 @@ def add_sums(
         for k in range(pointers[i], pointers[i + 1]):
             slot, value = _entry(reader, k)
             gradient[slot] += slope * value
-    if kind in (kinds.GRADIENT, kinds.PRODUCT):
+    if kind < kinds.DIAGONAL:
         return
 
     squares, extent, cross, n_dense = sums[1], sums[2], sparse.cross[block], len(sparse.places)

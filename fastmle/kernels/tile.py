@@ -14,7 +14,6 @@ from fastmle.kernels.simd import (
     splat,
     sqrt,
     store,
-    where,
 )
 
 
@@ -27,14 +26,17 @@ def combine(tile: np.ndarray, i: int, coef: np.ndarray) -> Vector:
 
 
 @stage
-def add_predictor(
-    tile: np.ndarray, n: int, whitening: np.ndarray, params: np.ndarray, eta: np.ndarray
-) -> None:
-    """Whiten the tile in place, then eta += params @ tile."""
+def add_predictor(tile: np.ndarray, n: int, params: np.ndarray, eta: np.ndarray) -> None:
+    """eta += params @ tile."""
+    for i in range(0, n, WIDTH):
+        store(combine(tile, i, params) + load(eta, i), eta, i)
+
+
+@stage
+def whiten(tile: np.ndarray, n: int, whitening: np.ndarray) -> None:
     for i in range(0, n, WIDTH):
         for j in range(len(whitening) - 1, -1, -1):
             store(combine(tile, i, whitening[j, : j + 1]), tile, j, i)
-        store(combine(tile, i, params) + load(eta, i), eta, i)
 
 
 @inlined
@@ -43,15 +45,6 @@ def squared_norm(tile: np.ndarray, i: int, size: int) -> Vector:
     for j in range(size):
         total = muladd(load(tile, j, i), load(tile, j, i), total)
     return total
-
-
-@stage
-def drop_moved(tile: np.ndarray, n: int, directions: np.ndarray, weight: np.ndarray) -> None:
-    """Take away the weight of rows whose linear predictor any direction moves by more than 1."""
-    for k in range(len(directions)):
-        for i in range(0, n, WIDTH):
-            moved = absolute(combine(tile, i, directions[k])) > 1.0
-            store(where(moved, 0.0, load(weight, i)), weight, i)
 
 
 @stage
@@ -69,12 +62,13 @@ def add_gradient_and_scale(
     curvature: np.ndarray,
     gradient: np.ndarray,
     peaks: np.ndarray,
+    scaled: np.ndarray,
 ) -> None:
-    """gradient += tile @ slope, and raise `peaks`. Then scale each row by its curvature's root."""
+    """gradient += tile @ slope, raise `peaks`, and fill `scaled` with tile * sqrt(curvature)."""
     for i in range(0, n, WIDTH):
         root = sqrt(load(curvature, i))
         for j in range(len(peaks)):
             x = load(tile, j, i)
-            store(x * root, tile, j, i)
+            store(x * root, scaled, j, i)
             add_dot(x, load(slope, i), gradient, j)
             raise_peak(absolute(x), peaks, j)

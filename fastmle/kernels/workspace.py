@@ -36,9 +36,8 @@ def _aligned_zeros(count: int, shapes: list[Any]) -> tuple[np.ndarray, list[np.n
     return arena, arrays
 
 
-def _count_blocks(n_rows: int, row_values: float, row_work: float, shapes: list[Any]) -> int:
+def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int) -> int:
     """From the shape alone, so that sums do not depend on the number of threads."""
-    size = sum(map(math.prod, shapes))
     by_memory = max(2, (_SUMS_ALLOWANCE + _SUMS_SHARE * n_rows * row_values) / size)
     # Clearing and adding up a block's sums must stay small beside filling them.
     by_work = n_rows * row_work / (_BLOCK_VALUES + 30 * size)
@@ -46,11 +45,10 @@ def _count_blocks(n_rows: int, row_values: float, row_work: float, shapes: list[
 
 
 class Workspace:
-    """`size` counts the columns that the dense steps see: all, if the sparse part is expanded."""
+    """With `expand` the sparse part is written into the tile, so that the dense steps see all."""
 
-    def __init__(
-        self, block: Block, kind: int, size: int, tiled: bool, expand: bool, n_clusters: int
-    ) -> None:
+    def __init__(self, block: Block, task: Task, expand: bool, n_clusters: int) -> None:
+        kind, size, tiled, n_outputs = task.kind, task.params.shape[1], task.tiled, task.n_outputs
         design, has_gram = block.design, kind in kinds.WITH_GRAM
         self._design, self._expand = design, expand
         side = size + OVERHANG + -size % 4 if has_gram else 0
@@ -70,16 +68,18 @@ class Workspace:
         work = (size + 16) * (1 + side / 32) + 4 * entries * (1 + has_gram * (size + entries) / 4)
         if design.sparse:
             n_slots = 0 if expand or kind >= kinds.EACH_ETA else design.n_columns + 1 + SPARE_SLOTS
-            n_sums = 1 if kind in (kinds.GRADIENT, kinds.PRODUCT) else 3
+            n_sums = 1 if kind < kinds.DIAGONAL else 3
             by_block += [(n_sums, n_slots + _APART), (n_slots * has_gram,) * 2]
 
-        self.n_blocks = _count_blocks(block.n_rows, size + entries, work, by_block)
+        n_values = n_outputs * sum(map(math.prod, by_block))
+        self.n_blocks = _count_blocks(block.n_rows, size + entries, n_outputs * work, n_values)
         self.rows = block.describe(size * tiled, self.n_blocks)
         # Rows of a tile that lie a power of two apart would compete for the same cache sets.
         span = self.rows.tile_rows + 8
-        self._by_thread = [(size * tiled, span), (kinds.WORK_ROWS, span), lanes, (side, side)]
-        self._sums, arrays = _aligned_zeros(self.n_blocks, by_block)
-        each = np.empty(block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0)
+        n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.limits) + 1
+        self._by_thread = [(size * n_tiles, span), (kinds.ETA + n_etas, span), lanes, (side, side)]
+        self._sums, arrays = _aligned_zeros(self.n_blocks * n_outputs, by_block)
+        each = np.empty((n_outputs, block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0))
         self.results, self.sparse_sums = Results._make([*arrays[:6], each]), arrays[6:]
         self._scratch: Scratch | None = None
 
@@ -94,8 +94,10 @@ class Workspace:
         design: Design = self._design
         if design.sparse is None:
             return None
-        coef = np.zeros((design.n_columns + 1 + SPARE_SLOTS, 2))
-        coef[:-SPARE_SLOTS, : len(vectors)], coef[-1] = vectors.T, np.nan
+        coef = np.zeros(((len(vectors) + 1) // 2, design.n_columns + 1 + SPARE_SLOTS, 2))
+        coef[:, -1] = np.nan
+        for k, vector in enumerate(vectors):
+            coef[k // 2, :-SPARE_SLOTS, k % 2] = vector
         if isinstance(design.sparse, Csr):
             table, slots, starts = columns.describe_vectors(design.sparse), _NO_SLOTS, _NO_SLOTS
             table[:, columns.STRIDE] = [array.itemsize for array in design.sparse]

@@ -1,5 +1,6 @@
 """Solve H step = -gradient by conjugate gradients, for Hessians too large to form."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -20,24 +21,41 @@ class Diagonal:
 
     def __init__(self, objective: Objective, point: Point) -> None:
         assert point.hessian is not None
-        squares, self._means = point.hessian, np.zeros(objective.size)
-        if objective.coordinates.free[0] == 0 and squares[0] > 0:
-            self._means[0] = 1.0
-            self._means = objective.product(point.params, self._means) / squares[0]
-            self._means[0] = 0.0
-        centred = squares - self._means**2 * squares[0]
-        for j in np.flatnonzero(np.abs(centred) < _CANCELLED * squares):  # A timestamp, say.
-            direction = np.zeros(objective.size)
-            direction[0], direction[j] = -self._means[j], 1.0
-            centred[j] = direction @ objective.product(point.params, direction)
-        self.constant = np.abs(centred) <= _CONSTANT * squares
+        basis = self._basis = objective.coordinates
+        squares = basis.by_predictor(point.hessian)
+        self._means, totals = np.zeros_like(squares), squares[:, :1]
+        if 0 in basis.columns[:1] and totals.all():
+            self._means = basis.by_predictor(objective.column_sums(point.params)) / totals
+            self._means[:, 0] = 0.0
+        centred = squares - self._means**2 * totals
+        for k, j in np.argwhere(np.abs(centred) < _CANCELLED * squares):  # A timestamp, say.
+            full = np.zeros_like(squares)
+            full[k, 0], full[k, j] = -self._means[k, j], 1.0
+            direction = basis.against_reference(full.ravel())[basis.free]
+            centred[k, j] = direction @ objective.product(point.params, direction)
+        constant = np.abs(centred) <= _CONSTANT * squares
+        self.constant = np.tile(constant.all(axis=0), len(squares))[basis.free]
         # Repeated entries of a CSR matrix make its squares too small, and so this negative.
-        self._inverse = np.where(self.constant, 0.0, 1 / np.where(centred > 0, centred, squares))
+        self.squares = np.where(constant, 0.0, np.where(centred > 0, centred, squares))
+        self._inverse = np.where(constant, 0.0, 1 / self.squares)
+
+    def on(self, face: np.ndarray) -> "Diagonal":
+        """With the parameters outside a mask held still."""
+        part, basis = copy(self), self._basis
+        held = basis.by_predictor(basis.padded(~face)) > 0
+        part._inverse = np.where(held, 0.0, self._inverse)
+        return part
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        step = self._inverse * (gradient - self._means * gradient[0])
-        step[0] -= self._means @ step
-        return np.asarray(step)
+        """A reference class is treated as any other, or more classes would need more steps."""
+        basis, tied = self._basis, self._basis.tied
+        rows = basis.by_predictor(basis.padded(gradient))
+        if len(tied):
+            rows[0, tied] = -rows[1:, tied].sum(axis=0)
+        step = self._inverse * (rows - self._means * rows[:, :1])
+        step[:, 0] -= np.vecdot(self._means, step)
+        full = basis.against_reference(step.ravel()) if len(tied) else step.ravel()
+        return full if len(full) == len(gradient) else full[basis.free]
 
 
 class Solution(NamedTuple):
@@ -53,6 +71,7 @@ def conjugate_gradients(
     share: float,
     error: float,
     softest: float,
+    damping: np.ndarray | None = None,
 ) -> Solution:
     """Until the residual is a `share` of the first, or the step is within `error`."""
     step, residual = np.zeros(objective.size), -point.gradient
@@ -64,6 +83,8 @@ def conjugate_gradients(
     carried = 0.0
     while square > 0 and len(middle) < _MOST_PRODUCTS:
         product = objective.product(point.params, direction)
+        if damping is not None:
+            product += damping * direction
         curvature = float(direction @ product)
         if not curvature > 1e-14 * square:  # Aliased columns: only rounding points this way.
             break

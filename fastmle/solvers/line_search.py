@@ -11,7 +11,7 @@ from fastmle.objective import Point
 _ARMIJO = 0.1
 # The relative noise in a sum of losses. A change smaller than this shows nothing.
 _ROUNDING = 1e-13
-_MOST_TRIALS = 30
+_MOST_TRIALS = 40
 
 
 class Function(Protocol):
@@ -26,24 +26,27 @@ def line_search(
     function: Function, origin: Point, step: np.ndarray, hessian: bool, safe: bool
 ) -> tuple[Point | None, bool]:
     """A lower point, or None, and whether the whole step was taken. A `safe` one always is."""
-    descent = float(origin.gradient.dot(step))
+    descent = origin.descent(step)
     noise = _ROUNDING * (abs(origin.value) + function.saturated)
     low, best = (0.0, origin.value, descent), None
-    length, high = 1.0, (1.0, math.inf, 0.0)
+    length, high, n_slow = 1.0, (1.0, math.inf, 0.0), 0
     for trial in range(_MOST_TRIALS):
         point = function.evaluate(origin.params + length * step, hessian and not trial, trial=True)
         lower = point.value <= origin.value + _ARMIJO * length * descent + noise
         if not trial and (lower or (safe and math.isfinite(point.value))):
             return point, True
-        slope = float(point.gradient @ step)
+        slope = point.slope(step)
         # Stopping at the first decrease would zigzag across the bend that a far-out row makes.
         if lower and abs(slope) <= -descent / 2:
             return point, False
+        width = high[0] - low[0]
         if lower and slope < 0:
             low, best = (length, point.value, slope), point
         else:
             high = (length, point.value, slope)
-        length = _between(low, high)
+        # Tangents only creep down an exponential, so two short advances are followed by a half.
+        n_slow = n_slow + 1 if high[0] - low[0] > 0.6 * width else 0
+        length = (low[0] + high[0]) / 2 if n_slow > 1 else _between(low, high)
     return (best if best and best.value < origin.value - noise else None), False
 
 

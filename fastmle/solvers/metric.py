@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from fastmle.objective import Point
+from fastmle.solvers.lasso import lasso_step
 
 # Rounding in a Gram matrix grows by amplification^2 in its inverse. This keeps eight digits.
 WELL_CONDITIONED = 1e4
@@ -20,6 +21,7 @@ class Metric:
         assert hessian is not None
         assert extent is not None
         self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
+        self.hessian = None if point.lasso is None else hessian
         if not hessian.size:
             self.root = hessian
             return
@@ -81,8 +83,24 @@ class QuasiNewton:
             result = result + (amounts.pop() - change @ result / curvature) * step
         return result
 
-    def decrement_bound(self, gradient: np.ndarray) -> float:
+    def _matrix(self) -> np.ndarray:
+        """What `solve` inverts."""
+        assert self.metric.hessian is not None
+        matrix = self.metric.hessian / self.share
+        for step, change, curvature in self._secants:
+            expected = matrix @ step
+            if step @ expected > 1e-8 * curvature:
+                matrix -= np.outer(expected, expected / (step @ expected))
+            matrix += np.outer(change, change / curvature)
+        return matrix
+
+    def propose(self, point: Point) -> tuple[np.ndarray, float]:
+        """The step to the model's minimum, and its decrement: the root of twice the gain."""
+        if point.lasso is not None:
+            return lasso_step(self._matrix(), point)
+        step = -self.solve(point.gradient)
+        return step, math.sqrt(max(0.0, -float(point.gradient.dot(step))))
+
+    def decrement_bound(self, point: Point) -> float:
         """All the rows have more curvature than some of them, and a move of d changes it by e^d."""
-        return float(np.linalg.norm(self.metric.root @ gradient)) * math.exp(
-            min(self.drift, 99) / 2
-        )
+        return QuasiNewton(self.metric).propose(point)[1] * math.exp(min(self.drift, 99) / 2)

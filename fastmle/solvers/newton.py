@@ -1,4 +1,7 @@
-"""Damped Newton, which takes a Hessian only where that saves time or proves the answer."""
+"""Damped Newton, which takes a Hessian only where that saves time or proves the answer.
+
+With an L1 penalty it is proximal Newton, and only the guide's step differs.
+"""
 
 import math
 from dataclasses import dataclass
@@ -56,6 +59,10 @@ class Accuracy:
 class Watcher(Protocol):
     """The checks on an exact step that need more than the objective's derivatives."""
 
+    @property
+    def idle(self) -> float:
+        """A decrement of about one standard error."""
+
     def is_ill_conditioned(self, metric: Metric) -> bool: ...
 
     def true_reach(self, params: np.ndarray, step: np.ndarray) -> float | None:
@@ -73,8 +80,7 @@ class Step(NamedTuple):
 
     @classmethod
     def propose(cls, point: Point, guide: QuasiNewton, exact: bool, quadratic: bool) -> "Step":
-        vector = -guide.solve(point.gradient)
-        decrement = math.sqrt(max(0.0, -float(point.gradient.dot(vector))))
+        vector, decrement = guide.propose(point)
         if quadratic:  # No move changes the curvature.
             return cls(vector, decrement, 0.0, 0.0, exact)
         return cls(vector, decrement, *guide.metric.moves(vector), exact)
@@ -90,13 +96,20 @@ class Step(NamedTuple):
         if watcher.is_ill_conditioned(metric):
             return Stop.ILL_CONDITIONED
         # A step that gains almost nothing yet may go far: separation, or a far-out row.
-        idle = self.decrement < (1.0 if self.move > SAFE_MOVE / 2 else 1e-3)
+        idle = self.decrement < (watcher.idle if self.move > SAFE_MOVE / 2 else 1e-3)
         if self.safe or not idle:
             return self
         reach = watcher.true_reach(point.params, self.vector)
         if reach is None:
             return Stop.DIVERGING
         return self._replace(move=min(self.move, reach), reach=reach)
+
+
+class Retreat(NamedTuple):
+    """Where to go back towards, from a start whose objective is over `ceiling`."""
+
+    params: np.ndarray
+    ceiling: float
 
 
 @dataclass
@@ -109,10 +122,24 @@ class Newton:
     watcher: Watcher | None = None  # Without one, the function must have a finite optimum.
     # The number of rows, if the start is the null model of two classes.
     null_rows: int | None = None
+    retreat: Retreat | None = None
+
+    def _begin(self, params: np.ndarray, hessian: bool) -> Point:
+        """A start from a sample may be ruinous for a far-out row that the sample lacked."""
+        function, retreat = self.function, self.retreat
+        if retreat is None or params is retreat.params:
+            return function.evaluate(params, hessian)
+        point = function.evaluate(params, hessian, trial=True)
+        if point.value < retreat.ceiling:
+            return point
+        point, step = function.evaluate(retreat.params), params - retreat.params
+        if point.descent(step) < 0:
+            point = line_search(function, point, step, False, False)[0] or point
+        return function.evaluate(point.params, hessian=True)
 
     def minimise(self, params: np.ndarray, guide: QuasiNewton | None) -> Outcome:
         """`guide` stands in for the Hessian for as long as it serves."""
-        point = self.function.evaluate(params, not guide or self._too_slow(guide.contraction))
+        point = self._begin(params, not guide or self._too_slow(guide.contraction))
         last: Step | None = None
         while True:
             exact = point.hessian is not None
@@ -156,7 +183,7 @@ class Newton:
         goal = self.goal
         if not step.exact:
             bounded = not goal.needs_hessian and guide.drift < _STALE_DRIFT
-            return bounded and goal.is_close(guide.decrement_bound(point.gradient), point.value)
+            return bounded and goal.is_close(guide.decrement_bound(point), point.value)
         if self.watcher and (guide.metric.damping or not step.safe):
             return False
         # A safe step at least quarters the decrement, unless only rounding is left.

@@ -17,6 +17,18 @@ _MARGIN = 3.0
 _LOOSEST = 0.25
 
 
+def aim_for(objective: Objective, accuracy: Accuracy, value: float, first: float) -> float:
+    """The decrement to stop at. `first` is the scale of the first one."""
+    value = max(value, 0.0)
+    sigma = math.sqrt(2 * value / objective.n_rows) if objective.family.quadratic else 1.0
+    aim = math.sqrt(accuracy.gap * value)
+    if accuracy.is_rounding_level:
+        aim = min(aim, 1e-7 * sigma)
+    elif not objective.penalty:
+        aim = min(aim, accuracy.decrement * sigma)
+    return max(aim / _MARGIN, 1e-13 * first)
+
+
 @dataclass
 class NewtonCg:
     objective: Objective
@@ -28,18 +40,6 @@ class NewtonCg:
     def __post_init__(self) -> None:
         self.objective = replace(self.objective, diagonal_only=True)
         self.constant = np.zeros(0, np.int64)  # The columns that were left out, by parameter.
-
-    def _aim(self, value: float, first: float) -> float:
-        accuracy, objective = self.accuracy, self.objective
-        sigma = (
-            math.sqrt(2 * max(value, 0.0) / objective.n_rows) if objective.family.quadratic else 1.0
-        )
-        aim = math.sqrt(accuracy.gap * max(value, 0.0))
-        if accuracy.is_rounding_level:
-            aim = min(aim, 1e-7 * sigma)
-        elif not objective.ridge:
-            aim = min(aim, accuracy.decrement * sigma)
-        return max(aim / _MARGIN, 1e-13 * first)
 
     def minimise(self, params: np.ndarray) -> Outcome:
         objective, quadratic = self.objective, self.objective.family.quadratic
@@ -53,7 +53,7 @@ class NewtonCg:
             # Early steps need little accuracy, as the quadratic model has little.
             slope = math.sqrt(max(0.0, point.gradient @ diagonal.solve(point.gradient)))
             share = 1e-3 if quadratic else min(_LOOSEST, math.sqrt(slope / first) if first else 0.0)
-            aim = self._aim(point.value, first)
+            aim = aim_for(objective, self.accuracy, point.value, first)
             step, error, softest = conjugate_gradients(
                 objective, point, diagonal, share, aim / 2, softest
             )
@@ -74,7 +74,7 @@ class NewtonCg:
             if left <= aim and (decrement**2 < 1e-3 * point.value or decrement <= aim):
                 params, value = point.params + step, point.value - decrement**2 / 2
                 stop = Stop.CONVERGED
-                if move > SAFE_MOVE and not objective.ridge:
+                if move > SAFE_MOVE and not objective.penalty:
                     # Newton moves a separated level by exactly 1, so whole moves are the guess.
                     guesses = [
                         np.round(m) / np.where(point.extent > 0, point.extent, 1.0) for m in moves

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmle.objective import Objective, Point
 from fastmle.solvers.metric import Metric, QuasiNewton
-from fastmle.solvers.newton import Newton
+from fastmle.solvers.newton import Newton, Retreat
 from fastmle.solvers.trace import Trace
 
 _LARGEST_SHARE, _GROWTH = 1 / 8, 16
@@ -33,6 +33,10 @@ class _WithinNoise:
         return self.shortfall(decrement, 0.0, value) <= 1
 
 
+def weak_ridge(objective: Objective, extent: np.ndarray) -> np.ndarray:
+    return np.where(extent > 0, (1e-10 if objective.family.quadratic else _RIDGE) * extent**2, 1.0)
+
+
 @dataclass
 class _Ridged:
     """A sample's objective, held weakly to `centre` in each column's own scale."""
@@ -48,11 +52,12 @@ class _Ridged:
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         point = self.objective.evaluate(params, hessian, trial)
+        if not math.isfinite(point.value):
+            return point
         if self.ridge is None:
             extent = self.extent if point.extent is None else point.extent
             assert extent is not None
-            strength = 1e-10 if self.objective.family.quadratic else _RIDGE
-            self.ridge = np.where(extent > 0, strength * extent**2, 1.0)
+            self.ridge = weak_ridge(self.objective, extent)
         pull = self.ridge * (params - self.centre)
         return point._replace(
             value=point.value + float(pull @ (params - self.centre)) / 2,
@@ -83,10 +88,11 @@ def _guide(metric: Metric, sample: Objective, target: Objective) -> QuasiNewton:
 
 
 def warm_start(
-    objective: Objective, null: np.ndarray, start: np.ndarray | None, rng: np.random.Generator
+    objective: Objective, retreat: Retreat, start: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, QuasiNewton | None]:
     """Where to begin on all the rows, and a stand-in for their Hessian."""
     samples = [objective.sample(size, rng) for size in sample_sizes(objective)]
+    null = retreat.params
     params, guide = null, None
     if start is not None:
         judge = samples[-1] if samples else objective
@@ -95,15 +101,15 @@ def warm_start(
             point = _Ridged(judge, null, None).evaluate(start, hessian=True)
             metric = Metric(point)
             # At the true optimum this is chi-squared. The sample cannot improve on such a start.
-            if point.gradient @ metric.solve(point.gradient) < 3 * (objective.size + 4):
+            if QuasiNewton(metric).propose(point)[1] ** 2 < 3 * (objective.size + 4):
                 return start, _guide(metric, judge, objective)
 
     for sample, target in zip(samples, [*samples[1:], objective], strict=False):
         function = _Ridged(sample, null, guide.metric.extent if guide else None)
         goal, quadratic = _WithinNoise(objective.size), objective.family.quadratic
-        newton = Newton(
-            function, goal, Trace(1 if quadratic else _MAX_ITER), sample.hessian_cost, quadratic
-        )
+        trace, share = Trace(1 if quadratic else _MAX_ITER), sample.n_rows / objective.n_rows
+        back = Retreat(null, share * retreat.ceiling)
+        newton = Newton(function, goal, trace, sample.hessian_cost, quadratic, retreat=back)
         outcome = newton.minimise(params, guide)
         params = outcome.params
         guide = _guide(outcome.metric, sample, target) if outcome.metric else None

@@ -43,7 +43,9 @@ class WideSgd:
         point = objective.evaluate(params, hessian=True)
         diagonal, floor = Diagonal(objective, point), 1e-22 * point.value
         assert point.hessian is not None
-        vector = diagonal.solve(np.sqrt(point.hessian) * self.rng.random(objective.size))
+        vector = diagonal.solve(
+            np.sqrt(objective.restrict(point.hessian)) * self.rng.random(objective.size)
+        )
         n_batches = max(1, min(_MOST_BATCHES, objective.n_rows // _FEWEST_ROWS))
         while True:
             stiffest, vector = self._stiffest(

@@ -20,7 +20,7 @@ def both(request, tmp_path, monkeypatch):
     def fit_both(frame, predictors=PREDICTORS, **options):
         drop = (
             ()
-            if options.get("l2")
+            if options.get("l2") or options.get("l1")
             else ("colour", "month")[options.get("fit_intercept") is False :]
         )
         dense = dummies(frame, predictors, drop)
@@ -67,6 +67,28 @@ def test_each_solver_with_a_penalty_and_an_offset(both, solver, gap, family):
         table(family, 1500), family=family, l2=0.01, offset="shift", solver=solver
     )
     assert model.history[-1].objective == pytest.approx(expected.history[-1].objective, rel=gap)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "multinomial", "weights": "w", "cov": "hc1"},
+        {"family": "multinomial", "cluster": "group", "solver": "newton-cg", "cov": "hc0"},
+        {"family": "multinomial", "l1": 0.01, "l2": 0.01, "solver": "newton-cg"},
+        {"family": "poisson", "weights": "w", "cov": "hc3"},
+        {"family": "poisson", "offset": "shift", "l1": 0.01, "l2": 0.01, "standardize": True},
+    ],
+    ids=str,
+)
+def test_classes_counts_and_the_elastic_net(both, options):
+    frame = table(options["family"], 1500)
+    model, expected, X, dense = both(frame, **options)
+    assert_allclose(model.params, expected.params, rtol=1e-6, atol=1e-8)
+    assert figures(model) == pytest.approx(figures(expected), rel=1e-8)
+    scores = expected.evaluate(dense, frame["y"], offset=0)
+    assert model.evaluate(X, frame["y"], offset=0) == pytest.approx(scores)
+    if "cov" in options:
+        assert_allclose(model.stderr, expected.stderr, rtol=1e-6)
 
 
 def test_enough_rows_to_subsample(both, family, monkeypatch):

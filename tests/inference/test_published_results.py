@@ -47,18 +47,24 @@ def test_nist(name, reference_data):
 def r_case(folder, name):
     case = json.loads((folder / "r/expected.json").read_text())["cases"][name]
     table = read(folder / "r" / case["file"])
-    family = {"binomial": "logistic", "gaussian": "linear"}[case["family"]]
+    family = {"binomial": "logistic", "gaussian": "linear"}.get(case["family"], case["family"])
 
     def fitted(**options):
         X, weights = table[case["columns"]], table.get("weight")
         return fit(
-            X, table["y"], family=family, weights=weights, weight_type="precision", **options
+            X,
+            table["y"],
+            family=family,
+            weights=weights,
+            offset=table.get("offset"),
+            weight_type="precision",
+            **options,
         )
 
     return case, table, fitted
 
 
-@pytest.mark.parametrize("name", R_CASES)
+@pytest.mark.parametrize("name", [*R_CASES, "insurance"])
 def test_r(name, reference_data):
     case, table, fitted = r_case(reference_data, name)
     model = fitted()
@@ -75,6 +81,31 @@ def test_r(name, reference_data):
     print(f"\n{name}: {worst:.1f} digits in the worst of {len(pairs)} results")
     for found, key in pairs:
         assert_allclose(found, case[key], rtol=1e-6, err_msg=key)
+
+
+def test_housing(reference_data):
+    case, _, fitted = r_case(reference_data, "housing")
+    model = fitted()
+    pairs = [
+        (model.params[1:], "coef"),
+        (model.stderr[1:], "stderr"),
+        (model.pvalues[1:], "pvalues"),
+    ]
+    pairs += [(getattr(model, key), key) for key in "loglik aic bic deviance null_deviance".split()]
+    print(
+        f"\nhousing: {min(digits(np.ravel(a), np.ravel(case[key])) for a, key in pairs):.1f} digits"
+    )
+    for found, key in pairs:
+        assert_allclose(found, case[key], rtol=1e-6, err_msg=key)
+
+
+def test_glmnet(reference_data):
+    case, _, fitted = r_case(reference_data, "mtcars_glmnet")
+    for theirs in case["glmnet"]:
+        params = fitted(l1=theirs["l1"], l2=theirs["l2"]).params
+        print(f"\nglmnet: {np.abs(params - theirs['coef']).max():.1e} apart")
+        assert_allclose(params, theirs["coef"], rtol=1e-4, atol=1e-4)
+        assert (params == 0).tolist() == [value == 0 for value in theirs["coef"]]
 
 
 def test_endometrial(reference_data):

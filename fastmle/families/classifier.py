@@ -1,0 +1,70 @@
+"""What the families whose y is a label have in common."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.columns import Coded
+from fastmle.data.labels import count_labels, match_label, number_labels
+from fastmle.data.weights import Weighting
+from fastmle.errors import InputError, listing
+from fastmle.families.base import Family, Response, Tally
+
+
+class Classifier(Family):
+    has_labels = True
+    most_labels: int
+    skips_absent_labels: bool
+
+    def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
+        labels = count_labels(y, weights, self.most_labels, self.skips_absent_labels)
+        if isinstance(y, Coded):
+            return Tally(labels=labels, order=y.levels if y.declared else ())
+        return Tally(labels=labels, dtype=y.dtype)
+
+    def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
+        assert classes is not None
+        labels, numbers = count_labels(y, None, self.most_labels), {}
+        for label, seen in labels.items():
+            if (number := match_label(label, classes.tolist())) is None:
+                raise InputError(
+                    f"y at row {seen.first_row} is {listing([label])}, but the classes are "
+                    f"{listing(classes)}. Use those labels."
+                )
+            numbers[label] = number
+        if len(labels) > self.most_labels:
+            raise InputError(f"y spells its labels in many ways ({listing(labels)}). Use one case.")
+        return np.asarray(number_labels(y, numbers))
+
+    @abstractmethod
+    def probabilities(self, eta: np.ndarray) -> np.ndarray:
+        """One column for each class."""
+
+    @abstractmethod
+    def decide(self, eta: np.ndarray) -> np.ndarray:
+        """The number of the most probable class."""
+
+    @abstractmethod
+    def hits(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """How much of each row is predicted rightly."""
+
+
+def as_classes(classes: list[Any], tally: Tally) -> np.ndarray:
+    is_text = tally.dtype is None and isinstance(classes[0], str)
+    return np.array(classes, object if is_text else tally.dtype)
+
+
+def with_null(response: Response, totals: Sequence[float], weighting: Weighting) -> Response:
+    """Add the intercept-only fit, from each class's weight."""
+    logs, total = np.log(totals), sum(totals)
+    null_loss = weighting.unit / weighting.mean * float(np.dot(totals, math.log(total) - logs))
+    return replace(
+        response,
+        null_eta=(logs - logs[0])[-response.n_predictors :],
+        null_loss=null_loss,
+        information=len(totals) * min(totals) / total,
+    )

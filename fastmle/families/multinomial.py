@@ -1,0 +1,80 @@
+"""p(y = k | x) = exp(eta[k]) / sum(exp(eta)). Kernels see y as the number of its class."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.labels import Seen, sort_labels
+from fastmle.data.weights import Weighting
+from fastmle.errors import InputError, listing
+from fastmle.families.base import Response, Tally
+from fastmle.families.classifier import Classifier, as_classes, with_null
+
+
+class Multinomial(Classifier):
+    name = "multinomial"
+    refuses: Mapping[str, str] = {
+        "positive": "Its reference is the first class, in a categorical y's own order",
+        "offset": "It would add the same to every class",
+        'cov="hc3"': "A row has no single leverage",
+    }
+    ratio_name = "Odds ratio"
+    most_labels = 250
+    skips_absent_labels = False
+
+    @classmethod
+    def require_discrete(cls, labels: Mapping[Any, Seen]) -> None:
+        for label, seen in labels.items():
+            if isinstance(label, float | np.floating) and label % 1:
+                raise InputError(
+                    f"y at row {seen.first_row} is {label}, so y seems continuous. Classes "
+                    "must be text or whole numbers. Recode y, or fit a linear model."
+                )
+        if len(labels) > cls.most_labels:
+            raise InputError(
+                f"y has over {cls.most_labels} classes, which is the limit. Merge rare ones or, "
+                "if y is a quantity, fit a linear or Poisson model."
+            )
+
+    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response:
+        self.require_discrete(labels := tally.labels)
+        if len(labels) == 1:
+            raise InputError(f"y has only one class ({listing(labels)}). It needs at least two.")
+        classes = [k for k in dict.fromkeys(tally.order) if k in labels] or sort_labels([*labels])
+        totals = [labels[label].weight for label in classes]
+        if 0 in totals:
+            raise InputError(
+                f"The class {listing([classes[totals.index(0)]])} has weight 0 in all its rows, so "
+                "it cannot be fitted. Give it some weight, or drop its rows."
+            )
+        numbers = {label: number for number, label in enumerate(classes)}
+        response = Response(as_classes(classes, tally), numbers, len(classes))
+        return with_null(response, totals, weighting)
+
+    def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        from scipy.special import logsumexp
+
+        return np.asarray(logsumexp(-self.contrasts(eta, y), axis=0))
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        odds = np.exp(eta - eta.max(axis=1, keepdims=True))
+        return np.divide(odds, odds.sum(axis=1, keepdims=True), order="C")
+
+    probabilities = mean
+
+    def decide(self, eta: np.ndarray) -> np.ndarray:
+        return np.asarray(eta.argmax(axis=1))
+
+    def hits(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.asarray(self.decide(eta) == y)
+
+    def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
+        return self.decide(eta + rng.gumbel(size=eta.shape))
+
+    def contrasts(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """How far the row's own class leads each class."""
+        return np.asarray(eta[np.arange(len(y)), y.astype(np.intp)] - eta.T)
+
+    def free_side(self, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(y))

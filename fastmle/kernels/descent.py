@@ -1,0 +1,28 @@
+"""Coordinate descent on a quadratic with an L1 penalty."""
+
+import numpy as np
+
+from fastmle.kernels.compile import entry
+
+# A copy of a column that is in use sits on the threshold, and rounding must not let it in.
+_TIE = 1e-14
+
+
+@entry()
+def sweep(
+    hessian: np.ndarray, lasso: np.ndarray, params: np.ndarray, gradient: np.ndarray, count: int
+) -> None:
+    """Minimise in each parameter in turn, `count` times, keeping `gradient` up to date."""
+    for _ in range(count):
+        for j in range(len(params)):
+            line = hessian[j]
+            pull = line[j] * params[j] - gradient[j]
+            excess = abs(pull) - lasso[j]
+            if line[j] > 0:
+                new = np.copysign(excess, pull) / line[j] if excess > _TIE * lasso[j] else 0.0
+            else:
+                new = params[j] if excess >= 0 else 0.0
+            change, params[j] = new - params[j], new
+            if change:
+                for k in range(len(line)):
+                    gradient[k] += change * line[k]

@@ -1,0 +1,42 @@
+"""The elastic net, on centred parameters. Its strengths are for a summed loss."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """l1 * |sizes * params| + l2 / 2 * |sizes * params|^2, for each predictor."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+    sizes: np.ndarray = field(default_factory=lambda: np.zeros(1))  # 0 for the intercept.
+
+    def __bool__(self) -> bool:
+        return bool(self.l1 or self.l2)
+
+    def times(self, share: float) -> "Penalty":
+        return replace(self, l1=share * self.l1, l2=share * self.l2) if self else self
+
+    def select(self, chosen: np.ndarray) -> "Penalty":
+        return replace(self, sizes=self.sizes[np.append(0, chosen + 1)])
+
+    def _scaled(self, centred: np.ndarray) -> np.ndarray:
+        rows = centred.reshape(*centred.shape[:-1], -1, len(self.sizes)) * self.sizes
+        # A ridge is least where each column's coefficients sum to 0 over the classes. Measuring
+        # from there lets one class be the reference, so that a tiny ridge is not ill-conditioned.
+        if rows.shape[-2] > 1 and not self.l1:
+            rows -= rows.mean(axis=-2, keepdims=True)
+        return np.asarray(rows)
+
+    def value(self, centred: np.ndarray) -> float:
+        if not self:
+            return 0.0
+        scaled = self._scaled(centred).ravel()
+        lasso = self.l1 * float(np.abs(scaled).sum()) if self.l1 else 0.0
+        return lasso + self.l2 / 2 * float(scaled @ scaled) if self.l2 else lasso
+
+    def pull(self, centred: np.ndarray) -> np.ndarray:
+        """The ridge's gradient, which is also its Hessian times a direction."""
+        return (self.l2 * self._scaled(centred) * self.sizes).reshape(centred.shape)

@@ -1,0 +1,179 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+from fastmle import InputError, LinearRegression, LogisticRegression, PoissonRegressor
+from tests.reference import simulate
+
+ESTIMATORS = {
+    "logistic": LogisticRegression,
+    "multinomial": LogisticRegression,
+    "linear": LinearRegression,
+    "poisson": PoissonRegressor,
+}
+CONVERGED = {"tol": 1e-10, "max_iter": 100_000}
+
+
+def assert_same(ours, theirs, X, atol=1e-6):
+    for name in ("coef_", "intercept_"):
+        assert np.shape(getattr(ours, name)) == np.shape(getattr(theirs, name))
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=atol)
+    for name in ("decision_function", "predict_proba", "predict_log_proba"):
+        if hasattr(theirs, name):
+            assert_allclose(getattr(ours, name)(X), getattr(theirs, name)(X), atol=10 * atol)
+
+
+@pytest.mark.filterwarnings("ignore")  # The checks' data is often separated or aliased.
+@pytest.mark.parametrize("kind", [LogisticRegression, LinearRegression, PoissonRegressor])
+def test_scikit_learns_own_checks(kind):
+    estimator_checks.check_estimator(kind())
+    estimator_checks.check_dataframe_column_names_consistency(kind.__name__, kind())
+
+
+@pytest.mark.parametrize("family", ["logistic", "multinomial"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"C": np.inf},
+        {"C": 0.05, "class_weight": "balanced"},
+        {"C": 0.05, "l1_ratio": 0.4, "solver": "saga", "class_weight": {"b": 3}},
+        {"C": 0.05, "l1_ratio": 1, "solver": "saga", "fit_intercept": False},
+    ],
+    ids=str,
+)
+def test_classifiers_agree(family, options, rng):
+    (X, y), weights = simulate(family, 300, 5, rng), rng.uniform(0, 2, 300)
+    y = np.array(["b", "C", "a"])[y.astype(int)]  # scikit-learn sorts capitals first.
+    ours = LogisticRegression(**options).fit(X, y, weights)
+    theirs = linear_model.LogisticRegression(**options, **CONVERGED).fit(X, y, weights)
+    assert_same(ours, theirs, X)
+    assert_array_equal(ours.classes_, theirs.classes_)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (LinearRegression(), linear_model.LinearRegression()),
+        (
+            LinearRegression(0.1, l1_ratio=0.7),
+            linear_model.ElasticNet(0.1, l1_ratio=0.7, **CONVERGED),
+        ),
+        (PoissonRegressor(0.3), linear_model.PoissonRegressor(alpha=0.3, **CONVERGED)),
+    ],
+)
+def test_regressors_agree(ours, theirs, rng):
+    (X, y), weights = simulate("poisson", 300, 5, rng), rng.uniform(0, 2, 300)
+    assert_same(ours.fit(X, y, weights), theirs.fit(X, y, weights), X)
+    assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
+
+
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_several_targets(n_targets, rng):
+    X, y = rng.random((50, 3)), rng.random((50, n_targets))
+    ours, theirs = LinearRegression().fit(X, y), linear_model.LinearRegression().fit(X, y)
+    assert_same(ours, theirs, X)
+    assert_allclose(ours.predict(X), theirs.predict(X))
+
+
+def test_pipeline_search_and_calibration(rng):
+    X, y = simulate("multinomial", 600, 3, rng)
+    X = pd.DataFrame(X, columns=["a", "b", "c"])
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression(solver="liblinear"))
+    grid = {"logisticregression__C": [1e-5, np.inf]}
+    search = GridSearchCV(pipeline.set_output(transform="pandas"), grid, n_jobs=2, cv=3).fit(X, y)
+    best = search.best_estimator_[-1]
+    assert (best.C, best.model_.names[1:]) == (np.inf, tuple(best.feature_names_in_))
+    assert best.model_.stderr[1:].all()
+    calibrated = CalibratedClassifierCV(LogisticRegression()).fit(X, y)
+    assert calibrated.score(X, y) == pytest.approx(search.score(X, y), abs=0.03)
+
+
+def test_warm_start(rng):
+    X, y = simulate("logistic", 500, 4, rng)
+    estimator = LogisticRegression(warm_start=True).fit(X, y)
+    assert estimator.n_iter_[0] > 3
+    assert estimator.fit(X, y).n_iter_[0] == 1
+
+
+def test_files_and_categories(tmp_path, rng):
+    X, y = simulate("logistic", 200, 1, rng)
+    frame = pd.DataFrame({"x": X[:, 0], "colour": rng.choice(["red", "green", "blue"], 200)})
+    frame.to_parquet(path := tmp_path / "x.parquet")
+    ours = LogisticRegression().fit(path, y)
+    assert (ours.n_features_in_, ours.coef_.shape) == (2, (1, 3))
+    assert_allclose(
+        ours.predict_proba(path), LogisticRegression().fit(frame, y).predict_proba(frame)
+    )
+
+
+def stream(estimator, X, y, size):
+    classes = {"classes": np.unique(y)} if isinstance(estimator, LogisticRegression) else {}
+    for start in range(0, len(y), size):
+        estimator.partial_fit(X[start : start + size], y[start : start + size], **classes)
+    return estimator
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+@pytest.mark.parametrize(("n_rows", "size"), [(300, 1), (6000, 200)])
+def test_partial_fit_comes_within_the_noise_of_a_fit(family, n_rows, size, rng):
+    X, y = simulate(family, n_rows, 3, rng)
+    X = X * [1e-4, 1, 1e5] + [0, 2020, 0]
+    ours, exact = stream(ESTIMATORS[family](), X, y, size), ESTIMATORS[family]().fit(X, y).model_
+    assert (np.abs(ours.model_.params - exact.params) <= exact.stderr).all()
+    assert "batch by batch" in str(pickle.loads(pickle.dumps(ours)).model_.summary())
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+def test_partial_fit_goes_on_from_a_penalised_fit(family, l1_ratio, rng):
+    X, y = simulate(family, 3000, 6, rng)
+    strength = {"C": 0.01} if ESTIMATORS[family] is LogisticRegression else {"alpha": 0.05}
+    ours, exact = (ESTIMATORS[family](l1_ratio=l1_ratio, **strength) for _ in range(2))
+    before = ours.fit(X[:1000], y[:1000]).coef_ - exact.fit(X, y).coef_
+    after = stream(ours, X[1000:], y[1000:], 100).coef_ - exact.coef_
+    assert np.linalg.norm(after) < np.linalg.norm(before) / 3
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+def test_partial_fit_on_wide_sparse_batches(l1_ratio, rng):
+    X = scipy.sparse.random_array((8000, 800), density=0.01, format="csr", rng=rng)
+    y = X @ rng.normal(0, 2, 800) + rng.logistic(size=8000) > 0
+    ours, exact = (LogisticRegression(1.0, l1_ratio=l1_ratio) for _ in range(2))
+    assert np.corrcoef(stream(ours, X, y, 500).coef_, exact.fit(X, y).coef_)[0, 1] > 0.98
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda X, y: LogisticRegression().fit(X, X[:, 0]), "continuous"),
+        (lambda X, y: LogisticRegression(class_weight={1: 0}).fit(X, y), "class 1.0 has weight 0"),
+        (lambda X, y: LogisticRegression(penalty="l1").fit(X, y), "Pass C=1.0"),
+        (lambda X, y: LogisticRegression(C=0).fit(X, y), "above 0"),
+        (lambda X, y: LogisticRegression(solver="adam").fit(X, y), "not known"),
+        (lambda X, y: LogisticRegression().partial_fit(X, y), "needs `classes`"),
+        (lambda X, y: LogisticRegression().partial_fit(X, y, [0, 1]), "classes are"),
+        (lambda X, y: PoissonRegressor().fit(X, y - 1), "negative"),
+        (lambda X, y: LinearRegression(1, l1_ratio=2).fit(X, y), "from 0 to 1"),
+    ],
+)
+def test_mistakes_are_explained(call, message, rng):
+    with pytest.raises(InputError, match=message):
+        call(*simulate("multinomial", 60, 2, rng))
+
+
+def test_nothing_else_imports_scikit_learn():
+    code = "from fastmle import *; import sys; sys.exit('sklearn' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
