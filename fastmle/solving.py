@@ -23,7 +23,8 @@ from fastmle.solvers.wide_sgd import WideSgd
 from fastmle.solvers.working_set import WorkingSet
 
 # Proximal Newton factorises many times a step, so it hands over to products sooner than Newton.
-_MOST_FOR_LASSO = 1000
+# With few rows for its columns it holds on, because conjugate gradients then crawl.
+_MOST_FOR_LASSO, _MOST_WITH_FEW_ROWS = 1000, 5000
 # Up to here, or with this many rows a parameter, a Hessian costs less than choosing columns.
 _NARROW, _TALL = 200, 100
 
@@ -71,7 +72,10 @@ def solve_lasso(
 ) -> Outcome:
     """On all the objective's columns."""
     trace = trace or Trace(300)
-    if objective.size <= (_MOST_FOR_LASSO if most_for_hessian is None else most_for_hessian):
+    if most_for_hessian is None:
+        few_rows = objective.n_rows < 2 * objective.size
+        most_for_hessian = _MOST_WITH_FEW_ROWS if few_rows else _MOST_FOR_LASSO
+    if objective.size <= most_for_hessian:
         cost, quadratic = objective.hessian_cost, objective.family.quadratic
         newton = Newton(objective, accuracy, trace, cost, quadratic, retreat=retreat)
         with suppress(UnsolvedError):

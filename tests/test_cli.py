@@ -53,6 +53,19 @@ def test_fit_summary_and_evaluate(frame, run):
     assert strict(run(FIT + " --l2 0.1 --no-intercept --json")[0])["stderr"] is None
 
 
+def test_many_classes_and_the_lasso(frame, run):
+    flags = "--target colour --family multinomial --columns a,count --l1 0.01 --standardize"
+    printed = strict(run(f"fit data.csv {flags} --out model.json --json")[0])
+    expected = fastmle.fit(
+        frame[["a", "count"]], frame["colour"], family="multinomial", l1=0.01, standardize=True
+    )
+    assert_allclose(printed["params"], expected.params)
+    run("predict model.json data.csv --out out.csv")
+    written = pd.read_csv("out.csv")
+    assert written["prediction"].tolist() == expected.predict(frame).tolist()
+    assert_allclose(written[["p_blue", "p_green", "p_red"]], expected.predict_proba(frame))
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
 def test_predict_keeps_every_row_and_its_id(name, frame, run):
     run(FIT)

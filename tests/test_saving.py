@@ -80,6 +80,23 @@ def test_the_version_1_file_still_opens():
     assert "Positive class: 'well'" in str(model.summary())
 
 
+def test_a_version_1_file_keeps_what_was_undetermined():
+    model = fastmle.load(FIXTURE.with_stem("model-v1-separated"))
+    assert (model.aliased, model.separated) == (("is_b",), ("arm[c]",))
+    first = 1 / 20 + 1 / 30
+    assert_allclose(model.stderr**2, [first, first + 1 / 35 + 1 / 15, np.nan, np.nan])
+    bounds = model.interval(pd.DataFrame({"arm": ["a", "c"], "is_b": False}))
+    assert np.isnan(bounds).all(axis=1).tolist() == [False, True]
+
+
+def test_the_version_2_file_still_opens():
+    model = fastmle.load(FIXTURE.with_stem("model-v2"))
+    assert model.classes.tolist() == ["low", "mid", "top"]
+    probabilities = model.predict_proba(pd.DataFrame({"arm": ["a", "b"]}))
+    assert_allclose(50 * probabilities, [[10, 20, 20], [30, 15, 5]])
+    assert_allclose(model.stderr[:, 0] ** 2, [0, 1 / 10 + 1 / 20, 1 / 10 + 1 / 20])
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

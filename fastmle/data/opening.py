@@ -16,7 +16,7 @@ from fastmle.data.gathering import Gatherer, Role, as_column, require_numbers
 from fastmle.data.layout import Layout, require_distinct
 from fastmle.data.paths import is_path
 from fastmle.data.source import Source
-from fastmle.data.sparse import is_sparse, rows_with_nan, sparse_design
+from fastmle.data.sparse import is_sparse, rows_with_nan, sparse_design, with_far_columns_dense
 from fastmle.data.store import MemoryStore, SpillStore
 from fastmle.data.vectors import Vector, require_name
 from fastmle.errors import InputError, listing
@@ -110,6 +110,8 @@ def _open_matrix(X: Any, options: DataOptions) -> Data:
         if not complete.all():
             design = matrix_design((X.tocsr() if is_sparse(X) else design.dense)[complete])  # type: ignore[call-overload]
             vectors = {role: values[complete] for role, values in vectors.items()}
+    if is_sparse(X):
+        design = with_far_columns_dense(design)
     layout = Layout(tuple(f"x{j}" for j in range(design.n_columns)), named=False)
     return Data(Source.of(design, *map(vectors.get, Role)), layout, n_rows - design.n_rows)
 

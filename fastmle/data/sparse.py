@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.data.arrays import require_finite_design
 from fastmle.errors import InputError
 from fastmle.kernels.design import Csr, Design
+
+# A column this many times its range from 0 costs a Hessian six digits, unless it is centred.
+_FAR = 300
 
 
 def is_sparse(X: Any) -> bool:
@@ -28,12 +32,37 @@ def sparse_design(X: Any) -> Design:
     return Design(X.shape[0], X.shape[1], sparse=csr, dense_places=np.zeros(0, np.int64))
 
 
-def without_repeats(design: Design) -> Design:
-    """With the entries of one place added up, in a copy if there may be any."""
+def _matrix(design: Design) -> Any:
     from scipy.sparse import csr_array
 
     assert design.sparse is not None
-    X = csr_array(design.sparse[::-1], (design.n_rows, design.n_columns))
+    return csr_array(design.sparse[::-1], (design.n_rows, design.n_columns))
+
+
+def with_far_columns_dense(design: Design) -> Design:
+    """Only dense columns can be centred, and one like a timestamp must be. Then X is copied."""
+    X = _matrix(design)
+    if design.n_rows < 2:
+        return design
+    rows = X[np.linspace(0, design.n_rows - 1, 15).astype(np.int64)]
+    candidates = np.unique(rows.indices[: rows.indptr[1]])
+    if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < design.n_columns:
+        return design  # The kernels report it.
+    values = rows[:, candidates].toarray()
+    spread = np.ptp(values, axis=0)
+    far = candidates[(spread > 0) & (np.abs(values[0]) > _FAR * spread)].astype(np.int64)
+    if not len(far):
+        return design
+    require_finite_design(design, (), allow_nan=True)  # SciPy trusts the indices.
+    dense, X = [*X[:, far].toarray("F").T], X.copy()
+    X.data[np.isin(X.indices, far)] = 0
+    X.eliminate_zeros()
+    return Design(design.n_rows, design.n_columns, dense, Csr(X.indptr, X.indices, X.data), far)
+
+
+def without_repeats(design: Design) -> Design:
+    """With the entries of one place added up, in a copy if there may be any."""
+    X = _matrix(design)
     if X.has_canonical_format:
         return design
     X = X.copy()

@@ -7,7 +7,7 @@ alternates with an exact solve for the others, at their present signs.
 import math
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastmle.kernels.descent import sweep
 from fastmle.objective import Point
@@ -16,6 +16,8 @@ _SWEEPS, _MOST_ROUNDS = 4, 500
 _ROUNDING = 4e-16
 # Dependent columns then give a long step, which ends where one of them reaches 0.
 _LEAST_DAMPING = 1e-15
+# Enough to leave some digits after many rank-one changes.
+_WALK_DAMPING = 1e-9
 
 
 class UnsolvedError(ArithmeticError):
@@ -26,22 +28,48 @@ def _gain(hessian: np.ndarray, point: Point, step: np.ndarray) -> float:
     return -point.descent(step) - float(step @ hessian @ step) / 2
 
 
+def _factorise(hessian: np.ndarray, damping: float) -> np.ndarray:
+    while True:
+        lower, failed = dpotrf(hessian + np.diag(damping * hessian.diagonal()), lower=True)
+        if not failed or damping > 10:
+            return np.asarray(lower)
+        damping *= 100
+
+
+def _walk(lower: np.ndarray, point: Point, most_held: int) -> tuple[np.ndarray, int]:
+    """Head for the minimum at the present signs, and hold at 0 each parameter that gets there.
+
+    Holding one is a rank-one change to the inverse, so one factorisation serves throughout.
+    Returns the step, and how many were held.
+    """
+    assert point.lasso is not None
+    start, size = point.params, len(point.params)
+    here, signs = start, np.sign(start) * (point.lasso > 0)
+    target = start - dpotrs(lower, point.steepest(), lower=True)[0]
+    changes, held = np.zeros((most_held, size)), np.zeros(size, bool)
+    for k in range(most_held):
+        crossing = np.flatnonzero(target * signs < 0)
+        if not len(crossing):
+            return target - start, k
+        ends = here[crossing] / (here - target)[crossing]
+        j = crossing[ends.argmin()]
+        here, held[j] = here + ends.min() * (target - here), True
+        here[held] = 0.0
+        column = dpotrs(lower, np.eye(1, size, j)[0], lower=True)[0] - changes[:k, j] @ changes[:k]
+        if column[j] <= 0:
+            break
+        changes[k] = column / math.sqrt(column[j])
+        target = np.where(held, 0.0, target - column * (target[j] / column[j]))
+    return here - start, most_held
+
+
 def _newton_on_face(hessian: np.ndarray, point: Point) -> np.ndarray:
     """A step that changes no sign. The arguments hold only the parameters that may move."""
-    assert point.lasso is not None
-    damping, failed, diagonal = _LEAST_DAMPING, True, np.diag(hessian.diagonal())
-    while failed and damping < 1e3:
-        _, step, failed = dposv(hessian + damping * diagonal, -point.steepest(), lower=True)
-        damping *= 100
-    params = point.params
-    crossing = (point.lasso > 0) & (step * params < 0)
-    ends = np.where(crossing, -params / np.where(crossing, step, 1.0), math.inf)
-    if ends.min() >= 1:
-        return np.asarray(step)
-    # Going just to the first zero always gains. Going on, and holding each at 0, often gains more.
-    lengths = [1.0, *np.sort(ends[ends < 1])[:: 1 + np.count_nonzero(ends < 1) // 8]]
-    steps = (np.where(ends <= length, -params, length * step) for length in lengths)
-    return max(steps, key=lambda step: _gain(hessian, point, step))
+    step, n_held = _walk(_factorise(hessian, _LEAST_DAMPING), point, 1)
+    if not n_held:
+        return step
+    further, _ = _walk(_factorise(hessian, _WALK_DAMPING), point, len(step))
+    return max(step, further, key=lambda step: _gain(hessian, point, step))
 
 
 def lasso_step(hessian: np.ndarray, point: Point) -> tuple[np.ndarray, float]:

@@ -46,6 +46,7 @@ def test_many_rows(family, rng):
 @pytest.mark.parametrize("most_for_hessian", [1000, 0])
 def test_wide_sparse_data_by_a_working_set(family, most_for_hessian, rng, monkeypatch):
     monkeypatch.setattr(solving, "_MOST_FOR_LASSO", most_for_hessian)
+    monkeypatch.setattr(solving, "_MOST_WITH_FEW_ROWS", most_for_hessian)
     X = scipy.sparse.random_array((1500, 3000), density=0.004, format="csr", rng=rng)
     X = scipy.sparse.hstack([X, X[:, :50], X[:, :50] + X[:, 50:100]], format="csr")
     y = draw(family, X @ rng.standard_normal(3100) / 2, rng)
@@ -53,6 +54,22 @@ def test_wide_sparse_data_by_a_working_set(family, most_for_hessian, rng, monkey
     assert model.converged
     assert 100 < np.count_nonzero(model.coef) < model.coef.size / 3
     assert violation(model, X.toarray(), y, l1=6e-4) < 2e-5
+
+
+def test_a_penalty_so_weak_that_the_rows_limit_the_columns(rng):
+    X, y = simulate("linear", 100, 1000, rng)
+    model = fit(X, y, family="linear", l1=1e-5)
+    assert (model.converged, np.count_nonzero(model.coef)) == (True, 99)
+    assert violation(model, X, y, l1=1e-5) < 1e-12
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("n_columns", [5, 300])
+def test_a_timestamp_in_a_sparse_matrix(family, n_columns, rng):
+    X, y = simulate(family, 800, n_columns, rng)
+    X[:, 0] = 1.7e9 + 1000 * X[:, 0]
+    dense, sparse = (fit(A, y, family=family, l1=0.02) for A in (X, scipy.sparse.csr_array(X)))
+    assert sparse.history[-1].objective == pytest.approx(dense.history[-1].objective, rel=1e-9)
 
 
 def test_the_first_coefficient_enters_at_the_critical_penalty(rng):
