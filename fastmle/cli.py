@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import warnings
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -61,6 +61,23 @@ def _source(
     return fastmle.Csv(
         data, delimiter=delimiter, decimal=decimal, thousands=thousands, encoding=encoding
     )
+
+
+def _on_cluster(data: list[str], address: str, stack: ExitStack) -> Any:
+    from fastmle.data.partitions import SharedFiles
+
+    try:
+        from distributed import Client
+
+        stack.enter_context(Client(address))
+    except ImportError:
+        raise fastmle.InputError("--scheduler needs Dask. Install the `dask` extra.") from None
+    except (OSError, ValueError) as error:
+        raise fastmle.InputError(
+            f"No Dask scheduler answers at {address!r} ({error}). Check the address, such as "
+            "tcp://host:8786."
+        ) from None
+    return SharedFiles(data)
 
 
 def _check_output(out: Path, data: list[str], *others: Path) -> None:
@@ -129,6 +146,9 @@ def fit(
     cov: Annotated[str, Option(help="auto, none, classical, hc0, hc1 or hc3.")] = "auto",
     cluster: Annotated[str | None, Option(help="The column to cluster standard errors by.")] = None,
     n_threads: Annotated[int | None, Option(help="The most threads for the kernels.")] = None,
+    scheduler: Annotated[
+        str | None, Option(help="Fit Parquet files on the Dask cluster at this address.")
+    ] = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     thousands: Thousands = None,
@@ -142,10 +162,13 @@ def fit(
         raise fastmle.InputError("--reference needs column=level, such as carrier=UA.")
     if out:
         _check_output(out, data)
-    with warnings.catch_warnings(record=True) as concerns:
+    with ExitStack() as stack:
+        X = _source(data, delimiter, decimal, thousands, encoding)
+        X = X if scheduler is None else _on_cluster(data, scheduler, stack)
+        concerns = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always", UserWarning)
         model = fastmle.fit(
-            _source(data, delimiter, decimal, thousands, encoding), target, family=family,
+            X, target, family=family,
             columns=_split(columns), categorical=_split(categorical), positive=positive,
             reference=dict(pair.split("=", 1) for pair in reference or ()),
             missing="drop" if drop_missing else "raise", weights=weights, weight_type=weight_type,

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmle.data.labels import count_labels, number_labels
 from fastmle.data.opening import is_external
+from fastmle.data.partitions import is_dask
 from fastmle.errors import InputError, listing
 from fastmle.families.multinomial import Multinomial
 from fastmle.fitting import fit
@@ -46,7 +47,7 @@ class _Estimator(BaseEstimator):
         """Tables and files stay as they are. The kernels find NaN, which saves a read of X."""
         if not reset:
             check_is_fitted(self)
-        if is_external(X):
+        if is_external(X) or is_dask(X):
             return X
         if hasattr(X, "columns"):
             return validate_data(self, X, reset=reset, skip_check_array=True)

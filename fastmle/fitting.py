@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from fastmle.blas import single_threaded_blas
 from fastmle.data.arrays import as_array, as_numbers
 from fastmle.data.gathering import Role
 from fastmle.data.labels import match_label
-from fastmle.data.opening import DataOptions, open_data
+from fastmle.data.opening import open_data
+from fastmle.data.partitions import SharedFiles, is_dask
 from fastmle.data.paths import is_path
+from fastmle.data.selection import DataOptions
+from fastmle.data.survey import Survey
 from fastmle.details import Details
 from fastmle.errors import (
     AliasedColumnWarning,
@@ -70,8 +74,9 @@ def fit(
     The objective is deviance / (2 * sum of weights) + l1 * |coef|_1 + l2 / 2 * |coef|^2.
 
     Args:
-        X: An array, memmap or sparse matrix; a pandas, Polars or Arrow table; or a path, glob,
-            list of files or `Csv`. With names, y, weights, offset and cluster may be names too.
+        X: An array, memmap or sparse matrix; a pandas, Polars or Arrow table; a path, glob,
+            list of files or `Csv`; or a Dask array or data frame. With names, y, weights, offset
+            and cluster may be names too.
         y: Two labels or proportions; numbers; any labels; or counts, as the family needs.
         family: "logistic", "linear", "multinomial" or "poisson".
         positive: The label whose probability is modelled. By default the later in sort order.
@@ -137,19 +142,26 @@ def fit(
     with ExitStack() as stack:
         bar = stack.enter_context(closing(Progress(progress)))
         stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
-        data = open_data(X, meaning, stack, bar.reading)
         stack.enter_context(thread_limit(n_threads))
         stack.enter_context(single_threaded_blas())
+        survey = partial(Survey.of, FAMILIES[family].tally, weight_type)
+        data: Any
+        if is_partitioned := is_dask(X) or isinstance(X, SharedFiles):
+            from fastmle.data.partitions.opening import PartitionedData
+
+            data = PartitionedData(X, meaning, survey, rng)
+        else:
+            data = open_data(X, meaning, stack, bar.reading)
         try:
-            problem = pose(data, positive, options)
+            found = data.survey if is_partitioned else survey(data.source)
+            problem = pose(data, found, positive, options)
         except InputError as error:
             if not data.n_dropped or "at row" not in str(error):
                 raise
             raise InputError(
                 f"{error} (Rows are counted without the {data.n_dropped:,} dropped.)"
             ) from None
-        meter, n_rows = data.source.meter, data.source.n_rows
-        meter.on_read = lambda n_read: bar.fitting(n_read / n_rows)
+        problem.objective.source.meter.on_read = lambda n_read: bar.fitting(n_read / found.n_rows)
         model, concerns = _fit(problem, _read_start(start, problem), rng)
     for concern in concerns:
         warnings.warn(concern, stacklevel=2)

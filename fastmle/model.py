@@ -1,10 +1,13 @@
 """The fitted distribution p(y | x)."""
 
+import inspect
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial, wraps
+from itertools import repeat
 from types import MappingProxyType
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from fastmle.data.columns import Coded, is_absent
 from fastmle.data.gathering import as_column
 from fastmle.data.layout import Layout
 from fastmle.data.matching import Matcher, NewRows
+from fastmle.data.partitions import is_dask
 from fastmle.details import Details
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES, Classifier, Family
@@ -24,6 +28,8 @@ from fastmle.options import generator, require_choice, require_number
 from fastmle.solvers.trace import Iteration
 from fastmle.summary import Summary, summarise
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 
 class NewData(TypedDict, total=False):
     """The options of every method that takes X."""
@@ -33,11 +39,34 @@ class NewData(TypedDict, total=False):
     unseen: str
 
 
+def _by_partition(method: Method) -> Method:
+    """For a Dask X, the method returns a lazy Dask array."""
+
+    @wraps(method)
+    def dispatch(self: "Model", X: Any, *args: Any, **options: Any) -> Any:
+        if not is_dask(X):
+            return method(self, X, *args, **options)
+        from fastmle.data.partitions.predicting import lazily
+
+        given = inspect.signature(method).bind(self, X, *args, **options)
+        given.apply_defaults()
+        options = dict([*given.arguments.items()][2:-1]) | given.arguments["options"]
+        vectors = {name: options.pop(name) for name in ("y", "offset") if name in options}
+        methods: Any = repeat(partial(method, self, **options))
+        if "random_state" in options:
+            seed = int(generator(options["random_state"]).integers(2**63))
+            methods = (partial(f, random_state=[seed, k]) for k, f in enumerate(methods))
+        return lazily(methods, X, vectors, "nan" in map(options.get, ("missing", "unseen")))
+
+    return cast(Method, dispatch)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """What `fit` returns. It is immutable and picklable, and holds none of the data.
 
-    Methods that take X match a table's columns by name, and give one result a row. They take:
+    Methods that take X match a table's columns by name, and give one result a row, in a lazy
+    Dask array for a Dask X. They take:
 
     - `offset`. A model fitted with one reuses its column, or else requires it. 0 opts out.
     - `missing`: "raise", or "nan" for a missing result in an incomplete row.
@@ -197,6 +226,7 @@ class Model:
                 rows.require_finite(allow_nan=missing == "nan")
             yield rows, eta
 
+    @_by_partition
     def linear_predictor(self, X: Any, **options: Unpack[NewData]) -> np.ndarray:
         """X @ coef + intercept + offset. A multinomial model gives one column for each class."""
         pieces = [eta for _, eta in self._stream(X, **options)]
@@ -230,6 +260,7 @@ class Model:
         require_number("threshold", threshold, lambda p: 0 <= p <= 1, "a probability")
         return probabilities[:, 1] > threshold
 
+    @_by_partition
     def predict(
         self, X: Any, *, threshold: float | None = None, **options: Unpack[NewData]
     ) -> np.ndarray:
@@ -240,6 +271,7 @@ class Model:
         eta = self.linear_predictor(X, **options)
         return self._labels(self._decide(eta, threshold), unknown_rows(eta))
 
+    @_by_partition
     def predict_proba(self, X: Any, **options: Unpack[NewData]) -> np.ndarray:
         """One column for each of `classes`."""
         return self._classifier("predict_proba").probabilities(self.linear_predictor(X, **options))
@@ -266,13 +298,13 @@ class Model:
             require_finite(coded, "y")
             yield eta, coded
 
+    @_by_partition
     def log_prob(self, X: Any, y: Any, **options: Unpack[NewData]) -> np.ndarray:
         """log p(y | x) for each row."""
         scores = self._scores(X, y, **options)
         return _joined([self._family.log_prob(eta, coded, self.sigma) for eta, coded in scores])
 
-    def evaluate(self, X: Any, y: Any, **options: Unpack[NewData]) -> dict[str, float]:
-        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the complete rows."""
+    def _summed_scores(self, X: Any, y: Any, **options: Unpack[NewData]) -> np.ndarray:
         family, n_obs, log_prob, score = self._family, 0, 0.0, 0.0
         for eta, coded in self._scores(X, y, **options):
             if (unknown := unknown_rows(eta)).any():
@@ -283,6 +315,18 @@ class Model:
                 score += float(family.hits(eta, coded).sum())
             else:
                 score += float(((coded - family.mean(eta)) ** 2).sum())
+        return np.array([n_obs, log_prob, score])
+
+    def evaluate(self, X: Any, y: Any, **options: Unpack[NewData]) -> dict[str, float]:
+        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the complete rows."""
+        if is_dask(X):
+            from fastmle.data.partitions.predicting import total
+
+            vectors = {"y": y, "offset": options.pop("offset", None)}
+            sums = total(partial(self._summed_scores, **options), X, vectors)
+        else:
+            sums = self._summed_scores(X, y, **options)
+        n_obs, log_prob, score = sums.tolist()
         if not n_obs:
             raise InputError("There are no complete rows to evaluate. Check X and y.")
         last = (
@@ -290,8 +334,9 @@ class Model:
             if self.classes is None
             else {"accuracy": score / n_obs}
         )
-        return {"n_obs": n_obs, "log_prob": log_prob / n_obs, **last}
+        return {"n_obs": int(n_obs), "log_prob": log_prob / n_obs, **last}
 
+    @_by_partition
     def sample(self, X: Any, random_state: Any = None, **options: Unpack[NewData]) -> np.ndarray:
         """One draw of y for each row."""
         eta = self.linear_predictor(X, **options)
@@ -299,6 +344,7 @@ class Model:
             self._family.draw(eta, self.sigma, generator(random_state)), unknown_rows(eta)
         )
 
+    @_by_partition
     def interval(
         self, X: Any, level: float = 0.95, kind: str = "mean", **options: Unpack[NewData]
     ) -> np.ndarray:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from fastmle.coordinates import Coordinates
-from fastmle.data.labels import Clusters, number_clusters, number_labels
+from fastmle.data.labels import Clusters
 from fastmle.data.layout import INTERCEPT, Layout, require_distinct
-from fastmle.data.opening import Data
-from fastmle.data.weights import Weighting, describe_weights
+from fastmle.data.opening import Opened
+from fastmle.data.source import Source
+from fastmle.data.survey import Survey
+from fastmle.data.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES, Response
-from fastmle.kernels.design import Csr, Design
+from fastmle.kernels.design import Csr
 from fastmle.objective import Objective
 from fastmle.options import WIDE, Options
 from fastmle.penalty import Penalty
@@ -67,13 +69,16 @@ class Problem:
         ), kept
 
 
-def _hessian_cost(design: Design, n_active: int, n_rows: int, n_predictors: int) -> float:
+def _hessian_cost(source: Source, n_active: int, n_predictors: int) -> float:
     """Fitted to measurements. It depends on the data alone, so that results repeat.
 
     The Gram tile skips dense columns that are all zero, which leaves about `n_active`.
     """
+    design, n_rows = source.design(0), source.n_rows
     size, entries, n_dense = design.n_columns + 1, design.entries_per_row, len(design.places) + 1
     if n_rows * (size * n_predictors) ** 2 < 5e6:  # Python's overhead is most of either pass.
+        return 1.0
+    if source.is_remote and size * n_predictors <= 200:  # And here the scheduler's.
         return 1.0
     hessian = n_active**2 / 32 + 2 * entries * (n_dense + entries / 2) + size**3 / (16 * n_rows)
     cost = 1.4 + hessian / (n_dense + (16 + 4 * entries if entries else 0))
@@ -107,11 +112,8 @@ def with_penalty(objective: Objective, options: Options, n_present: float) -> Ob
     return replace(objective, penalty=Penalty(options.l1, options.l2, sizes).times(n_present))
 
 
-def _describe(data: Data, positive: Any, options: Options) -> tuple[Weighting, Response]:
-    family, source = FAMILIES[options.family], data.source
-    weighting = describe_weights(source.weights, options.weight_type, source.n_rows)
-    tally = family.tally(source.y, source.weights, source.offset)
-    response = family.describe(tally, weighting, positive)
+def _describe(data: Opened, survey: Survey, positive: Any, options: Options) -> Response:
+    response = FAMILIES[options.family].describe(survey.tally, survey.weighting, positive)
     classes = response.classes
     if (
         data.is_text
@@ -120,29 +122,27 @@ def _describe(data: Data, positive: Any, options: Options) -> tuple[Weighting, R
         and not (classes % 1).any()
     ):
         response = replace(response, classes=classes.astype(np.int64))
-    return weighting, response
+    return response
 
 
-def pose(data: Data, positive: Any, options: Options) -> Problem:
+def pose(data: Opened, survey: Survey, positive: Any, options: Options) -> Problem:
     layout = data.layout
     if not layout.names and not options.fit_intercept:
         raise InputError("X has no columns and fit_intercept=False, so there is nothing to fit.")
     if layout.named:
         remedy = f"Rename it or, for {INTERCEPT!r}, drop it or pass fit_intercept=False."
         require_distinct((INTERCEPT,) * options.fit_intercept + layout.names, remedy)
-    options.for_size(len(layout.names) + options.fit_intercept)  # Refuse before any more reading.
-    return _pose(data, options, *_describe(data, positive, options))
+    weighting = survey.weighting.require_rows()
+    return _pose(data, options, weighting, _describe(data, survey, positive, options))
 
 
-def _pose(data: Data, options: Options, weighting: Weighting, response: Response) -> Problem:
-    layout, source, count = data.layout, data.source, response.n_predictors
+def _pose(data: Opened, options: Options, weighting: Weighting, response: Response) -> Problem:
+    layout, count = data.layout, response.n_predictors
     n_free = count - (count > 1 and not options.penalised)
     options = options.for_size(n_free * (len(layout.names) + options.fit_intercept))
-    clusters = None if source.cluster is None else number_clusters(source.cluster, source.weights)
+    source, clusters = data.numbered(response.numbers)
     if clusters and clusters.n_present < 2:
         raise InputError("`cluster` has only one cluster. Clustered errors need many.")
-    y = number_labels(source.y, response.numbers)
-    source = replace(source, y=y, cluster=clusters and clusters.codes)
 
     pilot, design = source.pilot(), source.design(0)
     centre = pilot.y.mean(dtype=np.float64) if response.null_eta is None else response.null_eta
@@ -166,7 +166,7 @@ def _pose(data: Data, options: Options, weighting: Weighting, response: Response
         coordinates,
         weight_scale=1 / weighting.mean,
         saturated=response.saturated_loss / weighting.unit,
-        hessian_cost=_hessian_cost(design, n_active, source.n_rows, count),
+        hessian_cost=_hessian_cost(source, n_active, count),
         information=response.information * weighting.n_present / source.n_rows,
     )
     null = np.zeros((count, size))

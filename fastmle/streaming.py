@@ -17,7 +17,8 @@ from fastmle.coordinates import Coordinates
 from fastmle.data.arrays import as_numeric_vector
 from fastmle.data.layout import INTERCEPT, Layout
 from fastmle.data.matching import Matcher
-from fastmle.data.opening import DataOptions, open_data
+from fastmle.data.opening import open_data
+from fastmle.data.selection import DataOptions
 from fastmle.data.source import Source
 from fastmle.data.weights import describe_weights
 from fastmle.details import Details

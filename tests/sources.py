@@ -2,6 +2,8 @@
 
 import gzip
 
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -84,6 +86,14 @@ def _arrow_in_pieces(frame, _):
     )
 
 
+def _dask_unevenly(frame, _):
+    """More partitions than one task adds up, of which some are empty or lack a level."""
+    pieces = [frame[:0], frame[:1], frame[:0], *_pieces(frame[1:], 7)]
+    return dd.from_map(lambda k: pieces[k], range(10), meta=frame[:0]).astype(
+        {"colour": "category"}
+    )
+
+
 TABLES = {
     "pandas": lambda frame, _: frame,
     "pandas objects": lambda frame, _: frame.astype({"colour": object, "count": object}),
@@ -110,6 +120,8 @@ TABLES = {
     "folder": _many,
     "glob": lambda frame, folder: str(_many(frame, folder) / "*"),
     "mixed list": _mixed,
+    "Dask frame": lambda frame, _: dd.from_pandas(frame, npartitions=3),
+    "Dask frame with unknown categories": _dask_unevenly,
 }
 
 
@@ -137,4 +149,8 @@ MATRICES = {
     "CSC": scipy.sparse.csc_array,
     "COO": scipy.sparse.coo_matrix,
     "Fortran array": np.asfortranarray,
+    "Dask array": lambda X: da.from_array(X, ((700, 0, 1, len(X) - 701), 3)),
+    "Dask array of CSR": lambda X: da.from_array(X, (len(X) // 3, -1)).map_blocks(
+        scipy.sparse.csr_array
+    ),
 }

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import copy
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ from fastmle.errors import InputError, listing
 _PARQUET, _ARROW = (".parquet", ".pq", ".parq"), (".arrow", ".feather", ".ipc", ".arrows")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _BATCH_VALUES = 2**20
+# About 130 MB, which Dask advises for a partition.
+_PIECE_VALUES = 2**24
 
 
 class BinaryFile:
@@ -28,6 +32,8 @@ class BinaryFile:
 
     def __init__(self, path: Path, magic: bytes) -> None:
         self.path, self._magic = path, magic
+        self._groups: list[int] | None = None
+        self._first_row = 0
         with self._reader() as reader:
             schema = reader.schema_arrow if magic == b"PAR1" else reader.schema
         self.names, self.index_names = schema.names, pandas_index_names(schema)
@@ -46,12 +52,28 @@ class BinaryFile:
             ) from None
 
     def where(self, row: int) -> str:
-        return f"{self.path}, row {row}"
+        return f"{self.path}, row {self._first_row + row}"
+
+    def pieces(self) -> list["BinaryFile"]:
+        """Runs of a Parquet file's row groups."""
+        with self._reader() as reader:
+            metadata = reader.metadata
+        lengths = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
+        starts, pieces = [0, *accumulate(lengths)], []
+        for _, groups in groupby(
+            range(len(lengths)), lambda k: starts[k] * len(self.names) // _PIECE_VALUES
+        ):
+            pieces.append(piece := copy(self))
+            piece.path, piece._groups = self.path.absolute(), [*groups]
+            piece._first_row = starts[piece._groups[0]]
+        return pieces
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Any]:
         with self._reader() as reader:
             if self._magic == b"PAR1":
-                yield from reader.iter_batches(_BATCH_VALUES // (len(wanted) + 4), columns=wanted)
+                yield from reader.iter_batches(
+                    _BATCH_VALUES // (len(wanted) + 4), self._groups, wanted
+                )
             elif self._magic == b"ARRO":
                 yield from (
                     reader.get_batch(k).select(wanted) for k in range(reader.num_record_batches)
@@ -111,6 +133,20 @@ class Files:
     @staticmethod
     def _names(file: File, reader: BinaryFile | CsvFile) -> list[str]:
         return [*reader.names, *(key for key in file.partition if key not in reader.names)]
+
+    def pieces(self) -> list["Files"]:
+        """Tables that workers can read apart."""
+        pieces = []
+        for file, reader in self._files:
+            if not isinstance(reader, BinaryFile) or reader._magic != b"PAR1":
+                raise InputError(
+                    f"{file.path} is not Parquet, which a cluster needs. Convert it, or fit "
+                    "without --scheduler."
+                )
+            for piece in reader.pieces() or [reader]:
+                pieces.append(copy(self))
+                pieces[-1]._files = [(file, piece)]
+        return pieces
 
     def batches(self, wanted: Sequence[str]) -> Iterator[tuple[Any, Collection[str], Any]]:
         """Each batch as it was read, the names of its columns of cells, and where its rows lie."""

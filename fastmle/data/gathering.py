@@ -51,6 +51,16 @@ def require_numbers(column: Column, label: str, where: Callable[[int], str]) -> 
     return column.lookup(numbers, np.nan, np.float64)
 
 
+def require_rows(n_rows: int, n_dropped: int) -> None:
+    if not n_rows:
+        cause = (
+            "every row has a missing value. Leave out empty columns"
+            if n_dropped
+            else "it is empty. Check its source"
+        )
+        raise InputError(f"X has no rows to fit: {cause}.")
+
+
 @dataclass
 class Gatherer:
     table: Table
@@ -138,13 +148,6 @@ class Gatherer:
         self.store.finish()
         for vector in self.vectors.values():
             vector.require_length(self.n_read)
-        if self.n_read == self.n_dropped:
-            cause = (
-                "every row has a missing value. Leave out empty columns"
-                if self.n_read
-                else "it is empty. Check its source"
-            )
-            raise InputError(f"X has no rows to fit: {cause}.")
 
     def vector(self, role: Role) -> Any:
         if role not in self.vectors:

@@ -133,7 +133,6 @@ def match_label(label: Any, classes: Sequence[Any]) -> int | None:
 
 
 def _number(cluster: np.ndarray) -> Coded:
-    """Only the number of levels matters."""
     if cluster.dtype.kind in "iu" and 0 <= cluster.min() <= cluster.max() < len(cluster) // 16:
         return Coded(cluster, range(int(cluster.max()) + 1))  # Already usable, which saves a sort.
     if cluster.dtype.kind == "O":
@@ -150,16 +149,16 @@ def _number(cluster: np.ndarray) -> Coded:
             codes[rows] = np.searchsorted(ids, cluster[rows])
     if any(map(is_missing, ends)):
         reject_missing(cluster, "cluster")
-    return Coded(codes, range(len(ids)))
+    return Coded(codes, ids)
 
 
 class Clusters(NamedTuple):
-    codes: Any
     n_codes: int
     n_present: int  # Clusters with any weight.
 
 
-def number_clusters(cluster: Any, weights: Any) -> Clusters:
+def number_clusters(cluster: Any, weights: Any) -> tuple[Coded, np.ndarray]:
+    """Also which of the levels have any weight."""
     coded = cluster if isinstance(cluster, Coded) else _number(cluster[:])
     _reject_missing_codes(coded, "cluster")
     present = np.zeros(len(coded.levels), bool)
@@ -167,4 +166,4 @@ def number_clusters(cluster: Any, weights: Any) -> Clusters:
         present[coded.codes[rows] if weights is None else coded.codes[rows][weights[rows] > 0]] = (
             True
         )
-    return Clusters(coded.codes, len(present), int(present.sum()))
+    return coded, present

@@ -34,6 +34,7 @@ class LevelFinder:
         self.name, self._chosen, self._is_text = name, chosen, is_text
         self.ids: dict[Any, int] = {}
         self._order: Sequence[Any] = ()
+        self._is_pieced = False
         self._counts, self._n_rows, self._declared = np.zeros(0, np.int64), 0, True
 
     def recode(self, column: Coded, present: np.ndarray | None, limited: bool = True) -> np.ndarray:
@@ -58,6 +59,21 @@ class LevelFinder:
             self._counts, self._n_rows = counts, self._n_rows + len(codes)
             self._check(_ID_EARLY_ROWS)
         return np.asarray(codes)
+
+    def plus(self, other: "LevelFinder") -> "LevelFinder":
+        """As if one had seen the rows of both."""
+        both = LevelFinder(self.name, self._chosen, self._is_text)
+        both.ids = {level: k for k, level in enumerate(self.ids | other.ids)}
+        both._counts = np.zeros(len(both.ids), np.int64)
+        for finder in self, other:
+            both._counts[[both.ids[level] for level in finder.ids]] += finder._counts
+        both._n_rows, both._declared = (
+            self._n_rows + other._n_rows,
+            self._declared & other._declared,
+        )
+        both._order, both._is_pieced = max(self._order, other._order, key=len), True
+        both._check(_ID_EARLY_ROWS)
+        return both
 
     @property
     def keeps_order(self) -> bool:
@@ -107,8 +123,10 @@ class LevelFinder:
         def place(level: Any) -> int:
             return order.get(level, len(order))
 
+        # Partitions that each list only their own categories have declared no order for them all.
+        is_ordered = self._declared and (used.keys() <= order.keys() or not self._is_pieced)
         try:
-            levels = sorted(used, key=place if self._declared else None)
+            levels = sorted(used, key=place if is_ordered else None)
         except TypeError:
             raise InputError(
                 f"Column {self.name!r} mixes numbers and text ({listing(used)}). Use one kind."

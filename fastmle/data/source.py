@@ -1,10 +1,11 @@
 """A source is all that a fit knows of its data: it gives sums, subsamples and chunks."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from itertools import pairwise
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fastmle.kernels.design import Csr, Design
 from fastmle.kernels.passes import Request, Sums
 
 # Steps of the golden ratio spread evenly, and keep in step with no period in the rows.
-_PILOT = np.sort(np.arange(63) * 0.6180339887498949 % 1)
+PILOT = np.sort(np.arange(63) * 0.6180339887498949 % 1)
 # Samples are made of runs of rows, as single rows would each cost a trip to memory.
 _LONGEST_RUN = 256
 # With this many strata, a sample of sorted rows is still a fair one.
@@ -28,6 +29,11 @@ _SAMPLE_STRATA, _BATCH_STRATA = 256, 32
 class Meter:
     rows_read: int = 0
     on_read: Callable[[int], None] | None = None
+
+    def add(self, n_rows: int) -> None:
+        self.rows_read += n_rows
+        if self.on_read:
+            self.on_read(self.rows_read)
 
 
 class Pilot(NamedTuple):
@@ -53,8 +59,10 @@ class Source:
     runs: np.ndarray | None = None  # In order. None is all the rows.
     meter: Meter = field(default_factory=Meter)
 
+    is_remote: ClassVar[bool] = False  # Whether every pass waits for a scheduler.
+
     @classmethod
-    def of(cls, design: Design, *vectors: Any) -> "Source":
+    def of(cls, design: Design, *vectors: Any) -> Self:
         return cls(lambda _: design, (0, design.n_rows), *vectors)
 
     @property
@@ -81,12 +89,9 @@ class Source:
     def _load(self) -> Iterator[Block]:
         vectors = (self.y, self.weights, self.offset, self.cluster)
         for part, (start, stop) in enumerate(pairwise(self.edges)):
-            runs = self.runs
-            if runs is not None:
-                first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(stop)
-                runs = runs[first:last].clip(start, stop) - start
-                if not len(runs):
-                    continue
+            runs = None if self.runs is None else runs_within(self.runs, start, stop)
+            if runs is not None and not len(runs):
+                continue
             y, weights, offset, cluster = (v if v is None else v[start:stop] for v in vectors)
             yield Block(self.design(part), y, weights, offset, cluster, runs)
 
@@ -97,9 +102,11 @@ class Source:
     def _blocks(self) -> Iterator[Block]:
         for block in [self._only_block] if self.n_parts == 1 else self._load():
             yield block
-            self.meter.rows_read += block.n_rows
-            if self.meter.on_read:
-                self.meter.on_read(self.meter.rows_read)
+            self.meter.add(block.n_rows)
+
+    def total(self, function: Callable[["Source"], Any], plus: Callable[[Any, Any], Any]) -> Any:
+        """The sum of a function of the rows. It runs where they lie, so it must be picklable."""
+        return function(self)
 
     def sums(self, request: Request) -> Sums:
         return reduce(Sums.plus, (passes.sums(block, request) for block in self._blocks()))
@@ -111,21 +118,22 @@ class Source:
                 block.slice(rows.start, rows.stop) for rows in chunks(block.n_rows, 2 * CHUNK)
             )
 
-    def _pilot_rows(self) -> np.ndarray:
-        rows = (_PILOT * self.n_rows).astype(np.int64)
+    def _pilot_rows(self, places: np.ndarray) -> np.ndarray:
+        rows = (places * self.n_rows).astype(np.int64)
         if self.weights is None or self.weights[rows].all():
             return rows
         pieces = list(chunks(self.n_rows))
         counts = np.cumsum([0, *(np.count_nonzero(self.weights[piece]) for piece in pieces)])
-        ranks = (_PILOT * counts[-1]).astype(np.int64)
+        ranks = (places * counts[-1]).astype(np.int64)
         homes = counts.searchsorted(ranks, "right") - 1
         present = {k: pieces[k].start + np.flatnonzero(self.weights[pieces[k]]) for k in {*homes}}
         return np.array(
             [present[k][rank - counts[k]] for k, rank in zip(homes, ranks, strict=True)]
         )
 
-    def pilot(self) -> Pilot:
-        rows = self._pilot_rows()
+    def pilot(self, places: np.ndarray = PILOT) -> Pilot:
+        """`places` are shares of the way through the rows."""
+        rows = self._pilot_rows(places)
         bounds = pairwise(rows.searchsorted(self.edges))
         X = [
             self.design(k).dense_rows(rows[a:b] - self.edges[k])
@@ -152,16 +160,13 @@ class Source:
             self._with_designs(without_repeats) if isinstance(self.design(0).sparse, Csr) else self
         )
 
-    def _of_runs(self, starts: np.ndarray, length: int) -> "Source":
-        return replace(
-            self, runs=np.column_stack([starts, np.minimum(starts + length, self.n_rows)])
-        )
+    @property
+    def most_sampled(self) -> float:
+        """The most rows in a sample whose passes are cheap."""
+        return math.inf
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> "Source":
-        """About `n_rows` rows: one run from a random place in each of many even strata."""
-        length = max(32, _run_length(n_rows // _SAMPLE_STRATA))
-        edges = np.linspace(0, self.n_rows // length, -(-n_rows // length) + 1).astype(np.int64)
-        return self._of_runs(rng.integers(edges[:-1], edges[1:]) * length, length)
+        return replace(self, runs=sample_runs(self.n_rows, n_rows, rng))
 
     def batches(self, n_batches: int, rng: np.random.Generator) -> Iterator["Source"]:
         """Deal all the rows into batches, each of which gets one run from every stratum."""
@@ -169,7 +174,7 @@ class Source:
         n_strata = -(-self.n_rows // (length * n_batches))
         starts = np.arange(n_strata * n_batches).reshape(n_strata, n_batches) * length
         for batch in rng.permuted(starts, axis=1).T:
-            yield self._of_runs(batch[batch < self.n_rows], length)
+            yield replace(self, runs=_runs(batch[batch < self.n_rows], length, self.n_rows))
 
     def require_finite(self) -> None:
         for part, start in enumerate(self.edges[:-1]):
@@ -183,6 +188,23 @@ class Source:
             "Sums of squares overflow: X, y, weights or offset has values beyond about 1e150. "
             "Rescale them, or drop rows where such a value stands for 'missing'."
         )
+
+
+def _runs(starts: np.ndarray, length: int, n_rows: int) -> np.ndarray:
+    return np.column_stack([starts, np.minimum(starts + length, n_rows)])
+
+
+def sample_runs(n_rows: int, n_wanted: int, rng: np.random.Generator) -> np.ndarray:
+    """About `n_wanted` rows: one run from a random place in each of many even strata."""
+    length = max(32, _run_length(n_wanted // _SAMPLE_STRATA))
+    edges = np.linspace(0, n_rows // length, -(-n_wanted // length) + 1).astype(np.int64)
+    return _runs(rng.integers(edges[:-1], edges[1:]) * length, length, n_rows)
+
+
+def runs_within(runs: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Counted from `start`."""
+    first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(stop)
+    return runs[first:last].clip(start, stop) - start
 
 
 def _run_length(wanted: int) -> int:

@@ -32,7 +32,7 @@ def sparse_design(X: Any) -> Design:
     return Design(X.shape[0], X.shape[1], sparse=csr, dense_places=np.zeros(0, np.int64))
 
 
-def _matrix(design: Design) -> Any:
+def as_csr_array(design: Design) -> Any:
     from scipy.sparse import csr_array
 
     assert design.sparse is not None
@@ -41,7 +41,7 @@ def _matrix(design: Design) -> Any:
 
 def with_far_columns_dense(design: Design) -> Design:
     """Only dense columns can be centred, and one like a timestamp must be. Then X is copied."""
-    X = _matrix(design)
+    X = as_csr_array(design)
     if design.n_rows < 2:
         return design
     rows = X[np.linspace(0, design.n_rows - 1, 15).astype(np.int64)]
@@ -57,17 +57,17 @@ def with_far_columns_dense(design: Design) -> Design:
     dense, X = [*X[:, far].toarray("F").T], X.copy()
     X.data[np.isin(X.indices, far)] = 0
     X.eliminate_zeros()
-    return Design(design.n_rows, design.n_columns, dense, Csr(X.indptr, X.indices, X.data), far)
+    return Design(design.n_rows, design.n_columns, dense, Csr.of(X), far)
 
 
 def without_repeats(design: Design) -> Design:
     """With the entries of one place added up, in a copy if there may be any."""
-    X = _matrix(design)
+    X = as_csr_array(design)
     if X.has_canonical_format:
         return design
     X = X.copy()
     X.sum_duplicates()
-    return replace(design, sparse=Csr(X.indptr, X.indices, X.data))
+    return replace(design, sparse=Csr.of(X))
 
 
 def rows_with_nan(csr: Csr) -> np.ndarray:

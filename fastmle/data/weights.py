@@ -36,10 +36,25 @@ class Weighting:
             return self.n_present
         return int(self.total) if self.total.is_integer() else self.total
 
+    def plus(self, other: "Weighting") -> "Weighting":
+        total, n_present = self.total + other.total, self.n_present + other.n_present
+        return Weighting(self.kind, total, n_present, self.log_total + other.log_total)
+
+    def require_rows(self) -> "Weighting":
+        if not self.n_present:
+            raise InputError(
+                "All weights are zero, which leaves no rows. Give some a positive weight."
+            )
+        return self
+
 
 def describe_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting:
     if n_rows == 0:
-        raise InputError("X has no rows, or no complete ones. Check what produced it.")
+        raise InputError("X has no rows. Check what produced it.")
+    return sum_weights(weights, kind, n_rows).require_rows()
+
+
+def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting:
     if weights is None:
         return Weighting(kind, float(n_rows), n_rows)
 
@@ -55,6 +70,4 @@ def describe_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weig
         n_present += int(np.count_nonzero(present))
         if kind != "frequency":
             log_total += float(np.log(part[present]).sum())
-    if n_present == 0:
-        raise InputError("All weights are zero, which leaves no rows. Give some a positive weight.")
     return Weighting(kind, total, n_present, log_total)

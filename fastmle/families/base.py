@@ -1,31 +1,19 @@
 """What a family must provide, beside its tile function in `kernels.likelihoods`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.gathering import require_numbers
-from fastmle.data.labels import Seen
+from fastmle.data.survey import Tally
 from fastmle.data.weights import Weighting
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels.block import Block
 from fastmle.kernels.design import Design
 from fastmle.kernels.passes import Request, each_row
-
-
-@dataclass(frozen=True)
-class Tally:
-    """What a family finds in one read of y."""
-
-    sums: Mapping[str, float] = field(default_factory=dict)
-    log_sums: Mapping[str, float] = field(default_factory=dict)  # Of sums that might overflow.
-    labels: Mapping[Any, Seen] = field(default_factory=dict)
-    dtype: np.dtype | None = None  # Of the labels, if they came in an array.
-    order: Sequence[Any] = ()  # Of the labels, if one was declared.
-    outside: tuple[int, float] | None = None  # The first row that is no proportion, and its y.
 
 
 @dataclass(frozen=True)
@@ -57,7 +45,7 @@ class Family(ABC):
     ratio_name: str | None = None
 
     def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
-        """Read the y of a fit, and check what can be checked row by row."""
+        """Read some rows of y, and check what can be checked row by row. Tallies are added up."""
         return Tally()
 
     @abstractmethod

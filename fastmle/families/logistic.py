@@ -25,7 +25,7 @@ class Logistic(Classifier):
 
     def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
         tally = super().tally(y, weights, offset)
-        if y.dtype.kind != "f":
+        if y.dtype.kind not in "biuf":
             return tally
         if {*tally.labels} <= {0, 1}:
             weight = {label: seen.weight for label, seen in tally.labels.items()}

@@ -41,7 +41,8 @@ class Multinomial(Classifier):
         self.require_discrete(labels := tally.labels)
         if len(labels) == 1:
             raise InputError(f"y has only one class ({listing(labels)}). It needs at least two.")
-        classes = [k for k in dict.fromkeys(tally.order) if k in labels] or sort_labels([*labels])
+        classes = [label for label in dict.fromkeys(tally.order) if label in labels]
+        classes = classes if len(classes) == len(labels) else sort_labels([*labels])
         totals = [labels[label].weight for label in classes]
         if 0 in totals:
             raise InputError(

@@ -7,10 +7,13 @@ With many classes the same holds for each row's lead over each other class.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastmle.data.source import Source
+from fastmle.families import Family
 from fastmle.inference.aliasing import Rank, find_rank
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels.block import Block
@@ -37,12 +40,26 @@ class Moves(NamedTuple):
     against: float
     push: float  # The multiple of the direction that takes every moved row to the margin.
 
+    def plus(self, other: "Moves") -> "Moves":
+        return Moves(self.n_moved + other.n_moved, *np.maximum(self[1:], other[1:]).tolist())
+
 
 def measure(objective: Objective, params: np.ndarray, direction: np.ndarray, least: float) -> Moves:
     """One pass. Both vectors are centred. A row counts as moved beyond `least`."""
+    family, shift, limits = objective.family, objective.coordinates.shift, objective.limits
+    moves = partial(_measure, family, shift, limits, params, direction, least)
+    return objective.source.total(moves, Moves.plus)
 
-    family, shift = objective.family, objective.coordinates.shift
 
+def _measure(
+    family: Family,
+    shift: np.ndarray,
+    limits: np.ndarray | None,
+    params: np.ndarray,
+    direction: np.ndarray,
+    least: float,
+    source: Source,
+) -> Moves:
     def contrasts(block: Block, vector: np.ndarray) -> np.ndarray:
         assert block.y is not None
         return family.contrasts(
@@ -50,11 +67,11 @@ def measure(objective: Objective, params: np.ndarray, direction: np.ndarray, lea
         )
 
     n_moved, peaks = 0, np.zeros(4)
-    for block in objective.source.chunks():
+    for block in source.chunks():
         assert block.y is not None
         bare, side = replace(block, offset=None), family.free_side(block.y)
         present = np.ones(block.n_rows, bool) if block.weights is None else block.weights > 0
-        for limit in () if objective.limits is None else objective.limits:
+        for limit in () if limits is None else limits:
             present = present & (np.abs(contrasts(bare, limit)) <= 1)
         move = np.where(present, contrasts(bare, direction), 0.0)
         margin, gain = side * contrasts(block, params), side * move

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite.binding import get_host_cpu_features
 
 Function = Callable[..., Any]
 
@@ -22,7 +23,10 @@ _STAGE: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 
 def _fingerprint() -> str:
     """Numba's cache watches only the entry point's own file, and not the bounds-check switch."""
-    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())  # type: ignore[attr-defined]
+    config: Any = numba.config
+    # Processors that share a folder get separate indexes, which they would else race to write.
+    processor = config.CPU_NAME, config.CPU_FEATURES, get_host_cpu_features().flatten()
+    digest = hashlib.sha256(repr((config.BOUNDSCHECK, processor)).encode())
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,10 @@ class Csr(NamedTuple):
     pointers: np.ndarray
     indices: np.ndarray
     values: np.ndarray
+
+    @classmethod
+    def of(cls, X: Any) -> "Csr":
+        return cls(X.indptr, X.indices, X.data)
 
 
 class Factors(NamedTuple):
@@ -39,6 +43,10 @@ class Design:
     sparse: Csr | Factors | None = None
     dense_places: np.ndarray | None = None  # Among the columns, if there is a sparse part.
     _plans: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what is cached, which holds addresses."""
+        return Design, (self.n_rows, self.n_columns, self.dense, self.sparse, self.dense_places)
 
     @classmethod
     def of(cls, X: np.ndarray) -> "Design":
@@ -92,8 +100,7 @@ class Design:
         if isinstance(sparse, Csr):
             from scipy.sparse import csr_array
 
-            part = csr_array(sparse[::-1], (self.n_rows, self.n_columns))[:, chosen]
-            sparse = Csr(part.indptr, part.indices, part.data)
+            sparse = Csr.of(csr_array(sparse[::-1], (self.n_rows, self.n_columns))[:, chosen])
         elif sparse:
             slots = np.full(self.n_columns + 3, len(chosen) + 1)  # Worth 0, like a reference level.
             slots[chosen + 1], slots[-1] = np.arange(len(chosen)) + 1, len(chosen) + 2

@@ -73,6 +73,10 @@ def thread_limit(n_threads: int | None) -> Iterator[None]:
         _requested.reset(token)
 
 
+def requested_threads() -> int | None:
+    return _requested.get()
+
+
 @cache
 def _usable_cores() -> int:
     from joblib import cpu_count  # Numba ignores a container's quota.

@@ -70,7 +70,7 @@ def sample_sizes(objective: Objective) -> list[int]:
     """Growing, and empty where sampling would not pay."""
     fewest = max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * objective.size / objective.information)
     enough = _ENOUGH_PER_PARAMETER * objective.size / objective.information
-    sizes = [min(objective.n_rows * _LARGEST_SHARE, enough)]
+    sizes = [min(objective.n_rows * _LARGEST_SHARE, enough, objective.source.most_sampled)]
     if sizes[0] < fewest:
         return []
     if (

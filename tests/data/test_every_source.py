@@ -118,13 +118,12 @@ def test_missing_values_are_refused_or_dropped_and_counted(both, family):
     model, expected, X, _ = both(frame, family=family, missing="drop")
     assert (model.n_dropped, model.n_obs) == (3, 1497)
     assert_same_fit(model, expected)
-    assert np.flatnonzero(np.isnan(model.linear_predictor(X, missing="nan"))).tolist() == [
-        700,
-        1499,
-    ]
+    eta = np.asarray(model.linear_predictor(X, missing="nan"))
+    assert np.flatnonzero(np.isnan(eta)).tolist() == [700, 1499]
     with pytest.raises(
-        InputError, match=r"(row 700|line 702|2?.parquet, row 200), column ('a'|0) is NaN"
+        InputError,
+        match=r"(row 700|line 702|(parquet,|Partition \d: X at) row \d+), column ('a'|0) is NaN",
     ):
-        model.predict(X)
+        np.asarray(model.predict(X))
     with pytest.raises(InputError, match="missing"):
         both(frame, family=family)

@@ -1,0 +1,14 @@
+"""Dask collections as a source. Only this file is imported before one is met."""
+
+import sys
+from typing import Any, NamedTuple
+
+
+class SharedFiles(NamedTuple):
+    """Parquet files that the workers read, each at the same path as the caller."""
+
+    paths: list[str]
+
+
+def is_dask(value: Any) -> bool:
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)

@@ -1,0 +1,112 @@
+"""Pair each partition of X with the same rows of y and the other vectors."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode
+
+from fastmle.data.arrays import as_matrix, as_vector
+from fastmle.data.frames import open_vector
+from fastmle.data.partitions import is_dask
+from fastmle.data.partitions.graph import Parts, new_name
+from fastmle.errors import InputError
+
+
+def sample_of(X: Any) -> Any:
+    """No rows, with the columns of X."""
+    if not isinstance(X, da.Array):
+        if getattr(X, "ndim", None) != 2:
+            raise InputError(f"X is a Dask {type(X).__name__}. Pass a Dask array or data frame.")
+        return X._meta
+    if X.ndim != 2:
+        as_matrix(np.zeros((0,) * X.ndim))
+    if math.isnan(X.shape[1]):
+        raise InputError("X has an unknown number of columns. Call X.compute_chunk_sizes().")
+    return np.zeros((0, X.shape[1]), X.dtype)
+
+
+def _blocks(collection: Any) -> list[Any]:
+    # Full optimisation would join the partitions of a narrow frame, and not those of a wide one.
+    if isinstance(collection, da.Array):
+        whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+        return [*whole_rows.to_delayed(optimize_graph=False).ravel()]
+    return list(collection.simplify().to_delayed(optimize_graph=False))
+
+
+def known_lengths(collection: Any) -> tuple[int, ...] | None:
+    is_known = isinstance(collection, da.Array) and not math.isnan(collection.shape[0])
+    return collection.chunks[0] if is_known else None
+
+
+def _lengths(collection: Any) -> tuple[int, ...]:
+    """If they are not known, this computes the collection."""
+    count = dask.delayed(lambda block: block.shape[0])
+    return known_lengths(collection) or dask.compute(*map(count, _blocks(collection)))
+
+
+def _is_paired(vector: Any, X: Any, n_parts: int) -> bool:
+    """Where lengths are unknown, each task checks its own."""
+    if not is_dask(vector):
+        return False
+    if known_lengths(vector):
+        return known_lengths(vector) == known_lengths(X)
+    return len(_blocks(vector)) == n_parts
+
+
+def _cut(vector: Any, name: str, lengths: tuple[int, ...]) -> Any:
+    """A Dask array, or a list of pieces, with these lengths."""
+    if not is_dask(vector):
+        values = open_vector(vector, name, sum(lengths))
+        return [values[start:stop] for start, stop in pairwise([0, *accumulate(lengths)])]
+    if not isinstance(vector, da.Array):
+        if vector.ndim > 1 or vector.dtype == "category":  # An array would lose the levels' order.
+            raise InputError(f"{name} is not partitioned like X. Make it a column of X.")
+        vector = vector.to_dask_array(lengths=True)
+    vector = vector if known_lengths(vector) else vector.copy().compute_chunk_sizes()
+    as_vector(np.broadcast_to(0, vector.shape), name, sum(lengths))
+    return vector.rechunk({0: lengths})
+
+
+def _with_vectors(
+    function: Callable[..., Any], shared: dict[str, Any], names: list[str], X: Any, *pieces: Any
+) -> Any:
+    return function(X, **shared, **dict(zip(names, pieces, strict=True)))
+
+
+def align(
+    X: Any, vectors: Mapping[str, Any], wanted: Collection[str] | None = None
+) -> tuple[Parts, Callable[[Callable[..., Any]], Callable[..., Any]]]:
+    """The partitions, and a wrapper for a `function(X, **vectors)` that is to run on them.
+
+    Rows are matched by position. Of a frame, only the `wanted` columns are read.
+    """
+    if wanted and not isinstance(X, da.Array):
+        X = X[[label for label in X.columns if str(label) in wanted]]
+    shared = {name: v for name, v in vectors.items() if v is None or np.isscalar(v)}
+    names, columns, lengths = [name for name in vectors if name not in shared], [_blocks(X)], None
+    for name in names:
+        vector = vectors[name]
+        if is_dask(vector) and not hasattr(vector, "ndim"):
+            raise InputError(f"{name} is a Dask {type(vector).__name__}. Pass an array or series.")
+        if not _is_paired(vector, X, len(columns[0])):
+            lengths = lengths or _lengths(X)
+            vector = _cut(vector, name, lengths)
+        columns.append(_blocks(vector) if is_dask(vector) else vector)
+
+    graph, keys = {}, []
+    for blocks in columns:
+        if is_dask(blocks[0]):
+            graph.update(blocks[0].dask)
+            keys.append([block.key for block in blocks])
+        else:
+            name = new_name("vector")
+            keys.append([(name, k) for k in range(len(blocks))])
+            graph.update({key: DataNode(key, v) for key, v in zip(keys[-1], blocks, strict=True)})
+    parts = Parts(graph, dict(enumerate(zip(*keys, strict=True))))
+    return parts, lambda function: partial(_with_vectors, function, shared, names)
