@@ -14,6 +14,8 @@ from fastmle.solvers.trace import Outcome, Stop, Trace
 
 Solver = Callable[[Objective, np.ndarray, Watcher], Outcome]
 _MOST_WHITENINGS = 8
+# With this much amplification, the softest direction's curvature is mostly rounding.
+_LOST = 1e6
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Estimation:
     # A far-out row mimics separation for many steps, so each failed proof doubles the wait.
     _next_proof: int = 0
     _patience: int = 1
+    _began: int = 0
 
     def is_ill_conditioned(self, metric: Metric) -> bool:
         if not self._rank_known:
@@ -37,8 +40,14 @@ class Estimation:
             return not self._rank_known
         tried = self._whitened_at
         may_whiten = len(tried) < _MOST_WHITENINGS and len(self.trace.rows) not in tried
-        may_whiten &= self.objective.coordinates.n_predictors == 1  # The classes share their rows.
+        if self.objective.coordinates.n_predictors > 1:  # Classes share rows, so none is whitened.
+            return self._may_restart(metric)
         return may_whiten and metric.amplification > WELL_CONDITIONED
+
+    def _may_restart(self, metric: Metric) -> bool:
+        """A start far along a separating direction hides it. Steps from 0 would show it."""
+        is_start = len(self.trace.rows) == self._began and metric.params.any()
+        return bool(is_start and not self.objective.penalty and metric.amplification > _LOST)
 
     def true_reach(self, params: np.ndarray, step: np.ndarray) -> float | None:
         objective, iteration = self.objective, len(self.trace.rows)
@@ -72,13 +81,14 @@ class Estimation:
         objective = self.objective
         if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.metric:
             return False
-        if objective.penalty or objective.family.quadratic or outcome.metric.amplification < 1e6:
+        if objective.penalty or objective.family.quadratic or outcome.metric.amplification < _LOST:
             return False
         if found := separation.confirm_from_params(objective, centred):
             self.separations.append(found)
         return found is not None
 
     def run(self, solver: Solver, params: np.ndarray) -> Outcome:
+        self._began = len(self.trace.rows)
         while True:
             outcome = solver(self.objective, params, self)
             centred = self.objective.coordinates.centred(outcome.params)
@@ -93,6 +103,8 @@ class Estimation:
                 self.objective = replace(self.objective, coordinates=rank.coordinates)
                 self._rank_known, self.aliased = True, rank.aliased.tolist()
                 params = rank.project(centred)
+            elif self.objective.coordinates.n_predictors > 1:
+                params = np.zeros(self.objective.size)
             else:  # The columns are sound, but the rows that still have curvature are few.
                 assert outcome.metric is not None
                 coordinates = self.objective.coordinates.whitened(outcome.metric.root)

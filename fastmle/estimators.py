@@ -4,6 +4,8 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
+from scipy.special import log_expit, log_softmax
 
 from fastmle.data.labels import count_labels, number_labels
 from fastmle.data.opening import is_external
@@ -39,18 +41,22 @@ class _Estimator(BaseEstimator):
         return self._split(self.alpha, self.l1_ratio)
 
     @staticmethod
-    def _split(strength: float, l1_ratio: float) -> tuple[float, float]:
+    def _split(strength: float, l1_ratio: float | None) -> tuple[float, float]:
+        l1_ratio = 0.0 if l1_ratio is None else l1_ratio
         require_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1")
         return strength * l1_ratio, strength * (1 - l1_ratio)
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Tables and files stay as they are. The kernels find NaN, which saves a read of X."""
+        require_choice("solver", self.solver, (*_OUR_SOLVERS, *_THEIR_SOLVERS))
         if not reset:
             check_is_fitted(self)
         if is_external(X) or is_dask(X):
             return X
         if hasattr(X, "columns"):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
+            return _without_numeric_categories(
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            )
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
     def _vectors(self, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
@@ -68,7 +74,6 @@ class _Estimator(BaseEstimator):
         return y, np.broadcast_to(weights, len(y))
 
     def _fit(self, X: Any, y: np.ndarray, weights: Any, start: Any, **options: Any) -> Model:
-        require_choice("solver", self.solver, (*_OUR_SOLVERS, *_THEIR_SOLVERS))
         total = len(y) if weights is None else weights.sum()
         l1, l2 = self._strengths(total if total > 0 else 1.0)  # `fit` will explain such weights.
         options = {"weight_type": self.weight_type} | options
@@ -78,7 +83,7 @@ class _Estimator(BaseEstimator):
             tol=1e-20 if self.tol == 0 else self.tol, max_iter=self.max_iter,
             start=start if self.warm_start else None, cov=self.cov,
             random_state=0 if self.random_state is None else self.random_state,
-            n_threads=None if self.n_jobs == -1 else self.n_jobs,
+            n_threads=None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
             progress=bool(self.verbose), **options,
         )  # fmt: skip
 
@@ -263,6 +268,7 @@ class LogisticRegression(ClassifierMixin, _Estimator):
             raise InputError(
                 f"classes={listing(known)} must be two or more, the same in every call."
             )
+        _find_classes(y, None)  # A Model would take fractions for proportions.
         self.classes_ = known
         family = "logistic" if len(known) == 2 else "multinomial"
         return self._publish(self._step(family, X, [y], self._weighted(y, weights, known, None))[0])
@@ -300,9 +306,16 @@ class LogisticRegression(ClassifierMixin, _Estimator):
         X = self._checked(X, reset=False)
         return self._arranged(self._models[0].predict_proba(X))
 
-    @np.errstate(divide="ignore")
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        return np.log(self.predict_proba(X))
+        eta = self.decision_function(X)
+        return log_softmax(eta, axis=1) if eta.ndim > 1 else log_expit(np.outer(eta, [-1, 1]))
+
+
+def _without_numeric_categories(X: Any) -> Any:
+    """scikit-learn reads a pandas Categorical of numbers as those numbers."""
+    dtypes = X.dtypes.items() if hasattr(X, "iloc") else ()
+    numeric = [name for name, t in dtypes if t == "category" and t.categories.dtype.kind in "biuf"]
+    return X.astype(dict.fromkeys(numeric, float)) if numeric else X
 
 
 def _find_classes(y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -145,12 +146,17 @@ def solve(
         else:
             outcome = estimation.run(_sgd(options.sgd_tol, trace, rng), params)
         return estimation, outcome, estimation.in_callers_units(outcome.params)
+    # Only a Hessian finds every alias and separation, so Newton finishes if one is affordable.
+    finishes = (
+        options.solver == "newton" or cov or (objective.size <= WIDE and not objective.penalty)
+    )
     if options.solver == "newton-cg":
-        solver = NewtonCg(objective, accuracy, trace, estimation.explain)
+        # A copy records into the same rows, and leaves half the iterations to Newton.
+        share = replace(trace, max_iter=-(-trace.max_iter // 2)) if finishes else trace
+        solver = NewtonCg(objective, accuracy, share, estimation.explain)
         outcome = solver.minimise(params)
         estimation.aliased = objective.coordinates.free[solver.constant].tolist()
-    # Only a Hessian finds every alias and separation, so Newton finishes if one is affordable.
-    if options.solver == "newton" or cov or (objective.size <= WIDE and not objective.penalty):
+    if finishes:
         if options.solver == "newton-cg":
             estimation, params = Estimation(objective, trace, idle), outcome.params
         from_null = params is null.params and problem.has_intercept and not problem.has_offset

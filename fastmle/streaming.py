@@ -20,6 +20,7 @@ from fastmle.data.matching import Matcher
 from fastmle.data.opening import open_data
 from fastmle.data.selection import DataOptions
 from fastmle.data.source import Source
+from fastmle.data.sparse import far_columns, is_sparse, with_dense
 from fastmle.data.weights import describe_weights
 from fastmle.details import Details
 from fastmle.families import FAMILIES, Family
@@ -90,6 +91,7 @@ class Stream:
     shift: np.ndarray | None = None
     n_rows: int = 0
     weight: float = 0.0
+    largest_y: float = 0.0
 
     @classmethod
     def after(cls, model: Model) -> "Stream":
@@ -107,19 +109,26 @@ class Stream:
         for piece in pieces:
             piece.require_finite(allow_nan=False)
         designs = [piece.block.design for piece in pieces]
+        if is_sparse(X) and designs[0].n_rows:
+            # The anchor's ridge would swamp a column that is not centred.
+            far = far_columns(designs[0], 1.0) if self.shift is None else np.flatnonzero(self.shift)
+            designs = [with_dense(designs[0], far)]
         edges = [0, *accumulate(design.n_rows for design in designs)]
         coded = np.concatenate([family.encode(piece.y, self.classes) for piece in pieces])
         return _WithPast(
             designs.__getitem__, edges, coded, as_numeric_vector(weights, "weights", edges[-1])
         )
 
-    def _anchor(self, objective: Objective, streamed: Sums, weight: float) -> Quadratic:
+    def _anchor(
+        self, objective: Objective, streamed: Sums, weight: float, unit: float
+    ) -> Quadratic:
         """A weak ridge that keeps early batches finite, and the rows of any fit that came first.
 
         That fit kept no Hessian, so its rows are taken to be like those that have come since.
         """
         basis, origin, size = objective.coordinates, self.origin, objective.coordinates.size
-        ridge = weak_ridge(objective, streamed.extent) / objective.weight_scale
+        # A row of a tiny rate has as little curvature.
+        ridge = min(unit or 1, 1) * weak_ridge(objective, streamed.extent) / objective.weight_scale
         gram = np.diag(ridge) if streamed.gram.ndim == 2 else ridge
         if origin is None:
             return Quadratic(np.zeros(size), Sums(0.0, np.zeros(size), gram, streamed.extent))
@@ -143,7 +152,7 @@ class Stream:
         )
         (l1, l2), width = strengths(n_obs), len(layout.names) + 1
 
-        shift = self.shift
+        shift, largest_y = self.shift, max(self.largest_y, float(source.y.max()))
         if shift is None:
             pilot, places = source.pilot().X, source.design(0).places
             shift = Coordinates.choose(pilot, places, width, self.fit_intercept, True).shift
@@ -161,7 +170,7 @@ class Stream:
             streamed = source.sums(objective.request(kind, params))
             if not math.isfinite(streamed.loss):
                 source.explain_non_finite()
-            past = (*source.past, self._anchor(objective, streamed, weight))
+            past = (*source.past, self._anchor(objective, streamed, weight, largest_y))
             params = _minimise(replace(objective, source=replace(source, past=past)), params, kind)
             seen = Quadratic(basis.padded(params), source.sums(objective.request(kind, params)))
 
@@ -174,7 +183,15 @@ class Stream:
             n_obs, n_obs - objective.size, math.nan, math.nan, math.nan, sigma, sigma,
             False, 1.0, (), (), (), layout, details, None,
         )  # fmt: skip
-        return replace(self, model=model, seen=seen, shift=shift, n_rows=n_rows, weight=weight)
+        return replace(
+            self,
+            model=model,
+            seen=seen,
+            shift=shift,
+            n_rows=n_rows,
+            weight=weight,
+            largest_y=largest_y,
+        )
 
 
 def _minimise(objective: Objective, params: np.ndarray, kind: int) -> np.ndarray:

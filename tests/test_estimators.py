@@ -177,3 +177,26 @@ def test_mistakes_are_explained(call, message, rng):
 def test_nothing_else_imports_scikit_learn():
     code = "from fastmle import *; import sys; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("rate", [1.0, 1e-6])
+def test_partial_fit_is_free_of_shifts_and_of_the_size_of_rates(rate, rng):
+    X, y = simulate("poisson", 2000, 3, rng)
+    estimator = PoissonRegressor()
+    for rows in np.split(np.arange(2000), 20):
+        estimator.partial_fit(scipy.sparse.csr_array(X[rows] + [100, 2020, 0]), rate * y[rows])
+    assert_allclose(estimator.coef_, PoissonRegressor().fit(X, y).coef_, atol=0.01)
+
+
+def test_partial_fit_refuses_a_continuous_y(rng):
+    with pytest.raises(InputError, match="continuous"):
+        LogisticRegression().partial_fit(np.eye(3), rng.random(3), classes=[0, 1])
+
+
+def test_what_scikit_learn_reads_as_numbers_stays_numbers(rng):
+    X, y = simulate("logistic", 300, 2, rng)
+    X[:, 1] = X[:, 1].round()
+    frame = pd.DataFrame(X, columns=["a", "b"]).astype({"b": "category"})
+    ours = LogisticRegression(C=1, l1_ratio=None, n_jobs=-2).fit(frame, y)
+    assert_allclose(ours.coef_, LogisticRegression(C=1).fit(X, y).coef_)
+    assert np.isfinite(ours.predict_log_proba(frame.assign(a=1e5))).all()

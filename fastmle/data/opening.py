@@ -18,7 +18,7 @@ from fastmle.data.layout import Layout
 from fastmle.data.paths import is_path
 from fastmle.data.selection import DataOptions, Selection, as_list
 from fastmle.data.source import Source
-from fastmle.data.sparse import is_sparse, rows_with_nan, sparse_design, with_far_columns_dense
+from fastmle.data.sparse import far_columns, is_sparse, rows_with_nan, sparse_design, with_dense
 from fastmle.data.store import MemoryStore, SpillStore
 from fastmle.errors import InputError
 from fastmle.kernels.design import Csr, Design
@@ -86,7 +86,7 @@ def open_data(
     require_rows(data.source.n_rows, data.n_dropped)
     if not is_sparse(X):
         return data
-    design = with_far_columns_dense(data.source.design(0))
+    design = with_dense(data.source.design(0), far_columns(data.source.design(0)))
     return replace(data, source=replace(data.source, design=lambda _: design))
 
 

@@ -39,20 +39,22 @@ def as_csr_array(design: Design) -> Any:
     return csr_array(design.sparse[::-1], (design.n_rows, design.n_columns))
 
 
-def with_far_columns_dense(design: Design) -> Design:
-    """Only dense columns can be centred, and one like a timestamp must be. Then X is copied."""
-    X = as_csr_array(design)
-    if design.n_rows < 2:
-        return design
-    rows = X[np.linspace(0, design.n_rows - 1, 15).astype(np.int64)]
-    candidates = np.unique(rows.indices[: rows.indptr[1]])
+def far_columns(design: Design, ratio: float = _FAR) -> np.ndarray:
+    """Those that lie `ratio` times their range from 0, like a timestamp, and need centring."""
+    rows = as_csr_array(design)[np.linspace(0, design.n_rows - 1, 15).astype(np.int64)]
     if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < design.n_columns:
-        return design  # The kernels report it.
+        return np.zeros(0, np.int64)  # The kernels report it.
+    candidates = np.unique(rows.indices[: rows.indptr[1]]).astype(np.int64)
     values = rows[:, candidates].toarray()
     spread = np.ptp(values, axis=0)
-    far = candidates[(spread > 0) & (np.abs(values[0]) > _FAR * spread)].astype(np.int64)
+    return np.asarray(candidates[(spread > 0) & (np.abs(values[0]) > ratio * spread)])
+
+
+def with_dense(design: Design, far: np.ndarray) -> Design:
+    """Only dense columns can be centred. If there are to be any, X is copied."""
     if not len(far):
         return design
+    X = as_csr_array(design)
     require_finite_design(design, (), allow_nan=True)  # SciPy trusts the indices.
     dense, X = [*X[:, far].toarray("F").T], X.copy()
     X.data[np.isin(X.indices, far)] = 0

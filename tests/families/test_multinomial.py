@@ -165,3 +165,17 @@ def test_a_start_is_matched_by_class_and_name(rng):
 def test_what_cannot_be_fitted_is_explained(options, message, rng):
     with pytest.raises(InputError, match=message):
         multinomial(rng.random((300, 2)), **{"y": np.arange(300) % 3} | options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_separation_is_found_from_far_along_its_direction(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((2000, 3))
+    y = np.where(X[:, 0] > 0.5, 0, rng.integers(1, 3, 2000))
+    with pytest.warns(SeparationWarning):
+        expected = fit(X, y, family="multinomial")
+    for options in {"solver": "newton-cg"}, {"start": expected.params}:
+        with pytest.warns(SeparationWarning):
+            model = fit(X, y, family="multinomial", **options)
+        assert model.separated == expected.separated
+        assert model.loglik == pytest.approx(expected.loglik, rel=1e-10)
