@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-deep lint bench bench-compare bench-history
 
 demo: .venv/has-demo
 	$(BIN)/python -m examples.demo
 
 test: .venv/has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)
+
+test-deep: .venv/has-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest --numprocesses=auto --hypothesis-profile=deep $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

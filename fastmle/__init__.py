@@ -1,6 +1,7 @@
 """Logistic and linear regression by maximum likelihood, over very many rows.
 
-The public interface is the names below and `fastmle.plot`. All other modules are private.
+The public interface is the names below, `fastmle.plot` and `fastmle.testing`. All other modules
+are private.
 """
 
 from importlib import import_module
@@ -35,13 +36,14 @@ __all__ = [
 # Loaded on first use, so that the command's --help need not wait for Numba.
 # The estimators are not in __all__, so that `import *` works without scikit-learn.
 _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
+_MODULES = ("plot", "testing")
 _HOMES = {"Csv": "data.csv_options", "fit": "fitting", "Model": "model", "load": "model"}
 _HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return import_module("fastmle.plot")
+    if name in _MODULES:
+        return import_module(f"fastmle.{name}")
     if name not in (*__all__, *_ESTIMATORS):
         raise AttributeError(f"module 'fastmle' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"fastmle.{_HOMES.get(name, 'losses')}"), name)
@@ -49,4 +51,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_ESTIMATORS, "plot"]
+    return [*__all__, *_ESTIMATORS, *_MODULES]

@@ -13,6 +13,9 @@ settings.register_profile(
     deadline=None,
     suppress_health_check=[HealthCheck.too_slow],
 )
+settings.register_profile(
+    "deep", settings.get_profile("quick"), max_examples=50 * 60, derandomize=False, print_blob=True
+)
 settings.load_profile("quick")
 
 

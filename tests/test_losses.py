@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -6,8 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmle
+from fastmle.testing import check_gradient, check_hessian, problems
 from tests import reference
-from tests.strategies import LAYOUTS, problems
+from tests.strategies import LAYOUTS, TWO_FAMILIES, plain
 
 LOSSES = {"logistic": fastmle.log_loss, "linear": fastmle.squared_loss}
 
@@ -22,31 +25,16 @@ def assert_matches_reference(family, params, X, y, weights=None, fit_intercept=T
             assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12 * np.abs(theirs).max())
 
 
-def differences(function, params):
-    steps = 1e-5 * np.eye(len(params))
-    return np.array([(function(params + h) - function(params - h)) / 2e-5 for h in steps])
-
-
-@given(problems())
-def test_gradient_against_finite_differences(p):
-    def loss(params):
-        return LOSSES[p.family](params, p.X, p.y, p.weights)
-
-    assert_allclose(loss(p.params)[1], differences(lambda at: loss(at)[0], p.params), atol=1e-7)
-
-
-@given(problems())
-def test_hessian_against_gradients(p):
-    def loss(params, **options):
-        return LOSSES[p.family](params, p.X, p.y, p.weights, **options)
-
-    expected = differences(lambda at: loss(at)[1], p.params)
-    assert_allclose(loss(p.params, hessian=True)[2], expected, atol=1e-7)
+@given(problems(TWO_FAMILIES, rows=(1, 300)))
+def test_derivatives_against_finite_differences(p):
+    loss = partial(LOSSES[p.family], X=p.X, y=p.y, weights=p.weights)
+    check_gradient(loss, p.params)
+    check_hessian(partial(loss, hessian=True), p.params)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @given(
-    p=problems(),
+    p=plain(),
     dtype=st.sampled_from(["f8", "f4"]),
     weighted=st.booleans(),
     intercept=st.booleans(),
@@ -84,7 +72,7 @@ def test_float32_is_summed_in_float64():
     assert value == pytest.approx(float(X[0, 0]) ** 2, rel=1e-13)
 
 
-@given(problems())
+@given(plain())
 def test_both_codings_of_labels_agree(p):
     y = (p.y > 0.5).astype(int)
     assert_array_equal(

@@ -136,7 +136,7 @@ def infinite_by_linear_programming(X, y):
     return (np.abs(null_space(np.vstack([A[gains < 0.5], np.zeros(p)]))) > 1e-8).any(axis=1)
 
 
-@settings(max_examples=400)
+@settings(max_examples=7 * settings().max_examples)
 @given(st.integers(0, 2**32), st.integers(6, 60), st.integers(1, 6), st.floats(0.1, 4))
 def test_the_names_agree_with_a_linear_program(seed, n_rows, n_columns, steepness):
     rng = np.random.default_rng(seed)
