@@ -6,9 +6,9 @@ import numpy as np
 
 # Rows of `Rows.vectors`.
 Y, WEIGHTS, OFFSET, CLUSTER = range(4)
-# Rows of `Scratch.work`, with one column for each row of the tile. INDEX holds 0, 1, 2, ...
+# Rows of `Scratch.work`, with one column for each row of the tile.
 # From ETA on there is one for each row of `Task.params`, and then of `Task.limits`.
-OUTCOME, WEIGHT, LOSS, SLOPE, CURVATURE, COMPLEMENT, SPARE, INDEX, ETA = range(9)
+OUTCOME, WEIGHT, LOSS, SLOPE, CURVATURE, COMPLEMENT, SPARE, ETA = range(8)
 
 # The kinds of pass.
 GRADIENT = 0  # Loss and gradient.
@@ -78,7 +78,7 @@ class Results(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working space, with a first axis for the thread."""
+    """The first thread's working space. Each other's lies `stride` bytes further on."""
 
     tile: np.ndarray
     work: np.ndarray
@@ -86,3 +86,5 @@ class Scratch(NamedTuple):
     packed: np.ndarray
     used: np.ndarray
     tickets: np.ndarray  # Shared: the next block that no thread has taken.
+    n_threads: int
+    stride: int

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels import columns, row_major, rowwise, scores, sparse, tile
@@ -35,6 +37,16 @@ def _take_ticket(builder: Any, counter: Any) -> Any:
     return builder.atomic_rmw("add", counter(I64(0)), I64(1), "monotonic")
 
 
+@intrinsic
+def _shifted(context: Any, array: Any, n_bytes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        view.data = cgutils.pointer_add(builder, view.data, values[1])
+        return view._getvalue()
+
+    return array(array, types.int64), generate
+
+
 @entry()
 def add_blocks(
     rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None, thread: int
@@ -42,9 +54,11 @@ def add_blocks(
     """Take blocks until none is left. Which thread takes which block changes no result."""
     runs, n_blocks = rows.runs, len(results.loss) // task.n_outputs
     while True:
-        block = _take_ticket(scratch.tickets)
-        if block >= n_blocks:
+        ticket = _take_ticket(scratch.tickets)
+        if ticket >= n_blocks:
             return
+        # Not in order: a core's prefetcher would keep stealing the next block's sums.
+        block = ticket * (3 * n_blocks // 8 | 1) % n_blocks
         for run in range(len(runs) * block // n_blocks, len(runs) * (block + 1) // n_blocks):
             stop = runs[run, 1]
             for first in range(runs[run, 0], stop, rows.tile_rows):
@@ -71,7 +85,8 @@ def _add_tile(
     """Add the n rows from `first` on. The next tile starts at the row `ahead`."""
     X, vectors, plan, p = rows.columns, rows.vectors, rows.plan, len(rows.columns)
     kind, params, bias, size = task.kind, task.params, task.bias, task.params.shape[1]
-    copy, work = scratch.tile[thread], scratch.work[thread]
+    own = thread * scratch.stride
+    copy, work = _shifted(scratch.tile, own), _shifted(scratch.work, own)
     slope, spare = work[SLOPE], work[SPARE]
     by_rows, cursor = rows.row_major and n % WIDTH == 0, 0
     first_limit = ETA + len(params)
@@ -124,15 +139,15 @@ def _add_tile(
 
         sparse.add_sums(entries, kind, thread, at, n, work, copy)
         if task.tiled:
-            peaks, extent = scratch.peaks[thread, :size], results.extent[at, :size]
+            peaks, extent = _shifted(scratch.peaks, own)[:size], results.extent[at, :size]
             running = extent if kind == kinds.DIAGONAL else peaks
             scaled = copy[len(copy) - size :]  # The tile itself, unless other outputs need it.
             tile.add_gradient_and_scale(copy, n, slope, work[CURVATURE], gradient, running, scaled)
             if kind == kinds.DIAGONAL:
                 tile.add_squares(scaled, size, n, results.table[at])
             elif kind >= kinds.HESSIAN:
-                used, packed, gram = scratch.used[thread], scratch.packed[thread], results.gram[at]
-                whole = (n + WIDTH - 1) & -WIDTH
+                used, packed = _shifted(scratch.used, own), _shifted(scratch.packed, own)
+                gram, whole = results.gram[at], (n + WIDTH - 1) & -WIDTH
                 add_gram(scaled, whole, peaks, used, packed, gram, extent, plan, ahead)
             continue
         for i in range(0, n, WIDTH):

@@ -30,7 +30,7 @@ def parallel_pass(
     guarantees that serial and parallel passes run the same instructions.
     """
     failures = 0
-    for thread in prange(len(scratch.work)):
+    for thread in prange(scratch.n_threads):
         failures += call_at(address, rows, task, results, scratch, entries, np.int64(thread))
     return failures
 
@@ -106,7 +106,7 @@ def threads(wanted: int) -> Iterator[int]:
 def run(rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None) -> None:
     """One pass, on as many threads as `scratch` has room for."""
     arguments = rows, task, results, scratch, entries
-    if len(scratch.work) == 1:
+    if scratch.n_threads == 1:
         add_blocks(*arguments, 0)
     elif parallel_pass(_address(*arguments), *arguments):
         raise IndexError("a kernel failed a bounds check")

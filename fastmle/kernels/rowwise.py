@@ -5,7 +5,6 @@ import numpy as np
 from fastmle.kernels.arguments import (
     CURVATURE,
     ETA,
-    INDEX,
     LOSS,
     MEANS,
     OFFSET,
@@ -18,7 +17,17 @@ from fastmle.kernels.arguments import (
 from fastmle.kernels.columns import ABSENT, ADDRESS, STRIDE, TYPE, as_float64, load_at
 from fastmle.kernels.compile import inlined, stage
 from fastmle.kernels.prefetch import fetch_vector
-from fastmle.kernels.simd import WIDTH, Vector, absolute, add_dot, load, splat, store, where
+from fastmle.kernels.simd import (
+    WIDTH,
+    Vector,
+    absolute,
+    add_dot,
+    lane_numbers,
+    load,
+    splat,
+    store,
+    where,
+)
 
 
 @stage
@@ -38,7 +47,7 @@ def start_tile(
         store(load_at(offsets, i) + intercept if has_offset else splat(intercept), work, ETA, i)
         weight = load_at(weights, i) if has_weights else splat(1.0)
         if i + WIDTH > n:
-            weight = where(load(work, INDEX, i) < float(n), weight, 0.0)
+            weight = where(lane_numbers() < float(n - i), weight, 0.0)
         store(weight, work, WEIGHT, i)
 
 

@@ -91,6 +91,11 @@ def splat(builder: Any, scalar: Any) -> Any:
 
 
 @operation(vector)
+def lane_numbers(builder: Any) -> Any:
+    return VECTOR([float(lane) for lane in range(WIDTH)])
+
+
+@operation(vector)
 def load(builder: Any, array: Any, *index: Any) -> Any:
     """The WIDTH values from `array[index]` on."""
     return read(builder, array(*index), VECTOR)

@@ -20,15 +20,20 @@ _BLOCK_VALUES = 2**16
 _MOST_BLOCKS = 128
 # The blocks' sums may take this many float64s, and a share of X.
 _SUMS_ALLOWANCE, _SUMS_SHARE = 2_500_000, 0.01
-# Two cache lines of float64s keep the rows of different threads apart.
+# Two cache lines of float64s keep the sums of different blocks apart.
 _APART = 16
+# Threads need far more. A core's prefetcher runs many rows past the end of a tile, and taking a
+# neighbour's doubles the time of a pass where the cores share no cache.
+_THREADS_APART = 8192
 _NO_SLOTS = np.zeros(0, np.int64)
 
 
-def _aligned_zeros(count: int, shapes: list[Any]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """One allocation, and from it `count` of each shape, starting on cache lines."""
+def _aligned_zeros(
+    count: int, shapes: list[Any], room: int = 0
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """One allocation, and from it `count` of each shape, starting on cache lines, then `room`."""
     sizes = [count * math.prod(shape) for shape in shapes]
-    arena = np.zeros(sum(sizes) + 8 * (len(sizes) + 1))
+    arena = np.zeros(sum(sizes) + 8 * (len(sizes) + 1) + room)
     start, arrays = -arena.ctypes.data % 64 // 8, []
     for shape, size in zip(shapes, sizes, strict=True):
         arrays.append(arena[start : start + size].reshape(count, *shape))
@@ -78,17 +83,20 @@ class Workspace:
         span = self.rows.tile_rows + 8
         n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.limits) + 1
         self._by_thread = [(size * n_tiles, span), (kinds.ETA + n_etas, span), lanes, (side, side)]
+        self._by_thread.append((size + 2 * OVERHANG,))
         self._sums, arrays = _aligned_zeros(self.n_blocks * n_outputs, by_block)
         each = np.empty((n_outputs, block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0))
         self.results, self.sparse_sums = Results._make([*arrays[:6], each]), arrays[6:]
         self._scratch: Scratch | None = None
 
     def _new_scratch(self, n_threads: int) -> Scratch:
-        arrays = _aligned_zeros(n_threads, self._by_thread)[1]
-        used = np.zeros((n_threads, arrays[2].shape[1] + 2 * _APART), np.int64)
-        scratch = Scratch._make([*arrays, used, np.zeros(1, np.int64)])
-        scratch.work[:, kinds.INDEX] = np.arange(scratch.work.shape[2])
-        return scratch
+        stride = sum(math.prod(shape) + 8 for shape in self._by_thread) // 8 * 8 + _THREADS_APART
+        arrays = _aligned_zeros(1, self._by_thread, (n_threads - 1) * stride)[1]
+        tile, work, peaks, packed, used = (array[0] for array in arrays)
+        tickets = np.zeros(1, np.int64)
+        return Scratch(
+            tile, work, peaks, packed, used.view(np.int64), tickets, n_threads, 8 * stride
+        )
 
     def _sparse(self, vectors: np.ndarray, n_threads: int) -> Sparse | None:
         design: Design = self._design
@@ -103,8 +111,8 @@ class Workspace:
             table[:, columns.STRIDE] = [array.itemsize for array in design.sparse]
         else:
             table, (_, slots, starts) = columns.describe_vectors(design.sparse.codes), design.sparse
-        span = self.rows.tile_rows + _APART
-        pointers, entries = (np.zeros((n_threads, n), np.int64) for n in (span, span * len(starts)))
+        lengths = self.rows.tile_rows + 1, self.rows.tile_rows * len(starts)
+        pointers, entries = (np.zeros((n_threads, n + _THREADS_APART), np.int64) for n in lengths)
         places, (sums, cross) = np.append(0, design.places + 1), self.sparse_sums
         is_csr = isinstance(design.sparse, Csr)
         return Sparse(
