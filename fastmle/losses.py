@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import as_array, as_numbers, as_numeric_vector, as_vector
-from fastmle.data.labels import count_labels, number_labels
+from fastmle.data.arrays import as_array, as_numbers, as_numeric_vector, as_vector, chunks
+from fastmle.data.labels import count_labels
 from fastmle.data.opening import matrix_design
 from fastmle.data.source import Source
 from fastmle.data.weights import describe_weights
@@ -30,18 +30,24 @@ def log_sigmoid(a: Any) -> Any:
     return _elementwise(elementwise.LOG_SIGMOID, a)
 
 
-def _is_positive(y: np.ndarray, weights: np.ndarray | None) -> Any:
-    if y.dtype == bool:
-        return y
-    labels, met = count_labels(y, weights, 2), set()
-    for label, seen in labels.items():
+def _require_labels(y: np.ndarray, weights: np.ndarray | None) -> None:
+    met = set()
+    for label, seen in count_labels(y, weights, 2).items():
         met.add(label)
         if not (met <= {0, 1} or met <= {-1, 1}):
             raise InputError(
                 f"y at row {seen.first_row} is {listing([label])}. log_loss needs labels that are "
                 "all -1 or +1, or all 0 or 1. Recode y, or use fit()."
             )
-    return number_labels(y, {label: int(label == 1) for label in labels})
+
+
+def _logistic_function(y: np.ndarray, weights: np.ndarray | None) -> str:
+    """The tile function for y's coding, as its first negative label shows it."""
+    for rows in chunks(len(y), 4096):
+        negative = y[rows] != 1 if weights is None else (y[rows] != 1) & (weights[rows] > 0)
+        if negative.any():
+            return "logistic_of_signs" if y[rows][negative.argmax()] else "logistic_of_bits"
+    return "logistic_of_bits"
 
 
 @np.errstate(all="ignore")
@@ -60,11 +66,13 @@ def _mean_loss(
             f"{'the intercept, then ' if fit_intercept else ''}one for each column of X."
         )
 
-    y = _is_positive(y, weights) if family == "logistic" else y
+    function = _logistic_function(y, weights) if family == "logistic" else family
     source = Source.of(design, y, weights)
     kind = kinds.HESSIAN if hessian else kinds.GRADIENT
-    sums = source.sums(Request(kind, family, np.append(np.zeros(first), params), np.zeros(p)))
+    sums = source.sums(Request(kind, function, np.append(np.zeros(first), params), np.zeros(p)))
     if not math.isfinite(sums.loss):
+        if family == "logistic":
+            _require_labels(y, weights)
         source.require_finite()
         sums = sums._replace(loss=math.inf)  # An overflow, which an optimiser can back out of.
     scale = (2 if family == "linear" else 1) / total  # The kernel halves the squares.

@@ -14,12 +14,14 @@ from numba.core import cgutils
 
 from fastmle.kernels.compile import inlined, stage
 from fastmle.kernels.llvm import DOUBLE, I64, LANES, loop, operation, read, write
-from fastmle.kernels.prefetch import fetch_vector
+from fastmle.kernels.prefetch import fetch_half_vector
 from fastmle.kernels.simd import WIDTH, add_lanes, load, muladd, splat, store, vector
 
 ADDRESS, STRIDE, TYPE = range(3)
 DTYPES = [np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]]
 FLOAT64, ABSENT = 0, -1
+# Up to this many columns, the next tile is fetched into L2 beside the present one.
+TWO_TILES_FIT = 160
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): len(DTYPES) - 1}
 
 
@@ -111,9 +113,13 @@ def load_at(builder: Any, address: Any, i: Any) -> Any:
 
 
 @inlined
-def _following(columns: np.ndarray, j: int, first: int, ahead: int) -> tuple[int, int]:
-    """Where the loops go after column j, for prefetching: an address and a stride."""
-    j, row = (j + 1, first) if j + 1 < len(columns) else (0, ahead)
+def _upcoming(columns: np.ndarray, k: int, first: int, n: int, ahead: int) -> tuple[int, int]:
+    """The address and stride of n / 2 values to fetch, in the kth of a tile's 2p loops."""
+    p = len(columns)
+    if p > TWO_TILES_FIT:  # Every other line of the next column, which brings its pair along.
+        j = (k + 1) % p
+        return columns[j, ADDRESS] + first * columns[j, STRIDE], 2 * columns[j, STRIDE]
+    j, row = k >> 1, ahead + (k & 1) * (n >> 1)
     return columns[j, ADDRESS] + row * columns[j, STRIDE], columns[j, STRIDE]
 
 
@@ -131,10 +137,10 @@ def add_predictor(
     """eta += (X + bias) @ coef."""
     for j in range(len(columns)):
         x, factor, centring = as_float64(columns, j, first, n, spare), coef[j], bias[j]
-        upcoming, stride = _following(columns, j, first, ahead)
+        upcoming, stride = _upcoming(columns, j, first, n, ahead)
         for i in range(0, n, WIDTH):
             store(muladd(load_at(x, i) + centring, factor, load(eta, i)), eta, i)
-            fetch_vector(upcoming + i * stride, stride)
+            fetch_half_vector(upcoming + (i >> 1) * stride, stride)
 
 
 @stage
@@ -151,10 +157,10 @@ def add_gradient(
     """gradient += slope @ (X + bias), in LANES partial sums for each column."""
     for j in range(len(columns)):
         x, centring, total = as_float64(columns, j, first, n, spare), bias[j], splat(0.0)
-        upcoming, stride = _following(columns, j, first, ahead)
+        upcoming, stride = _upcoming(columns, len(columns) + j, first, n, ahead)
         for i in range(0, n, WIDTH):
             total = muladd(load_at(x, i) + centring, load(slope, i), total)
-            fetch_vector(upcoming + i * stride, stride)
+            fetch_half_vector(upcoming + (i >> 1) * stride, stride)
         add_lanes(total, gradient, j)
 
 

@@ -110,13 +110,13 @@ class Design:
 
     def tile_rows(self, tile_columns: int) -> int:
         if not tile_columns:
-            # Columns are fast only in long runs. Rows are read twice, best from L1.
             p = len(self.columns)
-            return (
-                (128 if p < 16 else 64 if p < 32 else 32)
-                if self.row_major
-                else 1024 - 768 * bool(self.sparse)
-            )
+            if self.row_major:  # Rows are read twice, best from L1.
+                return 128 if p < 16 else 64 if p < 32 else 32
+            # Columns are fast only in long runs.
+            if p > columns.TWO_TILES_FIT and not self.sparse:
+                return 1024
+            return 256 if p > 48 or self.sparse else 512
         # More rows spread the cost of a block of the Gram matrix. Fewer keep the tile in cache,
         # and leave more of its dummy columns all zero.
         return 32 if tile_columns > 10_001 else 128 if 48 < tile_columns <= 200 else 256

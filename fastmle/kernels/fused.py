@@ -148,7 +148,9 @@ def _add_tile(
             elif kind >= kinds.HESSIAN:
                 used, packed = _shifted(scratch.used, own), _shifted(scratch.packed, own)
                 gram, whole = results.gram[at], (n + WIDTH - 1) & -WIDTH
-                add_gram(scaled, whole, peaks, used, packed, gram, extent, plan, ahead)
+                cursor = add_gram(
+                    scaled, whole, peaks, used, packed, gram, extent, plan, ahead, cursor
+                )
             continue
         for i in range(0, n, WIDTH):
             add_lanes(load(slope, i), gradient, 0)

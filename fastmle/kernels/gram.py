@@ -9,36 +9,53 @@ from numba.core import cgutils
 
 from fastmle.kernels.compile import stage
 from fastmle.kernels.llvm import I64, LANES, REGISTER, call, loop, operation, read, totals, write
-from fastmle.kernels.prefetch import LINE, fetch_eight
+from fastmle.kernels.prefetch import emit_fetch
 
 # A block of sums and its operands fit the registers: 16 on AVX2, 32 on AVX-512.
-_HEIGHT, _WIDTH = (3, 4) if LANES == 4 else (4, 4)
+_HEIGHT, _WIDTH = (3, 4) if LANES == 4 else (6, 4)
+# For the last few rows of the matrix.
+_THIN = (_HEIGHT + 1) // 2
 # Blocks overhang the matrix by less than this.
-OVERHANG = 4
+OVERHANG = 8
 # So many columns of a tile stay in the L2 cache while all the others pass over them.
 _PANEL = 96
 
 
-@operation(types.void)
-def _add_block(builder: Any, tile: Any, used: Any, top: Any, left: Any, n: Any, gram: Any) -> None:
-    """gram[top + a, left + b] += tile[used[top + a]] @ tile[used[left + b]]."""
+def _block_of(height: int) -> Any:
+    @operation(types.void)
+    def add_block(builder: Any, tile: Any, used: Any, top: Any, left: Any, *rest: Any) -> None:
+        """gram[top + a, left + b] += tile[used[top + a]] @ tile[used[left + b]].
 
-    def starts(first: Any, count: int) -> list[Any]:
-        return [tile(builder.load(used(builder.add(first, I64(k)))), I64(0)) for k in range(count)]
+        It fetches `n_lines` of the plan, one a step: a burst of them would stall the arithmetic.
+        """
+        n, gram, plan, ahead, cursor, n_lines = rest
 
-    rows, columns = starts(top, _HEIGHT), starts(left, _WIDTH)
-    sums = [[cgutils.alloca_once_value(builder, REGISTER(None)) for _ in columns] for _ in rows]
-    with loop(builder, I64(0), n, LANES) as i:
-        held = [read(builder, builder.gep(row, [i])) for row in rows]
-        for b, column in enumerate(columns):
-            passing = read(builder, builder.gep(column, [i]))
-            for a, values in enumerate(held):
-                total = call(builder, "fmuladd", values, passing, builder.load(sums[a][b]))
-                builder.store(total, sums[a][b])
-    for a, line in enumerate(sums):
-        four = totals(builder, [builder.load(total) for total in line])
-        target = gram(builder.add(top, I64(a)), left)
-        write(builder, target, builder.fadd(read(builder, target, four.type), four))
+        def starts(first: Any, count: int) -> list[Any]:
+            places = (builder.load(used(builder.add(first, I64(k)))) for k in range(count))
+            return [tile(place, I64(0)) for place in places]
+
+        rows, columns = starts(top, height), starts(left, _WIDTH)
+        zero = REGISTER(None)
+        sums = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in rows]
+        with loop(builder, I64(0), n, LANES) as i:
+            step = builder.udiv(i, I64(LANES))
+            with builder.if_then(builder.icmp_unsigned("<", step, n_lines)):
+                emit_fetch(builder, plan, ahead, builder.add(cursor, step), 1)
+            held = [read(builder, builder.gep(row, [i])) for row in rows]
+            for b, column in enumerate(columns):
+                passing = read(builder, builder.gep(column, [i]))
+                for a, values in enumerate(held):
+                    total = call(builder, "fmuladd", values, passing, builder.load(sums[a][b]))
+                    builder.store(total, sums[a][b])
+        for a, line in enumerate(sums):
+            four = totals(builder, [builder.load(total) for total in line])
+            target = gram(builder.add(top, I64(a)), left)
+            write(builder, target, builder.fadd(read(builder, target, four.type), four))
+
+    return add_block
+
+
+_add_block, _add_thin_block = _block_of(_HEIGHT), _block_of(_THIN)
 
 
 @operation(types.boolean)
@@ -65,7 +82,8 @@ def add_gram(
     extent: np.ndarray,
     plan: np.ndarray,
     ahead: int,
-) -> None:
+    cursor: int,
+) -> int:
     """The lower triangle of gram += tile @ tile.T. The tile's `peaks` are moved into `extent`.
 
     Most dummy columns are all zero in any one tile. The rest are summed in `packed`, and scattered.
@@ -77,15 +95,16 @@ def add_gram(
     target = gram if size == len(extent) else packed
 
     n_blocks = (size // _HEIGHT + 1) * (size // _WIDTH + 1) // 2 + 1
-    n_lines, due, cursor = min((len(extent) - 1) * n // LINE, len(plan) - 8), 0, 0
+    share = min((len(plan) - cursor) // n_blocks + 1, n // LANES)
     for panel in range(0, size, _PANEL):
         for top in range(panel, size, _HEIGHT):
             for left in range(panel, min(panel + _PANEL, top + _HEIGHT, size), _WIDTH):
-                _add_block(tile, used, top, left, n, target)
-                due += n_lines
-                while due > 0 and cursor < n_lines:  # Spread evenly over the blocks.
-                    cursor = fetch_eight(plan, ahead, cursor)
-                    due -= 8 * n_blocks
+                n_lines = min(share, len(plan) - cursor)
+                if size - top > _THIN:
+                    _add_block(tile, used, top, left, n, target, plan, ahead, cursor, n_lines)
+                else:
+                    _add_thin_block(tile, used, top, left, n, target, plan, ahead, cursor, n_lines)
+                cursor += n_lines
 
     if size < len(extent):
         for a in range(size + OVERHANG):
@@ -94,3 +113,4 @@ def add_gram(
                 line[np.uint64(used[b])] += source[b]
             for b in range(min(a + 2 * OVERHANG, len(source))):
                 source[b] = 0.0
+    return cursor

@@ -4,16 +4,17 @@ A family names its function here. Each is compiled on first use, and the fused p
 address, so no family adds to the compile time of another.
 """
 
+import math
 from functools import cache
 
 import numpy as np
 
-from fastmle.kernels.arguments import Tile
-from fastmle.kernels.compile import entry
+from fastmle.kernels.arguments import WEIGHT, Tile
+from fastmle.kernels.compile import entry, inlined
 from fastmle.kernels.elementary import exp, exp_and_excess, log, log1p_unit
 from fastmle.kernels.linking import address_of
 from fastmle.kernels.rowwise import read_rows, write_rows
-from fastmle.kernels.simd import WIDTH, absolute, muladd, splat, where
+from fastmle.kernels.simd import WIDTH, Vector, absolute, load, muladd, splat, where
 from fastmle.kernels.softmax import find_probabilities, write_output
 
 
@@ -24,18 +25,42 @@ def linear(tile: Tile) -> None:
         write_rows(tile, i, 0.5 * (eta - y) * (eta - y), eta - y, splat(1.0))
 
 
+@inlined
+def _logistic(tile: Tile, i: int, eta: Vector, y: Vector) -> None:
+    # Written about the less likely class, so that nothing cancels in either tail.
+    odds = exp(0.0 - absolute(eta))
+    likely = 1.0 / (1.0 + odds)
+    unlikely = odds * likely
+    missed = where(eta > 0.0, 1.0 - y, y)
+    slope = where(eta > 0.0, missed - unlikely, unlikely - missed)
+    loss = muladd(missed, absolute(eta), log1p_unit(odds))
+    write_rows(tile, i, loss, slope, unlikely * likely)
+
+
 @entry()
 def logistic(tile: Tile) -> None:
     for i in range(0, tile.n, WIDTH):
         eta, y = read_rows(tile, i)
-        # Written about the less likely class, so that nothing cancels in either tail.
-        odds = exp(0.0 - absolute(eta))
-        likely = 1.0 / (1.0 + odds)
-        unlikely = odds * likely
-        missed = where(eta > 0.0, 1.0 - y, y)
-        slope = where(eta > 0.0, missed - unlikely, unlikely - missed)
-        loss = muladd(missed, absolute(eta), log1p_unit(odds))
-        write_rows(tile, i, loss, slope, unlikely * likely)
+        _logistic(tile, i, eta, y)
+
+
+@inlined
+def _checked_logistic(tile: Tile, negative: float) -> None:
+    """Any label but 1 and `negative` gives NaN. A read of y beforehand would add up to a third."""
+    for i in range(0, tile.n, WIDTH):
+        eta, y = read_rows(tile, i)
+        is_negative = y == where(load(tile.work, WEIGHT, i) > 0.0, negative, 0.0)
+        _logistic(tile, i, eta, where(y == 1.0, y, where(is_negative, 0.0, math.nan)))
+
+
+@entry()
+def logistic_of_bits(tile: Tile) -> None:
+    _checked_logistic(tile, 0.0)
+
+
+@entry()
+def logistic_of_signs(tile: Tile) -> None:
+    _checked_logistic(tile, -1.0)
 
 
 @entry()

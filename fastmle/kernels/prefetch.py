@@ -44,13 +44,8 @@ def emit_fetch(builder: Any, plan: Any, row: Any, cursor: Any, count: int) -> An
     return builder.add(cursor, I64(count))
 
 
-@operation(types.int64)
-def fetch_eight(builder: Any, plan: Any, row: Any, cursor: Any) -> Any:
-    return emit_fetch(builder, plan, row, cursor, 8)
-
-
 @operation(types.void)
-def fetch_vector(builder: Any, address: Any, stride: Any) -> None:
-    """Fetch a Vector's worth of one column."""
-    for row in range(0, WIDTH, LINE):
+def fetch_half_vector(builder: Any, address: Any, stride: Any) -> None:
+    """Fetch WIDTH / 2 rows of one column."""
+    for row in range(0, WIDTH // 2, LINE):
         _prefetch(builder, builder.add(address, builder.mul(stride, I64(row))))

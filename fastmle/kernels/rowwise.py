@@ -16,7 +16,7 @@ from fastmle.kernels.arguments import (
 )
 from fastmle.kernels.columns import ABSENT, ADDRESS, STRIDE, TYPE, as_float64, load_at
 from fastmle.kernels.compile import inlined, stage
-from fastmle.kernels.prefetch import fetch_vector
+from fastmle.kernels.prefetch import fetch_half_vector
 from fastmle.kernels.simd import (
     WIDTH,
     Vector,
@@ -38,8 +38,8 @@ def start_tile(
     for k in range(OFFSET + 1):
         address, stride = vectors[k, ADDRESS], vectors[k, STRIDE]
         if 0 < stride <= 8:
-            for i in range(0, n * stride, 8 * WIDTH):
-                fetch_vector(address + ahead * stride + i, 8)
+            for i in range(0, n * stride, 4 * WIDTH):
+                fetch_half_vector(address + ahead * stride + i, 8)
     has_offset, has_weights = vectors[OFFSET, TYPE] != ABSENT, vectors[WEIGHTS, TYPE] != ABSENT
     offsets = as_float64(vectors, OFFSET, first, n, work[ETA]) if has_offset else 0
     weights = as_float64(vectors, WEIGHTS, first, n, work[WEIGHT]) if has_weights else 0
