@@ -80,6 +80,13 @@ def test_both_codings_of_labels_agree(p):
     )
 
 
+@pytest.mark.parametrize("negative", [0, -1])
+def test_the_first_negative_label_with_weight_sets_the_coding(negative):
+    y, weights = np.r_[7, -1 - negative, np.ones(9000), negative], np.r_[0, 0, np.ones(9001)]
+    gradient = fastmle.log_loss([0], np.zeros((len(y), 0)), y, weights)[1]
+    assert gradient == pytest.approx([1 / 9001 - 0.5])
+
+
 def test_extreme_predictors():
     assert fastmle.log_loss([0, 1], [[800.0]], [0])[0] == 800
     assert fastmle.log_loss([0, 1], [[100.0]], [1])[0] == pytest.approx(
@@ -100,6 +107,9 @@ def test_scipy_can_minimise_it(family, rng):
         ([0, 0], [[1], [np.nan]], [0, 1], "X at row 1, column 0 is NaN"),
         ([0, 0], [[1], [2]], [1, 2], "y at row 1 is 2"),
         ([0, 0], [[1], [2], [3]], [1, 0, -1], "y at row 2 is -1"),
+        ([0, 0], [[1], [2], [3]], [-1, 1, 0], "y at row 2 is 0"),
+        ([0, 0], [[1], [2], [3]], [0, 1, 0.5], "y at row 2 is 0.5"),
+        ([0, 0], [[1], [2], [3]], [0, 1, np.nan], "y at row 2 is missing"),
         ([0, 0], [[1], [2]], [1], "X has 2 rows but y has 1"),
         ([0, 0], np.zeros((0, 1)), [], "no rows"),
     ],

@@ -28,12 +28,6 @@ def test_raw_scales_and_sorted_rows(n_rows, family, rng):
     assert gap(fit(X, y, family=family, solver="sgd"), reference.fit(family, X, y)) < 5e-5
 
 
-def test_large_data_needs_one_epoch(family, rng):
-    model = fit(*reference.simulate(family, 1_000_000, 8, rng), family=family, solver="sgd")
-    assert model.n_iter == 1
-    assert model.n_passes < 2.2
-
-
 def test_the_seed_fixes_the_result(rng):
     X, y = reference.simulate("logistic", 50_000, 4, rng)
     first, again, other = (

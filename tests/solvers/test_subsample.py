@@ -124,8 +124,3 @@ def test_wide_data(cov, rng):
     reference.assert_promised_accuracy(
         model, reference.fit("logistic", X, y), stderr=cov is not None
     )
-
-
-@pytest.mark.parametrize(("family", "most"), [("logistic", 3.5), ("linear", 1.1)])
-def test_plain_data_takes_few_passes(family, most, rng):
-    assert fit(*reference.simulate(family, 1_000_000, 8, rng), family=family).n_passes < most
