@@ -1,7 +1,8 @@
 PYTHON ?= python3
+BASE ?= HEAD
 BIN := .venv/bin
 
-.PHONY: demo test test-deep lint bench bench-compare bench-history
+.PHONY: demo test test-deep test-processors lint bench bench-compare bench-history
 
 demo: .venv/has-demo
 	$(BIN)/python -m examples.demo
@@ -12,6 +13,12 @@ test: .venv/has-test
 test-deep: .venv/has-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest --numprocesses=auto --hypothesis-profile=deep $(ARGS)
 
+# Without empty features, Numba would add this processor's own.
+test-processors: .venv/has-test
+	for name in haswell generic; do NUMBA_CPU_NAME=$$name NUMBA_CPU_FEATURES= $(BIN)/python -m pytest \
+		--numprocesses=2 tests/kernels tests/families tests/test_losses.py tests/test_fitting.py \
+		tests/inference/test_published_results.py $(ARGS) || exit; done
+
 lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -20,8 +27,14 @@ lint: .venv/has-lint
 
 bench: .venv/has-bench
 	mkdir -p .benchmarks
-	$(BIN)/python -m pytest bench --benchmark-json=.benchmarks/latest.json --benchmark-columns=median,iqr,rounds
+	$(BIN)/python -m pytest bench --ignore=bench/tracking --benchmark-json=.benchmarks/latest.json --benchmark-columns=median,iqr,rounds
 	$(BIN)/python -m bench.report .benchmarks/latest.json
+
+bench-compare: .venv/has-track
+	$(BIN)/python -m bench.tracking.compare '$(BASE)' $(ARGS)
+
+bench-history: .venv/has-track
+	$(BIN)/python -m bench.tracking.history $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

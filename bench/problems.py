@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from examples.flights import complete_flights, design
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -72,6 +70,8 @@ def lasso(problem: Problem, share: float = 0.1) -> Problem:
 
 
 def flights() -> Problem:
+    from examples.flights import complete_flights, design  # The tracked cases need no pandas.
+
     table = complete_flights()
     late = (table["arr_delay"] > 15).to_numpy(float)
     return Problem("logistic", np.ascontiguousarray(design(table)), late)

@@ -36,7 +36,8 @@ def objective(problem: Problem, params: np.ndarray) -> float:
     return total / len(problem.y) + (problem.l1 * np.abs(coef) + problem.l2 / 2 * coef**2).sum()
 
 
-def _derivatives(problem: Problem, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def derivatives(problem: Problem, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and Hessian of `objective` without its penalty."""
     gradient, hessian = np.zeros(params.size), np.zeros((params.size, params.size))
     for rows in _slices(problem):
         y = problem.y[rows, None]
@@ -59,19 +60,19 @@ def _lasso_step(
     gradient: np.ndarray, hessian: np.ndarray, params: np.ndarray, l1: float
 ) -> np.ndarray:
     step = np.zeros(len(params))
-    for j in np.tile(np.arange(len(params)), 1000):
+    for j in np.tile(np.arange(len(params)), 200):
         pull = hessian[j, j] * (params[j] + step[j]) - gradient[j] - hessian[j] @ step
         step[j] = np.sign(pull) * max(abs(pull) - l1 * (j > 0), 0) / hessian[j, j] - params[j]
     return step
 
 
-def optimum(problem: Problem) -> float:
+def optimum(problem: Problem, start: np.ndarray | float = 0.0) -> float:
     """The least objective, of a dense problem without a ridge, by textbook Newton."""
     n_predictors = int(problem.y.max()) + 1 if problem.family == "multinomial" else 1
-    params = np.zeros((n_predictors, problem.X.shape[1] + 1))
+    params = np.zeros((n_predictors, problem.X.shape[1] + 1)) + start
     free = slice(params.shape[1] * (n_predictors > 1), None)
     for _ in range(50):
-        (gradient, hessian), step = _derivatives(problem, params), np.zeros(params.size)
+        (gradient, hessian), step = derivatives(problem, params), np.zeros(params.size)
         if problem.l1:
             step = _lasso_step(gradient, hessian, params[0], problem.l1)
         else:

@@ -14,13 +14,18 @@ _SETTLE = 0.25
 
 
 def side_by_side(
-    benchmark: Any, ours: Callable[[], Any], others: dict[str, Callable[[], Any]], rounds: int
+    benchmark: Any,
+    ours: Callable[[], Any],
+    others: dict[str, Callable[[], Any]],
+    rounds: int,
+    before_round: Callable[[], None] = lambda: None,
 ) -> tuple[Any, dict[str, Any]]:
     """Benchmark `ours`, and record the median times of `others`. Returns everyone's last result."""
     times: dict[str, list[float]] = {name: [] for name in others}
     results = {}
 
     def run_others() -> None:
+        before_round()
         for name, function in others.items():
             start = time.perf_counter()
             results[name] = function()

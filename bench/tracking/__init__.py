@@ -1,0 +1,1 @@
+"""Follow speed, passes, memory and accuracy from one revision to the next."""
