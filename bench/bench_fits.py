@@ -86,3 +86,11 @@ def test_ten_times_the_rows(benchmark):
     )
     benchmark.extra_info["label"] = f"{TALL}, against a tenth of its rows"
     assert side_by_side(benchmark, whole, {"tenth": tenth}, 9)[0].converged
+
+
+@pytest.mark.parametrize("name", [TALL, WIDE])
+def test_one_thread(benchmark, name):
+    problem, _ = load(name)
+    fit = partial(fastmle.fit, problem.X, problem.y, family="logistic")
+    benchmark.extra_info["label"] = f"{name} on one thread, against all"
+    assert side_by_side(benchmark, partial(fit, n_threads=1), {"all": fit}, 9)[0].converged

@@ -16,5 +16,7 @@ def pytest_benchmark_update_machine_info(machine_info):
         "threads": numba.get_num_threads(),
         "blas_kernel": ", ".join(sorted(filter(None, blas))),
         "blas_forced": os.environ.get("OPENBLAS_CORETYPE"),
-        "versions": {name: installed(name) for name in ["numba", "numpy", *PACKAGES]},
+        "versions": {
+            name: installed(name) for name in ["numba", "numpy", *PACKAGES, "dask", "dask-glm"]
+        },
     }

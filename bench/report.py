@@ -1,4 +1,4 @@
-"""Write the tables and chart of docs/performance.md from pytest-benchmark's JSON.
+"""Write the docs' tables and chart from pytest-benchmark's JSON.
 
 python -m bench.report .benchmarks/latest.json
 """
@@ -95,72 +95,103 @@ def chart(cases: list[Case]) -> None:
         figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
 
 
+def ratio_row(case: Case) -> list[str]:
+    ratio = case.seconds / next(iter(case.info["others"].values()))
+    return [case.label, duration(case.seconds), f"{ratio:.2f}"]
+
+
+def kernel_row(case: Case) -> list[str]:
+    return [case.label, duration(case.seconds), f"{case.reads:.2f}"]
+
+
+def dask_row(case: Case) -> list[str]:
+    return [*source_row(case)[:-1], str(case.info["rounds"])]
+
+
+def cost_model(case: Case) -> str:
+    (a_round, a_task, a_row), sent = case.info["model"], case.info["sent"]
+    n_rows, n_workers, n_cores, n_parts, bandwidth = 10**9, 100, 4, 1200, 125e6
+    terms = {
+        "A round": ("", a_round, a_round),
+        "A partition, for the scheduler": (f"{n_parts:,}", a_task, a_task * n_parts),
+        "A million rows, on one core": (
+            f"{n_rows / 1e6:,.0f} over {n_workers * n_cores} cores",
+            a_row * 1e6,
+            a_row * n_rows / (n_workers * n_cores),
+        ),
+        f"A partition's sums, {sent:,} bytes at 1 Gbit/s": (
+            f"{n_parts:,}, all through one link",
+            sent / bandwidth,
+            sent / bandwidth * n_parts,
+        ),
+    }
+    rows = [[name, duration(each), n, duration(total)] for name, (n, each, total) in terms.items()]
+    rows.append(["**In all**", "", "", f"**{duration(sum(t[2] for t in terms.values()))}**"])
+    return (
+        table(["Cost of", "Each", "How many, for a billion rows", "Estimate a round"], rows)
+        + f"\n\nThe first three are fitted to rounds on 2 to 512 partitions and up to 4M rows, "
+        f"which they match within {case.info['misfit']:.0%}."
+    )
+
+
+def machine(info: dict) -> str:
+    ours = info["fastmle"]
+    versions = ", ".join(f"{name} {number}" for name, number in ours["versions"].items() if number)
+    forced = " (forced by OPENBLAS_CORETYPE)" if ours["blas_forced"] else ""
+    return (
+        f"Measured on {ours['threads']} cores of {info['cpu']['brand_raw']} "
+        f"({ours['processor']}, {ours['lanes']} float64 lanes), with OpenBLAS's "
+        f"{ours['blas_kernel']} kernel{forced}.\nVersions: {versions}."
+    )
+
+
+# For each marked table of the docs: its tests, its header and how to write a row.
+TABLES = {
+    "fits": (
+        ("test_newton", "test_sgd"),
+        "Problem|fastmle|Gap|Passes|Extra memory|Fastest peer|Its gap|Speed-up",
+        fit_row,
+    ),
+    "ratios": (
+        ("test_robust", "test_ten_times", "test_one_thread", "test_processor"),
+        "Fit|Time|Ratio",
+        ratio_row,
+    ),
+    "sources": (("test_source",), "Fit|Time|Against|Its time|Ratio|Peak memory", source_row),
+    "dask": (("test_dask",), "Fit|Time|Against|Its time|Ratio|Rounds", dask_row),
+    "kernels": (("test_log_loss",), "X (128M values)|Time|Reads of X", kernel_row),
+    "startup": (
+        ("test_first", "test_later"),
+        "Process|Wall time",
+        lambda case: [case.label, duration(case.seconds)],
+    ),
+}
+
+
 def main(path: str) -> None:
     results = json.loads(Path(path).read_text())
 
-    def cases(*tests: str) -> list[Case]:
-        found = (b for b in results["benchmarks"] if b["name"].startswith(tests))
+    def cases(tests: tuple[str, ...]) -> list[Case]:
         return [
-            Case(b["extra_info"]["label"], b["stats"]["median"], b["extra_info"]) for b in found
+            Case(found["extra_info"].get("label"), found["stats"]["median"], found["extra_info"])
+            for found in results["benchmarks"]
+            if found["name"].startswith(tests)
         ]
 
-    machine, fits = results["machine_info"]["fastmle"], cases("test_newton", "test_sgd")
-    versions = ", ".join(
-        f"{name} {number}" for name, number in machine["versions"].items() if number
-    )
-    brand = results["machine_info"]["cpu"]["brand_raw"]
-    forced = " (forced by OPENBLAS_CORETYPE)" if machine["blas_forced"] else ""
     sections = {
-        "machine": f"Measured on {machine['threads']} cores of {brand} "
-        f"({machine['processor']}, {machine['lanes']} float64 lanes), with OpenBLAS's "
-        f"{machine['blas_kernel']} kernel{forced}.\nVersions: {versions}.",
-        "fits": table(
-            [
-                "Problem",
-                "fastmle",
-                "Gap",
-                "Passes",
-                "Extra memory",
-                "Fastest peer",
-                "Its gap",
-                "Speed-up",
-            ],
-            [fit_row(case) for case in fits],
-        ),
-        "ratios": table(
-            ["Fit", "Time", "Ratio"],
-            [
-                [
-                    case.label,
-                    duration(case.seconds),
-                    f"{case.seconds / next(iter(case.info['others'].values())):.2f}",
-                ]
-                for case in cases("test_robust", "test_ten_times")
-            ],
-        ),
-        "sources": table(
-            ["Fit", "Time", "Against", "Its time", "Ratio", "Peak memory"],
-            [source_row(case) for case in cases("test_source")],
-        ),
-        "kernels": table(
-            ["X (128M values)", "Time", "Reads of X"],
-            [
-                [case.label, duration(case.seconds), f"{case.reads:.2f}"]
-                for case in cases("test_log_loss")
-            ],
-        ),
-        "startup": table(
-            ["Process", "Wall time"],
-            [[case.label, duration(case.seconds)] for case in cases("test_first", "test_later")],
-        ),
+        name: table(header.split("|"), [*map(row, cases(tests))])
+        for name, (tests, header, row) in TABLES.items()
     }
-    page = DOCS / "performance.md"
-    text = page.read_text(encoding="utf-8")
-    for name, content in sections.items():
-        text = re.sub(f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{content}\n\g<2>", text)
-        print(content, end="\n\n")
-    page.write_text(text, encoding="utf-8")
-    chart(fits)
+    sections["machine"] = machine(results["machine_info"])
+    sections["cost"] = cost_model(*cases(("test_cost_model",)))
+    for page in DOCS / "performance.md", DOCS / "dask.md":
+        text = page.read_text(encoding="utf-8")
+        for name, content in sections.items():
+            marked = f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)"
+            text = re.sub(marked, rf"\g<1>{content}\n\g<2>", text)
+        page.write_text(text, encoding="utf-8")
+    print(*sections.values(), sep="\n\n")
+    chart(cases(TABLES["fits"][0]))
 
 
 if __name__ == "__main__":
