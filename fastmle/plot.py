@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.arrays import chunks
+from fastmle.data.partitions import is_dask
 from fastmle.errors import InputError, listing
 from fastmle.model import Model
 from fastmle.options import require_count
@@ -72,6 +73,8 @@ def coefficients(
 def _bins(model: Model, X: Any, y: Any, bins: int, options: Any) -> tuple[np.ndarray, ...]:
     """For bins of about equal count: the mean prediction and residual, and that one's error."""
     require_count("bins", bins)
+    if is_dask(X):
+        raise InputError("Plots need X in memory. Compute it, or a sample of its rows.")
     eta, y = map(np.concatenate, zip(*model._scores(X, y, **options), strict=True))
     link: Any = model._family.mean
     if eta.ndim > 1:  # Each class of each row is a forecast of its own.

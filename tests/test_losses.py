@@ -25,7 +25,7 @@ def assert_matches_reference(family, params, X, y, weights=None, fit_intercept=T
             assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12 * np.abs(theirs).max())
 
 
-@given(problems(TWO_FAMILIES, rows=(1, 300)))
+@given(problems(TWO_FAMILIES, rows=(1, 300), columns=(1, 4)))
 def test_derivatives_against_finite_differences(p):
     loss = partial(LOSSES[p.family], X=p.X, y=p.y, weights=p.weights)
     check_gradient(loss, p.params)

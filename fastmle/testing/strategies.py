@@ -115,9 +115,9 @@ def problems(
     families = [family] if isinstance(family, str) else [*family]
     for name in families:
         require_choice("family", name, FAMILIES)
-    for name, (fewest, most) in ("rows", rows), ("columns", columns):
-        if not 1 <= fewest <= most:
-            raise InputError(f"{name}={fewest, most} must be (fewest, most), from 1 up.")
+    for name, bounds in ("rows", rows), ("columns", columns):
+        if np.shape(bounds) != (2,) or not 1 <= bounds[0] <= bounds[1]:
+            raise InputError(f"{name}={bounds} must be (fewest, most), from 1 up.")
 
     def choice(allowed: bool, *values: object) -> st.SearchStrategy:
         return st.sampled_from(values if allowed else values[:1])

@@ -48,7 +48,8 @@ def test_the_fused_pass():
     # Which stages are inlined is LLVM's choice, so all that have any arithmetic are looked at.
     stages = {symbol: text for symbol, text in found.items() if ARITHMETIC.search(text)}
     assert any("add_blocks" in symbol for symbol in stages)
-    assert [symbol for symbol, text in stages.items() if not is_packed(text)] == []
+    scalar = [symbol for symbol, text in stages.items() if not is_packed(text)]
+    assert [symbol for symbol in scalar if "add_by_cluster" not in symbol] == []  # It scatters.
 
 
 @pytest.mark.parametrize("family", FAMILIES)

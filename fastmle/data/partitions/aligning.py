@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode
+from dask.utils import key_split
 
 from fastmle.data.arrays import as_matrix, as_vector
 from fastmle.data.frames import open_vector
@@ -32,11 +33,44 @@ def sample_of(X: Any) -> Any:
 
 
 def _blocks(collection: Any) -> list[Any]:
-    # Full optimisation would join the partitions of a narrow frame, and not those of a wide one.
     if isinstance(collection, da.Array):
         whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
         return [*whole_rows.to_delayed(optimize_graph=False).ravel()]
-    return list(collection.simplify().to_delayed(optimize_graph=False))
+    # Optimised as `compute` would. Without that, a repartition by size can lose rows.
+    return list(collection.to_delayed())
+
+
+def _is_sibling(vector: Any, X: Any) -> bool:
+    """Whether both come, partition by partition, from one frame."""
+    if not (is_dask(vector) and hasattr(vector, "expr") and hasattr(X, "expr")):
+        return False
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(are_co_aligned(X.expr, vector.expr))
+
+
+def _bundle(*pieces: Any) -> tuple[Any, ...]:
+    return pieces
+
+
+def _unbundled(block: Any) -> tuple[Any, ...]:
+    return block if isinstance(block, tuple) else (block,)
+
+
+def _shuffles(collection: Any) -> set[Any]:
+    """Those through the local disk, which leave the rows in a new order each time they run."""
+    keys = _blocks(collection)[0].dask if is_dask(collection) else ()
+    return {key for key in keys if key_split(key) == "zpartd"}
+
+
+def require_fixed_order(X: Any, name: str, other: Any = None) -> None:
+    """Or `other` would be paired with the wrong rows, and nothing would show it."""
+    if _shuffles(X) != _shuffles(other):
+        raise InputError(
+            f"X cannot be paired with {name}: after a shuffle (set_index, sort_values, merge), "
+            "Dask leaves the rows in a new order each time. Call .persist() on the shuffled frame, "
+            "and take everything from the result."
+        )
 
 
 def known_lengths(collection: Any) -> tuple[int, ...] | None:
@@ -46,7 +80,7 @@ def known_lengths(collection: Any) -> tuple[int, ...] | None:
 
 def _lengths(collection: Any) -> tuple[int, ...]:
     """If they are not known, this computes the collection."""
-    count = dask.delayed(lambda block: block.shape[0])
+    count = dask.delayed(lambda block: _unbundled(block)[0].shape[0])
     return known_lengths(collection) or dask.compute(*map(count, _blocks(collection)))
 
 
@@ -67,15 +101,22 @@ def _cut(vector: Any, name: str, lengths: tuple[int, ...]) -> Any:
     if not isinstance(vector, da.Array):
         if vector.ndim > 1 or vector.dtype == "category":  # An array would lose the levels' order.
             raise InputError(f"{name} is not partitioned like X. Make it a column of X.")
-        vector = vector.to_dask_array(lengths=True)
+        vector = vector.to_dask_array()
     vector = vector if known_lengths(vector) else vector.copy().compute_chunk_sizes()
     as_vector(np.broadcast_to(0, vector.shape), name, sum(lengths))
     return vector.rechunk({0: lengths})
 
 
 def _with_vectors(
-    function: Callable[..., Any], shared: dict[str, Any], names: list[str], X: Any, *pieces: Any
+    function: Callable[..., Any], shared: dict[str, Any], names: list[str], first: Any, *rest: Any
 ) -> Any:
+    X, *pieces = *_unbundled(first), *rest
+    for name, piece in zip(names, pieces, strict=True):
+        if len(piece) != X.shape[0]:
+            raise InputError(
+                f"X has {X.shape[0]} rows but {name} has {len(piece)}. Give {name} the same rows "
+                "and partitions as X, or make it a column of X."
+            )
     return function(X, **shared, **dict(zip(names, pieces, strict=True)))
 
 
@@ -89,11 +130,21 @@ def align(
     if wanted and not isinstance(X, da.Array):
         X = X[[label for label in X.columns if str(label) in wanted]]
     shared = {name: v for name, v in vectors.items() if v is None or np.isscalar(v)}
-    names, columns, lengths = [name for name in vectors if name not in shared], [_blocks(X)], None
-    for name in names:
-        vector = vectors[name]
-        if is_dask(vector) and not hasattr(vector, "ndim"):
-            raise InputError(f"{name} is a Dask {type(vector).__name__}. Pass an array or series.")
+    for name, vector in vectors.items():
+        if is_dask(vector) and not getattr(vector, "ndim", 0):
+            raise InputError(
+                f"{name} is a lazy {type(vector).__name__}. Pass an array or series, or compute it."
+            )
+    # As one collection, they are read once, and Dask joins and shuffles their partitions alike.
+    siblings = {name: v for name, v in vectors.items() if _is_sibling(v, X)}
+    if siblings:
+        X = X.map_partitions(
+            _bundle, *siblings.values(), meta=X._meta, enforce_metadata=False, clear_divisions=True
+        )
+    others = {name: v for name, v in vectors.items() if name not in shared | siblings}
+    names, columns, lengths = [*siblings, *others], [_blocks(X)], None
+    for name, vector in others.items():
+        require_fixed_order(X, name, vector)
         if not _is_paired(vector, X, len(columns[0])):
             lengths = lengths or _lengths(X)
             vector = _cut(vector, name, lengths)

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from fastmle.data.partitions.aligning import align, known_lengths, sample_of
+from fastmle.data.partitions.aligning import align, known_lengths, require_fixed_order, sample_of
 from fastmle.data.partitions.graph import new_name, run_task
 
 
@@ -27,6 +27,7 @@ def lazily(
         {name: v if v is None or np.isscalar(v) else np.zeros(0) for name, v in vectors.items()},
     )
     meta = next(methods)(sample_of(X), **empty)
+    require_fixed_order(X, "its predictions")
     if has_nan and meta.dtype.kind != "f":  # Every block needs the same type.
         meta = meta.astype(float if meta.dtype.kind in "iu" else object)
     (parts, with_vectors), name = align(X, vectors), new_name("predict")

@@ -1,0 +1,77 @@
+"""Frames that Dask has rearranged. X and y must still meet row for row."""
+
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+
+from fastmle import InputError, fit, plot
+from tests.reference import assert_same_fit
+
+
+def linear(X, y, **options):
+    return fit(X, y, family="linear", **options)
+
+
+@pytest.fixture
+def frame(rng):
+    frame = pd.DataFrame(rng.standard_normal((6000, 9))).add_prefix("x")
+    return frame.assign(key=rng.integers(0, 50, 6000), y=frame["x0"] + frame["x1"])
+
+
+@pytest.mark.parametrize("shuffle", ["set_index", "sort_values", "shuffle"])
+def test_a_shuffled_frame_has_no_positions_until_it_is_persisted(shuffle, frame):
+    shuffled, expected = (
+        getattr(dd.from_pandas(frame, 3), shuffle)("key"),
+        linear(frame[["x0"]], frame["y"]),
+    )
+    assert_same_fit(linear(shuffled, "y", columns=["x0"]), expected)
+    X, y = shuffled[["x0"]], shuffled["y"]
+    assert_same_fit(linear(X, y), expected)
+    assert expected.evaluate(X, y)["rmse"] == pytest.approx(expected.sigma)
+    for call in (
+        lambda: linear(X, y.compute()),
+        lambda: linear(X.to_dask_array(), y.to_dask_array()),
+        lambda: expected.predict(X),
+    ):
+        with pytest.raises(InputError, match="persist"):
+            call()
+    held = shuffled.persist()
+    assert_same_fit(linear(held[["x0"]], held["y"].compute()), expected)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda files: (files[["x0"]], files["y"]),
+        lambda files: (files[["x0"]], files["y"].compute()),
+        lambda files: (files[["x0"]].repartition(npartitions=4), files["y"]),
+        lambda files: (files.repartition(partition_size="30kB")[["x0", "y"]], "y"),
+        lambda files: (files[["x0", "y"]].repartition(partition_size="8kB"), "y"),
+    ],
+)
+def test_a_few_columns_of_parquet_files_which_dask_reads_together(arguments, frame, tmp_path):
+    dd.from_pandas(frame, 6).to_parquet(tmp_path)
+    model = linear(*arguments(dd.read_parquet(tmp_path)))
+    assert model.n_obs == len(frame)
+    assert_same_fit(model, linear(frame[["x0"]], frame["y"]))
+
+
+def test_wide_x_beside_narrow_series_and_an_array(frame, tmp_path):
+    frame["y"], weights = pd.Categorical(frame["y"] > frame["x8"].to_numpy()[::-1]), frame["key"]
+    dd.from_pandas(frame.astype({"y": bool}), 6).to_parquet(tmp_path)
+    files, names = dd.read_parquet(tmp_path), [*frame.columns[:9]]
+    options = {"family": "logistic", "weights": weights.to_numpy()}
+    model = fit(files[names], files["y"].astype("category"), offset=files["x0"] / 2, **options)
+    assert_same_fit(model, fit(frame[names], frame["y"], offset=frame["x0"] / 2, **options))
+
+
+def test_what_cannot_be_used_is_explained(frame):
+    lazy = dd.from_pandas(frame, 2)
+    with pytest.raises(
+        InputError, match=r"Partition 0: X has 100 rows .* same rows and partitions"
+    ):
+        linear(lazy[["x0"]].repartition(divisions=[0, 100, 5999]), lazy["y"])
+    with pytest.raises(InputError, match="offset is a lazy Scalar"):
+        linear(lazy, "y", offset=lazy["y"].mean())
+    with pytest.raises(InputError, match="in memory"):
+        plot.calibration(linear(frame, "y", columns=["x0"]), lazy, "y")
