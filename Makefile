@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BASE ?= HEAD
 BIN := .venv/bin
+# Tests run side by side, where idle threads that spin would take each other's cores.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
 .PHONY: demo test test-deep test-processors lint bench bench-compare bench-history
 
@@ -8,14 +10,14 @@ demo: .venv/has-demo
 	$(BIN)/python -m examples.demo
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)
+	$(PYTEST) --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-deep: .venv/has-test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest --numprocesses=auto --hypothesis-profile=deep $(ARGS)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) --numprocesses=auto --dist=worksteal --hypothesis-profile=deep $(ARGS)
 
 # Without empty features, Numba would add this processor's own.
 test-processors: .venv/has-test
-	for name in haswell generic; do NUMBA_CPU_NAME=$$name NUMBA_CPU_FEATURES= $(BIN)/python -m pytest \
+	for name in haswell generic; do NUMBA_CPU_NAME=$$name NUMBA_CPU_FEATURES= $(PYTEST) \
 		--numprocesses=2 tests/kernels tests/families tests/test_losses.py tests/test_fitting.py \
 		tests/inference/test_published_results.py $(ARGS) || exit; done
 
@@ -41,5 +43,5 @@ $(BIN)/python:
 
 # One marker for each extra of pyproject.toml.
 .venv/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

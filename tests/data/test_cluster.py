@@ -51,9 +51,9 @@ def chunked(*arrays, n_chunks=10):
     return [da.from_array(a, (len(a) // n_chunks, *a.shape[1:])) for a in arrays]
 
 
-def spread(*arrays):
+def spread(*arrays, n_chunks=10):
     """Held by the workers, which can make them again."""
-    held = dask.persist(*(a.map_blocks(np.copy) for a in chunked(*arrays)))
+    held = dask.persist(*(a.map_blocks(np.copy) for a in chunked(*arrays, n_chunks=n_chunks)))
     wait(held)
     return held
 
@@ -124,7 +124,9 @@ def test_workers_start_no_threads_of_their_own(client, tall):
 
 def test_sgd_draws_each_batch_from_every_partition(client, tall):
     order = np.argsort(tall[1], kind="stable")  # So no partition but one has both labels.
-    model = fit(*spread(tall[0][order], tall[1][order]), family="logistic", solver="sgd")
+    model = fit(
+        *spread(tall[0][order], tall[1][order], n_chunks=4), family="logistic", solver="sgd"
+    )
     assert model.converged
     assert model.loglik == pytest.approx(fit(*tall, family="logistic").loglik, rel=5e-5)
 

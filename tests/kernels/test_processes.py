@@ -39,9 +39,8 @@ def python(code, cwd=None, **env):
 
 def test_results_are_bit_identical_across_runs_and_thread_counts():
     code = PREAMBLE + "print(*map(digest, (None, 1, 2, 3, 64)))"
-    digests = python(code, NUMBA_NUM_THREADS="5") + python(
-        code, NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"
-    )
+    digests = python(code, NUMBA_NUM_THREADS="5", OPENBLAS_NUM_THREADS="2")
+    digests += python(code, NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     assert len(digests) == 10
     assert len(set(digests)) == 1
 
@@ -75,7 +74,7 @@ before = settings()
 digest(2)
 print(settings() == before)
 """
-    assert python(PREAMBLE + code, NUMBA_NUM_THREADS="3") == ["True"]
+    assert python(PREAMBLE + code, NUMBA_NUM_THREADS="3", OPENBLAS_NUM_THREADS="2") == ["True"]
 
 
 def test_a_later_process_compiles_nothing_and_stays_light():
