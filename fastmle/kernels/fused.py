@@ -37,14 +37,16 @@ def _take_ticket(builder: Any, counter: Any) -> Any:
     return builder.atomic_rmw("add", counter(I64(0)), I64(1), "monotonic")
 
 
-@intrinsic
-def _shifted(context: Any, array: Any, n_bytes: Any) -> Any:
+def _shift(context: Any, array: Any, n_bytes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         view = context.make_array(array)(context, builder, values[0])
         view.data = cgutils.pointer_add(builder, view.data, values[1])
         return view._getvalue()
 
     return array(array, types.int64), generate
+
+
+_shifted: Any = intrinsic(_shift)  # The same view, so many bytes further on.
 
 
 @entry()

@@ -82,8 +82,8 @@ class Workspace:
         # Rows of a tile that lie a power of two apart would compete for the same cache sets.
         span = self.rows.tile_rows + 8
         n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.limits) + 1
-        self._by_thread = [(size * n_tiles, span), (kinds.ETA + n_etas, span), lanes, (side, side)]
-        self._by_thread.append((size + 2 * OVERHANG,))
+        tile, rowwise = (size * n_tiles, span), (kinds.ETA + n_etas, span)
+        self._by_thread: list[Any] = [tile, rowwise, lanes, (side, side), (size + 2 * OVERHANG,)]
         self._sums, arrays = _aligned_zeros(self.n_blocks * n_outputs, by_block)
         each = np.empty((n_outputs, block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0))
         self.results, self.sparse_sums = Results._make([*arrays[:6], each]), arrays[6:]
