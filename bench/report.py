@@ -113,7 +113,7 @@ def cost_model(case: Case) -> str:
     n_rows, n_workers, n_cores, n_parts, bandwidth = 10**9, 100, 4, 1200, 125e6
     terms = {
         "A round": ("", a_round, a_round),
-        "A partition, for the scheduler": (f"{n_parts:,}", a_task, a_task * n_parts),
+        "A partition's task": (f"{n_parts:,}", a_task, a_task * n_parts),
         "A million rows, on one core": (
             f"{n_rows / 1e6:,.0f} over {n_workers * n_cores} cores",
             a_row * 1e6,
