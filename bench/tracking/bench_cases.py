@@ -62,9 +62,9 @@ def fit_facts(problem, model, best=None, classical=True):
 
 def fitter(problem, X=None, y=None, **options):
     X, y = problem.X if X is None else X, problem.y if y is None else y
-    return partial(
-        fastmle.fit, X, y, family=problem.family, l1=problem.l1, l2=problem.l2, **options
-    )
+    if problem.l1:  # Only then, so that revisions without it can run the other cases.
+        options["l1"] = problem.l1
+    return partial(fastmle.fit, X, y, family=problem.family, l2=problem.l2, **options)
 
 
 def repeated(call, times):

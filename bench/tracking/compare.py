@@ -65,7 +65,7 @@ def main() -> None:
     show(timings, faults, options.accept)
     if failed := [name for name, found in faults.items() if found and name not in options.accept]:
         sys.exit(f"\nRegression in {', '.join(failed)}. If it is meant, add ARGS='--accept CASE'.")
-    print(f"\nNo regression against {options.base}.")
+    print(f"\nNo regression in the {len(timings)} of {len(faults)} cases that both sides ran.")
 
 
 if __name__ == "__main__":
