@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.coordinates import Coordinates
-from fastmle.data.labels import Clusters
+from fastmle.data.clusters import Clusters
 from fastmle.data.layout import INTERCEPT, Layout, require_distinct
 from fastmle.data.opening import Opened
 from fastmle.data.source import Source

@@ -37,6 +37,12 @@ class Null(NamedTuple):
     value: float
 
 
+class Solution(NamedTuple):
+    estimation: Estimation
+    outcome: Outcome
+    params: np.ndarray  # In the caller's units.
+
+
 def _newton(
     accuracy: Accuracy,
     trace: Trace,
@@ -116,8 +122,7 @@ def solve(
     cov: str | None,
     start: np.ndarray | None,
     rng: np.random.Generator,
-) -> tuple[Estimation, Outcome, np.ndarray]:
-    """The finished estimation, how it ended, and the parameters in the caller's units."""
+) -> Solution:
     objective, source, options = problem.objective, problem.objective.source, problem.options
     n_present = problem.weighting.n_present
     trace = Trace(
@@ -133,7 +138,7 @@ def solve(
     retreat = Retreat(null.params, math.inf if objective.family.quadratic else 1.5 * null.value)
     if options.l1:
         outcome = _solve_with_l1(problem, retreat, start, accuracy, trace, rng)
-        return estimation, outcome, estimation.in_callers_units(outcome.params)
+        return Solution(estimation, outcome, estimation.in_callers_units(outcome.params))
     if options.solver == "newton":
         params, guide = warm_start(objective, retreat, start, rng)
     else:
@@ -145,7 +150,7 @@ def solve(
             outcome = WideSgd(objective, options.sgd_tol, trace, rng).minimise(params)
         else:
             outcome = estimation.run(_sgd(options.sgd_tol, trace, rng), params)
-        return estimation, outcome, estimation.in_callers_units(outcome.params)
+        return Solution(estimation, outcome, estimation.in_callers_units(outcome.params))
     # Only a Hessian finds every alias and separation, so Newton finishes if one is affordable.
     finishes = (
         options.solver == "newton" or cov or (objective.size <= WIDE and not objective.penalty)
@@ -164,7 +169,7 @@ def solve(
         outcome = estimation.run(_newton(accuracy, trace, guide, null_rows, retreat), params)
     objective, params = estimation.objective, estimation.in_callers_units(outcome.params)
     if outcome.stop is not Stop.CONVERGED:
-        return estimation, outcome, params
+        return Solution(estimation, outcome, params)
 
     metric = outcome.metric if objective.family.quadratic else None
     if metric and (n_present <= SMALL or lost_digits(objective, outcome, metric)):
@@ -173,7 +178,7 @@ def solve(
         outcome = outcome._replace(params=refined, value=value)
     if not trace.exhausted:  # Then Newton took a last step, which it left to be recorded here.
         trace.record(outcome.value, outcome.gap)
-    return estimation, outcome, params
+    return Solution(estimation, outcome, params)
 
 
 def fit_null(problem: Problem) -> Null:

@@ -1,7 +1,5 @@
 """The laws that every fit obeys, and each option of `fit`."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmle
+from bench.timing import extra_memory
 from fastmle import fit
 from tests import reference
 from tests.reference import assert_same_fit, figures, simulate
@@ -124,13 +123,8 @@ def test_a_read_only_memmap_is_not_copied(order, options, family, tmp_path, rng)
     X, y = simulate(family, 400_000, 20, rng)
     np.save(tmp_path / "X.npy", X.astype(np.float32, order=order))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
-    fit(X[:50_000], y[:50_000], family=family, **options)
-    tracemalloc.start()
-    model = fit(X, y, family=family, **options)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert model.converged
-    assert peak < 0.1 * X.nbytes
+    assert fit(X, y, family=family, **options).converged
+    assert extra_memory(lambda: fit(X, y, family=family, **options)) < 0.1 * X.nbytes
 
 
 @pytest.mark.parametrize(

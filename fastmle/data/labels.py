@@ -29,7 +29,7 @@ def reject_missing(values: np.ndarray, name: str, first_row: int = 0) -> None:
                 )
 
 
-def _reject_missing_codes(column: Coded, name: str) -> None:
+def reject_missing_codes(column: Coded, name: str) -> None:
     for rows in chunks(len(column)):
         if (codes := column.codes[rows]).min() < 0:
             reject_missing(np.array([None]), name, rows.start + int(codes.argmin()))
@@ -55,7 +55,7 @@ def count_labels(y: Any, weights: Any, most: int, skip_absent: bool = True) -> d
     With `skip_absent`, a label that is met only in rows of weight 0 is left out.
     """
     if isinstance(y, Coded):
-        _reject_missing_codes(y, "y")
+        reject_missing_codes(y, "y")
         found = count_labels(y.codes, weights, most, skip_absent)
         return merge_labels((y.levels[code], seen) for code, seen in found.items())
     labels: dict[Any, Seen] = {}
@@ -130,40 +130,3 @@ def match_label(label: Any, classes: Sequence[Any]) -> int | None:
             if key(label) == key(known):
                 return number
     return None
-
-
-def _number(cluster: np.ndarray) -> Coded:
-    if cluster.dtype.kind in "iu" and 0 <= cluster.min() <= cluster.max() < len(cluster) // 16:
-        return Coded(cluster, range(int(cluster.max()) + 1))  # Already usable, which saves a sort.
-    if cluster.dtype.kind == "O":
-        numbers: dict[Any, int] = {}
-        codes = np.fromiter((numbers.setdefault(c, len(numbers)) for c in cluster), np.int64)
-        ids = ends = list(numbers)
-    else:
-        ids = np.unique(cluster)  # type: ignore[assignment]
-        codes, ends = (
-            np.empty(len(cluster), np.int32 if len(ids) < 2**31 else np.int64),
-            [ids[0], ids[-1]],
-        )
-        for rows in chunks(len(cluster)):
-            codes[rows] = np.searchsorted(ids, cluster[rows])
-    if any(map(is_missing, ends)):
-        reject_missing(cluster, "cluster")
-    return Coded(codes, ids)
-
-
-class Clusters(NamedTuple):
-    n_codes: int
-    n_present: int  # Clusters with any weight.
-
-
-def number_clusters(cluster: Any, weights: Any) -> tuple[Coded, np.ndarray]:
-    """Also which of the levels have any weight."""
-    coded = cluster if isinstance(cluster, Coded) else _number(cluster[:])
-    _reject_missing_codes(coded, "cluster")
-    present = np.zeros(len(coded.levels), bool)
-    for rows in chunks(len(coded)):
-        present[coded.codes[rows] if weights is None else coded.codes[rows][weights[rows] > 0]] = (
-            True
-        )
-    return coded, present

@@ -9,11 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastmle.data.arrays import as_matrix, as_numeric_vector, chunks, require_finite_design
+from fastmle.data.clusters import Clusters, number_clusters
 from fastmle.data.columns import Table, is_absent
 from fastmle.data.csv_options import Csv
 from fastmle.data.frames import ArrayTable, Frame, open_vector
 from fastmle.data.gathering import Role, as_column, require_numbers, require_rows
-from fastmle.data.labels import Clusters, number_clusters, number_labels
+from fastmle.data.labels import number_labels
 from fastmle.data.layout import Layout
 from fastmle.data.paths import is_path
 from fastmle.data.selection import DataOptions, Selection, as_list

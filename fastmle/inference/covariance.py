@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmle.data.labels import Clusters
+from fastmle.data.clusters import Clusters
 from fastmle.data.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.kernels import arguments as kinds

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,6 +5,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from bench.timing import extra_memory
 from fastmle import InputError, fit
 from tests.reference import assert_same_fit, simulate
 from tests.sources import TABLES, table
@@ -27,10 +26,9 @@ def test_float_columns_are_read_in_place(source, rng):
     data = TABLES[source](pd.DataFrame(X).add_prefix("c").assign(y=y), None)
     linear(data)
     pool, grown = pa.total_allocated_bytes(), []
-    tracemalloc.start()
-    linear(data, callback=lambda _: grown.append(pa.total_allocated_bytes() - pool))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = extra_memory(
+        lambda: linear(data, callback=lambda _: grown.append(pa.total_allocated_bytes() - pool))
+    )
     assert peak + max(grown) < 0.15 * X.nbytes
 
 

@@ -52,10 +52,10 @@ def test_the_fused_pass():
     assert [symbol for symbol in scalar if "add_by_cluster" not in symbol] == []  # It scatters.
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_tile_functions(family):
-    likelihoods.address(family)
-    kernel = getattr(likelihoods, family)
+@pytest.mark.parametrize("name", [*FAMILIES, "logistic_of_bits", "logistic_of_signs"])
+def test_tile_functions(name):
+    likelihoods.address(name)
+    kernel = getattr(likelihoods, name)
     found = routines_of(kernel, kernel.signatures[0])
     assert is_packed(next(text for symbol, text in found.items() if "likelihoods" in symbol))
 

@@ -1,7 +1,7 @@
 """Pair each partition of X with the same rows of y and the other vectors."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -57,15 +57,14 @@ def _unbundled(block: Any) -> tuple[Any, ...]:
     return block if isinstance(block, tuple) else (block,)
 
 
-def _shuffles(collection: Any) -> set[Any]:
+def _shuffles(graph: Iterable[Any]) -> set[Any]:
     """Those through the local disk, which leave the rows in a new order each time they run."""
-    keys = _blocks(collection)[0].dask if is_dask(collection) else ()
-    return {key for key in keys if key_split(key) == "zpartd"}
+    return {key for key in graph if key_split(key) == "zpartd"}
 
 
-def require_fixed_order(X: Any, name: str, other: Any = None) -> None:
-    """Or `other` would be paired with the wrong rows, and nothing would show it."""
-    if _shuffles(X) != _shuffles(other):
+def require_fixed_order(graph: Iterable[Any], name: str, other: Iterable[Any] = ()) -> None:
+    """Or what the `other` graph makes would meet the wrong rows, and nothing would show it."""
+    if _shuffles(graph) != _shuffles(other):
         raise InputError(
             f"X cannot be paired with {name}: after a shuffle (set_index, sort_values, merge), "
             "Dask leaves the rows in a new order each time. Call .persist() on the shuffled frame, "
@@ -78,23 +77,13 @@ def known_lengths(collection: Any) -> tuple[int, ...] | None:
     return collection.chunks[0] if is_known else None
 
 
-def _lengths(collection: Any) -> tuple[int, ...]:
-    """If they are not known, this computes the collection."""
+def _count_rows(blocks: list[Any]) -> tuple[int, ...]:
     count = dask.delayed(lambda block: _unbundled(block)[0].shape[0])
-    return known_lengths(collection) or dask.compute(*map(count, _blocks(collection)))
+    return tuple(dask.compute(*map(count, blocks)))
 
 
-def _is_paired(vector: Any, X: Any, n_parts: int) -> bool:
-    """Where lengths are unknown, each task checks its own."""
-    if not is_dask(vector):
-        return False
-    if known_lengths(vector):
-        return known_lengths(vector) == known_lengths(X)
-    return len(_blocks(vector)) == n_parts
-
-
-def _cut(vector: Any, name: str, lengths: tuple[int, ...]) -> Any:
-    """A Dask array, or a list of pieces, with these lengths."""
+def _cut(vector: Any, name: str, lengths: tuple[int, ...]) -> list[Any]:
+    """Blocks, or plain pieces, with these lengths."""
     if not is_dask(vector):
         values = open_vector(vector, name, sum(lengths))
         return [values[start:stop] for start, stop in pairwise([0, *accumulate(lengths)])]
@@ -104,7 +93,7 @@ def _cut(vector: Any, name: str, lengths: tuple[int, ...]) -> Any:
         vector = vector.to_dask_array()
     vector = vector if known_lengths(vector) else vector.copy().compute_chunk_sizes()
     as_vector(np.broadcast_to(0, vector.shape), name, sum(lengths))
-    return vector.rechunk({0: lengths})
+    return _blocks(vector.rechunk({0: lengths}))
 
 
 def _with_vectors(
@@ -142,13 +131,15 @@ def align(
             _bundle, *siblings.values(), meta=X._meta, enforce_metadata=False, clear_divisions=True
         )
     others = {name: v for name, v in vectors.items() if name not in shared | siblings}
-    names, columns, lengths = [*siblings, *others], [_blocks(X)], None
+    names, columns, lengths = [*siblings, *others], [_blocks(X)], known_lengths(X)
     for name, vector in others.items():
-        require_fixed_order(X, name, vector)
-        if not _is_paired(vector, X, len(columns[0])):
-            lengths = lengths or _lengths(X)
-            vector = _cut(vector, name, lengths)
-        columns.append(_blocks(vector) if is_dask(vector) else vector)
+        blocks, its_lengths = _blocks(vector) if is_dask(vector) else [], known_lengths(vector)
+        require_fixed_order(columns[0][0].dask, name, blocks[0].dask if blocks else ())
+        # Where lengths are unknown, each task checks its own.
+        if not (its_lengths == lengths if its_lengths else len(blocks) == len(columns[0])):
+            lengths = lengths or _count_rows(columns[0])
+            blocks = _cut(vector, name, lengths)
+        columns.append(blocks)
 
     graph, keys = {}, []
     for blocks in columns:

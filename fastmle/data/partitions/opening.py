@@ -10,10 +10,11 @@ import numpy as np
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 
+from fastmle.data.clusters import Clusters, number_clusters
 from fastmle.data.columns import Coded
 from fastmle.data.frames import ArrayTable, Frame
 from fastmle.data.gathering import Role, require_rows
-from fastmle.data.labels import Clusters, number_clusters, number_labels
+from fastmle.data.labels import number_labels
 from fastmle.data.layout import Layout
 from fastmle.data.levels import LevelFinder
 from fastmle.data.opening import open_matrix, require_fit_for_matrix

@@ -27,10 +27,10 @@ def lazily(
         {name: v if v is None or np.isscalar(v) else np.zeros(0) for name, v in vectors.items()},
     )
     meta = next(methods)(sample_of(X), **empty)
-    require_fixed_order(X, "its predictions")
     if has_nan and meta.dtype.kind != "f":  # Every block needs the same type.
         meta = meta.astype(float if meta.dtype.kind in "iu" else object)
     (parts, with_vectors), name = align(X, vectors), new_name("predict")
+    require_fixed_order(parts.graph, "its predictions")
     graph = dict(parts.graph)
     for (number, inputs), method in zip(parts.keys.items(), methods, strict=False):
         key = name, number, *(0,) * (meta.ndim - 1)
