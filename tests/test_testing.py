@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import assume, find, given
+from hypothesis import assume, example, find, given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -83,6 +83,9 @@ def test_params_are_untouched():
 
 
 @given(problems())
+# Separation beside nearly equal columns, where its direction has few digits.
+@example(Problem("multinomial", 1277905385, (24, 7), independence=1e-4, dtype="float32"))
+@example(Problem("multinomial", 277946888, (23, 6), 6, 3.0, 1e-4))
 def test_an_awkward_problem_is_fitted_as_its_plain_twin(p):
     """Units and layout change nothing, and the fit is never worse than the truth."""
     twin = replace(p, decades=0, layout="C")

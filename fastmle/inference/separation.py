@@ -22,6 +22,8 @@ from fastmle.objective import Objective
 
 # On the logit scale. A step moves separated rows by 1 or more, and the rest by less and less.
 _MOVED_BY_STEP, _MOVED_BY_DIRECTION = 0.1, 1e-5
+# Rounding moves rows both ways. If it shows as no more than this, none of it passes for a move.
+_CLEAR = _MOVED_BY_DIRECTION / 100
 # Past this a row's curvature is zero in float64.
 _SATURATED = 700.0
 # Separated rows are left here, where their probability is 1 to within 2e-16.
@@ -127,12 +129,23 @@ def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple
     return moves.live_reach, suspect, moves.n_moved
 
 
+def _prove(
+    objective: Objective, params: np.ndarray, direction: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The direction, perhaps shortened, and how many rows it separates: 0 if any row loses."""
+    moves = measure(objective, params, direction, _MOVED_BY_DIRECTION)
+    if _CLEAR < moves.against <= _MOVED_BY_DIRECTION:
+        direction = direction * (_CLEAR / moves.against)
+        moves = measure(objective, params, direction, _MOVED_BY_DIRECTION)
+    return direction, moves.n_moved if moves.against <= _MOVED_BY_DIRECTION else 0
+
+
 def confirm_direction(
     objective: Objective, params: np.ndarray, direction: np.ndarray
 ) -> Separation | None:
     """Without a Hessian there is no null space, but a guess can still be checked row by row."""
-    moves = measure(objective, params, direction, _MOVED_BY_DIRECTION)
-    if not moves.n_moved or moves.against > _MOVED_BY_DIRECTION:
+    direction, n_separated = _prove(objective, params, direction)
+    if not n_separated:
         return None
     return Separation(
         objective, objective, None, direction, objective.coordinates.uncentre(direction) != 0
@@ -151,12 +164,15 @@ def confirm(
     rank = find_rank(_without_moved(objective, step, _MOVED_BY_STEP))
     if not rank.aliased.size:
         return None
-    direction = step[rank.aliased] @ _cleaned(rank)
-    moves = measure(objective, params, direction, _MOVED_BY_DIRECTION)
-    if not moves.n_moved or moves.against > _MOVED_BY_DIRECTION:
+    # The errors on two nearly equal columns cancel, unless cleaning removes just one of them.
+    for null in _cleaned(rank), rank.null:
+        direction, n_separated = _prove(objective, params, step[rank.aliased] @ null)
+        if n_separated:
+            break
+    else:
         return None
     rest = _without_moved(objective, direction, _MOVED_BY_DIRECTION)
-    if moves.n_moved != n_moved:
+    if n_separated != n_moved:
         rank = find_rank(rest)
         if not rank.aliased.size:
             return None

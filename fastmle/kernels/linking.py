@@ -1,6 +1,7 @@
 """Call one compiled kernel from another by its address, so that each is built and cached alone."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numba
 from numba import types
@@ -22,9 +23,14 @@ def call_at(context: Any, address: Any, *args: Any) -> Any:
     return types.boolean(address, types.StarArgTuple.from_types(args)), generate
 
 
-def address_of(kernel: Any, *arguments: Any) -> int:
-    """Of the build for arguments like these. The caller must pass the very same types."""
+class Build(NamedTuple):
+    """Neither way in checks its arguments, so callers must always pass the very same types."""
+
+    address: int
+    call: Callable[..., Any]  # From Python. Numba would spend a tenth of a small fit on the check.
+
+
+def build_for(kernel: Any, *arguments: Any) -> Build:
     signature = tuple(map(numba.typeof, arguments))
-    kernel.compile(signature)
-    result = kernel.overloads[signature]
-    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+    call, result = kernel.compile(signature), kernel.overloads[signature]
+    return Build(result.library.get_pointer_to_function(result.fndesc.llvm_func_name), call)

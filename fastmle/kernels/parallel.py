@@ -16,7 +16,7 @@ from numba import prange
 from fastmle.kernels.arguments import Results, Rows, Scratch, Task
 from fastmle.kernels.compile import entry
 from fastmle.kernels.fused import add_blocks
-from fastmle.kernels.linking import address_of, call_at
+from fastmle.kernels.linking import Build, build_for, call_at
 from fastmle.kernels.sparse import Sparse
 
 
@@ -35,15 +35,15 @@ def parallel_pass(
     return failures
 
 
-_addresses: dict[type, int] = {}
+_builds: dict[type, Build] = {}
 
 
-def _address(*arguments: Any) -> int:
-    """There are two builds: with a sparse part, and without."""
-    build = type(arguments[-1])
-    if build not in _addresses:
-        _addresses[build] = address_of(add_blocks, *arguments, 0)
-    return _addresses[build]
+def _build(*arguments: Any) -> Build:
+    """There are two: with a sparse part, and without."""
+    part = type(arguments[-1])
+    if part not in _builds:
+        _builds[part] = build_for(add_blocks, *arguments, 0)
+    return _builds[part]
 
 
 def _inherited_threads() -> bool:
@@ -107,6 +107,6 @@ def run(rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Spa
     """One pass, on as many threads as `scratch` has room for."""
     arguments = rows, task, results, scratch, entries
     if scratch.n_threads == 1:
-        add_blocks(*arguments, 0)
-    elif parallel_pass(_address(*arguments), *arguments):
+        _build(*arguments).call(*arguments, 0)
+    elif parallel_pass(_build(*arguments).address, *arguments):
         raise IndexError("a kernel failed a bounds check")

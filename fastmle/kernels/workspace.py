@@ -112,7 +112,8 @@ class Workspace:
         else:
             table, (_, slots, starts) = columns.describe_vectors(design.sparse.codes), design.sparse
         lengths = self.rows.tile_rows + 1, self.rows.tile_rows * len(starts)
-        pointers, entries = (np.zeros((n_threads, n + _THREADS_APART), np.int64) for n in lengths)
+        apart = _THREADS_APART * (n_threads > 1)
+        pointers, entries = (np.zeros((n_threads, n + apart), np.int64) for n in lengths)
         places, (sums, cross) = np.append(0, design.places + 1), self.sparse_sums
         is_csr = isinstance(design.sparse, Csr)
         return Sparse(
