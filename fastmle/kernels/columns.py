@@ -15,11 +15,11 @@ from numba.core import cgutils
 from fastmle.kernels.compile import inlined, stage
 from fastmle.kernels.llvm import DOUBLE, I64, LANES, loop, operation, read, write
 from fastmle.kernels.prefetch import fetch_half_vector
-from fastmle.kernels.simd import WIDTH, add_lanes, load, muladd, splat, store, vector
+from fastmle.kernels.simd import VECTOR, WIDTH, add_lanes, load, muladd, splat, store, vector
 
 ADDRESS, STRIDE, TYPE = range(3)
 DTYPES = [np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]]
-FLOAT64, ABSENT = 0, -1
+FLOAT64, FLOAT32, ABSENT = 0, 1, -1
 # Up to this many columns, the next tile is fetched into L2 beside the present one.
 TWO_TILES_FIT = 160
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): len(DTYPES) - 1}
@@ -113,6 +113,27 @@ def load_at(builder: Any, address: Any, i: Any) -> Any:
 
 
 @inlined
+def _as_floats(
+    columns: np.ndarray, j: int, first: int, n: int, spare: np.ndarray
+) -> tuple[int, int]:
+    """Like `as_float64`, with a type code: float32 too is faster to read in place."""
+    if columns[j, TYPE] == FLOAT32 and columns[j, STRIDE] == 4 and n % WIDTH == 0:
+        return columns[j, ADDRESS] + first * 4, FLOAT32
+    return as_float64(columns, j, first, n, spare), FLOAT64
+
+
+@operation(vector)
+def _load_floats(builder: Any, address: Any, code: Any, i: Any) -> Any:
+    result = cgutils.alloca_once(builder, VECTOR)
+    with builder.if_else(builder.icmp_signed("==", code, I64(FLOAT64))) as branches:
+        for branch, dtype in zip(branches, DTYPES, strict=False):
+            with branch:
+                source = builder.add(address, builder.mul(i, I64(dtype.itemsize)))
+                builder.store(read_as_double(builder, source, dtype, WIDTH), result)
+    return builder.load(result)
+
+
+@inlined
 def _upcoming(columns: np.ndarray, k: int, first: int, n: int, ahead: int) -> tuple[int, int]:
     """The address and stride of n / 2 values to fetch, in the kth of a tile's 2p loops."""
     p = len(columns)
@@ -136,10 +157,10 @@ def add_predictor(
 ) -> None:
     """eta += (X + bias) @ coef."""
     for j in range(len(columns)):
-        x, factor, centring = as_float64(columns, j, first, n, spare), coef[j], bias[j]
+        (x, code), factor, centring = _as_floats(columns, j, first, n, spare), coef[j], bias[j]
         upcoming, stride = _upcoming(columns, j, first, n, ahead)
         for i in range(0, n, WIDTH):
-            store(muladd(load_at(x, i) + centring, factor, load(eta, i)), eta, i)
+            store(muladd(_load_floats(x, code, i) + centring, factor, load(eta, i)), eta, i)
             fetch_half_vector(upcoming + (i >> 1) * stride, stride)
 
 
@@ -156,10 +177,10 @@ def add_gradient(
 ) -> None:
     """gradient += slope @ (X + bias), in LANES partial sums for each column."""
     for j in range(len(columns)):
-        x, centring, total = as_float64(columns, j, first, n, spare), bias[j], splat(0.0)
+        (x, code), centring, total = _as_floats(columns, j, first, n, spare), bias[j], splat(0.0)
         upcoming, stride = _upcoming(columns, len(columns) + j, first, n, ahead)
         for i in range(0, n, WIDTH):
-            total = muladd(load_at(x, i) + centring, load(slope, i), total)
+            total = muladd(_load_floats(x, code, i) + centring, load(slope, i), total)
             fetch_half_vector(upcoming + (i >> 1) * stride, stride)
         add_lanes(total, gradient, j)
 
@@ -168,6 +189,6 @@ def add_gradient(
 def fill_tile(columns: np.ndarray, bias: np.ndarray, first: int, n: int, tile: np.ndarray) -> None:
     """tile[1:] = (X + bias).T."""
     for j in range(len(columns)):
-        x, centring = as_float64(columns, j, first, n, tile[1 + j]), bias[j]
+        (x, code), centring = _as_floats(columns, j, first, n, tile[1 + j]), bias[j]
         for i in range(0, n, WIDTH):
-            store(load_at(x, i) + centring, tile, 1 + j, i)
+            store(_load_floats(x, code, i) + centring, tile, 1 + j, i)
