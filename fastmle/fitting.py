@@ -19,7 +19,7 @@ from fastmle.errors import InputError
 from fastmle.families import FAMILIES
 from fastmle.kernels.parallel import thread_limit
 from fastmle.model import Model, load
-from fastmle.options import Options, generator, require_choice
+from fastmle.options import Options, as_seed, require_choice
 from fastmle.problem import pose
 from fastmle.progress import Progress
 from fastmle.reporting import report
@@ -124,7 +124,7 @@ def fit(
         fit_intercept,
         options.penalised,
     )
-    rng, start = generator(random_state), load(start) if is_path(start) else start
+    seed, start = as_seed(random_state), load(start) if is_path(start) else start
 
     with ExitStack() as stack:
         bar = stack.enter_context(closing(Progress(progress)))
@@ -136,7 +136,8 @@ def fit(
         if is_partitioned := is_dask(X) or isinstance(X, SharedFiles):
             from fastmle.data.partitions.opening import PartitionedData
 
-            data = PartitionedData(X, meaning, survey, rng)
+            seed = np.random.default_rng(seed)
+            data = PartitionedData(X, meaning, survey, seed)
         else:
             data = open_data(X, meaning, stack, bar.reading)
         try:
@@ -151,7 +152,7 @@ def fit(
         problem.objective.source.meter.on_read = lambda n_read: bar.fitting(n_read / found.n_rows)
         start, null = read_start(start, problem), fit_null(problem)
         cov, why_no_cov = problem.options.covariance(problem.objective.size)
-        solution = solve(problem, null, cov, start, rng)
+        solution = solve(problem, null, cov, start, seed)
         model, concerns = report(problem, solution, null.value, cov, why_no_cov)
     for concern in concerns:
         warnings.warn(concern, stacklevel=2)

@@ -13,6 +13,7 @@ from fastmle.errors import InputError, listing
 from fastmle.families import FAMILIES
 from fastmle.inference.covariance import KINDS
 from fastmle.solvers.newton import Accuracy
+from fastmle.solvers.subsample import Seed
 
 # Up to here Newton runs to rounding level, which costs next to nothing.
 SMALL = 100_000
@@ -46,6 +47,12 @@ def generator(random_state: Any) -> np.random.Generator:
         raise InputError(
             f"random_state={random_state!r} is no seed. Pass 0, 1, 2, ..., a Generator or None."
         ) from None
+
+
+def as_seed(random_state: Any) -> Seed:
+    """A number stays one: a small fit draws nothing, and a Generator would cost it 3%."""
+    is_number = isinstance(random_state, int) and random_state >= 0
+    return random_state if is_number else generator(random_state)
 
 
 @dataclass(frozen=True)

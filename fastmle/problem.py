@@ -1,5 +1,6 @@
 """Turn checked data and options into an Objective, and a place to start."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -69,7 +70,7 @@ class Problem:
         ), kept
 
 
-def _hessian_cost(source: Source, n_active: int, n_predictors: int) -> float:
+def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predictors: int) -> float:
     """Fitted to measurements. It depends on the data alone, so that results repeat.
 
     The Gram tile skips dense columns that are all zero, which leaves about `n_active`.
@@ -80,6 +81,7 @@ def _hessian_cost(source: Source, n_active: int, n_predictors: int) -> float:
         return 1.0
     if source.is_remote and size * n_predictors <= 200:  # And here the scheduler's.
         return 1.0
+    n_active = 1 + int(np.count_nonzero((shift[design.places] != pilot).any(axis=0)))
     hessian = n_active**2 / 32 + 2 * entries * (n_dense + entries / 2) + size**3 / (16 * n_rows)
     cost = 1.4 + hessian / (n_dense + (16 + 4 * entries if entries else 0))
     return cost * max(1.0, (n_predictors - 1) / 2)  # A Gram matrix for each pair of classes.
@@ -148,7 +150,7 @@ def _pose(data: Opened, options: Options, weighting: Weighting, response: Respon
     centre = pilot.y.mean(dtype=np.float64) if response.null_eta is None else response.null_eta
     if pilot.offset is not None and not response.null_has_offset:
         centre = centre - pilot.offset.mean(dtype=np.float64)
-    if not np.isfinite(np.sum(centre) + pilot.X.sum()):
+    if not math.isfinite(np.sum(centre) + pilot.X.sum()):
         source.explain_non_finite()
     size, keep_tiny = design.n_columns + 1, options.penalised and not options.standardize
     coordinates = Coordinates.choose(pilot.X, design.places, size, options.fit_intercept, keep_tiny)
@@ -159,14 +161,13 @@ def _pose(data: Opened, options: Options, weighting: Weighting, response: Respon
         )
     if count > 1:
         coordinates = coordinates.for_classes(count, own_coefficients=options.l1 > 0)
-    n_active = 1 + int(np.count_nonzero((coordinates.shift[design.places] != pilot.X).any(axis=0)))
     objective = Objective(
         FAMILIES[options.family],
         source,
         coordinates,
         weight_scale=1 / weighting.mean,
         saturated=response.saturated_loss / weighting.unit,
-        hessian_cost=_hessian_cost(source, n_active, count),
+        hessian_cost=_hessian_cost(source, pilot.X, coordinates.shift, count),
         information=response.information * weighting.n_present / source.n_rows,
     )
     null = np.zeros((count, size))

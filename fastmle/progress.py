@@ -18,11 +18,12 @@ class Progress:
         self._show, self._started = show, time.monotonic()
         self._bar: Any = None
 
-    def update(self, text: str, share: float | None = None) -> None:
+    def _is_due(self) -> bool | None:
         if self._show is None and time.monotonic() - self._started > _PATIENCE:
             self._show = _is_watched()
-        if not self._show:
-            return
+        return self._show
+
+    def _update(self, text: str, share: float | None = None) -> None:
         if self._bar is None:
             from rich import console, progress
 
@@ -48,10 +49,12 @@ class Progress:
         self._bar.update(self._task, description=text, total=total, completed=share)
 
     def reading(self, n_rows: int) -> None:
-        self.update(f"Reading: {n_rows:,} rows")
+        if self._is_due():
+            self._update(f"Reading: {n_rows:,} rows")
 
     def fitting(self, n_passes: float) -> None:
-        self.update(f"Fitting: pass {int(n_passes) + 1}", n_passes % 1)
+        if self._is_due():
+            self._update(f"Fitting: pass {int(n_passes) + 1}", n_passes % 1)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -18,7 +18,7 @@ from fastmle.solvers.newton_cg import NewtonCg
 from fastmle.solvers.orthant import OrthantNewton
 from fastmle.solvers.refinement import lost_digits, refine
 from fastmle.solvers.sgd import Sgd
-from fastmle.solvers.subsample import better_of, warm_start
+from fastmle.solvers.subsample import Seed, better_of, warm_start
 from fastmle.solvers.trace import Outcome, Stop, Trace
 from fastmle.solvers.wide_sgd import WideSgd
 from fastmle.solvers.working_set import WorkingSet
@@ -102,12 +102,12 @@ def _solve_with_l1(
     start: np.ndarray | None,
     accuracy: Accuracy,
     trace: Trace,
-    rng: np.random.Generator,
+    seed: Seed,
 ) -> Outcome:
     objective, size = problem.objective, problem.objective.size
     tall = objective.n_rows >= _TALL * size and not problem.is_csr
     if problem.options.solver == "newton" and (size <= _NARROW or (tall and size <= WIDE)):
-        params, guide = warm_start(objective, retreat, start, rng)
+        params, guide = warm_start(objective, retreat, start, seed)
         outcome = solve_lasso(objective, params, accuracy, trace, guide, retreat, size)
         if outcome.stop is Stop.CONVERGED and not trace.exhausted:
             trace.record(outcome.value, outcome.gap)
@@ -121,7 +121,7 @@ def solve(
     null: Null,
     cov: str | None,
     start: np.ndarray | None,
-    rng: np.random.Generator,
+    seed: Seed,
 ) -> Solution:
     objective, source, options = problem.objective, problem.objective.source, problem.options
     n_present = problem.weighting.n_present
@@ -137,14 +137,15 @@ def solve(
     accuracy, guide = options.accuracy(problem.weighting, cov), None
     retreat = Retreat(null.params, math.inf if objective.family.quadratic else 1.5 * null.value)
     if options.l1:
-        outcome = _solve_with_l1(problem, retreat, start, accuracy, trace, rng)
+        outcome = _solve_with_l1(problem, retreat, start, accuracy, trace, seed)
         return Solution(estimation, outcome, estimation.in_callers_units(outcome.params))
     if options.solver == "newton":
-        params, guide = warm_start(objective, retreat, start, rng)
+        params, guide = warm_start(objective, retreat, start, seed)
     else:
         params = null.params if start is None else better_of(objective, start, null.params)
 
     if options.solver == "sgd":
+        rng = np.random.default_rng(seed)
         # With CSR, a Hessian would outweigh the non-zeros sooner.
         if objective.size > (WIDE // 4 if problem.is_csr else WIDE):
             outcome = WideSgd(objective, options.sgd_tol, trace, rng).minimise(params)

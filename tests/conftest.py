@@ -5,8 +5,9 @@ import numba
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from numba._dispatcher import compute_fingerprint
 
-from fastmle.kernels import fused, parallel
+from fastmle.kernels.linking import Linked
 
 # The first example pays for compilation, so there is no deadline.
 settings.register_profile(
@@ -24,18 +25,18 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True, scope="session")
 def _argument_types_never_vary():
-    """The library skips Numba's check of the fused pass's arguments, so every test makes it."""
-    probe, run = numba.njit(lambda rows, task, results, scratch, entries: None), parallel.run
+    """`Linked` trusts its callers, so every test checks them."""
+    build, passed = Linked._build, set()
 
-    def checked(*arguments):
-        n_seen = len(probe.overloads)
-        probe(*arguments)
-        run(*arguments)
-        if len(probe.overloads) > n_seen:
-            assert {*probe.signatures} <= {types[:-1] for types in fused.add_blocks.signatures}
+    def checked(linked, arguments):
+        result, key = build(linked, arguments), (linked, compute_fingerprint(arguments))
+        if key not in passed:
+            assert tuple(map(numba.typeof, arguments)) == result.signature.args
+            passed.add(key)
+        return result
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parallel, "run", checked)
+        patch.setattr(Linked, "_build", checked)
         yield
 
 

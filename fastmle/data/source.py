@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -109,7 +109,7 @@ class Source:
         return function(self)
 
     def sums(self, request: Request) -> Sums:
-        return reduce(Sums.plus, (passes.sums(block, request) for block in self._blocks()))
+        return reduce(Sums.plus, map(passes.sums, self._blocks(), repeat(request)))
 
     def chunks(self) -> Iterator[Block]:
         """One pass in blocks small enough for NumPy to work on their results."""
@@ -140,7 +140,9 @@ class Source:
             for k, (a, b) in enumerate(bounds)
             if b > a
         ]
-        return Pilot(np.vstack(X), self.y[rows], None if self.offset is None else self.offset[rows])
+        return Pilot(
+            np.concatenate(X), self.y[rows], None if self.offset is None else self.offset[rows]
+        )
 
     def without_columns(self) -> "Source":
         edges = self.edges

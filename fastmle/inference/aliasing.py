@@ -55,7 +55,7 @@ def is_doubtful(objective: Objective, metric: Metric) -> bool:
     norms = coordinates.padded(metric.norms)
     root_n = coordinates.by_predictor(norms)[:, :1]
     rounding = _rounding(objective, norms, root_n)[coordinates.free]
-    return bool((np.abs(metric.root) @ rounding).max(initial=0.0) > 0.1)
+    return bool(max([0.0, *np.abs(metric.root).dot(rounding).tolist()]) > 0.1)
 
 
 def _orthogonalise(

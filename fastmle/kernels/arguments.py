@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Rows of `Rows.vectors`.
-Y, WEIGHTS, OFFSET, CLUSTER = range(4)
+# Rows of `Rows.vectors`. Numba would compile a step again for each plain int that it is given.
+Y, WEIGHTS, OFFSET, CLUSTER = np.arange(4)
 # Rows of `Scratch.work`, with one column for each row of the tile.
 # From ETA on there is one for each row of `Task.params`, and then of `Task.limits`.
 OUTCOME, WEIGHT, LOSS, SLOPE, CURVATURE, COMPLEMENT, SPARE, ETA = range(8)

@@ -4,11 +4,12 @@ import numpy as np
 
 from fastmle.kernels.arguments import Results
 from fastmle.kernels.compile import entry
+from fastmle.kernels.linking import Linked
 from fastmle.kernels.llvm import LANES
 
 
 @entry()
-def collect(results: Results, gradient: np.ndarray, gram: np.ndarray, extent: np.ndarray) -> float:
+def _collect(results: Results, gradient: np.ndarray, gram: np.ndarray, extent: np.ndarray) -> float:
     """Add to the arrays, by output, and return the loss. It is NaN unless every sum is finite."""
     loss = check = 0.0
     for at in range(len(results.loss)):
@@ -17,7 +18,8 @@ def collect(results: Results, gradient: np.ndarray, gram: np.ndarray, extent: np
             loss += results.loss[at, 0, lane]
             for j in range(len(extent)):
                 gradient[output, j] += results.gradient[at, j, lane]
-                extent[j] = max(extent[j], results.extent[at, j, lane])
+                if results.extent[at, j, lane] > extent[j]:
+                    extent[j] = results.extent[at, j, lane]
         for j in range(gram.shape[1]):
             line, part = gram[output, j], results.gram[at, j]
             for k in range(j + 1):
@@ -30,3 +32,6 @@ def collect(results: Results, gradient: np.ndarray, gram: np.ndarray, extent: np
             for k in range(j):
                 gram[output, k, j] = gram[output, j, k]
     return loss + check
+
+
+collect = Linked(_collect)

@@ -90,7 +90,7 @@ def _add_tile(
     own = thread * scratch.stride
     copy, work = _shifted(scratch.tile, own), _shifted(scratch.work, own)
     slope, spare = work[SLOPE], work[SPARE]
-    by_rows, cursor = rows.row_major and n % WIDTH == 0, 0
+    by_rows, cursor = rows.row_major and n % WIDTH == 0, np.int64(0)
     first_limit = ETA + len(params)
     last_limit = first_limit + len(task.limits)
 

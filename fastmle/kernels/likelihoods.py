@@ -12,7 +12,7 @@ import numpy as np
 from fastmle.kernels.arguments import WEIGHT, Tile
 from fastmle.kernels.compile import entry, inlined
 from fastmle.kernels.elementary import exp, exp_and_excess, log, log1p_unit
-from fastmle.kernels.linking import build_for
+from fastmle.kernels.linking import Linked
 from fastmle.kernels.rowwise import read_rows, write_rows
 from fastmle.kernels.simd import WIDTH, Vector, absolute, load, muladd, splat, where
 from fastmle.kernels.softmax import find_probabilities, write_output
@@ -85,4 +85,4 @@ def multinomial(tile: Tile) -> None:
 @cache
 def address(name: str) -> int:
     sums = np.zeros((1, 1))
-    return build_for(globals()[name], Tile(sums, sums, 0, 0, 0, 0, 0, 0, 0)).address
+    return Linked(globals()[name]).address(Tile(sums, sums, 0, 0, 0, 0, 0, 0, 0))

@@ -1,7 +1,6 @@
 """Call one compiled kernel from another by its address, so that each is built and cached alone."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 from numba import types
@@ -23,14 +22,27 @@ def call_at(context: Any, address: Any, *args: Any) -> Any:
     return types.boolean(address, types.StarArgTuple.from_types(args)), generate
 
 
-class Build(NamedTuple):
-    """Neither way in checks its arguments, so callers must always pass the very same types."""
+class Linked:
+    """A kernel, built for the arguments of its first call. Later ones must have the same types.
 
-    address: int
-    call: Callable[..., Any]  # From Python. Numba would spend a tenth of a small fit on the check.
+    Nothing checks that: Numba's look at the named tuples would cost a small fit 5%.
+    """
 
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self._result: Any = None
 
-def build_for(kernel: Any, *arguments: Any) -> Build:
-    signature = tuple(map(numba.typeof, arguments))
-    call, result = kernel.compile(signature), kernel.overloads[signature]
-    return Build(result.library.get_pointer_to_function(result.fndesc.llvm_func_name), call)
+    def _build(self, arguments: tuple[Any, ...]) -> Any:
+        if self._result is None:
+            signature = tuple(map(numba.typeof, arguments))
+            self._kernel.compile(signature)
+            self._result = self._kernel.overloads[signature]
+        return self._result
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._build(arguments).entry_point(*arguments)
+
+    def address(self, *arguments: Any) -> int:
+        """For `call_at`."""
+        result = self._build(arguments)
+        return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
 
 import numba
 import numpy as np
@@ -16,7 +15,7 @@ from numba import prange
 from fastmle.kernels.arguments import Results, Rows, Scratch, Task
 from fastmle.kernels.compile import entry
 from fastmle.kernels.fused import add_blocks
-from fastmle.kernels.linking import Build, build_for, call_at
+from fastmle.kernels.linking import Linked, call_at
 from fastmle.kernels.sparse import Sparse
 
 
@@ -35,15 +34,7 @@ def parallel_pass(
     return failures
 
 
-_builds: dict[type, Build] = {}
-
-
-def _build(*arguments: Any) -> Build:
-    """There are two: with a sparse part, and without."""
-    part = type(arguments[-1])
-    if part not in _builds:
-        _builds[part] = build_for(add_blocks, *arguments, 0)
-    return _builds[part]
+_DENSE, _SPARSE = Linked(add_blocks), Linked(add_blocks)
 
 
 def _inherited_threads() -> bool:
@@ -106,7 +97,8 @@ def threads(wanted: int) -> Iterator[int]:
 def run(rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None) -> None:
     """One pass, on as many threads as `scratch` has room for."""
     arguments = rows, task, results, scratch, entries
+    build = _DENSE if entries is None else _SPARSE
     if scratch.n_threads == 1:
-        _build(*arguments).call(*arguments, 0)
-    elif parallel_pass(_build(*arguments).address, *arguments):
+        build(*arguments, 0)
+    elif parallel_pass(build.address(*arguments, 0), *arguments):
         raise IndexError("a kernel failed a bounds check")

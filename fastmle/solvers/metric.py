@@ -38,7 +38,7 @@ class Metric:
         """How much cancels when a column is made orthogonal to those before it. 1 is nothing."""
         if self.damping:
             return math.inf
-        return float((np.abs(self.root) @ self.norms).max(initial=1.0))
+        return float(max([1.0, *np.abs(self.root).dot(self.norms).tolist()]))
 
     @property
     def uncertainty(self) -> float:

@@ -10,6 +10,8 @@ from fastmle.solvers.metric import Metric, QuasiNewton
 from fastmle.solvers.newton import Newton, Retreat
 from fastmle.solvers.trace import Trace
 
+Seed = int | np.random.Generator
+
 _LARGEST_SHARE, _GROWTH = 1 / 8, 16
 # From a sample of this size, one gradient pass and one Hessian pass finish a plain fit.
 _ENOUGH_PER_PARAMETER = 14_000
@@ -88,10 +90,13 @@ def _guide(metric: Metric, sample: Objective, target: Objective) -> QuasiNewton:
 
 
 def warm_start(
-    objective: Objective, retreat: Retreat, start: np.ndarray | None, rng: np.random.Generator
+    objective: Objective, retreat: Retreat, start: np.ndarray | None, seed: Seed
 ) -> tuple[np.ndarray, QuasiNewton | None]:
     """Where to begin on all the rows, and a stand-in for their Hessian."""
-    samples = [objective.sample(size, rng) for size in sample_sizes(objective)]
+    samples = []
+    if sizes := sample_sizes(objective):
+        rng = np.random.default_rng(seed)
+        samples = [objective.sample(size, rng) for size in sizes]
     null = retreat.params
     params, guide = null, None
     if start is not None:
