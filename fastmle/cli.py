@@ -16,7 +16,7 @@ import fastmle
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
-    help="Logistic, linear and Poisson regression by maximum likelihood, on files of any size.",
+    help="Logistic, linear, multinomial and Poisson regression, on files of any size.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

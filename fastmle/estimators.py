@@ -14,7 +14,7 @@ from fastmle.errors import InputError, listing
 from fastmle.families.multinomial import Multinomial
 from fastmle.fitting import fit
 from fastmle.model import Model
-from fastmle.options import require_choice, require_number
+from fastmle.options import SOLVERS, require_choice, require_number
 from fastmle.streaming import Stream
 
 try:
@@ -25,7 +25,6 @@ try:
 except ImportError as error:
     raise ImportError("The estimators need scikit-learn. Install the `sklearn` extra.") from error
 
-_OUR_SOLVERS = ("auto", "newton", "newton-cg", "sgd")
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
 
 
@@ -48,7 +47,7 @@ class _Estimator(BaseEstimator):
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Tables and files stay as they are. The kernels find NaN, which saves a read of X."""
-        require_choice("solver", self.solver, (*_OUR_SOLVERS, *_THEIR_SOLVERS))
+        require_choice("solver", self.solver, (*SOLVERS, *_THEIR_SOLVERS))
         if not reset:
             check_is_fitted(self)
         if is_external(X) or is_dask(X):
@@ -79,7 +78,7 @@ class _Estimator(BaseEstimator):
         options = {"weight_type": self.weight_type} | options
         return fit(
             X, y, weights=weights, fit_intercept=self.fit_intercept, l1=l1, l2=l2,
-            solver=self.solver if self.solver in _OUR_SOLVERS else "auto",
+            solver=self.solver if self.solver in SOLVERS else "auto",
             tol=1e-20 if self.tol == 0 else self.tol, max_iter=self.max_iter,
             start=start if self.warm_start else None, cov=self.cov,
             random_state=0 if self.random_state is None else self.random_state,

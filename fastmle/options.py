@@ -15,6 +15,7 @@ from fastmle.inference.covariance import KINDS
 from fastmle.solvers.newton import Accuracy
 from fastmle.solvers.subsample import Seed
 
+SOLVERS = ("auto", "newton", "newton-cg", "sgd")
 # Up to here Newton runs to rounding level, which costs next to nothing.
 SMALL = 100_000
 _NEWTON_TOL, _SGD_TOL = 1e-9, 2e-5
@@ -74,7 +75,7 @@ class Options:
     def __post_init__(self) -> None:
         require_choice("family", self.family, FAMILIES)
         require_choice("weight_type", self.weight_type, WEIGHT_TYPES)
-        require_choice("solver", self.solver, ("auto", "newton", "newton-cg", "sgd"))
+        require_choice("solver", self.solver, SOLVERS)
         require_choice("cov", self.cov, ("auto", None, *KINDS))
         for name in "l1", "l2":
             require_number(name, getattr(self, name), lambda x: 0 <= x < math.inf, "0 or more")

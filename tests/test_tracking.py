@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from bench.tracking import compare, trend
+from bench.tracking import compare, revisions, trend
 from bench.tracking.turns import referee, wait_for_turn
 
 CASE = {
@@ -26,13 +26,14 @@ def slowed(factor):
 def run(monkeypatch, capsys):
     """The exit status and output, if the working tree's sessions give these cases."""
 
-    def run(*sessions, arguments=()):
+    def run(*sessions, arguments=(), trailers=()):
         class Run:
             def __init__(self, name, folder, timed):
                 self.cases = lambda may_fail=False: sessions[0] if name == "head" else {"a": CASE}
 
         timed = iter([*sessions, *[sessions[-1]] * 9])
         monkeypatch.setattr(compare, "Run", Run)
+        monkeypatch.setattr(compare, "accepted_since", lambda revision: trailers)
         monkeypatch.setattr(compare, "check_out", lambda revision, folder: folder)
         monkeypatch.setattr(
             compare, "run_in_turns", lambda *_: {"base": {"a": CASE}, "head": next(timed)}
@@ -64,6 +65,16 @@ def test_regressions_fail_unless_accepted(change, message, run):
     assert "Regression in a" in status
     assert message in output
     assert run({"a": CASE | change}, arguments=["--accept", "a"])[0] == 0
+    assert run({"a": CASE | change}, trailers=["a"])[0] == 0
+
+
+def test_only_commits_since_the_base_accept_cases(tmp_path, monkeypatch):
+    monkeypatch.setattr(revisions, "ROOT", tmp_path)
+    revisions.git("init")
+    settings = "-c user.name=test -c user.email=test -c commit.gpgsign=false".split()
+    for ending in "Accept-Regression: old", "Accept-Regression: fit[wide] sparse", "Other: a":
+        revisions.git(*settings, "commit", "--allow-empty", "-m", "Subject", "-m", ending)
+    assert revisions.accepted_since("HEAD~2") == ["fit[wide]", "sparse"]
 
 
 def test_a_renamed_case_fails(run):

@@ -28,9 +28,9 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 2 # The pull request as merged, whose first parent is the base.
+          fetch-depth: 0 # Its commits may accept a regression.
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
-      - run: make bench-compare BASE=HEAD^1
+      - run: make bench-compare BASE=HEAD^1 # HEAD is the merge, whose first parent is the base.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from bench.tracking.revisions import ROOT, STORE, Run, check_out, run_in_turns
+from bench.tracking.revisions import ROOT, STORE, Run, accepted_since, check_out, run_in_turns
 from bench.tracking.verdicts import Timing, worse_facts
 
 # A process has luck of its own, in where its memory lies. So a suspect gets fresh ones.
@@ -61,9 +61,10 @@ def main() -> None:
         "--accept", action="append", default=[], metavar="CASE", help="a change that is meant"
     )
     options = parser.parse_args()
+    accepted = [*options.accept, *accepted_since(options.base)]
     timings, faults = compare(check_out(options.base, STORE / "base"), ROOT)
-    show(timings, faults, options.accept)
-    if failed := [name for name, found in faults.items() if found and name not in options.accept]:
+    show(timings, faults, accepted)
+    if failed := [name for name, found in faults.items() if found and name not in accepted]:
         sys.exit(f"\nRegression in {', '.join(failed)}. If it is meant, add ARGS='--accept CASE'.")
     print(f"\nNo regression in the {len(timings)} of {len(faults)} cases that both sides ran.")
 

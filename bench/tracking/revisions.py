@@ -26,6 +26,12 @@ def git(*arguments: str) -> str:
     return result.stdout.strip()
 
 
+def accepted_since(revision: str) -> list[str]:
+    """The cases that commits name in a last line such as `Accept-Regression: fit[wide]`."""
+    trailers = "--format=%(trailers:key=Accept-Regression,valueonly)"
+    return git("log", trailers, "--end-of-options", f"{revision}..HEAD").split()
+
+
 def check_out(revision: str, folder: Path) -> Path:
     """A revision from before the suite borrows the working tree's."""
     commit = git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")

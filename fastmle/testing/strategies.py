@@ -69,6 +69,7 @@ class Problem:
     params: np.ndarray = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        require_choice("family", self.family, FAMILIES)
         rng, (n_rows, n_columns) = np.random.default_rng(self.seed), self.shape
         standard = rng.standard_normal(self.shape)
         standard[:, -1] = (
