@@ -143,6 +143,9 @@ def test_log_loss(track, order):
 
 
 def test_threads(track):
-    """Bound by arithmetic, so that memory sets no limit to the speed-up."""
-    problem = synthetic(50_000, 100, "linear")
+    """Bound by arithmetic, so that memory sets no limit to the speed-up.
+
+    Up to 100,000 rows the fit is refined, partly in Python, which leaves little speed-up to lose.
+    """
+    problem = synthetic(150_000, 100, "linear")
     track(fitter(problem), partial(fit_facts, problem), serial=fitter(problem, n_threads=1))
