@@ -31,12 +31,15 @@ class Linked:
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
         self._result: Any = None
+        self._address = 0
 
     def _build(self, arguments: tuple[Any, ...]) -> Any:
         if self._result is None:
             signature = tuple(map(numba.typeof, arguments))
             self._kernel.compile(signature)
-            self._result = self._kernel.overloads[signature]
+            result = self._kernel.overloads[signature]
+            self._address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+            self._result = result
         return self._result
 
     def __call__(self, *arguments: Any) -> Any:
@@ -44,5 +47,5 @@ class Linked:
 
     def address(self, *arguments: Any) -> int:
         """For `call_at`."""
-        result = self._build(arguments)
-        return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+        self._build(arguments)
+        return self._address
