@@ -165,7 +165,8 @@ def confirm(
     if not rank.aliased.size:
         return None
     # The errors on two nearly equal columns cancel, unless cleaning removes just one of them.
-    for null in _cleaned(rank), rank.null:
+    cleaned = _cleaned(rank)
+    for null in [cleaned] if np.array_equal(cleaned, rank.null) else [cleaned, rank.null]:
         direction, n_separated = _prove(objective, params, step[rank.aliased] @ null)
         if n_separated:
             break

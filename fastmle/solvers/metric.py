@@ -38,6 +38,7 @@ class Metric:
         """How much cancels when a column is made orthogonal to those before it. 1 is nothing."""
         if self.damping:
             return math.inf
+        # On a few values, Python's max has less overhead than NumPy's.
         return float(max([1.0, *np.abs(self.root).dot(self.norms).tolist()]))
 
     @property
