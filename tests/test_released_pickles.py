@@ -1,0 +1,57 @@
+"""Whatever a release pickled must open and work in every later one. See tests/released.py."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+from sklearn.base import clone
+
+import fastmle
+from tests.released import behaviour
+
+PICKLES = sorted((Path(__file__).parent / "fixtures" / "pickles").glob("*/*.pickle"))
+
+
+def label(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+def assert_behaves(found, expected, rel):
+    """Later releases may add keys, but change none."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            # A further fit may take other steps than the release's did.
+            assert_behaves(found[key], value, 1e-5 if key.endswith("fit") else rel)
+    elif isinstance(expected, list):
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_behaves(ours, theirs, rel)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=rel, nan_ok=True)
+    else:
+        assert found == expected
+
+
+def test_both_releases_have_fixtures():
+    assert {path.parent.name for path in PICKLES} >= {"99683c9", "3451b5c"}
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=label)
+def test_it_behaves_as_it_did_and_can_be_pickled_again(path):
+    expected = json.loads(path.with_name("behaviour.json").read_text())[path.stem]
+    thing = pickle.loads(path.read_bytes())
+    for each in pickle.loads(pickle.dumps(thing)), thing:
+        assert_behaves(behaviour(path.stem, each), expected, 1e-10)
+
+
+@pytest.mark.parametrize("path", [p for p in PICKLES if p.stem.startswith("model")], ids=label)
+def test_a_model_can_be_saved(path, tmp_path):
+    model = pickle.loads(path.read_bytes())
+    model.save(tmp_path / "m.json")
+    assert str(fastmle.load(tmp_path / "m.json").summary()) == str(model.summary())
+
+
+@pytest.mark.parametrize("path", [p for p in PICKLES if p.stem.startswith("estim")], ids=label)
+def test_an_estimator_can_be_cloned_and_printed(path):
+    estimator = pickle.loads(path.read_bytes())
+    assert repr(clone(estimator)) == repr(estimator)
