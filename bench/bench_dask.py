@@ -17,7 +17,7 @@ import fastmle
 from bench.problems import synthetic
 from bench.scoring import EQUAL_ACCURACY, gap, optimum
 from bench.timing import side_by_side
-from fastmle.data.partitions.graph import Parts
+from fastmle.data.sources.dask.graph import Parts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 fit = partial(fastmle.fit, family="logistic")

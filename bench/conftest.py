@@ -5,7 +5,7 @@ from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info
 
 from bench.peers import PACKAGES, installed
-from fastmle.kernels.llvm import LANES
+from fastmle.kernels.jit.llvm import LANES
 
 
 def pytest_benchmark_update_machine_info(machine_info):

@@ -7,16 +7,19 @@ are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastmle._pickles import register_old_paths
 from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, InputError, SeparationWarning
 
 if TYPE_CHECKING:
-    from fastmle.data.csv_options import Csv
+    from fastmle.data.readers.csv.options import Csv
     from fastmle.estimators import LinearRegression, LogisticRegression, PoissonRegressor  # noqa: F401
     from fastmle.fitting import fit
     from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
     from fastmle.model import Model, load
 
 __version__ = "0.1.0"
+
+register_old_paths()
 
 __all__ = [
     "AliasedColumnWarning",
@@ -37,7 +40,7 @@ __all__ = [
 # The estimators are not in __all__, so that `import *` works without scikit-learn.
 _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
 _MODULES = ("plot", "testing")
-_HOMES = {"Csv": "data.csv_options", "fit": "fitting", "Model": "model", "load": "model"}
+_HOMES = {"Csv": "data.readers.csv.options", "fit": "fitting", "Model": "model", "load": "model"}
 _HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")
 
 

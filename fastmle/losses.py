@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import as_array, as_numbers, as_numeric_vector, as_vector, chunks
-from fastmle.data.labels import count_labels
-from fastmle.data.opening import matrix_design
-from fastmle.data.source import Source
-from fastmle.data.weights import describe_weights
+from fastmle.data.readers.arrays import as_array, as_numbers, as_numeric_vector, as_vector, chunks
+from fastmle.data.readers.opening import matrix_design
+from fastmle.data.sources.source import Source
+from fastmle.data.sources.weights import describe_weights
+from fastmle.data.terms.labels import count_labels
 from fastmle.errors import InputError, listing
 from fastmle.kernels import arguments as kinds
 from fastmle.kernels import elementwise
-from fastmle.kernels.passes import Request
+from fastmle.passes.request import Request
 
 
 def _elementwise(function: int, a: Any) -> Any:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import chunks
-from fastmle.data.partitions import is_dask
+from fastmle.data.readers.arrays import chunks
+from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError, listing
 from fastmle.model import Model
-from fastmle.options import require_count
-from fastmle.summary import lines_of
+from fastmle.model.summary import lines_of
+from fastmle.support.checks import require_count
 
 __all__ = ["binned_residuals", "calibration", "coefficients", "convergence"]
 

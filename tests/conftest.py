@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from numba._dispatcher import compute_fingerprint
 
-from fastmle.kernels.linking import Linked
+from fastmle.kernels.jit.linking import Linked
 
 # The first example pays for compilation, so there is no deadline.
 settings.register_profile(

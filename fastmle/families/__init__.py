@@ -1,6 +1,7 @@
 """The distributions p(y | x), one to a file."""
 
-from fastmle.families.base import Family, Response, Tally
+from fastmle.data.sources.row_summary import Tally
+from fastmle.families.base import Family, Response
 from fastmle.families.classifier import Classifier
 from fastmle.families.linear import Linear
 from fastmle.families.logistic import Logistic

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.gathering import require_numbers
-from fastmle.data.survey import Tally
-from fastmle.data.weights import Weighting
+from fastmle.data.readers.table import require_numbers
+from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.weights import Weighting
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels.block import Block
-from fastmle.kernels.design import Design
-from fastmle.kernels.passes import Request, each_row
+from fastmle.passes.block import Block
+from fastmle.passes.design import Design
+from fastmle.passes.request import Request
+from fastmle.passes.run import each_row
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.columns import Coded
-from fastmle.data.labels import count_labels, match_label, number_labels
-from fastmle.data.weights import Weighting
+from fastmle.data.readers.table import Coded
+from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.weights import Weighting
+from fastmle.data.terms.labels import count_labels, match_label, number_labels
 from fastmle.errors import InputError, listing
-from fastmle.families.base import Family, Response, Tally
+from fastmle.families.base import Family, Response
 
 
 class Classifier(Family):

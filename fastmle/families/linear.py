@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.weights import Weighting
-from fastmle.families.base import Family, Response, Tally
+from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.weights import Weighting
+from fastmle.families.base import Family, Response
 
 
 class Linear(Family):

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import chunks, require_finite
-from fastmle.data.labels import Seen, caseless, match_label, sort_labels
-from fastmle.data.weights import Weighting
+from fastmle.data.readers.arrays import chunks, require_finite
+from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.weights import Weighting
+from fastmle.data.terms.labels import Seen, caseless, match_label, sort_labels
 from fastmle.errors import InputError, listing
-from fastmle.families.base import Response, Tally
+from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier, as_classes, with_null
 from fastmle.kernels import elementwise
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.labels import Seen, sort_labels
-from fastmle.data.weights import Weighting
+from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.weights import Weighting
+from fastmle.data.terms.labels import Seen, sort_labels
 from fastmle.errors import InputError, listing
-from fastmle.families.base import Response, Tally
+from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier, as_classes, with_null
 
 

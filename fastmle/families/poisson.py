@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.arrays import chunks, require_finite
-from fastmle.data.weights import Weighting
+from fastmle.data.readers.arrays import chunks, require_finite
+from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
-from fastmle.families.base import Family, Response, Tally
+from fastmle.families.base import Family, Response
 
 # Whole counts below this are tabulated, because gammaln on every row would take half of a fit.
 _TABULATED = 4096

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmle.data.clusters import Clusters
-from fastmle.data.weights import Weighting
+from fastmle.data.sources.clusters import Clusters
+from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.kernels import arguments as kinds
-from fastmle.objective import Objective
-from fastmle.solvers.metric import Metric
+from fastmle.objective.objective import Objective
+from fastmle.solvers.cholesky import Metric
 
 KINDS = ("classical", "hc0", "hc1", "hc3")
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastmle.kernels.arguments import Results
-from fastmle.kernels.compile import entry
-from fastmle.kernels.linking import Linked
-from fastmle.kernels.llvm import LANES
+from fastmle.kernels.jit.compile import entry
+from fastmle.kernels.jit.linking import Linked
+from fastmle.kernels.jit.llvm import LANES
 
 
 @entry()

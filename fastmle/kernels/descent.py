@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmle.kernels.compile import entry
+from fastmle.kernels.jit.compile import entry
 
 # A copy of a column that is in use sits on the threshold, and rounding must not let it in.
 _TIE = 1e-14

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastmle.kernels import elementary
-from fastmle.kernels.compile import entry
-from fastmle.kernels.simd import WIDTH, load, store
+from fastmle.kernels.jit.compile import entry
+from fastmle.kernels.jit.simd import WIDTH, load, store
+from fastmle.kernels.losses import maths
 
 SIGMOID, LOG_SIGMOID, EXP = range(3)
 
@@ -13,11 +13,11 @@ SIGMOID, LOG_SIGMOID, EXP = range(3)
 def _apply_in_place(function: int, values: np.ndarray) -> None:
     for i in range(0, len(values), WIDTH):
         if function == SIGMOID:
-            store(elementary.sigmoid(load(values, i)), values, i)
+            store(maths.sigmoid(load(values, i)), values, i)
         elif function == LOG_SIGMOID:
-            store(elementary.log_sigmoid(load(values, i)), values, i)
+            store(maths.log_sigmoid(load(values, i)), values, i)
         else:
-            store(elementary.exp(load(values, i)), values, i)
+            store(maths.exp(load(values, i)), values, i)
 
 
 def apply(function: int, values: np.ndarray) -> np.ndarray:

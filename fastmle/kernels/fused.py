@@ -8,7 +8,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastmle.kernels import arguments as kinds
-from fastmle.kernels import columns, row_major, rowwise, scores, sparse, tile
 from fastmle.kernels.arguments import (
     CURVATURE,
     ETA,
@@ -23,13 +22,16 @@ from fastmle.kernels.arguments import (
     Tile,
     Y,
 )
-from fastmle.kernels.compile import entry, expanded, stage
-from fastmle.kernels.exact import add_exact
-from fastmle.kernels.gram import add_gram
-from fastmle.kernels.linking import call_at
-from fastmle.kernels.llvm import I64, operation
-from fastmle.kernels.simd import WIDTH, add_lanes, load, store
-from fastmle.kernels.sparse import Sparse
+from fastmle.kernels.jit.compile import entry, expanded, stage
+from fastmle.kernels.jit.linking import call_at
+from fastmle.kernels.jit.llvm import I64, operation
+from fastmle.kernels.jit.simd import WIDTH, add_lanes, load, store
+from fastmle.kernels.losses import rowwise
+from fastmle.kernels.readers import entries, row_major, strided
+from fastmle.kernels.readers.entries import Sparse
+from fastmle.kernels.sums import scores, tile
+from fastmle.kernels.sums.double_double import add_exact
+from fastmle.kernels.sums.gram import add_gram
 
 
 @operation(types.int64)
@@ -51,7 +53,7 @@ _shifted: Any = intrinsic(_shift)  # The same view, so many bytes further on.
 
 @entry()
 def add_blocks(
-    rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None, thread: int
+    rows: Rows, task: Task, results: Results, scratch: Scratch, sparse: Sparse | None, thread: int
 ) -> None:
     """Take blocks until none is left. Which thread takes which block changes no result."""
     runs, n_blocks = rows.runs, len(results.loss) // task.n_outputs
@@ -68,7 +70,7 @@ def add_blocks(
                 ahead = first + n
                 if ahead == stop and run + 1 < len(runs):
                     ahead = runs[run + 1, 0]
-                _add_tile(rows, task, results, scratch, entries, thread, block, first, n, ahead)
+                _add_tile(rows, task, results, scratch, sparse, thread, block, first, n, ahead)
 
 
 @expanded
@@ -77,7 +79,7 @@ def _add_tile(
     task: Task,
     results: Results,
     scratch: Scratch,
-    entries: Sparse | None,
+    sparse: Sparse | None,
     thread: int,
     block: int,
     first: int,
@@ -97,14 +99,14 @@ def _add_tile(
     rowwise.start_tile(vectors, first, n, 0.0 if task.tiled else params[0, 0], work, ahead)
     for k in range(1, last_limit - ETA):
         _fill(work[ETA + k], n, 0.0 if task.tiled else params[k, 0])
-    sparse.find_entries(entries, thread, first, n, work)
+    entries.find_entries(sparse, thread, first, n, work)
     if task.tiled:
         _fill(copy[0], n, 1.0)
         if by_rows:
             row_major.fill_tile(X, p, bias, first, n, copy)
         else:
-            columns.fill_tile(X, bias, first, n, copy)
-        sparse.expand(entries, thread, n, copy)
+            strided.fill_tile(X, bias, first, n, copy)
+        entries.expand(sparse, thread, n, copy)
         if kind == kinds.EXACT:
             loss, table = results.loss[block], results.table[block]
             add_exact(copy, params[0], vectors, first, n, work, loss, table)
@@ -119,10 +121,10 @@ def _add_tile(
             coef, out = task.chunked_coef[k], work[ETA + k]
             cursor = row_major.add_predictor(X, p, bias, first, n, coef, out, plan, ahead)
         else:
-            columns.add_predictor(X, bias, first, n, params[k, 1:], work[ETA + k], spare, ahead)
-    sparse.add_predictor(entries, thread, n, work)
+            strided.add_predictor(X, bias, first, n, params[k, 1:], work[ETA + k], spare, ahead)
+    entries.add_predictor(sparse, thread, n, work)
 
-    ys = columns.as_float64(vectors, Y, first, n, work[OUTCOME]) if task.likelihood else 0
+    ys = strided.as_float64(vectors, Y, first, n, work[OUTCOME]) if task.likelihood else 0
     for output in range(task.n_outputs):
         at = block * task.n_outputs + output
         loss, gradient = results.loss[at], results.gradient[at, :size]
@@ -139,7 +141,7 @@ def _add_tile(
             jackknife = kind == kinds.JACKKNIFE
             scores.weigh_by_squared_score(copy, size, n, work, task.replicated, jackknife)
 
-        sparse.add_sums(entries, kind, thread, at, n, work, copy)
+        entries.add_sums(sparse, kind, thread, at, n, work, copy)
         if task.tiled:
             peaks, extent = _shifted(scratch.peaks, own)[:size], results.extent[at, :size]
             running = extent if kind == kinds.DIAGONAL else peaks
@@ -160,7 +162,7 @@ def _add_tile(
             chunked = results.chunked_gradient[at]
             row_major.add_gradient(X, p, bias, first, n, slope, chunked, plan, ahead, cursor)
         else:
-            columns.add_gradient(X, bias, first, n, slope, gradient[1:], spare, ahead)
+            strided.add_gradient(X, bias, first, n, slope, gradient[1:], spare, ahead)
 
 
 @stage

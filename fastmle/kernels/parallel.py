@@ -1,22 +1,13 @@
-"""Run the fused pass on several threads, where that is safe, and on one where it is not."""
+"""Run the fused pass on one thread or several."""
 
-import os
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache
-
-import numba
 import numpy as np
 from numba import prange
 
 from fastmle.kernels.arguments import Results, Rows, Scratch, Task
-from fastmle.kernels.compile import entry
 from fastmle.kernels.fused import add_blocks
-from fastmle.kernels.linking import Linked, call_at
-from fastmle.kernels.sparse import Sparse
+from fastmle.kernels.jit.compile import entry
+from fastmle.kernels.jit.linking import Linked, call_at
+from fastmle.kernels.readers.entries import Sparse
 
 
 @entry(parallel=True)
@@ -35,63 +26,6 @@ def parallel_pass(
 
 
 _DENSE, _SPARSE = Linked(add_blocks), Linked(add_blocks)
-
-
-def _inherited_threads() -> bool:
-    """Whether this is a worker that was forked after Numba's threads started, before our import."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    started = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False)
-    return bool(started and multiprocessing and multiprocessing.parent_process())
-
-
-# The workqueue layer aborts if two threads enter it, and GNU OpenMP if a forked child does.
-# Whoever cannot get this lock therefore runs serially, and a forked child never gets it.
-_pool = threading.Lock()
-if _inherited_threads():
-    _pool.acquire()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
-
-_requested: ContextVar[int | None] = ContextVar("n_threads", default=None)
-
-
-@contextmanager
-def thread_limit(n_threads: int | None) -> Iterator[None]:
-    token = _requested.set(n_threads)
-    try:
-        yield
-    finally:
-        _requested.reset(token)
-
-
-def requested_threads() -> int | None:
-    return _requested.get()
-
-
-@cache
-def _usable_cores() -> int:
-    from joblib import cpu_count  # Numba ignores a container's quota.
-
-    return int(cpu_count())
-
-
-@contextmanager
-def threads(wanted: int) -> Iterator[int]:
-    """Reserve up to `wanted` threads, and say how many there are."""
-    requested = _requested.get()
-    if wanted == 1 or requested == 1 or not _pool.acquire(blocking=False):
-        yield 1
-        return
-    try:
-        before, most = numba.get_num_threads(), numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-        count = min(wanted, most, requested or min(before, _usable_cores()))
-        numba.set_num_threads(count)
-        try:
-            yield count
-        finally:
-            numba.set_num_threads(before)
-    finally:
-        _pool.release()
 
 
 def run(rows: Rows, task: Task, results: Results, scratch: Scratch, entries: Sparse | None) -> None:

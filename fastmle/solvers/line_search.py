@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fastmle.objective import Point
+from fastmle.objective.point import Point
 
 # Stricter than is usual, because a step that overshoots leaves rows with no curvature at all.
 _ARMIJO = 0.1

@@ -9,10 +9,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastmle.objective import Point
+from fastmle.objective.point import Point
+from fastmle.solvers.cholesky import Metric
+from fastmle.solvers.lbfgs import QuasiNewton
 from fastmle.solvers.line_search import Function, line_search
-from fastmle.solvers.metric import Metric, QuasiNewton
-from fastmle.solvers.trace import Outcome, Stop, Trace, relative_gap
+from fastmle.solvers.protocol import Outcome, Stop, Trace, relative_gap
 
 # An exact Newton step that moves no linear predictor this far lowers the loss, and proves that the
 # optimum is finite. Under separation every step moves some row by about 1.

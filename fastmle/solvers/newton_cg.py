@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmle.objective import Objective
-from fastmle.solvers.conjugate import Diagonal, conjugate_gradients
+from fastmle.objective.objective import Objective
+from fastmle.solvers.conjugate_gradients import Diagonal, conjugate_gradients
 from fastmle.solvers.line_search import line_search
 from fastmle.solvers.newton import SAFE_MOVE, Accuracy
-from fastmle.solvers.trace import Outcome, Stop, Trace, relative_gap
+from fastmle.solvers.protocol import Outcome, Stop, Trace, relative_gap
 
 # The error of a step is only estimated, so the aim is this much tighter than the promise.
 _MARGIN = 3.0

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastmle.kernels import arguments as kinds
-from fastmle.objective import Objective
-from fastmle.solvers.metric import WELL_CONDITIONED, Metric
-from fastmle.solvers.trace import Outcome
+from fastmle.objective.objective import Objective
+from fastmle.solvers.cholesky import WELL_CONDITIONED, Metric
+from fastmle.solvers.protocol import Outcome
 
 _EPSILON = np.finfo(float).eps
 _MOST_PASSES = 4

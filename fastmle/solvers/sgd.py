@@ -12,11 +12,13 @@ from itertools import count
 
 import numpy as np
 
-from fastmle.objective import Objective, Point
+from fastmle.objective.objective import Objective
+from fastmle.objective.point import Point
+from fastmle.solvers.cholesky import Metric
+from fastmle.solvers.lbfgs import QuasiNewton
 from fastmle.solvers.line_search import line_search
-from fastmle.solvers.metric import Metric, QuasiNewton
 from fastmle.solvers.newton import SAFE_MOVE, Step, Watcher
-from fastmle.solvers.trace import Outcome, Stop, Trace, relative_gap
+from fastmle.solvers.protocol import Outcome, Stop, Trace, relative_gap
 
 # Half a Newton step: stable if the sample has at least a quarter of the true curvature.
 _RATE = 0.5

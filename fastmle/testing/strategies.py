@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES
-from fastmle.options import require_choice
+from fastmle.support.checks import require_choice
 
 try:
     from hypothesis import strategies as st

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastmle import InputError, LogisticRegression, fit
 from fastmle.cli import main
-from fastmle.data.partitions.graph import Parts
+from fastmle.data.sources.dask.graph import Parts
 from tests.reference import assert_same_fit, simulate
 from tests.sources import PREDICTORS, TABLES, table
 

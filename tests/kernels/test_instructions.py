@@ -9,9 +9,9 @@ import pytest
 
 import fastmle
 from fastmle.families import FAMILIES
-from fastmle.kernels import likelihoods
 from fastmle.kernels.fused import add_blocks
-from fastmle.kernels.llvm import LANES
+from fastmle.kernels.jit.llvm import LANES
+from fastmle.kernels.losses import likelihoods
 
 pytestmark = pytest.mark.skipif(
     platform.machine().lower() not in ("x86_64", "amd64"), reason="It reads x86 assembly"

@@ -99,7 +99,7 @@ SIGMOID = "import fastmle; print(fastmle.sigmoid(0.0))"
 
 def test_the_cache_notices_a_change_in_another_file(copy):
     assert python(SIGMOID, copy.parent) == ["0.5"]
-    source = copy / "kernels" / "elementary.py"
+    source = copy / "kernels" / "losses" / "maths.py"
     source.write_text(source.read_text().replace("1.0 / (1.0 + e)", "4.0 / (1.0 + e)"))
     assert python(SIGMOID, copy.parent) == ["2.0"]
 

@@ -1,0 +1,5 @@
+"""The `fastmle` command."""
+
+from fastmle.cli.commands import main
+
+__all__ = ["main"]

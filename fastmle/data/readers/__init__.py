@@ -1,0 +1,1 @@
+"""From the caller's array, frame or files to chunks of columns."""

@@ -1,0 +1,139 @@
+"""Accept array-like input without copying it, and say where it is unusable."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmle.errors import InputError, listing
+from fastmle.kernels.readers.strided import readable
+from fastmle.passes.design import Csr, Design
+
+# NumPy works through this many values at a time, so that temporaries stay in cache.
+CHUNK = 2**16
+
+
+def chunks(n_rows: int, size: int = CHUNK) -> Iterator[slice]:
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def place(name: str, index: Sequence[int]) -> str:
+    return f"{name} at row {index[0]}" + (f", column {index[1]}" if len(index) > 1 else "")
+
+
+def as_array(values: Any, name: str) -> np.ndarray:
+    if np.ma.is_masked(values):
+        index = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0]
+        raise InputError(f"{place(name, index)} is masked. Drop or fill the masked rows.")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} is not rectangular. Give every row the same length.") from error
+
+
+def as_numbers(array: np.ndarray, name: str) -> np.ndarray:
+    """The array itself if kernels can read it, and otherwise a float64 copy."""
+    if readable(array.dtype):
+        return array
+    if array.dtype.kind in "mM":
+        raise InputError(
+            f"{name} holds dates or durations. Convert them to numbers, such as days since a start."
+        )
+    if array.dtype.kind not in "biufOSUT":
+        raise InputError(f"{name} has dtype {array.dtype}. Pass real numbers.")
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError):
+        for index, value in np.ndenumerate(array):
+            try:
+                np.float64(value)
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"{place(name, index)} is {listing([value])}, which is not a number. "
+                    "Correct it, drop the row, or code the column as numbers."
+                ) from None
+        raise InputError(f"{name} holds sequences. Pass one number in each place.") from None
+
+
+def as_matrix(X: Any) -> np.ndarray:
+    array = as_array(X, "X")
+    if array.ndim != 2:
+        raise InputError(
+            f"X has shape {array.shape}, but needs rows and columns. "
+            "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        )
+    return as_numbers(array, "X")
+
+
+def as_vector(values: Any, name: str, n_rows: int) -> np.ndarray:
+    """One value for each row, of any dtype. A single column will do."""
+    array = as_array(values, name)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{name} has shape {array.shape}. Pass one value for each row of X.")
+    if len(array) != n_rows:
+        raise InputError(
+            f"X has {n_rows} rows but {name} has {len(array)}. Pass one value for each row of X."
+        )
+    return array
+
+
+def as_numeric_vector(values: Any, name: str, n_rows: int) -> np.ndarray | None:
+    """The same, as numbers. None stays None, and one number stands for every row."""
+    if values is None:
+        return None
+    if np.isscalar(values):
+        return np.broadcast_to(as_numbers(np.array([values]), name), n_rows)
+    return as_numbers(as_vector(values, name, n_rows), name)
+
+
+def _first_non_finite(values: Any, allow_nan: bool) -> tuple[int, ...] | None:
+    if values is None or values.dtype.kind != "f":
+        return None
+    for rows in chunks(len(values), 1 + CHUNK // (values.shape[1] or 1 if values.ndim > 1 else 1)):
+        bad = np.isinf(values[rows]) if allow_nan else ~np.isfinite(values[rows])
+        if bad.any():
+            row, *column = np.argwhere(bad)[0]
+            return rows.start + row, *column
+    return None
+
+
+def unusable(place: str, value: Any, droppable: bool = False) -> InputError:
+    if value is not None and np.isinf(value):
+        return InputError(f"{place} is infinite. Drop that row or correct it.")
+    also = ', or pass missing="drop" (--drop-missing)' if droppable else ""
+    return InputError(f"{place} is NaN or missing. Drop that row or fill it in{also}.")
+
+
+def require_finite(values: Any, name: str, allow_nan: bool = False) -> None:
+    """A read of its own, so it is called only once a result has come out non-finite."""
+    if index := _first_non_finite(values, allow_nan):
+        raise unusable(place(name, index), values[index[0]])
+
+
+def require_finite_design(
+    design: Design, names: Sequence[str], first_row: int = 0, allow_nan: bool = False
+) -> None:
+    found = []  # Row, column and value.
+    if isinstance(design.dense, np.ndarray):
+        if index := _first_non_finite(design.dense, allow_nan):
+            found.append((*index, design.dense[index]))
+    else:
+        for column, values in zip(design.places, design.dense, strict=True):
+            if index := _first_non_finite(values, allow_nan):
+                found.append((index[0], column, values[index]))
+    if isinstance(csr := design.sparse, Csr):
+        indices, values = csr.indices[: csr.pointers[-1]], csr.values[: csr.pointers[-1]]
+        if indices.size and not 0 <= indices.min() <= indices.max() < design.n_columns:
+            raise InputError("X.indices has a column outside X's shape. Rebuild the matrix.")
+        if index := _first_non_finite(values, allow_nan):
+            found.append(
+                (csr.pointers.searchsorted(index[0], "right") - 1, indices[index], values[index])
+            )
+    if found:
+        row, column, value = min(found)
+        label = f" ({names[column]!r})" if names else ""
+        raise unusable(
+            place("X", (first_row + row, column)) + label, value, droppable=not allow_nan
+        )

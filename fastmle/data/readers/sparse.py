@@ -1,0 +1,77 @@
+"""SciPy sparse matrices. CSR is read in place, and other formats are converted once."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.readers.arrays import require_finite_design
+from fastmle.errors import InputError
+from fastmle.passes.design import Csr, Design
+
+# A column this many times its range from 0 costs a Hessian six digits, unless it is centred.
+_FAR = 300
+
+
+def is_sparse(X: Any) -> bool:
+    return hasattr(X, "tocsr")
+
+
+def sparse_design(X: Any) -> Design:
+    """Indices may be unsorted or repeated. Kernels check them as they go."""
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise InputError(
+            f"X has shape {X.shape} and dtype {X.dtype}. Pass a matrix of real numbers."
+        )
+    X = X.tocsr()
+    values = X.data if X.dtype in (np.float32, np.float64) else X.data.astype(np.float64)
+    csr = Csr(*map(np.ascontiguousarray, (X.indptr, X.indices, values)))
+    ordered = len(csr.pointers) == X.shape[0] + 1 and (np.diff(csr.pointers) >= 0).all()
+    if not ordered or csr.pointers[0] < 0 or csr.pointers[-1] > min(map(len, csr[1:])):
+        raise InputError("X.indptr does not describe X's rows. Rebuild the matrix.")
+    return Design(X.shape[0], X.shape[1], sparse=csr, dense_places=np.zeros(0, np.int64))
+
+
+def as_csr_array(design: Design) -> Any:
+    from scipy.sparse import csr_array
+
+    assert design.sparse is not None
+    return csr_array(design.sparse[::-1], (design.n_rows, design.n_columns))
+
+
+def far_columns(design: Design, ratio: float = _FAR) -> np.ndarray:
+    """Those that lie `ratio` times their range from 0, like a timestamp, and need centring."""
+    rows = as_csr_array(design)[np.linspace(0, design.n_rows - 1, 15).astype(np.int64)]
+    if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < design.n_columns:
+        return np.zeros(0, np.int64)  # The kernels report it.
+    candidates = np.unique(rows.indices[: rows.indptr[1]]).astype(np.int64)
+    values = rows[:, candidates].toarray()
+    spread = np.ptp(values, axis=0)
+    return np.asarray(candidates[(spread > 0) & (np.abs(values[0]) > ratio * spread)])
+
+
+def with_dense(design: Design, far: np.ndarray) -> Design:
+    """Only dense columns can be centred. If there are to be any, X is copied."""
+    if not len(far):
+        return design
+    X = as_csr_array(design)
+    require_finite_design(design, (), allow_nan=True)  # SciPy trusts the indices.
+    dense, X = [*X[:, far].toarray("F").T], X.copy()
+    X.data[np.isin(X.indices, far)] = 0
+    X.eliminate_zeros()
+    return Design(design.n_rows, design.n_columns, dense, Csr.of(X), far)
+
+
+def without_repeats(design: Design) -> Design:
+    """With the entries of one place added up, in a copy if there may be any."""
+    X = as_csr_array(design)
+    if X.has_canonical_format:
+        return design
+    X = X.copy()
+    X.sum_duplicates()
+    return replace(design, sparse=Csr.of(X))
+
+
+def rows_with_nan(csr: Csr) -> np.ndarray:
+    entries = np.flatnonzero(np.isnan(csr.values[: csr.pointers[-1]]))
+    return np.searchsorted(csr.pointers, entries, "right") - 1

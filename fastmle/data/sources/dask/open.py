@@ -1,0 +1,184 @@
+"""Open each partition where it lies, and agree on levels, labels and clusters in one round."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.sizeof import sizeof
+from dask.task_spec import DataNode
+
+from fastmle.data.readers.frames import ArrayTable, Frame
+from fastmle.data.readers.table import Coded
+from fastmle.data.sources.clusters import Clusters, number_clusters
+from fastmle.data.sources.dask import SharedFiles
+from fastmle.data.sources.dask.align import align, sample_of
+from fastmle.data.sources.dask.graph import Parts, new_name
+from fastmle.data.sources.dask.partitioned import Partitioned
+from fastmle.data.sources.gather import Gatherer, require_rows
+from fastmle.data.sources.local import open_matrix, require_fit_for_matrix
+from fastmle.data.sources.row_summary import Survey
+from fastmle.data.sources.source import Source
+from fastmle.data.sources.store import MemoryStore
+from fastmle.data.terms.labels import number_labels
+from fastmle.data.terms.levels import LevelFinder
+from fastmle.data.terms.roles import Role
+from fastmle.data.terms.selection import Coding, DataOptions, Selection
+from fastmle.data.terms.terms import Layout
+from fastmle.errors import InputError, listing
+from fastmle.passes.block import Block
+from fastmle.passes.design import Design
+
+
+class _Findings(NamedTuple):
+    sizes: list[tuple[int, int, int]]  # As for `Partitioned.open`.
+    n_dropped: int
+    survey: Survey | None = None  # None without rows.
+    finders: Mapping[Any, LevelFinder] = {}
+    clusters: Mapping[Any, None] = {}  # Those with any weight.
+
+    def plus(self, later: "_Findings") -> "_Findings":
+        sizes, n_dropped = self.sizes + later.sizes, self.n_dropped + later.n_dropped
+        if not (self.survey and later.survey):
+            return (self if self.survey else later)._replace(sizes=sizes, n_dropped=n_dropped)
+        if mixed := {*self.finders} ^ {*later.finders}:
+            raise InputError(
+                f"The column {listing(sorted(mixed))} holds numbers in one partition and text in "
+                "another. Give it one type in all of them."
+            )
+        finders = {name: found.plus(later.finders[name]) for name, found in self.finders.items()}
+        clusters = {**self.clusters, **later.clusters}
+        return _Findings(sizes, n_dropped, self.survey.plus(later.survey), finders, clusters)
+
+
+@dataclass(frozen=True)
+class _Read:
+    """A partition whose codes are still its own."""
+
+    findings: _Findings
+    columns: Design | Mapping[str, np.ndarray] | None = None
+    vectors: tuple[Any, ...] = ()
+
+    def __sizeof__(self) -> int:
+        columns = self.columns
+        held = Block(columns) if isinstance(columns, Design) else columns
+        return sum(sizeof(v.codes if isinstance(v, Coded) else v) for v in (held, *self.vectors))
+
+
+def _read(
+    selection: Selection | None,
+    options: DataOptions,
+    survey: Callable[[Source], Survey],
+    X: Any,
+    **vectors: Any,
+) -> _Read:
+    options = replace(options, vectors={Role(name): given for name, given in vectors.items()})
+    columns: Any
+    if selection is None:
+        # Sending a strided block would pack it, and its layout sets the order of additions.
+        strided = isinstance(X, np.ndarray) and not X.flags.forc
+        data, finders = open_matrix(X.copy() if strided else X, options), {}
+        source, n_dropped = data.source, data.n_dropped
+        columns = source.design(0)
+        width = len(columns.places) + 2 * columns.entries_per_row
+    else:
+        table = X if hasattr(X, "is_text") else Frame.open(X) or ArrayTable(X)
+        gatherer = Gatherer.of(table, selection, options, store := MemoryStore())
+        gatherer.read(lambda _: None)
+        if not (n_rows := store.edges[-1]):
+            return _Read(_Findings([(0, 0, 0)], gatherer.n_dropped))
+        columns = {name: store.vector(name) for name in selection.predictors}
+        finders = {name: found for name, found in gatherer.finders.items() if name in columns}
+        source = Source.of(Design(n_rows, 0), *map(gatherer.vector, Role))
+        n_dropped, width = gatherer.n_dropped, len(columns)
+    if not source.n_rows:
+        return _Read(_Findings([(0, 0, 0)], n_dropped))
+
+    found, cluster, clusters = survey(source), None, {}
+    if source.cluster is not None:
+        cluster, present = number_clusters(source.cluster, source.weights)
+        clusters = dict.fromkeys(compress(cluster.levels, present))
+    size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(vectors)))
+    findings = _Findings([size], n_dropped, found, finders, clusters)
+    return _Read(findings, columns, (source.y, source.weights, source.offset, cluster))
+
+
+def _findings(read: _Read) -> _Findings:
+    return read.findings
+
+
+def _as_block(
+    coding: Coding, labels: Any, clusters: Mapping[Any, int], n_rows: int, read: _Read
+) -> Block:
+    if read.findings.sizes[0][0] != n_rows or read.columns is None:
+        raise InputError(
+            "It came out differently when Dask computed it again. Seed what is random in X, or "
+            "write X to files first."
+        )
+    (y, weights, offset, cluster), design = read.vectors, read.columns
+    if not isinstance(design, Design):
+        levels = {name: found.ids for name, found in read.findings.finders.items()}
+        design = coding.designer(levels)(n_rows, design)
+    if cluster is not None:  # One without weight may take any number.
+        cluster = cluster.lookup([clusters.get(level, 0) for level in cluster.levels], 0, np.int64)
+    return Block(design, number_labels(y, labels), weights, offset, cluster)
+
+
+def _file_parts(files: Any) -> Parts:
+    name, pieces = new_name("file"), files.pieces()
+    graph = {(name, k): DataNode((name, k), piece) for k, piece in enumerate(pieces)}
+    return Parts(graph, {k: [key] for k, key in enumerate(graph)})
+
+
+class PartitionedData:
+    """What `Data` is to rows on this machine. `survey` reads one partition's y and weights."""
+
+    def __init__(
+        self,
+        X: Any,
+        options: DataOptions,
+        survey: Callable[[Source], Survey],
+        rng: np.random.Generator,
+    ) -> None:
+        self._rng, vectors = rng, {role.value: given for role, given in options.vectors.items()}
+        table: Any
+        if isinstance(X, SharedFiles):
+            from fastmle.data.readers.files import Files
+
+            table, named = Files(X.paths, options.names), True
+        else:
+            table = Frame.open(empty := sample_of(X))
+            if not (named := table is not None):
+                require_fit_for_matrix(X._meta, options)
+                table = ArrayTable(empty)
+        selection = Selection.of(table, options) if named or options.needs_table else None
+        read = partial(_read, selection, replace(options, vectors={}), survey)
+        if isinstance(X, SharedFiles):
+            parts, task = _file_parts(table), partial(read, **vectors)
+        else:
+            wanted = {*selection.predictors, *selection.by_name.values()} if selection else None
+            parts, with_vectors = align(X, vectors, wanted)
+            task = with_vectors(read)  # type: ignore[assignment]
+
+        self._parts = parts.map("read", repeat(task)).persist()
+        self._found = found = self._parts.map("survey", repeat(_findings)).total(_Findings.plus)
+        require_rows(found.survey.n_rows if found.survey else 0, found.n_dropped)
+        self._coding = Coding(Layout(tuple(table.names), named), {})
+        if selection:
+            self._coding = selection.coding(found.finders, named, options)
+        self._is_clustered = Role.CLUSTER in options.vectors
+        self.layout, self.survey = self._coding.layout, found.survey
+        self.n_dropped, self.is_text = found.n_dropped, table.is_text
+
+    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
+        sizes, layout = np.array(self._found.sizes), self.layout
+        clusters = {level: k for k, level in enumerate(self._found.clusters)}
+        filled = np.flatnonzero(sizes[:, 0]).tolist()
+        tasks = (partial(_as_block, self._coding, labels, clusters, sizes[k, 0]) for k in filled)
+        parts = self._parts.only(filled).map("part", tasks).persist()
+        del self._parts  # The workers may now let go of what the blocks do not use.
+        names = layout.names if layout.named else ()
+        source = Partitioned.open(parts, sizes[filled], names, self._rng)
+        return source, Clusters(len(clusters), len(clusters)) if self._is_clustered else None

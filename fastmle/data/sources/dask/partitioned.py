@@ -1,0 +1,136 @@
+"""A Source whose parts stay on Dask's workers. Each task runs an ordinary Source on its part."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+from dask.sizeof import sizeof
+
+from fastmle.data.sources.dask.fetch import join, take
+from fastmle.data.sources.dask.graph import Parts
+from fastmle.data.sources.source import PILOT, Meter, Pilot, Source, runs_within, sample_runs
+from fastmle.passes.block import Block
+from fastmle.passes.design import Design
+from fastmle.passes.request import Request, Sums
+
+# The subsample that is copied to the caller, where its many small passes wait for no scheduler.
+MOST_FETCHED_VALUES = 2**22
+_FETCHED_SHARE, _FEWEST_FETCHED = 1 / 8, 1024
+
+
+@sizeof.register(Block)
+def _size_of_block(block: Block) -> int:
+    """The scheduler would move a part that seemed small."""
+    return sum(map(sizeof, [*block.design.dense_columns, block.design.sparse, *block.vectors]))
+
+
+def _on_block(
+    function: Callable[[Source], Any], names: Sequence[str], runs: np.ndarray | None, block: Block
+) -> Any:
+    return function(replace(Source.of(block.design, *block.vectors), names=names, runs=runs))
+
+
+def _changed(change: Callable[[Design], Design], block: Block) -> Block:
+    return replace(block, design=change(block.design))
+
+
+def _no_columns(design: Design) -> Design:
+    return Design(design.n_rows, 0)
+
+
+def _fetch(runs: np.ndarray, places: np.ndarray, block: Block) -> list[tuple[Block, Any]]:
+    rows = np.concatenate([np.zeros(0, np.int64), *(np.arange(*run) for run in runs)])
+    source = Source.of(block.design, *block.vectors)
+    return [(take(block, rows), source.pilot(places) if len(places) else None)]
+
+
+@dataclass(frozen=True)
+class _Fetched(Source):
+    """A bad value among these rows is reported at its place in the whole."""
+
+    check_whole: Callable[[], None] = lambda: None
+
+    def require_finite(self) -> None:
+        self.check_whole()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partitioned(Source):
+    """Its own design and vectors are the subsample's, and serve only to tell their types."""
+
+    parts: Parts
+    typical: Pilot
+    fetched: Block | None
+
+    is_remote = True
+
+    @classmethod
+    def open(
+        cls, parts: Parts, sizes: np.ndarray, names: Sequence[str], rng: np.random.Generator
+    ) -> "Partitioned":
+        """`sizes` has each partition's rows, rows with weight, and values. It takes one round."""
+        edges, present, values = np.vstack([[0, 0, 0], sizes.cumsum(axis=0)]).T.tolist()
+        n_fetched = int(edges[-1] * min(_FETCHED_SHARE, MOST_FETCHED_VALUES / values[-1]))
+        is_worthwhile = n_fetched >= _FEWEST_FETCHED
+        runs = sample_runs(edges[-1], n_fetched, rng) if is_worthwhile else np.array([[0, 1]])
+        ranks = np.floor(PILOT * present[-1]) + 0.5
+        places = (
+            (ranks[(a < ranks) & (ranks < b)] - a) / max(1, b - a) for a, b in pairwise(present)
+        )
+        tasks = map(
+            partial, repeat(_fetch), (runs_within(runs, *e) for e in pairwise(edges)), places
+        )
+        blocks, pilots = zip(*parts.map("sample", tasks).total(operator.add), strict=True)
+        block, found = join(blocks), zip(*filter(None, pilots), strict=True)
+        pilot = Pilot._make(None if v[0] is None else np.concatenate(v) for v in found)
+        y, weights, offset, cluster = block.vectors
+        return cls(
+            lambda _: block.design, edges, y, weights, offset, cluster, names,
+            parts=parts, typical=pilot, fetched=block if is_worthwhile else None,
+        )  # fmt: skip
+
+    def _round(self, job: str, function: Callable[[Source], Any], plus: Any) -> Any:
+        runs: dict[int, Any] = dict.fromkeys(self.parts.keys)
+        if self.runs is not None:
+            within = (runs_within(self.runs, *bounds) for bounds in pairwise(self.edges))
+            runs = {number: its for number, its in zip(runs, within, strict=True) if len(its)}
+        tasks = (partial(_on_block, function, self.names, its) for its in runs.values())
+        return self.parts.only(runs).map(job, tasks).total(plus)
+
+    def total(self, function: Callable[[Source], Any], plus: Callable[[Any, Any], Any]) -> Any:
+        result = self._round("pass", function, plus)
+        self.meter.add(self.n_rows)
+        return result
+
+    def sums(self, request: Request) -> Sums:
+        return self.total(operator.methodcaller("sums", request), Sums.plus)
+
+    def pilot(self, places: np.ndarray = PILOT) -> Pilot:
+        return self.typical
+
+    def _with_designs(self, change: Callable[[Design], Design]) -> "Source":
+        parts = self.parts.map("columns", repeat(partial(_changed, change))).persist()
+        design = change(self.design(0))
+        return replace(self, design=lambda _: design, names=(), parts=parts, fetched=None)
+
+    def without_columns(self) -> "Source":
+        return replace(self._with_designs(_no_columns), meter=Meter())
+
+    @property
+    def most_sampled(self) -> float:
+        return self.fetched.n_rows if self.fetched else 0
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> "Source":
+        if not self.fetched or n_rows > self.fetched.n_rows:
+            return super().sample(n_rows, rng)
+        block = self.fetched
+        fetched = _Fetched.of(block.design, *block.vectors)
+        fetched = replace(fetched, meter=self.meter, check_whole=self.require_finite)
+        return fetched if 2 * n_rows > block.n_rows else fetched.sample(n_rows, rng)
+
+    def require_finite(self) -> None:
+        replace(self, runs=None)._round("check", Source.require_finite, lambda *_: None)

@@ -1,0 +1,58 @@
+"""What one read of y, the weights and the clusters finds. Surveys of consecutive rows add up."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.sources.source import Source
+from fastmle.data.sources.weights import Weighting, sum_weights
+from fastmle.data.terms.labels import Seen, merge_labels
+
+
+def _merged(first: Mapping[str, float], second: Mapping[str, float], add: Any) -> dict[str, float]:
+    both = {name: float(add(first[name], second[name])) for name in first if name in second}
+    return {**first, **second, **both}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a family finds in y."""
+
+    sums: Mapping[str, float] = field(default_factory=dict)
+    log_sums: Mapping[str, float] = field(default_factory=dict)  # Of sums that might overflow.
+    labels: Mapping[Any, Seen] = field(default_factory=dict)
+    dtype: np.dtype | None = None  # Of the labels, if they came in an array.
+    order: Sequence[Any] = ()  # Of the labels, if one was declared.
+    outside: tuple[int, float] | None = None  # The first row that is no proportion, and its y.
+
+    def plus(self, later: "Tally", first_row: int) -> "Tally":
+        moved = ((label, Seen(first_row + row, w)) for label, (row, w) in later.labels.items())
+        typed = self.dtype is not None and later.dtype is not None
+        return Tally(
+            _merged(self.sums, later.sums, np.add),
+            _merged(self.log_sums, later.log_sums, np.logaddexp),
+            merge_labels([*self.labels.items(), *moved]),
+            np.result_type(self.dtype, later.dtype) if typed else None,
+            max(self.order, later.order, key=len),
+            self.outside or (later.outside and (first_row + later.outside[0], later.outside[1])),
+        )
+
+
+class Survey(NamedTuple):
+    n_rows: int
+    weighting: Weighting
+    tally: Tally
+
+    @classmethod
+    def of(cls, tally: Callable[..., Tally], weight_type: str, source: Source) -> "Survey":
+        weighting = sum_weights(source.weights, weight_type, source.n_rows)
+        return cls(source.n_rows, weighting, tally(source.y, source.weights, source.offset))
+
+    def plus(self, later: "Survey") -> "Survey":
+        return Survey(
+            self.n_rows + later.n_rows,
+            self.weighting.plus(later.weighting),
+            self.tally.plus(later.tally, self.n_rows),
+        )

@@ -1,0 +1,73 @@
+"""Row weights, and what each kind of weight means."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmle.data.readers.arrays import chunks, require_finite
+from fastmle.errors import InputError
+
+WEIGHT_TYPES = ("frequency", "precision", "sampling")
+
+
+@dataclass(frozen=True)
+class Weighting:
+    kind: str
+    total: float
+    n_present: int  # Rows of weight 0 are absent.
+    log_total: float = 0.0  # The sum of the logs, where the likelihood needs it.
+
+    @property
+    def replicated(self) -> bool:
+        return self.kind == "frequency"
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.n_present
+
+    @property
+    def unit(self) -> float:
+        """What a sum over weights of mean 1 is multiplied by, to be in the caller's units."""
+        return 1.0 if self.kind == "sampling" else self.mean
+
+    @property
+    def n_obs(self) -> float:
+        if not self.replicated:
+            return self.n_present
+        return int(self.total) if self.total.is_integer() else self.total
+
+    def plus(self, other: "Weighting") -> "Weighting":
+        total, n_present = self.total + other.total, self.n_present + other.n_present
+        return Weighting(self.kind, total, n_present, self.log_total + other.log_total)
+
+    def require_rows(self) -> "Weighting":
+        if not self.n_present:
+            raise InputError(
+                "All weights are zero, which leaves no rows. Give some a positive weight."
+            )
+        return self
+
+
+def describe_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting:
+    if n_rows == 0:
+        raise InputError("X has no rows. Check what produced it.")
+    return sum_weights(weights, kind, n_rows).require_rows()
+
+
+def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting:
+    if weights is None:
+        return Weighting(kind, float(n_rows), n_rows)
+
+    total, n_present, log_total = 0.0, 0, 0.0
+    for rows in chunks(n_rows):
+        part = weights[rows].astype(np.float64, copy=False)
+        if not 0 <= part.min() <= part.max() < np.inf:
+            require_finite(weights, "weights")
+            row = rows.start + int(np.argmax(part < 0))
+            raise InputError(f"weights at row {row} is negative ({weights[row]}). Use 0 or more.")
+        present = part > 0
+        total += float(part.sum())
+        n_present += int(np.count_nonzero(present))
+        if kind != "frequency":
+            log_total += float(np.log(part[present]).sum())
+    return Weighting(kind, total, n_present, log_total)

@@ -1,0 +1,132 @@
+"""Find the labels in y without sorting it: np.unique would cost more than the fit."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.readers.arrays import chunks
+from fastmle.data.readers.table import Coded, plain_level
+from fastmle.errors import InputError, listing
+from fastmle.kernels.readers.strided import readable
+
+
+def is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value) or value in (np.inf, -np.inf)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself.
+        return True
+
+
+def reject_missing(values: np.ndarray, name: str, first_row: int = 0) -> None:
+    if values.dtype.kind in "fOTmM":
+        for row, value in enumerate(values, first_row):
+            if is_missing(value):
+                shown = "NaN" if str(value) == "nan" else value
+                raise InputError(
+                    f"{name} at row {row} is missing or infinite ({shown}). "
+                    "Drop that row or fill it in."
+                )
+
+
+def reject_missing_codes(column: Coded, name: str) -> None:
+    for rows in chunks(len(column)):
+        if (codes := column.codes[rows]).min() < 0:
+            reject_missing(np.array([None]), name, rows.start + int(codes.argmin()))
+
+
+class Seen(NamedTuple):
+    first_row: int
+    weight: float
+
+
+def merge_labels(found: Iterable[tuple[Any, Seen]]) -> dict[Any, Seen]:
+    """Add up the labels that are listed more than once."""
+    labels: dict[Any, Seen] = {}
+    for label, seen in found:
+        row, weight = labels.get(label, (seen.first_row, 0.0))
+        labels[label] = Seen(row, weight + seen.weight)
+    return labels
+
+
+def count_labels(y: Any, weights: Any, most: int, skip_absent: bool = True) -> dict[Any, Seen]:
+    """The labels in order of appearance. The search stops at the first one past `most`.
+
+    With `skip_absent`, a label that is met only in rows of weight 0 is left out.
+    """
+    if isinstance(y, Coded):
+        reject_missing_codes(y, "y")
+        found = count_labels(y.codes, weights, most, skip_absent)
+        return merge_labels((y.levels[code], seen) for code, seen in found.items())
+    labels: dict[Any, Seen] = {}
+    for rows in chunks(len(y)):
+        part, weight = y[rows], None if weights is None else weights[rows].astype(np.float64)
+        if weight is not None and part.dtype.kind == "f" and not np.isfinite(part).all():
+            reject_missing(part, "y", rows.start)
+        settled = weight == 0 if weight is not None and skip_absent else np.zeros(len(part), bool)
+        known = [*labels]
+        while known or not settled.all():
+            if not known:
+                row = int(settled.argmin())
+                reject_missing(part[row : row + 1], "y", rows.start + row)
+                labels[part[row]], known = Seen(rows.start + row, 0.0), [part[row]]
+                if len(labels) > most:
+                    return labels
+            label = known.pop()
+            try:
+                matches = part == label
+            except TypeError:
+                reject_missing(part, "y", rows.start)
+                raise
+            settled |= matches
+            more = np.count_nonzero(matches) if weight is None else weight.dot(matches)
+            labels[label] = Seen(labels[label].first_row, labels[label].weight + float(more))
+    return labels
+
+
+def number_labels(y: Any, numbers: Mapping[Any, int] | None) -> Any:
+    """Each row's class number. It is y itself if there is no mapping, or none is needed."""
+    if numbers is None:
+        return y
+    if isinstance(y, Coded):
+        by_code = {code: numbers.get(level, 0) for code, level in enumerate(y.levels)}
+        return number_labels(y.codes, by_code)
+    if readable(y.dtype) and all(label == number for label, number in numbers.items()):
+        return y
+    codes = np.zeros(len(y), np.uint8)
+    for rows in chunks(len(y)):
+        part = y[rows]
+        if part.dtype.kind == "O":  # A row without weight may hold anything.
+            codes[rows] = [numbers.get(label, 0) for label in part.tolist()]
+            continue
+        for label, number in numbers.items():
+            if number:
+                codes[rows] += (part == label).view(np.uint8) * np.uint8(number)
+    return codes
+
+
+def caseless(label: Any) -> Any:
+    return label.lower() if isinstance(label, str | bytes) else label
+
+
+def sort_labels(labels: Sequence[Any]) -> list[Any]:
+    try:
+        return sorted(labels, key=lambda label: (caseless(label), label))
+    except TypeError:
+        raise InputError(
+            f"y mixes kinds of label ({listing(labels)}). Make them all text or all numbers."
+        ) from None
+
+
+def _as_text(label: Any) -> str:
+    text = str(plain_level(label)).lower()
+    return {"true": "1", "false": "0"}.get(text, text)
+
+
+def match_label(label: Any, classes: Sequence[Any]) -> int | None:
+    """Which class a label means: the same one, or else the same but for case or type."""
+    for key in (lambda value: value), caseless, _as_text:
+        for number, known in enumerate(classes):
+            if key(label) == key(known):
+                return number
+    return None

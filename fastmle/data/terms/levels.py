@@ -1,0 +1,164 @@
+"""Gather a factor's levels as its chunks go by, and match them again at prediction."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.readers.table import Coded, looks_numeric, plain_level
+from fastmle.errors import InputError, listing
+
+MOST_LEVELS = 1_000_000
+# A text column is an ID if nearly every row has a level of its own. 100,000 true levels look like
+# that in their first rows too, so an early verdict waits for this many.
+_ID_SHARE, _ID_EARLY_ROWS, _ID_FEWEST_ROWS = 0.9, 200_000, 50
+# With fewer levels than this, a mix such as 1, 2, 3, "4+" is a plausible factor.
+_FEW_LEVELS = 20
+# Stricter than float(), which reads the codes 1_11 and 0E1 as numbers too.
+_DECIMAL = re.compile(r"(?P<whole>[-+]?[0-9]{1,30})(?P<fraction>\.[0-9]*)?")
+_WHOLE = re.compile(r"(?P<whole>0|-?[1-9][0-9]{0,29})(?P<fraction>\.0*)?")
+_ANSWERS = {"yes", "no", "true", "false"}
+
+
+def _as_number(level: Any, pattern: re.Pattern[str] = _DECIMAL) -> Any:
+    if not isinstance(level, str) or not (match := pattern.fullmatch(level)):
+        return level
+    return float(level) if (match["fraction"] or "").strip(".0") else int(match["whole"])
+
+
+class LevelFinder:
+    """Numbers the levels in order of appearance. `chosen`: the caller made it a category."""
+
+    def __init__(self, name: str, chosen: bool, is_text: bool) -> None:
+        self.name, self._chosen, self._is_text = name, chosen, is_text
+        self.ids: dict[Any, int] = {}
+        self._order: Sequence[Any] = ()
+        self._is_pieced = False
+        self._counts, self._n_rows, self._declared = np.zeros(0, np.int64), 0, True
+
+    def recode(self, column: Coded, present: np.ndarray | None, limited: bool = True) -> np.ndarray:
+        # Predictors are unified at the end, when all their levels are known.
+        levels = (
+            (_as_number(level, _WHOLE) for level in column.levels)
+            if self._is_text and not limited
+            else column.levels
+        )
+        ids = [self.ids.setdefault(level, len(self.ids)) for level in levels]
+        same = ids == list(range(len(ids)))
+        codes = (
+            column.codes if same else column.lookup(ids, -1, np.min_scalar_type(-len(self.ids) - 1))
+        )
+        self._declared &= column.declared
+        self._order = max(self._order, column.levels, key=len)  # Files may declare only a part.
+        if limited:
+            counts = np.bincount(
+                codes if present is None else codes[present], minlength=len(self.ids)
+            )
+            counts[: len(self._counts)] += self._counts
+            self._counts, self._n_rows = counts, self._n_rows + len(codes)
+            self._check(_ID_EARLY_ROWS)
+        return np.asarray(codes)
+
+    def plus(self, other: "LevelFinder") -> "LevelFinder":
+        """As if one had seen the rows of both."""
+        both = LevelFinder(self.name, self._chosen, self._is_text)
+        both.ids = {level: k for k, level in enumerate(self.ids | other.ids)}
+        both._counts = np.zeros(len(both.ids), np.int64)
+        for finder in self, other:
+            both._counts[[both.ids[level] for level in finder.ids]] += finder._counts
+        both._n_rows, both._declared = (
+            self._n_rows + other._n_rows,
+            self._declared & other._declared,
+        )
+        both._order, both._is_pieced = max(self._order, other._order, key=len), True
+        both._check(_ID_EARLY_ROWS)
+        return both
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the numbers follow an order that the caller declared."""
+        return self._declared and list(self.ids) == list(self._order)
+
+    def _check(self, fewest_rows: int) -> None:
+        n_levels = int(np.count_nonzero(self._counts))
+        suspect = not self._chosen and not self._declared
+        if suspect and self._n_rows >= fewest_rows and n_levels > _ID_SHARE * self._n_rows:
+            self._check_for_numbers()
+            raise InputError(
+                f"Column {self.name!r} looks like an ID: it has {n_levels:,} different values in "
+                f"{self._n_rows:,} rows. Leave it out with `columns` or, if it is a category, name "
+                "it in `categorical`."
+            )
+        if n_levels > MOST_LEVELS:
+            raise InputError(
+                f"Column {self.name!r} has over {MOST_LEVELS:,} levels, which is the limit. Merge "
+                "rare levels, or leave it out with `columns`."
+            )
+
+    def _check_for_numbers(self) -> None:
+        words = [level for level in self.ids if level is not None and not looks_numeric(level)]
+        if (
+            len(self.ids) > _FEW_LEVELS
+            and len(words) < len(self.ids) / 10
+            and isinstance(next(iter(words), ""), str)
+        ):
+            among = f", among them {listing(words, 3)}" if words else ""
+            raise InputError(
+                f"Column {self.name!r} holds numbers as text{among}. Convert it to numbers or, if "
+                "they are categories, name it in `categorical`."
+            )
+
+    def finish(self, reference: Any) -> tuple[tuple[Any, ...], list[Any]]:
+        """The levels in use, with any `reference` first, and the level that each number means."""
+        self._check(_ID_FEWEST_ROWS)
+        if not self._chosen and not self._declared:
+            self._check_for_numbers()
+        meanings = list(self.ids)
+        if self._is_text and not self._declared:
+            meanings = _unify(meanings, self._counts)
+        used = dict.fromkeys(level for level, n in zip(meanings, self._counts, strict=True) if n)
+        order = {level: k for k, level in enumerate(self._order if self._declared else ())}
+
+        def place(level: Any) -> int:
+            return order.get(level, len(order))
+
+        # Partitions that each list only their own categories have declared no order for them all.
+        is_ordered = self._declared and (used.keys() <= order.keys() or not self._is_pieced)
+        try:
+            levels = sorted(used, key=place if is_ordered else None)
+        except TypeError:
+            raise InputError(
+                f"Column {self.name!r} mixes numbers and text ({listing(used)}). Use one kind."
+            ) from None
+        if reference is not None:
+            first = match_level(
+                plain_level(getattr(reference, "item", lambda: reference)()), dict.fromkeys(levels)
+            )
+            if first is None:
+                raise InputError(
+                    f"The reference level {reference!r} is not in column {self.name!r}. Choose one "
+                    f"of {listing(levels)}."
+                )
+            levels.insert(0, levels.pop(levels.index(first)))
+        return tuple(levels), meanings
+
+
+def _unify(levels: list[Any], counts: np.ndarray) -> list[Any]:
+    """In a text file 1 and 1.0 are one number, and YES and yes one answer."""
+    numbers = [*map(_as_number, levels)]
+    distinct = len({*numbers}) == len({_as_number(level, _WHOLE) for level in levels})
+    if distinct and not any(isinstance(number, str) for number in numbers):  # Not 01 beside 1.
+        return numbers
+    if not {str(level).lower() for level in levels if level is not None} <= _ANSWERS:
+        return levels
+    commonest = {str(levels[k]).lower(): levels[k] for k in np.argsort(counts, kind="stable")}
+    return [commonest[str(level).lower()] for level in levels]
+
+
+def match_level(level: Any, known: Mapping[Any, Any]) -> Any:
+    """The known level that this one means, though it may have been read as another type."""
+    candidates: Sequence[Any] = (level, _as_number(level), str(level))
+    if str(level).lower() in _ANSWERS:
+        candidates = [level, *(k for k in known if str(k).lower() == str(level).lower())]
+    return next((candidate for candidate in candidates if candidate in known), None)

@@ -1,0 +1,81 @@
+"""y, weights, offset and cluster beside a table: a column's name, one number, or a value a row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.readers.frames import open_vector
+from fastmle.data.readers.table import Chunk, Coded, Column, Table, find_name, from_levels
+from fastmle.data.terms.labels import is_missing
+from fastmle.errors import InputError, listing
+
+
+def require_name(name: Any, names: Sequence[str], what: str) -> str:
+    found = find_name(name, names)
+    if found is None and isinstance(name, int | np.integer):
+        found = find_name(f"x{name}", names)
+    if found is None:
+        raise InputError(
+            f"{what} is {name!r}, but X has no such column. It has {listing(names, 12)}."
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class Vector:
+    what: str
+    name: str | None = None
+    values: Any = None
+
+    @classmethod
+    def beside(cls, table: Table, given: Any, what: str) -> "Vector":
+        if isinstance(given, str):
+            return cls(what, require_name(given, table.names, what))
+        if np.isscalar(given) and what in ("weights", "offset"):
+            return cls(what, values=given)
+        return cls(what, values=open_vector(given, what, getattr(table, "n_rows", None)))
+
+    @property
+    def label(self) -> str:
+        return self.what if self.name is None else f"column {self.name!r}"
+
+    def piece(self, chunk: Chunk, start: int) -> Any:
+        """Its values for a chunk whose first row is `start`."""
+        if self.name is not None:
+            return chunk.columns[self.name]
+        if np.isscalar(self.values):
+            return np.broadcast_to(self.values, chunk.n_rows)
+        if len(self.values) < start + chunk.n_rows:
+            raise self._mismatch("more")
+        return self.values[start : start + chunk.n_rows]
+
+    def require_length(self, n_rows: int) -> None:
+        if self.name is None and not np.isscalar(self.values) and len(self.values) != n_rows:
+            raise self._mismatch(n_rows)
+
+    def _mismatch(self, n_rows: object) -> InputError:
+        return InputError(
+            f"X has {n_rows} rows but {self.what} has {len(self.values)}. Pass one value for each "
+            "row."
+        )
+
+
+class Role(Enum):
+    """Keys that no column's name can equal."""
+
+    Y, WEIGHTS, OFFSET, CLUSTER = "y", "weights", "offset", "cluster"
+
+    def holds_numbers(self, has_labels: bool) -> bool:
+        return self in (Role.WEIGHTS, Role.OFFSET) or (self is Role.Y and not has_labels)
+
+
+def as_column(values: Any) -> Column:
+    """Labels in an array of text or objects are coded, so that they can be stored."""
+    if isinstance(values, Coded) or values.dtype.kind in "biuf":
+        return values
+    ids: dict[Any, int] = {}
+    codes = [-1 if is_missing(v) else ids.setdefault(v, len(ids)) for v in values.tolist()]
+    return from_levels(np.array(codes, np.int32), list(ids))

@@ -1,0 +1,118 @@
+"""Which of a table's columns play which role, and the Layout that their levels make."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fastmle.data.readers.table import Table
+from fastmle.data.terms.levels import LevelFinder
+from fastmle.data.terms.roles import Role, require_name
+from fastmle.data.terms.terms import Designer, Layout
+from fastmle.errors import InputError, listing
+from fastmle.support.checks import require_distinct
+
+
+def as_list(names: Any) -> list[Any]:
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """The arguments of `fit` that say what the data means."""
+
+    vectors: Mapping[Role, Any]
+    columns: Any
+    categorical: Any
+    reference: Mapping[Any, Any] | None
+    drop: bool
+    has_labels: bool
+    fit_intercept: bool
+    penalised: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [given for given in self.vectors.values() if isinstance(given, str)]
+
+    @property
+    def needs_table(self) -> bool:
+        return self.columns is not None or self.categorical is not None or bool(self.reference)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A Layout, and the slot of each level as it was read."""
+
+    layout: Layout
+    slots: Mapping[str, Mapping[Any, int]]
+
+    def designer(self, levels: Mapping[Any, Any]) -> Designer:
+        """For codes that number these levels."""
+        nan_slot = self.layout.nan_slot
+        return self.layout.designer(
+            {
+                name: [nan_slot, *map(self.slots[name].__getitem__, levels[name])]
+                for name in self.slots
+            }
+        )
+
+
+@dataclass(frozen=True)
+class Selection:
+    predictors: Sequence[str]
+    categorical: Sequence[str]
+    reference: Mapping[str, Any]
+    by_name: Mapping[Role, str]
+
+    @classmethod
+    def of(cls, table: Table, options: DataOptions) -> "Selection":
+        names = table.names
+        require_distinct(names, "Rename them.")
+        by_name = {
+            role: require_name(given, names, role.value)
+            for role, given in options.vectors.items()
+            if isinstance(given, str)
+        }
+        if options.columns is None:
+            taken = {*by_name.values(), *table.index_names}
+            predictors = [name for name in names if name not in taken]
+        else:
+            predictors = [require_name(n, names, "A predictor") for n in as_list(options.columns)]
+            require_distinct(predictors, "List each once in `columns`.")
+        if by_name.get(Role.Y) in predictors:
+            raise InputError(f"{by_name[Role.Y]!r} is the target. Take it out of `columns`.")
+        categorical = [
+            require_name(name, [*predictors, *by_name.values()], "A categorical predictor")
+            for name in as_list(options.categorical)
+        ]
+        reference = {
+            require_name(name, predictors, "A key of `reference`"): level
+            for name, level in (options.reference or {}).items()
+        }
+        return cls(predictors, categorical, reference, by_name)
+
+    def coding(
+        self, finders: Mapping[Any, LevelFinder], named: bool, options: DataOptions
+    ) -> Coding:
+        factors = [name for name in self.predictors if name in finders]
+        if numeric := [name for name in self.reference if name not in factors]:
+            raise InputError(
+                f"{listing(numeric)} holds numbers, so it has no reference level. Name it in "
+                "`categorical`."
+            )
+        found = {name: finders[name].finish(self.reference.get(name)) for name in factors}
+        layout = Layout(
+            tuple(self.predictors),
+            named,
+            {name: levels for name, (levels, _) in found.items()},
+            () if options.penalised else tuple(factors[not options.fit_intercept :]),
+            self.by_name.get(Role.Y),
+            self.by_name.get(Role.OFFSET),
+        )
+        slots = {  # Levels that occur only in rows of weight 0 count for nothing.
+            name: {
+                level: layout.slots[name].get(meaning, layout.zero_slot)
+                for level, meaning in zip(finders[name].ids, meanings, strict=True)
+            }
+            for name, (_, meanings) in found.items()
+        }
+        return Coding(layout, slots)

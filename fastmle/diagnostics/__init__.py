@@ -1,0 +1,1 @@
+"""Aliased columns and separation, which are found and mended during the solve."""

@@ -1,0 +1,108 @@
+"""What the estimators share: checks on input, and the translation of their arguments."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastmle.data.readers.opening import is_external
+from fastmle.data.sources.dask import is_dask
+from fastmle.errors import InputError
+from fastmle.estimators.online import Stream
+from fastmle.fitting.api import fit
+from fastmle.fitting.options import SOLVERS
+from fastmle.model import Model
+from fastmle.support.checks import require_choice, require_number
+
+_THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
+
+
+class Estimator(BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _strengths(self, total_weight: float) -> tuple[float, float]:
+        """l1 and l2."""
+        require_number("alpha", self.alpha, lambda alpha: 0 <= alpha < math.inf, "0 or more")
+        return self._split(self.alpha, self.l1_ratio)
+
+    @staticmethod
+    def _split(strength: float, l1_ratio: float | None) -> tuple[float, float]:
+        l1_ratio = 0.0 if l1_ratio is None else l1_ratio
+        require_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1")
+        return strength * l1_ratio, strength * (1 - l1_ratio)
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """Tables and files stay as they are. The kernels find NaN, which saves a read of X."""
+        require_choice("solver", self.solver, (*SOLVERS, *_THEIR_SOLVERS))
+        if not reset:
+            check_is_fitted(self)
+        if is_external(X) or is_dask(X):
+            return X
+        if hasattr(X, "columns"):
+            return _without_numeric_categories(
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            )
+        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+
+    def _vectors(self, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        if y is None:
+            name = type(self).__name__
+            raise InputError(f"{name} requires y to be passed, but the target y is None.")
+        y = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y")
+        if not self.__sklearn_tags__().target_tags.multi_output:
+            y = column_or_1d(y, warn=True)
+        if sample_weight is None:
+            return y, None
+        weights = np.asarray(sample_weight, np.float64)
+        if weights.shape not in ((), (len(y),)):
+            raise InputError(f"sample_weight has shape {weights.shape}. Pass one for each row.")
+        return y, np.broadcast_to(weights, len(y))
+
+    def _fit(self, X: Any, y: np.ndarray, weights: Any, start: Any, **options: Any) -> Model:
+        total = len(y) if weights is None else weights.sum()
+        l1, l2 = self._strengths(total if total > 0 else 1.0)  # `fit` will explain such weights.
+        options = {"weight_type": self.weight_type} | options
+        return fit(
+            X, y, weights=weights, fit_intercept=self.fit_intercept, l1=l1, l2=l2,
+            solver=self.solver if self.solver in SOLVERS else "auto",
+            tol=1e-20 if self.tol == 0 else self.tol, max_iter=self.max_iter,
+            start=start if self.warm_start else None, cov=self.cov,
+            random_state=0 if self.random_state is None else self.random_state,
+            n_threads=None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
+            progress=bool(self.verbose), **options,
+        )  # fmt: skip
+
+    @property
+    def _models(self) -> tuple[Model, ...]:
+        """One for each target."""
+        models = getattr(self, "model_", ())
+        return models if isinstance(models, tuple) else (models,)
+
+    def _step(self, family: str, X: Any, targets: Any, weights: Any) -> list[Model]:
+        fresh = Stream(family, getattr(self, "classes_", None), bool(self.fit_intercept))
+        streams = getattr(self, "_streams", None) or [*map(Stream.after, self._models)]
+        if streams and len(streams) != len(targets):
+            raise InputError(f"y has {len(targets)} columns, and had {len(streams)} before.")
+        pairs = zip(streams or [fresh] * len(targets), targets, strict=True)
+        self._streams: Any = [stream.step(X, y, weights, self._strengths) for stream, y in pairs]
+        return [stream.model for stream in self._streams]
+
+    def _keep(self, model: Model | tuple[Model, ...]) -> Self:
+        self.model_ = model
+        self.n_features_in_ = len(self._models[0]._layout.columns)
+        self.n_iter_: Any = max(1, *(model.n_iter for model in self._models))
+        return self
+
+
+def _without_numeric_categories(X: Any) -> Any:
+    """scikit-learn reads a pandas Categorical of numbers as those numbers."""
+    dtypes = X.dtypes.items() if hasattr(X, "iloc") else ()
+    numeric = [name for name, t in dtypes if t == "category" and t.categories.dtype.kind in "biuf"]
+    return X.astype(dict.fromkeys(numeric, float)) if numeric else X

@@ -1,0 +1,144 @@
+"""LogisticRegression, for two classes or more."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import compute_class_weight
+
+from fastmle.data.terms.labels import count_labels, number_labels
+from fastmle.errors import InputError, listing
+from fastmle.estimators.base import Estimator
+from fastmle.families.multinomial import Multinomial
+from fastmle.model.model import Model
+from fastmle.support.checks import require_choice, require_number
+
+
+class LogisticRegression(ClassifierMixin, Estimator):
+    """Two classes or more. By default there is no penalty. The fitted Model is `model_`."""
+
+    def __init__(
+        self,
+        C: float = math.inf,
+        *,
+        l1_ratio: float = 0.0,
+        class_weight: Any = None,
+        penalty: str | None = "auto",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        cov: str | None = "auto",
+        weight_type: str = "frequency",
+    ) -> None:
+        self.C, self.l1_ratio, self.class_weight = C, l1_ratio, class_weight
+        self.penalty, self.fit_intercept = penalty, fit_intercept
+        self.solver, self.tol, self.max_iter = solver, tol, max_iter
+        self.warm_start, self.random_state, self.n_jobs = warm_start, random_state, n_jobs
+        self.verbose, self.cov, self.weight_type = verbose, cov, weight_type
+
+    def _strengths(self, total_weight: float) -> tuple[float, float]:
+        require_number("C", self.C, lambda C: C > 0, "above 0")
+        require_choice("penalty", self.penalty, ("auto", "l1", "l2", "elasticnet", None))
+        if self.penalty is None:
+            return 0.0, 0.0
+        if self.penalty != "auto" and math.isinf(self.C):
+            raise InputError(
+                f"penalty={self.penalty!r} has no effect with C=inf, which is the default here. "
+                "Pass C=1.0 for scikit-learn's default."
+            )
+        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty, self.l1_ratio)
+        return self._split(1 / (self.C * total_weight), ratio)
+
+    def _weighted(self, y: np.ndarray, weights: Any, classes: np.ndarray, totals: Any) -> Any:
+        """The rows' weights times their classes'."""
+        if self.class_weight is None:
+            return weights
+        factors = compute_class_weight(
+            self.class_weight, classes=classes, y=classes, sample_weight=totals
+        )
+        numbers = number_labels(y, {label: k for k, label in enumerate(classes)})
+        return factors[numbers.astype(np.intp)] * (1.0 if weights is None else weights)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, (y, weights) = self._checked(X, reset=True), self._vectors(y, sample_weight)
+        classes, totals = _find_classes(y, weights)
+        options: dict[str, Any] = {"family": "multinomial"}
+        if len(classes) <= 2:
+            options = {"family": "logistic", "positive": classes[-1]}
+        if self.class_weight is not None:  # Such weights are no copies of rows.
+            options["weight_type"] = "sampling"
+        weights = self._weighted(y, weights, classes, totals)
+        model = self._fit(X, y, weights, getattr(self, "model_", None), **options)
+        self.classes_, self._streams = classes, None
+        return self._publish(model)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One step of SGD on this batch. The first call needs all the `classes`."""
+        X, (y, weights) = self._checked(X, not self._models), self._vectors(y, sample_weight)
+        if classes is None and not self._models:
+            raise InputError("The first call to partial_fit needs `classes`: all the labels in y.")
+        if isinstance(self.class_weight, str):
+            raise InputError(
+                "One batch cannot tell how to balance the classes. Pass class_weight as a dict."
+            )
+        known = self.classes_ if classes is None else _find_classes(np.asarray(classes), None)[0]
+        if len(known) < 2 or (self._models and not np.array_equal(known, self.classes_)):
+            raise InputError(
+                f"classes={listing(known)} must be two or more, the same in every call."
+            )
+        _find_classes(y, None)  # A Model would take fractions for proportions.
+        self.classes_ = known
+        family = "logistic" if len(known) == 2 else "multinomial"
+        return self._publish(self._step(family, X, [y], self._weighted(y, weights, known, None))[0])
+
+    def _arranged(self, by_class: Any) -> Any:
+        """A last axis in the order of `classes_`. A Model sorts text without case."""
+        theirs = self._models[0].classes.tolist()  # type: ignore[union-attr]
+        order = [*map(theirs.index, self.classes_.tolist())]
+        return by_class if order == sorted(order) else by_class[..., order]
+
+    def _symmetric(self, by_class: Any) -> Any:
+        """scikit-learn has no reference class."""
+        if not self._models[0]._details.l1:
+            by_class = by_class - by_class.mean(axis=-1, keepdims=True)
+        return self._arranged(by_class)
+
+    def _publish(self, model: Model) -> Self:
+        self._keep(model)
+        rows = model._full_params.reshape(-1, model.coef.shape[-1] + 1)
+        rows = rows if len(rows) == 1 else self._symmetric(rows.T).T
+        self.coef_, self.intercept_ = rows[:, 1:].copy(), rows[:, 0].copy()
+        self.n_iter_ = np.array([self.n_iter_], np.int32)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        X = self._checked(X, reset=False)
+        eta = self._models[0].linear_predictor(X)
+        return eta if eta.ndim == 1 else self._symmetric(eta)
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._checked(X, reset=False)
+        return self._models[0].predict(X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        X = self._checked(X, reset=False)
+        return self._arranged(self._models[0].predict_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        eta = self.decision_function(X)
+        return log_softmax(eta, axis=1) if eta.ndim > 1 else log_expit(np.outer(eta, [-1, 1]))
+
+
+def _find_classes(y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+    """In scikit-learn's order, and the weight of each."""
+    labels = count_labels(y, weights, Multinomial.most_labels, skip_absent=False)
+    Multinomial.require_discrete(labels)
+    classes = np.array(sorted(labels), y.dtype)
+    return classes, np.array([labels[label].weight for label in classes])

@@ -1,0 +1,92 @@
+"""LinearRegression and PoissonRegressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_tweedie_score
+
+from fastmle.estimators.base import Estimator
+from fastmle.model.model import Model
+
+
+class _Regressor(RegressorMixin, Estimator):
+    _family: str
+    coef_: np.ndarray
+    intercept_: Any
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        *,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        cov: str | None = "auto",
+        weight_type: str = "frequency",
+    ) -> None:
+        self.alpha, self.l1_ratio, self.fit_intercept = alpha, l1_ratio, fit_intercept
+        self.solver, self.tol, self.max_iter = solver, tol, max_iter
+        self.warm_start, self.random_state, self.n_jobs = warm_start, random_state, n_jobs
+        self.verbose, self.cov, self.weight_type = verbose, cov, weight_type
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, (y, weights) = self._checked(X, reset=True), self._vectors(y, sample_weight)
+        starts = dict(enumerate(self._models))
+        models = [
+            self._fit(X, target, weights, starts.get(k), family=self._family)
+            for k, target in enumerate(np.atleast_2d(y.T))
+        ]
+        self._streams = None
+        return self._publish(models, y.ndim)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One step of SGD on this batch, from where `fit` or the last batch left off."""
+        X, (y, weights) = self._checked(X, not self._models), self._vectors(y, sample_weight)
+        return self._publish(self._step(self._family, X, np.atleast_2d(y.T), weights), y.ndim)
+
+    def _publish(self, models: list[Model], ndim: int) -> Self:
+        coef, intercept = (
+            np.array([m.coef for m in models]),
+            np.array([m.intercept for m in models]),
+        )
+        self.coef_, self.intercept_ = (coef, intercept) if ndim > 1 else (coef[0], intercept[0])
+        self.rank_ = coef.shape[1] - len(models[0].aliased)
+        return self._keep(models[0] if len(models) == 1 else tuple(models))
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._checked(X, reset=False)
+        means = [model.predict(X) for model in self._models]
+        return means[0] if self.coef_.ndim == 1 else np.stack(means, axis=1)
+
+
+class LinearRegression(_Regressor):
+    """Least squares. `alpha` and `l1_ratio` are as in ElasticNet. The fitted Model is `model_`."""
+
+    _family = "linear"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class PoissonRegressor(_Regressor):
+    """Counts or rates, with the same arguments as LinearRegression."""
+
+    _family = "poisson"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the deviance that is explained."""
+        return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1))

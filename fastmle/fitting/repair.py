@@ -1,0 +1,125 @@
+"""Drive a solver to the optimum, mending the problem when it is aliased, ill-conditioned or
+separated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fastmle.diagnostics import aliasing, separation
+from fastmle.objective.objective import Objective
+from fastmle.solvers.cholesky import WELL_CONDITIONED, Metric
+from fastmle.solvers.newton import SAFE_MOVE, Watcher
+from fastmle.solvers.protocol import Outcome, Stop, Trace
+
+Solver = Callable[[Objective, np.ndarray, Watcher], Outcome]
+_MOST_WHITENINGS = 8
+# With this much amplification, the softest direction's curvature is mostly rounding.
+_LOST = 1e6
+
+
+@dataclass
+class Estimation:
+    """The state of one fit. It is the solver's Watcher."""
+
+    objective: Objective
+    trace: Trace
+    idle: float = 1.0
+    aliased: list[int] = field(default_factory=list)
+    separations: list[separation.Separation] = field(default_factory=list)
+    _rank_known: bool = False
+    _whitened_at: list[int] = field(default_factory=list)
+    # A far-out row mimics separation for many steps, so each failed proof doubles the wait.
+    _next_proof: int = 0
+    _patience: int = 1
+    _began: int = 0
+
+    def is_ill_conditioned(self, metric: Metric) -> bool:
+        if not self._rank_known:
+            self._rank_known = not aliasing.is_doubtful(self.objective, metric)
+            return not self._rank_known
+        tried = self._whitened_at
+        may_whiten = len(tried) < _MOST_WHITENINGS and len(self.trace.rows) not in tried
+        if self.objective.coordinates.n_predictors > 1:  # Classes share rows, so none is whitened.
+            return self._may_restart(metric)
+        return may_whiten and metric.amplification > WELL_CONDITIONED
+
+    def _may_restart(self, metric: Metric) -> bool:
+        """A start far along a separating direction hides it. Steps from 0 would show it."""
+        is_start = len(self.trace.rows) == self._began and metric.params.any()
+        return bool(is_start and not self.objective.penalty and metric.amplification > _LOST)
+
+    def true_reach(self, params: np.ndarray, step: np.ndarray) -> float | None:
+        objective, iteration = self.objective, len(self.trace.rows)
+        params, step = objective.coordinates.centred(params), objective.coordinates.centred(step)
+        reach, suspect, n_moved = separation.inspect(objective, params, step)
+        if suspect and not objective.penalty and iteration >= self._next_proof:
+            if found := separation.confirm(objective, params, step, n_moved):
+                self.separations.append(found)
+                return None
+            self._next_proof, self._patience = (
+                iteration + self._patience,
+                min(8, 2 * self._patience),
+            )
+        return reach
+
+    def explain(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
+        """For Newton-CG: whether a direction separates, or else none moves a row that matters."""
+        objective, centred = self.objective, self.objective.coordinates.centred
+        for direction in directions:
+            if found := separation.confirm_direction(
+                objective, centred(params), centred(direction)
+            ):
+                self.separations.append(found)
+                return True
+        return all(
+            separation.inspect(objective, centred(params), centred(d))[0] < SAFE_MOVE
+            for d in directions
+        )
+
+    def _is_already_separated(self, outcome: Outcome, centred: np.ndarray) -> bool:
+        objective = self.objective
+        if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.metric:
+            return False
+        if objective.penalty or objective.family.quadratic or outcome.metric.amplification < _LOST:
+            return False
+        if found := separation.confirm_from_params(objective, centred):
+            self.separations.append(found)
+        return found is not None
+
+    def run(self, solver: Solver, params: np.ndarray) -> Outcome:
+        self._began = len(self.trace.rows)
+        while True:
+            outcome = solver(self.objective, params, self)
+            centred = self.objective.coordinates.centred(outcome.params)
+            if outcome.stop is Stop.DIVERGING or self._is_already_separated(outcome, centred):
+                found = self.separations[-1]
+                assert found.rank is not None
+                self.objective, params = found.after, found.rank.project(centred)
+            elif outcome.stop is not Stop.ILL_CONDITIONED:
+                return outcome
+            elif not self._rank_known:
+                rank = aliasing.find_rank(self.objective)
+                self.objective = replace(self.objective, coordinates=rank.coordinates)
+                self._rank_known, self.aliased = True, rank.aliased.tolist()
+                params = rank.project(centred)
+            elif self.objective.coordinates.n_predictors > 1:
+                params = np.zeros(self.objective.size)
+            else:  # The columns are sound, but the rows that still have curvature are few.
+                assert outcome.metric is not None
+                coordinates = self.objective.coordinates.whitened(outcome.metric.root)
+                self.objective = replace(self.objective, coordinates=coordinates)
+                self._whitened_at.append(len(self.trace.rows))
+                params = coordinates.from_centred(centred)
+
+    def in_callers_units(self, params: np.ndarray) -> np.ndarray:
+        centred = self.objective.coordinates.centred(params)
+        for found in reversed(self.separations):
+            centred = found.pushed(centred)
+        return self.objective.coordinates.uncentre(centred)
+
+    @property
+    def separated(self) -> list[int]:
+        return sorted(
+            {int(j) for found in self.separations for j in np.flatnonzero(found.parameters)}
+        )

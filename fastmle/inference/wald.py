@@ -1,0 +1,71 @@
+"""Standard errors, tests and intervals, from a square root of the covariance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmle.kernels import arguments as kinds
+from fastmle.objective.coordinates import Coordinates
+from fastmle.passes.block import Block
+from fastmle.passes.request import Request
+from fastmle.passes.run import each_row
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """`root`'s Gram matrix is the covariance of the multipliers of (1, x - shift).
+
+    The covariance itself would not do: x' cov x cancels for a column such as a timestamp.
+    """
+
+    kind: str
+    root: np.ndarray
+    shift: np.ndarray
+    kept: np.ndarray  # The places of the model's parameters in (1, x), class by class.
+    undetermined: Sequence[int]  # Those of them that are aliased or separated.
+    limits: np.ndarray | None  # See Objective.
+    df: float | None  # Of Student's t, or None for the normal distribution.
+    n_clusters: int | None
+
+    def _root(self) -> np.ndarray:
+        """In the caller's units. A first row of zeros carries NaN even if there is no other."""
+        root = Coordinates(self.shift, self.kept).uncentre(self.root)
+        root = np.vstack([np.zeros(root.shape[1]), root])
+        root[:, list(self.undetermined)] = np.nan
+        return root[:, self.kept]
+
+    @np.errstate(over="ignore")
+    def cov(self) -> np.ndarray:
+        root = self._root()
+        return np.asarray(root.T @ root)
+
+    def stderr(self) -> np.ndarray:
+        return np.asarray(np.hypot.reduce(self._root(), axis=0))  # The squares might overflow.
+
+    def pvalues(self, statistics: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtr, stdtr
+
+        lower_tail = -np.abs(statistics)  # 1 - cdf would be 0 below 1e-16.
+        return np.asarray(2 * (ndtr(lower_tail) if self.df is None else stdtr(self.df, lower_tail)))
+
+    def critical_value(self, level: float) -> float:
+        from scipy.special import ndtri, stdtrit
+
+        tail = (1 - level) / 2
+        return -float(ndtri(tail) if self.df is None else stdtrit(self.df, tail))
+
+    def predictor_variance(self, block: Block) -> np.ndarray:
+        """x' cov x for each row, or NaN where separation makes the linear predictor infinite."""
+        size, block = len(self.shift) + 1, replace(block, offset=None)
+        if not np.isfinite(self.root).all():
+            return np.full(block.n_rows, np.nan)
+        # The kernel wants a lower triangle, which is the upper one of the reversed columns.
+        square = np.vstack([self.root, np.zeros((size, size))])
+        lower = np.flip(np.linalg.qr(square[:, ::-1], "r"))
+        request = Request(kinds.EACH_SQUARED_NORM, None, np.zeros(size), self.shift, lower)
+        variance = each_row(block, request)
+        for limit in () if self.limits is None else self.limits:
+            moved = np.abs(each_row(block, Request(kinds.EACH_ETA, None, limit, self.shift))) > 1
+            variance[moved] = np.nan
+        return variance

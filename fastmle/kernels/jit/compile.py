@@ -1,0 +1,64 @@
+"""Compile policy: the options and the cache that every kernel shares.
+
+No kernel uses fastmath. Loops are vectorised explicitly, so NaN, compensated arithmetic and the
+order of additions all survive the optimiser.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite.binding import get_host_cpu_features
+
+Function = Callable[..., Any]
+
+# Python's check for division by zero would stop loops from vectorising.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# Stages allocate nothing. Without the runtime they skip an atomic count on every array they see.
+_STAGE: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+
+
+def _fingerprint() -> str:
+    """Numba's cache watches only the entry point's own file, and not the bounds-check switch."""
+    config: Any = numba.config
+    # Processors that share a folder get separate indexes, which they would else race to write.
+    processor = config.CPU_NAME, config.CPU_FEATURES, get_host_cpu_features().flatten()
+    digest = hashlib.sha256(repr((config.BOUNDSCHECK, processor)).encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+_FINGERPRINT = _fingerprint()
+
+
+def stage(function: Function) -> Function:
+    """A step of a kernel, callable only from compiled code."""
+    return numba.njit(forceinline=False, **_STAGE)(function)  # It would be inherited.
+
+
+def inlined(function: Function) -> Function:
+    """A small function that must dissolve into its caller's loop."""
+    return numba.njit(forceinline=True, **_STAGE)(function)
+
+
+def expanded(function: Function) -> Function:
+    """A large function with one caller. Numba would otherwise optimise it twice, taking seconds."""
+    return numba.njit(inline="always")(function)
+
+
+def entry(parallel: bool = False) -> Callable[[Function], Function]:
+    """A kernel that Python calls: compiled on first use, cached, and free of the GIL."""
+
+    def decorate(function: Function) -> Function:
+        function.__qualname__ += f"_{_FINGERPRINT}"
+        options: dict[str, Any] = _OPTIONS | {"parallel": parallel, "_nrt": parallel}
+        kernel: Any = numba.njit(nogil=True, **options)(function)
+        with suppress(RuntimeError):  # Nowhere to write a cache: compile in each process.
+            kernel.enable_caching()
+        return kernel
+
+    return decorate

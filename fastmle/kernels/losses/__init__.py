@@ -1,0 +1,1 @@
+"""From each row's linear predictor and y to its loss and derivatives."""

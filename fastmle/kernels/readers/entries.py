@@ -1,0 +1,188 @@
+"""The layout for CSR matrices and categories: each row is a short list of (slot, value) entries.
+
+A slot is a place in the parameters. Two more follow those: one worth 0, for reference levels, and
+one worth NaN. Every step takes None for a design with no sparse part, and compiles to nothing.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastmle.kernels import arguments as kinds
+from fastmle.kernels.arguments import CURVATURE, ETA, SLOPE, SPARE
+from fastmle.kernels.jit.compile import inlined, stage
+from fastmle.kernels.jit.llvm import DOUBLE, I32, I64, operation, read
+from fastmle.kernels.jit.simd import WIDTH, load, splat, store
+from fastmle.kernels.readers.strided import ADDRESS, STRIDE, copy_column
+
+POINTERS, INDICES, VALUES = range(3)
+SPARE_SLOTS = 2
+
+
+class Sparse(NamedTuple):
+    """The sparse part of a design, with its own parameters, sums and working space."""
+
+    is_csr: bool
+    columns: np.ndarray  # POINTERS, INDICES and VALUES, or else the codes of each factor.
+    slots: np.ndarray  # The slot of a factor's code is slots[starts[factor] + code].
+    starts: np.ndarray
+    places: np.ndarray  # The slots of the intercept and the dense columns.
+    expand: bool  # Whether to write the entries into the tile, for the passes that need whole rows.
+    coef: np.ndarray  # By pair of parameter vectors, then slot: two share a cache line.
+    sums: np.ndarray  # By block, then gradient, squares and extent, then slot.
+    cross: np.ndarray  # By block. The Gram matrix is cross + cross.T, outside the dense columns.
+    pointers: np.ndarray  # By thread: where each row's entries start.
+    entries: np.ndarray  # By thread: the factors' slots.
+
+
+def _load_one(builder: Any, address: Any, size: Any, k: Any, kinds: Any, convert: Any) -> Any:
+    """Item k of an array of 8-byte or 4-byte items. The branch costs little beside a gather."""
+    pointer = builder.inttoptr(builder.add(address, builder.mul(k, size)), cgutils.voidptr_t)
+    result = cgutils.alloca_once(builder, kinds[0])
+    with builder.if_else(builder.icmp_signed("==", size, I64(8))) as (wide, narrow):
+        with wide:
+            builder.store(read(builder, pointer, kinds[0]), result)
+        with narrow:
+            builder.store(convert(read(builder, pointer, kinds[1]), kinds[0]), result)
+    return builder.load(result)
+
+
+@operation(types.int64)
+def _integer(builder: Any, address: Any, size: Any, k: Any) -> Any:
+    return _load_one(builder, address, size, k, (I64, I32), builder.sext)
+
+
+@operation(types.float64)
+def _real(builder: Any, address: Any, size: Any, k: Any) -> Any:
+    return _load_one(builder, address, size, k, (DOUBLE, ir.FloatType()), builder.fpext)
+
+
+@operation(types.void)
+def _keep_loops_small(builder: Any) -> None:
+    """Rows are short, so unrolling their loops costs more than it saves."""
+    builder.function.attributes.add("optsize")
+
+
+@inlined
+def _reader(sparse: Sparse, thread: int) -> tuple[Any, ...]:
+    last, table = np.uint64(sparse.coef.shape[1] - 1), sparse.columns
+    if sparse.is_csr:
+        indices, values = table[INDICES], table[VALUES]
+        return indices[ADDRESS], indices[STRIDE], values[ADDRESS], values[STRIDE], last
+    return np.int64(sparse.entries[thread].ctypes.data), 8, 0, 0, last
+
+
+@inlined
+def _entry(reader: tuple[Any, ...], k: int) -> tuple[Any, float]:
+    indices, index_size, values, value_size, last = reader
+    slot = min(np.uint64(_integer(indices, index_size, k) + 1), last)
+    return slot, _real(values, value_size, k) if value_size else 1.0
+
+
+@stage
+def find_entries(sparse: Sparse | None, thread: int, first: int, n: int, work: np.ndarray) -> None:
+    if sparse is None:
+        return
+    table, pointers = sparse.columns, sparse.pointers[thread]
+    if sparse.is_csr:
+        for i in range(n + 1):
+            pointers[i] = _integer(table[POINTERS, ADDRESS], table[POINTERS, STRIDE], first + i)
+        return
+    codes, entries, n_factors = work[SPARE], sparse.entries[thread], len(table)
+    for i in range(n + 1):
+        pointers[i] = i * n_factors
+    for factor in range(n_factors):
+        copy_column(table, factor, first, n, codes)
+        start = sparse.starts[factor]
+        for i in range(n):  # Less 1, to read like a column index.
+            slot = sparse.slots[np.uint64(start + np.int64(codes[i]))]
+            entries[np.uint64(i * n_factors + factor)] = slot - 1
+
+
+@stage
+def expand(sparse: Sparse | None, thread: int, n: int, tile: np.ndarray) -> None:
+    """Move the tile's dense columns to their places, and write the entries between them."""
+    if sparse is None:
+        return
+    if not sparse.expand:
+        return
+    dense, size = len(sparse.places) - 1, sparse.coef.shape[1] - SPARE_SLOTS
+    for j in range(size - 1, 0, -1):
+        is_dense = sparse.places[dense] == j
+        for i in range(0, n, WIDTH):
+            store(load(tile, dense, i) if is_dense else splat(0.0), tile, j, i)
+        dense -= is_dense
+    reader, pointers = _reader(sparse, thread), sparse.pointers[thread]
+    for i in range(n):
+        for k in range(pointers[i], pointers[i + 1]):
+            slot, value = _entry(reader, k)
+            if slot < size:
+                tile[slot, i] += value
+            else:
+                tile[0, i] += sparse.coef[0, slot, 0]
+
+
+@stage
+def add_predictor(sparse: Sparse | None, thread: int, n: int, work: np.ndarray) -> None:
+    if sparse is None:
+        return
+    if sparse.expand:
+        return
+    reader, pointers = _reader(sparse, thread), sparse.pointers[thread]
+    for pair in range(len(sparse.coef)):
+        coef, etas, others = sparse.coef[pair], work[ETA + 2 * pair], work[ETA + 2 * pair + 1]
+        for i in range(n):
+            eta = other = 0.0
+            for k in range(pointers[i], pointers[i + 1]):
+                slot, value = _entry(reader, k)
+                eta += value * coef[slot, 0]
+                other += value * coef[slot, 1]
+            etas[i] += eta
+            others[i] += other
+
+
+@stage
+def add_sums(
+    sparse: Sparse | None,
+    kind: int,
+    thread: int,
+    block: int,
+    n: int,
+    work: np.ndarray,
+    tile: np.ndarray,
+) -> None:
+    """The gradient and, if the pass has them, the diagonal or the Gram matrix."""
+    if sparse is None:
+        return
+    if sparse.expand:
+        return
+    _keep_loops_small()
+    reader, pointers, sums = _reader(sparse, thread), sparse.pointers[thread], sparse.sums[block]
+    gradient = sums[0]
+    for i in range(n):
+        slope = work[SLOPE, i]
+        for k in range(pointers[i], pointers[i + 1]):
+            slot, value = _entry(reader, k)
+            gradient[slot] += slope * value
+    if kind < kinds.DIAGONAL:
+        return
+
+    squares, extent, cross, n_dense = sums[1], sums[2], sparse.cross[block], len(sparse.places)
+    for i in range(n):
+        start, curvature = pointers[i], work[CURVATURE, i]
+        for k in range(start, pointers[i + 1]):
+            slot, value = _entry(reader, k)
+            weighted = curvature * value
+            squares[slot] += weighted * value
+            if abs(value) > extent[slot]:
+                extent[slot] = abs(value)
+            if kind != kinds.DIAGONAL:
+                line, row = cross[slot], np.uint64(i)
+                for j in range(n_dense):
+                    line[np.uint64(sparse.places[j])] += weighted * tile[j, row]
+                for earlier in range(start, k):
+                    other, other_value = _entry(reader, earlier)
+                    line[other] += weighted * other_value

@@ -1,0 +1,47 @@
+"""Least-squares residuals and gradient in double-double arithmetic: each value is high + low."""
+
+import numpy as np
+
+from fastmle.kernels.arguments import ETA, SPARE, WEIGHT, Y
+from fastmle.kernels.jit.compile import inlined, stage
+from fastmle.kernels.jit.simd import WIDTH, Vector, add_dot, fma, load, splat, store
+from fastmle.kernels.readers.strided import as_float64, load_at
+
+
+@inlined
+def _add_product(high: Vector, low: Vector, a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """(high + low) + a * b, with both rounding errors kept in `low`."""
+    product = a * b
+    total = high + product
+    part = total - high
+    error = (high - (total - part)) + (product - part)
+    return total, low + (error + fma(a, b, 0.0 - product))
+
+
+@stage
+def add_exact(
+    tile: np.ndarray,
+    params: np.ndarray,
+    vectors: np.ndarray,
+    first: int,
+    n: int,
+    work: np.ndarray,
+    loss_sum: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Add to `gradient[column]`, a Vector of highs and then one of lows. ETA holds the offset."""
+    ys = as_float64(vectors, Y, first, n, work[SPARE])
+    for i in range(0, n, WIDTH):
+        high, low = load(work, ETA, i), splat(0.0)
+        for j in range(-1, len(params)):
+            x = load_at(ys, i) if j < 0 else load(tile, j, i)
+            high, low = _add_product(high, low, x, splat(-1.0 if j < 0 else params[j]))
+        weight = load(work, WEIGHT, i)
+        add_dot(0.5 * (high + low), (high + low) * weight, loss_sum, 0)
+        slope = high * weight
+        slope_low = fma(high, weight, 0.0 - slope) + low * weight
+        for j in range(len(params)):
+            x = load(tile, j, i)
+            high, low = _add_product(load(gradient, j, 0), load(gradient, j, WIDTH), x, slope)
+            store(high, gradient, j, 0)
+            store(low + x * slope_low, gradient, j, WIDTH)

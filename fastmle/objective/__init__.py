@@ -1,0 +1,1 @@
+"""The function that solvers minimise: family + source + coordinates + penalty."""

@@ -1,0 +1,39 @@
+"""What a pass is asked for, and what it gives back."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Request(NamedTuple):
+    """A pass of some `kind` over the rows `whitening @ (1, x - shift)`. See `Task`.
+
+    With several linear predictors, each vector holds all of the first's parameters, and so on.
+    """
+
+    kind: int
+    family: str | None  # The name of a tile function.
+    params: np.ndarray
+    shift: np.ndarray  # 0 for sparse columns.
+    whitening: np.ndarray | None = None
+    limits: np.ndarray | None = None
+    replicated: bool = False
+    n_clusters: int = 0
+    direction: np.ndarray | None = None
+
+    @property
+    def n_predictors(self) -> int:
+        return len(self.params) // (len(self.shift) + 1)
+
+
+class Sums(NamedTuple):
+    loss: float  # Not finite if any sum is not.
+    gradient: np.ndarray  # For EXACT, as Fractions.
+    gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster. For DIAGONAL, just that.
+    extent: np.ndarray
+
+    def plus(self, other: "Sums") -> "Sums":
+        extent = np.maximum(self.extent, other.extent)
+        return Sums(
+            self.loss + other.loss, self.gradient + other.gradient, self.gram + other.gram, extent
+        )

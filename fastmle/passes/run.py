@@ -1,0 +1,122 @@
+"""Run a fused pass over a Block, and add its partial sums in a fixed order."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from fastmle.kernels import arguments as kinds
+from fastmle.kernels.arguments import Task
+from fastmle.kernels.collect import collect
+from fastmle.kernels.losses import likelihoods, softmax
+from fastmle.kernels.readers import row_major
+from fastmle.passes.block import Block
+from fastmle.passes.request import Request, Sums
+from fastmle.passes.workspace import Workspace
+
+_NOTHING = np.zeros((0, 0))
+_UNTILED = (kinds.GRADIENT, kinds.PRODUCT, kinds.MEANS, kinds.EACH_ETA, kinds.EACH_LOSS)
+_SPARSE = (*_UNTILED, kinds.HESSIAN, kinds.SCORES, kinds.DIAGONAL)
+
+
+def _run(block: Block, request: Request) -> tuple[Workspace, Task, np.ndarray | None]:
+    """The finished workspace and, if a sparse part was summed apart, the dense part's places."""
+    kind, design, width = request.kind, block.design, len(request.shift) + 1
+    whitening = _NOTHING if request.whitening is None else np.array(request.whitening, order="C")
+    limits = _NOTHING if request.limits is None else np.array(request.limits).reshape(-1, width)
+    expand = kind not in _SPARSE or bool(whitening.size or limits.size)
+    tiled = expand or kind not in _UNTILED
+    given = [request.params] if request.direction is None else [request.params, request.direction]
+    vectors = params = np.array(given, np.float64).reshape(-1, width)
+    bias, places = np.zeros_like(request.shift) if kind == kinds.EXACT else -request.shift, None
+    if design.sparse:
+        bias = bias[design.places]
+        if not expand:
+            places = np.append(0, design.places + 1)
+            params = vectors.take(places, axis=1)
+    coef = params if tiled or not design.row_major else row_major.by_chunk(params[:, 1:])
+    n_predictors = request.n_predictors
+    task = Task(
+        kind, likelihoods.address(request.family) if request.family else 0, n_predictors,
+        softmax.count_outputs(kind, n_predictors), bias, whitening, params, coef,
+        np.ascontiguousarray(limits), request.replicated, tiled,
+    )  # fmt: skip
+
+    # On a small problem, setting up takes longer than the pass, so Newton's workspace is kept.
+    plain = kind == kinds.HESSIAN and not expand
+    workspace = block.workspaces.get(n_predictors) if plain else None
+    workspace = workspace or Workspace(block, task, expand, request.n_clusters)
+    if plain and workspace.n_blocks == 1 and len(request.params) <= 100:
+        block.workspaces[n_predictors] = workspace
+    workspace.run(task, vectors)
+    return workspace, task, places
+
+
+def each_row(block: Block, request: Request) -> np.ndarray:
+    """One value a row or, with several predictors, one column for each."""
+    each = _run(block, request)[0].results.each[:, : block.n_rows]
+    return each[0] if len(each) == 1 else each.T
+
+
+def _by_output(partial: np.ndarray, task: Task) -> np.ndarray:
+    return partial.reshape(len(partial) // task.n_outputs, task.n_outputs, *partial.shape[1:])
+
+
+def sums(block: Block, request: Request) -> Sums:
+    (workspace, task, places), kind = _run(block, request), request.kind
+    results, size, count = workspace.results, task.params.shape[1], task.n_predictors
+    gradient, extent = np.zeros((task.n_outputs, size)), np.zeros(size)
+    side = size if kind in kinds.WITH_GRAM else 0
+    gram = np.zeros((task.n_outputs, side, side))
+    loss = collect(results, gradient, gram, extent)
+    if kind == kinds.EXACT:
+        gradient = _centre_exactly(results.table, request.shift)[None]
+    elif kind == kinds.DIAGONAL:
+        gram = _by_output(results.table, task)[:, :, :size].sum(axis=(0, 3))
+    elif kind == kinds.CLUSTER_SCORES:
+        gram, *others = _by_output(results.table, task)
+        for table in others:
+            gram += table
+    elif not task.tiled and block.design.row_major:
+        chunked = _by_output(results.chunked_gradient, task).sum(axis=0)
+        gradient[:, 1:] += row_major.by_column(chunked, size - 1)
+        loss += 0.0 * gradient.sum()
+    if places is not None:
+        dense = Sums(loss, gradient, gram, extent)
+        loss, gradient, gram, extent = _with_sparse(dense, places, workspace, task, request)
+
+    if count == 1:
+        return Sums(float(loss), gradient[0], gram[0], extent)
+    gram = softmax.assemble(kind, gram, count) if side else np.concatenate(gram, axis=-1)
+    return Sums(float(loss), gradient[:count].ravel(), gram, np.tile(extent, count))
+
+
+def _with_sparse(
+    dense: Sums, places: np.ndarray, workspace: Workspace, task: Task, request: Request
+) -> Sums:
+    size = len(request.shift) + 1
+    by_slot, cross = (_by_output(partial, task) for partial in workspace.sparse_sums)
+    gradient = by_slot[:, :, 0, :size].sum(axis=0)
+    gradient[:, places] = dense.gradient
+    if not dense.gram.size:
+        return dense._replace(gradient=gradient)
+    gram, extent = by_slot[:, :, 1, :size].sum(axis=0), by_slot[:, 0, 2, :size].max(axis=0)
+    extent[places], loss = dense.extent, dense.loss + 0.0 * gram.sum()
+    if task.kind == kinds.DIAGONAL:
+        gram[:, places] = dense.gram
+    else:
+        half, diagonal = cross[:, :, :size, :size].sum(axis=0), gram
+        gram = half + half.swapaxes(1, 2)
+        gram[:, *np.diag_indices(size)] += diagonal
+        gram[:, *np.ix_(places, places)] = dense.gram
+    return Sums(loss, gradient, gram, extent)
+
+
+def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Subtracting the shift in the kernel would round, so the exact sums are centred here."""
+    totals = []
+    for parts in table.swapaxes(0, 1).reshape(table.shape[1], -1).tolist():
+        high = math.fsum(parts)
+        totals.append(Fraction(high) + Fraction(math.fsum([*parts, -high])))
+    centred = (total - Fraction(c) * totals[0] for total, c in zip(totals[1:], shift, strict=True))
+    return np.array([totals[0], *centred])

@@ -1,0 +1,137 @@
+"""The arrays that one kind of pass over one Block needs."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmle.kernels import arguments as kinds
+from fastmle.kernels import parallel
+from fastmle.kernels.arguments import Results, Scratch, Task
+from fastmle.kernels.jit.llvm import LANES
+from fastmle.kernels.jit.simd import WIDTH
+from fastmle.kernels.readers import strided
+from fastmle.kernels.readers.entries import SPARE_SLOTS, Sparse
+from fastmle.kernels.sums.gram import OVERHANG
+from fastmle.passes.block import Block
+from fastmle.passes.design import Csr, Design
+from fastmle.passes.threads import threads
+
+# About 30 microseconds of work: less is not worth waking a thread for.
+_BLOCK_VALUES = 2**16
+_MOST_BLOCKS = 128
+# The blocks' sums may take this many float64s, and a share of X.
+_SUMS_ALLOWANCE, _SUMS_SHARE = 2_500_000, 0.01
+# Two cache lines of float64s keep the sums of different blocks apart.
+_APART = 16
+# Threads need far more. A core's prefetcher runs many rows past the end of a tile, and taking a
+# neighbour's doubles the time of a pass where the cores share no cache.
+_THREADS_APART = 8192
+_NO_SLOTS = np.zeros(0, np.int64)
+
+
+def _aligned_zeros(
+    count: int, shapes: list[Any], room: int = 0
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """One allocation, and from it `count` of each shape, starting on cache lines, then `room`."""
+    sizes = [count * math.prod(shape) for shape in shapes]
+    arena = np.zeros(sum(sizes) + 8 * (len(sizes) + 1) + room)
+    start, arrays = -arena.ctypes.data % 64 // 8, []
+    for shape, size in zip(shapes, sizes, strict=True):
+        arrays.append(arena[start : start + size].reshape(count, *shape))
+        start += size + -size % 8
+    return arena, arrays
+
+
+def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int) -> int:
+    """From the shape alone, so that sums do not depend on the number of threads."""
+    by_memory = max(2, (_SUMS_ALLOWANCE + _SUMS_SHARE * n_rows * row_values) / size)
+    # Clearing and adding up a block's sums must stay small beside filling them.
+    by_work = n_rows * row_work / (_BLOCK_VALUES + 30 * size)
+    return 1 << max(0, int(min(by_memory, by_work, _MOST_BLOCKS)).bit_length() - 1)
+
+
+class Workspace:
+    """With `expand` the sparse part is written into the tile, so that the dense steps see all."""
+
+    def __init__(self, block: Block, task: Task, expand: bool, n_clusters: int) -> None:
+        kind, size, tiled, n_outputs = task.kind, task.params.shape[1], task.tiled, task.n_outputs
+        design, has_gram = block.design, kind in kinds.WITH_GRAM
+        self._design, self._expand = design, expand
+        side = size + OVERHANG + -size % 4 if has_gram else 0
+        lanes = (size + _APART // LANES, LANES)
+        table = {kinds.EXACT: (size, 2 * WIDTH), kinds.DIAGONAL: lanes}.get(
+            kind, (n_clusters, size)
+        )
+        by_block: list[Any] = [
+            (_APART // LANES, LANES),
+            lanes,
+            (size + 2 * _APART,),
+            (side, side),
+            lanes,
+            table,
+        ]
+        entries = design.entries_per_row
+        work = (size + 16) * (1 + side / 32) + 4 * entries * (1 + has_gram * (size + entries) / 4)
+        if design.sparse:
+            n_slots = 0 if expand or kind >= kinds.EACH_ETA else design.n_columns + 1 + SPARE_SLOTS
+            n_sums = 1 if kind < kinds.DIAGONAL else 3
+            by_block += [(n_sums, n_slots + _APART), (n_slots * has_gram,) * 2]
+
+        n_values = n_outputs * sum(map(math.prod, by_block))
+        self.n_blocks = _count_blocks(block.n_rows, size + entries, n_outputs * work, n_values)
+        self.rows = block.describe(size * tiled, self.n_blocks)
+        # Rows of a tile that lie a power of two apart would compete for the same cache sets.
+        span = self.rows.tile_rows + 8
+        n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.limits) + 1
+        tile, rowwise = (size * n_tiles, span), (kinds.ETA + n_etas, span)
+        self._by_thread: list[Any] = [tile, rowwise, lanes, (side, side), (size + 2 * OVERHANG,)]
+        self._sums, arrays = _aligned_zeros(self.n_blocks * n_outputs, by_block)
+        each = np.empty((n_outputs, block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0))
+        self.results, self.sparse_sums = Results._make([*arrays[:6], each]), arrays[6:]
+        self._scratch: Scratch | None = None
+
+    def _new_scratch(self, n_threads: int) -> Scratch:
+        stride = sum(math.prod(shape) + 8 for shape in self._by_thread) // 8 * 8 + _THREADS_APART
+        arrays = _aligned_zeros(1, self._by_thread, (n_threads - 1) * stride)[1]
+        tile, work, peaks, packed, used = (array[0] for array in arrays)
+        tickets = np.zeros(1, np.int64)
+        return Scratch(
+            tile, work, peaks, packed, used.view(np.int64), tickets, n_threads, 8 * stride
+        )
+
+    def _sparse(self, vectors: np.ndarray, n_threads: int) -> Sparse | None:
+        design: Design = self._design
+        if design.sparse is None:
+            return None
+        coef = np.zeros(((len(vectors) + 1) // 2, design.n_columns + 1 + SPARE_SLOTS, 2))
+        coef[:, -1] = np.nan
+        for k, vector in enumerate(vectors):
+            coef[k // 2, :-SPARE_SLOTS, k % 2] = vector
+        if isinstance(design.sparse, Csr):
+            table, slots, starts = strided.describe_vectors(design.sparse), _NO_SLOTS, _NO_SLOTS
+            table[:, strided.STRIDE] = [array.itemsize for array in design.sparse]
+        else:
+            table, (_, slots, starts) = strided.describe_vectors(design.sparse.codes), design.sparse
+        lengths = self.rows.tile_rows + 1, self.rows.tile_rows * len(starts)
+        apart = _THREADS_APART * (n_threads > 1)
+        pointers, entries = (np.zeros((n_threads, n + apart), np.int64) for n in lengths)
+        places, (sums, cross) = np.append(0, design.places + 1), self.sparse_sums
+        is_csr = isinstance(design.sparse, Csr)
+        return Sparse(
+            is_csr, table, slots, starts, places, self._expand, coef, sums, cross, pointers, entries
+        )
+
+    def run(self, task: Task, vectors: np.ndarray) -> None:
+        """`vectors` are the parameters, and any direction, for all the columns."""
+        if self.n_blocks > 1:
+            with threads(self.n_blocks) as count:
+                scratch, sparse = self._new_scratch(count), self._sparse(vectors, count)
+                parallel.run(self.rows, task, self.results, scratch, sparse)
+            return
+        if self._scratch is None:
+            self._scratch = self._new_scratch(1)
+        else:
+            self._sums.fill(0)
+            self._scratch.tickets[0] = 0
+        parallel.run(self.rows, task, self.results, self._scratch, self._sparse(vectors, 1))

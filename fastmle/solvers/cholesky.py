@@ -1,0 +1,56 @@
+"""A factorised Hessian: it turns gradients into steps, and says how far it can be trusted."""
+
+import math
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from fastmle.objective.point import Point
+
+# Rounding in a Gram matrix grows by amplification^2 in its inverse. This keeps eight digits.
+WELL_CONDITIONED = 1e4
+_LEAST_DAMPING = 1e-12
+
+
+class Metric:
+    """H^-1 = root' @ root, for a lower-triangular `root`. Every figure here is free of units."""
+
+    def __init__(self, point: Point) -> None:
+        hessian, extent, self.params = point.hessian, point.extent, point.params
+        assert hessian is not None
+        assert extent is not None
+        self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
+        self.hessian = None if point.lasso is None else hessian
+        if not hessian.size:
+            self.root = hessian
+            return
+        lower, failed = dpotrf(hessian, lower=True)
+        while failed and self.damping < 1e3:
+            self.damping = 100 * self.damping or _LEAST_DAMPING
+            # A column with no curvature left still needs a scale, for the line search to shorten.
+            scale = np.where(self.norms > 0, self.norms, np.where(extent > 0, 1e-8 * extent, 1.0))
+            lower, failed = dpotrf(hessian + np.diag(self.damping * scale**2 + 1e-300), lower=True)
+        self.root = dtrtri(lower, lower=True, overwrite_c=True)[0]
+
+    @property
+    def amplification(self) -> float:
+        """How much cancels when a column is made orthogonal to those before it. 1 is nothing."""
+        if self.damping:
+            return math.inf
+        # On a few values, Python's max has less overhead than NumPy's.
+        return float(max([1.0, *np.abs(self.root).dot(self.norms).tolist()]))
+
+    @property
+    def uncertainty(self) -> float:
+        """The most that one standard error of one parameter moves a row's linear predictor."""
+        if not self.extent.all():
+            return math.inf
+        return float((np.linalg.norm(self.root * self.extent, axis=0)).max(initial=0.0))
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        return np.asarray(self.root.dot(gradient).dot(self.root))  # Less overhead than @.
+
+    def moves(self, step: np.ndarray) -> tuple[float, float]:
+        """How far a row's linear predictor may go: through any one parameter, and through all."""
+        moves = np.abs(step * self.extent).tolist()
+        return max(moves, default=0.0), sum(moves)

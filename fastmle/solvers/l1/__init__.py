@@ -1,0 +1,1 @@
+"""Minimisers for an objective with an L1 penalty."""

@@ -1,0 +1,59 @@
+"""L-BFGS: keep using a factorised Hessian, corrected by the gradients that have been seen since."""
+
+import math
+
+import numpy as np
+
+from fastmle.objective.point import Point
+from fastmle.solvers.cholesky import Metric
+from fastmle.solvers.l1.step import lasso_step
+
+
+class QuasiNewton:
+    """L-BFGS, starting from a Hessian that was taken elsewhere or on a `share` of the rows."""
+
+    def __init__(self, metric: Metric, share: float = 1.0, contraction: float = 0.0) -> None:
+        self.metric, self.share = metric, share
+        self.contraction = contraction  # The share of the error that a step is expected to leave.
+        self.drift = 0.0  # The sum of the moves since the Hessian was taken.
+        self._secants: list[tuple[np.ndarray, np.ndarray, float]] = []
+
+    def learn(self, step: np.ndarray, change: np.ndarray) -> None:
+        self.drift += self.metric.moves(step)[0]
+        curvature = float(step @ change)
+        if curvature > 0:
+            self._secants.append((step, change, curvature))
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        if not self._secants and self.share == 1:
+            return self.metric.solve(gradient)
+        amounts = []
+        for step, change, curvature in reversed(self._secants):
+            amounts.append(step @ gradient / curvature)
+            gradient = gradient - amounts[-1] * change
+        result = self.share * self.metric.solve(gradient)
+        for step, change, curvature in self._secants:
+            result = result + (amounts.pop() - change @ result / curvature) * step
+        return result
+
+    def _matrix(self) -> np.ndarray:
+        """What `solve` inverts."""
+        assert self.metric.hessian is not None
+        matrix = self.metric.hessian / self.share
+        for step, change, curvature in self._secants:
+            expected = matrix @ step
+            if step @ expected > 1e-8 * curvature:
+                matrix -= np.outer(expected, expected / (step @ expected))
+            matrix += np.outer(change, change / curvature)
+        return matrix
+
+    def propose(self, point: Point) -> tuple[np.ndarray, float]:
+        """The step to the model's minimum, and its decrement: the root of twice the gain."""
+        if point.lasso is not None:
+            return lasso_step(self._matrix(), point)
+        step = -self.solve(point.gradient)
+        return step, math.sqrt(max(0.0, -float(point.gradient.dot(step))))
+
+    def decrement_bound(self, point: Point) -> float:
+        """All the rows have more curvature than some of them, and a move of d changes it by e^d."""
+        return QuasiNewton(self.metric).propose(point)[1] * math.exp(min(self.drift, 99) / 2)

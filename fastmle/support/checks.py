@@ -1,0 +1,47 @@
+"""Checks on single arguments."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fastmle.errors import InputError, listing
+
+Seed = int | np.random.Generator
+
+
+def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise InputError(f"{name}={value!r} is not known. Use one of {listing(choices)}.")
+
+
+def require_number(name: str, value: Any, valid: Callable[[Any], bool], wanted: str) -> None:
+    if not isinstance(value, Real) or not valid(value):
+        raise InputError(f"{name}={value!r} cannot be used. It must be {wanted}.")
+
+
+def require_count(name: str, value: Any) -> None:
+    if value is not None:
+        require_number(name, value, lambda n: n >= 1 and isinstance(n, Integral), "1, 2, 3, ...")
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_state={random_state!r} is no seed. Pass 0, 1, 2, ..., a Generator or None."
+        ) from None
+
+
+def as_seed(random_state: Any) -> Seed:
+    """A number stays one: a small fit draws nothing, and a Generator would cost it 3%."""
+    is_number = isinstance(random_state, int) and random_state >= 0
+    return random_state if is_number else generator(random_state)
+
+
+def require_distinct(names: Iterable[str], remedy: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"More than one column is called {listing(repeated)}. {remedy}")
