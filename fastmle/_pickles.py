@@ -13,8 +13,8 @@ from typing import Any
 # For each released module that is gone: its pickled names, and where each is now.
 _MOVED = {
     "data.csv_options": {"Csv": "data.readers.csv.options:Csv"},
-    "data.layout": {"Layout": "data.terms.terms:Layout"},
-    "details": {"Details": "model.record:Details"},
+    "data.layout": {"Layout": "data.terms.terms:Terms"},
+    "details": {"Details": "model.record:FitRecord"},
     "inference.uncertainty": {"Uncertainty": "inference.wald:Uncertainty"},
     "kernels.passes": {"Sums": "passes.request:Sums"},
     "solvers.trace": {"Iteration": "support.history:Iteration"},

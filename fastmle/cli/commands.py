@@ -239,7 +239,7 @@ def evaluate(
 ) -> None:
     """Print the mean log probability of the outcomes, and the accuracy or RMSE."""
     fitted = fastmle.load(model)
-    if not (target := target or fitted._layout.target):
+    if not (target := target or fitted._terms.target):
         raise fastmle.InputError(
             "The model was fitted on an unnamed y. Name its column with --target."
         )

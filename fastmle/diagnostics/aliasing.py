@@ -15,7 +15,7 @@ from fastmle.families import FAMILIES
 from fastmle.kernels import arguments as kinds
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
-from fastmle.solvers.cholesky import WELL_CONDITIONED, Metric
+from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 
 # A residual this small beside the terms that cancel in it is rounding. Exact aliases come to 1e-15
 # and NIST's Filip to 3e-10. For float32 columns the limit is their own precision.
@@ -47,15 +47,15 @@ def _rounding(objective: Objective, norms: np.ndarray, root_n: Any) -> np.ndarra
     return np.ravel(precision * (rows + np.abs(shift) * root_n))
 
 
-def is_doubtful(objective: Objective, metric: Metric) -> bool:
+def is_doubtful(objective: Objective, cholesky: Cholesky) -> bool:
     """Whether a Hessian leaves any doubt that the columns are independent."""
     coordinates = objective.coordinates
-    if metric.amplification > WELL_CONDITIONED or coordinates.whitening is not None:
+    if cholesky.amplification > WELL_CONDITIONED or coordinates.whitening is not None:
         return True
-    norms = coordinates.padded(metric.norms)
+    norms = coordinates.padded(cholesky.norms)
     root_n = coordinates.by_predictor(norms)[:, :1]
     rounding = _rounding(objective, norms, root_n)[coordinates.free]
-    return bool(max([0.0, *np.abs(metric.root).dot(rounding).tolist()]) > 0.1)
+    return bool(max([0.0, *np.abs(cholesky.root).dot(rounding).tolist()]) > 0.1)
 
 
 def _orthogonalise(

@@ -96,7 +96,7 @@ class Estimator(BaseEstimator):
 
     def _keep(self, model: Model | tuple[Model, ...]) -> Self:
         self.model_ = model
-        self.n_features_in_ = len(self._models[0]._layout.columns)
+        self.n_features_in_ = len(self._models[0]._terms.columns)
         self.n_iter_: Any = max(1, *(model.n_iter for model in self._models))
         return self
 

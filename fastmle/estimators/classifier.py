@@ -106,7 +106,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def _symmetric(self, by_class: Any) -> Any:
         """scikit-learn has no reference class."""
-        if not self._models[0]._details.l1:
+        if not self._models[0]._record.l1:
             by_class = by_class - by_class.mean(axis=-1, keepdims=True)
         return self._arranged(by_class)
 

@@ -19,12 +19,12 @@ from fastmle.data.sources.source import Source
 from fastmle.data.sources.weights import describe_weights
 from fastmle.data.terms.new_data import Matcher
 from fastmle.data.terms.selection import DataOptions
-from fastmle.data.terms.terms import INTERCEPT, Layout
+from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.families import FAMILIES, Family
 from fastmle.fitting.solve import solve_lasso
 from fastmle.kernels import arguments as kinds
 from fastmle.model import Model
-from fastmle.model.record import Details
+from fastmle.model.record import FitRecord
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
 from fastmle.objective.penalty import Penalty
@@ -95,17 +95,17 @@ class Stream:
 
     @classmethod
     def after(cls, model: Model) -> "Stream":
-        return cls(model.family, model.classes, model._details.fit_intercept, model, model)
+        return cls(model.family, model.classes, model._record.fit_intercept, model, model)
 
-    def _layout(self, X: Any) -> Layout:
+    def _terms(self, X: Any) -> Terms:
         if self.model:
-            return self.model._layout
+            return self.model._terms
         options = DataOptions({}, None, None, None, False, False, self.fit_intercept, True)
         with ExitStack() as stack:
-            return open_data(X, options, stack, lambda _: None).layout
+            return open_data(X, options, stack, lambda _: None).terms
 
-    def _read(self, family: Family, layout: Layout, X: Any, y: Any, weights: Any) -> _WithPast:
-        pieces = [*Matcher(layout, False, family.has_labels, "raise").rows(X, y, None)]
+    def _read(self, family: Family, terms: Terms, X: Any, y: Any, weights: Any) -> _WithPast:
+        pieces = [*Matcher(terms, False, family.has_labels, "raise").rows(X, y, None)]
         for piece in pieces:
             piece.require_finite(allow_nan=False)
         designs = [piece.block.design for piece in pieces]
@@ -126,62 +126,70 @@ class Stream:
 
         That fit kept no Hessian, so its rows are taken to be like those that have come since.
         """
-        basis, origin, size = objective.coordinates, self.origin, objective.coordinates.size
+        coordinates, origin, size = objective.coordinates, self.origin, objective.coordinates.size
         # A row of a tiny rate has as little curvature.
         ridge = min(unit or 1, 1) * weak_ridge(objective, streamed.extent) / objective.weight_scale
         gram = np.diag(ridge) if streamed.gram.ndim == 2 else ridge
         if origin is None:
             return Quadratic(np.zeros(size), Sums(0.0, np.zeros(size), gram, streamed.extent))
-        centre, details = basis.centre(origin._full_params), origin._details
+        centre, record = coordinates.centre(origin._full_params), origin._record
         # At its optimum the gradient balanced the penalty.
-        sizes = np.tile(np.arange(basis.width) > 0, basis.n_predictors)
-        gradient = -origin.n_obs * sizes * (details.l2 * centre + details.l1 * np.sign(centre))
+        sizes = np.tile(np.arange(coordinates.width) > 0, coordinates.n_predictors)
+        gradient = -origin.n_obs * sizes * (record.l2 * centre + record.l1 * np.sign(centre))
         gram = gram + origin.n_obs / weight * streamed.gram
         sums = Sums(origin.deviance / 2, gradient, gram, streamed.extent)
-        return Quadratic(basis.against_reference(centre), sums)
+        return Quadratic(coordinates.against_reference(centre), sums)
 
     @np.errstate(all="ignore")
     def step(self, X: Any, y: Any, weights: Any, strengths: Any) -> "Stream":
         """`strengths` gives l1 and l2 from the total weight."""
-        family, layout = FAMILIES[self.family], self._layout(X)
-        source = self._read(family, layout, X, y, weights)
+        family, terms = FAMILIES[self.family], self._terms(X)
+        source = self._read(family, terms, X, y, weights)
         weight = self.weight + describe_weights(source.weights, "frequency", source.n_rows).total
         n_obs, n_rows = (
             weight + (self.origin.n_obs if self.origin else 0),
             self.n_rows + source.n_rows,
         )
-        (l1, l2), width = strengths(n_obs), len(layout.names) + 1
+        (l1, l2), width = strengths(n_obs), len(terms.names) + 1
 
         shift, largest_y = self.shift, max(self.largest_y, float(source.y.max()))
         if shift is None:
             pilot, places = source.pilot().X, source.design(0).places
             shift = Coordinates.choose(pilot, places, width, self.fit_intercept, True).shift
-        basis = Coordinates(shift, np.arange(not self.fit_intercept, width))
+        coordinates = Coordinates(shift, np.arange(not self.fit_intercept, width))
         if self.family == "multinomial":
-            basis = basis.for_classes(np.size(self.classes), own_coefficients=l1 > 0)  # type: ignore[arg-type]
+            coordinates = coordinates.for_classes(np.size(self.classes), own_coefficients=l1 > 0)  # type: ignore[arg-type]
         penalty = Penalty(l1, l2, 1.0 * (np.arange(width) > 0)).times(n_obs * n_rows / weight)
         source = replace(source, past=(self.seen,) if self.seen else ())
-        objective = Objective(family, source, basis, penalty, n_rows / weight)
+        objective = Objective(family, source, coordinates, penalty, n_rows / weight)
         kind = kinds.HESSIAN if objective.size <= _MOST_FOR_HESSIAN else kinds.DIAGONAL
 
-        start = basis.centre(self.model._full_params) if self.model else np.zeros(basis.size)
-        params = basis.against_reference(start)[basis.free]
+        start = (
+            coordinates.centre(self.model._full_params)
+            if self.model
+            else np.zeros(coordinates.size)
+        )
+        params = coordinates.against_reference(start)[coordinates.free]
         with single_threaded_blas():
             streamed = source.sums(objective.request(kind, params))
             if not math.isfinite(streamed.loss):
                 source.explain_non_finite()
             past = (*source.past, self._anchor(objective, streamed, weight, largest_y))
             params = _minimise(replace(objective, source=replace(source, past=past)), params, kind)
-            seen = Quadratic(basis.padded(params), source.sums(objective.request(kind, params)))
+            seen = Quadratic(
+                coordinates.padded(params), source.sums(objective.request(kind, params))
+            )
 
-        reported = basis.reported(basis.uncentre(seen.centre), self.fit_intercept, bool(penalty))
+        reported = coordinates.reported(
+            coordinates.uncentre(seen.centre), self.fit_intercept, bool(penalty)
+        )
         why = "It was learnt batch by batch. Use fit() on all the rows."
-        details = Details(self.fit_intercept, False, None, l2, "sgd", (), why, l1)
+        record = FitRecord(self.fit_intercept, False, None, l2, "sgd", (), why, l1)
         sigma = math.sqrt(2 * max(seen.sums.loss, 0.0) / weight) if family.quadratic else None
         model = Model(
-            self.family, (INTERCEPT,) * self.fit_intercept + layout.names, reported, self.classes,
+            self.family, (INTERCEPT,) * self.fit_intercept + terms.names, reported, self.classes,
             n_obs, n_obs - objective.size, math.nan, math.nan, math.nan, sigma, sigma,
-            False, 1.0, (), (), (), layout, details, None,
+            False, 1.0, (), (), (), terms, record, None,
         )  # fmt: skip
         return replace(
             self,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.table import require_numbers
-from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.kernels import arguments as kinds
 from fastmle.passes.block import Block
@@ -45,12 +45,12 @@ class Family(ABC):
     # What exp(parameter) is called, where it means something.
     ratio_name: str | None = None
 
-    def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
+    def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         """Read some rows of y, and check what can be checked row by row. Tallies are added up."""
-        return Tally()
+        return OutcomeSummary()
 
     @abstractmethod
-    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response: ...
+    def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response: ...
 
     def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
         """Check a y that is given to a fitted model."""

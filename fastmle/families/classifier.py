@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.table import Coded
-from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import count_labels, match_label, number_labels
 from fastmle.errors import InputError, listing
@@ -21,11 +21,11 @@ class Classifier(Family):
     most_labels: int
     skips_absent_labels: bool
 
-    def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
+    def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         labels = count_labels(y, weights, self.most_labels, self.skips_absent_labels)
         if isinstance(y, Coded):
-            return Tally(labels=labels, order=y.levels if y.declared else ())
-        return Tally(labels=labels, dtype=y.dtype)
+            return OutcomeSummary(labels=labels, order=y.levels if y.declared else ())
+        return OutcomeSummary(labels=labels, dtype=y.dtype)
 
     def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
         assert classes is not None
@@ -54,7 +54,7 @@ class Classifier(Family):
         """How much of each row is predicted rightly."""
 
 
-def as_classes(classes: list[Any], tally: Tally) -> np.ndarray:
+def as_classes(classes: list[Any], tally: OutcomeSummary) -> np.ndarray:
     is_text = tally.dtype is None and isinstance(classes[0], str)
     return np.array(classes, object if is_text else tally.dtype)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.families.base import Family, Response
 
@@ -14,7 +14,7 @@ class Linear(Family):
     name = "linear"
     quadratic = True
 
-    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response:
+    def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         # A row of precision w has variance sigma^2 / w.
         log_total = weighting.log_total
         if weighting.kind == "sampling":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks, require_finite
-from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, caseless, match_label, sort_labels
 from fastmle.errors import InputError, listing
@@ -24,7 +24,7 @@ class Logistic(Classifier):
     most_labels = 8  # Enough for two words in lower, upper and title case.
     skips_absent_labels = True
 
-    def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
+    def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         tally = super().tally(y, weights, offset)
         if y.dtype.kind not in "biuf":
             return tally
@@ -37,7 +37,7 @@ class Logistic(Classifier):
             return replace(tally, outside=outside)
         return replace(tally, sums=_sum_proportions(y, weights))
 
-    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response:
+    def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         labels = tally.labels
         if "entropy" in tally.sums and not tally.outside:
             return _describe_proportions(tally, weighting, positive)
@@ -130,7 +130,7 @@ def _sum_proportions(y: np.ndarray, weights: np.ndarray | None) -> Mapping[str, 
     return dict(sums)
 
 
-def _describe_proportions(tally: Tally, weighting: Weighting, positive: Any) -> Response:
+def _describe_proportions(tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
     sums = tally.sums
     if positive not in (None, 1):
         raise InputError("y holds proportions, so `positive` does not apply. Pass 1 - y instead.")

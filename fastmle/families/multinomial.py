@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, sort_labels
 from fastmle.errors import InputError, listing
@@ -38,7 +38,7 @@ class Multinomial(Classifier):
                 "if y is a quantity, fit a linear or Poisson model."
             )
 
-    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response:
+    def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         self.require_discrete(labels := tally.labels)
         if len(labels) == 1:
             raise InputError(f"y has only one class ({listing(labels)}). It needs at least two.")

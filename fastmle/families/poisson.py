@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks, require_finite
-from fastmle.data.sources.row_summary import Tally
+from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.families.base import Family, Response
@@ -21,7 +21,7 @@ class Poisson(Family):
     name = "poisson"
     ratio_name = "Rate ratio"
 
-    def tally(self, y: Any, weights: Any, offset: Any) -> Tally:
+    def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         sums, exposure = np.zeros(3), -math.inf
         for rows in chunks(len(y)):
             counts, weight = y[rows], None if weights is None else weights[rows].astype(np.float64)
@@ -37,9 +37,9 @@ class Poisson(Family):
             terms = np.array([counts, counts > 0, _saturated_log_prob(counts)])
             sums += terms.sum(axis=1) if weight is None else terms @ weight
         named = dict(zip(("total", "positive", "saturated"), sums.tolist(), strict=True))
-        return Tally(named, {} if offset is None else {"exposure": exposure})
+        return OutcomeSummary(named, {} if offset is None else {"exposure": exposure})
 
-    def describe(self, tally: Tally, weighting: Weighting, positive: Any) -> Response:
+    def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         sums = tally.sums
         if not sums["total"]:
             raise InputError("y is 0 in every row that has weight. A Poisson model needs events.")

@@ -11,14 +11,14 @@ import numpy as np
 from fastmle.data.readers.paths import is_path
 from fastmle.data.sources.dask import SharedFiles, is_dask
 from fastmle.data.sources.local import open_data
-from fastmle.data.sources.row_summary import Survey
+from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES
 from fastmle.fitting.options import Options
-from fastmle.fitting.problem import pose
-from fastmle.fitting.result import report
+from fastmle.fitting.problem import build_problem
+from fastmle.fitting.result import build_model
 from fastmle.fitting.solve import fit_null, solve
 from fastmle.fitting.start import read_start
 from fastmle.model import Model, load
@@ -132,18 +132,18 @@ def fit(
         stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
         stack.enter_context(thread_limit(n_threads))
         stack.enter_context(single_threaded_blas())
-        survey = partial(Survey.of, FAMILIES[family].tally, weight_type)
+        summary = partial(RowSummary.of, FAMILIES[family].tally, weight_type)
         data: Any
         if is_partitioned := is_dask(X) or isinstance(X, SharedFiles):
             from fastmle.data.sources.dask.open import PartitionedData
 
             seed = np.random.default_rng(seed)
-            data = PartitionedData(X, meaning, survey, seed)
+            data = PartitionedData(X, meaning, summary, seed)
         else:
             data = open_data(X, meaning, stack, bar.reading)
         try:
-            found = data.survey if is_partitioned else survey(data.source)
-            problem = pose(data, found, positive, options)
+            found = data.summary if is_partitioned else summary(data.source)
+            problem = build_problem(data, found, positive, options)
         except InputError as error:
             if not data.n_dropped or "at row" not in str(error):
                 raise
@@ -154,7 +154,7 @@ def fit(
         start, null = read_start(start, problem), fit_null(problem)
         cov, why_no_cov = problem.options.covariance(problem.objective.size)
         solution = solve(problem, null, cov, start, seed)
-        model, concerns = report(problem, solution, null.value, cov, why_no_cov)
+        model, concerns = build_model(problem, solution, null.value, cov, why_no_cov)
     for concern in concerns:
         warnings.warn(concern, stacklevel=2)
     return model

@@ -9,10 +9,10 @@ import numpy as np
 
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.sources.local import Opened
-from fastmle.data.sources.row_summary import Survey
+from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.weights import Weighting
-from fastmle.data.terms.terms import INTERCEPT, Layout
+from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES, Response
 from fastmle.fitting.options import WIDE, Options
@@ -25,11 +25,11 @@ from fastmle.support.checks import require_distinct
 
 
 @dataclass(frozen=True)
-class Problem:
+class FitProblem:
     objective: Objective
     options: Options  # With the solver chosen.
     null: np.ndarray  # Parameters that use no column.
-    layout: Layout
+    terms: Terms
     response: Response
     weighting: Weighting
     clusters: Clusters | None
@@ -46,13 +46,15 @@ class Problem:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (INTERCEPT,) * self.has_intercept + self.layout.names
+        return (INTERCEPT,) * self.has_intercept + self.terms.names
 
     @property
     def places(self) -> np.ndarray:
         """Of a Model's parameters, among the centred ones. One row for each predictor."""
-        basis = self.objective.coordinates
-        return basis.by_predictor(np.arange(basis.size))[:, int(not self.has_intercept) :]
+        coordinates = self.objective.coordinates
+        return coordinates.by_predictor(np.arange(coordinates.size))[
+            :, int(not self.has_intercept) :
+        ]
 
     def names_at(self, places: Sequence[int]) -> list[str]:
         names, width = self.names, self.objective.coordinates.width
@@ -90,20 +92,20 @@ def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predic
 
 def _standard_deviations(objective: Objective) -> np.ndarray:
     """Of the columns, by the rows' weights and with no correction for small samples."""
-    basis = objective.coordinates
+    coordinates = objective.coordinates
     plain = replace(
         objective,
         family=FAMILIES["linear"],
         source=objective.source.without_repeats(),
-        coordinates=replace(basis, free=np.arange(basis.width), n_predictors=1),
+        coordinates=replace(coordinates, free=np.arange(coordinates.width), n_predictors=1),
         diagonal_only=True,
     )
-    point = plain.evaluate(np.zeros(basis.width), hessian=True)
+    point = plain.evaluate(np.zeros(coordinates.width), hessian=True)
     squares = Diagonal(plain, point).squares[0]
-    sizes = np.sqrt(squares / squares[0]) / (1 if basis.scale is None else basis.scale)
+    sizes = np.sqrt(squares / squares[0]) / (1 if coordinates.scale is None else coordinates.scale)
     # A constant column adds nothing to an intercept, so any penalty holds it at 0.
     assert point.extent is not None
-    idle = (squares == 0) & (0 in basis.columns[:1] or point.extent == 0)
+    idle = (squares == 0) & (0 in coordinates.columns[:1] or point.extent == 0)
     return np.where(idle, 1.0, sizes)[1:]
 
 
@@ -115,8 +117,8 @@ def with_penalty(objective: Objective, options: Options, n_present: float) -> Ob
     return replace(objective, penalty=Penalty(options.l1, options.l2, sizes).times(n_present))
 
 
-def _describe(data: Opened, survey: Survey, positive: Any, options: Options) -> Response:
-    response = FAMILIES[options.family].describe(survey.tally, survey.weighting, positive)
+def _describe(data: Opened, summary: RowSummary, positive: Any, options: Options) -> Response:
+    response = FAMILIES[options.family].describe(summary.tally, summary.weighting, positive)
     classes = response.classes
     if (
         data.is_text
@@ -128,21 +130,21 @@ def _describe(data: Opened, survey: Survey, positive: Any, options: Options) -> 
     return response
 
 
-def pose(data: Opened, survey: Survey, positive: Any, options: Options) -> Problem:
-    layout = data.layout
-    if not layout.names and not options.fit_intercept:
+def build_problem(data: Opened, summary: RowSummary, positive: Any, options: Options) -> FitProblem:
+    terms = data.terms
+    if not terms.names and not options.fit_intercept:
         raise InputError("X has no columns and fit_intercept=False, so there is nothing to fit.")
-    if layout.named:
+    if terms.named:
         remedy = f"Rename it or, for {INTERCEPT!r}, drop it or pass fit_intercept=False."
-        require_distinct((INTERCEPT,) * options.fit_intercept + layout.names, remedy)
-    weighting = survey.weighting.require_rows()
-    return _pose(data, options, weighting, _describe(data, survey, positive, options))
+        require_distinct((INTERCEPT,) * options.fit_intercept + terms.names, remedy)
+    weighting = summary.weighting.require_rows()
+    return _pose(data, options, weighting, _describe(data, summary, positive, options))
 
 
-def _pose(data: Opened, options: Options, weighting: Weighting, response: Response) -> Problem:
-    layout, count = data.layout, response.n_predictors
+def _pose(data: Opened, options: Options, weighting: Weighting, response: Response) -> FitProblem:
+    terms, count = data.terms, response.n_predictors
     n_free = count - (count > 1 and not options.penalised)
-    options = options.for_size(n_free * (len(layout.names) + options.fit_intercept))
+    options = options.for_size(n_free * (len(terms.names) + options.fit_intercept))
     source, clusters = data.numbered(response.numbers)
     if clusters and clusters.n_present < 2:
         raise InputError("`cluster` has only one cluster. Clustered errors need many.")
@@ -173,8 +175,8 @@ def _pose(data: Opened, options: Options, weighting: Weighting, response: Respon
     )
     null = np.zeros((count, size))
     null[:, 0] = centre
-    return Problem(
+    return FitProblem(
         with_penalty(objective, options, weighting.n_present), options,
-        null.ravel()[coordinates.free], layout, response, weighting, clusters,
+        null.ravel()[coordinates.free], terms, response, weighting, clusters,
         isinstance(design.sparse, Csr), data.n_dropped,
     )  # fmt: skip

@@ -8,19 +8,19 @@ import numpy as np
 
 from fastmle.diagnostics import aliasing, separation
 from fastmle.objective.objective import Objective
-from fastmle.solvers.cholesky import WELL_CONDITIONED, Metric
-from fastmle.solvers.newton import SAFE_MOVE, Watcher
+from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
+from fastmle.solvers.newton import SAFE_MOVE, StepMonitor
 from fastmle.solvers.protocol import Outcome, Stop, Trace
 
-Solver = Callable[[Objective, np.ndarray, Watcher], Outcome]
+Solver = Callable[[Objective, np.ndarray, StepMonitor], Outcome]
 _MOST_WHITENINGS = 8
 # With this much amplification, the softest direction's curvature is mostly rounding.
 _LOST = 1e6
 
 
 @dataclass
-class Estimation:
-    """The state of one fit. It is the solver's Watcher."""
+class Repairs:
+    """The state of one fit. It is the solver's StepMonitor."""
 
     objective: Objective
     trace: Trace
@@ -34,20 +34,20 @@ class Estimation:
     _patience: int = 1
     _began: int = 0
 
-    def is_ill_conditioned(self, metric: Metric) -> bool:
+    def is_ill_conditioned(self, cholesky: Cholesky) -> bool:
         if not self._rank_known:
-            self._rank_known = not aliasing.is_doubtful(self.objective, metric)
+            self._rank_known = not aliasing.is_doubtful(self.objective, cholesky)
             return not self._rank_known
         tried = self._whitened_at
         may_whiten = len(tried) < _MOST_WHITENINGS and len(self.trace.rows) not in tried
         if self.objective.coordinates.n_predictors > 1:  # Classes share rows, so none is whitened.
-            return self._may_restart(metric)
-        return may_whiten and metric.amplification > WELL_CONDITIONED
+            return self._may_restart(cholesky)
+        return may_whiten and cholesky.amplification > WELL_CONDITIONED
 
-    def _may_restart(self, metric: Metric) -> bool:
+    def _may_restart(self, cholesky: Cholesky) -> bool:
         """A start far along a separating direction hides it. Steps from 0 would show it."""
-        is_start = len(self.trace.rows) == self._began and metric.params.any()
-        return bool(is_start and not self.objective.penalty and metric.amplification > _LOST)
+        is_start = len(self.trace.rows) == self._began and cholesky.params.any()
+        return bool(is_start and not self.objective.penalty and cholesky.amplification > _LOST)
 
     def true_reach(self, params: np.ndarray, step: np.ndarray) -> float | None:
         objective, iteration = self.objective, len(self.trace.rows)
@@ -79,9 +79,13 @@ class Estimation:
 
     def _is_already_separated(self, outcome: Outcome, centred: np.ndarray) -> bool:
         objective = self.objective
-        if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.metric:
+        if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.cholesky:
             return False
-        if objective.penalty or objective.family.quadratic or outcome.metric.amplification < _LOST:
+        if (
+            objective.penalty
+            or objective.family.quadratic
+            or outcome.cholesky.amplification < _LOST
+        ):
             return False
         if found := separation.confirm_from_params(objective, centred):
             self.separations.append(found)
@@ -106,8 +110,8 @@ class Estimation:
             elif self.objective.coordinates.n_predictors > 1:
                 params = np.zeros(self.objective.size)
             else:  # The columns are sound, but the rows that still have curvature are few.
-                assert outcome.metric is not None
-                coordinates = self.objective.coordinates.whitened(outcome.metric.root)
+                assert outcome.cholesky is not None
+                coordinates = self.objective.coordinates.whitened(outcome.cholesky.root)
                 self.objective = replace(self.objective, coordinates=coordinates)
                 self._whitened_at.append(len(self.trace.rows))
                 params = coordinates.from_centred(centred)

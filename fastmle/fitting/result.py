@@ -7,14 +7,14 @@ import numpy as np
 
 from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, SeparationWarning, listing
 from fastmle.fitting.options import Options
-from fastmle.fitting.problem import Problem
+from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.inference.covariance import classical_root, robust_root
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import Model
-from fastmle.model.record import Details
+from fastmle.model.record import FitRecord
 from fastmle.objective.penalty import Penalty
-from fastmle.solvers.cholesky import Metric
+from fastmle.solvers.cholesky import Cholesky
 from fastmle.solvers.protocol import Outcome, Stop
 
 
@@ -57,30 +57,30 @@ def _concerns(
 
 
 def _uncertainty(
-    problem: Problem, solution: Solution, cov: str, df_resid: float, sigma: float | None
+    problem: FitProblem, solution: Solution, cov: str, df_resid: float, sigma: float | None
 ) -> Uncertainty:
-    (estimation, outcome, _), weighting, clusters = solution, problem.weighting, problem.clusters
-    objective, n_clusters = estimation.objective, clusters.n_present if clusters else None
-    metric = outcome.metric or Metric(objective.evaluate(outcome.params, hessian=True))
+    (repairs, outcome, _), weighting, clusters = solution, problem.weighting, problem.clusters
+    objective, n_clusters = repairs.objective, clusters.n_present if clusters else None
+    cholesky = outcome.cholesky or Cholesky(objective.evaluate(outcome.params, hessian=True))
     if cov == "classical":
         variance = 1.0 if sigma is None else sigma**2
-        root = classical_root(objective, metric, variance / weighting.unit)
+        root = classical_root(objective, cholesky, variance / weighting.unit)
     elif df_resid <= 0:
-        root = classical_root(objective, metric, math.nan)
+        root = classical_root(objective, cholesky, math.nan)
     else:
-        root = robust_root(objective, outcome.params, metric, cov, weighting, df_resid, clusters)
+        root = robust_root(objective, outcome.params, cholesky, cov, weighting, df_resid, clusters)
     df = n_clusters - 1 if n_clusters else df_resid if objective.family.quadratic else None
-    undetermined, shift = [*estimation.aliased, *estimation.separated], objective.coordinates.shift
+    undetermined, shift = [*repairs.aliased, *repairs.separated], objective.coordinates.shift
     return Uncertainty(
         cov, root, shift, problem.places.ravel(), undetermined, objective.limits, df, n_clusters
     )
 
 
-def report(
-    problem: Problem, solution: Solution, null_value: float, cov: str | None, why_no_cov: str
+def build_model(
+    problem: FitProblem, solution: Solution, null_value: float, cov: str | None, why_no_cov: str
 ) -> tuple[Model, list[Warning]]:
-    options, (estimation, outcome, params) = problem.options, solution
-    objective, weighting, response = estimation.objective, problem.weighting, problem.response
+    options, (repairs, outcome, params) = problem.options, solution
+    objective, weighting, response = repairs.objective, problem.weighting, problem.response
     family, free = objective.family, problem.objective.coordinates.free
 
     # What is left of the objective without the penalty, in the caller's units of weight.
@@ -88,7 +88,7 @@ def report(
     if objective.penalty and half_deviance < 1e-6 * weighting.unit * outcome.value:
         unpenalised = replace(objective, penalty=Penalty())
         half_deviance = weighting.unit * unpenalised.evaluate(outcome.params).value
-    n_estimated = len(free) - len(estimation.aliased)
+    n_estimated = len(free) - len(repairs.aliased)
     if options.l1:  # The lasso's degrees of freedom.
         n_estimated = int(
             np.count_nonzero((params[free] != 0) | (free % objective.coordinates.width == 0))
@@ -100,8 +100,8 @@ def report(
         sigma_unbiased = math.sqrt(2 * half_deviance / df_resid) if df_resid > 0 else math.nan
 
     uncertainty = _uncertainty(problem, solution, cov, df_resid, sigma_unbiased) if cov else None
-    aliased, separated = map(problem.names_at, (estimation.aliased, estimation.separated))
-    history = tuple(estimation.trace.rows)
+    aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
+    history = tuple(repairs.trace.rows)
     concerns = _concerns(options, outcome, len(history), aliased, separated)
     model = Model(
         family=family.name,
@@ -118,13 +118,13 @@ def report(
         sigma=sigma,
         sigma_unbiased=sigma_unbiased,
         converged=outcome.stop is Stop.CONVERGED and not separated,
-        n_passes=estimation.trace.passes(),
+        n_passes=repairs.trace.passes(),
         history=history,
         aliased=tuple(aliased),
         separated=tuple(separated),
         n_dropped=problem.n_dropped,
-        _layout=problem.layout,
-        _details=Details(
+        _terms=problem.terms,
+        _record=FitRecord(
             fit_intercept=bool(options.fit_intercept),
             has_offset=problem.has_offset,
             weight_type=weighting.kind if objective.source.weights is not None else None,

@@ -1,4 +1,4 @@
-"""Run the chosen solver on a Problem, from its start to its last digit."""
+"""Run the chosen solver on a FitProblem, from its start to its last digit."""
 
 import math
 from contextlib import suppress
@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmle.fitting.options import SMALL, WIDE
-from fastmle.fitting.problem import Problem
-from fastmle.fitting.repair import Estimation, Solver
+from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.repair import Repairs, Solver
 from fastmle.objective.objective import Objective
 from fastmle.solvers.diagonal_sgd import WideSgd
 from fastmle.solvers.l1.orthant import OrthantNewton
 from fastmle.solvers.l1.step import UnsolvedError
 from fastmle.solvers.l1.working_set import WorkingSet
-from fastmle.solvers.lbfgs import QuasiNewton
-from fastmle.solvers.newton import Accuracy, Newton, Retreat, Watcher
+from fastmle.solvers.lbfgs import Lbfgs
+from fastmle.solvers.newton import Accuracy, FallbackStart, Newton, StepMonitor
 from fastmle.solvers.newton_cg import NewtonCg
 from fastmle.solvers.protocol import Outcome, Stop, Trace
 from fastmle.solvers.refinement import lost_digits, refine
@@ -39,7 +39,7 @@ class Null(NamedTuple):
 
 
 class Solution(NamedTuple):
-    estimation: Estimation
+    repairs: Repairs
     outcome: Outcome
     params: np.ndarray  # In the caller's units.
 
@@ -47,24 +47,24 @@ class Solution(NamedTuple):
 def _newton(
     accuracy: Accuracy,
     trace: Trace,
-    guide: QuasiNewton | None = None,
+    lbfgs: Lbfgs | None = None,
     null_rows: int | None = None,
-    retreat: Retreat | None = None,
+    fallback: FallbackStart | None = None,
 ) -> Solver:
-    def minimise(objective: Objective, params: np.ndarray, watcher: Watcher) -> Outcome:
-        nonlocal guide, null_rows, retreat
+    def minimise(objective: Objective, params: np.ndarray, monitor: StepMonitor) -> Outcome:
+        nonlocal lbfgs, null_rows, fallback
         cost, quadratic = objective.hessian_cost, objective.family.quadratic
-        newton = Newton(objective, accuracy, trace, cost, quadratic, watcher, null_rows, retreat)
+        newton = Newton(objective, accuracy, trace, cost, quadratic, monitor, null_rows, fallback)
         # These describe the first start, in the first coordinates.
-        first, guide, null_rows, retreat = guide, None, None, None
+        first, lbfgs, null_rows, fallback = lbfgs, None, None, None
         return newton.minimise(params, first)
 
     return minimise
 
 
 def _sgd(tol: float, trace: Trace, rng: np.random.Generator) -> Solver:
-    def minimise(objective: Objective, params: np.ndarray, watcher: Watcher) -> Outcome:
-        return Sgd(objective, tol, trace, watcher, rng).minimise(params)
+    def minimise(objective: Objective, params: np.ndarray, monitor: StepMonitor) -> Outcome:
+        return Sgd(objective, tol, trace, monitor, rng).minimise(params)
 
     return minimise
 
@@ -74,8 +74,8 @@ def solve_lasso(
     params: np.ndarray,
     accuracy: Accuracy,
     trace: Trace | None = None,
-    guide: QuasiNewton | None = None,
-    retreat: Retreat | None = None,
+    lbfgs: Lbfgs | None = None,
+    fallback: FallbackStart | None = None,
     most_for_hessian: int | None = None,
 ) -> Outcome:
     """On all the objective's columns."""
@@ -85,9 +85,9 @@ def solve_lasso(
         most_for_hessian = _MOST_WITH_FEW_ROWS if few_rows else _MOST_FOR_LASSO
     if objective.size <= most_for_hessian:
         cost, quadratic = objective.hessian_cost, objective.family.quadratic
-        newton = Newton(objective, accuracy, trace, cost, quadratic, retreat=retreat)
+        newton = Newton(objective, accuracy, trace, cost, quadratic, fallback=fallback)
         with suppress(UnsolvedError):
-            outcome = newton.minimise(params, guide)
+            outcome = newton.minimise(params, lbfgs)
             # Its one step has the rounding of a Gram matrix, which a second from there removes.
             if quadratic and (
                 accuracy.is_rounding_level or outcome.value < outcome.last_decrement**2 / 1e4
@@ -98,8 +98,8 @@ def solve_lasso(
 
 
 def _solve_with_l1(
-    problem: Problem,
-    retreat: Retreat,
+    problem: FitProblem,
+    fallback: FallbackStart,
     start: np.ndarray | None,
     accuracy: Accuracy,
     trace: Trace,
@@ -108,17 +108,17 @@ def _solve_with_l1(
     objective, size = problem.objective, problem.objective.size
     tall = objective.n_rows >= _TALL * size and not problem.is_csr
     if problem.options.solver == "newton" and (size <= _NARROW or (tall and size <= WIDE)):
-        params, guide = warm_start(objective, retreat, start, seed)
-        outcome = solve_lasso(objective, params, accuracy, trace, guide, retreat, size)
+        params, lbfgs = warm_start(objective, fallback, start, seed)
+        outcome = solve_lasso(objective, params, accuracy, trace, lbfgs, fallback, size)
         if outcome.stop is Stop.CONVERGED and not trace.exhausted:
             trace.record(outcome.value, outcome.gap)
         return outcome
-    params = retreat.params if start is None else better_of(objective, start, retreat.params)
+    params = fallback.params if start is None else better_of(objective, start, fallback.params)
     return WorkingSet(objective, accuracy, trace, solve_lasso).minimise(params)
 
 
 def solve(
-    problem: Problem,
+    problem: FitProblem,
     null: Null,
     cov: str | None,
     start: np.ndarray | None,
@@ -134,14 +134,16 @@ def solve(
     )
     # In the caller's units, so that weights and copies of rows meet separation at the same step.
     idle = 1 / math.sqrt(min(max(problem.weighting.unit, 1.0), 1e3))
-    estimation = Estimation(objective, trace, idle)
-    accuracy, guide = options.accuracy(problem.weighting, cov), None
-    retreat = Retreat(null.params, math.inf if objective.family.quadratic else 1.5 * null.value)
+    repairs = Repairs(objective, trace, idle)
+    accuracy, lbfgs = options.accuracy(problem.weighting, cov), None
+    fallback = FallbackStart(
+        null.params, math.inf if objective.family.quadratic else 1.5 * null.value
+    )
     if options.l1:
-        outcome = _solve_with_l1(problem, retreat, start, accuracy, trace, seed)
-        return Solution(estimation, outcome, estimation.in_callers_units(outcome.params))
+        outcome = _solve_with_l1(problem, fallback, start, accuracy, trace, seed)
+        return Solution(repairs, outcome, repairs.in_callers_units(outcome.params))
     if options.solver == "newton":
-        params, guide = warm_start(objective, retreat, start, seed)
+        params, lbfgs = warm_start(objective, fallback, start, seed)
     else:
         params = null.params if start is None else better_of(objective, start, null.params)
 
@@ -151,8 +153,8 @@ def solve(
         if objective.size > (WIDE // 4 if problem.is_csr else WIDE):
             outcome = WideSgd(objective, options.sgd_tol, trace, rng).minimise(params)
         else:
-            outcome = estimation.run(_sgd(options.sgd_tol, trace, rng), params)
-        return Solution(estimation, outcome, estimation.in_callers_units(outcome.params))
+            outcome = repairs.run(_sgd(options.sgd_tol, trace, rng), params)
+        return Solution(repairs, outcome, repairs.in_callers_units(outcome.params))
     # Only a Hessian finds every alias and separation, so Newton finishes if one is affordable.
     finishes = (
         options.solver == "newton" or cov or (objective.size <= WIDE and not objective.penalty)
@@ -160,30 +162,30 @@ def solve(
     if options.solver == "newton-cg":
         # A copy records into the same rows, and leaves half the iterations to Newton.
         share = replace(trace, max_iter=-(-trace.max_iter // 2)) if finishes else trace
-        solver = NewtonCg(objective, accuracy, share, estimation.explain)
+        solver = NewtonCg(objective, accuracy, share, repairs.explain)
         outcome = solver.minimise(params)
-        estimation.aliased = objective.coordinates.free[solver.constant].tolist()
+        repairs.aliased = objective.coordinates.free[solver.constant].tolist()
     if finishes:
         if options.solver == "newton-cg":
-            estimation, params = Estimation(objective, trace, idle), outcome.params
+            repairs, params = Repairs(objective, trace, idle), outcome.params
         from_null = params is null.params and problem.has_intercept and not problem.has_offset
         null_rows = n_present if from_null and options.family == "logistic" else None
-        outcome = estimation.run(_newton(accuracy, trace, guide, null_rows, retreat), params)
-    objective, params = estimation.objective, estimation.in_callers_units(outcome.params)
+        outcome = repairs.run(_newton(accuracy, trace, lbfgs, null_rows, fallback), params)
+    objective, params = repairs.objective, repairs.in_callers_units(outcome.params)
     if outcome.stop is not Stop.CONVERGED:
-        return Solution(estimation, outcome, params)
+        return Solution(repairs, outcome, params)
 
-    metric = outcome.metric if objective.family.quadratic else None
-    if metric and (n_present <= SMALL or lost_digits(objective, outcome, metric)):
-        params, value = refine(objective, params, metric)
+    cholesky = outcome.cholesky if objective.family.quadratic else None
+    if cholesky and (n_present <= SMALL or lost_digits(objective, outcome, cholesky)):
+        params, value = refine(objective, params, cholesky)
         refined = objective.coordinates.from_centred(objective.coordinates.centre(params))
         outcome = outcome._replace(params=refined, value=value)
     if not trace.exhausted:  # Then Newton took a last step, which it left to be recorded here.
         trace.record(outcome.value, outcome.gap)
-    return Solution(estimation, outcome, params)
+    return Solution(repairs, outcome, params)
 
 
-def fit_null(problem: Problem) -> Null:
+def fit_null(problem: FitProblem) -> Null:
     response, params = problem.response, problem.null.copy()
     if response.null_loss is not None and problem.has_intercept and not problem.has_offset:
         return Null(params, (response.null_loss - response.saturated_loss) / problem.weighting.unit)
@@ -198,7 +200,7 @@ def fit_null(problem: Problem) -> Null:
     if response.null_has_offset or not len(kept):
         return Null(params, objective.evaluate(params[kept]).value)
     trace, accuracy = Trace(100), Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True)
-    estimation = Estimation(objective, trace)
-    outcome = estimation.run(_newton(accuracy, trace), params[kept])
-    params[kept] = estimation.in_callers_units(outcome.params)[objective.coordinates.free]
+    repairs = Repairs(objective, trace)
+    outcome = repairs.run(_newton(accuracy, trace), params[kept])
+    params[kept] = repairs.in_callers_units(outcome.params)[objective.coordinates.free]
     return Null(params, outcome.value)

@@ -7,11 +7,11 @@ import numpy as np
 from fastmle.data.readers.arrays import as_array, as_numbers
 from fastmle.data.terms.labels import match_label
 from fastmle.errors import InputError, listing
-from fastmle.fitting.problem import Problem
+from fastmle.fitting.problem import FitProblem
 from fastmle.model import Model
 
 
-def read_start(start: Any, problem: Problem) -> np.ndarray | None:
+def read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
     if start is None:
         return None
     names, places, coordinates = problem.names, problem.places, problem.objective.coordinates
@@ -30,7 +30,7 @@ def read_start(start: Any, problem: Problem) -> np.ndarray | None:
     return coordinates.from_centred(coordinates.against_reference(coordinates.centre(full)))
 
 
-def _matched(start: Model, problem: Problem) -> np.ndarray:
+def _matched(start: Model, problem: FitProblem) -> np.ndarray:
     """A model's parameters by class and name, with 0 for those that it lacks."""
     params, rows = np.zeros(problem.places.shape), np.atleast_2d(start.params)
     # An infinite estimate would hide this fit's own separation, or the lack of it.

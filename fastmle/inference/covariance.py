@@ -9,20 +9,20 @@ from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.kernels import arguments as kinds
 from fastmle.objective.objective import Objective
-from fastmle.solvers.cholesky import Metric
+from fastmle.solvers.cholesky import Cholesky
 
 KINDS = ("classical", "hc0", "hc1", "hc3")
 
 
-def classical_root(objective: Objective, metric: Metric, variance: float) -> np.ndarray:
+def classical_root(objective: Objective, cholesky: Cholesky, variance: float) -> np.ndarray:
     """R, such that R'R is the covariance of the centred parameters."""
-    return objective.coordinates.centred(metric.root) * np.sqrt(variance)
+    return objective.coordinates.centred(cholesky.root) * np.sqrt(variance)
 
 
 def robust_root(
     objective: Objective,
     params: np.ndarray,
-    metric: Metric,
+    cholesky: Cholesky,
     kind: str,
     weighting: Weighting,
     df_resid: float,
@@ -30,7 +30,9 @@ def robust_root(
 ) -> np.ndarray:
     """The same for a sandwich. The factors for small samples are those of R's sandwich package."""
     coordinates, source, n = objective.coordinates, objective.source, weighting.n_obs
-    root = metric.root * np.sqrt(objective.weight_scale)  # For the weights as the kernels see them.
+    root = cholesky.root * np.sqrt(
+        objective.weight_scale
+    )  # For the weights as the kernels see them.
     if clusters is not None:
         request = objective.request(kinds.CLUSTER_SCORES, params, n_clusters=clusters.n_codes)
         scores, count = source.sums(request).gram, clusters.n_present
@@ -40,7 +42,7 @@ def robust_root(
         # Rows whitened by the Hessian have their leverage as their squared norm.
         white = replace(objective, coordinates=coordinates.whitened(root))
         # 1 - leverage cancels, so the curvatures must be the very ones in that Hessian.
-        at = params if objective.family.quadratic else metric.params
+        at = params if objective.family.quadratic else cholesky.params
         start = white.coordinates.from_centred(coordinates.centred(at))
         request = white.request(kinds.JACKKNIFE, start, replicated=weighting.replicated)
         meat = objective.restrict(source.sums(request).gram)

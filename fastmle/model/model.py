@@ -16,13 +16,13 @@ from fastmle.data.readers.table import Coded, is_absent
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.terms.new_data import Matcher, NewRows
 from fastmle.data.terms.roles import as_column
-from fastmle.data.terms.terms import Layout
+from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES, Classifier, Family
 from fastmle.inference.wald import Uncertainty
 from fastmle.kernels import arguments as kinds
 from fastmle.model import state
-from fastmle.model.record import Details
+from fastmle.model.record import FitRecord
 from fastmle.model.summary import Summary, summarise
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
@@ -90,8 +90,8 @@ class Model:
     history: tuple[Iteration, ...]
     aliased: tuple[str, ...]
     separated: tuple[str, ...]
-    _layout: Layout
-    _details: Details
+    _terms: Terms
+    _record: FitRecord
     _uncertainty: Uncertainty | None
     n_dropped: int = 0
 
@@ -114,17 +114,17 @@ class Model:
 
     @property
     def levels(self) -> Mapping[str, tuple[Any, ...]]:
-        return MappingProxyType(dict(self._layout.levels))
+        return MappingProxyType(dict(self._terms.levels))
 
     @property
     def coef(self) -> np.ndarray:
-        return self.params[..., int(self._details.fit_intercept) :]
+        return self.params[..., int(self._record.fit_intercept) :]
 
     @property
     def intercept(self) -> Any:
         """A float or, for a multinomial model, one for each class."""
         values = (
-            self.params[..., 0] if self._details.fit_intercept else np.zeros(self.params.shape[:-1])
+            self.params[..., 0] if self._record.fit_intercept else np.zeros(self.params.shape[:-1])
         )
         return values if values.ndim else float(values)
 
@@ -158,7 +158,7 @@ class Model:
     @property
     def _errors(self) -> Uncertainty:
         if self._uncertainty is None:
-            raise InputError(f"This model has no standard errors. {self._details.why_no_cov}")
+            raise InputError(f"This model has no standard errors. {self._record.why_no_cov}")
         return self._uncertainty
 
     @property
@@ -212,7 +212,7 @@ class Model:
         require_choice("missing", missing, ("raise", "nan"))
         require_choice("unseen", unseen, ("raise", "nan", "zero"))
         matcher = Matcher(
-            self._layout, self._details.has_offset, self._family.has_labels, unseen, keep
+            self._terms, self._record.has_offset, self._family.has_labels, unseen, keep
         )
         if (
             offset is not None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Details:
+class FitRecord:
     """How a model was fitted, as far as predictions and summaries need to know."""
 
     fit_intercept: bool

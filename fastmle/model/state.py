@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.terms.terms import INTERCEPT, Layout
+from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES
 from fastmle.inference.wald import Uncertainty
-from fastmle.model.record import Details
+from fastmle.model.record import FitRecord
 from fastmle.support.atomic import writing
 from fastmle.support.history import Iteration
 
@@ -51,21 +51,21 @@ def _write_classes(classes: np.ndarray | None) -> Any:
 
 
 def save(model: Any, path: Any) -> None:
-    layout, errors = model._layout, model._uncertainty
+    terms, errors = model._terms, model._uncertainty
     document = {
         "format": FORMAT,
         "format_version": VERSION,
         **{key: getattr(model, key) for key in (*_COUNTS, *_NAMES)},
         **{key: _numbers(getattr(model, key)) for key in ("params", *_FIGURES)},
-        **{key: getattr(model._details, key) for key in (*_DETAILS, "warnings")},
+        **{key: getattr(model._record, key) for key in (*_DETAILS, "warnings")},
         "classes": _write_classes(model.classes),
         "history": _numbers(model.history),
-        "columns": layout.columns,
-        "named": layout.named,
-        "levels": dict(layout.levels),
-        "with_reference": layout.with_reference,
-        "target": layout.target,
-        "offset": layout.offset,
+        "columns": terms.columns,
+        "named": terms.named,
+        "levels": dict(terms.levels),
+        "with_reference": terms.with_reference,
+        "target": terms.target,
+        "offset": terms.offset,
         "covariance": errors and {
             "kind": errors.kind,
             "df": errors.df,
@@ -127,7 +127,7 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
     levels = {
         name: tuple(document["levels"][name]) for name in columns if name in document["levels"]
     }
-    layout = Layout(
+    terms = Terms(
         columns,
         document["named"],
         levels,
@@ -135,16 +135,16 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
         document["target"],
         document["offset"],
     )
-    details = Details(
+    record = FitRecord(
         **{key: document[key] for key in _DETAILS}, warnings=tuple(document["warnings"])
     )
     if (
-        names != (INTERCEPT,) * details.fit_intercept + layout.names
+        names != (INTERCEPT,) * record.fit_intercept + terms.names
         or document["family"] not in FAMILIES
     ):
         raise ValueError("its names or family do not fit")
 
-    classes, width, uncertainty = document["classes"], len(layout.names) + 1, None
+    classes, width, uncertainty = document["classes"], len(terms.names) + 1, None
     rows = [len(classes["labels"])] if document["family"] == "multinomial" else []
     if saved := document["covariance"]:
         size = math.prod(rows) * width
@@ -165,8 +165,8 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
         "params": reals(document["params"], *rows, len(names)),
         "classes": classes and np.array(classes["labels"], classes["dtype"]),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in document["history"]),
-        "_layout": layout,
-        "_details": details,
+        "_terms": terms,
+        "_record": record,
         "_uncertainty": uncertainty,
     }
 

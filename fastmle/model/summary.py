@@ -106,7 +106,7 @@ class Line(NamedTuple):
 
 
 def _has_reference(model: Any) -> bool:
-    return model.params.ndim > 1 and not (model._details.l1 or model._details.l2)
+    return model.params.ndim > 1 and not (model._record.l1 or model._record.l2)
 
 
 def lines_of(model: Any) -> Iterator[Line]:
@@ -122,7 +122,7 @@ def lines_of(model: Any) -> Iterator[Line]:
 
 
 def _heading(model: Any) -> list[str]:
-    details, errors = model._details, model._uncertainty
+    record, errors = model._record, model._uncertainty
     lines = [f"{model.family.capitalize()} regression on {model.n_obs:,} observations"]
     if model.n_dropped:
         lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
@@ -132,25 +132,25 @@ def _heading(model: Any) -> list[str]:
     elif model.classes is not None:
         negative, positive = (listing([label]) for label in model.classes)
         lines.append(f"Positive class: {positive} (against {negative})")
-    extras = [f"{details.weight_type} weights"] if details.weight_type else []
-    extras += ["an offset"] * details.has_offset
-    if strengths := [f"{n}={getattr(details, n):g}" for n in ("l1", "l2") if getattr(details, n)]:
-        extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * details.standardize}")
+    extras = [f"{record.weight_type} weights"] if record.weight_type else []
+    extras += ["an offset"] * record.has_offset
+    if strengths := [f"{n}={getattr(record, n):g}" for n in ("l1", "l2") if getattr(record, n)]:
+        extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * record.standardize}")
     if extras:
         lines.append(f"With {', '.join(extras)}")
-    if details.l1:
+    if record.l1:
         lines.append(
             f"Non-zero coefficients: {np.count_nonzero(model.coef):,} of {model.coef.size:,}"
         )
     if errors is None:
-        return [*lines, *textwrap.wrap(f"Covariance: none. {details.why_no_cov}", _WIDTH)]
+        return [*lines, *textwrap.wrap(f"Covariance: none. {record.why_no_cov}", _WIDTH)]
     kind = errors.kind if errors.kind == "classical" else f"robust ({errors.kind.upper()})"
     clusters = f", clustered in {errors.n_clusters:,} groups" if errors.n_clusters else ""
     return [*lines, f"Covariance: {kind}{clusters}"]
 
 
 def _footing(model: Any) -> list[str]:
-    df_null = model.n_obs - model._details.fit_intercept * max(1, np.size(model.intercept) - 1)
+    df_null = model.n_obs - model._record.fit_intercept * max(1, np.size(model.intercept) - 1)
     lines = [_LEGEND] if model._uncertainty else []
     if model.sigma is not None:
         lines.append(
@@ -160,7 +160,7 @@ def _footing(model: Any) -> list[str]:
     r2 = f"{'R-squared' if model.sigma is not None else 'Deviance R-squared'}: {model.r2:.4f}"
     if model.sigma is not None and model.df_resid > 0:
         r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
-    solver = "SGD epoch" if model._details.solver == "sgd" else "Newton iteration"
+    solver = "SGD epoch" if model._record.solver == "sgd" else "Newton iteration"
     return [
         *lines,
         f"Deviance: {_figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
@@ -216,7 +216,7 @@ def summarise(model: Any, exponentiate: bool, level: float) -> Summary:
         "classes": None if model.classes is None else model.classes.tolist(),
         "cov": errors and errors.kind,
         "exponentiated": bool(exponentiate),
-        "warnings": list(model._details.warnings),
+        "warnings": list(model._record.warnings),
     }
     lists = {key: values.tolist() for key, values in columns.items()}
     return Summary(_heading(model), table, _footing(model), lists, facts)

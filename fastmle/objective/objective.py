@@ -46,9 +46,11 @@ class Objective:
         return self.source.n_rows
 
     def request(self, kind: int, params: np.ndarray, **options: Any) -> Request:
-        basis, name = self.coordinates, self.family.name
-        padded = basis.padded(params)
-        return Request(kind, name, padded, basis.shift, basis.whitening, self.limits, **options)
+        coordinates, name = self.coordinates, self.family.name
+        padded = coordinates.padded(params)
+        return Request(
+            kind, name, padded, coordinates.shift, coordinates.whitening, self.limits, **options
+        )
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
@@ -62,7 +64,7 @@ class Objective:
 
     def point(self, params: np.ndarray, centred: np.ndarray | None, sums: Sums) -> Point:
         """Add the penalty to the kernels' sums, and keep the free parameters."""
-        scale, basis, penalty = self.weight_scale, self.coordinates, self.penalty
+        scale, coordinates, penalty = self.weight_scale, self.coordinates, self.penalty
         value, gradient = scale * sums.loss - self.saturated, self.restrict(sums.gradient)
         hessian = extent = lasso = None
         if sums.gram.size:
@@ -72,28 +74,30 @@ class Objective:
             gradient, hessian = scale * gradient, None if hessian is None else scale * hessian
         if centred is None or not penalty:
             return Point(params, value, gradient, hessian, extent)
-        sizes = penalty.sizes if basis.scale is None else penalty.sizes * basis.scale
-        sizes = np.tile(sizes, basis.n_predictors)
+        sizes = penalty.sizes if coordinates.scale is None else penalty.sizes * coordinates.scale
+        sizes = np.tile(sizes, coordinates.n_predictors)
         if penalty.l1:
             lasso = penalty.l1 * self.restrict(sizes)
         if penalty.l2:
-            gradient += basis.pulled_back(penalty.pull(centred))
+            gradient += coordinates.pulled_back(penalty.pull(centred))
         if penalty.l2 and hessian is not None:
             if self.diagonal_only:
                 hessian += penalty.l2 * sizes**2
-            elif basis.whitening is None and basis.n_predictors == 1:
+            elif coordinates.whitening is None and coordinates.n_predictors == 1:
                 hessian[np.diag_indices(self.size)] += penalty.l2 * self.restrict(sizes) ** 2
             elif self.size:
-                hessian += basis.pulled_back(penalty.pull(basis.centred(np.eye(self.size))))
+                hessian += coordinates.pulled_back(
+                    penalty.pull(coordinates.centred(np.eye(self.size)))
+                )
         return Point(params, value + penalty.value(centred), gradient, hessian, extent, lasso)
 
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The Hessian at `params` times a direction, from one pass."""
-        basis = self.coordinates
-        request = self.request(kinds.PRODUCT, params, direction=basis.padded(direction))
+        coordinates = self.coordinates
+        request = self.request(kinds.PRODUCT, params, direction=coordinates.padded(direction))
         product = self.weight_scale * self.restrict(self.source.sums(request).gradient)
         if self.penalty.l2:
-            product += basis.pulled_back(self.penalty.pull(basis.centred(direction)))
+            product += coordinates.pulled_back(self.penalty.pull(coordinates.centred(direction)))
         return product
 
     def column_sums(self, params: np.ndarray) -> np.ndarray:

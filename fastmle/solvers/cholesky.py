@@ -12,7 +12,7 @@ WELL_CONDITIONED = 1e4
 _LEAST_DAMPING = 1e-12
 
 
-class Metric:
+class Cholesky:
     """H^-1 = root' @ root, for a lower-triangular `root`. Every figure here is free of units."""
 
     def __init__(self, point: Point) -> None:

@@ -22,44 +22,44 @@ class Diagonal:
 
     def __init__(self, objective: Objective, point: Point) -> None:
         assert point.hessian is not None
-        basis = self._basis = objective.coordinates
-        squares = basis.by_predictor(point.hessian)
+        coordinates = self._coordinates = objective.coordinates
+        squares = coordinates.by_predictor(point.hessian)
         self._means, totals = np.zeros_like(squares), squares[:, :1]
-        if 0 in basis.columns[:1] and totals.all():
-            self._means = basis.by_predictor(objective.column_sums(point.params)) / totals
+        if 0 in coordinates.columns[:1] and totals.all():
+            self._means = coordinates.by_predictor(objective.column_sums(point.params)) / totals
             self._means[:, 0] = 0.0
         centred = squares - self._means**2 * totals
         for k, j in np.argwhere(np.abs(centred) < _CANCELLED * squares):  # A timestamp, say.
             full = np.zeros_like(squares)
             full[k, 0], full[k, j] = -self._means[k, j], 1.0
-            direction = basis.against_reference(full.ravel())[basis.free]
+            direction = coordinates.against_reference(full.ravel())[coordinates.free]
             centred[k, j] = direction @ objective.product(point.params, direction)
         constant = np.abs(centred) <= _CONSTANT * squares
-        self.constant = np.tile(constant.all(axis=0), len(squares))[basis.free]
+        self.constant = np.tile(constant.all(axis=0), len(squares))[coordinates.free]
         # Repeated entries of a CSR matrix make its squares too small, and so this negative.
         self.squares = np.where(constant, 0.0, np.where(centred > 0, centred, squares))
         self._inverse = np.where(constant, 0.0, 1 / self.squares)
 
     def on(self, face: np.ndarray) -> "Diagonal":
         """With the parameters outside a mask held still."""
-        part, basis = copy(self), self._basis
-        held = basis.by_predictor(basis.padded(~face)) > 0
+        part, coordinates = copy(self), self._coordinates
+        held = coordinates.by_predictor(coordinates.padded(~face)) > 0
         part._inverse = np.where(held, 0.0, self._inverse)
         return part
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """A reference class is treated as any other, or more classes would need more steps."""
-        basis, tied = self._basis, self._basis.tied
-        rows = basis.by_predictor(basis.padded(gradient))
+        coordinates, tied = self._coordinates, self._coordinates.tied
+        rows = coordinates.by_predictor(coordinates.padded(gradient))
         if len(tied):
             rows[0, tied] = -rows[1:, tied].sum(axis=0)
         step = self._inverse * (rows - self._means * rows[:, :1])
         step[:, 0] -= np.vecdot(self._means, step)
-        full = basis.against_reference(step.ravel()) if len(tied) else step.ravel()
-        return full if len(full) == len(gradient) else full[basis.free]
+        full = coordinates.against_reference(step.ravel()) if len(tied) else step.ravel()
+        return full if len(full) == len(gradient) else full[coordinates.free]
 
 
-class Solution(NamedTuple):
+class CgStep(NamedTuple):
     step: np.ndarray
     error: float  # The estimated decrement that the step leaves, if the objective is quadratic.
     softest: float  # The least curvature that was met, relative to the diagonal's.
@@ -73,7 +73,7 @@ def conjugate_gradients(
     error: float,
     softest: float,
     damping: np.ndarray | None = None,
-) -> Solution:
+) -> CgStep:
     """Until the residual is a `share` of the first, or the step is within `error`."""
     step, residual = np.zeros(objective.size), -point.gradient
     direction = diagonal.solve(residual)
@@ -104,4 +104,4 @@ def conjugate_gradients(
         beside.append(np.sqrt(ratio) / length)
         if square <= max(max(share, 1e-13) ** 2 * first, error**2 * softest):
             break
-    return Solution(step, float(np.sqrt(max(square, 0.0) / softest)), softest)
+    return CgStep(step, float(np.sqrt(max(square, 0.0) / softest)), softest)

@@ -5,41 +5,41 @@ import math
 import numpy as np
 
 from fastmle.objective.point import Point
-from fastmle.solvers.cholesky import Metric
+from fastmle.solvers.cholesky import Cholesky
 from fastmle.solvers.l1.step import lasso_step
 
 
-class QuasiNewton:
+class Lbfgs:
     """L-BFGS, starting from a Hessian that was taken elsewhere or on a `share` of the rows."""
 
-    def __init__(self, metric: Metric, share: float = 1.0, contraction: float = 0.0) -> None:
-        self.metric, self.share = metric, share
+    def __init__(self, cholesky: Cholesky, share: float = 1.0, contraction: float = 0.0) -> None:
+        self.cholesky, self.share = cholesky, share
         self.contraction = contraction  # The share of the error that a step is expected to leave.
         self.drift = 0.0  # The sum of the moves since the Hessian was taken.
         self._secants: list[tuple[np.ndarray, np.ndarray, float]] = []
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
-        self.drift += self.metric.moves(step)[0]
+        self.drift += self.cholesky.moves(step)[0]
         curvature = float(step @ change)
         if curvature > 0:
             self._secants.append((step, change, curvature))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         if not self._secants and self.share == 1:
-            return self.metric.solve(gradient)
+            return self.cholesky.solve(gradient)
         amounts = []
         for step, change, curvature in reversed(self._secants):
             amounts.append(step @ gradient / curvature)
             gradient = gradient - amounts[-1] * change
-        result = self.share * self.metric.solve(gradient)
+        result = self.share * self.cholesky.solve(gradient)
         for step, change, curvature in self._secants:
             result = result + (amounts.pop() - change @ result / curvature) * step
         return result
 
     def _matrix(self) -> np.ndarray:
         """What `solve` inverts."""
-        assert self.metric.hessian is not None
-        matrix = self.metric.hessian / self.share
+        assert self.cholesky.hessian is not None
+        matrix = self.cholesky.hessian / self.share
         for step, change, curvature in self._secants:
             expected = matrix @ step
             if step @ expected > 1e-8 * curvature:
@@ -56,4 +56,4 @@ class QuasiNewton:
 
     def decrement_bound(self, point: Point) -> float:
         """All the rows have more curvature than some of them, and a move of d changes it by e^d."""
-        return QuasiNewton(self.metric).propose(point)[1] * math.exp(min(self.drift, 99) / 2)
+        return Lbfgs(self.cholesky).propose(point)[1] * math.exp(min(self.drift, 99) / 2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmle.solvers.cholesky import Metric
+from fastmle.solvers.cholesky import Cholesky
 from fastmle.support.history import Iteration
 
 
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     params: np.ndarray
     value: float
     gap: float
-    metric: Metric | None = None  # Exact at `params`, to the promised accuracy.
+    cholesky: Cholesky | None = None  # Exact at `params`, to the promised accuracy.
     last_decrement: float = 0.0  # Of a last step that no pass has checked.
 
 

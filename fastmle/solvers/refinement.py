@@ -4,25 +4,27 @@ import numpy as np
 
 from fastmle.kernels import arguments as kinds
 from fastmle.objective.objective import Objective
-from fastmle.solvers.cholesky import WELL_CONDITIONED, Metric
+from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.protocol import Outcome
 
 _EPSILON = np.finfo(float).eps
 _MOST_PASSES = 4
 
 
-def lost_digits(objective: Objective, outcome: Outcome, metric: Metric) -> bool:
+def lost_digits(objective: Objective, outcome: Outcome, cholesky: Cholesky) -> bool:
     """Whether rounding may show in the standard errors' or the residual sum's first ten digits."""
     coordinates = objective.coordinates
-    if coordinates.whitening is not None or metric.amplification > WELL_CONDITIONED / 10:
+    if coordinates.whitening is not None or cholesky.amplification > WELL_CONDITIONED / 10:
         return True
     # The last step took decrement^2 / 2 off the sum, and each residual is a difference.
-    cancelled = (metric.amplification * outcome.last_decrement) ** 2
-    fitted = float(np.abs(outcome.params) @ metric.norms) ** 2
+    cancelled = (cholesky.amplification * outcome.last_decrement) ** 2
+    fitted = float(np.abs(outcome.params) @ cholesky.norms) ** 2
     return bool(_EPSILON * cancelled + 1e6 * _EPSILON**2 * fitted > 1e-10 * outcome.value)
 
 
-def refine(objective: Objective, params: np.ndarray, metric: Metric) -> tuple[np.ndarray, float]:
+def refine(
+    objective: Objective, params: np.ndarray, cholesky: Cholesky
+) -> tuple[np.ndarray, float]:
     """Better parameters, and the objective there. Both `params` are in the caller's units.
 
     Only the residual and gradient need the precision: errors in the Hessian merely slow this down.
@@ -35,7 +37,7 @@ def refine(objective: Objective, params: np.ndarray, metric: Metric) -> tuple[np
         if coordinates.whitening is not None:
             sums = sums._replace(gradient=coordinates.whitening @ sums.gradient)
         point = objective.point(params, params, sums)
-        step = -metric.solve(point.gradient)
+        step = -cholesky.solve(point.gradient)
         change = coordinates.uncentre(coordinates.centred(step))
         params, value = params + change, point.value + float(point.gradient @ step) / 2
         settled = (np.abs(change) <= 1e-8 * np.abs(params)).all()

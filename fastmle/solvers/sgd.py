@@ -14,10 +14,10 @@ import numpy as np
 
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
-from fastmle.solvers.cholesky import Metric
-from fastmle.solvers.lbfgs import QuasiNewton
+from fastmle.solvers.cholesky import Cholesky
+from fastmle.solvers.lbfgs import Lbfgs
 from fastmle.solvers.line_search import line_search
-from fastmle.solvers.newton import SAFE_MOVE, Step, Watcher
+from fastmle.solvers.newton import SAFE_MOVE, Step, StepMonitor
 from fastmle.solvers.protocol import Outcome, Stop, Trace, relative_gap
 
 # Half a Newton step: stable if the sample has at least a quarter of the true curvature.
@@ -25,7 +25,7 @@ _RATE = 0.5
 # More batches than this add overhead, and no accuracy.
 _MOST_BATCHES = 256
 _ROWS_PER_PARAMETER, _FEWEST_SAMPLE_ROWS = 32, 4096
-# A sample with more `Metric.uncertainty` than this has seen too little of some column.
+# A sample with more `Cholesky.uncertainty` than this has seen too little of some column.
 _THIN = 0.5
 # The steps that it takes to come from the start, which the average leaves out.
 _BURN_IN = 16
@@ -59,7 +59,7 @@ class Sgd:
     objective: Objective
     tol: float
     trace: Trace
-    watcher: Watcher
+    monitor: StepMonitor
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
@@ -71,73 +71,73 @@ class Sgd:
         whole = self.objective
         self._sample = whole if 2 * n_rows > whole.n_rows else whole.sample(int(n_rows), self.rng)
 
-    def _precondition(self, params: np.ndarray) -> QuasiNewton:
+    def _precondition(self, params: np.ndarray) -> Lbfgs:
         while True:
             sample = self._sample
-            metric = Metric(sample.evaluate(params, hessian=True))
-            if metric.uncertainty < _THIN or sample is self.objective:
-                return QuasiNewton(metric, sample.n_rows / self.objective.n_rows)
+            cholesky = Cholesky(sample.evaluate(params, hessian=True))
+            if cholesky.uncertainty < _THIN or sample is self.objective:
+                return Lbfgs(cholesky, sample.n_rows / self.objective.n_rows)
             self._use_sample(8 * sample.n_rows)
 
-    def _count_batches(self, guide: QuasiNewton) -> int:
+    def _count_batches(self, lbfgs: Lbfgs) -> int:
         """Few enough that no single row, of a rare level say, throws a batch's step far out."""
         most = (
             _MOST_BATCHES if self.objective.source.n_parts == 1 else 32
         )  # Each visits every part.
-        steady = 2 * self._sample.n_rows * guide.metric.uncertainty**2
+        steady = 2 * self._sample.n_rows * lbfgs.cholesky.uncertainty**2
         return max(1, min(most, int(self.objective.n_rows / max(self._batch_rows, steady))))
 
-    def _epoch(self, params: np.ndarray, anchor: Point | None, guide: QuasiNewton) -> np.ndarray:
+    def _epoch(self, params: np.ndarray, anchor: Point | None, lbfgs: Lbfgs) -> np.ndarray:
         steps, refresh = count(), not anchor and not self.objective.family.quadratic
 
         def step(gradient: np.ndarray, params: np.ndarray) -> np.ndarray:
-            nonlocal guide
+            nonlocal lbfgs
             if refresh and next(steps) in (1, 2, 4, 8, 16):  # The curvature changes fast at first.
-                guide = self._precondition(params)
-            return _RATE * guide.solve(gradient)
+                lbfgs = self._precondition(params)
+            return _RATE * lbfgs.solve(gradient)
 
-        return epoch(self.objective, params, anchor, self._count_batches(guide), self.rng, step)
+        return epoch(self.objective, params, anchor, self._count_batches(lbfgs), self.rng, step)
 
     def minimise(self, params: np.ndarray) -> Outcome:
-        objective, guide = self.objective, self._precondition(params)
-        if self._sample is objective and self.watcher.is_ill_conditioned(guide.metric):
-            return Outcome(Stop.ILL_CONDITIONED, params, math.inf, 1.0, guide.metric)
-        first = self._sample.evaluate(params).value / guide.share  # An estimate saves a pass.
+        objective, lbfgs = self.objective, self._precondition(params)
+        if self._sample is objective and self.monitor.is_ill_conditioned(lbfgs.cholesky):
+            return Outcome(Stop.ILL_CONDITIONED, params, math.inf, 1.0, lbfgs.cholesky)
+        first = self._sample.evaluate(params).value / lbfgs.share  # An estimate saves a pass.
         point: Point | None = None
         while True:
             stepped, before = not self.trace.exhausted, point
             point = (
-                self._advance(params, point, guide, first)
+                self._advance(params, point, lbfgs, first)
                 if stepped
                 else objective.evaluate(params)
             )
-            params, guide = point.params, self._precondition(point.params)
-            step = Step.propose(point, guide, self._sample is objective, objective.family.quadratic)
+            params, lbfgs = point.params, self._precondition(point.params)
+            step = Step.propose(point, lbfgs, self._sample is objective, objective.family.quadratic)
             # A perfect fit leaves only rounding, which no relative gap can be measured against.
             gap = relative_gap(step.decrement, max(point.value, 1e-22 * first))
             if stepped:
                 self.trace.record(point.value, gap)
 
             here = Outcome(
-                Stop.MAX_ITER, params, point.value, gap, guide.metric if step.exact else None
+                Stop.MAX_ITER, params, point.value, gap, lbfgs.cholesky if step.exact else None
             )
-            verdict = step.watched(self.watcher, point, guide.metric)
+            verdict = step.watched(self.monitor, point, lbfgs.cholesky)
             if isinstance(verdict, Stop):
                 return here._replace(stop=verdict)
-            if gap <= self.tol and verdict.move < SAFE_MOVE and not guide.metric.damping:
+            if gap <= self.tol and verdict.move < SAFE_MOVE and not lbfgs.cholesky.damping:
                 return here._replace(stop=Stop.CONVERGED)
             if self.trace.exhausted:
                 return here
-            if point is before and step.exact and self._count_batches(guide) == 1:
+            if point is before and step.exact and self._count_batches(lbfgs) == 1:
                 return here._replace(stop=Stop.STALLED)
 
     def _advance(
-        self, params: np.ndarray, point: Point | None, guide: QuasiNewton, first: float
+        self, params: np.ndarray, point: Point | None, lbfgs: Lbfgs, first: float
     ) -> Point:
         """One epoch. If it does not lower the objective, a damped step on all the rows instead."""
         objective = self.objective
-        if self._count_batches(guide) > 1:
-            new = objective.evaluate(self._epoch(params, point, guide), trial=True)
+        if self._count_batches(lbfgs) > 1:
+            new = objective.evaluate(self._epoch(params, point, lbfgs), trial=True)
             if point is None and new.value >= 0.9 * first:
                 point = objective.evaluate(params)
             if point is None or new.value <= point.value:
@@ -146,4 +146,4 @@ class Sgd:
             self._batch_rows *= 8
             self._use_sample(8 * self._sample.n_rows)
         point = point or objective.evaluate(params)
-        return line_search(objective, point, -guide.solve(point.gradient), False, False)[0] or point
+        return line_search(objective, point, -lbfgs.solve(point.gradient), False, False)[0] or point

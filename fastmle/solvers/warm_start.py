@@ -7,9 +7,9 @@ import numpy as np
 
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
-from fastmle.solvers.cholesky import Metric
-from fastmle.solvers.lbfgs import QuasiNewton
-from fastmle.solvers.newton import Newton, Retreat
+from fastmle.solvers.cholesky import Cholesky
+from fastmle.solvers.lbfgs import Lbfgs
+from fastmle.solvers.newton import FallbackStart, Newton
 from fastmle.solvers.protocol import Trace
 from fastmle.support.checks import Seed
 
@@ -29,11 +29,11 @@ class _WithinNoise:
     size: int
     needs_hessian: bool = True
 
-    def shortfall(self, decrement: float, move: float, value: float) -> float:
+    def excess_ratio(self, decrement: float, move: float, value: float) -> float:
         return decrement / math.sqrt(self.size)
 
     def is_close(self, decrement: float, value: float) -> bool:
-        return self.shortfall(decrement, 0.0, value) <= 1
+        return self.excess_ratio(decrement, 0.0, value) <= 1
 
 
 def weak_ridge(objective: Objective, extent: np.ndarray) -> np.ndarray:
@@ -85,41 +85,41 @@ def sample_sizes(objective: Objective) -> list[int]:
     return [int(size) for size in sizes]
 
 
-def _guide(metric: Metric, sample: Objective, target: Objective) -> QuasiNewton:
+def _guide(cholesky: Cholesky, sample: Objective, target: Objective) -> Lbfgs:
     noise = 1.5 * math.sqrt(sample.size / (sample.n_rows * sample.information))
-    return QuasiNewton(metric, sample.n_rows / target.n_rows, max(noise, metric.uncertainty / 2))
+    return Lbfgs(cholesky, sample.n_rows / target.n_rows, max(noise, cholesky.uncertainty / 2))
 
 
 def warm_start(
-    objective: Objective, retreat: Retreat, start: np.ndarray | None, seed: Seed
-) -> tuple[np.ndarray, QuasiNewton | None]:
+    objective: Objective, fallback: FallbackStart, start: np.ndarray | None, seed: Seed
+) -> tuple[np.ndarray, Lbfgs | None]:
     """Where to begin on all the rows, and a stand-in for their Hessian."""
     samples = []
     if sizes := sample_sizes(objective):
         rng = np.random.default_rng(seed)
         samples = [objective.sample(size, rng) for size in sizes]
-    null = retreat.params
-    params, guide = null, None
+    null = fallback.params
+    params, lbfgs = null, None
     if start is not None:
         judge = samples[-1] if samples else objective
         params = better_of(judge, start, null)
         if samples and params is start:
             point = _Ridged(judge, null, None).evaluate(start, hessian=True)
-            metric = Metric(point)
+            cholesky = Cholesky(point)
             # At the true optimum this is chi-squared. The sample cannot improve on such a start.
-            if QuasiNewton(metric).propose(point)[1] ** 2 < 3 * (objective.size + 4):
-                return start, _guide(metric, judge, objective)
+            if Lbfgs(cholesky).propose(point)[1] ** 2 < 3 * (objective.size + 4):
+                return start, _guide(cholesky, judge, objective)
 
     for sample, target in zip(samples, [*samples[1:], objective], strict=False):
-        function = _Ridged(sample, null, guide.metric.extent if guide else None)
+        function = _Ridged(sample, null, lbfgs.cholesky.extent if lbfgs else None)
         goal, quadratic = _WithinNoise(objective.size), objective.family.quadratic
         trace, share = Trace(1 if quadratic else _MAX_ITER), sample.n_rows / objective.n_rows
-        back = Retreat(null, share * retreat.ceiling)
-        newton = Newton(function, goal, trace, sample.hessian_cost, quadratic, retreat=back)
-        outcome = newton.minimise(params, guide)
+        back = FallbackStart(null, share * fallback.ceiling)
+        newton = Newton(function, goal, trace, sample.hessian_cost, quadratic, fallback=back)
+        outcome = newton.minimise(params, lbfgs)
         params = outcome.params
-        guide = _guide(outcome.metric, sample, target) if outcome.metric else None
-    return params, guide
+        lbfgs = _guide(outcome.cholesky, sample, target) if outcome.cholesky else None
+    return params, lbfgs
 
 
 def better_of(objective: Objective, start: np.ndarray, null: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from fastmle.data.readers.table import (
 )
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.levels import LevelFinder
-from fastmle.data.terms.roles import Role, Vector, as_column
+from fastmle.data.terms.roles import Role, RowVector, as_column
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.errors import InputError
 
@@ -37,7 +37,7 @@ class Gatherer:
     table: Table
     predictors: Sequence[str]
     categorical: Sequence[str]
-    vectors: Mapping[Role, Vector]
+    vectors: Mapping[Role, RowVector]
     has_labels: bool
     drop: bool
     store: MemoryStore
@@ -46,7 +46,9 @@ class Gatherer:
     def of(
         cls, table: Table, selection: Selection, options: DataOptions, store: MemoryStore
     ) -> "Gatherer":
-        vectors = {r: Vector.beside(table, given, r.value) for r, given in options.vectors.items()}
+        vectors = {
+            r: RowVector.beside(table, given, r.value) for r, given in options.vectors.items()
+        }
         predictors, categorical = selection.predictors, selection.categorical
         return cls(table, predictors, categorical, vectors, options.has_labels, options.drop, store)
 

@@ -25,7 +25,7 @@ from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import number_labels
 from fastmle.data.terms.roles import Role, as_column
 from fastmle.data.terms.selection import DataOptions, Selection, as_list
-from fastmle.data.terms.terms import Layout
+from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.passes.design import Csr, Design
 
@@ -34,7 +34,7 @@ class Opened(Protocol):
     """The data of a fit, on this machine or in partitions."""
 
     @property
-    def layout(self) -> Layout: ...
+    def terms(self) -> Terms: ...
 
     @property
     def n_dropped(self) -> int: ...
@@ -49,7 +49,7 @@ class Opened(Protocol):
 @dataclass(frozen=True)
 class Data:
     source: Source  # Its y and cluster are still as they were given.
-    layout: Layout
+    terms: Terms
     n_dropped: int = 0
     is_text: bool = False
 
@@ -111,8 +111,8 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
         if not complete.all():
             design = matrix_design((X.tocsr() if is_sparse(X) else design.dense)[complete])  # type: ignore[call-overload]
             vectors = {role: values[complete] for role, values in vectors.items()}
-    layout = Layout(tuple(f"x{j}" for j in range(design.n_columns)), named=False)
-    return Data(Source.of(design, *map(vectors.get, Role)), layout, n_rows - design.n_rows)
+    terms = Terms(tuple(f"x{j}" for j in range(design.n_columns)), named=False)
+    return Data(Source.of(design, *map(vectors.get, Role)), terms, n_rows - design.n_rows)
 
 
 def _open_table(
@@ -129,18 +129,18 @@ def _open_table(
     gatherer.read(on_read)
     require_rows(store.edges[-1], gatherer.n_dropped)
     coding = selection.coding(gatherer.finders, named, options)
-    layout = coding.layout
-    designer = coding.designer({name: found.ids for name, found in gatherer.finders.items()})
+    terms = coding.terms
+    builder = coding.builder({name: found.ids for name, found in gatherer.finders.items()})
 
     def design(part: int) -> Design:
-        return designer(store.edges[part + 1] - store.edges[part], store.load(part))
+        return builder(store.edges[part + 1] - store.edges[part], store.load(part))
 
     source = Source(
         cache(design) if table.in_memory else design, store.edges, *map(gatherer.vector, Role)
     )
     return Data(
-        replace(source, names=layout.names if named else ()),
-        layout,
+        replace(source, names=terms.names if named else ()),
+        terms,
         gatherer.n_dropped,
         table.is_text,
     )

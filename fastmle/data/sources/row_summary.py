@@ -17,7 +17,7 @@ def _merged(first: Mapping[str, float], second: Mapping[str, float], add: Any) -
 
 
 @dataclass(frozen=True)
-class Tally:
+class OutcomeSummary:
     """What a family finds in y."""
 
     sums: Mapping[str, float] = field(default_factory=dict)
@@ -27,10 +27,10 @@ class Tally:
     order: Sequence[Any] = ()  # Of the labels, if one was declared.
     outside: tuple[int, float] | None = None  # The first row that is no proportion, and its y.
 
-    def plus(self, later: "Tally", first_row: int) -> "Tally":
+    def plus(self, later: "OutcomeSummary", first_row: int) -> "OutcomeSummary":
         moved = ((label, Seen(first_row + row, w)) for label, (row, w) in later.labels.items())
         typed = self.dtype is not None and later.dtype is not None
-        return Tally(
+        return OutcomeSummary(
             _merged(self.sums, later.sums, np.add),
             _merged(self.log_sums, later.log_sums, np.logaddexp),
             merge_labels([*self.labels.items(), *moved]),
@@ -40,18 +40,20 @@ class Tally:
         )
 
 
-class Survey(NamedTuple):
+class RowSummary(NamedTuple):
     n_rows: int
     weighting: Weighting
-    tally: Tally
+    tally: OutcomeSummary
 
     @classmethod
-    def of(cls, tally: Callable[..., Tally], weight_type: str, source: Source) -> "Survey":
+    def of(
+        cls, tally: Callable[..., OutcomeSummary], weight_type: str, source: Source
+    ) -> "RowSummary":
         weighting = sum_weights(source.weights, weight_type, source.n_rows)
         return cls(source.n_rows, weighting, tally(source.y, source.weights, source.offset))
 
-    def plus(self, later: "Survey") -> "Survey":
-        return Survey(
+    def plus(self, later: "RowSummary") -> "RowSummary":
+        return RowSummary(
             self.n_rows + later.n_rows,
             self.weighting.plus(later.weighting),
             self.tally.plus(later.tally, self.n_rows),

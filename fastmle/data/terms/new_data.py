@@ -14,8 +14,8 @@ from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.readers.table import Chunk, Coded, find_name, require_numbers, require_usable
 from fastmle.data.terms.levels import match_level
-from fastmle.data.terms.roles import Vector, require_name
-from fastmle.data.terms.terms import Layout
+from fastmle.data.terms.roles import RowVector, require_name
+from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
@@ -41,7 +41,7 @@ class NewRows:
 
 @dataclass(frozen=True)
 class Matcher:
-    layout: Layout
+    terms: Terms
     has_offset: bool
     has_labels: bool
     unseen: str
@@ -50,22 +50,22 @@ class Matcher:
     @property
     def _is_a_selection(self) -> bool:
         """Whether the fit took some of an array's columns, or took them in another order."""
-        layout = self.layout
-        return not layout.named and any(name != f"x{j}" for j, name in enumerate(layout.columns))
+        terms = self.terms
+        return not terms.named and any(name != f"x{j}" for j, name in enumerate(terms.columns))
 
     def _require_width(self, n_columns: int) -> None:
-        if n_columns != len(self.layout.columns):
+        if n_columns != len(self.terms.columns):
             raise InputError(
                 f"X has {n_columns} columns, but the model was fitted on "
-                f"{len(self.layout.columns)}. Pass the same columns in the same order, with none "
+                f"{len(self.terms.columns)}. Pass the same columns in the same order, with none "
                 "for the intercept."
             )
 
     def rows(self, X: Any, y: Any, offset: Any) -> Iterator[NewRows]:
-        layout = self.layout
-        table: Any = open_table(X, [y, *layout.columns] if isinstance(y, str) else layout.columns)
-        if offset is None and table and layout.offset:
-            offset = layout.offset
+        terms = self.terms
+        table: Any = open_table(X, [y, *terms.columns] if isinstance(y, str) else terms.columns)
+        if offset is None and table and terms.offset:
+            offset = terms.offset
         if offset is None and self.has_offset:
             raise InputError(
                 "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
@@ -75,7 +75,7 @@ class Matcher:
                 "A column is given by name, but X has no names. Pass the values, or a table."
             )
 
-        if table is None and (layout.levels or self._is_a_selection):
+        if table is None and (terms.levels or self._is_a_selection):
             if is_sparse(X):
                 raise InputError(
                     "The model has categories or chosen columns, so X cannot be sparse. Pass a "
@@ -91,24 +91,24 @@ class Matcher:
             yield from self._table_rows(table, y, offset)
 
     def _find_columns(self, table: Any, others: Sequence[Any]) -> list[str]:
-        layout = self.layout
-        found = [find_name(name, table.names) for name in layout.columns]
-        if None not in found and not (layout.named and isinstance(table, ArrayTable)):
+        terms = self.terms
+        found = [find_name(name, table.names) for name in terms.columns]
+        if None not in found and not (terms.named and isinstance(table, ArrayTable)):
             return [*filter(None, found)]
-        if layout.named and not isinstance(table, ArrayTable):
-            absent = [name for name, match in zip(layout.columns, found, strict=True) if not match]
+        if terms.named and not isinstance(table, ArrayTable):
+            absent = [name for name, match in zip(terms.columns, found, strict=True) if not match]
             raise InputError(
                 f"X lacks the columns {listing(absent)}, which the model needs. Add them."
             )
         # One side has no names, so columns go by position.
         rest = [name for name in table.names if name not in (*others, *table.index_names)]
-        if self._is_a_selection and max(places := [int(n[1:]) for n in layout.columns]) < len(rest):
+        if self._is_a_selection and max(places := [int(n[1:]) for n in terms.columns]) < len(rest):
             return [rest[place] for place in places]
         self._require_width(len(rest))
         return rest
 
     def _slots(self, name: str, column: Coded, chunk: Chunk) -> list[int]:
-        layout, known = self.layout, self.layout.slots[name]
+        terms, known = self.terms, self.terms.slots[name]
         slots = [
             known.get(level) or known.get(match_level(level, known)) for level in column.levels
         ]
@@ -121,35 +121,35 @@ class Matcher:
                     f"{column.levels[column.codes[row]]!r} was not met in training. Pass "
                     'unseen="zero" or "nan" (--unseen).'
                 )
-        other = layout.zero_slot if self.unseen == "zero" else layout.nan_slot
-        return [layout.nan_slot, *(slot or other for slot in slots)]
+        other = terms.zero_slot if self.unseen == "zero" else terms.nan_slot
+        return [terms.nan_slot, *(slot or other for slot in slots)]
 
     def _design(self, chunk: Chunk, theirs: dict[str, str]) -> Design:
         arrays, slots = {}, {}
         for name, their_name in theirs.items():
             column = chunk.columns[their_name]
-            if name in self.layout.levels and isinstance(column, Coded):
+            if name in self.terms.levels and isinstance(column, Coded):
                 arrays[name], slots[name] = column.codes, self._slots(name, column, chunk)
             else:
                 arrays[name] = require_numbers(column, f"column {name!r}", chunk.where)
-        return self.layout.designer(slots)(chunk.n_rows, arrays)
+        return self.terms.builder(slots)(chunk.n_rows, arrays)
 
     def _table_rows(self, table: Any, y: Any, offset: Any) -> Iterator[NewRows]:
-        y = None if y is None else Vector.beside(table, y, "y")
-        offset = None if offset is None else Vector.beside(table, offset, "offset")
+        y = None if y is None else RowVector.beside(table, y, "y")
+        offset = None if offset is None else RowVector.beside(table, offset, "offset")
         vectors, target = [*filter(None, (y, offset))], y.name if y else None
         named = [vector.name for vector in vectors if vector.name is not None]
-        theirs = dict(zip(self.layout.columns, self._find_columns(table, named), strict=True))
+        theirs = dict(zip(self.terms.columns, self._find_columns(table, named), strict=True))
         wanted = [*dict.fromkeys([*theirs.values(), *named])]
-        categories = {theirs[name] for name in self.layout.levels}
+        categories = {theirs[name] for name in self.terms.levels}
         numbers = {*wanted} - categories - {target if self.has_labels else None}
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
         start = 0
         for chunk in table.chunks(wanted, categories, numbers, *([keep] if keep else [])):
-            shift = offset and require_numbers(offset.piece(chunk, start), "offset", chunk.where)
+            offsets = offset and require_numbers(offset.piece(chunk, start), "offset", chunk.where)
             used = {name: column for name, column in chunk.columns.items() if name != target}
-            block = Block(self._design(chunk, theirs), offset=shift)
+            block = Block(self._design(chunk, theirs), offset=offsets)
             yield NewRows(block, y and y.piece(chunk, start), replace(chunk, columns=used), start)
             start += chunk.n_rows
         for vector in vectors:

@@ -25,13 +25,13 @@ def require_name(name: Any, names: Sequence[str], what: str) -> str:
 
 
 @dataclass(frozen=True)
-class Vector:
+class RowVector:
     what: str
     name: str | None = None
     values: Any = None
 
     @classmethod
-    def beside(cls, table: Table, given: Any, what: str) -> "Vector":
+    def beside(cls, table: Table, given: Any, what: str) -> "RowVector":
         if isinstance(given, str):
             return cls(what, require_name(given, table.names, what))
         if np.isscalar(given) and what in ("weights", "offset"):

@@ -1,4 +1,4 @@
-"""Which of a table's columns play which role, and the Layout that their levels make."""
+"""Which of a table's columns play which role, and the Terms that their levels make."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 from fastmle.data.readers.table import Table
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Role, require_name
-from fastmle.data.terms.terms import Designer, Layout
+from fastmle.data.terms.terms import DesignBuilder, Terms
 from fastmle.errors import InputError, listing
 from fastmle.support.checks import require_distinct
 
@@ -39,16 +39,16 @@ class DataOptions:
 
 
 @dataclass(frozen=True)
-class Coding:
-    """A Layout, and the slot of each level as it was read."""
+class LevelCoding:
+    """A Terms, and the slot of each level as it was read."""
 
-    layout: Layout
+    terms: Terms
     slots: Mapping[str, Mapping[Any, int]]
 
-    def designer(self, levels: Mapping[Any, Any]) -> Designer:
+    def builder(self, levels: Mapping[Any, Any]) -> DesignBuilder:
         """For codes that number these levels."""
-        nan_slot = self.layout.nan_slot
-        return self.layout.designer(
+        nan_slot = self.terms.nan_slot
+        return self.terms.builder(
             {
                 name: [nan_slot, *map(self.slots[name].__getitem__, levels[name])]
                 for name in self.slots
@@ -92,7 +92,7 @@ class Selection:
 
     def coding(
         self, finders: Mapping[Any, LevelFinder], named: bool, options: DataOptions
-    ) -> Coding:
+    ) -> LevelCoding:
         factors = [name for name in self.predictors if name in finders]
         if numeric := [name for name in self.reference if name not in factors]:
             raise InputError(
@@ -100,7 +100,7 @@ class Selection:
                 "`categorical`."
             )
         found = {name: finders[name].finish(self.reference.get(name)) for name in factors}
-        layout = Layout(
+        terms = Terms(
             tuple(self.predictors),
             named,
             {name: levels for name, (levels, _) in found.items()},
@@ -110,9 +110,9 @@ class Selection:
         )
         slots = {  # Levels that occur only in rows of weight 0 count for nothing.
             name: {
-                level: layout.slots[name].get(meaning, layout.zero_slot)
+                level: terms.slots[name].get(meaning, terms.zero_slot)
                 for level, meaning in zip(finders[name].ids, meanings, strict=True)
             }
             for name, (_, meanings) in found.items()
         }
-        return Coding(layout, slots)
+        return LevelCoding(terms, slots)

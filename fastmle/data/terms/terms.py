@@ -13,7 +13,7 @@ INTERCEPT = "Intercept"
 
 
 @dataclass(frozen=True)
-class Layout:
+class Terms:
     columns: tuple[str, ...]
     named: bool  # Whether the names are the caller's, and so are matched at prediction.
     levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -60,26 +60,26 @@ class Layout:
             for column, levels in self.levels.items()
         }
 
-    def designer(self, slots: Mapping[str, Sequence[int]]) -> "Designer":
+    def builder(self, slots: Mapping[str, Sequence[int]]) -> "DesignBuilder":
         """`slots` has one for each code of each factor, from code -1 up."""
         tables = [np.array(slots[column], np.int64) for column in self.levels]
         starts = 1 + np.cumsum([0, *map(len, tables)])[:-1]
-        return Designer(self, np.concatenate(tables) if tables else starts, starts)
+        return DesignBuilder(self, np.concatenate(tables) if tables else starts, starts)
 
 
 @dataclass(frozen=True)
-class Designer:
-    layout: Layout
+class DesignBuilder:
+    terms: Terms
     slots: np.ndarray
     starts: np.ndarray
 
     def __call__(self, n_rows: int, arrays: Mapping[Any, np.ndarray]) -> Design:
         """From each column's numbers or codes."""
-        layout = self.layout
-        numeric = [column for column in layout.columns if column not in layout.levels]
+        terms = self.terms
+        numeric = [column for column in terms.columns if column not in terms.levels]
         dense = [arrays[column] for column in numeric]
-        if not layout.levels:
+        if not terms.levels:
             return Design(n_rows, len(dense), dense)
-        factors = Factors([arrays[column] for column in layout.levels], self.slots, self.starts)
-        places = np.array([layout.places[column] for column in numeric], np.int64)
-        return Design(n_rows, len(layout.names), dense, factors, places)
+        factors = Factors([arrays[column] for column in terms.levels], self.slots, self.starts)
+        places = np.array([terms.places[column] for column in numeric], np.int64)
+        return Design(n_rows, len(terms.names), dense, factors, places)

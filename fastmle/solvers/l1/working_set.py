@@ -29,9 +29,9 @@ class WorkingSet:
     def _scores(self, point: Point) -> np.ndarray:
         """For each column, its largest gradient over its penalty, or infinity if it is in use."""
         assert point.lasso is not None
-        basis, used = self.objective.coordinates, (point.params != 0) | (point.lasso == 0)
+        coordinates, used = self.objective.coordinates, (point.params != 0) | (point.lasso == 0)
         scores = np.where(used, np.inf, np.abs(point.gradient) / point.lasso)
-        return np.asarray(basis.by_predictor(basis.padded(scores)).max(axis=0)[1:])
+        return np.asarray(coordinates.by_predictor(coordinates.padded(scores)).max(axis=0)[1:])
 
     def minimise(self, params: np.ndarray) -> Outcome:
         objective, room = self.objective, _FEWEST_COLUMNS
@@ -42,7 +42,7 @@ class WorkingSet:
             n_used, wanted = int(np.isinf(scores).sum()), scores > _VIOLATION
             n_missing = int(wanted.sum() - wanted[chosen].sum())
             if exact and (not n_missing or outcome.stop is not Stop.CONVERGED):
-                return outcome._replace(params=point.params, value=point.value, metric=None)
+                return outcome._replace(params=point.params, value=point.value, cholesky=None)
             if self.trace.exhausted:
                 return Outcome(
                     Stop.MAX_ITER, point.params, point.value, max(outcome.gap, _ROUGH.gap)

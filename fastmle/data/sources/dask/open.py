@@ -19,14 +19,14 @@ from fastmle.data.sources.dask.graph import Parts, new_name
 from fastmle.data.sources.dask.partitioned import Partitioned
 from fastmle.data.sources.gather import Gatherer, require_rows
 from fastmle.data.sources.local import open_matrix, require_fit_for_matrix
-from fastmle.data.sources.row_summary import Survey
+from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.labels import number_labels
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import Coding, DataOptions, Selection
-from fastmle.data.terms.terms import Layout
+from fastmle.data.terms.selection import DataOptions, LevelCoding, Selection
+from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
@@ -35,14 +35,14 @@ from fastmle.passes.design import Design
 class _Findings(NamedTuple):
     sizes: list[tuple[int, int, int]]  # As for `Partitioned.open`.
     n_dropped: int
-    survey: Survey | None = None  # None without rows.
+    summary: RowSummary | None = None  # None without rows.
     finders: Mapping[Any, LevelFinder] = {}
     clusters: Mapping[Any, None] = {}  # Those with any weight.
 
     def plus(self, later: "_Findings") -> "_Findings":
         sizes, n_dropped = self.sizes + later.sizes, self.n_dropped + later.n_dropped
-        if not (self.survey and later.survey):
-            return (self if self.survey else later)._replace(sizes=sizes, n_dropped=n_dropped)
+        if not (self.summary and later.summary):
+            return (self if self.summary else later)._replace(sizes=sizes, n_dropped=n_dropped)
         if mixed := {*self.finders} ^ {*later.finders}:
             raise InputError(
                 f"The column {listing(sorted(mixed))} holds numbers in one partition and text in "
@@ -50,7 +50,7 @@ class _Findings(NamedTuple):
             )
         finders = {name: found.plus(later.finders[name]) for name, found in self.finders.items()}
         clusters = {**self.clusters, **later.clusters}
-        return _Findings(sizes, n_dropped, self.survey.plus(later.survey), finders, clusters)
+        return _Findings(sizes, n_dropped, self.summary.plus(later.summary), finders, clusters)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class _Read:
 def _read(
     selection: Selection | None,
     options: DataOptions,
-    survey: Callable[[Source], Survey],
+    summary: Callable[[Source], RowSummary],
     X: Any,
     **vectors: Any,
 ) -> _Read:
@@ -96,7 +96,7 @@ def _read(
     if not source.n_rows:
         return _Read(_Findings([(0, 0, 0)], n_dropped))
 
-    found, cluster, clusters = survey(source), None, {}
+    found, cluster, clusters = summary(source), None, {}
     if source.cluster is not None:
         cluster, present = number_clusters(source.cluster, source.weights)
         clusters = dict.fromkeys(compress(cluster.levels, present))
@@ -110,7 +110,7 @@ def _findings(read: _Read) -> _Findings:
 
 
 def _as_block(
-    coding: Coding, labels: Any, clusters: Mapping[Any, int], n_rows: int, read: _Read
+    coding: LevelCoding, labels: Any, clusters: Mapping[Any, int], n_rows: int, read: _Read
 ) -> Block:
     if read.findings.sizes[0][0] != n_rows or read.columns is None:
         raise InputError(
@@ -120,7 +120,7 @@ def _as_block(
     (y, weights, offset, cluster), design = read.vectors, read.columns
     if not isinstance(design, Design):
         levels = {name: found.ids for name, found in read.findings.finders.items()}
-        design = coding.designer(levels)(n_rows, design)
+        design = coding.builder(levels)(n_rows, design)
     if cluster is not None:  # One without weight may take any number.
         cluster = cluster.lookup([clusters.get(level, 0) for level in cluster.levels], 0, np.int64)
     return Block(design, number_labels(y, labels), weights, offset, cluster)
@@ -133,13 +133,13 @@ def _file_parts(files: Any) -> Parts:
 
 
 class PartitionedData:
-    """What `Data` is to rows on this machine. `survey` reads one partition's y and weights."""
+    """What `Data` is to rows on this machine. `summary` reads one partition's y and weights."""
 
     def __init__(
         self,
         X: Any,
         options: DataOptions,
-        survey: Callable[[Source], Survey],
+        summary: Callable[[Source], RowSummary],
         rng: np.random.Generator,
     ) -> None:
         self._rng, vectors = rng, {role.value: given for role, given in options.vectors.items()}
@@ -154,7 +154,7 @@ class PartitionedData:
                 require_fit_for_matrix(X._meta, options)
                 table = ArrayTable(empty)
         selection = Selection.of(table, options) if named or options.needs_table else None
-        read = partial(_read, selection, replace(options, vectors={}), survey)
+        read = partial(_read, selection, replace(options, vectors={}), summary)
         if isinstance(X, SharedFiles):
             parts, task = _file_parts(table), partial(read, **vectors)
         else:
@@ -163,22 +163,22 @@ class PartitionedData:
             task = with_vectors(read)  # type: ignore[assignment]
 
         self._parts = parts.map("read", repeat(task)).persist()
-        self._found = found = self._parts.map("survey", repeat(_findings)).total(_Findings.plus)
-        require_rows(found.survey.n_rows if found.survey else 0, found.n_dropped)
-        self._coding = Coding(Layout(tuple(table.names), named), {})
+        self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
+        require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped)
+        self._coding = LevelCoding(Terms(tuple(table.names), named), {})
         if selection:
             self._coding = selection.coding(found.finders, named, options)
         self._is_clustered = Role.CLUSTER in options.vectors
-        self.layout, self.survey = self._coding.layout, found.survey
+        self.terms, self.summary = self._coding.terms, found.summary
         self.n_dropped, self.is_text = found.n_dropped, table.is_text
 
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
-        sizes, layout = np.array(self._found.sizes), self.layout
+        sizes, terms = np.array(self._found.sizes), self.terms
         clusters = {level: k for k, level in enumerate(self._found.clusters)}
         filled = np.flatnonzero(sizes[:, 0]).tolist()
         tasks = (partial(_as_block, self._coding, labels, clusters, sizes[k, 0]) for k in filled)
         parts = self._parts.only(filled).map("part", tasks).persist()
         del self._parts  # The workers may now let go of what the blocks do not use.
-        names = layout.names if layout.named else ()
+        names = terms.names if terms.named else ()
         source = Partitioned.open(parts, sizes[filled], names, self._rng)
         return source, Clusters(len(clusters), len(clusters)) if self._is_clustered else None
