@@ -7,13 +7,13 @@ import numpy as np
 
 from fastmle.data.readers.arrays import as_array, as_numbers, as_numeric_vector, as_vector, chunks
 from fastmle.data.readers.opening import matrix_design
-from fastmle.data.sources.source import Source
+from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.weights import describe_weights
 from fastmle.data.terms.labels import count_labels
 from fastmle.errors import InputError, listing
-from fastmle.kernels import arguments as kinds
 from fastmle.kernels import elementwise
-from fastmle.passes.request import Request
+from fastmle.kernels.kinds import Kind
+from fastmle.passes.request import Loss, Request
 
 
 def _elementwise(function: int, a: Any) -> Any:
@@ -41,18 +41,18 @@ def _require_labels(y: np.ndarray, weights: np.ndarray | None) -> None:
             )
 
 
-def _logistic_function(y: np.ndarray, weights: np.ndarray | None) -> str:
-    """The tile function for y's coding, as its first negative label shows it."""
+def _negative_label(y: np.ndarray, weights: np.ndarray | None) -> float:
+    """0 or -1, as the first label that is not 1 shows it."""
     for rows in chunks(len(y), 4096):
         negative = y[rows] != 1 if weights is None else (y[rows] != 1) & (weights[rows] > 0)
         if negative.any():
-            return "logistic_of_signs" if y[rows][negative.argmax()] else "logistic_of_bits"
-    return "logistic_of_bits"
+            return -1.0 if y[rows][negative.argmax()] else 0.0
+    return 0.0
 
 
 @np.errstate(all="ignore")
 def _mean_loss(
-    family: str, params: Any, X: Any, y: Any, weights: Any, fit_intercept: bool, hessian: bool
+    has_labels: bool, params: Any, X: Any, y: Any, weights: Any, fit_intercept: bool, hessian: bool
 ) -> tuple[Any, ...]:
     design = matrix_design(X)
     n_rows, p, first = design.n_rows, design.n_columns, int(not fit_intercept)
@@ -66,16 +66,18 @@ def _mean_loss(
             f"{'the intercept, then ' if fit_intercept else ''}one for each column of X."
         )
 
-    function = _logistic_function(y, weights) if family == "logistic" else family
-    source = Source.of(design, y, weights)
-    kind = kinds.HESSIAN if hessian else kinds.GRADIENT
-    sums = source.sums(Request(kind, function, np.append(np.zeros(first), params), np.zeros(p)))
+    loss = (
+        Loss("checked_logistic", (_negative_label(y, weights),)) if has_labels else Loss("linear")
+    )
+    source = LocalSource.of(design, {"y": y} if weights is None else {"y": y, "weights": weights})
+    kind = Kind.HESSIAN if hessian else Kind.GRADIENT
+    sums = source.sums(Request(kind, loss, np.append(np.zeros(first), params), np.zeros(p)))
     if not math.isfinite(sums.loss):
-        if family == "logistic":
+        if has_labels:
             _require_labels(y, weights)
         source.require_finite()
         sums = sums._replace(loss=math.inf)  # An overflow, which an optimiser can back out of.
-    scale = (2 if family == "linear" else 1) / total  # The kernel halves the squares.
+    scale = (1 if has_labels else 2) / total  # The kernel halves the squares.
     result = scale * sums.loss, scale * sums.gradient[first:]
     return (*result, scale * sums.gram[first:, first:]) if hessian else result
 
@@ -92,7 +94,7 @@ def log_loss(
 
     a = params[0] + X @ params[1:], or X @ params without an intercept. y is -1/+1 or 0/1.
     """
-    return _mean_loss("logistic", params, X, y, weights, fit_intercept, hessian)
+    return _mean_loss(True, params, X, y, weights, fit_intercept, hessian)
 
 
 def squared_loss(
@@ -104,4 +106,4 @@ def squared_loss(
     hessian: bool = False,
 ) -> tuple[Any, ...]:
     """The mean of (y - a)^2, with the same arguments and results as `log_loss`."""
-    return _mean_loss("linear", params, X, y, weights, fit_intercept, hessian)
+    return _mean_loss(False, params, X, y, weights, fit_intercept, hessian)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from fastmle.families import FAMILIES
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
@@ -42,7 +42,7 @@ def _rounding(objective: Objective, norms: np.ndarray, root_n: Any) -> np.ndarra
     if objective.penalty:  # A penalty determines the parameters, however coarse the columns.
         return _ALIASED * norms
     shift = np.concatenate([[0.0], objective.coordinates.shift])
-    precision = np.concatenate([[0.0], objective.source.rounding]).clip(_ALIASED)
+    precision = np.concatenate([[0.0], objective.source.example.rounding]).clip(_ALIASED)
     rows = objective.coordinates.by_predictor(norms)
     return np.ravel(precision * (rows + np.abs(shift) * root_n))
 
@@ -91,7 +91,7 @@ def find_rank(objective: Objective) -> Rank:
     coordinates = objective.coordinates
     if coordinates.n_predictors == 1:
         return _column_rank(objective)
-    if objective.limits is not None:
+    if objective.separating is not None:
         return _class_rank(objective)
     # Every class has the same columns, and so the same aliases.
     rank = _column_rank(replace(objective, coordinates=coordinates.single()))
@@ -134,7 +134,7 @@ def _column_rank(objective: Objective) -> Rank:
     for attempt in range(_MOST_ROUNDS):
         squares = replace(objective, family=FAMILIES["linear"], coordinates=coordinates)
         zeros = np.zeros(squares.size)
-        sums = squares.source.sums(squares.request(kinds.HESSIAN, zeros))
+        sums = squares.source.sums(squares.request(Kind.HESSIAN, zeros))
         root_n = np.sqrt(objective.weight_scale * sums.gram[0, 0])
         gram = squares.point(zeros, np.zeros(plain.size), sums).hessian
         assert gram is not None

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmle.data.sources.source import Source
+from fastmle.data.sources.local import LocalSource
 from fastmle.diagnostics.aliasing import Rank, find_rank
 from fastmle.families import Family
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request
@@ -49,33 +49,31 @@ class Moves(NamedTuple):
 
 def measure(objective: Objective, params: np.ndarray, direction: np.ndarray, least: float) -> Moves:
     """One pass. Both vectors are centred. A row counts as moved beyond `least`."""
-    family, shift, limits = objective.family, objective.coordinates.shift, objective.limits
-    moves = partial(_measure, family, shift, limits, params, direction, least)
+    family, shift, separating = objective.family, objective.coordinates.shift, objective.separating
+    moves = partial(_measure, family, shift, separating, params, direction, least)
     return objective.source.total(moves, Moves.plus)
 
 
 def _measure(
     family: Family,
     shift: np.ndarray,
-    limits: np.ndarray | None,
+    separating: np.ndarray | None,
     params: np.ndarray,
     direction: np.ndarray,
     least: float,
-    source: Source,
+    source: LocalSource,
 ) -> Moves:
     def contrasts(block: Block, vector: np.ndarray) -> np.ndarray:
-        assert block.y is not None
         return family.contrasts(
-            each_row(block, Request(kinds.EACH_ETA, None, vector, shift)), block.y
+            each_row(block, Request(Kind.EACH_ETA, None, vector, shift)), block.y
         )
 
     n_moved, peaks = 0, np.zeros(4)
     for block in source.chunks():
-        assert block.y is not None
-        bare, side = replace(block, offset=None), family.free_side(block.y)
+        bare, side = Block(block.design, {"y": block.y}), family.free_side(block.y)
         present = np.ones(block.n_rows, bool) if block.weights is None else block.weights > 0
-        for limit in () if limits is None else limits:
-            present = present & (np.abs(contrasts(bare, limit)) <= 1)
+        for earlier in () if separating is None else separating:
+            present = present & (np.abs(contrasts(bare, earlier)) <= 1)
         move = np.where(present, contrasts(bare, direction), 0.0)
         margin, gain = side * contrasts(block, params), side * move
         against = np.where(side == 0, np.abs(move), -gain)
@@ -101,8 +99,8 @@ class Separation(NamedTuple):
 
 
 def _without_moved(objective: Objective, direction: np.ndarray, least: float) -> Objective:
-    earlier = () if objective.limits is None else objective.limits
-    return replace(objective, limits=np.array([*earlier, direction / least]))
+    earlier = () if objective.separating is None else objective.separating
+    return replace(objective, separating=np.array([*earlier, direction / least]))
 
 
 def _cleaned(rank: Rank) -> np.ndarray:

@@ -14,15 +14,15 @@ import numpy as np
 
 from fastmle.data.readers.arrays import as_numeric_vector
 from fastmle.data.readers.sparse import far_columns, is_sparse, with_dense
-from fastmle.data.sources.local import open_data
-from fastmle.data.sources.source import Source
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.opened import open_data
 from fastmle.data.sources.weights import describe_weights
 from fastmle.data.terms.new_data import Matcher
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.families import FAMILIES, Family
 from fastmle.fitting.solve import solve_lasso
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import SUMS_SQUARES, Kind
 from fastmle.model import Model
 from fastmle.model.record import FitRecord
 from fastmle.objective.coordinates import Coordinates
@@ -60,15 +60,15 @@ class Quadratic(NamedTuple):
         )
         if request.direction is not None:
             gradient = self._times(request.direction)
-        elif kind == kinds.MEANS:  # A diagonal has nothing between a column and the intercept.
+        elif kind == Kind.MEANS:  # A diagonal has nothing between a column and the intercept.
             gradient = np.zeros_like(gradient)
-        if kind == kinds.DIAGONAL and gram.ndim == 2:
+        if kind == Kind.DIAGONAL and gram.ndim == 2:
             gram = gram.diagonal()
-        return Sums(float(loss), gradient, gram if kind >= kinds.DIAGONAL else np.zeros(1), extent)
+        return Sums(float(loss), gradient, gram if kind & SUMS_SQUARES else np.zeros(1), extent)
 
 
 @dataclass(frozen=True)
-class _WithPast(Source):
+class _WithPast(LocalSource):
     past: tuple[Quadratic, ...] = ()
 
     def sums(self, request: Request) -> Sums:
@@ -115,9 +115,10 @@ class Stream:
             designs = [with_dense(designs[0], far)]
         edges = [0, *accumulate(design.n_rows for design in designs)]
         coded = np.concatenate([family.encode(piece.y, self.classes) for piece in pieces])
-        return _WithPast(
-            designs.__getitem__, edges, coded, as_numeric_vector(weights, "weights", edges[-1])
-        )
+        vectors: dict[str, Any] = {"y": coded}
+        if weights is not None:
+            vectors["weights"] = as_numeric_vector(weights, "weights", edges[-1])
+        return _WithPast(designs.__getitem__, vectors, edges=edges)
 
     def _anchor(
         self, objective: Objective, streamed: Sums, weight: float, unit: float
@@ -162,7 +163,7 @@ class Stream:
         penalty = Penalty(l1, l2, 1.0 * (np.arange(width) > 0)).times(n_obs * n_rows / weight)
         source = replace(source, past=(self.seen,) if self.seen else ())
         objective = Objective(family, source, coordinates, penalty, n_rows / weight)
-        kind = kinds.HESSIAN if objective.size <= _MOST_FOR_HESSIAN else kinds.DIAGONAL
+        kind = Kind.HESSIAN if objective.size <= _MOST_FOR_HESSIAN else Kind.DIAGONAL
 
         start = (
             coordinates.centre(self.model._full_params)
@@ -205,9 +206,9 @@ class Stream:
 def _minimise(objective: Objective, params: np.ndarray, kind: int) -> np.ndarray:
     trace = Trace(30)
     if objective.penalty.l1:
-        most = objective.size if kind == kinds.HESSIAN else 0
+        most = objective.size if kind == Kind.HESSIAN else 0
         return solve_lasso(objective, params, _ACCURACY, trace, most_for_hessian=most).params
-    if kind == kinds.DIAGONAL:
+    if kind == Kind.DIAGONAL:
         return NewtonCg(objective, _ACCURACY, trace, lambda *_: True).minimise(params).params
     newton = Newton(objective, _ACCURACY, trace, 1.0, objective.family.quadratic)
     return newton.minimise(params, None).params

@@ -10,10 +10,10 @@ import numpy as np
 from fastmle.data.readers.table import require_numbers
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
-from fastmle.passes.request import Request
+from fastmle.passes.request import Loss, Request
 from fastmle.passes.run import each_row
 
 
@@ -61,8 +61,8 @@ class Family(ABC):
         return response.log_constant - loss
 
     def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        request = Request(kinds.EACH_LOSS, self.name, np.zeros(1), np.zeros(0))
-        return each_row(Block(Design(len(eta), 0), y, offset=eta), request)
+        request = Request(Kind.EACH_LOSS, Loss(self.name), np.zeros(1), np.zeros(0))
+        return each_row(Block(Design(len(eta), 0), {"y": y, "offset": eta}), request)
 
     def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
         return -self.losses(eta, y)

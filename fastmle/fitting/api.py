@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmle.data.readers.paths import is_path
 from fastmle.data.sources.dask import SharedFiles, is_dask
-from fastmle.data.sources.local import open_data
+from fastmle.data.sources.opened import open_data
 from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions

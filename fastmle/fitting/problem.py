@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.sources.clusters import Clusters
-from fastmle.data.sources.local import Opened
+from fastmle.data.sources.opened import Opened
 from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.weights import Weighting
@@ -35,10 +35,8 @@ class FitProblem:
     clusters: Clusters | None
     is_csr: bool
     n_dropped: int
-
-    @property
-    def has_offset(self) -> bool:
-        return self.objective.source.offset is not None
+    has_offset: bool
+    has_weights: bool
 
     @property
     def has_intercept(self) -> bool:
@@ -78,7 +76,7 @@ def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predic
 
     The Gram tile skips dense columns that are all zero, which leaves about `n_active`.
     """
-    design, n_rows = source.design(0), source.n_rows
+    design, n_rows = source.example, source.n_rows
     size, entries, n_dense = design.n_columns + 1, design.entries_per_row, len(design.places) + 1
     if n_rows * (size * n_predictors) ** 2 < 5e6:  # Python's overhead is most of either pass.
         return 1.0
@@ -149,7 +147,7 @@ def _pose(data: Opened, options: Options, weighting: Weighting, response: Respon
     if clusters and clusters.n_present < 2:
         raise InputError("`cluster` has only one cluster. Clustered errors need many.")
 
-    pilot, design = source.pilot(), source.design(0)
+    pilot, design = source.pilot(), source.example
     centre = pilot.y.mean(dtype=np.float64) if response.null_eta is None else response.null_eta
     if pilot.offset is not None and not response.null_has_offset:
         centre = centre - pilot.offset.mean(dtype=np.float64)
@@ -179,4 +177,5 @@ def _pose(data: Opened, options: Options, weighting: Weighting, response: Respon
         with_penalty(objective, options, weighting.n_present), options,
         null.ravel()[coordinates.free], terms, response, weighting, clusters,
         isinstance(design.sparse, Csr), data.n_dropped,
+        pilot.offset is not None, weighting.is_given,
     )  # fmt: skip

@@ -72,7 +72,7 @@ def _uncertainty(
     df = n_clusters - 1 if n_clusters else df_resid if objective.family.quadratic else None
     undetermined, shift = [*repairs.aliased, *repairs.separated], objective.coordinates.shift
     return Uncertainty(
-        cov, root, shift, problem.places.ravel(), undetermined, objective.limits, df, n_clusters
+        cov, root, shift, problem.places.ravel(), undetermined, objective.separating, df, n_clusters
     )
 
 
@@ -127,7 +127,7 @@ def build_model(
         _record=FitRecord(
             fit_intercept=bool(options.fit_intercept),
             has_offset=problem.has_offset,
-            weight_type=weighting.kind if objective.source.weights is not None else None,
+            weight_type=weighting.kind if problem.has_weights else None,
             l1=float(options.l1),
             l2=float(options.l2),
             standardize=bool(options.standardize),

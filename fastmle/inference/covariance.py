@@ -7,8 +7,9 @@ import numpy as np
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
+from fastmle.passes.request import Groups
 from fastmle.solvers.cholesky import Cholesky
 
 KINDS = ("classical", "hc0", "hc1", "hc3")
@@ -34,7 +35,9 @@ def robust_root(
         objective.weight_scale
     )  # For the weights as the kernels see them.
     if clusters is not None:
-        request = objective.request(kinds.CLUSTER_SCORES, params, n_clusters=clusters.n_codes)
+        request = objective.request(
+            Kind.CLUSTER_SCORES, params, groups=Groups("cluster", clusters.n_codes)
+        )
         scores, count = source.sums(request).gram, clusters.n_present
         meat = root @ objective.restrict(scores.T @ scores) @ root.T * (count / (count - 1))
         n -= 1
@@ -44,7 +47,7 @@ def robust_root(
         # 1 - leverage cancels, so the curvatures must be the very ones in that Hessian.
         at = params if objective.family.quadratic else cholesky.params
         start = white.coordinates.from_centred(coordinates.centred(at))
-        request = white.request(kinds.JACKKNIFE, start, replicated=weighting.replicated)
+        request = white.request(Kind.JACKKNIFE, start, replicated=weighting.replicated)
         meat = objective.restrict(source.sums(request).gram)
         if np.isnan(meat).any():
             raise InputError(
@@ -52,7 +55,7 @@ def robust_root(
                 'level. Use cov="hc1", or drop that row.'
             )
     else:
-        request = objective.request(kinds.SCORES, params, replicated=weighting.replicated)
+        request = objective.request(Kind.SCORES, params, replicated=weighting.replicated)
         meat = root @ objective.restrict(source.sums(request).gram) @ root.T
     if not np.isfinite(meat).all():
         source.explain_non_finite()

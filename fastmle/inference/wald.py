@@ -1,11 +1,11 @@
 """Standard errors, tests and intervals, from a square root of the covariance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request
@@ -24,7 +24,7 @@ class Uncertainty:
     shift: np.ndarray
     kept: np.ndarray  # The places of the model's parameters in (1, x), class by class.
     undetermined: Sequence[int]  # Those of them that are aliased or separated.
-    limits: np.ndarray | None  # See Objective.
+    separating: np.ndarray | None  # See Objective.
     df: float | None  # Of Student's t, or None for the normal distribution.
     n_clusters: int | None
 
@@ -57,15 +57,15 @@ class Uncertainty:
 
     def predictor_variance(self, block: Block) -> np.ndarray:
         """x' cov x for each row, or NaN where separation makes the linear predictor infinite."""
-        size, block = len(self.shift) + 1, replace(block, offset=None)
+        size, block = len(self.shift) + 1, Block(block.design)
         if not np.isfinite(self.root).all():
             return np.full(block.n_rows, np.nan)
         # The kernel wants a lower triangle, which is the upper one of the reversed columns.
         square = np.vstack([self.root, np.zeros((size, size))])
         lower = np.flip(np.linalg.qr(square[:, ::-1], "r"))
-        request = Request(kinds.EACH_SQUARED_NORM, None, np.zeros(size), self.shift, lower)
+        request = Request(Kind.EACH_SQUARED_NORM, None, np.zeros(size), self.shift, lower)
         variance = each_row(block, request)
-        for limit in () if self.limits is None else self.limits:
-            moved = np.abs(each_row(block, Request(kinds.EACH_ETA, None, limit, self.shift))) > 1
+        for direction in () if self.separating is None else self.separating:
+            moved = np.abs(each_row(block, Request(Kind.EACH_ETA, None, direction, self.shift))) > 1
             variance[moved] = np.nan
         return variance

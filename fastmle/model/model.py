@@ -20,7 +20,7 @@ from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES, Classifier, Family
 from fastmle.inference.wald import Uncertainty
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.model import state
 from fastmle.model.record import FitRecord
 from fastmle.model.summary import Summary, summarise
@@ -220,7 +220,7 @@ class Model:
             and not np.array_equal(offset, 0)
         ):
             raise InputError(f"A {self.family} model cannot take offset. Leave it out.")
-        request = Request(kinds.EACH_ETA, None, self._full_params, np.zeros(self.coef.shape[-1]))
+        request = Request(Kind.EACH_ETA, None, self._full_params, np.zeros(self.coef.shape[-1]))
         for rows in matcher.rows(X, y, offset):
             eta = each_row(rows.block, request)
             if not np.isfinite(eta).all():

@@ -71,7 +71,8 @@ def save(model: Any, path: Any) -> None:
             "df": errors.df,
             "n_clusters": errors.n_clusters,
             "undetermined": [*map(int, errors.undetermined)],
-            **{key: _numbers(getattr(errors, key)) for key in ("shift", "limits", "root")},
+            **{key: _numbers(getattr(errors, key)) for key in ("shift", "root")},
+"limits": _numbers(errors.separating),
         },
     }  # fmt: skip
     document["sha256"] = _checksum(document)

@@ -13,11 +13,11 @@ import numpy as np
 
 from fastmle.data.sources.source import Source
 from fastmle.families import Family
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.penalty import Penalty
 from fastmle.objective.point import Point
-from fastmle.passes.request import Request, Sums
+from fastmle.passes.request import Loss, Request, Sums
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Objective:
     # What an average row tells, beside a row of a linear model without weights.
     information: float = 1.0
     # Centred directions. Rows that one moves by more than 1 are perfectly predicted, and left out.
-    limits: np.ndarray | None = None
+    separating: np.ndarray | None = None
     # Whether a Point's `hessian` is just the diagonal, which then has the fixed parameters too.
     diagonal_only: bool = False
 
@@ -45,17 +45,17 @@ class Objective:
     def n_rows(self) -> int:
         return self.source.n_rows
 
-    def request(self, kind: int, params: np.ndarray, **options: Any) -> Request:
-        coordinates, name = self.coordinates, self.family.name
+    def request(self, kind: Kind, params: np.ndarray, **options: Any) -> Request:
+        coordinates, name = self.coordinates, Loss(self.family.name)
         padded = coordinates.padded(params)
         return Request(
-            kind, name, padded, coordinates.shift, coordinates.whitening, self.limits, **options
+            kind, name, padded, coordinates.shift, coordinates.whitening, self.separating, **options
         )
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
-        kind = kinds.DIAGONAL if self.diagonal_only else kinds.HESSIAN
-        sums = self.source.sums(self.request(kind if hessian else kinds.GRADIENT, params))
+        kind = Kind.DIAGONAL if self.diagonal_only else Kind.HESSIAN
+        sums = self.source.sums(self.request(kind if hessian else Kind.GRADIENT, params))
         if not math.isfinite(sums.loss):
             if not trial:
                 self.source.explain_non_finite()
@@ -94,7 +94,7 @@ class Objective:
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The Hessian at `params` times a direction, from one pass."""
         coordinates = self.coordinates
-        request = self.request(kinds.PRODUCT, params, direction=coordinates.padded(direction))
+        request = self.request(Kind.PRODUCT, params, direction=coordinates.padded(direction))
         product = self.weight_scale * self.restrict(self.source.sums(request).gradient)
         if self.penalty.l2:
             product += coordinates.pulled_back(self.penalty.pull(coordinates.centred(direction)))
@@ -102,7 +102,7 @@ class Objective:
 
     def column_sums(self, params: np.ndarray) -> np.ndarray:
         """Weighted by curvature, for every parameter: the Hessian between it and its intercept."""
-        return self.weight_scale * self.source.sums(self.request(kinds.MEANS, params)).gradient
+        return self.weight_scale * self.source.sums(self.request(Kind.MEANS, params)).gradient
 
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
         free = self.coordinates.free

@@ -1,6 +1,6 @@
 """A design matrix as the caller holds it, described for the kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from fastmle.kernels.jit.prefetch import plan_tile
 from fastmle.kernels.readers import row_major, strided
 
 _NO_PLAN = np.zeros((0, 2), np.int64)
+# NumPy looks through this many values at a time, so that its temporaries stay in cache.
+_SCANNED_VALUES = 2**17
 
 
 class Csr(NamedTuple):
@@ -35,18 +37,30 @@ class Factors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Dense columns, as a matrix or a list, and perhaps a sparse part. Nothing is copied."""
+    """Dense columns, as a matrix or a list, and perhaps a sparse part. Nothing is copied.
+
+    After a row filter, a column or matrix may still hold more than `n_rows` rows. The design's own
+    are then those numbered in `picks`. Factors' codes are always just its own.
+    """
 
     n_rows: int
     n_columns: int  # With each factor counted as its dummies.
     dense: np.ndarray | Sequence[np.ndarray] = ()
     sparse: Csr | Factors | None = None
     dense_places: np.ndarray | None = None  # Among the columns, if there is a sparse part.
+    picks: np.ndarray | None = None
     _plans: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what is cached, which holds addresses."""
-        return Design, (self.n_rows, self.n_columns, self.dense, self.sparse, self.dense_places)
+        return Design, (
+            self.n_rows,
+            self.n_columns,
+            self.dense,
+            self.sparse,
+            self.dense_places,
+            self.picks,
+        )
 
     @classmethod
     def of(cls, X: np.ndarray) -> "Design":
@@ -63,10 +77,49 @@ class Design:
         )
 
     @property
+    def is_csr(self) -> bool:
+        return isinstance(self.sparse, Csr)
+
+    def is_picked(self, values: np.ndarray) -> bool:
+        return len(values) > self.n_rows
+
+    def _at(self, values: np.ndarray, rows: Any) -> np.ndarray:
+        """Some of the design's own rows, from one of its columns or its matrix."""
+        return values[
+            self.picks[rows] if self.picks is not None and self.is_picked(values) else rows
+        ]
+
+    def _map_dense(self, change: Callable[[np.ndarray], Any]) -> Any:
+        return (
+            change(self.dense) if isinstance(self.dense, np.ndarray) else [*map(change, self.dense)]
+        )
+
+    @cached_property
     def entries_per_row(self) -> float:
+        if not isinstance(self.sparse, Csr):
+            return len(self.sparse.codes) if self.sparse else 0
+        pointers = self.sparse.pointers
+        count = pointers[-1] - pointers[0]
+        if self.picks is not None:
+            count = pointers[1:][self.picks].sum() - pointers[self.picks].sum()
+        return int(count) / max(1, self.n_rows)
+
+    @property
+    def rounding(self) -> np.ndarray:
+        """The relative precision to which each column is stored."""
+        single = np.zeros(self.n_columns, bool)
         if isinstance(self.sparse, Csr):
-            return int(self.sparse.pointers[-1] - self.sparse.pointers[0]) / max(1, self.n_rows)
-        return len(self.sparse.codes) if self.sparse else 0
+            single[:] = self.sparse.values.dtype == np.float32
+        else:
+            single[self.places] = self.columns[:, strided.TYPE] == strided.FLOAT32
+        return np.where(single, 2.0**-23, 2.0**-52)
+
+    def as_scipy(self) -> Any:
+        """The CSR part with all its stored rows, picked or not. It shares their memory."""
+        from scipy.sparse import csr_array
+
+        assert isinstance(self.sparse, Csr)
+        return csr_array(self.sparse[::-1], (len(self.sparse.pointers) - 1, self.n_columns))
 
     @cached_property
     def row_major(self) -> bool:
@@ -75,38 +128,107 @@ class Design:
     @cached_property
     def columns(self) -> np.ndarray:
         if isinstance(self.dense, np.ndarray):
-            return strided.describe_matrix(self.dense)
-        return strided.describe_vectors(self.dense)
+            table = strided.describe_matrix(self.dense)
+        else:
+            table = strided.describe_vectors(self.dense)
+        if self.picks is not None:
+            table[:, strided.PICKED] = self._map_dense(self.is_picked)
+        return table
 
     def dense_rows(self, rows: np.ndarray) -> np.ndarray:
-        if isinstance(self.dense, np.ndarray):
-            return self.dense[rows].astype(np.float64)
-        return (
-            np.array([column[rows] for column in self.dense], np.float64).reshape(-1, len(rows)).T
-        )
+        values = np.array(self._map_dense(lambda values: self._at(values, rows)), np.float64)
+        return values if isinstance(self.dense, np.ndarray) else values.reshape(-1, len(rows)).T
 
     def slice(self, start: int, stop: int) -> "Design":
-        rows, dense, sparse = slice(start, stop), self.dense, self.sparse
+        rows, sparse = slice(start, stop), self.sparse
+        if self.picks is not None:
+            return self.keep(rows)
         if isinstance(sparse, Csr):
             sparse = sparse._replace(pointers=sparse.pointers[start : stop + 1])
         elif sparse:
             sparse = sparse._replace(codes=[codes[rows] for codes in sparse.codes])
-        dense = dense[rows] if isinstance(dense, np.ndarray) else [column[rows] for column in dense]
+        dense = self._map_dense(lambda values: values[rows])
         return replace(self, n_rows=stop - start, dense=dense, sparse=sparse)
+
+    def keep(self, rows: Any) -> "Design":
+        """Only some rows, by their rising numbers. Numbers stay where they are stored."""
+        sparse, picks, dense = self.sparse, rows, self.dense
+        if self.picks is not None:
+            picks = self.picks[rows]
+            dense = self._map_dense(lambda v: v if self.is_picked(v) else v[rows])
+        elif len(picks) == self.n_rows:
+            return self
+        if isinstance(sparse, Factors):
+            sparse = sparse._replace(codes=[codes[rows] for codes in sparse.codes])
+        return replace(self, n_rows=len(picks), dense=dense, sparse=sparse, picks=picks)
+
+    def take(self, rows: np.ndarray) -> "Design":
+        """A copy of some rows. Designs have codes of their own, so the copy holds slots instead."""
+        sparse = self.sparse
+        if isinstance(sparse, Csr):
+            sparse = Csr.of(self.as_scipy()[rows if self.picks is None else self.picks[rows]])
+        elif sparse:
+            codes = [
+                sparse.slots[start + codes[rows]].astype(np.int32)
+                for start, codes in zip(sparse.starts, sparse.codes, strict=True)
+            ]
+            sparse = Factors(codes, sparse.slots[:0], 0 * sparse.starts)
+        dense = self._map_dense(lambda values: self._at(values, rows))
+        return replace(self, n_rows=len(rows), dense=dense, sparse=sparse, picks=None)
+
+    @staticmethod
+    def join(designs: Sequence["Design"]) -> "Design":
+        """Copies that `take` made, one after another."""
+
+        def joined(lists: Iterable[Any]) -> list[np.ndarray]:
+            return [*map(np.concatenate, zip(*lists, strict=True))]
+
+        first, pieces = designs[0], [design.dense for design in designs]
+        sparse = first.sparse
+        if isinstance(sparse, Csr):
+            from scipy.sparse import vstack
+
+            sparse = Csr.of(vstack([design.as_scipy() for design in designs], "csr"))
+        elif sparse:
+            codes = joined(design.sparse[0] for design in designs if design.sparse)
+            sparse = Factors(codes, np.arange(first.n_columns + 3), sparse.starts)
+        dense = np.concatenate(pieces) if isinstance(first.dense, np.ndarray) else joined(pieces)
+        n_rows = sum(design.n_rows for design in designs)
+        return Design(n_rows, first.n_columns, dense, sparse, first.dense_places)
+
+    def non_finite(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The rows, columns and values of NaNs and infinities, for one run of rows at a time."""
+        length = 1 + int(_SCANNED_VALUES / (1 + len(self.places) + self.entries_per_row))
+        length = max(length, 0 if isinstance(self.dense, np.ndarray) else 256)
+        for start in range(0, self.n_rows, length):
+            part = self.slice(start, min(start + length, self.n_rows))
+            part = part if part.picks is None else part.take(np.arange(part.n_rows))
+            dense = np.asarray(part.dense_columns).reshape(-1, part.n_rows)
+            is_finite = np.isfinite(dense)
+            columns, rows = np.nonzero(is_finite[:0] if is_finite.all() else ~is_finite)
+            found = [(start + rows, self.places[columns], dense[columns, rows])]
+            if isinstance(part.sparse, Csr):
+                pointers, indices, values = part.sparse
+                at = pointers[0] + np.flatnonzero(~np.isfinite(values[pointers[0] : pointers[-1]]))
+                found.append(
+                    (start + pointers.searchsorted(at, "right") - 1, indices[at], values[at])
+                )
+            rows, columns, values = map(np.concatenate, zip(*found, strict=True))
+            if len(rows):
+                yield rows, columns, values
 
     def select(self, chosen: np.ndarray) -> "Design":
         """Some columns, in order. Only the entries of a CSR matrix are copied."""
         sparse, kept = self.sparse, np.flatnonzero(np.isin(self.places, chosen))
         if isinstance(sparse, Csr):
-            from scipy.sparse import csr_array
-
-            sparse = Csr.of(csr_array(sparse[::-1], (self.n_rows, self.n_columns))[:, chosen])
+            sparse = Csr.of(self.as_scipy()[:, chosen])
         elif sparse:
             slots = np.full(self.n_columns + 3, len(chosen) + 1)  # Worth 0, like a reference level.
             slots[chosen + 1], slots[-1] = np.arange(len(chosen)) + 1, len(chosen) + 2
             sparse = sparse._replace(slots=slots[sparse.slots])
         dense, places = self.dense_columns, chosen.searchsorted(self.places[kept])
-        return Design(self.n_rows, len(chosen), [dense[j] for j in kept.tolist()], sparse, places)
+        columns = [dense[j] for j in kept.tolist()]
+        return Design(self.n_rows, len(chosen), columns, sparse, places, self.picks)
 
     def tile_rows(self, tile_columns: int) -> int:
         if not tile_columns:
@@ -115,7 +237,7 @@ class Design:
                 return 128 if p < 16 else 64 if p < 32 else 32
             # Columns are fast only in long runs.
             if p > strided.TWO_TILES_FIT and not self.sparse:
-                return 1024
+                return 1024 if self.picks is None else 128  # A gathered tile must fit the cache.
             return 256 if p > 48 or self.sparse else 512
         # More rows spread the cost of a block of the Gram matrix. Fewer keep the tile in cache,
         # and leave more of its dummy columns all zero.

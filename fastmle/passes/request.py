@@ -4,6 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmle.kernels.kinds import Kind
+
+
+class Loss(NamedTuple):
+    """A tile function, by its name in `kernels.losses.likelihoods`, and its parameters."""
+
+    name: str
+    parameters: tuple[float, ...] = ()
+
+
+class Groups(NamedTuple):
+    """The name of a row vector that numbers the groups from 0, and how many there are."""
+
+    name: str
+    n_groups: int
+
 
 class Request(NamedTuple):
     """A pass of some `kind` over the rows `whitening @ (1, x - shift)`. See `Task`.
@@ -11,14 +27,14 @@ class Request(NamedTuple):
     With several linear predictors, each vector holds all of the first's parameters, and so on.
     """
 
-    kind: int
-    family: str | None  # The name of a tile function.
+    kind: Kind
+    loss: Loss | None
     params: np.ndarray
     shift: np.ndarray  # 0 for sparse columns.
     whitening: np.ndarray | None = None
-    limits: np.ndarray | None = None
+    separating: np.ndarray | None = None
     replicated: bool = False
-    n_clusters: int = 0
+    groups: Groups | None = None
     direction: np.ndarray | None = None
 
     @property

@@ -5,47 +5,74 @@ from fractions import Fraction
 
 import numpy as np
 
-from fastmle.kernels import arguments as kinds
 from fastmle.kernels.arguments import Task
 from fastmle.kernels.collect import collect
-from fastmle.kernels.losses import likelihoods, softmax
+from fastmle.kernels.kinds import (
+    SUMS_BY_GROUP,
+    SUMS_EXACTLY,
+    SUMS_GRAM,
+    SUMS_SQUARES,
+    WHOLE_ROWS,
+    Kind,
+)
+from fastmle.kernels.losses import softmax
+from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
 from fastmle.kernels.readers import row_major
+from fastmle.kernels.sums.double_double import add_exact
+from fastmle.kernels.sums.scores import add_by_group, find_squared_norms, weigh_by_squared_score
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request, Sums
 from fastmle.passes.workspace import Workspace
 
 _NOTHING = np.zeros((0, 0))
-_UNTILED = (kinds.GRADIENT, kinds.PRODUCT, kinds.MEANS, kinds.EACH_ETA, kinds.EACH_LOSS)
-_SPARSE = (*_UNTILED, kinds.HESSIAN, kinds.SCORES, kinds.DIAGONAL)
+_STAGES = {
+    Kind.SCORES: weigh_by_squared_score,
+    Kind.JACKKNIFE: weigh_by_squared_score,
+    Kind.CLUSTER_SCORES: add_by_group,
+    Kind.EXACT: add_exact,
+    Kind.EACH_SQUARED_NORM: find_squared_norms,
+}
 
 
 def _run(block: Block, request: Request) -> tuple[Workspace, Task, np.ndarray | None]:
     """The finished workspace and, if a sparse part was summed apart, the dense part's places."""
-    kind, design, width = request.kind, block.design, len(request.shift) + 1
+    kind, design, width = int(request.kind), block.design, len(request.shift) + 1
     whitening = _NOTHING if request.whitening is None else np.array(request.whitening, order="C")
-    limits = _NOTHING if request.limits is None else np.array(request.limits).reshape(-1, width)
-    expand = kind not in _SPARSE or bool(whitening.size or limits.size)
-    tiled = expand or kind not in _UNTILED
+    separating = _NOTHING
+    if request.separating is not None:
+        separating = np.array(request.separating, order="C").reshape(-1, width)
+    expand = bool(kind & WHOLE_ROWS or whitening.size or separating.size)
+    tiled = expand or bool(kind & SUMS_SQUARES)
     given = [request.params] if request.direction is None else [request.params, request.direction]
     vectors = params = np.array(given, np.float64).reshape(-1, width)
-    bias, places = np.zeros_like(request.shift) if kind == kinds.EXACT else -request.shift, None
+    bias, places = np.zeros_like(request.shift) if kind & SUMS_EXACTLY else -request.shift, None
     if design.sparse:
         bias = bias[design.places]
         if not expand:
             places = np.append(0, design.places + 1)
             params = vectors.take(places, axis=1)
     coef = params if tiled or not design.row_major else row_major.by_chunk(params[:, 1:])
-    n_predictors = request.n_predictors
+    loss, stage, n_predictors = request.loss, _STAGES.get(request.kind), request.n_predictors
     task = Task(
-        kind, likelihoods.address(request.family) if request.family else 0, n_predictors,
-        softmax.count_outputs(kind, n_predictors), bias, whitening, params, coef,
-        np.ascontiguousarray(limits), request.replicated, tiled,
-    )  # fmt: skip
+        kind=kind,
+        likelihood=TILE_FUNCTIONS[loss.name].address if loss else 0,
+        family_parameters=np.array(loss.parameters if loss else (), np.float64),
+        stage=stage.address if stage else 0,
+        n_predictors=n_predictors,
+        n_outputs=softmax.count_outputs(kind, n_predictors),
+        bias=bias,
+        whitening=whitening,
+        params=params,
+        chunked_coef=coef,
+        separating=separating,
+        replicated=request.replicated,
+        tiled=tiled,
+    )
 
     # On a small problem, setting up takes longer than the pass, so Newton's workspace is kept.
-    plain = kind == kinds.HESSIAN and not expand
+    plain = kind == Kind.HESSIAN and not expand
     workspace = block.workspaces.get(n_predictors) if plain else None
-    workspace = workspace or Workspace(block, task, expand, request.n_clusters)
+    workspace = workspace or Workspace(block, task, expand, request.groups)
     if plain and workspace.n_blocks == 1 and len(request.params) <= 100:
         block.workspaces[n_predictors] = workspace
     workspace.run(task, vectors)
@@ -66,14 +93,14 @@ def sums(block: Block, request: Request) -> Sums:
     (workspace, task, places), kind = _run(block, request), request.kind
     results, size, count = workspace.results, task.params.shape[1], task.n_predictors
     gradient, extent = np.zeros((task.n_outputs, size)), np.zeros(size)
-    side = size if kind in kinds.WITH_GRAM else 0
+    side = size if kind & SUMS_GRAM else 0
     gram = np.zeros((task.n_outputs, side, side))
     loss = collect(results, gradient, gram, extent)
-    if kind == kinds.EXACT:
+    if kind & SUMS_EXACTLY:
         gradient = _centre_exactly(results.table, request.shift)[None]
-    elif kind == kinds.DIAGONAL:
+    elif kind & SUMS_SQUARES and not side:
         gram = _by_output(results.table, task)[:, :, :size].sum(axis=(0, 3))
-    elif kind == kinds.CLUSTER_SCORES:
+    elif kind & SUMS_BY_GROUP:
         gram, *others = _by_output(results.table, task)
         for table in others:
             gram += table
@@ -102,7 +129,7 @@ def _with_sparse(
         return dense._replace(gradient=gradient)
     gram, extent = by_slot[:, :, 1, :size].sum(axis=0), by_slot[:, 0, 2, :size].max(axis=0)
     extent[places], loss = dense.extent, dense.loss + 0.0 * gram.sum()
-    if task.kind == kinds.DIAGONAL:
+    if not task.kind & SUMS_GRAM:
         gram[:, places] = dense.gram
     else:
         half, diagonal = cross[:, :, :size, :size].sum(axis=0), gram

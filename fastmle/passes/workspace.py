@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.kernels import arguments as kinds
 from fastmle.kernels import parallel
-from fastmle.kernels.arguments import Results, Scratch, Task
+from fastmle.kernels.arguments import ETA, Results, Scratch, Task
 from fastmle.kernels.jit.llvm import LANES
 from fastmle.kernels.jit.simd import WIDTH
+from fastmle.kernels.kinds import PER_ROW, SUMS_EXACTLY, SUMS_GRAM, SUMS_SLOPES, SUMS_SQUARES
 from fastmle.kernels.readers import strided
 from fastmle.kernels.readers.entries import SPARE_SLOTS, Sparse
+from fastmle.kernels.readers.gather import room_for
 from fastmle.kernels.sums.gram import OVERHANG
 from fastmle.passes.block import Block
 from fastmle.passes.design import Csr, Design
+from fastmle.passes.request import Groups
 from fastmle.passes.threads import threads
 
 # About 30 microseconds of work: less is not worth waking a thread for.
@@ -54,15 +56,17 @@ def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int) ->
 class Workspace:
     """With `expand` the sparse part is written into the tile, so that the dense steps see all."""
 
-    def __init__(self, block: Block, task: Task, expand: bool, n_clusters: int) -> None:
+    def __init__(self, block: Block, task: Task, expand: bool, groups: Groups | None) -> None:
         kind, size, tiled, n_outputs = task.kind, task.params.shape[1], task.tiled, task.n_outputs
-        design, has_gram = block.design, kind in kinds.WITH_GRAM
+        design, has_gram = block.design, bool(kind & SUMS_GRAM)
         self._design, self._expand = design, expand
         side = size + OVERHANG + -size % 4 if has_gram else 0
         lanes = (size + _APART // LANES, LANES)
-        table = {kinds.EXACT: (size, 2 * WIDTH), kinds.DIAGONAL: lanes}.get(
-            kind, (n_clusters, size)
-        )
+        table = groups.n_groups if groups else 0, size
+        if kind & SUMS_EXACTLY:
+            table = size, 2 * WIDTH
+        elif kind & SUMS_SQUARES and not has_gram:
+            table = lanes
         by_block: list[Any] = [
             (_APART // LANES, LANES),
             lanes,
@@ -72,33 +76,38 @@ class Workspace:
             table,
         ]
         entries = design.entries_per_row
+        # A rough count of a row's operations. It sets only how finely the rows are shared out.
         work = (size + 16) * (1 + side / 32) + 4 * entries * (1 + has_gram * (size + entries) / 4)
         if design.sparse:
-            n_slots = 0 if expand or kind >= kinds.EACH_ETA else design.n_columns + 1 + SPARE_SLOTS
-            n_sums = 1 if kind < kinds.DIAGONAL else 3
+            n_slots = 0 if expand or not kind & SUMS_SLOPES else design.n_columns + 1 + SPARE_SLOTS
+            n_sums = 3 if kind & SUMS_SQUARES else 1
             by_block += [(n_sums, n_slots + _APART), (n_slots * has_gram,) * 2]
 
         n_values = n_outputs * sum(map(math.prod, by_block))
         self.n_blocks = _count_blocks(block.n_rows, size + entries, n_outputs * work, n_values)
-        self.rows = block.describe(size * tiled, self.n_blocks)
+        self.rows = block.describe(size * tiled, self.n_blocks, groups.name if groups else None)
         # Rows of a tile that lie a power of two apart would compete for the same cache sets.
         span = self.rows.tile_rows + 8
-        n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.limits) + 1
-        tile, rowwise = (size * n_tiles, span), (kinds.ETA + n_etas, span)
-        self._by_thread: list[Any] = [tile, rowwise, lanes, (side, side), (size + 2 * OVERHANG,)]
+        n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.separating) + 1
+        tile, rowwise = (size * n_tiles, span), (ETA + n_etas, span)
+        gathered = room_for(len(design.columns), span) if self.rows.gather else (0, 0)
+        used = (size + 2 * OVERHANG,)
+        self._by_thread: list[Any] = [tile, rowwise, lanes, (side, side), used, gathered]
         self._sums, arrays = _aligned_zeros(self.n_blocks * n_outputs, by_block)
-        each = np.empty((n_outputs, block.n_rows + WIDTH if kind >= kinds.EACH_ETA else 0))
+        each = np.empty((n_outputs, block.n_rows + WIDTH if kind & PER_ROW else 0))
         self.results, self.sparse_sums = Results._make([*arrays[:6], each]), arrays[6:]
         self._scratch: Scratch | None = None
 
     def _new_scratch(self, n_threads: int) -> Scratch:
         stride = sum(math.prod(shape) + 8 for shape in self._by_thread) // 8 * 8 + _THREADS_APART
         arrays = _aligned_zeros(1, self._by_thread, (n_threads - 1) * stride)[1]
-        tile, work, peaks, packed, used = (array[0] for array in arrays)
-        tickets = np.zeros(1, np.int64)
-        return Scratch(
-            tile, work, peaks, packed, used.view(np.int64), tickets, n_threads, 8 * stride
+        tile, work, peaks, packed, used, gathered = (array[0] for array in arrays)
+        used, gathered, tickets = (
+            used.view(np.int64),
+            gathered.view(np.int64),
+            np.zeros(1, np.int64),
         )
+        return Scratch(tile, work, peaks, packed, used, gathered, tickets, n_threads, 8 * stride)
 
     def _sparse(self, vectors: np.ndarray, n_threads: int) -> Sparse | None:
         design: Design = self._design
@@ -111,15 +120,16 @@ class Workspace:
         if isinstance(design.sparse, Csr):
             table, slots, starts = strided.describe_vectors(design.sparse), _NO_SLOTS, _NO_SLOTS
             table[:, strided.STRIDE] = [array.itemsize for array in design.sparse]
+            table[:, strided.PICKED] = design.is_picked(design.sparse.pointers[1:])
         else:
             table, (_, slots, starts) = strided.describe_vectors(design.sparse.codes), design.sparse
-        lengths = self.rows.tile_rows + 1, self.rows.tile_rows * len(starts)
-        apart = _THREADS_APART * (n_threads > 1)
-        pointers, entries = (np.zeros((n_threads, n + apart), np.int64) for n in lengths)
+        n, apart = self.rows.tile_rows, _THREADS_APART * (n_threads > 1)
+        bounds = np.zeros((n_threads, 2, n + apart + 8), np.int64)
+        entries = np.zeros((n_threads, n * len(starts) + apart), np.int64)
         places, (sums, cross) = np.append(0, design.places + 1), self.sparse_sums
         is_csr = isinstance(design.sparse, Csr)
         return Sparse(
-            is_csr, table, slots, starts, places, self._expand, coef, sums, cross, pointers, entries
+            is_csr, table, slots, starts, places, self._expand, coef, sums, cross, bounds, entries
         )
 
     def run(self, task: Task, vectors: np.ndarray) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmle.kernels import arguments as kinds
+from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.protocol import Outcome
@@ -30,9 +30,9 @@ def refine(
     Only the residual and gradient need the precision: errors in the Hessian merely slow this down.
     """
     coordinates = objective.coordinates
-    plain = objective.request(kinds.EXACT, np.zeros(objective.size))
+    plain = objective.request(Kind.EXACT, np.zeros(objective.size))
     for _ in range(_MOST_PASSES):
-        sums = objective.source.sums(plain._replace(params=params, whitening=None))
+        sums = objective.source.sums(plain._replace(params=params, whitening=None, loss=None))
         sums = sums._replace(gradient=sums.gradient.astype(np.float64))
         if coordinates.whitening is not None:
             sums = sums._replace(gradient=coordinates.whitening @ sums.gradient)

@@ -88,17 +88,6 @@ def as_numeric_vector(values: Any, name: str, n_rows: int) -> np.ndarray | None:
     return as_numbers(as_vector(values, name, n_rows), name)
 
 
-def _first_non_finite(values: Any, allow_nan: bool) -> tuple[int, ...] | None:
-    if values is None or values.dtype.kind != "f":
-        return None
-    for rows in chunks(len(values), 1 + CHUNK // (values.shape[1] or 1 if values.ndim > 1 else 1)):
-        bad = np.isinf(values[rows]) if allow_nan else ~np.isfinite(values[rows])
-        if bad.any():
-            row, *column = np.argwhere(bad)[0]
-            return rows.start + row, *column
-    return None
-
-
 def unusable(place: str, value: Any, droppable: bool = False) -> InputError:
     if value is not None and np.isinf(value):
         return InputError(f"{place} is infinite. Drop that row or correct it.")
@@ -108,32 +97,40 @@ def unusable(place: str, value: Any, droppable: bool = False) -> InputError:
 
 def require_finite(values: Any, name: str, allow_nan: bool = False) -> None:
     """A read of its own, so it is called only once a result has come out non-finite."""
-    if index := _first_non_finite(values, allow_nan):
-        raise unusable(place(name, index), values[index[0]])
+    if values is None or values.dtype.kind != "f":
+        return
+    for rows in chunks(len(values)):
+        part = values[rows]
+        if (bad := np.isinf(part) if allow_nan else ~np.isfinite(part)).any():
+            raise unusable(place(name, [rows.start + bad.argmax()]), part[bad.argmax()])
+
+
+def require_valid_indices(design: Design) -> None:
+    if isinstance(csr := design.sparse, Csr):
+        indices = csr.indices[: csr.pointers[-1]]
+        if indices.size and not 0 <= indices.min() <= indices.max() < design.n_columns:
+            raise InputError("X.indices has a column outside X's shape. Rebuild the matrix.")
 
 
 def require_finite_design(
     design: Design, names: Sequence[str], first_row: int = 0, allow_nan: bool = False
 ) -> None:
-    found = []  # Row, column and value.
-    if isinstance(design.dense, np.ndarray):
-        if index := _first_non_finite(design.dense, allow_nan):
-            found.append((*index, design.dense[index]))
-    else:
-        for column, values in zip(design.places, design.dense, strict=True):
-            if index := _first_non_finite(values, allow_nan):
-                found.append((index[0], column, values[index]))
-    if isinstance(csr := design.sparse, Csr):
-        indices, values = csr.indices[: csr.pointers[-1]], csr.values[: csr.pointers[-1]]
-        if indices.size and not 0 <= indices.min() <= indices.max() < design.n_columns:
-            raise InputError("X.indices has a column outside X's shape. Rebuild the matrix.")
-        if index := _first_non_finite(values, allow_nan):
-            found.append(
-                (csr.pointers.searchsorted(index[0], "right") - 1, indices[index], values[index])
-            )
-    if found:
-        row, column, value = min(found)
-        label = f" ({names[column]!r})" if names else ""
-        raise unusable(
-            place("X", (first_row + row, column)) + label, value, droppable=not allow_nan
-        )
+    require_valid_indices(design)
+    for rows, columns, values in design.non_finite():
+        refused = np.flatnonzero(np.isinf(values) | (not allow_nan))
+        if len(refused):
+            k = refused[np.lexsort((columns[refused], rows[refused]))[0]]
+            label = f" ({names[columns[k]]!r})" if names else ""
+            where = place("X", (first_row + rows[k], columns[k])) + label
+            raise unusable(where, values[k], droppable=not allow_nan)
+
+
+def row_numbers(mask: np.ndarray) -> np.ndarray:
+    """np.flatnonzero, in half the memory where the numbers allow."""
+    numbers = np.empty(np.count_nonzero(mask), np.uint32 if len(mask) <= 2**32 else np.int64)
+    count = 0
+    for rows in chunks(len(mask)):
+        found = rows.start + np.flatnonzero(mask[rows])
+        numbers[count : count + len(found)] = found
+        count += len(found)
+    return numbers

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.readers.arrays import require_finite_design
+from fastmle.data.readers.arrays import require_valid_indices
 from fastmle.errors import InputError
 from fastmle.passes.design import Csr, Design
 
@@ -32,16 +32,9 @@ def sparse_design(X: Any) -> Design:
     return Design(X.shape[0], X.shape[1], sparse=csr, dense_places=np.zeros(0, np.int64))
 
 
-def as_csr_array(design: Design) -> Any:
-    from scipy.sparse import csr_array
-
-    assert design.sparse is not None
-    return csr_array(design.sparse[::-1], (design.n_rows, design.n_columns))
-
-
 def far_columns(design: Design, ratio: float = _FAR) -> np.ndarray:
     """Those that lie `ratio` times their range from 0, like a timestamp, and need centring."""
-    rows = as_csr_array(design)[np.linspace(0, design.n_rows - 1, 15).astype(np.int64)]
+    rows = design.take(np.linspace(0, design.n_rows - 1, 15).astype(np.int64)).as_scipy()
     if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < design.n_columns:
         return np.zeros(0, np.int64)  # The kernels report it.
     candidates = np.unique(rows.indices[: rows.indptr[1]]).astype(np.int64)
@@ -54,24 +47,19 @@ def with_dense(design: Design, far: np.ndarray) -> Design:
     """Only dense columns can be centred. If there are to be any, X is copied."""
     if not len(far):
         return design
-    X = as_csr_array(design)
-    require_finite_design(design, (), allow_nan=True)  # SciPy trusts the indices.
+    X = design.as_scipy()
+    require_valid_indices(design)  # SciPy trusts the indices.
     dense, X = [*X[:, far].toarray("F").T], X.copy()
     X.data[np.isin(X.indices, far)] = 0
     X.eliminate_zeros()
-    return Design(design.n_rows, design.n_columns, dense, Csr.of(X), far)
+    return Design(design.n_rows, design.n_columns, dense, Csr.of(X), far, design.picks)
 
 
 def without_repeats(design: Design) -> Design:
-    """With the entries of one place added up, in a copy if there may be any."""
-    X = as_csr_array(design)
+    """With a CSR matrix's entries of one place added up, in a copy if there may be any."""
+    X = design.as_scipy()
     if X.has_canonical_format:
         return design
     X = X.copy()
     X.sum_duplicates()
     return replace(design, sparse=Csr.of(X))
-
-
-def rows_with_nan(csr: Csr) -> np.ndarray:
-    entries = np.flatnonzero(np.isnan(csr.values[: csr.pointers[-1]]))
-    return np.searchsorted(csr.pointers, entries, "right") - 1

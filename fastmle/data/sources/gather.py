@@ -130,9 +130,9 @@ class Gatherer:
         for vector in self.vectors.values():
             vector.require_length(self.n_read)
 
-    def vector(self, role: Role) -> Any:
-        if role not in self.vectors:
-            return None
-        values = self.store.vector(role)
-        finder = self.finders.get(role)
+    def _vector(self, role: Role) -> Any:
+        values, finder = self.store.vector(role), self.finders.get(role)
         return Coded(values, list(finder.ids), finder.keeps_order) if finder else values
+
+    def named_vectors(self) -> dict[str, Any]:
+        return {role.value: self._vector(role) for role in self.vectors}

@@ -1,146 +1,109 @@
-"""Open whatever was passed as X, with the columns that go with it."""
+"""A source whose rows are on this machine, in memory or in a spill file."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, Protocol
+from functools import cached_property, lru_cache, reduce
+from itertools import accumulate, pairwise, repeat
+from typing import Any, Self
 
 import numpy as np
 
-from fastmle.data.readers.arrays import as_numeric_vector, chunks, require_finite_design
-from fastmle.data.readers.frames import ArrayTable, open_vector
-from fastmle.data.readers.opening import matrix_design, open_table
-from fastmle.data.readers.sparse import (
-    far_columns,
-    is_sparse,
-    rows_with_nan,
-    with_dense,
+from fastmle.data.readers.arrays import (
+    CHUNK,
+    chunks,
+    require_finite,
+    require_finite_design,
+    row_numbers,
 )
-from fastmle.data.readers.table import Table, is_absent, require_numbers
-from fastmle.data.sources.clusters import Clusters, number_clusters
-from fastmle.data.sources.gather import Gatherer, require_rows
-from fastmle.data.sources.source import Source
-from fastmle.data.sources.store import MemoryStore, SpillStore
-from fastmle.data.terms.labels import number_labels
-from fastmle.data.terms.roles import Role, as_column
-from fastmle.data.terms.selection import DataOptions, Selection, as_list
-from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError
-from fastmle.passes.design import Csr, Design
-
-
-class Opened(Protocol):
-    """The data of a fit, on this machine or in partitions."""
-
-    @property
-    def terms(self) -> Terms: ...
-
-    @property
-    def n_dropped(self) -> int: ...
-
-    @property
-    def is_text(self) -> bool: ...
-
-    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
-        """With y and the clusters as the numbers that kernels read."""
+from fastmle.data.sources.source import PILOT, Pilot, Source, runs_within
+from fastmle.passes import run
+from fastmle.passes.block import Block, HasVectors
+from fastmle.passes.design import Design
+from fastmle.passes.request import Request, Sums
 
 
 @dataclass(frozen=True)
-class Data:
-    source: Source  # Its y and cluster are still as they were given.
-    terms: Terms
-    n_dropped: int = 0
-    is_text: bool = False
+class LocalSource(Source, HasVectors):
+    design: Callable[[int], Design]  # Of a part. It may be loaded on demand.
+    # Arrays over all the rows, or anything that can be sliced into arrays.
+    vectors: Mapping[str, Any]
 
-    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
-        source = replace(self.source, y=number_labels(self.source.y, labels))
-        if source.cluster is None:
-            return source, None
-        coded, present = number_clusters(source.cluster, source.weights)
-        return replace(source, cluster=coded.codes), Clusters(len(present), int(present.sum()))
+    @classmethod
+    def of(cls, design: Design, vectors: Mapping[str, Any], **others: Any) -> Self:
+        return cls(lambda _: design, vectors, edges=(0, design.n_rows), **others)
 
+    @property
+    def example(self) -> Design:
+        return self.design(0)
 
-def open_data(
-    X: Any, options: DataOptions, cleanup: ExitStack, on_read: Callable[[int], None]
-) -> Data:
-    if table := open_table(X, options.names or as_list(options.columns)):
-        return _open_table(table, True, options, cleanup, on_read)
-    require_fit_for_matrix(X, options)
-    if options.needs_table:
-        return _open_table(ArrayTable(X), False, options, cleanup, on_read)
-    data = open_matrix(X, options)
-    require_rows(data.source.n_rows, data.n_dropped)
-    if not is_sparse(X):
-        return data
-    design = with_dense(data.source.design(0), far_columns(data.source.design(0)))
-    return replace(data, source=replace(data.source, design=lambda _: design))
+    def _load(self) -> Iterator[Block]:
+        for part, (start, stop) in enumerate(pairwise(self.edges)):
+            runs = None if self.runs is None else runs_within(self.runs, start, stop)
+            if runs is None or len(runs):
+                yield Block(self.design(part), self.vectors_at(slice(start, stop)), runs)
 
+    @cached_property
+    def _only_block(self) -> Block:
+        return next(self._load())
 
-def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
-    if options.names:
-        raise InputError(
-            f"{options.names[0]!r} names a column, but X has no names. Pass the values, or a table."
+    def _blocks(self) -> Iterator[Block]:
+        for block in [self._only_block] if self.n_parts == 1 else self._load():
+            yield block
+            self.meter.add(block.n_rows)
+
+    def total(self, function: Callable[[Any], Any], plus: Callable[[Any, Any], Any]) -> Any:
+        return function(self)
+
+    def sums(self, request: Request) -> Sums:
+        return reduce(Sums.plus, map(run.sums, self._blocks(), repeat(request)))
+
+    def chunks(self) -> Iterator[Block]:
+        """One pass in blocks small enough for NumPy to work on their results."""
+        for block in self._blocks():
+            for rows in chunks(block.n_rows, 2 * CHUNK):
+                yield block.slice(rows.start, rows.stop)
+
+    def where(self, mask: np.ndarray) -> Self:
+        """The source of just the rows where `mask` is true. Their X is not copied."""
+        picks = [row_numbers(mask[start:stop]) for start, stop in pairwise(self.edges)]
+        parts = [part for part, rows in enumerate(picks) if len(rows)] or [0]
+        return replace(
+            self,
+            design=lru_cache(1)(lambda k: self.design(parts[k]).keep(picks[parts[k]])),
+            vectors={name: values[:][mask] for name, values in self.vectors.items()},
+            edges=[0, *accumulate(len(picks[part]) for part in parts)],
         )
-    if options.needs_table and is_sparse(X):
-        raise InputError(
-            "`columns`, `categorical` and `reference` need a table. Slice a sparse X yourself."
+
+    def _pilot_rows(self, places: np.ndarray) -> np.ndarray:
+        rows = (places * self.n_rows).astype(np.int64)
+        if self.weights is None or self.weights[rows].all():
+            return rows
+        pieces = list(chunks(self.n_rows))
+        counts = np.cumsum([0, *(np.count_nonzero(self.weights[piece]) for piece in pieces)])
+        ranks = (places * counts[-1]).astype(np.int64)
+        homes = counts.searchsorted(ranks, "right") - 1
+        present = {k: pieces[k].start + np.flatnonzero(self.weights[pieces[k]]) for k in {*homes}}
+        return np.array(
+            [present[k][rank - counts[k]] for k, rank in zip(homes, ranks, strict=True)]
         )
 
+    def pilot(self, places: np.ndarray = PILOT) -> Pilot:
+        """`places` are shares of the way through the rows that have weight."""
+        rows = self._pilot_rows(places)
+        bounds = pairwise(rows.searchsorted(self.edges))
+        X = [
+            self.design(k).dense_rows(rows[a:b] - self.edges[k])
+            for k, (a, b) in enumerate(bounds)
+            if b > a
+        ]
+        offset = None if self.offset is None else self.offset[rows]
+        return Pilot(np.concatenate(X), self.y[rows], offset)
 
-def open_matrix(X: Any, options: DataOptions) -> Data:
-    design, vectors = matrix_design(X), {}
-    for role, given in options.vectors.items():
-        if role in (Role.WEIGHTS, Role.OFFSET) and np.isscalar(given):
-            given = as_numeric_vector(given, role.value, design.n_rows)
-        vectors[role] = open_vector(given, role.value, design.n_rows)
-        if role.holds_numbers(options.has_labels):
-            vectors[role] = require_numbers(vectors[role], role.value, lambda row: f"Row {row}")
+    def _with_designs(self, change: Callable[[Design], Design]) -> Self:
+        return replace(self, design=lru_cache(1)(lambda part: change(self.design(part))), names=())
 
-    n_rows = design.n_rows
-    if options.drop:
-        require_finite_design(design, (), allow_nan=True)
-        complete = np.ones(n_rows, bool)
-        if isinstance(design.sparse, Csr):
-            complete[rows_with_nan(design.sparse)] = False
-        elif isinstance(design.dense, np.ndarray):
-            for rows in chunks(n_rows, 4096):
-                complete[rows] = ~np.isnan(design.dense[rows]).any(axis=1)
-        for values in vectors.values():
-            complete &= ~is_absent(as_column(values))
-        if not complete.all():
-            design = matrix_design((X.tocsr() if is_sparse(X) else design.dense)[complete])  # type: ignore[call-overload]
-            vectors = {role: values[complete] for role, values in vectors.items()}
-    terms = Terms(tuple(f"x{j}" for j in range(design.n_columns)), named=False)
-    return Data(Source.of(design, *map(vectors.get, Role)), terms, n_rows - design.n_rows)
-
-
-def _open_table(
-    table: Table,
-    named: bool,
-    options: DataOptions,
-    cleanup: ExitStack,
-    on_read: Callable[[int], None],
-) -> Data:
-    selection = Selection.of(table, options)
-    store = MemoryStore() if table.in_memory else SpillStore()
-    cleanup.callback(store.close)
-    gatherer = Gatherer.of(table, selection, options, store)
-    gatherer.read(on_read)
-    require_rows(store.edges[-1], gatherer.n_dropped)
-    coding = selection.coding(gatherer.finders, named, options)
-    terms = coding.terms
-    builder = coding.builder({name: found.ids for name, found in gatherer.finders.items()})
-
-    def design(part: int) -> Design:
-        return builder(store.edges[part + 1] - store.edges[part], store.load(part))
-
-    source = Source(
-        cache(design) if table.in_memory else design, store.edges, *map(gatherer.vector, Role)
-    )
-    return Data(
-        replace(source, names=terms.names if named else ()),
-        terms,
-        gatherer.n_dropped,
-        table.is_text,
-    )
+    def require_finite(self) -> None:
+        for part, start in enumerate(self.edges[:-1]):
+            require_finite_design(self.design(part), self.names, start)
+        require_finite(self.y, "y")
+        require_finite(self.offset, "offset")

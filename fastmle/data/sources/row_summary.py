@@ -1,4 +1,4 @@
-"""What one read of y, the weights and the clusters finds. Surveys of consecutive rows add up."""
+"""What one read of y, the weights and the clusters finds. Those of consecutive rows add up."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.sources.source import Source
+from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.weights import Weighting, sum_weights
 from fastmle.data.terms.labels import Seen, merge_labels
 
@@ -47,7 +47,7 @@ class RowSummary(NamedTuple):
 
     @classmethod
     def of(
-        cls, tally: Callable[..., OutcomeSummary], weight_type: str, source: Source
+        cls, tally: Callable[..., OutcomeSummary], weight_type: str, source: LocalSource
     ) -> "RowSummary":
         weighting = sum_weights(source.weights, weight_type, source.n_rows)
         return cls(source.n_rows, weighting, tally(source.y, source.weights, source.offset))

@@ -1,20 +1,17 @@
 """A source is all that a fit knows of its data: it gives sums, subsamples and chunks."""
 
 import math
+import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, reduce
-from itertools import pairwise, repeat
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from fastmle.data.readers.arrays import CHUNK, chunks, require_finite, require_finite_design
 from fastmle.data.readers.sparse import without_repeats
 from fastmle.errors import InputError
-from fastmle.passes import run
-from fastmle.passes.block import Block
-from fastmle.passes.design import Csr, Design
+from fastmle.passes.design import Design
 from fastmle.passes.request import Request, Sums
 
 # Steps of the golden ratio spread evenly, and keep in step with no period in the rows.
@@ -44,26 +41,16 @@ class Pilot(NamedTuple):
     offset: np.ndarray | None
 
 
-@dataclass(frozen=True)
-class Source:
-    """Part k of the data is the rows edges[k]:edges[k + 1]. Its design may be loaded on demand."""
+@dataclass(frozen=True, kw_only=True)
+class Source(ABC):
+    """Part k of the data is the rows edges[k]:edges[k + 1]."""
 
-    design: Callable[[int], Design]
     edges: Sequence[int]
-    # Arrays over all the rows, or anything that can be sliced into arrays.
-    y: Any = None
-    weights: Any = None
-    offset: Any = None
-    cluster: Any = None
-    names: Sequence[str] = ()
-    runs: np.ndarray | None = None  # In order. None is all the rows.
+    names: Sequence[str] = ()  # Of the columns, for messages.
+    runs: np.ndarray | None = None  # The rows of a sample or batch, in order. None is all.
     meter: Meter = field(default_factory=Meter)
 
     is_remote: ClassVar[bool] = False  # Whether every pass waits for a scheduler.
-
-    @classmethod
-    def of(cls, design: Design, *vectors: Any) -> Self:
-        return cls(lambda _: design, (0, design.n_rows), *vectors)
 
     @property
     def n_rows(self) -> int:
@@ -74,93 +61,36 @@ class Source:
         return len(self.edges) - 1
 
     @property
-    def rounding(self) -> np.ndarray:
-        """The relative precision to which each column is stored."""
-        design = self.design(0)
-        single = np.zeros(design.n_columns, bool)
-        if isinstance(design.sparse, Csr):
-            single[:] = design.sparse.values.dtype == np.float32
-        elif isinstance(design.dense, np.ndarray):
-            single[:] = design.dense.dtype == np.float32
-        else:
-            single[design.places] = [column.dtype == np.float32 for column in design.dense]
-        return np.where(single, 2.0**-23, 2.0**-52)
+    @abstractmethod
+    def example(self) -> Design:
+        """Some of the rows, which show how the columns are stored."""
 
-    def _load(self) -> Iterator[Block]:
-        vectors = (self.y, self.weights, self.offset, self.cluster)
-        for part, (start, stop) in enumerate(pairwise(self.edges)):
-            runs = None if self.runs is None else runs_within(self.runs, start, stop)
-            if runs is not None and not len(runs):
-                continue
-            y, weights, offset, cluster = (v if v is None else v[start:stop] for v in vectors)
-            yield Block(self.design(part), y, weights, offset, cluster, runs)
+    @abstractmethod
+    def total(self, function: Callable[[Any], Any], plus: Callable[[Any, Any], Any]) -> Any:
+        """The sum of a function of a LocalSource. It runs where the rows lie, so it must pickle."""
 
-    @cached_property
-    def _only_block(self) -> Block:
-        return next(self._load())
+    @abstractmethod
+    def sums(self, request: Request) -> Sums: ...
 
-    def _blocks(self) -> Iterator[Block]:
-        for block in [self._only_block] if self.n_parts == 1 else self._load():
-            yield block
-            self.meter.add(block.n_rows)
+    @abstractmethod
+    def pilot(self) -> Pilot: ...
 
-    def total(self, function: Callable[["Source"], Any], plus: Callable[[Any, Any], Any]) -> Any:
-        """The sum of a function of the rows. It runs where they lie, so it must be picklable."""
-        return function(self)
+    @abstractmethod
+    def require_finite(self) -> None: ...
 
-    def sums(self, request: Request) -> Sums:
-        return reduce(Sums.plus, map(run.sums, self._blocks(), repeat(request)))
+    @abstractmethod
+    def _with_designs(self, change: Callable[[Design], Design]) -> Self: ...
 
-    def chunks(self) -> Iterator[Block]:
-        """One pass in blocks small enough for NumPy to work on their results."""
-        for block in self._blocks():
-            yield from (
-                block.slice(rows.start, rows.stop) for rows in chunks(block.n_rows, 2 * CHUNK)
-            )
+    def without_columns(self) -> Self:
+        """Its passes read no X, so they are not counted."""
+        return replace(self._with_designs(_no_columns), meter=Meter())
 
-    def _pilot_rows(self, places: np.ndarray) -> np.ndarray:
-        rows = (places * self.n_rows).astype(np.int64)
-        if self.weights is None or self.weights[rows].all():
-            return rows
-        pieces = list(chunks(self.n_rows))
-        counts = np.cumsum([0, *(np.count_nonzero(self.weights[piece]) for piece in pieces)])
-        ranks = (places * counts[-1]).astype(np.int64)
-        homes = counts.searchsorted(ranks, "right") - 1
-        present = {k: pieces[k].start + np.flatnonzero(self.weights[pieces[k]]) for k in {*homes}}
-        return np.array(
-            [present[k][rank - counts[k]] for k, rank in zip(homes, ranks, strict=True)]
-        )
+    def select(self, chosen: np.ndarray) -> Self:
+        return self._with_designs(operator.methodcaller("select", chosen))
 
-    def pilot(self, places: np.ndarray = PILOT) -> Pilot:
-        """`places` are shares of the way through the rows."""
-        rows = self._pilot_rows(places)
-        bounds = pairwise(rows.searchsorted(self.edges))
-        X = [
-            self.design(k).dense_rows(rows[a:b] - self.edges[k])
-            for k, (a, b) in enumerate(bounds)
-            if b > a
-        ]
-        return Pilot(
-            np.concatenate(X), self.y[rows], None if self.offset is None else self.offset[rows]
-        )
-
-    def without_columns(self) -> "Source":
-        edges = self.edges
-        return Source(
-            lambda k: Design(edges[k + 1] - edges[k], 0), edges, self.y, self.weights, self.offset
-        )
-
-    def _with_designs(self, change: Callable[[Design], Design]) -> "Source":
-        return replace(self, design=lru_cache(1)(lambda part: change(self.design(part))), names=())
-
-    def select(self, chosen: np.ndarray) -> "Source":
-        return self._with_designs(lambda design: design.select(chosen))
-
-    def without_repeats(self) -> "Source":
+    def without_repeats(self) -> Self:
         """For a DIAGONAL pass that must be exact."""
-        return (
-            self._with_designs(without_repeats) if isinstance(self.design(0).sparse, Csr) else self
-        )
+        return self._with_designs(without_repeats) if self.example.is_csr else self
 
     @property
     def most_sampled(self) -> float:
@@ -178,18 +108,16 @@ class Source:
         for batch in rng.permuted(starts, axis=1).T:
             yield replace(self, runs=_runs(batch[batch < self.n_rows], length, self.n_rows))
 
-    def require_finite(self) -> None:
-        for part, start in enumerate(self.edges[:-1]):
-            require_finite_design(self.design(part), self.names, start)
-        require_finite(self.y, "y")
-        require_finite(self.offset, "offset")
-
     def explain_non_finite(self) -> NoReturn:
         self.require_finite()
         raise InputError(
             "Sums of squares overflow: X, y, weights or offset has values beyond about 1e150. "
             "Rescale them, or drop rows where such a value stands for 'missing'."
         )
+
+
+def _no_columns(design: Design) -> Design:
+    return Design(design.n_rows, 0)
 
 
 def _runs(starts: np.ndarray, length: int, n_rows: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Row weights, and what each kind of weight means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ class Weighting:
     total: float
     n_present: int  # Rows of weight 0 are absent.
     log_total: float = 0.0  # The sum of the logs, where the likelihood needs it.
+    is_given: bool = True  # False if every row has the default weight of 1.
 
     @property
     def replicated(self) -> bool:
@@ -38,7 +39,8 @@ class Weighting:
 
     def plus(self, other: "Weighting") -> "Weighting":
         total, n_present = self.total + other.total, self.n_present + other.n_present
-        return Weighting(self.kind, total, n_present, self.log_total + other.log_total)
+        log_total = self.log_total + other.log_total
+        return replace(self, total=total, n_present=n_present, log_total=log_total)
 
     def require_rows(self) -> "Weighting":
         if not self.n_present:
@@ -56,7 +58,7 @@ def describe_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weig
 
 def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting:
     if weights is None:
-        return Weighting(kind, float(n_rows), n_rows)
+        return Weighting(kind, float(n_rows), n_rows, is_given=False)
 
     total, n_present, log_total = 0.0, 0, 0.0
     for rows in chunks(n_rows):

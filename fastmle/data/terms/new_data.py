@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from fastmle.data.readers.arrays import (
     as_numeric_vector,
     require_finite,
@@ -37,6 +39,10 @@ class NewRows:
                 label, where = f"column {name!r}", self.chunk.where
                 require_usable(column, label, where, allow_nan, droppable=False)
         require_finite(self.block.offset, "offset", allow_nan)
+
+
+def _block(design: Design, offset: np.ndarray | None) -> Block:
+    return Block(design, {} if offset is None else {"offset": offset})
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Matcher:
         if table is None:
             design = matrix_design(X)
             self._require_width(design.n_columns)
-            block = Block(design, offset=as_numeric_vector(offset, "offset", design.n_rows))
+            block = _block(design, as_numeric_vector(offset, "offset", design.n_rows))
             yield NewRows(block, None if y is None else open_vector(y, "y", design.n_rows))
         else:
             yield from self._table_rows(table, y, offset)
@@ -149,7 +155,7 @@ class Matcher:
         for chunk in table.chunks(wanted, categories, numbers, *([keep] if keep else [])):
             offsets = offset and require_numbers(offset.piece(chunk, start), "offset", chunk.where)
             used = {name: column for name, column in chunk.columns.items() if name != target}
-            block = Block(self._design(chunk, theirs), offset=offsets)
+            block = _block(self._design(chunk, theirs), offsets)
             yield NewRows(block, y and y.piece(chunk, start), replace(chunk, columns=used), start)
             start += chunk.n_rows
         for vector in vectors:

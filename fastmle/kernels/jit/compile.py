@@ -37,7 +37,8 @@ _FINGERPRINT = _fingerprint()
 
 def stage(function: Function) -> Function:
     """A step of a kernel, callable only from compiled code."""
-    return numba.njit(forceinline=False, **_STAGE)(function)  # It would be inherited.
+    # Without an explicit False, a stage inherits `forceinline` from an inlined caller.
+    return numba.njit(forceinline=False, **_STAGE)(function)
 
 
 def inlined(function: Function) -> Function:

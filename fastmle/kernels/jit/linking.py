@@ -1,11 +1,15 @@
 """Call one compiled kernel from another by its address, so that each is built and cached alone."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from fastmle.kernels.jit.compile import entry
 
 
 @intrinsic
@@ -49,3 +53,19 @@ class Linked:
         """For `call_at`."""
         self._build(arguments)
         return self._address
+
+
+class ByAddress:
+    """A function that only other kernels call. `example` shows the types of its arguments."""
+
+    def __init__(self, example: tuple[Any, ...], function: Callable[..., None]) -> None:
+        self.kernel, self._example = entry()(function), example
+
+    @cached_property
+    def address(self) -> int:
+        """For `call_at`. The first use compiles the function, or loads it from the cache."""
+        return Linked(self.kernel).address(*self._example)
+
+
+def by_address(*example: Any) -> Callable[[Callable[..., None]], ByAddress]:
+    return partial(ByAddress, example)

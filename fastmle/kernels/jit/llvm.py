@@ -120,3 +120,29 @@ def read(builder: Any, pointer: Any, kind: Any = REGISTER) -> Any:
 
 def write(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+def _shift(context: Any, array: Any, n_bytes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        view.data = cgutils.pointer_add(builder, view.data, values[1])
+        return view._getvalue()
+
+    return array(array, types.int64), generate
+
+
+shifted: Any = intrinsic(_shift)  # The same view, so many bytes further on.
+
+
+def variable(builder: Any, value: Any) -> Any:
+    """A place to load from and store to, which starts at `value`. LLVM keeps it in a register."""
+    return cgutils.alloca_once_value(builder, value)
+
+
+def pointer_to(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, cgutils.voidptr_t)
+
+
+def copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
+    """Between two addresses."""
+    cgutils.raw_memcpy(builder, pointer_to(builder, target), pointer_to(builder, source), count, 1)

@@ -5,20 +5,24 @@ address, so no family adds to the compile time of another.
 """
 
 import math
-from functools import cache
+from collections.abc import Callable
 
-import numpy as np
-
-from fastmle.kernels.arguments import WEIGHT, Tile
-from fastmle.kernels.jit.compile import entry, inlined
-from fastmle.kernels.jit.linking import Linked
+from fastmle.kernels.arguments import ANY_TILE, WEIGHT, Tile
+from fastmle.kernels.jit.compile import inlined
+from fastmle.kernels.jit.linking import ByAddress
 from fastmle.kernels.jit.simd import WIDTH, Vector, absolute, load, muladd, splat, where
 from fastmle.kernels.losses.maths import exp, exp_and_excess, log, log1p_unit
 from fastmle.kernels.losses.rowwise import read_rows, write_rows
 from fastmle.kernels.losses.softmax import find_probabilities, write_output
 
+TILE_FUNCTIONS: dict[str, ByAddress] = {}
 
-@entry()
+
+def _tile_function(function: Callable[[Tile], None]) -> None:
+    TILE_FUNCTIONS[function.__name__] = ByAddress((ANY_TILE,), function)
+
+
+@_tile_function
 def linear(tile: Tile) -> None:
     for i in range(0, tile.n, WIDTH):
         eta, y = read_rows(tile, i)
@@ -37,33 +41,27 @@ def _logistic(tile: Tile, i: int, eta: Vector, y: Vector) -> None:
     write_rows(tile, i, loss, slope, unlikely * likely)
 
 
-@entry()
+@_tile_function
 def logistic(tile: Tile) -> None:
     for i in range(0, tile.n, WIDTH):
         eta, y = read_rows(tile, i)
         _logistic(tile, i, eta, y)
 
 
-@inlined
-def _checked_logistic(tile: Tile, negative: float) -> None:
-    """Any label but 1 and `negative` gives NaN. A read of y beforehand would add up to a third."""
+@_tile_function
+def checked_logistic(tile: Tile) -> None:
+    """For `log_loss`. Any label but 1 and the negative one gives NaN.
+
+    Checking the labels in a read of their own would add up to a third to the time.
+    """
+    negative = tile.parameters[0]
     for i in range(0, tile.n, WIDTH):
         eta, y = read_rows(tile, i)
         is_negative = y == where(load(tile.work, WEIGHT, i) > 0.0, negative, 0.0)
         _logistic(tile, i, eta, where(y == 1.0, y, where(is_negative, 0.0, math.nan)))
 
 
-@entry()
-def logistic_of_bits(tile: Tile) -> None:
-    _checked_logistic(tile, 0.0)
-
-
-@entry()
-def logistic_of_signs(tile: Tile) -> None:
-    _checked_logistic(tile, -1.0)
-
-
-@entry()
+@_tile_function
 def poisson(tile: Tile) -> None:
     for i in range(0, tile.n, WIDTH):
         eta, y = read_rows(tile, i)
@@ -75,14 +73,8 @@ def poisson(tile: Tile) -> None:
         write_rows(tile, i, where(is_zero, mean, y * excess), mean - y, mean)
 
 
-@entry()
+@_tile_function
 def multinomial(tile: Tile) -> None:
     if tile.output == 0:
         find_probabilities(tile)
     write_output(tile)
-
-
-@cache
-def address(name: str) -> int:
-    sums = np.zeros((1, 1))
-    return Linked(globals()[name]).address(Tile(sums, sums, 0, 0, 0, 0, 0, 0, 0))

@@ -6,9 +6,7 @@ from fastmle.kernels.arguments import (
     CURVATURE,
     ETA,
     LOSS,
-    MEANS,
     OFFSET,
-    PRODUCT,
     SLOPE,
     WEIGHT,
     WEIGHTS,
@@ -27,6 +25,7 @@ from fastmle.kernels.jit.simd import (
     store,
     where,
 )
+from fastmle.kernels.kinds import SLOPE_IS_CURVATURE, SLOPE_IS_PRODUCT
 from fastmle.kernels.readers.strided import ABSENT, ADDRESS, STRIDE, TYPE, as_float64, load_at
 
 
@@ -53,10 +52,10 @@ def start_tile(
 
 @inlined
 def read_rows(tile: Tile, i: int) -> tuple[Vector, Vector]:
-    """eta and y, for a family with one predictor. Rows that a limit moves lose their weight."""
+    """eta and y, for a family with one predictor. Separated rows lose their weight."""
     work = tile.work
-    for limit in range(tile.first_limit, tile.last_limit):
-        moved = absolute(load(work, limit, i)) > 1.0
+    for move in range(tile.first_separating, tile.last_separating):
+        moved = absolute(load(work, move, i)) > 1.0
         store(where(moved, 0.0, load(work, WEIGHT, i)), work, WEIGHT, i)
     # A row without weight must not overflow. Multiplying keeps a NaN in it visible.
     present = where(load(work, WEIGHT, i) > 0.0, 1.0, 0.0)
@@ -72,7 +71,7 @@ def write_rows(tile: Tile, i: int, loss: Vector, slope: Vector, curvature: Vecto
     store(loss, work, LOSS, i)
     store(slope * weight, work, SLOPE, i)
     store(curvature * weight, work, CURVATURE, i)
-    if tile.kind == PRODUCT:
+    if tile.kind & SLOPE_IS_PRODUCT:
         store(load(work, CURVATURE, i) * load(work, ETA + 1, i), work, SLOPE, i)
-    elif tile.kind == MEANS:
+    elif tile.kind & SLOPE_IS_CURVATURE:
         store(load(work, CURVATURE, i), work, SLOPE, i)

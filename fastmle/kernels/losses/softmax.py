@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from fastmle.kernels import arguments as kinds
 from fastmle.kernels.arguments import COMPLEMENT, CURVATURE, ETA, SLOPE, WEIGHT, Tile
 from fastmle.kernels.jit.compile import inlined
 from fastmle.kernels.jit.simd import (
@@ -23,6 +22,12 @@ from fastmle.kernels.jit.simd import (
     store,
     where,
 )
+from fastmle.kernels.kinds import (
+    CURVATURE_IS_SCORE,
+    SLOPE_IS_CURVATURE,
+    SLOPE_IS_PRODUCT,
+    SUMS_GRAM,
+)
 from fastmle.kernels.losses.maths import exp, log
 from fastmle.kernels.readers.strided import load_at
 
@@ -31,7 +36,7 @@ _EXCLUDED = -1e30
 
 
 def count_outputs(kind: int, n_classes: int) -> int:
-    if kind in kinds.WITH_GRAM:
+    if kind & SUMS_GRAM:
         return max(n_classes, n_classes * (n_classes - 1) // 2)
     return n_classes
 
@@ -41,7 +46,7 @@ def assemble(kind: int, grams: np.ndarray, n_classes: int) -> np.ndarray:
     size, (later, earlier) = grams.shape[-1], np.tril_indices(n_classes, -1)
     blocks = np.zeros((n_classes, n_classes, size, size))
     blocks[later, earlier] = blocks[earlier, later] = -grams[: len(later)]
-    if kind == kinds.HESSIAN:
+    if not kind & CURVATURE_IS_SCORE:
         blocks[np.diag_indices(n_classes)] = -blocks.sum(axis=1)
     else:  # Scores sum to 0 over the classes, so centring their squared differences gives products.
         blocks -= blocks.mean(axis=0)
@@ -64,10 +69,10 @@ def find_probabilities(tile: Tile) -> None:
     work, n_classes = tile.work, tile.n_predictors
     for i in range(0, tile.n, WIDTH):
         weight, y = load(work, WEIGHT, i), load_at(tile.ys, i)
-        for limit in range(tile.first_limit, tile.last_limit, n_classes):
-            own = _of_class(work, limit, n_classes, y, i)
+        for moves in range(tile.first_separating, tile.last_separating, n_classes):
+            own = _of_class(work, moves, n_classes, y, i)
             for k in range(n_classes):
-                moved = absolute(own - load(work, limit + k, i)) > 1.0
+                moved = absolute(own - load(work, moves + k, i)) > 1.0
                 store(where(moved, _EXCLUDED, load(work, ETA + k, i)), work, ETA + k, i)
 
         top, best = load(work, ETA, i), splat(0.0)
@@ -85,7 +90,7 @@ def find_probabilities(tile: Tile) -> None:
         for k in range(n_classes):
             store(load(work, ETA + k, i) * share, work, ETA + k, i)
 
-        if tile.kind == kinds.PRODUCT:
+        if tile.kind & SLOPE_IS_PRODUCT:
             moves, mean = ETA + n_classes, splat(0.0)
             for k in range(n_classes):
                 mean = muladd(load(work, ETA + k, i), load(work, moves + k, i), mean)
@@ -106,16 +111,16 @@ def write_output(tile: Tile) -> None:
     work, kind, last = tile.work, tile.kind, tile.n_predictors - 1
     later = int((1 + math.sqrt(1 + 8 * tile.output)) / 2)
     earlier, later = tile.output - later * (later - 1) // 2, min(later, last)
-    k = later if kind == kinds.SCORES else min(tile.output, last)
+    k = later if kind & CURVATURE_IS_SCORE else min(tile.output, last)
     for i in range(0, tile.n, WIDTH):
         slope, curvature = _derivatives(tile, k, i)
-        if kind == kinds.PRODUCT:
+        if kind & SLOPE_IS_PRODUCT:
             slope = load(work, ETA + k, i) * load(work, ETA + last + 1 + k, i)
-        elif kind == kinds.MEANS:
+        elif kind & SLOPE_IS_CURVATURE:
             slope = curvature
-        elif kind == kinds.HESSIAN:
-            curvature = load(work, ETA + later, i) * load(work, ETA + earlier, i)
-        elif kind == kinds.SCORES:
+        elif kind & CURVATURE_IS_SCORE:
             slope = slope - _derivatives(tile, earlier, i)[0]
+        elif kind & SUMS_GRAM:
+            curvature = load(work, ETA + later, i) * load(work, ETA + earlier, i)
         store(slope * load(work, WEIGHT, i), work, SLOPE, i)
         store(curvature * load(work, WEIGHT, i), work, CURVATURE, i)

@@ -1,4 +1,4 @@
-"""The layout for CSR matrices and categories: each row is a short list of (slot, value) entries.
+"""The reader for CSR matrices and categories: each row is a short list of (slot, value) entries.
 
 A slot is a place in the parameters. Two more follow those: one worth 0, for reference levels, and
 one worth NaN. Every step takes None for a design with no sparse part, and compiles to nothing.
@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from fastmle.kernels import arguments as kinds
-from fastmle.kernels.arguments import CURVATURE, ETA, SLOPE, SPARE
+from fastmle.kernels.arguments import CURVATURE, ETA, PICKS, SLOPE, SPARE
 from fastmle.kernels.jit.compile import inlined, stage
-from fastmle.kernels.jit.llvm import DOUBLE, I32, I64, operation, read
+from fastmle.kernels.jit.llvm import DOUBLE, I32, I64, operation, pointer_to, read, variable
 from fastmle.kernels.jit.simd import WIDTH, load, splat, store
-from fastmle.kernels.readers.strided import ADDRESS, STRIDE, copy_column
+from fastmle.kernels.kinds import SUMS_GRAM, SUMS_SQUARES
+from fastmle.kernels.readers.strided import ADDRESS, PICKED, STRIDE, copy_column
 
 POINTERS, INDICES, VALUES = range(3)
 SPARE_SLOTS = 2
@@ -34,14 +33,14 @@ class Sparse(NamedTuple):
     coef: np.ndarray  # By pair of parameter vectors, then slot: two share a cache line.
     sums: np.ndarray  # By block, then gradient, squares and extent, then slot.
     cross: np.ndarray  # By block. The Gram matrix is cross + cross.T, outside the dense columns.
-    pointers: np.ndarray  # By thread: where each row's entries start.
+    bounds: np.ndarray  # By thread: where each row's entries start, and where they stop.
     entries: np.ndarray  # By thread: the factors' slots.
 
 
 def _load_one(builder: Any, address: Any, size: Any, k: Any, kinds: Any, convert: Any) -> Any:
     """Item k of an array of 8-byte or 4-byte items. The branch costs little beside a gather."""
-    pointer = builder.inttoptr(builder.add(address, builder.mul(k, size)), cgutils.voidptr_t)
-    result = cgutils.alloca_once(builder, kinds[0])
+    pointer = pointer_to(builder, builder.add(address, builder.mul(k, size)))
+    result = variable(builder, kinds[0](None))
     with builder.if_else(builder.icmp_signed("==", size, I64(8))) as (wide, narrow):
         with wide:
             builder.store(read(builder, pointer, kinds[0]), result)
@@ -67,6 +66,11 @@ def _keep_loops_small(builder: Any) -> None:
 
 
 @inlined
+def _bounds(sparse: Sparse, thread: int) -> tuple[np.ndarray, np.ndarray]:
+    return sparse.bounds[thread, 0], sparse.bounds[thread, 1]
+
+
+@inlined
 def _reader(sparse: Sparse, thread: int) -> tuple[Any, ...]:
     last, table = np.uint64(sparse.coef.shape[1] - 1), sparse.columns
     if sparse.is_csr:
@@ -83,22 +87,30 @@ def _entry(reader: tuple[Any, ...], k: int) -> tuple[Any, float]:
 
 
 @stage
-def find_entries(sparse: Sparse | None, thread: int, first: int, n: int, work: np.ndarray) -> None:
+def find_entries(
+    sparse: Sparse | None, thread: int, vectors: np.ndarray, first: int, n: int, work: np.ndarray
+) -> None:
+    """Fill in where each row's entries start and stop, and the slots of any factors."""
     if sparse is None:
         return
-    table, pointers = sparse.columns, sparse.pointers[thread]
+    table, (starts, stops), spare = sparse.columns, _bounds(sparse, thread), work[SPARE]
     if sparse.is_csr:
-        for i in range(n + 1):
-            pointers[i] = _integer(table[POINTERS, ADDRESS], table[POINTERS, STRIDE], first + i)
+        address, size = table[POINTERS, ADDRESS], table[POINTERS, STRIDE]
+        is_picked = table[POINTERS, PICKED] != 0
+        if is_picked:
+            copy_column(vectors, PICKS, first, n, spare)
+        for i in range(n):
+            row = np.int64(spare[i]) if is_picked else first + i
+            starts[i], stops[i] = _integer(address, size, row), _integer(address, size, row + 1)
         return
-    codes, entries, n_factors = work[SPARE], sparse.entries[thread], len(table)
-    for i in range(n + 1):
-        pointers[i] = i * n_factors
+    entries, n_factors = sparse.entries[thread], len(table)
+    for i in range(n):
+        starts[i], stops[i] = i * n_factors, (i + 1) * n_factors
     for factor in range(n_factors):
-        copy_column(table, factor, first, n, codes)
+        copy_column(table, factor, first, n, spare)
         start = sparse.starts[factor]
         for i in range(n):  # Less 1, to read like a column index.
-            slot = sparse.slots[np.uint64(start + np.int64(codes[i]))]
+            slot = sparse.slots[np.uint64(start + np.int64(spare[i]))]
             entries[np.uint64(i * n_factors + factor)] = slot - 1
 
 
@@ -115,9 +127,9 @@ def expand(sparse: Sparse | None, thread: int, n: int, tile: np.ndarray) -> None
         for i in range(0, n, WIDTH):
             store(load(tile, dense, i) if is_dense else splat(0.0), tile, j, i)
         dense -= is_dense
-    reader, pointers = _reader(sparse, thread), sparse.pointers[thread]
+    reader, (starts, stops) = _reader(sparse, thread), _bounds(sparse, thread)
     for i in range(n):
-        for k in range(pointers[i], pointers[i + 1]):
+        for k in range(starts[i], stops[i]):
             slot, value = _entry(reader, k)
             if slot < size:
                 tile[slot, i] += value
@@ -131,12 +143,12 @@ def add_predictor(sparse: Sparse | None, thread: int, n: int, work: np.ndarray) 
         return
     if sparse.expand:
         return
-    reader, pointers = _reader(sparse, thread), sparse.pointers[thread]
+    reader, (starts, stops) = _reader(sparse, thread), _bounds(sparse, thread)
     for pair in range(len(sparse.coef)):
         coef, etas, others = sparse.coef[pair], work[ETA + 2 * pair], work[ETA + 2 * pair + 1]
         for i in range(n):
             eta = other = 0.0
-            for k in range(pointers[i], pointers[i + 1]):
+            for k in range(starts[i], stops[i]):
                 slot, value = _entry(reader, k)
                 eta += value * coef[slot, 0]
                 other += value * coef[slot, 1]
@@ -160,26 +172,27 @@ def add_sums(
     if sparse.expand:
         return
     _keep_loops_small()
-    reader, pointers, sums = _reader(sparse, thread), sparse.pointers[thread], sparse.sums[block]
+    reader, (starts, stops) = _reader(sparse, thread), _bounds(sparse, thread)
+    sums = sparse.sums[block]
     gradient = sums[0]
     for i in range(n):
         slope = work[SLOPE, i]
-        for k in range(pointers[i], pointers[i + 1]):
+        for k in range(starts[i], stops[i]):
             slot, value = _entry(reader, k)
             gradient[slot] += slope * value
-    if kind < kinds.DIAGONAL:
+    if not kind & SUMS_SQUARES:
         return
 
     squares, extent, cross, n_dense = sums[1], sums[2], sparse.cross[block], len(sparse.places)
     for i in range(n):
-        start, curvature = pointers[i], work[CURVATURE, i]
-        for k in range(start, pointers[i + 1]):
+        start, curvature = starts[i], work[CURVATURE, i]
+        for k in range(start, stops[i]):
             slot, value = _entry(reader, k)
             weighted = curvature * value
             squares[slot] += weighted * value
             if abs(value) > extent[slot]:
                 extent[slot] = abs(value)
-            if kind != kinds.DIAGONAL:
+            if kind & SUMS_GRAM:
                 line, row = cross[slot], np.uint64(i)
                 for j in range(n_dense):
                     line[np.uint64(sparse.places[j])] += weighted * tile[j, row]

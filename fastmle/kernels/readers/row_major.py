@@ -1,11 +1,10 @@
-"""The layout for float matrices in C order, whose columns would be slow to read one by one."""
+"""The reader for float matrices in C order, whose columns would be slow to read one by one."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core import cgutils
 
 from fastmle.kernels.jit.llvm import (
     I64,
@@ -18,6 +17,7 @@ from fastmle.kernels.jit.llvm import (
     operation,
     read,
     totals,
+    variable,
     write,
 )
 from fastmle.kernels.jit.prefetch import LINE, emit_fetch
@@ -95,9 +95,9 @@ def add_predictor(builder: Any, columns: Any, p: Any, bias: Any, row: Any, *rest
     """eta += (X + bias) @ coef, with `coef` laid out by chunk. Returns the plan's cursor."""
     n, coef, eta, plan, ahead = rest
     reader = _Reader(builder, columns, p, bias, row, n)
-    cursor = cgutils.alloca_once_value(builder, I64(0))
+    cursor = variable(builder, I64(0))
     for top in reader.groups():
-        sums = [cgutils.alloca_once_value(builder, REGISTER(None)) for _ in range(_GROUP)]
+        sums = [variable(builder, REGISTER(None)) for _ in range(_GROUP)]
         for slot, _, centred in reader.chunks():
             factor = read(builder, coef(slot))
             for value, total in zip(centred, sums, strict=True):
@@ -115,7 +115,7 @@ def add_gradient(builder: Any, columns: Any, p: Any, bias: Any, row: Any, *rest:
     """gradient += slope @ (X + bias). `gradient` is laid out by chunk."""
     n, slope, gradient, plan, ahead, start = rest
     reader = _Reader(builder, columns, p, bias, row, n)
-    cursor = cgutils.alloca_once_value(builder, start)
+    cursor = variable(builder, start)
     for top in reader.groups():
         slopes = [builder.load(slope(builder.add(top, I64(k)))) for k in range(_GROUP)]
         factors = [broadcast(builder, value, LANES) for value in slopes]

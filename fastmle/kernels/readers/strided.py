@@ -1,4 +1,4 @@
-"""The layout that reads anything: each column is an address, a stride and a type code.
+"""The reader for anything: each column is an address, a stride and a type code.
 
 One build therefore reads every dtype, order and view in place. Values are centred as they are
 read, by adding a `bias`, because correcting the sums afterwards would cancel.
@@ -10,15 +10,27 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from fastmle.kernels.jit.compile import inlined, stage
-from fastmle.kernels.jit.llvm import DOUBLE, I64, LANES, loop, operation, read, write
+from fastmle.kernels.jit.llvm import (
+    DOUBLE,
+    I64,
+    LANES,
+    loop,
+    operation,
+    pointer_to,
+    read,
+    variable,
+    write,
+)
 from fastmle.kernels.jit.prefetch import fetch_half_vector
 from fastmle.kernels.jit.simd import VECTOR, WIDTH, add_lanes, load, muladd, splat, store, vector
 
-ADDRESS, STRIDE, TYPE = range(3)
+# The fields of a column. A PICKED one still holds the rows that a filter leaves out.
+ADDRESS, STRIDE, TYPE, PICKED = range(4)
+N_FIELDS = 4
 DTYPES = [np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]]
+ITEM_SIZES = tuple(dtype.itemsize for dtype in DTYPES)
 FLOAT64, FLOAT32, ABSENT = 0, 1, -1
 # Up to this many columns, the next tile is fetched into L2 beside the present one.
 TWO_TILES_FIT = 160
@@ -31,8 +43,8 @@ def readable(dtype: np.dtype) -> bool:
 
 def describe_matrix(X: np.ndarray) -> np.ndarray:
     """The table of X's columns. It is valid only while X is alive."""
-    table = np.empty((X.shape[1], 3), np.int64)
-    table[:] = X.ctypes.data, X.strides[0], _CODES[X.dtype]
+    table = np.empty((X.shape[1], N_FIELDS), np.int64)
+    table[:] = X.ctypes.data, X.strides[0], _CODES[X.dtype], 0
     table[:, ADDRESS] += X.strides[1] * np.arange(X.shape[1])
     return table
 
@@ -40,16 +52,16 @@ def describe_matrix(X: np.ndarray) -> np.ndarray:
 def describe_vectors(vectors: Sequence[np.ndarray | None]) -> np.ndarray:
     """The same for separate arrays, with ABSENT for None."""
     rows = [
-        (0, 0, ABSENT) if v is None else (v.ctypes.data, v.strides[0], _CODES[v.dtype])
+        (0, 0, ABSENT, 0) if v is None else (v.ctypes.data, v.strides[0], _CODES[v.dtype], 0)
         for v in vectors
     ]
-    return np.array(rows, np.int64).reshape(-1, 3)
+    return np.array(rows, np.int64).reshape(-1, N_FIELDS)
 
 
 def read_as_double(builder: Any, address: Any, dtype: np.dtype, width: int) -> Any:
     floats = {8: DOUBLE, 4: ir.FloatType()}
     scalar = floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
-    pointer = builder.inttoptr(address, cgutils.voidptr_t)
+    pointer = pointer_to(builder, address)
     value = read(builder, pointer, ir.VectorType(scalar, width))
     if scalar == DOUBLE:
         return value
@@ -124,7 +136,7 @@ def _as_floats(
 
 @operation(vector)
 def _load_floats(builder: Any, address: Any, code: Any, i: Any) -> Any:
-    result = cgutils.alloca_once(builder, VECTOR)
+    result = variable(builder, VECTOR(None))
     with builder.if_else(builder.icmp_signed("==", code, I64(FLOAT64))) as branches:
         for branch, dtype in zip(branches, DTYPES, strict=False):
             with branch:

@@ -1,9 +1,11 @@
-"""Least-squares residuals and gradient in double-double arithmetic: each value is high + low."""
+"""Least-squares residuals and gradient in double-double arithmetic: each value is high + low.
 
-import numpy as np
+Sums of products follow Dot2 of Ogita, Rump and Oishi (2005), "Accurate sum and dot product".
+"""
 
-from fastmle.kernels.arguments import ETA, SPARE, WEIGHT, Y
-from fastmle.kernels.jit.compile import inlined, stage
+from fastmle.kernels.arguments import ANY_STAGE, ETA, SPARE, WEIGHT, Stage, Y
+from fastmle.kernels.jit.compile import inlined
+from fastmle.kernels.jit.linking import by_address
 from fastmle.kernels.jit.simd import WIDTH, Vector, add_dot, fma, load, splat, store
 from fastmle.kernels.readers.strided import as_float64, load_at
 
@@ -18,26 +20,18 @@ def _add_product(high: Vector, low: Vector, a: Vector, b: Vector) -> tuple[Vecto
     return total, low + (error + fma(a, b, 0.0 - product))
 
 
-@stage
-def add_exact(
-    tile: np.ndarray,
-    params: np.ndarray,
-    vectors: np.ndarray,
-    first: int,
-    n: int,
-    work: np.ndarray,
-    loss_sum: np.ndarray,
-    gradient: np.ndarray,
-) -> None:
-    """Add to `gradient[column]`, a Vector of highs and then one of lows. ETA holds the offset."""
-    ys = as_float64(vectors, Y, first, n, work[SPARE])
+@by_address(ANY_STAGE)
+def add_exact(given: Stage) -> None:
+    """Add to `table[column]`, a Vector of highs and then one of lows. ETA holds the offset."""
+    tile, work, params, gradient, n = given.tile, given.work, given.params[0], given.table, given.n
+    ys = as_float64(given.vectors, Y, given.first, n, work[SPARE])
     for i in range(0, n, WIDTH):
         high, low = load(work, ETA, i), splat(0.0)
         for j in range(-1, len(params)):
             x = load_at(ys, i) if j < 0 else load(tile, j, i)
             high, low = _add_product(high, low, x, splat(-1.0 if j < 0 else params[j]))
         weight = load(work, WEIGHT, i)
-        add_dot(0.5 * (high + low), (high + low) * weight, loss_sum, 0)
+        add_dot(0.5 * (high + low), (high + low) * weight, given.loss, 0)
         slope = high * weight
         slope_low = fma(high, weight, 0.0 - slope) + low * weight
         for j in range(len(params)):

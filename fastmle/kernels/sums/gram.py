@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from fastmle.kernels.jit.compile import stage
 from fastmle.kernels.jit.llvm import (
@@ -17,6 +16,7 @@ from fastmle.kernels.jit.llvm import (
     operation,
     read,
     totals,
+    variable,
     write,
 )
 from fastmle.kernels.jit.prefetch import emit_fetch
@@ -46,7 +46,7 @@ def _block_of(height: int) -> Any:
 
         rows, columns = starts(top, height), starts(left, _WIDTH)
         zero = REGISTER(None)
-        sums = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in rows]
+        sums = [[variable(builder, zero) for _ in columns] for _ in rows]
         with loop(builder, I64(0), n, LANES) as i:
             step = builder.udiv(i, I64(LANES))
             with builder.if_then(builder.icmp_unsigned("<", step, n_lines)):

@@ -1,38 +1,60 @@
-"""The sums of scores that robust standard errors need."""
+"""The stages for robust standard errors and leverages."""
 
 import numpy as np
 
-from fastmle.kernels.arguments import CLUSTER, CURVATURE, SLOPE, SPARE, WEIGHT
-from fastmle.kernels.jit.compile import stage
-from fastmle.kernels.jit.simd import WIDTH, load, splat, store, where
+from fastmle.kernels.arguments import (
+    ANY_STAGE,
+    CURVATURE,
+    GROUPS,
+    LOSS,
+    SLOPE,
+    SPARE,
+    WEIGHT,
+    Stage,
+)
+from fastmle.kernels.jit.compile import inlined
+from fastmle.kernels.jit.linking import by_address
+from fastmle.kernels.jit.simd import WIDTH, Vector, load, muladd, splat, store, where
+from fastmle.kernels.kinds import OVER_LEVERAGE
 from fastmle.kernels.readers.strided import copy_column
-from fastmle.kernels.sums.tile import squared_norm
 
 # Closer to 1 than this, a leverage leaves residual / (1 - leverage) as rounding noise.
 _LEVERAGE_MARGIN = 1e-9
 
 
-@stage
-def weigh_by_squared_score(
-    tile: np.ndarray, size: int, n: int, work: np.ndarray, replicated: bool, jackknife: bool
-) -> None:
+@by_address(ANY_STAGE)
+def weigh_by_squared_score(given: Stage) -> None:
     """Replace CURVATURE, so that the Gram matrix becomes the meat of a sandwich."""
-    for i in range(0, n, WIDTH):
+    tile, work, size = given.tile, given.work, given.params.shape[1]
+    for i in range(0, given.n, WIDTH):
         weight, score = load(work, WEIGHT, i), load(work, SLOPE, i)
-        copies = where(weight > 0.0, weight, 1.0) if replicated else splat(1.0)
-        if jackknife:
-            rest = 1.0 - load(work, CURVATURE, i) / copies * squared_norm(tile, i, size)
+        copies = where(weight > 0.0, weight, 1.0) if given.replicated else splat(1.0)
+        if given.kind & OVER_LEVERAGE:
+            rest = 1.0 - load(work, CURVATURE, i) / copies * _squared_norm(tile, i, size)
             score = score / where(rest > _LEVERAGE_MARGIN, rest, np.nan)
         store(score * score / copies, work, CURVATURE, i)
 
 
-@stage
-def add_by_cluster(
-    tile: np.ndarray, vectors: np.ndarray, first: int, n: int, work: np.ndarray, sums: np.ndarray
-) -> None:
-    clusters, slope = work[SPARE], work[SLOPE]
-    copy_column(vectors, CLUSTER, first, n, clusters)
-    for i in range(n):
-        line = sums[np.int64(clusters[i])]
+@inlined
+def _squared_norm(tile: np.ndarray, i: int, size: int) -> Vector:
+    total = splat(0.0)
+    for j in range(size):
+        total = muladd(load(tile, j, i), load(tile, j, i), total)
+    return total
+
+
+@by_address(ANY_STAGE)
+def find_squared_norms(given: Stage) -> None:
+    """Write each row's squared norm in place of its loss."""
+    for i in range(0, given.n, WIDTH):
+        store(_squared_norm(given.tile, i, given.params.shape[1]), given.work, LOSS, i)
+
+
+@by_address(ANY_STAGE)
+def add_by_group(given: Stage) -> None:
+    tile, groups, slope = given.tile, given.work[SPARE], given.work[SLOPE]
+    copy_column(given.vectors, GROUPS, given.first, given.n, groups)
+    for i in range(given.n):
+        line = given.table[np.int64(groups[i])]
         for j in range(len(line)):
             line[j] += slope[i] * tile[j, i]

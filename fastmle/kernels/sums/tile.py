@@ -39,14 +39,6 @@ def whiten(tile: np.ndarray, n: int, whitening: np.ndarray) -> None:
             store(combine(tile, i, whitening[j, : j + 1]), tile, j, i)
 
 
-@inlined
-def squared_norm(tile: np.ndarray, i: int, size: int) -> Vector:
-    total = splat(0.0)
-    for j in range(size):
-        total = muladd(load(tile, j, i), load(tile, j, i), total)
-    return total
-
-
 @stage
 def add_squares(tile: np.ndarray, size: int, n: int, squares: np.ndarray) -> None:
     for i in range(0, n, WIDTH):

@@ -1,7 +1,7 @@
 """Open each partition where it lies, and agree on levels, labels and clusters in one round."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress, repeat
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ from fastmle.data.sources.dask.align import align, sample_of
 from fastmle.data.sources.dask.graph import Parts, new_name
 from fastmle.data.sources.dask.partitioned import Partitioned
 from fastmle.data.sources.gather import Gatherer, require_rows
-from fastmle.data.sources.local import open_matrix, require_fit_for_matrix
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.opened import open_matrix, require_fit_for_matrix
 from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore
@@ -59,18 +60,19 @@ class _Read:
 
     findings: _Findings
     columns: Design | Mapping[str, np.ndarray] | None = None
-    vectors: tuple[Any, ...] = ()
+    vectors: Mapping[str, Any] = field(default_factory=dict)
 
     def __sizeof__(self) -> int:
         columns = self.columns
         held = Block(columns) if isinstance(columns, Design) else columns
-        return sum(sizeof(v.codes if isinstance(v, Coded) else v) for v in (held, *self.vectors))
+        parts = held, *self.vectors.values()
+        return sum(sizeof(part.codes if isinstance(part, Coded) else part) for part in parts)
 
 
 def _read(
     selection: Selection | None,
     options: DataOptions,
-    summary: Callable[[Source], RowSummary],
+    summary: Callable[[LocalSource], RowSummary],
     X: Any,
     **vectors: Any,
 ) -> _Read:
@@ -91,18 +93,18 @@ def _read(
             return _Read(_Findings([(0, 0, 0)], gatherer.n_dropped))
         columns = {name: store.vector(name) for name in selection.predictors}
         finders = {name: found for name, found in gatherer.finders.items() if name in columns}
-        source = Source.of(Design(n_rows, 0), *map(gatherer.vector, Role))
+        source = LocalSource.of(Design(n_rows, 0), gatherer.named_vectors())
         n_dropped, width = gatherer.n_dropped, len(columns)
     if not source.n_rows:
         return _Read(_Findings([(0, 0, 0)], n_dropped))
 
-    found, cluster, clusters = summary(source), None, {}
-    if source.cluster is not None:
-        cluster, present = number_clusters(source.cluster, source.weights)
-        clusters = dict.fromkeys(compress(cluster.levels, present))
-    size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(vectors)))
+    found, kept, clusters = summary(source), dict(source.vectors), {}
+    if "cluster" in kept:
+        kept["cluster"], present = number_clusters(kept["cluster"], source.weights)
+        clusters = dict.fromkeys(compress(kept["cluster"].levels, present))
+    size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings([size], n_dropped, found, finders, clusters)
-    return _Read(findings, columns, (source.y, source.weights, source.offset, cluster))
+    return _Read(findings, columns, kept)
 
 
 def _findings(read: _Read) -> _Findings:
@@ -117,13 +119,14 @@ def _as_block(
             "It came out differently when Dask computed it again. Seed what is random in X, or "
             "write X to files first."
         )
-    (y, weights, offset, cluster), design = read.vectors, read.columns
+    vectors, design = {**read.vectors, "y": number_labels(read.vectors["y"], labels)}, read.columns
     if not isinstance(design, Design):
         levels = {name: found.ids for name, found in read.findings.finders.items()}
         design = coding.builder(levels)(n_rows, design)
-    if cluster is not None:  # One without weight may take any number.
-        cluster = cluster.lookup([clusters.get(level, 0) for level in cluster.levels], 0, np.int64)
-    return Block(design, number_labels(y, labels), weights, offset, cluster)
+    if "cluster" in vectors:  # A cluster without weight may take any number.
+        numbers = [clusters.get(level, 0) for level in vectors["cluster"].levels]
+        vectors["cluster"] = vectors["cluster"].lookup(numbers, 0, np.int64)
+    return Block(design, vectors)
 
 
 def _file_parts(files: Any) -> Parts:
@@ -139,7 +142,7 @@ class PartitionedData:
         self,
         X: Any,
         options: DataOptions,
-        summary: Callable[[Source], RowSummary],
+        summary: Callable[[LocalSource], RowSummary],
         rng: np.random.Generator,
     ) -> None:
         self._rng, vectors = rng, {role.value: given for role, given in options.vectors.items()}

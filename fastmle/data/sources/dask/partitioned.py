@@ -1,18 +1,18 @@
-"""A Source whose parts stay on Dask's workers. Each task runs an ordinary Source on its part."""
+"""A Source whose parts stay on Dask's workers. Each task runs a LocalSource on its part."""
 
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from dask.sizeof import sizeof
 
-from fastmle.data.sources.dask.fetch import join, take
 from fastmle.data.sources.dask.graph import Parts
-from fastmle.data.sources.source import PILOT, Meter, Pilot, Source, runs_within, sample_runs
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.source import PILOT, Pilot, Source, runs_within, sample_runs
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Request, Sums
@@ -25,31 +25,29 @@ _FETCHED_SHARE, _FEWEST_FETCHED = 1 / 8, 1024
 @sizeof.register(Block)
 def _size_of_block(block: Block) -> int:
     """The scheduler would move a part that seemed small."""
-    return sum(map(sizeof, [*block.design.dense_columns, block.design.sparse, *block.vectors]))
+    return sum(
+        map(sizeof, [*block.design.dense_columns, block.design.sparse, *block.vectors.values()])
+    )
 
 
 def _on_block(
-    function: Callable[[Source], Any], names: Sequence[str], runs: np.ndarray | None, block: Block
+    function: Callable[[Any], Any], names: Sequence[str], runs: np.ndarray | None, block: Block
 ) -> Any:
-    return function(replace(Source.of(block.design, *block.vectors), names=names, runs=runs))
+    return function(LocalSource.of(block.design, block.vectors, names=names, runs=runs))
 
 
 def _changed(change: Callable[[Design], Design], block: Block) -> Block:
     return replace(block, design=change(block.design))
 
 
-def _no_columns(design: Design) -> Design:
-    return Design(design.n_rows, 0)
-
-
 def _fetch(runs: np.ndarray, places: np.ndarray, block: Block) -> list[tuple[Block, Any]]:
     rows = np.concatenate([np.zeros(0, np.int64), *(np.arange(*run) for run in runs)])
-    source = Source.of(block.design, *block.vectors)
-    return [(take(block, rows), source.pilot(places) if len(places) else None)]
+    source = LocalSource.of(block.design, block.vectors)
+    return [(block.take(rows), source.pilot(places) if len(places) else None)]
 
 
 @dataclass(frozen=True)
-class _Fetched(Source):
+class _Fetched(LocalSource):
     """A bad value among these rows is reported at its place in the whole."""
 
     check_whole: Callable[[], None] = lambda: None
@@ -60,11 +58,10 @@ class _Fetched(Source):
 
 @dataclass(frozen=True, kw_only=True)
 class Partitioned(Source):
-    """Its own design and vectors are the subsample's, and serve only to tell their types."""
-
     parts: Parts
     typical: Pilot
-    fetched: Block | None
+    some_rows: Design
+    fetched: Block | None  # The subsample on the caller's machine, if it is large enough to use.
 
     is_remote = True
 
@@ -85,15 +82,22 @@ class Partitioned(Source):
             partial, repeat(_fetch), (runs_within(runs, *e) for e in pairwise(edges)), places
         )
         blocks, pilots = zip(*parts.map("sample", tasks).total(operator.add), strict=True)
-        block, found = join(blocks), zip(*filter(None, pilots), strict=True)
+        block, found = Block.join(blocks), zip(*filter(None, pilots), strict=True)
         pilot = Pilot._make(None if v[0] is None else np.concatenate(v) for v in found)
-        y, weights, offset, cluster = block.vectors
         return cls(
-            lambda _: block.design, edges, y, weights, offset, cluster, names,
-            parts=parts, typical=pilot, fetched=block if is_worthwhile else None,
-        )  # fmt: skip
+            edges=edges,
+            names=names,
+            parts=parts,
+            typical=pilot,
+            some_rows=block.design,
+            fetched=block if is_worthwhile else None,
+        )
 
-    def _round(self, job: str, function: Callable[[Source], Any], plus: Any) -> Any:
+    @property
+    def example(self) -> Design:
+        return self.some_rows
+
+    def _round(self, job: str, function: Callable[[Any], Any], plus: Any) -> Any:
         runs: dict[int, Any] = dict.fromkeys(self.parts.keys)
         if self.runs is not None:
             within = (runs_within(self.runs, *bounds) for bounds in pairwise(self.edges))
@@ -101,7 +105,7 @@ class Partitioned(Source):
         tasks = (partial(_on_block, function, self.names, its) for its in runs.values())
         return self.parts.only(runs).map(job, tasks).total(plus)
 
-    def total(self, function: Callable[[Source], Any], plus: Callable[[Any, Any], Any]) -> Any:
+    def total(self, function: Callable[[Any], Any], plus: Callable[[Any, Any], Any]) -> Any:
         result = self._round("pass", function, plus)
         self.meter.add(self.n_rows)
         return result
@@ -109,16 +113,12 @@ class Partitioned(Source):
     def sums(self, request: Request) -> Sums:
         return self.total(operator.methodcaller("sums", request), Sums.plus)
 
-    def pilot(self, places: np.ndarray = PILOT) -> Pilot:
+    def pilot(self) -> Pilot:
         return self.typical
 
-    def _with_designs(self, change: Callable[[Design], Design]) -> "Source":
+    def _with_designs(self, change: Callable[[Design], Design]) -> Self:
         parts = self.parts.map("columns", repeat(partial(_changed, change))).persist()
-        design = change(self.design(0))
-        return replace(self, design=lambda _: design, names=(), parts=parts, fetched=None)
-
-    def without_columns(self) -> "Source":
-        return replace(self._with_designs(_no_columns), meter=Meter())
+        return replace(self, some_rows=change(self.some_rows), names=(), parts=parts, fetched=None)
 
     @property
     def most_sampled(self) -> float:
@@ -128,9 +128,10 @@ class Partitioned(Source):
         if not self.fetched or n_rows > self.fetched.n_rows:
             return super().sample(n_rows, rng)
         block = self.fetched
-        fetched = _Fetched.of(block.design, *block.vectors)
-        fetched = replace(fetched, meter=self.meter, check_whole=self.require_finite)
+        fetched = _Fetched.of(
+            block.design, block.vectors, meter=self.meter, check_whole=self.require_finite
+        )
         return fetched if 2 * n_rows > block.n_rows else fetched.sample(n_rows, rng)
 
     def require_finite(self) -> None:
-        replace(self, runs=None)._round("check", Source.require_finite, lambda *_: None)
+        replace(self, runs=None)._round("check", LocalSource.require_finite, lambda *_: None)

@@ -1,0 +1,139 @@
+"""Open whatever was passed as X, with the columns that go with it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastmle.data.readers.arrays import as_numeric_vector, require_finite_design
+from fastmle.data.readers.frames import ArrayTable, open_vector
+from fastmle.data.readers.opening import matrix_design, open_table
+from fastmle.data.readers.sparse import far_columns, is_sparse, with_dense
+from fastmle.data.readers.table import Table, is_absent, require_numbers
+from fastmle.data.sources.clusters import Clusters, number_clusters
+from fastmle.data.sources.gather import Gatherer, require_rows
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.source import Source
+from fastmle.data.sources.store import MemoryStore, SpillStore
+from fastmle.data.terms.labels import number_labels
+from fastmle.data.terms.roles import Role, as_column
+from fastmle.data.terms.selection import DataOptions, Selection, as_list
+from fastmle.data.terms.terms import Terms
+from fastmle.errors import InputError
+from fastmle.passes.design import Design
+
+
+class Opened(Protocol):
+    """The data of a fit, on this machine or in partitions."""
+
+    @property
+    def terms(self) -> Terms: ...
+
+    @property
+    def n_dropped(self) -> int: ...
+
+    @property
+    def is_text(self) -> bool: ...
+
+    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
+        """With y and the clusters as the numbers that kernels read."""
+
+
+@dataclass(frozen=True)
+class Data:
+    source: LocalSource  # Its y and cluster are still as they were given.
+    terms: Terms
+    n_dropped: int = 0
+    is_text: bool = False
+
+    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
+        vectors, clusters = {**self.source.vectors, "y": number_labels(self.source.y, labels)}, None
+        if "cluster" in vectors:
+            coded, present = number_clusters(vectors["cluster"], self.source.weights)
+            vectors["cluster"], clusters = coded.codes, Clusters(len(present), int(present.sum()))
+        return replace(self.source, vectors=vectors), clusters
+
+
+def open_data(
+    X: Any, options: DataOptions, cleanup: ExitStack, on_read: Callable[[int], None]
+) -> Data:
+    if table := open_table(X, options.names or as_list(options.columns)):
+        return _open_table(table, True, options, cleanup, on_read)
+    require_fit_for_matrix(X, options)
+    if options.needs_table:
+        return _open_table(ArrayTable(X), False, options, cleanup, on_read)
+    data = open_matrix(X, options)
+    require_rows(data.source.n_rows, data.n_dropped)
+    if not is_sparse(X):
+        return data
+    design = with_dense(data.source.design(0), far_columns(data.source.design(0)))
+    return replace(data, source=replace(data.source, design=lambda _: design))
+
+
+def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
+    if options.names:
+        raise InputError(
+            f"{options.names[0]!r} names a column, but X has no names. Pass the values, or a table."
+        )
+    if options.needs_table and is_sparse(X):
+        raise InputError(
+            "`columns`, `categorical` and `reference` need a table. Slice a sparse X yourself."
+        )
+
+
+def open_matrix(X: Any, options: DataOptions) -> Data:
+    design, vectors = matrix_design(X), {}
+    for role, given in options.vectors.items():
+        if role in (Role.WEIGHTS, Role.OFFSET) and np.isscalar(given):
+            given = as_numeric_vector(given, role.value, design.n_rows)
+        vectors[role] = open_vector(given, role.value, design.n_rows)
+        if role.holds_numbers(options.has_labels):
+            vectors[role] = require_numbers(vectors[role], role.value, lambda row: f"Row {row}")
+
+    n_rows = design.n_rows
+    if options.drop:
+        complete = np.ones(n_rows, bool)
+        for rows, _, values in design.non_finite():
+            if np.isinf(values).any():
+                require_finite_design(design, (), allow_nan=True)
+            complete[rows] = False
+        for values in vectors.values():
+            complete &= ~is_absent(as_column(values))
+        if not complete.all():
+            design = matrix_design((X.tocsr() if is_sparse(X) else design.dense)[complete])  # type: ignore[call-overload]
+            vectors = {role: values[complete] for role, values in vectors.items()}
+    terms = Terms(tuple(f"x{j}" for j in range(design.n_columns)), named=False)
+    named = {role.value: values for role, values in vectors.items()}
+    return Data(LocalSource.of(design, named), terms, n_rows - design.n_rows)
+
+
+def _open_table(
+    table: Table,
+    named: bool,
+    options: DataOptions,
+    cleanup: ExitStack,
+    on_read: Callable[[int], None],
+) -> Data:
+    selection = Selection.of(table, options)
+    store = MemoryStore() if table.in_memory else SpillStore()
+    cleanup.callback(store.close)
+    gatherer = Gatherer.of(table, selection, options, store)
+    gatherer.read(on_read)
+    require_rows(store.edges[-1], gatherer.n_dropped)
+    coding = selection.coding(gatherer.finders, named, options)
+    terms = coding.terms
+    builder = coding.builder({name: found.ids for name, found in gatherer.finders.items()})
+
+    def design(part: int) -> Design:
+        return builder(store.edges[part + 1] - store.edges[part], store.load(part))
+
+    source = LocalSource(
+        cache(design) if table.in_memory else design,
+        gatherer.named_vectors(),
+        edges=store.edges,
+        names=terms.names if named else (),
+    )
+    return Data(source, terms, gatherer.n_dropped, table.is_text)

@@ -1,0 +1,37 @@
+"""The kinds of pass, as a table of traits. Code asks what a pass does, never which one it is."""
+
+from enum import IntEnum
+
+# Each trait is one bit, so that a kernel tests it with `kind & TRAIT`.
+(
+    # What is added up.
+    SUMS_SLOPES,  # Each row times its slope, which is the gradient.
+    SUMS_SQUARES,  # The squares of each column times the curvature, and each column's extent.
+    SUMS_GRAM,  # The products of every two columns times the curvature.
+    SUMS_BY_GROUP,  # Each row times its slope, apart for each group.
+    SUMS_EXACTLY,  # Squared loss and its gradient, in twice the precision.
+    PER_ROW,  # Nothing. Each row's loss is written out instead.
+    # What stands in for a row's loss, slope or curvature.
+    LOSS_IS_ETA,  # The linear predictor.
+    SLOPE_IS_PRODUCT,  # The curvature times the row's move along a direction.
+    SLOPE_IS_CURVATURE,
+    CURVATURE_IS_SCORE,  # The squared slope, which makes the Gram matrix a sandwich's meat.
+    OVER_LEVERAGE,  # That, over (1 - leverage)^2. The whitening must be the Hessian's.
+    # Sparse entries are written into the tile, for steps that need each row whole.
+    WHOLE_ROWS,
+) = (1 << bit for bit in range(12))
+
+
+class Kind(IntEnum):
+    GRADIENT = SUMS_SLOPES
+    PRODUCT = SUMS_SLOPES | SLOPE_IS_PRODUCT  # The Hessian times a direction.
+    MEANS = SUMS_SLOPES | SLOPE_IS_CURVATURE  # The Hessian's first column.
+    DIAGONAL = SUMS_SLOPES | SUMS_SQUARES
+    HESSIAN = SUMS_SLOPES | SUMS_SQUARES | SUMS_GRAM
+    SCORES = HESSIAN | CURVATURE_IS_SCORE
+    JACKKNIFE = SCORES | OVER_LEVERAGE | WHOLE_ROWS
+    CLUSTER_SCORES = SUMS_BY_GROUP | WHOLE_ROWS
+    EXACT = SUMS_EXACTLY | WHOLE_ROWS
+    EACH_ETA = PER_ROW | LOSS_IS_ETA
+    EACH_LOSS = PER_ROW
+    EACH_SQUARED_NORM = PER_ROW | WHOLE_ROWS
