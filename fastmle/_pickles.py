@@ -1,7 +1,8 @@
-"""The module paths that pickles name, which must therefore resolve in every later release.
+"""The paths that pickles name, which must therefore resolve in every later release.
 
-pickle stores the path of each class. Those that have moved are put back in `sys.modules` here, as
-modules that import a name only when a pickle asks for it.
+A Model or a stream of batches is pickled as `restore` and a versioned state, so this module and
+that function must never move. Older pickles name classes by their paths. Those that have moved are
+put back in `sys.modules`, as modules that import a name only when a pickle asks for it.
 """
 
 import sys
@@ -13,14 +14,33 @@ from typing import Any
 # For each released module that is gone: its pickled names, and where each is now.
 _MOVED = {
     "data.csv_options": {"Csv": "data.readers.csv.options:Csv"},
-    "data.layout": {"Layout": "data.terms.terms:Terms"},
-    "details": {"Details": "model.record:FitRecord"},
-    "inference.uncertainty": {"Uncertainty": "inference.wald:Uncertainty"},
-    "kernels.passes": {"Sums": "passes.request:Sums"},
+    "data.layout": {"Layout": "_pickles:Fields"},
+    "details": {"Details": "_pickles:Fields"},
+    "inference.uncertainty": {"Uncertainty": "_pickles:Fields"},
+    "kernels.passes": {"Sums": "_pickles:Items"},
     "solvers.trace": {"Iteration": "support.history:Iteration"},
-    "streaming": {"Stream": "estimators.online:Stream", "Quadratic": "estimators.online:Quadratic"},
+    "streaming": {"Stream": "estimators.online:Stream", "Quadratic": "_pickles:Items"},
     "summary": {"Summary": "model.summary:Summary"},
 }
+_RESTORERS = {
+    "model": "model.model:model_from_state",
+    "stream": "estimators.online:stream_from_state",
+}
+
+
+class Fields:
+    """Stands in for a released dataclass. It holds the pickled fields until they are migrated."""
+
+
+class Items(tuple):
+    """The same for a named tuple."""
+
+    def __new__(cls, *items: Any) -> "Items":
+        return super().__new__(cls, items)
+
+
+def restore(kind: str, state: dict[str, Any]) -> Any:
+    return _find(_RESTORERS[kind])(state)
 
 
 def _find(place: str) -> Any:

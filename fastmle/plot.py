@@ -4,18 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.readers.arrays import chunks
-from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError, listing
 from fastmle.model import Model
+from fastmle.model.metrics import binned
+from fastmle.model.record import settings_of
+from fastmle.model.rows import new_data
 from fastmle.model.summary import lines_of
-from fastmle.support.checks import require_count
 
 __all__ = ["binned_residuals", "calibration", "coefficients", "convergence"]
 
 _MOST_PARAMETERS = 200
-# Bin edges need only this many rows, and sorting millions would be most of the time.
-_EDGE_ROWS = 100_000
 
 
 def _axes(ax: Any, height: float = 4.0) -> Any:
@@ -57,7 +55,7 @@ def coefficients(
     shown = [int(np.ravel_multi_index(lines[place].place, model.params.shape)) for place in places]
     ax = _axes(ax, 1.2 + 0.25 * len(lines))
     ax.axvline(int(exponentiate), color="0.6", linewidth=0.8)
-    label = model._family.ratio_name if exponentiate else "Estimate"
+    label = settings_of(model).family.link.ratio_name if exponentiate else "Estimate"
     if "lower" in table:
         ax.hlines(places, np.take(table["lower"], shown), np.take(table["upper"], shown))
         label = f"{label}, with {100 * level:g}% interval"
@@ -70,39 +68,11 @@ def coefficients(
     return ax
 
 
-def _bins(model: Model, X: Any, y: Any, bins: int, options: Any) -> tuple[np.ndarray, ...]:
-    """For bins of about equal count: the mean prediction and residual, and that one's error."""
-    require_count("bins", bins)
-    if is_dask(X):
-        raise InputError("Plots need X in memory. Compute it, or a sample of its rows.")
-    eta, y = map(np.concatenate, zip(*model._scores(X, y, **options), strict=True))
-    link: Any = model._family.mean
-    if eta.ndim > 1:  # Each class of each row is a forecast of its own.
-        eta, y, link = link(eta).ravel(), np.equal.outer(y, range(eta.shape[1])).ravel(), np.asarray
-    some = eta[:: 1 + len(eta) // _EDGE_ROWS]
-    if np.isnan(some).all():
-        raise InputError("There are no complete rows to plot. Check X and y.")
-    edges = np.unique(np.nanquantile(some, np.arange(1, bins) / bins))
-    sums = np.zeros((4, len(edges) + 1))
-    for rows in chunks(len(eta)):
-        known = ~np.isnan(eta[rows])
-        number, mean = (
-            np.searchsorted(edges, eta[rows][known]),
-            link(eta[rows][known]),
-        )
-        residual = y[rows][known] - mean
-        # A bin of one class has no spread of its own, so the model's is used.
-        variance = residual**2 if model.classes is None else mean * (1 - mean)
-        sums += [np.bincount(number, v, sums.shape[1]) for v in (None, mean, residual, variance)]
-    count, mean, residual, variance = sums[:, sums[0] > 0]
-    return mean / count, residual / count, np.sqrt(variance) / count
-
-
 def calibration(
     model: Model, X: Any, y: Any, ax: Any = None, *, bins: int = 20, **options: Any
 ) -> Any:
     """Observed against predicted means, with two standard errors. Options are as for `log_prob`."""
-    predicted, residual, error = _bins(model, X, y, bins, options)
+    predicted, residual, error = binned(new_data(model, X, y, **options), bins)
     ax, what = _axes(ax), "mean" if model.classes is None else "probability"
     ax.axline((predicted[0], predicted[0]), slope=1, color="0.6", linewidth=0.8)
     ax.errorbar(predicted, predicted + residual, 2 * error, fmt="o", markersize=4)
@@ -117,7 +87,7 @@ def binned_residuals(
     model: Model, X: Any, y: Any, ax: Any = None, *, bins: int = 40, **options: Any
 ) -> Any:
     """Mean residuals by prediction. If the model is right, 95% of them lie in the band."""
-    predicted, residual, error = _bins(model, X, y, bins, options)
+    predicted, residual, error = binned(new_data(model, X, y, **options), bins)
     ax = _axes(ax)
     ax.fill_between(predicted, -2 * error, 2 * error, color="0.88", label="±2 standard errors")
     ax.axhline(0, color="0.6", linewidth=0.8)

@@ -56,7 +56,7 @@ def test_a_loaded_model_is_the_same_to_the_bit(frame, options, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         model = fit(frame, "y", **options)
     model.save(tmp_path / "m.json")
-    assert strict((tmp_path / "m.json").read_text())["format_version"] == 2
+    assert strict((tmp_path / "m.json").read_text())["format_version"] == 3
     loaded = fastmle.load(tmp_path / "m.json")
     assert str(loaded.summary()) == str(model.summary())
     assert (loaded.history, loaded.levels) == (model.history, model.levels)
@@ -102,7 +102,10 @@ def test_the_version_2_file_still_opens():
     [
         (lambda text: text[:200], "not JSON"),
         (lambda text: "[1]", "not a fastmle model"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "newer.*Upgrade"),
+        (
+            lambda text: text.replace('"format_version": 1', '"format_version": 99'),
+            "newer.*Upgrade",
+        ),
         (lambda text: text.replace('"n_obs": 100', '"n_obs": 101'), "checksum"),
     ],
 )

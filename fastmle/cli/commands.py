@@ -238,8 +238,10 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Print the mean log probability of the outcomes, and the accuracy or RMSE."""
+    from fastmle.model.record import settings_of
+
     fitted = fastmle.load(model)
-    if not (target := target or fitted._terms.target):
+    if not (target := target or settings_of(fitted).terms.target):
         raise fastmle.InputError(
             "The model was fitted on an unnamed y. Name its column with --target."
         )

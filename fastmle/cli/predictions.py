@@ -3,6 +3,7 @@
 import gzip
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,11 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fastmle.errors import InputError
+from fastmle.families.classifier import Classifier
 from fastmle.model import Model
-from fastmle.model.model import unknown_rows
+from fastmle.model.predict import decide
+from fastmle.model.record import settings_of
+from fastmle.model.rows import new_data, unknown_rows
 from fastmle.support.atomic import writing
 from fastmle.support.checks import require_distinct
 
@@ -50,16 +54,17 @@ def _tables(
     labels = [] if model.classes is None else model.classes.tolist()
     names = ["prediction", *(f"p_{label}" for label in labels)]
     require_distinct([*keep, *names], "Leave it out of --keep.")
-    for rows, eta in model._stream(X, keep=keep, **options):
+    family = settings_of(model).family
+    for rows, eta in replace(new_data(model, X, **options), keep=keep).scored():
         unknown = unknown_rows(eta)
-        if labels:
+        if isinstance(family, Classifier):
             decided = pa.array(labels).take(
-                pa.array(model._decide(eta, threshold).astype(np.int16), mask=unknown)
+                pa.array(decide(model, eta, threshold).astype(np.int16), mask=unknown)
             )
-            probabilities = model._classifier("predict").probabilities(eta)
+            probabilities = family.probabilities(eta)
             columns = [decided, *(pa.array(p, mask=unknown) for p in probabilities.T)]
         else:
-            columns = [pa.array(model._decide(eta, threshold), mask=unknown)]
+            columns = [pa.array(decide(model, eta, threshold), mask=unknown)]
         assert rows.chunk is not None
         yield pa.table([*rows.chunk.kept.values(), *columns], [*rows.chunk.kept, *names])
 

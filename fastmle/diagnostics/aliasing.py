@@ -11,17 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastmle.families import FAMILIES
-from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
+from fastmle.objective.point import Curvature
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 
 # A residual this small beside the terms that cancel in it is rounding. Exact aliases come to 1e-15
 # and NIST's Filip to 3e-10. For float32 columns the limit is their own precision.
 _ALIASED = 1e-13
-# The relative error of a Gram matrix, generously.
-_GRAM_NOISE = 1e-13
 # Each round resolves about six digits.
 _MOST_ROUNDS = 5
 
@@ -59,12 +56,13 @@ def is_doubtful(objective: Objective, cholesky: Cholesky) -> bool:
 
 
 def _orthogonalise(
-    gram: np.ndarray, basis: np.ndarray, rounding: np.ndarray
+    curvature: Curvature, basis: np.ndarray, rounding: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gram-Schmidt in column order. Each row of `basis` makes one column of `gram` from the data's.
+    """Gram-Schmidt in column order. Each row of `basis` makes one column from the data's.
 
     Returns the new basis, and which of its rows are aliased and which are still in doubt.
     """
+    gram = curvature.values
     size, norms = len(gram), np.sqrt(gram.diagonal())
     sound, n_sound, rows = np.zeros((size, size)), 0, np.zeros_like(basis)
     aliased, doubtful = np.zeros(size, bool), np.zeros(size, bool)
@@ -74,7 +72,7 @@ def _orthogonalise(
         mix[j] = 1.0
         used = np.flatnonzero(mix) if 2 * n_sound < j else slice(j + 1)
         square = max(0.0, mix[used] @ gram[used][:, used] @ mix[used])
-        noise = _GRAM_NOISE * (np.abs(mix) @ norms[: j + 1]) ** 2
+        noise = curvature.error * (np.abs(mix) @ norms[: j + 1]) ** 2
         rows[j] = mix[used] @ basis[used]
         aliased[j] = np.sqrt(square + noise) <= np.abs(rows[j]) @ rounding
         if not aliased[j]:
@@ -111,15 +109,15 @@ def find_rank(objective: Objective) -> Rank:
 
 
 def _class_rank(objective: Objective) -> Rank:
-    """Limits rule out different classes in different rows, so each parameter is judged alone.
+    """Separation rules out different classes in different rows, so each parameter is judged.
 
     Rows cannot be whitened for one class only, so there is one round, and doubt counts as an alias.
     """
     plain = objective.coordinates.unwhitened()
-    gram = replace(objective, coordinates=plain).evaluate(np.zeros(len(plain.free)), True).hessian
+    gram = replace(objective, coordinates=plain).evaluate(np.zeros(len(plain.free)), True).curvature
     assert gram is not None
-    basis = plain.centred(np.eye(len(gram)))
-    norms = plain.padded(np.sqrt(gram.diagonal()) / basis.max(axis=1))
+    basis = plain.centred(np.eye(len(plain.free)))
+    norms = plain.padded(np.sqrt(gram.values.diagonal()) / basis.max(axis=1))
     rounding = _rounding(objective, norms, plain.by_predictor(norms)[:, :1])
     rows, aliased, doubtful = _orthogonalise(gram, basis, rounding)
     gone = aliased | doubtful
@@ -132,14 +130,14 @@ def _column_rank(objective: Objective) -> Rank:
     coordinates, null = plain, np.zeros((0, plain.size))
     aliased: list[int] = []
     for attempt in range(_MOST_ROUNDS):
-        squares = replace(objective, family=FAMILIES["linear"], coordinates=coordinates)
+        squares = objective.least_squares(coordinates)
         zeros = np.zeros(squares.size)
-        sums = squares.source.sums(squares.request(Kind.HESSIAN, zeros))
+        sums = squares.sums(zeros, hessian=True)
         root_n = np.sqrt(objective.weight_scale * sums.gram[0, 0])
-        gram = squares.point(zeros, np.zeros(plain.size), sums).hessian
+        gram = squares.point(zeros, np.zeros(plain.size), sums).curvature
         assert gram is not None
         if not attempt:
-            norms = plain.padded(np.sqrt(gram.diagonal())) / (
+            norms = plain.padded(np.sqrt(gram.values.diagonal())) / (
                 1 if plain.scale is None else plain.scale
             )
             rounding = _rounding(objective, norms, root_n)

@@ -4,6 +4,9 @@ Such a direction moves some rows towards their own label and leaves all the othe
 they are. Newton's steps come to point along it. The proof is that the rows which a step does not
 move have aliased columns, and that the step still separates once it is put into their null space.
 With many classes the same holds for each row's lead over each other class.
+
+See Albert and Anderson (1984), "On the existence of maximum likelihood estimates in logistic
+regression models".
 """
 
 from dataclasses import replace
@@ -21,14 +24,17 @@ from fastmle.passes.block import Block
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 
-# On the logit scale. A step moves separated rows by 1 or more, and the rest by less and less.
+# Moves of the linear predictor. A step's are times the family's `curvature_rate`, which makes
+# them 1 or more in separated rows, while in the rest they shrink towards 0.
 _MOVED_BY_STEP, _MOVED_BY_DIRECTION = 0.1, 1e-5
-# Rounding moves rows both ways. If it shows as no more than this, none of it passes for a move.
+# Rounding moves rows both ways. A direction is shortened until its largest wrong move is this
+# small, so that no right move from rounding can pass for separation.
 _CLEAR = _MOVED_BY_DIRECTION / 100
-# Past this a row's curvature is zero in float64.
+# The next three are logits, which the link converts. Past the first, a row's curvature is 0.
 _SATURATED = 700.0
 # Separated rows are left here, where their probability is 1 to within 2e-16.
 _MARGIN = 36.0
+# A row this far out is a candidate for separation, even if no step moves it.
 _FAR_OUT = 25.0
 # Smaller parts of a null vector than this are rounding.
 _NEGLIGIBLE = 1e-6
@@ -69,6 +75,7 @@ def _measure(
         )
 
     n_moved, peaks = 0, np.zeros(4)
+    saturated, far = family.link.from_logit(_SATURATED), family.link.from_logit(_MARGIN)
     for block in source.chunks():
         bare, side = Block(block.design, {"y": block.y}), family.free_side(block.y)
         present = np.ones(block.n_rows, bool) if block.weights is None else block.weights > 0
@@ -77,8 +84,8 @@ def _measure(
         move = np.where(present, contrasts(bare, direction), 0.0)
         margin, gain = side * contrasts(block, params), side * move
         against = np.where(side == 0, np.abs(move), -gain)
-        live, moved = margin + np.minimum(gain, 0) < _SATURATED, gain > least
-        push = (_MARGIN - margin[moved]) / gain[moved]
+        live, moved = margin + np.minimum(gain, 0) < saturated, gain > least
+        push = (far - margin[moved]) / gain[moved]
         found = np.abs(move) * live, against * live, against, push
         peaks = np.maximum(peaks, [values.max(initial=0.0) for values in found])
         n_moved += int(np.count_nonzero(np.abs(move) > least))
@@ -153,7 +160,7 @@ def confirm_direction(
 
 def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation | None:
     """For rows that a start or a long step has put so far out that no step points along them."""
-    step = params * (_MOVED_BY_STEP / _FAR_OUT)
+    step = params * (_MOVED_BY_STEP / objective.family.link.from_logit(_FAR_OUT))
     return confirm(objective, params, step, inspect(objective, params, step)[2])
 
 

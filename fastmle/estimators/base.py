@@ -16,12 +16,17 @@ from fastmle.estimators.online import Stream
 from fastmle.fitting.api import fit
 from fastmle.fitting.options import SOLVERS
 from fastmle.model import Model
+from fastmle.model.record import settings_of
 from fastmle.support.checks import require_choice, require_number
 
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
 
 
 class Estimator(BaseEstimator):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the arguments that were added after it was made. They take defaults."""
+        super().__setstate__(type(self)().get_params() | state)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -96,7 +101,7 @@ class Estimator(BaseEstimator):
 
     def _keep(self, model: Model | tuple[Model, ...]) -> Self:
         self.model_ = model
-        self.n_features_in_ = len(self._models[0]._terms.columns)
+        self.n_features_in_ = len(settings_of(self._models[0]).terms.columns)
         self.n_iter_: Any = max(1, *(model.n_iter for model in self._models))
         return self
 

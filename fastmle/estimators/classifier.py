@@ -13,6 +13,7 @@ from fastmle.errors import InputError, listing
 from fastmle.estimators.base import Estimator
 from fastmle.families.multinomial import Multinomial
 from fastmle.model.model import Model
+from fastmle.model.record import full_params, settings_of
 from fastmle.support.checks import require_choice, require_number
 
 
@@ -106,13 +107,13 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def _symmetric(self, by_class: Any) -> Any:
         """scikit-learn has no reference class."""
-        if not self._models[0]._record.l1:
+        if not settings_of(self._models[0]).record.l1:
             by_class = by_class - by_class.mean(axis=-1, keepdims=True)
         return self._arranged(by_class)
 
     def _publish(self, model: Model) -> Self:
         self._keep(model)
-        rows = model._full_params.reshape(-1, model.coef.shape[-1] + 1)
+        rows = full_params(model).reshape(-1, model.coef.shape[-1] + 1)
         rows = rows if len(rows) == 1 else self._symmetric(rows.T).T
         self.coef_, self.intercept_ = rows[:, 1:].copy(), rows[:, 0].copy()
         self.n_iter_ = np.array([self.n_iter_], np.int32)

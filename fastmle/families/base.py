@@ -1,15 +1,19 @@
-"""What a family must provide, beside its tile function in `kernels.likelihoods`."""
+"""What a family must provide, beside its tile function in `kernels.losses.likelihoods`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastmle.data.readers.table import require_numbers
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
+from fastmle.errors import InputError
+from fastmle.families.dispersion import FIXED, Dispersion
+from fastmle.families.links import Link
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
@@ -31,19 +35,51 @@ class Response:
     null_eta: Any = None
     null_loss: float | None = None
     null_has_offset: bool = False
-    # What a row tells, beside a row of a linear model. A rare class makes this small.
+    # A row's Fisher information, roughly, where a linear model's or a fair coin's counts as 1.
+    # Samples must be larger where it is small, as with a rare class.
     information: float = 1.0
 
 
+@dataclass(frozen=True)
 class Family(ABC):
-    name: str  # Also of its tile function.
-    # A quadratic loss has a constant Hessian, and a standard deviation to estimate afterwards.
-    quadratic = False
-    has_labels = False
-    # The arguments of `fit` that it cannot take, each with the remedy.
-    refuses: Mapping[str, str] = {"positive": "It has no classes"}
-    # What exp(parameter) is called, where it means something.
-    ratio_name: str | None = None
+    """A distribution of y given the linear predictor. Its fields are the caller's choices."""
+
+    dispersion: Dispersion = FIXED
+
+    name: ClassVar[str]  # Also of its tile function.
+    link: ClassVar[Link]
+    # A bound M on how fast a row's curvature changes: |l'''| <= M l'', for its loss l(eta).
+    # Newton's proofs of a finite optimum and of its accuracy rest on it, so there is no default.
+    curvature_rate: ClassVar[float]
+    # Whether the first Newton step from the null model points along Fisher's discriminant.
+    starts_at_discriminant: ClassVar[bool] = False
+    has_labels: ClassVar[bool] = False
+    has_predictor_per_class: ClassVar[bool] = False
+    # The arguments of `fit` that it cannot take, each with the reason.
+    refuses: ClassVar[Mapping[str, str]] = {"positive": "It has no classes"}
+
+    @property
+    def parameters(self) -> tuple[float, ...]:
+        """What its tile function needs beside each row's eta and y."""
+        return ()
+
+    @cached_property
+    def loss(self) -> Loss:
+        return Loss(self.name, self.parameters)
+
+    @property
+    def has_constant_hessian(self) -> bool:
+        return self.curvature_rate == 0
+
+    def count_predictors(self, classes: np.ndarray | None) -> int:
+        return len(classes) if classes is not None and self.has_predictor_per_class else 1
+
+    def refuse(self, argument: str) -> None:
+        """Raise if this family cannot take an argument that was given."""
+        if reason := self.refuses.get(argument):
+            raise InputError(
+                f"A {self.name} model cannot take {argument}. {reason}, so leave it out."
+            )
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         """Read some rows of y, and check what can be checked row by row. Tallies are added up."""
@@ -61,14 +97,14 @@ class Family(ABC):
         return response.log_constant - loss
 
     def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        request = Request(Kind.EACH_LOSS, Loss(self.name), np.zeros(1), np.zeros(0))
+        request = Request(Kind.EACH_LOSS, self.loss, np.zeros(1), np.zeros(0))
         return each_row(Block(Design(len(eta), 0), {"y": y, "offset": eta}), request)
 
     def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
         return -self.losses(eta, y)
 
-    @abstractmethod
-    def mean(self, eta: np.ndarray) -> np.ndarray: ...
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return self.link.mean(eta)
 
     @abstractmethod
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:

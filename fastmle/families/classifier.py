@@ -41,6 +41,19 @@ class Classifier(Family):
             raise InputError(f"y spells its labels in many ways ({listing(labels)}). Use one case.")
         return np.asarray(number_labels(y, numbers))
 
+    def with_null(
+        self, response: Response, totals: Sequence[float], weighting: Weighting
+    ) -> Response:
+        """Add the intercept-only fit, from each class's weight."""
+        logs, total = np.log(totals), sum(totals)
+        null_loss = weighting.unit / weighting.mean * float(np.dot(totals, math.log(total) - logs))
+        return replace(
+            response,
+            null_eta=self.link.from_logit((logs - logs[0])[-response.n_predictors :]),
+            null_loss=null_loss,
+            information=len(totals) * min(totals) / total,
+        )
+
     @abstractmethod
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
         """One column for each class."""
@@ -57,15 +70,3 @@ class Classifier(Family):
 def as_classes(classes: list[Any], tally: OutcomeSummary) -> np.ndarray:
     is_text = tally.dtype is None and isinstance(classes[0], str)
     return np.array(classes, object if is_text else tally.dtype)
-
-
-def with_null(response: Response, totals: Sequence[float], weighting: Weighting) -> Response:
-    """Add the intercept-only fit, from each class's weight."""
-    logs, total = np.log(totals), sum(totals)
-    null_loss = weighting.unit / weighting.mean * float(np.dot(totals, math.log(total) - logs))
-    return replace(
-        response,
-        null_eta=(logs - logs[0])[-response.n_predictors :],
-        null_loss=null_loss,
-        information=len(totals) * min(totals) / total,
-    )

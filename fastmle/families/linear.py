@@ -1,6 +1,7 @@
 """y ~ Normal(eta, sigma^2). The loss is (y - eta)^2 / 2."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,17 @@ import numpy as np
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.families.base import Family, Response
+from fastmle.families.dispersion import VARIANCE, Dispersion
+from fastmle.families.links import Identity
 
 
+@dataclass(frozen=True)
 class Linear(Family):
+    dispersion: Dispersion = VARIANCE
+
     name = "linear"
-    quadratic = True
+    link = Identity()
+    curvature_rate = 0.0
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         # A row of precision w has variance sigma^2 / w.
@@ -33,9 +40,6 @@ class Linear(Family):
             return np.select([loss > 0, loss == 0], [-np.inf, np.inf], np.nan)
         with np.errstate(over="ignore"):
             return -(loss / sigma / sigma) - math.log(sigma * math.sqrt(2 * math.pi))
-
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return eta
 
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(eta, sigma or 0.0)

@@ -1,7 +1,7 @@
 """p(y = k | x) = exp(eta[k]) / sum(exp(eta)). Kernels see y as the number of its class."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,17 +10,20 @@ from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, sort_labels
 from fastmle.errors import InputError, listing
 from fastmle.families.base import Response
-from fastmle.families.classifier import Classifier, as_classes, with_null
+from fastmle.families.classifier import Classifier, as_classes
+from fastmle.families.links import Softmax
 
 
 class Multinomial(Classifier):
     name = "multinomial"
-    refuses: Mapping[str, str] = {
+    link = Softmax()
+    curvature_rate = 1.0  # As for the logistic loss, in each class's lead over another.
+    has_predictor_per_class = True
+    refuses: ClassVar[Mapping[str, str]] = {
         "positive": "Its reference is the first class, in a categorical y's own order",
         "offset": "It would add the same to every class",
         'cov="hc3"': "A row has no single leverage",
     }
-    ratio_name = "Odds ratio"
     most_labels = 250
     skips_absent_labels = False
 
@@ -52,18 +55,15 @@ class Multinomial(Classifier):
             )
         numbers = {label: number for number, label in enumerate(classes)}
         response = Response(as_classes(classes, tally), numbers, len(classes))
-        return with_null(response, totals, weighting)
+        return self.with_null(response, totals, weighting)
 
     def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         from scipy.special import logsumexp
 
         return np.asarray(logsumexp(-self.contrasts(eta, y), axis=0))
 
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        odds = np.exp(eta - eta.max(axis=1, keepdims=True))
-        return np.divide(odds, odds.sum(axis=1, keepdims=True), order="C")
-
-    probabilities = mean
+    def probabilities(self, eta: np.ndarray) -> np.ndarray:
+        return self.mean(eta)
 
     def decide(self, eta: np.ndarray) -> np.ndarray:
         return np.asarray(eta.argmax(axis=1))

@@ -10,6 +10,7 @@ from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.families.base import Family, Response
+from fastmle.families.links import Log
 
 # Whole counts below this are tabulated, because gammaln on every row would take half of a fit.
 _TABULATED = 4096
@@ -19,7 +20,8 @@ _STIRLING = 1000
 
 class Poisson(Family):
     name = "poisson"
-    ratio_name = "Rate ratio"
+    link = Log()
+    curvature_rate = 1.0  # The curvature is exp(eta), which is its own derivative.
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         sums, exposure = np.zeros(3), -math.inf
@@ -58,10 +60,6 @@ class Poisson(Family):
 
     def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
         return np.asarray(_saturated_log_prob(y) - self.losses(eta, y))
-
-    @np.errstate(over="ignore")
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return np.asarray(np.exp(eta))
 
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
         if (eta > 43).any():

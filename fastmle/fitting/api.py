@@ -1,30 +1,27 @@
-"""`fit`: check the options, open the data, solve, and build the Model."""
+"""`fit`: check the options, prepare the data, solve, and build the Model."""
 
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
-from functools import partial
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.readers.paths import is_path
-from fastmle.data.sources.dask import SharedFiles, is_dask
-from fastmle.data.sources.opened import open_data
-from fastmle.data.sources.row_summary import RowSummary
+from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
 from fastmle.families import FAMILIES
 from fastmle.fitting.options import Options
+from fastmle.fitting.plan import plan
+from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.fitting.problem import build_problem
 from fastmle.fitting.result import build_model
-from fastmle.fitting.solve import fit_null, solve
-from fastmle.fitting.start import read_start
+from fastmle.fitting.solve import solve
+from fastmle.fitting.start import choose_start, fit_null
 from fastmle.model import Model, load
-from fastmle.passes.blas import single_threaded_blas
-from fastmle.passes.threads import thread_limit
-from fastmle.support.checks import as_seed, require_choice
+from fastmle.support.checks import Seed, as_seed, require_choice
 from fastmle.support.history import Iteration
 from fastmle.support.progress import Progress
 
@@ -93,68 +90,65 @@ def fit(
     Raises:
         InputError: With the cause, the place and the remedy.
     """
-    options = Options(
-        family, weight_type, fit_intercept, l1, l2, standardize, solver, tol, max_iter, cov,
-        cluster is not None, n_threads, callback,
-    )  # fmt: skip
+    require_choice("family", family, FAMILIES)
     require_choice("missing", missing, ("raise", "drop"))
-    given = {
-        "positive": positive is not None,
-        "offset": offset is not None,
-        'cov="hc3"': cov == "hc3",
-    }
-    for name, remedy in FAMILIES[family].refuses.items():
-        if given[name]:
-            raise InputError(f"A {family} model cannot take {name}. {remedy}, so leave it out.")
+    options = Options(
+        family=FAMILIES[family],
+        weight_type=weight_type,
+        fit_intercept=fit_intercept,
+        l1=l1,
+        l2=l2,
+        standardize=standardize,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        cov=cov,
+        clustered=cluster is not None,
+        n_threads=n_threads,
+        callback=callback,
+    )
+    for name, value in ("positive", positive), ("offset", offset), (f'cov="{cov}"', cov):
+        if value is not None:
+            options.family.refuse(name)
     if y is None:
         raise InputError("y is None. Pass the outcomes, or the name of their column.")
     if not isinstance(reference, Mapping | None):
         raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
-    vectors = {
-        role: values
-        for role, values in zip(Role, (y, weights, offset, cluster), strict=True)
-        if values is not None
-    }
+    vectors = {Role.Y: y, Role.WEIGHTS: weights, Role.OFFSET: offset, Role.CLUSTER: cluster}
     meaning = DataOptions(
-        vectors,
-        columns,
-        categorical,
-        reference,
-        missing == "drop",
-        FAMILIES[family].has_labels,
-        fit_intercept,
-        options.penalised,
+        vectors={role: values for role, values in vectors.items() if values is not None},
+        columns=columns,
+        categorical=categorical,
+        reference=reference,
+        drop=missing == "drop",
+        has_labels=options.family.has_labels,
+        fit_intercept=fit_intercept,
+        penalised=options.penalised,
     )
     seed, start = as_seed(random_state), load(start) if is_path(start) else start
+    if is_partitioned(X):  # One generator draws the subsample that is fetched, and then the rest.
+        seed = np.random.default_rng(seed)
 
-    with ExitStack() as stack:
-        bar = stack.enter_context(closing(Progress(progress)))
-        stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
-        stack.enter_context(thread_limit(n_threads))
-        stack.enter_context(single_threaded_blas())
-        summary = partial(RowSummary.of, FAMILIES[family].tally, weight_type)
-        data: Any
-        if is_partitioned := is_dask(X) or isinstance(X, SharedFiles):
-            from fastmle.data.sources.dask.open import PartitionedData
-
-            seed = np.random.default_rng(seed)
-            data = PartitionedData(X, meaning, summary, seed)
-        else:
-            data = open_data(X, meaning, stack, bar.reading)
-        try:
-            found = data.summary if is_partitioned else summary(data.source)
-            problem = build_problem(data, found, positive, options)
-        except InputError as error:
-            if not data.n_dropped or "at row" not in str(error):
-                raise
-            raise InputError(
-                f"{error} (Rows are counted without the {data.n_dropped:,} dropped.)"
-            ) from None
-        problem.objective.source.meter.on_read = lambda n_read: bar.fitting(n_read / found.n_rows)
-        start, null = read_start(start, problem), fit_null(problem)
-        cov, why_no_cov = problem.options.covariance(problem.objective.size)
-        solution = solve(problem, null, cov, start, seed)
-        model, concerns = build_model(problem, solution, null.value, cov, why_no_cov)
+    with (
+        closing(Progress(progress)) as bar,
+        prepare(X, meaning, options, positive, seed, bar.reading) as data,
+    ):
+        model, concerns = fit_prepared(data, options, start, seed, bar.fitting)
     for concern in concerns:
         warnings.warn(concern, stacklevel=2)
     return model
+
+
+def fit_prepared(
+    data: Prepared,
+    options: Options,
+    start: Any = None,
+    seed: Seed = 0,
+    on_pass: Callable[[float], None] = lambda n_passes: None,
+) -> tuple[Model, list[Warning]]:
+    """One solve of open data. Its family and weights must be those that it was prepared for."""
+    n_rows = data.source.n_rows
+    problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
+    chosen, null = plan(problem, seed), fit_null(problem)
+    solution = solve(problem, chosen, choose_start(problem, chosen, null, start, seed))
+    return build_model(problem, chosen, solution, null.value)

@@ -1,18 +1,17 @@
 """Drive a solver to the optimum, mending the problem when it is aliased, ill-conditioned or
 separated."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fastmle.diagnostics import aliasing, separation
 from fastmle.objective.objective import Objective
+from fastmle.solvers.accuracy import SAFE_ETA_CHANGE
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
-from fastmle.solvers.newton import SAFE_MOVE, StepMonitor
-from fastmle.solvers.protocol import Outcome, Stop, Trace
+from fastmle.solvers.iterations import Trace
+from fastmle.solvers.protocol import Outcome, Solver, Start, Stop
 
-Solver = Callable[[Objective, np.ndarray, StepMonitor], Outcome]
 _MOST_WHITENINGS = 8
 # With this much amplification, the softest direction's curvature is mostly rounding.
 _LOST = 1e6
@@ -20,11 +19,11 @@ _LOST = 1e6
 
 @dataclass
 class Repairs:
-    """The state of one fit. It is the solver's StepMonitor."""
+    """What has been found and mended so far in one solve. It is the solver's StepMonitor."""
 
     objective: Objective
     trace: Trace
-    idle: float = 1.0
+    stall_decrement: float = 1.0
     aliased: list[int] = field(default_factory=list)
     separations: list[separation.Separation] = field(default_factory=list)
     _rank_known: bool = False
@@ -34,24 +33,24 @@ class Repairs:
     _patience: int = 1
     _began: int = 0
 
-    def is_ill_conditioned(self, cholesky: Cholesky) -> bool:
+    def check_conditioning(self, cholesky: Cholesky) -> bool:
         if not self._rank_known:
             self._rank_known = not aliasing.is_doubtful(self.objective, cholesky)
-            return not self._rank_known
+            return self._rank_known
+        if self.objective.coordinates.n_predictors > 1:  # Classes share rows, so none is whitened.
+            return not self._may_restart(cholesky)
         tried = self._whitened_at
         may_whiten = len(tried) < _MOST_WHITENINGS and len(self.trace.rows) not in tried
-        if self.objective.coordinates.n_predictors > 1:  # Classes share rows, so none is whitened.
-            return self._may_restart(cholesky)
-        return may_whiten and cholesky.amplification > WELL_CONDITIONED
+        return not (may_whiten and cholesky.amplification > WELL_CONDITIONED)
 
     def _may_restart(self, cholesky: Cholesky) -> bool:
         """A start far along a separating direction hides it. Steps from 0 would show it."""
         is_start = len(self.trace.rows) == self._began and cholesky.params.any()
         return bool(is_start and not self.objective.penalty and cholesky.amplification > _LOST)
 
-    def true_reach(self, params: np.ndarray, step: np.ndarray) -> float | None:
+    def check_step(self, params: np.ndarray, step: np.ndarray) -> float | None:
         objective, iteration = self.objective, len(self.trace.rows)
-        params, step = objective.coordinates.centred(params), objective.coordinates.centred(step)
+        params, step = objective.coordinates.centred(params), self._scaled(step)
         reach, suspect, n_moved = separation.inspect(objective, params, step)
         if suspect and not objective.penalty and iteration >= self._next_proof:
             if found := separation.confirm(objective, params, step, n_moved):
@@ -63,8 +62,11 @@ class Repairs:
             )
         return reach
 
-    def explain(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
-        """For Newton-CG: whether a direction separates, or else none moves a row that matters."""
+    def _scaled(self, step: np.ndarray) -> np.ndarray:
+        """Centred, and in the units of `Cholesky.eta_changes`."""
+        return self.objective.family.curvature_rate * self.objective.coordinates.centred(step)
+
+    def check_directions(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
         objective, centred = self.objective, self.objective.coordinates.centred
         for direction in directions:
             if found := separation.confirm_direction(
@@ -73,7 +75,7 @@ class Repairs:
                 self.separations.append(found)
                 return True
         return all(
-            separation.inspect(objective, centred(params), centred(d))[0] < SAFE_MOVE
+            separation.inspect(objective, centred(params), self._scaled(d))[0] < SAFE_ETA_CHANGE
             for d in directions
         )
 
@@ -83,7 +85,7 @@ class Repairs:
             return False
         if (
             objective.penalty
-            or objective.family.quadratic
+            or objective.has_constant_hessian
             or outcome.cholesky.amplification < _LOST
         ):
             return False
@@ -91,16 +93,17 @@ class Repairs:
             self.separations.append(found)
         return found is not None
 
-    def run(self, solver: Solver, params: np.ndarray) -> Outcome:
+    def run(self, solver: Solver, start: Start) -> Outcome:
         self._began = len(self.trace.rows)
         while True:
-            outcome = solver(self.objective, params, self)
+            outcome = solver.minimise(self.objective, start, self)
             centred = self.objective.coordinates.centred(outcome.params)
             if outcome.stop is Stop.DIVERGING or self._is_already_separated(outcome, centred):
                 found = self.separations[-1]
                 assert found.rank is not None
                 self.objective, params = found.after, found.rank.project(centred)
             elif outcome.stop is not Stop.ILL_CONDITIONED:
+                self.aliased += self.objective.coordinates.free[[*outcome.constant]].tolist()
                 return outcome
             elif not self._rank_known:
                 rank = aliasing.find_rank(self.objective)
@@ -109,12 +112,13 @@ class Repairs:
                 params = rank.project(centred)
             elif self.objective.coordinates.n_predictors > 1:
                 params = np.zeros(self.objective.size)
-            else:  # The columns are sound, but the rows that still have curvature are few.
+            else:  # The columns are independent, but few rows still have curvature. So whiten.
                 assert outcome.cholesky is not None
                 coordinates = self.objective.coordinates.whitened(outcome.cholesky.root)
                 self.objective = replace(self.objective, coordinates=coordinates)
                 self._whitened_at.append(len(self.trace.rows))
                 params = coordinates.from_centred(centred)
+            start = Start(params)  # The first start's hints do not hold in the new coordinates.
 
     def in_callers_units(self, params: np.ndarray) -> np.ndarray:
         centred = self.objective.coordinates.centred(params)

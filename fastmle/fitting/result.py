@@ -1,12 +1,14 @@
-"""Turn a Solution into a Model, with its statistics, standard errors and warnings."""
+"""The third step of a fit: build the Model, with its statistics, standard errors and warnings."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, SeparationWarning, listing
-from fastmle.fitting.options import Options
+from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.inference.covariance import classical_root, robust_root
@@ -19,7 +21,7 @@ from fastmle.solvers.protocol import Outcome, Stop
 
 
 def _concerns(
-    options: Options, outcome: Outcome, n_iter: int, aliased: list[str], separated: list[str]
+    plan: Plan, outcome: Outcome, n_iter: int, aliased: list[str], separated: list[str]
 ) -> list[Warning]:
     concerns: list[Warning] = []
     if aliased:
@@ -43,9 +45,7 @@ def _concerns(
         if outcome.stop is Stop.UNBOUNDED:
             remedy = "Some parameters seem infinite, by separation: pass a penalty, such as l2=1/N"
         if outcome.stop is Stop.MAX_ITER:
-            remedy = "Raise max_iter" + (
-                ', or use solver="newton"' if options.solver == "sgd" else ""
-            )
+            remedy = "Raise max_iter" + (', or use solver="newton"' if plan.name == "sgd" else "")
         concerns.append(
             ConvergenceWarning(
                 f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The "
@@ -57,59 +57,107 @@ def _concerns(
 
 
 def _uncertainty(
-    problem: FitProblem, solution: Solution, cov: str, df_resid: float, sigma: float | None
+    problem: FitProblem, solution: Solution, cov: str, df_resid: float, dispersion: float
 ) -> Uncertainty:
-    (repairs, outcome, _), weighting, clusters = solution, problem.weighting, problem.clusters
+    (repairs, outcome, _), weighting, clusters = (
+        solution,
+        problem.data.weighting,
+        problem.data.clusters,
+    )
     objective, n_clusters = repairs.objective, clusters.n_present if clusters else None
     cholesky = outcome.cholesky or Cholesky(objective.evaluate(outcome.params, hessian=True))
     if cov == "classical":
-        variance = 1.0 if sigma is None else sigma**2
-        root = classical_root(objective, cholesky, variance / weighting.unit)
+        root = classical_root(objective, cholesky, dispersion / weighting.unit)
     elif df_resid <= 0:
         root = classical_root(objective, cholesky, math.nan)
     else:
         root = robust_root(objective, outcome.params, cholesky, cov, weighting, df_resid, clusters)
-    df = n_clusters - 1 if n_clusters else df_resid if objective.family.quadratic else None
-    undetermined, shift = [*repairs.aliased, *repairs.separated], objective.coordinates.shift
+    df = df_resid if objective.family.dispersion.is_estimated else None
     return Uncertainty(
-        cov, root, shift, problem.places.ravel(), undetermined, objective.separating, df, n_clusters
+        kind=cov,
+        root=root,
+        shift=objective.coordinates.shift,
+        kept=problem.places.ravel(),
+        undetermined=[*repairs.aliased, *repairs.separated],
+        separating=objective.separating,
+        df=n_clusters - 1 if n_clusters else df,
+        n_clusters=n_clusters,
+    )
+
+
+def _half_deviance(problem: FitProblem, solution: Solution) -> float:
+    """What is left of the objective without the penalty, in the caller's units of weight."""
+    (repairs, outcome, params), unit = solution, problem.data.weighting.unit
+    objective = repairs.objective
+    half = max(0.0, unit * (outcome.value - objective.penalty.value(params)))
+    if objective.penalty and half < 1e-6 * unit * outcome.value:  # The subtraction lost digits.
+        return unit * replace(objective, penalty=Penalty()).evaluate(outcome.params).value
+    return half
+
+
+def _count_estimated(problem: FitProblem, solution: Solution) -> int:
+    coordinates = problem.objective.coordinates
+    free = coordinates.free
+    if problem.options.l1:  # The lasso's degrees of freedom (Zou, Hastie and Tibshirani 2007).
+        return int(np.count_nonzero((solution.params[free] != 0) | (free % coordinates.width == 0)))
+    return len(free) - len(solution.repairs.aliased)
+
+
+def new_model(
+    problem: FitProblem,
+    plan: Plan,
+    solution: Solution,
+    concerns: Sequence[Warning] = (),
+    **figures: Any,
+) -> Model:
+    """The `figures` are the Model's fields that take all the rows to know."""
+    options, data, coordinates = problem.options, problem.data, problem.objective.coordinates
+    record = FitRecord(
+        fit_intercept=problem.has_intercept,
+        has_offset=data.has_offset,
+        weight_type=data.weighting.kind
+        if data.weighting.is_given and not options.is_online
+        else None,
+        l1=float(options.l1),
+        l2=float(options.l2),
+        standardize=bool(options.standardize),
+        solver=plan.name,
+        warnings=tuple(map(str, concerns)),
+        why_no_cov=plan.why_no_cov,
+    )
+    return Model(
+        family=options.family.name,
+        names=problem.names,
+        params=coordinates.reported(solution.params, problem.has_intercept, options.penalised),
+        classes=data.response.classes,
+        n_dropped=data.n_dropped,
+        _terms=data.terms,
+        _record=record,
+        **figures,
     )
 
 
 def build_model(
-    problem: FitProblem, solution: Solution, null_value: float, cov: str | None, why_no_cov: str
+    problem: FitProblem, plan: Plan, solution: Solution, null_value: float
 ) -> tuple[Model, list[Warning]]:
-    options, (repairs, outcome, params) = problem.options, solution
-    objective, weighting, response = repairs.objective, problem.weighting, problem.response
-    family, free = objective.family, problem.objective.coordinates.free
-
-    # What is left of the objective without the penalty, in the caller's units of weight.
-    half_deviance = max(0.0, weighting.unit * (outcome.value - objective.penalty.value(params)))
-    if objective.penalty and half_deviance < 1e-6 * weighting.unit * outcome.value:
-        unpenalised = replace(objective, penalty=Penalty())
-        half_deviance = weighting.unit * unpenalised.evaluate(outcome.params).value
-    n_estimated = len(free) - len(repairs.aliased)
-    if options.l1:  # The lasso's degrees of freedom.
-        n_estimated = int(
-            np.count_nonzero((params[free] != 0) | (free % objective.coordinates.width == 0))
-        )
-    df_resid = weighting.n_obs - n_estimated
-    sigma = sigma_unbiased = None
-    if family.quadratic:
+    (repairs, outcome, _), family = solution, problem.options.family
+    weighting, response = problem.data.weighting, problem.data.response
+    half_deviance = _half_deviance(problem, solution)
+    df_resid = weighting.n_obs - _count_estimated(problem, solution)
+    dispersion, sigma, sigma_unbiased = 1.0, None, None
+    if family.dispersion.is_variance:
         sigma = math.sqrt(2 * half_deviance / weighting.n_obs)
         sigma_unbiased = math.sqrt(2 * half_deviance / df_resid) if df_resid > 0 else math.nan
+        dispersion = sigma_unbiased**2
+    errors = _uncertainty(problem, solution, plan.cov, df_resid, dispersion) if plan.cov else None
 
-    uncertainty = _uncertainty(problem, solution, cov, df_resid, sigma_unbiased) if cov else None
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
-    history = tuple(repairs.trace.rows)
-    concerns = _concerns(options, outcome, len(history), aliased, separated)
-    model = Model(
-        family=family.name,
-        names=problem.names,
-        params=problem.objective.coordinates.reported(
-            params, problem.has_intercept, options.penalised
-        ),
-        classes=response.classes,
+    concerns = _concerns(plan, outcome, len(plan.trace.rows), aliased, separated)
+    return new_model(
+        problem,
+        plan,
+        solution,
+        concerns,
         n_obs=weighting.n_obs,
         df_resid=df_resid,
         loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
@@ -117,24 +165,11 @@ def build_model(
         null_deviance=2 * weighting.unit * null_value,
         sigma=sigma,
         sigma_unbiased=sigma_unbiased,
+        dispersion=dispersion,
         converged=outcome.stop is Stop.CONVERGED and not separated,
-        n_passes=repairs.trace.passes(),
-        history=history,
+        n_passes=plan.trace.passes(),
+        history=tuple(plan.trace.rows),
         aliased=tuple(aliased),
         separated=tuple(separated),
-        n_dropped=problem.n_dropped,
-        _terms=problem.terms,
-        _record=FitRecord(
-            fit_intercept=bool(options.fit_intercept),
-            has_offset=problem.has_offset,
-            weight_type=weighting.kind if problem.has_weights else None,
-            l1=float(options.l1),
-            l2=float(options.l2),
-            standardize=bool(options.standardize),
-            solver=options.solver,
-            warnings=tuple(map(str, concerns)),
-            why_no_cov=why_no_cov,
-        ),
-        _uncertainty=uncertainty,
-    )
-    return model, concerns
+        _uncertainty=errors,
+    ), concerns

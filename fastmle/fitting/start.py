@@ -1,17 +1,89 @@
-"""Turn the caller's `start`, a vector or a Model, into the solver's parameters."""
+"""Where a solve begins: the null model, the caller's `start`, or a fit of samples."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmle.data.readers.arrays import as_array, as_numbers
 from fastmle.data.terms.labels import match_label
 from fastmle.errors import InputError, listing
+from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.repair import Repairs
 from fastmle.model import Model
+from fastmle.solvers.accuracy import Accuracy
+from fastmle.solvers.iterations import Trace
+from fastmle.solvers.newton import Newton
+from fastmle.solvers.protocol import Start
+from fastmle.solvers.warm_start import is_better, warm_start
+from fastmle.support.checks import Seed
 
 
-def read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
+class Null(NamedTuple):
+    """The model with no columns, which keeps any intercept, offset and weights."""
+
+    params: np.ndarray
+    value: float
+
+
+def _guess_null(problem: FitProblem) -> np.ndarray:
+    """The intercepts of the null model, or a guess at them from the pilot rows."""
+    response, pilot = problem.data.response, problem.data.pilot
+    intercepts = pilot.y.mean(dtype=np.float64) if response.null_eta is None else response.null_eta
+    if pilot.offset is not None and not response.null_has_offset:
+        intercepts = intercepts - pilot.offset.mean(dtype=np.float64)
+    if not math.isfinite(np.sum(intercepts)):
+        problem.objective.source.explain_non_finite()
+    coordinates = problem.objective.coordinates
+    params = np.zeros((coordinates.n_predictors, coordinates.width))
+    params[:, 0] = intercepts
+    return params.ravel()[coordinates.free]
+
+
+def fit_null(problem: FitProblem) -> Null:
+    response, weighting, params = (
+        problem.data.response,
+        problem.data.weighting,
+        _guess_null(problem),
+    )
+    if response.null_loss is not None and problem.has_intercept and not problem.data.has_offset:
+        return Null(params, (response.null_loss - response.saturated_loss) / weighting.unit)
+    objective, kept = problem.without_columns()
+    if objective.has_constant_hessian:  # It is the number of rows, so a gradient pass will do.
+        point = objective.evaluate(params[kept])
+        step = point.gradient / weighting.n_present
+        value, params[kept] = point.value - float(point.gradient @ step) / 2, point.params - step
+        if value < point.value / 2:  # The subtraction may have lost digits.
+            value = objective.evaluate(params[kept]).value
+        return Null(params, value)
+    if response.null_has_offset or not len(kept):
+        return Null(params, objective.evaluate(params[kept]).value)
+    trace, accuracy = Trace(100), Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True)
+    repairs = Repairs(objective, trace)
+    outcome = repairs.run(Newton(accuracy, trace), Start(params[kept]))
+    params[kept] = repairs.in_callers_units(outcome.params)[objective.coordinates.free]
+    return Null(params, outcome.value)
+
+
+def choose_start(problem: FitProblem, plan: Plan, null: Null, start: Any, seed: Seed) -> Start:
+    objective, data, given = problem.objective, problem.data, _read_start(start, problem)
+    if plan.sample_rule is None:
+        if given is not None and is_better(objective, given, null.params):
+            return Start(given)
+        return Start(null.params)
+    is_plain = problem.has_intercept and not data.has_offset
+    n_rows = (
+        data.weighting.n_present if is_plain and objective.family.starts_at_discriminant else None
+    )
+    # Least squares finds its optimum from anywhere, so no start is too poor for it.
+    ceiling = math.inf if objective.has_constant_hessian else 1.5 * null.value
+    first = Start(null.params, null_rows=n_rows)
+    return warm_start(objective, first, ceiling, given, seed, plan.sample_rule)
+
+
+def _read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
+    """The caller's vector or Model, as the solver's parameters."""
     if start is None:
         return None
     names, places, coordinates = problem.names, problem.places, problem.objective.coordinates
@@ -36,7 +108,7 @@ def _matched(start: Model, problem: FitProblem) -> np.ndarray:
     # An infinite estimate would hide this fit's own separation, or the lack of it.
     if start.separated or (len(rows) > 1) != (len(params) > 1):
         return params
-    classes: Any = start.classes, problem.response.classes
+    classes: Any = start.classes, problem.data.response.classes
     theirs, ours = (labels.tolist() if len(rows) > 1 else [0] for labels in classes)
     for row, label in zip(params, ours, strict=True):
         if (k := match_label(label, theirs)) is not None:

@@ -1,4 +1,8 @@
-"""The covariance of the estimates: classical, or a sandwich from one more pass."""
+"""The covariance of the estimates: classical, or a sandwich from one more pass.
+
+HC0 is White's (1980) sandwich, and HC1 and HC3 are from MacKinnon and White (1985). Clusters follow
+Liang and Zeger (1986).
+"""
 
 from dataclasses import replace
 
@@ -45,7 +49,7 @@ def robust_root(
         # Rows whitened by the Hessian have their leverage as their squared norm.
         white = replace(objective, coordinates=coordinates.whitened(root))
         # 1 - leverage cancels, so the curvatures must be the very ones in that Hessian.
-        at = params if objective.family.quadratic else cholesky.params
+        at = params if objective.has_constant_hessian else cholesky.params
         start = white.coordinates.from_centred(coordinates.centred(at))
         request = white.request(Kind.JACKKNIFE, start, replicated=weighting.replicated)
         meat = objective.restrict(source.sums(request).gram)

@@ -10,6 +10,7 @@ from fastmle.objective.coordinates import Coordinates
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
+from fastmle.support.checks import require_number
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Uncertainty:
     shift: np.ndarray
     kept: np.ndarray  # The places of the model's parameters in (1, x), class by class.
     undetermined: Sequence[int]  # Those of them that are aliased or separated.
-    separating: np.ndarray | None  # See Objective.
+    separating: np.ndarray | None  # Directions, as in Objective.
     df: float | None  # Of Student's t, or None for the normal distribution.
     n_clusters: int | None
 
@@ -49,11 +50,14 @@ class Uncertainty:
         lower_tail = -np.abs(statistics)  # 1 - cdf would be 0 below 1e-16.
         return np.asarray(2 * (ndtr(lower_tail) if self.df is None else stdtr(self.df, lower_tail)))
 
-    def critical_value(self, level: float) -> float:
+    def around(self, centre: np.ndarray, stderr: np.ndarray, level: float) -> np.ndarray:
+        """Wald intervals, on a last axis of 2."""
         from scipy.special import ndtri, stdtrit
 
+        require_number("level", level, lambda level: 0 < level < 1, "between 0 and 1, such as 0.95")
         tail = (1 - level) / 2
-        return -float(ndtri(tail) if self.df is None else stdtrit(self.df, tail))
+        half_width = -float(ndtri(tail) if self.df is None else stdtrit(self.df, tail)) * stderr
+        return np.stack([centre - half_width, centre + half_width], axis=-1)
 
     def predictor_variance(self, block: Block) -> np.ndarray:
         """x' cov x for each row, or NaN where separation makes the linear predictor infinite."""

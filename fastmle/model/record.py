@@ -1,18 +1,43 @@
-"""The private part of a Model."""
+"""How a model was fitted."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastmle.data.terms.terms import Terms
+from fastmle.families.base import Family
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FitRecord:
-    """How a model was fitted, as far as predictions and summaries need to know."""
+    """The options of the fit, as far as predictions and summaries need to know them."""
 
     fit_intercept: bool
     has_offset: bool
     weight_type: str | None
+    l1: float
     l2: float
+    standardize: bool
     solver: str
     warnings: tuple[str, ...]
     why_no_cov: str
-    l1: float = 0.0
-    standardize: bool = False
+
+
+class Settings(NamedTuple):
+    family: Family
+    terms: Terms
+    record: FitRecord
+
+
+def settings_of(model: "Model") -> Settings:
+    """For the rest of the package. As attributes of Model, users would come to rely on them."""
+    return Settings(model._family, model._terms, model._record)
+
+
+def full_params(model: "Model") -> np.ndarray:
+    """Class by class, each with an intercept."""
+    return np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef)]).ravel()

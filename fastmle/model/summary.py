@@ -6,19 +6,22 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastmle.errors import InputError, listing, printable
 
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
 _WIDTH = 88
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
 _LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
 _FIGURES = (
-    "family", "n_obs", "n_dropped", "df_resid", "loglik", "deviance", "null_deviance", "aic", "bic",
-    "r2", "sigma", "sigma_unbiased", "converged", "n_iter", "n_passes",
-)  # fmt: skip
+    "family n_obs n_dropped df_resid loglik deviance null_deviance aic bic r2 sigma sigma_unbiased "
+    "dispersion converged n_iter n_passes"
+).split()
 
 
 def _number(value: float, digits: int = 5) -> str:
@@ -105,28 +108,32 @@ class Line(NamedTuple):
     remark: str
 
 
-def _has_reference(model: Any) -> bool:
-    return model.params.ndim > 1 and not (model._record.l1 or model._record.l2)
+def _has_reference(model: "Model") -> bool:
+    return model._family.has_predictor_per_class and not (model._record.l1 or model._record.l2)
 
 
-def lines_of(model: Any) -> Iterator[Line]:
+def lines_of(model: "Model") -> Iterator[Line]:
     """All the parameters but a reference class's."""
     remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
     stderr = model.stderr if model._uncertainty else None
     for index in np.ndindex(model.params.shape):
         name = model.names[index[-1]]
-        label = name if len(index) == 1 else f"{model.classes[index[0]]}: {name}"
+        label = (
+            name
+            if model.classes is None or len(index) == 1
+            else f"{model.classes[index[0]]}: {name}"
+        )
         is_finite = stderr is not None and not np.isnan(stderr[index])  # For this class, at least.
         if index[0] or not _has_reference(model):
             yield Line(index, name, printable(label), "" if is_finite else remarks.get(name, ""))
 
 
-def _heading(model: Any) -> list[str]:
+def _heading(model: "Model") -> list[str]:
     record, errors = model._record, model._uncertainty
     lines = [f"{model.family.capitalize()} regression on {model.n_obs:,} observations"]
     if model.n_dropped:
         lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
-    if model.params.ndim > 1:
+    if model.classes is not None and model._family.has_predictor_per_class:
         against = f", against {listing(model.classes[:1])}" * _has_reference(model)
         lines.append(f"Classes: {listing(model.classes[int(_has_reference(model)) :])}{against}")
     elif model.classes is not None:
@@ -149,16 +156,17 @@ def _heading(model: Any) -> list[str]:
     return [*lines, f"Covariance: {kind}{clusters}"]
 
 
-def _footing(model: Any) -> list[str]:
+def _footing(model: "Model") -> list[str]:
     df_null = model.n_obs - model._record.fit_intercept * max(1, np.size(model.intercept) - 1)
     lines = [_LEGEND] if model._uncertainty else []
-    if model.sigma is not None:
+    is_linear = model._family.dispersion.is_variance
+    if model.sigma is not None and model.sigma_unbiased is not None:
         lines.append(
             f"Residual standard error (sigma): {_number(model.sigma_unbiased)}; "
             f"by maximum likelihood {_number(model.sigma)}"
         )
-    r2 = f"{'R-squared' if model.sigma is not None else 'Deviance R-squared'}: {model.r2:.4f}"
-    if model.sigma is not None and model.df_resid > 0:
+    r2 = f"{'R-squared' if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
+    if is_linear and model.df_resid > 0:
         r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
     solver = "SGD epoch" if model._record.solver == "sgd" else "Newton iteration"
     return [
@@ -173,8 +181,8 @@ def _footing(model: Any) -> list[str]:
     ]
 
 
-def summarise(model: Any, exponentiate: bool, level: float) -> Summary:
-    ratio_name, errors = model._family.ratio_name, model._uncertainty
+def summarise(model: "Model", exponentiate: bool, level: float) -> Summary:
+    ratio_name, errors = model._family.link.ratio_name, model._uncertainty
     if exponentiate and ratio_name is None:
         raise InputError(f"exp(parameter) means nothing in a {model.family} model. Leave it out.")
 
@@ -183,7 +191,7 @@ def summarise(model: Any, exponentiate: bool, level: float) -> Summary:
             return np.exp(values) if exponentiate else values
 
     columns = {"params": shown(model.params)}
-    header = [ratio_name if exponentiate else "Estimate"]
+    header = [ratio_name if exponentiate and ratio_name else "Estimate"]
     if errors is not None:
         lower, upper = np.moveaxis(shown(model.conf_int(level)), -1, 0)
         # A ratio's standard error is by the delta method. Its test and interval need none.

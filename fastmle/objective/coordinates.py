@@ -3,6 +3,7 @@
 A row is `whitening @ (1, x - shift)`. Most fits need only the shift. Parameters outside `free` are
 held at 0: the intercept of a model without one, and those that the data does not determine.
 Several linear predictors share the rows, and their parameters follow one another.
+docs/architecture.md has a diagram of the ways in which parameters are numbered.
 """
 
 from dataclasses import dataclass, replace

@@ -7,34 +7,38 @@ decrement, measures a distance in standard errors whatever the weights.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from fastmle.data.sources.source import Source
 from fastmle.families import Family
+from fastmle.families.linear import Linear
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
+from fastmle.objective.diagonal import Diagonal
 from fastmle.objective.penalty import Penalty
-from fastmle.objective.point import Point
-from fastmle.passes.request import Loss, Request, Sums
+from fastmle.objective.point import Curvature, Point
+from fastmle.passes.request import Request, Sums
 
 
 @dataclass(frozen=True)
 class Objective:
+    """Solvers see it only through the protocols of `solvers.protocol`."""
+
     family: Family
     source: Source
     coordinates: Coordinates
     penalty: Penalty = field(default_factory=Penalty)
-    weight_scale: float = 1.0
-    saturated: float = 0.0
+    weight_scale: float = 1.0  # 1 / the mean weight.
+    saturated: float = 0.0  # The loss of a perfect fit, which is subtracted from every value.
     # How many passes without a Hessian take as long as one with.
     hessian_cost: float = 1.0
-    # What an average row tells, beside a row of a linear model without weights.
-    information: float = 1.0
-    # Centred directions. Rows that one moves by more than 1 are perfectly predicted, and left out.
+    information: float = 1.0  # Of a row, on average. See `Response.information`.
+    # Centred directions. A row that one moves by over 1 is perfectly predicted, and is left out.
     separating: np.ndarray | None = None
-    # Whether a Point's `hessian` is just the diagonal, which then has the fixed parameters too.
+    # Whether curvatures are just the diagonal, which then has the fixed parameters too.
     diagonal_only: bool = False
 
     @property
@@ -45,17 +49,31 @@ class Objective:
     def n_rows(self) -> int:
         return self.source.n_rows
 
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.penalty)
+
+    @property
+    def has_constant_hessian(self) -> bool:
+        return self.family.has_constant_hessian
+
     def request(self, kind: Kind, params: np.ndarray, **options: Any) -> Request:
-        coordinates, name = self.coordinates, Loss(self.family.name)
-        padded = coordinates.padded(params)
-        return Request(
-            kind, name, padded, coordinates.shift, coordinates.whitening, self.separating, **options
+        coordinates, loss = self.coordinates, self.family.loss
+        padded, shift, whitening = (
+            coordinates.padded(params),
+            coordinates.shift,
+            coordinates.whitening,
         )
+        return Request(kind, loss, padded, shift, whitening, self.separating, **options)
+
+    def sums(self, params: np.ndarray, hessian: bool) -> Sums:
+        """One pass: the loss and its derivatives, for the weights as they were given."""
+        kind = Kind.DIAGONAL if self.diagonal_only else Kind.HESSIAN
+        return self.source.sums(self.request(kind if hessian else Kind.GRADIENT, params))
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
-        kind = Kind.DIAGONAL if self.diagonal_only else Kind.HESSIAN
-        sums = self.source.sums(self.request(kind if hessian else Kind.GRADIENT, params))
+        sums = self.sums(params, hessian)
         if not math.isfinite(sums.loss):
             if not trial:
                 self.source.explain_non_finite()
@@ -66,36 +84,57 @@ class Objective:
         """Add the penalty to the kernels' sums, and keep the free parameters."""
         scale, coordinates, penalty = self.weight_scale, self.coordinates, self.penalty
         value, gradient = scale * sums.loss - self.saturated, self.restrict(sums.gradient)
-        hessian = extent = lasso = None
+        hessian = curvature = lasso = None
         if sums.gram.size:
             hessian = sums.gram if self.diagonal_only else self.restrict(sums.gram)
-            extent = self.restrict(sums.extent)
         if scale != 1:
             gradient, hessian = scale * gradient, None if hessian is None else scale * hessian
-        if centred is None or not penalty:
-            return Point(params, value, gradient, hessian, extent)
-        sizes = penalty.sizes if coordinates.scale is None else penalty.sizes * coordinates.scale
-        sizes = np.tile(sizes, coordinates.n_predictors)
-        if penalty.l1:
-            lasso = penalty.l1 * self.restrict(sizes)
-        if penalty.l2:
-            gradient += coordinates.pulled_back(penalty.pull(centred))
-        if penalty.l2 and hessian is not None:
-            if self.diagonal_only:
-                hessian += penalty.l2 * sizes**2
-            elif coordinates.whitening is None and coordinates.n_predictors == 1:
-                hessian[np.diag_indices(self.size)] += penalty.l2 * self.restrict(sizes) ** 2
-            elif self.size:
-                hessian += coordinates.pulled_back(
-                    penalty.pull(coordinates.centred(np.eye(self.size)))
-                )
-        return Point(params, value + penalty.value(centred), gradient, hessian, extent, lasso)
+        if centred is not None and penalty:
+            sizes = (
+                penalty.sizes if coordinates.scale is None else penalty.sizes * coordinates.scale
+            )
+            sizes, value = np.tile(sizes, coordinates.n_predictors), value + penalty.value(centred)
+            if penalty.l1:
+                lasso = penalty.l1 * self.restrict(sizes)
+            if penalty.l2:
+                gradient += coordinates.pulled_back(penalty.pull(centred))
+            if penalty.l2 and hessian is not None:
+                self._add_ridge(hessian, sizes)
+        if hessian is not None:
+            curvature = Curvature(hessian, self.restrict(sums.extent), self.family.curvature_rate)
+        return Point(params, value, gradient, curvature, lasso)
+
+    def _add_ridge(self, hessian: np.ndarray, sizes: np.ndarray) -> None:
+        coordinates, penalty = self.coordinates, self.penalty
+        if self.diagonal_only:
+            hessian += penalty.l2 * sizes**2
+        elif coordinates.whitening is None and coordinates.n_predictors == 1:
+            hessian[np.diag_indices(self.size)] += penalty.l2 * self.restrict(sizes) ** 2
+        elif self.size:
+            hessian += coordinates.pulled_back(penalty.pull(coordinates.centred(np.eye(self.size))))
+
+    def restrict(self, matrix: np.ndarray) -> np.ndarray:
+        """Keep the free parameters, on every axis."""
+        free = self.coordinates.free
+        return matrix if len(free) == len(matrix) else matrix[np.ix_(*[free] * matrix.ndim)]
+
+    def least_squares(self, coordinates: Coordinates) -> "Objective":
+        """One whose Hessian is the columns' Gram matrix, under the rows' own weights."""
+        return replace(self, family=Linear(), coordinates=coordinates)
+
+    # For solvers that form no Hessian.
+
+    def with_diagonal(self) -> Self:
+        return replace(self, diagonal_only=True)
+
+    def _loss_product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        return self.source.sums(self.request(Kind.PRODUCT, params, direction=direction)).gradient
 
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The Hessian at `params` times a direction, from one pass."""
         coordinates = self.coordinates
-        request = self.request(Kind.PRODUCT, params, direction=coordinates.padded(direction))
-        product = self.weight_scale * self.restrict(self.source.sums(request).gradient)
+        summed = self._loss_product(params, coordinates.padded(direction))
+        product = self.weight_scale * self.restrict(summed)
         if self.penalty.l2:
             product += coordinates.pulled_back(self.penalty.pull(coordinates.centred(direction)))
         return product
@@ -104,24 +143,66 @@ class Objective:
         """Weighted by curvature, for every parameter: the Hessian between it and its intercept."""
         return self.weight_scale * self.source.sums(self.request(Kind.MEANS, params)).gradient
 
-    def restrict(self, matrix: np.ndarray) -> np.ndarray:
-        free = self.coordinates.free
-        return matrix if len(free) == len(matrix) else matrix[np.ix_(*[free] * matrix.ndim)]
+    def diagonal(self, point: Point) -> Diagonal:
+        assert point.curvature is not None
+        sums, product = partial(self.column_sums, point.params), partial(self.product, point.params)
+        return Diagonal(self.coordinates, point.curvature.values, sums, product)
 
-    def _on(self, part: Source) -> "Objective":
+    # For solvers that work on some of the columns.
+
+    def largest_by_column(self, values: np.ndarray) -> np.ndarray:
+        """From one value for each parameter, the largest for each column of X."""
+        return np.asarray(
+            self.coordinates.by_predictor(self.coordinates.padded(values)).max(axis=0)[1:]
+        )
+
+    def select(self, chosen: np.ndarray) -> tuple[Self, np.ndarray]:
+        """With only some columns of X. Also which of the parameters those keep."""
+        coordinates, kept = self.coordinates.select(chosen)
+        return replace(
+            self,
+            source=self.source.select(chosen),
+            coordinates=coordinates,
+            penalty=self.penalty.select(chosen),
+            hessian_cost=1 + (self.hessian_cost - 1) * len(kept) / self.size,
+        ), kept
+
+    # For solvers that work on some of the rows.
+
+    @property
+    def most_sampled(self) -> float:
+        return self.source.most_sampled
+
+    @property
+    def is_in_parts(self) -> bool:
+        return self.source.n_parts > 1
+
+    def _on(self, part: Source) -> Self:
         share = part.n_rows / self.n_rows
         return replace(
             self, source=part, penalty=self.penalty.times(share), saturated=self.saturated * share
         )
 
-    def select(self, chosen: np.ndarray) -> tuple["Objective", np.ndarray]:
-        """With only some columns of X. Also which of the parameters those keep."""
-        coordinates, kept = self.coordinates.select(chosen)
-        source, penalty = self.source.select(chosen), self.penalty.select(chosen)
-        return replace(self, source=source, coordinates=coordinates, penalty=penalty), kept
-
-    def sample(self, n_rows: int, rng: np.random.Generator) -> "Objective":
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Self:
         return self._on(self.source.sample(n_rows, rng))
 
-    def batches(self, n_batches: int, rng: np.random.Generator) -> Iterator["Objective"]:
+    def batches(self, n_batches: int, rng: np.random.Generator) -> Iterator[Self]:
         return map(self._on, self.source.batches(n_batches, rng))
+
+    # For refining least squares. Centring parameters would round them, so these take and give
+    # them in the caller's units.
+
+    @property
+    def is_whitened(self) -> bool:
+        return self.coordinates.whitening is not None
+
+    def evaluate_exactly(self, params: np.ndarray) -> Point:
+        """The value and gradient, from residuals in twice the precision."""
+        whitening = self.coordinates.whitening
+        sums = self.source.sums(Request(Kind.EXACT, None, params, self.coordinates.shift))
+        gradient = sums.gradient.astype(np.float64)
+        gradient = gradient if whitening is None else whitening @ gradient
+        return self.point(params, params, sums._replace(gradient=gradient))
+
+    def in_callers_units(self, step: np.ndarray) -> np.ndarray:
+        return self.coordinates.uncentre(self.coordinates.centred(step))

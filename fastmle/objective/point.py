@@ -4,6 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+# The relative error of a Gram matrix that is summed in float64, generously.
+FLOAT64_GRAM_ERROR = 1e-13
+
+
+class Curvature(NamedTuple):
+    """Second derivatives, with how precise they are and how far from here they hold."""
+
+    values: np.ndarray  # The Hessian or, from a function that gives only that, its diagonal.
+    extent: np.ndarray  # Each column's largest magnitude.
+    # Moving every linear predictor by at most d changes the values by a factor of at most
+    # exp(rate * d). See `Family.curvature_rate`.
+    rate: float
+    error: float = FLOAT64_GRAM_ERROR  # Of each entry, relative to the diagonal.
+
+    @property
+    def is_exact(self) -> bool:
+        """A coarser one may guide steps. It proves no optimum or rank, and gives no errors."""
+        return self.error <= FLOAT64_GRAM_ERROR
+
 
 class Point(NamedTuple):
     """The objective at `params`. An L1 penalty is in the value, but not in the derivatives."""
@@ -11,8 +30,7 @@ class Point(NamedTuple):
     params: np.ndarray
     value: float
     gradient: np.ndarray
-    hessian: np.ndarray | None = None
-    extent: np.ndarray | None = None  # Each column's largest magnitude.
+    curvature: Curvature | None = None
     lasso: np.ndarray | None = None  # The L1 penalty on each parameter.
 
     def slope(self, step: np.ndarray) -> float:

@@ -1,1 +1,1 @@
-"""Minimisers. They see an Objective, never the data, and hold nothing of length N."""
+"""Minimisers. They see only the protocols of `protocol`, and hold nothing of length N."""

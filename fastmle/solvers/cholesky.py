@@ -16,9 +16,8 @@ class Cholesky:
     """H^-1 = root' @ root, for a lower-triangular `root`. Every figure here is free of units."""
 
     def __init__(self, point: Point) -> None:
-        hessian, extent, self.params = point.hessian, point.extent, point.params
-        assert hessian is not None
-        assert extent is not None
+        assert point.curvature is not None
+        (hessian, extent, self.rate, _), self.params = point.curvature, point.params
         self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
         self.hessian = None if point.lasso is None else hessian
         if not hessian.size:
@@ -50,7 +49,12 @@ class Cholesky:
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return np.asarray(self.root.dot(gradient).dot(self.root))  # Less overhead than @.
 
-    def moves(self, step: np.ndarray) -> tuple[float, float]:
-        """How far a row's linear predictor may go: through any one parameter, and through all."""
-        moves = np.abs(step * self.extent).tolist()
-        return max(moves, default=0.0), sum(moves)
+    def eta_changes(self, step: np.ndarray) -> tuple[float, float]:
+        """How far a row's linear predictor may move: through any one parameter, and through all.
+
+        Both are times the curvature's rate, so a change of d alters a curvature by at most e^d.
+        """
+        if not self.rate:
+            return 0.0, 0.0
+        changes = np.abs(step * self.extent).tolist()
+        return self.rate * max(changes, default=0.0), self.rate * sum(changes)

@@ -1,12 +1,16 @@
-"""L-BFGS: keep using a factorised Hessian, corrected by the gradients that have been seen since."""
+"""L-BFGS: keep using a factorised Hessian, corrected by the gradients that have been seen since.
+
+`solve` is the two-loop recursion of Nocedal (1980), "Updating quasi-Newton matrices with limited
+storage".
+"""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fastmle.objective.point import Point
 from fastmle.solvers.cholesky import Cholesky
-from fastmle.solvers.l1.step import lasso_step
 
 
 class Lbfgs:
@@ -15,11 +19,11 @@ class Lbfgs:
     def __init__(self, cholesky: Cholesky, share: float = 1.0, contraction: float = 0.0) -> None:
         self.cholesky, self.share = cholesky, share
         self.contraction = contraction  # The share of the error that a step is expected to leave.
-        self.drift = 0.0  # The sum of the moves since the Hessian was taken.
+        self.drift = 0.0  # The sum of the steps' eta changes since the Hessian was taken.
         self._secants: list[tuple[np.ndarray, np.ndarray, float]] = []
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
-        self.drift += self.cholesky.moves(step)[0]
+        self.drift += self.cholesky.eta_changes(step)[0]
         curvature = float(step @ change)
         if curvature > 0:
             self._secants.append((step, change, curvature))
@@ -36,7 +40,7 @@ class Lbfgs:
             result = result + (amounts.pop() - change @ result / curvature) * step
         return result
 
-    def _matrix(self) -> np.ndarray:
+    def matrix(self) -> np.ndarray:
         """What `solve` inverts."""
         assert self.cholesky.hessian is not None
         matrix = self.cholesky.hessian / self.share
@@ -47,13 +51,12 @@ class Lbfgs:
             matrix += np.outer(change, change / curvature)
         return matrix
 
-    def propose(self, point: Point) -> tuple[np.ndarray, float]:
-        """The step to the model's minimum, and its decrement: the root of twice the gain."""
-        if point.lasso is not None:
-            return lasso_step(self._matrix(), point)
-        step = -self.solve(point.gradient)
-        return step, math.sqrt(max(0.0, -float(point.gradient.dot(step))))
 
-    def decrement_bound(self, point: Point) -> float:
-        """All the rows have more curvature than some of them, and a move of d changes it by e^d."""
-        return Lbfgs(self.cholesky).propose(point)[1] * math.exp(min(self.drift, 99) / 2)
+# Gives the step to the minimum of a quadratic model, and its decrement: the root of twice the gain.
+StepRule = Callable[[Lbfgs, Point], tuple[np.ndarray, float]]
+
+
+def free_step(lbfgs: Lbfgs, point: Point) -> tuple[np.ndarray, float]:
+    """The rule where nothing constrains the parameters."""
+    step = -lbfgs.solve(point.gradient)
+    return step, math.sqrt(max(0.0, -float(point.gradient.dot(step))))

@@ -1,25 +1,21 @@
-"""Damping for Newton steps on a convex function."""
+"""Damping for Newton steps on a convex function: a line search for the strong Wolfe conditions.
+
+See Nocedal and Wright (2006), "Numerical Optimization", chapter 3.
+"""
 
 import math
-from typing import Protocol
 
 import numpy as np
 
 from fastmle.objective.point import Point
+from fastmle.solvers.protocol import Function
 
-# Stricter than is usual, because a step that overshoots leaves rows with no curvature at all.
+# Armijo's share of the expected decrease. It is stricter than the usual 1e-4, because a step that
+# overshoots leaves rows with no curvature at all.
 _ARMIJO = 0.1
 # The relative noise in a sum of losses. A change smaller than this shows nothing.
-_ROUNDING = 1e-13
+_VALUE_NOISE = 1e-13
 _MOST_TRIALS = 40
-
-
-class Function(Protocol):
-    @property
-    def saturated(self) -> float:
-        """What has been subtracted from the summed loss."""
-
-    def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point: ...
 
 
 def line_search(
@@ -27,7 +23,7 @@ def line_search(
 ) -> tuple[Point | None, bool]:
     """A lower point, or None, and whether the whole step was taken. A `safe` one always is."""
     descent = origin.descent(step)
-    noise = _ROUNDING * (abs(origin.value) + function.saturated)
+    noise = _VALUE_NOISE * (abs(origin.value) + function.saturated)
     low, best = (0.0, origin.value, descent), None
     length, high, n_slow = 1.0, (1.0, math.inf, 0.0), 0
     for trial in range(_MOST_TRIALS):
@@ -44,7 +40,8 @@ def line_search(
             low, best = (length, point.value, slope), point
         else:
             high = (length, point.value, slope)
-        # Tangents only creep down an exponential, so two short advances are followed by a half.
+        # On an exponential, tangents cross close to one end and shrink the bracket slowly. So after
+        # two slow trials the bracket is bisected.
         n_slow = n_slow + 1 if high[0] - low[0] > 0.6 * width else 0
         length = (low[0] + high[0]) / 2 if n_slow > 1 else _between(low, high)
     return (best if best and best.value < origin.value - noise else None), False

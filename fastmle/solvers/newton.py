@@ -1,151 +1,78 @@
 """Damped Newton, which takes a Hessian only where that saves time or proves the answer.
 
-With an L1 penalty it is proximal Newton, and only the lbfgs's step differs.
+The decrement, sqrt(g' H^-1 g), is a step's length in standard errors. The proofs rest on
+generalised self-concordance, |l'''| <= M l'': see Bach (2010), "Self-concordant analysis for
+logistic regression", and docs/architecture.md.
 """
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from fastmle.objective.point import Point
+from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Goal
 from fastmle.solvers.cholesky import Cholesky
-from fastmle.solvers.lbfgs import Lbfgs
-from fastmle.solvers.line_search import Function, line_search
-from fastmle.solvers.protocol import Outcome, Stop, Trace, relative_gap
+from fastmle.solvers.iterations import Trace, relative_gap
+from fastmle.solvers.lbfgs import Lbfgs, StepRule, free_step
+from fastmle.solvers.line_search import line_search
+from fastmle.solvers.protocol import Function, Outcome, Start, StepMonitor, Stop
 
-# An exact Newton step that moves no linear predictor this far lowers the loss, and proves that the
-# optimum is finite. Under separation every step moves some row by about 1.
-SAFE_MOVE = 0.5
-# A Hessian says little about a point further away than this.
+# After eta changes that add up to this, an old Hessian says little about the present one.
 _STALE_DRIFT = 2.0
-# A decrement that is good enough even where the fit is perfect, and the objective 0.
-_ROUNDING = 1e-10
-
-
-class Goal(Protocol):
-    @property
-    def needs_hessian(self) -> bool:
-        """Whether the last step must be exact."""
-
-    def excess_ratio(self, decrement: float, move: float, value: float) -> float:
-        """How many times too long an exact step is to be the last. It scales with the step."""
-
-    def is_close(self, decrement: float, value: float) -> bool:
-        """Whether a point at this distance is good enough as it is."""
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """What a finished fit promises."""
-
-    gap: float  # Of the objective, relatively.
-    decrement: float  # The distance from the optimum, in standard errors.
-    move: float  # Of the last step. Its Hessian gives standard errors good to half of this.
-    needs_hessian: bool
-    is_rounding_level: bool = False
-
-    def _distance(self, value: float) -> float:
-        return max(_ROUNDING, min(self.decrement, math.sqrt(self.gap * max(value, 0.0))))
-
-    def excess_ratio(self, decrement: float, move: float, value: float) -> float:
-        # The curvature changes by at most the move, so a step leaves decrement * move / 2.
-        return max(move / self.move, math.sqrt(decrement * move / 2 / self._distance(value)))
-
-    def is_close(self, decrement: float, value: float) -> bool:
-        return decrement <= self._distance(value)
-
-
-class StepMonitor(Protocol):
-    """The checks on an exact step that need more than the objective's derivatives."""
-
-    @property
-    def idle(self) -> float:
-        """A decrement of about one standard error."""
-
-    def is_ill_conditioned(self, cholesky: Cholesky) -> bool: ...
-
-    def true_reach(self, params: np.ndarray, step: np.ndarray) -> float | None:
-        """How far the step really moves rows that matter, or None if it leads to infinity."""
 
 
 class Step(NamedTuple):
-    """A proposed step, and the three measures of its length."""
+    """A proposed step, and the three measures of its length. See `Cholesky.eta_changes`."""
 
     vector: np.ndarray
     decrement: float
-    move: float
-    reach: float
-    exact: bool
+    eta_change: float
+    eta_change_bound: float
+    exact: bool  # Whether it comes from an exact Hessian of all the rows, at this very point.
 
     @classmethod
-    def propose(cls, point: Point, lbfgs: Lbfgs, exact: bool, quadratic: bool) -> "Step":
-        vector, decrement = lbfgs.propose(point)
-        if quadratic:  # No move changes the curvature.
-            return cls(vector, decrement, 0.0, 0.0, exact)
-        return cls(vector, decrement, *lbfgs.cholesky.moves(vector), exact)
+    def propose(cls, point: Point, lbfgs: Lbfgs, exact: bool, rule: StepRule = free_step) -> "Step":
+        vector, decrement = rule(lbfgs, point)
+        return cls(vector, decrement, *lbfgs.cholesky.eta_changes(vector), exact)
 
     @property
     def safe(self) -> bool:
-        return self.exact and self.reach < SAFE_MOVE
+        return self.exact and self.eta_change_bound < SAFE_ETA_CHANGE
 
-    def watched(self, monitor: StepMonitor, point: Point, cholesky: Cholesky) -> "Step | Stop":
-        """The step with its reach measured, if that is in doubt, or a reason to stop."""
-        if not self.exact:
+    def checked(
+        self, monitor: StepMonitor | None, point: Point, cholesky: Cholesky
+    ) -> "Step | Stop":
+        """The step with its eta change measured, if that is in doubt, or a reason to stop."""
+        if not (self.exact and monitor):
             return self
-        if monitor.is_ill_conditioned(cholesky):
+        if not monitor.check_conditioning(cholesky):
             return Stop.ILL_CONDITIONED
-        # A step that gains almost nothing yet may go far: separation, or a far-out row.
-        idle = self.decrement < (monitor.idle if self.move > SAFE_MOVE / 2 else 1e-3)
-        if self.safe or not idle:
+        # A step that gains almost nothing but may go far means separation, or a far-out row.
+        stalled = monitor.stall_decrement if self.eta_change > SAFE_ETA_CHANGE / 2 else 1e-3
+        if self.safe or not self.decrement < stalled:
             return self
-        reach = monitor.true_reach(point.params, self.vector)
-        if reach is None:
+        bound = monitor.check_step(point.params, self.vector)
+        if bound is None:
             return Stop.DIVERGING
-        return self._replace(move=min(self.move, reach), reach=reach)
+        return self._replace(eta_change=min(self.eta_change, bound), eta_change_bound=bound)
 
 
-class FallbackStart(NamedTuple):
-    """Where to go back towards, from a start whose objective is over `ceiling`."""
-
-    params: np.ndarray
-    ceiling: float
-
-
-@dataclass
+@dataclass(frozen=True)
 class Newton:
-    function: Function
     goal: Goal
     trace: Trace
-    hessian_cost: float
-    quadratic: bool
-    monitor: StepMonitor | None = None  # Without one, the function must have a finite optimum.
-    # The number of rows, if the start is the null model of two classes.
-    null_rows: int | None = None
-    fallback: FallbackStart | None = None
+    rule: StepRule = free_step
 
-    def _begin(self, params: np.ndarray, hessian: bool) -> Point:
-        """A start from a sample may be ruinous for a far-out row that the sample lacked."""
-        function, fallback = self.function, self.fallback
-        if fallback is None or params is fallback.params:
-            return function.evaluate(params, hessian)
-        point = function.evaluate(params, hessian, trial=True)
-        if point.value < fallback.ceiling:
-            return point
-        point, step = function.evaluate(fallback.params), params - fallback.params
-        if point.descent(step) < 0:
-            point = line_search(function, point, step, False, False)[0] or point
-        return function.evaluate(point.params, hessian=True)
-
-    def minimise(self, params: np.ndarray, lbfgs: Lbfgs | None) -> Outcome:
-        """`lbfgs` stands in for the Hessian for as long as it serves."""
-        point = self._begin(params, not lbfgs or self._too_slow(lbfgs.contraction))
+    def minimise(self, function: Function, start: Start, monitor: StepMonitor | None) -> Outcome:
+        lbfgs = start.lbfgs
+        point = _first_point(function, start, not lbfgs or _too_slow(function, lbfgs.contraction))
         last: Step | None = None
         while True:
-            exact = point.hessian is not None
-            lbfgs = Lbfgs(Cholesky(point)) if exact or not lbfgs else lbfgs
-            step = Step.propose(point, lbfgs, exact, self.quadratic)
+            exact = point.curvature is not None and point.curvature.is_exact
+            lbfgs = Lbfgs(Cholesky(point)) if point.curvature or not lbfgs else lbfgs
+            step = Step.propose(point, lbfgs, exact, self.rule)
             gap, cholesky = (
                 relative_gap(step.decrement, point.value),
                 lbfgs.cholesky if exact else None,
@@ -154,72 +81,99 @@ class Newton:
             if last:
                 self.trace.record(point.value, gap)
 
-            # Between safe steps the curvature barely changes, so there is nothing new to see.
-            monitor = None if last and last.safe and step.safe else self.monitor
-            verdict = step.watched(monitor, point, lbfgs.cholesky) if monitor else step
+            # Between safe steps the curvature barely changes, so there is nothing new to check.
+            is_calm = last and last.safe and step.safe
+            verdict = step.checked(None if is_calm else monitor, point, lbfgs.cholesky)
             if isinstance(verdict, Stop):
                 return here._replace(stop=verdict)
             step = verdict
-            if self._is_last(point, lbfgs, step, last):
+            if self._is_last(point, lbfgs, step, last, must_prove=monitor is not None):
                 if not self.trace.exhausted:
-                    return self._take_last(point, step, cholesky)
+                    return _take_last(point, step, cholesky)
                 if self.goal.is_close(step.decrement, point.value):
                     return here._replace(stop=Stop.CONVERGED)
             if self.trace.exhausted:
                 return here
 
-            hessian = self._wants_hessian(point, lbfgs, step, last)
-            if self.null_rows and not last and not step.safe:
-                # This step is least squares on the labels, and always short. Over 1 - R^2 it is
-                # Fisher's discriminant, which saves an iteration or two.
-                unexplained = max(1 - step.decrement**2 / self.null_rows, 1 / 3)
+            lbfgs.contraction = _contraction(lbfgs, step, last)
+            hessian = self._wants_hessian(function, point, lbfgs, step)
+            if start.null_rows and not last and not step.safe:
+                # This step is least squares on the labels, and always too short. Divided by
+                # 1 - R^2 it is Fisher's discriminant, which saves an iteration or two.
+                unexplained = max(1 - step.decrement**2 / start.null_rows, 1 / 3)
                 step = step._replace(vector=step.vector / unexplained)
-            new, whole = line_search(self.function, point, step.vector, hessian, step.safe)
+            new, whole = line_search(function, point, step.vector, hessian, step.safe)
             if new is None and exact:
                 return here._replace(stop=Stop.STALLED)
             if new is None or not whole:
-                new = self.function.evaluate((new or point).params, hessian=True)
-            if new.hessian is None:
+                new = function.evaluate((new or point).params, hessian=True)
+            if new.curvature is None:
                 lbfgs.learn(new.params - point.params, new.gradient - point.gradient)
             point, last = new, step
 
-    def _is_last(self, point: Point, lbfgs: Lbfgs, step: Step, last: Step | None) -> bool:
+    def _is_last(
+        self, point: Point, lbfgs: Lbfgs, step: Step, last: Step | None, must_prove: bool
+    ) -> bool:
         goal = self.goal
         if not step.exact:
-            bounded = not goal.needs_hessian and lbfgs.drift < _STALE_DRIFT
-            return bounded and goal.is_close(lbfgs.decrement_bound(point), point.value)
-        if self.monitor and (lbfgs.cholesky.damping or not step.safe):
+            if goal.needs_hessian or not lbfgs.drift < _STALE_DRIFT:
+                return False
+            # All the rows have more curvature than a sample of them, and the drift has lowered it
+            # by at most a factor of e^drift. So this bounds the true decrement from above.
+            bound = self.rule(Lbfgs(lbfgs.cholesky), point)[1] * math.exp(lbfgs.drift / 2)
+            return goal.is_close(bound, point.value)
+        if must_prove and (lbfgs.cholesky.damping or not step.safe):
             return False
         # A safe step at least quarters the decrement, unless only rounding is left.
         if last and last.safe and step.decrement > last.decrement / 2:
             return goal.is_close(step.decrement, point.value)
-        return goal.excess_ratio(step.decrement, step.move, point.value) <= 1
+        return goal.excess_ratio(step.decrement, step.eta_change, point.value) <= 1
 
-    @staticmethod
-    def _take_last(point: Point, step: Step, cholesky: Cholesky | None) -> Outcome:
-        """It needs no pass, as the quadratic model now holds."""
-        value = point.value - step.decrement**2 / 2
-        gap = relative_gap(step.decrement * (step.move / 2 if step.exact else 1), value)
-        return Outcome(
-            Stop.CONVERGED, point.params + step.vector, value, gap, cholesky, step.decrement
-        )
-
-    def _too_slow(self, contraction: float) -> bool:
-        """Whether passes that each leave this share of the error lose to ones with a Hessian."""
-        if self.hessian_cost <= 1 or self.quadratic:
-            return True
-        return bool(contraction > min(0.6, 0.1 ** (1 / self.hessian_cost)))
-
-    def _wants_hessian(self, point: Point, lbfgs: Lbfgs, step: Step, last: Step | None) -> bool:
-        if step.exact:
-            lbfgs.contraction = min(1.0, step.move)
-        elif last and not last.exact:
-            lbfgs.contraction = step.decrement / last.decrement if last.decrement else 1.0
-        if self._too_slow(lbfgs.contraction):
+    def _wants_hessian(self, function: Function, point: Point, lbfgs: Lbfgs, step: Step) -> bool:
+        if _too_slow(function, lbfgs.contraction):
             return True
         if not self.goal.needs_hessian:
-            return lbfgs.drift + step.move >= _STALE_DRIFT
-        # The forecast errs high. A last pass that falls short is wasted, so a dear one waits.
-        margin = 1.1 if self.hessian_cost < 4 else 0.75
-        excess_ratio = self.goal.excess_ratio(step.decrement, step.move, point.value)
-        return excess_ratio * lbfgs.contraction / (2 if step.exact else 1) < margin
+            return lbfgs.drift + step.eta_change >= _STALE_DRIFT
+        # Take the Hessian only when the next pass is likely to be the last. The forecast is
+        # pessimistic, so allow a 10% margin, unless a wasted Hessian would cost four gradient
+        # passes or more.
+        margin = 1.1 if function.hessian_cost < 4 else 0.75
+        excess = self.goal.excess_ratio(step.decrement, step.eta_change, point.value)
+        return excess * lbfgs.contraction / (2 if step.exact else 1) < margin
+
+
+def _first_point(function: Function, start: Start, hessian: bool) -> Point:
+    """A start from a sample may be ruinous for a far-out row that the sample lacked."""
+    params, fallback = start.params, start.fallback
+    if fallback is None:
+        return function.evaluate(params, hessian)
+    point = function.evaluate(params, hessian, trial=True)
+    if point.value < fallback.ceiling:
+        return point
+    point, step = function.evaluate(fallback.params), params - fallback.params
+    if point.descent(step) < 0:
+        point = line_search(function, point, step, False, False)[0] or point
+    return function.evaluate(point.params, hessian=True)
+
+
+def _take_last(point: Point, step: Step, cholesky: Cholesky | None) -> Outcome:
+    """The last step needs no pass, because the quadratic model now holds."""
+    value = point.value - step.decrement**2 / 2
+    gap = relative_gap(step.decrement * (step.eta_change / 2 if step.exact else 1), value)
+    return Outcome(Stop.CONVERGED, point.params + step.vector, value, gap, cholesky, step.decrement)
+
+
+def _contraction(lbfgs: Lbfgs, step: Step, last: Step | None) -> float:
+    """The share of the error that the next step is expected to leave, without a new Hessian."""
+    if step.exact:
+        return min(1.0, step.eta_change)
+    if last and not last.exact:
+        return step.decrement / last.decrement if last.decrement else 1.0
+    return lbfgs.contraction
+
+
+def _too_slow(function: Function, contraction: float) -> bool:
+    """Whether passes that each leave this share of the error lose to passes with a Hessian."""
+    if function.hessian_cost <= 1 or function.has_constant_hessian:
+        return True
+    return bool(contraction > min(0.6, 0.1 ** (1 / function.hessian_cost)))

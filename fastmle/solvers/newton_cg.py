@@ -1,61 +1,67 @@
-"""Newton's method with each step found by conjugate gradients: memory grows only as p."""
+"""Newton's method with each step found by conjugate gradients: memory grows only as p.
+
+Each step is solved only as closely as the gradient is small, after Dembo, Eisenstat and Steihaug
+(1982), "Inexact Newton methods".
+"""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmle.objective.objective import Objective
-from fastmle.solvers.conjugate_gradients import Diagonal, conjugate_gradients
+from fastmle.objective.diagonal import Diagonal
+from fastmle.objective.point import Point
+from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
+from fastmle.solvers.conjugate_gradients import conjugate_gradients
+from fastmle.solvers.iterations import Trace, relative_gap
 from fastmle.solvers.line_search import line_search
-from fastmle.solvers.newton import SAFE_MOVE, Accuracy
-from fastmle.solvers.protocol import Outcome, Stop, Trace, relative_gap
+from fastmle.solvers.protocol import MatrixFree, Outcome, Start, StepMonitor, Stop
 
 # The error of a step is only estimated, so the aim is this much tighter than the promise.
 _MARGIN = 3.0
 _LOOSEST = 0.25
 
 
-def aim_for(objective: Objective, accuracy: Accuracy, value: float, first: float) -> float:
+def aim_for(function: MatrixFree, accuracy: Accuracy, value: float, first: float) -> float:
     """The decrement to stop at. `first` is the scale of the first one."""
     value = max(value, 0.0)
-    sigma = math.sqrt(2 * value / objective.n_rows) if objective.family.quadratic else 1.0
+    sigma = accuracy.standard_error(value)
     aim = math.sqrt(accuracy.gap * value)
     if accuracy.is_rounding_level:
         aim = min(aim, 1e-7 * sigma)
-    elif not objective.penalty:
+    elif not function.is_penalised:
         aim = min(aim, accuracy.decrement * sigma)
     return max(aim / _MARGIN, 1e-13 * first)
 
 
-@dataclass
+@dataclass(frozen=True)
 class NewtonCg:
-    objective: Objective
     accuracy: Accuracy
     trace: Trace
-    # Given a last step that still goes far, and guesses at its direction: is that explained?
-    explain: Callable[[np.ndarray, list[np.ndarray]], bool]
 
-    def __post_init__(self) -> None:
-        self.objective = replace(self.objective, diagonal_only=True)
-        self.constant = np.zeros(0, np.int64)  # The columns that were left out, by parameter.
+    def minimise(self, function: MatrixFree, start: Start, monitor: StepMonitor | None) -> Outcome:
+        function = function.with_diagonal()
+        point = function.evaluate(start.params, hessian=True)
+        diagonal = function.diagonal(point)
+        if start.params[diagonal.constant].any():
+            return self.minimise(
+                function, Start(np.where(diagonal.constant, 0.0, start.params)), monitor
+            )
+        outcome = self._iterate(function, point, diagonal, monitor)
+        return outcome._replace(constant=np.flatnonzero(diagonal.constant).tolist())
 
-    def minimise(self, params: np.ndarray) -> Outcome:
-        objective, quadratic = self.objective, self.objective.family.quadratic
-        point = objective.evaluate(params, hessian=True)
-        diagonal = Diagonal(objective, point)
-        self.constant = np.flatnonzero(diagonal.constant)
-        if params[self.constant].any():
-            return self.minimise(np.where(diagonal.constant, 0.0, params))
+    def _iterate(
+        self, function: MatrixFree, point: Point, diagonal: Diagonal, monitor: StepMonitor | None
+    ) -> Outcome:
+        accuracy, quadratic = self.accuracy, function.has_constant_hessian
         first, softest, stepped = math.sqrt(2 * max(point.value, 0.0)), 1.0, False
         while True:
-            # Early steps need little accuracy, as the quadratic model has little.
+            # Early steps need little accuracy, because the quadratic model is still poor.
             slope = math.sqrt(max(0.0, point.gradient @ diagonal.solve(point.gradient)))
             share = 1e-3 if quadratic else min(_LOOSEST, math.sqrt(slope / first) if first else 0.0)
-            aim = aim_for(objective, self.accuracy, point.value, first)
+            aim = aim_for(function, accuracy, point.value, first)
             step, error, softest = conjugate_gradients(
-                objective, point, diagonal, share, aim / 2, softest
+                function, point, diagonal, share, aim / 2, softest
             )
             decrement = math.sqrt(max(0.0, -float(point.gradient @ step)))
             gap = relative_gap(math.hypot(decrement, error), point.value)
@@ -67,26 +73,27 @@ class NewtonCg:
                     Stop.CONVERGED if close else Stop.MAX_ITER, point.params, point.value, gap
                 )
 
-            assert point.extent is not None
-            moves = [s * point.extent for s in (step, -diagonal.solve(point.gradient))]
-            move = 0.0 if quadratic else max(float(np.abs(m).max()) for m in moves)
-            left = error + decrement * min(move, 2.0) / 2
+            assert point.curvature is not None
+            unit = point.curvature.rate * point.curvature.extent
+            changes = [s * unit for s in (step, -diagonal.solve(point.gradient))]
+            eta_change = 0.0 if quadratic else max(float(np.abs(c).max()) for c in changes)
+            left = error + decrement * min(eta_change, 2.0) / 2
             if left <= aim and (decrement**2 < 1e-3 * point.value or decrement <= aim):
                 params, value = point.params + step, point.value - decrement**2 / 2
                 stop = Stop.CONVERGED
-                if move > SAFE_MOVE and not objective.penalty:
-                    # Newton moves a separated level by exactly 1, so whole moves are the guess.
-                    guesses = [
-                        np.round(m) / np.where(point.extent > 0, point.extent, 1.0) for m in moves
-                    ]
-                    stop = stop if self.explain(params, [*guesses, step]) else Stop.UNBOUNDED
-                return Outcome(stop, params, value, relative_gap(left, value))
+                if monitor and eta_change > SAFE_ETA_CHANGE and not function.is_penalised:
+                    # A separated level has an eta change of 1 or more, and the others of almost 0.
+                    # So rounding the changes gives a guess at the separating direction.
+                    guesses = [np.round(c) / np.where(unit > 0, unit, 1.0) for c in changes]
+                    is_explained = monitor.check_directions(params, [*guesses, step])
+                    stop = stop if is_explained else Stop.UNBOUNDED
+                return Outcome(stop, params, value, relative_gap(left, value), None, decrement)
 
-            new, whole = line_search(objective, point, step, hessian=True, safe=False)
+            new, whole = line_search(function, point, step, hessian=True, safe=False)
             if new is None or new.value >= point.value:
-                if self.accuracy.is_rounding_level:  # It has come sooner than was hoped.
-                    self.accuracy, stepped = replace(self.accuracy, is_rounding_level=False), False
+                if accuracy.is_rounding_level:  # Rounding has stopped us: try the ordinary aim.
+                    accuracy, stepped = replace(accuracy, is_rounding_level=False), False
                     continue
                 return Outcome(Stop.STALLED, point.params, point.value, gap)
-            point, stepped = new if whole else objective.evaluate(new.params, hessian=True), True
-            diagonal = diagonal if quadratic else Diagonal(objective, point)
+            point, stepped = new if whole else function.evaluate(new.params, hessian=True), True
+            diagonal = diagonal if quadratic else function.diagonal(point)

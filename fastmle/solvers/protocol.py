@@ -1,14 +1,93 @@
-"""The record of a fit's iterations, and how a solver ended."""
+"""All that a solver may know of what it minimises, and all that its caller may know of it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from fastmle.objective.diagonal import Diagonal
+from fastmle.objective.point import Point
 from fastmle.solvers.cholesky import Cholesky
-from fastmle.support.history import Iteration
+from fastmle.solvers.lbfgs import Lbfgs
+
+
+class Function(Protocol):
+    """A convex function: a loss summed over rows, and perhaps a penalty."""
+
+    @property
+    def saturated(self) -> float:
+        """What has been subtracted from the summed loss. It sets the rounding in a value."""
+
+    @property
+    def hessian_cost(self) -> float:
+        """How many evaluations without a Hessian take as long as one with."""
+
+    @property
+    def has_constant_hessian(self) -> bool: ...
+
+    def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
+        """A `trial` point may have an infinite value."""
+
+
+class MatrixFree(Function, Protocol):
+    """A function for solvers that form no Hessian."""
+
+    @property
+    def is_penalised(self) -> bool: ...
+
+    def with_diagonal(self) -> Self:
+        """The same function, with just the Hessian's diagonal in each Curvature."""
+
+    def diagonal(self, point: Point) -> Diagonal: ...
+
+    def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray: ...
+
+    def restrict(self, matrix: np.ndarray) -> np.ndarray:
+        """A diagonal has the fixed parameters too. This leaves them out."""
+
+
+class Divisible(MatrixFree, Protocol):
+    """A function for solvers that work on some of the rows, or some of the columns."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def information(self) -> float: ...
+
+    @property
+    def most_sampled(self) -> float: ...
+
+    @property
+    def is_in_parts(self) -> bool: ...
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Self: ...
+
+    def batches(self, n_batches: int, rng: np.random.Generator) -> Iterator[Self]: ...
+
+    def select(self, chosen: np.ndarray) -> tuple[Self, np.ndarray]: ...
+
+    def largest_by_column(self, values: np.ndarray) -> np.ndarray: ...
+
+
+class FallbackStart(NamedTuple):
+    """Where to go back towards, from a start whose objective is over `ceiling`."""
+
+    params: np.ndarray
+    ceiling: float
+
+
+class Start(NamedTuple):
+    """Where to begin. The other fields are hints, which a solver may ignore."""
+
+    params: np.ndarray
+    lbfgs: Lbfgs | None = None  # It stands in for the Hessian for as long as it serves.
+    fallback: FallbackStart | None = None
+    null_rows: int | None = None  # The number of rows, if this is the null model of two classes.
 
 
 class Stop(Enum):
@@ -27,27 +106,34 @@ class Outcome(NamedTuple):
     value: float
     gap: float
     cholesky: Cholesky | None = None  # Exact at `params`, to the promised accuracy.
-    last_decrement: float = 0.0  # Of a last step that no pass has checked.
+    # The decrement of a last step that was taken without a pass. The caller, who may still refine
+    # that step, adds it to the trace.
+    last_decrement: float | None = None
+    constant: Sequence[
+        int
+    ] = ()  # The parameters that were held at 0, as their columns are constant.
 
 
-@dataclass
-class Trace:
-    max_iter: int
-    n_present: int = 1
-    passes: Callable[[], float] = float
-    callback: Callable[[Iteration], object] | None = None
-    rows: list[Iteration] = field(default_factory=list)
+class StepMonitor(Protocol):
+    """The checks on a step that need more than the function's derivatives. They may take passes."""
 
     @property
-    def exhausted(self) -> bool:
-        return len(self.rows) >= self.max_iter
+    def stall_decrement(self) -> float:
+        """A step that is shorter than this, about one standard error, gains almost nothing."""
 
-    def record(self, value: float, gap: float) -> None:
-        self.rows.append(Iteration(len(self.rows) + 1, value / self.n_present, gap, self.passes()))
-        if self.callback is not None:
-            self.callback(self.rows[-1])
+    def check_conditioning(self, cholesky: Cholesky) -> bool:
+        """Whether the solver may go on with this Hessian."""
+
+    def check_step(self, params: np.ndarray, step: np.ndarray) -> float | None:
+        """The step's true `eta_change_bound`, or None if it leads to infinity."""
+
+    def check_directions(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
+        """Whether one of them leads to infinity, or else none moves a row that matters."""
 
 
-def relative_gap(decrement: float, value: float) -> float:
-    """Near the optimum the objective is above it by half the squared decrement."""
-    return min(1.0, decrement**2 / (2 * value)) if value > 0 else 0.0
+class Solver(Protocol):
+    def minimise(self, function: Any, start: Start, monitor: StepMonitor | None) -> Outcome:
+        """Each solver names the kind of Function that it needs.
+
+        Without a monitor, the function must have a finite optimum.
+        """

@@ -1,9 +1,14 @@
-"""Take a least-squares solution to its last digit, with residuals in twice the precision."""
+"""Take a least-squares solution to its last digit, with residuals in twice the precision.
+
+This is iterative refinement of the normal equations: see Björck (1996), "Numerical Methods for
+Least Squares Problems", section 2.9.
+"""
+
+from typing import Protocol
 
 import numpy as np
 
-from fastmle.kernels.kinds import Kind
-from fastmle.objective.objective import Objective
+from fastmle.objective.point import Point
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.protocol import Outcome
 
@@ -11,34 +16,37 @@ _EPSILON = np.finfo(float).eps
 _MOST_PASSES = 4
 
 
-def lost_digits(objective: Objective, outcome: Outcome, cholesky: Cholesky) -> bool:
+class LeastSquares(Protocol):
+    @property
+    def is_whitened(self) -> bool: ...
+
+    def evaluate_exactly(self, params: np.ndarray) -> Point: ...
+
+    def in_callers_units(self, step: np.ndarray) -> np.ndarray: ...
+
+
+def lost_digits(function: LeastSquares, outcome: Outcome, cholesky: Cholesky) -> bool:
     """Whether rounding may show in the standard errors' or the residual sum's first ten digits."""
-    coordinates = objective.coordinates
-    if coordinates.whitening is not None or cholesky.amplification > WELL_CONDITIONED / 10:
+    if function.is_whitened or cholesky.amplification > WELL_CONDITIONED / 10:
         return True
-    # The last step took decrement^2 / 2 off the sum, and each residual is a difference.
-    cancelled = (cholesky.amplification * outcome.last_decrement) ** 2
+    # Digits cancel in two places: the last step subtracted decrement^2 / 2 from the sum, and each
+    # residual is the difference of y and its fitted value.
+    cancelled = (cholesky.amplification * (outcome.last_decrement or 0.0)) ** 2
     fitted = float(np.abs(outcome.params) @ cholesky.norms) ** 2
     return bool(_EPSILON * cancelled + 1e6 * _EPSILON**2 * fitted > 1e-10 * outcome.value)
 
 
 def refine(
-    objective: Objective, params: np.ndarray, cholesky: Cholesky
+    function: LeastSquares, params: np.ndarray, cholesky: Cholesky
 ) -> tuple[np.ndarray, float]:
     """Better parameters, and the objective there. Both `params` are in the caller's units.
 
     Only the residual and gradient need the precision: errors in the Hessian merely slow this down.
     """
-    coordinates = objective.coordinates
-    plain = objective.request(Kind.EXACT, np.zeros(objective.size))
     for _ in range(_MOST_PASSES):
-        sums = objective.source.sums(plain._replace(params=params, whitening=None, loss=None))
-        sums = sums._replace(gradient=sums.gradient.astype(np.float64))
-        if coordinates.whitening is not None:
-            sums = sums._replace(gradient=coordinates.whitening @ sums.gradient)
-        point = objective.point(params, params, sums)
+        point = function.evaluate_exactly(params)
         step = -cholesky.solve(point.gradient)
-        change = coordinates.uncentre(coordinates.centred(step))
+        change = function.in_callers_units(step)
         params, value = params + change, point.value + float(point.gradient @ step) / 2
         settled = (np.abs(change) <= 1e-8 * np.abs(params)).all()
         if (settled and value > 1e-3 * point.value) or not change.any():

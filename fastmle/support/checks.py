@@ -45,3 +45,11 @@ def as_seed(random_state: Any) -> Seed:
 def require_distinct(names: Iterable[str], remedy: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"More than one column is called {listing(repeated)}. {remedy}")
+
+
+def require_known_version(what: Any, version: Any, newest: int) -> None:
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{what} has format version {version}, which is newer than this fastmle's {newest}. "
+            "Upgrade fastmle."
+        )

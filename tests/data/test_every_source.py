@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastmle import AliasedColumnWarning, InputError, SeparationWarning, fit
-from fastmle.kernels.jit.simd import store
+from fastmle.data.sources import store
 from tests.reference import assert_same_fit, figures
 from tests.sources import MATRICES, PREDICTORS, TABLES, dummies, table
 

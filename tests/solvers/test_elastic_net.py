@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fastmle import ConvergenceWarning, InputError, fit, solving
+from fastmle import ConvergenceWarning, InputError, fit
+from fastmle.solvers.l1 import proximal
 from tests.reference import draw, simulate, violation
 
 FAMILIES = ["logistic", "linear", "poisson", "multinomial"]
@@ -45,8 +46,8 @@ def test_many_rows(family, rng):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("most_for_hessian", [1000, 0])
 def test_wide_sparse_data_by_a_working_set(family, most_for_hessian, rng, monkeypatch):
-    monkeypatch.setattr(solving, "_MOST_FOR_LASSO", most_for_hessian)
-    monkeypatch.setattr(solving, "_MOST_WITH_FEW_ROWS", most_for_hessian)
+    monkeypatch.setattr(proximal, "_MOST_FOR_HESSIAN", most_for_hessian)
+    monkeypatch.setattr(proximal, "_MOST_WITH_FEW_ROWS", most_for_hessian)
     X = scipy.sparse.random_array((1500, 3000), density=0.004, format="csr", rng=rng)
     X = scipy.sparse.hstack([X, X[:, :50], X[:, :50] + X[:, 50:100]], format="csr")
     y = draw(family, X @ rng.standard_normal(3100) / 2, rng)

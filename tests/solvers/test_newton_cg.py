@@ -14,7 +14,7 @@ from tests.strategies import fittable
 @pytest.fixture(autouse=True, scope="module")
 def _without_newtons_help():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastmle.fitting.solve.WIDE", 0)
+        patch.setattr("fastmle.fitting.plan.WIDE", 0)
         yield
 
 

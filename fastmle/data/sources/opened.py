@@ -16,6 +16,7 @@ from fastmle.data.readers.table import Table, is_absent, require_numbers
 from fastmle.data.sources.clusters import Clusters, number_clusters
 from fastmle.data.sources.gather import Gatherer, require_rows
 from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import number_labels
@@ -38,6 +39,8 @@ class Opened(Protocol):
     @property
     def is_text(self) -> bool: ...
 
+    def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary: ...
+
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
         """With y and the clusters as the numbers that kernels read."""
 
@@ -48,6 +51,9 @@ class Data:
     terms: Terms
     n_dropped: int = 0
     is_text: bool = False
+
+    def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary:
+        return summarise(self.source)
 
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
         vectors, clusters = {**self.source.vectors, "y": number_labels(self.source.y, labels)}, None
@@ -105,7 +111,7 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
         if not complete.all():
             design = matrix_design((X.tocsr() if is_sparse(X) else design.dense)[complete])  # type: ignore[call-overload]
             vectors = {role: values[complete] for role, values in vectors.items()}
-    terms = Terms(tuple(f"x{j}" for j in range(design.n_columns)), named=False)
+    terms = Terms.of_matrix(design.n_columns)
     named = {role.value: values for role, values in vectors.items()}
     return Data(LocalSource.of(design, named), terms, n_rows - design.n_rows)
 

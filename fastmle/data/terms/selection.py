@@ -1,13 +1,13 @@
-"""Which of a table's columns play which role, and the Terms that their levels make."""
+"""Which of a table's columns play which role, and the terms that they make."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fastmle.data.readers.table import Table
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Role, require_name
-from fastmle.data.terms.terms import DesignBuilder, Terms
+from fastmle.data.terms.terms import DesignBuilder, Terms, terms_of_columns
 from fastmle.errors import InputError, listing
 from fastmle.support.checks import require_distinct
 
@@ -16,18 +16,18 @@ def as_list(names: Any) -> list[Any]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DataOptions:
     """The arguments of `fit` that say what the data means."""
 
-    vectors: Mapping[Role, Any]
-    columns: Any
-    categorical: Any
-    reference: Mapping[Any, Any] | None
-    drop: bool
-    has_labels: bool
+    vectors: Mapping[Role, Any] = field(default_factory=dict)
+    columns: Any = None
+    categorical: Any = None
+    reference: Mapping[Any, Any] | None = None
+    drop: bool = False  # Whether incomplete rows are left out.
+    has_labels: bool = False
     fit_intercept: bool
-    penalised: bool
+    penalised: bool  # Then no level is a reference.
 
     @property
     def names(self) -> list[str]:
@@ -40,7 +40,7 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class LevelCoding:
-    """A Terms, and the slot of each level as it was read."""
+    """The terms, and the slot of each level as it was read."""
 
     terms: Terms
     slots: Mapping[str, Mapping[Any, int]]
@@ -100,11 +100,11 @@ class Selection:
                 "`categorical`."
             )
         found = {name: finders[name].finish(self.reference.get(name)) for name in factors}
+        levels = {name: its for name, (its, _) in found.items()}
+        with_reference = () if options.penalised else factors[not options.fit_intercept :]
         terms = Terms(
-            tuple(self.predictors),
+            terms_of_columns(self.predictors, levels, with_reference),
             named,
-            {name: levels for name, (levels, _) in found.items()},
-            () if options.penalised else tuple(factors[not options.fit_intercept :]),
             self.by_name.get(Role.Y),
             self.by_name.get(Role.OFFSET),
         )

@@ -1,8 +1,13 @@
-"""How a table's columns become parameters."""
+"""Terms: how the columns of a table become parameters.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+A term names its parameters, and turns its columns into entries of the design. Memory, files, Dask
+and prediction all build their designs here, so a new kind of term reaches every source.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 import numpy as np
@@ -10,38 +15,110 @@ import numpy as np
 from fastmle.passes.design import Design, Factors
 
 INTERCEPT = "Intercept"
+Arrays = Mapping[Any, np.ndarray]  # By column: its numbers, or the codes of its levels.
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Neighbouring numeric columns, with one parameter each.
+
+    They share one object, because a sparse matrix may have millions of them.
+    """
+
+    columns: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.columns
+
+    def dense(self, arrays: Arrays) -> list[np.ndarray]:
+        return [arrays[column] for column in self.columns]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A category, with one parameter for each level but any reference, which is the first."""
+
+    column: str
+    levels: tuple[Any, ...]
+    has_reference: bool
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    def dummies(self) -> tuple[Any, ...]:
+        return self.levels[self.has_reference :]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{self.column}[{level}]" for level in self.dummies)
+
+    def codes(self, arrays: Arrays) -> np.ndarray:
+        return arrays[self.column]
+
+
+Term = Numbers | Factor
+# By the name that a saved model gives them.
+TERM_KINDS: dict[str, type[Term]] = {"numbers": Numbers, "factor": Factor}
+
+
+def terms_of_columns(
+    columns: Sequence[str], levels: Mapping[str, Sequence[Any]], with_reference: Collection[str]
+) -> tuple[Term, ...]:
+    """The terms of a model without a formula. The columns that have `levels` are categories."""
+    terms: list[Term] = []
+    for is_factor, run in groupby(columns, levels.__contains__):
+        if is_factor:
+            terms += (Factor(name, tuple(levels[name]), name in with_reference) for name in run)
+        else:
+            terms.append(Numbers(tuple(run)))
+    return tuple(terms)
 
 
 @dataclass(frozen=True)
 class Terms:
-    columns: tuple[str, ...]
-    named: bool  # Whether the names are the caller's, and so are matched at prediction.
-    levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
-    with_reference: tuple[str, ...] = ()  # The factors whose first level has no parameter.
+    terms: tuple[Term, ...]
+    named: bool  # Whether the columns' names are the caller's, and so are matched at prediction.
     # The columns that held these, if they were given by name.
     target: str | None = None
     offset: str | None = None
 
-    def _dummies(self, column: str) -> tuple[Any, ...]:
-        return self.levels[column][column in self.with_reference :]
+    @classmethod
+    def of_matrix(cls, n_columns: int) -> "Terms":
+        return cls((Numbers(tuple(f"x{j}" for j in range(n_columns))),), named=False)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Those that the terms read."""
+        return tuple(chain.from_iterable(term.columns for term in self.terms))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        if not self.levels:
-            return self.columns
-        names: list[str] = []
-        for column in self.columns:
-            is_factor = column in self.levels
-            names += (
-                [f"{column}[{level}]" for level in self._dummies(column)] if is_factor else [column]
-            )
-        return tuple(names)
+        return tuple(chain.from_iterable(term.names for term in self.terms))
+
+    def parameter_names(self, has_intercept: bool) -> tuple[str, ...]:
+        return (INTERCEPT,) * has_intercept + self.names
+
+    def _placed(self) -> Iterator[tuple[Term, int]]:
+        """Each term, with the place of its first name."""
+        starts = accumulate((len(term.names) for term in self.terms), initial=0)
+        return zip(self.terms, starts, strict=False)
 
     @cached_property
-    def places(self) -> dict[str, int]:
-        """Where each column's names start."""
-        widths = [len(self._dummies(c)) if c in self.levels else 1 for c in self.columns]
-        return dict(zip(self.columns, np.cumsum([0, *widths]).tolist(), strict=False))
+    def factors(self) -> tuple[Factor, ...]:
+        return tuple(term for term in self.terms if isinstance(term, Factor))
+
+    @cached_property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        return {factor.column: factor.levels for factor in self.factors}
+
+    @cached_property
+    def dense_places(self) -> np.ndarray:
+        dense = ((term, first) for term, first in self._placed() if not isinstance(term, Factor))
+        places = (range(first, first + len(term.names)) for term, first in dense)
+        return np.fromiter(chain.from_iterable(places), np.int64)
 
     @property
     def zero_slot(self) -> int:
@@ -55,31 +132,32 @@ class Terms:
     def slots(self) -> dict[str, dict[Any, int]]:
         """For each factor, each level's place in (intercept, *names)."""
         return {
-            column: {levels[0]: self.zero_slot}
-            | {level: k for k, level in enumerate(self._dummies(column), self.places[column] + 1)}
-            for column, levels in self.levels.items()
+            term.column: {term.levels[0]: self.zero_slot}
+            | {level: slot for slot, level in enumerate(term.dummies, first + 1)}
+            for term, first in self._placed()
+            if isinstance(term, Factor)
         }
 
     def builder(self, slots: Mapping[str, Sequence[int]]) -> "DesignBuilder":
         """`slots` has one for each code of each factor, from code -1 up."""
-        tables = [np.array(slots[column], np.int64) for column in self.levels]
+        tables = [np.array(slots[factor.column], np.int64) for factor in self.factors]
         starts = 1 + np.cumsum([0, *map(len, tables)])[:-1]
         return DesignBuilder(self, np.concatenate(tables) if tables else starts, starts)
 
 
 @dataclass(frozen=True)
 class DesignBuilder:
+    """The terms, with the slots that the codes of some particular data stand for."""
+
     terms: Terms
     slots: np.ndarray
     starts: np.ndarray
 
-    def __call__(self, n_rows: int, arrays: Mapping[Any, np.ndarray]) -> Design:
-        """From each column's numbers or codes."""
-        terms = self.terms
-        numeric = [column for column in terms.columns if column not in terms.levels]
-        dense = [arrays[column] for column in numeric]
-        if not terms.levels:
+    def __call__(self, n_rows: int, arrays: Arrays) -> Design:
+        terms, dense = self.terms, []
+        for term in terms.terms:
+            dense += [] if isinstance(term, Factor) else term.dense(arrays)
+        if not terms.factors:
             return Design(n_rows, len(dense), dense)
-        factors = Factors([arrays[column] for column in terms.levels], self.slots, self.starts)
-        places = np.array([terms.places[column] for column in numeric], np.int64)
-        return Design(n_rows, len(terms.names), dense, factors, places)
+        factors = Factors([term.codes(arrays) for term in terms.factors], self.slots, self.starts)
+        return Design(n_rows, len(terms.names), dense, factors, terms.dense_places)

@@ -1,7 +1,8 @@
 """The step of proximal Newton: minimise a quadratic model plus an L1 penalty.
 
 Coordinate descent finds which parameters are 0, but creeps when columns are correlated. So it
-alternates with an exact solve for the others, at their present signs.
+alternates with an exact solve for the others, at their present signs. See Lee, Sun and Saunders
+(2014), "Proximal Newton-type methods for minimizing composite functions".
 """
 
 import math
@@ -11,12 +12,14 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastmle.kernels.descent import sweep
 from fastmle.objective.point import Point
+from fastmle.solvers.lbfgs import Lbfgs
 
 _SWEEPS, _MOST_ROUNDS = 4, 500
-_ROUNDING = 4e-16
-# Dependent columns then give a long step, which ends where one of them reaches 0.
+# The relative rounding in one entry of the model's gradient.
+_GRADIENT_NOISE = 4e-16
+# With so little damping, dependent columns give a long step, which ends where one reaches 0.
 _LEAST_DAMPING = 1e-15
-# Enough to leave some digits after many rank-one changes.
+# A walk of many rank-one changes needs more damping, to keep some digits.
 _WALK_DAMPING = 1e-9
 
 
@@ -72,8 +75,9 @@ def _newton_on_face(hessian: np.ndarray, point: Point) -> np.ndarray:
     return max(step, further, key=lambda step: _gain(hessian, point, step))
 
 
-def lasso_step(hessian: np.ndarray, point: Point) -> tuple[np.ndarray, float]:
-    """The step, which lands exactly on 0 where it should, and the root of twice its gain."""
+def lasso_step(lbfgs: Lbfgs, point: Point) -> tuple[np.ndarray, float]:
+    """The StepRule for an L1 penalty. Its step lands exactly on 0 where it should."""
+    hessian = lbfgs.matrix()
     lasso, start, norms = point.lasso, point.params, np.sqrt(hessian.diagonal())
     assert lasso is not None
     params, hessian, gained, n_idle = start.copy(), np.ascontiguousarray(hessian), 0.0, 0
@@ -81,7 +85,7 @@ def lasso_step(hessian: np.ndarray, point: Point) -> tuple[np.ndarray, float]:
         gradient = point.gradient + hessian @ (params - start)
         noise = np.abs(point.gradient) + lasso + norms * (norms @ np.abs(params))
         left = np.abs(point._replace(params=params, gradient=gradient).steepest())
-        if n_idle > 1 or (left <= _ROUNDING * noise).all():
+        if n_idle > 1 or (left <= _GRADIENT_NOISE * noise).all():
             return params - start, math.sqrt(2 * max(gained, 0.0))
         sweep(hessian, lasso, params, gradient, _SWEEPS)
         face = np.flatnonzero(((params != 0) | (lasso == 0)) & (norms > 0))

@@ -12,3 +12,7 @@ class SharedFiles(NamedTuple):
 
 def is_dask(value: Any) -> bool:
     return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
+
+
+def is_partitioned(X: Any) -> bool:
+    return is_dask(X) or isinstance(X, SharedFiles)

@@ -168,12 +168,17 @@ class PartitionedData:
         self._parts = parts.map("read", repeat(task)).persist()
         self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
         require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped)
-        self._coding = LevelCoding(Terms(tuple(table.names), named), {})
+        self._coding = LevelCoding(Terms.of_matrix(len(table.names)), {})
         if selection:
             self._coding = selection.coding(found.finders, named, options)
         self._is_clustered = Role.CLUSTER in options.vectors
-        self.terms, self.summary = self._coding.terms, found.summary
+        self.terms = self._coding.terms
         self.n_dropped, self.is_text = found.n_dropped, table.is_text
+
+    def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary:
+        """The round that opened the partitions has already run `summarise`, which saves one."""
+        assert self._found.summary is not None
+        return self._found.summary
 
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
         sizes, terms = np.array(self._found.sizes), self.terms

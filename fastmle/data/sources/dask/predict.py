@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import dask.array as da
@@ -40,7 +39,13 @@ def lazily(
     return da.Array(graph, name, (lengths, *((n,) for n in meta.shape[1:])), meta=meta)
 
 
-def total(method: Callable[..., np.ndarray], X: Any, vectors: Mapping[str, Any]) -> Any:
+def total(
+    methods: Iterable[Callable[..., Any]],
+    X: Any,
+    vectors: Mapping[str, Any],
+    plus: Callable[[Any, Any], Any],
+) -> Any:
+    """The sum of one method on each partition."""
     sample_of(X)
     parts, with_vectors = align(X, vectors)
-    return parts.map("evaluate", repeat(with_vectors(method))).total(np.add)
+    return parts.map("evaluate", map(with_vectors, methods)).total(plus)

@@ -1,0 +1,144 @@
+"""What the families of two classes have in common. Kernels see y as 0, 1 or a proportion."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastmle.data.readers.arrays import chunks, require_finite
+from fastmle.data.sources.row_summary import OutcomeSummary
+from fastmle.data.sources.weights import Weighting
+from fastmle.data.terms.labels import Seen, caseless, match_label, sort_labels
+from fastmle.errors import InputError, listing
+from fastmle.families.base import Response
+from fastmle.families.classifier import Classifier, as_classes
+
+
+class Binary(Classifier):
+    """Its link must be symmetric, so that the negative class has the probability mean(-eta)."""
+
+    refuses: ClassVar[Mapping[str, str]] = {}
+    most_labels = 8  # Enough for two words in lower, upper and title case.
+    skips_absent_labels = True
+
+    def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
+        tally = super().tally(y, weights, offset)
+        if y.dtype.kind not in "biuf":
+            return tally
+        if {*tally.labels} <= {0, 1}:
+            weight = {label: seen.weight for label, seen in tally.labels.items()}
+            return replace(tally, sums={"zeros": weight.get(0, 0.0), "ones": weight.get(1, 0.0)})
+        if outside := _first_outside(y):
+            if len(tally.labels) > 2:
+                require_finite(y, "y")
+            return replace(tally, outside=outside)
+        return replace(tally, sums=_sum_proportions(y, weights))
+
+    def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
+        labels = tally.labels
+        if "entropy" in tally.sums and not tally.outside:
+            response = _describe_proportions(tally, weighting, positive)
+            return self.with_null(response, [tally.sums["zeros"], tally.sums["ones"]], weighting)
+        if tally.outside and len(labels) > 2 and any(0 < label < 1 for label in labels):
+            row, value = tally.outside
+            raise InputError(
+                f"y at row {row} is {value}, but a {self.name} model needs two labels, or "
+                "proportions in [0, 1]. Correct it, or use family='linear'."
+            )
+        classes = _two_classes(labels, positive, self.name)
+        numbers = {label: match_label(label, classes) or 0 for label in labels}
+        totals = [sum(labels[key].weight for key in labels if numbers[key] == k) for k in (0, 1)]
+        return self.with_null(Response(as_classes(classes, tally), numbers), totals, weighting)
+
+    def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
+        assert classes is not None
+        if classes.tolist() == [0, 1] and y.dtype.kind == "f" and not _first_outside(y):
+            return np.asarray(y, np.float64)
+        return super().encode(y, classes)
+
+    def probabilities(self, eta: np.ndarray) -> np.ndarray:
+        return self.mean(np.multiply.outer(eta, [-1.0, 1.0]))  # 1 - p would lose the tail.
+
+    def decide(self, eta: np.ndarray) -> np.ndarray:
+        return eta > 0
+
+    def hits(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.where(eta > 0, y, 1.0 - y)
+
+    def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
+        return rng.random(len(eta)) < self.mean(eta)
+
+    def free_side(self, y: np.ndarray) -> np.ndarray:
+        return (y == 1).astype(np.float64) - (y == 0)
+
+
+def _first_outside(y: np.ndarray) -> tuple[int, float] | None:
+    for rows in chunks(len(y)):
+        if len(found := np.flatnonzero(~(np.abs(y[rows] - 0.5) <= 0.5))):
+            return rows.start + found[0], y[rows.start + found[0]]
+    return None
+
+
+def _two_classes(labels: Mapping[Any, Seen], positive: Any, family: str) -> list[Any]:
+    """The negative class, then the positive."""
+    classes = [*labels]
+    if len(labels) > 2:
+        spellings: dict[Any, tuple[Any, int]] = {}
+        for label, (row, _) in labels.items():
+            other, row = spellings.get(caseless(label), (label, row))
+            spellings[caseless(label)] = max(label, other), row  # Lower case, if there is one.
+        last = classes[-1], labels[classes[-1]].first_row
+        classes = [label for label, _ in spellings.values()]
+        if len(classes) > 2 or len(labels) > Binary.most_labels:
+            third, row = [*spellings.values(), last][2]
+            raise InputError(
+                f"y has more than two labels: {listing(classes[:2])} and, at row {row}, "
+                f"{listing([third])}. A {family} model needs two: recode y, drop those rows, or "
+                "use family='multinomial'."
+            )
+    if len(classes) == 1:
+        raise InputError(
+            f"y has only one class ({listing(classes)}) in the rows that have weight. "
+            f"A {family} model needs rows of both classes."
+        )
+    classes = sort_labels(classes)
+    if positive is None:
+        return classes
+    number = match_label(positive, classes)
+    if number is None:
+        raise InputError(f"positive={positive!r} is not in y. Use one of {listing(classes)}.")
+    return [classes[1 - number], classes[number]]
+
+
+def _sum_proportions(y: np.ndarray, weights: np.ndarray | None) -> Mapping[str, float]:
+    from scipy.special import entr, gammaln
+
+    sums: Any = Counter()
+    for rows in chunks(len(y)):
+        share = y[rows].astype(np.float64)
+        trials = 1.0 if weights is None else weights[rows].astype(np.float64)
+        # Each class is summed alone, as the rarer could vanish in 1 - mean.
+        ones, zeros = trials * share, trials * (1 - share)
+        terms = {"ones": ones, "zeros": zeros, "entropy": trials * (entr(share) + entr(1 - share))}
+        if weights is not None:
+            terms["log_choose"] = gammaln(trials + 1) - gammaln(ones + 1) - gammaln(zeros + 1)
+        sums.update({name: float(values.sum()) for name, values in terms.items()})
+    return dict(sums)
+
+
+def _describe_proportions(tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
+    sums = tally.sums
+    if positive not in (None, 1):
+        raise InputError("y holds proportions, so `positive` does not apply. Pass 1 - y instead.")
+    if "log_choose" in sums and weighting.replicated:
+        raise InputError(
+            "y holds proportions, so the weights are taken to be numbers of trials, not copies of "
+            'rows. Pass weight_type="precision".'
+        )
+    return Response(
+        np.array([0.0, 1.0]),
+        saturated_loss=sums["entropy"] * weighting.unit / weighting.mean,
+        log_constant=sums.get("log_choose", 0.0) if weighting.kind == "precision" else 0.0,
+    )

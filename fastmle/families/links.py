@@ -1,0 +1,48 @@
+"""Links: how the linear predictor eta sets the mean of y."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fastmle.kernels import elementwise
+
+
+class Link(ABC):
+    ratio_name: str | None = None  # What exp(parameter) is called, where it means something.
+
+    @abstractmethod
+    def mean(self, eta: np.ndarray) -> np.ndarray: ...
+
+    def from_logit(self, logit: Any) -> Any:
+        """The eta that is as far into the tail as this logit, where the mean is about e^logit.
+
+        Margins such as "1 to within rounding" are stated once, as logits, and converted here.
+        """
+        return logit
+
+
+class Identity(Link):
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return eta
+
+
+class Log(Link):
+    ratio_name = "Rate ratio"
+
+    @np.errstate(over="ignore")
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return np.asarray(np.exp(eta))
+
+
+class Logit(Link):
+    ratio_name = "Odds ratio"
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return elementwise.apply(elementwise.SIGMOID, eta)
+
+
+class Softmax(Logit):
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        odds = np.exp(eta - eta.max(axis=1, keepdims=True))
+        return np.divide(odds, odds.sum(axis=1, keepdims=True), order="C")

@@ -1,0 +1,145 @@
+"""Choose the solvers of a fit, the accuracy that they must reach, and the kind of covariance."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fastmle.errors import InputError
+from fastmle.fitting.options import WIDE, Options
+from fastmle.fitting.prepare import count_parameters
+from fastmle.fitting.problem import FitProblem, require_ordinary_scales
+from fastmle.objective.objective import Objective
+from fastmle.solvers.accuracy import Accuracy
+from fastmle.solvers.diagonal_sgd import DiagonalSgd
+from fastmle.solvers.iterations import Trace
+from fastmle.solvers.l1.orthant import OrthantNewton
+from fastmle.solvers.l1.proximal import ProximalNewton
+from fastmle.solvers.l1.step import lasso_step
+from fastmle.solvers.l1.working_set import WorkingSet
+from fastmle.solvers.lbfgs import StepRule, free_step
+from fastmle.solvers.newton import Newton
+from fastmle.solvers.newton_cg import NewtonCg
+from fastmle.solvers.protocol import Solver
+from fastmle.solvers.sgd import Sgd
+from fastmle.support.checks import Seed
+
+# Up to this many rows Newton runs to rounding level, which costs next to nothing.
+SMALL = 100_000
+_NEWTON_TOL, _SGD_TOL = 1e-9, 2e-5
+# With L1, a Hessian of all the columns costs less than choosing some of them: up to this many
+# parameters, or with this many rows for each.
+_NARROW, _TALL = 200, 100
+# `partial_fit` keeps a Hessian between batches up to this many parameters, and else its diagonal.
+MOST_FOR_PAST_HESSIAN = 500
+# The next batch will move the estimate by about a standard error, so a tenth of one is enough.
+_BATCH_ACCURACY = Accuracy(1e-7, 0.1, 0.05, needs_hessian=True)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str  # Of the solver, as `fit` spells it.
+    solvers: Sequence[Solver]  # Each starts where the one before it stopped.
+    trace: Trace
+    cov: str | None
+    why_no_cov: str
+    # The rule for Newton's steps on samples, if the start is to come from those.
+    sample_rule: StepRule | None = None
+    diagnoses: bool = True  # Whether aliasing and separation are looked for.
+    refines: bool = False  # Whether least squares is taken to its last digit.
+
+
+def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
+    objective, options, data = problem.objective, problem.options, problem.data
+    size, source = objective.size, objective.source
+    if options.is_online:
+        accuracy = replace(_BATCH_ACCURACY, dispersion_rows=_dispersion_rows(objective))
+        narrow, wide = (ProximalNewton, OrthantNewton) if options.l1 else (Newton, NewtonCg)
+        trace = Trace(30)
+        solver = (narrow if size <= MOST_FOR_PAST_HESSIAN else wide)(accuracy, trace)
+        why = "It was learnt batch by batch. Use fit() on all the rows."
+        return Plan("sgd", [solver], trace, None, why, diagnoses=False)
+
+    name, n_parameters = options.solver, count_parameters(data.terms, data.response, options)
+    options.require_size(n_parameters)
+    if name == "auto":
+        name = "newton" if options.names_a_cov or n_parameters <= WIDE else "newton-cg"
+    if name == "newton-cg":
+        require_ordinary_scales(objective.coordinates)
+    cov, why_no_cov = _covariance(options, name, size)
+    accuracy, is_csr = _accuracy(problem, cov), source.example.is_csr
+    trace = Trace(
+        options.max_iter or (50 if name == "sgd" else 100),
+        data.weighting.n_present,
+        lambda: source.meter.rows_read / source.n_rows,
+        options.callback,
+    )
+    using = partial(Plan, name, trace=trace, cov=cov, why_no_cov=why_no_cov)
+
+    if options.l1:
+        is_tall = objective.n_rows >= _TALL * size and not is_csr
+        if name == "newton" and (size <= _NARROW or (is_tall and size <= WIDE)):
+            return using([ProximalNewton(accuracy, trace)], sample_rule=lasso_step)
+        return using([WorkingSet(accuracy, trace)])
+    if name == "sgd":
+        # With CSR, a Hessian outweighs the non-zeros sooner.
+        sgd = DiagonalSgd if size > (WIDE // 4 if is_csr else WIDE) else Sgd
+        return using([sgd(options.tol or _SGD_TOL, trace, np.random.default_rng(seed))])
+    newton, refines = Newton(accuracy, trace), objective.has_constant_hessian
+    if name == "newton":
+        return using([newton], sample_rule=free_step, refines=refines)
+    # Only a Hessian finds every alias and separation, so Newton finishes if one is affordable.
+    if cov or (size <= WIDE and not options.penalised):
+        return using([NewtonCg(accuracy, trace.first_half()), newton], refines=refines)
+    return using([NewtonCg(accuracy, trace)])
+
+
+def _dispersion_rows(objective: Objective) -> int | None:
+    return objective.n_rows if objective.family.dispersion.is_estimated else None
+
+
+def _accuracy(problem: FitProblem, cov: str | None) -> Accuracy:
+    weighting, tol = problem.data.weighting, problem.options.tol or _NEWTON_TOL
+    slack, rounding_level = math.sqrt(tol / _NEWTON_TOL), 1e-9
+    # Standard errors are off by half the last step's eta change. A sandwich has the Hessian twice.
+    eta_change = slack * (1.8e-3 if cov in (None, "classical") else 0.9e-3)
+    is_small = problem.options.tol is None and weighting.n_present <= SMALL
+    return Accuracy(
+        gap=max(tol, 1e-20),
+        decrement=max(1e-3 * slack / math.sqrt(max(1.0, weighting.unit)), 1e-9),
+        eta_change=rounding_level if is_small else min(max(eta_change, rounding_level), 0.1),
+        needs_hessian=is_small or cov is not None,
+        is_rounding_level=is_small,
+        dispersion_rows=_dispersion_rows(problem.objective),
+    )
+
+
+def _covariance(options: Options, solver: str, n_parameters: int) -> tuple[str | None, str]:
+    """The kind of covariance to compute or, if none, how to get one."""
+    robust = options.clustered or options.weight_type == "sampling"
+    kind, reason = options.cov, 'The fit had cov=None. Fit again with cov="auto".'
+    if options.penalised:
+        reason = (
+            "A penalty biases the estimates towards 0, so standard errors and p-values would "
+            "mislead. Fit again with l1=0 and l2=0."
+        )
+        if options.names_a_cov:
+            raise InputError(f"cov={kind!r} cannot go with a penalty. {reason}")
+        kind = None
+    elif kind == "auto":
+        kind = "hc1" if robust else "classical"
+        if solver != "newton" or n_parameters > WIDE:
+            when = f"past {WIDE:,} parameters" if n_parameters > WIDE else f'with solver="{solver}"'
+            kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{kind}".'
+
+    if options.clustered and kind is None:
+        raise InputError(
+            f"`cluster` changes only the standard errors, and there are none. {reason}"
+        )
+    if options.clustered and kind not in ("hc0", "hc1"):
+        raise InputError(f'cov={kind!r} cannot go with `cluster`. Use "hc0" or "hc1".')
+    if robust and kind == "classical":
+        raise InputError('Sampling weights need robust errors. Use cov="hc0", "hc1" or "hc3".')
+    return kind, "" if kind else reason

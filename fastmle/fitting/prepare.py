@@ -1,0 +1,152 @@
+"""The first step of a fit: open the data once, and find what y and the weights mean."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.readers.arrays import as_numeric_vector
+from fastmle.data.readers.sparse import far_columns, is_sparse, with_dense
+from fastmle.data.sources.clusters import Clusters
+from fastmle.data.sources.dask import is_partitioned
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.opened import Opened, open_data
+from fastmle.data.sources.row_summary import RowSummary
+from fastmle.data.sources.source import Pilot, Source
+from fastmle.data.sources.weights import Weighting, describe_weights
+from fastmle.data.terms.new_data import Matcher
+from fastmle.data.terms.selection import DataOptions
+from fastmle.data.terms.terms import INTERCEPT, Terms
+from fastmle.errors import InputError
+from fastmle.families.base import Family, Response
+from fastmle.fitting.options import Options
+from fastmle.passes.blas import single_threaded_blas
+from fastmle.passes.threads import thread_limit
+from fastmle.support.checks import Seed, require_distinct
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Open data, which serves any number of solves. None of them changes it."""
+
+    source: Source  # Its y and clusters are the numbers that kernels read.
+    terms: Terms
+    response: Response
+    weighting: Weighting
+    pilot: Pilot
+    clusters: Clusters | None = None
+    n_dropped: int = 0
+
+    @property
+    def has_offset(self) -> bool:
+        return self.pilot.offset is not None
+
+
+def count_parameters(terms: Terms, response: Response, options: Options) -> int:
+    """Without a penalty, the first of several classes is the reference and has none."""
+    count = response.n_predictors
+    return (count - (count > 1 and not options.penalised)) * (
+        len(terms.names) + options.fit_intercept
+    )
+
+
+def _describe(data: Opened, summary: RowSummary, positive: Any, family: Family) -> Response:
+    response = family.describe(summary.tally, summary.weighting.require_rows(), positive)
+    classes = response.classes
+    # Text does not tell 1 from 1.0, so whole numbers are taken to be integers.
+    if (
+        data.is_text
+        and classes is not None
+        and classes.dtype.kind == "f"
+        and not (classes % 1).any()
+    ):
+        return replace(response, classes=classes.astype(np.int64))
+    return response
+
+
+def _require_parameters(terms: Terms, options: Options) -> None:
+    if not terms.names and not options.fit_intercept:
+        raise InputError("X has no columns and fit_intercept=False, so there is nothing to fit.")
+    if terms.named:
+        remedy = f"Rename it or, for {INTERCEPT!r}, drop it or pass fit_intercept=False."
+        require_distinct(terms.parameter_names(options.fit_intercept), remedy)
+
+
+@contextmanager
+def prepare(
+    X: Any,
+    meaning: DataOptions,
+    options: Options,
+    positive: Any = None,
+    seed: Seed = 0,
+    on_read: Callable[[int], None] = lambda n_rows: None,
+) -> Iterator[Prepared]:
+    """The data stays open, and the threads stay limited, until the context ends."""
+    with ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
+        stack.enter_context(thread_limit(options.n_threads))
+        stack.enter_context(single_threaded_blas())
+        summarise = partial(RowSummary.of, options.family.tally, options.weight_type)
+        data: Opened
+        if is_partitioned(X):
+            from fastmle.data.sources.dask.open import PartitionedData
+
+            data = PartitionedData(X, meaning, summarise, np.random.default_rng(seed))
+        else:
+            data = open_data(X, meaning, stack, on_read)
+        try:
+            summary = data.summary(summarise)
+            _require_parameters(data.terms, options)
+            response = _describe(data, summary, positive, options.family)
+            options.require_size(count_parameters(data.terms, response, options))
+            source, clusters = data.numbered(response.numbers)
+        except InputError as error:
+            if not data.n_dropped or "at row" not in str(error):
+                raise
+            raise InputError(
+                f"{error} (Rows are counted without the {data.n_dropped:,} dropped.)"
+            ) from None
+        if clusters and clusters.n_present < 2:
+            raise InputError("`cluster` has only one cluster. Clustered errors need many.")
+        yield Prepared(
+            source,
+            data.terms,
+            response,
+            summary.weighting,
+            source.pilot(),
+            clusters,
+            data.n_dropped,
+        )
+
+
+def prepare_batch(
+    X: Any,
+    y: Any,
+    weights: Any,
+    family: Family,
+    terms: Terms,
+    classes: np.ndarray | None,
+    shift: np.ndarray | None,
+) -> Prepared:
+    """For `partial_fit`, where earlier batches have settled the terms, classes and any shift."""
+    pieces = [*Matcher(terms, False, family.has_labels, "raise").rows(X, y, None)]
+    for piece in pieces:
+        piece.require_finite(allow_nan=False)
+    designs = [piece.block.design for piece in pieces]
+    if is_sparse(X) and designs[0].n_rows:
+        # A column far from 0 has a large extent, and the weak ridge on early batches would swamp
+        # it. So even those that are only as far out as their own range are centred.
+        far = far_columns(designs[0], 1.0) if shift is None else np.flatnonzero(shift)
+        designs = [with_dense(designs[0], far)]
+    edges = [0, *accumulate(design.n_rows for design in designs)]
+    vectors: dict[str, Any] = {"y": np.concatenate([family.encode(p.y, classes) for p in pieces])}
+    if weights is not None:
+        vectors["weights"] = as_numeric_vector(weights, "weights", edges[-1])
+    source = LocalSource(designs.__getitem__, vectors, edges=edges)
+    weighting = describe_weights(source.weights, "frequency", source.n_rows)
+    response = Response(classes, n_predictors=family.count_predictors(classes))
+    return Prepared(source, terms, response, weighting, source.pilot())

@@ -1,0 +1,79 @@
+"""The model file: a model's state as strict JSON, with a checksum. docs/files.md describes it."""
+
+import hashlib
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastmle.errors import InputError
+from fastmle.model.state import VERSION
+from fastmle.support.atomic import writing
+from fastmle.support.checks import require_known_version
+
+FORMAT = "fastmle model"
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity or NaN, so those become the strings that float() reads."""
+    if isinstance(value, np.ndarray) and np.isfinite(value).all():
+        return value.tolist()
+    if isinstance(value, np.ndarray | list):  # A tuple holds only names or levels.
+        return [*map(_strict, value)]
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    content = {key: value for key, value in document.items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _write_classes(classes: np.ndarray | None) -> Any:
+    if classes is None:
+        return None
+    labels = classes.astype(str) if classes.dtype.kind in "SMm" else classes
+    plain = [getattr(label, "item", lambda label=label: label)() for label in labels]
+    if not all(isinstance(label, str | int | float) for label in plain):
+        raise InputError(f"Labels such as {plain[0]!r} cannot be saved. Fit with text or numbers.")
+    return {"labels": plain, "dtype": "O" if classes.dtype.kind == "T" else classes.dtype.str}
+
+
+def write_state(state: dict[str, Any], path: Any) -> None:
+    document = {"format": FORMAT, **_strict(state | {"classes": _write_classes(state["classes"])})}
+    document["sha256"] = _checksum(document)
+    lines = (
+        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
+        for key, value in document.items()
+    )
+    with writing(path) as file:
+        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def read_document(path: Any) -> dict[str, Any]:
+    try:
+        document = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is damaged, or no model: it is not JSON ({error}). Save it again."
+        ) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f"{path} is not a fastmle model. Use a file from Model.save or --out.")
+    version = document.get("format_version")
+    require_known_version(path, version, VERSION)
+    if version not in range(1, VERSION + 1) or document.get("sha256") != _checksum(document):
+        raise InputError(
+            f"{path} is damaged or edited: its checksum is wrong. Save the model again."
+        )
+    return document
+
+
+def decoded(document: dict[str, Any]) -> dict[str, Any]:
+    """The state that a document holds."""
+    classes = document["classes"]
+    return document | {"classes": classes and np.array(classes["labels"], classes["dtype"])}

@@ -1,0 +1,70 @@
+"""What a model says of each new row. Each function of NewData is for `reduce_rows`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastmle.errors import InputError
+from fastmle.families.classifier import Classifier
+from fastmle.model.rows import NewData, joined, unknown_rows
+from fastmle.support.checks import generator, require_number
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+
+def _classifier(model: "Model", what: str) -> Classifier:
+    if not isinstance(model._family, Classifier):
+        raise InputError(f"{what} needs classes, and this model is {model.family}. Use predict(X).")
+    return model._family
+
+
+def _labels(model: "Model", numbers: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    if model.classes is None:
+        return numbers
+    labels = model.classes[np.where(unknown, 0, numbers).astype(np.intp)]
+    if unknown.any():
+        numeric = labels.dtype.kind in "iuf"
+        labels = labels.astype(float if numeric else object)
+        labels[unknown] = np.nan if numeric else None
+    return np.asarray(labels)
+
+
+def decide(model: "Model", eta: np.ndarray, threshold: float | None) -> np.ndarray:
+    """The mean, or the number of the class."""
+    family = model._family
+    if threshold is None:
+        return family.decide(eta) if isinstance(family, Classifier) else family.mean(eta)
+    by_class = _classifier(model, "`threshold`").probabilities(eta)
+    if by_class.shape[1] > 2:
+        raise InputError("`threshold` needs two classes. Apply your costs to predict_proba(X).")
+    require_number("threshold", threshold, lambda p: 0 <= p <= 1, "a probability")
+    return by_class[:, 1] > threshold
+
+
+def predictions(threshold: float | None, data: NewData) -> np.ndarray:
+    eta = data.eta()
+    return _labels(data.model, decide(data.model, eta, threshold), unknown_rows(eta))
+
+
+def probabilities(data: NewData) -> np.ndarray:
+    return _classifier(data.model, "predict_proba").probabilities(data.eta())
+
+
+def log_probs(data: NewData) -> np.ndarray:
+    family, sigma = data.model._family, data.model.sigma
+    return joined([family.log_prob(eta, y, sigma) for eta, y in data.outcomes()])
+
+
+def draws(seed: Any, data: NewData) -> np.ndarray:
+    model, eta = data.model, data.eta()
+    rng = generator(seed if data.partition is None else [seed, data.partition])
+    return _labels(model, model._family.draw(eta, model.sigma, rng), unknown_rows(eta))
+
+
+def intervals(level: float, noise: float, data: NewData) -> np.ndarray:
+    """`noise` is a variance that is added to that of each linear predictor."""
+    errors = data.model._errors
+    pieces = [(eta, errors.predictor_variance(rows.block)) for rows, eta in data.scored()]
+    eta, variance = (joined([piece[k] for piece in pieces]) for k in (0, 1))
+    return data.model._family.mean(errors.around(eta, np.sqrt(variance + noise), level))

@@ -1,0 +1,134 @@
+"""New rows beside a model, and the one way to run a function over them, here or on Dask."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import numpy as np
+
+from fastmle.data.readers.arrays import require_finite, unusable
+from fastmle.data.readers.table import Coded, is_absent
+from fastmle.data.sources.dask import is_dask
+from fastmle.data.terms.new_data import Matcher, NewRows
+from fastmle.data.terms.roles import as_column
+from fastmle.errors import InputError
+from fastmle.kernels.kinds import Kind
+from fastmle.model.record import full_params, settings_of
+from fastmle.passes.request import Request
+from fastmle.passes.run import each_row
+from fastmle.support.checks import require_choice
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+
+class RowOptions(TypedDict, total=False):
+    """The options of every method that takes X."""
+
+    offset: Any
+    missing: str
+    unseen: str
+
+
+@dataclass(frozen=True)
+class NewData:
+    """X and the vectors that go with it, which are read a chunk at a time."""
+
+    model: "Model"
+    X: Any
+    y: Any = None
+    offset: Any = None
+    missing: str = "raise"
+    unseen: str = "raise"
+    keep: Sequence[str] = ()  # Columns of files that are to be passed through.
+    partition: int | None = None  # On Dask, a number that no other task of the same call has.
+
+    def scored(self) -> Iterator[tuple[NewRows, np.ndarray]]:
+        """Each chunk, with its linear predictors."""
+        model, (family, terms, record) = self.model, settings_of(self.model)
+        if (
+            self.offset is not None
+            and "offset" in family.refuses
+            and not np.array_equal(self.offset, 0)
+        ):
+            family.refuse("offset")
+        matcher = Matcher(terms, record.has_offset, family.has_labels, self.unseen, self.keep)
+        request = Request(Kind.EACH_ETA, None, full_params(model), np.zeros(len(terms.names)))
+        for rows in matcher.rows(self.X, self.y, self.offset):
+            eta = each_row(rows.block, request)
+            if not np.isfinite(eta).all():
+                rows.require_finite(allow_nan=self.missing == "nan")
+            yield rows, eta
+
+    def eta(self) -> np.ndarray:
+        """Of all the rows."""
+        pieces = [eta for _, eta in self.scored()]
+        return joined(pieces) if pieces else np.zeros((0, *self.model.params.shape[:-1]))
+
+    def outcomes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """By chunk, each row's linear predictor and coded y. The first is NaN if y is missing."""
+        if self.y is None:
+            raise InputError("y is None. Pass the outcomes, or the name of their column.")
+        encode = partial(self.model._family.encode, classes=self.model.classes)
+        for rows, eta in self.scored():
+            given, coded = rows.y, np.zeros(len(eta))
+            may_lack = isinstance(given, Coded) or given.dtype.kind in "fO"
+            unknown = is_absent(as_column(given)) if may_lack else np.zeros(len(eta), bool)
+            if not unknown.any():
+                coded = encode(given)
+            elif self.missing == "nan":
+                coded[~unknown], eta[unknown] = encode(given[~unknown]), np.nan
+            else:
+                raise unusable(f"y at row {rows.first_row + unknown.argmax()}", None)
+            require_finite(coded, "y")
+            yield eta, coded
+
+
+def new_data(
+    model: "Model",
+    X: Any,
+    y: Any = None,
+    *,
+    offset: Any = None,
+    missing: str = "raise",
+    unseen: str = "raise",
+) -> NewData:
+    require_choice("missing", missing, ("raise", "nan"))
+    require_choice("unseen", unseen, ("raise", "nan", "zero"))
+    return NewData(model, X, y, offset, missing, unseen)
+
+
+def _on_partition(
+    function: Callable[[NewData], Any], blank: NewData, X: Any, **vectors: Any
+) -> Any:
+    return function(replace(blank, X=X, **vectors))
+
+
+def reduce_rows(
+    data: NewData, function: Callable[[NewData], Any], plus: Callable[[Any, Any], Any] | None = None
+) -> Any:
+    """`function` of all the rows. On Dask it runs on each partition, so it must be picklable.
+
+    The partitions' results are added with `plus`. Without one, they have a value for each row,
+    and become the chunks of a lazy array.
+    """
+    if not is_dask(data.X):
+        return function(data)
+    from fastmle.data.sources.dask.predict import lazily, total
+
+    vectors = {"y": data.y, "offset": data.offset}
+    blank = replace(data, X=None, y=None, offset=None)
+    tasks = (partial(_on_partition, function, replace(blank, partition=k)) for k in count())
+    if plus:
+        return total(tasks, data.X, vectors, plus)
+    return lazily(tasks, data.X, vectors, has_nan="nan" in (data.missing, data.unseen))
+
+
+def joined(pieces: list[np.ndarray]) -> np.ndarray:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [np.zeros(0)])
+
+
+def unknown_rows(eta: np.ndarray) -> np.ndarray:
+    return np.isnan(eta) if eta.ndim == 1 else np.asarray(np.isnan(eta).any(axis=1))

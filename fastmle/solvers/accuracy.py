@@ -1,0 +1,55 @@
+"""When Newton may stop. docs/architecture.md derives these bounds."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+# A step whose eta change is under 1 proves that the optimum is finite, and under separation every
+# step has one of 1 or more. Half of that is also short enough to be sure to lower the loss.
+SAFE_ETA_CHANGE = 0.5
+# A decrement that is good enough even where the fit is perfect, and the objective 0.
+_LEAST_DECREMENT = 1e-10
+
+
+class Goal(Protocol):
+    @property
+    def needs_hessian(self) -> bool:
+        """Whether the last step must be exact."""
+
+    def excess_ratio(self, decrement: float, eta_change: float, value: float) -> float:
+        """How many times too long an exact step is to be the last. It scales with the step."""
+
+    def is_close(self, decrement: float, value: float) -> bool:
+        """Whether a point at this distance is good enough as it is."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What a finished fit promises."""
+
+    gap: float  # Of the objective, relatively.
+    decrement: float  # The distance from the optimum, in standard errors.
+    eta_change: float  # Of the last step. Its Hessian gives standard errors good to half of this.
+    needs_hessian: bool
+    is_rounding_level: bool = False
+    # The number of rows, if standard errors are scaled by a dispersion that is yet to be estimated.
+    dispersion_rows: int | None = None
+
+    def standard_error(self, value: float) -> float:
+        """The decrement of a step one standard error long: about the root of the mean deviance."""
+        return (
+            math.sqrt(2 * max(value, 0.0) / self.dispersion_rows) if self.dispersion_rows else 1.0
+        )
+
+    def _distance(self, value: float) -> float:
+        by_errors = self.decrement * self.standard_error(value)
+        return max(_LEAST_DECREMENT, min(by_errors, math.sqrt(self.gap * max(value, 0.0))))
+
+    def excess_ratio(self, decrement: float, eta_change: float, value: float) -> float:
+        # Along the step the curvature changes by at most `eta_change`, and so on average by half
+        # of that. This share of the step is the error that it leaves.
+        left = decrement * eta_change / 2
+        return max(eta_change / self.eta_change, math.sqrt(left / self._distance(value)))
+
+    def is_close(self, decrement: float, value: float) -> bool:
+        return decrement <= self._distance(value)

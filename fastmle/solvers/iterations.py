@@ -1,0 +1,33 @@
+"""The count and record of a fit's iterations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from fastmle.support.history import Iteration
+
+
+@dataclass
+class Trace:
+    max_iter: int
+    n_present: int = 1
+    passes: Callable[[], float] = float
+    callback: Callable[[Iteration], object] | None = None
+    rows: list[Iteration] = field(default_factory=list)
+
+    @property
+    def exhausted(self) -> bool:
+        return len(self.rows) >= self.max_iter
+
+    def first_half(self) -> "Trace":
+        """For a solver that must leave half the iterations to the next. Both fill the same rows."""
+        return replace(self, max_iter=-(-self.max_iter // 2))
+
+    def record(self, value: float, gap: float) -> None:
+        self.rows.append(Iteration(len(self.rows) + 1, value / self.n_present, gap, self.passes()))
+        if self.callback is not None:
+            self.callback(self.rows[-1])
+
+
+def relative_gap(decrement: float, value: float) -> float:
+    """Near the optimum the objective is above it by half the squared decrement."""
+    return min(1.0, decrement**2 / (2 * value)) if value > 0 else 0.0
