@@ -109,7 +109,10 @@ def _show(model: Any, as_json: bool, exponentiate: bool) -> None:
 def fit(
     data: Data,
     target: Annotated[str, Option(help="The column to model.")],
-    family: Annotated[str, Option(help="logistic, linear, multinomial or poisson.")],
+    family: Annotated[str, Option(help="logistic, probit, linear, multinomial or poisson.")],
+    dispersion: Annotated[
+        str | None, Option(help="pearson, for a quasi-Poisson or quasi-binomial model.")
+    ] = None,
     out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
     columns: Annotated[
         str | None, Option(help="Predictors, as a,b. By default all the others.")
@@ -168,7 +171,7 @@ def fit(
         concerns = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always", UserWarning)
         model = fastmle.fit(
-            X, target, family=family,
+            X, target, family=family, dispersion=dispersion,
             columns=_split(columns), categorical=_split(categorical), positive=positive,
             reference=dict(pair.split("=", 1) for pair in reference or ()),
             missing="drop" if drop_missing else "raise", weights=weights, weight_type=weight_type,

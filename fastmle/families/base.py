@@ -1,5 +1,6 @@
 """What a family must provide, beside its tile function in `kernels.losses.likelihoods`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -51,12 +52,19 @@ class Family(ABC):
     # A bound M on how fast a row's curvature changes: |l'''| <= M l'', for its loss l(eta).
     # Newton's proofs of a finite optimum and of its accuracy rest on it, so there is no default.
     curvature_rate: ClassVar[float]
+    # Whether a row's curvature is free of y, so that observed and expected information agree.
+    is_canonical: ClassVar[bool] = True
     # Whether the first Newton step from the null model points along Fisher's discriminant.
     starts_at_discriminant: ClassVar[bool] = False
     has_labels: ClassVar[bool] = False
     has_predictor_per_class: ClassVar[bool] = False
     # The arguments of `fit` that it cannot take, each with the reason.
     refuses: ClassVar[Mapping[str, str]] = {"positive": "It has no classes"}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `fit` that choose it, beside its name. A model saves them."""
+        return {"dispersion": "pearson"} if self.dispersion.is_quasi else {}
 
     @property
     def parameters(self) -> tuple[float, ...]:
@@ -94,7 +102,7 @@ class Family(ABC):
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
         """The log-likelihood with all its constants, from the summed loss."""
-        return response.log_constant - loss
+        return math.nan if self.dispersion.is_quasi else response.log_constant - loss
 
     def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         request = Request(Kind.EACH_LOSS, self.loss, np.zeros(1), np.zeros(0))

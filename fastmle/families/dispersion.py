@@ -10,7 +10,10 @@ class Dispersion(NamedTuple):
     is_estimated: bool
     # φ is σ², a parameter of the likelihood. Pearson's χ² is then the deviance.
     is_variance: bool = False
+    # Only the mean and variance are modelled, so there is no likelihood (Wedderburn 1974).
+    is_quasi: bool = False
 
 
 FIXED = Dispersion(is_estimated=False)
 VARIANCE = Dispersion(is_estimated=True, is_variance=True)
+PEARSON = Dispersion(is_estimated=True, is_quasi=True)

@@ -1,8 +1,9 @@
 """y ~ Normal(eta, sigma^2). The loss is (y - eta)^2 / 2."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +21,10 @@ class Linear(Family):
     name = "linear"
     link = Identity()
     curvature_rate = 0.0
+    refuses: ClassVar[Mapping[str, str]] = {
+        **Family.refuses,
+        "dispersion": "It always estimates its variance",
+    }
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         # A row of precision w has variance sigma^2 / w.

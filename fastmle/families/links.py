@@ -42,6 +42,18 @@ class Logit(Link):
         return elementwise.apply(elementwise.SIGMOID, eta)
 
 
+class Probit(Link):
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtr
+
+        return np.asarray(ndtr(eta))
+
+    def from_logit(self, logit: Any) -> Any:
+        from scipy.special import log_expit, ndtri_exp
+
+        return np.copysign(ndtri_exp(log_expit(-np.abs(logit))), logit)
+
+
 class Softmax(Logit):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         odds = np.exp(eta - eta.max(axis=1, keepdims=True))

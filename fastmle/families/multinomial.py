@@ -22,6 +22,7 @@ class Multinomial(Classifier):
     refuses: ClassVar[Mapping[str, str]] = {
         "positive": "Its reference is the first class, in a categorical y's own order",
         "offset": "It would add the same to every class",
+        "dispersion": "A row has no single variance to scale",
         'cov="hc3"': "A row has no single leverage",
     }
     most_labels = 250

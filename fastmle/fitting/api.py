@@ -12,7 +12,7 @@ from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
-from fastmle.families import FAMILIES
+from fastmle.families import choose_family
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
 from fastmle.fitting.prepare import Prepared, prepare
@@ -31,6 +31,7 @@ def fit(
     y: Any,
     *,
     family: str,
+    dispersion: str | None = None,
     positive: Any = None,
     columns: Any = None,
     categorical: Any = None,
@@ -63,7 +64,8 @@ def fit(
             list of files or `Csv`; or a Dask array or data frame. With names, y, weights, offset
             and cluster may be names too.
         y: Two labels or proportions; numbers; any labels; or counts, as the family needs.
-        family: "logistic", "linear", "multinomial" or "poisson".
+        family: "logistic", "probit", "linear", "multinomial" or "poisson".
+        dispersion: "pearson" scales a Poisson or binary model's errors, as R's quasi families do.
         positive: The label whose probability is modelled. By default the later in sort order.
         columns: The predictors. By default, every column with no other role.
         categorical: Numeric columns to treat as categories.
@@ -90,10 +92,9 @@ def fit(
     Raises:
         InputError: With the cause, the place and the remedy.
     """
-    require_choice("family", family, FAMILIES)
     require_choice("missing", missing, ("raise", "drop"))
     options = Options(
-        family=FAMILIES[family],
+        family=choose_family(family, dispersion),
         weight_type=weight_type,
         fit_intercept=fit_intercept,
         l1=l1,

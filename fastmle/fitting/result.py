@@ -11,12 +11,11 @@ from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, SeparationW
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
-from fastmle.inference.covariance import classical_root, robust_root
+from fastmle.inference.covariance import classical_root, information, robust_root
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import Model
 from fastmle.model.record import FitRecord
 from fastmle.objective.penalty import Penalty
-from fastmle.solvers.cholesky import Cholesky
 from fastmle.solvers.protocol import Outcome, Stop
 
 
@@ -59,19 +58,14 @@ def _concerns(
 def _uncertainty(
     problem: FitProblem, solution: Solution, cov: str, df_resid: float, dispersion: float
 ) -> Uncertainty:
-    (repairs, outcome, _), weighting, clusters = (
-        solution,
-        problem.data.weighting,
-        problem.data.clusters,
-    )
-    objective, n_clusters = repairs.objective, clusters.n_present if clusters else None
-    cholesky = outcome.cholesky or Cholesky(objective.evaluate(outcome.params, hessian=True))
+    repairs, weighting, clusters = solution.repairs, problem.data.weighting, problem.data.clusters
+    objective, params, cholesky = information(repairs.objective, solution.outcome)
     if cov == "classical":
         root = classical_root(objective, cholesky, dispersion / weighting.unit)
     elif df_resid <= 0:
         root = classical_root(objective, cholesky, math.nan)
     else:
-        root = robust_root(objective, outcome.params, cholesky, cov, weighting, df_resid, clusters)
+        root = robust_root(objective, params, cholesky, cov, weighting, df_resid, clusters)
     df = df_resid if objective.family.dispersion.is_estimated else None
     return Uncertainty(
         kind=cov,
@@ -80,8 +74,8 @@ def _uncertainty(
         kept=problem.places.ravel(),
         undetermined=[*repairs.aliased, *repairs.separated],
         separating=objective.separating,
-        df=n_clusters - 1 if n_clusters else df,
-        n_clusters=n_clusters,
+        df=clusters.n_present - 1 if clusters else df,
+        n_clusters=clusters.n_present if clusters else None,
     )
 
 
@@ -112,12 +106,12 @@ def new_model(
 ) -> Model:
     """The `figures` are the Model's fields that take all the rows to know."""
     options, data, coordinates = problem.options, problem.data, problem.objective.coordinates
+    is_weighted = data.weighting.is_given and not options.is_online
     record = FitRecord(
+        family_options=options.family.options,
         fit_intercept=problem.has_intercept,
         has_offset=data.has_offset,
-        weight_type=data.weighting.kind
-        if data.weighting.is_given and not options.is_online
-        else None,
+        weight_type=data.weighting.kind if is_weighted else None,
         l1=float(options.l1),
         l2=float(options.l2),
         standardize=bool(options.standardize),
@@ -149,6 +143,9 @@ def build_model(
         sigma = math.sqrt(2 * half_deviance / weighting.n_obs)
         sigma_unbiased = math.sqrt(2 * half_deviance / df_resid) if df_resid > 0 else math.nan
         dispersion = sigma_unbiased**2
+    elif family.dispersion.is_estimated:
+        pearson = weighting.unit * repairs.objective.pearson(outcome.params)
+        dispersion = pearson / df_resid if df_resid > 0 else math.nan
     errors = _uncertainty(problem, solution, plan.cov, df_resid, dispersion) if plan.cov else None
 
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))

@@ -14,9 +14,30 @@ from fastmle.errors import InputError
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.passes.request import Groups
-from fastmle.solvers.cholesky import Cholesky
+from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
+from fastmle.solvers.protocol import Outcome
 
 KINDS = ("classical", "hc0", "hc1", "hc3")
+_MOST_WHITENINGS = 3
+
+
+def information(objective: Objective, outcome: Outcome) -> tuple[Objective, np.ndarray, Cholesky]:
+    """The expected information at the optimum, with the objective and parameters that it is for."""
+    params = outcome.params
+    if objective.family.is_canonical:
+        return objective, params, outcome.cholesky or Cholesky(objective.evaluate(params, True))
+    objective = replace(objective, expected=True)
+    cholesky = Cholesky(objective.evaluate(params, hessian=True))
+    # A badly predicted row has much observed information and little expected. So coordinates that
+    # suited the solver may not suit this matrix.
+    for _ in range(_MOST_WHITENINGS):
+        if cholesky.amplification <= WELL_CONDITIONED:
+            break
+        coordinates = objective.coordinates.whitened(cholesky.root)
+        params = coordinates.from_centred(objective.coordinates.centred(params))
+        objective = replace(objective, coordinates=coordinates)
+        cholesky = Cholesky(objective.evaluate(params, hessian=True))
+    return objective, params, cholesky
 
 
 def classical_root(objective: Objective, cholesky: Cholesky, variance: float) -> np.ndarray:
@@ -35,9 +56,8 @@ def robust_root(
 ) -> np.ndarray:
     """The same for a sandwich. The factors for small samples are those of R's sandwich package."""
     coordinates, source, n = objective.coordinates, objective.source, weighting.n_obs
-    root = cholesky.root * np.sqrt(
-        objective.weight_scale
-    )  # For the weights as the kernels see them.
+    # For the weights as the kernels see them.
+    root = cholesky.root * np.sqrt(objective.weight_scale)
     if clusters is not None:
         request = objective.request(
             Kind.CLUSTER_SCORES, params, groups=Groups("cluster", clusters.n_codes)

@@ -13,19 +13,22 @@ from enum import IntEnum
     PER_ROW,  # Nothing. Each row's loss is written out instead.
     # What stands in for a row's loss, slope or curvature.
     LOSS_IS_ETA,  # The linear predictor.
+    LOSS_IS_PEARSON,  # The squared slope over the curvature: a squared Pearson residual.
     SLOPE_IS_PRODUCT,  # The curvature times the row's move along a direction.
     SLOPE_IS_CURVATURE,
+    CURVATURE_IS_EXPECTED,  # Its mean over y: Fisher's information. Any kind may have this.
     CURVATURE_IS_SCORE,  # The squared slope, which makes the Gram matrix a sandwich's meat.
     OVER_LEVERAGE,  # That, over (1 - leverage)^2. The whitening must be the Hessian's.
     # Sparse entries are written into the tile, for steps that need each row whole.
     WHOLE_ROWS,
-) = (1 << bit for bit in range(12))
+) = (1 << bit for bit in range(14))
 
 
 class Kind(IntEnum):
     GRADIENT = SUMS_SLOPES
     PRODUCT = SUMS_SLOPES | SLOPE_IS_PRODUCT  # The Hessian times a direction.
     MEANS = SUMS_SLOPES | SLOPE_IS_CURVATURE  # The Hessian's first column.
+    PEARSON = SUMS_SLOPES | LOSS_IS_PEARSON | CURVATURE_IS_EXPECTED
     DIAGONAL = SUMS_SLOPES | SUMS_SQUARES
     HESSIAN = SUMS_SLOPES | SUMS_SQUARES | SUMS_GRAM
     SCORES = HESSIAN | CURVATURE_IS_SCORE

@@ -34,6 +34,8 @@ def evaluate(data: NewData) -> dict[str, float]:
     n_obs, log_prob, score = reduce_rows(data, _sums, np.add).tolist()
     if not n_obs:
         raise InputError("There are no complete rows to evaluate. Check X and y.")
+    if data.model._family.dispersion.is_quasi:
+        log_prob = math.nan
     scores = {"n_obs": int(n_obs), "log_prob": log_prob / n_obs}
     if data.model.classes is None:
         return scores | {"rmse": math.sqrt(score / n_obs)}

@@ -13,7 +13,7 @@ from fastmle._pickles import Fields, restore
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
-from fastmle.families import FAMILIES, Family
+from fastmle.families import Family, choose_family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import file, metrics, state
 from fastmle.model.predict import draws, intervals, log_probs, predictions, probabilities
@@ -75,7 +75,7 @@ class Model:
 
     @cached_property
     def _family(self) -> Family:
-        return FAMILIES[self.family]
+        return choose_family(self.family, **self._record.family_options)
 
     @property
     def levels(self) -> Mapping[str, tuple[Any, ...]]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastmle.errors import InputError
+from fastmle.families.base import Family
 from fastmle.families.classifier import Classifier
 from fastmle.model.rows import NewData, joined, unknown_rows
 from fastmle.support.checks import generator, require_number
@@ -16,6 +17,15 @@ if TYPE_CHECKING:
 def _classifier(model: "Model", what: str) -> Classifier:
     if not isinstance(model._family, Classifier):
         raise InputError(f"{what} needs classes, and this model is {model.family}. Use predict(X).")
+    return model._family
+
+
+def _distribution(model: "Model", what: str) -> Family:
+    if model._family.dispersion.is_quasi:
+        raise InputError(
+            f'{what} needs a distribution, and dispersion="pearson" models only a mean and a '
+            "variance. Fit again without it."
+        )
     return model._family
 
 
@@ -52,14 +62,15 @@ def probabilities(data: NewData) -> np.ndarray:
 
 
 def log_probs(data: NewData) -> np.ndarray:
-    family, sigma = data.model._family, data.model.sigma
+    family, sigma = _distribution(data.model, "log_prob"), data.model.sigma
     return joined([family.log_prob(eta, y, sigma) for eta, y in data.outcomes()])
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
     model, eta = data.model, data.eta()
     rng = generator(seed if data.partition is None else [seed, data.partition])
-    return _labels(model, model._family.draw(eta, model.sigma, rng), unknown_rows(eta))
+    drawn = _distribution(model, "sample").draw(eta, model.sigma, rng)
+    return _labels(model, drawn, unknown_rows(eta))
 
 
 def intervals(level: float, noise: float, data: NewData) -> np.ndarray:

@@ -1,7 +1,8 @@
 """How a model was fitted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class FitRecord:
     """The options of the fit, as far as predictions and summaries need to know them."""
 
+    family_options: Mapping[str, Any]
     fit_intercept: bool
     has_offset: bool
     weight_type: str | None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastmle.data.terms.terms import TERM_KINDS, Term, Terms, terms_of_columns
-from fastmle.families import FAMILIES
+from fastmle.families import choose_family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model.record import FitRecord
 from fastmle.support.checks import require_known_version
@@ -24,7 +24,9 @@ State = dict[str, Any]
 _FIGURES = "loglik deviance null_deviance sigma sigma_unbiased dispersion n_passes".split()
 _COUNTS = "family n_obs n_dropped df_resid converged".split()
 _NAMES = "names aliased separated".split()
-_RECORD = "fit_intercept has_offset weight_type l1 l2 standardize solver why_no_cov".split()
+_RECORD = """
+    family_options fit_intercept has_offset weight_type l1 l2 standardize solver why_no_cov
+""".split()
 _TERMS = "named target offset".split()
 _TERM_KEYS = {"numbers": ["columns"], "factor": ["column", "levels", "has_reference"]}
 _COVARIANCE = "kind df n_clusters shift root".split()
@@ -90,7 +92,11 @@ def _from_version_2(state: State) -> State:
     """It listed columns and not terms, and only a linear model had a dispersion."""
     terms = terms_of_columns(state["columns"], state["levels"], state["with_reference"])
     sigma = 1.0 if state["sigma_unbiased"] is None else float(state["sigma_unbiased"])
-    return state | {"terms": [*map(_term_state, terms)], "dispersion": sigma * sigma}
+    return state | {
+        "terms": [*map(_term_state, terms)],
+        "dispersion": sigma * sigma,
+        "family_options": {},
+    }
 
 
 _MIGRATIONS = {1: _from_version_1, 2: _from_version_2}
@@ -121,7 +127,8 @@ def fields_from(state: State) -> State:
         state = _MIGRATIONS[version](state)
     terms = Terms(tuple(map(_term_from, state["terms"])), **{key: state[key] for key in _TERMS})
     record = FitRecord(**{key: state[key] for key in _RECORD}, warnings=tuple(state["warnings"]))
-    names, family, errors = tuple(state["names"]), FAMILIES[state["family"]], state["covariance"]
+    names, errors = tuple(state["names"]), state["covariance"]
+    family = choose_family(state["family"], **record.family_options)
     if names != terms.parameter_names(record.fit_intercept):
         raise ValueError("its names do not fit its terms")
     count = family.count_predictors(state["classes"])

@@ -141,6 +141,7 @@ def _heading(model: "Model") -> list[str]:
         lines.append(f"Positive class: {positive} (against {negative})")
     extras = [f"{record.weight_type} weights"] if record.weight_type else []
     extras += ["an offset"] * record.has_offset
+    extras += ["a Pearson dispersion (quasi-likelihood)"] * model._family.dispersion.is_quasi
     if strengths := [f"{n}={getattr(record, n):g}" for n in ("l1", "l2") if getattr(record, n)]:
         extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * record.standardize}")
     if extras:
@@ -165,6 +166,12 @@ def _footing(model: "Model") -> list[str]:
             f"Residual standard error (sigma): {_number(model.sigma_unbiased)}; "
             f"by maximum likelihood {_number(model.sigma)}"
         )
+    likelihood = (
+        f"Log-likelihood: {_figure(model.loglik)}   AIC: {_figure(model.aic)}   "
+        f"BIC: {_figure(model.bic)}"
+    )
+    if model._family.dispersion.is_quasi:
+        likelihood = f"Dispersion: {_number(model.dispersion)}, from Pearson's chi-squared"
     r2 = f"{'R-squared' if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
     if is_linear and model.df_resid > 0:
         r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
@@ -173,8 +180,7 @@ def _footing(model: "Model") -> list[str]:
         *lines,
         f"Deviance: {_figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
         f"Null deviance: {_figure(model.null_deviance)} on {df_null:,.12g} degrees of freedom",
-        f"Log-likelihood: {_figure(model.loglik)}   AIC: {_figure(model.aic)}   "
-        f"BIC: {_figure(model.bic)}",
+        likelihood,
         r2,
         f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
         f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data",

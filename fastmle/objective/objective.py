@@ -40,6 +40,7 @@ class Objective:
     separating: np.ndarray | None = None
     # Whether curvatures are just the diagonal, which then has the fixed parameters too.
     diagonal_only: bool = False
+    expected: bool = False  # Whether curvatures are expected information, and not observed.
 
     @property
     def size(self) -> int:
@@ -58,13 +59,16 @@ class Objective:
         return self.family.has_constant_hessian
 
     def request(self, kind: Kind, params: np.ndarray, **options: Any) -> Request:
-        coordinates, loss = self.coordinates, self.family.loss
-        padded, shift, whitening = (
-            coordinates.padded(params),
-            coordinates.shift,
-            coordinates.whitening,
+        return Request(
+            kind,
+            self.family.loss,
+            self.coordinates.padded(params),
+            self.coordinates.shift,
+            self.coordinates.whitening,
+            self.separating,
+            expected=self.expected,
+            **options,
         )
-        return Request(kind, loss, padded, shift, whitening, self.separating, **options)
 
     def sums(self, params: np.ndarray, hessian: bool) -> Sums:
         """One pass: the loss and its derivatives, for the weights as they were given."""
@@ -117,6 +121,10 @@ class Objective:
         """Keep the free parameters, on every axis."""
         free = self.coordinates.free
         return matrix if len(free) == len(matrix) else matrix[np.ix_(*[free] * matrix.ndim)]
+
+    def pearson(self, params: np.ndarray) -> float:
+        """Pearson's χ², from one pass."""
+        return self.weight_scale * self.source.sums(self.request(Kind.PEARSON, params)).loss
 
     def least_squares(self, coordinates: Coordinates) -> "Objective":
         """One whose Hessian is the columns' Gram matrix, under the rows' own weights."""

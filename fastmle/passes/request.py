@@ -36,6 +36,7 @@ class Request(NamedTuple):
     replicated: bool = False
     groups: Groups | None = None
     direction: np.ndarray | None = None
+    expected: bool = False  # Whether curvatures are expected information, and not observed.
 
     @property
     def n_predictors(self) -> int:

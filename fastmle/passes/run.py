@@ -8,6 +8,7 @@ import numpy as np
 from fastmle.kernels.arguments import Task
 from fastmle.kernels.collect import collect
 from fastmle.kernels.kinds import (
+    CURVATURE_IS_EXPECTED,
     SUMS_BY_GROUP,
     SUMS_EXACTLY,
     SUMS_GRAM,
@@ -36,7 +37,8 @@ _STAGES = {
 
 def _run(block: Block, request: Request) -> tuple[Workspace, Task, np.ndarray | None]:
     """The finished workspace and, if a sparse part was summed apart, the dense part's places."""
-    kind, design, width = int(request.kind), block.design, len(request.shift) + 1
+    kind = request.kind | CURVATURE_IS_EXPECTED * request.expected
+    design, width = block.design, len(request.shift) + 1
     whitening = _NOTHING if request.whitening is None else np.array(request.whitening, order="C")
     separating = _NOTHING
     if request.separating is not None:

@@ -109,9 +109,8 @@ class Outcome(NamedTuple):
     # The decrement of a last step that was taken without a pass. The caller, who may still refine
     # that step, adds it to the trace.
     last_decrement: float | None = None
-    constant: Sequence[
-        int
-    ] = ()  # The parameters that were held at 0, as their columns are constant.
+    # The parameters that were held at 0, as their columns are constant.
+    constant: Sequence[int] = ()
 
 
 class StepMonitor(Protocol):

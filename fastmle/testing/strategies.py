@@ -43,7 +43,7 @@ _WEIGHTINGS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "counts": lambda rng, n: rng.integers(0, 4, n),
     "skewed": lambda rng, n: rng.lognormal(0, 2, n),
 }
-_N_CLASSES = {"logistic": 2, "multinomial": 3}
+_N_CLASSES = {"logistic": 2, "probit": 2, "multinomial": 3}
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Problem:
 
 
 def problems(
-    family: str | Sequence[str] = tuple(FAMILIES),
+    family: str | Sequence[str] = ("logistic", "linear", "multinomial", "poisson"),
     *,
     rows: tuple[int, int] = (20, 300),
     columns: tuple[int, int] = (1, 10),

@@ -11,11 +11,14 @@ from fastmle.kernels.arguments import ANY_TILE, WEIGHT, Tile
 from fastmle.kernels.jit.compile import inlined
 from fastmle.kernels.jit.linking import ByAddress
 from fastmle.kernels.jit.simd import WIDTH, Vector, absolute, load, muladd, splat, where
+from fastmle.kernels.kinds import CURVATURE_IS_EXPECTED
 from fastmle.kernels.losses.maths import exp, exp_and_excess, log, log1p_unit
+from fastmle.kernels.losses.normal import hazard_excess
 from fastmle.kernels.losses.rowwise import read_rows, write_rows
 from fastmle.kernels.losses.softmax import find_probabilities, write_output
 
 TILE_FUNCTIONS: dict[str, ByAddress] = {}
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
 def _tile_function(function: Callable[[Tile], None]) -> None:
@@ -59,6 +62,27 @@ def checked_logistic(tile: Tile) -> None:
         eta, y = read_rows(tile, i)
         is_negative = y == where(load(tile.work, WEIGHT, i) > 0.0, negative, 0.0)
         _logistic(tile, i, eta, where(y == 1.0, y, where(is_negative, 0.0, math.nan)))
+
+
+@_tile_function
+def probit(tile: Tile) -> None:
+    for i in range(0, tile.n, WIDTH):
+        eta, y = read_rows(tile, i)
+        hit, missed = where(eta > 0.0, y, 1.0 - y), where(eta > 0.0, 1.0 - y, y)
+        # The less likely class has the probability density / hazard. Its logarithm is taken from
+        # those two, so it stays exact long after the probability itself has underflowed.
+        t = absolute(eta)
+        excess, density = hazard_excess(t), exp(-0.5 * t * t) * (1 / _ROOT_TWO_PI)
+        hazard = t + excess
+        mills = density * hazard / (hazard - density)  # The density over the likely probability.
+        scaled = _ROOT_TWO_PI * hazard
+        surprise = missed * t * (0.5 * t) + missed * log(scaled, scaled - 1.0)
+        loss = muladd(hit, log1p_unit(mills / hazard), surprise)
+        outwards = missed * hazard - hit * mills
+        curvature = hit * mills * (mills + t) + missed * hazard * excess
+        if tile.kind & CURVATURE_IS_EXPECTED:
+            curvature = mills * hazard
+        write_rows(tile, i, loss, where(eta > 0.0, outwards, 0.0 - outwards), curvature)
 
 
 @_tile_function

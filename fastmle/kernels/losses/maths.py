@@ -20,19 +20,21 @@ _ROUNDER = 1.5 * 2.0**52
 _NEGLIGIBLE = -40.0
 
 
-def _polynomial(coefficients: Sequence[float]) -> Any:
+def polynomial(coefficients: Sequence[float]) -> Any:
+    """Horner's rule, for coefficients from the constant up."""
+
     @operation(vector)
-    def polynomial(builder: Any, x: Any) -> Any:
+    def evaluate(builder: Any, x: Any) -> Any:
         value, *rest = (VECTOR([c] * WIDTH) for c in reversed(coefficients))
         for coefficient in rest:
             value = call(builder, "fmuladd", value, x, coefficient)
         return value
 
-    return polynomial
+    return evaluate
 
 
-_exp_tail = _polynomial([1 / math.factorial(n) for n in range(2, 14)])
-_atanh_tail = _polynomial([2 / n for n in range(3, 23, 2)])
+_exp_tail = polynomial([1 / math.factorial(n) for n in range(2, 14)])
+_atanh_tail = polynomial([2 / n for n in range(3, 23, 2)])
 
 
 @operation(vector)

@@ -25,7 +25,7 @@ from fastmle.kernels.jit.simd import (
     store,
     where,
 )
-from fastmle.kernels.kinds import SLOPE_IS_CURVATURE, SLOPE_IS_PRODUCT
+from fastmle.kernels.kinds import LOSS_IS_PEARSON, SLOPE_IS_CURVATURE, SLOPE_IS_PRODUCT
 from fastmle.kernels.readers.strided import ABSENT, ADDRESS, STRIDE, TYPE, as_float64, load_at
 
 
@@ -67,6 +67,8 @@ def write_rows(tile: Tile, i: int, loss: Vector, slope: Vector, curvature: Vecto
     """Fill LOSS, and SLOPE and CURVATURE times the weight. Add the weighted loss to its sum."""
     work = tile.work
     weight = load(work, WEIGHT, i)
+    if tile.kind & LOSS_IS_PEARSON:
+        loss = where(slope == 0.0, 0.0, slope * (slope / curvature))
     add_dot(loss, weight, tile.loss, 0)
     store(loss, work, LOSS, i)
     store(slope * weight, work, SLOPE, i)
