@@ -1,6 +1,9 @@
 """What fastmle raises and warns."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 class InputError(ValueError):
@@ -17,6 +20,23 @@ class SeparationWarning(UserWarning):
 
 class AliasedColumnWarning(UserWarning):
     """Some columns are determined by earlier ones, and were left out."""
+
+
+@contextmanager
+def numbered_among(numbers: Any) -> Iterator[None]:
+    """For checks on filtered rows: an error about their row k is made to name row `numbers[k]`."""
+    try:
+        yield
+    except InputError as error:
+        if numbers is None:
+            raise
+        text = re.sub(
+            r"(?:(?<=at row )|(?<=^Row ))\d+",
+            lambda k: str(numbers[int(k[0])]),
+            str(error),
+            count=1,
+        )
+        raise InputError(text) from None
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -32,6 +32,7 @@ Decimal = Annotated[str | None, Option(help="CSV: the decimal mark, '.' or ','."
 Thousands = Annotated[str | None, Option(help="CSV: a thousands separator.")]
 Encoding = Annotated[str, Option(help="CSV: the text encoding.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out incomplete rows.")]
+Where = Annotated[str | None, Option(help="A true/false column that says which rows to use.")]
 Unseen = Annotated[str, Option(help="For a level not met in training: raise, zero or nan.")]
 NewOffset = Annotated[str | None, Option(help="The offset's column, or 0. By default the fit's.")]
 Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds or rate ratios.")]
@@ -124,6 +125,7 @@ def fit(
         list[str] | None, Option(help="A reference level, as column=level. Repeatable.")
     ] = None,
     positive: Annotated[str | None, Option(help="The label whose probability is modelled.")] = None,
+    where: Where = None,
     drop_missing: DropMissing = False,
     weights: Annotated[str | None, Option(help="The column of weights.")] = None,
     weight_type: Annotated[str, Option(help="frequency, precision or sampling.")] = "frequency",
@@ -171,15 +173,33 @@ def fit(
         concerns = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always", UserWarning)
         model = fastmle.fit(
-            X, target, family=family, dispersion=dispersion,
-            columns=_split(columns), categorical=_split(categorical), positive=positive,
+            X,
+            target,
+            family=family,
+            dispersion=dispersion,
+            where=where,
+            columns=_split(columns),
+            categorical=_split(categorical),
+            positive=positive,
             reference=dict(pair.split("=", 1) for pair in reference or ()),
-            missing="drop" if drop_missing else "raise", weights=weights, weight_type=weight_type,
-            offset=offset, fit_intercept=fit_intercept, l1=l1, l2=l2, standardize=standardize,
-            solver=solver, tol=tol,
-            max_iter=max_iter, start=start, random_state=random_state, cluster=cluster,
-            cov=None if cov.lower() == "none" else cov, n_threads=n_threads, progress=progress,
-        )  # fmt: skip
+            missing="drop" if drop_missing else "raise",
+            weights=weights,
+            weight_type=weight_type,
+            offset=offset,
+            fit_intercept=fit_intercept,
+            l1=l1,
+            l2=l2,
+            standardize=standardize,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            start=start,
+            random_state=random_state,
+            cluster=cluster,
+            cov=None if cov.lower() == "none" else cov,
+            n_threads=n_threads,
+            progress=progress,
+        )
     if out:
         model.save(out)
     _show(model, as_json, exponentiate)
@@ -217,9 +237,16 @@ def predict(
     source = _source(data, delimiter, decimal, thousands, encoding)
     with closing(Progress(progress)) as bar:
         n_rows, n_blank = write_predictions(
-            fastmle.load(model), source, out, bar.reading, keep=kept, threshold=threshold,
-            missing=missing, unseen=unseen, offset=0 if offset == "0" else offset,
-        )  # fmt: skip
+            fastmle.load(model),
+            source,
+            out,
+            bar.reading,
+            keep=kept,
+            threshold=threshold,
+            missing=missing,
+            unseen=unseen,
+            offset=0 if offset == "0" else offset,
+        )
     blanks = f" {n_blank:,} have a missing value or an unseen level, and so no prediction."
     _say(f"Wrote {n_rows:,} rows to {out}.{blanks if n_blank else ''}")
 
@@ -231,6 +258,7 @@ def evaluate(
     target: Annotated[
         str | None, Option(help="The column of outcomes. By default the fit's.")
     ] = None,
+    where: Where = None,
     drop_missing: DropMissing = False,
     unseen: Unseen = "raise",
     offset: NewOffset = None,
@@ -249,9 +277,13 @@ def evaluate(
             "The model was fitted on an unnamed y. Name its column with --target."
         )
     scores = fitted.evaluate(
-        _source(data, delimiter, decimal, thousands, encoding), target, unseen=unseen,
-        missing="nan" if drop_missing else "raise", offset=0 if offset == "0" else offset,
-    )  # fmt: skip
+        _source(data, delimiter, decimal, thousands, encoding),
+        target,
+        where=where,
+        unseen=unseen,
+        missing="nan" if drop_missing else "raise",
+        offset=0 if offset == "0" else offset,
+    )
     lines = (
         f"{name:<9} {value:{',' if name == 'n_obs' else '.6g'}}" for name, value in scores.items()
     )

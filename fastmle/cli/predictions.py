@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from fastmle.data.readers.table import find_name
 from fastmle.errors import InputError
 from fastmle.families.classifier import Classifier
 from fastmle.model import Model
@@ -66,7 +67,8 @@ def _tables(
         else:
             columns = [pa.array(decide(model, eta, threshold), mask=unknown)]
         assert rows.chunk is not None
-        yield pa.table([*rows.chunk.kept.values(), *columns], [*rows.chunk.kept, *names])
+        kept = [find_name(name, rows.chunk.batch.stored.schema.names) for name in keep]
+        yield pa.table([*map(rows.chunk.batch.stored.column, kept), *columns], [*kept, *names])
 
 
 def _writer(sink: Any, schema: Any, name: str, is_text: bool) -> Any:

@@ -75,14 +75,22 @@ class Estimator(BaseEstimator):
         l1, l2 = self._strengths(total if total > 0 else 1.0)  # `fit` will explain such weights.
         options = {"weight_type": self.weight_type} | options
         return fit(
-            X, y, weights=weights, fit_intercept=self.fit_intercept, l1=l1, l2=l2,
+            X,
+            y,
+            weights=weights,
+            fit_intercept=self.fit_intercept,
+            l1=l1,
+            l2=l2,
             solver=self.solver if self.solver in SOLVERS else "auto",
-            tol=1e-20 if self.tol == 0 else self.tol, max_iter=self.max_iter,
-            start=start if self.warm_start else None, cov=self.cov,
+            tol=1e-20 if self.tol == 0 else self.tol,
+            max_iter=self.max_iter,
+            start=start if self.warm_start else None,
+            cov=self.cov,
             random_state=0 if self.random_state is None else self.random_state,
             n_threads=None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
-            progress=bool(self.verbose), **options,
-        )  # fmt: skip
+            progress=bool(self.verbose),
+            **options,
+        )
 
     @property
     def _models(self) -> tuple[Model, ...]:

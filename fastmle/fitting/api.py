@@ -36,6 +36,7 @@ def fit(
     columns: Any = None,
     categorical: Any = None,
     reference: Mapping[Any, Any] | None = None,
+    where: Any = None,
     missing: str = "raise",
     weights: Any = None,
     weight_type: str = "frequency",
@@ -70,6 +71,7 @@ def fit(
         columns: The predictors. By default, every column with no other role.
         categorical: Numeric columns to treat as categories.
         reference: The reference level of any categories, by column.
+        where: The rows to fit: a boolean array, or the name of such a column. X is not copied.
         missing: "raise", or "drop" to leave out incomplete rows and count them.
         weights: One for each row. A row of weight 0 is absent.
         weight_type: "frequency" (copies of the row), "precision" (as in R) or "sampling".
@@ -115,7 +117,13 @@ def fit(
         raise InputError("y is None. Pass the outcomes, or the name of their column.")
     if not isinstance(reference, Mapping | None):
         raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
-    vectors = {Role.Y: y, Role.WEIGHTS: weights, Role.OFFSET: offset, Role.CLUSTER: cluster}
+    vectors = {
+        Role.Y: y,
+        Role.WEIGHTS: weights,
+        Role.OFFSET: offset,
+        Role.CLUSTER: cluster,
+        Role.WHERE: where,
+    }
     meaning = DataOptions(
         vectors={role: values for role, values in vectors.items() if values is not None},
         columns=columns,

@@ -19,9 +19,10 @@ from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Pilot, Source
 from fastmle.data.sources.weights import Weighting, describe_weights
 from fastmle.data.terms.new_data import Matcher
+from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import INTERCEPT, Terms
-from fastmle.errors import InputError
+from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family, Response
 from fastmle.fitting.options import Options
 from fastmle.passes.blas import single_threaded_blas
@@ -77,6 +78,20 @@ def _require_parameters(terms: Terms, options: Options) -> None:
 
 
 @contextmanager
+def _placing_rows(data: Opened, meaning: DataOptions) -> Iterator[None]:
+    """An error names a row as the caller counts them or, if that is not known, says so."""
+    try:
+        with numbered_among(data.row_numbers):
+            yield
+    except InputError as error:
+        gone = [f"the {data.n_dropped:,} dropped"] * bool(data.n_dropped)
+        gone += ["those that `where` leaves out"] * (Role.WHERE in meaning.vectors)
+        if not gone or data.row_numbers is not None or "at row" not in str(error):
+            raise
+        raise InputError(f"{error} (Rows are counted without {' and '.join(gone)}.)") from None
+
+
+@contextmanager
 def prepare(
     X: Any,
     meaning: DataOptions,
@@ -98,18 +113,12 @@ def prepare(
             data = PartitionedData(X, meaning, summarise, np.random.default_rng(seed))
         else:
             data = open_data(X, meaning, stack, on_read)
-        try:
+        with _placing_rows(data, meaning):
             summary = data.summary(summarise)
             _require_parameters(data.terms, options)
             response = _describe(data, summary, positive, options.family)
             options.require_size(count_parameters(data.terms, response, options))
             source, clusters = data.numbered(response.numbers)
-        except InputError as error:
-            if not data.n_dropped or "at row" not in str(error):
-                raise
-            raise InputError(
-                f"{error} (Rows are counted without the {data.n_dropped:,} dropped.)"
-            ) from None
         if clusters and clusters.n_present < 2:
             raise InputError("`cluster` has only one cluster. Clustered errors need many.")
         yield Prepared(
@@ -133,7 +142,7 @@ def prepare_batch(
     shift: np.ndarray | None,
 ) -> Prepared:
     """For `partial_fit`, where earlier batches have settled the terms, classes and any shift."""
-    pieces = [*Matcher(terms, False, family.has_labels, "raise").rows(X, y, None)]
+    pieces = [*Matcher(terms, False, family.has_labels, "raise").rows(X, y)]
     for piece in pieces:
         piece.require_finite(allow_nan=False)
     designs = [piece.block.design for piece in pieces]

@@ -33,7 +33,8 @@ def _sums(data: NewData) -> np.ndarray:
 def evaluate(data: NewData) -> dict[str, float]:
     n_obs, log_prob, score = reduce_rows(data, _sums, np.add).tolist()
     if not n_obs:
-        raise InputError("There are no complete rows to evaluate. Check X and y.")
+        given = "X and y" if data.where is None else "X, y and `where`"
+        raise InputError(f"There are no complete rows to evaluate. Check {given}.")
     if data.model._family.dispersion.is_quasi:
         log_prob = math.nan
     scores = {"n_obs": int(n_obs), "log_prob": log_prob / n_obs}

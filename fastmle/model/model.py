@@ -174,9 +174,11 @@ class Model:
         """log p(y | x) for each row."""
         return reduce_rows(new_data(self, X, y, **options), log_probs)
 
-    def evaluate(self, X: Any, y: Any, **options: Unpack[RowOptions]) -> dict[str, float]:
-        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the complete rows."""
-        return metrics.evaluate(new_data(self, X, y, **options))
+    def evaluate(
+        self, X: Any, y: Any, *, where: Any = None, **options: Unpack[RowOptions]
+    ) -> dict[str, float]:
+        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the rows of any `where`."""
+        return metrics.evaluate(new_data(self, X, y, where, **options))
 
     def sample(self, X: Any, random_state: Any = None, **options: Unpack[RowOptions]) -> np.ndarray:
         """One draw of y for each row."""

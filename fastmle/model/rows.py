@@ -11,9 +11,9 @@ import numpy as np
 from fastmle.data.readers.arrays import require_finite, unusable
 from fastmle.data.readers.table import Coded, is_absent
 from fastmle.data.sources.dask import is_dask
+from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import Matcher, NewRows
-from fastmle.data.terms.roles import as_column
-from fastmle.errors import InputError
+from fastmle.errors import InputError, numbered_among
 from fastmle.kernels.kinds import Kind
 from fastmle.model.record import full_params, settings_of
 from fastmle.passes.request import Request
@@ -39,6 +39,7 @@ class NewData:
     model: "Model"
     X: Any
     y: Any = None
+    where: Any = None
     offset: Any = None
     missing: str = "raise"
     unseen: str = "raise"
@@ -48,15 +49,18 @@ class NewData:
     def scored(self) -> Iterator[tuple[NewRows, np.ndarray]]:
         """Each chunk, with its linear predictors."""
         model, (family, terms, record) = self.model, settings_of(self.model)
-        if (
-            self.offset is not None
-            and "offset" in family.refuses
-            and not np.array_equal(self.offset, 0)
-        ):
+        if self.offset is not None and not np.array_equal(self.offset, 0):
             family.refuse("offset")
-        matcher = Matcher(terms, record.has_offset, family.has_labels, self.unseen, self.keep)
+        matcher = Matcher(
+            terms,
+            record.has_offset,
+            family.has_labels,
+            self.unseen,
+            self.keep,
+            self.missing == "nan",
+        )
         request = Request(Kind.EACH_ETA, None, full_params(model), np.zeros(len(terms.names)))
-        for rows in matcher.rows(self.X, self.y, self.offset):
+        for rows in matcher.rows(self.X, self.y, self.offset, self.where):
             eta = each_row(rows.block, request)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
@@ -76,13 +80,15 @@ class NewData:
             given, coded = rows.y, np.zeros(len(eta))
             may_lack = isinstance(given, Coded) or given.dtype.kind in "fO"
             unknown = is_absent(as_column(given)) if may_lack else np.zeros(len(eta), bool)
-            if not unknown.any():
-                coded = encode(given)
-            elif self.missing == "nan":
-                coded[~unknown], eta[unknown] = encode(given[~unknown]), np.nan
-            else:
-                raise unusable(f"y at row {rows.first_row + unknown.argmax()}", None)
-            require_finite(coded, "y")
+            with numbered_among(rows.numbers):
+                if not unknown.any():
+                    coded = encode(given)
+                elif self.missing == "nan":
+                    with numbered_among(known := np.flatnonzero(~unknown)):
+                        coded[known], eta[unknown] = encode(given[known]), np.nan
+                else:
+                    raise unusable(f"y at row {unknown.argmax()}", None)
+                require_finite(coded, "y")
             yield eta, coded
 
 
@@ -90,6 +96,8 @@ def new_data(
     model: "Model",
     X: Any,
     y: Any = None,
+    where: Any = None,
+    /,
     *,
     offset: Any = None,
     missing: str = "raise",
@@ -97,7 +105,7 @@ def new_data(
 ) -> NewData:
     require_choice("missing", missing, ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
-    return NewData(model, X, y, offset, missing, unseen)
+    return NewData(model, X, y, where, offset, missing, unseen)
 
 
 def _on_partition(
@@ -118,8 +126,8 @@ def reduce_rows(
         return function(data)
     from fastmle.data.sources.dask.predict import lazily, total
 
-    vectors = {"y": data.y, "offset": data.offset}
-    blank = replace(data, X=None, y=None, offset=None)
+    vectors = {"y": data.y, "where": data.where, "offset": data.offset}
+    blank = replace(data, X=None, y=None, where=None, offset=None)
     tasks = (partial(_on_partition, function, replace(blank, partition=k)) for k in count())
     if plus:
         return total(tasks, data.X, vectors, plus)

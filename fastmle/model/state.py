@@ -27,7 +27,7 @@ _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset weight_type l1 l2 standardize solver why_no_cov
 """.split()
-_TERMS = "named target offset".split()
+_TERMS = "named target offset where".split()
 _TERM_KEYS = {"numbers": ["columns"], "factor": ["column", "levels", "has_reference"]}
 _COVARIANCE = "kind df n_clusters shift root".split()
 
@@ -96,6 +96,7 @@ def _from_version_2(state: State) -> State:
         "terms": [*map(_term_state, terms)],
         "dispersion": sigma * sigma,
         "family_options": {},
+        "where": None,
     }
 
 

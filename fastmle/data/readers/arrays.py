@@ -17,14 +17,14 @@ def chunks(n_rows: int, size: int = CHUNK) -> Iterator[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
-def place(name: str, index: Sequence[int]) -> str:
+def position(name: str, index: Sequence[int]) -> str:
     return f"{name} at row {index[0]}" + (f", column {index[1]}" if len(index) > 1 else "")
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
     if np.ma.is_masked(values):
         index = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0]
-        raise InputError(f"{place(name, index)} is masked. Drop or fill the masked rows.")
+        raise InputError(f"{position(name, index)} is masked. Drop or fill the masked rows.")
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -49,7 +49,7 @@ def as_numbers(array: np.ndarray, name: str) -> np.ndarray:
                 np.float64(value)
             except (TypeError, ValueError):
                 raise InputError(
-                    f"{place(name, index)} is {listing([value])}, which is not a number. "
+                    f"{position(name, index)} is {listing([value])}, which is not a number. "
                     "Correct it, drop the row, or code the column as numbers."
                 ) from None
         raise InputError(f"{name} holds sequences. Pass one number in each place.") from None
@@ -102,7 +102,7 @@ def require_finite(values: Any, name: str, allow_nan: bool = False) -> None:
     for rows in chunks(len(values)):
         part = values[rows]
         if (bad := np.isinf(part) if allow_nan else ~np.isfinite(part)).any():
-            raise unusable(place(name, [rows.start + bad.argmax()]), part[bad.argmax()])
+            raise unusable(position(name, [rows.start + bad.argmax()]), part[bad.argmax()])
 
 
 def require_valid_indices(design: Design) -> None:
@@ -121,7 +121,7 @@ def require_finite_design(
         if len(refused):
             k = refused[np.lexsort((columns[refused], rows[refused]))[0]]
             label = f" ({names[columns[k]]!r})" if names else ""
-            where = place("X", (first_row + rows[k], columns[k])) + label
+            where = position("X", (first_row + rows[k], columns[k])) + label
             raise unusable(where, values[k], droppable=not allow_nan)
 
 

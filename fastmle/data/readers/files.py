@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
@@ -16,7 +18,7 @@ from fastmle.data.readers.csv.file import CsvFile
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.readers.frames import pandas_index_names
 from fastmle.data.readers.paths import File, find_files
-from fastmle.data.readers.table import Chunk, Column, from_arrow
+from fastmle.data.readers.table import Batch, Column, Place, among, from_arrow
 from fastmle.errors import InputError, listing
 from fastmle.support.checks import require_distinct
 
@@ -51,7 +53,7 @@ class BinaryFile:
                 f"{self.path} is cut off or damaged ({error}). Copy or write it again."
             ) from None
 
-    def where(self, row: int) -> str:
+    def place(self, row: int) -> str:
         return f"{self.path}, row {self._first_row + row}"
 
     def pieces(self) -> list["BinaryFile"]:
@@ -108,6 +110,28 @@ def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
             yield batch
 
 
+def _place(reader: BinaryFile | CsvFile, start: int, row: int) -> str:
+    return reader.place(start + row)
+
+
+def _convert(
+    cells: CellReader,
+    as_text: Collection[str],
+    categories: Collection[str],
+    batch: Any,
+    place: Place,
+    names: Sequence[str],
+    picks: np.ndarray | None,
+) -> dict[str, Column]:
+    """The columns in `as_text` are cells of text, whose meaning is yet to be found."""
+    if picks is not None:
+        batch = batch.select(names).take(picks)
+    columns = cells.read({n: batch[n] for n in names if n in as_text}, among(place, picks))
+    return columns | {
+        n: from_arrow(batch[n], n, n in categories) for n in names if n not in as_text
+    }
+
+
 class Files:
     in_memory = False
 
@@ -148,37 +172,22 @@ class Files:
                 pieces[-1]._files = [(file, piece)]
         return pieces
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[tuple[Any, Collection[str], Any]]:
-        """Each batch as it was read, the names of its columns of cells, and where its rows lie."""
+    def batches(
+        self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
+    ) -> Iterator[Batch]:
+        cells = CellReader(self._options, categories, numbers)
+        cells.literal = {key for file, _ in self._files for key in file.partition}
         for file, reader in self._files:
             stored, start = [name for name in wanted if name in reader.names], 0
             keys = [name for name in wanted if name not in reader.names]
             if absent := [key for key in keys if key not in file.partition]:
                 raise InputError(f"{file.path} lacks the columns {listing(absent)}. Add them.")
+            convert = partial(_convert, cells, wanted if reader.is_text else keys, categories)
             for batch in _ahead(reader.batches(stored or reader.names[:1])):
                 for key in keys:
-                    batch = batch.append_column(
-                        key, pa.repeat(pa.scalar(file.partition[key], pa.string()), len(batch))
-                    )
+                    value = pa.scalar(file.partition[key], pa.string())
+                    batch = batch.append_column(key, pa.repeat(value, len(batch)))
                 if len(batch):
-                    where = lambda row, start=start, reader=reader: reader.where(start + row)  # noqa: E731
-                    yield batch, wanted if reader.is_text else keys, where
+                    place = partial(_place, reader, start)
+                    yield Batch(len(batch), place, partial(convert, batch, place), batch)
                 start += len(batch)
-
-    def chunks(
-        self,
-        wanted: Sequence[str],
-        categories: Collection[str],
-        numbers: Collection[str] = (),
-        keep: Sequence[str] = (),
-    ) -> Iterator[Chunk]:
-        cells = CellReader(self._options, categories, numbers)
-        cells.literal = {key for file, _ in self._files for key in file.partition}
-        for batch, as_text, where in self.batches([*dict.fromkeys([*wanted, *keep])]):
-            columns: dict[str, Column] = cells.read(
-                {n: batch[n] for n in wanted if n in as_text}, where
-            )
-            columns |= {
-                n: from_arrow(batch[n], n, n in categories) for n in wanted if n not in as_text
-            }
-            yield Chunk(len(batch), columns, where, {name: batch[name] for name in keep})

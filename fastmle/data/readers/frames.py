@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.readers.arrays import as_array, as_matrix, as_numbers, as_vector
-from fastmle.data.readers.table import Chunk, Coded, Column, from_arrow, from_levels
-from fastmle.errors import InputError
+from fastmle.data.readers.table import Batch, Coded, Column, from_arrow, from_levels
+from fastmle.errors import InputError, numbered_among
+from fastmle.kernels.readers.strided import readable
 
 # Shorter pieces of a frame are joined, as each costs a call in every pass.
 _SHORTEST_CHUNK = 20_000
@@ -93,6 +95,10 @@ def pandas_index_names(schema: Any) -> list[str]:
     return [name for name in stored if isinstance(name, str)]
 
 
+def _place(start: int, row: int) -> str:
+    return f"X at row {start + row}"
+
+
 class Frame:
     in_memory, is_text = True, False
 
@@ -136,17 +142,30 @@ class Frame:
                 edges.append(edge)
         return [*edges, self.n_rows]
 
-    def chunks(
+    def _read(
+        self,
+        frame: Any,
+        categories: Collection[str],
+        names: Sequence[str],
+        picks: np.ndarray | None,
+    ) -> dict[str, Column]:
+        columns = {}
+        for name in names:
+            series, as_category = frame.get_column(self._labels[name]), name in categories
+            if picks is not None and (as_category or not series.dtype.is_numeric()):
+                series = series[picks]
+            columns[name] = _from_series(series, name, as_category)
+        return columns
+
+    def batches(
         self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
-    ) -> Iterator[Chunk]:
+    ) -> Iterator[Batch]:
         edges = self._edges(wanted)
         for start, stop in pairwise(edges):
             frame = self._frame[start:stop] if len(edges) > 2 else self._frame
-            columns = {
-                name: _from_series(frame.get_column(self._labels[name]), name, name in categories)
-                for name in wanted
-            }
-            yield Chunk(stop - start, columns, lambda row, start=start: f"X at row {start + row}")  # type: ignore[misc]
+            yield Batch(
+                stop - start, partial(_place, start), partial(self._read, frame, categories)
+            )
 
 
 class ArrayTable:
@@ -162,15 +181,23 @@ class ArrayTable:
         self.n_rows = len(self._X)
         self.names = [f"x{j}" for j in range(self._X.shape[1])]
 
-    def chunks(
-        self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
-    ) -> Iterator[Chunk]:
+    def _read(
+        self, categories: Collection[str], names: Sequence[str], picks: np.ndarray | None
+    ) -> dict[str, Column]:
         given, columns = dict(zip(self.names, self._X.T, strict=True)), {}
-        for name in wanted:
-            is_category = name in categories
-            columns[name] = (
-                _from_values(given[name], name, True)
-                if is_category
-                else as_numbers(given[name], f"Column {name!r}")
-            )
-        yield Chunk(self.n_rows, columns, lambda row: f"X at row {row}")
+        for name in names:
+            values, as_category = given[name], name in categories
+            if picks is not None and (as_category or not readable(values.dtype)):
+                values = values[picks]
+            with numbered_among(picks):
+                columns[name] = (
+                    _from_values(values, name, True)
+                    if as_category
+                    else as_numbers(values, f"Column {name!r}")
+                )
+        return columns
+
+    def batches(
+        self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
+    ) -> Iterator[Batch]:
+        yield Batch(self.n_rows, partial(_place, 0), partial(self._read, categories))

@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,16 +38,23 @@ class Coded:
 
 
 Column = np.ndarray | Coded
+Place = Callable[[int], str]  # Says where a row lies, for a message.
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Some consecutive rows of a table."""
+class Batch(NamedTuple):
+    """Some consecutive rows of a table. A column is converted only when it is read."""
 
     n_rows: int
-    columns: dict[str, Column]
-    where: Callable[[int], str]  # Says where one of them lies, for a message.
-    kept: dict[str, Any] = field(default_factory=dict)  # Arrow arrays, just as they were read.
+    place: Place
+    # Gives the named columns at the picked rows, or at all for None. The other rows may hold
+    # anything. A column of numbers in memory comes whole, so that it need not be copied.
+    read: Callable[[Sequence[str], np.ndarray | None], dict[str, Column]]
+    stored: Any = None  # From a file, the Arrow batch just as it was read.
+
+
+def among(place: Place, picks: np.ndarray | None) -> Place:
+    """The place of a row that is counted among the picked ones."""
+    return place if picks is None else lambda row: place(int(picks[row]))
 
 
 class Table(Protocol):
@@ -58,10 +65,10 @@ class Table(Protocol):
     in_memory: bool
     is_text: bool  # Then a whole number cannot be told from a float.
 
-    def chunks(
+    def batches(
         self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
-    ) -> Iterator[Chunk]:
-        """The `wanted` columns. Those in neither of the two sets are read as what they hold."""
+    ) -> Iterator[Batch]:
+        """With the `wanted` columns. Those in neither set are read as what they hold."""
 
 
 def find_name(name: Any, names: Sequence[str]) -> str | None:
@@ -90,7 +97,7 @@ def is_absent(column: Column) -> np.ndarray:
 
 
 def require_usable(
-    column: Column, label: str, where: Callable[[int], str], allow_absent: bool, droppable: bool
+    column: Column, label: str, place: Place, allow_absent: bool, droppable: bool
 ) -> None:
     """Refuse the first infinite value or, unless they are allowed, the first missing one."""
     refused = np.zeros(len(column), bool) if allow_absent else is_absent(column)
@@ -99,7 +106,7 @@ def require_usable(
     if refused.any():
         row = int(refused.argmax())
         value = None if isinstance(column, Coded) else column[row]
-        raise unusable(f"{where(row)}, {label}", value, droppable)
+        raise unusable(f"{place(row)}, {label}", value, droppable)
 
 
 def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: bool = False) -> Coded:
@@ -138,7 +145,7 @@ def from_arrow(array: Any, name: str, as_category: bool) -> Column:
     return from_levels(codes.to_numpy(), array.dictionary.to_pylist(), array.type.ordered)
 
 
-def require_numbers(column: Column, label: str, where: Callable[[int], str]) -> np.ndarray:
+def require_numbers(column: Column, label: str, place: Place) -> np.ndarray:
     if not isinstance(column, Coded):
         return as_numbers(column, label)
     if any(isinstance(level, str) for level in column.levels):
@@ -146,7 +153,7 @@ def require_numbers(column: Column, label: str, where: Callable[[int], str]) -> 
         if words.any():
             row = int(words.argmax())
             raise InputError(
-                f"{where(row)}: {label} is {column.levels[column.codes[row]]!r}, which is not a "
+                f"{place(row)}: {label} is {column.levels[column.codes[row]]!r}, which is not a "
                 "number. Convert that column to numbers."
             )
     numbers = [

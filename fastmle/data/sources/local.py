@@ -16,6 +16,7 @@ from fastmle.data.readers.arrays import (
     row_numbers,
 )
 from fastmle.data.sources.source import PILOT, Pilot, Source, runs_within
+from fastmle.errors import numbered_among
 from fastmle.passes import run
 from fastmle.passes.block import Block, HasVectors
 from fastmle.passes.design import Design
@@ -27,10 +28,11 @@ class LocalSource(Source, HasVectors):
     design: Callable[[int], Design]  # Of a part. It may be loaded on demand.
     # Arrays over all the rows, or anything that can be sliced into arrays.
     vectors: Mapping[str, Any]
+    row_numbers: Any = None  # After a filter, each row's number in the caller's data, if known.
 
     @classmethod
     def of(cls, design: Design, vectors: Mapping[str, Any], **others: Any) -> Self:
-        return cls(lambda _: design, vectors, edges=(0, design.n_rows), **others)
+        return cls(lambda _: design, vectors, design.picks, edges=(0, design.n_rows), **others)
 
     @property
     def example(self) -> Design:
@@ -65,12 +67,16 @@ class LocalSource(Source, HasVectors):
 
     def where(self, mask: np.ndarray) -> Self:
         """The source of just the rows where `mask` is true. Their X is not copied."""
+        if mask.all():
+            return self
         picks = [row_numbers(mask[start:stop]) for start, stop in pairwise(self.edges)]
         parts = [part for part, rows in enumerate(picks) if len(rows)] or [0]
+        design = lru_cache(1)(lambda k: self.design(parts[k]).keep(picks[parts[k]]))
         return replace(
             self,
-            design=lru_cache(1)(lambda k: self.design(parts[k]).keep(picks[parts[k]])),
+            design=design,
             vectors={name: values[:][mask] for name, values in self.vectors.items()},
+            row_numbers=design(0).picks if self.n_parts == 1 else None,
             edges=[0, *accumulate(len(picks[part]) for part in parts)],
         )
 
@@ -103,7 +109,8 @@ class LocalSource(Source, HasVectors):
         return replace(self, design=lru_cache(1)(lambda part: change(self.design(part))), names=())
 
     def require_finite(self) -> None:
-        for part, start in enumerate(self.edges[:-1]):
-            require_finite_design(self.design(part), self.names, start)
-        require_finite(self.y, "y")
-        require_finite(self.offset, "offset")
+        with numbered_among(self.row_numbers):
+            for part, start in enumerate(self.edges[:-1]):
+                require_finite_design(self.design(part), self.names, start)
+            require_finite(self.y, "y")
+            require_finite(self.offset, "offset")

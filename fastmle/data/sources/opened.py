@@ -19,11 +19,12 @@ from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore, SpillStore
-from fastmle.data.terms.labels import number_labels
-from fastmle.data.terms.roles import Role, as_column
+from fastmle.data.terms.labels import as_column, number_labels
+from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions, Selection, as_list
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError
+from fastmle.data.terms.where import matrix_rows
+from fastmle.errors import InputError, numbered_among
 from fastmle.passes.design import Design
 
 
@@ -39,6 +40,10 @@ class Opened(Protocol):
     @property
     def is_text(self) -> bool: ...
 
+    @property
+    def row_numbers(self) -> Any:
+        """Each kept row's number in the caller's data, or None if those were not stored."""
+
     def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary: ...
 
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
@@ -51,6 +56,10 @@ class Data:
     terms: Terms
     n_dropped: int = 0
     is_text: bool = False
+
+    @property
+    def row_numbers(self) -> Any:
+        return self.source.row_numbers
 
     def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary:
         return summarise(self.source)
@@ -72,7 +81,7 @@ def open_data(
     if options.needs_table:
         return _open_table(ArrayTable(X), False, options, cleanup, on_read)
     data = open_matrix(X, options)
-    require_rows(data.source.n_rows, data.n_dropped)
+    require_rows(data.source.n_rows, data.n_dropped, options)
     if not is_sparse(X):
         return data
     design = with_dense(data.source.design(0), far_columns(data.source.design(0)))
@@ -90,30 +99,39 @@ def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
         )
 
 
+def _complete_rows(design: Design, vectors: Mapping[str, Any]) -> np.ndarray:
+    complete = np.ones(design.n_rows, bool)
+    for rows, _, values in design.non_finite():
+        if np.isinf(values).any():
+            require_finite_design(design, (), allow_nan=True)
+        complete[rows] = False
+    for values in vectors.values():
+        complete &= ~is_absent(as_column(values))
+    return complete
+
+
 def open_matrix(X: Any, options: DataOptions) -> Data:
-    design, vectors = matrix_design(X), {}
+    design, vectors, n_dropped = matrix_design(X), {}, 0
     for role, given in options.vectors.items():
         if role in (Role.WEIGHTS, Role.OFFSET) and np.isscalar(given):
             given = as_numeric_vector(given, role.value, design.n_rows)
-        vectors[role] = open_vector(given, role.value, design.n_rows)
-        if role.holds_numbers(options.has_labels):
-            vectors[role] = require_numbers(vectors[role], role.value, lambda row: f"Row {row}")
+        if role is not Role.WHERE:
+            vectors[role.value] = open_vector(given, role.value, design.n_rows)
+    source = LocalSource.of(design, vectors)
+    if Role.WHERE in options.vectors:
+        mask, n_dropped = matrix_rows(options.vectors[Role.WHERE], design.n_rows, options.drop)
+        source = source.where(mask)
 
-    n_rows = design.n_rows
-    if options.drop:
-        complete = np.ones(n_rows, bool)
-        for rows, _, values in design.non_finite():
-            if np.isinf(values).any():
-                require_finite_design(design, (), allow_nan=True)
-            complete[rows] = False
-        for values in vectors.values():
-            complete &= ~is_absent(as_column(values))
-        if not complete.all():
-            design = matrix_design((X.tocsr() if is_sparse(X) else design.dense)[complete])  # type: ignore[call-overload]
-            vectors = {role: values[complete] for role, values in vectors.items()}
-    terms = Terms.of_matrix(design.n_columns)
-    named = {role.value: values for role, values in vectors.items()}
-    return Data(LocalSource.of(design, named), terms, n_rows - design.n_rows)
+    design, vectors = source.design(0), dict(source.vectors)
+    with numbered_among(design.picks):
+        for name in vectors:
+            if Role(name).holds_numbers(options.has_labels):
+                vectors[name] = require_numbers(vectors[name], name, lambda row: f"Row {row}")
+        source = LocalSource.of(design, vectors)
+        if options.drop:
+            source = source.where(_complete_rows(design, vectors))
+    n_dropped += design.n_rows - source.n_rows
+    return Data(source, Terms.of_matrix(design.n_columns), n_dropped)
 
 
 def _open_table(
@@ -128,17 +146,19 @@ def _open_table(
     cleanup.callback(store.close)
     gatherer = Gatherer.of(table, selection, options, store)
     gatherer.read(on_read)
-    require_rows(store.edges[-1], gatherer.n_dropped)
+    require_rows(store.edges[-1], gatherer.n_dropped, options)
     coding = selection.coding(gatherer.finders, named, options)
     terms = coding.terms
     builder = coding.builder({name: found.ids for name, found in gatherer.finders.items()})
 
     def design(part: int) -> Design:
-        return builder(store.edges[part + 1] - store.edges[part], store.load(part))
+        arrays = store.load(part)
+        return builder(store.edges[part + 1] - store.edges[part], arrays, arrays.get(Role.WHERE))
 
     source = LocalSource(
         cache(design) if table.in_memory else design,
         gatherer.named_vectors(),
+        gatherer.row_numbers if table.in_memory else None,
         edges=store.edges,
         names=terms.names if named else (),
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks
-from fastmle.data.readers.table import Coded, plain_level
+from fastmle.data.readers.table import Coded, Column, from_levels, plain_level
 from fastmle.errors import InputError, listing
 from fastmle.kernels.readers.strided import readable
 
@@ -130,3 +130,12 @@ def match_label(label: Any, classes: Sequence[Any]) -> int | None:
             if key(label) == key(known):
                 return number
     return None
+
+
+def as_column(values: Any) -> Column:
+    """Labels in an array of text or objects are coded, so that they can be stored."""
+    if isinstance(values, Coded) or values.dtype.kind in "biuf":
+        return values
+    ids: dict[Any, int] = {}
+    codes = [-1 if is_missing(v) else ids.setdefault(v, len(ids)) for v in values.tolist()]
+    return from_levels(np.array(codes, np.int32), list(ids))

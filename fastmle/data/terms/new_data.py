@@ -1,7 +1,7 @@
 """Open new data for a fitted model, matching its columns and levels to the model's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,18 @@ from fastmle.data.readers.arrays import (
     as_numeric_vector,
     require_finite,
     require_finite_design,
+    row_numbers,
 )
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.data.readers.table import Chunk, Coded, find_name, require_numbers, require_usable
+from fastmle.data.readers.table import Coded, find_name, require_numbers, require_usable
+from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.levels import match_level
-from fastmle.data.terms.roles import RowVector, require_name
+from fastmle.data.terms.roles import Role, RowVector, require_name
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError, listing
+from fastmle.data.terms.where import matrix_rows
+from fastmle.errors import InputError, listing, numbered_among
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 
@@ -28,17 +31,22 @@ class NewRows:
     block: Block
     y: Any = None
     chunk: Chunk | None = None
-    first_row: int = 0
+
+    @property
+    def numbers(self) -> Any:
+        """Of these rows, in the caller's data."""
+        return self.block.design.picks if self.chunk is None else RowNumbers(self.chunk)
 
     def require_finite(self, allow_nan: bool) -> None:
         """Find the cause of a result that is not finite."""
-        if self.chunk is None:
-            require_finite_design(self.block.design, (), allow_nan=allow_nan)
-        else:
-            for name, column in self.chunk.columns.items():
-                label, where = f"column {name!r}", self.chunk.where
-                require_usable(column, label, where, allow_nan, droppable=False)
-        require_finite(self.block.offset, "offset", allow_nan)
+        if chunk := self.chunk:
+            for name in (key for key in chunk.columns if not isinstance(key, Role)):
+                label = f"column {name!r}"
+                require_usable(chunk.column(name), label, chunk.place, allow_nan, droppable=False)
+        with numbered_among(self.numbers):
+            if chunk is None:
+                require_finite_design(self.block.design, (), allow_nan=allow_nan)
+            require_finite(self.block.offset, "offset", allow_nan)
 
 
 def _block(design: Design, offset: np.ndarray | None) -> Block:
@@ -51,7 +59,8 @@ class Matcher:
     has_offset: bool
     has_labels: bool
     unseen: str
-    keep: Sequence[str] = field(default=())
+    keep: Sequence[str] = ()
+    allows_missing: bool = False
 
     @property
     def _is_a_selection(self) -> bool:
@@ -67,7 +76,7 @@ class Matcher:
                 "for the intercept."
             )
 
-    def rows(self, X: Any, y: Any, offset: Any) -> Iterator[NewRows]:
+    def rows(self, X: Any, y: Any, offset: Any = None, where: Any = None) -> Iterator[NewRows]:
         terms = self.terms
         table: Any = open_table(X, [y, *terms.columns] if isinstance(y, str) else terms.columns)
         if offset is None and table and terms.offset:
@@ -76,7 +85,7 @@ class Matcher:
             raise InputError(
                 "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
             )
-        if table is None and (isinstance(y, str) or isinstance(offset, str)):
+        if table is None and any(isinstance(given, str) for given in (y, offset, where)):
             raise InputError(
                 "A column is given by name, but X has no names. Pass the values, or a table."
             )
@@ -89,12 +98,19 @@ class Matcher:
                 )
             table = ArrayTable(X)
         if table is None:
-            design = matrix_design(X)
-            self._require_width(design.n_columns)
-            block = _block(design, as_numeric_vector(offset, "offset", design.n_rows))
-            yield NewRows(block, None if y is None else open_vector(y, "y", design.n_rows))
+            yield self._matrix_rows(matrix_design(X), y, offset, where)
         else:
-            yield from self._table_rows(table, y, offset)
+            yield from self._table_rows(table, {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where})
+
+    def _matrix_rows(self, design: Design, y: Any, offset: Any, where: Any) -> NewRows:
+        self._require_width(design.n_columns)
+        offset = as_numeric_vector(offset, "offset", design.n_rows)
+        y = None if y is None else open_vector(y, "y", design.n_rows)
+        if where is not None:
+            mask = matrix_rows(where, design.n_rows, self.allows_missing)[0]
+            design = design.keep(row_numbers(mask))
+            y, offset = (None if values is None else values[mask] for values in (y, offset))
+        return NewRows(_block(design, offset), y)
 
     def _find_columns(self, table: Any, others: Sequence[Any]) -> list[str]:
         terms = self.terms
@@ -123,7 +139,7 @@ class Matcher:
             if new.any():
                 row = int(new.argmax())
                 raise InputError(
-                    f"{chunk.where(row)}, column {name!r}: the level "
+                    f"{chunk.place(row)}, column {name!r}: the level "
                     f"{column.levels[column.codes[row]]!r} was not met in training. Pass "
                     'unseen="zero" or "nan" (--unseen).'
                 )
@@ -137,26 +153,29 @@ class Matcher:
             if name in self.terms.levels and isinstance(column, Coded):
                 arrays[name], slots[name] = column.codes, self._slots(name, column, chunk)
             else:
-                arrays[name] = require_numbers(column, f"column {name!r}", chunk.where)
-        return self.terms.builder(slots)(chunk.n_rows, arrays)
+                arrays[name] = require_numbers(column, f"column {name!r}", chunk.place)
+        return self.terms.builder(slots)(chunk.n_rows, arrays, chunk.picks)
 
-    def _table_rows(self, table: Any, y: Any, offset: Any) -> Iterator[NewRows]:
-        y = None if y is None else RowVector.beside(table, y, "y")
-        offset = None if offset is None else RowVector.beside(table, offset, "offset")
-        vectors, target = [*filter(None, (y, offset))], y.name if y else None
-        named = [vector.name for vector in vectors if vector.name is not None]
-        theirs = dict(zip(self.terms.columns, self._find_columns(table, named), strict=True))
-        wanted = [*dict.fromkeys([*theirs.values(), *named])]
+    def _table_rows(self, table: Any, given: dict[Role, Any]) -> Iterator[NewRows]:
+        vectors = {
+            r: RowVector.beside(table, v, r.value) for r, v in given.items() if v is not None
+        }
+        named = {role: v.name for role, v in vectors.items() if v.name is not None}
+        found = self._find_columns(table, [*named.values()])
+        theirs = dict(zip(self.terms.columns, found, strict=True))
         categories = {theirs[name] for name in self.terms.levels}
-        numbers = {*wanted} - categories - {target if self.has_labels else None}
+        numbers = {
+            *found,
+            *(name for role, name in named.items() if role.holds_numbers(self.has_labels)),
+        }
+        found += [named[Role.OFFSET]] if Role.OFFSET in named else []
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
-        start = 0
-        for chunk in table.chunks(wanted, categories, numbers, *([keep] if keep else [])):
-            offsets = offset and require_numbers(offset.piece(chunk, start), "offset", chunk.where)
-            used = {name: column for name, column in chunk.columns.items() if name != target}
-            block = _block(self._design(chunk, theirs), offsets)
-            yield NewRows(block, y and y.piece(chunk, start), replace(chunk, columns=used), start)
-            start += chunk.n_rows
-        for vector in vectors:
-            vector.require_length(start)
+        for chunk in read_chunks(
+            table, found, vectors, categories, numbers - categories, self.allows_missing, keep
+        ):
+            if chunk.n_rows or chunk.picks is None:
+                offset = chunk.columns.get(Role.OFFSET)
+                offset = None if offset is None else require_numbers(offset, "offset", chunk.place)
+                block = _block(self._design(chunk, theirs), offset)
+                yield NewRows(block, chunk.columns.get(Role.Y), chunk)

@@ -1,6 +1,6 @@
-"""y, weights, offset and cluster beside a table: a column's name, one number, or a value a row."""
+"""The vectors beside a table, such as y: each a column's name, one number, or a value a row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.frames import open_vector
-from fastmle.data.readers.table import Chunk, Coded, Column, Table, find_name, from_levels
-from fastmle.data.terms.labels import is_missing
+from fastmle.data.readers.table import Column, Table, find_name
+from fastmle.data.terms.where import open_where
 from fastmle.errors import InputError, listing
 
 
@@ -34,6 +34,8 @@ class RowVector:
     def beside(cls, table: Table, given: Any, what: str) -> "RowVector":
         if isinstance(given, str):
             return cls(what, require_name(given, table.names, what))
+        if what == "where":
+            return cls(what, values=open_where(given, getattr(table, "n_rows", None)))
         if np.isscalar(given) and what in ("weights", "offset"):
             return cls(what, values=given)
         return cls(what, values=open_vector(given, what, getattr(table, "n_rows", None)))
@@ -42,15 +44,20 @@ class RowVector:
     def label(self) -> str:
         return self.what if self.name is None else f"column {self.name!r}"
 
-    def piece(self, chunk: Chunk, start: int) -> Any:
-        """Its values for a chunk whose first row is `start`."""
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        return [] if self.name is None else [self.name]
+
+    def piece(self, columns: Mapping[str, Column], start: int, n_rows: int) -> Any:
+        """Its values for the batch that has these columns, and whose first row is `start`."""
         if self.name is not None:
-            return chunk.columns[self.name]
+            return columns[self.name]
         if np.isscalar(self.values):
-            return np.broadcast_to(self.values, chunk.n_rows)
-        if len(self.values) < start + chunk.n_rows:
+            return np.broadcast_to(self.values, n_rows)
+        if len(self.values) < start + n_rows:
             raise self._mismatch("more")
-        return self.values[start : start + chunk.n_rows]
+        return self.values[start : start + n_rows]
 
     def require_length(self, n_rows: int) -> None:
         if self.name is None and not np.isscalar(self.values) and len(self.values) != n_rows:
@@ -66,16 +73,7 @@ class RowVector:
 class Role(Enum):
     """Keys that no column's name can equal."""
 
-    Y, WEIGHTS, OFFSET, CLUSTER = "y", "weights", "offset", "cluster"
+    Y, WEIGHTS, OFFSET, CLUSTER, WHERE = "y", "weights", "offset", "cluster", "where"
 
     def holds_numbers(self, has_labels: bool) -> bool:
         return self in (Role.WEIGHTS, Role.OFFSET) or (self is Role.Y and not has_labels)
-
-
-def as_column(values: Any) -> Column:
-    """Labels in an array of text or objects are coded, so that they can be stored."""
-    if isinstance(values, Coded) or values.dtype.kind in "biuf":
-        return values
-    ids: dict[Any, int] = {}
-    codes = [-1 if is_missing(v) else ids.setdefault(v, len(ids)) for v in values.tolist()]
-    return from_levels(np.array(codes, np.int32), list(ids))

@@ -107,6 +107,7 @@ class Selection:
             named,
             self.by_name.get(Role.Y),
             self.by_name.get(Role.OFFSET),
+            self.by_name.get(Role.WHERE),
         )
         slots = {  # Levels that occur only in rows of weight 0 count for nothing.
             name: {

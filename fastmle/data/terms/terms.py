@@ -84,6 +84,7 @@ class Terms:
     # The columns that held these, if they were given by name.
     target: str | None = None
     offset: str | None = None
+    where: str | None = None
 
     @classmethod
     def of_matrix(cls, n_columns: int) -> "Terms":
@@ -153,11 +154,13 @@ class DesignBuilder:
     slots: np.ndarray
     starts: np.ndarray
 
-    def __call__(self, n_rows: int, arrays: Arrays) -> Design:
+    def __call__(self, n_rows: int, arrays: Arrays, picks: np.ndarray | None = None) -> Design:
         terms, dense = self.terms, []
         for term in terms.terms:
             dense += [] if isinstance(term, Factor) else term.dense(arrays)
+        if all(len(column) == n_rows for column in dense):
+            picks = None
         if not terms.factors:
-            return Design(n_rows, len(dense), dense)
+            return Design(n_rows, len(dense), dense, picks=picks)
         factors = Factors([term.codes(arrays) for term in terms.factors], self.slots, self.starts)
-        return Design(n_rows, len(terms.names), dense, factors, terms.dense_places)
+        return Design(n_rows, len(terms.names), dense, factors, terms.dense_places, picks)

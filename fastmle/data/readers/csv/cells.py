@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmle.data.readers.csv.options import Csv
-from fastmle.data.readers.table import Column, from_arrow, from_levels, looks_numeric
+from fastmle.data.readers.table import Column, Place, from_arrow, from_levels, looks_numeric
 from fastmle.errors import InputError
 
 BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
@@ -51,11 +51,11 @@ class CellReader:
         self.literal: set[str] = set()  # Columns in which NA is a word: those from folder names.
         self._unsure = set(numbers)  # A model's numbers may be written as truth values.
 
-    def read(self, cells: Mapping[str, Any], where: Callable[[int], str]) -> dict[str, Column]:
+    def read(self, cells: Mapping[str, Any], place: Place) -> dict[str, Column]:
         for name in cells:
             if name not in self._kinds or name in self._unsure:
                 self._settle(name, cells[name])
-        return {name: self._column(name, cells, where) for name in cells}
+        return {name: self._column(name, cells, place) for name in cells}
 
     def _settle(self, name: str, cells: Any) -> None:
         sample = (
@@ -79,10 +79,10 @@ class CellReader:
             self._kinds[name] = _NUMBERS if mostly(looks_numeric) else _WORDS
         self._unsure.discard(name)
 
-    def _column(self, name: str, cells: Mapping[str, Any], where: Callable[[int], str]) -> Column:
+    def _column(self, name: str, cells: Mapping[str, Any], place: Place) -> Column:
         kind = self._kinds.get(name, _NUMBERS)  # An unsettled one is all blank so far.
         if kind == _NUMBERS:
-            return self._numbers(name, cells, where)
+            return self._numbers(name, cells, place)
         coded, blanks = cells[name].dictionary_encode(), () if name in self.literal else BLANKS
         texts = [clean_text(text) for text in coded.dictionary.to_pylist()]
         words = from_levels(
@@ -96,12 +96,12 @@ class CellReader:
         if (truths == 2).any():
             row = int((truths == 2).argmax())
             raise InputError(
-                f"{where(row)}, column {name!r}: {cells[name][row].as_py()!r} is neither true nor "
+                f"{place(row)}, column {name!r}: {cells[name][row].as_py()!r} is neither true nor "
                 "false. Correct it, or read the column as categories with --categorical."
             )
         return truths if np.isnan(truths).any() else truths.astype(bool)
 
-    def _numbers(self, name: str, cells: Mapping[str, Any], where: Callable[[int], str]) -> Column:
+    def _numbers(self, name: str, cells: Mapping[str, Any], place: Place) -> Column:
         text = cells[name]
         if self._decimal != "," and not self._thousands and name not in self._untidy:
             try:
@@ -123,7 +123,7 @@ class CellReader:
             head = pc.replace_substring_regex(text, mark + r"(\d{3})", r"\1")
             text = pc.if_else(grouped, head, text)
         if self._decimal is None:
-            self._find_decimal(name, text, cells, where)
+            self._find_decimal(name, text, cells, place)
         if self._decimal == ",":  # A point must fail, as it may stand for thousands.
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
         try:
@@ -131,11 +131,9 @@ class CellReader:
         except pa.ArrowInvalid:
             row = _first(pc.invert(pc.match_substring_regex(text, _NUMBER))) or 0
             cause = _not_a_number(cells[name][row].as_py())
-            raise InputError(f"{where(row)}, column {name!r}: {cause}") from None
+            raise InputError(f"{place(row)}, column {name!r}: {cause}") from None
 
-    def _find_decimal(
-        self, name: str, text: Any, cells: Mapping[str, Any], where: Callable[[int], str]
-    ) -> None:
+    def _find_decimal(self, name: str, text: Any, cells: Mapping[str, Any], place: Place) -> None:
         numeric = (_trimmed(c) for other, c in cells.items() if self._kinds.get(other) == _NUMBERS)
         if pc.any(pc.match_substring(text, ".")).as_py():
             self._decimal = "."
@@ -147,7 +145,7 @@ class CellReader:
             self._decimal = ","
         elif (row := _first(pc.match_substring_regex(text, _EITHER_COMMA))) is not None:
             raise InputError(
-                f"{where(row)}, column {name!r}: {text[row].as_py()!r} is ambiguous. Pass "
+                f"{place(row)}, column {name!r}: {text[row].as_py()!r} is ambiguous. Pass "
                 "--decimal , if its comma is a decimal mark, or --thousands , if it is not (in "
                 "Python, the same options of fastmle.Csv)."
             )

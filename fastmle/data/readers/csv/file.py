@@ -129,7 +129,7 @@ class CsvFile:
         for _ in self._records(strict=True):
             pass
 
-    def where(self, row: int) -> str:
+    def place(self, row: int) -> str:
         line = next((line for line, _ in islice(self._records(), row, None)), "?")
         return f"{self.path}, line {line}"
 

@@ -28,7 +28,7 @@ from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions, LevelCoding, Selection
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, listing, numbered_among
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 
@@ -59,7 +59,7 @@ class _Read:
     """A partition whose codes are still its own."""
 
     findings: _Findings
-    columns: Design | Mapping[str, np.ndarray] | None = None
+    columns: Design | Mapping[Any, np.ndarray] | None = None
     vectors: Mapping[str, Any] = field(default_factory=dict)
 
     def __sizeof__(self) -> int:
@@ -92,16 +92,20 @@ def _read(
         if not (n_rows := store.edges[-1]):
             return _Read(_Findings([(0, 0, 0)], gatherer.n_dropped))
         columns = {name: store.vector(name) for name in selection.predictors}
+        if Role.WHERE in store.load(0):  # A partition in memory is one chunk.
+            columns[Role.WHERE] = store.vector(Role.WHERE)
         finders = {name: found for name, found in gatherer.finders.items() if name in columns}
         source = LocalSource.of(Design(n_rows, 0), gatherer.named_vectors())
-        n_dropped, width = gatherer.n_dropped, len(columns)
+        source = replace(source, row_numbers=gatherer.row_numbers if table.in_memory else None)
+        n_dropped, width = gatherer.n_dropped, len(selection.predictors)
     if not source.n_rows:
         return _Read(_Findings([(0, 0, 0)], n_dropped))
 
-    found, kept, clusters = summary(source), dict(source.vectors), {}
-    if "cluster" in kept:
-        kept["cluster"], present = number_clusters(kept["cluster"], source.weights)
-        clusters = dict.fromkeys(compress(kept["cluster"].levels, present))
+    with numbered_among(source.row_numbers):
+        found, kept, clusters = summary(source), dict(source.vectors), {}
+        if "cluster" in kept:
+            kept["cluster"], present = number_clusters(kept["cluster"], source.weights)
+            clusters = dict.fromkeys(compress(kept["cluster"].levels, present))
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings([size], n_dropped, found, finders, clusters)
     return _Read(findings, columns, kept)
@@ -122,7 +126,7 @@ def _as_block(
     vectors, design = {**read.vectors, "y": number_labels(read.vectors["y"], labels)}, read.columns
     if not isinstance(design, Design):
         levels = {name: found.ids for name, found in read.findings.finders.items()}
-        design = coding.builder(levels)(n_rows, design)
+        design = coding.builder(levels)(n_rows, design, design.get(Role.WHERE))
     if "cluster" in vectors:  # A cluster without weight may take any number.
         numbers = [clusters.get(level, 0) for level in vectors["cluster"].levels]
         vectors["cluster"] = vectors["cluster"].lookup(numbers, 0, np.int64)
@@ -137,6 +141,8 @@ def _file_parts(files: Any) -> Parts:
 
 class PartitionedData:
     """What `Data` is to rows on this machine. `summary` reads one partition's y and weights."""
+
+    row_numbers = None
 
     def __init__(
         self,
@@ -167,7 +173,7 @@ class PartitionedData:
 
         self._parts = parts.map("read", repeat(task)).persist()
         self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
-        require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped)
+        require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped, options)
         self._coding = LevelCoding(Terms.of_matrix(len(table.names)), {})
         if selection:
             self._coding = selection.coding(found.finders, named, options)
