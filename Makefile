@@ -6,12 +6,25 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests run side by side, where idle threads that spin would take each other's cores.
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
-.PHONY: demo test test-deep test-processors lint bench bench-compare bench-history
+.PHONY: demo test test-slow test-deep test-floors test-processors lint bench bench-compare bench-history
 
 demo: .venv/has-demo
 	$(BIN)/python -m examples.demo
 
 test: .venv/has-test
+	$(BIN)/python -m tests.warm_cache
+	$(PYTEST) --numprocesses=2 --dist=worksteal $(ARGS)
+
+test-slow: .venv/has-test
+	$(PYTEST) --numprocesses=2 -m slow $(ARGS)
+
+# The oldest versions that pyproject.toml allows, in an environment and a cache of their own.
+test-floors: BIN := .venv-floors/bin
+test-floors: export NUMBA_CACHE_DIR := $(CURDIR)/.venv-floors/numba
+test-floors:
+	$(PYTHON) -m venv .venv-floors
+	$(BIN)/python tests/floors.py > .venv-floors/constraints.txt
+	$(BIN)/python -m pip install --quiet --constraint .venv-floors/constraints.txt --editable '.[test]'
 	$(PYTEST) --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-deep: .venv/has-test

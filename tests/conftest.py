@@ -7,7 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from numba._dispatcher import compute_fingerprint
 
+from fastmle.families import FAMILIES
 from fastmle.kernels.jit.linking import Linked
+from tests.strategies import ONE_PREDICTOR
 
 # The first example pays for compilation, so there is no deadline.
 settings.register_profile(
@@ -45,8 +47,15 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(params=["logistic", "linear"])
+@pytest.fixture(params=FAMILIES)
 def family(request):
+    """Every registered family, so that a new one cannot miss the laws."""
+    return request.param
+
+
+@pytest.fixture(params=ONE_PREDICTOR)
+def plain_family(request):
+    """Those with one linear predictor, which take offsets, HC3 and intervals."""
     return request.param
 
 

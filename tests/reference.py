@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, kl_div, log_softmax
+from scipy.special import erfcx, expit, kl_div, log_ndtr, log_softmax, ndtr
 
 
 def with_ones(X, fit_intercept=True):
@@ -11,11 +11,27 @@ def with_ones(X, fit_intercept=True):
     return np.column_stack([np.ones(len(X)), X]) if fit_intercept else X
 
 
+def mills(eta):
+    """The normal density over its distribution function."""
+    return np.sqrt(2 / np.pi) / erfcx(-eta / np.sqrt(2))
+
+
+def information(family, eta, y):
+    """A row's expected curvature."""
+    return mills(eta) * mills(-eta) if family == "probit" else derivatives(family, eta, y)[2]
+
+
 def derivatives(family, eta, y):
     if family == "linear":
         return (y - eta) ** 2 / 2, eta - y, np.ones(len(y))
     if family == "poisson":
         return kl_div(y, np.exp(eta)), np.exp(eta) - y, np.exp(eta)
+    if family == "probit":
+        up, down = mills(eta), mills(-eta)
+        loss = -y * log_ndtr(eta) - (1 - y) * log_ndtr(-eta)
+        curvature = y * up * (up + eta) + (1 - y) * down * (down - eta)
+        return loss, (1 - y) * down - y * up, curvature
+    assert family == "logistic", "A new family needs its derivatives here"
     loss = y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta)
     return loss, (1 - y) * expit(eta) - y * expit(-eta), expit(eta) * expit(-eta)
 
@@ -82,6 +98,18 @@ class Fit(NamedTuple):
     objective: float
 
 
+def objective(model, X, y, weights=None, offset=0.0, l2=0.0):
+    """Recomputed from `params`, so that a solver cannot flatter itself."""
+    centre = np.median(X, axis=0) * ("Intercept" in model.names)
+    eta = (X - centre) @ model.coef.T + (model.intercept + model.coef @ centre)
+    if model.family == "multinomial":
+        loss = -log_softmax(eta, axis=1)[np.arange(len(y)), y.astype(int)]
+    else:
+        loss = derivatives(model.family, eta + offset, y)[0]
+    return np.average(loss, weights=weights) + l2 / 2 * (model.coef**2).sum()
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True):
     """Newton with step halving on standardised columns, for frequency weights."""
     X = np.asarray(X, float)
@@ -91,25 +119,46 @@ def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True):
     if fit_intercept:
         back = np.block([[1, -centre / scale], [np.zeros((len(scale), 1)), back]])
     ridge = l2 * np.append(np.zeros(int(fit_intercept)), scale**-2.0)
+    # The first class is the reference. With a ridge, only its intercept is held at 0.
+    n_classes = int(max(y)) + 1 if family == "multinomial" else 1
+    n_fixed = (n_classes > 1) * (int(fit_intercept) if l2 else len(back))
+    spread = np.eye(n_classes * len(back))[:, n_fixed:]
+    ridge, back = np.tile(ridge, n_classes)[n_fixed:], np.kron(np.eye(n_classes), back) @ spread
 
     def penalised(params):
-        value, gradient, hessian = mean_loss(family, params, Z, y, weights, fit_intercept, offset)
+        value, gradient, hessian = mean_loss(
+            family, spread @ params, Z, y, weights, fit_intercept, offset
+        )
+        gradient, hessian = gradient[n_fixed:], hessian[n_fixed:, n_fixed:]
         return value + ridge @ params**2 / 2, gradient + ridge * params, hessian + np.diag(ridge)
 
-    params = np.zeros(len(back))
+    params, decrement = np.zeros(len(ridge)), np.inf
     value, gradient, hessian = penalised(params)
     for _ in range(200):
         step = np.linalg.solve(hessian, gradient)
-        finished = gradient @ step < 1e-26 * max(1, value)
-        while (new := penalised(params - step))[0] > value * (1 + 1e-13):
+        before, decrement = decrement, gradient @ step / max(1, value)
+        finished = decrement < 1e-26 or before / 2 < decrement < 1e-20  # Only rounding is left.
+        while not (new := penalised(params - step))[0] <= value * (1 + 1e-13):
             step /= 2
         params, (value, gradient, hessian) = params - step, new
         if finished:
             break
     n = len(y) if weights is None else np.sum(weights)
+    if n_classes == 1:
+        A = with_ones(Z, fit_intercept)
+        rows = information(family, A @ params + offset, y) * (1 if weights is None else weights)
+        hessian = A.T * rows @ A / n + np.diag(ridge)
     variance = 2 * value * n / (n - len(params)) if family == "linear" else 1.0
-    cov = back @ np.linalg.inv(hessian) @ back.T * variance / n
-    return Fit(back @ params, np.sqrt(np.diag(cov)), value)
+    stderr = np.sqrt(np.diag(back @ np.linalg.inv(hessian) @ back.T) * variance / n)
+    params, shape = back @ params, (n_classes, -1) if n_classes > 1 else -1
+    if n_classes > 1 and l2 and fit_intercept:
+        params.reshape(shape)[:, 0] -= params.reshape(shape)[:, 0].mean()
+    return Fit(params.reshape(shape), stderr.reshape(shape), value)
+
+
+def distance(model, exact):
+    """In standard errors. A reference class has none, and must be exactly 0."""
+    return (np.abs(model.params - exact.params) / np.maximum(exact.stderr, 1e-300)).max()
 
 
 def draw(family, eta, rng):
@@ -119,7 +168,7 @@ def draw(family, eta, rng):
         return rng.poisson(np.exp(eta)).astype(float)
     if family == "multinomial":  # Three classes, of which the middle one ignores eta.
         return (np.outer(eta, [-1, 0, 1]) + rng.gumbel(size=(len(eta), 3))).argmax(axis=1) * 1.0
-    return (rng.random(len(eta)) < expit(eta)).astype(float)
+    return (rng.random(len(eta)) < (ndtr if family == "probit" else expit)(eta)).astype(float)
 
 
 def simulate(family, n_rows, n_columns, rng):
@@ -129,18 +178,28 @@ def simulate(family, n_rows, n_columns, rng):
 
 def assert_promised_accuracy(model, exact, stderr=True):
     assert model.converged
-    assert np.abs((model.params - exact.params) / exact.stderr).max() < 1e-3
+    assert distance(model, exact) < 1e-3
     assert abs(model.history[-1].objective / exact.objective - 1) < 1e-9
     if stderr:
         np.testing.assert_allclose(model.stderr, exact.stderr, rtol=1e-3)
 
 
 def assert_same_fit(model, other, rtol=1e-7):
-    assert np.abs((model.params - other.params) / other.stderr).max() < rtol
+    assert distance(model, other) < rtol
     np.testing.assert_allclose(model.stderr, other.stderr, rtol=10 * rtol)
 
 
 def figures(model):
-    names = ["loglik", "deviance", "null_deviance", "aic", "bic", "r2", "df_resid", "n_obs"]
+    names = [
+        "loglik",
+        "deviance",
+        "null_deviance",
+        "aic",
+        "bic",
+        "r2",
+        "df_resid",
+        "n_obs",
+        "dispersion",
+    ]
     names += ["sigma", "sigma_unbiased"] * (model.family == "linear")
     return {name: getattr(model, name) for name in names}

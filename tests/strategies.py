@@ -2,22 +2,23 @@
 
 from dataclasses import replace
 
+from fastmle.families import FAMILIES
 from fastmle.testing import problems, strategies
 
 LAYOUTS = strategies.LAYOUTS | {
     "big-endian": lambda X: X.astype(X.dtype.newbyteorder(">")),
     "lists": lambda X: X.tolist(),
 }
-TWO_FAMILIES = ("logistic", "linear")
+ONE_PREDICTOR = [name for name, family in FAMILIES.items() if not family.has_predictor_per_class]
 
 
-def plain(rows=(1, 300), columns=(1, 19)):
+def plain(families, rows=(1, 300), columns=(1, 19)):
     """Standard columns, and weights that are counts. Each property adds its own awkwardness."""
     off = dict.fromkeys(["scales", "collinearity", "weights", "layouts"], False)
-    drawn = problems(TWO_FAMILIES, rows=rows, columns=columns, **off)
+    drawn = problems(families, rows=rows, columns=columns, **off)
     return drawn.map(lambda problem: replace(problem, weighting="counts"))
 
 
-def fittable():
+def fittable(families=tuple(FAMILIES)):
     """Enough rows for a finite, well-determined estimate."""
-    return plain(rows=(200, 600), columns=(1, 6))
+    return plain(families, rows=(200, 600), columns=(1, 6))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -11,13 +11,13 @@ from bench.timing import extra_memory
 from fastmle import fit
 from tests import reference
 from tests.reference import assert_same_fit, figures, simulate
-from tests.strategies import LAYOUTS, fittable
+from tests.strategies import LAYOUTS, ONE_PREDICTOR, fittable
 
 
 @given(fittable(), st.booleans(), st.booleans(), st.booleans())
 def test_small_fits_reach_rounding_level(p, weighted, shifted, intercept):
     options = {"weights": p.weights if weighted else None, "fit_intercept": intercept}
-    if shifted:
+    if shifted and p.family in ONE_PREDICTOR:
         options["offset"] = np.sin(np.arange(len(p.y)))
     assert_same_fit(
         fit(p.X, p.y, family=p.family, **options),
@@ -34,7 +34,7 @@ def test_ridge(p, l2, intercept):
         reference.fit(p.family, X, p.y, **options),
     )
     assert_allclose(model.params, exact.params, rtol=1e-8, atol=1e-10)
-    objective = model.deviance / (2 * p.weights.sum()) + l2 / 2 * model.coef @ model.coef
+    objective = model.deviance / (2 * p.weights.sum()) + l2 / 2 * (model.coef**2).sum()
     assert [objective, model.history[-1].objective] == pytest.approx(
         [exact.objective] * 2, rel=1e-12
     )
@@ -48,7 +48,7 @@ def test_loglik_is_the_summed_loss(p):
         assert model.loglik == pytest.approx(
             -n * fastmle.log_loss(model.params, p.X, p.y)[0], rel=1e-12
         )
-    else:
+    if p.family == "linear":
         variance = fastmle.squared_loss(model.params, p.X, p.y)[0]
         assert model.sigma**2 == pytest.approx(variance, rel=1e-12)
         assert model.sigma_unbiased**2 == pytest.approx(variance * n / (n - len(model.params)))
@@ -56,6 +56,7 @@ def test_loglik_is_the_summed_loss(p):
 
 @given(fittable(), st.sampled_from(["classical", "hc0", "hc1", "hc3"]))
 def test_weights_equal_repeated_rows(p, cov):
+    assume(cov != "hc3" or p.family in ONE_PREDICTOR)
     weighted = fit(p.X, p.y, family=p.family, weights=p.weights, cov=cov)
     repeated = fit(p.X.repeat(p.weights, axis=0), p.y.repeat(p.weights), family=p.family, cov=cov)
     assert_same_fit(weighted, repeated)
@@ -65,7 +66,10 @@ def test_weights_equal_repeated_rows(p, cov):
 @given(fittable(), st.sampled_from(["frequency", "precision", "sampling"]))
 def test_rows_of_weight_zero_are_absent(p, kind):
     kept, options = p.weights > 0, {"family": p.family, "weight_type": kind}
-    X, y = np.where(kept[:, None], p.X, 1e200), np.where(kept, p.y, 7)
+    X, y = (
+        np.where(kept[:, None], p.X, 1e200),
+        np.where(kept, p.y, 7 if p.family in ONE_PREDICTOR else 0),
+    )
     model, expected = (
         fit(X, y, weights=p.weights, **options),
         fit(X[kept], y[kept], weights=p.weights[kept], **options),
@@ -92,16 +96,18 @@ def test_shifting_a_column_changes_only_the_intercept(p, shift):
     X[:, 0] += shift
     model = fit(X, p.y, family=p.family)
     assert_allclose(model.coef, expected.coef, atol=1e-13)
-    assert_allclose(model.stderr[1:], expected.stderr[1:], rtol=1e-6)
-    assert model.intercept == pytest.approx(expected.intercept - shift * expected.coef[0], rel=1e-8)
+    assert_allclose(model.stderr[..., 1:], expected.stderr[..., 1:], rtol=1e-6)
+    assert model.intercept == pytest.approx(
+        expected.intercept - shift * expected.coef[..., 0], rel=1e-8
+    )
 
 
 @given(fittable())
 def test_fitting_a_models_samples_recovers_it(p):
     model, X = fit(p.X, p.y, family=p.family), np.tile(p.X, (20, 1))
     again = fit(X, model.sample(X, random_state=p.seed + 1), family=p.family)
-    assert np.abs((again.params - model.params) / again.stderr).max() < 5
-    assert p.family == "logistic" or again.sigma == pytest.approx(model.sigma, rel=0.06)
+    assert reference.distance(model, again) < 5
+    assert model.sigma is None or again.sigma == pytest.approx(model.sigma, rel=0.06)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -112,7 +118,7 @@ def test_every_layout_gives_the_same_model_and_is_untouched(layout, dtype, famil
     given_X, given_y = LAYOUTS[layout](X), y.copy()
     model, expected = fit(given_X, given_y, family=family), fit(X.astype(float), y, family=family)
     assert_same_fit(model, expected)
-    assert_allclose(model.linear_predictor(given_X), X @ model.coef + model.intercept, atol=1e-12)
+    assert_allclose(model.linear_predictor(given_X), X @ model.coef.T + model.intercept, atol=1e-12)
     assert_array_equal(given_X, X)
     assert_array_equal(given_y, y)
 
@@ -120,11 +126,13 @@ def test_every_layout_gives_the_same_model_and_is_untouched(layout, dtype, famil
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("options", [{}, {"solver": "sgd"}, {"cov": "hc3"}])
 def test_a_read_only_memmap_is_not_copied(order, options, family, tmp_path, rng):
+    options = {"cov": "hc1"} if "cov" in options and family not in ONE_PREDICTOR else options
     X, y = simulate(family, 400_000, 20, rng)
     np.save(tmp_path / "X.npy", X.astype(np.float32, order=order))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     assert fit(X, y, family=family, **options).converged
-    assert extra_memory(lambda: fit(X, y, family=family, **options)) < 0.1 * X.nbytes
+    allowance = (0.1 if family in ONE_PREDICTOR else 0.2) * X.nbytes  # Each class has its sums.
+    assert extra_memory(lambda: fit(X, y, family=family, **options)) < allowance
 
 
 @pytest.mark.parametrize(
@@ -174,7 +182,9 @@ def test_a_good_start_saves_work_and_a_bad_one_does_no_harm(n_rows, family, rng)
         assert again.n_iter <= 2
         assert_same_fit(again, model, 1e-3)
     for value in (3, -1e6, 1e300):
-        assert_same_fit(fit(X, y, family=family, start=np.full(5, value)), model, 1e-3)
+        assert_same_fit(
+            fit(X, y, family=family, start=np.full_like(model.params, value)), model, 1e-3
+        )
 
 
 def test_a_model_as_start_is_matched_by_name(rng):
@@ -219,6 +229,7 @@ def test_tol_trades_accuracy_for_passes(rng):
 def test_an_intercept_alone(family, rng):
     y = simulate(family, 100, 1, rng)[1]
     model = fit(np.empty((100, 0)), y, family=family)
-    mean = fastmle.sigmoid(model.intercept) if family == "logistic" else model.intercept
+    row = np.empty((1, 0))
+    mean = model.predict(row) if model.classes is None else model.predict_proba(row) @ model.classes
     assert mean == pytest.approx(y.mean())
     assert model.deviance == pytest.approx(model.null_deviance)

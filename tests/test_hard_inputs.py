@@ -30,7 +30,7 @@ def test_awkward_units(kind, n_rows, tolerance, family, rng):
     Z, y = simulate(family, n_rows, 2, rng)
     X = COLUMNS[kind](Z)
     model, exact = fit(X, y, family=family), reference.fit(family, X, y)
-    assert np.abs((model.params - exact.params) / exact.stderr).max() < tolerance
+    assert reference.distance(model, exact) < tolerance
     assert_allclose(model.stderr, exact.stderr, rtol=tolerance)
 
 
@@ -73,15 +73,20 @@ def test_a_small_sigma_beside_a_large_y(n_rows, mean, noise, rng):
 
 
 @pytest.mark.parametrize("offset", [-5, 800])
-def test_a_constant_offset_moves_only_the_intercept(offset, family, rng):
-    X, y = simulate(family, 2000, 3, rng)
-    model = fit(X, y, family=family, offset=np.full(2000, offset))
-    assert_allclose(model.params + np.array([offset, 0, 0, 0]), fit(X, y, family=family).params)
+def test_a_constant_offset_moves_only_the_intercept(offset, plain_family, rng):
+    X, y = simulate(plain_family, 2000, 3, rng)
+    model = fit(X, y, family=plain_family, offset=np.full(2000, offset))
+    assert_allclose(
+        model.params + np.array([offset, 0, 0, 0]), fit(X, y, family=plain_family).params
+    )
 
 
 def test_a_start_of_all_threes(family, rng):
     X, y = simulate(family, 2000, 6, rng)
-    assert_same_fit(fit(X + 2, y, family=family, start=[3] * 7), fit(X + 2, y, family=family))
+    model = fit(X + 2, y, family=family)
+    start = np.full_like(model.params, 3)
+    start[::2] *= model.params.ndim  # Classes with equal parameters would be a start of 0.
+    assert_same_fit(fit(X + 2, y, family=family, start=start), model)
 
 
 def test_log_prob_far_in_the_tail(rng):

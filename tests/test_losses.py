@@ -10,9 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastmle
 from fastmle.testing import check_gradient, check_hessian, problems
 from tests import reference
-from tests.strategies import LAYOUTS, TWO_FAMILIES, plain
+from tests.strategies import LAYOUTS, plain
 
 LOSSES = {"logistic": fastmle.log_loss, "linear": fastmle.squared_loss}
+
+
+@pytest.fixture(params=LOSSES)
+def family(request):
+    return request.param
 
 
 def assert_matches_reference(family, params, X, y, weights=None, fit_intercept=True):
@@ -25,7 +30,7 @@ def assert_matches_reference(family, params, X, y, weights=None, fit_intercept=T
             assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12 * np.abs(theirs).max())
 
 
-@given(problems(TWO_FAMILIES, rows=(1, 300), columns=(1, 4)))
+@given(problems([*LOSSES], rows=(1, 300), columns=(1, 4)))
 def test_derivatives_against_finite_differences(p):
     loss = partial(LOSSES[p.family], X=p.X, y=p.y, weights=p.weights)
     check_gradient(loss, p.params)
@@ -34,7 +39,7 @@ def test_derivatives_against_finite_differences(p):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @given(
-    p=plain(),
+    p=plain([*LOSSES]),
     dtype=st.sampled_from(["f8", "f4"]),
     weighted=st.booleans(),
     intercept=st.booleans(),
@@ -72,7 +77,7 @@ def test_float32_is_summed_in_float64():
     assert value == pytest.approx(float(X[0, 0]) ** 2, rel=1e-13)
 
 
-@given(plain())
+@given(plain([*LOSSES]))
 def test_both_codings_of_labels_agree(p):
     y = (p.y > 0.5).astype(int)
     assert_array_equal(

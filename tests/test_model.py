@@ -62,9 +62,9 @@ def test_labels_of_one_class_can_be_scored(logistic):
         assert_allclose(model.log_prob(X, [label] * 400), np.log(model.predict_proba(X)[:, k]))
 
 
-def test_immutable_picklable_and_free_of_data(family, rng):
-    X, y = simulate(family, 20_000, 3, rng)
-    model = fit(X, y, family=family, weights=np.ones(len(y)), cluster=np.arange(len(y)) // 2)
+def test_immutable_picklable_and_free_of_data(plain_family, rng):
+    X, y = simulate(plain_family, 20_000, 3, rng)
+    model = fit(X, y, family=plain_family, weights=np.ones(len(y)), cluster=np.arange(len(y)) // 2)
     assert len(pickle.dumps(model)) < 4000
     for each in (model, pickle.loads(pickle.dumps(model, protocol=4))):
         assert_array_equal(each.interval(X), model.interval(X))
@@ -74,9 +74,9 @@ def test_immutable_picklable_and_free_of_data(family, rng):
             each.coef[0] = 0
 
 
-def test_an_offset_is_required_if_the_fit_had_one(family, rng):
-    (X, y), offset = simulate(family, 300, 2, rng), rng.standard_normal(300)
-    model = fit(X, y, family=family, offset=offset)
+def test_an_offset_is_required_if_the_fit_had_one(plain_family, rng):
+    (X, y), offset = simulate(plain_family, 300, 2, rng), rng.standard_normal(300)
+    model = fit(X, y, family=plain_family, offset=offset)
     with pytest.raises(InputError, match="offset=0"):
         model.predict(X)
     assert_allclose(

@@ -46,6 +46,7 @@ def test_coefficients_without_standard_errors(rng):
     assert not fastmle.plot.coefficients(model).collections
 
 
+@pytest.mark.parametrize("family", ["logistic", "linear", "probit"])
 def test_bins_show_a_good_fit_and_a_missing_term(family, rng):
     X, y = simulate(family, 200_000, 2, rng)
     model = fastmle.fit(X, y, family=family)

@@ -112,7 +112,7 @@ def test_a_printed_problem_makes_itself_again():
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"family": "probit"}, "family"), ({"rows": (5, 2)}, "fewest, most")]
+    ("options", "message"), [({"family": "cauchit"}, "family"), ({"rows": (5, 2)}, "fewest, most")]
 )
 def test_bad_arguments(options, message):
     with pytest.raises(fastmle.InputError, match=message):

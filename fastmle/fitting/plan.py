@@ -32,6 +32,8 @@ _NEWTON_TOL, _SGD_TOL = 1e-9, 2e-5
 # With L1, a Hessian of all the columns costs less than choosing some of them: up to this many
 # parameters, or with this many rows for each.
 _NARROW, _TALL = 200, 100
+# Only a Hessian finds every alias and separation, so Newton finishes Newton-CG's work if it can.
+_MOST_FOR_NEWTONS_FINISH = WIDE
 # `partial_fit` keeps a Hessian between batches up to this many parameters, and else its diagonal.
 MOST_FOR_PAST_HESSIAN = 500
 # The next batch will move the estimate by about a standard error, so a tenth of one is enough.
@@ -90,8 +92,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     newton, refines = Newton(accuracy, trace), objective.has_constant_hessian
     if name == "newton":
         return using([newton], sample_rule=free_step, refines=refines)
-    # Only a Hessian finds every alias and separation, so Newton finishes if one is affordable.
-    if cov or (size <= WIDE and not options.penalised):
+    if cov or (size <= _MOST_FOR_NEWTONS_FINISH and not options.penalised):
         return using([NewtonCg(accuracy, trace.first_half()), newton], refines=refines)
     return using([NewtonCg(accuracy, trace)])
 

@@ -14,8 +14,15 @@ import numba
 def _inherited_threads() -> bool:
     """Whether this is a worker that was forked after Numba's threads started, before our import."""
     multiprocessing = sys.modules.get("multiprocessing")
-    started = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False)
-    return bool(started and multiprocessing and multiprocessing.parent_process())
+    if not (multiprocessing and multiprocessing.parent_process()):
+        return False
+    try:
+        numba.threading_layer()
+    except Exception as error:
+        # Numba documents a ValueError for "not started". Any other answer leaves it in doubt, and
+        # one thread is always safe.
+        return not isinstance(error, ValueError)
+    return True
 
 
 # The workqueue layer aborts if two threads enter it, and GNU OpenMP if a forked child does.

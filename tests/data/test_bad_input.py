@@ -6,6 +6,7 @@ import pytest
 
 from fastmle import InputError, fit
 from tests.reference import simulate
+from tests.strategies import ONE_PREDICTOR
 
 
 @pytest.mark.parametrize("n_rows", [50, 130_000])
@@ -17,6 +18,9 @@ def test_one_bad_value_is_found(n_rows, bad, name, options, weight, family, rng)
     X, y = simulate(family, n_rows, 5, rng)
     data, row = {"X": X, "y": y, "weights": np.ones(n_rows), "offset": np.zeros(n_rows)}, n_rows - 3
     data["weights"][row] = weight
+    if family not in ONE_PREDICTOR:
+        name = "X" if name == "offset" else name
+        del data["offset"]
     data[name][(row, 4) if name == "X" else row] = bad
     place = f"{name} at row {row}" + ", column 4" * (name == "X")
     with pytest.raises(InputError, match=f"{place} is .*Drop that row"):
@@ -58,7 +62,10 @@ Y = np.array([0, 1, 1, 0, 1, 0])
         ({"positive": 1, "family": "linear"}, "no classes"),
         ({"weights": [1, 1, -2, 1, 1, 1]}, "weights at row 2 is negative"),
         ({"weights": np.zeros(6)}, "All weights are zero"),
-        ({"family": "probit"}, "Use one of 'logistic', 'linear'"),
+        ({"family": "cauchit"}, "Use one of 'logistic', 'linear'"),
+        ({"dispersion": "deviance"}, "Use one of None, 'pearson'"),
+        ({"dispersion": "pearson", "family": "linear"}, "linear model cannot take dispersion"),
+        ({"dispersion": "pearson", "family": "multinomial"}, "cannot take dispersion"),
         ({"solver": "lbfgs"}, "solver='lbfgs' is not known"),
         ({"weight_type": "analytic"}, "weight_type"),
         ({"l2": -1}, "0 or more"),

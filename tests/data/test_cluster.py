@@ -195,11 +195,13 @@ def test_the_command_explains_a_scheduler_that_does_not_answer(tmp_path, capsys)
     assert "No Dask scheduler answers" in capsys.readouterr().err
 
 
-def test_workers_compile_at_once_and_one_is_killed_in_mid_fit(tall, tmp_path):
+@pytest.mark.parametrize("is_cold", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_worker_is_killed_in_mid_fit(is_cold, tall, tmp_path):
+    """With a cold cache, the workers also compile at the same time."""
     options = {"family": "logistic", "tol": 1e-20}
     with dask.config.set(scheduler="threads"):
         expected = fit(*chunked(*tall), **options)
-    with workers(2, env={"NUMBA_CACHE_DIR": str(tmp_path)}) as client:
+    with workers(2, env={"NUMBA_CACHE_DIR": str(tmp_path)} if is_cold else {}) as client:
         X, y = spread(*tall)
         victims = [*client.run(os.getpid).values()][:1]
 
@@ -211,6 +213,6 @@ def test_workers_compile_at_once_and_one_is_killed_in_mid_fit(tall, tmp_path):
         assert not victims
         assert model.n_iter > 2  # So a whole round came after the first callback.
         assert_identical(model, expected)
-        assert any(tmp_path.rglob("*.nbc"))
+        assert any(tmp_path.rglob("*.nbc")) == is_cold
         client.restart()  # These load what the first two both wrote.
         assert_identical(fit(*chunked(*tall), **options), expected)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fastmle import InputError, fit, plot
+from fastmle.data.sources.dask import align
 from tests.reference import assert_same_fit
 
 
@@ -75,3 +76,22 @@ def test_what_cannot_be_used_is_explained(frame):
         linear(lazy, "y", offset=lazy["y"].mean())
     with pytest.raises(InputError, match="in memory"):
         plot.calibration(linear(frame, "y", columns=["x0"]), lazy, "y")
+
+
+def test_pairing_is_refused_if_dask_renames_its_shuffle(frame, monkeypatch):
+    monkeypatch.setattr(align, "_DISK_SHUFFLE", "renamed")
+    monkeypatch.setattr(align, "_can_see_shuffles", align._can_see_shuffles.__wrapped__)
+    shuffled = dd.from_pandas(frame, 3).shuffle("key")
+    with pytest.raises(InputError, match="cannot tell whether Dask"):
+        linear(shuffled[["x0"]], shuffled["y"].compute())
+    assert_same_fit(linear(shuffled, "y", columns=["x0"]), linear(frame, "y", columns=["x0"]))
+
+
+def test_a_series_is_paired_rightly_without_dasks_private_helper(frame, monkeypatch):
+    lazy = dd.from_pandas(frame, 3)
+    X, y = lazy[["x0"]], lazy["y"]
+    monkeypatch.delattr("dask.dataframe.dask_expr._expr.are_co_aligned")
+    assert not align._is_sibling(y, X)
+    monkeypatch.undo()
+    monkeypatch.setattr(align, "_is_sibling", lambda *_: False)
+    assert_same_fit(linear(X, y), linear(frame, "y", columns=["x0"]))

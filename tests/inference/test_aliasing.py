@@ -15,18 +15,24 @@ def assert_left_out(X, y, columns, tolerance=1e-6, **options):
         model = fit(X, y, **options)
     assert model.aliased == tuple(f"x{j}" for j in columns)
     gone = np.isin(model.names, model.aliased)
-    assert (model.params[gone] == 0).all()
-    assert np.isnan([model.stderr[gone], model.pvalues[gone]]).all()
+    assert (model.params[..., gone] == 0).all()
+    assert np.isnan(np.atleast_2d(model.stderr)[-1, gone]).all()
 
     options.pop("start", None)
     expected = fit(np.delete(X, columns, axis=1), y, **options)
     assert model.converged
-    assert np.abs((model.params[~gone] - expected.params) / expected.stderr).max() < tolerance
-    assert_allclose(model.stderr[~gone], expected.stderr, rtol=tolerance)
-    assert (model.df_resid, model.aic) == pytest.approx((expected.df_resid, expected.aic))
-    assert_allclose(
-        model.interval(X[:9]), expected.interval(np.delete(X[:9], columns, axis=1)), atol=tolerance
+    assert (
+        reference.distance(reference.Fit(model.params[..., ~gone], None, None), expected)
+        < tolerance
     )
+    assert_allclose(model.stderr[..., ~gone], expected.stderr, rtol=tolerance)
+    assert (model.df_resid, model.aic) == pytest.approx((expected.df_resid, expected.aic))
+    if model.params.ndim == 1:
+        assert np.isnan(model.pvalues[gone]).all()
+        fewer = np.delete(X[:9], columns, axis=1)
+        assert_allclose(
+            model.interval(X[:9]), expected.interval(fewer), rtol=tolerance, atol=tolerance
+        )
 
 
 @given(
@@ -40,7 +46,7 @@ def test_a_combination_of_earlier_columns_in_any_units(p, power, mean, dtype, in
     rng = np.random.default_rng(p.seed + 1)  # The problem's own stream may repeat its column.
     scales = 10.0 ** rng.integers(-6, 6, p.shape[1])
     X = ((p.X + min(mean, 30 if dtype == "f4" or not intercept else mean)) * scales).astype(dtype)
-    alias = (X / scales @ p.params[1:] + intercept) * 10.0**power
+    alias = (X / scales @ np.atleast_2d(p.params)[0, 1:] + intercept) * 10.0**power
     X = np.column_stack([X, alias, rng.standard_normal(len(X))]).astype(dtype)
     assert_left_out(X, p.y, [p.shape[1]], family=p.family, fit_intercept=intercept)
 
@@ -55,11 +61,11 @@ def test_a_combination_of_earlier_columns_in_any_units(p, power, mean, dtype, in
         {"solver": "sgd", "tol": 1e-20, "cov": "hc1"},
     ],
 )
-def test_all_dummies_constants_and_copies(n_rows, tolerance, options, family, rng):
-    X, y = simulate(family, n_rows, 2, rng)
+def test_all_dummies_constants_and_copies(n_rows, tolerance, options, plain_family, rng):
+    X, y = simulate(plain_family, n_rows, 2, rng)
     dummies, constant = np.eye(3)[rng.integers(0, 3, n_rows)], np.full(n_rows, 0.7)
     X = np.column_stack([constant, X[:, 0], dummies, 0 * constant, X])
-    assert_left_out(X, y, [0, 4, 5, 6], tolerance, family=family, **options)
+    assert_left_out(X, y, [0, 4, 5, 6], tolerance, family=plain_family, **options)
 
 
 def test_it_is_found_without_standard_errors(family, rng):
@@ -100,13 +106,13 @@ def test_nearly_equal_columns_are_both_kept(n_rows, family, rng):
     X = np.column_stack([Z[:, 0], Z[:, 0] + 1e-9 * Z[:, 1]])
     model = fit(X, y, family=family)
     exact = reference.fit(family, np.column_stack([X[:, 0], X[:, 1] - X[:, 0]]), y)
-    assert abs(model.params[2] - exact.params[2]) < 1e-3 * exact.stderr[2]
-    assert model.stderr[2] == pytest.approx(exact.stderr[2], rel=1e-3)
+    assert (abs(model.params - exact.params) <= 1e-3 * exact.stderr)[..., 2].all()
+    assert model.stderr[..., 2] == pytest.approx(exact.stderr[..., 2], rel=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
-def test_a_penalty_shares_the_effect_between_copies(dtype, family, rng):
-    X, y = simulate(family, 300, 1, rng)
+def test_a_penalty_shares_the_effect_between_copies(dtype, plain_family, rng):
+    X, y = simulate(plain_family, 300, 1, rng)
     X = (X + 2020).astype(dtype)
-    model = fit(np.hstack([X, X]), y, family=family, l2=1e-10)
-    assert_allclose(model.coef, fit(X, y, family=family).coef[0] / 2, rtol=1e-4)
+    model = fit(np.hstack([X, X]), y, family=plain_family, l2=1e-10)
+    assert_allclose(model.coef, fit(X, y, family=plain_family).coef[0] / 2, rtol=1e-4)

@@ -40,8 +40,8 @@ def nist_digits(folder, name):
 def test_nist(name, reference_data):
     found, ceiling, in_stderr = nist_digits(reference_data, name)
     print(f"\n{name}: {found:.1f} of {ceiling} digits; standard errors {in_stderr or np.nan:.1f}")
-    assert found >= ceiling - 1.5
-    assert in_stderr is None or in_stderr >= 6
+    assert round(found, 1) >= ceiling
+    assert in_stderr is None or in_stderr >= (7 if name == "Filip" else 10)
 
 
 def r_case(folder, name):
@@ -80,7 +80,7 @@ def test_r(name, reference_data):
     worst = min(digits(found, case[key]) for found, key in pairs)
     print(f"\n{name}: {worst:.1f} digits in the worst of {len(pairs)} results")
     for found, key in pairs:
-        assert_allclose(found, case[key], rtol=1e-6, err_msg=key)
+        assert_allclose(found, case[key], rtol=1e-7 if name == "insurance" else 1e-8, err_msg=key)
 
 
 def test_housing(reference_data):
@@ -96,7 +96,7 @@ def test_housing(reference_data):
         f"\nhousing: {min(digits(np.ravel(a), np.ravel(case[key])) for a, key in pairs):.1f} digits"
     )
     for found, key in pairs:
-        assert_allclose(found, case[key], rtol=1e-6, err_msg=key)
+        assert_allclose(found, case[key], rtol=1e-10, err_msg=key)
 
 
 def test_glmnet(reference_data):
@@ -104,7 +104,7 @@ def test_glmnet(reference_data):
     for theirs in case["glmnet"]:
         params = fitted(l1=theirs["l1"], l2=theirs["l2"]).params
         print(f"\nglmnet: {np.abs(params - theirs['coef']).max():.1e} apart")
-        assert_allclose(params, theirs["coef"], rtol=1e-4, atol=1e-4)
+        assert_allclose(params, theirs["coef"], rtol=0, atol=2e-5)
         assert (params == 0).tolist() == [value == 0 for value in theirs["coef"]]
 
 
@@ -115,3 +115,25 @@ def test_endometrial(reference_data):
     assert model.separated == ("NV",)
     assert_allclose(model.params[[0, 2, 3]], case["mle_limit"]["coef"], rtol=1e-6)
     assert model.loglik == pytest.approx(case["mle_limit"]["loglik"], rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["probit", "quasi_poisson"])
+def test_families(name, reference_data):
+    case = json.loads((reference_data / "formulas/expected.json").read_text())["cases"][name]
+    table, (y, terms) = (
+        pd.read_csv(reference_data / "formulas" / case["file"]),
+        case["formula"].split(" ~ "),
+    )
+    options = {"columns": terms.split(" + "), **case["options"]}
+    model = fit(table, y, **options)
+    rows = table.iloc[case["rows"]]
+    found = {
+        "coef": model.params,
+        "stderr_hc1": fit(table, y, cov="hc1", **options).stderr,
+        "mean": model.predict(rows) if model.classes is None else model.predict_proba(rows)[:, 1],
+    }
+    found |= {key: getattr(model, key) for key in "stderr pvalues deviance df_resid".split()}
+    found |= {key: getattr(model, key) for key in ("loglik", "dispersion") if key in case}
+    print(f"\n{name}: {min(digits(found[key], case[key]) for key in found):.1f} digits")
+    for key, value in found.items():
+        assert_allclose(value, case[key], rtol=1e-8, err_msg=key)

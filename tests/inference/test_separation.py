@@ -10,13 +10,24 @@ from scipy.optimize import linprog
 
 from examples.flights import complete_flights, design
 from fastmle import AliasedColumnWarning, SeparationWarning, fit
+from fastmle.families import FAMILIES
+from fastmle.families.binary import Binary
 from tests import reference
 from tests.reference import simulate, with_ones
 
+BINARY = [name for name, family in FAMILIES.items() if isinstance(family, Binary)]
+# The linear predictor at which a probability is within 1e-9 of 0 or 1.
+FAR = {"logistic": 20, "probit": 6}
 
-def separated_fit(X, y, **options):
+
+@pytest.fixture(params=BINARY)
+def family(request):
+    return request.param
+
+
+def separated_fit(family, X, y, **options):
     with pytest.warns(SeparationWarning, match="l2"):
-        model = fit(X, y, family="logistic", **options)
+        model = fit(X, y, family=family, **options)
     assert not model.converged
     assert np.isfinite(model.params).all()
     if options.get("cov", "auto") and "solver" not in options:
@@ -27,12 +38,12 @@ def separated_fit(X, y, **options):
 @pytest.mark.parametrize("n_rows", [30, 2000, 150_000])
 @pytest.mark.parametrize("direction", [[1, 0, 0], [1, -2, 0.5]])
 @pytest.mark.parametrize("options", [{}, {"cov": None}, {"cov": "hc3"}, {"solver": "sgd"}])
-def test_complete_separation(n_rows, direction, options, rng):
+def test_complete_separation(n_rows, direction, options, family, rng):
     X = rng.standard_normal((n_rows, 3))
     y = X @ direction > 0
-    model = separated_fit(X, y, **options)
+    model = separated_fit(family, X, y, **options)
     assert "x0" in model.separated
-    assert model.coef[0] > 10
+    assert model.coef[0] > FAR[family] / 2
     assert_array_equal(model.predict(X), y)
     assert model.loglik == pytest.approx(0, abs=1e-9)
     assert model.n_iter < 35
@@ -40,90 +51,90 @@ def test_complete_separation(n_rows, direction, options, rng):
 
 @pytest.mark.parametrize(("n_rows", "tolerance"), [(2000, 1e-6), (150_000, 1e-3)])
 @pytest.mark.parametrize(("label", "scale"), [(1, 1), (0, 1), (1, 1e-9), (1, -1e9)])
-def test_a_flag_on_eight_rows_of_one_class(n_rows, tolerance, label, scale, rng):
-    X, y = simulate("logistic", n_rows, 3, rng)
+def test_a_flag_on_eight_rows_of_one_class(n_rows, tolerance, label, scale, family, rng):
+    X, y = simulate(family, n_rows, 3, rng)
     flagged = np.isin(np.arange(n_rows), rng.choice(np.flatnonzero(y == label), 8))
-    limit = reference.fit("logistic", X[~flagged], y[~flagged])
+    limit = reference.fit(family, X[~flagged], y[~flagged])
     X = np.column_stack([X, scale * flagged])
-    model = separated_fit(X, y)
+    model = separated_fit(family, X, y)
     assert model.separated == ("x3",)
-    assert model.params[4] * scale * (2 * label - 1) > 20
+    assert model.params[4] * scale * (2 * label - 1) > FAR[family]
     assert np.abs((model.params[:4] - limit.params) / limit.stderr).max() < tolerance
     assert_allclose(model.stderr[:4], limit.stderr, rtol=tolerance)
     assert model.loglik == pytest.approx(model.log_prob(X, y).sum(), rel=1e-10)
     assert model.n_iter < 15
     assert_array_equal(np.isnan(model.interval(X)[:, 0]), flagged)
-    assert separated_fit(X, y, start=model.params).separated == ("x3",)
+    assert separated_fit(family, X, y, start=model.params).separated == ("x3",)
     far = model.params * [1, 1, 1, 1, 30]
     for solver in ("newton", "sgd"):
-        assert separated_fit(X, y, start=far, solver=solver).separated == ("x3",)
-    assert separated_fit(X, y, start=model, cov=None).separated == ("x3",)
+        assert separated_fit(family, X, y, start=far, solver=solver).separated == ("x3",)
+    assert separated_fit(family, X, y, start=model, cov=None).separated == ("x3",)
 
 
-def test_a_separated_reference_level_names_the_intercept(rng):
-    (X, y), level = simulate("logistic", 900, 1, rng), rng.integers(0, 3, 900)
+def test_a_separated_reference_level_names_the_intercept(family, rng):
+    (X, y), level = simulate(family, 900, 1, rng), rng.integers(0, 3, 900)
     y[level == 0] = 0
-    model = separated_fit(np.column_stack([X, level == 1, level == 2]), y)
+    model = separated_fit(family, np.column_stack([X, level == 1, level == 2]), y)
     assert model.separated == ("Intercept", "x1", "x2")
-    assert model.intercept < -20
+    assert model.intercept < -FAR[family]
 
 
-def test_a_difference_of_timestamps(rng):
-    X, y = simulate("logistic", 900, 3, rng)
+def test_a_difference_of_timestamps(family, rng):
+    X, y = simulate(family, 900, 3, rng)
     X[:, 0] = X[:, 1] = 1.7e9 + np.round(1000 * X[:, 0])
     X[np.flatnonzero(y)[:9], 1] += 60
-    assert separated_fit(X, y).separated == ("x0", "x1")
+    assert separated_fit(family, X, y).separated == ("x0", "x1")
 
 
-def test_separated_and_aliased_columns_are_told_apart(rng):
-    X, y = simulate("logistic", 500, 2, rng)
+def test_separated_and_aliased_columns_are_told_apart(family, rng):
+    X, y = simulate(family, 500, 2, rng)
     flag = y * (np.arange(500) < 20)
     with pytest.warns(AliasedColumnWarning), pytest.warns(SeparationWarning):
-        model = fit(np.column_stack([X, flag, X[:, 0], flag]), y, family="logistic")
+        model = fit(np.column_stack([X, flag, X[:, 0], flag]), y, family=family)
     assert (model.separated, model.aliased) == (("x2",), ("x3", "x4"))
 
 
 @pytest.mark.parametrize("size", [5, 8, 12, 40])
-def test_an_offset_against_the_labels(size):
-    model = separated_fit([[0], [1]], [0, 1], offset=[size, -size])
+def test_an_offset_against_the_labels(size, family):
+    model = separated_fit(family, [[0], [1]], [0, 1], offset=[size, -size])
     assert_array_equal(model.predict([[0], [1]], offset=[size, -size]), [0, 1])
 
 
-def test_only_rows_with_weight_count(rng):
-    X, y = simulate("logistic", 500, 2, rng)
+def test_only_rows_with_weight_count(family, rng):
+    X, y = simulate(family, 500, 2, rng)
     X[:, 1] = np.arange(500) < 20
-    assert separated_fit(X, y, weights=np.where(X[:, 1], y, 1)).separated == ("x1",)
+    assert separated_fit(family, X, y, weights=np.where(X[:, 1], y, 1)).separated == ("x1",)
 
 
-def test_a_penalty_gives_a_finite_fit(rng):
+def test_a_penalty_gives_a_finite_fit(family, rng):
     X = rng.standard_normal((500, 2))
     y = (X[:, 0] > 0) * 1.0
     for l2 in (1 / 500, 1e-10):
         assert_allclose(
-            fit(X, y, family="logistic", l2=l2).params,
-            reference.fit("logistic", X, y, l2=l2).params,
+            fit(X, y, family=family, l2=l2).params,
+            reference.fit(family, X, y, l2=l2).params,
             rtol=1e-6,
         )
 
 
 @pytest.mark.parametrize("n_rows", [2000, 150_000])
 @pytest.mark.parametrize("centre", [0, 1.5])
-def test_no_alarm_when_one_pair_of_rows_overlaps(n_rows, centre, rng):
+def test_no_alarm_when_one_pair_of_rows_overlaps(n_rows, centre, family, rng):
     X = np.sort(rng.standard_normal((n_rows, 1)), axis=0)
     y = (X[:, 0] > centre) * 1.0
     first = y.argmax()
     y[first - 1 : first + 1] = 1, 0
-    model = fit(X, y, family="logistic")
+    model = fit(X, y, family=family)
     assert model.predict_proba(X).min() < 1e-15
-    reference.assert_promised_accuracy(model, reference.fit("logistic", X, y))
+    reference.assert_promised_accuracy(model, reference.fit(family, X, y))
 
 
 @pytest.mark.parametrize("far", [1e4, 1e9, 1e30])
-def test_no_alarm_for_a_far_out_row(far, rng):
+def test_no_alarm_for_a_far_out_row(far, family, rng):
     X = rng.standard_normal((500, 2))
-    y = reference.draw("logistic", X[:, 0], rng)
+    y = reference.draw(family, X[:, 0], rng)
     X[0, 0], y[0] = far, 1
-    reference.assert_same_fit(fit(X, y, family="logistic"), reference.fit("logistic", X[1:], y[1:]))
+    reference.assert_same_fit(fit(X, y, family=family), reference.fit(family, X[1:], y[1:]))
 
 
 def infinite_by_linear_programming(X, y):
@@ -137,8 +148,14 @@ def infinite_by_linear_programming(X, y):
 
 
 @settings(max_examples=7 * settings().max_examples)
-@given(st.integers(0, 2**32), st.integers(6, 60), st.integers(1, 6), st.floats(0.1, 4))
-def test_the_names_agree_with_a_linear_program(seed, n_rows, n_columns, steepness):
+@given(
+    st.sampled_from(BINARY),
+    st.integers(0, 2**32),
+    st.integers(6, 60),
+    st.integers(1, 6),
+    st.floats(0.1, 4),
+)
+def test_the_names_agree_with_a_linear_program(family, seed, n_rows, n_columns, steepness):
     rng = np.random.default_rng(seed)
     kinds = [
         lambda: rng.standard_normal(n_rows),
@@ -147,13 +164,13 @@ def test_the_names_agree_with_a_linear_program(seed, n_rows, n_columns, steepnes
     ]
     X = np.column_stack([kinds[k]() for k in rng.integers(0, 3, n_columns)]).astype(float)
     y = reference.draw(
-        "logistic", steepness * (X - X.mean(axis=0)) @ rng.standard_normal(n_columns), rng
+        family, steepness * (X - X.mean(axis=0)) @ rng.standard_normal(n_columns), rng
     )
     y[:2] = 0, 1
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SeparationWarning)
         warnings.simplefilter("ignore", AliasedColumnWarning)
-        model = fit(X, y, family="logistic")
+        model = fit(X, y, family=family)
     kept = ~np.isin(model.names, model.aliased)
     infinite = infinite_by_linear_programming(X[:, kept[1:]], y)
     assert model.separated == tuple(np.array(model.names)[kept][infinite])
@@ -161,8 +178,8 @@ def test_the_names_agree_with_a_linear_program(seed, n_rows, n_columns, steepnes
     assert model.loglik == pytest.approx(model.log_prob(X, y).sum(), abs=1e-7)
 
 
-def test_the_flights_have_one_separated_destination():
+def test_the_flights_have_one_separated_destination(family):
     flights = complete_flights()
-    model = separated_fit(design(flights, min_flights=1), flights["arr_delay"] > 15)
+    model = separated_fit(family, design(flights, min_flights=1), flights["arr_delay"] > 15)
     assert model.separated == ("dest[LEX]",)
     assert np.isfinite(model.stderr[model.names.index("dest[ANC]")])

@@ -14,7 +14,7 @@ PREAMBLE = """
 import hashlib, multiprocessing, numpy as np, numba, fastmle
 from concurrent.futures import ThreadPoolExecutor
 rng = np.random.default_rng(0)
-X = rng.standard_normal((130_000, 40))
+X = rng.standard_normal((105_000, 24))
 y = X[:, 0] + rng.logistic(size=len(X)) > 0
 
 def digest(n_threads=None):
@@ -61,6 +61,26 @@ print(digest(2))
     first, used, *rest = python(PREAMBLE + code, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="2")
     assert used == layer
     assert rest == [first] * 7
+
+
+@pytest.mark.parametrize(
+    ("before_forking", "is_serial"),
+    [
+        ("pass", False),
+        ("numba.get_num_threads()", True),
+        ("del numba.threading_layer", True),  # As if Numba had changed what the guard asks.
+    ],
+)
+def test_a_child_that_imports_fastmle_after_the_fork(before_forking, is_serial):
+    code = f"""
+import multiprocessing, numba
+{before_forking}
+def child():
+    from fastmle.passes.threads import _pool
+    print(_pool.locked())
+multiprocessing.get_context("fork").Process(target=child).start()
+"""
+    assert python(code) == [str(is_serial)]
 
 
 def test_a_fit_restores_the_thread_settings():

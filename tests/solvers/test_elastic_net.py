@@ -6,14 +6,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import ConvergenceWarning, InputError, fit
+from fastmle.families import FAMILIES
 from fastmle.solvers.l1 import proximal
 from tests.reference import draw, simulate, violation
 
-FAMILIES = ["logistic", "linear", "poisson", "multinomial"]
-
 
 @given(
-    family=st.sampled_from(FAMILIES),
+    family=st.sampled_from([*FAMILIES]),
     seed=st.integers(0, 2**32),
     shape=st.tuples(st.integers(40, 300), st.integers(1, 60)),
     l1=st.sampled_from([0.3, 0.05, 0.01, 0.002]),
@@ -33,7 +32,6 @@ def test_the_optimality_conditions_hold(family, seed, shape, l1, l2, flags):
     assert violation(model, X, y, **options) < 1e-7
 
 
-@pytest.mark.parametrize("family", FAMILIES)
 def test_many_rows(family, rng):
     X, y = simulate(family, 150_000, 12, rng)
     X, y = X[y.argsort()], np.sort(y)
@@ -43,7 +41,6 @@ def test_many_rows(family, rng):
     assert model.n_passes < 10
 
 
-@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("most_for_hessian", [1000, 0])
 def test_wide_sparse_data_by_a_working_set(family, most_for_hessian, rng, monkeypatch):
     monkeypatch.setattr(proximal, "_MOST_FOR_HESSIAN", most_for_hessian)
@@ -64,7 +61,6 @@ def test_a_penalty_so_weak_that_the_rows_limit_the_columns(rng):
     assert violation(model, X, y, l1=1e-5) < 1e-12
 
 
-@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("n_columns", [5, 300])
 def test_a_timestamp_in_a_sparse_matrix(family, n_columns, rng):
     X, y = simulate(family, 800, n_columns, rng)
@@ -89,7 +85,9 @@ def test_standardize_makes_a_penalty_free_of_units(scale, penalty, family, rng):
     expected = fit(X / X.std(axis=0), y, family=family, **penalty).coef / X.std(axis=0)
     X = np.column_stack([X * [scale, scale, 1] + [0, 0, 1.7e9], np.full(400, 0.7)])
     model = fit(X, y, family=family, standardize=True, **penalty)
-    assert_allclose(model.coef * [scale, scale, 1, 1], [*expected, 0], atol=1e-6)
+    assert_allclose(
+        model.coef * [scale, scale, 1, 1], np.insert(expected, 3, 0, axis=-1), atol=1e-6
+    )
 
 
 def test_a_penalised_fit_says_why_it_has_no_errors(rng):

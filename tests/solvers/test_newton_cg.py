@@ -14,12 +14,8 @@ from tests.strategies import fittable
 @pytest.fixture(autouse=True, scope="module")
 def _without_newtons_help():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastmle.fitting.plan.WIDE", 0)
+        patch.setattr("fastmle.fitting.plan._MOST_FOR_NEWTONS_FINISH", 0)
         yield
-
-
-def distance(model, exact):
-    return np.abs((model.params - exact.params) / exact.stderr).max()
 
 
 @given(fittable())
@@ -28,7 +24,7 @@ def test_it_matches_newton_on_raw_columns(p):
     exact = reference.fit(p.family, X, p.y, p.weights)
     for layout in (X, np.asfortranarray(X), scipy.sparse.csr_array(X)):
         assert (
-            distance(
+            reference.distance(
                 fit(layout, p.y, family=p.family, weights=p.weights, solver="newton-cg"), exact
             )
             < 1e-6
@@ -55,16 +51,22 @@ def words(family, n_rows, n_columns, rng):
     )
 
 
+def objective(model, X, y, l2):
+    loss = reference.derivatives(model.family, X @ model.coef + model.intercept, y)[0]
+    return loss.mean() + l2 / 2 * model.coef @ model.coef
+
+
 def gradient_norm(model, X, y, l2):
     slope = reference.derivatives(model.family, X @ model.coef + model.intercept, y)[1] / len(y)
     return np.linalg.norm(np.append(slope.sum(), X.T @ slope + l2 * model.coef))
 
 
+@pytest.mark.parametrize("family", ["logistic", "linear", "probit"])
 def test_wide_sparse_data_by_both_solvers(family, rng):
     X, y = words(family, 20_000, 30_000, rng)
     model, sgd = (fit(X, y, family=family, l2=1e-3, solver=solver) for solver in ("auto", "sgd"))
     assert gradient_norm(model, X, y, 1e-3) < 1e-10
-    assert 0 < sgd.history[-1].objective / model.history[-1].objective - 1 < 5e-5
+    assert 0 < objective(sgd, X, y, 1e-3) / objective(model, X, y, 1e-3) - 1 < 5e-5
     with pytest.raises(InputError, match=r'7\.2 GB.*solver="newton-cg"'):
         fit(X, y, family=family, solver="newton")
 
@@ -85,7 +87,8 @@ def test_a_category_with_100_000_levels(rng):
     )
 
 
-def test_it_names_separated_levels_and_empty_columns(rng):
+@pytest.mark.parametrize("family", ["logistic", "probit"])
+def test_it_names_separated_levels_and_empty_columns(family, rng):
     X, y = reference.simulate("logistic", 3000, 2, rng)
     level = rng.integers(0, 6, 3000)
     y[level == 2], y[level == 4] = 1, 0
@@ -93,7 +96,7 @@ def test_it_names_separated_levels_and_empty_columns(rng):
     models = []
     for solver in ("newton-cg", "newton"):
         with pytest.warns(fastmle.SeparationWarning), pytest.warns(fastmle.AliasedColumnWarning):
-            models.append(fit(scipy.sparse.csr_array(X), y, family="logistic", solver=solver))
+            models.append(fit(scipy.sparse.csr_array(X), y, family=family, solver=solver))
         assert (models[-1].aliased, models[-1].separated) == (("x2",), ("x4", "x6"))
     assert_allclose(*(model.predict_proba(X) for model in models), atol=1e-7)
 
@@ -102,7 +105,9 @@ def test_a_sparse_column_with_a_large_mean(family, rng):
     X, y = reference.simulate(family, 500, 2, rng)
     X[:, 0] += 1e7
     model = fit(scipy.sparse.csr_array(X), y, family=family, solver="newton-cg", l2=1e-9)
-    assert distance(model, reference.fit(family, X, y)) < 1e-3
+    params = model.params - (model.params[0] if model.params.ndim > 1 else 0)
+    exact = reference.fit(family, X, y)
+    assert reference.distance(exact._replace(params=params), exact) < 1e-3
 
 
 def test_too_few_iterations_are_reported(rng):

@@ -6,18 +6,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastmle
 from fastmle import fit
 from tests import reference
-from tests.strategies import fittable
+from tests.strategies import ONE_PREDICTOR, fittable
 
 
-def gap(model, exact):
-    return model.history[-1].objective / exact.objective - 1
+def gap(model, X, y, **options):
+    exact = reference.fit(model.family, X, y, **options)
+    return reference.objective(model, X, y, **options) / exact.objective - 1
 
 
 @given(fittable())
 def test_small_problems_with_every_option(p):
-    options = {"weights": p.weights, "offset": p.X[::-1, 0], "l2": 0.01}
+    options = {"weights": p.weights, "l2": 0.01}
+    if p.family in ONE_PREDICTOR:
+        options["offset"] = p.X[::-1, 0]
     model = fit(p.X, p.y, family=p.family, solver="sgd", **options)
-    assert gap(model, reference.fit(p.family, p.X, p.y, **options)) < 5e-5
+    assert gap(model, p.X, p.y, **options) < 5e-5
 
 
 @pytest.mark.parametrize("n_rows", [2000, 30_000])
@@ -25,7 +28,7 @@ def test_raw_scales_and_sorted_rows(n_rows, family, rng):
     X, y = reference.simulate(family, n_rows, 5, rng)
     order = np.argsort(y)
     X, y = (X[order] + 100) * np.geomspace(1e-3, 1e5, 5), y[order] + 150 * (family == "linear")
-    assert gap(fit(X, y, family=family, solver="sgd"), reference.fit(family, X, y)) < 5e-5
+    assert gap(fit(X, y, family=family, solver="sgd"), X, y) < 5e-5
 
 
 def test_the_seed_fixes_the_result(rng):
@@ -42,7 +45,7 @@ def test_an_unmet_tolerance_is_reported_with_the_true_gap(family, rng):
     with pytest.warns(fastmle.ConvergenceWarning, match="above its optimum"):
         model = fit(X, y, family=family, solver="sgd", tol=1e-12, max_iter=1)
     assert not model.converged
-    assert model.history[-1].gap == pytest.approx(gap(model, reference.fit(family, X, y)), rel=0.3)
+    assert model.history[-1].gap == pytest.approx(gap(model, X, y), rel=0.3)
 
 
 def test_more_epochs_reach_the_exact_fit(family, rng):

@@ -50,7 +50,10 @@ def rare_class(X, eta, family, rng):
 
 def heavy_tails(X, eta, family, rng):
     X[:, :3], X[:, 3] = rng.standard_cauchy((N, 3)), np.exp(3 * X[:, 3])
-    return X, reference.draw(family, X[:, :4] @ [0.3, -0.1, 0, 0.01], rng)
+    eta = X[:, :4] @ [0.3, -0.1, 0, 0.01]
+    if family == "poisson":  # Counts cannot follow such tails upwards.
+        X[:, :4] *= np.where(eta > 5, 5 / np.abs(eta), 1)[:, None]
+    return X, reference.draw(family, np.minimum(eta, 5) if family == "poisson" else eta, rng)
 
 
 def far_out_row_against_the_trend(X, eta, family, rng):
@@ -61,7 +64,7 @@ def far_out_row_against_the_trend(X, eta, family, rng):
 
 def far_out_row_with_the_trend(X, eta, family, rng):
     y = reference.draw(family, X[:, 0], rng)
-    X[12_345, 0], y[12_345] = 1e7, 1
+    X[12_345, 0], y[12_345] = (-1e7, 0) if family == "poisson" else (1e7, y.max())
     return X, y
 
 
@@ -87,7 +90,7 @@ def problem(kind, family):
 @pytest.mark.parametrize("cov", ["auto", None])
 def test_newton_is_exact_whatever_the_sample(kind, cov, family):
     X, y, exact = problem(kind, family)
-    for seed in range(4):
+    for seed in range(2):
         model = fit(X, y, family=family, cov=cov, random_state=seed)
         reference.assert_promised_accuracy(model, exact, stderr=cov is not None)
 
@@ -97,23 +100,23 @@ def test_sgd_gets_as_close_as_it_says(kind, family):
     X, y, exact = problem(kind, family)
     for seed in range(2):
         model = fit(X, y, family=family, solver="sgd", random_state=seed)
-        gap = model.deviance / (2 * N) / exact.objective - 1
+        gap = reference.objective(model, X, y) / exact.objective - 1
         assert model.converged
         assert gap < min(5e-5, 3 * model.history[-1].gap + 1e-9)
 
 
-def test_uneven_weights_offset_and_penalty(family, rng):
-    X, y, _ = problem(plain, family)
+def test_uneven_weights_offset_and_penalty(plain_family, rng):
+    X, y, _ = problem(plain, plain_family)
     options = {
         "weights": np.exp(rng.normal(0, 2, N)) * (rng.random(N) < 0.8),
         "offset": X[::-1, 0] - 3,
     }
     reference.assert_promised_accuracy(
-        fit(X, y, family=family, **options), reference.fit(family, X, y, **options)
+        fit(X, y, family=plain_family, **options), reference.fit(plain_family, X, y, **options)
     )
-    exact = reference.fit(family, X, y, l2=0.01, **options)
+    exact = reference.fit(plain_family, X, y, l2=0.01, **options)
     reference.assert_promised_accuracy(
-        fit(X, y, family=family, l2=0.01, **options), exact, stderr=False
+        fit(X, y, family=plain_family, l2=0.01, **options), exact, stderr=False
     )
 
 

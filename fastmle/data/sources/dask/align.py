@@ -1,8 +1,9 @@
 """Pair each partition of X with the same rows of y and the other vectors."""
 
 import math
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,6 +18,8 @@ from fastmle.data.readers.frames import open_vector
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.dask.graph import Parts, new_name
 from fastmle.errors import InputError
+
+_DISK_SHUFFLE = "zpartd"
 
 
 def sample_of(X: Any) -> Any:
@@ -44,8 +47,10 @@ def _is_sibling(vector: Any, X: Any) -> bool:
     """Whether both come, partition by partition, from one frame."""
     if not (is_dask(vector) and hasattr(vector, "expr") and hasattr(X, "expr")):
         return False
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
+    try:
+        from dask.dataframe.dask_expr._expr import are_co_aligned
+    except ImportError:  # It is private. Without it, rows are paired by position, which is checked.
+        return False
     return bool(are_co_aligned(X.expr, vector.expr))
 
 
@@ -59,11 +64,26 @@ def _unbundled(block: Any) -> tuple[Any, ...]:
 
 def _shuffles(graph: Iterable[Any]) -> set[Any]:
     """Those through the local disk, which leave the rows in a new order each time they run."""
-    return {key for key in graph if key_split(key) == "zpartd"}
+    return {key for key in graph if key_split(key) == _DISK_SHUFFLE}
+
+
+@cache
+def _can_see_shuffles() -> bool:
+    """The name of their task is private to Dask, so it is tried on a shuffle of our own."""
+    import dask.dataframe as dd
+    import pandas as pd
+
+    frame = dd.from_pandas(pd.DataFrame({"key": [0, 1]}), npartitions=2)
+    return bool(_shuffles(_blocks(frame.shuffle("key", shuffle_method="disk"))[0].dask))
 
 
 def require_fixed_order(graph: Iterable[Any], name: str, other: Iterable[Any] = ()) -> None:
     """Or what the `other` graph makes would meet the wrong rows, and nothing would show it."""
+    if "dask.dataframe" in sys.modules and not _can_see_shuffles():
+        raise InputError(
+            f"X cannot be paired with {name}: fastmle cannot tell whether Dask {dask.__version__} "
+            "keeps rows in order. Name columns of X instead, and predict with map_partitions."
+        )
     if _shuffles(graph) != _shuffles(other):
         raise InputError(
             f"X cannot be paired with {name}: after a shuffle (set_index, sort_values, merge), "

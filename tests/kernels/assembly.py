@@ -1,0 +1,80 @@
+"""Read the x86 assembly of compiled kernels, and find the loops that are not packed.
+
+`python -m tests.kernels.assembly` does so for the processor in NUMBA_CPU_NAME. It runs no kernel,
+so that need not be this machine's. It reads the fused pass's pickled signature from its input.
+"""
+
+import json
+import pickle
+import re
+import sys
+
+import numba
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from fastmle.kernels.arguments import ANY_TILE
+from fastmle.kernels.fused import add_blocks
+from fastmle.kernels.jit.llvm import LANES
+from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
+
+ARITHMETIC = re.compile(r"^\tv?(add|sub|mul|div|sqrt|fn?m(?:add|sub))\d*([ps])d\t(.*)", re.M)
+LABEL = r"\.?LBB\d+_\d+"
+
+
+def routines(function, signature, **options):
+    """The assembly of each routine. A kernel from the cache has none, so it is compiled again."""
+    kernel = numba.njit(signature, **options)(function)
+    pieces = re.split(r"^(_+ZN\w+):$", kernel.inspect_asm(signature), flags=re.M)
+    found = zip(pieces[1::2], pieces[2::2], strict=True)
+    return {symbol: text for symbol, text in found if "cpython" not in symbol}
+
+
+def in_loops(assembly):
+    """The basic blocks that lie on a cycle. What merely sets a loop up does not count."""
+    blocks = re.split(
+        rf"^(?={LABEL}:)", re.sub(r"^\tj.*\n", r"\g<0>LBB0_0:\n", assembly, flags=re.M), flags=re.M
+    )
+    numbers = {block.partition(":")[0]: k for k, block in enumerate(blocks)}
+    in_tables = re.findall(rf"^\t\.(?:long|quad)\t({LABEL})", assembly, re.M)
+    leads_to = np.zeros((len(blocks), len(blocks) + 1), bool)
+    for k, block in enumerate(blocks):
+        targets = re.findall(rf"^\tj\w+\t({LABEL})", block, re.M)
+        targets += in_tables if re.search(r"^\tjmpq?\t\*", block, re.M) else []
+        leads_to[k, [numbers[label] for label in targets]] = True
+        leads_to[k, k + 1] |= not re.search(r"^\t(jmp|ret)", block, re.M)
+    component = connected_components(leads_to[:, :-1], connection="strong")[1]
+    is_cyclic = (np.bincount(component)[component] > 1) | leads_to.diagonal()
+    return "".join(block for block, kept in zip(blocks, is_cyclic, strict=True) if kept)
+
+
+def faults(symbol, assembly):
+    loops = in_loops(assembly)
+    found = ARITHMETIC.findall(loops)
+    # Scattering the sums of a tile's non-zero columns takes scalar additions. So does converting
+    # 64-bit integers, without AVX-512.
+    allowed = {"add"} if re.search("add_gram|_copy", symbol) else set()
+    problems = [f"scalar {name}" for name, kind, _ in found if kind == "s" and name not in allowed]
+    problems += re.findall(r"\b_?(?:exp|log|log1p)\b", assembly)
+    if found and LANES == 8 and not any("zmm" in operands for *_, operands in found):
+        problems.append("narrow registers")
+    return sorted({*problems})
+
+
+def inspect_kernels(signature):
+    """For each routine with arithmetic in a loop, its faults. LLVM chooses which are inlined."""
+    kernels = [(add_blocks, signature)]
+    kernels += [(tile.kernel, (numba.typeof(ANY_TILE),)) for tile in TILE_FUNCTIONS.values()]
+    found = {}
+    for kernel, types in kernels:
+        options = {key: value for key, value in kernel.targetoptions.items() if key != "nopython"}
+        found |= routines(kernel.py_func, types, **options)
+    return {
+        symbol: faults(symbol, text)
+        for symbol, text in found.items()
+        if ARITHMETIC.search(in_loops(text))
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(inspect_kernels(pickle.load(sys.stdin.buffer))))
