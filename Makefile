@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Installs skip bytecode, most of which is never needed, so the first import must write it.
 unexport PYTHONDONTWRITEBYTECODE
 # Tests run side by side, where idle threads that spin would take each other's cores.
-PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
 .PHONY: demo test test-slow test-deep test-floors test-processors lint bench bench-compare bench-history
 

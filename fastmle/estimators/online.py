@@ -160,9 +160,9 @@ class Stream:
             largest_y=max(self.largest_y, float(data.source.total(lambda rows: rows.y.max(), max))),
         )
         with single_threaded_blas():
-            return counted._solved(data, strengths)
+            return counted.solved(data, strengths)
 
-    def _solved(self, data: Prepared, strengths: Any) -> "Stream":
+    def solved(self, data: Prepared, strengths: Any) -> "Stream":
         n_obs = self.weight + (self.origin.n_obs if self.origin else 0)
         (l1, l2), family = strengths(n_obs), FAMILIES[self.family]
         options = Options(
