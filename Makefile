@@ -19,13 +19,14 @@ test-slow: .venv/has-test
 	$(PYTEST) --numprocesses=2 -m slow $(ARGS)
 
 # The oldest versions that pyproject.toml allows, in an environment and a cache of their own.
+# They call deprecated parts of their own, newer, dependencies.
 test-floors: BIN := .venv-floors/bin
 test-floors: export NUMBA_CACHE_DIR := $(CURDIR)/.venv-floors/numba
 test-floors:
 	$(PYTHON) -m venv .venv-floors
 	$(BIN)/python tests/floors.py > .venv-floors/constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint .venv-floors/constraints.txt --editable '.[test]'
-	$(PYTEST) --numprocesses=2 --dist=worksteal $(ARGS)
+	$(PYTEST) --numprocesses=2 --dist=worksteal -W ignore::DeprecationWarning $(ARGS)
 
 test-deep: .venv/has-test
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) --numprocesses=auto --dist=worksteal --hypothesis-profile=deep $(ARGS)

@@ -57,6 +57,8 @@ def test_classifiers_agree(family, options, rng):
     (X, y), weights = simulate(family, 300, 5, rng), rng.uniform(0, 2, 300)
     y = np.array(["b", "C", "a"])[y.astype(int)]  # scikit-learn sorts capitals first.
     ours = LogisticRegression(**options).fit(X, y, weights)
+    if "l1_ratio" in options and linear_model.LogisticRegression().penalty == "l2":  # Before 1.8.
+        options = options | {"penalty": "elasticnet"}
     theirs = linear_model.LogisticRegression(**options, **CONVERGED).fit(X, y, weights)
     assert_same(ours, theirs, X)
     assert_array_equal(ours.classes_, theirs.classes_)

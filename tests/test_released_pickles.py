@@ -22,7 +22,10 @@ def assert_behaves(found, expected, rel):
     if isinstance(expected, dict):
         for key, value in expected.items():
             # A further fit may take other steps than the release's did.
-            assert_behaves(found[key], value, 1e-5 if key.endswith("fit") else rel)
+            looser = 1e-5 if key.endswith("fit") else 0.0
+            if key in ("lower", "upper", "interval"):  # Older SciPy has t quantiles to 9 digits.
+                looser = 1e-7
+            assert_behaves(found[key], value, max(rel, looser))
     elif isinstance(expected, list):
         for ours, theirs in zip(found, expected, strict=True):
             assert_behaves(ours, theirs, rel)

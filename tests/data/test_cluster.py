@@ -21,7 +21,8 @@ from fastmle.data.sources.dask.graph import Parts
 from tests.reference import assert_same_fit, simulate
 from tests.sources import PREDICTORS, TABLES, table
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")  # The tests' own data.
+# Dask's advice on how these tests hold their data, and switch schedulers.
+pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph", "ignore:Running on a single")
 COLUMNS = {"columns": PREDICTORS, "categorical": ["month"]}
 
 
