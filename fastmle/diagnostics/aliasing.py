@@ -38,10 +38,11 @@ def _rounding(objective: Objective, norms: np.ndarray, root_n: Any) -> np.ndarra
     """The norm of the error that storing each column, uncentred, may have made."""
     if objective.penalty:  # A penalty determines the parameters, however coarse the columns.
         return _ALIASED * norms
-    shift = np.concatenate([[0.0], objective.coordinates.shift])
-    precision = np.concatenate([[0.0], objective.source.example.rounding]).clip(_ALIASED)
-    rows = objective.coordinates.by_predictor(norms)
-    return np.ravel(precision * (rows + np.abs(shift) * root_n))
+    errors = objective.coordinates.by_predictor(norms).copy()
+    errors[:, 1:] += np.abs(objective.coordinates.shift) * root_n
+    errors[:, 0] *= _ALIASED
+    errors[:, 1:] *= np.maximum(objective.source.example.rounding, _ALIASED)
+    return errors.ravel()
 
 
 def is_doubtful(objective: Objective, cholesky: Cholesky) -> bool:

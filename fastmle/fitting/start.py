@@ -33,7 +33,7 @@ def _guess_null(problem: FitProblem) -> np.ndarray:
     intercepts = pilot.y.mean(dtype=np.float64) if response.null_eta is None else response.null_eta
     if pilot.offset is not None and not response.null_has_offset:
         intercepts = intercepts - pilot.offset.mean(dtype=np.float64)
-    if not math.isfinite(np.sum(intercepts)):
+    if not math.isfinite(np.add.reduce(intercepts, axis=None)):
         problem.objective.source.explain_non_finite()
     coordinates = problem.objective.coordinates
     params = np.zeros((coordinates.n_predictors, coordinates.width))

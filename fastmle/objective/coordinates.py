@@ -29,11 +29,16 @@ class Coordinates:
         cls, pilot: np.ndarray, places: np.ndarray, size: int, fit_intercept: bool, keep_tiny: bool
     ) -> "Coordinates":
         """From some rows of the dense columns. Medians resist outliers and keep dummies sparse."""
-        shift, spread, middle = np.zeros(size - 1), np.zeros(size - 1), len(pilot) // 2
+        shift, middle = np.zeros(size - 1), len(pilot) // 2
         if fit_intercept:
             shift[places] = np.partition(pilot, middle, axis=0)[middle]
         plain = cls(shift, np.arange(not fit_intercept, size))
-        spread[places] = np.abs(pilot - shift[places]).max(axis=0)
+        ranges = np.abs(pilot - shift[places]).max(axis=0)
+        # On a few values, Python's comparisons have less overhead than NumPy's.
+        if all(r == 0 or 1 / _EXTREME <= r <= _EXTREME for r in ranges.tolist()):
+            return plain
+        spread = np.zeros(size - 1)
+        spread[places] = ranges
         extreme = (spread > _EXTREME) | ((spread > 0) & (spread < 1 / _EXTREME) & (not keep_tiny))
         if not extreme.any():
             return plain
@@ -46,10 +51,11 @@ class Coordinates:
 
     @property
     def size(self) -> int:
-        return self.n_predictors * self.width
+        return self.n_predictors * (len(self.shift) + 1)
 
     def by_predictor(self, full: np.ndarray) -> np.ndarray:
-        return full.reshape(*full.shape[:-1], full.shape[-1] // self.width, self.width)
+        width = len(self.shift) + 1
+        return full.reshape(*full.shape[:-1], full.shape[-1] // width, width)
 
     @cached_property
     def is_free(self) -> np.ndarray:

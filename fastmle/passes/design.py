@@ -15,6 +15,10 @@ _NO_PLAN = np.zeros((0, 2), np.int64)
 _SCANNED_VALUES = 2**17
 
 
+def _rounding(values: np.ndarray) -> float:
+    return 2.0**-23 if values.dtype == np.float32 else 2.0**-52
+
+
 class Csr(NamedTuple):
     """Contiguous arrays: 32- or 64-bit integers, and float32 or float64 values."""
 
@@ -105,14 +109,15 @@ class Design:
         return int(count) / max(1, self.n_rows)
 
     @property
-    def rounding(self) -> np.ndarray:
-        """The relative precision to which each column is stored."""
-        single = np.zeros(self.n_columns, bool)
+    def rounding(self) -> np.ndarray | float:
+        """The relative precision to which each column is stored, or all of them."""
         if isinstance(self.sparse, Csr):
-            single[:] = self.sparse.values.dtype == np.float32
-        else:
-            single[self.places] = self.columns[:, strided.TYPE] == strided.FLOAT32
-        return np.where(single, 2.0**-23, 2.0**-52)
+            return _rounding(self.sparse.values)
+        if isinstance(self.dense, np.ndarray):
+            return _rounding(self.dense)
+        rounding = np.full(self.n_columns, 2.0**-52)
+        rounding[self.places] = [*map(_rounding, self.dense)]
+        return rounding
 
     def as_scipy(self) -> Any:
         """The CSR part with all its stored rows, picked or not. It shares their memory."""

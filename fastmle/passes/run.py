@@ -25,7 +25,7 @@ from fastmle.passes.block import Block
 from fastmle.passes.request import Request, Sums
 from fastmle.passes.workspace import Workspace
 
-_NOTHING = np.zeros((0, 0))
+_NONE, _NOTHING = np.zeros(0), np.zeros((0, 0))
 _STAGES = {
     Kind.SCORES: weigh_by_squared_score,
     Kind.JACKKNIFE: weigh_by_squared_score,
@@ -58,7 +58,9 @@ def _run(block: Block, request: Request) -> tuple[Workspace, Task, np.ndarray | 
     task = Task(
         kind=kind,
         likelihood=TILE_FUNCTIONS[loss.name].address if loss else 0,
-        family_parameters=np.array(loss.parameters if loss else (), np.float64),
+        family_parameters=np.array(loss.parameters, np.float64)
+        if loss and loss.parameters
+        else _NONE,
         stage=stage.address if stage else 0,
         n_predictors=n_predictors,
         n_outputs=softmax.count_outputs(kind, n_predictors),

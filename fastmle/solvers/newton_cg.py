@@ -6,11 +6,10 @@ Each step is solved only as closely as the gradient is small, after Dembo, Eisen
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from fastmle.objective.diagonal import Diagonal
-from fastmle.objective.point import Point
 from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
 from fastmle.solvers.conjugate_gradients import conjugate_gradients
 from fastmle.solvers.iterations import Trace, relative_gap
@@ -47,12 +46,7 @@ class NewtonCg:
             return self.minimise(
                 function, Start(np.where(diagonal.constant, 0.0, start.params)), monitor
             )
-        outcome = self._iterate(function, point, diagonal, monitor)
-        return outcome._replace(constant=np.flatnonzero(diagonal.constant).tolist())
-
-    def _iterate(
-        self, function: MatrixFree, point: Point, diagonal: Diagonal, monitor: StepMonitor | None
-    ) -> Outcome:
+        outcome = partial(Outcome, constant=np.flatnonzero(diagonal.constant).tolist())
         accuracy, quadratic = self.accuracy, function.has_constant_hessian
         first, softest, stepped = math.sqrt(2 * max(point.value, 0.0)), 1.0, False
         while True:
@@ -69,7 +63,7 @@ class NewtonCg:
                 self.trace.record(point.value, gap)
             if self.trace.exhausted:
                 close = math.hypot(decrement, error) <= aim
-                return Outcome(
+                return outcome(
                     Stop.CONVERGED if close else Stop.MAX_ITER, point.params, point.value, gap
                 )
 
@@ -87,13 +81,13 @@ class NewtonCg:
                     guesses = [np.round(c) / np.where(unit > 0, unit, 1.0) for c in changes]
                     is_explained = monitor.check_directions(params, [*guesses, step])
                     stop = stop if is_explained else Stop.UNBOUNDED
-                return Outcome(stop, params, value, relative_gap(left, value), None, decrement)
+                return outcome(stop, params, value, relative_gap(left, value), None, decrement)
 
             new, whole = line_search(function, point, step, hessian=True, safe=False)
             if new is None or new.value >= point.value:
                 if accuracy.is_rounding_level:  # Rounding has stopped us: try the ordinary aim.
                     accuracy, stepped = replace(accuracy, is_rounding_level=False), False
                     continue
-                return Outcome(Stop.STALLED, point.params, point.value, gap)
+                return outcome(Stop.STALLED, point.params, point.value, gap)
             point, stepped = new if whole else function.evaluate(new.params, hessian=True), True
             diagonal = diagonal if quadratic else function.diagonal(point)

@@ -96,14 +96,14 @@ class LocalSource(Source, HasVectors):
     def pilot(self, places: np.ndarray = PILOT) -> Pilot:
         """`places` are shares of the way through the rows that have weight."""
         rows = self._pilot_rows(places)
-        bounds = pairwise(rows.searchsorted(self.edges))
+        bounds = pairwise(rows.searchsorted(self.edges).tolist())
         X = [
             self.design(k).dense_rows(rows[a:b] - self.edges[k])
             for k, (a, b) in enumerate(bounds)
             if b > a
         ]
         offset = None if self.offset is None else self.offset[rows]
-        return Pilot(np.concatenate(X), self.y[rows], offset)
+        return Pilot(np.concatenate(X) if len(X) > 1 else X[0], self.y[rows], offset)
 
     def _with_designs(self, change: Callable[[Design], Design]) -> Self:
         return replace(self, design=lru_cache(1)(lambda part: change(self.design(part))), names=())

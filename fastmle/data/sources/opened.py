@@ -110,6 +110,15 @@ def _complete_rows(design: Design, vectors: Mapping[str, Any]) -> np.ndarray:
     return complete
 
 
+def _as_numbers(vectors: Mapping[str, Any], has_labels: bool) -> dict[str, Any]:
+    return {
+        name: require_numbers(values, name, "Row {}".format)
+        if Role(name).holds_numbers(has_labels)
+        else values
+        for name, values in vectors.items()
+    }
+
+
 def open_matrix(X: Any, options: DataOptions) -> Data:
     design, vectors, n_dropped = matrix_design(X), {}, 0
     for role, given in options.vectors.items():
@@ -117,19 +126,15 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
             given = as_numeric_vector(given, role.value, design.n_rows)
         if role is not Role.WHERE:
             vectors[role.value] = open_vector(given, role.value, design.n_rows)
-    source = LocalSource.of(design, vectors)
     if Role.WHERE in options.vectors:
         mask, n_dropped = matrix_rows(options.vectors[Role.WHERE], design.n_rows, options.drop)
-        source = source.where(mask)
+        kept = LocalSource.of(design, vectors).where(mask)
+        design, vectors = kept.design(0), dict(kept.vectors)
 
-    design, vectors = source.design(0), dict(source.vectors)
     with numbered_among(design.picks):
-        for name in vectors:
-            if Role(name).holds_numbers(options.has_labels):
-                vectors[name] = require_numbers(vectors[name], name, lambda row: f"Row {row}")
-        source = LocalSource.of(design, vectors)
+        source = LocalSource.of(design, _as_numbers(vectors, options.has_labels))
         if options.drop:
-            source = source.where(_complete_rows(design, vectors))
+            source = source.where(_complete_rows(design, source.vectors))
     n_dropped += design.n_rows - source.n_rows
     return Data(source, Terms.of_matrix(design.n_columns), n_dropped)
 

@@ -6,7 +6,7 @@ and prediction all build their designs here, so a new kind of term reaches every
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby
 from typing import Any
 
@@ -15,6 +15,8 @@ import numpy as np
 from fastmle.passes.design import Design, Factors
 
 INTERCEPT = "Intercept"
+# The terms of a narrow matrix are kept for the next fit, which saves a small one 2%.
+_MOST_CACHED = 100
 Arrays = Mapping[Any, np.ndarray]  # By column: its numbers, or the codes of its levels.
 
 
@@ -88,7 +90,8 @@ class Terms:
 
     @classmethod
     def of_matrix(cls, n_columns: int) -> "Terms":
-        return cls((Numbers(tuple(f"x{j}" for j in range(n_columns))),), named=False)
+        make = _unnamed if n_columns <= _MOST_CACHED else _unnamed.__wrapped__
+        return make(n_columns)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -144,6 +147,11 @@ class Terms:
         tables = [np.array(slots[factor.column], np.int64) for factor in self.factors]
         starts = 1 + np.cumsum([0, *map(len, tables)])[:-1]
         return DesignBuilder(self, np.concatenate(tables) if tables else starts, starts)
+
+
+@lru_cache
+def _unnamed(n_columns: int) -> Terms:
+    return Terms((Numbers(tuple(f"x{j}" for j in range(n_columns))),), named=False)
 
 
 @dataclass(frozen=True)
