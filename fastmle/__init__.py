@@ -8,7 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fastmle._pickles import register_old_paths
-from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, InputError, SeparationWarning
+from fastmle.errors import (
+    AliasedColumnWarning,
+    ConvergenceWarning,
+    InferenceWarning,
+    InputError,
+    InputWarning,
+    SeparationWarning,
+)
 
 if TYPE_CHECKING:
     from fastmle.data.readers.csv.options import Csv
@@ -25,7 +32,9 @@ __all__ = [
     "AliasedColumnWarning",
     "ConvergenceWarning",
     "Csv",
+    "InferenceWarning",
     "InputError",
+    "InputWarning",
     "Model",
     "SeparationWarning",
     "fit",

@@ -1,8 +1,11 @@
 """What fastmle raises and warns."""
 
 import re
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -22,6 +25,14 @@ class AliasedColumnWarning(UserWarning):
     """Some columns are determined by earlier ones, and were left out."""
 
 
+class InputWarning(UserWarning):
+    """The input was used as given, but probably does not mean what the caller thinks."""
+
+
+class InferenceWarning(UserWarning):
+    """The estimates stand, but some standard errors or intervals do not."""
+
+
 @contextmanager
 def numbered_among(numbers: Any) -> Iterator[None]:
     """For checks on filtered rows: an error about their row k is made to name row `numbers[k]`."""
@@ -37,6 +48,34 @@ def numbered_among(numbers: Any) -> Iterator[None]:
             count=1,
         )
         raise InputError(text) from None
+
+
+_collected: ContextVar[list[Warning] | None] = ContextVar("concerns", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[list[Warning]]:
+    """Hold back what is passed to `warn`, so that a model can record it. Each text is held once."""
+    concerns: list[Warning] = []
+    token = _collected.set(concerns)
+    try:
+        yield concerns
+    finally:
+        _collected.reset(token)
+
+
+def warn(concern: Warning) -> None:
+    """The warning points at the caller's own line, however deep in the package it arises."""
+    if (concerns := _collected.get()) is not None:
+        if str(concern) not in map(str, concerns):
+            concerns.append(concern)
+        return
+    frame, level = sys._getframe(), 1  # noqa: SLF001
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("fastmle.", "contextlib")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(concern, stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

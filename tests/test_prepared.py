@@ -28,6 +28,6 @@ def test_each_solve_is_the_fit_that_it_would_be_alone(source, tmp_path):
         for path in tmp_path.iterdir():
             path.unlink()
         for change, expected in zip(changes, alone, strict=True):
-            model, _ = fit_prepared(data, replace(options, **change))
+            model = fit_prepared(data, replace(options, **change), [])
             assert_array_equal(model.params, expected.params)
             assert model.n_passes == expected.n_passes

@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from fastmle.diagnostics.gram_schmidt import orthogonalise
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Curvature
-from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
+from fastmle.solvers.cholesky import NEARLY_DEPENDENT, WELL_CONDITIONED, Cholesky
 
 # A residual this small beside the terms that cancel in it is rounding. Exact aliases come to 1e-15
 # and NIST's Filip to 3e-10. For float32 columns the limit is their own precision.
 _ALIASED = 1e-13
 # Each round resolves about six digits.
 _MOST_ROUNDS = 5
+# A new row breaks an aliasing if it misses it by this share of the columns' usual sizes.
+_BROKEN, _N_CHECKS = 1e-5, 2
 
 
 class Rank(NamedTuple):
@@ -56,33 +59,9 @@ def is_doubtful(objective: Objective, cholesky: Cholesky) -> bool:
     return bool(max([0.0, *np.abs(cholesky.root).dot(rounding).tolist()]) > 0.1)
 
 
-def _orthogonalise(
-    curvature: Curvature, basis: np.ndarray, rounding: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gram-Schmidt in column order. Each row of `basis` makes one column from the data's.
-
-    Returns the new basis, and which of its rows are aliased and which are still in doubt.
-    """
-    gram = curvature.values
-    size, norms = len(gram), np.sqrt(gram.diagonal())
-    sound, n_sound, rows = np.zeros((size, size)), 0, np.zeros_like(basis)
-    aliased, doubtful = np.zeros(size, bool), np.zeros(size, bool)
-    for j in range(size):
-        earlier = sound[:n_sound, : j + 1]
-        mix = -(earlier @ gram[j, : j + 1]) @ earlier
-        mix[j] = 1.0
-        used = np.flatnonzero(mix) if 2 * n_sound < j else slice(j + 1)
-        square = max(0.0, mix[used] @ gram[used][:, used] @ mix[used])
-        noise = curvature.error * (np.abs(mix) @ norms[: j + 1]) ** 2
-        rows[j] = mix[used] @ basis[used]
-        aliased[j] = np.sqrt(square + noise) <= np.abs(rows[j]) @ rounding
-        if not aliased[j]:
-            doubtful[j], length = square < 100 * noise, np.sqrt(max(square, noise))
-            rows[j] /= length
-            if not doubtful[j]:
-                sound[n_sound, : j + 1] = mix / length
-                n_sound += 1
-    return rows, aliased, doubtful
+def _unscaled_norms(coordinates: Coordinates, gram: Curvature) -> np.ndarray:
+    norms = coordinates.by_predictor(coordinates.padded(np.sqrt(gram.values.diagonal())))
+    return np.ravel(norms / (1 if coordinates.scale is None else coordinates.scale))
 
 
 def find_rank(objective: Objective) -> Rank:
@@ -117,10 +96,9 @@ def _class_rank(objective: Objective) -> Rank:
     plain = objective.coordinates.unwhitened()
     gram = replace(objective, coordinates=plain).evaluate(np.zeros(len(plain.free)), True).curvature
     assert gram is not None
-    basis = plain.centred(np.eye(len(plain.free)))
-    norms = plain.padded(np.sqrt(gram.values.diagonal()) / basis.max(axis=1))
+    norms = _unscaled_norms(plain, gram)
     rounding = _rounding(objective, norms, plain.by_predictor(norms)[:, :1])
-    rows, aliased, doubtful = _orthogonalise(gram, basis, rounding)
+    rows, _, aliased, doubtful = orthogonalise(gram, plain, rounding)
     gone = aliased | doubtful
     null = rows[gone] / rows[gone, plain.free[gone], None]
     return Rank(replace(plain, free=plain.free[~gone]), plain.free[gone], null, norms)
@@ -128,37 +106,104 @@ def _class_rank(objective: Objective) -> Rank:
 
 def _column_rank(objective: Objective) -> Rank:
     plain = objective.coordinates.unwhitened()
-    coordinates, null = plain, np.zeros((0, plain.size))
+    coordinates, null, cancelled = plain, np.zeros((0, plain.size)), np.zeros(plain.size)
     aliased: list[int] = []
     for attempt in range(_MOST_ROUNDS):
         squares = objective.least_squares(coordinates)
         zeros = np.zeros(squares.size)
         sums = squares.sums(zeros, hessian=True)
-        root_n = np.sqrt(objective.weight_scale * sums.gram[0, 0])
         gram = squares.point(zeros, np.zeros(plain.size), sums).curvature
         assert gram is not None
         if not attempt:
-            norms = plain.padded(np.sqrt(gram.values.diagonal())) / (
-                1 if plain.scale is None else plain.scale
+            norms = _unscaled_norms(plain, gram)
+            rounding = _rounding(
+                objective, norms, np.sqrt(objective.weight_scale * sums.gram[0, 0])
             )
-            rounding = _rounding(objective, norms, root_n)
+        del sums
 
-        basis = coordinates.centred(np.eye(squares.size))
-        rows, gone, doubtful = _orthogonalise(gram, basis, rounding)
+        rows, lengths, gone, doubtful = orthogonalise(gram, coordinates, rounding)
+        changed = ~gone
+        if objective.source.example.is_mostly_sparse:
+            # Whitening fills a sparse column in. So exact aliases are settled by their own norms,
+            # and of the rest only those that need it are replaced.
+            if doubtful.any():
+                mixes = rows[doubtful]
+                gone[doubtful] = squares.norms_of(mixes) <= np.abs(mixes) @ rounding
+            changed = ~gone & (
+                doubtful | (NEARLY_DEPENDENT * lengths < np.sqrt(gram.values.diagonal()))
+            )
         gone |= doubtful & (attempt == _MOST_ROUNDS - 1)
+        changed &= ~gone
         columns = coordinates.free[gone]
         # Whatever was written in terms of these columns is rewritten without them.
         new = solve_triangular(rows[gone][:, columns], rows[gone], lower=True)
         new[:, columns] = np.eye(len(columns))
         null = np.vstack([null - null[:, columns] @ new, new])
         aliased += columns.tolist()
-        free, whitening = coordinates.free[~gone], np.zeros((plain.size, plain.size))
-        whitening[free] = (rows - rows[:, columns] @ new)[~gone]
-        coordinates = replace(plain, free=free, whitening=np.tril(whitening))
+        cancelled[coordinates.free[changed]] = np.abs(rows[changed]) @ norms
+        cancelled[columns] = 0.0
+        coordinates = _rewritten(coordinates, rows, changed, gone, new)
         if not (doubtful & ~gone).any():
             break
 
-    if (np.abs(whitening) @ norms).max() <= WELL_CONDITIONED / 2:
+    if cancelled.max() <= WELL_CONDITIONED / 2:
         coordinates = coordinates.unwhitened()
     order = np.argsort(aliased)
     return Rank(coordinates, np.array(aliased, int)[order], null[order], norms)
+
+
+def _rewritten(
+    coordinates: Coordinates,
+    mixes: np.ndarray,
+    changed: np.ndarray,
+    gone: np.ndarray,
+    null: np.ndarray,
+) -> Coordinates:
+    """With the `changed` columns replaced by their mixes, and without those that are `gone`."""
+    free, whitening = coordinates.free, coordinates.whitening
+    if whitening is None and not changed.any():
+        return replace(coordinates, free=free[~gone])
+    whitening = np.eye(coordinates.size) if whitening is None else whitening.copy()
+    whitening[free[changed]] = mixes[changed]
+    whitening[np.setdiff1d(np.arange(coordinates.size), free[~gone])] = 0.0
+    whitening -= whitening[:, free[gone]] @ null
+    return replace(coordinates, free=free[~gone], whitening=np.tril(whitening))
+
+
+def constant_rank(objective: Objective, constant: np.ndarray) -> Rank:
+    """For solvers without a Hessian, which find only the constant columns. It takes one pass.
+
+    There may be millions of those, so each of `null`'s rows is a mix of them all.
+    """
+    coordinates = objective.coordinates.single()
+    places = np.unique(constant % coordinates.width)
+    squares = objective.least_squares(replace(coordinates, free=np.arange(coordinates.width)))
+    sums = squares.column_sums(np.zeros(coordinates.width))
+    means, null = sums / sums[0], np.zeros((_N_CHECKS, coordinates.width))
+    null[:, places] = _mixing(len(places))
+    null[:, 0] -= null @ means
+    return Rank(coordinates, places, null, np.abs(means) * np.sqrt(sums[0]))
+
+
+def _mixing(count: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(1, 2, (_N_CHECKS, count))
+
+
+def alias_checks(objective: Objective, rank: Rank) -> np.ndarray | None:
+    """Multipliers of (1, x) that give under 1 for any row that keeps every aliasing.
+
+    Each is a random mix of all the aliases, so that checking a new row stays cheap.
+    """
+    coordinates, width = objective.coordinates, objective.coordinates.width
+    null = rank.null.reshape(-1, width)
+    null = null[null.any(axis=1)]
+    if not len(null):
+        return None
+    shift, precision = (
+        np.abs(coordinates.shift),
+        np.maximum(objective.source.example.rounding, _ALIASED),
+    )
+    allowed = _BROKEN * rank.norms[:width] / np.sqrt(objective.n_rows)
+    allowed[1:] += 10 * precision * shift
+    scaled = null / (2 * len(null) ** 0.5 * np.maximum(np.abs(null) @ allowed, 1e-100))[:, None]
+    return coordinates.uncentre(_mixing(len(null)) @ scaled)

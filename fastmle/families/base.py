@@ -39,6 +39,7 @@ class Response:
     # A row's Fisher information, roughly, where a linear model's or a fair coin's counts as 1.
     # Samples must be larger where it is small, as with a rare class.
     information: float = 1.0
+    shows_dispersion: bool = False  # Whether y could vary more than the family allows.
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,7 @@ def _describe_proportions(tally: OutcomeSummary, weighting: Weighting, positive:
         )
     return Response(
         np.array([0.0, 1.0]),
+        shows_dispersion="log_choose" in sums,
         saturated_loss=sums["entropy"] * weighting.unit / weighting.mean,
         log_constant=sums.get("log_choose", 0.0) if weighting.kind == "precision" else 0.0,
     )

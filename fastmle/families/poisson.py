@@ -50,6 +50,7 @@ class Poisson(Family):
             log_constant=sums["saturated"] * weighting.unit / weighting.mean,
             null_eta=math.log(sums["total"]) - exposure,
             null_has_offset=True,
+            shows_dispersion=True,
             information=min(1.0, 2 * sums["positive"] / weighting.total),
         )
 

@@ -1,6 +1,5 @@
 """`fit`: check the options, prepare the data, solve, and build the Model."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
@@ -11,7 +10,7 @@ from fastmle.data.readers.paths import is_path
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
-from fastmle.errors import InputError
+from fastmle.errors import InputError, collecting, warn
 from fastmle.families import choose_family
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
@@ -139,25 +138,27 @@ def fit(
         seed = np.random.default_rng(seed)
 
     with (
+        collecting() as concerns,
         closing(Progress(progress)) as bar,
         prepare(X, meaning, options, positive, seed, bar.reading) as data,
     ):
-        model, concerns = fit_prepared(data, options, start, seed, bar.fitting)
+        model = fit_prepared(data, options, concerns, start, seed, bar.fitting)
     for concern in concerns:
-        warnings.warn(concern, stacklevel=2)
+        warn(concern)
     return model
 
 
 def fit_prepared(
     data: Prepared,
     options: Options,
+    concerns: list[Warning],
     start: Any = None,
     seed: Seed = 0,
     on_pass: Callable[[float], None] = lambda n_passes: None,
-) -> tuple[Model, list[Warning]]:
+) -> Model:
     """One solve of open data. Its family and weights must be those that it was prepared for."""
     n_rows = data.source.n_rows
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
     chosen, null = plan(problem, seed), fit_null(problem)
     solution = solve(problem, chosen, choose_start(problem, chosen, null, start, seed))
-    return build_model(problem, chosen, solution, null.value)
+    return build_model(problem, chosen, solution, null.value, concerns)

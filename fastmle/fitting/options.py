@@ -16,10 +16,8 @@ from fastmle.support.checks import require_choice, require_count, require_number
 SOLVERS = ("auto", "newton", "newton-cg", "sgd")
 # Beyond this, factorising a Hessian takes longer than solving without one.
 WIDE = 2000
-
-
 # A Hessian of this side takes 800 MB, and a fit holds several.
-_MOST_FOR_HESSIAN = 10_000
+MOST_FOR_HESSIAN = 10_000
 _MOST_PARAMETERS = 20_000_000
 
 
@@ -73,9 +71,9 @@ class Options:
                 f"{_MOST_PARAMETERS:,}. Use fewer columns."
             )
         needs_hessian = self.names_a_cov or (self.solver == "newton" and not self.l1)
-        if needs_hessian and n_parameters > _MOST_FOR_HESSIAN:
+        if needs_hessian and n_parameters > MOST_FOR_HESSIAN:
             raise InputError(
                 f"A Hessian of {n_parameters:,} parameters would take {8e-9 * n_parameters**2:.1f} "
-                f'GB, and the limit is {_MOST_FOR_HESSIAN:,} parameters. Use solver="newton-cg" '
+                f'GB, and the limit is {MOST_FOR_HESSIAN:,} parameters. Use solver="newton-cg" '
                 "and cov=None, or fewer columns."
             )

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fastmle.errors import InputError
-from fastmle.fitting.options import WIDE, Options
+from fastmle.fitting.options import MOST_FOR_HESSIAN, WIDE, Options
 from fastmle.fitting.prepare import count_parameters
 from fastmle.fitting.problem import FitProblem, require_ordinary_scales
 from fastmle.objective.objective import Objective
@@ -37,7 +37,7 @@ _MOST_FOR_NEWTONS_FINISH = WIDE
 # `partial_fit` keeps a Hessian between batches up to this many parameters, and else its diagonal.
 MOST_FOR_PAST_HESSIAN = 500
 # The next batch will move the estimate by about a standard error, so a tenth of one is enough.
-_BATCH_ACCURACY = Accuracy(1e-7, 0.1, 0.05, needs_hessian=True)
+_BATCH_ACCURACY = Accuracy(1e-7, 0.1, 0.05, needs_hessian=True, needs_proof=False)
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Plan:
     why_no_cov: str
     # The rule for Newton's steps on samples, if the start is to come from those.
     sample_rule: StepRule | None = None
+    fallback: Solver | None = None  # For when the last solver cannot prove its result.
     diagnoses: bool = True  # Whether aliasing and separation are looked for.
     refines: bool = False  # Whether least squares is taken to its last digit.
 
@@ -85,16 +86,25 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         if name == "newton" and (size <= _NARROW or (is_tall and size <= WIDE)):
             return using([ProximalNewton(accuracy, trace)], sample_rule=lasso_step)
         return using([WorkingSet(accuracy, trace)])
+    newton = Newton(accuracy, trace)
+    fallback = newton if size <= MOST_FOR_HESSIAN else None
     if name == "sgd":
         # With CSR, a Hessian outweighs the non-zeros sooner.
-        sgd = DiagonalSgd if size > (WIDE // 4 if is_csr else WIDE) else Sgd
-        return using([sgd(options.tol or _SGD_TOL, trace, np.random.default_rng(seed))])
-    newton, refines = Newton(accuracy, trace), objective.has_constant_hessian
-    if name == "newton":
-        return using([newton], sample_rule=free_step, refines=refines)
-    if cov or (size <= _MOST_FOR_NEWTONS_FINISH and not options.penalised):
-        return using([NewtonCg(accuracy, trace.first_half()), newton], refines=refines)
-    return using([NewtonCg(accuracy, trace)])
+        tol, rng = options.tol or _SGD_TOL, np.random.default_rng(seed)
+        if size <= (WIDE // 4 if is_csr else WIDE):
+            return using([Sgd(tol, trace, rng)])
+        # Its own estimate of the gap proves nothing, so Newton-CG has the last word.
+        accuracy = replace(accuracy, gap=tol, decrement=math.inf, is_rounding_level=False)
+        check = NewtonCg(accuracy, trace, can_hand_over=fallback is not None)
+        return using([DiagonalSgd(tol, trace, rng), check], fallback=fallback)
+    using = partial(using, refines=objective.has_constant_hessian)
+    # With thousands of levels, a factorisation costs as much as hundreds of passes.
+    if name == "newton" and not (size > WIDE and source.example.is_mostly_sparse):
+        return using([newton], sample_rule=free_step)
+    if cov or name == "newton" or (size <= _MOST_FOR_NEWTONS_FINISH and not options.penalised):
+        rough = replace(accuracy, needs_proof=False)
+        return using([NewtonCg(rough, trace.first_half(), can_hand_over=True), newton])
+    return using([NewtonCg(accuracy, trace, can_hand_over=fallback is not None)], fallback=fallback)
 
 
 def _dispersion_rows(objective: Objective) -> int | None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastmle.diagnostics import aliasing, separation
 from fastmle.objective.objective import Objective
-from fastmle.solvers.accuracy import SAFE_ETA_CHANGE
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.iterations import Trace
 from fastmle.solvers.protocol import Outcome, Solver, Start, Stop
@@ -26,6 +25,8 @@ class Repairs:
     stall_decrement: float = 1.0
     aliased: list[int] = field(default_factory=list)
     separations: list[separation.Separation] = field(default_factory=list)
+    rank: aliasing.Rank | None = None  # If any column is aliased.
+    may_lengthen: bool = False
     _rank_known: bool = False
     _whitened_at: list[int] = field(default_factory=list)
     # A far-out row mimics separation for many steps, so each failed proof doubles the wait.
@@ -50,21 +51,17 @@ class Repairs:
 
     def check_step(self, params: np.ndarray, step: np.ndarray) -> float | None:
         objective, iteration = self.objective, len(self.trace.rows)
-        params, step = objective.coordinates.centred(params), self._scaled(step)
+        centred, rate = objective.coordinates.centred, objective.family.curvature_rate
+        params, step = centred(params), rate * centred(step)
         reach, suspect, n_moved = separation.inspect(objective, params, step)
         if suspect and not objective.penalty and iteration >= self._next_proof:
             if found := separation.confirm(objective, params, step, n_moved):
                 self.separations.append(found)
+                self.may_lengthen = False
                 return None
-            self._next_proof, self._patience = (
-                iteration + self._patience,
-                min(8, 2 * self._patience),
-            )
+            self._next_proof = iteration + self._patience
+            self._patience, self.may_lengthen = min(8, 2 * self._patience), True
         return reach
-
-    def _scaled(self, step: np.ndarray) -> np.ndarray:
-        """Centred, and in the units of `Cholesky.eta_changes`."""
-        return self.objective.family.curvature_rate * self.objective.coordinates.centred(step)
 
     def check_directions(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
         objective, centred = self.objective, self.objective.coordinates.centred
@@ -74,10 +71,7 @@ class Repairs:
             ):
                 self.separations.append(found)
                 return True
-        return all(
-            separation.inspect(objective, centred(params), self._scaled(d))[0] < SAFE_ETA_CHANGE
-            for d in directions
-        )
+        return False
 
     def _is_already_separated(self, outcome: Outcome, centred: np.ndarray) -> bool:
         objective = self.objective
@@ -94,7 +88,7 @@ class Repairs:
         return found is not None
 
     def run(self, solver: Solver, start: Start) -> Outcome:
-        self._began = len(self.trace.rows)
+        self._began, self.may_lengthen = len(self.trace.rows), self.objective.is_penalised
         while True:
             outcome = solver.minimise(self.objective, start, self)
             centred = self.objective.coordinates.centred(outcome.params)
@@ -103,18 +97,23 @@ class Repairs:
                 assert found.rank is not None
                 self.objective, params = found.after, found.rank.project(centred)
             elif outcome.stop is not Stop.ILL_CONDITIONED:
-                self.aliased += self.objective.coordinates.free[[*outcome.constant]].tolist()
+                if outcome.constant:
+                    constant = self.objective.coordinates.free[[*outcome.constant]]
+                    self.aliased += constant.tolist()
+                    self.rank = aliasing.constant_rank(self.objective, constant)
                 return outcome
             elif not self._rank_known:
                 rank = aliasing.find_rank(self.objective)
                 self.objective = replace(self.objective, coordinates=rank.coordinates)
                 self._rank_known, self.aliased = True, rank.aliased.tolist()
-                params = rank.project(centred)
+                self.rank, params = rank if self.aliased else None, rank.project(centred)
             elif self.objective.coordinates.n_predictors > 1:
                 params = np.zeros(self.objective.size)
             else:  # The columns are independent, but few rows still have curvature. So whiten.
                 assert outcome.cholesky is not None
-                coordinates = self.objective.coordinates.whitened(outcome.cholesky.root)
+                coordinates = self.objective.coordinates.whitened(
+                    outcome.cholesky.whitening(self.objective.source.example.is_mostly_sparse)
+                )
                 self.objective = replace(self.objective, coordinates=coordinates)
                 self._whitened_at.append(len(self.trace.rows))
                 params = coordinates.from_centred(centred)

@@ -7,65 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.errors import AliasedColumnWarning, ConvergenceWarning, SeparationWarning, listing
+from fastmle.diagnostics.aliasing import alias_checks
+from fastmle.diagnostics.separation import involved
+from fastmle.fitting.concerns import (
+    overdispersion_notes,
+    warn_of_blind_sandwich,
+    warn_of_lost_digits,
+    warn_of_solution,
+)
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
-from fastmle.inference.covariance import classical_root, information, robust_root
+from fastmle.inference.covariance import classical_root, information
+from fastmle.inference.sandwich import sandwich
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import Model
 from fastmle.model.record import FitRecord
 from fastmle.objective.penalty import Penalty
-from fastmle.solvers.protocol import Outcome, Stop
+from fastmle.solvers.protocol import Stop
 
-
-def _concerns(
-    plan: Plan, outcome: Outcome, n_iter: int, aliased: list[str], separated: list[str]
-) -> list[Warning]:
-    concerns: list[Warning] = []
-    if aliased:
-        concerns.append(
-            AliasedColumnWarning(
-                f"Aliased, and left out with parameter 0: {listing(aliased)}. Each is constant or "
-                "a combination of earlier columns. Drop them to silence this."
-            )
-        )
-    if separated:
-        concerns.append(
-            SeparationWarning(
-                f"Separation: some rows are predicted perfectly, so no finite estimate exists for "
-                f"{listing(separated)}. They are given large values of the right sign, and any "
-                "others their finite limits. For finite estimates pass a penalty, such as "
-                "l2=1/N, or drop or merge those columns."
-            )
-        )
-    if outcome.stop is not Stop.CONVERGED:
-        remedy = "Rounding hides further progress: look for extreme values in X or the offset"
-        if outcome.stop is Stop.UNBOUNDED:
-            remedy = "Some parameters seem infinite, by separation: pass a penalty, such as l2=1/N"
-        if outcome.stop is Stop.MAX_ITER:
-            remedy = "Raise max_iter" + (', or use solver="newton"' if plan.name == "sgd" else "")
-        concerns.append(
-            ConvergenceWarning(
-                f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The "
-                f"objective is an estimated {outcome.gap:.1e} above its optimum, relatively. "
-                f"{remedy}."
-            )
-        )
-    return concerns
+# Rounding is 1e-16 times its square, which here reaches the errors' third digit.
+_TOO_AMPLIFIED = 3e6
 
 
 def _uncertainty(
     problem: FitProblem, solution: Solution, cov: str, df_resid: float, dispersion: float
 ) -> Uncertainty:
     repairs, weighting, clusters = solution.repairs, problem.data.weighting, problem.data.clusters
-    objective, params, cholesky = information(repairs.objective, solution.outcome)
+    objective, _, cholesky = at = information(repairs.objective, solution.outcome)
+    if cholesky.amplification > _TOO_AMPLIFIED and solution.outcome.stop is Stop.CONVERGED:
+        warn_of_lost_digits()
     if cov == "classical":
         root = classical_root(objective, cholesky, dispersion / weighting.unit)
     elif df_resid <= 0:
         root = classical_root(objective, cholesky, math.nan)
     else:
-        root = robust_root(objective, params, cholesky, cov, weighting, df_resid, clusters)
+        root, blind = sandwich(at, solution.outcome, cov, weighting, df_resid, clusters)
+        if len(blind):
+            places = involved(objective.coordinates, blind)
+            warn_of_blind_sandwich(
+                problem.names_at(np.flatnonzero(places).tolist()), bool(clusters)
+            )
     df = df_resid if objective.family.dispersion.is_estimated else None
     return Uncertainty(
         kind=cov,
@@ -102,6 +84,7 @@ def new_model(
     plan: Plan,
     solution: Solution,
     concerns: Sequence[Warning] = (),
+    notes: Sequence[str] = (),
     **figures: Any,
 ) -> Model:
     """The `figures` are the Model's fields that take all the rows to know."""
@@ -117,6 +100,7 @@ def new_model(
         standardize=bool(options.standardize),
         solver=plan.name,
         warnings=tuple(map(str, concerns)),
+        notes=tuple(notes),
         why_no_cov=plan.why_no_cov,
     )
     return Model(
@@ -132,8 +116,9 @@ def new_model(
 
 
 def build_model(
-    problem: FitProblem, plan: Plan, solution: Solution, null_value: float
-) -> tuple[Model, list[Warning]]:
+    problem: FitProblem, plan: Plan, solution: Solution, null_value: float, concerns: list[Warning]
+) -> Model:
+    """`concerns` are being collected. The model records them, with those that are found here."""
     (repairs, outcome, _), family = solution, problem.options.family
     weighting, response = problem.data.weighting, problem.data.response
     half_deviance = _half_deviance(problem, solution)
@@ -146,15 +131,17 @@ def build_model(
     elif family.dispersion.is_estimated:
         pearson = weighting.unit * repairs.objective.pearson(outcome.params)
         dispersion = pearson / df_resid if df_resid > 0 else math.nan
-    errors = _uncertainty(problem, solution, plan.cov, df_resid, dispersion) if plan.cov else None
-
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
-    concerns = _concerns(plan, outcome, len(plan.trace.rows), aliased, separated)
+    warn_of_solution(plan, outcome, aliased, separated)
+    errors = _uncertainty(problem, solution, plan.cov, df_resid, dispersion) if plan.cov else None
+    notes = overdispersion_notes(problem, solution, df_resid) if plan.cov == "classical" else []
+    checks = repairs.rank and alias_checks(problem.objective, repairs.rank)
     return new_model(
         problem,
         plan,
         solution,
         concerns,
+        notes,
         n_obs=weighting.n_obs,
         df_resid=df_resid,
         loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
@@ -169,4 +156,5 @@ def build_model(
         aliased=tuple(aliased),
         separated=tuple(separated),
         _uncertainty=errors,
-    ), concerns
+        _alias_checks=checks,
+    )

@@ -23,13 +23,17 @@ def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
     # One standard error in the caller's units of weight, so that a weight and copies of its row
     # meet separation at the same step.
     stall_decrement = 1 / math.sqrt(min(max(weighting.unit, 1.0), 1e3))
-    for solver in plan.solvers:
+    solvers = [*plan.solvers]
+    for solver in solvers:
         repairs = Repairs(problem.objective, plan.trace, stall_decrement)
         if plan.diagnoses:
             outcome = repairs.run(solver, start)
         else:
             outcome = solver.minimise(problem.objective, start, None)
         start = Start(outcome.params)
+        is_stuck = outcome.stop not in (Stop.CONVERGED, Stop.MAX_ITER)
+        if is_stuck and plan.fallback and solver is plan.solvers[-1]:
+            solvers.append(plan.fallback)
 
     objective, params = repairs.objective, repairs.in_callers_units(outcome.params)
     if outcome.stop is not Stop.CONVERGED:

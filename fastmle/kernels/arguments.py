@@ -21,6 +21,7 @@ class Rows(NamedTuple):
     runs: np.ndarray  # The start and stop of each run of rows.
     tile_rows: int
     plan: np.ndarray  # For prefetching.
+    window: np.ndarray  # The first and last of each block's tiles that this call adds, from 1.
     gather: int  # The address of the stage that gathers picked rows, or 0 if all are read.
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from fastmle.kernels.arguments import (
+    COMPLEMENT,
     CURVATURE,
     ETA,
     LOSS,
@@ -58,9 +59,13 @@ def add_blocks(
         # Neighbouring blocks are not taken together, or one core's prefetcher would keep stealing
         # the other's sums. n_blocks is a power of two, so an odd multiplier visits each once.
         block = ticket * (3 * n_blocks // 8 | 1) % n_blocks
+        count = 0
         for run in range(len(runs) * block // n_blocks, len(runs) * (block + 1) // n_blocks):
             stop = runs[run, 1]
             for first in range(runs[run, 0], stop, rows.tile_rows):
+                count += 1
+                if not rows.window[0] <= count <= rows.window[1]:
+                    continue
                 n = min(rows.tile_rows, stop - first)
                 ahead = first + n
                 if ahead == stop and run + 1 < len(runs):
@@ -144,9 +149,11 @@ def _add_tile(
         if task.likelihood and call_at(task.likelihood, given):
             raise IndexError("a tile function failed a bounds check")
         if task.stage:
+            entries.find_forms(sparse, kind, thread, n, copy, work[COMPLEMENT])
             step = Stage(kind, copy, work, vectors, first, n, params, task.replicated, loss, table)
             if call_at(task.stage, step):
                 raise IndexError("a stage failed a bounds check")
+            entries.add_by_group(sparse, kind, thread, n, work, table)
         if kind & PER_ROW:
             values = work[ETA + output if kind & LOSS_IS_ETA else LOSS]
             for i in range(0, n, WIDTH):

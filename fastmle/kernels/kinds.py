@@ -18,7 +18,7 @@ from enum import IntEnum
     SLOPE_IS_CURVATURE,
     CURVATURE_IS_EXPECTED,  # Its mean over y: Fisher's information. Any kind may have this.
     CURVATURE_IS_SCORE,  # The squared slope, which makes the Gram matrix a sandwich's meat.
-    OVER_LEVERAGE,  # That, over (1 - leverage)^2. The whitening must be the Hessian's.
+    OVER_LEVERAGE,  # That, over (1 - leverage)^2. Whole rows must be whitened by the Hessian.
     # Sparse entries are written into the tile, for steps that need each row whole.
     WHOLE_ROWS,
 ) = (1 << bit for bit in range(14))
@@ -33,7 +33,8 @@ class Kind(IntEnum):
     HESSIAN = SUMS_SLOPES | SUMS_SQUARES | SUMS_GRAM
     SCORES = HESSIAN | CURVATURE_IS_SCORE
     JACKKNIFE = SCORES | OVER_LEVERAGE | WHOLE_ROWS
-    CLUSTER_SCORES = SUMS_BY_GROUP | WHOLE_ROWS
+    SPARSE_JACKKNIFE = SCORES | OVER_LEVERAGE  # Leverages come from the entries, and `form`.
+    CLUSTER_SCORES = SUMS_BY_GROUP
     EXACT = SUMS_EXACTLY | WHOLE_ROWS
     EACH_ETA = PER_ROW | LOSS_IS_ETA
     EACH_LOSS = PER_ROW

@@ -57,6 +57,7 @@ class Model:
     _uncertainty: Uncertainty | None
     n_dropped: int = 0
     dispersion: float = 1.0
+    _alias_checks: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self._terms, Fields):  # Releases pickled a Model as its first 20 fields.

@@ -26,6 +26,7 @@ class FitRecord:
     standardize: bool
     solver: str
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]  # Advice that only the summary gives.
     why_no_cov: str
 
 

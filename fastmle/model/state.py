@@ -27,6 +27,7 @@ _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset weight_type l1 l2 standardize solver why_no_cov
 """.split()
+_TEXTS = "warnings notes".split()
 _TERMS = "named target offset where".split()
 _TERM_KEYS = {"numbers": ["columns"], "factor": ["column", "levels", "has_reference"]}
 _COVARIANCE = "kind df n_clusters shift root".split()
@@ -48,7 +49,8 @@ def state_of(model: "Model") -> State:
     return {
         "format_version": VERSION,
         **{key: getattr(model, key) for key in (*_COUNTS, *_NAMES, "params", *_FIGURES, "classes")},
-        **{key: getattr(model._record, key) for key in (*_RECORD, "warnings")},
+        **{key: getattr(model._record, key) for key in (*_RECORD, *_TEXTS)},
+        "alias_checks": model._alias_checks,
         "history": [*map(list, model.history)],
         "terms": [*map(_term_state, model._terms.terms)],
         **{key: getattr(model._terms, key) for key in _TERMS},
@@ -97,6 +99,8 @@ def _from_version_2(state: State) -> State:
         "dispersion": sigma * sigma,
         "family_options": {},
         "where": None,
+        "notes": [],
+        "alias_checks": None,
     }
 
 
@@ -127,11 +131,13 @@ def fields_from(state: State) -> State:
     for version in range(state["format_version"], VERSION):
         state = _MIGRATIONS[version](state)
     terms = Terms(tuple(map(_term_from, state["terms"])), **{key: state[key] for key in _TERMS})
-    record = FitRecord(**{key: state[key] for key in _RECORD}, warnings=tuple(state["warnings"]))
+    texts: State = {key: tuple(state[key]) for key in _TEXTS}
+    record = FitRecord(**{key: state[key] for key in _RECORD}, **texts)
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)
     if names != terms.parameter_names(record.fit_intercept):
         raise ValueError("its names do not fit its terms")
+    checks = state["alias_checks"]
     count = family.count_predictors(state["classes"])
     return {
         **{key: state[key] for key in (*_COUNTS, "classes")},
@@ -139,6 +145,7 @@ def fields_from(state: State) -> State:
         **{key: None if state[key] is None else float(state[key]) for key in _FIGURES},
         "params": _reals(state["params"], *[count] * (count > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
+        "_alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
         "_terms": terms,
         "_record": record,
         "_uncertainty": errors

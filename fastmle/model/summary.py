@@ -46,6 +46,10 @@ class Summary:
     _columns: dict[str, list[Any]]
     _facts: dict[str, Any]
 
+    def _remarks(self) -> list[tuple[str, str]]:
+        notes = [("Note", text) for text in self._facts.get("notes", ())]
+        return [("Warning", text) for text in self._facts["warnings"]] + notes
+
     def __repr__(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self._table, strict=True)]
         lines = [*self._heading, ""]
@@ -53,8 +57,8 @@ class Summary:
             cells = [cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=False)]
             lines.append(f"{'  '.join([name.ljust(widths[0]), *cells])} {remark}".rstrip())
         lines += ["", *self._footing]
-        for warning in self._facts["warnings"]:
-            lines += ["", *textwrap.wrap(f"Warning: {printable(warning)}", _WIDTH)]
+        for kind, text in self._remarks():
+            lines += ["", *textwrap.wrap(f"{kind}: {printable(text)}", _WIDTH)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -73,9 +77,7 @@ class Summary:
 
         header, *body = self._table
         rows = "".join(row(cells, "td") for cells in body)
-        warnings = (
-            f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self._facts["warnings"]
-        )
+        warnings = (f"<p><b>{kind}:</b> {html.escape(text)}</p>" for kind, text in self._remarks())
         # The classes stop notebooks from reading dollar signs in names as mathematics.
         return (
             '<div class="tex2jax_ignore mathjax_ignore" style="font-variant-numeric:tabular-nums">'
@@ -231,6 +233,7 @@ def summarise(model: "Model", exponentiate: bool, level: float) -> Summary:
         "cov": errors and errors.kind,
         "exponentiated": bool(exponentiate),
         "warnings": list(model._record.warnings),
+        "notes": list(model._record.notes),
     }
     lists = {key: values.tolist() for key, values in columns.items()}
     return Summary(_heading(model), table, _footing(model), lists, facts)

@@ -50,6 +50,19 @@ class Diagonal:
         part._inverse = np.where(held, 0.0, self._inverse)
         return part
 
+    def floor(self, ridge: np.ndarray) -> "Diagonal":
+        """With just the ridge for each column. The intercepts keep their own curvature."""
+        part, ridge = copy(self), self._coordinates.by_predictor(ridge)
+        part._inverse = np.where((ridge > 0) & (self._inverse > 0), 1 / ridge, self._inverse)
+        return part
+
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        """A gradient whose part along each direction is standard normal, in this norm."""
+        coordinates, tied = self._coordinates, self._coordinates.tied
+        rows = rng.standard_normal(self.squares.shape) * np.sqrt(self.squares) * (self._inverse > 0)
+        rows[:, tied] -= rows[:, tied].mean(axis=0)
+        return np.asarray((rows + self._means * rows[:, :1]).ravel()[coordinates.free])
+
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """A reference class is treated as any other, or more classes would need more steps."""
         coordinates, tied = self._coordinates, self._coordinates.tied

@@ -18,6 +18,7 @@ from fastmle.families.linear import Linear
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.diagonal import Diagonal
+from fastmle.objective.moves import Moves, Ruler
 from fastmle.objective.penalty import Penalty
 from fastmle.objective.point import Curvature, Point
 from fastmle.passes.request import Request, Sums
@@ -130,7 +131,31 @@ class Objective:
         """One whose Hessian is the columns' Gram matrix, under the rows' own weights."""
         return replace(self, family=Linear(), coordinates=coordinates)
 
+    @property
+    def _ruler(self) -> Ruler:
+        return Ruler(self.family, self.coordinates.shift, self.separating)
+
+    def moves(self, centred: np.ndarray, direction: np.ndarray, least: float) -> Moves:
+        """One pass. Both vectors are centred. A row counts as moved beyond `least`."""
+        return self.source.total(partial(self._ruler.moves, centred, direction, least), Moves.plus)
+
+    def eta_change(self, params: np.ndarray, step: np.ndarray) -> float:
+        """The most that a step moves a row that still has curvature, times the curvature's rate."""
+        centred, rate = self.coordinates.centred, self.family.curvature_rate
+        return rate * self.moves(centred(params), centred(step), math.inf).live_reach
+
+    def norms_of(self, mixes: np.ndarray) -> np.ndarray:
+        """Of some centred mixes of the columns, row by row, so that they keep all their digits."""
+        squares = self.source.total(partial(self._ruler.squares, mixes), np.add)
+        return np.asarray(np.sqrt(self.weight_scale * squares))
+
     # For solvers that form no Hessian.
+
+    @property
+    def ridge(self) -> np.ndarray | None:
+        if not self.penalty.l2:
+            return None
+        return self.penalty.l2 * np.tile(self.penalty.sizes, self.coordinates.n_predictors) ** 2
 
     def with_diagonal(self) -> Self:
         return replace(self, diagonal_only=True)

@@ -75,4 +75,7 @@ class Block(HasVectors):
         vectors = strided.describe_vectors([self.y, self.weights, self.offset, codes, design.picks])
         plan = design.plan(tile_rows, tile_columns > 0)
         address = 0 if design.picks is None else gather.address
-        return Rows(design.columns, design.row_major, vectors, runs, tile_rows, plan, address)
+        window = np.array([1, self.n_rows], np.int64)
+        return Rows(
+            design.columns, design.row_major, vectors, runs, tile_rows, plan, window, address
+        )

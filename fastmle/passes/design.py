@@ -84,6 +84,11 @@ class Design:
     def is_csr(self) -> bool:
         return isinstance(self.sparse, Csr)
 
+    @property
+    def is_mostly_sparse(self) -> bool:
+        """Whether work on a row's entries costs much less than work on all its columns."""
+        return self.n_columns > 4 * (16 + len(self.places) + self.entries_per_row)
+
     def is_picked(self, values: np.ndarray) -> bool:
         return len(values) > self.n_rows
 
@@ -234,6 +239,18 @@ class Design:
         dense, places = self.dense_columns, chosen.searchsorted(self.places[kept])
         columns = [dense[j] for j in kept.tolist()]
         return Design(self.n_rows, len(chosen), columns, sparse, places, self.picks)
+
+    def with_columns(self, extra: Sequence[np.ndarray]) -> "Design":
+        """With more dense columns after the last."""
+        sparse, n_columns = self.sparse, self.n_columns + len(extra)
+        if isinstance(sparse, Factors):  # The two spare slots stay at the end.
+            sparse = sparse._replace(
+                slots=sparse.slots + len(extra) * (sparse.slots > self.n_columns)
+            )
+        places = np.append(self.places, np.arange(self.n_columns, n_columns))
+        return Design(
+            self.n_rows, n_columns, [*self.dense_columns, *extra], sparse, places, self.picks
+        )
 
     def tile_rows(self, tile_columns: int) -> int:
         if not tile_columns:

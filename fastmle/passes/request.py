@@ -36,6 +36,7 @@ class Request(NamedTuple):
     replicated: bool = False
     groups: Groups | None = None
     direction: np.ndarray | None = None
+    form: np.ndarray | None = None  # The inverse Hessian, for SPARSE_JACKKNIFE.
     expected: bool = False  # Whether curvatures are expected information, and not observed.
 
     @property
@@ -47,7 +48,7 @@ class Sums(NamedTuple):
     loss: float  # Not finite if any sum is not.
     gradient: np.ndarray  # For EXACT, as Fractions.
     gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster. For DIAGONAL, just that.
-    extent: np.ndarray
+    extent: np.ndarray  # For a jackknife, the largest leverage in every place.
 
     def plus(self, other: "Sums") -> "Sums":
         extent = np.maximum(self.extent, other.extent)

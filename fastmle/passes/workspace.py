@@ -9,7 +9,14 @@ from fastmle.kernels import parallel
 from fastmle.kernels.arguments import ETA, Results, Scratch, Task
 from fastmle.kernels.jit.llvm import LANES
 from fastmle.kernels.jit.simd import WIDTH
-from fastmle.kernels.kinds import PER_ROW, SUMS_EXACTLY, SUMS_GRAM, SUMS_SLOPES, SUMS_SQUARES
+from fastmle.kernels.kinds import (
+    OVER_LEVERAGE,
+    PER_ROW,
+    SUMS_EXACTLY,
+    SUMS_GRAM,
+    SUMS_SLOPES,
+    SUMS_SQUARES,
+)
 from fastmle.kernels.readers import strided
 from fastmle.kernels.readers.entries import SPARE_SLOTS, Sparse
 from fastmle.kernels.readers.gather import room_for
@@ -22,6 +29,8 @@ from fastmle.passes.threads import threads
 # About 30 microseconds of work: less is not worth waking a thread for.
 _BLOCK_VALUES = 2**16
 _MOST_BLOCKS = 128
+# A kernel cannot be interrupted, so one call does about a quarter of a second of work.
+_CALL_VALUES = 2**29
 # The blocks' sums may take this many float64s, and a share of X.
 _SUMS_ALLOWANCE, _SUMS_SHARE = 2_500_000, 0.01
 # Two cache lines of float64s keep the sums of different blocks apart.
@@ -29,7 +38,7 @@ _APART = 16
 # Threads need far more. A core's prefetcher runs many rows past the end of a tile, and taking a
 # neighbour's doubles the time of a pass where the cores share no cache.
 _THREADS_APART = 8192
-_NO_SLOTS = np.zeros(0, np.int64)
+_NO_SLOTS, _NO_FORM = np.zeros(0, np.int64), np.zeros((0, 0))
 
 
 def _aligned_zeros(
@@ -62,10 +71,11 @@ class Workspace:
         self._design, self._expand = design, expand
         side = size + OVERHANG + -size % 4 if has_gram else 0
         lanes = (size + _APART // LANES, LANES)
-        table = groups.n_groups if groups else 0, size
+        n_apart = design.n_columns + 1 + SPARE_SLOTS if design.sparse and not expand else 0
+        table = (groups.n_groups, size + n_apart) if groups else (0, size)
         if kind & SUMS_EXACTLY:
             table = size, 2 * WIDTH
-        elif kind & SUMS_SQUARES and not has_gram:
+        elif kind & OVER_LEVERAGE or (kind & SUMS_SQUARES and not has_gram):
             table = lanes
         by_block: list[Any] = [
             (_APART // LANES, LANES),
@@ -79,13 +89,15 @@ class Workspace:
         # A rough count of a row's operations. It sets only how finely the rows are shared out.
         work = (size + 16) * (1 + side / 32) + 4 * entries * (1 + has_gram * (size + entries) / 4)
         if design.sparse:
-            n_slots = 0 if expand or not kind & SUMS_SLOPES else design.n_columns + 1 + SPARE_SLOTS
+            n_slots = n_apart if kind & SUMS_SLOPES else 0
             n_sums = 3 if kind & SUMS_SQUARES else 1
             by_block += [(n_sums, n_slots + _APART), (n_slots * has_gram,) * 2]
 
         n_values = n_outputs * sum(map(math.prod, by_block))
         self.n_blocks = _count_blocks(block.n_rows, size + entries, n_outputs * work, n_values)
         self.rows = block.describe(size * tiled, self.n_blocks, groups.name if groups else None)
+        work += task.whitening.size / 8 + 8 * size * bool(kind & SUMS_EXACTLY)
+        self._n_calls = 1 + int(block.n_rows * n_outputs * work / _CALL_VALUES)
         # Rows of a tile that lie a power of two apart would compete for the same cache sets.
         span = self.rows.tile_rows + 8
         n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.separating) + 1
@@ -109,7 +121,9 @@ class Workspace:
         )
         return Scratch(tile, work, peaks, packed, used, gathered, tickets, n_threads, 8 * stride)
 
-    def _sparse(self, vectors: np.ndarray, n_threads: int) -> Sparse | None:
+    def _sparse(
+        self, vectors: np.ndarray, form: np.ndarray | None, n_threads: int
+    ) -> Sparse | None:
         design: Design = self._design
         if design.sparse is None:
             return None
@@ -128,20 +142,46 @@ class Workspace:
         entries = np.zeros((n_threads, n * len(starts) + apart), np.int64)
         places, (sums, cross) = np.append(0, design.places + 1), self.sparse_sums
         is_csr = isinstance(design.sparse, Csr)
+        form = _NO_FORM if form is None else np.pad(np.ascontiguousarray(form), (0, SPARE_SLOTS))
         return Sparse(
-            is_csr, table, slots, starts, places, self._expand, coef, sums, cross, bounds, entries
+            is_csr,
+            table,
+            slots,
+            starts,
+            places,
+            self._expand,
+            coef,
+            form,
+            sums,
+            cross,
+            bounds,
+            entries,
         )
 
-    def run(self, task: Task, vectors: np.ndarray) -> None:
-        """`vectors` are the parameters, and any direction, for all the columns."""
+    def _call(self, task: Task, scratch: Scratch, sparse: Sparse | None) -> None:
+        """Each call adds the next tiles of every block, which keeps the order of additions."""
+        rows = self.rows
+        if self._n_calls == 1:
+            parallel.run(rows, task, self.results, scratch, sparse)
+            return
+        before = np.append(0, np.cumsum(-(np.diff(rows.runs).ravel() // -rows.tile_rows)))
+        n_tiles = np.diff(
+            before[len(rows.runs) * np.arange(self.n_blocks + 1) // self.n_blocks]
+        ).max()
+        length = -(n_tiles // -self._n_calls)
+        for first in range(1, n_tiles + 1, length):
+            rows.window[:], scratch.tickets[0] = (first, first + length - 1), 0
+            parallel.run(rows, task, self.results, scratch, sparse)
+
+    def run(self, task: Task, vectors: np.ndarray, form: np.ndarray | None) -> None:
+        """`vectors` are the parameters, and any directions, for all the columns."""
         if self.n_blocks > 1:
             with threads(self.n_blocks) as count:
-                scratch, sparse = self._new_scratch(count), self._sparse(vectors, count)
-                parallel.run(self.rows, task, self.results, scratch, sparse)
+                self._call(task, self._new_scratch(count), self._sparse(vectors, form, count))
             return
         if self._scratch is None:
             self._scratch = self._new_scratch(1)
         else:
             self._sums.fill(0)
             self._scratch.tickets[0] = 0
-        parallel.run(self.rows, task, self.results, self._scratch, self._sparse(vectors, 1))
+        self._call(task, self._scratch, self._sparse(vectors, form, 1))

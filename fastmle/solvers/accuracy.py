@@ -32,6 +32,7 @@ class Accuracy:
     eta_change: float  # Of the last step. Its Hessian gives standard errors good to half of this.
     needs_hessian: bool
     is_rounding_level: bool = False
+    needs_proof: bool = True  # False where the result is only a stage on the way.
     # The number of rows, if standard errors are scaled by a dispersion that is yet to be estimated.
     dispersion_rows: int | None = None
 

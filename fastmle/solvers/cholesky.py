@@ -1,6 +1,7 @@
 """A factorised Hessian: it turns gradients into steps, and says how far it can be trusted."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -9,7 +10,20 @@ from fastmle.objective.point import Point
 
 # Rounding in a Gram matrix grows by amplification^2 in its inverse. This keeps eight digits.
 WELL_CONDITIONED = 1e4
+# A column that is this many times as long as its residual on the earlier ones.
+NEARLY_DEPENDENT = 100
 _LEAST_DAMPING = 1e-12
+
+
+def amplifications(mixes: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """How much cancels in each mix of columns, where the mix has a norm of 1."""
+    total = np.abs(mixes).dot(norms)
+    if len(norms) <= 100:
+        return np.asarray(total)
+    # The rounding errors of thousands of terms do not all have one sign.
+    return np.asarray(
+        np.minimum(total, 10 * np.sqrt(np.einsum("jk,jk,k->j", mixes, mixes, norms**2)))
+    )
 
 
 class Cholesky:
@@ -36,8 +50,11 @@ class Cholesky:
         """How much cancels when a column is made orthogonal to those before it. 1 is nothing."""
         if self.damping:
             return math.inf
-        # On a few values, Python's max has less overhead than NumPy's.
-        return float(max([1.0, *np.abs(self.root).dot(self.norms).tolist()]))
+        return max([1.0, *self.amplifications.tolist()])  # Less overhead than NumPy's max.
+
+    @cached_property
+    def amplifications(self) -> np.ndarray:
+        return amplifications(self.root, self.norms)
 
     @property
     def uncertainty(self) -> float:
@@ -45,6 +62,13 @@ class Cholesky:
         if not self.extent.all():
             return math.inf
         return float((np.linalg.norm(self.root * self.extent, axis=0)).max(initial=0.0))
+
+    def whitening(self, sparingly: bool) -> np.ndarray:
+        """The root or, `sparingly`, just its rows for any nearly dependent columns."""
+        needed = self.root.diagonal() * self.norms > NEARLY_DEPENDENT
+        if not (sparingly and needed.any()):
+            return self.root
+        return np.where(needed[:, None], self.root, np.eye(len(needed)))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return np.asarray(self.root.dot(gradient).dot(self.root))  # Less overhead than @.

@@ -4,6 +4,8 @@ The error is estimated from the least eigenvalue of Lanczos's tridiagonal matrix
 recurrence builds. See Saad (2003), "Iterative Methods for Sparse Linear Systems", section 6.7.
 """
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +16,59 @@ from fastmle.objective.point import Point
 from fastmle.solvers.protocol import MatrixFree
 
 _MOST_PRODUCTS = 1000
+# A random gradient has a part smaller than this along a given direction once in a thousand times.
+_UNLIKELY = 1e-3
+# Below this curvature, relative to the diagonal's, columns count as dependent.
+_DEPENDENT = 1e-9
 
 
 class CgStep(NamedTuple):
     step: np.ndarray
-    error: float  # The estimated decrement that the step leaves, if the objective is quadratic.
+    residual: np.ndarray
+    square: float  # Of the residual, in the diagonal's norm.
     softest: float  # The least curvature that was met, relative to the diagonal's.
+    is_finished: bool = False
+
+    @property
+    def error(self) -> float:
+        """The estimated decrement that the step leaves, if the objective is quadratic."""
+        return math.sqrt(max(self.square, 0.0) / self.softest)
+
+
+def _iterates(
+    function: MatrixFree,
+    point: Point,
+    diagonal: Diagonal,
+    softest: float,
+    damping: np.ndarray | None = None,
+) -> Iterator[CgStep]:
+    """From a step of 0. Each after that takes a pass."""
+    step, residual = np.zeros_like(point.gradient), -point.gradient
+    direction = diagonal.solve(residual)
+    square, carried = float(residual @ direction), 0.0
+    # The diagonal of Lanczos's matrix, and the entries beside it.
+    middle: list[float] = []
+    beside: list[float] = []
+    yield CgStep(step, residual, square, softest)
+    while square > 0 and len(middle) < _MOST_PRODUCTS:
+        product = function.product(point.params, direction)
+        if damping is not None:
+            product += damping * direction
+        curvature = float(direction @ product)
+        if not curvature > 1e-14 * square:  # Aliased columns: only rounding points this way.
+            return
+        length = square / curvature
+        step, residual = step + length * direction, residual - length * product
+        scaled = diagonal.solve(residual)
+        ratio = max(0.0, float(residual @ scaled)) / square
+        direction, square = scaled + ratio * direction, ratio * square
+        middle.append(1 / length + carried)
+        least = middle[0]
+        if beside:
+            least = eigvalsh_tridiagonal(middle, beside, select="i", select_range=(0, 0))[0]
+        softest, carried = min(softest, max(least, 1e-14)), ratio / length
+        beside.append(np.sqrt(ratio) / length)
+        yield CgStep(step, residual, square, softest)
 
 
 def conjugate_gradients(
@@ -32,33 +81,27 @@ def conjugate_gradients(
     damping: np.ndarray | None = None,
 ) -> CgStep:
     """Until the residual is a `share` of the first, or the step is within `error`."""
-    step, residual = np.zeros_like(point.gradient), -point.gradient
-    direction = diagonal.solve(residual)
-    first = square = float(residual @ direction)
-    # The diagonal of Lanczos's matrix, and the entries beside it.
-    middle: list[float] = []
-    beside: list[float] = []
-    carried = 0.0
-    while square > 0 and len(middle) < _MOST_PRODUCTS:
-        product = function.product(point.params, direction)
-        if damping is not None:
-            product += damping * direction
-        curvature = float(direction @ product)
-        if not curvature > 1e-14 * square:  # Aliased columns: only rounding points this way.
+    iterates = _iterates(function, point, diagonal, softest, damping)
+    found = next(iterates)
+    enough = max(share, 1e-13) ** 2 * found.square
+    for found in iterates:
+        if found.square <= max(enough, error**2 * found.softest):
+            return found._replace(is_finished=True)
+    return found._replace(is_finished=found.square <= 0)
+
+
+def find_softest(function: MatrixFree, point: Point, diagonal: Diagonal) -> float | None:
+    """The least curvature in any direction, or None if some columns seem to be dependent.
+
+    A step's own solve cannot tell, as a gradient has almost no part along a very soft direction. A
+    random one has a part along every direction, and cannot be solved for until all have been met.
+    See Kuczyński and Woźniakowski (1992), "Estimating the largest eigenvalue by the power and
+    Lanczos algorithms with a random start".
+    """
+    random = point._replace(gradient=diagonal.noise(np.random.default_rng(0)))
+    for found in _iterates(function, random, diagonal, 1.0):
+        if found.softest < _DEPENDENT:
             break
-        length = square / curvature
-        step, residual = step + length * direction, residual - length * product
-        scaled = diagonal.solve(residual)
-        ratio = max(0.0, float(residual @ scaled)) / square
-        direction, square = scaled + ratio * direction, ratio * square
-        middle.append(1 / length + carried)
-        least = (
-            eigvalsh_tridiagonal(middle, beside, select="i", select_range=(0, 0))[0]
-            if beside
-            else middle[0]
-        )
-        softest, carried = min(softest, max(least, 1e-14)), ratio / length
-        beside.append(np.sqrt(ratio) / length)
-        if square <= max(max(share, 1e-13) ** 2 * first, error**2 * softest):
-            break
-    return CgStep(step, float(np.sqrt(max(square, 0.0) / softest)), softest)
+        if found.square <= _UNLIKELY**2:
+            return found.softest
+    return None

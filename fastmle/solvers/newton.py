@@ -16,11 +16,13 @@ from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Goal
 from fastmle.solvers.cholesky import Cholesky
 from fastmle.solvers.iterations import Trace, relative_gap
 from fastmle.solvers.lbfgs import Lbfgs, StepRule, free_step
-from fastmle.solvers.line_search import line_search
+from fastmle.solvers.line_search import lengthen, line_search
 from fastmle.solvers.protocol import Function, Outcome, Start, StepMonitor, Stop
 
 # After eta changes that add up to this, an old Hessian says little about the present one.
 _STALE_DRIFT = 2.0
+# A search for a longer step takes about ten passes, so it is tried once in so many steps.
+_WAIT = 6
 
 
 class Step(NamedTuple):
@@ -69,6 +71,7 @@ class Newton:
         lbfgs = start.lbfgs
         point = _first_point(function, start, not lbfgs or _too_slow(function, lbfgs.contraction))
         last: Step | None = None
+        n_waits = 0
         while True:
             exact = point.curvature is not None and point.curvature.is_exact
             lbfgs = Lbfgs(Cholesky(point)) if point.curvature or not lbfgs else lbfgs
@@ -86,6 +89,7 @@ class Newton:
             verdict = step.checked(None if is_calm else monitor, point, lbfgs.cholesky)
             if isinstance(verdict, Stop):
                 return here._replace(stop=verdict)
+            is_held_back = verdict is not step and not verdict.safe and verdict.eta_change > 0.25
             step = verdict
             if self._is_last(point, lbfgs, step, last, must_prove=monitor is not None):
                 if not self.trace.exhausted:
@@ -105,6 +109,12 @@ class Newton:
             new, whole = line_search(function, point, step.vector, hessian, step.safe)
             if new is None and exact:
                 return here._replace(stop=Stop.STALLED)
+            if new and is_held_back and monitor and monitor.may_lengthen and not n_waits:
+                changes = lbfgs.cholesky.rate * np.abs(step.vector * lbfgs.cholesky.extent)
+                if longer := lengthen(function, new, step.vector, changes):
+                    new, whole = longer, False
+                n_waits = _WAIT
+            n_waits = max(0, n_waits - 1)
             if new is None or not whole:
                 new = function.evaluate((new or point).params, hessian=True)
             if new.curvature is None:
@@ -122,7 +132,9 @@ class Newton:
             # by at most a factor of e^drift. So this bounds the true decrement from above.
             bound = self.rule(Lbfgs(lbfgs.cholesky), point)[1] * math.exp(lbfgs.drift / 2)
             return goal.is_close(bound, point.value)
-        if must_prove and (lbfgs.cholesky.damping or not step.safe):
+        # A lasso's columns may be dependent. Its solver checks those that are in use.
+        is_singular = lbfgs.cholesky.damping and point.lasso is None
+        if must_prove and (is_singular or not step.safe):
             return False
         # A safe step at least quarters the decrement, unless only rounding is left.
         if last and last.safe and step.decrement > last.decrement / 2:

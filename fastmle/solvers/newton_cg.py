@@ -6,19 +6,26 @@ Each step is solved only as closely as the gradient is small, after Dembo, Eisen
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
+from fastmle.objective.point import Point
 from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
-from fastmle.solvers.conjugate_gradients import conjugate_gradients
+from fastmle.solvers.conjugate_gradients import CgStep, conjugate_gradients, find_softest
 from fastmle.solvers.iterations import Trace, relative_gap
-from fastmle.solvers.line_search import line_search
+from fastmle.solvers.line_search import lengthen, line_search
 from fastmle.solvers.protocol import MatrixFree, Outcome, Start, StepMonitor, Stop
 
 # The error of a step is only estimated, so the aim is this much tighter than the promise.
 _MARGIN = 3.0
 _LOOSEST = 0.25
+# A ridge bounds the error. If the bound's square misses by more than this factor, finding the
+# softest direction is cheaper than solving until it holds.
+_WORTH_SOLVING = 1e6
+# A gradient cannot be counted on to fall below this share of the root of the first deviance.
+_ROUNDING_LEVEL = 1e-12
+# Searches along a stalled step that find no minimum, before it is taken to go on for ever.
+_MOST_FUTILE = 1
 
 
 def aim_for(function: MatrixFree, accuracy: Accuracy, value: float, first: float) -> float:
@@ -37,57 +44,163 @@ def aim_for(function: MatrixFree, accuracy: Accuracy, value: float, first: float
 class NewtonCg:
     accuracy: Accuracy
     trace: Trace
+    can_hand_over: bool = False  # Whether Newton will take over from a stop that is UNPROVEN.
 
     def minimise(self, function: MatrixFree, start: Start, monitor: StepMonitor | None) -> Outcome:
         function = function.with_diagonal()
-        point = function.evaluate(start.params, hessian=True)
-        diagonal = function.diagonal(point)
-        if start.params[diagonal.constant].any():
-            return self.minimise(
-                function, Start(np.where(diagonal.constant, 0.0, start.params)), monitor
-            )
-        outcome = partial(Outcome, constant=np.flatnonzero(diagonal.constant).tolist())
-        accuracy, quadratic = self.accuracy, function.has_constant_hessian
-        first, softest, stepped = math.sqrt(2 * max(point.value, 0.0)), 1.0, False
+        run = _Run(self, function, monitor, function.evaluate(start.params, hessian=True))
+        constant = run.diagonal.constant
+        if start.params[constant].any():
+            return self.minimise(function, Start(np.where(constant, 0.0, start.params)), monitor)
+        outcome = run.minimise()
+        return outcome._replace(
+            constant=np.flatnonzero(constant).tolist(), may_hide_aliases=run.is_dependent
+        )
+
+
+@dataclass
+class _Run:
+    solver: NewtonCg
+    function: MatrixFree
+    monitor: StepMonitor | None
+    point: Point
+
+    def __post_init__(self) -> None:
+        self.accuracy, self.diagonal = self.solver.accuracy, self.function.diagonal(self.point)
+        self.first, self.softest = math.sqrt(2 * max(self.point.value, 0.0)), 1.0
+        self.is_probed = self.is_dependent = False
+
+    def _aim(self) -> float:
+        return aim_for(self.function, self.accuracy, self.point.value, self.first)
+
+    def _solve(self) -> CgStep:
+        # Early steps need little accuracy, because the quadratic model is still poor.
+        gradient, share = self.point.gradient, 1e-3
+        if not self.function.has_constant_hessian:
+            slope = math.sqrt(max(0.0, gradient @ self.diagonal.solve(gradient)))
+            share = min(_LOOSEST, math.sqrt(slope / self.first) if self.first else 0.0)
+        found = conjugate_gradients(
+            self.function, self.point, self.diagonal, share, self._aim() / 2, self.softest
+        )
+        self.softest = found.softest
+        return found
+
+    def _is_proven(self, found: CgStep) -> bool:
+        """Whether no direction is softer than the estimate of the step's error takes it to be.
+
+        If one is, `softest` is lowered, so that the next step goes further.
+        """
+        if self.is_probed or not self.accuracy.needs_proof:
+            return True
+        if (ridge := self.function.ridge) is not None:
+            bound = float(found.residual @ self.diagonal.floor(ridge).solve(found.residual))
+            allowed = 2 * self.accuracy.gap * self.point.value
+            if bound <= allowed:
+                return True
+            if bound <= _WORTH_SOLVING * allowed:
+                self.softest = min(self.softest, found.square / bound)
+                return False
+        self.is_probed, softest = True, find_softest(self.function, self.point, self.diagonal)
+        self.is_dependent = softest is None
+        # Exact aliases do no harm. Near ones show in a gradient that does not fall to rounding.
+        floor = (_ROUNDING_LEVEL * self.first / self._aim()) ** 2 if self.first else 1.0
+        self.softest = min(self.softest, softest or floor)
+        return found._replace(softest=self.softest).error <= self._aim()
+
+    def _is_separated(self, step: np.ndarray, unit: np.ndarray) -> bool:
+        """A separated level has an eta change of 1 or more, and the others of almost 0."""
+        if not self.monitor or self.function.is_penalised:
+            return False
+        steps = step, -self.diagonal.solve(self.point.gradient)
+        guesses = [np.round(its * unit) / np.where(unit > 0, unit, 1.0) for its in steps]
+        guesses.append(np.where(np.abs(step * unit) > 0.05, step, 0.0))
+        return self.monitor.check_directions(self.point.params + step, guesses)
+
+    def minimise(self) -> Outcome:
+        function, trace, stepped, n_futile = self.function, self.solver.trace, False, 0
         while True:
-            # Early steps need little accuracy, because the quadratic model is still poor.
-            slope = math.sqrt(max(0.0, point.gradient @ diagonal.solve(point.gradient)))
-            share = 1e-3 if quadratic else min(_LOOSEST, math.sqrt(slope / first) if first else 0.0)
-            aim = aim_for(function, accuracy, point.value, first)
-            step, error, softest = conjugate_gradients(
-                function, point, diagonal, share, aim / 2, softest
-            )
-            decrement = math.sqrt(max(0.0, -float(point.gradient @ step)))
-            gap = relative_gap(math.hypot(decrement, error), point.value)
+            found, point, aim = self._solve(), self.point, self._aim()
+            step, decrement = found.step, math.sqrt(max(0.0, -float(point.gradient @ found.step)))
+            gap = relative_gap(math.hypot(decrement, found.error), point.value)
+            here = Outcome(Stop.MAX_ITER, point.params, point.value, gap)
             if stepped:
-                self.trace.record(point.value, gap)
-            if self.trace.exhausted:
-                close = math.hypot(decrement, error) <= aim
-                return outcome(
-                    Stop.CONVERGED if close else Stop.MAX_ITER, point.params, point.value, gap
-                )
+                trace.record(point.value, gap)
+            if self.solver.can_hand_over and not found.is_finished and found.error > aim:
+                return here._replace(stop=Stop.UNPROVEN)
 
             assert point.curvature is not None
             unit = point.curvature.rate * point.curvature.extent
-            changes = [s * unit for s in (step, -diagonal.solve(point.gradient))]
-            eta_change = 0.0 if quadratic else max(float(np.abs(c).max()) for c in changes)
-            left = error + decrement * min(eta_change, 2.0) / 2
-            if left <= aim and (decrement**2 < 1e-3 * point.value or decrement <= aim):
-                params, value = point.params + step, point.value - decrement**2 / 2
-                stop = Stop.CONVERGED
-                if monitor and eta_change > SAFE_ETA_CHANGE and not function.is_penalised:
-                    # A separated level has an eta change of 1 or more, and the others of almost 0.
-                    # So rounding the changes gives a guess at the separating direction.
-                    guesses = [np.round(c) / np.where(unit > 0, unit, 1.0) for c in changes]
-                    is_explained = monitor.check_directions(params, [*guesses, step])
-                    stop = stop if is_explained else Stop.UNBOUNDED
-                return outcome(stop, params, value, relative_gap(left, value), None, decrement)
+            changes = np.abs(step * unit)
+            steepest = np.abs(self.diagonal.solve(point.gradient) * unit)
+            eta_change = float(np.maximum(changes, steepest).max(initial=0.0))
+            left = found.error + decrement * min(eta_change, 2.0) / 2
+            is_close = left <= aim and (decrement**2 < 1e-3 * point.value or decrement <= aim)
+            if trace.exhausted:
+                is_close, left = math.hypot(decrement, found.error) <= aim, aim
+            value = point.value - decrement**2 / 2
+            last = Outcome(
+                Stop.CONVERGED,
+                point.params + step,
+                value,
+                relative_gap(left, value),
+                None,
+                decrement,
+            )
 
+            # A small decrement also occurs under separation, and beside a far-out row.
+            is_held_back = False
+            if (
+                is_close
+                and self.accuracy.needs_proof
+                and changes.sum() + eta_change >= SAFE_ETA_CHANGE
+            ):
+                is_held_back = self._reach(step, unit) >= SAFE_ETA_CHANGE
+            is_separated = is_held_back and self._is_separated(step, unit)
+            if is_close and (is_separated or not is_held_back):
+                if self._is_proven(found):
+                    return here._replace(stop=Stop.CONVERGED) if trace.exhausted else last
+                if self.is_dependent and self.solver.can_hand_over:
+                    return here._replace(stop=Stop.UNPROVEN)
+            if trace.exhausted:
+                return here
+
+            if is_held_back and changes.max() < SAFE_ETA_CHANGE <= steepest.max():
+                step = np.where(
+                    steepest < SAFE_ETA_CHANGE, step, -self.diagonal.solve(point.gradient)
+                )
+                changes = np.abs(step * unit)
             new, whole = line_search(function, point, step, hessian=True, safe=False)
-            if new is None or new.value >= point.value:
-                if accuracy.is_rounding_level:  # Rounding has stopped us: try the ordinary aim.
-                    accuracy, stepped = replace(accuracy, is_rounding_level=False), False
-                    continue
-                return outcome(Stop.STALLED, point.params, point.value, gap)
-            point, stepped = new if whole else function.evaluate(new.params, hessian=True), True
-            diagonal = diagonal if quadratic else function.diagonal(point)
+            if new and is_held_back and not is_separated:
+                longer = lengthen(function, new, step, changes)
+                n_futile += longer is None
+                if n_futile > _MOST_FUTILE and not function.is_penalised:
+                    return here._replace(stop=Stop.UNBOUNDED)
+                new, whole = (longer, False) if longer else (new, whole)
+            if new is None or (
+                new.value >= point.value and not (is_close or self._is_gaining(new))
+            ):
+                if not self.accuracy.is_rounding_level:
+                    return here._replace(stop=Stop.UNPROVEN if self.is_dependent else Stop.STALLED)
+                # Rounding has stopped us: try the ordinary aim.
+                self.accuracy, stepped = replace(self.accuracy, is_rounding_level=False), False
+                continue
+            self.point, stepped = (
+                new if whole else function.evaluate(new.params, hessian=True),
+                True,
+            )
+            if not function.has_constant_hessian:
+                self.diagonal = function.diagonal(self.point)
+
+    def _reach(self, step: np.ndarray, unit: np.ndarray) -> float:
+        """The step's eta change. Its solve may have neglected a row that is far out, so the
+        diagonal's step is measured too where that could be long."""
+        params, steepest = self.point.params, -self.diagonal.solve(self.point.gradient)
+        reach = self.function.eta_change(params, step)
+        if reach < SAFE_ETA_CHANGE and np.abs(steepest * unit).max() >= SAFE_ETA_CHANGE:
+            return self.function.eta_change(params, steepest)
+        return reach
+
+    def _is_gaining(self, new: Point) -> bool:
+        """Near the optimum the value is all rounding, but the gradient still shows progress."""
+        old, now = (its.gradient @ self.diagonal.solve(its.gradient) for its in (self.point, new))
+        return bool(now < old / 4)

@@ -36,6 +36,13 @@ class MatrixFree(Function, Protocol):
     @property
     def is_penalised(self) -> bool: ...
 
+    @property
+    def ridge(self) -> np.ndarray | None:
+        """A diagonal that the Hessian is known to exceed, with 0 for the intercepts."""
+
+    def eta_change(self, params: np.ndarray, step: np.ndarray) -> float:
+        """Measured by a pass. See `Cholesky.eta_changes`."""
+
     def with_diagonal(self) -> Self:
         """The same function, with just the Hessian's diagonal in each Curvature."""
 
@@ -95,6 +102,7 @@ class Stop(Enum):
     MAX_ITER = auto()
     STALLED = auto()
     UNBOUNDED = auto()  # Steps still go far and gain nothing, and no separation was proved.
+    UNPROVEN = auto()  # It seems to be the optimum, but the columns are too dependent to be sure.
     # With these two the caller changes the objective, and solves again.
     ILL_CONDITIONED = auto()
     DIVERGING = auto()
@@ -111,6 +119,7 @@ class Outcome(NamedTuple):
     last_decrement: float | None = None
     # The parameters that were held at 0, as their columns are constant.
     constant: Sequence[int] = ()
+    may_hide_aliases: bool = False
 
 
 class StepMonitor(Protocol):
@@ -120,6 +129,10 @@ class StepMonitor(Protocol):
     def stall_decrement(self) -> float:
         """A step that is shorter than this, about one standard error, gains almost nothing."""
 
+    @property
+    def may_lengthen(self) -> bool:
+        """Whether stalled steps are put down to far-out rows, and not to separation."""
+
     def check_conditioning(self, cholesky: Cholesky) -> bool:
         """Whether the solver may go on with this Hessian."""
 
@@ -127,7 +140,7 @@ class StepMonitor(Protocol):
         """The step's true `eta_change_bound`, or None if it leads to infinity."""
 
     def check_directions(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
-        """Whether one of them leads to infinity, or else none moves a row that matters."""
+        """Whether one of them leads to infinity."""
 
 
 class Solver(Protocol):

@@ -2,7 +2,8 @@
 
 Output k has the slope of class k. The Hessian is the sum, over pairs of classes j > k, of
 p[j] p[k] (e[j] - e[k]) (e[j] - e[k])' times x x'. So a pass with a Gram matrix has one output for
-each pair, whose weights are positive and cancel nowhere.
+each pair, whose weights are positive and cancel nowhere. Products of scores have either sign, so a
+sandwich has two outputs for each pair, one for each sign, and one more for each class's squares.
 """
 
 import math
@@ -19,6 +20,7 @@ from fastmle.kernels.jit.simd import (
     load,
     muladd,
     splat,
+    sqrt,
     store,
     where,
 )
@@ -36,6 +38,8 @@ _EXCLUDED = -1e30
 
 
 def count_outputs(kind: int, n_classes: int) -> int:
+    if kind & CURVATURE_IS_SCORE:
+        return n_classes**2
     if kind & SUMS_GRAM:
         return max(n_classes, n_classes * (n_classes - 1) // 2)
     return n_classes
@@ -44,14 +48,14 @@ def count_outputs(kind: int, n_classes: int) -> int:
 def assemble(kind: int, grams: np.ndarray, n_classes: int) -> np.ndarray:
     """The class-major Hessian, or products of scores, from the Gram matrix of each pair."""
     size, (later, earlier) = grams.shape[-1], np.tril_indices(n_classes, -1)
-    blocks = np.zeros((n_classes, n_classes, size, size))
-    blocks[later, earlier] = blocks[earlier, later] = -grams[: len(later)]
-    if not kind & CURVATURE_IS_SCORE:
+    if kind & CURVATURE_IS_SCORE:
+        blocks = grams.reshape(n_classes, n_classes, size, size)
+        products = blocks[later, earlier] - blocks[earlier, later]
+        blocks[later, earlier] = blocks[earlier, later] = products
+    else:
+        blocks = np.zeros((n_classes, n_classes, size, size))
+        blocks[later, earlier] = blocks[earlier, later] = -grams[: len(later)]
         blocks[np.diag_indices(n_classes)] = -blocks.sum(axis=1)
-    else:  # Scores sum to 0 over the classes, so centring their squared differences gives products.
-        blocks -= blocks.mean(axis=0)
-        blocks -= blocks.mean(axis=1, keepdims=True)
-        blocks /= 2
     return blocks.swapaxes(1, 2).reshape(n_classes * size, -1)
 
 
@@ -111,7 +115,9 @@ def write_output(tile: Tile) -> None:
     work, kind, last = tile.work, tile.kind, tile.n_predictors - 1
     later = int((1 + math.sqrt(1 + 8 * tile.output)) / 2)
     earlier, later = tile.output - later * (later - 1) // 2, min(later, last)
-    k = later if kind & CURVATURE_IS_SCORE else min(tile.output, last)
+    k = min(tile.output, last)
+    if kind & CURVATURE_IS_SCORE:
+        k, earlier = divmod(tile.output, last + 1)
     for i in range(0, tile.n, WIDTH):
         slope, curvature = _derivatives(tile, k, i)
         if kind & SLOPE_IS_PRODUCT:
@@ -119,7 +125,8 @@ def write_output(tile: Tile) -> None:
         elif kind & SLOPE_IS_CURVATURE:
             slope = curvature
         elif kind & CURVATURE_IS_SCORE:
-            slope = slope - _derivatives(tile, earlier, i)[0]
+            product = slope * _derivatives(tile, earlier, i)[0] * (1.0 if k >= earlier else -1.0)
+            slope = sqrt(where(product < 0.0, 0.0, product))  # The next stage squares it.
         elif kind & SUMS_GRAM:
             curvature = load(work, ETA + later, i) * load(work, ETA + earlier, i)
         store(slope * load(work, WEIGHT, i), work, SLOPE, i)

@@ -13,8 +13,8 @@ from numba import types
 from fastmle.kernels.arguments import CURVATURE, ETA, PICKS, SLOPE, SPARE
 from fastmle.kernels.jit.compile import inlined, stage
 from fastmle.kernels.jit.llvm import DOUBLE, I32, I64, operation, pointer_to, read, variable
-from fastmle.kernels.jit.simd import WIDTH, load, splat, store
-from fastmle.kernels.kinds import SUMS_GRAM, SUMS_SQUARES
+from fastmle.kernels.jit.simd import WIDTH, load, muladd, splat, store
+from fastmle.kernels.kinds import OVER_LEVERAGE, SUMS_BY_GROUP, SUMS_GRAM, SUMS_SQUARES
 from fastmle.kernels.readers.strided import ADDRESS, PICKED, STRIDE, copy_column
 
 POINTERS, INDICES, VALUES = range(3)
@@ -31,6 +31,7 @@ class Sparse(NamedTuple):
     places: np.ndarray  # The slots of the intercept and the dense columns.
     expand: bool  # Whether to write the entries into the tile, for the passes that need whole rows.
     coef: np.ndarray  # By pair of parameter vectors, then slot: two share a cache line.
+    form: np.ndarray  # By slot and slot: the inverse Hessian, if leverages are wanted.
     sums: np.ndarray  # By block, then gradient, squares and extent, then slot.
     cross: np.ndarray  # By block. The Gram matrix is cross + cross.T, outside the dense columns.
     bounds: np.ndarray  # By thread: where each row's entries start, and where they stop.
@@ -75,14 +76,16 @@ def _reader(sparse: Sparse, thread: int) -> tuple[Any, ...]:
     last, table = np.uint64(sparse.coef.shape[1] - 1), sparse.columns
     if sparse.is_csr:
         indices, values = table[INDICES], table[VALUES]
-        return indices[ADDRESS], indices[STRIDE], values[ADDRESS], values[STRIDE], last
-    return np.int64(sparse.entries[thread].ctypes.data), 8, 0, 0, last
+        n_columns = last - np.uint64(SPARE_SLOTS)
+        return indices[ADDRESS], indices[STRIDE], values[ADDRESS], values[STRIDE], n_columns, last
+    return np.int64(sparse.entries[thread].ctypes.data), 8, 0, 0, last, last
 
 
 @inlined
 def _entry(reader: tuple[Any, ...], k: int) -> tuple[Any, float]:
-    indices, index_size, values, value_size, last = reader
-    slot = min(np.uint64(_integer(indices, index_size, k) + 1), last)
+    indices, index_size, values, value_size, limit, last = reader
+    index = np.uint64(_integer(indices, index_size, k))
+    slot = index + np.uint64(1) if index < limit else last  # A bad index makes the sums NaN.
     return slot, _real(values, value_size, k) if value_size else 1.0
 
 
@@ -199,3 +202,54 @@ def add_sums(
                 for earlier in range(start, k):
                     other, other_value = _entry(reader, earlier)
                     line[other] += weighted * other_value
+
+
+@stage
+def find_forms(
+    sparse: Sparse | None, kind: int, thread: int, n: int, tile: np.ndarray, forms: np.ndarray
+) -> None:
+    """x' form x for each row x, in time that grows with its entries and not with the columns."""
+    if sparse is None:
+        return
+    if sparse.expand or not kind & OVER_LEVERAGE:
+        return
+    _keep_loops_small()
+    places, form = sparse.places, sparse.form
+    for i in range(0, n, WIDTH):
+        total = splat(0.0)
+        for j in range(len(places)):
+            inner = splat(0.0)
+            for other in range(len(places)):
+                inner = muladd(form[places[j], places[other]], load(tile, other, i), inner)
+            total = muladd(inner, load(tile, j, i), total)
+        store(total, forms, i)
+    reader, (starts, stops) = _reader(sparse, thread), _bounds(sparse, thread)
+    for i in range(n):
+        for k in range(starts[i], stops[i]):
+            slot, value = _entry(reader, k)
+            line = form[slot]
+            half = 0.5 * value * line[slot]
+            for j in range(len(places)):
+                half += line[places[j]] * tile[j, i]
+            for earlier in range(starts[i], k):
+                other_slot, other_value = _entry(reader, earlier)
+                half += line[other_slot] * other_value
+            forms[i] += 2.0 * value * half
+
+
+@stage
+def add_by_group(
+    sparse: Sparse | None, kind: int, thread: int, n: int, work: np.ndarray, table: np.ndarray
+) -> None:
+    """In each group's line of the table, the slots follow the dense columns."""
+    if sparse is None:
+        return
+    if sparse.expand or not kind & SUMS_BY_GROUP:
+        return
+    _keep_loops_small()
+    reader, (starts, stops) = _reader(sparse, thread), _bounds(sparse, thread)
+    for i in range(n):
+        line = table[np.int64(work[SPARE, i]), len(sparse.places) :]
+        for k in range(starts[i], stops[i]):
+            slot, value = _entry(reader, k)
+            line[slot] += work[SLOPE, i] * value

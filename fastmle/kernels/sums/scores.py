@@ -4,6 +4,7 @@ import numpy as np
 
 from fastmle.kernels.arguments import (
     ANY_STAGE,
+    COMPLEMENT,
     CURVATURE,
     GROUPS,
     LOSS,
@@ -14,8 +15,8 @@ from fastmle.kernels.arguments import (
 )
 from fastmle.kernels.jit.compile import inlined
 from fastmle.kernels.jit.linking import by_address
-from fastmle.kernels.jit.simd import WIDTH, Vector, load, muladd, splat, store, where
-from fastmle.kernels.kinds import OVER_LEVERAGE
+from fastmle.kernels.jit.simd import WIDTH, Vector, load, muladd, raise_peak, splat, store, where
+from fastmle.kernels.kinds import OVER_LEVERAGE, WHOLE_ROWS
 from fastmle.kernels.readers.strided import copy_column
 
 # Closer to 1 than this, a leverage leaves residual / (1 - leverage) as rounding noise.
@@ -30,7 +31,11 @@ def weigh_by_squared_score(given: Stage) -> None:
         weight, score = load(work, WEIGHT, i), load(work, SLOPE, i)
         copies = where(weight > 0.0, weight, 1.0) if given.replicated else splat(1.0)
         if given.kind & OVER_LEVERAGE:
-            rest = 1.0 - load(work, CURVATURE, i) / copies * _squared_norm(tile, i, size)
+            is_whole = given.kind & WHOLE_ROWS
+            form = _squared_norm(tile, i, size) if is_whole else load(work, COMPLEMENT, i)
+            leverage = load(work, CURVATURE, i) / copies * form
+            raise_peak(leverage, given.table, 0)
+            rest = 1.0 - leverage
             score = score / where(rest > _LEVERAGE_MARGIN, rest, np.nan)
         store(score * score / copies, work, CURVATURE, i)
 
@@ -52,9 +57,10 @@ def find_squared_norms(given: Stage) -> None:
 
 @by_address(ANY_STAGE)
 def add_by_group(given: Stage) -> None:
+    """It leaves the groups in SPARE, for the step that adds any sparse entries."""
     tile, groups, slope = given.tile, given.work[SPARE], given.work[SLOPE]
     copy_column(given.vectors, GROUPS, given.first, given.n, groups)
     for i in range(given.n):
         line = given.table[np.int64(groups[i])]
-        for j in range(len(line)):
+        for j in range(given.params.shape[1]):
             line[j] += slope[i] * tile[j, i]

@@ -81,9 +81,10 @@ def lasso_step(lbfgs: Lbfgs, point: Point) -> tuple[np.ndarray, float]:
     lasso, start, norms = point.lasso, point.params, np.sqrt(hessian.diagonal())
     assert lasso is not None
     params, hessian, gained, n_idle = start.copy(), np.ascontiguousarray(hessian), 0.0, 0
+    sizes = np.abs(hessian)
     for _ in range(_MOST_ROUNDS):
         gradient = point.gradient + hessian @ (params - start)
-        noise = np.abs(point.gradient) + lasso + norms * (norms @ np.abs(params))
+        noise = np.abs(point.gradient) + lasso + sizes @ np.abs(params)
         left = np.abs(point._replace(params=params, gradient=gradient).steepest())
         if n_idle > 1 or (left <= _GRADIENT_NOISE * noise).all():
             return params - start, math.sqrt(2 * max(gained, 0.0))

@@ -21,7 +21,7 @@ _CANDIDATE = 0.8
 # in use has a share of exactly 1, and rounding must not let it in.
 _VIOLATION = 1 + 1e-9
 # While columns are still missing, an exact solve is waste.
-_ROUGH = Accuracy(1e-5, np.inf, 0.1, needs_hessian=False)
+_ROUGH = Accuracy(1e-5, np.inf, 0.1, needs_hessian=False, needs_proof=False)
 
 
 def _scores(function: Divisible, point: Point) -> np.ndarray:

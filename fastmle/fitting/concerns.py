@@ -1,0 +1,111 @@
+"""The words in which a fit says what is wrong with it, each time with a remedy."""
+
+import numpy as np
+
+from fastmle.errors import (
+    AliasedColumnWarning,
+    ConvergenceWarning,
+    InferenceWarning,
+    SeparationWarning,
+    listing,
+    warn,
+)
+from fastmle.fitting.plan import Plan
+from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.solve import Solution
+from fastmle.solvers.protocol import Outcome, Stop
+
+_REMEDIES = {
+    Stop.MAX_ITER: "Raise max_iter",
+    Stop.STALLED: "Rounding hides further progress: look for extreme values in X or the offset",
+    Stop.UNBOUNDED: "Some parameters seem infinite, by separation: pass a penalty, such as l2=1e-4",
+    Stop.UNPROVEN: (
+        "Some columns are too nearly dependent for that estimate to be trusted: centre them, drop "
+        "one, or pass a larger l2"
+    ),
+}
+# Pearson's χ² is taken from a sample of about this many rows.
+_SAMPLED_ROWS = 50_000
+_OVERDISPERSED = 1.5
+
+
+def warn_of_solution(
+    plan: Plan, outcome: Outcome, aliased: list[str], separated: list[str]
+) -> None:
+    if aliased:
+        warn(
+            AliasedColumnWarning(
+                f"Aliased, and left out with parameter 0: {listing(aliased)}. Each is constant or "
+                "a combination of earlier columns. Drop them to silence this."
+            )
+        )
+    if separated:
+        warn(
+            SeparationWarning(
+                f"Separation: some rows are predicted perfectly, so no finite estimate exists for "
+                f"{listing(separated)}. They are given large values of the right sign, and any "
+                "others their finite limits. For finite estimates pass a penalty, such as "
+                "l2=1e-4, or drop or merge those columns."
+            )
+        )
+    if outcome.may_hide_aliases:
+        warn(
+            InferenceWarning(
+                "Some columns seem to be determined by others, and there are too many to find "
+                "which. Their parameters are one solution of many, and df_resid, AIC and BIC may "
+                "not count those aliases. Drop such columns, or pass a penalty, such as l2=1e-4."
+            )
+        )
+    if outcome.stop is not Stop.CONVERGED:
+        n_iter, remedy = len(plan.trace.rows), _REMEDIES[outcome.stop]
+        if outcome.stop is Stop.MAX_ITER and plan.name == "sgd":
+            remedy += ', or use solver="auto"'
+        warn(
+            ConvergenceWarning(
+                f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The "
+                f"objective is an estimated {outcome.gap:.1e} above its optimum, relatively. "
+                f"{remedy}."
+            )
+        )
+
+
+def warn_of_blind_sandwich(names: list[str], is_clustered: bool) -> None:
+    unit = "cluster" if is_clustered else "row"
+    warn(
+        InferenceWarning(
+            f"The robust errors of {listing(names)} are too small. Each rests on one {unit}, or on "
+            "rows that are fitted exactly, so its residuals are 0 and show no noise. Do not test "
+            "those parameters, or merge their levels with others."
+        )
+    )
+
+
+def warn_of_lost_digits() -> None:
+    warn(
+        InferenceWarning(
+            "Rounding has cost the standard errors most of their digits: some columns are nearly "
+            "dependent, or have far-out values. Centre those columns, or drop such rows."
+        )
+    )
+
+
+def overdispersion_notes(problem: FitProblem, solution: Solution, df_resid: float) -> list[str]:
+    """For classical errors that assume a dispersion of 1, where y can tell otherwise."""
+    objective, weighting = solution.repairs.objective, problem.data.weighting
+    if not problem.data.response.shows_dispersion or objective.family.dispersion.is_estimated:
+        return []
+    sample = objective
+    if objective.n_rows > 2 * _SAMPLED_ROWS:
+        sample = objective.sample(_SAMPLED_ROWS, np.random.default_rng(0))
+    share = sample.n_rows / objective.n_rows
+    if df_resid <= 0:
+        return []
+    dispersion = weighting.unit * sample.pearson(solution.outcome.params) / (share * df_resid)
+    # Without overdispersion, it is 1 with a standard error of about sqrt(2 / df).
+    if not dispersion > max(_OVERDISPERSED, 1 + 4 * (2 / (share * df_resid)) ** 0.5):
+        return []
+    return [
+        f"y is overdispersed: Pearson's dispersion is {'about ' * (share < 1)}{dispersion:.3g}, "
+        f"and these errors assume 1. So they are about {dispersion**0.5:.1f} times too small. Fit "
+        'with dispersion="pearson" or cov="hc1".'
+    ]
