@@ -45,7 +45,7 @@ lint: .venv/has-lint
 
 bench: .venv/has-bench
 	mkdir -p .benchmarks
-	$(BIN)/python -m pytest bench --ignore=bench/tracking --benchmark-json=.benchmarks/latest.json --benchmark-columns=median,iqr,rounds
+	$(BIN)/python -m pytest bench $(ARGS) --ignore=bench/tracking --benchmark-json=.benchmarks/latest.json --benchmark-columns=median,iqr,rounds
 	$(BIN)/python -m bench.report .benchmarks/latest.json
 
 bench-compare: .venv/has-track

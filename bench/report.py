@@ -157,6 +157,7 @@ TABLES = {
         "Fit|Time|Ratio",
         ratio_row,
     ),
+    "levels": (("test_levels",), "Fit|Time|Ratio", ratio_row),
     "sources": (("test_source",), "Fit|Time|Against|Its time|Ratio|Peak memory", source_row),
     "dask": (("test_dask",), "Fit|Time|Against|Its time|Ratio|Rounds", dask_row),
     "kernels": (("test_log_loss",), "X (128M values)|Time|Reads of X", kernel_row),
@@ -181,9 +182,18 @@ def main(path: str) -> None:
     sections = {
         name: table(header.split("|"), [*map(row, cases(tests))])
         for name, (tests, header, row) in TABLES.items()
+        if cases(tests)
     }
-    sections["machine"] = machine(results["machine_info"])
-    sections["cost"] = cost_model(*cases(("test_cost_model",)))
+    if found := cases(("test_cost_model",)):
+        sections["cost"] = cost_model(*found)
+    if "fits" in sections:
+        sections["machine"] = machine(results["machine_info"])
+        chart(cases(TABLES["fits"][0]))
+    else:  # A part of the benchmarks may have run on another machine than the rest.
+        processor = results["machine_info"]["fastmle"]["processor"]
+        sections = {
+            name: f"{text}\n\nMeasured on `{processor}`." for name, text in sections.items()
+        }
     for page in DOCS / "performance.md", DOCS / "dask.md":
         text = page.read_text(encoding="utf-8")
         for name, content in sections.items():
@@ -191,7 +201,6 @@ def main(path: str) -> None:
             text = re.sub(marked, rf"\g<1>{content}\n\g<2>", text)
         page.write_text(text, encoding="utf-8")
     print(*sections.values(), sep="\n\n")
-    chart(cases(TABLES["fits"][0]))
 
 
 if __name__ == "__main__":

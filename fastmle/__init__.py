@@ -7,6 +7,7 @@ are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastmle._forks import watch_forks
 from fastmle._pickles import register_old_paths
 from fastmle.errors import (
     AliasedColumnWarning,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 register_old_paths()
+watch_forks()
 
 __all__ = [
     "AliasedColumnWarning",

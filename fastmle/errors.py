@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -50,6 +50,32 @@ def numbered_among(numbers: Any) -> Iterator[None]:
         raise InputError(text) from None
 
 
+_spelling: ContextVar[Callable[[str], str]] = ContextVar("spelling", default=str)
+
+
+@contextmanager
+def spelling(respell: Callable[[str], str]) -> Iterator[None]:
+    """Remedies are written as arguments of `fit`. Within this, they name the caller's own."""
+    token = _spelling.set(respell)
+    try:
+        yield
+    except InputError as error:
+        error.args = (respell(str(error)),)
+        raise
+    finally:
+        _spelling.reset(token)
+
+
+def respelt(text: str) -> str:
+    return _spelling.get()(text)
+
+
+def outside_quotes(pattern: str, replace: Callable[[re.Match[str]], str], text: str) -> str:
+    """re.sub, but for the names and values that a message quotes from the caller's data."""
+    either = rf"(?P<quoted>(?<!\w)'(?:[^'\\]|\\.)*'(?!\w))|{pattern}"
+    return re.sub(either, lambda match: match["quoted"] or replace(match), text)
+
+
 _collected: ContextVar[list[Warning] | None] = ContextVar("concerns", default=None)
 
 
@@ -66,6 +92,7 @@ def collecting() -> Iterator[list[Warning]]:
 
 def warn(concern: Warning) -> None:
     """The warning points at the caller's own line, however deep in the package it arises."""
+    concern.args = (respelt(str(concern)),)
     if (concerns := _collected.get()) is not None:
         if str(concern) not in map(str, concerns):
             concerns.append(concern)

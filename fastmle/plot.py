@@ -69,10 +69,17 @@ def coefficients(
 
 
 def calibration(
-    model: Model, X: Any, y: Any, ax: Any = None, *, bins: int = 20, **options: Any
+    model: Model,
+    X: Any,
+    y: Any,
+    ax: Any = None,
+    *,
+    bins: int = 20,
+    weights: Any = None,
+    **options: Any,
 ) -> Any:
     """Observed against predicted means, with two standard errors. Options are as for `log_prob`."""
-    predicted, residual, error = binned(new_data(model, X, y, **options), bins)
+    predicted, residual, error = binned(new_data(model, X, y, None, weights, **options), bins)
     ax, what = _axes(ax), "mean" if model.classes is None else "probability"
     ax.axline((predicted[0], predicted[0]), slope=1, color="0.6", linewidth=0.8)
     ax.errorbar(predicted, predicted + residual, 2 * error, fmt="o", markersize=4)
@@ -84,10 +91,17 @@ def calibration(
 
 
 def binned_residuals(
-    model: Model, X: Any, y: Any, ax: Any = None, *, bins: int = 40, **options: Any
+    model: Model,
+    X: Any,
+    y: Any,
+    ax: Any = None,
+    *,
+    bins: int | None = None,
+    weights: Any = None,
+    **options: Any,
 ) -> Any:
     """Mean residuals by prediction. If the model is right, 95% of them lie in the band."""
-    predicted, residual, error = binned(new_data(model, X, y, **options), bins)
+    predicted, residual, error = binned(new_data(model, X, y, None, weights, **options), bins)
     ax = _axes(ax)
     ax.fill_between(predicted, -2 * error, 2 * error, color="0.88", label="±2 standard errors")
     ax.axhline(0, color="0.6", linewidth=0.8)

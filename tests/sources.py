@@ -4,10 +4,12 @@ import gzip
 
 import dask.array as da
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.feather
 import scipy.sparse
 
@@ -80,6 +82,16 @@ def _stream(frame, path):
         writer.write_table(data, 500)
 
 
+class _Batches:
+    """All that it offers is the stream protocol."""
+
+    def __init__(self, table):
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self._table.to_reader(700).__arrow_c_stream__(requested_schema)
+
+
 def _arrow_in_pieces(frame, _):
     return pa.concat_tables(
         pa.Table.from_pandas(piece, preserve_index=False) for piece in _pieces(frame)
@@ -107,6 +119,14 @@ TABLES = {
         map(pl.from_pandas, _pieces(frame)), rechunk=False
     ),
     "Arrow in pieces": _arrow_in_pieces,
+    "Arrow batches": lambda frame, _: _Batches(pa.table(frame)),
+    "Arrow dataset": lambda frame, folder: pa.dataset.dataset(_many(frame, folder)),
+    "DuckDB query": lambda frame, _: duckdb.connect().from_df(frame),
+    "Polars LazyFrame": lambda frame, _: pl.from_pandas(frame).lazy(),
+    "JSON lines": _file(
+        "d.jsonl.gz",
+        lambda frame, path: frame.to_json(path, orient="records", lines=True, double_precision=15),
+    ),
     "Parquet": _file(
         "d.parquet", lambda frame, path: frame.set_axis(frame.index**2).to_parquet(path)
     ),

@@ -46,10 +46,13 @@ def test_fit_summary_and_evaluate(frame, run):
     assert_allclose([printed["params"], printed["stderr"]], [expected.params, expected.stderr])
     assert strict(run("summary model.json --json")[0]) == printed
     assert run("summary model.json")[0] == f"{expected.summary()}\n"
-    assert strict(run("evaluate model.json data.csv --json")[0]) == pytest.approx(
-        expected.evaluate(frame, "y")
+    assert strict(run("evaluate model.json data.csv --json --weights w")[0]) == pytest.approx(
+        expected.evaluate(frame, "y", weights="w")
     )
-    assert "accuracy" in run("evaluate model.json data.csv")[0]
+    out, err = run("evaluate model.json data.csv")
+    assert "accuracy" in out
+    assert "Pass --weights, or --weights 1" in err
+    assert run("evaluate model.json data.csv --weights 1") == (out, "")
     assert strict(run(FIT + " --l2 0.1 --no-intercept --json")[0])["stderr"] is None
 
 

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
+import fastmle
 from fastmle import InputError, LinearRegression, LogisticRegression, PoissonRegressor
 from tests.reference import simulate
 
@@ -161,7 +162,6 @@ def test_partial_fit_on_wide_sparse_batches(l1_ratio, rng):
     ("call", "message"),
     [
         (lambda X, y: LogisticRegression().fit(X, X[:, 0]), "continuous"),
-        (lambda X, y: LogisticRegression(class_weight={1: 0}).fit(X, y), "class 1.0 has weight 0"),
         (lambda X, y: LogisticRegression(penalty="l1").fit(X, y), "Pass C=1.0"),
         (lambda X, y: LogisticRegression(C=0).fit(X, y), "above 0"),
         (lambda X, y: LogisticRegression(solver="adam").fit(X, y), "not known"),
@@ -199,6 +199,7 @@ def test_what_scikit_learn_reads_as_numbers_stays_numbers(rng):
     X, y = simulate("logistic", 300, 2, rng)
     X[:, 1] = X[:, 1].round()
     frame = pd.DataFrame(X, columns=["a", "b"]).astype({"b": "category"})
-    ours = LogisticRegression(C=1, l1_ratio=None, n_jobs=-2).fit(frame, y)
+    with pytest.warns(fastmle.InputWarning, match="'b' is read as its numbers"):
+        ours = LogisticRegression(C=1, l1_ratio=None, n_jobs=-2).fit(frame, y)
     assert_allclose(ours.coef_, LogisticRegression(C=1).fit(X, y).coef_)
     assert np.isfinite(ours.predict_log_proba(frame.assign(a=1e5))).all()

@@ -131,3 +131,10 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="No space left"):
         fastmle.load(FIXTURE).save(tmp_path / "m.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Modes are POSIX's")
+def test_saving_over_a_private_file_keeps_it_private(tmp_path):
+    (path := tmp_path / "m.json").touch(0o600)
+    fastmle.fit([[0], [1], [3]], [0, 1, 1], family="linear").save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-import warnings
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +11,8 @@ import typer
 from typer import Argument, Option
 
 import fastmle
+from fastmle.cli.spelling import as_flags
+from fastmle.errors import collecting, printable, spelling
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
@@ -31,6 +32,12 @@ Delimiter = Annotated[
 Decimal = Annotated[str | None, Option(help="CSV: the decimal mark, '.' or ','.")]
 Thousands = Annotated[str | None, Option(help="CSV: a thousands separator.")]
 Encoding = Annotated[str, Option(help="CSV: the text encoding.")]
+MissingValues = Annotated[
+    list[str] | None, Option(help="CSV: the cells that mean missing, as a,b, in place of NA etc.")
+]
+Names = Annotated[str | None, Option(help="CSV: the columns of a file with no header, as a,b.")]
+Text = Annotated[list[str] | None, Option(help="CSV: columns of codes to keep as written, as a,b.")]
+Weights = Annotated[str | None, Option(help="The column of weights.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out incomplete rows.")]
 Where = Annotated[str | None, Option(help="A true/false column that says which rows to use.")]
 Unseen = Annotated[str, Option(help="For a level not met in training: raise, zero or nan.")]
@@ -40,8 +47,6 @@ ShowProgress = Annotated[bool | None, Option(help="By default, after two seconds
 
 
 def _say(text: str) -> None:
-    from fastmle.errors import printable
-
     print(printable(text), file=sys.stderr)
 
 
@@ -51,16 +56,30 @@ def _split(text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in next(csv.reader([text]), [])]
 
 
+def _joined(lists: list[str] | None) -> list[str] | None:
+    """An option that takes a,b and may be repeated."""
+    return [name for names in lists for name in _split(names) or ()] if lists else None
+
+
 def _source(
     data: list[str],
     delimiter: str | None,
     decimal: str | None,
     thousands: str | None,
     encoding: str,
+    missing_values: list[str] | None,
+    names: str | None,
+    text: list[str] | None,
 ) -> Any:
-    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     return fastmle.Csv(
-        data, delimiter=delimiter, decimal=decimal, thousands=thousands, encoding=encoding
+        data,
+        delimiter={"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter),
+        decimal=decimal,
+        thousands=thousands,
+        encoding=encoding,
+        missing_values=_joined(missing_values),
+        names=_split(names),
+        text=_joined(text),
     )
 
 
@@ -85,9 +104,9 @@ def _check_output(out: Path, data: list[str], *others: Path) -> None:
     """Before the work, not after it."""
     from fastmle.data.readers.paths import find_files
 
-    if out.resolve() in {
-        path.resolve() for path in (*others, *(file.path for file in find_files(data)))
-    }:
+    with collecting():  # Its warnings come again when the files are read.
+        inputs = *others, *(file.path for file in find_files(data))
+    if out.resolve() in {path.resolve() for path in inputs}:
         raise fastmle.InputError(f"--out {out} would overwrite an input. Choose another name.")
     if not out.resolve().parent.is_dir():
         raise fastmle.InputError(f"The folder of --out {out} does not exist. Create it.")
@@ -106,6 +125,21 @@ def _show(model: Any, as_json: bool, exponentiate: bool) -> None:
     print(json.dumps(_strict({"stderr": None} | table.to_dict())) if as_json else table)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"fastmle {fastmle.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 @app.command()
 def fit(
     data: Data,
@@ -118,6 +152,9 @@ def fit(
     columns: Annotated[
         str | None, Option(help="Predictors, as a,b. By default all the others.")
     ] = None,
+    exclude: Annotated[
+        list[str] | None, Option(help="Columns that are not predictors, as a,b.")
+    ] = None,
     categorical: Annotated[
         str | None, Option(help="Columns to treat as categories, as a,b.")
     ] = None,
@@ -127,7 +164,7 @@ def fit(
     positive: Annotated[str | None, Option(help="The label whose probability is modelled.")] = None,
     where: Where = None,
     drop_missing: DropMissing = False,
-    weights: Annotated[str | None, Option(help="The column of weights.")] = None,
+    weights: Weights = None,
     weight_type: Annotated[str, Option(help="frequency, precision or sampling.")] = "frequency",
     offset: Annotated[str | None, Option(help="The column of offsets.")] = None,
     fit_intercept: Annotated[
@@ -158,6 +195,9 @@ def fit(
     decimal: Decimal = None,
     thousands: Thousands = None,
     encoding: Encoding = "utf-8",
+    missing_values: MissingValues = None,
+    names: Names = None,
+    text: Text = None,
     exponentiate: Exponentiate = False,
     progress: ShowProgress = None,
     as_json: AsJson = False,
@@ -168,10 +208,9 @@ def fit(
     if out:
         _check_output(out, data)
     with ExitStack() as stack:
-        X = _source(data, delimiter, decimal, thousands, encoding)
+        X = _source(data, delimiter, decimal, thousands, encoding, missing_values, names, text)
         X = X if scheduler is None else _on_cluster(data, scheduler, stack)
-        concerns = stack.enter_context(warnings.catch_warnings(record=True))
-        warnings.simplefilter("always", UserWarning)
+        concerns = stack.enter_context(collecting())
         model = fastmle.fit(
             X,
             target,
@@ -179,6 +218,7 @@ def fit(
             dispersion=dispersion,
             where=where,
             columns=_split(columns),
+            exclude=_joined(exclude),
             categorical=_split(categorical),
             positive=positive,
             reference=dict(pair.split("=", 1) for pair in reference or ()),
@@ -204,7 +244,7 @@ def fit(
         model.save(out)
     _show(model, as_json, exponentiate)
     for concern in concerns if as_json or not sys.stdout.isatty() else ():
-        _say(f"Warning: {concern.message}")
+        _say(f"Warning: {concern}")
     raise typer.Exit(0 if model.converged else NOT_CONVERGED)
 
 
@@ -226,6 +266,9 @@ def predict(
     decimal: Decimal = None,
     thousands: Thousands = None,
     encoding: Encoding = "utf-8",
+    missing_values: MissingValues = None,
+    names: Names = None,
+    text: Text = None,
     progress: ShowProgress = None,
 ) -> None:
     """Write one row of predictions for each row of the data."""
@@ -233,15 +276,14 @@ def predict(
     from fastmle.support.progress import Progress
 
     _check_output(out, data, model)
-    kept = [name for names in keep or () for name in _split(names) or ()]
-    source = _source(data, delimiter, decimal, thousands, encoding)
+    source = _source(data, delimiter, decimal, thousands, encoding, missing_values, names, text)
     with closing(Progress(progress)) as bar:
         n_rows, n_blank = write_predictions(
             fastmle.load(model),
             source,
             out,
             bar.reading,
-            keep=kept,
+            keep=_joined(keep) or [],
             threshold=threshold,
             missing=missing,
             unseen=unseen,
@@ -259,6 +301,7 @@ def evaluate(
         str | None, Option(help="The column of outcomes. By default the fit's.")
     ] = None,
     where: Where = None,
+    weights: Weights = None,
     drop_missing: DropMissing = False,
     unseen: Unseen = "raise",
     offset: NewOffset = None,
@@ -266,6 +309,9 @@ def evaluate(
     decimal: Decimal = None,
     thousands: Thousands = None,
     encoding: Encoding = "utf-8",
+    missing_values: MissingValues = None,
+    names: Names = None,
+    text: Text = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the mean log probability of the outcomes, and the accuracy or RMSE."""
@@ -277,9 +323,10 @@ def evaluate(
             "The model was fitted on an unnamed y. Name its column with --target."
         )
     scores = fitted.evaluate(
-        _source(data, delimiter, decimal, thousands, encoding),
+        _source(data, delimiter, decimal, thousands, encoding, missing_values, names, text),
         target,
         where=where,
+        weights=1 if weights == "1" else weights,
         unseen=unseen,
         missing="nan" if drop_missing else "raise",
         offset=0 if offset == "0" else offset,
@@ -301,7 +348,11 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return app(arguments or ["--help"], prog_name="fastmle", standalone_mode=False) or 0
+        with spelling(as_flags), collecting() as concerns:
+            status = app(arguments or ["--help"], prog_name="fastmle", standalone_mode=False)
+        for concern in concerns:
+            _say(f"Warning: {concern}")
+        return status or 0
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except fastmle.InputError as error:

@@ -1,7 +1,10 @@
 """What the estimators share: checks on input, and the translation of their arguments."""
 
 import math
-from typing import Any, Self
+import re
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -9,11 +12,22 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastmle.data.readers.frames import warn_of_other_order
 from fastmle.data.readers.opening import is_external
+from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
-from fastmle.errors import InputError
+from fastmle.errors import (
+    InputError,
+    InputWarning,
+    collecting,
+    listing,
+    outside_quotes,
+    spelling,
+    warn,
+)
 from fastmle.estimators.online import Stream
 from fastmle.fitting.api import fit
+from fastmle.fitting.concerns import FRACTIONAL_WEIGHTS
 from fastmle.fitting.options import SOLVERS
 from fastmle.model import Model
 from fastmle.model.record import settings_of
@@ -22,7 +36,36 @@ from fastmle.support.checks import require_choice, require_number
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
 
 
+# What the remedies for `fit` come to here, whatever the estimator.
+_SPELLINGS = {
+    ', or pass missing="drop" (--drop-missing)': "",
+    'dispersion="pearson" or ': "",
+    " with `exclude`": " of X",
+    "name it in `categorical`": 'give it the dtype "category"',
+}
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def in_own_words(method: Method) -> Method:
+    """The remedies in a method's errors and warnings name the estimator's arguments."""
+
+    @wraps(method)
+    def respelt(self: Any, *arguments: Any, **options: Any) -> Any:
+        table = _SPELLINGS | self.penalty_spellings
+        pattern = "|".join(map(re.escape, table))
+        with spelling(partial(outside_quotes, pattern, lambda match: table[match[0]])):
+            return method(self, *arguments, **options)
+
+    return cast(Method, respelt)
+
+
 class Estimator(BaseEstimator):
+    penalty_spellings: ClassVar[dict[str, str]] = {
+        "l2=1e-4": "alpha=1e-4",
+        "l1=0 and l2=0": "alpha=0",
+        "a larger l2": "a larger alpha",
+    }
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the arguments that were added after it was made. They take defaults."""
         super().__setstate__(type(self)().get_params() | state)
@@ -37,10 +80,16 @@ class Estimator(BaseEstimator):
         require_number("alpha", self.alpha, lambda alpha: 0 <= alpha < math.inf, "0 or more")
         return self._split(self.alpha, self.l1_ratio)
 
-    @staticmethod
-    def _split(strength: float, l1_ratio: float | None) -> tuple[float, float]:
+    def _split(self, strength: float, l1_ratio: float | None) -> tuple[float, float]:
         l1_ratio = 0.0 if l1_ratio is None else l1_ratio
         require_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1")
+        if l1_ratio and not strength:
+            warn(
+                InputWarning(
+                    f"l1_ratio={l1_ratio} has no effect, as there is no penalty by default. Pass "
+                    "one, such as l2=1e-4."
+                )
+            )
         return strength * l1_ratio, strength * (1 - l1_ratio)
 
     def _checked(self, X: Any, reset: bool) -> Any:
@@ -48,15 +97,18 @@ class Estimator(BaseEstimator):
         require_choice("solver", self.solver, (*SOLVERS, *_THEIR_SOLVERS))
         if not reset:
             check_is_fitted(self)
-        if is_external(X) or is_dask(X):
+        if is_external(X) or is_dask(X) or (isinstance(X, Mapping) and not is_sparse(X)):
             return X
         if hasattr(X, "columns"):
-            return _without_numeric_categories(
-                validate_data(self, X, reset=reset, skip_check_array=True)
-            )
+            X = validate_data(self, X, reset=reset, skip_check_array=True)
+            return _without_numeric_categories(X, should_warn=reset)
+        _warn_of_mask(X, "X")
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
-    def _vectors(self, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def _vectors(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        for name, values in ("y", y), ("sample_weight", sample_weight):
+            warn_of_other_order(X, values, name)
+            _warn_of_mask(values, name)
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
@@ -73,7 +125,19 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, y: np.ndarray, weights: Any, start: Any, **options: Any) -> Model:
         total = len(y) if weights is None else weights.sum()
         l1, l2 = self._strengths(total if total > 0 else 1.0)  # `fit` will explain such weights.
-        options = {"weight_type": self.weight_type} | options
+        with collecting() as concerns:
+            model = self._solve(
+                X, y, weights, start, l1, l2, {"weight_type": self.weight_type} | options
+            )
+        # scikit-learn's own weights are seldom whole. They matter only to errors, in the summary.
+        for concern in concerns:
+            if not str(concern).startswith(FRACTIONAL_WEIGHTS):
+                warn(concern)
+        return model
+
+    def _solve(
+        self, X: Any, y: Any, weights: Any, start: Any, l1: float, l2: float, options: Any
+    ) -> Model:
         return fit(
             X,
             y,
@@ -114,8 +178,27 @@ class Estimator(BaseEstimator):
         return self
 
 
-def _without_numeric_categories(X: Any) -> Any:
+def _warn_of_mask(values: Any, name: str) -> None:
+    if np.ma.is_masked(values):
+        warn(
+            InputWarning(
+                f"{name} has masked values. As in scikit-learn, the mask is ignored, and what lies "
+                "under it is used. Drop or fill those rows."
+            )
+        )
+
+
+def _without_numeric_categories(X: Any, should_warn: bool) -> Any:
     """scikit-learn reads a pandas Categorical of numbers as those numbers."""
     dtypes = X.dtypes.items() if hasattr(X, "iloc") else ()
-    numeric = [name for name, t in dtypes if t == "category" and t.categories.dtype.kind in "biuf"]
+    numeric = {name: t.categories.dtype.kind for name, t in dtypes if t == "category"}
+    numeric = {name: kind for name, kind in numeric.items() if kind in "biuf"}
+    if should_warn and (lost := [name for name, kind in numeric.items() if kind != "b"]):
+        warn(
+            InputWarning(
+                f"As in scikit-learn, the category {listing(lost)} is read as its numbers, with "
+                "one slope. For dummies, use its .cat.rename_categories(str). To silence this, use "
+                ".astype(float)."
+            )
+        )
     return X.astype(dict.fromkeys(numeric, float)) if numeric else X

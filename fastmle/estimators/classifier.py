@@ -1,7 +1,8 @@
 """LogisticRegression, for two classes or more."""
 
 import math
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
@@ -10,15 +11,24 @@ from sklearn.utils import compute_class_weight
 
 from fastmle.data.terms.labels import count_labels, number_labels
 from fastmle.errors import InputError, listing
-from fastmle.estimators.base import Estimator
+from fastmle.estimators.base import Estimator, in_own_words
 from fastmle.families.multinomial import Multinomial
 from fastmle.model.model import Model
-from fastmle.model.record import full_params, settings_of
+from fastmle.model.record import settings_of
 from fastmle.support.checks import require_choice, require_number
+
+# For a class that has no weight: its probability, and how far its score lies below the others.
+_LEAST_SHARE, _ABSENT = 1e-15, 750.0
 
 
 class LogisticRegression(ClassifierMixin, Estimator):
     """Two classes or more. By default there is no penalty. The fitted Model is `model_`."""
+
+    penalty_spellings: ClassVar[dict[str, str]] = {
+        "l2=1e-4": "C=1.0",
+        "l1=0 and l2=0": "C=np.inf",
+        "a larger l2": "a smaller C",
+    }
 
     def __init__(
         self,
@@ -37,12 +47,14 @@ class LogisticRegression(ClassifierMixin, Estimator):
         verbose: int = 0,
         cov: str | None = "auto",
         weight_type: str = "frequency",
+        unseen: str = "raise",
     ) -> None:
         self.C, self.l1_ratio, self.class_weight = C, l1_ratio, class_weight
         self.penalty, self.fit_intercept = penalty, fit_intercept
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.warm_start, self.random_state, self.n_jobs = warm_start, random_state, n_jobs
         self.verbose, self.cov, self.weight_type = verbose, cov, weight_type
+        self.unseen = unseen
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         require_number("C", self.C, lambda C: C > 0, "above 0")
@@ -61,28 +73,40 @@ class LogisticRegression(ClassifierMixin, Estimator):
         """The rows' weights times their classes'."""
         if self.class_weight is None:
             return weights
-        factors = compute_class_weight(
-            self.class_weight, classes=classes, y=classes, sample_weight=totals
-        )
+        with np.errstate(divide="ignore"):
+            factors = compute_class_weight(
+                self.class_weight, classes=classes, y=classes, sample_weight=totals
+            )
+        factors[np.isinf(factors)] = 0.0  # To balance a class that has no weight.
         numbers = number_labels(y, {label: k for k, label in enumerate(classes)})
         return factors[numbers.astype(np.intp)] * (1.0 if weights is None else weights)
 
+    @in_own_words
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, (y, weights) = self._checked(X, reset=True), self._vectors(y, sample_weight)
+        X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
         classes, totals = _find_classes(y, weights)
+        weights = self._weighted(y, weights, classes, totals)
         options: dict[str, Any] = {"family": "multinomial"}
         if len(classes) <= 2:
             options = {"family": "logistic", "positive": classes[-1]}
         if self.class_weight is not None:  # Such weights are no copies of rows.
             options["weight_type"] = "sampling"
-        weights = self._weighted(y, weights, classes, totals)
-        model = self._fit(X, y, weights, getattr(self, "model_", None), **options)
+        present = classes if weights is None else classes[_find_classes(y, weights)[1] > 0]
+        start = getattr(self, "model_", None)
+        if len(present) == 1 < len(classes):  # Every row gets the least share of another class.
+            options |= {"family": "logistic", "positive": None, "weight_type": "sampling"}
+            model = self._fit(X, np.full(len(y), _LEAST_SHARE), weights, None, **options)
+            model = replace(model, classes=np.append(present, classes[classes != present[0]][:1]))
+        else:  # A bootstrap sample may leave a class with no weight.
+            where = weights > 0 if 0 < len(present) < len(classes) else None
+            model = self._fit(X, y, weights, start, where=where, **options)
         self.classes_, self._streams = classes, None
         return self._publish(model)
 
+    @in_own_words
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One step of SGD on this batch. The first call needs all the `classes`."""
-        X, (y, weights) = self._checked(X, not self._models), self._vectors(y, sample_weight)
+        X, (y, weights) = self._checked(X, not self._models), self._vectors(X, y, sample_weight)
         if classes is None and not self._models:
             raise InputError("The first call to partial_fit needs `classes`: all the labels in y.")
         if isinstance(self.class_weight, str):
@@ -99,38 +123,53 @@ class LogisticRegression(ClassifierMixin, Estimator):
         family = "logistic" if len(known) == 2 else "multinomial"
         return self._publish(self._step(family, X, [y], self._weighted(y, weights, known, None))[0])
 
-    def _arranged(self, by_class: Any) -> Any:
-        """A last axis in the order of `classes_`. A Model sorts text without case."""
-        theirs = self._models[0].classes.tolist()  # type: ignore[union-attr]
-        order = [*map(theirs.index, self.classes_.tolist())]
-        return by_class if order == sorted(order) else by_class[..., order]
+    def _scores(self, eta: np.ndarray, floor: Any = None) -> np.ndarray:
+        """The Model's linear predictors, on a last axis, as scikit-learn has them.
 
-    def _symmetric(self, by_class: Any) -> Any:
-        """scikit-learn has no reference class."""
-        if not settings_of(self._models[0]).record.l1:
-            by_class = by_class - by_class.mean(axis=-1, keepdims=True)
-        return self._arranged(by_class)
+        It has no reference class, and sorts text by case. A class with no weight gets `floor`.
+        """
+        model, ours = self._models[0], self.classes_.tolist()
+        theirs = model.classes.tolist()  # type: ignore[union-attr]
+        if model.params.ndim == 1:
+            if len(ours) == 2:
+                return eta if theirs == ours else -eta
+            eta = np.stack([0 * eta, eta], axis=-1)
+        if not settings_of(model).record.l1:
+            eta = eta - eta.mean(axis=-1, keepdims=True)
+        floor = eta.min(axis=-1) - _ABSENT if floor is None else floor
+        return self._arranged(eta, floor)
+
+    def _arranged(self, by_class: Any, absent: Any) -> Any:
+        """With a last axis in the order of `classes_`."""
+        ours, theirs = self.classes_.tolist(), self._models[0].classes.tolist()  # type: ignore[union-attr]
+        if ours == theirs:
+            return by_class
+        columns = [by_class[..., theirs.index(k)] if k in theirs else absent for k in ours]
+        return np.stack(columns, axis=-1)
 
     def _publish(self, model: Model) -> Self:
         self._keep(model)
-        rows = full_params(model).reshape(-1, model.coef.shape[-1] + 1)
-        rows = rows if len(rows) == 1 else self._symmetric(rows.T).T
+        columns = np.vstack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef).T])
+        floor = -_ABSENT * (np.arange(len(columns)) == 0)
+        rows = np.atleast_2d(
+            self._scores(columns if model.params.ndim > 1 else columns[:, 0], floor).T
+        )
         self.coef_, self.intercept_ = rows[:, 1:].copy(), rows[:, 0].copy()
         self.n_iter_ = np.array([self.n_iter_], np.int32)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         X = self._checked(X, reset=False)
-        eta = self._models[0].linear_predictor(X)
-        return eta if eta.ndim == 1 else self._symmetric(eta)
+        return self._scores(self._models[0].linear_predictor(X, unseen=self.unseen))
 
     def predict(self, X: Any) -> np.ndarray:
         X = self._checked(X, reset=False)
-        return self._models[0].predict(X)
+        return self._models[0].predict(X, unseen=self.unseen)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         X = self._checked(X, reset=False)
-        return self._arranged(self._models[0].predict_proba(X))
+        probabilities = self._models[0].predict_proba(X, unseen=self.unseen)
+        return self._arranged(probabilities, 0 * probabilities[:, 0])
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         eta = self.decision_function(X)

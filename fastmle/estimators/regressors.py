@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_tweedie_score
 
-from fastmle.estimators.base import Estimator
+from fastmle.estimators.base import Estimator, in_own_words
 from fastmle.model.model import Model
 
 
@@ -30,14 +30,17 @@ class _Regressor(RegressorMixin, Estimator):
         verbose: int = 0,
         cov: str | None = "auto",
         weight_type: str = "frequency",
+        unseen: str = "raise",
     ) -> None:
         self.alpha, self.l1_ratio, self.fit_intercept = alpha, l1_ratio, fit_intercept
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.warm_start, self.random_state, self.n_jobs = warm_start, random_state, n_jobs
         self.verbose, self.cov, self.weight_type = verbose, cov, weight_type
+        self.unseen = unseen
 
+    @in_own_words
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, (y, weights) = self._checked(X, reset=True), self._vectors(y, sample_weight)
+        X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
         starts = dict(enumerate(self._models))
         models = [
             self._fit(X, target, weights, starts.get(k), family=self._family)
@@ -46,9 +49,10 @@ class _Regressor(RegressorMixin, Estimator):
         self._streams = None
         return self._publish(models, y.ndim)
 
+    @in_own_words
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One step of SGD on this batch, from where `fit` or the last batch left off."""
-        X, (y, weights) = self._checked(X, not self._models), self._vectors(y, sample_weight)
+        X, (y, weights) = self._checked(X, not self._models), self._vectors(X, y, sample_weight)
         return self._publish(self._step(self._family, X, np.atleast_2d(y.T), weights), y.ndim)
 
     def _publish(self, models: list[Model], ndim: int) -> Self:
@@ -62,7 +66,7 @@ class _Regressor(RegressorMixin, Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         X = self._checked(X, reset=False)
-        means = [model.predict(X) for model in self._models]
+        means = [model.predict(X, unseen=self.unseen) for model in self._models]
         return means[0] if self.coef_.ndim == 1 else np.stack(means, axis=1)
 
 

@@ -116,6 +116,10 @@ class Family(ABC):
         return self.link.mean(eta)
 
     @abstractmethod
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        """V in Var(y) = dispersion * V(mean) / weight."""
+
+    @abstractmethod
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
         """A y for each row, or the number of its class."""
 

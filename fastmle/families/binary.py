@@ -11,7 +11,7 @@ from fastmle.data.readers.arrays import CHUNK, chunks, require_finite
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, caseless, match_label, sort_labels
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, InputWarning, listing, warn
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier, as_classes
 
@@ -50,6 +50,10 @@ class Binary(Classifier):
                 "proportions in [0, 1]. Correct it, or use family='linear'."
             )
         classes = _two_classes(labels, positive, self.name)
+        if positive is None:
+            _warn_of_other_order(
+                [label for label in dict.fromkeys(tally.order) if label in labels], classes
+            )
         numbers = {label: match_label(label, classes) or 0 for label in labels}
         totals = [sum(labels[key].weight for key in labels if numbers[key] == k) for k in (0, 1)]
         return self.with_null(Response(as_classes(classes, tally), numbers), totals, weighting)
@@ -127,6 +131,19 @@ def _two_classes(labels: Mapping[Any, Seen], positive: Any, family: str) -> list
     if number is None:
         raise InputError(f"positive={positive!r} is not in y. Use one of {listing(classes)}.")
     return [classes[1 - number], classes[number]]
+
+
+def _warn_of_other_order(declared: list[Any], classes: list[Any]) -> None:
+    """An order that is merely Python's sorted one was not chosen by anyone."""
+    if declared == classes[::-1] and declared != sorted(declared):
+        low, high = (listing([label]) for label in declared)
+        warn(
+            InputWarning(
+                f"y's own order is {low} < {high}, but the positive class is {low}, which sorts "
+                f"last. So the signs are the opposite of R's. Pass positive={high} for R's, or "
+                f"positive={low} to keep these."
+            )
+        )
 
 
 def _sum_proportions(y: np.ndarray, weights: np.ndarray | None) -> Mapping[str, float]:

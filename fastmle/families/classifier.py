@@ -41,6 +41,9 @@ class Classifier(Family):
             raise InputError(f"y spells its labels in many ways ({listing(labels)}). Use one case.")
         return np.asarray(number_labels(y, numbers))
 
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        return mean * (1 - mean)
+
     def with_null(
         self, response: Response, totals: Sequence[float], weighting: Weighting
     ) -> Response:
@@ -68,5 +71,8 @@ class Classifier(Family):
 
 
 def as_classes(classes: list[Any], tally: OutcomeSummary) -> np.ndarray:
-    is_text = tally.dtype is None and isinstance(classes[0], str)
-    return np.array(classes, object if is_text else tally.dtype)
+    if tally.dtype is not None:
+        return np.array(classes, tally.dtype)
+    # NumPy would round integers that lie past int64.
+    are_objects = any(isinstance(label, str) or abs(label) >= 2**63 for label in classes)
+    return np.array(classes, object if are_objects else None)

@@ -46,5 +46,8 @@ class Linear(Family):
         with np.errstate(over="ignore"):
             return -(loss / sigma / sigma) - math.log(sigma * math.sqrt(2 * math.pi))
 
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        return np.ones_like(mean)
+
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(eta, sigma or 0.0)

@@ -62,6 +62,9 @@ class Poisson(Family):
     def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
         return np.asarray(_saturated_log_prob(y) - self.losses(eta, y))
 
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
     def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
         if (eta > 43).any():
             raise InputError(f"Row {(eta > 43).argmax()} has a mean past any int64. Check its X.")

@@ -12,6 +12,7 @@ from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError, collecting, warn
 from fastmle.families import choose_family
+from fastmle.fitting.concerns import warn_of_weights
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
 from fastmle.fitting.prepare import Prepared, prepare
@@ -33,6 +34,7 @@ def fit(
     dispersion: str | None = None,
     positive: Any = None,
     columns: Any = None,
+    exclude: Any = None,
     categorical: Any = None,
     reference: Mapping[Any, Any] | None = None,
     where: Any = None,
@@ -61,13 +63,14 @@ def fit(
 
     Args:
         X: An array, memmap or sparse matrix; a pandas, Polars or Arrow table; a path, glob,
-            list of files or `Csv`; or a Dask array or data frame. With names, y, weights, offset
-            and cluster may be names too.
+            list of files or `Csv`; a stream of Arrow batches; or a Dask array or data frame. With
+            names, y, weights, offset and cluster may be names too.
         y: Two labels or proportions; numbers; any labels; or counts, as the family needs.
         family: "logistic", "probit", "linear", "multinomial" or "poisson".
         dispersion: "pearson" scales a Poisson or binary model's errors, as R's quasi families do.
         positive: The label whose probability is modelled. By default the later in sort order.
         columns: The predictors. By default, every column with no other role.
+        exclude: Columns that are not to be predictors.
         categorical: Numeric columns to treat as categories.
         reference: The reference level of any categories, by column.
         where: The rows to fit: a boolean array, or the name of such a column. X is not copied.
@@ -126,12 +129,14 @@ def fit(
     meaning = DataOptions(
         vectors={role: values for role, values in vectors.items() if values is not None},
         columns=columns,
+        exclude=exclude,
         categorical=categorical,
         reference=reference,
         drop=missing == "drop",
         has_labels=options.family.has_labels,
         fit_intercept=fit_intercept,
         penalised=options.penalised,
+        is_lasso=bool(l1),
     )
     seed, start = as_seed(random_state), load(start) if is_path(start) else start
     if is_partitioned(X):  # One generator draws the subsample that is fetched, and then the rest.
@@ -158,6 +163,7 @@ def fit_prepared(
 ) -> Model:
     """One solve of open data. Its family and weights must be those that it was prepared for."""
     n_rows = data.source.n_rows
+    warn_of_weights(data.weighting)
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
     chosen, null = plan(problem, seed), fit_null(problem)
     solution = solve(problem, chosen, choose_start(problem, chosen, null, start, seed))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.sources.weights import WEIGHT_TYPES
+from fastmle.data.terms.terms import require_within_limit
 from fastmle.errors import InputError
 from fastmle.families.base import Family
 from fastmle.inference.covariance import KINDS
@@ -18,7 +19,6 @@ SOLVERS = ("auto", "newton", "newton-cg", "sgd")
 WIDE = 2000
 # A Hessian of this side takes 800 MB, and a fit holds several.
 MOST_FOR_HESSIAN = 10_000
-_MOST_PARAMETERS = 20_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +44,12 @@ class Options:
         require_choice("cov", self.cov, ("auto", None, *KINDS))
         for name in "l1", "l2":
             require_number(name, getattr(self, name), lambda x: 0 <= x < math.inf, "0 or more")
+            object.__setattr__(self, name, float(getattr(self, name)))  # A float32 would spread.
         if self.l1 and self.solver == "sgd":
             raise InputError('SGD cannot find the exact zeros of `l1`. Use solver="auto".')
         if self.tol is not None:
             require_number("tol", self.tol, lambda tol: 0 < tol < math.inf, "above 0")
+            object.__setattr__(self, "tol", float(self.tol))
         require_count("max_iter", self.max_iter)
         require_count("n_threads", self.n_threads)
         for name in "fit_intercept", "standardize":
@@ -65,15 +67,11 @@ class Options:
         return self.cov not in ("auto", None)
 
     def require_size(self, n_parameters: int) -> None:
-        if n_parameters > _MOST_PARAMETERS:
-            raise InputError(
-                f"The model has {n_parameters:,} parameters, and the limit is "
-                f"{_MOST_PARAMETERS:,}. Use fewer columns."
-            )
+        require_within_limit(n_parameters)
         needs_hessian = self.names_a_cov or (self.solver == "newton" and not self.l1)
         if needs_hessian and n_parameters > MOST_FOR_HESSIAN:
             raise InputError(
                 f"A Hessian of {n_parameters:,} parameters would take {8e-9 * n_parameters**2:.1f} "
                 f'GB, and the limit is {MOST_FOR_HESSIAN:,} parameters. Use solver="newton-cg" '
-                "and cov=None, or fewer columns."
+                f"and cov=None{' without `cluster`' * self.clustered}, or fewer columns."
             )

@@ -130,27 +130,38 @@ def _accuracy(problem: FitProblem, cov: str | None) -> Accuracy:
 def _covariance(options: Options, solver: str, n_parameters: int) -> tuple[str | None, str]:
     """The kind of covariance to compute or, if none, how to get one."""
     robust = options.clustered or options.weight_type == "sampling"
-    kind, reason = options.cov, 'The fit had cov=None. Fit again with cov="auto".'
+    usual = "hc1" if robust else "classical"
+    is_skipped = solver != "newton" or n_parameters > WIDE
+    asking = usual if is_skipped else "auto"
+    kind, reason = options.cov, f'The fit had cov=None. Fit again with cov="{asking}".'
+    if kind == "auto":
+        kind = usual
+        if is_skipped:
+            when = f"past {WIDE:,} parameters" if n_parameters > WIDE else f'with solver="{solver}"'
+            kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{usual}".'
     if options.penalised:
-        reason = (
-            "A penalty biases the estimates towards 0, so standard errors and p-values would "
-            "mislead. Fit again with l1=0 and l2=0."
+        kind, reason = (
+            None,
+            (
+                "A penalty biases the estimates towards 0, so standard errors and p-values would "
+                "mislead. Fit again with l1=0 and l2=0."
+            ),
         )
         if options.names_a_cov:
-            raise InputError(f"cov={kind!r} cannot go with a penalty. {reason}")
-        kind = None
-    elif kind == "auto":
-        kind = "hc1" if robust else "classical"
-        if solver != "newton" or n_parameters > WIDE:
-            when = f"past {WIDE:,} parameters" if n_parameters > WIDE else f'with solver="{solver}"'
-            kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{kind}".'
+            raise InputError(f"cov={options.cov!r} cannot go with a penalty. {reason}")
+    if n_parameters > MOST_FOR_HESSIAN:
+        reason = (
+            f"They need at most {MOST_FOR_HESSIAN:,} parameters, and this model has "
+            f"{n_parameters:,}. Use fewer columns or levels."
+        )
 
     if options.clustered and kind is None:
         raise InputError(
-            f"`cluster` changes only the standard errors, and there are none. {reason}"
+            f"`cluster` changes only the standard errors, and there are none. {reason} Or leave "
+            "out `cluster`."
         )
     if options.clustered and kind not in ("hc0", "hc1"):
         raise InputError(f'cov={kind!r} cannot go with `cluster`. Use "hc0" or "hc1".')
     if robust and kind == "classical":
-        raise InputError('Sampling weights need robust errors. Use cov="hc0", "hc1" or "hc3".')
+        raise InputError('Sampling weights need robust errors. Use cov="hc0" or cov="hc1".')
     return kind, "" if kind else reason

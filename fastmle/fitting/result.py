@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.diagnostics.separation import involved
+from fastmle.errors import respelt
 from fastmle.fitting.concerns import (
     overdispersion_notes,
     warn_of_blind_sandwich,
@@ -48,13 +49,20 @@ def _uncertainty(
             warn_of_blind_sandwich(
                 problem.names_at(np.flatnonzero(places).tolist()), bool(clusters)
             )
+    undetermined, own = [*repairs.aliased, *repairs.separated], problem.objective.coordinates
+    if own.n_predictors > 1:  # The solve may have taken another class as its reference.
+        root = own.against_reference(root)
+        undetermined = [
+            *own.free[np.isin(own.free % own.width, np.mod(repairs.aliased, own.width))],
+            *repairs.separated,
+        ]
     df = df_resid if objective.family.dispersion.is_estimated else None
     return Uncertainty(
         kind=cov,
         root=root,
         shift=objective.coordinates.shift,
         kept=problem.places.ravel(),
-        undetermined=[*repairs.aliased, *repairs.separated],
+        undetermined=undetermined,
         separating=objective.separating,
         df=clusters.n_present - 1 if clusters else df,
         n_clusters=clusters.n_present if clusters else None,
@@ -100,8 +108,8 @@ def new_model(
         standardize=bool(options.standardize),
         solver=plan.name,
         warnings=tuple(map(str, concerns)),
-        notes=tuple(notes),
-        why_no_cov=plan.why_no_cov,
+        notes=tuple(map(respelt, notes)),
+        why_no_cov=respelt(plan.why_no_cov),
     )
     return Model(
         family=options.family.name,

@@ -1,6 +1,8 @@
 """The second step of a fit: run a plan's solvers, from the start to the last digit."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +10,14 @@ import numpy as np
 from fastmle.fitting.plan import SMALL, Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
+from fastmle.objective.objective import Objective
 from fastmle.solvers.protocol import Outcome, Start, Stop
 from fastmle.solvers.refinement import lost_digits, refine
+
+# With this amplification a Hessian has lost ten digits.
+_BLURRED = 1e5
+# A value is far out at this many times its column's usual distance from its median.
+_FAR_OUT, _MOST_REFERENCES = 1e4, 2
 
 
 class Solution(NamedTuple):
@@ -18,24 +26,67 @@ class Solution(NamedTuple):
     params: np.ndarray  # In the caller's units.
 
 
-def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
-    weighting = problem.data.weighting
+def _run(objective: Objective, plan: Plan, start: Start, unit: float) -> tuple[Repairs, Outcome]:
     # One standard error in the caller's units of weight, so that a weight and copies of its row
     # meet separation at the same step.
-    stall_decrement = 1 / math.sqrt(min(max(weighting.unit, 1.0), 1e3))
+    stall_decrement = 1 / math.sqrt(min(max(unit, 1.0), 1e3))
     solvers = [*plan.solvers]
     for solver in solvers:
-        repairs = Repairs(problem.objective, plan.trace, stall_decrement)
+        repairs = Repairs(objective, plan.trace, stall_decrement)
         if plan.diagnoses:
             outcome = repairs.run(solver, start)
         else:
-            outcome = solver.minimise(problem.objective, start, None)
+            outcome = solver.minimise(objective, start, None)
         start = Start(outcome.params)
         is_stuck = outcome.stop not in (Stop.CONVERGED, Stop.MAX_ITER)
         if is_stuck and plan.fallback and solver is plan.solvers[-1]:
             solvers.append(plan.fallback)
+    return repairs, outcome
 
-    objective, params = repairs.objective, repairs.in_callers_units(outcome.params)
+
+def _is_sound(repairs: Repairs, outcome: Outcome) -> bool:
+    is_blurred = outcome.cholesky is not None and outcome.cholesky.amplification > _BLURRED
+    return outcome.stop is Stop.CONVERGED and not repairs.separations and not is_blurred
+
+
+def _other_references(problem: FitProblem, params: np.ndarray) -> Iterator[Objective]:
+    """Far-out rows of two classes fix the difference of their slopes so firmly that rounding hides
+    the sum. With one of the two as the reference, that difference is a parameter of its own."""
+    objective, pilot = problem.objective, problem.data.pilot.X
+    coordinates, places = objective.coordinates, objective.source.example.places
+    sums = objective.with_diagonal().sums(coordinates.from_centred(params), hessian=True)
+    usual = np.ones(coordinates.width)
+    usual[places + 1] = np.median(np.abs(pilot - coordinates.shift[places]), axis=0)
+    usual[usual == 0] = 1.0
+    if (sums.extent[: coordinates.width] / usual).max() < _FAR_OUT:
+        return
+    firmness = (coordinates.by_predictor(sums.gram) / usual**2).max(axis=1)
+    for k in 1 + np.argsort(-firmness[1:])[:_MOST_REFERENCES]:
+        free = np.flatnonzero(np.roll(coordinates.is_free, k, axis=0))
+        yield replace(objective, coordinates=replace(coordinates, free=free))
+
+
+def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
+    weighting, coordinates = problem.data.weighting, problem.objective.coordinates
+    repairs, outcome = _run(problem.objective, plan, start, weighting.unit)
+    params = repairs.in_callers_units(outcome.params)
+    may_retry = coordinates.n_predictors > 1 and plan.name == "newton" and not problem.options.l1
+    if may_retry and not problem.options.max_iter and not _is_sound(repairs, outcome):
+        for other in _other_references(problem, coordinates.centre(params)):
+            fresh = replace(plan.trace, rows=[])
+            solvers = [replace(solver, trace=fresh) for solver in plan.solvers]  # type: ignore[type-var]
+            again = _run(
+                other,
+                replace(plan, solvers=solvers, trace=fresh),
+                Start(np.zeros(other.size)),
+                weighting.unit,
+            )
+            if _is_sound(*again):
+                (repairs, outcome), plan.trace.rows[:] = again, fresh.rows
+                params = coordinates.against_reference(repairs.in_callers_units(outcome.params))
+                break
+
+    objective = repairs.objective
     if outcome.stop is not Stop.CONVERGED:
         return Solution(repairs, outcome, params)
     cholesky = outcome.cholesky if plan.refines else None

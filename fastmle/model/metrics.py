@@ -7,66 +7,88 @@ import numpy as np
 
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.sources.dask import is_dask
-from fastmle.errors import InputError
+from fastmle.errors import InputError, InputWarning, warn
 from fastmle.families.classifier import Classifier
-from fastmle.model.rows import NewData, reduce_rows, unknown_rows
+from fastmle.model.rows import NewData, reduce_rows
 from fastmle.support.checks import require_count
 
 # Bin edges need only this many rows, and sorting millions would be most of the time.
 _EDGE_ROWS = 100_000
+_MOST_BINS = 40
+
+
+def _warn_of_no_weights(data: NewData) -> None:
+    if data.weights is None and data.model._record.weight_type:
+        warn(
+            InputWarning(
+                "The model was fitted with weights, but here every row counts once. Pass "
+                "`weights`, or weights=1 if that is what you mean."
+            )
+        )
 
 
 def _sums(data: NewData) -> np.ndarray:
-    family, n_obs, log_prob, score = data.model._family, 0, 0.0, 0.0
-    for eta, y in data.outcomes():
-        if (unknown := unknown_rows(eta)).any():
-            eta, y = eta[~unknown], y[~unknown]
-        n_obs += len(eta)
-        log_prob += float(family.log_prob(eta, y, data.model.sigma).sum())
-        if isinstance(family, Classifier):
-            score += float(family.hits(eta, y).sum())
-        else:
-            score += float(((y - family.mean(eta)) ** 2).sum())
-    return np.array([n_obs, log_prob, score])
+    """The rows, their weight, and the weighted sums of log p(y | x) and of hits or squares."""
+    family, sums = data.model._family, np.zeros(4)
+    for outcomes in data.outcomes():
+        eta, y, weights = outcomes.complete()
+        if weights is not None:
+            eta, y, weights = (values[weights > 0] for values in (eta, y, weights))
+        is_classifier = isinstance(family, Classifier)
+        scores = family.hits(eta, y) if is_classifier else (y - family.mean(eta)) ** 2  # type: ignore[attr-defined]
+        terms = np.ones(len(y), bool), family.log_prob(eta, y, data.model.sigma), scores
+        sums += len(y), *((its if weights is None else weights * its).sum() for its in terms)
+    return sums
 
 
 def evaluate(data: NewData) -> dict[str, float]:
-    n_obs, log_prob, score = reduce_rows(data, _sums, np.add).tolist()
+    _warn_of_no_weights(data)
+    n_obs, weight, log_prob, score = reduce_rows(data, _sums, np.add).tolist()
     if not n_obs:
         given = "X and y" if data.where is None else "X, y and `where`"
         raise InputError(f"There are no complete rows to evaluate. Check {given}.")
     if data.model._family.dispersion.is_quasi:
         log_prob = math.nan
-    scores = {"n_obs": int(n_obs), "log_prob": log_prob / n_obs}
+    if data.model._record.weight_type in (None, "frequency"):
+        n_obs = weight
+    scores = {"n_obs": int(n_obs) if n_obs.is_integer() else n_obs, "log_prob": log_prob / weight}
     if data.model.classes is None:
-        return scores | {"rmse": math.sqrt(score / n_obs)}
-    return scores | {"accuracy": score / n_obs}
+        return scores | {"rmse": math.sqrt(score / weight)}
+    return scores | {"accuracy": score / weight}
 
 
-def binned(data: NewData, bins: int) -> tuple[np.ndarray, ...]:
-    """For bins of about equal count: the mean prediction and residual, and that one's error."""
+def binned(data: NewData, bins: int | None) -> tuple[np.ndarray, ...]:
+    """For bins of about equal weight: the mean prediction and residual, and that one's error.
+
+    The error comes from the model's variance. The residuals' own would grow with the misfit that
+    the plot is meant to show. By default there are about sqrt(N) bins (Gelman and Hill 2007).
+    """
     require_count("bins", bins)
     if is_dask(data.X):
         raise InputError("Plots need X in memory. Compute it, or a sample of its rows.")
-    model = data.model
-    eta, y = map(np.concatenate, zip(*data.outcomes(), strict=True))
+    _warn_of_no_weights(data)
+    model, pieces = data.model, [outcomes.complete() for outcomes in data.outcomes()]
+    weights = np.concatenate([[], *(np.ones(len(y)) if w is None else w for _, y, w in pieces)])
+    if not weights.any():
+        raise InputError("There are no complete rows to plot. Check X and y.")
+    eta, y = (np.concatenate([piece[k] for piece in pieces])[weights > 0] for k in (0, 1))
+    weights, kind = weights[weights > 0], model._record.weight_type
+    n_obs = weights.sum() if kind in (None, "frequency") else len(weights)
+    bins = bins or min(_MOST_BINS, math.ceil(math.sqrt(n_obs)))
     link: Any = model._family.mean
     if eta.ndim > 1:  # Each class of each row is a forecast of its own.
-        eta, y, link = link(eta).ravel(), np.equal.outer(y, range(eta.shape[1])).ravel(), np.asarray
-    some = eta[:: 1 + len(eta) // _EDGE_ROWS]
-    if np.isnan(some).all():
-        raise InputError("There are no complete rows to plot. Check X and y.")
-    edges = np.unique(np.nanquantile(some, np.arange(1, bins) / bins))
+        weights, y = weights.repeat(eta.shape[1]), np.equal.outer(y, range(eta.shape[1])).ravel()
+        eta, link = link(eta).ravel(), np.asarray
+    some, shares = slice(None, None, 1 + len(eta) // _EDGE_ROWS), np.arange(1, bins) / bins
+    edges = np.unique(np.quantile(eta[some], shares, weights=weights[some], method="inverted_cdf"))
     sums = np.zeros((4, len(edges) + 1))
     for rows in chunks(len(eta)):
-        known = ~np.isnan(eta[rows])
-        number, mean = (
-            np.searchsorted(edges, eta[rows][known]),
-            link(eta[rows][known]),
+        number, mean, weight = np.searchsorted(edges, eta[rows]), link(eta[rows]), weights[rows]
+        # A survey weight scales its row's noise. The other kinds stand for that many rows.
+        variance = (
+            model.dispersion * model._family.variance(mean) * (weight if kind == "sampling" else 1)
         )
-        residual = y[rows][known] - mean
-        # A bin of one class has no spread of its own, so the model's is used.
-        variance = residual**2 if model.classes is None else mean * (1 - mean)
-        sums += [np.bincount(number, v, sums.shape[1]) for v in (None, mean, residual, variance)]
-    count, mean, residual, variance = sums[:, sums[0] > 0]
-    return mean / count, residual / count, np.sqrt(variance) / count
+        terms = 1.0, mean, y[rows] - mean, variance
+        sums += [np.bincount(number, weight * its, sums.shape[1]) for its in terms]
+    total, mean, residual, variance = sums[:, sums[0] > 0]
+    return mean / total, residual / total, np.sqrt(variance) / total

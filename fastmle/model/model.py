@@ -176,10 +176,19 @@ class Model:
         return reduce_rows(new_data(self, X, y, **options), log_probs)
 
     def evaluate(
-        self, X: Any, y: Any, *, where: Any = None, **options: Unpack[RowOptions]
+        self,
+        X: Any,
+        y: Any,
+        *,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
     ) -> dict[str, float]:
-        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the rows of any `where`."""
-        return metrics.evaluate(new_data(self, X, y, where, **options))
+        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the rows of any `where`.
+
+        A model that was fitted with weights warns unless it is given `weights`. 1 opts out.
+        """
+        return metrics.evaluate(new_data(self, X, y, where, weights, **options))
 
     def sample(self, X: Any, random_state: Any = None, **options: Unpack[RowOptions]) -> np.ndarray:
         """One draw of y for each row."""

@@ -63,7 +63,7 @@ def probabilities(data: NewData) -> np.ndarray:
 
 def log_probs(data: NewData) -> np.ndarray:
     family, sigma = _distribution(data.model, "log_prob"), data.model.sigma
-    return joined([family.log_prob(eta, y, sigma) for eta, y in data.outcomes()])
+    return joined([family.log_prob(eta, y, sigma) for eta, y, _ in data.outcomes()])
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
@@ -75,7 +75,9 @@ def draws(seed: Any, data: NewData) -> np.ndarray:
 
 def intervals(level: float, noise: float, data: NewData) -> np.ndarray:
     """`noise` is a variance that is added to that of each linear predictor."""
-    errors = data.model._errors
-    pieces = [(eta, errors.predictor_variance(rows.block)) for rows, eta in data.scored()]
+    errors, pieces = data.model._errors, []
+    for rows, eta in data.scored():
+        pieces.append((eta, variance := errors.predictor_variance(rows.block)))
+        variance[np.flatnonzero(data.breaks_aliasing(rows))] = np.nan
     eta, variance = (joined([piece[k] for piece in pieces]) for k in (0, 1))
     return data.model._family.mean(errors.around(eta, np.sqrt(variance + noise), level))

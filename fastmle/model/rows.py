@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from fastmle.data.readers.arrays import require_finite, unusable
 from fastmle.data.readers.table import Coded, is_absent
 from fastmle.data.sources.dask import is_dask
+from fastmle.data.sources.weights import sum_weights
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import Matcher, NewRows
-from fastmle.errors import InputError, numbered_among
+from fastmle.errors import InferenceWarning, InputError, listing, numbered_among, warn
 from fastmle.kernels.kinds import Kind
 from fastmle.model.record import full_params, settings_of
+from fastmle.passes.block import Block
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_choice
@@ -40,6 +42,7 @@ class NewData:
     X: Any
     y: Any = None
     where: Any = None
+    weights: Any = None
     offset: Any = None
     missing: str = "raise"
     unseen: str = "raise"
@@ -60,19 +63,36 @@ class NewData:
             self.missing == "nan",
         )
         request = Request(Kind.EACH_ETA, None, full_params(model), np.zeros(len(terms.names)))
-        for rows in matcher.rows(self.X, self.y, self.offset, self.where):
+        has_warned = False
+        for rows in matcher.rows(self.X, self.y, self.offset, self.where, self.weights):
             eta = each_row(rows.block, request)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
+            if not has_warned and (has_warned := bool(self.breaks_aliasing(rows).any())):
+                warn(
+                    InferenceWarning(
+                        f"In the fit, other columns determined {listing(model.aliased)}, but in "
+                        "some of these rows they do not. The data cannot tell what to predict "
+                        "there: those results depend on the order of the columns, and have no "
+                        "interval. Fit on rows like these too, or drop the aliased columns."
+                    )
+                )
             yield rows, eta
+
+    def breaks_aliasing(self, rows: NewRows) -> np.ndarray:
+        """A mask of the rows, which is empty if the model has no aliases."""
+        if (checks := self.model._alias_checks) is None:
+            return np.zeros(0, bool)
+        request = Request(Kind.EACH_ETA, None, checks.ravel(), np.zeros(checks.shape[1] - 1))
+        return np.asarray((np.abs(each_row(Block(rows.block.design), request)) > 1).any(axis=1))
 
     def eta(self) -> np.ndarray:
         """Of all the rows."""
         pieces = [eta for _, eta in self.scored()]
         return joined(pieces) if pieces else np.zeros((0, *self.model.params.shape[:-1]))
 
-    def outcomes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """By chunk, each row's linear predictor and coded y. The first is NaN if y is missing."""
+    def outcomes(self) -> Iterator["Outcomes"]:
+        """By chunk."""
         if self.y is None:
             raise InputError("y is None. Pass the outcomes, or the name of their column.")
         encode = partial(self.model._family.encode, classes=self.model.classes)
@@ -89,7 +109,23 @@ class NewData:
                 else:
                     raise unusable(f"y at row {unknown.argmax()}", None)
                 require_finite(coded, "y")
-            yield eta, coded
+                if (weights := rows.weights) is not None:
+                    if self.missing == "nan":
+                        eta[np.isnan(weights)] = np.nan
+                        weights = np.where(np.isnan(weights), 0.0, weights)
+                    sum_weights(weights, "frequency", len(weights))  # For its checks.
+            yield Outcomes(eta, coded, None if weights is None else weights.astype(np.float64))
+
+
+class Outcomes(NamedTuple):
+    eta: np.ndarray  # NaN in an incomplete row.
+    y: np.ndarray  # As kernels read it.
+    weights: np.ndarray | None
+
+    def complete(self) -> "Outcomes":
+        if not (unknown := unknown_rows(self.eta)).any():
+            return self
+        return Outcomes(*(None if values is None else values[~unknown] for values in self))  # type: ignore[arg-type]
 
 
 def new_data(
@@ -97,6 +133,7 @@ def new_data(
     X: Any,
     y: Any = None,
     where: Any = None,
+    weights: Any = None,
     /,
     *,
     offset: Any = None,
@@ -105,7 +142,7 @@ def new_data(
 ) -> NewData:
     require_choice("missing", missing, ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
-    return NewData(model, X, y, where, offset, missing, unseen)
+    return NewData(model, X, y, where, weights, offset, missing, unseen)
 
 
 def _on_partition(
@@ -126,8 +163,8 @@ def reduce_rows(
         return function(data)
     from fastmle.data.sources.dask.predict import lazily, total
 
-    vectors = {"y": data.y, "where": data.where, "offset": data.offset}
-    blank = replace(data, X=None, y=None, where=None, offset=None)
+    vectors = {"y": data.y, "where": data.where, "weights": data.weights, "offset": data.offset}
+    blank = replace(data, X=None, y=None, where=None, weights=None, offset=None)
     tasks = (partial(_on_partition, function, replace(blank, partition=k)) for k in count())
     if plus:
         return total(tasks, data.X, vectors, plus)

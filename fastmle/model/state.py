@@ -29,7 +29,7 @@ _RECORD = """
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset where".split()
-_TERM_KEYS = {"numbers": ["columns"], "factor": ["column", "levels", "has_reference"]}
+_TERM_KEYS = {"numbers": ["columns"], "factor": ["column", "levels", "has_reference", "spellings"]}
 _COVARIANCE = "kind df n_clusters shift root".split()
 
 
@@ -92,7 +92,7 @@ def _from_version_1(state: State) -> State:
 
 def _from_version_2(state: State) -> State:
     """It listed columns and not terms, and only a linear model had a dispersion."""
-    terms = terms_of_columns(state["columns"], state["levels"], state["with_reference"])
+    terms = terms_of_columns(state["columns"], state["levels"], state["with_reference"], {})
     sigma = 1.0 if state["sigma_unbiased"] is None else float(state["sigma_unbiased"])
     return state | {
         "terms": [*map(_term_state, terms)],

@@ -84,8 +84,8 @@ class Coordinates:
     def against_reference(self, full: np.ndarray) -> np.ndarray:
         """The same probabilities, with zeros where the first predictor is tied."""
         rows = self.by_predictor(full).copy()
-        rows[:, self.tied] -= rows[0, self.tied]
-        return rows.ravel()
+        rows[..., self.tied] -= rows[..., :1, self.tied]
+        return rows.reshape(full.shape)
 
     def reported(self, params: np.ndarray, has_intercept: bool, penalised: bool) -> np.ndarray:
         """Uncentred parameters as a Model holds them. With a penalty no class is the reference."""

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from inspect import signature
 from typing import Any
 
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the controller looks.
@@ -16,17 +17,35 @@ from threadpoolctl import ThreadpoolController
 
 
 @cache
-def _libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _libraries() -> tuple[list[Any], list[Any]]:
+    """Those whose limit holds for the whole process, and those where each thread has its own."""
+    shared, own = list[Any](), list[Any]()
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        # Older versions of threadpoolctl set only shared limits, and have no such argument.
+        can_tell = "debugging_info" in signature(library.info).parameters
+        is_plain = getattr(library, "threading_layer", None) == "pthreads"
+        scope = (
+            can_tell and not is_plain and library.info(debugging_info=True)["thread_limit_scope"]
+        )
+        (own if scope == "current_thread" else shared).append(library)
+    return shared, own
 
 
-def _set_threads(counts: list[int]) -> None:
-    for library, count in zip(_libraries(), counts, strict=True):
-        library.set_num_threads(count)
+def _set_threads(libraries: list[Any], counts: list[int]) -> list[int]:
+    """Returns the counts as they were."""
+    before = [library.get_num_threads() for library in libraries]
+    for library, count, old in zip(libraries, counts, before, strict=True):
+        if count != old:
+            # threadpoolctl 3.8 ignores every thread but the first that sets OpenBLAS's limit.
+            release = getattr(library, "clear_controlling_thread", lambda force: None)
+            release(force=True)
+            library.set_num_threads(count)
+            release(force=True)
+    return before
 
 
 class _Limit:
-    """The setting is process-wide, so the first fit in sets it and the last one out restores it."""
+    """Of the shared limits. The first fit in sets them, and the last one out restores them."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -42,14 +61,16 @@ if hasattr(os, "register_at_fork"):  # Another thread may have held the lock.
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     with _limit.lock:
+        shared, own = _libraries()
         if not _limit.users:
-            _limit.before = [library.get_num_threads() for library in _libraries()]
-            _set_threads([1] * len(_limit.before))
+            _limit.before = _set_threads(shared, [1] * len(shared))
         _limit.users += 1
+    before = _set_threads(own, [1] * len(own))
     try:
         yield
     finally:
+        _set_threads(own, before)
         with _limit.lock:
             _limit.users -= 1
             if not _limit.users:
-                _set_threads(_limit.before)
+                _set_threads(shared, _limit.before)

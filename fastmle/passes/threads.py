@@ -1,8 +1,5 @@
 """Decide how many threads a pass may use: several where that is safe, and one where it is not."""
 
-import os
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,28 +7,7 @@ from functools import cache
 
 import numba
 
-
-def _inherited_threads() -> bool:
-    """Whether this is a worker that was forked after Numba's threads started, before our import."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if not (multiprocessing and multiprocessing.parent_process()):
-        return False
-    try:
-        numba.threading_layer()
-    except Exception as error:
-        # Numba documents a ValueError for "not started". Any other answer leaves it in doubt, and
-        # one thread is always safe.
-        return not isinstance(error, ValueError)
-    return True
-
-
-# The workqueue layer aborts if two threads enter it, and GNU OpenMP if a forked child does.
-# Whoever cannot get this lock therefore runs serially, and a forked child never gets it.
-_pool = threading.Lock()
-if _inherited_threads():
-    _pool.acquire()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+from fastmle._forks import pool
 
 _requested: ContextVar[int | None] = ContextVar("n_threads", default=None)
 
@@ -60,7 +36,7 @@ def _usable_cores() -> int:
 def threads(wanted: int) -> Iterator[int]:
     """Reserve up to `wanted` threads, and say how many there are."""
     requested = _requested.get()
-    if wanted == 1 or requested == 1 or not _pool.acquire(blocking=False):
+    if wanted == 1 or requested == 1 or not pool.acquire(blocking=False):
         yield 1
         return
     try:
@@ -72,4 +48,4 @@ def threads(wanted: int) -> Iterator[int]:
         finally:
             numba.set_num_threads(before)
     finally:
-        _pool.release()
+        pool.release()

@@ -54,12 +54,15 @@ def _aligned_zeros(
     return arena, arrays
 
 
-def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int) -> int:
+def _count_blocks(
+    n_rows: int, row_values: float, row_work: float, size: int, n_outputs: int
+) -> int:
     """From the shape alone, so that sums do not depend on the number of threads."""
     by_memory = max(2, (_SUMS_ALLOWANCE + _SUMS_SHARE * n_rows * row_values) / size)
     # Clearing and adding up a block's sums must stay small beside filling them.
     by_work = n_rows * row_work / (_BLOCK_VALUES + 30 * size)
-    return 1 << max(0, int(min(by_memory, by_work, _MOST_BLOCKS)).bit_length() - 1)
+    most = _MOST_BLOCKS if n_outputs <= 4 else _MOST_BLOCKS // 4  # Each output has its own sums.
+    return 1 << max(0, int(min(by_memory, by_work, most)).bit_length() - 1)
 
 
 class Workspace:
@@ -94,7 +97,9 @@ class Workspace:
             by_block += [(n_sums, n_slots + _APART), (n_slots * has_gram,) * 2]
 
         n_values = n_outputs * sum(map(math.prod, by_block))
-        self.n_blocks = _count_blocks(block.n_rows, size + entries, n_outputs * work, n_values)
+        self.n_blocks = _count_blocks(
+            block.n_rows, size + entries, n_outputs * work, n_values, n_outputs
+        )
         self.rows = block.describe(size * tiled, self.n_blocks, groups.name if groups else None)
         work += task.whitening.size / 8 + 8 * size * bool(kind & SUMS_EXACTLY)
         self._n_calls = 1 + int(block.n_rows * n_outputs * work / _CALL_VALUES)

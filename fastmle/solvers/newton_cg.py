@@ -26,6 +26,8 @@ _WORTH_SOLVING = 1e6
 _ROUNDING_LEVEL = 1e-12
 # Searches along a stalled step that find no minimum, before it is taken to go on for ever.
 _MOST_FUTILE = 1
+# A long step with a decrement under this is searched along once, before the end is near.
+_STALLED = 0.03
 
 
 def aim_for(function: MatrixFree, accuracy: Accuracy, value: float, first: float) -> float:
@@ -118,6 +120,7 @@ class _Run:
 
     def minimise(self) -> Outcome:
         function, trace, stepped, n_futile = self.function, self.solver.trace, False, 0
+        has_tried = False
         while True:
             found, point, aim = self._solve(), self.point, self._aim()
             step, decrement = found.step, math.sqrt(max(0.0, -float(point.gradient @ found.step)))
@@ -149,13 +152,19 @@ class _Run:
 
             # A small decrement also occurs under separation, and beside a far-out row.
             is_held_back = False
-            if (
-                is_close
-                and self.accuracy.needs_proof
-                and changes.sum() + eta_change >= SAFE_ETA_CHANGE
-            ):
+            is_early = (
+                not has_tried
+                and decrement < _STALLED
+                and changes.max(initial=0.0) > SAFE_ETA_CHANGE
+            )
+            is_due = (
+                (is_close or is_early)
+                if self.accuracy.needs_proof
+                else (is_early and not is_close and self.solver.can_hand_over)
+            )
+            if is_due and changes.sum() + eta_change >= SAFE_ETA_CHANGE:
                 is_held_back = self._reach(step, unit) >= SAFE_ETA_CHANGE
-            is_separated = is_held_back and self._is_separated(step, unit)
+            is_separated = is_close and is_held_back and self._is_separated(step, unit)
             if is_close and (is_separated or not is_held_back):
                 if self._is_proven(found):
                     return here._replace(stop=Stop.CONVERGED) if trace.exhausted else last
@@ -172,7 +181,7 @@ class _Run:
             new, whole = line_search(function, point, step, hessian=True, safe=False)
             if new and is_held_back and not is_separated:
                 longer = lengthen(function, new, step, changes)
-                n_futile += longer is None
+                n_futile, has_tried = n_futile + (is_close and not longer), True
                 if n_futile > _MOST_FUTILE and not function.is_penalised:
                     return here._replace(stop=Stop.UNBOUNDED)
                 new, whole = (longer, False) if longer else (new, whole)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ def writing(path: Any) -> Iterator[BinaryIO]:
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         with draft.open("xb") as file:
+            if target.exists():  # Before anything is written, which may be private.
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -79,7 +79,7 @@ def test_what_cannot_be_used_is_explained(frame):
 
 
 def test_pairing_is_refused_if_dask_renames_its_shuffle(frame, monkeypatch):
-    monkeypatch.setattr(align, "_DISK_SHUFFLE", "renamed")
+    monkeypatch.setattr(align, "_SHUFFLES", "renamed")
     monkeypatch.setattr(align, "_can_see_shuffles", align._can_see_shuffles.__wrapped__)
     shuffled = dd.from_pandas(frame, 3).shuffle("key")
     with pytest.raises(InputError, match="cannot tell whether Dask"):

@@ -64,7 +64,9 @@ def test_estimates_inference_and_predictions(both, options, plain_family):
     assert_same_fit(model, expected, 1e-6)
     assert figures(model) == pytest.approx(figures(expected), rel=1e-9)
     assert_allclose(model.interval(X), expected.interval(dense), atol=1e-6)
-    assert model.evaluate(X, frame["y"]) == pytest.approx(expected.evaluate(dense, frame["y"]))
+    assert model.evaluate(X, frame["y"], weights=frame["w"]) == pytest.approx(
+        expected.evaluate(dense, frame["y"], weights=frame["w"])
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,8 +100,8 @@ def test_classes_counts_and_the_elastic_net(both, options):
     model, expected, X, dense = both(frame, **options)
     assert_allclose(model.params, expected.params, rtol=1e-6, atol=1e-8)
     assert figures(model) == pytest.approx(figures(expected), rel=1e-8, nan_ok=True)
-    scores = expected.evaluate(dense, frame["y"], offset=0)
-    assert model.evaluate(X, frame["y"], offset=0) == pytest.approx(scores, nan_ok=True)
+    scores = expected.evaluate(dense, frame["y"], offset=0, weights=1)
+    assert model.evaluate(X, frame["y"], offset=0, weights=1) == pytest.approx(scores, nan_ok=True)
     if "cov" in options:
         assert_allclose(model.stderr, expected.stderr, rtol=1e-6)
 
@@ -177,8 +179,8 @@ def test_where_gives_the_fit_of_its_rows(both):
     assert figures(model) == pytest.approx(figures(expected), rel=1e-9)
     assert_allclose(model.pvalues, expected.pvalues, rtol=1e-5)
     keep = frame["keep"].to_numpy()
-    scores = expected.evaluate(dense[keep], frame["y"][keep], offset=0)
-    assert model.evaluate(X, frame["y"], where=keep, offset=0) == pytest.approx(scores)
+    scores = expected.evaluate(dense[keep], frame["y"][keep], offset=0, weights=1)
+    assert model.evaluate(X, frame["y"], where=keep, offset=0, weights=1) == pytest.approx(scores)
 
 
 @every_back_end

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastmle import Csv, InputError, fit
+from fastmle import Csv, InputError, InputWarning, fit
 from tests.reference import assert_same_fit
 from tests.sources import table
 
@@ -220,7 +220,8 @@ def test_numeric_categories_are_the_same_from_text_and_frames(saved):
         .to_csv(index=False, float_format="%.2f")
         .replace(",3.00,", ",3,", 5)
     )
-    model = fit(path, "a", family="linear", categorical=["count"], reference={"count": "3"})
+    with pytest.warns(InputWarning, match="one number"):
+        model = fit(path, "a", family="linear", categorical=["count"], reference={"count": "3"})
     assert model.levels["count"][:3] == (3, 0, 1)
     assert_array_equal(model.predict(path)[:200], model.predict(FRAME))
 
@@ -260,3 +261,12 @@ def test_arrays_may_go_with_a_file(saved):
             fit(path, wrong, family="logistic")
         with pytest.raises(InputError, match=f"rows but y has {len(wrong)}"):
             model.log_prob(path, wrong, offset=0)
+
+
+@pytest.mark.skipif(
+    not os.path.exists("/dev/full"), reason="There is no device that is always full"
+)
+def test_a_full_temporary_folder(saved, monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: SIM115
+    with pytest.raises(InputError, match="Set TMPDIR"):
+        logistic(saved(CLEAN))

@@ -29,6 +29,7 @@ def assert_left_out(X, y, columns, tolerance=1e-6, **options):
     assert (model.df_resid, model.aic) == pytest.approx((expected.df_resid, expected.aic))
     if model.params.ndim == 1:
         assert np.isnan(model.pvalues[gone]).all()
+        X = X[np.asarray(options.get("weights", np.ones(len(X)))) > 0]
         fewer = np.delete(X[:9], columns, axis=1)
         assert_allclose(
             model.interval(X[:9]), expected.interval(fewer), rtol=tolerance, atol=tolerance

@@ -76,8 +76,8 @@ def test_a_child_that_imports_fastmle_after_the_fork(before_forking, is_serial):
 import multiprocessing, numba
 {before_forking}
 def child():
-    from fastmle.passes.threads import _pool
-    print(_pool.locked())
+    from fastmle._forks import pool
+    print(pool.locked())
 multiprocessing.get_context("fork").Process(target=child).start()
 """
     assert python(code) == [str(is_serial)]
@@ -129,3 +129,83 @@ def test_it_runs_with_nowhere_to_cache(copy):
     blocked.touch()  # A file in the folder's place stops even root.
     env = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(blocked))
     assert python(SIGMOID, copy.parent, **env) == ["0.5"]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_is_rebuilt(suffix, tmp_path):
+    python(SIGMOID, NUMBA_CACHE_DIR=str(tmp_path))
+    whole = {path: path.stat().st_size for path in tmp_path.rglob(f"*.{suffix}")}
+    for path, size in whole.items():
+        os.truncate(path, size // 2)
+    assert python(SIGMOID, NUMBA_CACHE_DIR=str(tmp_path)) == ["0.5"]
+    assert whole
+    assert all(path.stat().st_size > 0.9 * size for path, size in whole.items())
+
+
+def test_it_says_that_it_cannot_run_uncompiled():
+    with pytest.raises(AssertionError, match=r"InputError: .*Unset NUMBA_DISABLE_JIT"):
+        python(SMALL_FIT, NUMBA_DISABLE_JIT="1")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork")
+def test_a_fork_after_other_parallel_code():
+    code = """
+import os
+@numba.njit(parallel=True)
+def total(x):
+    return x.sum()
+total(X[0])
+if not (child := os.fork()):
+    os._exit(not fastmle.fit(X, y, family="logistic").converged)
+print(os.waitpid(child, 0)[1])
+"""
+    assert python(PREAMBLE + code, NUMBA_NUM_THREADS="2") == ["0"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork")
+def test_a_fork_servers_children_keep_their_threads():
+    code = """
+import multiprocessing
+context = multiprocessing.get_context("forkserver")
+context.set_forkserver_preload(["fastmle.fitting"])
+with context.Pool(1) as workers:
+    print(workers.apply(eval, ["__import__('sys').modules['fastmle._forks'].pool.locked()"]))
+"""
+    assert python(code) == ["False"]
+
+
+def test_overlapping_fits_keep_blas_limited_and_then_restore_it():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info, threadpool_limits
+from fastmle.passes.blas import single_threaded_blas
+def counts():
+    return max(info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas")
+with threadpool_limits(3), ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+    first, second = single_threaded_blas(), single_threaded_blas()
+    one.submit(first.__enter__).result()
+    print(one.submit(counts).result())
+    other.submit(second.__enter__).result()
+    one.submit(first.__exit__, None, None, None).result()
+    print(other.submit(counts).result())
+    other.submit(second.__exit__, None, None, None).result()
+    print(counts())
+"""
+    assert python(code) == ["1", "1", "3"]
+
+
+def test_a_long_pass_comes_back_to_python_often(monkeypatch, rng):
+    """That is where Ctrl-C is answered."""
+    from fastmle.kernels import parallel
+
+    X, y = rng.standard_normal((40_000, 700)), rng.standard_normal(40_000)
+    expected, run, windows = fastmle.fit(X, y, family="linear"), parallel.run, []
+
+    def counted(rows, *others):
+        windows.append(rows.window[0])
+        run(rows, *others)
+
+    monkeypatch.setattr(parallel, "run", counted)
+    monkeypatch.setattr("fastmle.passes.workspace._CALL_VALUES", 2**27)
+    assert (fastmle.fit(X, y, family="linear").params == expected.params).all()
+    assert len({*windows}) >= 4

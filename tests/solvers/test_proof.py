@@ -51,7 +51,7 @@ def test_a_far_out_row_that_is_predicted_well_changes_nothing(options, sentinel,
     model = fastmle.fit(layout(X), y, family="logistic", **options)
     assert model.converged
     np.testing.assert_allclose(model.params, without.params, atol=1e-4)
-    assert model.n_passes < 120
+    assert model.n_iter < 25
 
 
 def test_two_nearly_equal_columns_beside_thousands_of_levels(rng):

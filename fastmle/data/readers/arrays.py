@@ -58,10 +58,12 @@ def as_numbers(array: np.ndarray, name: str) -> np.ndarray:
 def as_matrix(X: Any) -> np.ndarray:
     array = as_array(X, "X")
     if array.ndim != 2:
-        raise InputError(
-            f"X has shape {array.shape}, but needs rows and columns. "
-            "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-        )
+        remedies = {
+            0: f"It is a {type(X).__name__}. Pass an array, a table or the path of a file.",
+            1: "Use np.asarray(X).reshape(-1, 1) for one column, or .reshape(1, -1) for one row.",
+        }
+        remedy = remedies.get(array.ndim, "Use np.asarray(X).reshape(len(X), -1).")
+        raise InputError(f"X has shape {array.shape}, but needs rows and columns. {remedy}")
     return as_numbers(array, "X")
 
 
@@ -90,7 +92,8 @@ def as_numeric_vector(values: Any, name: str, n_rows: int) -> np.ndarray | None:
 
 def unusable(place: str, value: Any, droppable: bool = False) -> InputError:
     if value is not None and np.isinf(value):
-        return InputError(f"{place} is infinite. Drop that row or correct it.")
+        cause = ", as the log of 0 is" if value < 0 else ""
+        return InputError(f"{place} is infinite{cause}. Drop that row or correct it.")
     also = ', or pass missing="drop" (--drop-missing)' if droppable else ""
     return InputError(f"{place} is NaN or missing. Drop that row or fill it in{also}.")
 

@@ -1,6 +1,7 @@
 """Data frames, through narwhals: pandas, Polars and Arrow. Also arrays that stand in for one."""
 
-from collections.abc import Collection, Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.arrays import as_array, as_matrix, as_numbers, as_vector
-from fastmle.data.readers.table import Batch, Coded, Column, from_arrow, from_levels
-from fastmle.errors import InputError, numbered_among
+from fastmle.data.readers.arrow import PandasNotes, from_arrow
+from fastmle.data.readers.table import Batch, Coded, Column, Read, from_levels, place_in_x
+from fastmle.errors import InputError, InputWarning, numbered_among, warn
 from fastmle.kernels.readers.strided import readable
 
 # Shorter pieces of a frame are joined, as each costs a call in every pass.
@@ -25,11 +27,11 @@ def _is_foreign(value: Any) -> bool:
     )
 
 
-def _from_values(values: Any, name: str, as_category: bool) -> Column:
+def _from_values(values: Any, name: str, wanted: Read) -> Column:
     import pyarrow as pa
 
     try:
-        return from_arrow(pa.array(values, from_pandas=True), name, as_category)
+        return from_arrow(pa.array(values, from_pandas=True), name, wanted)
     except (
         pa.ArrowInvalid,
         pa.ArrowTypeError,
@@ -42,21 +44,25 @@ def _from_values(values: Any, name: str, as_category: bool) -> Column:
         ) from None
 
 
-def _from_series(series: Any, name: str, as_category: bool) -> Column:
+def _from_series(series: Any, name: str, wanted: Read) -> Column:
     import narwhals as nw
 
     native = series.to_native()
     if series.implementation.is_pandas():
-        if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf" and not as_category:
+        if (
+            isinstance(native.dtype, np.dtype)
+            and native.dtype.kind in "biuf"
+            and wanted is not Read.CATEGORY
+        ):
             return as_numbers(native.to_numpy(), name)
         if series.dtype in (nw.Categorical, nw.Enum) and hasattr(native, "cat"):
             return from_levels(native.array.codes, native.cat.categories.tolist(), declared=True)
         if isinstance(native.dtype, np.dtype) or not hasattr(native.array, "__arrow_array__"):
-            return _from_values(native.to_numpy(), name, as_category)
+            return _from_values(native.to_numpy(), name, wanted)
     try:
         # narwhals would copy an Arrow column to join its chunks, even if there is only one.
         array = native if series.implementation.is_pyarrow() else series.to_arrow()
-        column = from_arrow(array, name, as_category)
+        column = from_arrow(array, name, wanted)
     except (ValueError, NotImplementedError) as error:
         if isinstance(error, InputError):
             raise
@@ -70,12 +76,37 @@ def _from_series(series: Any, name: str, as_category: bool) -> Column:
     )
 
 
-def open_vector(values: Any, name: str, n_rows: int | None) -> Any:
+def _as_series(values: Any) -> Any:
+    """Bare arrays of pandas and Arrow would lose their order or their exact integers in NumPy."""
+    home = type(values).__module__.partition(".")[0]
+    if home == "pyarrow" and isinstance(values, sys.modules[home].Array):
+        return sys.modules[home].chunked_array([values])
+    if home == "pandas" and getattr(values, "ndim", 0) == 1 and not hasattr(values, "iloc"):
+        return sys.modules[home].Series(values)
+    if home == "pandas" and getattr(values, "shape", ())[1:] == (1,):
+        return values.iloc[:, 0]
+    return values
+
+
+def warn_of_other_order(X: Any, values: Any, name: str) -> None:
+    if not (hasattr(X, "iloc") and hasattr(values, "iloc")) or len(X) != len(values):
+        return
+    if not X.index.equals(values.index) and values.index.isin(X.index).all():
+        warn(
+            InputWarning(
+                f"The index of {name} has X's labels in another order, but rows are paired by "
+                f"position. To pair them by label, pass {name}.loc[X.index]. If position is what "
+                f"you mean, pass {name}.to_numpy()."
+            )
+        )
+
+
+def open_vector(values: Any, name: str, n_rows: int | None, wanted: Read = Read.LABEL) -> Any:
     """y, weights, offset or cluster, given apart from X: an array of any dtype, or `Coded`."""
     if _is_foreign(values):
         import narwhals as nw
 
-        series = nw.from_native(values, series_only=True, pass_through=True)
+        series = nw.from_native(_as_series(values), series_only=True, pass_through=True)
         # Categories are read as codes, which is faster than comparing text. Others may hold nulls.
         if (
             isinstance(series, nw.Series)
@@ -84,19 +115,27 @@ def open_vector(values: Any, name: str, n_rows: int | None) -> Any:
         ):
             if n_rows is not None:
                 as_vector(np.broadcast_to(0, len(series)), name, n_rows)
-            return _from_series(series, name, False)
+            return _from_series(series, name, wanted if wanted is Read.NUMBER else Read.LABEL)
     array = as_array(values, name)
-    return as_vector(array, name, array.size if n_rows is None else n_rows)
+    array = as_vector(array, name, array.size if n_rows is None else n_rows)
+    return as_numbers(array, name) if array.dtype.kind in "biuf" else array
 
 
-def pandas_index_names(schema: Any) -> list[str]:
-    """The columns of an Arrow schema that hold a stored pandas index."""
-    stored = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in stored if isinstance(name, str)]
+def _table_of(columns: Mapping[Any, Any]) -> Any:
+    """A dict of columns, or of one row's values."""
+    import pyarrow as pa
 
-
-def _place(start: int, row: int) -> str:
-    return f"X at row {start + row}"
+    try:
+        return pa.table(
+            {
+                str(name): pa.array(values if np.ndim(values) else [values], from_pandas=True)
+                for name, values in columns.items()
+            }
+        )
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(
+            f"X is a dict, but no table ({error}). Give each key one column, all of one length."
+        ) from None
 
 
 class Frame:
@@ -105,13 +144,13 @@ class Frame:
     def __init__(self, frame: Any) -> None:
         self._frame, self._labels = frame, {str(label): label for label in frame.columns}
         self.names, self.n_rows = [*map(str, frame.columns)], len(frame)
-        is_arrow = frame.implementation.is_pyarrow()
-        self.index_names: Collection[str] = (
-            pandas_index_names(frame.to_native().schema) if is_arrow else ()
-        )
+        self.native, is_arrow = frame.to_native(), frame.implementation.is_pyarrow()
+        self._notes = PandasNotes.of(self.native.schema) if is_arrow else PandasNotes([], [])
+        self.index_names: Collection[str] = self._notes.index_names
 
     @classmethod
     def open(cls, X: Any) -> "Frame | None":
+        X = _table_of(X) if isinstance(X, Mapping) else X
         if not _is_foreign(X):
             return None
         import narwhals as nw
@@ -124,11 +163,9 @@ class Frame:
             frame = nw.from_native(X, pass_through=True)
         except nw.exceptions.DuplicateError as error:
             raise InputError(f"X has columns of the same name. Rename them. {error}") from None
-        if isinstance(frame, nw.LazyFrame):
-            raise InputError("X is a lazy frame. Collect it, or pass the files behind it.")
         return cls(frame) if isinstance(frame, nw.DataFrame) else None
 
-    def _edges(self, wanted: Sequence[str]) -> list[int]:
+    def _edges(self, wanted: Collection[str]) -> list[int]:
         """Where Arrow memory breaks, so that each piece can be viewed in place."""
         breaks, edges = set[int](), [0]
         for name in wanted if not self._frame.implementation.is_pandas() else ():
@@ -143,28 +180,25 @@ class Frame:
         return [*edges, self.n_rows]
 
     def _read(
-        self,
-        frame: Any,
-        categories: Collection[str],
-        names: Sequence[str],
-        picks: np.ndarray | None,
+        self, frame: Any, wanted: Mapping[str, Read], names: Sequence[str], picks: np.ndarray | None
     ) -> dict[str, Column]:
         columns = {}
         for name in names:
-            series, as_category = frame.get_column(self._labels[name]), name in categories
-            if picks is not None and (as_category or not series.dtype.is_numeric()):
+            series = frame.get_column(self._labels[name])
+            reading = self._notes.reading(name, wanted[name])
+            if picks is not None and (
+                reading in (Read.CATEGORY, Read.LABEL) or not series.dtype.is_numeric()
+            ):
                 series = series[picks]
-            columns[name] = _from_series(series, name, as_category)
+            columns[name] = _from_series(series, name, reading)
         return columns
 
-    def batches(
-        self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
-    ) -> Iterator[Batch]:
+    def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:
         edges = self._edges(wanted)
         for start, stop in pairwise(edges):
             frame = self._frame[start:stop] if len(edges) > 2 else self._frame
             yield Batch(
-                stop - start, partial(_place, start), partial(self._read, frame, categories)
+                stop - start, partial(place_in_x, start), partial(self._read, frame, wanted)
             )
 
 
@@ -182,22 +216,20 @@ class ArrayTable:
         self.names = [f"x{j}" for j in range(self._X.shape[1])]
 
     def _read(
-        self, categories: Collection[str], names: Sequence[str], picks: np.ndarray | None
+        self, wanted: Mapping[str, Read], names: Sequence[str], picks: np.ndarray | None
     ) -> dict[str, Column]:
         given, columns = dict(zip(self.names, self._X.T, strict=True)), {}
         for name in names:
-            values, as_category = given[name], name in categories
+            values, as_category = given[name], wanted[name] is Read.CATEGORY
             if picks is not None and (as_category or not readable(values.dtype)):
                 values = values[picks]
             with numbered_among(picks):
                 columns[name] = (
-                    _from_values(values, name, True)
+                    _from_values(values, name, Read.CATEGORY)
                     if as_category
                     else as_numbers(values, f"Column {name!r}")
                 )
         return columns
 
-    def batches(
-        self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
-    ) -> Iterator[Batch]:
-        yield Batch(self.n_rows, partial(_place, 0), partial(self._read, categories))
+    def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:
+        yield Batch(self.n_rows, partial(place_in_x, 0), partial(self._read, wanted))

@@ -12,18 +12,32 @@ from fastmle.data.readers.table import Table
 from fastmle.passes.design import Design
 
 
-def is_external(X: Any) -> bool:
-    """Whether X names files, rather than holding the rows."""
+def _names_files(X: Any) -> bool:
     listed = isinstance(X, list | tuple) and bool(X) and all(map(is_path, X))
     return listed or is_path(X) or isinstance(X, Csv)
 
 
+def _is_stream(X: Any) -> bool:
+    """Frames and series export streams too, but they hold their rows, which NumPy can see."""
+    marks = "__arrow_c_stream__", "scanner", "collect_batches"
+    return not hasattr(type(X), "__array__") and any(hasattr(type(X), mark) for mark in marks)
+
+
+def is_external(X: Any) -> bool:
+    """Whether X says where the rows are to be read from, rather than holding them."""
+    return _names_files(X) or _is_stream(X)
+
+
 def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
     """None if X is a matrix. `landmarks` are names that a CSV file's header should hold."""
-    if is_external(X):
+    if _names_files(X):
         from fastmle.data.readers.files import Files
 
         return Files(X, landmarks)
+    if _is_stream(X):
+        from fastmle.data.readers.streams import ArrowStream
+
+        return ArrowStream(X)
     return Frame.open(X)
 
 

@@ -11,6 +11,8 @@ from fastmle.passes.design import Csr, Design
 
 # A column this many times its range from 0 costs a Hessian six digits, unless it is centred.
 _FAR = 300
+# The lasso cannot whiten its columns later, so it can spare fewer digits.
+FAR_FOR_LASSO = 3
 
 
 def is_sparse(X: Any) -> bool:
@@ -25,14 +27,17 @@ def sparse_design(X: Any) -> Design:
         )
     X = X.tocsr()
     values = X.data if X.dtype in (np.float32, np.float64) else X.data.astype(np.float64)
-    csr = Csr(*map(np.ascontiguousarray, (X.indptr, X.indices, values)))
+    places = (
+        a if a.dtype in (np.int32, np.int64) else a.astype(np.int64) for a in (X.indptr, X.indices)
+    )
+    csr = Csr(*map(np.ascontiguousarray, (*places, values)))
     ordered = len(csr.pointers) == X.shape[0] + 1 and (np.diff(csr.pointers) >= 0).all()
     if not ordered or csr.pointers[0] < 0 or csr.pointers[-1] > min(map(len, csr[1:])):
         raise InputError("X.indptr does not describe X's rows. Rebuild the matrix.")
     return Design(X.shape[0], X.shape[1], sparse=csr, dense_places=np.zeros(0, np.int64))
 
 
-def far_columns(design: Design, ratio: float = _FAR) -> np.ndarray:
+def far_columns(design: Design, ratio: float | None = None) -> np.ndarray:
     """Those that lie `ratio` times their range from 0, like a timestamp, and need centring."""
     rows = design.take(np.linspace(0, design.n_rows - 1, 15).astype(np.int64)).as_scipy()
     if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < design.n_columns:
@@ -40,7 +45,7 @@ def far_columns(design: Design, ratio: float = _FAR) -> np.ndarray:
     candidates = np.unique(rows.indices[: rows.indptr[1]]).astype(np.int64)
     values = rows[:, candidates].toarray()
     spread = np.ptp(values, axis=0)
-    return np.asarray(candidates[(spread > 0) & (np.abs(values[0]) > ratio * spread)])
+    return np.asarray(candidates[(spread > 0) & (np.abs(values[0]) > (ratio or _FAR) * spread)])
 
 
 def with_dense(design: Design, far: np.ndarray) -> Design:

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,19 @@ from fastmle.errors import InputError
 # Generous on purpose: "$1,234.50" and "(12)" are numbers that need correcting, not categories.
 _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]?\d*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)-]?")
 
+NO_MARKS = "fastmle.Csv(path, missing_values=[])"
+# Past this, a float64 cannot tell neighbouring integers apart.
+LARGEST_EXACT = 2**53
+
+
+class Read(Enum):
+    """What a column is wanted as."""
+
+    AS_HELD = auto()  # Numbers or categories, whichever it holds.
+    NUMBER = auto()
+    LABEL = auto()  # As held, but integers too long for a float64 become categories.
+    CATEGORY = auto()
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -22,12 +36,14 @@ class Coded:
     codes: Any
     levels: Sequence[Any]
     declared: bool = False  # Whether the levels' order was chosen.
+    is_text: bool = False  # From a text file, where "1" may mean the number.
+    is_literal: bool = False  # From one too, but to be kept as it is written.
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Coded":
-        return Coded(self.codes[rows], self.levels, self.declared)
+        return replace(self, codes=self.codes[rows])
 
     @property
     def dtype(self) -> np.dtype:
@@ -57,18 +73,25 @@ def among(place: Place, picks: np.ndarray | None) -> Place:
     return place if picks is None else lambda row: place(int(picks[row]))
 
 
+def place_in_x(start: int, row: int) -> str:
+    return f"X at row {start + row}"
+
+
+def batch_rows(n_columns: int) -> int:
+    """About a million values, but enough rows to spread the cost of converting each column."""
+    return max(2**20 // (n_columns + 4), 512)
+
+
 class Table(Protocol):
-    """A data frame, or a set of files."""
+    """A data frame, a set of files or a stream."""
 
     names: list[str]
     index_names: Collection[str]  # Never predictors by default.
     in_memory: bool
     is_text: bool  # Then a whole number cannot be told from a float.
 
-    def batches(
-        self, wanted: Sequence[str], categories: Collection[str], numbers: Collection[str] = ()
-    ) -> Iterator[Batch]:
-        """With the `wanted` columns. Those in neither set are read as what they hold."""
+    def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:
+        """With only the `wanted` columns."""
 
 
 def find_name(name: Any, names: Sequence[str]) -> str | None:
@@ -106,7 +129,10 @@ def require_usable(
     if refused.any():
         row = int(refused.argmax())
         value = None if isinstance(column, Coded) else column[row]
-        raise unusable(f"{place(row)}, {label}", value, droppable)
+        error = unusable(f"{place(row)}, {label}", value, droppable)
+        if isinstance(column, Coded) and (column.is_text or column.is_literal):
+            raise InputError(f"{error} If a word such as NA is a real value, pass {NO_MARKS}.")
+        raise error
 
 
 def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: bool = False) -> Coded:
@@ -115,34 +141,6 @@ def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: bool = False
         return column
     renumbered = [-1 if level is None else k for k, level in enumerate(column.levels)]
     return Coded(column.lookup(renumbered, -1, np.int32), column.levels, declared)
-
-
-def from_arrow(array: Any, name: str, as_category: bool) -> Column:
-    """Numbers are viewed in place, unless they have nulls."""
-    import pyarrow as pa
-
-    if isinstance(array, pa.ChunkedArray):
-        filled = [chunk for chunk in array.chunks if len(chunk)]
-        array = filled[0] if len(filled) == 1 else array.combine_chunks()
-    kind, types = array.type, pa.types
-    if types.is_temporal(kind) and not as_category:
-        raise InputError(
-            f"Column {name!r} holds dates or times. Turn it into a number, such as days since a "
-            "start, or into categories, such as its month. Or leave it out with `columns`."
-        )
-    if types.is_nested(kind):
-        raise InputError(f"Column {name!r} holds {kind}. Split it into columns, or leave it out.")
-    plain = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-    if (plain or types.is_decimal(kind) or types.is_null(kind)) and not as_category:
-        if array.null_count or not plain:
-            array = array if types.is_floating(kind) else array.cast(pa.float64(), safe=False)
-        return as_numbers(array.to_numpy(zero_copy_only=False), name)
-    if not types.is_dictionary(kind):
-        array = array.dictionary_encode()
-    codes = array.indices
-    if codes.null_count or not types.is_signed_integer(codes.type):
-        codes = codes.cast(pa.int32()).fill_null(-1)
-    return from_levels(codes.to_numpy(), array.dictionary.to_pylist(), array.type.ordered)
 
 
 def require_numbers(column: Column, label: str, place: Place) -> np.ndarray:

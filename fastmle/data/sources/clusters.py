@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks
+from fastmle.data.readers.arrow import warn_of_float_codes
 from fastmle.data.readers.table import Coded
 from fastmle.data.terms.labels import is_missing, reject_missing, reject_missing_codes
 
@@ -18,6 +19,7 @@ def _number(cluster: np.ndarray) -> Coded:
         ids = ends = list(numbers)
     else:
         ids = np.unique(cluster)  # type: ignore[assignment]
+        warn_of_float_codes(np.asarray(ids), "cluster")
         codes, ends = (
             np.empty(len(cluster), np.int32 if len(ids) < 2**31 else np.int64),
             [ids[0], ids[-1]],

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmle.data.readers.table import (
     Coded,
+    Read,
     Table,
     is_absent,
     require_numbers,
@@ -33,6 +34,22 @@ def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
     raise InputError(f"X has no rows to fit: {cause}.")
 
 
+def _equals_y(chunk: Chunk, name: str) -> bool:
+    y, column = chunk.columns[Role.Y], chunk.columns[name]
+    if isinstance(column, Coded) or isinstance(y, Coded):
+        both = isinstance(column, Coded) and isinstance(y, Coded)
+        return both and column.levels == y.levels and np.array_equal(column.codes, y.codes)  # type: ignore[union-attr]
+    if chunk.picks is None and (column[0] != y[0] or column[:64].tolist() != y[:64].tolist()):
+        return False
+    if (
+        chunk.picks is not None
+        and len(column) > len(y)
+        and (column[chunk.picks[:64]] != y[:64]).any()
+    ):
+        return False
+    return bool(np.array_equal(chunk.column(name), y))
+
+
 @dataclass
 class Gatherer:
     table: Table
@@ -48,8 +65,12 @@ class Gatherer:
         cls, table: Table, selection: Selection, options: DataOptions, store: MemoryStore
     ) -> "Gatherer":
         vectors = {
-            r: RowVector.beside(table, given, r.value) for r, given in options.vectors.items()
+            r: RowVector.beside(table, given, r, options.has_labels)
+            for r, given in options.vectors.items()
         }
+        for role, vector in vectors.items():
+            if vector.name in selection.categorical:
+                vectors[role] = replace(vector, reading=Read.CATEGORY)
         predictors, categorical = selection.predictors, selection.categorical
         return cls(table, predictors, categorical, vectors, options.has_labels, options.drop, store)
 
@@ -58,6 +79,7 @@ class Gatherer:
         self.n_dropped = 0
         self.row_numbers = RowNumbers()
         self._is_coded: dict[Any, bool] = {}
+        self.copies_of_y = {*self.predictors} if Role.Y in self.vectors else set()
 
     def _label(self, key: Any) -> str:
         return self.vectors[key].label if isinstance(key, Role) else f"column {key!r}"
@@ -92,18 +114,18 @@ class Gatherer:
     def _add(self, chunk: Chunk) -> None:
         weights: Any = chunk.columns.get(Role.WEIGHTS)
         present, arrays = None if weights is None else weights != 0, {}
+        self.copies_of_y = {name for name in self.copies_of_y if _equals_y(chunk, name)}
         for key, column in chunk.columns.items():
             is_coded = isinstance(column, Coded)
             if self._is_coded.setdefault(key, is_coded) != is_coded:
                 raise InputError(
                     f"{chunk.place(0)}: {self._label(key)} holds numbers in one file and text in "
-                    "another. Give it one type in all of them."
+                    "another. Give it one type in all of them, or name it in `categorical`."
                 )
             if isinstance(column, Coded):
                 if key not in self.finders:
-                    is_text = self.table.is_text and key is not Role.Y
-                    self.finders[key] = LevelFinder(key, key in self.categorical, is_text)
-                column = self.finders[key].recode(column, present, not isinstance(key, Role))
+                    self.finders[key] = LevelFinder(key, key in self.categorical)
+                column = self.finders[key].recode(column, present)
             arrays[key] = column
         if self.table.in_memory:
             self.row_numbers.add(chunk)
@@ -112,14 +134,9 @@ class Gatherer:
         self.store.add(chunk.n_rows, arrays)
 
     def read(self, on_read: Callable[[int], None]) -> None:
-        named = {role: v.name for role, v in self.vectors.items() if v.name is not None}
         categories = {*self.categorical}
-        if Role.CLUSTER in named and named[Role.CLUSTER] not in self.predictors:
-            categories.add(named[Role.CLUSTER])
-        numbers = [name for role, name in named.items() if role.holds_numbers(self.has_labels)]
-        for chunk in read_chunks(
-            self.table, self.predictors, self.vectors, categories, numbers, self.drop
-        ):
+        wanted = {n: Read.CATEGORY if n in categories else Read.AS_HELD for n in self.predictors}
+        for chunk in read_chunks(self.table, wanted, self.vectors, self.drop):
             if chunk.n_rows:
                 chunk = self._complete(self._typed(chunk))
             if chunk.n_rows:

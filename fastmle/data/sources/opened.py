@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastmle.data.readers.arrays import as_numeric_vector, require_finite_design
+from fastmle.data.readers.arrays import as_numeric_vector, require_finite, require_finite_design
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
-from fastmle.data.readers.sparse import far_columns, is_sparse, with_dense
+from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
 from fastmle.data.readers.table import Table, is_absent, require_numbers
 from fastmle.data.sources.clusters import Clusters, number_clusters
 from fastmle.data.sources.gather import Gatherer, require_rows
@@ -22,7 +22,7 @@ from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import as_column, number_labels
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions, Selection, as_list
-from fastmle.data.terms.terms import Terms
+from fastmle.data.terms.terms import Terms, require_within_limit
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, numbered_among
 from fastmle.passes.design import Design
@@ -84,7 +84,8 @@ def open_data(
     require_rows(data.source.n_rows, data.n_dropped, options)
     if not is_sparse(X):
         return data
-    design = with_dense(data.source.design(0), far_columns(data.source.design(0)))
+    design = data.source.design(0)
+    design = with_dense(design, far_columns(design, FAR_FOR_LASSO if options.is_lasso else None))
     return replace(data, source=replace(data.source, design=lambda _: design))
 
 
@@ -121,11 +122,14 @@ def _as_numbers(vectors: Mapping[str, Any], has_labels: bool) -> dict[str, Any]:
 
 def open_matrix(X: Any, options: DataOptions) -> Data:
     design, vectors, n_dropped = matrix_design(X), {}, 0
+    require_within_limit(design.n_columns + options.fit_intercept)
     for role, given in options.vectors.items():
         if role in (Role.WEIGHTS, Role.OFFSET) and np.isscalar(given):
             given = as_numeric_vector(given, role.value, design.n_rows)
         if role is not Role.WHERE:
-            vectors[role.value] = open_vector(given, role.value, design.n_rows)
+            vectors[role.value] = open_vector(
+                given, role.value, design.n_rows, role.reading(options.has_labels)
+            )
     if Role.WHERE in options.vectors:
         mask, n_dropped = matrix_rows(options.vectors[Role.WHERE], design.n_rows, options.drop)
         kept = LocalSource.of(design, vectors).where(mask)
@@ -133,6 +137,9 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
 
     with numbered_among(design.picks):
         source = LocalSource.of(design, _as_numbers(vectors, options.has_labels))
+        # With y = 0, a loss can be finite at an offset of -inf, so the kernels would not object.
+        if source.offset is not None and not np.isfinite(source.offset.sum()):
+            require_finite(source.offset, "offset", allow_nan=options.drop)
         if options.drop:
             source = source.where(_complete_rows(design, source.vectors))
     n_dropped += design.n_rows - source.n_rows
@@ -152,7 +159,9 @@ def _open_table(
     gatherer = Gatherer.of(table, selection, options, store)
     gatherer.read(on_read)
     require_rows(store.edges[-1], gatherer.n_dropped, options)
-    coding = selection.coding(gatherer.finders, named, options)
+    coding = selection.without(gatherer.copies_of_y, options).coding(
+        gatherer.finders, named, options
+    )
     terms = coding.terms
     builder = coding.builder({name: found.ids for name, found in gatherer.finders.items()})
 

@@ -1,10 +1,10 @@
 """Where a table's encoded chunks wait between passes: in memory, or spilled to disk."""
 
-import errno
 import mmap
 import tempfile
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,17 @@ from fastmle.errors import InputError
 
 # Chunks are joined into parts of about this many bytes, which is all that a pass maps at a time.
 _PART_BYTES = 2**25
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"The temporary folder is full or cannot be written ({error.strerror}). A fit on files "
+            "keeps a binary copy of its columns there. Set TMPDIR to a folder with more room."
+        ) from error
 
 
 class MemoryStore:
@@ -45,7 +56,8 @@ class SpillStore(MemoryStore):
 
     def __init__(self) -> None:
         super().__init__()
-        self._file = tempfile.TemporaryFile(prefix="fastmle-")  # noqa: SIM115
+        with _explaining_failure():
+            self._file = tempfile.TemporaryFile(prefix="fastmle-")  # noqa: SIM115
         self._spans: list[tuple[int, int]] = []
         self._waiting: list[Mapping[Any, np.ndarray]] = []
         self._n_rows = self._n_bytes = 0
@@ -61,7 +73,7 @@ class SpillStore(MemoryStore):
         if not self._waiting:
             return
         file, index = self._file, {}
-        try:
+        with _explaining_failure():
             start = file.seek(-file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
             for key in self._waiting[0]:
                 pieces = [arrays[key] for arrays in self._waiting]
@@ -71,13 +83,6 @@ class SpillStore(MemoryStore):
                     file.write(np.ascontiguousarray(piece, dtype).data)
                 file.write(bytes(-file.tell() % 64))
             file.flush()
-        except OSError as error:
-            if error.errno != errno.ENOSPC:
-                raise
-            raise InputError(
-                f"{tempfile.gettempdir()} is full. A fit on files keeps a binary copy of its "
-                "columns there. Set TMPDIR to a folder with more room."
-            ) from error
         self._spans.append((start, file.tell() - start))
         super().add(self._n_rows, index)  # type: ignore[arg-type]
         self._waiting, self._n_rows, self._n_bytes = [], 0, 0
@@ -97,7 +102,8 @@ class SpillStore(MemoryStore):
         return _SpilledVector(self, key, np.result_type(*{part[key][0] for part in self._parts}))
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # On a full disk, closing tries the failed write again.
+            self._file.close()
 
 
 class _SpilledVector:

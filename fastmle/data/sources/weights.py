@@ -17,6 +17,7 @@ class Weighting:
     n_present: int  # Rows of weight 0 are absent.
     log_total: float = 0.0  # The sum of the logs, where the likelihood needs it.
     is_given: bool = True  # False if every row has the default weight of 1.
+    is_whole: bool = True  # Looked at only for frequency weights.
 
     @property
     def replicated(self) -> bool:
@@ -40,7 +41,10 @@ class Weighting:
     def plus(self, other: "Weighting") -> "Weighting":
         total, n_present = self.total + other.total, self.n_present + other.n_present
         log_total = self.log_total + other.log_total
-        return replace(self, total=total, n_present=n_present, log_total=log_total)
+        is_whole = self.is_whole and other.is_whole
+        return replace(
+            self, total=total, n_present=n_present, log_total=log_total, is_whole=is_whole
+        )
 
     def require_rows(self) -> "Weighting":
         if not self.n_present:
@@ -60,7 +64,7 @@ def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting
     if weights is None:
         return Weighting(kind, float(n_rows), n_rows, is_given=False)
 
-    total, n_present, log_total = 0.0, 0, 0.0
+    total, n_present, log_total, is_whole = 0.0, 0, 0.0, True
     for rows in chunks(n_rows):
         part = weights[rows].astype(np.float64, copy=False)
         if not 0 <= part.min() <= part.max() < np.inf:
@@ -72,4 +76,6 @@ def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting
         n_present += int(np.count_nonzero(present))
         if kind != "frequency":
             log_total += float(np.log(part[present]).sum())
-    return Weighting(kind, total, n_present, log_total)
+        elif is_whole and weights.dtype.kind == "f":
+            is_whole = bool((np.abs(part - np.rint(part)) <= 1e-9 * part).all())
+    return Weighting(kind, total, n_present, log_total, is_whole=is_whole)

@@ -1,14 +1,14 @@
 """Read a table a chunk at a time, with the vectors beside it, and only the rows of `where`."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.readers.arrays import row_numbers
-from fastmle.data.readers.table import Batch, Coded, Column, Place, Table, among
+from fastmle.data.readers.table import Batch, Coded, Column, Place, Read, Table, among
 from fastmle.data.terms.roles import Role, RowVector
 from fastmle.data.terms.where import kept_rows
 
@@ -69,26 +69,26 @@ class RowNumbers:
 
 
 def _pick(batch: Batch, start: int, where: RowVector, drop: bool) -> Chunk:
-    values = where.piece(batch.read(where.names, None), start, batch.n_rows)
+    values = where.piece(batch.read([*where.wanted], None), start, batch.n_rows)
     mask, n_dropped = kept_rows(values, where.label, batch.place, drop)
     return Chunk(batch, start, {}, None if mask.all() else row_numbers(mask), n_dropped)
 
 
 def read_chunks(
     table: Table,
-    names: Sequence[str],
+    names: Mapping[str, Read],
     vectors: Mapping[Role, RowVector],
-    categories: Collection[str],
-    numbers: Collection[str],
     drop: bool,
     unconverted: Sequence[str] = (),
 ) -> Iterator[Chunk]:
     """With `drop`, a row whose `where` is missing is left out. A chunk may be left with none."""
     others, start = {role: v for role, v in vectors.items() if role is not Role.WHERE}, 0
-    converted = [*dict.fromkeys([*names, *(n for v in others.values() for n in v.names)])]
+    converted = [*dict.fromkeys([*names, *(n for v in others.values() for n in v.wanted)])]
     where = vectors.get(Role.WHERE)
-    wanted = [*dict.fromkeys([*converted, *(where.names if where else ()), *unconverted])]
-    for batch in table.batches(wanted, categories, numbers):
+    wanted = dict.fromkeys(unconverted, Read.AS_HELD)
+    for vector in vectors.values():
+        wanted |= vector.wanted
+    for batch in table.batches({**wanted, **names}):
         chunk = _pick(batch, start, where, drop) if where else Chunk(batch, start, {})
         if chunk.n_rows or chunk.picks is None:
             read = batch.read(converted, chunk.picks)

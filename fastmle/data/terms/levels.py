@@ -1,13 +1,15 @@
 """Gather a factor's levels as its chunks go by, and match them again at prediction."""
 
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.readers.table import Coded, looks_numeric, plain_level
-from fastmle.errors import InputError, listing
+from fastmle.data.terms.roles import Role
+from fastmle.errors import InputError, InputWarning, listing, warn
 
 MOST_LEVELS = 1_000_000
 # A text column is an ID if nearly every row has a level of its own. 100,000 true levels look like
@@ -30,20 +32,25 @@ def _as_number(level: Any, pattern: re.Pattern[str] = _DECIMAL) -> Any:
 class LevelFinder:
     """Numbers the levels in order of appearance. `chosen`: the caller made it a category."""
 
-    def __init__(self, name: str, chosen: bool, is_text: bool) -> None:
-        self.name, self._chosen, self._is_text = name, chosen, is_text
+    def __init__(self, name: str | Role, chosen: bool) -> None:
+        self.name, self._chosen = name, chosen
+        self._is_text = self._is_literal = False
+        self.spellings: list[str] = []  # As for `Factor`.
+        self._written: dict[Any, str] = {}
         self.ids: dict[Any, int] = {}
         self._order: Sequence[Any] = ()
         self._is_pieced = False
         self._counts, self._n_rows, self._declared = np.zeros(0, np.int64), 0, True
 
-    def recode(self, column: Coded, present: np.ndarray | None, limited: bool = True) -> np.ndarray:
+    def recode(self, column: Coded, present: np.ndarray | None) -> np.ndarray:
+        self._is_text |= column.is_text
+        self._is_literal |= column.is_literal
+        self._chosen |= column.is_literal
+        levels, limited = column.levels, not isinstance(self.name, Role)
         # Predictors are unified at the end, when all their levels are known.
-        levels = (
-            (_as_number(level, _WHOLE) for level in column.levels)
-            if self._is_text and not limited
-            else column.levels
-        )
+        if column.is_text and self.name is Role.CLUSTER:
+            levels = [_as_number(level, _WHOLE) for level in levels]
+            _warn_of_merged("The cluster column", column.levels, levels, self._written)
         ids = [self.ids.setdefault(level, len(self.ids)) for level in levels]
         same = ids == list(range(len(ids)))
         codes = (
@@ -62,7 +69,8 @@ class LevelFinder:
 
     def plus(self, other: "LevelFinder") -> "LevelFinder":
         """As if one had seen the rows of both."""
-        both = LevelFinder(self.name, self._chosen, self._is_text)
+        both = LevelFinder(self.name, self._chosen)
+        both._is_text = self._is_text or other._is_text
         both.ids = {level: k for k, level in enumerate(self.ids | other.ids)}
         both._counts = np.zeros(len(both.ids), np.int64)
         for finder in self, other:
@@ -87,13 +95,13 @@ class LevelFinder:
             self._check_for_numbers()
             raise InputError(
                 f"Column {self.name!r} looks like an ID: it has {n_levels:,} different values in "
-                f"{self._n_rows:,} rows. Leave it out with `columns` or, if it is a category, name "
+                f"{self._n_rows:,} rows. Leave it out with `exclude` or, if it is a category, name "
                 "it in `categorical`."
             )
         if n_levels > MOST_LEVELS:
             raise InputError(
                 f"Column {self.name!r} has over {MOST_LEVELS:,} levels, which is the limit. Merge "
-                "rare levels, or leave it out with `columns`."
+                "rare levels, or leave it out with `exclude`."
             )
 
     def _check_for_numbers(self) -> None:
@@ -117,7 +125,12 @@ class LevelFinder:
         meanings = list(self.ids)
         if self._is_text and not self._declared:
             meanings = _unify(meanings, self._counts)
+            _warn_of_merged(f"Column {self.name!r}", self.ids, meanings, {})
+            pairs = zip(self.ids, meanings, strict=True)
+            self.spellings = sorted(text for text, level in pairs if is_odd_spelling(text, level))
         used = dict.fromkeys(level for level, n in zip(meanings, self._counts, strict=True) if n)
+        if not self._is_literal:
+            _warn_of_near_duplicates(f"Column {self.name!r}", used)
         order = {level: k for k, level in enumerate(self._order if self._declared else ())}
 
         def place(level: Any) -> int:
@@ -162,3 +175,46 @@ def match_level(level: Any, known: Mapping[Any, Any]) -> Any:
     if str(level).lower() in _ANSWERS:
         candidates = [level, *(k for k in known if str(k).lower() == str(level).lower())]
     return next((candidate for candidate in candidates if candidate in known), None)
+
+
+def is_odd_spelling(text: Any, level: Any) -> bool:
+    """Whether text that was read as a number is not how Python or pandas would write it."""
+    is_read = isinstance(text, str) and not isinstance(level, str | bool | None)
+    return is_read and text not in (str(level), f"{level}.0")
+
+
+def warn_of_one_number(label: str, first: Any, second: Any) -> None:
+    warn(
+        InputWarning(
+            f"{label} has {first!r}, which was taken for {second!r}, as they are one number. If "
+            "they are different codes, keep them as written, in the fit too: name the column in "
+            "fastmle.Csv(path, text=...)."
+        )
+    )
+
+
+def _warn_of_merged(
+    label: str, texts: Iterable[Any], meanings: Iterable[Any], written: dict[Any, str]
+) -> None:
+    """`written` gathers the first spelling of each number."""
+    for text, meaning in zip(texts, meanings, strict=True):
+        is_read = isinstance(text, str) and not isinstance(meaning, str)
+        if is_read and written.setdefault(meaning, text) != text:
+            return warn_of_one_number(label, text, written[meaning])
+
+
+def _warn_of_near_duplicates(label: str, levels: Iterable[Any]) -> None:
+    alike: dict[str, list[str]] = {}
+    for level in levels:
+        if isinstance(level, str):
+            key = unicodedata.normalize("NFKC", level).casefold().strip().rstrip(".")
+            alike.setdefault(key, []).append(level)
+    if groups := [listing(sorted(group)) for key, group in alike.items() if key and len(group) > 1]:
+        rest = f" (and {len(groups) - 3:,} more sets)" * (len(groups) > 3)
+        warn(
+            InputWarning(
+                f"{label} has levels that differ only in case, spaces, letter width or a full "
+                f"stop: {'; '.join(groups[:3])}{rest}. They were kept apart. If they mean the "
+                "same, spell them alike."
+            )
+        )

@@ -15,9 +15,9 @@ from fastmle.data.readers.arrays import (
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.data.readers.table import Coded, find_name, require_numbers, require_usable
+from fastmle.data.readers.table import Coded, Read, find_name, require_numbers, require_usable
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
-from fastmle.data.terms.levels import match_level
+from fastmle.data.terms.levels import is_odd_spelling, match_level, warn_of_one_number
 from fastmle.data.terms.roles import Role, RowVector, require_name
 from fastmle.data.terms.terms import Terms
 from fastmle.data.terms.where import matrix_rows
@@ -31,6 +31,7 @@ class NewRows:
     block: Block
     y: Any = None
     chunk: Chunk | None = None
+    weights: np.ndarray | None = None
 
     @property
     def numbers(self) -> Any:
@@ -76,7 +77,9 @@ class Matcher:
                 "for the intercept."
             )
 
-    def rows(self, X: Any, y: Any, offset: Any = None, where: Any = None) -> Iterator[NewRows]:
+    def rows(
+        self, X: Any, y: Any, offset: Any = None, where: Any = None, weights: Any = None
+    ) -> Iterator[NewRows]:
         terms = self.terms
         table: Any = open_table(X, [y, *terms.columns] if isinstance(y, str) else terms.columns)
         if offset is None and table and terms.offset:
@@ -85,7 +88,7 @@ class Matcher:
             raise InputError(
                 "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
             )
-        if table is None and any(isinstance(given, str) for given in (y, offset, where)):
+        if table is None and any(isinstance(given, str) for given in (y, offset, where, weights)):
             raise InputError(
                 "A column is given by name, but X has no names. Pass the values, or a table."
             )
@@ -98,27 +101,34 @@ class Matcher:
                 )
             table = ArrayTable(X)
         if table is None:
-            yield self._matrix_rows(matrix_design(X), y, offset, where)
+            yield self._matrix_rows(matrix_design(X), y, offset, where, weights)
         else:
-            yield from self._table_rows(table, {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where})
+            yield from self._table_rows(
+                table, {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where, Role.WEIGHTS: weights}
+            )
 
-    def _matrix_rows(self, design: Design, y: Any, offset: Any, where: Any) -> NewRows:
+    def _matrix_rows(
+        self, design: Design, y: Any, offset: Any, where: Any, weights: Any
+    ) -> NewRows:
         self._require_width(design.n_columns)
         offset = as_numeric_vector(offset, "offset", design.n_rows)
+        weights = as_numeric_vector(weights, "weights", design.n_rows)
         y = None if y is None else open_vector(y, "y", design.n_rows)
         if where is not None:
             mask = matrix_rows(where, design.n_rows, self.allows_missing)[0]
             design = design.keep(row_numbers(mask))
-            y, offset = (None if values is None else values[mask] for values in (y, offset))
-        return NewRows(_block(design, offset), y)
+            y, offset, weights = (None if v is None else v[mask] for v in (y, offset, weights))
+        return NewRows(_block(design, offset), y, None, weights)
 
     def _find_columns(self, table: Any, others: Sequence[Any]) -> list[str]:
         terms = self.terms
         found = [find_name(name, table.names) for name in terms.columns]
         if None not in found and not (terms.named and isinstance(table, ArrayTable)):
-            return [*filter(None, found)]
+            return [name for name in found if name is not None]
         if terms.named and not isinstance(table, ArrayTable):
-            absent = [name for name, match in zip(terms.columns, found, strict=True) if not match]
+            absent = [
+                name for name, match in zip(terms.columns, found, strict=True) if match is None
+            ]
             raise InputError(
                 f"X lacks the columns {listing(absent)}, which the model needs. Add them."
             )
@@ -131,9 +141,17 @@ class Matcher:
 
     def _slots(self, name: str, column: Coded, chunk: Chunk) -> list[int]:
         terms, known = self.terms, self.terms.slots[name]
-        slots = [
-            known.get(level) or known.get(match_level(level, known)) for level in column.levels
+        meanings = [
+            level if level in known else match_level(level, known) for level in column.levels
         ]
+        for k, (text, level) in enumerate(zip(column.levels, meanings, strict=True)):
+            if is_odd_spelling(text, level) and text not in terms.spellings[name]:
+                if column.is_literal:
+                    meanings[k] = None
+                elif column.is_text:
+                    warn_of_one_number(f"Column {name!r}", text, level)
+                    break
+        slots = [known.get(level) for level in meanings]
         if self.unseen == "raise" and None in slots:
             new = column.lookup([slot is None for slot in slots], False, bool)
             if new.any():
@@ -141,7 +159,7 @@ class Matcher:
                 raise InputError(
                     f"{chunk.place(row)}, column {name!r}: the level "
                     f"{column.levels[column.codes[row]]!r} was not met in training. Pass "
-                    'unseen="zero" or "nan" (--unseen).'
+                    'unseen="zero" or unseen="nan".'
                 )
         other = terms.zero_slot if self.unseen == "zero" else terms.nan_slot
         return [terms.nan_slot, *(slot or other for slot in slots)]
@@ -158,24 +176,28 @@ class Matcher:
 
     def _table_rows(self, table: Any, given: dict[Role, Any]) -> Iterator[NewRows]:
         vectors = {
-            r: RowVector.beside(table, v, r.value) for r, v in given.items() if v is not None
+            r: RowVector.beside(table, v, r, self.has_labels)
+            for r, v in given.items()
+            if v is not None
         }
         named = {role: v.name for role, v in vectors.items() if v.name is not None}
         found = self._find_columns(table, [*named.values()])
         theirs = dict(zip(self.terms.columns, found, strict=True))
-        categories = {theirs[name] for name in self.terms.levels}
-        numbers = {
-            *found,
-            *(name for role, name in named.items() if role.holds_numbers(self.has_labels)),
+        wanted = {
+            their_name: Read.CATEGORY if name in self.terms.levels else Read.NUMBER
+            for name, their_name in theirs.items()
         }
-        found += [named[Role.OFFSET]] if Role.OFFSET in named else []
+        if Role.OFFSET in named:
+            wanted.setdefault(named[Role.OFFSET], Read.NUMBER)
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
-        for chunk in read_chunks(
-            table, found, vectors, categories, numbers - categories, self.allows_missing, keep
-        ):
+        for chunk in read_chunks(table, wanted, vectors, self.allows_missing, keep):
             if chunk.n_rows or chunk.picks is None:
-                offset = chunk.columns.get(Role.OFFSET)
-                offset = None if offset is None else require_numbers(offset, "offset", chunk.place)
+                offset, weights = (
+                    require_numbers(chunk.columns[role], role.value, chunk.place)
+                    if role in vectors
+                    else None
+                    for role in (Role.OFFSET, Role.WEIGHTS)
+                )
                 block = _block(self._design(chunk, theirs), offset)
-                yield NewRows(block, chunk.columns.get(Role.Y), chunk)
+                yield NewRows(block, chunk.columns.get(Role.Y), chunk, weights)

@@ -12,12 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.errors import InputError
 from fastmle.passes.design import Design, Factors
 
 INTERCEPT = "Intercept"
 # The terms of a narrow matrix are kept for the next fit, which saves a small one 2%.
 _MOST_CACHED = 100
+_MOST_PARAMETERS = 20_000_000
 Arrays = Mapping[Any, np.ndarray]  # By column: its numbers, or the codes of its levels.
+
+
+def require_within_limit(n_parameters: int) -> None:
+    if n_parameters > _MOST_PARAMETERS:
+        raise InputError(
+            f"The model has {n_parameters:,} parameters, and the limit is {_MOST_PARAMETERS:,}. "
+            "Use fewer columns."
+        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class Factor:
     column: str
     levels: tuple[Any, ...]
     has_reference: bool
+    # How a CSV file wrote its numeric levels, where that is not how Python would, such as "3.10".
+    spellings: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -67,13 +79,24 @@ TERM_KINDS: dict[str, type[Term]] = {"numbers": Numbers, "factor": Factor}
 
 
 def terms_of_columns(
-    columns: Sequence[str], levels: Mapping[str, Sequence[Any]], with_reference: Collection[str]
+    columns: Sequence[str],
+    levels: Mapping[str, Sequence[Any]],
+    with_reference: Collection[str],
+    spellings: Mapping[str, Sequence[str]],
 ) -> tuple[Term, ...]:
     """The terms of a model without a formula. The columns that have `levels` are categories."""
     terms: list[Term] = []
     for is_factor, run in groupby(columns, levels.__contains__):
         if is_factor:
-            terms += (Factor(name, tuple(levels[name]), name in with_reference) for name in run)
+            terms += (
+                Factor(
+                    name,
+                    tuple(levels[name]),
+                    name in with_reference,
+                    tuple(spellings.get(name, ())),
+                )
+                for name in run
+            )
         else:
             terms.append(Numbers(tuple(run)))
     return tuple(terms)
@@ -117,6 +140,10 @@ class Terms:
     @cached_property
     def levels(self) -> dict[str, tuple[Any, ...]]:
         return {factor.column: factor.levels for factor in self.factors}
+
+    @cached_property
+    def spellings(self) -> dict[str, set[str]]:
+        return {factor.column: {*factor.spellings} for factor in self.factors}
 
     @cached_property
     def dense_places(self) -> np.ndarray:

@@ -8,10 +8,17 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
 from llvmlite.binding import get_host_cpu_features
+from numba.core.caching import FunctionCache
+
+from fastmle.errors import InputError
+
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise InputError("fastmle's kernels cannot run uncompiled. Unset NUMBA_DISABLE_JIT.")
 
 Function = Callable[..., Any]
 
@@ -33,6 +40,22 @@ def _fingerprint() -> str:
 
 
 _FINGERPRINT = _fingerprint()
+
+
+class _Cache(FunctionCache):
+    """A cache that is damaged, or cannot be written, costs only the time to compile again."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # Unpickling a damaged file may raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().save_overload(*arguments)
 
 
 def stage(function: Function) -> Function:
@@ -59,7 +82,7 @@ def entry(parallel: bool = False) -> Callable[[Function], Function]:
         options: dict[str, Any] = _OPTIONS | {"parallel": parallel, "_nrt": parallel}
         kernel: Any = numba.njit(nogil=True, **options)(function)
         with suppress(RuntimeError):  # Nowhere to write a cache: compile in each process.
-            kernel.enable_caching()
+            kernel._cache = _Cache(function)
         return kernel
 
     return decorate

@@ -2,26 +2,33 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastmle.data.readers.arrow import dates_error
+from fastmle.data.readers.csv.numbers import NumberReader, find_unit, first
 from fastmle.data.readers.csv.options import Csv
-from fastmle.data.readers.table import Column, Place, from_arrow, from_levels, looks_numeric
-from fastmle.errors import InputError
+from fastmle.data.readers.table import (
+    LARGEST_EXACT,
+    Coded,
+    Column,
+    Place,
+    Read,
+    from_levels,
+    looks_numeric,
+)
+from fastmle.errors import InputError, InputWarning, warn
 
-BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
+_BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _NUMBERS, _TRUTHS, _WORDS = "numbers", "truth values", "words"
-_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{2,4})([ T].*)?|\d\d?:\d\d(:[\d.]+)?"
 )
-# A comma that cannot be a thousands separator, and one that could be either.
-_DECIMAL_COMMA = r"^[-+]?(\d*,(\d{1,2}|\d{4,})|(0?|\d{4,}),\d+|\d*,\d+[eE][-+]?\d+)$"
-_EITHER_COMMA = r"^[-+]?\d{1,3},\d{3}$"
 _SAMPLE = 1000
 
 
@@ -30,134 +37,158 @@ def clean_text(text: str) -> str:
     return unicodedata.normalize("NFC", (quoted[1] if quoted else text).strip())
 
 
-def _trimmed(cells: Any) -> Any:
+def _trimmed(cells: Any, blanks: Sequence[str]) -> Any:
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, pa.array(BLANKS)), None, cells)
+    return pc.if_else(pc.is_in(cells, pa.array(["", *blanks])), None, cells)
 
 
-def _first(mask: Any) -> int | None:
-    row = pc.index(mask, True).as_py()
-    return None if row < 0 else int(row)
+def _as_float(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"[-+]?\d+(\.\d*)?", text) else None
+
+
+def _mostly(sample: Sequence[str], test: Callable[[str], Any]) -> bool:
+    """Distinct values count too, as one mark for 'missing' may fill most of a column."""
+    passed = {text for text in {*sample} if test(text)}
+    return 2 * len(passed) > len({*sample}) or 2 * sum(t in passed for t in sample) > len(sample)
+
+
+@dataclass
+class _Style:
+    """How a column is written."""
+
+    kind: str
+    blanks: Sequence[str]
+    unit: str | None = None
+    is_plain: bool = True  # Until the fast way fails, which is slow.
+    may_be_codes: bool = False
 
 
 class CellReader:
-    """A column's kind is settled by its first values, and holds for all the files."""
+    """A column's style is settled by its first values, and holds for all the files.
 
-    def __init__(self, options: Csv, categories: Collection[str], numbers: Collection[str]) -> None:
-        self._thousands = options.thousands
-        self._decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
-        self._kinds = dict.fromkeys(numbers, _NUMBERS) | dict.fromkeys(categories, _WORDS)
-        self._untidy: set[str] = set()
-        self.literal: set[str] = set()  # Columns in which NA is a word: those from folder names.
-        self._unsure = set(numbers)  # A model's numbers may be written as truth values.
+    `literal` columns are kept as written. `folders` has the values of the key=value columns.
+    """
 
-    def read(self, cells: Mapping[str, Any], place: Place) -> dict[str, Column]:
-        for name in cells:
-            if name not in self._kinds or name in self._unsure:
-                self._settle(name, cells[name])
-        return {name: self._column(name, cells, place) for name in cells}
+    def __init__(
+        self,
+        options: Csv,
+        wanted: Mapping[str, Read],
+        literal: Collection[str],
+        folders: Mapping[str, Collection[str | None]],
+    ) -> None:
+        self.wanted, self._literal, self._folders = wanted, literal, folders
+        self._reader, self._styles = NumberReader(options), dict[str, _Style]()
+        given = options.missing_values
+        self._blanks = _BLANKS if given is None else [*map(clean_text, given)]
+        self._numeric_blanks = (*_BLANKS, ".") if given is None else self._blanks  # SAS and Stata.
+        # So that -200 also stands for -200.0.
+        self._blank_numbers = [x for x in map(_as_float, given or ()) if x is not None]
 
-    def _settle(self, name: str, cells: Any) -> None:
-        sample = (
-            (cells if name in self.literal else _trimmed(cells)).drop_null()[:_SAMPLE].to_pylist()
-        )
+    def _find_style(self, name: str, cells: Any) -> _Style | None:
+        """None while the column is all blank."""
+        wanted, is_folder = self.wanted[name], name in self._folders
+        if is_folder:
+            sample = [value for value in self._folders[name] if value]
+        else:
+            sample = _trimmed(cells, self._numeric_blanks).drop_null()[:_SAMPLE].to_pylist()
         if not sample:
-            return
-
-        def mostly(test: Callable[[str], Any]) -> bool:
-            # Distinct values count too, as one mark for 'missing' may fill most of a column.
-            passed = {text for text in {*sample} if test(text)}
-            return 2 * len(passed) > len({*sample}) or 2 * sum(t in passed for t in sample) > len(
-                sample
-            )
-
+            return None
+        is_numeric = (
+            all(map(looks_numeric, sample)) if is_folder else _mostly(sample, looks_numeric)
+        )
+        blanks = () if is_folder else self._numeric_blanks if is_numeric else self._blanks
+        if wanted is Read.CATEGORY:
+            return _Style(_WORDS, self._blanks if name in self._literal and blanks else blanks)
         if all(text.lower() in ("true", "false") for text in sample):
-            self._kinds[name] = _TRUTHS
-        elif name not in self._unsure:
-            if mostly(_DATE.fullmatch):
-                from_arrow(pa.array([], pa.date32()), name, as_category=False)  # Raises.
-            self._kinds[name] = _NUMBERS if mostly(looks_numeric) else _WORDS
-        self._unsure.discard(name)
+            return _Style(_TRUTHS, blanks)
+        if wanted is not Read.NUMBER and _mostly(sample, _DATE.fullmatch):
+            raise dates_error(name)
+        unit = find_unit(sample)
+        if not (is_numeric or wanted is Read.NUMBER):
+            return _Style(_WORDS, blanks)
+        return _Style(_NUMBERS, blanks, unit, not unit, may_be_codes=wanted is Read.AS_HELD)
 
-    def _column(self, name: str, cells: Mapping[str, Any], place: Place) -> Column:
-        kind = self._kinds.get(name, _NUMBERS)  # An unsettled one is all blank so far.
-        if kind == _NUMBERS:
-            return self._numbers(name, cells, place)
-        coded, blanks = cells[name].dictionary_encode(), () if name in self.literal else BLANKS
+    def read(
+        self, cells: Mapping[str, Any], place: Place, delimiter: str | None
+    ) -> dict[str, Column]:
+        styles = {}
+        for name, its in cells.items():
+            if style := self._styles.get(name) or self._find_style(name, its):
+                self._styles[name] = style
+            kind = _WORDS if self.wanted[name] is Read.CATEGORY else _NUMBERS
+            styles[name] = style or _Style(kind, self._numeric_blanks)
+
+        reader, numbers, bare = self._reader, {}, {}
+        for name, style in styles.items():
+            if style.kind != _NUMBERS:
+                continue
+            if style.is_plain and (found := reader.parse_plain(cells[name])) is not None:
+                numbers[name] = found
+            else:
+                style.is_plain = False
+                bare[name] = reader.bare(_trimmed(cells[name], style.blanks), style.unit)
+        if reader.decimal is None:
+            texts = {
+                name: bare.get(name, cells[name])
+                for name in cells
+                if name in bare or name in numbers
+            }
+            reader.find_decimal(texts, place, doubts_points=delimiter == ";")
+            if reader.decimal == ",":  # What was read the fast way took a point for that mark.
+                bare = texts
+        for name, text in bare.items():
+            numbers[name] = reader.parse(text, styles[name].unit, name, cells[name], place)
+        return {
+            name: self._checked(name, style, numbers[name], cells[name], place)
+            if name in numbers
+            else self._words(name, style, cells[name], place)
+            for name, style in styles.items()
+        }
+
+    def _checked(
+        self, name: str, style: _Style, numbers: np.ndarray, cells: Any, place: Place
+    ) -> Column:
+        """The numbers, unless they are codes that a float64 would change."""
+        if self._blank_numbers:
+            numbers = np.where(np.isin(numbers, self._blank_numbers), np.nan, numbers)
+        if self.wanted[name] is Read.LABEL and (np.abs(numbers) >= LARGEST_EXACT).any():
+            words = self._words(name, replace(style, kind=_WORDS), cells, place)
+            assert isinstance(words, Coded)
+            if all(text is None or re.fullmatch(r"[-+]?\d{1,99}", text) for text in words.levels):
+                return Coded(words.codes, [text and int(text) for text in words.levels])
+        if style.may_be_codes and name not in self._folders:
+            padded = pc.and_(pc.starts_with(cells, "0"), pa.array(numbers >= 1))
+            if pc.any(padded).as_py() and (
+                (row := first(pc.match_substring_regex(cells, r"^0\d{2,}$"))) is not None
+            ):
+                style.may_be_codes = False
+                warn(
+                    InputWarning(
+                        f"Column {name!r} has a leading zero, in {cells[row].as_py()!r}, so it "
+                        "seems to hold codes. It was read as numbers, with one slope. To keep them "
+                        "as written, as categories, name it in fastmle.Csv(path, text=...)."
+                    )
+                )
+        return numbers
+
+    def _words(self, name: str, style: _Style, cells: Any, place: Place) -> Column:
+        coded, blanks = cells.dictionary_encode(), {"", *style.blanks}
         texts = [clean_text(text) for text in coded.dictionary.to_pylist()]
+        if self._blank_numbers and name not in self._literal:
+            blanks |= {text for text in texts if _as_float(text) in self._blank_numbers}
         words = from_levels(
             coded.indices.fill_null(-1).to_numpy(), [None if t in blanks else t for t in texts]
         )
-        if kind == _WORDS:
-            return words
+        if style.kind == _WORDS:
+            is_literal = name in self._literal
+            return replace(words, is_text=not is_literal, is_literal=is_literal)
         truths = words.lookup(
             [{"false": 0, "true": 1}.get(t.lower(), 2) for t in texts], np.nan, float
         )
         if (truths == 2).any():
             row = int((truths == 2).argmax())
             raise InputError(
-                f"{place(row)}, column {name!r}: {cells[name][row].as_py()!r} is neither true nor "
-                "false. Correct it, or read the column as categories with --categorical."
+                f"{place(row)}, column {name!r}: {cells[row].as_py()!r} is neither true nor "
+                "false. Correct it, or name the column in `categorical`."
             )
         return truths if np.isnan(truths).any() else truths.astype(bool)
-
-    def _numbers(self, name: str, cells: Mapping[str, Any], place: Place) -> Column:
-        text = cells[name]
-        if self._decimal != "," and not self._thousands and name not in self._untidy:
-            try:
-                numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-            except pa.ArrowInvalid:
-                self._untidy.add(name)  # A cast that fails is slow.
-            else:
-                if self._decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
-                    self._decimal = "."
-                return np.asarray(numbers)
-
-        text = _trimmed(text)
-        if self._thousands:
-            mark = r"[\s\pZ]" if self._thousands.isspace() else re.escape(self._thousands)
-            # Only in whole groups of three, so that a wrong flag cannot turn 1.5 into 15.
-            grouped = pc.match_substring_regex(
-                text, rf"^[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+(\D\d*)?$"
-            )
-            head = pc.replace_substring_regex(text, mark + r"(\d{3})", r"\1")
-            text = pc.if_else(grouped, head, text)
-        if self._decimal is None:
-            self._find_decimal(name, text, cells, place)
-        if self._decimal == ",":  # A point must fail, as it may stand for thousands.
-            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-        try:
-            return np.asarray(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
-        except pa.ArrowInvalid:
-            row = _first(pc.invert(pc.match_substring_regex(text, _NUMBER))) or 0
-            cause = _not_a_number(cells[name][row].as_py())
-            raise InputError(f"{place(row)}, column {name!r}: {cause}") from None
-
-    def _find_decimal(self, name: str, text: Any, cells: Mapping[str, Any], place: Place) -> None:
-        numeric = (_trimmed(c) for other, c in cells.items() if self._kinds.get(other) == _NUMBERS)
-        if pc.any(pc.match_substring(text, ".")).as_py():
-            self._decimal = "."
-        elif not pc.any(pc.match_substring(text, ",")).as_py():
-            return
-        elif any(
-            pc.any(pc.match_substring_regex(c, _DECIMAL_COMMA)).as_py() for c in (text, *numeric)
-        ):
-            self._decimal = ","
-        elif (row := _first(pc.match_substring_regex(text, _EITHER_COMMA))) is not None:
-            raise InputError(
-                f"{place(row)}, column {name!r}: {text[row].as_py()!r} is ambiguous. Pass "
-                "--decimal , if its comma is a decimal mark, or --thousands , if it is not (in "
-                "Python, the same options of fastmle.Csv)."
-            )
-
-
-def _not_a_number(text: str) -> str:
-    if re.fullmatch(r"[-+]?[\d.,'\s]*\d[.,'\s]\d[\d.,]*", text.strip()):
-        return (
-            f"{text!r} has separators that do not match the other numbers'. Name them with "
-            "--decimal and --thousands (in Python, the same options of fastmle.Csv)."
-        )
-    return (
-        f"{text!r} is not a number, unlike the rest of the column. Correct it, leave the cell "
-        "empty if it is missing, or read the column as categories with --categorical."
-    )

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -14,62 +13,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastmle.data.readers.csv.cells import clean_text
+from fastmle.data.readers.arrow import PandasNotes
+from fastmle.data.readers.csv.header import find_header, first_lines, is_blank, next_record
 from fastmle.data.readers.csv.options import Csv
-from fastmle.data.readers.table import find_name, looks_numeric
+from fastmle.data.readers.table import looks_numeric
 from fastmle.errors import InputError, listing
 
-_DELIMITERS = ",;\t|"
-_LINES_SEARCHED = 100
-_LONGEST_CELL = csv.field_size_limit()  # For the csv module, which only finds headers and lines.
-# Small blocks stay in cache between parsing and conversion. No row may be longer.
+# Small blocks stay in cache between parsing and conversion. No row may be longer. Very wide
+# files get larger ones, as each column of each block costs a few calls.
 _BLOCK_BYTES = 2**21
 
 
-def _is_blank(cells: Sequence[str]) -> bool:
-    return not any(cell.strip() for cell in cells)
-
-
-def _rate_as_headers(lines: list[str], delimiter: str, landmarks: Sequence[str]) -> Iterator[Any]:
-    """Each line's merit, number, delimiter and cells."""
-    split = (
-        csv.reader([line[:_LONGEST_CELL]], delimiter=delimiter, skipinitialspace=True)
-        for line in lines
-    )
-    rows = {
-        k: [*map(clean_text, cells)] for k, (cells,) in enumerate(split) if not _is_blank(cells)
-    }
-    widths = [len(cells) for cells in rows.values()]
-    for number, cells in rows.items():
-        found = sum(find_name(name, cells) is not None for name in landmarks)
-        # A title may mention the target too, but it does not fill the table's width.
-        fills = 1 < len(cells) == mode(reversed(widths))
-        fills &= cells.count("") <= max(1, len(cells) // 3)
-        yield (found, fills, -number, len(cells)), number, delimiter, cells
-
-
 class CsvFile:
-    """The header is the line with a landmark, such as the target's name, or else the first."""
-
     is_text = True
 
     def __init__(self, path: Path, options: Csv, landmarks: Sequence[str]) -> None:
         self.path, self._encoding = path, options.encoding
         with self._text() as text:
-            lines = [line.removeprefix("\ufeff") for line in islice(text, _LINES_SEARCHED)]
-        candidates = [
-            candidate
-            for delimiter in options.delimiter or _DELIMITERS
-            for candidate in _rate_as_headers(lines, delimiter, landmarks[:20])
-        ]
-        if not candidates:
-            raise InputError(f"{path} is empty. Check the export that made it.")
-        (found, *_), self._header, self._delimiter, cells = max(candidates, key=lambda c: c[0])
-        if not found and all(map(looks_numeric, cells)):
-            raise InputError(f"{path} starts with numbers. Add a line with the columns' names.")
-        self.names = [name or f"Unnamed: {j}" for j, name in enumerate(cells)]
+            names, self.delimiter, self._skipped = find_header(
+                path, first_lines(text), options, landmarks
+            )
+        self.names = [name or f"Unnamed: {j}" for j, name in enumerate(names)]
         # pandas and R write their index under no name, and pandas reads that back like this.
-        self.index_names = [name for name in self.names if name.startswith("Unnamed: ")]
+        self.notes = PandasNotes([name for name in self.names if name.startswith("Unnamed: ")], [])
 
     def _bytes(self) -> Any:
         return pa.input_stream(
@@ -96,14 +62,14 @@ class CsvFile:
         """Each row of data with its first line. This is slow, and serves only to word errors."""
         with self._text() as text:
             reader = csv.reader(
-                islice(text, self._header + 1, None), delimiter=self._delimiter, strict=strict
+                islice(text, self._skipped, None), delimiter=self.delimiter, strict=strict
             )
-            line = self._header + 2
+            line = self._skipped + 1
             try:
-                for cells in reader:
-                    if not _is_blank(cells):
+                while (cells := next_record(reader)) is not None:
+                    if not is_blank(cells):
                         yield line, cells
-                    line = self._header + 2 + reader.line_num
+                    line = self._skipped + 1 + reader.line_num
             except csv.Error:
                 raise InputError(
                     f"{self.path}, line {line}: a quote opens and does not close at the end of a "
@@ -115,7 +81,7 @@ class CsvFile:
         breaks = (
             c for c in batch.columns if (np.frombuffer(c.buffers()[2] or b"", np.uint8) == 10).any()
         )
-        row = rf"\n([^\n]*\x{ord(self._delimiter):02x}){{{min(len(self.names) - 1, 50)}}}|\n$"
+        row = rf"\n([^\n]*\x{ord(self.delimiter):02x}){{{min(len(self.names) - 1, 50)}}}|\n$"
         return any(pc.any(pc.match_substring_regex(column, row)).as_py() for column in breaks)
 
     def _may_end_in_quotes(self) -> bool:
@@ -135,6 +101,11 @@ class CsvFile:
 
     def _explain(self, error: Exception) -> InputError:
         for line, cells in self._records():
+            if len(cells) == 1 < len(self.names) and not looks_numeric(cells[0]):
+                return InputError(
+                    f"{self.path}, line {line} has one field, {cells[0][:60]!r}, so it seems to be "
+                    "a footer or a note. Delete that line."
+                )
             if len(cells) != len(self.names):
                 cause = (
                     "The file may be cut off"
@@ -146,23 +117,26 @@ class CsvFile:
                     f"{len(self.names)} ({listing(self.names, 4)}). {cause}. If not, set "
                     "--delimiter."
                 )
-        return InputError(f"{self.path} cannot be read as CSV ({error}). Check its quotes.")
+        return InputError(
+            f"{self.path} cannot be read as CSV ({error}). Check its quotes, and that no row "
+            "is over 2 MB."
+        )
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Any]:
         """Batches of strings, without the rows that are blank in every column."""
 
         def on_misfit(row: Any) -> str:
-            return "error" if row.text.replace(self._delimiter, "").strip() else "skip"
+            return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
 
         reading = pa.csv.ReadOptions(
             use_threads=False,  # Its pool can hang at exit if it still holds a Python callback.
-            block_size=_BLOCK_BYTES,
-            skip_rows=self._header + 1,
+            block_size=min(max(_BLOCK_BYTES, 2**12 * len(self.names)), 2**25),
+            skip_rows=self._skipped,
             column_names=self.names,
             encoding=self._encoding,
         )
         parsing = pa.csv.ParseOptions(
-            delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
+            delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
         )
         converting = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(self.names, pa.string()),
@@ -170,7 +144,7 @@ class CsvFile:
             strings_can_be_null=True,
         )
         with self._text() as text:
-            if not any(line.strip() for line in islice(text, self._header + 1, None)):
+            if not any(line.strip() for line in islice(text, self._skipped, None)):
                 return
         if checked := self._may_end_in_quotes():
             self._check_quotes()

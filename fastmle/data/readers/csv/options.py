@@ -1,5 +1,6 @@
 """`fastmle.Csv`."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -15,6 +16,10 @@ class Csv:
         decimal: "." or ",". By default what the numbers show, with an error if they are ambiguous.
         thousands: A separator to remove from numbers.
         encoding: Never guessed.
+        missing_values: The cells that mean missing, in place of NA, NULL and the like. An empty
+            cell always does.
+        names: The names of the columns, for a file with no header.
+        text: Columns to keep as they are written, as categories: codes such as 02116 or 250.00.
     """
 
     path: Any
@@ -23,8 +28,15 @@ class Csv:
     decimal: str | None = None
     thousands: str | None = None
     encoding: str = "utf-8"
+    missing_values: Any = None
+    names: Any = None
+    text: Any = None
 
     def __post_init__(self) -> None:
+        for option in "missing_values", "names", "text":
+            if (given := getattr(self, option)) is not None:
+                is_one = isinstance(given, str) or not isinstance(given, Iterable)
+                object.__setattr__(self, option, tuple(map(str, [given] if is_one else given)))
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal={self.decimal!r} cannot be used. It must be '.' or ','.")
         if self.delimiter is not None and (

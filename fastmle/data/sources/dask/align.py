@@ -1,6 +1,7 @@
 """Pair each partition of X with the same rows of y and the other vectors."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, partial
@@ -19,7 +20,8 @@ from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.dask.graph import Parts, new_name
 from fastmle.errors import InputError
 
-_DISK_SHUFFLE = "zpartd"
+# The tasks that start a shuffle of a frame: through the disk, by tasks, and between workers.
+_SHUFFLES = r"zpartd|(group|split)-(task|simple)shuffle|shuffle-transfer|hash-join-transfer"
 
 
 def sample_of(X: Any) -> Any:
@@ -63,18 +65,19 @@ def _unbundled(block: Any) -> tuple[Any, ...]:
 
 
 def _shuffles(graph: Iterable[Any]) -> set[Any]:
-    """Those through the local disk, which leave the rows in a new order each time they run."""
-    return {key for key in graph if key_split(key) == _DISK_SHUFFLE}
+    """These leave the rows in a new order each time they run, or in another than `compute` does."""
+    return {key for key in graph if re.match(_SHUFFLES, key_split(key))}
 
 
 @cache
 def _can_see_shuffles() -> bool:
-    """The name of their task is private to Dask, so it is tried on a shuffle of our own."""
+    """The names of their tasks are private to Dask, so they are tried on shuffles of our own."""
     import dask.dataframe as dd
     import pandas as pd
 
     frame = dd.from_pandas(pd.DataFrame({"key": [0, 1]}), npartitions=2)
-    return bool(_shuffles(_blocks(frame.shuffle("key", shuffle_method="disk"))[0].dask))
+    methods = ["disk", "tasks"] + ["p2p"] * ("distributed" in sys.modules)
+    return all(_shuffles(_blocks(frame.shuffle("key", shuffle_method=m))[0].dask) for m in methods)
 
 
 def require_fixed_order(graph: Iterable[Any], name: str, other: Iterable[Any] = ()) -> None:

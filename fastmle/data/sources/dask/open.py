@@ -28,7 +28,7 @@ from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions, LevelCoding, Selection
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError, listing, numbered_among
+from fastmle.errors import InputError, collecting, listing, numbered_among, warn
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 
@@ -39,6 +39,8 @@ class _Findings(NamedTuple):
     summary: RowSummary | None = None  # None without rows.
     finders: Mapping[Any, LevelFinder] = {}
     clusters: Mapping[Any, None] = {}  # Those with any weight.
+    copies_of_y: frozenset[str] = frozenset()
+    concerns: tuple[Warning, ...] = ()  # What a worker would have warned of.
 
     def plus(self, later: "_Findings") -> "_Findings":
         sizes, n_dropped = self.sizes + later.sizes, self.n_dropped + later.n_dropped
@@ -51,7 +53,9 @@ class _Findings(NamedTuple):
             )
         finders = {name: found.plus(later.finders[name]) for name, found in self.finders.items()}
         clusters = {**self.clusters, **later.clusters}
-        return _Findings(sizes, n_dropped, self.summary.plus(later.summary), finders, clusters)
+        concerns = {str(its): its for its in self.concerns + later.concerns}.values()
+        summary, copies = self.summary.plus(later.summary), self.copies_of_y & later.copies_of_y
+        return _Findings(sizes, n_dropped, summary, finders, clusters, copies, (*concerns,))
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,13 @@ class _Read:
         return sum(sizeof(part.codes if isinstance(part, Coded) else part) for part in parts)
 
 
-def _read(
+def _read(*arguments: Any, **vectors: Any) -> _Read:
+    with collecting() as concerns:
+        read = _open_partition(*arguments, **vectors)
+    return replace(read, findings=read.findings._replace(concerns=(*concerns,)))
+
+
+def _open_partition(
     selection: Selection | None,
     options: DataOptions,
     summary: Callable[[LocalSource], RowSummary],
@@ -78,6 +88,7 @@ def _read(
 ) -> _Read:
     options = replace(options, vectors={Role(name): given for name, given in vectors.items()})
     columns: Any
+    copies_of_y: set[str] = set()
     if selection is None:
         # Sending a strided block would pack it, and its layout sets the order of additions.
         strided = isinstance(X, np.ndarray) and not X.flags.forc
@@ -98,6 +109,7 @@ def _read(
         source = LocalSource.of(Design(n_rows, 0), gatherer.named_vectors())
         source = replace(source, row_numbers=gatherer.row_numbers if table.in_memory else None)
         n_dropped, width = gatherer.n_dropped, len(selection.predictors)
+        copies_of_y = gatherer.copies_of_y
     if not source.n_rows:
         return _Read(_Findings([(0, 0, 0)], n_dropped))
 
@@ -107,7 +119,7 @@ def _read(
             kept["cluster"], present = number_clusters(kept["cluster"], source.weights)
             clusters = dict.fromkeys(compress(kept["cluster"].levels, present))
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
-    findings = _Findings([size], n_dropped, found, finders, clusters)
+    findings = _Findings([size], n_dropped, found, finders, clusters, frozenset(copies_of_y))
     return _Read(findings, columns, kept)
 
 
@@ -175,8 +187,12 @@ class PartitionedData:
         self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
         require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped, options)
         self._coding = LevelCoding(Terms.of_matrix(len(table.names)), {})
+        for concern in found.concerns:
+            warn(concern)
         if selection:
-            self._coding = selection.coding(found.finders, named, options)
+            self._coding = selection.without(found.copies_of_y, options).coding(
+                found.finders, named, options
+            )
         self._is_clustered = Role.CLUSTER in options.vectors
         self.terms = self._coding.terms
         self.n_dropped, self.is_text = found.n_dropped, table.is_text

@@ -1,0 +1,138 @@
+"""Inference that would be wrong or empty is either mended, or says so."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+from fastmle import (
+    AliasedColumnWarning,
+    InferenceWarning,
+    InputWarning,
+    LinearRegression,
+    fit,
+    load,
+)
+from fastmle.model.metrics import binned
+from fastmle.model.rows import new_data
+from tests import reference
+from tests.solvers.test_proof import errors
+
+
+@pytest.mark.parametrize("classes", [(0, 1), (1, 2), (0, 2)])
+def test_a_multinomial_sandwich_beside_sentinels(classes, rng):
+    X = rng.standard_normal((20_000, 3))
+    y = reference.draw("multinomial", X[:, 0], rng)
+    X[:200, 0], y[:200] = 999_999_999, rng.choice(classes, 200)
+    model = fit(X, y, family="multinomial", cov="hc0")
+    assert_allclose(model.stderr[:, 1:], errors(model, X, y, np.eye(3), "hc0"), rtol=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_hc3_beside_rows_of_high_leverage(seed):
+    rng, n = np.random.default_rng(seed), 200_000
+    X, offset, weights = rng.standard_normal((n, 3)), rng.normal(0, 2, n), rng.uniform(0.2, 3, n)
+    y = rng.poisson(np.exp(-7 + X[:, 0] / 2 + offset))
+    X[rng.integers(n, size=20), 1] = 999
+    options = {"offset": offset, "weights": weights, "weight_type": "precision", "cov": "hc3"}
+    model, exact = (fit(X, y, family="poisson", tol=tol, **options) for tol in (None, 1e-18))
+    A, mean = reference.with_ones(X), exact.predict(X, offset=offset)
+    bread = np.linalg.inv(A.T * (weights * mean) @ A)
+    leverage = weights * mean * ((A @ bread) * A).sum(axis=1)
+    root = (weights * (y - mean) / (1 - leverage))[:, None] * A @ bread
+    assert_allclose(model.stderr, np.linalg.norm(root, axis=0), rtol=1e-3)
+
+
+@pytest.mark.parametrize("cov", ["auto", None])
+def test_factors_that_fall_into_disconnected_groups(cov, rng):
+    group = rng.integers(50, size=20_000)
+    frame = pd.DataFrame({name: 22 * group + rng.integers(22, size=len(group)) for name in "ab"})
+    with pytest.warns((AliasedColumnWarning, InferenceWarning)) as caught:
+        model = fit(frame, rng.random(len(frame)), family="linear", categorical=[*"ab"], cov=cov)
+    assert model.df_resid == 20_000 - (2200 - 50) or "df_resid" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("level", ["a", "z"], ids=["the reference", "another"])
+def test_a_level_of_one_row(level, rng):
+    frame = pd.DataFrame({"x": rng.random(300), "g": [level, *rng.choice([*"bc"], 299)]})
+    y = rng.standard_normal(300)
+    with pytest.warns(InferenceWarning, match=r"'g\[") as caught:
+        model = fit(frame, y, family="linear", cov="hc1")
+    assert "'x'" not in str(caught[0].message)
+    assert "too small" in " ".join(str(model.summary()).split())
+    fit(frame, y, family="linear")
+
+
+@pytest.mark.parametrize("family", ["linear", "poisson", "logistic"])
+def test_a_dummy_that_is_one_cluster(family, rng):
+    X, y = reference.simulate(family, 2000, 2, rng)
+    cluster = np.arange(2000) % 40
+    with pytest.warns(InferenceWarning, match="'x2'.*one cluster"):
+        fit(np.c_[X, cluster == 3], y, family=family, cluster=cluster)
+    fit(np.c_[X, cluster < 9], y, family=family, cluster=cluster)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_a_new_row_that_breaks_an_aliasing(layout, rng, tmp_path):
+    X, y = reference.simulate("logistic", 500, 2, rng)
+    X = np.c_[X + 1000, X.sum(axis=1)]
+    with pytest.warns(AliasedColumnWarning):
+        fit(layout(X), y, family="logistic").save(tmp_path / "m.json")
+    model, new = pickle.loads(pickle.dumps(load(tmp_path / "m.json"))), X[:3].copy()
+    assert np.isfinite(model.interval(layout(X))).all()
+    new[1, 2] += 0.1
+    with pytest.warns(InferenceWarning, match="'x2'"):
+        model.predict(layout(new))
+    with pytest.warns(InferenceWarning):
+        assert np.isnan(model.interval(layout(new))[:, 0]).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("n_rows", [2000, 200_000])
+def test_the_summary_tells_of_overdispersion(n_rows, rng):
+    X = rng.standard_normal((n_rows, 1))
+    y = rng.poisson(6 * rng.exponential(size=n_rows))
+
+    def notes(y, **options):
+        return fit(X, y, family="poisson", **options).summary().to_dict()["notes"]
+
+    assert 'dispersion="pearson"' in notes(y)[0]
+    assert (
+        notes(y, dispersion="pearson") == notes(y, cov="hc1") == notes(rng.poisson(6, n_rows)) == []
+    )
+
+
+def test_frequency_weights_that_are_not_whole(rng):
+    X, y = reference.simulate("linear", 200, 2, rng)
+    for weights in rng.random(200), np.full(200, 1 / 200):
+        with pytest.warns(InputWarning, match="weight_type"):
+            fit(X, y, family="linear", weights=weights)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # The suite's own filters hide this warning.
+        fit(X, y, family="linear", weights=weights, weight_type="sampling")
+        fit(X, y, family="linear", weights=rng.integers(5, size=200) * 0.1 * 10)
+        model = LinearRegression().fit(X, y, weights).model_
+    assert "weight_type" in str(model.summary())
+
+
+def test_weights_in_scores_and_plots_are_copies_of_rows(family, rng):
+    (X, y), weights = reference.simulate(family, 500, 2, rng), rng.integers(4, size=500)
+    model, copies = fit(X, y, family=family, weights=weights), np.arange(500).repeat(weights)
+    expected = model.evaluate(X[copies], y[copies], weights=1)
+    assert model.evaluate(X, y, weights=weights) == pytest.approx(expected)
+    assert_allclose(
+        binned(new_data(model, X, y, None, weights), None),
+        binned(new_data(model, X[copies], y[copies], None, 1), None),
+    )
+    with pytest.warns(InputWarning, match="weights=1"):
+        assert model.evaluate(X[copies], y[copies]) == expected
+
+
+def test_a_misfit_does_not_widen_its_own_band(rng):
+    X = rng.random((160, 1))
+    y = np.exp(5 * X[:, 0])
+    _, residual, error = binned(new_data(fit(X, y, family="linear"), X, y), None)
+    assert np.mean(np.abs(residual) > 2 * error) > 0.5
