@@ -21,9 +21,10 @@ from bench.timing import side_by_side
 from examples.flights import FACTORS, NUMERIC, complete_flights
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:::(sklearn|glum|tabmat)")
+SPLINES = "y ~ . - x0 - x1 + ns(x0, df=5) + bs(x1, df=8) * I(x2 > 0)"
 PEAK = """
 import re, sys, fastmle
-fastmle.fit(sys.argv[1], "y", family="logistic")
+fastmle.fit(*sys.argv[1:], family="logistic")
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
@@ -88,8 +89,12 @@ def test_source_numeric_frame(benchmark):
     assert side_by_side(benchmark, frame, {"the C-order array": array}, 9)[0].converged
 
 
-@pytest.mark.parametrize(("kind", "n_pieces"), [("parquet", 1), ("parquet", 10), ("csv", 1)])
-def test_source_file(benchmark, kind, n_pieces):
+@pytest.mark.parametrize(
+    ("kind", "n_pieces", "y"),
+    [("parquet", 1, "y"), ("parquet", 10, "y"), ("parquet", 10, SPLINES), ("csv", 1, "y")],
+    ids=["small", "large", "splines", "csv"],
+)
+def test_source_file(benchmark, kind, n_pieces, y):
     problem = synthetic(1_560_000, 32, fortran=True)
     table = pa.table({f"x{j}": column for j, column in enumerate(problem.X.T)} | {"y": problem.y})
     with TemporaryDirectory() as folder:
@@ -103,13 +108,14 @@ def test_source_file(benchmark, kind, n_pieces):
             for _ in range(n_pieces):
                 file.write_table(table)
         read = pa.parquet.read_table if kind == "parquet" else pa.csv.read_csv
-        ours = partial(fastmle.fit, path, "y", family="logistic")
+        ours = partial(fastmle.fit, path, y, family="logistic")
         assert side_by_side(
             benchmark, ours, {f"pyarrow's {read.__name__}": lambda: len(read(path))}, 3
         )[0].converged
         benchmark.extra_info["label"] = f"{kind} file of {path.stat().st_size / 1e9:.1f} GB"
+        benchmark.extra_info["label"] += ", with two splines" * (y == SPLINES)
         if sys.platform == "linux":
             process = subprocess.run(
-                [sys.executable, "-c", PEAK, path], capture_output=True, check=True
+                [sys.executable, "-c", PEAK, path, y], capture_output=True, check=True
             )
             benchmark.extra_info["peak"] = 1024 * int(process.stdout)

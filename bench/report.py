@@ -159,6 +159,11 @@ TABLES = {
     ),
     "levels": (("test_levels",), "Fit|Time|Ratio", ratio_row),
     "sources": (("test_source",), "Fit|Time|Against|Its time|Ratio|Peak memory", source_row),
+    "formulas": (
+        ("test_formula",),
+        "Fit|Time|Against|Its time|Ratio",
+        lambda case: source_row(case)[:-1],
+    ),
     "dask": (("test_dask",), "Fit|Time|Against|Its time|Ratio|Rounds", dask_row),
     "kernels": (("test_log_loss",), "X (128M values)|Time|Reads of X", kernel_row),
     "startup": (

@@ -1,4 +1,4 @@
-"""Fit both models to the New York flights: python -m examples.demo"""
+"""Fit two formulas to the New York flights: python -m examples.demo"""
 
 import shlex
 import subprocess
@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
 import fastmle
-from examples.flights import archive, complete_flights, design
+from examples.flights import archive, complete_flights
 
 COMMANDS = [
-    "fit flights.csv --target arr_delay --family linear --columns dep_delay,distance,origin "
-    "--drop-missing --out model.json",
-    "evaluate model.json flights.csv --drop-missing",
+    "fit flights.csv --formula 'arr_delay ~ dep_delay + origin * log(distance)' --family linear "
+    "--where 'month <= 9' --drop-missing --out model.json",
+    "evaluate model.json flights.csv --where 'month > 9' --drop-missing",
     "predict model.json flights.csv --keep carrier,flight --out predictions.csv",
 ]
 
@@ -30,23 +30,16 @@ def show_command() -> None:
 
 def main() -> None:
     flights = complete_flights()
-    X = design(flights)
-    print(f"{len(X):,} flights, {X.shape[1]} columns. The first run compiles for about 10 s.")
-    questions = {
-        "logistic": ("Does a flight arrive over 15 minutes late?", flights["arr_delay"] > 15),
-        "linear": ("By how many minutes is it late?", flights["arr_delay"]),
-    }
-    times = []
-    for family, (question, y) in questions.items():
-        seconds = []
-        for _ in range(2):
-            start = time.perf_counter()
-            model = fastmle.fit(X, y, family=family)
-            seconds.append(time.perf_counter() - start)
-        print(f"\n{question}\n\n{model.summary()}")
-        times.append(f"{family}: {seconds[0]:.2f} s at first, then {seconds[1]:.2f} s")
+    print(f"{len(flights):,} flights. The first run compiles for some seconds.")
+    formula = "arr_delay > 15 ~ dep_delay + ns(hour, df=3) * origin + log(distance) + carrier"
+    seconds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        model = fastmle.fit(flights, formula, family="logistic")
+        seconds.append(time.perf_counter() - start)
+    print(f"\nDoes a flight arrive over 15 minutes late?\n\n{model.summary(drop='carrier')}")
     show_command()
-    print("\nTime to fit, with standard errors", *times, sep="\n  ")
+    print(f"\nThe logistic fit took {seconds[0]:.2f} s at first, then {seconds[1]:.2f} s.")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,10 @@ class InputError(ValueError):
     """Data or options that cannot be used. The message has the cause, the place and the remedy."""
 
 
+class FormulaError(InputError):
+    """Its last two lines show the formula, with a caret under the place."""
+
+
 class ConvergenceWarning(UserWarning):
     """The solver stopped before it reached the promised accuracy."""
 
@@ -60,7 +64,8 @@ def spelling(respell: Callable[[str], str]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        error.args = (respell(str(error)),)
+        first, *rest = str(error).split("\n")  # The rest may be the caller's own formula.
+        error.args = ("\n".join([respell(first), *rest]),)
         raise
     finally:
         _spelling.reset(token)

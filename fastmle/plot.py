@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, listing, printable
 from fastmle.model import Model
 from fastmle.model.metrics import binned
+from fastmle.model.profiles import profiles
 from fastmle.model.record import settings_of
 from fastmle.model.rows import new_data
 from fastmle.model.summary import lines_of
 
-__all__ = ["binned_residuals", "calibration", "coefficients", "convergence"]
+__all__ = ["binned_residuals", "calibration", "coefficients", "convergence", "term"]
 
 _MOST_PARAMETERS = 200
 
@@ -65,6 +66,51 @@ def coefficients(
     ax.set(ylim=(len(lines) - 0.5, -0.5), xlabel=label, xscale="log" if exponentiate else "linear")
     if exponentiate:
         ax.xaxis.set_major_formatter("{x:g}")
+    return ax
+
+
+def term(
+    model: Model,
+    name: str,
+    ax: Any = None,
+    *,
+    by: str | None = None,
+    at: Any = None,
+    values: Any = None,
+    level: float = 0.95,
+) -> Any:
+    """The fitted mean along one column, or at each of its levels, with its band.
+
+    Other columns are held at a typical value or their reference level, or as `at` maps them, and
+    the offset at 0. `by` gives a curve for each level of a category. By default it is one that the
+    column interacts with.
+    """
+    column, values, are_levels, curves = profiles(model, name, by, at, values, level)
+    ax = _axes(ax)
+    for k, (label, mean, band) in enumerate(curves):
+        if are_levels:
+            places = np.arange(len(values)) + 0.6 * ((k + 0.5) / len(curves) - 0.5)
+            [line] = ax.plot(places, mean, "o", markersize=4, label=label)
+            if band is not None:
+                ax.vlines(places, *band.T, color=line.get_color())
+        else:
+            [line] = ax.plot(values, mean, label=label)
+            if band is not None:
+                ax.fill_between(values, *band.T, color=line.get_color(), alpha=0.2, linewidth=0)
+    if are_levels:
+        labels = [printable("(missing)" if value is None else str(value)) for value in values]
+        is_crowded = sum(map(len, labels)) > 50
+        ax.set_xticks(range(len(values)), labels, parse_math=False, rotation=90 * is_crowded)
+    if curves[0].label:
+        for text in ax.legend(
+            ax.lines[-len(curves) :], [printable(c.label or "") for c in curves]
+        ).get_texts():
+            text.set_parse_math(False)
+    ax.set_xlabel(printable(column), parse_math=False)
+    what = "mean" if model.classes is None else "probability"
+    ax.set_ylabel(
+        f"Fitted {what}" + f", with {100 * level:g}% interval" * (curves[0].band is not None)
+    )
     return ax
 
 

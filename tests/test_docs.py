@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -22,10 +23,14 @@ def test_the_planted_bug_is_found_and_its_fix_passes():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_runs_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+def test_code_runs_and_links_lead_somewhere(page, tmp_path, monkeypatch, capsys):
     text = page.read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     run_code(text)
+    printed = capsys.readouterr().out
+    for shown in re.findall(r"```\n\n```text\n(.*?)\nConverged", text, re.DOTALL):
+        assert shown in printed
     for file, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", text):
         target = (page.parent / file if file else page).read_text(encoding="utf-8")
         headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)

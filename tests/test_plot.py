@@ -1,4 +1,5 @@
 import io
+import pickle
 
 import matplotlib
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import fastmle
+from tests.formulas.conftest import people
 from tests.reference import simulate
 
 matplotlib.use("agg")
@@ -62,3 +64,24 @@ def test_convergence(rng):
     passes, gaps = fastmle.plot.convergence(model).lines[0].get_data()
     assert len(passes) == model.n_iter
     assert gaps[0] > 1e-6 > 1e-15 > gaps[-1]
+
+
+def test_a_term_is_drawn_for_each_level_that_it_interacts_with():
+    frame = people()
+    model = fastmle.fit(frame, "y ~ ns(z, df=3) * b + a + x + ns(day, df=2)", family="linear")
+    ax = fastmle.plot.term(pickle.loads(pickle.dumps(model)), "z", at={"x": 1, "day": "2013-05-01"})
+    (z, mean), band = ax.lines[1].get_data(), ax.collections[1].get_paths()[0].vertices[:, 1]
+    rows = pd.DataFrame({"z": z, "b": "v", "a": "p", "x": 1, "day": "2013-05-01"})
+    assert_allclose([z[0], z[-1]], [frame["z"].min(), frame["z"].max()])
+    assert_allclose(mean, model.predict(rows))
+    assert_allclose(band.max(), model.interval(rows).max())
+    assert [text.get_text() for text in fastmle.plot.term(model, "a").get_xticklabels()] == [*"pqr"]
+    for name in "x", "day":
+        assert np.isfinite(fastmle.plot.term(model, name).lines[0].get_ydata()).all()
+    with pytest.raises(fastmle.InputError, match="does not use 'k'"):
+        fastmle.plot.term(model, "k")
+
+
+def test_a_term_without_a_formula():
+    model = fastmle.fit(people(), "a", family="multinomial", columns=["x", "b"])
+    assert_allclose(sum(line.get_ydata() for line in fastmle.plot.term(model, "x").lines), 1)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import fastmle
 from fastmle.cli.spelling import as_flags
-from fastmle.errors import collecting, printable, spelling
+from fastmle.errors import FormulaError, collecting, printable, spelling
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
@@ -39,7 +39,10 @@ Names = Annotated[str | None, Option(help="CSV: the columns of a file with no he
 Text = Annotated[list[str] | None, Option(help="CSV: columns of codes to keep as written, as a,b.")]
 Weights = Annotated[str | None, Option(help="The column of weights.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out incomplete rows.")]
-Where = Annotated[str | None, Option(help="A true/false column that says which rows to use.")]
+Where = Annotated[
+    str | None,
+    Option(help="The rows to use: a true/false column, or a condition such as 'age >= 18'."),
+]
 Unseen = Annotated[str, Option(help="For a level not met in training: raise, zero or nan.")]
 NewOffset = Annotated[str | None, Option(help="The offset's column, or 0. By default the fit's.")]
 Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds or rate ratios.")]
@@ -120,8 +123,8 @@ def _strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _show(model: Any, as_json: bool, exponentiate: bool) -> None:
-    table = model.summary(exponentiate)
+def _show(model: Any, as_json: bool, exponentiate: bool, **chosen: Any) -> None:
+    table = model.summary(exponentiate, **chosen)
     print(json.dumps(_strict({"stderr": None} | table.to_dict())) if as_json else table)
 
 
@@ -143,8 +146,11 @@ def _options(
 @app.command()
 def fit(
     data: Data,
-    target: Annotated[str, Option(help="The column to model.")],
     family: Annotated[str, Option(help="logistic, probit, linear, multinomial or poisson.")],
+    target: Annotated[str | None, Option(help="The column to model.")] = None,
+    formula: Annotated[
+        str | None, Option(help="In place of --target, such as 'y ~ ns(age, df=4) * region'.")
+    ] = None,
     dispersion: Annotated[
         str | None, Option(help="pearson, for a quasi-Poisson or quasi-binomial model.")
     ] = None,
@@ -164,6 +170,10 @@ def fit(
     positive: Annotated[str | None, Option(help="The label whose probability is modelled.")] = None,
     where: Where = None,
     drop_missing: DropMissing = False,
+    missing: Annotated[
+        str | None,
+        Option(help="raise, drop, or indicator: fill in predictors, beside 0/1 columns."),
+    ] = None,
     weights: Weights = None,
     weight_type: Annotated[str, Option(help="frequency, precision or sampling.")] = "frequency",
     offset: Annotated[str | None, Option(help="The column of offsets.")] = None,
@@ -203,6 +213,12 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model and print its summary. Exits with 3 if it did not converge."""
+    if (target is None) == (formula is None):
+        raise fastmle.InputError("Pass either --target, with a column, or --formula.")
+    if formula is not None and "~" not in formula:
+        raise fastmle.InputError("--formula needs a ~, as in 'y ~ a + b'.")
+    if drop_missing and missing not in (None, "drop"):
+        raise fastmle.InputError("--drop-missing cannot go with --missing. Leave out one of them.")
     if not all("=" in pair for pair in reference or ()):
         raise fastmle.InputError("--reference needs column=level, such as carrier=UA.")
     if out:
@@ -213,7 +229,7 @@ def fit(
         concerns = stack.enter_context(collecting())
         model = fastmle.fit(
             X,
-            target,
+            formula or target,
             family=family,
             dispersion=dispersion,
             where=where,
@@ -222,7 +238,7 @@ def fit(
             categorical=_split(categorical),
             positive=positive,
             reference=dict(pair.split("=", 1) for pair in reference or ()),
-            missing="drop" if drop_missing else "raise",
+            missing=missing or ("drop" if drop_missing else "raise"),
             weights=weights,
             weight_type=weight_type,
             offset=offset,
@@ -318,7 +334,7 @@ def evaluate(
     from fastmle.model.record import settings_of
 
     fitted = fastmle.load(model)
-    if not (target := target or settings_of(fitted).terms.target):
+    if not (target or settings_of(fitted).terms.target or fitted.formula):
         raise fastmle.InputError(
             "The model was fitted on an unnamed y. Name its column with --target."
         )
@@ -338,9 +354,15 @@ def evaluate(
 
 
 @app.command()
-def summary(model: ModelFile, exponentiate: Exponentiate = False, as_json: AsJson = False) -> None:
+def summary(
+    model: ModelFile,
+    keep: Annotated[list[str] | None, Option(help="A term to show. Repeatable.")] = None,
+    drop: Annotated[list[str] | None, Option(help="A term to hide. Repeatable.")] = None,
+    exponentiate: Exponentiate = False,
+    as_json: AsJson = False,
+) -> None:
     """Print a saved model's summary."""
-    _show(fastmle.load(model), as_json, exponentiate)
+    _show(fastmle.load(model), as_json, exponentiate, keep=keep or None, drop=drop)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -356,7 +378,8 @@ def main(arguments: list[str] | None = None) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except fastmle.InputError as error:
-        _say(f"Error: {error}")
+        for line in f"Error: {error}".split("\n", 2 * isinstance(error, FormulaError)):
+            _say(line)
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer's usage errors have no public base class.
             raise

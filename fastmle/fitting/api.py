@@ -13,6 +13,7 @@ from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError, collecting, warn
 from fastmle.families import choose_family
 from fastmle.fitting.concerns import warn_of_weights
+from fastmle.fitting.formulas import read_formula, require_fit_for
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
 from fastmle.fitting.prepare import Prepared, prepare
@@ -65,7 +66,8 @@ def fit(
         X: An array, memmap or sparse matrix; a pandas, Polars or Arrow table; a path, glob,
             list of files or `Csv`; a stream of Arrow batches; or a Dask array or data frame. With
             names, y, weights, offset and cluster may be names too.
-        y: Two labels or proportions; numbers; any labels; or counts, as the family needs.
+        y: Two labels or proportions; numbers; any labels; or counts, as the family needs. Or a
+            formula such as "y ~ ns(age, df=4) * region + log(income)".
         family: "logistic", "probit", "linear", "multinomial" or "poisson".
         dispersion: "pearson" scales a Poisson or binary model's errors, as R's quasi families do.
         positive: The label whose probability is modelled. By default the later in sort order.
@@ -73,8 +75,10 @@ def fit(
         exclude: Columns that are not to be predictors.
         categorical: Numeric columns to treat as categories.
         reference: The reference level of any categories, by column.
-        where: The rows to fit: a boolean array, or the name of such a column. X is not copied.
-        missing: "raise", or "drop" to leave out incomplete rows and count them.
+        where: The rows to fit: a boolean array, the name of such a column, or a condition such
+            as "month <= 9". X is not copied.
+        missing: "raise"; "drop", to leave out incomplete rows and count them; or "indicator", to
+            give a missing number its column's mean and a 0/1 column, and a missing level a level.
         weights: One for each row. A row of weight 0 is absent.
         weight_type: "frequency" (copies of the row), "precision" (as in R) or "sampling".
         offset: Added to each row's linear predictor.
@@ -96,58 +100,63 @@ def fit(
     Raises:
         InputError: With the cause, the place and the remedy.
     """
-    require_choice("missing", missing, ("raise", "drop"))
-    options = Options(
-        family=choose_family(family, dispersion),
-        weight_type=weight_type,
-        fit_intercept=fit_intercept,
-        l1=l1,
-        l2=l2,
-        standardize=standardize,
-        solver=solver,
-        tol=tol,
-        max_iter=max_iter,
-        cov=cov,
-        clustered=cluster is not None,
-        n_threads=n_threads,
-        callback=callback,
-    )
+    require_choice("missing", missing, ("raise", "drop", "indicator"))
+    chosen = choose_family(family, dispersion)
     for name, value in ("positive", positive), ("offset", offset), (f'cov="{cov}"', cov):
         if value is not None:
-            options.family.refuse(name)
+            chosen.refuse(name)
     if y is None:
-        raise InputError("y is None. Pass the outcomes, or the name of their column.")
+        raise InputError("y is None. Pass the outcomes, the name of their column or a formula.")
     if not isinstance(reference, Mapping | None):
         raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
-    vectors = {
-        Role.Y: y,
-        Role.WEIGHTS: weights,
-        Role.OFFSET: offset,
-        Role.CLUSTER: cluster,
-        Role.WHERE: where,
-    }
-    meaning = DataOptions(
-        vectors={role: values for role, values in vectors.items() if values is not None},
-        columns=columns,
-        exclude=exclude,
-        categorical=categorical,
-        reference=reference,
-        drop=missing == "drop",
-        has_labels=options.family.has_labels,
-        fit_intercept=fit_intercept,
-        penalised=options.penalised,
-        is_lasso=bool(l1),
-    )
-    seed, start = as_seed(random_state), load(start) if is_path(start) else start
-    if is_partitioned(X):  # One generator draws the subsample that is fetched, and then the rest.
-        seed = np.random.default_rng(seed)
-
-    with (
-        collecting() as concerns,
-        closing(Progress(progress)) as bar,
-        prepare(X, meaning, options, positive, seed, bar.reading) as data,
-    ):
-        model = fit_prepared(data, options, concerns, start, seed, bar.fitting)
+    with collecting() as concerns:
+        X, formula = read_formula(X, y)
+        if formula:
+            require_fit_for(formula, chosen, columns, weights, fit_intercept)
+            y = formula.outcome.value if formula.outcome.op == "column" else None
+            fit_intercept = fit_intercept and formula.intercept is not False
+            weight_type = "precision" if formula.trials else weight_type
+        options = Options(
+            family=chosen,
+            weight_type=weight_type,
+            fit_intercept=fit_intercept,
+            l1=l1,
+            l2=l2,
+            standardize=standardize,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            cov=cov,
+            clustered=cluster is not None,
+            n_threads=n_threads,
+            callback=callback,
+        )
+        vectors = zip(Role, (y, weights, offset, cluster, where), strict=True)
+        meaning = DataOptions(
+            vectors={role: values for role, values in vectors if values is not None},
+            formula=formula,
+            columns=columns,
+            exclude=exclude,
+            categorical=categorical,
+            reference=reference,
+            drop=missing != "raise",
+            fills=missing == "indicator",
+            has_labels=chosen.has_labels,
+            weight_type=weight_type,
+            fit_intercept=fit_intercept,
+            penalised=options.penalised,
+            is_lasso=bool(l1),
+        )
+        seed, start = as_seed(random_state), load(start) if is_path(start) else start
+        if is_partitioned(
+            X
+        ):  # One generator draws the subsample that is fetched, and then the rest.
+            seed = np.random.default_rng(seed)
+        with (
+            closing(Progress(progress)) as bar,
+            prepare(X, meaning, options, positive, seed, bar.reading) as data,
+        ):
+            model = fit_prepared(data, options, concerns, start, seed, bar.fitting)
     for concern in concerns:
         warn(concern)
     return model

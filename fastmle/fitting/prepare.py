@@ -1,8 +1,8 @@
 """The first step of a fit: open the data once, and find what y and the weights mean."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -21,6 +21,7 @@ from fastmle.data.sources.weights import Weighting, describe_weights
 from fastmle.data.terms.new_data import Matcher
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
+from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family, Response
@@ -41,6 +42,7 @@ class Prepared:
     pilot: Pilot
     clusters: Clusters | None = None
     n_dropped: int = 0
+    spans: Mapping[str, Span] = field(default_factory=dict)
 
     @property
     def has_offset(self) -> bool:
@@ -129,6 +131,7 @@ def prepare(
             source.pilot(),
             clusters,
             data.n_dropped,
+            data.spans,
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.data.terms.spans import Span
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.diagnostics.separation import involved
 from fastmle.errors import respelt
@@ -17,6 +18,7 @@ from fastmle.fitting.concerns import (
     warn_of_solution,
 )
 from fastmle.fitting.plan import Plan
+from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.inference.covariance import classical_root, information
@@ -29,6 +31,7 @@ from fastmle.solvers.protocol import Stop
 
 # Rounding is 1e-16 times its square, which here reaches the errors' third digit.
 _TOO_AMPLIFIED = 3e6
+_MOST_SPANS = 1000
 
 
 def _uncertainty(
@@ -87,6 +90,16 @@ def _count_estimated(problem: FitProblem, solution: Solution) -> int:
     return len(free) - len(solution.repairs.aliased)
 
 
+def _spans(data: Prepared) -> dict[str, Span]:
+    """Those of plain numeric columns come from the pilot rows, which costs no read of X."""
+    if not data.terms.named or data.pilot.X.shape[1] > _MOST_SPANS:
+        return dict(data.spans)
+    ordered, names = np.sort(data.pilot.X, axis=0), data.terms.names
+    columns, places = {*data.terms.columns}, data.source.example.places.tolist()
+    found = zip(places, ordered[[len(ordered) // 2, 0, -1]].T.tolist(), strict=True)
+    return {names[j]: Span(*its) for j, its in found if names[j] in columns} | {**data.spans}
+
+
 def new_model(
     problem: FitProblem,
     plan: Plan,
@@ -109,6 +122,7 @@ def new_model(
         solver=plan.name,
         warnings=tuple(map(str, concerns)),
         notes=tuple(map(respelt, notes)),
+        spans=_spans(data),
         why_no_cov=respelt(plan.why_no_cov),
     )
     return Model(

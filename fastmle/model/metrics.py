@@ -18,7 +18,9 @@ _MOST_BINS = 40
 
 
 def _warn_of_no_weights(data: NewData) -> None:
-    if data.weights is None and data.model._record.weight_type:
+    formula = data.model._terms.recipe.parsed
+    has_trials = formula and formula.trials and data.y is None
+    if data.weights is None and data.model._record.weight_type and not has_trials:
         warn(
             InputWarning(
                 "The model was fitted with weights, but here every row counts once. Pass "

@@ -16,6 +16,7 @@ from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import file, metrics, state
+from fastmle.model.naming import chosen_names
 from fastmle.model.predict import draws, intervals, log_probs, predictions, probabilities
 from fastmle.model.record import FitRecord
 from fastmle.model.rows import NewData, RowOptions, new_data, reduce_rows
@@ -83,6 +84,15 @@ class Model:
         return MappingProxyType(dict(self._terms.levels))
 
     @property
+    def formula(self) -> str | None:
+        return self._terms.recipe.formula
+
+    @property
+    def terms(self) -> Mapping[str, tuple[str, ...]]:
+        """The names of each term's parameters. Without a formula, each column is a term."""
+        return MappingProxyType({label: term.names for label, term in self._terms.by_label()})
+
+    @property
     def coef(self) -> np.ndarray:
         return self.params[..., int(self._record.fit_intercept) :]
 
@@ -144,9 +154,14 @@ class Model:
         """Wald intervals, with the shape of `params` and a last axis of 2."""
         return self._errors.around(self.params, self.stderr, level)
 
-    def summary(self, exponentiate: bool = False, level: float = 0.95) -> Summary:
-        """A table that prints, and renders in a notebook. `exponentiate` gives ratios."""
-        return summarise(self, exponentiate, level)
+    def summary(
+        self, exponentiate: bool = False, level: float = 0.95, *, keep: Any = None, drop: Any = None
+    ) -> Summary:
+        """A table that prints, and renders in a notebook. `exponentiate` gives ratios.
+
+        `keep` and `drop` choose its rows, by the names of terms, parameters or columns.
+        """
+        return summarise(self, exponentiate, level, chosen_names(self, keep, drop))
 
     def save(self, path: Any) -> None:
         """Write the model as JSON, for `fastmle.load`. The file is replaced atomically."""
@@ -171,14 +186,14 @@ class Model:
         """One column for each of `classes`."""
         return reduce_rows(new_data(self, X, **options), probabilities)
 
-    def log_prob(self, X: Any, y: Any, **options: Unpack[RowOptions]) -> np.ndarray:
-        """log p(y | x) for each row."""
+    def log_prob(self, X: Any, y: Any = None, **options: Unpack[RowOptions]) -> np.ndarray:
+        """log p(y | x) for each row. By default y is the fit's own column or outcome."""
         return reduce_rows(new_data(self, X, y, **options), log_probs)
 
     def evaluate(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         where: Any = None,
         weights: Any = None,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms
 from fastmle.families.base import Family
 
@@ -28,6 +29,7 @@ class FitRecord:
     warnings: tuple[str, ...]
     notes: tuple[str, ...]  # Advice that only the summary gives.
     why_no_cov: str
+    spans: Mapping[str, Span]
 
 
 class Settings(NamedTuple):

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 import numpy as np
 
 from fastmle.data.readers.arrays import require_finite, unusable
-from fastmle.data.readers.table import Coded, is_absent
+from fastmle.data.readers.table import Coded, find_name, is_absent
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.weights import sum_weights
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import Matcher, NewRows
-from fastmle.errors import InferenceWarning, InputError, listing, numbered_among, warn
+from fastmle.errors import InferenceWarning, InputError, InputWarning, listing, numbered_among, warn
 from fastmle.kernels.kinds import Kind
 from fastmle.model.record import full_params, settings_of
 from fastmle.passes.block import Block
@@ -91,12 +91,32 @@ class NewData:
         pieces = [eta for _, eta in self.scored()]
         return joined(pieces) if pieces else np.zeros((0, *self.model.params.shape[:-1]))
 
+    def _with_outcome(self) -> "NewData":
+        """y is by default the fit's own, and so are the trials of cbind()."""
+        terms = self.model._terms
+        formula, data = terms.recipe.parsed, self
+        if formula and formula.outcome.op != "column":
+            if self.y is None:
+                weights = formula.trials if self.weights is None else self.weights
+                return replace(self, y=formula.outcome, weights=weights)
+            if isinstance(self.y, str) and find_name(self.y, formula.outcome.columns):
+                warn(
+                    InputWarning(
+                        f"The model's outcome is {formula.outcome.text!r}, but it is being "
+                        f"compared "
+                        f"with plain {self.y!r}. Leave y out to use the formula's."
+                    )
+                )
+        elif self.y is None:
+            data = replace(self, y=terms.target)
+        if data.y is None:
+            raise InputError("y is None. Pass the outcomes, or the name of their column.")
+        return data
+
     def outcomes(self) -> Iterator["Outcomes"]:
         """By chunk."""
-        if self.y is None:
-            raise InputError("y is None. Pass the outcomes, or the name of their column.")
         encode = partial(self.model._family.encode, classes=self.model.classes)
-        for rows, eta in self.scored():
+        for rows, eta in self._with_outcome().scored():
             given, coded = rows.y, np.zeros(len(eta))
             may_lack = isinstance(given, Coded) or given.dtype.kind in "fO"
             unknown = is_absent(as_column(given)) if may_lack else np.zeros(len(eta), bool)

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.data.terms.terms import TERM_KINDS, Term, Terms, terms_of_columns
+from fastmle.data.formula.evaluation import is_basis, learns, walk
+from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, Term, Truth
+from fastmle.data.terms.recipe import Recipe
+from fastmle.data.terms.spans import Span
+from fastmle.data.terms.terms import Terms, joined
 from fastmle.families import choose_family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model.record import FitRecord
@@ -29,19 +33,57 @@ _RECORD = """
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset where".split()
-_TERM_KEYS = {"numbers": ["columns"], "factor": ["column", "levels", "has_reference", "spellings"]}
+_RECIPE = "formula expressions learnt fills offsets has_other_offset".split()
 _COVARIANCE = "kind df n_clusters shift root".split()
 
 
 def _term_state(term: Term) -> State:
-    kind = next(name for name, its in TERM_KINDS.items() if isinstance(term, its))
-    return {"kind": kind} | {key: getattr(term, key) for key in _TERM_KEYS[kind]}
+    if isinstance(term, Interaction):
+        return {"kind": "interaction", "parts": [*map(_term_state, term.parts)]}
+    if isinstance(term, Numbers):
+        return {"kind": "numbers", "variables": term.variables}
+    if isinstance(term, Factor):
+        own = {key: getattr(term, key) for key in ("levels", "has_reference", "spellings")}
+        return {"kind": "factor", "variable": term.variable, **own}
+    return {"kind": "basis" if isinstance(term, Basis) else "truth", "variable": term.variable}
 
 
-def _term_from(state: State) -> Term:
-    fields = {key: state[key] for key in _TERM_KEYS[state["kind"]]}
-    frozen: State = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
-    return TERM_KINDS[state["kind"]](**frozen)
+def _part_from(state: State, recipe: Recipe) -> Part:
+    if (kind := state["kind"]) == "numbers":
+        return Numbers(tuple(state["variables"]))
+    variable = state["variable"]
+    if (kind == "basis") != (variable in recipe.nodes and is_basis(recipe.nodes[variable])):
+        raise ValueError("its terms do not fit its expressions")
+    if kind == "factor":
+        if not 0 < len(state["levels"]) == len({*state["levels"]}):
+            raise ValueError("its levels are not distinct")
+        return Factor(
+            variable,
+            tuple(state["levels"]),
+            bool(state["has_reference"]),
+            tuple(state["spellings"]),
+        )
+    return Basis(variable, recipe.shape(variable)) if kind == "basis" else Truth(variable)
+
+
+def _terms_from(state: State) -> Terms:
+    saved = {key: state[key] for key in _RECIPE}
+    recipe = Recipe(**{key: tuple(v) if isinstance(v, list) else v for key, v in saved.items()})  # type: ignore[arg-type]
+    if {n.text for e in recipe.nodes.values() for n in walk(e) if learns(n)} - {*recipe.learnt}:
+        raise ValueError("it lacks what its transforms learnt")
+    terms = tuple(
+        Interaction(tuple(_part_from(part, recipe) for part in its["parts"]))
+        if its["kind"] == "interaction"
+        else _part_from(its, recipe)
+        for its in state["terms"]
+    )
+    found = Terms(terms, **{key: state[key] for key in _TERMS}, recipe=recipe)
+    # Kernels trust that a variable's codes fit its tables in every term.
+    for part in found.parts:
+        levels = part.levels if isinstance(part, Factor) else None
+        if found.levels and any(found.levels.get(v) != levels for v in part.variables):
+            raise ValueError("its terms disagree about a variable")
+    return found
 
 
 def state_of(model: "Model") -> State:
@@ -54,6 +96,8 @@ def state_of(model: "Model") -> State:
         "history": [*map(list, model.history)],
         "terms": [*map(_term_state, model._terms.terms)],
         **{key: getattr(model._terms, key) for key in _TERMS},
+        **{key: getattr(model._terms.recipe, key) for key in _RECIPE},
+        "spans": {name: [*span] for name, span in model._record.spans.items()},
         "covariance": errors
         and {
             **{key: getattr(errors, key) for key in _COVARIANCE},
@@ -92,7 +136,13 @@ def _from_version_1(state: State) -> State:
 
 def _from_version_2(state: State) -> State:
     """It listed columns and not terms, and only a linear model had a dispersion."""
-    terms = terms_of_columns(state["columns"], state["levels"], state["with_reference"], {})
+    levels, with_reference = state["levels"], {*state["with_reference"]}
+    terms = joined(
+        Factor(name, tuple(levels[name]), name in with_reference)
+        if name in levels
+        else Numbers((name,))
+        for name in state["columns"]
+    )
     sigma = 1.0 if state["sigma_unbiased"] is None else float(state["sigma_unbiased"])
     return state | {
         "terms": [*map(_term_state, terms)],
@@ -101,6 +151,8 @@ def _from_version_2(state: State) -> State:
         "where": None,
         "notes": [],
         "alias_checks": None,
+        "spans": {},
+        **{key: getattr(Recipe(), key) for key in _RECIPE},
     }
 
 
@@ -130,9 +182,13 @@ def fields_from(state: State) -> State:
     require_known_version("This model", state["format_version"], VERSION)
     for version in range(state["format_version"], VERSION):
         state = _MIGRATIONS[version](state)
-    terms = Terms(tuple(map(_term_from, state["terms"])), **{key: state[key] for key in _TERMS})
+    terms = _terms_from(state)
+    spans = {
+        name: Span(typical, float(low), float(high), *rest)
+        for name, (typical, low, high, *rest) in state["spans"].items()
+    }
     texts: State = {key: tuple(state[key]) for key in _TEXTS}
-    record = FitRecord(**{key: state[key] for key in _RECORD}, **texts)
+    record = FitRecord(**{key: state[key] for key in _RECORD}, **texts, spans=spans)
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)
     if names != terms.parameter_names(record.fit_intercept):

@@ -4,7 +4,7 @@ import copy
 import html
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fastmle.model.model import Model
 
 _WIDTH = 88
+_MOST_ALIASED = 10  # An interaction with more empty cells has them counted, and not listed.
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
 _LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
 _FIGURES = (
@@ -135,6 +136,11 @@ def _heading(model: "Model") -> list[str]:
     lines = [f"{model.family.capitalize()} regression on {model.n_obs:,} observations"]
     if model.n_dropped:
         lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
+    if model.formula:
+        text = printable(" ".join(model.formula.split()))
+        lines += textwrap.wrap(
+            f"Formula: {text}", _WIDTH, subsequent_indent="  ", max_lines=6, break_on_hyphens=False
+        )
     if model.classes is not None and model._family.has_predictor_per_class:
         against = f", against {listing(model.classes[:1])}" * _has_reference(model)
         lines.append(f"Classes: {listing(model.classes[int(_has_reference(model)) :])}{against}")
@@ -189,7 +195,7 @@ def _footing(model: "Model") -> list[str]:
     ]
 
 
-def summarise(model: "Model", exponentiate: bool, level: float) -> Summary:
+def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collection[str]) -> Summary:
     ratio_name, errors = model._family.link.ratio_name, model._uncertainty
     if exponentiate and ratio_name is None:
         raise InputError(f"exp(parameter) means nothing in a {model.family} model. Leave it out.")
@@ -220,7 +226,10 @@ def summarise(model: "Model", exponentiate: bool, level: float) -> Summary:
         "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else _number(z, 3),
     }
     table = [["", *header, ""]]
-    for j, _, label, remark in lines_of(model):
+    hidden = {*model.aliased} if len(model.aliased) > _MOST_ALIASED and model.formula else set()
+    for j, name, label, remark in lines_of(model):
+        if name not in chosen or name in hidden:
+            continue
         p = columns["pvalues"][j] if errors else math.nan
         stars = next((mark for limit, mark in _STARS if p < limit), "")
         cells = [formats.get(key, _number)(values[j]) for key, values in columns.items()]
@@ -230,10 +239,18 @@ def summarise(model: "Model", exponentiate: bool, level: float) -> Summary:
     facts |= {key: list(getattr(model, key)) for key in ("names", "aliased", "separated")}
     facts |= {
         "classes": None if model.classes is None else model.classes.tolist(),
+        "formula": model.formula,
         "cov": errors and errors.kind,
         "exponentiated": bool(exponentiate),
         "warnings": list(model._record.warnings),
         "notes": list(model._record.notes),
     }
-    lists = {key: values.tolist() for key, values in columns.items()}
-    return Summary(_heading(model), table, _footing(model), lists, facts)
+    places = [j for j, name in enumerate(model.names) if name in chosen]
+    facts["names"] = [model.names[j] for j in places]
+    lists = {key: values[..., places].tolist() for key, values in columns.items()}
+    unseen = {
+        "that were not chosen": len(model.names) - len(places),
+        "that are aliased": len(hidden & {*chosen}),
+    }
+    omitted = [f"Not shown: {count:,} parameters {why}" for why, count in unseen.items() if count]
+    return Summary(_heading(model), table, omitted + _footing(model), lists, facts)

@@ -32,11 +32,24 @@ class Csr(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """Categories as codes. Factor k's code c stands for slot `slots[starts[k] + c]`."""
+    """Entries that every row has. Entry k's code c stands for slot `slots[starts[k] + c]`.
+
+    A category is one entry of value 1, a category times a number is one with that value, and a
+    B-spline is a few. Entries may share their arrays.
+    """
 
     codes: Sequence[np.ndarray]
     slots: np.ndarray
     starts: np.ndarray
+    values: Sequence[np.ndarray | None]  # None for 1.
+
+    def at(self, rows: Any) -> "Factors":
+        cut = {id(array): array for array in (*self.codes, *self.values)}
+        cut = {key: None if array is None else array[rows] for key, array in cut.items()}
+        codes, values = (
+            [cut[id(array)] for array in arrays] for arrays in (self.codes, self.values)
+        )
+        return Factors(codes, self.slots, self.starts, values)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +169,7 @@ class Design:
         if isinstance(sparse, Csr):
             sparse = sparse._replace(pointers=sparse.pointers[start : stop + 1])
         elif sparse:
-            sparse = sparse._replace(codes=[codes[rows] for codes in sparse.codes])
+            sparse = sparse.at(rows)
         dense = self._map_dense(lambda values: values[rows])
         return replace(self, n_rows=stop - start, dense=dense, sparse=sparse)
 
@@ -169,7 +182,7 @@ class Design:
         elif len(picks) == self.n_rows:
             return self
         if isinstance(sparse, Factors):
-            sparse = sparse._replace(codes=[codes[rows] for codes in sparse.codes])
+            sparse = sparse.at(rows)
         return replace(self, n_rows=len(picks), dense=dense, sparse=sparse, picks=picks)
 
     def take(self, rows: np.ndarray) -> "Design":
@@ -178,11 +191,12 @@ class Design:
         if isinstance(sparse, Csr):
             sparse = Csr.of(self.as_scipy()[rows if self.picks is None else self.picks[rows]])
         elif sparse:
+            sparse = sparse.at(rows)
             codes = [
-                sparse.slots[start + codes[rows]].astype(np.int32)
+                sparse.slots[start + codes].astype(np.int32)
                 for start, codes in zip(sparse.starts, sparse.codes, strict=True)
             ]
-            sparse = Factors(codes, sparse.slots[:0], 0 * sparse.starts)
+            sparse = Factors(codes, sparse.slots[:0], 0 * sparse.starts, sparse.values)
         dense = self._map_dense(lambda values: self._at(values, rows))
         return replace(self, n_rows=len(rows), dense=dense, sparse=sparse, picks=None)
 
@@ -190,8 +204,10 @@ class Design:
     def join(designs: Sequence["Design"]) -> "Design":
         """Copies that `take` made, one after another."""
 
-        def joined(lists: Iterable[Any]) -> list[np.ndarray]:
-            return [*map(np.concatenate, zip(*lists, strict=True))]
+        def joined(lists: Iterable[Any]) -> list[Any]:
+            return [
+                None if its[0] is None else np.concatenate(its) for its in zip(*lists, strict=True)
+            ]
 
         first, pieces = designs[0], [design.dense for design in designs]
         sparse = first.sparse
@@ -200,8 +216,9 @@ class Design:
 
             sparse = Csr.of(vstack([design.as_scipy() for design in designs], "csr"))
         elif sparse:
-            codes = joined(design.sparse[0] for design in designs if design.sparse)
-            sparse = Factors(codes, np.arange(first.n_columns + 3), sparse.starts)
+            parts = [design.sparse for design in designs if isinstance(design.sparse, Factors)]
+            codes, values = joined(p.codes for p in parts), joined(p.values for p in parts)
+            sparse = Factors(codes, np.arange(first.n_columns + 3), sparse.starts, values)
         dense = np.concatenate(pieces) if isinstance(first.dense, np.ndarray) else joined(pieces)
         n_rows = sum(design.n_rows for design in designs)
         return Design(n_rows, first.n_columns, dense, sparse, first.dense_places)
@@ -251,6 +268,14 @@ class Design:
         return Design(
             self.n_rows, n_columns, [*self.dense_columns, *extra], sparse, places, self.picks
         )
+
+    def with_arrays(self, change: Callable[[Any], Any]) -> "Design":
+        """With each array that has a value for every row changed. It is for a table's design."""
+        sparse = self.sparse
+        if isinstance(sparse, Factors):
+            values = [None if array is None else change(array) for array in sparse.values]
+            sparse = sparse._replace(codes=[*map(change, sparse.codes)], values=values)
+        return replace(self, dense=self._map_dense(change), sparse=sparse)
 
     def tile_rows(self, tile_columns: int) -> int:
         if not tile_columns:

@@ -140,8 +140,11 @@ class Workspace:
             table, slots, starts = strided.describe_vectors(design.sparse), _NO_SLOTS, _NO_SLOTS
             table[:, strided.STRIDE] = [array.itemsize for array in design.sparse]
             table[:, strided.PICKED] = design.is_picked(design.sparse.pointers[1:])
+            multipliers = table[:0]
         else:
-            table, (_, slots, starts) = strided.describe_vectors(design.sparse.codes), design.sparse
+            codes, slots, starts, given = design.sparse
+            table, multipliers = map(strided.describe_vectors, (codes, given))
+            multipliers = multipliers[: len(given) * any(array is not None for array in given)]
         n, apart = self.rows.tile_rows, _THREADS_APART * (n_threads > 1)
         bounds = np.zeros((n_threads, 2, n + apart + 8), np.int64)
         entries = np.zeros((n_threads, n * len(starts) + apart), np.int64)
@@ -151,6 +154,7 @@ class Workspace:
         return Sparse(
             is_csr,
             table,
+            multipliers,
             slots,
             starts,
             places,
@@ -161,6 +165,7 @@ class Workspace:
             cross,
             bounds,
             entries,
+            np.zeros((n_threads, n * len(multipliers) + apart)),
         )
 
     def _call(self, task: Task, scratch: Scratch, sparse: Sparse | None) -> None:

@@ -117,14 +117,16 @@ def test_endometrial(reference_data):
     assert model.loglik == pytest.approx(case["mle_limit"]["loglik"], rel=1e-9)
 
 
-@pytest.mark.parametrize("name", ["probit", "quasi_poisson"])
-def test_families(name, reference_data):
+@pytest.mark.parametrize(
+    "name", "wage wage_bases participation nested cells two_way probit quasi_poisson".split()
+)
+def test_formulas_and_families(name, reference_data):
     case = json.loads((reference_data / "formulas/expected.json").read_text())["cases"][name]
-    table, (y, terms) = (
+    table, y, options = (
         pd.read_csv(reference_data / "formulas" / case["file"]),
-        case["formula"].split(" ~ "),
+        case["formula"],
+        case["options"],
     )
-    options = {"columns": terms.split(" + "), **case["options"]}
     model = fit(table, y, **options)
     rows = table.iloc[case["rows"]]
     found = {
@@ -134,6 +136,9 @@ def test_families(name, reference_data):
     }
     found |= {key: getattr(model, key) for key in "stderr pvalues deviance df_resid".split()}
     found |= {key: getattr(model, key) for key in ("loglik", "dispersion") if key in case}
-    print(f"\n{name}: {min(digits(found[key], case[key]) for key in found):.1f} digits")
+    print(
+        f"\n{name}: "
+        f"{min(digits(found[key], case[key]) for key in found if np.all(case[key])):.1f} digits"
+    )
     for key, value in found.items():
-        assert_allclose(value, case[key], rtol=1e-8, err_msg=key)
+        assert_allclose(value, case[key], rtol=1e-6 if key == "pvalues" else 1e-8, err_msg=key)

@@ -6,7 +6,7 @@ from uuid import UUID
 import numpy as np
 
 from fastmle.data.readers.arrays import as_numbers
-from fastmle.data.readers.table import LARGEST_EXACT, Column, Read, from_levels
+from fastmle.data.readers.table import LARGEST_EXACT, TRUTHS, Coded, Column, Read, from_levels
 from fastmle.errors import InputError, InputWarning, warn
 
 
@@ -27,13 +27,18 @@ class PandasNotes(NamedTuple):
         )
 
     def reading(self, name: str, wanted: Read) -> Read:
-        return Read.CATEGORY if wanted is Read.AS_HELD and name in self.categories else wanted
+        return (
+            Read.CATEGORY
+            if wanted in (Read.AS_HELD, Read.ANY) and name in self.categories
+            else wanted
+        )
 
 
 def dates_error(name: str) -> InputError:
     return InputError(
         f"Column {name!r} holds dates or times. Turn it into a number, such as days since a "
-        "start, or into categories, such as its month. Or leave it out with `exclude`."
+        "start, or into categories, such as its month. A formula can do both. Or leave it out "
+        "with `exclude`."
     )
 
 
@@ -45,6 +50,14 @@ def warn_of_float_codes(codes: np.ndarray, label: str) -> None:
                 "ones apart, so some may have merged. Load them as integers or text."
             )
         )
+
+
+def local_dates(array: Any) -> np.ndarray:
+    """As a clock in their own time zone shows them."""
+    import pyarrow.compute as pc
+
+    array = pc.local_timestamp(array) if getattr(array.type, "tz", None) else array
+    return np.asarray(array.to_numpy(zero_copy_only=False), "M8[us]")
 
 
 def _is_too_long(array: Any) -> bool:
@@ -83,6 +96,10 @@ def from_arrow(array: Any, name: str, wanted: Read) -> Column:
     extension = getattr(array.type, "extension_name", None)
     array = array.storage if extension else array
     kind, types = array.type, pa.types
+    if wanted is Read.ANY and (types.is_timestamp(kind) or types.is_date(kind)):
+        return local_dates(array)
+    if wanted in (Read.AS_HELD, Read.ANY) and types.is_boolean(kind) and array.null_count:
+        return Coded(array.cast(pa.int8()).fill_null(-1).to_numpy(), TRUTHS)
     if (types.is_temporal(kind) or extension == "pandas.period") and wanted is not Read.CATEGORY:
         raise dates_error(name)
     if types.is_nested(kind):

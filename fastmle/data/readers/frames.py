@@ -57,6 +57,8 @@ def _from_series(series: Any, name: str, wanted: Read) -> Column:
             return as_numbers(native.to_numpy(), name)
         if series.dtype in (nw.Categorical, nw.Enum) and hasattr(native, "cat"):
             return from_levels(native.array.codes, native.cat.categories.tolist(), declared=True)
+        if series.dtype == nw.Datetime:
+            return _from_values(native, name, wanted)
         if isinstance(native.dtype, np.dtype) or not hasattr(native.array, "__arrow_array__"):
             return _from_values(native.to_numpy(), name, wanted)
     try:

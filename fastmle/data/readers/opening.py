@@ -30,6 +30,8 @@ def is_external(X: Any) -> bool:
 
 def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
     """None if X is a matrix. `landmarks` are names that a CSV file's header should hold."""
+    if hasattr(type(X), "batches") and hasattr(X, "index_names"):  # It is open already.
+        return X
     if _names_files(X):
         from fastmle.data.readers.files import Files
 

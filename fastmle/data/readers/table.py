@@ -18,12 +18,14 @@ _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]?\d*[.,]?\d[\d.,'\s]*([eE][-+]?\
 NO_MARKS = "fastmle.Csv(path, missing_values=[])"
 # Past this, a float64 cannot tell neighbouring integers apart.
 LARGEST_EXACT = 2**53
+TRUTHS = (False, True)  # The levels of truth values that may be missing. A category has a list.
 
 
 class Read(Enum):
     """What a column is wanted as."""
 
     AS_HELD = auto()  # Numbers or categories, whichever it holds.
+    ANY = auto()  # The same, or dates. It is for expressions.
     NUMBER = auto()
     LABEL = auto()  # As held, but integers too long for a float64 become categories.
     CATEGORY = auto()
@@ -116,7 +118,7 @@ def plain_level(level: Any) -> Any:
 def is_absent(column: Column) -> np.ndarray:
     if isinstance(column, Coded):
         return np.asarray(column.codes < 0)
-    return np.isnan(column) if column.dtype.kind == "f" else np.zeros(len(column), bool)
+    return np.isnan(column) if column.dtype.kind in "fM" else np.zeros(len(column), bool)
 
 
 def require_usable(

@@ -1,11 +1,20 @@
 """Read a table once for a fit: find its levels, drop or refuse incomplete rows, and store it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.formula.evaluation import columns_of
+from fastmle.data.formula.syntax import Node
+from fastmle.data.formula.values import (
+    is_truth,
+    not_finite,
+    to_days,
+    truth_numbers,
+    with_missing_level,
+)
 from fastmle.data.readers.table import (
     Coded,
     Read,
@@ -17,9 +26,11 @@ from fastmle.data.readers.table import (
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.labels import as_column
+from fastmle.data.terms.learning import Held, Kinds
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Role, RowVector
-from fastmle.data.terms.selection import DataOptions, Selection
+from fastmle.data.terms.selection import DataOptions, Selection, missing_where
+from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
 
 
@@ -30,7 +41,7 @@ def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
     if n_dropped:
         cause = "every row has a missing value. Leave out empty columns"
     elif Role.WHERE in options.vectors:
-        cause = "`where` keeps none. Check the condition"
+        cause = "`where` keeps none, or it is empty. Check the condition"
     raise InputError(f"X has no rows to fit: {cause}.")
 
 
@@ -53,63 +64,100 @@ def _equals_y(chunk: Chunk, name: str) -> bool:
 @dataclass
 class Gatherer:
     table: Table
-    predictors: Sequence[str]
-    categorical: Sequence[str]
-    vectors: Mapping[Role, RowVector]
-    has_labels: bool
-    drop: bool
+    selection: Selection
+    options: DataOptions
     store: MemoryStore
 
-    @classmethod
-    def of(
-        cls, table: Table, selection: Selection, options: DataOptions, store: MemoryStore
-    ) -> "Gatherer":
-        vectors = {
-            r: RowVector.beside(table, given, r, options.has_labels)
-            for r, given in options.vectors.items()
-        }
-        for role, vector in vectors.items():
-            if vector.name in selection.categorical:
-                vectors[role] = replace(vector, reading=Read.CATEGORY)
-        predictors, categorical = selection.predictors, selection.categorical
-        return cls(table, predictors, categorical, vectors, options.has_labels, options.drop, store)
-
     def __post_init__(self) -> None:
+        selection, has_labels = self.selection, self.options.has_labels
+        self.vectors: dict[Role, RowVector] = {}
+        for role, given in self.options.vectors.items():
+            vector = RowVector.beside(self.table, given, role, has_labels)
+            is_category = vector.name in selection.categorical
+            self.vectors[role] = replace(vector, reading=Read.CATEGORY) if is_category else vector
+        for role, node in selection.made.items():
+            if node is selection.late_outcome:  # For now, y only tells which rows lack it.
+                node = missing_where(node)
+            self.vectors[role] = RowVector(role.value, expression=node).plus(self.vectors.get(role))
         self.finders: dict[Any, LevelFinder] = {}
-        self.n_dropped = 0
-        self.row_numbers = RowNumbers()
+        self.n_dropped, self.row_numbers, self.spans = 0, RowNumbers(), dict[str, Span]()
+        is_apart = Role.Y in self.vectors and self.vectors[Role.Y].values is not None
+        self.copies_of_y = {*selection.wanted} if is_apart else set()
         self._is_coded: dict[Any, bool] = {}
-        self.copies_of_y = {*self.predictors} if Role.Y in self.vectors else set()
+        self._truths, self._dates, self._incomplete = set[str](), set[str](), set[str]()
+        self._nodes: dict[Any, Node] = {
+            **selection.inputs,
+            **{
+                r: v.expression
+                for r, v in self.vectors.items()
+                if v.expression and r is not Role.WHERE
+            },
+        }
+        # A plain column of numbers in memory is left to the kernels to check, which saves a read.
+        crossed = {variable for term in selection.layout if len(term) > 1 for variable in term}
+        self._transformed = crossed & {*selection.wanted} | {
+            n for e in selection.nodes for n in columns_of(e)
+        }
+        is_lazy = self.table.in_memory and not self.options.drop
+        self._unchecked = {*selection.wanted} - self._transformed if is_lazy else set()
 
     def _label(self, key: Any) -> str:
         return self.vectors[key].label if isinstance(key, Role) else f"column {key!r}"
 
     def _typed(self, chunk: Chunk) -> Chunk:
-        columns = dict(chunk.columns)
-        for role in filter(columns.__contains__, self.vectors):
-            columns[role] = as_column(columns[role])
-            if role.holds_numbers(self.has_labels):
-                columns[role] = require_numbers(columns[role], self._label(role), chunk.place)
+        """With the expressions evaluated, and truth values and dates as numbers."""
+        assert chunk.scope is not None
+        columns = {
+            **chunk.columns,
+            **{k: chunk.scope.rows(n) for k, n in self.selection.inputs.items()},
+        }
+        for key, column in columns.items():
+            if is_truth(column):
+                self._truths.add(key)
+                columns[key] = truth_numbers(column)
+            elif isinstance(key, Role):
+                columns[key] = as_column(column)
+            elif column.dtype.kind == "M":
+                self._dates.add(key)
+                columns[key] = to_days(column)
+            if isinstance(key, Role) and key.holds_numbers(self.options.has_labels):
+                columns[key] = require_numbers(columns[key], self._label(key), chunk.place)
         return replace(chunk, columns=columns)
 
     def _complete(self, chunk: Chunk) -> Chunk:
-        """Numbers in memory are left to the kernels to check, which saves a read."""
-        complete = None
+        """A row that is dropped for a missing value need not have a finite log(x)."""
+        scope, drop, lacking = chunk.scope, self.options.drop, {}
+        assert scope is not None
         for key, column in chunk.columns.items():
-            if isinstance(column, Coded):
-                suspect = column.codes.min() < 0
-            else:
-                eager = self.drop or not self.table.in_memory or isinstance(key, Role)
-                suspect = eager and column.dtype.kind == "f" and not np.isfinite(column.sum())
-            if not suspect:
+            if (key in self._unchecked and not isinstance(column, Coded)) or not_finite(
+                column
+            ) is None:
                 continue
             column = chunk.column(key)
-            require_usable(column, self._label(key), chunk.place, self.drop, droppable=True)
-            absent = is_absent(column)
-            complete = ~absent if complete is None else complete & ~absent
-        if complete is None or complete.all():
+            lacking[key] = is_absent(column)
+            if (
+                key in self._nodes
+                and (undefined := scope.undefined(self._nodes[key], not drop)) is not None
+            ):
+                lacking[key] = lacking[key] & ~undefined
+            else:
+                require_usable(column, self._label(key), chunk.place, drop, droppable=True)
+        if not lacking:
             return chunk
-        return chunk.without_incomplete(complete, self.table.in_memory)
+        filled = [key for key in lacking if self.options.fills and not isinstance(key, Role)]
+        complete = ~np.logical_or.reduce(
+            [np.zeros(chunk.n_rows, bool), *(m for k, m in lacking.items() if k not in filled)]
+        )
+        for key in filter(self._nodes.__contains__, lacking):
+            undefined = scope.undefined(self._nodes[key], not drop)
+            if undefined is not None and (undefined := undefined & complete).any():
+                raise scope.explain(self._nodes[key], int(undefined.argmax()), droppable=True)
+        self._incomplete.update(key for key in filled if (lacking[key] & complete).any())
+        levels = {
+            k: with_missing_level(c) for k in filled if isinstance(c := chunk.columns[k], Coded)
+        }
+        chunk = replace(chunk, columns={**chunk.columns, **levels})
+        return chunk if complete.all() else chunk.without_incomplete(complete, self.table.in_memory)
 
     def _add(self, chunk: Chunk) -> None:
         weights: Any = chunk.columns.get(Role.WEIGHTS)
@@ -124,7 +172,8 @@ class Gatherer:
                 )
             if isinstance(column, Coded):
                 if key not in self.finders:
-                    self.finders[key] = LevelFinder(key, key in self.categorical)
+                    is_chosen = key in self.selection.categorical or key in self.selection.inputs
+                    self.finders[key] = LevelFinder(key, is_chosen)
                 column = self.finders[key].recode(column, present)
             arrays[key] = column
         if self.table.in_memory:
@@ -134,16 +183,36 @@ class Gatherer:
         self.store.add(chunk.n_rows, arrays)
 
     def read(self, on_read: Callable[[int], None]) -> None:
-        categories = {*self.categorical}
-        wanted = {n: Read.CATEGORY if n in categories else Read.AS_HELD for n in self.predictors}
-        for chunk in read_chunks(self.table, wanted, self.vectors, self.drop):
+        selection = self.selection
+        for chunk in read_chunks(
+            self.table,
+            selection.wanted,
+            selection.nodes,
+            self.vectors,
+            self.options.drop,
+            selection.recipe,
+        ):
             if chunk.n_rows:
                 chunk = self._complete(self._typed(chunk))
-            if chunk.n_rows:
+            if chunk.n_rows and chunk.scope:
+                self.spans = widened(
+                    self.spans, {n: Span.of(chunk.scope.column(n)) for n in self._transformed}
+                )
                 self._add(chunk)
             self.n_dropped += chunk.n_dropped
             on_read(chunk.start + chunk.batch.n_rows)
         self.store.finish()
+
+    @property
+    def kinds(self) -> Kinds:
+        finders = {key: found for key, found in self.finders.items() if not isinstance(key, Role)}
+        truths = {key for key in self._truths if not isinstance(key, Role)}
+        return Kinds(finders, *map(frozenset, (truths, self._dates, self._incomplete)))
+
+    def held(self, part: int) -> Held:
+        start, stop = self.store.edges[part : part + 2]
+        numbers = self.row_numbers if self.table.in_memory else None
+        return Held(stop - start, self.store.load(part), self.kinds, Placer(numbers, start))
 
     def _vector(self, role: Role) -> Any:
         values, finder = self.store.vector(role), self.finders.get(role)
@@ -151,3 +220,16 @@ class Gatherer:
 
     def named_vectors(self) -> dict[str, Any]:
         return {role.value: self._vector(role) for role in self.vectors if role is not Role.WHERE}
+
+
+@dataclass(frozen=True)
+class Placer:
+    """Says where a stored row lies, from the rows' numbers in the table if those were kept."""
+
+    numbers: RowNumbers | None
+    start: int = 0
+
+    def __call__(self, row: int) -> str:
+        if self.numbers is None:
+            return f"Fitted row {self.start + row}"
+        return f"X at row {self.numbers[self.start + row]}"

@@ -1,9 +1,10 @@
 """Open whatever was passed as X, with the columns that go with it."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,12 +21,17 @@ from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import as_column, number_labels
+from fastmle.data.terms.learning import Held, learn_coding
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import DataOptions, Selection, as_list
+from fastmle.data.terms.selection import DataOptions, Selection
+from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, require_within_limit
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, numbered_among
 from fastmle.passes.design import Design
+
+# A formula may make a few columns into many, so its parts are kept short.
+_MOST_DERIVED_ROWS = 2**17
 
 
 class Opened(Protocol):
@@ -39,6 +45,9 @@ class Opened(Protocol):
 
     @property
     def is_text(self) -> bool: ...
+
+    @property
+    def spans(self) -> Mapping[str, Span]: ...
 
     @property
     def row_numbers(self) -> Any:
@@ -56,6 +65,7 @@ class Data:
     terms: Terms
     n_dropped: int = 0
     is_text: bool = False
+    spans: Mapping[str, Span] = field(default_factory=dict)
 
     @property
     def row_numbers(self) -> Any:
@@ -75,7 +85,7 @@ class Data:
 def open_data(
     X: Any, options: DataOptions, cleanup: ExitStack, on_read: Callable[[int], None]
 ) -> Data:
-    if table := open_table(X, options.names or as_list(options.columns)):
+    if table := open_table(X, options.landmarks):
         return _open_table(table, True, options, cleanup, on_read)
     require_fit_for_matrix(X, options)
     if options.needs_table:
@@ -90,13 +100,15 @@ def open_data(
 
 
 def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
-    if options.names:
+    if options.names and not options.formula:
         raise InputError(
             f"{options.names[0]!r} names a column, but X has no names. Pass the values, or a table."
         )
     if options.needs_table and is_sparse(X):
         raise InputError(
-            "`columns`, `categorical` and `reference` need a table. Slice a sparse X yourself."
+            "A formula, `columns`, `categorical`, `reference` and indicators of missing values "
+            "need a "
+            "table. Slice a sparse X yourself."
         )
 
 
@@ -146,6 +158,30 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
     return Data(source, Terms.of_matrix(design.n_columns), n_dropped)
 
 
+def _spilled(
+    designs: Iterator[tuple[Design, Held]], store: MemoryStore, cleanup: ExitStack
+) -> Callable[[int], Design]:
+    """Write out the arrays that each part's design made, so that no pass makes them again."""
+    cleanup.callback((made := SpillStore()).close)
+    outlines = []
+    for design, held in designs:
+        keys = {id(array): key for key, array in held.arrays.items()}
+        arrays: dict[int, np.ndarray] = {}
+
+        def key_of(array: np.ndarray, keys: Any = keys, arrays: Any = arrays) -> Any:
+            if id(array) not in keys:
+                keys[id(array)] = key = len(arrays) + 1
+                arrays[key] = array
+            return keys[id(array)]
+
+        outlines.append(design.with_arrays(key_of))
+        made.add(design.n_rows, arrays or {0: np.zeros(design.n_rows, bool)})
+        made.finish()
+    return lambda part: outlines[part].with_arrays(
+        {**store.load(part), **made.load(part)}.__getitem__
+    )
+
+
 def _open_table(
     table: Table,
     named: bool,
@@ -154,26 +190,48 @@ def _open_table(
     on_read: Callable[[int], None],
 ) -> Data:
     selection = Selection.of(table, options)
-    store = MemoryStore() if table.in_memory else SpillStore()
+    is_derived = (
+        selection.expressions or selection.fills or any(len(t) > 1 for t in selection.layout)
+    )
+    store = (
+        MemoryStore()
+        if table.in_memory
+        else SpillStore(_MOST_DERIVED_ROWS if is_derived else math.inf)
+    )
     cleanup.callback(store.close)
-    gatherer = Gatherer.of(table, selection, options, store)
+    gatherer = Gatherer(table, selection, options, store)
     gatherer.read(on_read)
     require_rows(store.edges[-1], gatherer.n_dropped, options)
-    coding = selection.without(gatherer.copies_of_y, options).coding(
-        gatherer.finders, named, options
-    )
-    terms = coding.terms
-    builder = coding.builder({name: found.ids for name, found in gatherer.finders.items()})
+    parts, vectors = range(len(store.edges) - 1), gatherer.named_vectors()
 
-    def design(part: int) -> Design:
-        arrays = store.load(part)
-        return builder(store.edges[part + 1] - store.edges[part], arrays, arrays.get(Role.WHERE))
+    def total(function: Callable[[Held], Any], plus: Callable[[Any, Any], Any]) -> Any:
+        return reduce(plus, map(function, map(gatherer.held, parts)))
 
-    source = LocalSource(
-        cache(design) if table.in_memory else design,
-        gatherer.named_vectors(),
+    selection = selection.without(gatherer.copies_of_y, options)
+    coding = learn_coding(selection, gatherer.kinds, named, options, total)
+    builder = coding.builder(gatherer.kinds)
+    if coding.outcome:
+        cleanup.callback((outcomes := type(store)()).close)
+        for held in map(gatherer.held, parts):
+            outcomes.add(held.n_rows, {Role.Y: coding.y(held)})
+        outcomes.finish()
+        vectors["y"] = outcomes.vector(Role.Y)
+
+    def view(part: int) -> Design:
+        return coding.design(builder, gatherer.held(part))
+
+    design: Callable[[int], Design] = view
+    if table.in_memory:
+        design = [*map(view, parts)].__getitem__
+    elif not coding.is_plain:
+        design = _spilled(
+            ((coding.design(builder, held), held) for held in map(gatherer.held, parts)),
+            store,
+            cleanup,
+        )
+    numbers, names = (
         gatherer.row_numbers if table.in_memory else None,
-        edges=store.edges,
-        names=terms.names if named else (),
+        coding.terms.names if named else (),
     )
-    return Data(source, terms, gatherer.n_dropped, table.is_text)
+    source = LocalSource(design, vectors, numbers, edges=store.edges, names=names)
+    return Data(source, coding.terms, gatherer.n_dropped, table.is_text, gatherer.spans)

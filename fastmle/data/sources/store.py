@@ -1,5 +1,6 @@
 """Where a table's encoded chunks wait between passes: in memory, or spilled to disk."""
 
+import math
 import mmap
 import tempfile
 from bisect import bisect_right
@@ -54,8 +55,9 @@ class MemoryStore:
 class SpillStore(MemoryStore):
     """The file has no name, so the system removes it however the process ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_rows: float = math.inf) -> None:
         super().__init__()
+        self._most_rows = most_rows
         with _explaining_failure():
             self._file = tempfile.TemporaryFile(prefix="fastmle-")  # noqa: SIM115
         self._spans: list[tuple[int, int]] = []
@@ -66,7 +68,7 @@ class SpillStore(MemoryStore):
         self._waiting.append(arrays)
         self._n_rows += n_rows
         self._n_bytes += sum(array.nbytes for array in arrays.values())
-        if self._n_bytes >= _PART_BYTES:
+        if self._n_bytes >= _PART_BYTES or self._n_rows >= self._most_rows:
             self.finish()
 
     def finish(self) -> None:

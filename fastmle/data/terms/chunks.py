@@ -1,15 +1,19 @@
 """Read a table a chunk at a time, with the vectors beside it, and only the rows of `where`."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.formula.evaluation import Scope, readings
+from fastmle.data.formula.syntax import Node
 from fastmle.data.readers.arrays import row_numbers
 from fastmle.data.readers.table import Batch, Coded, Column, Place, Read, Table, among
-from fastmle.data.terms.roles import Role, RowVector
+from fastmle.data.terms.recipe import Recipe
+from fastmle.data.terms.roles import Role, RowVector, require_name
 from fastmle.data.terms.where import kept_rows
 
 
@@ -25,6 +29,7 @@ class Chunk:
     columns: Mapping[Any, Column]
     picks: np.ndarray | None = None
     n_dropped: int = 0  # For their missing values.
+    scope: Scope | None = None  # On the rows as they were before any was dropped.
 
     @property
     def n_rows(self) -> int:
@@ -68,34 +73,57 @@ class RowNumbers:
         return start + (row if picks is None else int(picks[row]))
 
 
-def _pick(batch: Batch, start: int, where: RowVector, drop: bool) -> Chunk:
-    values = where.piece(batch.read([*where.wanted], None), start, batch.n_rows)
-    mask, n_dropped = kept_rows(values, where.label, batch.place, drop)
-    return Chunk(batch, start, {}, None if mask.all() else row_numbers(mask), n_dropped)
+def _wanted(
+    table: Table, names: Mapping[str, Read], nodes: Collection[Node], vectors: Collection[RowVector]
+) -> tuple[dict[str, Read], dict[str, str]]:
+    """How to read the table's columns, and which of those each name in an expression means."""
+    written = readings([*nodes, *(v.expression for v in vectors if v.expression)])
+    theirs = {name: require_name(name, table.names, "A column") for name in written}
+    wanted = {theirs[name]: reading for name, reading in written.items()}
+    return wanted | {v.name: v.reading for v in vectors if v.name is not None} | {**names}, theirs
+
+
+def _scope(
+    chunk: Chunk, names: Collection[str], theirs: Mapping[str, str], recipe: Recipe
+) -> tuple[Scope, Chunk]:
+    raw = replace(chunk, columns=chunk.batch.read([*names], chunk.picks))
+    column = cache(lambda name: raw.column(theirs.get(name, name)))
+    return recipe.scope(column, chunk.n_rows, chunk.place), raw
 
 
 def read_chunks(
     table: Table,
     names: Mapping[str, Read],
+    nodes: Collection[Node],
     vectors: Mapping[Role, RowVector],
     drop: bool,
+    recipe: Recipe,
     unconverted: Sequence[str] = (),
 ) -> Iterator[Chunk]:
-    """With `drop`, a row whose `where` is missing is left out. A chunk may be left with none."""
+    """Each has the columns in `names`, the vectors, and a scope in which `nodes` can be evaluated.
+
+    With `drop`, a row whose `where` is missing is left out. A chunk may be left with none.
+    """
     others, start = {role: v for role, v in vectors.items() if role is not Role.WHERE}, 0
-    converted = [*dict.fromkeys([*names, *(n for v in others.values() for n in v.wanted)])]
-    where = vectors.get(Role.WHERE)
-    wanted = dict.fromkeys(unconverted, Read.AS_HELD)
-    for vector in vectors.values():
-        wanted |= vector.wanted
-    for batch in table.batches({**wanted, **names}):
-        chunk = _pick(batch, start, where, drop) if where else Chunk(batch, start, {})
+    (wanted, theirs), where = _wanted(table, names, nodes, others.values()), vectors.get(Role.WHERE)
+    tested, also_theirs = _wanted(table, {}, (), [where] if where else [])
+    for batch in table.batches(dict.fromkeys(unconverted, Read.AS_HELD) | tested | wanted):
+        chunk = Chunk(batch, start, {})
+        if where:
+            scope, _ = _scope(chunk, tested, also_theirs, Recipe())
+            if where.expression:
+                scope.require_defined(where.expression, or_missing=not drop, droppable=True)
+            values = where.piece(scope, start, batch.n_rows, None)
+            mask, n_dropped = kept_rows(values, where.label, batch.place, drop)
+            chunk = Chunk(batch, start, {}, None if mask.all() else row_numbers(mask), n_dropped)
         if chunk.n_rows or chunk.picks is None:
-            read = batch.read(converted, chunk.picks)
-            pieces = {role: v.piece(read, start, batch.n_rows) for role, v in others.items()}
-            given = replace(chunk, columns=pieces)
-            columns: dict[Any, Column] = {name: read[name] for name in names}
-            chunk = replace(chunk, columns=columns | {role: given.column(role) for role in pieces})
+            scope, raw = _scope(chunk, wanted, theirs, recipe)
+            unfilled = replace(scope, fills={})  # A missing y stays missing.
+            columns: dict[Any, Column] = {name: raw.columns[name] for name in names}
+            columns |= {
+                r: v.piece(unfilled, start, batch.n_rows, chunk.picks) for r, v in others.items()
+            }
+            chunk = replace(chunk, columns=columns, scope=scope)
         yield chunk
         start += batch.n_rows
     for vector in vectors.values():

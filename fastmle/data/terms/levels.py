@@ -83,6 +83,10 @@ class LevelFinder:
         both._check(_ID_EARLY_ROWS)
         return both
 
+    def column(self, codes: np.ndarray) -> Coded:
+        """What the codes that `recode` gave stand for."""
+        return Coded(codes, [*self.ids], self.keeps_order, self._is_text, self._is_literal)
+
     @property
     def keeps_order(self) -> bool:
         """Whether the numbers follow an order that the caller declared."""
@@ -133,17 +137,17 @@ class LevelFinder:
             _warn_of_near_duplicates(f"Column {self.name!r}", used)
         order = {level: k for k, level in enumerate(self._order if self._declared else ())}
 
-        def place(level: Any) -> int:
-            return order.get(level, len(order))
+        place = {level: order.get(level, len(order) + k) for k, level in enumerate(used)}.get
 
         # Partitions that each list only their own categories have declared no order for them all.
-        is_ordered = self._declared and (used.keys() <= order.keys() or not self._is_pieced)
+        is_ordered = self._declared and (used.keys() <= {*order, None} or not self._is_pieced)
         try:
-            levels = sorted(used, key=place if is_ordered else None)
+            levels = sorted(used.keys() - {None}, key=place if is_ordered else None)  # type: ignore[arg-type]
         except TypeError:
             raise InputError(
                 f"Column {self.name!r} mixes numbers and text ({listing(used)}). Use one kind."
             ) from None
+        levels += [None] * (None in used)  # Where missing values are a level, it is the last.
         if reference is not None:
             first = match_level(
                 plain_level(getattr(reference, "item", lambda: reference)()), dict.fromkeys(levels)

@@ -1,11 +1,15 @@
 """Open new data for a fitted model, matching its columns and levels to the model's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.formula.evaluation import Scope, blaming
+from fastmle.data.formula.functions import factor
+from fastmle.data.formula.syntax import Node, column_node
+from fastmle.data.formula.values import BasisValues, as_numbers
 from fastmle.data.readers.arrays import (
     as_numeric_vector,
     require_finite,
@@ -42,8 +46,11 @@ class NewRows:
         """Find the cause of a result that is not finite."""
         if chunk := self.chunk:
             for name in (key for key in chunk.columns if not isinstance(key, Role)):
-                label = f"column {name!r}"
-                require_usable(chunk.column(name), label, chunk.place, allow_nan, droppable=False)
+                if not (chunk.scope and name in chunk.scope.fills):
+                    label = f"column {name!r}"
+                    require_usable(
+                        chunk.column(name), label, chunk.place, allow_nan, droppable=False
+                    )
         with numbered_among(self.numbers):
             if chunk is None:
                 require_finite_design(self.block.design, (), allow_nan=allow_nan)
@@ -82,18 +89,27 @@ class Matcher:
     ) -> Iterator[NewRows]:
         terms = self.terms
         table: Any = open_table(X, [y, *terms.columns] if isinstance(y, str) else terms.columns)
+        recipe = terms.recipe
+        # A given offset stands for the fit's own or, if the fit was given none, for the formula's.
+        made = recipe.offset if offset is None or recipe.has_other_offset else None
         if offset is None and table and terms.offset:
             offset = terms.offset
-        if offset is None and self.has_offset:
+        if offset is None and self.has_offset and (made is None or recipe.has_other_offset):
             raise InputError(
                 "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
             )
-        if table is None and any(isinstance(given, str) for given in (y, offset, where, weights)):
+        if (
+            table is None
+            and not recipe.formula
+            and any(isinstance(given, str) for given in (y, offset, where, weights))
+        ):
             raise InputError(
                 "A column is given by name, but X has no names. Pass the values, or a table."
             )
 
-        if table is None and (terms.levels or self._is_a_selection):
+        if table is None and (
+            terms.levels or self._is_a_selection or recipe.formula or recipe.fills
+        ):
             if is_sparse(X):
                 raise InputError(
                     "The model has categories or chosen columns, so X cannot be sparse. Pass a "
@@ -103,9 +119,8 @@ class Matcher:
         if table is None:
             yield self._matrix_rows(matrix_design(X), y, offset, where, weights)
         else:
-            yield from self._table_rows(
-                table, {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where, Role.WEIGHTS: weights}
-            )
+            given = {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where, Role.WEIGHTS: weights}
+            yield from self._table_rows(table, given, made)
 
     def _matrix_rows(
         self, design: Design, y: Any, offset: Any, where: Any, weights: Any
@@ -125,7 +140,7 @@ class Matcher:
         found = [find_name(name, table.names) for name in terms.columns]
         if None not in found and not (terms.named and isinstance(table, ArrayTable)):
             return [name for name in found if name is not None]
-        if terms.named and not isinstance(table, ArrayTable):
+        if terms.recipe.formula or (terms.named and not isinstance(table, ArrayTable)):
             absent = [
                 name for name, match in zip(terms.columns, found, strict=True) if match is None
             ]
@@ -139,65 +154,116 @@ class Matcher:
         self._require_width(len(rest))
         return rest
 
-    def _slots(self, name: str, column: Coded, chunk: Chunk) -> list[int]:
-        terms, known = self.terms, self.terms.slots[name]
+    def _positions(self, variable: str, column: Coded, chunk: Chunk) -> list[int]:
+        """For each code, from -1 up. See `Factor`."""
+        known, spellings = self.terms.positions[variable], self.terms.factors[variable].spellings
         meanings = [
             level if level in known else match_level(level, known) for level in column.levels
         ]
         for k, (text, level) in enumerate(zip(column.levels, meanings, strict=True)):
-            if is_odd_spelling(text, level) and text not in terms.spellings[name]:
+            if is_odd_spelling(text, level) and text not in spellings:
                 if column.is_literal:
                     meanings[k] = None
                 elif column.is_text:
-                    warn_of_one_number(f"Column {name!r}", text, level)
+                    warn_of_one_number(f"Column {variable!r}", text, level)
                     break
-        slots = [known.get(level) for level in meanings]
-        if self.unseen == "raise" and None in slots:
-            new = column.lookup([slot is None for slot in slots], False, bool)
+        missing = known.get(None, len(known) + 1)
+        found = [
+            missing if text is None else None if level is None else known[level]
+            for text, level in zip(column.levels, meanings, strict=True)
+        ]
+        if self.unseen == "raise" and None in found:
+            new = column.lookup([position is None for position in found], False, bool)
             if new.any():
                 row = int(new.argmax())
                 raise InputError(
-                    f"{chunk.place(row)}, column {name!r}: the level "
+                    f"{chunk.place(row)}, column {variable!r}: the level "
                     f"{column.levels[column.codes[row]]!r} was not met in training. Pass "
                     'unseen="zero" or unseen="nan".'
                 )
-        other = terms.zero_slot if self.unseen == "zero" else terms.nan_slot
-        return [terms.nan_slot, *(slot or other for slot in slots)]
+        other = len(known) + (self.unseen != "zero")
+        return [missing, *(other if position is None else position for position in found)]
+
+    def _made(self, node: Node, is_category: bool, scope: Scope) -> Any:
+        """An expression's values. Where it has none, as with log(0), it is an error or missing."""
+        has_level = is_category and None in self.terms.positions[node.text]
+        value, mask = scope.rows(node), scope.undefined(node, or_missing=not has_level)
+        if mask is not None and not self.allows_missing:
+            raise scope.explain(node, int(mask.argmax()), droppable=False)
+        if is_category:
+            if mask is not None and has_level:  # It must not pass for the level of missing values.
+                raise scope.explain(node, int(mask.argmax()), droppable=False)
+            return factor(value)
+        if isinstance(value, BasisValues):
+            return (
+                value
+                if mask is None
+                else value._replace(columns=[np.where(mask, np.nan, c) for c in value.columns])
+            )
+        with blaming(node):
+            value = as_numbers(value)
+        return value if mask is None else np.where(mask, np.nan, value)
 
     def _design(self, chunk: Chunk, theirs: dict[str, str]) -> Design:
-        arrays, slots = {}, {}
-        for name, their_name in theirs.items():
-            column = chunk.columns[their_name]
-            if name in self.terms.levels and isinstance(column, Coded):
-                arrays[name], slots[name] = column.codes, self._slots(name, column, chunk)
+        terms, recipe, values, positions = self.terms, self.terms.recipe, {}, {}
+        read = chunk.scope
+        assert read is not None
+        scope = replace(read, column=lambda name: read.column(theirs.get(name, name)))
+        for variable in terms.variables:
+            is_category = variable in terms.levels
+            if variable in recipe.nodes:
+                value = self._made(recipe.nodes[variable], is_category, scope)
+            elif recipe.fills.get(variable) is not None:
+                value = scope.rows(column_node(variable))
             else:
-                arrays[name] = require_numbers(column, f"column {name!r}", chunk.place)
-        return self.terms.builder(slots)(chunk.n_rows, arrays, chunk.picks)
+                value = chunk.columns[theirs[variable]]
+            if is_category and isinstance(value, Coded):
+                value, positions[variable] = value.codes, self._positions(variable, value, chunk)
+            elif not isinstance(value, BasisValues):
+                value = require_numbers(value, f"column {variable!r}", chunk.place)
+            values[variable] = value
+        return terms.builder(positions)(chunk.n_rows, values, chunk.picks)
 
-    def _table_rows(self, table: Any, given: dict[Role, Any]) -> Iterator[NewRows]:
+    def _table_rows(
+        self, table: Any, given: dict[Role, Any], offset: Node | None
+    ) -> Iterator[NewRows]:
+        terms, recipe = self.terms, self.terms.recipe
         vectors = {
             r: RowVector.beside(table, v, r, self.has_labels)
             for r, v in given.items()
             if v is not None
         }
+        if offset:
+            made = RowVector.beside(table, offset, Role.OFFSET, False)
+            vectors[Role.OFFSET] = made.plus(vectors.get(Role.OFFSET))
         named = {role: v.name for role, v in vectors.items() if v.name is not None}
-        found = self._find_columns(table, [*named.values()])
-        theirs = dict(zip(self.terms.columns, found, strict=True))
+        theirs = dict(zip(terms.columns, self._find_columns(table, [*named.values()]), strict=True))
         wanted = {
-            their_name: Read.CATEGORY if name in self.terms.levels else Read.NUMBER
-            for name, their_name in theirs.items()
+            theirs[name]: Read.CATEGORY if name in terms.levels else Read.NUMBER
+            for name in terms.variables
+            if name not in recipe.nodes
         }
         if Role.OFFSET in named:
             wanted.setdefault(named[Role.OFFSET], Read.NUMBER)
+        nodes = recipe.nodes.values() if recipe.formula else ()  # Indicators read nothing more.
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
-        for chunk in read_chunks(table, wanted, vectors, self.allows_missing, keep):
-            if chunk.n_rows or chunk.picks is None:
-                offset, weights = (
-                    require_numbers(chunk.columns[role], role.value, chunk.place)
-                    if role in vectors
-                    else None
-                    for role in (Role.OFFSET, Role.WEIGHTS)
-                )
-                block = _block(self._design(chunk, theirs), offset)
-                yield NewRows(block, chunk.columns.get(Role.Y), chunk, weights)
+        for chunk in read_chunks(table, wanted, nodes, vectors, self.allows_missing, recipe, keep):
+            if not (chunk.n_rows or chunk.picks is None):
+                continue
+            assert chunk.scope is not None
+            columns = dict(chunk.columns)
+            for role, vector in vectors.items():
+                if vector.expression and role is not Role.WHERE:
+                    mask = chunk.scope.undefined(vector.expression, or_missing=False)
+                    if mask is not None and not (self.allows_missing and role is Role.OFFSET):
+                        raise chunk.scope.explain(vector.expression, int(mask.argmax()), False)
+                    if mask is not None:
+                        columns[role] = np.where(mask, np.nan, columns[role])
+            offsets, weights = (
+                require_numbers(columns[role], role.value, chunk.place) if role in vectors else None
+                for role in (Role.OFFSET, Role.WEIGHTS)
+            )
+            yield NewRows(
+                _block(self._design(chunk, theirs), offsets), columns.get(Role.Y), chunk, weights
+            )

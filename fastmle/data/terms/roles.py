@@ -1,16 +1,26 @@
-"""The vectors beside a table, such as y: each a column's name, one number, or a value a row."""
+"""The vectors beside a table, such as y: each a column, an expression, a number or an array."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.formula.evaluation import Scope, columns_of, nearest, walk
+from fastmle.data.formula.formula import parse_condition
+from fastmle.data.formula.syntax import Node
 from fastmle.data.readers.frames import open_vector, warn_of_other_order
-from fastmle.data.readers.table import Column, Read, Table, find_name, looks_numeric
+from fastmle.data.readers.table import Read, Table, find_name, looks_numeric, require_numbers
 from fastmle.data.terms.where import open_where
 from fastmle.errors import InputError, listing
+
+
+def _advice(name: Any, names: Sequence[str]) -> str:
+    text = f" It has {listing(names, 12)}.{nearest(str(name), names)}"
+    if any(map(looks_numeric, names[:12])):
+        text += " For a file with no header, pass fastmle.Csv(path, names=...)."
+    return text
 
 
 def require_name(name: Any, names: Sequence[str], what: str) -> str:
@@ -18,60 +28,27 @@ def require_name(name: Any, names: Sequence[str], what: str) -> str:
     if found is None and isinstance(name, int | np.integer):
         found = find_name(f"x{name}", names)
     if found is None:
-        text = f"{what} is {name!r}, but X has no such column. It has {listing(names, 12)}."
-        if any(map(looks_numeric, names[:12])):
-            text += " For a file with no header, pass fastmle.Csv(path, names=...)."
-        raise InputError(text)
+        raise InputError(f"{what} is {name!r}, but X has no such column.{_advice(name, names)}")
     return found
 
 
-@dataclass(frozen=True)
-class RowVector:
-    what: str
-    name: str | None = None
-    values: Any = None
-    reading: Read = Read.AS_HELD
+def require_columns(root: Node, names: Sequence[str]) -> Node:
+    for node in walk(root):
+        if node.op == "column" and find_name(node.value, names) is None:
+            raise node.error(
+                f"X has no such column as {node.value[:80]!r}.{_advice(node.value, names)}"
+            )
+    return root
 
-    @classmethod
-    def beside(cls, table: Table, given: Any, role: "Role", has_labels: bool) -> "RowVector":
-        what, reading, n_rows = role.value, role.reading(has_labels), getattr(table, "n_rows", None)
-        if isinstance(given, str):
-            return cls(what, require_name(given, table.names, what), reading=reading)
-        warn_of_other_order(getattr(table, "native", None), given, what)
-        if role is Role.WHERE:
-            return cls(what, values=open_where(given, n_rows))
-        if np.isscalar(given) and role in (Role.WEIGHTS, Role.OFFSET):
-            return cls(what, values=given)
-        return cls(what, values=open_vector(given, what, n_rows, reading))
 
-    @property
-    def label(self) -> str:
-        return self.what if self.name is None else f"column {self.name!r}"
-
-    @property
-    def wanted(self) -> dict[str, Read]:
-        """The columns that it reads."""
-        return {} if self.name is None else {self.name: self.reading}
-
-    def piece(self, columns: Mapping[str, Column], start: int, n_rows: int) -> Any:
-        """Its values for the batch that has these columns, and whose first row is `start`."""
-        if self.name is not None:
-            return columns[self.name]
-        if np.isscalar(self.values):
-            return np.broadcast_to(self.values, n_rows)
-        if len(self.values) < start + n_rows:
-            raise self._mismatch("more")
-        return self.values[start : start + n_rows]
-
-    def require_length(self, n_rows: int) -> None:
-        if self.name is None and not np.isscalar(self.values) and len(self.values) != n_rows:
-            raise self._mismatch(n_rows)
-
-    def _mismatch(self, n_rows: object) -> InputError:
-        return InputError(
-            f"X has {n_rows} rows but {self.what} has {len(self.values)}. Pass one value for each "
-            "row."
-        )
+def condition_of(given: Any, names: Sequence[str]) -> Node | None:
+    """`where` as an expression, unless it is an array or a column's name."""
+    if not isinstance(given, str) or find_name(given, names) is not None:
+        return None
+    node = require_columns(parse_condition(given), names)
+    if not columns_of(node):
+        raise node.error("`where` uses no column. Put backticks, not quotes, round a name.")
+    return node
 
 
 class Role(Enum):
@@ -86,3 +63,64 @@ class Role(Enum):
         if self.holds_numbers(has_labels):
             return Read.NUMBER
         return Read.CATEGORY if self is Role.CLUSTER else Read.LABEL
+
+
+@dataclass(frozen=True)
+class RowVector:
+    what: str
+    name: str | None = None
+    values: Any = None
+    reading: Read = Read.AS_HELD
+    expression: Node | None = None  # For an offset, it may be added to one of the others.
+
+    @classmethod
+    def beside(cls, table: Table, given: Any, role: Role, has_labels: bool) -> "RowVector":
+        what, reading, n_rows = role.value, role.reading(has_labels), getattr(table, "n_rows", None)
+        if role is Role.WHERE:
+            given = condition_of(given, table.names) or given
+        if isinstance(given, Node):
+            return cls(what, expression=require_columns(given, table.names))
+        if isinstance(given, str):
+            return cls(what, require_name(given, table.names, what), reading=reading)
+        warn_of_other_order(getattr(table, "native", None), given, what)
+        if role is Role.WHERE:
+            return cls(what, values=open_where(given, n_rows))
+        if np.isscalar(given) and role in (Role.WEIGHTS, Role.OFFSET):
+            return cls(what, values=given)
+        return cls(what, values=open_vector(given, what, n_rows, reading))
+
+    def plus(self, other: "RowVector | None") -> "RowVector":
+        return replace(other, expression=self.expression) if other else self
+
+    @property
+    def label(self) -> str:
+        return self.what if self.name is None else f"column {self.name!r}"
+
+    def _slice(self, start: int, n_rows: int) -> Any:
+        if np.isscalar(self.values):
+            return np.broadcast_to(self.values, n_rows)
+        if len(self.values) < start + n_rows:
+            raise self._mismatch("more")
+        return self.values[start : start + n_rows]
+
+    def piece(self, scope: Scope, start: int, n_rows: int, picks: np.ndarray | None) -> Any:
+        """Its values in the picked rows of a batch, whose first row is `start`."""
+        given = None if self.name is None else scope.column(self.name)
+        if self.values is not None:
+            given = (
+                self._slice(start, n_rows) if picks is None else self._slice(start, n_rows)[picks]
+            )
+        if self.expression is None:
+            return given
+        made = scope.rows(self.expression)
+        return made if given is None else made + require_numbers(given, self.label, scope.place)
+
+    def require_length(self, n_rows: int) -> None:
+        if self.values is not None and not np.isscalar(self.values) and len(self.values) != n_rows:
+            raise self._mismatch(n_rows)
+
+    def _mismatch(self, n_rows: object) -> InputError:
+        return InputError(
+            f"X has {n_rows} rows but {self.what} has {len(self.values)}. Pass one value for each "
+            "row."
+        )

@@ -1,13 +1,24 @@
-"""Which of a table's columns play which role, and the terms that they make."""
+"""Which of a table's columns play which role, and the variables and terms that they make."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from fastmle.data.readers.table import Table, find_name
-from fastmle.data.terms.levels import LevelFinder
-from fastmle.data.terms.roles import Role, require_name
-from fastmle.data.terms.terms import DesignBuilder, Terms, terms_of_columns
+from fastmle.data.formula.evaluation import (
+    arguments,
+    columns_of,
+    constant,
+    learns,
+    operands,
+    readings,
+    walk,
+)
+from fastmle.data.formula.formula import Formula, key_of
+from fastmle.data.formula.syntax import Node, column_node
+from fastmle.data.readers.table import Read, Table, find_name
+from fastmle.data.terms.recipe import Recipe
+from fastmle.data.terms.roles import Role, condition_of, require_columns, require_name
 from fastmle.errors import InputError, InputWarning, listing, warn
 from fastmle.support.checks import require_distinct
 
@@ -21,12 +32,15 @@ class DataOptions:
     """The arguments of `fit` that say what the data means."""
 
     vectors: Mapping[Role, Any] = field(default_factory=dict)
+    formula: Formula | None = None
     columns: Any = None
     exclude: Any = None
     categorical: Any = None
     reference: Mapping[Any, Any] | None = None
     drop: bool = False  # Whether incomplete rows are left out.
+    fills: bool = False  # Whether missing predictors are filled in first, beside indicators.
     has_labels: bool = False
+    weight_type: str = "frequency"
     fit_intercept: bool
     penalised: bool  # Then no level is a reference.
     is_lasso: bool = False
@@ -36,27 +50,14 @@ class DataOptions:
         return [given for given in self.vectors.values() if isinstance(given, str)]
 
     @property
+    def landmarks(self) -> list[str]:
+        """Names that a CSV file's header should hold."""
+        return self.formula.columns if self.formula else self.names or as_list(self.columns)
+
+    @property
     def needs_table(self) -> bool:
-        chosen = self.columns, self.exclude, self.categorical
-        return any(names is not None for names in chosen) or bool(self.reference)
-
-
-@dataclass(frozen=True)
-class LevelCoding:
-    """The terms, and the slot of each level as it was read."""
-
-    terms: Terms
-    slots: Mapping[str, Mapping[Any, int]]
-
-    def builder(self, levels: Mapping[Any, Any]) -> DesignBuilder:
-        """For codes that number these levels."""
-        nan_slot = self.terms.nan_slot
-        return self.terms.builder(
-            {
-                name: [nan_slot, *map(self.slots[name].__getitem__, levels[name])]
-                for name in self.slots
-            }
-        )
+        chosen = self.formula, self.columns, self.exclude, self.categorical
+        return any(names is not None for names in chosen) or bool(self.reference) or self.fills
 
 
 def _default_predictors(
@@ -75,55 +76,137 @@ def _default_predictors(
                 "or name it in `columns`. To silence this, name it in `exclude`."
             )
         )
-    return [name for name in table.names if name not in taken]
+    return [name for name in table.names if name not in taken and name not in excluded]
+
+
+def _rowwise_parts(node: Node) -> Iterator[Node]:
+    """The largest parts of an expression that can be evaluated before anything is learnt."""
+    if not any(map(learns, walk(node))):
+        yield from [node] * bool(columns_of(node))
+    else:
+        for operand in operands(node):
+            yield from _rowwise_parts(operand)
+
+
+def missing_where(node: Node) -> Node:
+    """An expression that learns nothing, and is missing in the same rows."""
+    parts = tuple(_rowwise_parts(node))
+    return Node("sum", " + ".join(f"({part.text})" for part in parts), parts, "+" * len(parts))
 
 
 @dataclass(frozen=True)
 class Selection:
-    predictors: Sequence[str]
-    categorical: Sequence[str]
-    reference: Mapping[str, Any]
+    layout: Sequence[tuple[str, ...]]  # The variables of each term.
     by_name: Mapping[Role, str]
+    # The variables that are no plain columns, and what a formula makes of y, weights and offset.
+    expressions: Mapping[str, Node] = field(default_factory=dict)
+    made: Mapping[Role, Node] = field(default_factory=dict)
+    recipe: Recipe = field(default_factory=Recipe)
+    categorical: Sequence[str] = ()
+    reference: Mapping[str, Any] = field(default_factory=dict)
+    fills: bool = False
+    condition: Node | None = None
 
     @classmethod
     def of(cls, table: Table, options: DataOptions) -> "Selection":
-        names = table.names
+        names, vectors = table.names, dict(options.vectors)
         require_distinct(names, "Rename them.")
+        if condition := condition_of(vectors.get(Role.WHERE), names):
+            del vectors[Role.WHERE]
         by_name = {
-            role: require_name(given, names, role.value)
-            for role, given in options.vectors.items()
-            if isinstance(given, str)
+            r: require_name(v, names, r.value) for r, v in vectors.items() if isinstance(v, str)
         }
         excluded = {require_name(n, names, "An excluded column") for n in as_list(options.exclude)}
-        if options.columns is None:
-            predictors = _default_predictors(table, options, by_name, excluded)
-        else:
-            predictors = [require_name(n, names, "A predictor") for n in as_list(options.columns)]
-            require_distinct(predictors, "List each once in `columns`.")
-        named = {find_name(name, names) for name in as_list(options.categorical)}
-        if both := excluded & named:
+        if both := excluded & {find_name(name, names) for name in as_list(options.categorical)}:
             raise InputError(
                 f"{listing(sorted(both))} is in both `categorical` and `exclude`. Choose one."
             )
-        predictors = [name for name in predictors if name not in excluded]
-        if by_name.get(Role.Y) in predictors:
-            raise InputError(f"{by_name[Role.Y]!r} is the target. Take it out of `columns`.")
+        if options.formula:
+            selection = _of_formula(table, options, by_name, excluded)
+        else:
+            if options.columns is None:
+                predictors = _default_predictors(table, options, by_name, excluded)
+            else:
+                predictors = [
+                    require_name(n, names, "A predictor") for n in as_list(options.columns)
+                ]
+                require_distinct(predictors, "List each once in `columns`.")
+            if by_name.get(Role.Y) in predictors:
+                raise InputError(f"{by_name[Role.Y]!r} is the target. Take it out of `columns`.")
+            selection = cls([(name,) for name in predictors if name not in excluded], by_name)
+        used = [*selection.variables, *by_name.values()] if options.categorical is not None else []
         categorical = [
-            require_name(name, [*predictors, *by_name.values()], "A categorical predictor")
-            for name in as_list(options.categorical)
+            require_name(n, used, "A categorical predictor") for n in as_list(options.categorical)
         ]
-        reference = {
-            require_name(name, predictors, "A key of `reference`"): level
-            for name, level in (options.reference or {}).items()
+        reference = selection._references(options.reference or {})
+        return replace(
+            selection,
+            categorical=categorical,
+            reference=reference,
+            fills=options.fills,
+            condition=condition,
+        )
+
+    def _references(self, given: Mapping[Any, Any]) -> dict[str, Any]:
+        """By variable. A column's name also stands for factor() of it."""
+        calls = {v: arguments(n) for v, n in self.expressions.items() if n.is_call("factor", "C")}
+        aliases = {
+            key_of(its["x"]): v
+            for v, its in calls.items()
+            if key_of(its["x"]) not in self.variables
         }
-        return cls(predictors, categorical, reference, by_name)
+        found = {v: constant(its["ref"]) for v, its in calls.items() if "ref" in its}
+        for name, level in given.items():
+            name = require_name(name, [*self.variables, *aliases], "A key of `reference`")
+            found[aliases.get(name, name)] = level
+        return found
+
+    @cached_property
+    def variables(self) -> dict[str, None]:
+        return {variable: None for term in self.layout for variable in term}
+
+    @cached_property
+    def late_outcome(self) -> Node | None:
+        """y, if it is something like scale(x), which must wait for what is learnt."""
+        outcome = self.made.get(Role.Y)
+        return outcome if outcome and any(map(learns, walk(outcome))) else None
+
+    @cached_property
+    def inputs(self) -> dict[str, Node]:
+        """What is evaluated and stored as the table is read, beside the variables that are columns.
+
+        The rest waits for what is learnt. If missing values are to be filled, everything does.
+        """
+        nodes = [*self.expressions.values(), *filter(None, [self.late_outcome])]
+        if self.fills:
+            found = [its for node in nodes for its in walk(node) if its.op == "column"]
+        else:
+            found = [its for node in nodes for its in _rowwise_parts(node)]
+        is_plain = self.variables.keys() - self.expressions.keys()
+        return {key_of(node): node for node in found if key_of(node) not in is_plain}
+
+    @property
+    def wanted(self) -> dict[str, Read]:
+        """The columns that are stored as they are."""
+        categories = {*self.categorical}
+        wanted = {v: Read.CATEGORY if v in categories else Read.AS_HELD for v in self.variables}
+        return {name: reading for name, reading in wanted.items() if name not in self.expressions}
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*self.expressions.values(), *self.made.values()]
+
+    def columns(self, names: Sequence[str]) -> set[str]:
+        """All of the table's that are read."""
+        written = readings([*self.nodes, *filter(None, [self.condition])])
+        found = {require_name(name, names, "A column") for name in written}
+        return {*found, *self.wanted, *self.by_name.values()}
 
     def without(self, copies_of_y: Collection[str], options: DataOptions) -> "Selection":
         """In fit(d, d["y"]), y is no predictor of itself."""
-        if not copies_of_y or options.columns is not None:
+        if not copies_of_y or options.columns is not None or options.formula:
             return self
-        y = options.vectors[Role.Y]
-        source = str(getattr(y, "name", None))
+        source = str(getattr(options.vectors[Role.Y], "name", None))
         if (others := sorted({*copies_of_y} - {source})) and not options.has_labels:
             warn(
                 InputWarning(
@@ -131,38 +214,44 @@ class Selection:
                     "perfect. If it is the target, leave it out with `exclude`."
                 )
             )
-        kept = [name for name in self.predictors if name != source or name not in copies_of_y]
-        return replace(self, predictors=kept)
+        kept = [term for term in self.layout if term != (source,) or source not in copies_of_y]
+        return replace(self, layout=kept)
 
-    def coding(
-        self, finders: Mapping[Any, LevelFinder], named: bool, options: DataOptions
-    ) -> LevelCoding:
-        factors = [name for name in self.predictors if name in finders]
-        if numeric := [name for name in self.reference if name not in factors]:
-            raise InputError(
-                f"{listing(numeric)} holds numbers, so it has no reference level. Name it in "
-                "`categorical`."
-            )
-        found = {name: finders[name].finish(self.reference.get(name)) for name in factors}
-        levels = {name: its for name, (its, _) in found.items()}
-        with_reference = () if options.penalised else factors[not options.fit_intercept :]
-        terms = Terms(
-            terms_of_columns(
-                self.predictors,
-                levels,
-                with_reference,
-                {name: finders[name].spellings for name in factors},
-            ),
-            named,
-            self.by_name.get(Role.Y),
-            self.by_name.get(Role.OFFSET),
-            self.by_name.get(Role.WHERE),
+
+def _of_formula(
+    table: Table, options: DataOptions, by_name: dict[Role, str], excluded: Collection[str]
+) -> Selection:
+    formula, names = options.formula, table.names
+    assert formula is not None
+
+    def resolve(node: Node) -> Node:
+        require_columns(node, names)
+        return column_node(require_name(node.value, names, "")) if node.op == "column" else node
+
+    outcome, others = resolve(formula.outcome), []
+    if any(node.op == "dot" for node in formula.right.walk()):
+        in_outcome = {find_name(name, names) for name in columns_of(outcome)}
+        others = [
+            n for n in _default_predictors(table, options, by_name, excluded) if n not in in_outcome
+        ]
+    terms, offsets, _ = formula.expand(others, resolve)
+    variables = {node.text: node for term in terms for node in term}
+    if outcome.text in variables:
+        raise formula.outcome.error(
+            f"{key_of(outcome)[:80]!r} is the outcome. Take it out of the right side."
         )
-        slots = {  # Levels that occur only in rows of weight 0 count for nothing.
-            name: {
-                level: terms.slots[name].get(meaning, terms.zero_slot)
-                for level, meaning in zip(finders[name].ids, meanings, strict=True)
-            }
-            for name, (_, meanings) in found.items()
-        }
-        return LevelCoding(terms, slots)
+    require_distinct(map(key_of, variables.values()), "Rename the column.")
+    expressions = {text: node for text, node in variables.items() if node.op != "column"}
+    recipe = Recipe(
+        formula.text,
+        tuple(expressions),
+        offsets=tuple(node.text for node in offsets),
+        has_other_offset=bool(offsets) and Role.OFFSET in options.vectors,
+    )
+    made = {
+        Role.Y: None if outcome.op == "column" else outcome,
+        Role.WEIGHTS: formula.trials,
+        Role.OFFSET: recipe.offset,
+    }
+    layout = [tuple(map(key_of, term)) for term in terms]
+    return Selection(layout, by_name, expressions, {r: n for r, n in made.items() if n}, recipe)

@@ -1,17 +1,20 @@
 """Terms: how the columns of a table become parameters.
 
-A term names its parameters, and turns its columns into entries of the design. Memory, files, Dask
-and prediction all build their designs here, so a new kind of term reaches every source.
+Memory, files, Dask and prediction all build their designs here, so a new kind of term reaches every
+source.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.formula.evaluation import columns_of
+from fastmle.data.terms.parts import NAN, ZERO, Factor, Interaction, Numbers, Part, Term, Values
+from fastmle.data.terms.recipe import Recipe
 from fastmle.errors import InputError
 from fastmle.passes.design import Design, Factors
 
@@ -19,7 +22,8 @@ INTERCEPT = "Intercept"
 # The terms of a narrow matrix are kept for the next fit, which saves a small one 2%.
 _MOST_CACHED = 100
 _MOST_PARAMETERS = 20_000_000
-Arrays = Mapping[Any, np.ndarray]  # By column: its numbers, or the codes of its levels.
+# Of one interaction: its columns, and how many of them a row may touch.
+_MOST_CELLS, _MOST_ENTRIES = 1_000_000, 2000
 
 
 def require_within_limit(n_parameters: int) -> None:
@@ -30,76 +34,28 @@ def require_within_limit(n_parameters: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Numbers:
-    """Neighbouring numeric columns, with one parameter each.
-
-    They share one object, because a sparse matrix may have millions of them.
-    """
-
-    columns: tuple[str, ...]
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.columns
-
-    def dense(self, arrays: Arrays) -> list[np.ndarray]:
-        return [arrays[column] for column in self.columns]
+def _require_size(term: Interaction) -> None:
+    n_entries, n_codes = term.size
+    if (
+        term.width > _MOST_CELLS
+        or n_entries > _MOST_ENTRIES
+        or n_entries * n_codes > 16 * _MOST_CELLS
+    ):
+        raise InputError(
+            f"The term {':'.join(term.variables)[:200]!r} is too large, with {term.width:,} "
+            f"columns. "
+            f"The limit is {_MOST_CELLS:,}, of which {_MOST_ENTRIES:,} may be non-zero in a row. "
+            "Use fewer variables, levels or knots in it."
+        )
 
 
-@dataclass(frozen=True)
-class Factor:
-    """A category, with one parameter for each level but any reference, which is the first."""
-
-    column: str
-    levels: tuple[Any, ...]
-    has_reference: bool
-    # How a CSV file wrote its numeric levels, where that is not how Python would, such as "3.10".
-    spellings: tuple[str, ...] = ()
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.column,)
-
-    @property
-    def dummies(self) -> tuple[Any, ...]:
-        return self.levels[self.has_reference :]
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return tuple(f"{self.column}[{level}]" for level in self.dummies)
-
-    def codes(self, arrays: Arrays) -> np.ndarray:
-        return arrays[self.column]
-
-
-Term = Numbers | Factor
-# By the name that a saved model gives them.
-TERM_KINDS: dict[str, type[Term]] = {"numbers": Numbers, "factor": Factor}
-
-
-def terms_of_columns(
-    columns: Sequence[str],
-    levels: Mapping[str, Sequence[Any]],
-    with_reference: Collection[str],
-    spellings: Mapping[str, Sequence[str]],
-) -> tuple[Term, ...]:
-    """The terms of a model without a formula. The columns that have `levels` are categories."""
-    terms: list[Term] = []
-    for is_factor, run in groupby(columns, levels.__contains__):
-        if is_factor:
-            terms += (
-                Factor(
-                    name,
-                    tuple(levels[name]),
-                    name in with_reference,
-                    tuple(spellings.get(name, ())),
-                )
-                for name in run
-            )
-        else:
-            terms.append(Numbers(tuple(run)))
-    return tuple(terms)
+def joined(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """With neighbouring numbers as one."""
+    found: list[Term] = []
+    for are_numbers, group in groupby(terms, lambda term: isinstance(term, Numbers)):
+        run = [*group]
+        found += [Numbers(tuple(v for term in run for v in term.variables))] if are_numbers else run
+    return tuple(found)
 
 
 @dataclass(frozen=True)
@@ -110,6 +66,13 @@ class Terms:
     target: str | None = None
     offset: str | None = None
     where: str | None = None
+    recipe: Recipe = field(default_factory=Recipe)
+
+    def __post_init__(self) -> None:
+        for term in self.terms:
+            if isinstance(term, Interaction):
+                _require_size(term)
+        require_within_limit(sum(term.width for term in self.terms))
 
     @classmethod
     def of_matrix(cls, n_columns: int) -> "Terms":
@@ -117,9 +80,17 @@ class Terms:
         return make(n_columns)
 
     @cached_property
+    def variables(self) -> tuple[str, ...]:
+        every = chain.from_iterable(term.variables for term in self.terms)
+        return tuple(dict.fromkeys(every) if self.recipe.formula else every)
+
+    @cached_property
     def columns(self) -> tuple[str, ...]:
-        """Those that the terms read."""
-        return tuple(chain.from_iterable(term.columns for term in self.terms))
+        """Those that the variables are made from."""
+        if not (nodes := self.recipe.nodes):
+            return self.variables
+        lists = (columns_of(nodes[v]) if v in nodes else [v] for v in self.variables)
+        return tuple(dict.fromkeys(chain.from_iterable(lists)))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -128,52 +99,62 @@ class Terms:
     def parameter_names(self, has_intercept: bool) -> tuple[str, ...]:
         return (INTERCEPT,) * has_intercept + self.names
 
-    def _placed(self) -> Iterator[tuple[Term, int]]:
-        """Each term, with the place of its first name."""
-        starts = accumulate((len(term.names) for term in self.terms), initial=0)
-        return zip(self.terms, starts, strict=False)
+    def by_label(self) -> Iterator[tuple[str, Term]]:
+        """Each term as a formula writes it."""
+        for term in self.terms:
+            if isinstance(term, Numbers):
+                yield from ((variable, Numbers((variable,))) for variable in term.variables)
+            else:
+                yield ":".join(term.variables), term
 
     @cached_property
-    def factors(self) -> tuple[Factor, ...]:
-        return tuple(term for term in self.terms if isinstance(term, Factor))
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(
+            p for t in self.terms for p in (t.parts if isinstance(t, Interaction) else [t])
+        )
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        return {part.variable: part for part in self.parts if isinstance(part, Factor)}
 
     @cached_property
     def levels(self) -> dict[str, tuple[Any, ...]]:
-        return {factor.column: factor.levels for factor in self.factors}
+        return {variable: factor.levels for variable, factor in self.factors.items()}
 
     @cached_property
-    def spellings(self) -> dict[str, set[str]]:
-        return {factor.column: {*factor.spellings} for factor in self.factors}
+    def positions(self) -> dict[str, dict[Any, int]]:
+        """For each category, each level's code. See `Factor`."""
+        return {v: {level: k for k, level in enumerate(its)} for v, its in self.levels.items()}
 
     @cached_property
-    def dense_places(self) -> np.ndarray:
-        dense = ((term, first) for term, first in self._placed() if not isinstance(term, Factor))
-        places = (range(first, first + len(term.names)) for term, first in dense)
-        return np.fromiter(chain.from_iterable(places), np.int64)
+    def _layout(self) -> tuple[list[np.ndarray | None], np.ndarray]:
+        """Each term's slots by entry and code, or None if it is dense. Also the dense places."""
+        starts = [*accumulate((term.width for term in self.terms), initial=0)]
+        slots, places = list[np.ndarray | None](), [np.zeros(0, np.int64)]
+        for term, start in zip(self.terms, starts, strict=False):
+            tables, has_codes = term.coding
+            spare = {ZERO: starts[-1] + 1, NAN: starts[-1] + 2}
+            if has_codes:
+                slots.append(
+                    np.select([tables == k for k in spare], [*spare.values()], 1 + start + tables)
+                )
+            else:
+                slots.append(None)
+                places.append(start + tables[:, 0])
+        return slots, np.concatenate(places)
 
-    @property
-    def zero_slot(self) -> int:
-        return len(self.names) + 1
-
-    @property
-    def nan_slot(self) -> int:
-        return len(self.names) + 2
-
-    @cached_property
-    def slots(self) -> dict[str, dict[Any, int]]:
-        """For each factor, each level's place in (intercept, *names)."""
-        return {
-            term.column: {term.levels[0]: self.zero_slot}
-            | {level: slot for slot, level in enumerate(term.dummies, first + 1)}
-            for term, first in self._placed()
-            if isinstance(term, Factor)
-        }
-
-    def builder(self, slots: Mapping[str, Sequence[int]]) -> "DesignBuilder":
-        """`slots` has one for each code of each factor, from code -1 up."""
-        tables = [np.array(slots[factor.column], np.int64) for factor in self.factors]
-        starts = 1 + np.cumsum([0, *map(len, tables)])[:-1]
-        return DesignBuilder(self, np.concatenate(tables) if tables else starts, starts)
+    def builder(self, positions: Mapping[str, Sequence[int]]) -> "DesignBuilder":
+        """For categories whose codes, from -1 up, stand for these positions of their levels."""
+        tables = {variable: np.array(its, np.int64) for variable, its in positions.items()}
+        rows, starts, size = [np.zeros(0, np.int64)], [], 0
+        for term, slots in zip(self.terms, self._layout[0], strict=True):
+            # A plain category's codes are read as they are, which saves a copy.
+            table = tables.get(term.variable) if isinstance(term, Factor) else None
+            for row in () if slots is None else slots:
+                rows.append(row if table is None else row[table])
+                starts.append(size + (table is not None))
+                size += len(rows[-1])
+        return DesignBuilder(self, tables, np.concatenate(rows), np.array(starts, np.int64))
 
 
 @lru_cache
@@ -186,16 +167,43 @@ class DesignBuilder:
     """The terms, with the slots that the codes of some particular data stand for."""
 
     terms: Terms
+    positions: Mapping[str, np.ndarray]
     slots: np.ndarray
     starts: np.ndarray
 
-    def __call__(self, n_rows: int, arrays: Arrays, picks: np.ndarray | None = None) -> Design:
-        terms, dense = self.terms, []
-        for term in terms.terms:
-            dense += [] if isinstance(term, Factor) else term.dense(arrays)
+    def _for_products(
+        self, values: Values, variables: Collection[str], picks: Any
+    ) -> dict[str, Any]:
+        own = {}
+        for variable in variables:
+            own[variable] = value = values[variable]
+            if (table := self.positions.get(variable)) is not None:
+                own[variable] = (
+                    np.roll(table, -1)
+                    .astype(np.min_scalar_type(-table.max() - 1))
+                    .take(value, mode="wrap")
+                )
+            elif isinstance(value, np.ndarray) and picks is not None and len(value) > len(picks):
+                own[variable] = value[picks]
+        return own
+
+    def __call__(self, n_rows: int, values: Values, picks: np.ndarray | None = None) -> Design:
+        terms, (slots, places) = self.terms, self.terms._layout
+        in_products = {
+            v for t in terms.terms if not isinstance(t, Numbers | Factor) for v in t.variables
+        }
+        own = self._for_products(values, in_products, picks)
+        dense, codes, multipliers = list[Any](), list[Any](), list[Any]()
+        for term, its_slots in zip(terms.terms, slots, strict=True):
+            its_codes, columns = term.entries(values if isinstance(term, Numbers | Factor) else own)
+            if its_slots is None:
+                dense += columns
+            else:
+                codes += [its_codes] * len(columns)
+                multipliers += columns
         if all(len(column) == n_rows for column in dense):
             picks = None
-        if not terms.factors:
+        if not codes:
             return Design(n_rows, len(dense), dense, picks=picks)
-        factors = Factors([term.codes(arrays) for term in terms.factors], self.slots, self.starts)
-        return Design(n_rows, len(terms.names), dense, factors, terms.dense_places, picks)
+        factors = Factors(codes, self.slots, self.starts, multipliers)
+        return Design(n_rows, len(terms.names), dense, factors, places, picks)

@@ -15,7 +15,7 @@ from fastmle.kernels.jit.compile import inlined, stage
 from fastmle.kernels.jit.llvm import DOUBLE, I32, I64, operation, pointer_to, read, variable
 from fastmle.kernels.jit.simd import WIDTH, load, muladd, splat, store
 from fastmle.kernels.kinds import OVER_LEVERAGE, SUMS_BY_GROUP, SUMS_GRAM, SUMS_SQUARES
-from fastmle.kernels.readers.strided import ADDRESS, PICKED, STRIDE, copy_column
+from fastmle.kernels.readers.strided import ABSENT, ADDRESS, PICKED, STRIDE, TYPE, copy_column
 
 POINTERS, INDICES, VALUES = range(3)
 SPARE_SLOTS = 2
@@ -26,6 +26,7 @@ class Sparse(NamedTuple):
 
     is_csr: bool
     columns: np.ndarray  # POINTERS, INDICES and VALUES, or else the codes of each factor.
+    multipliers: np.ndarray  # The column of each factor's values, or none at all if every one is 1.
     slots: np.ndarray  # The slot of a factor's code is slots[starts[factor] + code].
     starts: np.ndarray
     places: np.ndarray  # The slots of the intercept and the dense columns.
@@ -36,6 +37,7 @@ class Sparse(NamedTuple):
     cross: np.ndarray  # By block. The Gram matrix is cross + cross.T, outside the dense columns.
     bounds: np.ndarray  # By thread: where each row's entries start, and where they stop.
     entries: np.ndarray  # By thread: the factors' slots.
+    values: np.ndarray  # By thread: their values.
 
 
 def _load_one(builder: Any, address: Any, size: Any, k: Any, kinds: Any, convert: Any) -> Any:
@@ -78,7 +80,8 @@ def _reader(sparse: Sparse, thread: int) -> tuple[Any, ...]:
         indices, values = table[INDICES], table[VALUES]
         n_columns = last - np.uint64(SPARE_SLOTS)
         return indices[ADDRESS], indices[STRIDE], values[ADDRESS], values[STRIDE], n_columns, last
-    return np.int64(sparse.entries[thread].ctypes.data), 8, 0, 0, last, last
+    slots, values = sparse.entries[thread].ctypes.data, sparse.values[thread].ctypes.data
+    return np.int64(slots), 8, np.int64(values), 8 * (len(sparse.multipliers) > 0), last, last
 
 
 @inlined
@@ -115,6 +118,13 @@ def find_entries(
         for i in range(n):  # Less 1, to read like a column index.
             slot = sparse.slots[np.uint64(start + np.int64(spare[i]))]
             entries[np.uint64(i * n_factors + factor)] = slot - 1
+    values = sparse.values[thread]
+    for factor in range(len(sparse.multipliers)):
+        has_values = sparse.multipliers[factor, TYPE] != ABSENT
+        if has_values:
+            copy_column(sparse.multipliers, factor, first, n, spare)
+        for i in range(n):
+            values[np.uint64(i * n_factors + factor)] = spare[i] if has_values else 1.0
 
 
 @stage

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmle.data.readers.arrow import dates_error
+from fastmle.data.readers.arrow import dates_error, local_dates
 from fastmle.data.readers.csv.numbers import NumberReader, find_unit, first
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.readers.table import (
     LARGEST_EXACT,
+    TRUTHS,
     Coded,
     Column,
     Place,
@@ -25,7 +26,7 @@ from fastmle.data.readers.table import (
 from fastmle.errors import InputError, InputWarning, warn
 
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
-_NUMBERS, _TRUTHS, _WORDS = "numbers", "truth values", "words"
+_NUMBERS, _TRUTHS, _DATES, _WORDS = "numbers", "truth values", "dates", "words"
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{2,4})([ T].*)?|\d\d?:\d\d(:[\d.]+)?"
 )
@@ -50,6 +51,24 @@ def _mostly(sample: Sequence[str], test: Callable[[str], Any]) -> bool:
     """Distinct values count too, as one mark for 'missing' may fill most of a column."""
     passed = {text for text in {*sample} if test(text)}
     return 2 * len(passed) > len({*sample}) or 2 * sum(t in passed for t in sample) > len(sample)
+
+
+def _dates(name: str, cells: Any, place: Place) -> np.ndarray:
+    """Only year-month-day is read, as 01/02/2024 is ambiguous. A time is kept as it is written."""
+    text = pc.replace_substring_regex(
+        cells, r"(:\d\d(\.\d{1,6})?)\d*(Z| UTC| ?[-+]\d\d(:?\d\d)?)?$", r"\1"
+    )
+    try:
+        return local_dates(text.cast(pa.timestamp("us")))
+    except pa.ArrowInvalid:
+        read = pc.strptime(
+            pc.utf8_slice_codeunits(text, 0, 10), "%Y-%m-%d", "s", error_is_null=True
+        )
+        row = first(pc.and_(read.is_null(), text.is_valid())) or 0
+        raise InputError(
+            f"{place(row)}, column {name!r}: its dates must all be written as 2013-07-01 or "
+            f"2013-07-01 18:30, and this is {cells[row].as_py()!r}. Export them that way."
+        ) from None
 
 
 @dataclass
@@ -102,7 +121,9 @@ class CellReader:
         if all(text.lower() in ("true", "false") for text in sample):
             return _Style(_TRUTHS, blanks)
         if wanted is not Read.NUMBER and _mostly(sample, _DATE.fullmatch):
-            raise dates_error(name)
+            if wanted is not Read.ANY:
+                raise dates_error(name)
+            return _Style(_DATES, self._blanks)
         unit = find_unit(sample)
         if not (is_numeric or wanted is Read.NUMBER):
             return _Style(_WORDS, blanks)
@@ -172,6 +193,8 @@ class CellReader:
         return numbers
 
     def _words(self, name: str, style: _Style, cells: Any, place: Place) -> Column:
+        if style.kind == _DATES:
+            return _dates(name, _trimmed(cells, style.blanks), place)
         coded, blanks = cells.dictionary_encode(), {"", *style.blanks}
         texts = [clean_text(text) for text in coded.dictionary.to_pylist()]
         if self._blank_numbers and name not in self._literal:
@@ -191,4 +214,7 @@ class CellReader:
                 f"{place(row)}, column {name!r}: {cells[row].as_py()!r} is neither true nor "
                 "false. Correct it, or name the column in `categorical`."
             )
-        return truths if np.isnan(truths).any() else truths.astype(bool)
+        if not np.isnan(truths).any():
+            return truths.astype(bool)
+        is_held = self.wanted[name] in (Read.AS_HELD, Read.ANY)
+        return Coded(np.nan_to_num(truths, nan=-1).astype(np.int8), TRUTHS) if is_held else truths

@@ -24,11 +24,12 @@ from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.labels import number_labels
-from fastmle.data.terms.levels import LevelFinder
+from fastmle.data.terms.learning import Coding, Held, Kinds, learn_coding
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import DataOptions, LevelCoding, Selection
+from fastmle.data.terms.selection import DataOptions, Selection
+from fastmle.data.terms.spans import Span, widened
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError, collecting, listing, numbered_among, warn
+from fastmle.errors import InputError, collecting, numbered_among, warn
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 
@@ -37,25 +38,21 @@ class _Findings(NamedTuple):
     sizes: list[tuple[int, int, int]]  # As for `Partitioned.open`.
     n_dropped: int
     summary: RowSummary | None = None  # None without rows.
-    finders: Mapping[Any, LevelFinder] = {}
+    kinds: Kinds = Kinds()
     clusters: Mapping[Any, None] = {}  # Those with any weight.
     copies_of_y: frozenset[str] = frozenset()
     concerns: tuple[Warning, ...] = ()  # What a worker would have warned of.
+    spans: Mapping[str, Span] = {}
 
     def plus(self, later: "_Findings") -> "_Findings":
         sizes, n_dropped = self.sizes + later.sizes, self.n_dropped + later.n_dropped
         if not (self.summary and later.summary):
             return (self if self.summary else later)._replace(sizes=sizes, n_dropped=n_dropped)
-        if mixed := {*self.finders} ^ {*later.finders}:
-            raise InputError(
-                f"The column {listing(sorted(mixed))} holds numbers in one partition and text in "
-                "another. Give it one type in all of them."
-            )
-        finders = {name: found.plus(later.finders[name]) for name, found in self.finders.items()}
+        kinds, spans = self.kinds.plus(later.kinds), widened(self.spans, later.spans)
         clusters = {**self.clusters, **later.clusters}
         concerns = {str(its): its for its in self.concerns + later.concerns}.values()
         summary, copies = self.summary.plus(later.summary), self.copies_of_y & later.copies_of_y
-        return _Findings(sizes, n_dropped, summary, finders, clusters, copies, (*concerns,))
+        return _Findings(sizes, n_dropped, summary, kinds, clusters, copies, (*concerns,), spans)
 
 
 @dataclass(frozen=True)
@@ -63,12 +60,12 @@ class _Read:
     """A partition whose codes are still its own."""
 
     findings: _Findings
-    columns: Design | Mapping[Any, np.ndarray] | None = None
+    columns: Design | Held | None = None
     vectors: Mapping[str, Any] = field(default_factory=dict)
 
     def __sizeof__(self) -> int:
         columns = self.columns
-        held = Block(columns) if isinstance(columns, Design) else columns
+        held = Block(columns) if isinstance(columns, Design) else columns and columns.arrays
         parts = held, *self.vectors.values()
         return sum(sizeof(part.codes if isinstance(part, Coded) else part) for part in parts)
 
@@ -88,27 +85,31 @@ def _open_partition(
 ) -> _Read:
     options = replace(options, vectors={Role(name): given for name, given in vectors.items()})
     columns: Any
-    copies_of_y: set[str] = set()
+    copies_of_y, kinds, spans = set[str](), Kinds(), dict[str, Span]()
     if selection is None:
         # Sending a strided block would pack it, and its layout sets the order of additions.
         strided = isinstance(X, np.ndarray) and not X.flags.forc
-        data, finders = open_matrix(X.copy() if strided else X, options), {}
+        data = open_matrix(X.copy() if strided else X, options)
         source, n_dropped = data.source, data.n_dropped
         columns = source.design(0)
         width = len(columns.places) + 2 * columns.entries_per_row
     else:
         table = X if hasattr(X, "is_text") else Frame.open(X) or ArrayTable(X)
-        gatherer = Gatherer.of(table, selection, options, store := MemoryStore())
+        gatherer = Gatherer(table, selection, options, store := MemoryStore())
         gatherer.read(lambda _: None)
         if not (n_rows := store.edges[-1]):
             return _Read(_Findings([(0, 0, 0)], gatherer.n_dropped))
-        columns = {name: store.vector(name) for name in selection.predictors}
-        if Role.WHERE in store.load(0):  # A partition in memory is one chunk.
-            columns[Role.WHERE] = store.vector(Role.WHERE)
-        finders = {name: found for name, found in gatherer.finders.items() if name in columns}
+        # A partition in memory is one chunk, so its picks need no joining.
+        arrays = {
+            key: store.vector(key)
+            for key in store.load(0)
+            if key not in (Role.Y, Role.OFFSET, Role.CLUSTER)
+        }
+        columns = gatherer.held(0)._replace(n_rows=n_rows, arrays=arrays)
+        kinds, spans = gatherer.kinds, gatherer.spans
         source = LocalSource.of(Design(n_rows, 0), gatherer.named_vectors())
         source = replace(source, row_numbers=gatherer.row_numbers if table.in_memory else None)
-        n_dropped, width = gatherer.n_dropped, len(selection.predictors)
+        n_dropped, width = gatherer.n_dropped, len(selection.layout)
         copies_of_y = gatherer.copies_of_y
     if not source.n_rows:
         return _Read(_Findings([(0, 0, 0)], n_dropped))
@@ -119,7 +120,9 @@ def _open_partition(
             kept["cluster"], present = number_clusters(kept["cluster"], source.weights)
             clusters = dict.fromkeys(compress(kept["cluster"].levels, present))
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
-    findings = _Findings([size], n_dropped, found, finders, clusters, frozenset(copies_of_y))
+    findings = _Findings(
+        [size], n_dropped, found, kinds, clusters, frozenset(copies_of_y), (), spans
+    )
     return _Read(findings, columns, kept)
 
 
@@ -127,8 +130,23 @@ def _findings(read: _Read) -> _Findings:
     return read.findings
 
 
+def _of_held(function: Callable[[Held], Any], read: _Read) -> Any:
+    assert isinstance(read.columns, Held)
+    return function(read.columns)
+
+
+def _with_outcome(
+    coding: Coding, summary: Callable[[LocalSource], RowSummary], read: _Read
+) -> _Read:
+    if not isinstance(held := read.columns, Held):
+        return read
+    vectors = {**read.vectors, "y": coding.y(held)}
+    found = summary(LocalSource.of(Design(held.n_rows, 0), vectors))
+    return _Read(read.findings._replace(summary=found), held, vectors)
+
+
 def _as_block(
-    coding: LevelCoding, labels: Any, clusters: Mapping[Any, int], n_rows: int, read: _Read
+    coding: Coding, labels: Any, clusters: Mapping[Any, int], n_rows: int, read: _Read
 ) -> Block:
     if read.findings.sizes[0][0] != n_rows or read.columns is None:
         raise InputError(
@@ -137,8 +155,7 @@ def _as_block(
         )
     vectors, design = {**read.vectors, "y": number_labels(read.vectors["y"], labels)}, read.columns
     if not isinstance(design, Design):
-        levels = {name: found.ids for name, found in read.findings.finders.items()}
-        design = coding.builder(levels)(n_rows, design, design.get(Role.WHERE))
+        design = coding.design(coding.builder(design.kinds), design)
     if "cluster" in vectors:  # A cluster without weight may take any number.
         numbers = [clusters.get(level, 0) for level in vectors["cluster"].levels]
         vectors["cluster"] = vectors["cluster"].lookup(numbers, 0, np.int64)
@@ -168,7 +185,7 @@ class PartitionedData:
         if isinstance(X, SharedFiles):
             from fastmle.data.readers.files import Files
 
-            table, named = Files(X.paths, options.names), True
+            table, named = Files(X.paths, options.landmarks), True
         else:
             table = Frame.open(empty := sample_of(X))
             if not (named := table is not None):
@@ -179,23 +196,33 @@ class PartitionedData:
         if isinstance(X, SharedFiles):
             parts, task = _file_parts(table), partial(read, **vectors)
         else:
-            wanted = {*selection.predictors, *selection.by_name.values()} if selection else None
+            wanted = selection.columns(table.names) if selection else None
             parts, with_vectors = align(X, vectors, wanted)
             task = with_vectors(read)  # type: ignore[assignment]
 
         self._parts = parts.map("read", repeat(task)).persist()
         self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
         require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped, options)
-        self._coding = LevelCoding(Terms.of_matrix(len(table.names)), {})
+        self._coding = Coding(Terms.of_matrix(len(table.names)))
         for concern in found.concerns:
             warn(concern)
         if selection:
-            self._coding = selection.without(found.copies_of_y, options).coding(
-                found.finders, named, options
-            )
+            selection = selection.without(found.copies_of_y, options)
+            self._coding = learn_coding(selection, found.kinds, named, options, self._total)
+        if self._coding.outcome:
+            task = partial(_with_outcome, self._coding, summary)
+            self._parts = self._parts.map("outcome", repeat(task)).persist()
+            self._found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
+        self.spans = found.spans
         self._is_clustered = Role.CLUSTER in options.vectors
         self.terms = self._coding.terms
         self.n_dropped, self.is_text = found.n_dropped, table.is_text
+
+    def _total(self, function: Callable[[Held], Any], plus: Callable[[Any, Any], Any]) -> Any:
+        filled = [k for k, (n_rows, *_) in enumerate(self._found.sizes) if n_rows]
+        return (
+            self._parts.only(filled).map("learn", repeat(partial(_of_held, function))).total(plus)
+        )
 
     def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary:
         """The round that opened the partitions has already run `summarise`, which saves one."""

@@ -1,0 +1,188 @@
+"""A formula's terms, by the rules of Wilkinson and Rogers (1973) as R applies them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from fastmle.data.formula.evaluation import arguments, checked, columns_of, learns, walk
+from fastmle.data.formula.syntax import Node, column_node, parse_expression, parse_sides
+
+MOST_TERMS = 20_000
+# Products of terms that may be tried, which bounds the time before a refusal.
+_MOST_PRODUCTS = 1_000_000
+Term = frozenset[int]  # Its variables, numbered in order of appearance.
+
+
+def key_of(variable: Node) -> str:
+    """A variable's name in a model: a column's own name, or an expression's text."""
+    return str(variable.value) if variable.op == "column" else variable.text
+
+
+class Expansion(NamedTuple):
+    terms: list[tuple[Node, ...]]  # By order of interaction, and then of appearance.
+    offsets: list[Node]
+    intercept: bool | None  # None if the formula does not say.
+
+
+class _Expander:
+    def __init__(self, others: Sequence[str], resolve: Callable[[Node], Node]) -> None:
+        self._others, self._resolve, self._n_products = others, resolve, 0
+        self.variables: dict[str, tuple[int, Node]] = {}
+        self.intercept: bool | None = None
+
+    def _variable(self, node: Node) -> Term:
+        number, _ = self.variables.setdefault(node.text, (len(self.variables), node))
+        return frozenset([number])
+
+    def _distinct(self, node: Node, terms: Iterable[Term]) -> list[Term]:
+        if len(distinct := [*dict.fromkeys(terms)]) > MOST_TERMS:
+            raise self._too_many(node)
+        return distinct
+
+    @staticmethod
+    def _too_many(node: Node) -> Exception:
+        return node.error(
+            f"This makes too many terms: the limit is {MOST_TERMS:,}. Use fewer interactions."
+        )
+
+    def _cross(self, node: Node, left: list[Term], right: list[Term]) -> list[Term]:
+        self._n_products += len(left) * len(right)
+        if self._n_products > _MOST_PRODUCTS:
+            raise self._too_many(node)
+        return self._distinct(node, (a | b for a in left for b in right))
+
+    def _sum(self, node: Node, signs: str, keeps: bool) -> list[Term]:
+        terms: dict[Term, None] = {}
+        for sign, arg in zip(signs, node.args, strict=True):
+            for term in self.terms(arg, keeps == (sign == "+")):
+                if sign == "+":
+                    terms[term] = None
+                else:
+                    terms.pop(term, None)
+            if len(terms) > MOST_TERMS:
+                raise self._too_many(arg)
+        return [*terms]
+
+    def _power(self, node: Node, keeps: bool) -> list[Term]:
+        base, exponent = node.args
+        if (
+            exponent.op != "constant"
+            or not isinstance(exponent.value, float)
+            or not exponent.value >= 1
+            or exponent.value % 1
+        ):
+            raise exponent.error(
+                "^ needs a whole number, the order of interactions. For a power, write I(x^0.5)."
+            )
+        first = terms = self.terms(base, keeps)
+        if len(first) == 1 and exponent.value > 1:
+            raise node.error(
+                f"In a formula, ^ crosses terms, so this is just {base.text[:40]!r}. For a power, "
+                "wrap it in I(), as in I(x^2)."
+            )
+        for _ in range(int(min(exponent.value, len(first))) - 1):
+            terms = self._cross(node, first, terms)
+        return terms
+
+    def terms(self, node: Node, keeps: bool = True) -> list[Term]:
+        """`keeps` is False under a minus, which turns 1 into 0."""
+        if node.op == "constant" and node.value in (0, 1):
+            self.intercept = keeps == bool(node.value)
+            return []
+        if node.op in ("sum", "negate", "group"):
+            return self._sum(node, {"negate": "-", "group": "+"}.get(node.op, node.value), keeps)
+        if node.op == "dot":
+            return [self._variable(column_node(name)) for name in self._others]
+        if node.op in ("column", "call"):
+            if not columns_of(checked(node, may_be_basis=True)) and not node.is_call("offset"):
+                raise node.error("This term uses no column. Leave it out.")
+            return [self._variable(self._resolve(node))]
+        if node.op == "^":
+            return self._power(node, keeps)
+        if node.op not in (":", "*", "/", "in"):
+            hint = (
+                "Put backticks, not quotes, round a name."
+                if isinstance(node.value, str)
+                else "For arithmetic or a comparison, wrap it in I()."
+            )
+            raise node.error(f"This is no term of a formula. {hint}")
+        left, right = (self.terms(arg, keeps) for arg in node.args)
+        if not (left and right):
+            raise node.error("This needs a term on each side. For arithmetic, wrap it in I().")
+        if node.op == "/":
+            return self._distinct(node, left + self._cross(node, [frozenset().union(*left)], right))
+        if node.op == "in":
+            return self._cross(node, left, [frozenset().union(*right)])
+        return self._distinct(
+            node, (left + right) * (node.op == "*") + self._cross(node, left, right)
+        )
+
+
+def _require_rowwise(root: Node, what: str) -> Node:
+    if learning := next(filter(learns, walk(checked(root))), None):
+        raise learning.error(
+            f"{what} cannot use {learning.value}(), which learns from the fitted rows. Use "
+            f"constants."
+        )
+    return root
+
+
+def parse_condition(text: str) -> Node:
+    return _require_rowwise(parse_expression(text), "`where`")
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    outcome: Node
+    right: Node
+    trials: Node | None = None  # Of cbind(successes, failures), whose outcome is a proportion.
+
+    @classmethod
+    def parse(cls, text: str) -> "Formula":
+        outcome, right = parse_sides(text)
+        trials = None
+        if outcome.is_call("cbind"):
+            if len(outcome.args) != 2:
+                raise outcome.error("cbind() takes successes and failures.")
+            for arg in outcome.args:
+                _require_rowwise(arg, "cbind()")
+            outcome, trials = (
+                Node(op, f"{op} of {outcome.text}", outcome.args, source=text, at=outcome.at)
+                for op in ("share", "trials")
+            )
+        formula = cls(text, checked(outcome), right, trials)
+        if not columns_of(outcome):
+            raise outcome.error(
+                "The outcome uses no column. Put backticks, not quotes, round a name."
+            )
+        formula.intercept  # noqa: B018  Its mistakes are found before any data is opened.
+        return formula
+
+    @cached_property
+    def intercept(self) -> bool | None:
+        return self.expand([".", ".."], lambda node: node).intercept
+
+    @property
+    def columns(self) -> list[str]:
+        """All that it names."""
+        return [*dict.fromkeys(self.outcome.columns + self.right.columns)]
+
+    def expand(self, others: Sequence[str], resolve: Callable[[Node], Node]) -> Expansion:
+        """`others` are the columns that . stands for. `resolve` checks a variable's columns."""
+        expander = _Expander(others, resolve)
+        terms = sorted(expander.terms(self.right), key=len)
+        nodes: Mapping[int, Node] = dict(expander.variables.values())
+        expansion = Expansion([], [], expander.intercept)
+        for term in terms:
+            variables = tuple(nodes[number] for number in sorted(term))
+            if not (offsets := [node for node in variables if node.is_call("offset")]):
+                expansion.terms.append(variables)
+            elif len(variables) > 1:
+                raise offsets[0].error(
+                    "An offset has no parameter, so it cannot be in an interaction."
+                )
+            else:
+                expansion.offsets.append(_require_rowwise(arguments(offsets[0])["x"], "An offset"))
+        return expansion

@@ -1,0 +1,199 @@
+"""R's bs() and ns(), as piecewise polynomials (de Boor 1978, "A Practical Guide to Splines")."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.formula.sample import Sample
+from fastmle.data.formula.transforms import (
+    MOST_PIECES,
+    Learnt,
+    Shape,
+    Transform,
+    require_flags,
+    require_spread,
+    sorted_numbers,
+    whole_number,
+)
+from fastmle.data.formula.values import BasisValues, MisuseError
+
+_MOST_DEGREE = 10
+# A natural spline is dense, so its table of pieces grows as the square of this.
+_MOST_NATURAL = 200
+
+
+class Pieces(NamedTuple):
+    """As for `evaluate_pieces`. The first and last pieces lie beyond the boundary knots."""
+
+    starts: np.ndarray
+    coef: np.ndarray
+    first: np.ndarray  # For each piece, the first B-spline that is not 0 on it.
+
+    def at(self, x: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        from fastmle.kernels.piecewise import evaluate_pieces
+
+        pieces, out = np.empty(len(x), np.int16), np.empty((self.coef.shape[1], len(x)))
+        x = np.require(x, np.float64, ["C", "W"])  # So that there is one build.
+        evaluate_pieces(x, self.starts, self.coef, pieces, out)
+        return [*out], pieces
+
+
+def _on_interval(knots: np.ndarray, i: int, degree: int, origin: float) -> np.ndarray:
+    """The B-splines that live on knots[i:i + 2], in powers of x - origin, by Cox and de Boor."""
+    splines = np.eye(1, degree + 1)
+    for order in range(1, degree + 1):
+        left, right = knots[i + 1 - order : i + 1, None], knots[i + 1 : i + 1 + order, None]
+        shares = splines / (right - left)
+        times_x = np.roll(shares, 1, axis=1)
+        splines = np.zeros((order + 1, degree + 1))
+        splines[:-1] += (right - origin) * shares - times_x
+        splines[1:] += (origin - left) * shares + times_x
+    return splines
+
+
+@lru_cache(64)
+def _b_splines(inner: tuple[float, ...], low: float, high: float, degree: int) -> Pieces:
+    """Beyond the boundary the end polynomials carry on, as R's do."""
+    knots = np.array([low] * (degree + 1) + [*inner] + [high] * (degree + 1))
+    intervals = np.flatnonzero(np.diff(knots) > 0)
+    if not np.isfinite(knots).all() or (np.diff(knots) < 0).any() or not len(intervals):
+        raise ValueError("its knots are out of order")
+    # A piece of its own at each end makes the zeros there exact.
+    starts, intervals = (
+        np.r_[low, knots[intervals], high],
+        intervals[np.r_[0, : len(intervals), -1]],
+    )
+    coef = [
+        _on_interval(knots, i, degree, at) for i, at in zip(intervals.tolist(), starts, strict=True)
+    ]
+    return Pieces(starts, np.array(coef), (intervals - degree).astype(np.int16))
+
+
+@lru_cache(64)
+def _natural_splines(inner: tuple[float, ...], low: float, high: float, n_skipped: int) -> Pieces:
+    """The mixes of cubic B-splines that are straight at and beyond the boundary."""
+    starts, local, first = _b_splines(inner, low, high, 3)
+    coef = np.zeros((len(starts), len(inner) + 4, 4))
+    for piece, k in enumerate(first):
+        coef[piece, k : k + 4] = local[piece]
+    coef = coef[:, n_skipped:]
+    for k, end in enumerate([0, -1]):  # R's basis comes from these two Householder reflections.
+        normal = coef[end, k:, 2].copy()
+        normal[0] += math.copysign(np.linalg.norm(normal), normal[0] + 0.0)
+        coef[:, k:] -= normal[:, None] * (2 * normal @ coef[:, k:] / (normal @ normal))[:, None]
+    coef[[0, -1], :, 2:] = 0.0
+    return Pieces(starts, np.ascontiguousarray(coef[:, 2:]), first)
+
+
+def _moved_inside(knots: np.ndarray, low: float, high: float) -> np.ndarray:
+    """As in R, a quantile that equals a boundary moves an eighth of the way to the next knot."""
+    for end in low, high:
+        if (is_at_end := knots == end).any():
+            others = knots[~is_at_end]
+            if not len(others):
+                raise MisuseError(
+                    f"so many rows are {end:g} that every knot falls there. Give `knots` yourself."
+                )
+            knots[is_at_end] += (others[np.abs(others - end).argmin()] - end) / 8
+    return knots
+
+
+class _Spline(Transform):
+    df: Any
+    knots: Any
+    intercept: Any
+    boundary_knots: Any
+
+    is_basis = True
+
+    def _check(self, fewest_columns: int, most: int) -> None:
+        require_flags(intercept=self.intercept)
+        if self.knots is not None:
+            count = len(sorted_numbers("knots", self.knots))
+            if self.df not in (None, fewest_columns + count) or count > most:
+                raise MisuseError(f"give `df` or at most {most:,} `knots`, not both.")
+        elif self.df is not None:
+            whole_number("df", self.df, fewest_columns, most)
+        if self.boundary_knots is not None:
+            ends = sorted_numbers("Boundary.knots", self.boundary_knots)
+            if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+                raise MisuseError("`Boundary.knots` must be two different numbers.")
+
+    def _learn(self, sample: Sample, fewest_columns: int) -> Learnt:
+        if self.boundary_knots is None:
+            require_spread(sample)
+            low, high = sample.moments.low, sample.moments.high
+        else:
+            sample = sample.within(*(ends := sorted(self.boundary_knots)))
+            low, high = ends
+        knots = [] if self.knots is None else sorted_numbers("knots", self.knots)
+        if self.knots is None and self.df is not None and (count := int(self.df) - fewest_columns):
+            require_spread(sample)
+            shares = np.arange(1, count + 1) * (1 / (count + 1))
+            knots = _moved_inside(sample.quantiles(shares), low, high).tolist()
+        if knots and not low < knots[0] <= knots[-1] < high:
+            raise MisuseError(
+                f"its knots must lie between its boundaries, {low:g} and {high:g}. Drop the "
+                f"others, "
+                "or widen Boundary.knots."
+            )
+        return {"knots": knots, "boundary": [low, high]}
+
+
+@dataclass(frozen=True)
+class BSpline(_Spline):
+    df: Any = None
+    knots: Any = None
+    degree: Any = 3.0
+    intercept: Any = False
+    boundary_knots: Any = None
+
+    def __post_init__(self) -> None:
+        self._check(
+            whole_number("degree", self.degree, 1, _MOST_DEGREE) + bool(self.intercept), MOST_PIECES
+        )
+
+    def learn(self, sample: Sample) -> Learnt:
+        return self._learn(sample, int(self.degree) + bool(self.intercept))
+
+    def pieces(self, learnt: Learnt) -> Pieces:
+        return _b_splines(tuple(learnt["knots"]), *learnt["boundary"], int(self.degree))
+
+    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
+        columns, piece = (pieces := self.pieces(learnt)).at(x)
+        return BasisValues(columns, pieces.first.take(piece))
+
+    def shape(self, learnt: Learnt) -> Shape:
+        n_values, n_firsts = self.pieces(learnt).coef.shape[1], len(learnt["knots"]) + 1
+        n_skipped = int(not self.intercept)
+        return Shape(n_firsts + n_values - 1 - n_skipped, n_values, n_firsts, n_skipped)
+
+
+@dataclass(frozen=True)
+class NaturalSpline(_Spline):
+    df: Any = None
+    knots: Any = None
+    intercept: Any = False
+    boundary_knots: Any = None
+
+    def __post_init__(self) -> None:
+        self._check(1 + bool(self.intercept), _MOST_NATURAL)
+
+    def learn(self, sample: Sample) -> Learnt:
+        return self._learn(sample, 1 + bool(self.intercept))
+
+    def pieces(self, learnt: Learnt) -> Pieces:
+        if len(learnt["knots"]) > _MOST_NATURAL:
+            raise ValueError("it has too many knots")
+        return _natural_splines(
+            tuple(learnt["knots"]), *learnt["boundary"], int(not self.intercept)
+        )
+
+    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
+        return BasisValues(self.pieces(learnt).at(x)[0])
+
+    def shape(self, learnt: Learnt) -> Shape:
+        return Shape(width := self.pieces(learnt).coef.shape[1], width)

@@ -1,0 +1,210 @@
+"""The functions that learn from the fitted rows, with R's meaning. `splines` has two more."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastmle.data.formula.sample import Copies, Sample
+from fastmle.data.formula.values import BasisValues, MisuseError
+from fastmle.data.readers.table import Coded, plain_level
+
+Learnt = dict[str, Any]  # Numbers and lists of them, which a model saves.
+MOST_DEGREE, MOST_PIECES = 25, 1000
+
+
+class Shape(NamedTuple):
+    """Of a basis. Where rows hold only their non-zeros, `first` may be any of `n_firsts` values."""
+
+    width: int
+    n_values: int
+    n_firsts: int = 0
+    n_skipped: int = 0  # Leading columns that are left out, as the intercept stands for them.
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, float | int)
+        or not least <= value <= most
+        or value % 1
+    ):
+        raise MisuseError(f"`{name}` must be a whole number from {least} to {most:,}.")
+    return int(value)
+
+
+def sorted_numbers(name: str, values: Any) -> list[float]:
+    values = values if isinstance(values, tuple) else (values,)
+    if len(values) > MOST_PIECES or not all(isinstance(v, float) and v == v for v in values):
+        raise MisuseError(f"`{name}` must be at most {MOST_PIECES:,} numbers, such as c(1, 5).")
+    return sorted(values)
+
+
+def require_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise MisuseError(f"`{name}` must be TRUE or FALSE.")
+
+
+def require_spread(sample: Sample) -> None:
+    if not sample.moments.low < sample.moments.high:
+        raise MisuseError("it has just one value in the fitted rows. Leave it out.")
+
+
+class Transform(ABC):
+    """Its fields are the call's arguments after the first, which must all be constants."""
+
+    is_basis: ClassVar[bool] = False
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @abstractmethod
+    def learn(self, sample: Sample) -> Learnt: ...
+
+    @abstractmethod
+    def apply(self, x: np.ndarray, learnt: Learnt) -> Any: ...
+
+    def shape(self, learnt: Learnt) -> Shape:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Scale(Transform):
+    center: Any = True
+    scale: Any = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.center, bool | float) or not isinstance(self.scale, bool | float):
+            raise MisuseError("`center` and `scale` must be TRUE, FALSE or a number.")
+
+    def learn(self, sample: Sample) -> Learnt:
+        _, count, mean, squares, *_ = sample.moments
+        center, scale = mean if self.center is True else float(self.center), self.scale
+        if scale is True:
+            require_spread(sample)
+            scale = ((squares + count * (mean - center) ** 2) / (count - 1)) ** 0.5
+        return {"center": center, "scale": 1.0 if scale is False else scale}
+
+    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
+        return (x - learnt["center"]) / learnt["scale"]
+
+
+def center() -> Scale:
+    return Scale(scale=False)
+
+
+def _polynomials(x: np.ndarray, alpha: list[float], norms: list[float]) -> list[np.ndarray]:
+    """By the three-term recurrence, from degree 0 up. All but the last have norm 1."""
+    columns = [np.zeros(len(x)), np.ones(len(x))]
+    for centre, norm in zip(alpha, norms, strict=False):
+        columns[-1] /= norm
+        columns.append((x - centre) * columns[-1] - norm * columns[-2])
+    return columns[1:]
+
+
+def _next_sums(
+    alpha: list[float], norms: list[float], mean: float, x: np.ndarray, copies: Copies
+) -> np.ndarray:
+    squares = _polynomials(x, alpha, norms)[-1] ** 2 * (1 if copies is None else copies)
+    return np.array([squares.sum(), squares @ (x - mean)])
+
+
+@dataclass(frozen=True)
+class Poly(Transform):
+    """Orthonormal on the fitted rows, by Stieltjes' procedure (Gautschi 1982)."""
+
+    degree: Any = 1.0
+    raw: Any = False
+
+    is_basis = True
+
+    def __post_init__(self) -> None:
+        whole_number("degree", self.degree, 1, MOST_DEGREE)
+        require_flags(raw=self.raw)
+
+    def learn(self, sample: Sample) -> Learnt:
+        if self.raw:
+            return {}
+        _, count, mean, _, low, high = sample.moments
+        alpha, norms = [mean], [count**0.5]
+        for _ in range(int(self.degree)):
+            square, moment = sample.total(partial(_next_sums, alpha, norms, mean), np.add).tolist()
+            if not square**0.5 > 1e-9 * (high - low) + 1e-14 * abs(mean) or low == high:
+                raise MisuseError(
+                    f"it has only {len(alpha)} different values, so its degree must be under that."
+                )
+            alpha, norms = [*alpha, mean + moment / square], [*norms, square**0.5]
+        return {"alpha": alpha[:-1], "norms": norms}
+
+    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
+        if self.raw:
+            return BasisValues([x**k for k in range(1, int(self.degree) + 1)])
+        columns = _polynomials(x, learnt["alpha"], learnt["norms"])
+        columns[-1] /= learnt["norms"][-1]
+        return BasisValues(columns[1:])
+
+    def shape(self, learnt: Learnt) -> Shape:
+        width = int(self.degree) if self.raw else len(learnt["alpha"])
+        if not (self.raw or len(learnt["norms"]) == width + 1):
+            raise ValueError("its coefficients do not match")
+        return Shape(width, width)
+
+
+@dataclass(frozen=True)
+class Cut(Transform):
+    breaks: Any
+    labels: Any = None
+    include_lowest: Any = False
+    right: Any = True
+
+    def __post_init__(self) -> None:
+        require_flags(include_lowest=self.include_lowest, right=self.right)
+        if self.learns:
+            count = whole_number("breaks", self.breaks, 2, MOST_PIECES)
+        elif (
+            not 0
+            < (count := len({*sorted_numbers("breaks", self.breaks)}) - 1)
+            == len(self.breaks) - 1
+        ):
+            raise MisuseError("`breaks` must be two or more different numbers.")
+        if self.labels is not None and not (
+            isinstance(self.labels, tuple) and len(self.labels) == count
+        ):
+            raise MisuseError(f"`labels` must list {count}, one for each interval.")
+
+    @property
+    def learns(self) -> bool:
+        return not isinstance(self.breaks, tuple)
+
+    def learn(self, sample: Sample) -> Learnt:
+        require_spread(sample)
+        low, high = sample.moments.low, sample.moments.high
+        breaks = np.linspace(low, high, int(self.breaks) + 1)
+        breaks[[0, -1]] = low - (high - low) / 1000, high + (high - low) / 1000
+        return {"breaks": breaks.tolist()}
+
+    def _labels(self, breaks: list[float]) -> list[Any]:
+        if self.labels is not None:
+            return [*map(plain_level, self.labels)]
+        spellings = (
+            [f"{x + 0:.{digits}g}".replace("inf", "Inf") for x in breaks] for digits in range(3, 18)
+        )
+        texts = next(texts for texts in spellings if len({*texts}) == len(texts))
+        labels = [f"({a},{b}]" if self.right else f"[{a},{b})" for a, b in pairwise(texts)]
+        if self.include_lowest:
+            end = 0 if self.right else -1
+            labels[end] = f"[{labels[end][1:-1]}]"
+        return labels
+
+    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
+        breaks = learnt["breaks"] if self.learns else sorted(self.breaks)
+        codes = np.searchsorted(breaks, x, "left" if self.right else "right").astype(np.int16) - 1
+        if self.include_lowest:
+            codes[x == breaks[0 if self.right else -1]] = 0 if self.right else len(breaks) - 2
+        codes[codes >= len(breaks) - 1] = -1
+        return Coded(codes, self._labels(breaks), declared=True)

@@ -1,0 +1,271 @@
+"""After a table is read: learn what its transforms need, settle its levels, and make its terms."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.formula.evaluation import (
+    Scope,
+    blaming,
+    is_basis,
+    learns,
+    numbers_for,
+    operands,
+    transform_of,
+    walk,
+)
+from fastmle.data.formula.sample import Copies, Moments, Sample
+from fastmle.data.formula.syntax import Node, column_node, parse_expression, quoted
+from fastmle.data.formula.values import (
+    absent,
+    from_days,
+    is_truth,
+    truth_numbers,
+    truths,
+    with_missing_level,
+)
+from fastmle.data.readers.arrow import dates_error
+from fastmle.data.readers.table import Coded, Place, require_numbers
+from fastmle.data.terms.contrasts import code_terms
+from fastmle.data.terms.levels import LevelFinder
+from fastmle.data.terms.parts import Basis, Factor, Numbers, Part, Truth
+from fastmle.data.terms.recipe import Recipe
+from fastmle.data.terms.roles import Role
+from fastmle.data.terms.selection import DataOptions, Selection
+from fastmle.data.terms.terms import DesignBuilder, Terms, joined
+from fastmle.errors import InputError, listing
+from fastmle.passes.design import Design
+
+Total = Callable[[Callable[["Held"], Any], Callable[[Any, Any], Any]], Any]
+
+
+class Kinds(NamedTuple):
+    """What some stored columns hold. Those of consecutive rows add up."""
+
+    finders: Mapping[Any, LevelFinder] = {}
+    truths: frozenset[str] = frozenset()
+    dates: frozenset[str] = frozenset()  # They are stored as days.
+    incomplete: frozenset[str] = frozenset()
+
+    def plus(self, later: "Kinds") -> "Kinds":
+        if mixed := {*self.finders} ^ {*later.finders}:
+            raise InputError(
+                f"The column {listing(sorted(mixed))} holds numbers in one partition and text in "
+                "another. Give it one type in all of them."
+            )
+        finders = {name: found.plus(later.finders[name]) for name, found in self.finders.items()}
+        return Kinds(finders, *map(frozenset.union, self[1:], later[1:]))
+
+
+class Held(NamedTuple):
+    """One part of a table, as it was stored."""
+
+    n_rows: int
+    arrays: Mapping[Any, np.ndarray]  # Role.WHERE has the picks of any that still hold all rows.
+    kinds: Kinds
+    place: Place
+
+    def column(self, key: Any) -> Any:
+        values = self.arrays[key]
+        values = values[self.arrays[Role.WHERE]] if len(values) > self.n_rows else values
+        if key in self.kinds.finders:
+            return self.kinds.finders[key].column(values)
+        if key in self.kinds.truths:
+            return truths(values == 1, absent(values))
+        return from_days(values) if key in self.kinds.dates else values
+
+    def scope(self, recipe: Recipe) -> Scope:
+        return recipe.scope(cache(self.column), self.n_rows, self.place, self.arrays)
+
+    def copies(self, are_copies: bool) -> Copies:
+        """A frequency weight counts copies of its row. Any other just says that it is there."""
+        if (weights := self.arrays.get(Role.WEIGHTS)) is None:
+            return None
+        return (
+            np.rint(weights, dtype=np.float64) if are_copies else (weights > 0).astype(np.float64)
+        )
+
+
+def _has_whole_weights(held: Held) -> bool:
+    weights = held.arrays[Role.WEIGHTS]
+    return bool((np.abs(weights - np.rint(weights)) <= 1e-9 * weights).all())
+
+
+def _of_values(
+    recipe: Recipe, node: Node, are_copies: bool, function: Callable[..., Any], held: Held
+) -> Any:
+    """`function` of an expression's values, in the rows that have one and count."""
+    scope, copies = held.scope(recipe), held.copies(are_copies)
+    scope.require_defined(node, or_missing=False)
+    with blaming(node):
+        x = numbers_for(scope.rows(node))
+    if not (kept := ~np.isnan(x) & (True if copies is None else copies > 0)).all():
+        x, copies = x[kept], None if copies is None else copies[kept]
+    return function(x, copies)
+
+
+def _variable(scope: Scope, node: Node, fills: bool) -> Any:
+    scope.require_defined(node, or_missing=False)
+    value = scope.rows(node)
+    if is_truth(value):
+        return value
+    if getattr(value, "dtype", np.dtype(float)).kind == "M":
+        raise dates_error(node.text)
+    return with_missing_level(value) if fills and isinstance(value, Coded) else value
+
+
+def _kinds_of(recipe: Recipe, variables: Sequence[str], fills: bool, held: Held) -> Kinds:
+    scope, copies, finders, truths = held.scope(recipe), held.copies(False), {}, set()
+    for variable in variables:
+        if is_truth(value := _variable(scope, node := recipe.node(variable), fills)):
+            truths.add(variable)
+        elif isinstance(value, Coded):
+            finders[variable] = LevelFinder(variable, chosen=node.is_call("factor", "C"))
+            finders[variable].recode(value, None if copies is None else copies > 0)
+    return Kinds(finders, frozenset(truths))
+
+
+@dataclass(frozen=True)
+class Coding:
+    """The terms, and how to make their design from a stored part."""
+
+    terms: Terms
+    # For each category, the position of each level as it was read.
+    positions: Mapping[str, Mapping[Any, int]] = field(default_factory=dict)
+    late: Sequence[str] = ()  # The variables that were not stored as they are.
+    outcome: Node | None = None  # If y was not either.
+    fills: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a design is just a view of what is stored."""
+        return not self.late and all(isinstance(t, Numbers | Factor) for t in self.terms.terms)
+
+    def _table(self, variable: str, levels: Any) -> list[int]:
+        known = self.positions[variable]
+        return [len(self.terms.levels[variable]) + 1, *map(known.__getitem__, levels)]
+
+    def builder(self, kinds: Kinds) -> DesignBuilder:
+        """For parts whose codes are those of these finders."""
+        early = self.positions.keys() - self.late
+        return self.terms.builder({v: self._table(v, kinds.finders[v].ids) for v in early})
+
+    def design(self, builder: DesignBuilder, held: Held) -> Design:
+        values, recipe = dict(held.arrays), self.terms.recipe
+        scope = held.scope(recipe)
+        for variable in self.late:
+            value = _variable(scope, recipe.node(variable), self.fills)
+            if variable in self.positions:
+                missing, *table = self._table(variable, value.levels)
+                value = value.lookup(table, missing, np.min_scalar_type(-missing - 1))
+            values[variable] = truth_numbers(value)
+        return builder(held.n_rows, values, held.arrays.get(Role.WHERE))
+
+    def y(self, held: Held) -> np.ndarray:
+        assert self.outcome is not None
+        value = _variable(held.scope(self.terms.recipe), self.outcome, False)
+        return require_numbers(value, "y", held.place)
+
+
+def _with_indicators(selection: Selection, recipe: Recipe) -> tuple[list[tuple[str, ...]], Recipe]:
+    """Each goes beside the first variable that is made from its column alone, or else last."""
+    waiting = {name for name, mean in recipe.fills.items() if mean is not None}
+    written = {
+        node.args[0].value for node in selection.expressions.values() if node.is_call("is_missing")
+    }
+    waiting, layout, added = waiting - written, list[tuple[str, ...]](), []
+
+    def add(names: Sequence[str]) -> None:
+        for name in filter(waiting.__contains__, names):
+            waiting.remove(name)
+            added.append(parse_expression(f"is_missing({quoted(name)})").text)
+            layout.append((added[-1],))
+
+    for term in selection.layout:
+        if len(term) > 1:
+            add(sorted(waiting))
+        layout.append(term)
+        add(recipe.node(term[0]).columns)
+    add(sorted(waiting))
+    return layout, replace(recipe, expressions=(*recipe.expressions, *added))
+
+
+def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Total) -> Recipe:
+    recipe, nodes = (
+        selection.recipe,
+        [*selection.expressions.values(), *filter(None, [selection.late_outcome])],
+    )
+    calls = {call.text: call for node in nodes for call in walk(node) if learns(call)}
+    if not (calls or kinds.incomplete):
+        return recipe
+    is_weighted = Role.WEIGHTS in options.vectors and options.weight_type == "frequency"
+    are_copies = is_weighted and total(_has_whole_weights, min)
+
+    def sample(node: Node) -> Sample:
+        reading = partial(_of_values, recipe, node, are_copies)
+        return Sample(lambda function, plus: total(partial(reading, function), plus))
+
+    fills: dict[str, float | None] = {}
+    for name in sorted(kinds.incomplete):
+        moments = Moments(1) if name in kinds.finders else sample(column_node(name)).moments
+        if not moments.n_rows:
+            raise InputError(f"Column {name!r} is missing in every row. Leave it out.")
+        fills[name] = None if name in kinds.finders else moments.mean
+    recipe = replace(recipe, fills=fills)
+    for text, call in calls.items():
+        transform, values = transform_of(call), sample(operands(call)[0])
+        assert transform is not None
+        with blaming(call):
+            recipe = replace(recipe, learnt={**recipe.learnt, text: transform.learn(values)})
+    return recipe
+
+
+def learn_coding(
+    selection: Selection, kinds: Kinds, named: bool, options: DataOptions, total: Total
+) -> Coding:
+    """`total(function, plus)` adds up a function of each stored part."""
+    if dates := [variable for variable in kinds.dates if variable in selection.variables]:
+        raise dates_error(min(dates))
+    layout, recipe = selection.layout, _learn(selection, kinds, options, total)
+    if recipe.fills:
+        layout, recipe = _with_indicators(selection, recipe)
+    late = [text for text in recipe.expressions if text not in selection.inputs]
+    bases = [text for text in late if is_basis(recipe.nodes[text])]
+    finders, truths = dict(kinds.finders), kinds.truths - kinds.incomplete
+    if others := [text for text in late if text not in bases]:
+        found = total(partial(_kinds_of, recipe, others, options.fills), Kinds.plus)
+        finders, truths = finders | found.finders, truths | found.truths
+    late += [v for v in selection.variables if recipe.fills.get(v) is not None]
+
+    variables = {variable: None for term in layout for variable in term}
+    if numeric := [name for name in selection.reference if name not in finders]:
+        raise InputError(
+            f"{listing(numeric)} holds numbers, so it has no reference level. Name it in "
+            "`categorical`."
+        )
+    parts: dict[str, Part] = {text: Basis(text, recipe.shape(text)) for text in bases}
+    if options.formula:  # Without one, a truth value is just a number.
+        parts |= {variable: Truth(variable) for variable in truths}
+    positions = {}
+    for variable in filter(finders.__contains__, variables):
+        finder = finders[variable]
+        levels, meanings = finder.finish(selection.reference.get(variable))
+        parts[variable] = Factor(variable, levels, True, tuple(finder.spellings))
+        # A level that occurs only in rows of weight 0 counts for nothing.
+        known = {level: k for k, level in enumerate(levels)}
+        positions[variable] = {
+            level: known.get(meaning, len(levels))
+            for level, meaning in zip(finder.ids, meanings, strict=True)
+        }
+    terms = joined(code_terms(layout, parts, options.fit_intercept, options.penalised))
+    target, offset, where = map(selection.by_name.get, (Role.Y, Role.OFFSET, Role.WHERE))
+    return Coding(
+        Terms(terms, named, target, offset, where, recipe),
+        positions,
+        late,
+        selection.late_outcome,
+        options.fills,
+    )

@@ -1,0 +1,200 @@
+"""The kinds of term. Each names its parameters, and says which of them a row touches."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.formula.transforms import Shape
+
+# In a table of columns, these stand for no contribution, and for a missing result.
+ZERO, NAN = -1, -2
+Values = Mapping[Any, Any]  # By variable: its numbers, its levels' positions, or its BasisValues.
+
+
+class Coding(NamedTuple):
+    """A row has some entries. Its code and `tables[entry]` give that entry's column."""
+
+    tables: np.ndarray
+    has_codes: bool  # If not, every row's code is 0, and so the columns are dense.
+
+
+def _dense(width: int) -> Coding:
+    return Coding(np.arange(width)[:, None], False)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Numeric variables, with one parameter each.
+
+    Neighbours share one object, because a sparse matrix may have millions of them.
+    """
+
+    variables: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.variables
+
+    @property
+    def width(self) -> int:
+        return len(self.variables)
+
+    @property
+    def coding(self) -> Coding:
+        return _dense(self.width)
+
+    def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
+        """Each row's code, or None, and the values of each entry, or None for 1."""
+        return None, [values[variable] for variable in self.variables]
+
+
+@dataclass(frozen=True)
+class _OfOne:
+    variable: str
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.variable,)
+
+
+@dataclass(frozen=True)
+class Truth(_OfOne):
+    """A truth value with a parameter for each side. With a reference side it is a number."""
+
+    width = 2
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return f"{self.variable}[False]", f"{self.variable}[True]"
+
+    @property
+    def coding(self) -> Coding:
+        return _dense(2)
+
+    def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
+        return None, [1.0 - values[self.variable], values[self.variable]]
+
+
+@dataclass(frozen=True)
+class Factor(_OfOne):
+    """A category, with one parameter for each level but any reference, which is the first.
+
+    A row's code is its level's position. The two after the last mean ZERO and NAN.
+    """
+
+    levels: tuple[Any, ...]
+    has_reference: bool
+    # How a CSV file wrote its numeric levels, where that is not how Python would, such as "3.10".
+    spellings: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - self.has_reference
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        shown = (
+            "(missing)" if level is None else level for level in self.levels[self.has_reference :]
+        )
+        return tuple(f"{self.variable}[{level}]" for level in shown)
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(np.r_[-self.has_reference : self.width, ZERO, NAN][None], True)
+
+    def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
+        return values[self.variable], [None]
+
+
+@dataclass(frozen=True)
+class Basis(_OfOne):
+    """The columns of poly(), bs() or ns(). A B-spline's row has only its few non-zeros."""
+
+    shape: Shape
+
+    @property
+    def width(self) -> int:
+        return self.shape.width
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{self.variable}[{k + 1}]" for k in range(self.width))
+
+    @property
+    def coding(self) -> Coding:
+        _, n_values, n_firsts, n_skipped = self.shape
+        if not n_firsts:
+            return _dense(n_values)
+        return Coding(np.add.outer(np.arange(n_values), np.arange(n_firsts) - n_skipped), True)
+
+    def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
+        return values[self.variable].first, values[self.variable].columns
+
+
+Part = Numbers | Truth | Factor | Basis
+
+
+def _times(a: Any, b: Any) -> Any:
+    return b if a is None else a if b is None else np.multiply(a, b, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """Every product of its parts' columns. As in R, the first part varies fastest."""
+
+    parts: tuple[Part, ...]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(part.variables[0] for part in self.parts)
+
+    @property
+    def width(self) -> int:
+        return math.prod(part.width for part in self.parts)
+
+    @cached_property
+    def _codings(self) -> list[Coding]:
+        return [part.coding for part in self.parts]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The entries of a row, and the number of codes."""
+        n_entries, n_codes = zip(*(coding.tables.shape for coding in self._codings), strict=True)
+        return math.prod(n_entries), math.prod(n_codes)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        slowest_first = product(*(part.names for part in reversed(self.parts)))
+        return tuple(":".join(reversed(names)) for names in slowest_first)
+
+    @cached_property
+    def coding(self) -> Coding:
+        tables, stride = np.zeros((1, 1), np.int64), 1
+        for part, coding in zip(self.parts, self._codings, strict=True):
+            new, old = coding.tables[:, None, :, None], tables[None, :, None, :]
+            least = np.minimum(new, old)
+            tables = np.where(least < 0, least, new * stride + old)
+            tables, stride = tables.reshape(-1, new.shape[2] * old.shape[3]), stride * part.width
+        return Coding(tables, any(coding.has_codes for coding in self._codings))
+
+    def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
+        found = [part.entries(values) for part in self.parts]
+        dtype, codes, stride = np.min_scalar_type(-self.size[1] - 1), None, 1
+        for (its, _), coding in zip(found, self._codings, strict=True):
+            if its is not None:
+                codes = (
+                    its
+                    if codes is None
+                    else np.multiply(its, stride, dtype=dtype, casting="unsafe") + codes
+                )
+                stride *= coding.tables.shape[1]
+        slowest_first = product(*(columns for _, columns in reversed(found)))
+        return codes, [reduce(_times, columns) for columns in slowest_first]
+
+
+Term = Part | Interaction

@@ -1,0 +1,54 @@
+"""How a model's variables are made from raw columns, with all that the fit learnt for it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from fastmle.data.formula.evaluation import Scope, checked, transform_of
+from fastmle.data.formula.formula import Formula
+from fastmle.data.formula.syntax import Node, column_node, parse_expression
+from fastmle.data.formula.transforms import Learnt, Shape
+from fastmle.data.readers.table import Place
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Expressions are kept as text, which only the formula's own parser reads."""
+
+    formula: str | None = None
+    expressions: tuple[str, ...] = ()  # The variables that are not just columns.
+    learnt: Mapping[str, Learnt] = field(default_factory=dict)  # By the text of its call.
+    fills: Mapping[str, float | None] = field(default_factory=dict)  # As for `Scope`.
+    offsets: tuple[str, ...] = ()  # The formula's own.
+    has_other_offset: bool = False  # Whether `offset` was given beside those.
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {text: checked(parse_expression(text), True) for text in self.expressions}
+
+    @cached_property
+    def parsed(self) -> Formula | None:
+        return None if self.formula is None else Formula.parse(self.formula)
+
+    @cached_property
+    def offset(self) -> Node | None:
+        """The sum of the formula's offsets."""
+        if not self.offsets:
+            return None
+        args = tuple(checked(parse_expression(text)) for text in self.offsets)
+        return Node("sum", " + ".join(f"offset({t})" for t in self.offsets), args, "+" * len(args))
+
+    def node(self, variable: str) -> Node:
+        return self.nodes.get(variable) or column_node(variable)
+
+    def shape(self, variable: str) -> Shape:
+        transform = transform_of(self.nodes[variable])
+        if transform is None or not transform.is_basis:
+            raise ValueError(f"{variable} is no basis")
+        return transform.shape(self.learnt[variable])
+
+    def scope(
+        self, column: Callable[[str], Any], n_rows: int, place: Place, known: Any = ()
+    ) -> Scope:
+        return Scope(column, n_rows, place, self.learnt, self.fills, known)

@@ -1,0 +1,55 @@
+"""Tell a formula from a column's name, and settle what it implies for the other arguments."""
+
+from typing import Any
+
+from fastmle.data.formula.formula import Formula
+from fastmle.data.readers.opening import open_table
+from fastmle.data.readers.table import find_name
+from fastmle.data.sources.dask import SharedFiles, is_dask
+from fastmle.errors import InputError
+from fastmle.families.base import Family
+from fastmle.families.binary import Binary
+
+
+def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
+    """Also X, which has been opened if that was the way to its names."""
+    if not isinstance(y, str) or "~" not in y:
+        return X, None
+    formula, mistake = None, None
+    try:
+        formula = Formula.parse(y)
+    except InputError as error:
+        mistake = error
+    names: Any = ()
+    if is_dask(X):
+        names = [*map(str, getattr(X, "columns", ()))]
+    elif not isinstance(X, SharedFiles) and (
+        table := open_table(X, [y, *(formula.columns if formula else ())])
+    ):
+        X, names = table, table.names
+    if find_name(y, names) is not None:
+        return X, None
+    if mistake:
+        raise mistake
+    return X, formula
+
+
+def require_fit_for(
+    formula: Formula, family: Family, columns: Any, weights: Any, fit_intercept: Any
+) -> None:
+    if columns is not None:
+        raise InputError("A formula names its own columns. Leave out `columns`.")
+    if formula.intercept and not fit_intercept:
+        raise InputError("The formula has + 1, but fit_intercept=False. Leave out one of them.")
+    if any(node.is_call("offset") for node in formula.right.walk()):
+        family.refuse("offset")
+    if formula.trials and not isinstance(family, Binary):
+        raise InputError(
+            f"cbind() holds successes and failures, which a {family.name} model has not. Use "
+            f"family='logistic'."
+        )
+    if formula.trials and weights is not None:
+        raise InputError(
+            "cbind() cannot go with `weights`, as its trials are the weights. Multiply both counts "
+            "by them in the formula."
+        )

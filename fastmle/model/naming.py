@@ -1,0 +1,42 @@
+"""Find the parameters that a caller means by a name."""
+
+from typing import TYPE_CHECKING, Any
+
+from fastmle.data.formula.evaluation import columns_of, nearest
+from fastmle.data.terms.selection import as_list
+from fastmle.errors import InputError
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+
+def _squeezed(text: Any) -> str:
+    return "".join(str(text).split())
+
+
+def names_meant(model: "Model", name: Any) -> list[str]:
+    """A term's, else the parameter itself, else those of every term that uses a column."""
+    terms, recipe = dict(model._terms.by_label()), model._terms.recipe
+    for same in (str, _squeezed):
+        for label, term in terms.items():
+            if same(name) == same(label):
+                return [*term.names]
+        if found := [its for its in model.names if same(name) == same(its)]:
+            return found
+    using = (
+        t for t in terms.values() if any(name in columns_of(recipe.node(v)) for v in t.variables)
+    )
+    if found := [its for term in using for its in term.names]:
+        return found
+    raise InputError(
+        f"The model has no term, parameter or column {name!r}.{nearest(str(name), terms)} Choose "
+        "from model.terms or model.names."
+    )
+
+
+def chosen_names(model: "Model", keep: Any, drop: Any) -> set[str]:
+    kept, dropped = (
+        {its for name in as_list(given) for its in names_meant(model, name)}
+        for given in (keep, drop)
+    )
+    return ({*model.names} if keep is None else kept) - dropped
