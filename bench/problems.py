@@ -89,6 +89,59 @@ def sparse_words(n_rows: int = 500_000, n_columns: int = 100_000, per_row: int =
     return Problem("logistic", X, y.astype(float), l2=1 / n_rows)
 
 
+def embeddings(n_rows: int = 100_000, n_columns: int = 768, n_classes: int = 40) -> Problem:
+    """Unit rows around their class's centre, with variances that fall as 1 / rank."""
+    rng, spectrum = np.random.default_rng(0), np.arange(1, n_columns + 1) ** -0.5
+    mixing = spectrum[:, None] * np.linalg.qr(rng.standard_normal((n_columns, n_columns)))[0]
+    y, centres = rng.integers(n_classes, size=n_rows), rng.normal(0, 0.12, (n_classes, n_columns))
+    X = rng.standard_normal((n_rows, n_columns), np.float32) + centres.astype(np.float32)[y]
+    X = X @ mixing.astype(np.float32)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    return Problem("multinomial", X, y, l2=1 / n_rows)
+
+
+def tf_idf(n_rows: int, n_classes: int, C: float, is_lasso: bool = False) -> Problem:
+    """Texts of 150 words from 20,000, whose frequencies fall as 1 / (rank + 10), and by class."""
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng, n_words, length = np.random.default_rng(0), 20_000, 150
+    y, words = rng.integers(n_classes, size=n_rows), np.zeros((n_rows, length), int)
+    for k in range(n_classes):
+        often = np.exp(rng.normal(0, 0.2 + n_classes / 80, n_words)) / (np.arange(n_words) + 10)
+        words[y == k] = rng.choice(n_words, words[y == k].shape, p=often / often.sum())
+    places = np.arange(n_rows).repeat(length), words.ravel()
+    counts = scipy.sparse.csr_matrix((np.ones(words.size), places), (n_rows, n_words))
+    family = "logistic" if n_classes == 2 else "multinomial"
+    penalty = {"l1" if is_lasso else "l2": 1 / (C * n_rows)}
+    return Problem(family, TfidfTransformer().fit_transform(counts), y, **penalty)
+
+
+def policies(n_rows: int = 2_000_000) -> Problem:
+    """Claims on 6 numbers and 7 factors, whose levels' shares fall as 1 / rank. 5% have one."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({f"x{j}": rng.standard_normal(n_rows) for j in range(6)})
+    eta = X.to_numpy() @ rng.normal(0, 0.15, 6)
+    for n_levels in 2, 4, 7, 12, 22, 45, 90:
+        shares = 1 / np.arange(1, n_levels + 1)
+        codes = rng.choice(n_levels, n_rows, p=shares / shares.sum())
+        X[f"of{n_levels}"] = pd.Categorical(codes)
+        eta += rng.normal(0, 0.2, n_levels)[codes]
+    return Problem("poisson", X, rng.poisson(0.052 * np.exp(eta) / np.exp(eta).mean()))
+
+
+def flights_frame() -> Problem:
+    from examples.flights import complete_flights
+
+    table, factors = complete_flights(), ["carrier", "origin", "dest", "month"]
+    table = table[table.groupby("dest")["dest"].transform("size") >= 100]
+    X = table[["dep_delay", "distance", "hour", *factors]].astype(
+        dict.fromkeys(factors, "category")
+    )
+    return Problem("logistic", X, (table["arr_delay"] > 15).to_numpy(float))
+
+
 PROBLEMS: dict[str, Callable[[], Problem]] = {
     "logistic 4M × 32": partial(synthetic, 4_000_000, 32),
     "logistic 4M × 32, Fortran order": partial(synthetic, 4_000_000, 32, fortran=True),

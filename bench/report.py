@@ -58,6 +58,15 @@ def fit_row(case: Case) -> list[str]:
     return [case.label, duration(case.seconds), *costs, *against]
 
 
+def shape_row(case: Case) -> list[str]:
+    """Where no peer reaches equal accuracy, the fastest stands with its own gap."""
+    gaps, others = case.info["gaps"], case.info["others"]
+    name = min(others, key=lambda name: (gaps.get(name, 0) > EQUAL_ACCURACY, others[name]))
+    gap, ratio = f"{abs(gaps[name]):.0e}" if gaps else "", others[name] / case.seconds
+    against = f"{name}, {duration(others[name])}"
+    return [case.label, duration(case.seconds), against, gap, f"**{ratio:.1f}×**"]
+
+
 def source_row(case: Case) -> list[str]:
     (name, seconds), peak = (
         min(case.info["others"].items(), key=lambda item: item[1]),
@@ -156,6 +165,12 @@ TABLES = {
         ("test_robust", "test_ten_times", "test_one_thread", "test_processor"),
         "Fit|Time|Ratio",
         ratio_row,
+    ),
+    "shapes": (("test_shape",), "Problem|fastmle|Fastest peer|Its gap|Speed-up", shape_row),
+    "release": (
+        ("test_release",),
+        "Call|Time|Against|Its time|Ratio",
+        lambda case: source_row(case)[:-1],
     ),
     "levels": (("test_levels",), "Fit|Time|Ratio", ratio_row),
     "sources": (("test_source",), "Fit|Time|Against|Its time|Ratio|Peak memory", source_row),

@@ -19,6 +19,7 @@ def side_by_side(
     others: dict[str, Callable[[], Any]],
     rounds: int,
     before_round: Callable[[], None] = lambda: None,
+    settle: float = _SETTLE,
 ) -> tuple[Any, dict[str, Any]]:
     """Benchmark `ours`, and record the median times of `others`. Returns everyone's last result."""
     times: dict[str, list[float]] = {name: [] for name in others}
@@ -30,7 +31,7 @@ def side_by_side(
             start = time.perf_counter()
             results[name] = function()
             times[name].append(time.perf_counter() - start)
-            if times[name][-1] > _SETTLE:
+            if times[name][-1] > settle:
                 time.sleep(_SETTLE)
 
     result = benchmark.pedantic(ours, setup=run_others, rounds=rounds, warmup_rounds=1)

@@ -365,6 +365,15 @@ def summary(
     _show(fastmle.load(model), as_json, exponentiate, keep=keep or None, drop=drop)
 
 
+@app.command("compile")
+def precompile() -> None:
+    """Compile the common kernels for this processor now, so that no later fit waits for them."""
+    from fastmle.fitting import precompile
+
+    precompile.precompile()
+    _say("The kernels are compiled. NUMBA_CACHE_DIR, if it is set, says where they are kept.")
+
+
 def main(arguments: list[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # A name that the terminal cannot show must not stop us.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -151,10 +151,14 @@ class Estimator(BaseEstimator):
             start=start if self.warm_start else None,
             cov=self.cov,
             random_state=0 if self.random_state is None else self.random_state,
-            n_threads=None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
+            n_threads=self._n_threads,
             progress=bool(self.verbose),
             **options,
         )
+
+    @property
+    def _n_threads(self) -> int | None:
+        return None if self.n_jobs is None else int(effective_n_jobs(self.n_jobs))
 
     @property
     def _models(self) -> tuple[Model, ...]:

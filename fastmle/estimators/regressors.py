@@ -6,8 +6,12 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_tweedie_score
 
+from fastmle.data.readers.opening import is_external
+from fastmle.data.sources.dask import is_dask
 from fastmle.estimators.base import Estimator, in_own_words
+from fastmle.fitting.targets import other_targets
 from fastmle.model.model import Model
+from fastmle.passes.threads import thread_limit
 
 
 class _Regressor(RegressorMixin, Estimator):
@@ -41,11 +45,14 @@ class _Regressor(RegressorMixin, Estimator):
     @in_own_words
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
-        starts = dict(enumerate(self._models))
-        models = [
-            self._fit(X, target, weights, starts.get(k), family=self._family)
-            for k, target in enumerate(np.atleast_2d(y.T))
-        ]
+        starts, models, others = dict(enumerate(self._models)), list[Model](), dict[int, Model]()
+        for k, target in enumerate(targets := np.atleast_2d(y.T)):
+            models.append(
+                others.get(k) or self._fit(X, target, weights, starts.get(k), family=self._family)
+            )
+            if k == 0 and len(targets) > 2 and not (is_external(X) or is_dask(X)):
+                with thread_limit(self._n_threads):
+                    others = other_targets(models[0], X, y, weights)
         self._streams = None
         return self._publish(models, y.ndim)
 

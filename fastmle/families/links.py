@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.kernels import elementwise
-
 
 class Link(ABC):
     ratio_name: str | None = None  # What exp(parameter) is called, where it means something.
@@ -39,6 +37,8 @@ class Logit(Link):
     ratio_name = "Odds ratio"
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
+        from fastmle.kernels import elementwise
+
         return elementwise.apply(elementwise.SIGMOID, eta)
 
 

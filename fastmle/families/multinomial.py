@@ -25,7 +25,7 @@ class Multinomial(Classifier):
         "dispersion": "A row has no single variance to scale",
         'cov="hc3"': "A row has no single leverage",
     }
-    most_labels = 250
+    most_labels = 2000
     skips_absent_labels = False
 
     @classmethod
@@ -38,7 +38,7 @@ class Multinomial(Classifier):
                 )
         if len(labels) > cls.most_labels:
             raise InputError(
-                f"y has over {cls.most_labels} classes, which is the limit. Merge rare ones or, "
+                f"y has over {cls.most_labels:,} classes, which is the limit. Merge rare ones or, "
                 "if y is a quantity, fit a linear or Poisson model."
             )
 

@@ -12,6 +12,7 @@ from fastmle.data.terms.terms import require_within_limit
 from fastmle.errors import InputError
 from fastmle.families.base import Family
 from fastmle.inference.covariance import KINDS
+from fastmle.objective.objective import MOST_CLASSES_FOR_HESSIAN
 from fastmle.support.checks import require_choice, require_count, require_number
 
 SOLVERS = ("auto", "newton", "newton-cg", "sgd")
@@ -66,9 +67,14 @@ class Options:
     def names_a_cov(self) -> bool:
         return self.cov not in ("auto", None)
 
-    def require_size(self, n_parameters: int) -> None:
+    def require_size(self, n_parameters: int, n_predictors: int = 1) -> None:
         require_within_limit(n_parameters)
         needs_hessian = self.names_a_cov or (self.solver == "newton" and not self.l1)
+        if needs_hessian and n_predictors > MOST_CLASSES_FOR_HESSIAN:
+            raise InputError(
+                f"A Hessian needs at most {MOST_CLASSES_FOR_HESSIAN} classes, and y has "
+                f'{n_predictors:,}. Use solver="newton-cg" and cov=None, or merge rare classes.'
+            )
         if needs_hessian and n_parameters > MOST_FOR_HESSIAN:
             raise InputError(
                 f"A Hessian of {n_parameters:,} parameters would take {8e-9 * n_parameters**2:.1f} "

@@ -11,8 +11,9 @@ from fastmle.errors import InputError
 from fastmle.fitting.options import MOST_FOR_HESSIAN, WIDE, Options
 from fastmle.fitting.prepare import count_parameters
 from fastmle.fitting.problem import FitProblem, require_ordinary_scales
-from fastmle.objective.objective import Objective
+from fastmle.objective.objective import MOST_CLASSES_FOR_HESSIAN, Objective
 from fastmle.solvers.accuracy import Accuracy
+from fastmle.solvers.cholesky import MOST_BLUR
 from fastmle.solvers.diagonal_sgd import DiagonalSgd
 from fastmle.solvers.iterations import Trace
 from fastmle.solvers.l1.orthant import OrthantNewton
@@ -52,6 +53,7 @@ class Plan:
     fallback: Solver | None = None  # For when the last solver cannot prove its result.
     diagnoses: bool = True  # Whether aliasing and separation are looked for.
     refines: bool = False  # Whether least squares is taken to its last digit.
+    may_narrow: bool = False  # Whether the accuracy leaves room for Hessians in float32.
 
 
 def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
@@ -66,12 +68,15 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         return Plan("sgd", [solver], trace, None, why, diagnoses=False)
 
     name, n_parameters = options.solver, count_parameters(data.terms, data.response, options)
-    options.require_size(n_parameters)
+    options.require_size(n_parameters, n_classes := data.response.n_predictors)
+    if not objective.allows_hessian:
+        size = MOST_FOR_HESSIAN + 1  # So that no solver with a Hessian is chosen.
     if name == "auto":
-        name = "newton" if options.names_a_cov or n_parameters <= WIDE else "newton-cg"
+        is_narrow = n_parameters <= WIDE and objective.allows_hessian
+        name = "newton" if options.names_a_cov or is_narrow else "newton-cg"
     if name == "newton-cg":
         require_ordinary_scales(objective.coordinates)
-    cov, why_no_cov = _covariance(options, name, size)
+    cov, why_no_cov = _covariance(options, name, objective.size, n_classes)
     accuracy, is_csr = _accuracy(problem, cov), source.example.is_csr
     trace = Trace(
         options.max_iter or (50 if name == "sgd" else 100),
@@ -98,9 +103,11 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         check = NewtonCg(accuracy, trace, can_hand_over=fallback is not None)
         return using([DiagonalSgd(tol, trace, rng), check], fallback=fallback)
     using = partial(using, refines=objective.has_constant_hessian)
+    # HC3 divides by 1 - leverage, which would magnify a Hessian's error.
+    is_loose = accuracy.eta_change >= 5 * MOST_BLUR and cov != "hc3"
     # With thousands of levels, a factorisation costs as much as hundreds of passes.
     if name == "newton" and not (size > WIDE and source.example.is_mostly_sparse):
-        return using([newton], sample_rule=free_step)
+        return using([newton], sample_rule=free_step, may_narrow=is_loose and objective.may_narrow)
     if cov or name == "newton" or (size <= _MOST_FOR_NEWTONS_FINISH and not options.penalised):
         rough = replace(accuracy, needs_proof=False)
         return using([NewtonCg(rough, trace.first_half(), can_hand_over=True), newton])
@@ -127,7 +134,9 @@ def _accuracy(problem: FitProblem, cov: str | None) -> Accuracy:
     )
 
 
-def _covariance(options: Options, solver: str, n_parameters: int) -> tuple[str | None, str]:
+def _covariance(
+    options: Options, solver: str, n_parameters: int, n_classes: int
+) -> tuple[str | None, str]:
     """The kind of covariance to compute or, if none, how to get one."""
     robust = options.clustered or options.weight_type == "sampling"
     usual = "hc1" if robust else "classical"
@@ -154,6 +163,8 @@ def _covariance(options: Options, solver: str, n_parameters: int) -> tuple[str |
             f"They need at most {MOST_FOR_HESSIAN:,} parameters, and this model has "
             f"{n_parameters:,}. Use fewer columns or levels."
         )
+    if n_classes > MOST_CLASSES_FOR_HESSIAN:
+        reason = f"They need at most {MOST_CLASSES_FOR_HESSIAN} classes. Merge rare ones."
 
     if options.clustered and kind is None:
         raise InputError(

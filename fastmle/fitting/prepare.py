@@ -119,7 +119,9 @@ def prepare(
             summary = data.summary(summarise)
             _require_parameters(data.terms, options)
             response = _describe(data, summary, positive, options.family)
-            options.require_size(count_parameters(data.terms, response, options))
+            options.require_size(
+                count_parameters(data.terms, response, options), response.n_predictors
+            )
             source, clusters = data.numbered(response.numbers)
         if clusters and clusters.n_present < 2:
             raise InputError("`cluster` has only one cluster. Clustered errors need many.")

@@ -13,6 +13,7 @@ from fastmle.fitting.prepare import Prepared
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
 from fastmle.objective.penalty import Penalty
+from fastmle.passes.design import Design
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ class FitProblem:
         ), kept
 
 
+def _count_active(design: Design, pilot: np.ndarray, shift: np.ndarray) -> int:
+    return 1 + int(np.count_nonzero((shift[design.places] != pilot).any(axis=0)))
+
+
+def _may_narrow(source: Source, pilot: np.ndarray, shift: np.ndarray) -> bool:
+    """Float32 pays where the Gram matrix is much of a pass: with dense columns, but not dummies."""
+    if (design := source.example).sparse or source.n_rows < 50_000 or design.n_columns < 12:
+        return False
+    return _count_active(design, pilot, shift) > 0.75 * design.n_columns
+
+
 def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predictors: int) -> float:
     """The time of a pass with a Hessian over that of one without, from counts of their operations.
 
@@ -67,8 +79,11 @@ def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predic
         return 1.0
     if source.is_remote and size * n_predictors <= 200:  # The scheduler's overhead is.
         return 1.0
-    n_active = 1 + int(np.count_nonzero((shift[design.places] != pilot).any(axis=0)))
-    hessian = n_active**2 / 32 + 2 * entries * (n_dense + entries / 2) + size**3 / (16 * n_rows)
+    hessian = (
+        _count_active(design, pilot, shift) ** 2 / 32
+        + 2 * entries * (n_dense + entries / 2)
+        + size**3 / (16 * n_rows)
+    )
     cost = 1.4 + hessian / (n_dense + (16 + 4 * entries if entries else 0))
     return cost * max(1.0, (n_predictors - 1) / 2)  # A Gram matrix for each pair of classes.
 
@@ -128,6 +143,7 @@ def build_problem(
         saturated=response.saturated_loss / weighting.unit,
         hessian_cost=_hessian_cost(source, data.pilot.X, coordinates.shift, count),
         information=response.information * weighting.n_present / source.n_rows,
+        may_narrow=_may_narrow(source, data.pilot.X, coordinates.shift),
     )
     if options.penalised:
         ones = np.ones(coordinates.width - 1)

@@ -79,7 +79,7 @@ def choose_start(problem: FitProblem, plan: Plan, null: Null, start: Any, seed: 
     # Least squares finds its optimum from anywhere, so no start is too poor for it.
     ceiling = math.inf if objective.has_constant_hessian else 1.5 * null.value
     first = Start(null.params, null_rows=n_rows)
-    return warm_start(objective, first, ceiling, given, seed, plan.sample_rule)
+    return warm_start(objective, first, ceiling, given, seed, plan.sample_rule, plan.may_narrow)
 
 
 def _read_start(start: Any, problem: FitProblem) -> np.ndarray | None:

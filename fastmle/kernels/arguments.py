@@ -1,110 +1,115 @@
-"""What the fused pass is given. The types never vary, so there is one build."""
+"""What the steps of a pass are given: one record of integers and arrays, called a Tile.
 
-from typing import NamedTuple
+It lies in memory as int64s, so a step takes just its address. That keeps steps quick to compile and
+to call. This file needs no Numba.
+"""
 
-import numpy as np
+from typing import Any
 
-# Rows of `Rows.vectors`. PICKS holds the numbers of the rows that a filter keeps.
-# They are NumPy integers, because Numba would compile a step again for each plain int.
-Y, WEIGHTS, OFFSET, GROUPS, PICKS = np.arange(5)
-# Rows of `Scratch.work`, with one column for each row of the tile.
-# From ETA on there is one for each row of `Task.params`, and then of `Task.separating`.
+# Rows of `vectors`. PICKS holds the numbers of the rows that a filter keeps.
+Y, WEIGHTS, OFFSET, GROUPS, PICKS = range(5)
+# Rows of `work`, with one column for each row of the tile.
+# From ETA on there is one for each row of `params`, and then of `separating`.
 OUTCOME, WEIGHT, LOSS, SLOPE, CURVATURE, COMPLEMENT, SPARE, ETA = range(8)
+# After the parameters' slots comes one worth 0, for reference levels, and one worth NaN.
+SPARE_SLOTS = 2
 
+Tile = Any  # For annotations. Compiled code sees the type in `jit.record`.
 
-class Rows(NamedTuple):
-    """Where the data lies, and which rows to read."""
+INTEGERS = (
+    "kind",  # The traits of `kinds`.
+    "n_predictors",
+    "n_vectors",  # The rows of `params` that are in use.
+    "first_separating",  # These rows of `work` hold how far each separating direction moves eta.
+    "last_separating",
+    "replicated",  # Whether a weight counts copies of its row.
+    "is_tiled",  # Whether rows are copied to `copy`. A plain gradient is faster without.
+    "is_row_major",
+    "convert",  # The address of the kernel that turns any column into float64.
+    "tile_rows",
+    "n_blocks",
+    "n_sums",  # The sets of sums in a block. See `softmax`.
+    "n_cleared",  # The bytes of a block's sums that must first be set to 0.
+    "first_tile",  # The first and last of each block's tiles that this call adds, from 1.
+    "last_tile",
+    # The driver and the steps set these as they go.
+    "thread",
+    "has_failed",
+    "output",
+    "at",  # The number of the present set of sums, over all the blocks.
+    "first",  # The tile's first row, its length, and the next tile's first row.
+    "n",
+    "ahead",
+    "top",  # The same in `columns`, which differs for gathered rows, and in the plan.
+    "upcoming",
+    "planned",
+    "cursor",  # How much of the plan has been fetched.
+    "ys",  # The address of y, as float64.
+)
 
-    columns: np.ndarray
-    row_major: bool
-    vectors: np.ndarray
-    runs: np.ndarray  # The start and stop of each run of rows.
-    tile_rows: int
-    plan: np.ndarray  # For prefetching.
-    window: np.ndarray  # The first and last of each block's tiles that this call adds, from 1.
-    gather: int  # The address of the stage that gathers picked rows, or 0 if all are read.
+# Each array's type, its number of axes, and the integer that picks one of several such arrays.
+ARRAYS: dict[str, tuple[str, int, str | None]] = {
+    # What to do, and on which rows.
+    "program": ("i8", 2, None),  # The address of each step, and the output that it is for.
+    "runs": ("i8", 2, None),  # The start and stop of each run of rows.
+    "tickets": ("i8", 1, None),  # The next block that no thread has taken.
+    "stored": ("i8", 2, None),  # The table of X's columns. See `columns.py`.
+    "columns": ("i8", 2, "thread"),  # The same or, after a row filter, that of this tile's rows.
+    "vectors": ("i8", 2, None),
+    "plan": ("i8", 2, None),  # For prefetching.
+    # The rows are `whitening @ (1, x + bias)`.
+    "bias": ("f8", 1, None),
+    "whitening": ("f8", 2, None),  # Lower triangular.
+    "params": ("f8", 2, None),  # A row for each predictor, and for PRODUCT as many for a direction.
+    "chunked_coef": ("f8", 2, None),  # params[:, 1:], for the row-major layout.
+    "separating": (
+        "f8",
+        2,
+        None,
+    ),  # Unwhitened directions. A row that one moves by over 1 is absent.
+    "parameters": ("f8", 1, None),  # Of the family, such as a shape.
+    # Any sparse part.
+    "sparse": ("i8", 2, None),  # A CSR matrix's three arrays, or else the codes of each entry.
+    "multipliers": ("i8", 2, None),  # The values of each entry.
+    "slots": ("i8", 1, None),  # The slot of an entry's code is slots[starts[entry] + code].
+    "starts": ("i8", 1, None),
+    "places": ("i8", 1, None),  # The slots of the intercept and the dense columns.
+    "coef": ("f8", 2, None),  # By slot, then vector.
+    "form": ("f8", 2, None),  # By slot and slot: the inverse Hessian, for leverages.
+    # Working space.
+    "work": ("f8", 2, "thread"),
+    "copy": ("f8", 2, "thread"),  # By column and row. Column 0 is all ones.
+    "scaled": (
+        "f8",
+        2,
+        "thread",
+    ),  # That times the root of the curvature. It may be the same array.
+    "narrow": ("f4", 2, "thread"),  # The same in float32, in the layout of its reader.
+    "by_row": ("f8", 2, "thread"),  # A few values for each row, side by side.
+    "peaks": ("f8", 2, "thread"),
+    "packed": ("f8", 2, "thread"),
+    "used": ("i8", 1, "thread"),
+    "gathered": ("i8", 1, "thread"),
+    "bounds": ("i8", 2, "thread"),  # Where each row's entries start, and where they stop.
+    "entry_slots": ("i4", 1, "thread"),
+    "entry_values": ("f8", 1, "thread"),
+    # Sums. Those that go by column keep a register of partial sums on their last axis.
+    "loss": ("f8", 2, "at"),
+    "gradient": ("f8", 2, "at"),
+    "extent": ("f8", 2, "at"),
+    "chunked": ("f8", 2, "at"),  # The gradient and the extent, in the row-major layout.
+    "gram": ("f8", 2, "at"),
+    "table": ("f8", 2, "at"),  # Sums by cluster or class, the diagonal, or an exact gradient.
+    "by_slot": ("f8", 2, "at"),  # The sums of `by_row`, or of the slope, over each slot's entries.
+    "slot_squares": ("f8", 2, "at"),  # Each slot's sum of squares, and its extent.
+    "cross": ("f8", 2, "at"),  # The Gram matrix of the slots is cross + cross.T, off its diagonal.
+    "each": ("f8", 2, None),  # A value for each output and row.
+    # The blocks' sums added up: a row for the extent, and one for each gradient.
+    "totals": ("f8", 2, None),
+    "total_gram": ("f8", 2, None),
+}
 
-
-class Task(NamedTuple):
-    """What to compute, on the rows `whitening @ (1, x + bias)`."""
-
-    kind: int  # The traits of `kinds`.
-    likelihood: int  # The address of the family's tile function, or 0 if none is needed.
-    family_parameters: np.ndarray
-    stage: int  # The address of a function of a `Stage`, or 0 if the kind needs none.
-    n_predictors: int
-    n_outputs: int  # How many sets of sums. See `softmax`.
-    bias: np.ndarray
-    whitening: np.ndarray  # Lower triangular, or empty for none.
-    params: np.ndarray  # A row for each predictor, and for PRODUCT as many for the direction.
-    chunked_coef: np.ndarray  # params[:, 1:], for the row-major layout.
-    separating: np.ndarray  # Unwhitened directions. A row that one moves by over 1 is absent.
-    replicated: bool  # Whether a weight counts copies of its row.
-    tiled: bool  # Whether rows are copied to a tile. A plain gradient is faster without.
-
-
-class Tile(NamedTuple):
-    """What a family's tile function is given, to fill LOSS, SLOPE and CURVATURE of n rows."""
-
-    work: np.ndarray
-    loss: np.ndarray  # The sum to add to.
-    ys: int  # The address of y, as float64.
-    n: int
-    kind: int
-    parameters: np.ndarray  # Of the family, such as a shape. They are the same in every row.
-    n_predictors: int
-    # These rows of `work` hold how far each separating direction moves the predictors.
-    first_separating: int
-    last_separating: int
-    output: int
-
-
-class Stage(NamedTuple):
-    """What a step that few passes need is given, after the tile function.
-
-    Such steps are called by address, so that a fit compiles only those that it runs.
-    """
-
-    kind: int
-    tile: np.ndarray
-    work: np.ndarray
-    vectors: np.ndarray
-    first: int
-    n: int
-    params: np.ndarray
-    replicated: bool
-    loss: np.ndarray  # This and the next are the block's own part of `Results`.
-    table: np.ndarray
-
-
-class Results(NamedTuple):
-    """Sums have a first axis for block and output. Most keep LANES partial sums on the last."""
-
-    loss: np.ndarray
-    gradient: np.ndarray
-    chunked_gradient: np.ndarray
-    gram: np.ndarray
-    extent: np.ndarray
-    table: np.ndarray  # Sums by cluster, the diagonal, or the two halves of an exact gradient.
-    each: np.ndarray
-
-
-class Scratch(NamedTuple):
-    """The first thread's working space. Each other's lies `stride` bytes further on."""
-
-    tile: np.ndarray
-    work: np.ndarray
-    peaks: np.ndarray
-    packed: np.ndarray
-    used: np.ndarray
-    gathered: np.ndarray
-    tickets: np.ndarray  # Shared: the next block that no thread has taken.
-    n_threads: int
-    stride: int
-
-
-_VECTOR, _MATRIX, _TABLE = np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0), np.int64)
-# Only the types of these matter.
-ANY_TILE = Tile(_MATRIX, _MATRIX, 0, 0, 0, _VECTOR, 0, 0, 0, 0)
-ANY_STAGE = Stage(0, _MATRIX, _MATRIX, _TABLE, 0, 0, _MATRIX, False, _MATRIX, _MATRIX)
-ANY_GATHER = _TABLE, False, _VECTOR, 0, 0, _TABLE
+# An array takes four places: its address, the bytes to the next such array, and its shape.
+PLACES = {name: k for k, name in enumerate(INTEGERS)}
+PLACES |= {name: len(INTEGERS) + 4 * k for k, name in enumerate(ARRAYS)}
+RECORD_SIZE = len(INTEGERS) + 4 * len(ARRAYS)

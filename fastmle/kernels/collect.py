@@ -1,37 +1,38 @@
 """Add up the blocks' partial sums, in a fixed order."""
 
-import numpy as np
-
-from fastmle.kernels.arguments import Results
 from fastmle.kernels.jit.compile import entry
-from fastmle.kernels.jit.linking import Linked
-from fastmle.kernels.jit.llvm import LANES
+from fastmle.kernels.jit.llvm import LANES, keep_loops_small
+from fastmle.kernels.jit.record import tile_at
 
 
 @entry()
-def _collect(results: Results, gradient: np.ndarray, gram: np.ndarray, extent: np.ndarray) -> float:
-    """Add to the arrays, by output, and return the loss. It is NaN unless every sum is finite."""
-    loss = check = 0.0
-    for at in range(len(results.loss)):
-        output = at % len(gradient)
+def collect(record: int) -> float:
+    """Add to the totals, and return the loss. It is NaN unless every sum is finite."""
+    tile, loss, check = tile_at(record), 0.0, 0.0
+    totals, grams, size, side = (
+        tile.totals,
+        tile.total_gram,
+        tile.totals.shape[1],
+        tile.total_gram.shape[1],
+    )
+    keep_loops_small()
+    for at in range(tile.n_blocks * tile.n_sums):
+        tile.at, output = at, at % tile.n_sums
+        gradient, extent, gram = tile.gradient, tile.extent, tile.gram
         for lane in range(LANES):
-            loss += results.loss[at, 0, lane]
-            for j in range(len(extent)):
-                gradient[output, j] += results.gradient[at, j, lane]
-                if results.extent[at, j, lane] > extent[j]:
-                    extent[j] = results.extent[at, j, lane]
-        for j in range(gram.shape[1]):
-            line, part = gram[output, j], results.gram[at, j]
+            loss += tile.loss[0, lane]
+            for j in range(size):
+                totals[1 + output, j] += gradient[j, lane]
+                if extent[j, lane] > totals[0, j]:
+                    totals[0, j] = extent[j, lane]
+        for j in range(side):
             for k in range(j + 1):
-                line[k] += part[k]
-    for output in range(len(gradient)):
-        for j in range(len(extent)):
-            check += 0.0 * gradient[output, j]
-        for j in range(gram.shape[1]):
-            check += 0.0 * gram[output, j, j]
+                grams[output * side + j, k] += gram[j, k]
+    for output in range(tile.n_sums):
+        for j in range(size):
+            check += 0.0 * totals[1 + output, j]
+        for j in range(side):
+            check += 0.0 * grams[output * side + j, j]
             for k in range(j):
-                gram[output, k, j] = gram[output, j, k]
+                grams[output * side + k, j] = grams[output * side + j, k]
     return loss + check
-
-
-collect = Linked(_collect)

@@ -21,7 +21,8 @@ from enum import IntEnum
     OVER_LEVERAGE,  # That, over (1 - leverage)^2. Whole rows must be whitened by the Hessian.
     # Sparse entries are written into the tile, for steps that need each row whole.
     WHOLE_ROWS,
-) = (1 << bit for bit in range(14))
+    NARROW,  # The Gram matrix's products are taken in float32.
+) = (1 << bit for bit in range(15))
 
 
 class Kind(IntEnum):
@@ -31,6 +32,7 @@ class Kind(IntEnum):
     PEARSON = SUMS_SLOPES | LOSS_IS_PEARSON | CURVATURE_IS_EXPECTED
     DIAGONAL = SUMS_SLOPES | SUMS_SQUARES
     HESSIAN = SUMS_SLOPES | SUMS_SQUARES | SUMS_GRAM
+    NARROW_HESSIAN = HESSIAN | NARROW
     SCORES = HESSIAN | CURVATURE_IS_SCORE
     JACKKNIFE = SCORES | OVER_LEVERAGE | WHOLE_ROWS
     SPARSE_JACKKNIFE = SCORES | OVER_LEVERAGE  # Leverages come from the entries, and `form`.

@@ -9,6 +9,7 @@ import numpy as np
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms
 from fastmle.families.base import Family
+from fastmle.inference.wald import Uncertainty
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
@@ -43,6 +44,11 @@ def settings_of(model: "Model") -> Settings:
     return Settings(model._family, model._terms, model._record)
 
 
-def full_params(model: "Model") -> np.ndarray:
-    """Class by class, each with an intercept."""
-    return np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef)]).ravel()
+def uncertainty_of(model: "Model") -> Uncertainty | None:
+    return model._uncertainty
+
+
+def full_params(model: "Model", columns: np.ndarray | None = None) -> np.ndarray:
+    """Class by class, each with an intercept, for all the columns or for some."""
+    coef = model.coef if columns is None else model.coef[..., columns]
+    return np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(coef)]).ravel()

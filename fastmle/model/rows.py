@@ -34,6 +34,12 @@ class RowOptions(TypedDict, total=False):
     unseen: str
 
 
+def _predictors(model: "Model", block: Block) -> np.ndarray:
+    design, columns = block.design.in_use() or (block.design, None)
+    request = Request(Kind.EACH_ETA, None, full_params(model, columns), np.zeros(design.n_columns))
+    return each_row(block if columns is None else Block(design, block.vectors), request)
+
+
 @dataclass(frozen=True)
 class NewData:
     """X and the vectors that go with it, which are read a chunk at a time."""
@@ -62,10 +68,9 @@ class NewData:
             self.keep,
             self.missing == "nan",
         )
-        request = Request(Kind.EACH_ETA, None, full_params(model), np.zeros(len(terms.names)))
         has_warned = False
         for rows in matcher.rows(self.X, self.y, self.offset, self.where, self.weights):
-            eta = each_row(rows.block, request)
+            eta = _predictors(model, rows.block)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
             if not has_warned and (has_warned := bool(self.breaks_aliasing(rows).any())):

@@ -56,10 +56,16 @@ class Diagonal:
         part._inverse = np.where((ridge > 0) & (self._inverse > 0), 1 / ridge, self._inverse)
         return part
 
+    def _coloured(self, white: np.ndarray) -> np.ndarray:
+        return np.asarray(white * np.sqrt(self.squares) * (self._inverse > 0))
+
+    def _divided(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self._inverse * rows)
+
     def noise(self, rng: np.random.Generator) -> np.ndarray:
         """A gradient whose part along each direction is standard normal, in this norm."""
         coordinates, tied = self._coordinates, self._coordinates.tied
-        rows = rng.standard_normal(self.squares.shape) * np.sqrt(self.squares) * (self._inverse > 0)
+        rows = self._coloured(rng.standard_normal(self.squares.shape))
         rows[:, tied] -= rows[:, tied].mean(axis=0)
         return np.asarray((rows + self._means * rows[:, :1]).ravel()[coordinates.free])
 
@@ -69,7 +75,7 @@ class Diagonal:
         rows = coordinates.by_predictor(coordinates.padded(gradient))
         if len(tied):
             rows[0, tied] = -rows[1:, tied].sum(axis=0)
-        step = self._inverse * (rows - self._means * rows[:, :1])
+        step = self._divided(rows - self._means * rows[:, :1])
         step[:, 0] -= np.vecdot(self._means, step)
         full = coordinates.against_reference(step.ravel()) if len(tied) else step.ravel()
         return full if len(full) == len(gradient) else full[coordinates.free]

@@ -1,7 +1,7 @@
 """What a direction does to each row's linear predictor."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class Ruler(NamedTuple):
     family: Family
     shift: np.ndarray
     separating: np.ndarray | None
+    n_predictors: int
 
     def _etas(self, block: Block, vectors: np.ndarray) -> np.ndarray:
         return each_row(block, Request(Kind.EACH_ETA, None, vectors.ravel(), self.shift))
@@ -50,7 +51,7 @@ class Ruler(NamedTuple):
 
     def _chunks(self, source: LocalSource) -> Iterator[tuple[Block, Block, np.ndarray]]:
         """Each block, the same without its offset, and weights that are 0 where separated."""
-        for block in source.chunks():
+        for block in source.chunks(max(1, self.n_predictors // _MOST_AT_ONCE)):
             bare = Block(block.design, {"y": block.y})
             weights = np.ones(block.n_rows) if block.weights is None else block.weights
             for earlier in () if self.separating is None else self.separating:
@@ -84,3 +85,11 @@ class Ruler(NamedTuple):
                 etas = self._etas(bare, vectors[some]).reshape(len(weights), -1)[weights > 0]
                 total[some] += weights[weights > 0] @ etas**2
         return total
+
+    def class_covariance(self, params: np.ndarray, source: LocalSource) -> np.ndarray:
+        """The weighted sum of diag(p) - p p', for each row's probabilities p."""
+        total: Any = 0.0
+        for block, _, weights in self._chunks(source):
+            p = np.nan_to_num(self.family.mean(self._etas(block, params)))
+            total = total + np.diag(weights @ p) - (p.T * weights) @ p
+        return np.asarray(total)

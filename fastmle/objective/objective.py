@@ -5,7 +5,7 @@ decrement, measures a distance in standard errors whatever the weights.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -18,10 +18,18 @@ from fastmle.families.linear import Linear
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.diagonal import Diagonal
+from fastmle.objective.kronecker import Kronecker, Spectrum, column_spectrum
 from fastmle.objective.moves import Moves, Ruler
 from fastmle.objective.penalty import Penalty
-from fastmle.objective.point import Curvature, Point
+from fastmle.objective.point import FLOAT32_GRAM_ERROR, Curvature, Point
 from fastmle.passes.request import Request, Sums
+
+# A narrow pass leaves out curvatures under 1e-20. Those must be nothing beside a column's mean one.
+_NARROW_MARGIN = 1e-12
+# Enough for the covariance of the classes in a preconditioner.
+_ROWS_FOR_CLASSES = 4000
+# A pass with a Hessian keeps a Gram matrix for each pair of classes.
+MOST_CLASSES_FOR_HESSIAN = 250
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Objective:
     # Whether curvatures are just the diagonal, which then has the fixed parameters too.
     diagonal_only: bool = False
     expected: bool = False  # Whether curvatures are expected information, and not observed.
+    may_narrow: bool = False  # Whether float32 products would make its Hessians faster.
+    is_narrow: bool = False
 
     @property
     def size(self) -> int:
@@ -50,6 +60,10 @@ class Objective:
     @property
     def n_rows(self) -> int:
         return self.source.n_rows
+
+    @property
+    def allows_hessian(self) -> bool:
+        return self.coordinates.n_predictors <= MOST_CLASSES_FOR_HESSIAN
 
     @property
     def is_penalised(self) -> bool:
@@ -78,12 +92,31 @@ class Objective:
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
+        if hessian and self.is_narrow and (point := self._narrow_point(params)):
+            return point
         sums = self.sums(params, hessian)
         if not math.isfinite(sums.loss):
             if not trial:
                 self.source.explain_non_finite()
             return Point(params, math.inf, np.zeros(self.size))
         return self.point(params, self.coordinates.centred(params) if self.penalty else None, sums)
+
+    def narrowed(self) -> Self:
+        is_plain = self.separating is None and self.coordinates.whitening is None
+        return replace(self, is_narrow=self.may_narrow and is_plain and not self.diagonal_only)
+
+    def _narrow_point(self, params: np.ndarray) -> Point | None:
+        """None if float32 lacks the range: some products overflowed, or may have vanished."""
+        sums = self.source.sums(self.request(Kind.NARROW_HESSIAN, params))
+        squares, extent = (self.restrict(its) for its in (sums.gram.diagonal(), sums.extent))
+        least = _NARROW_MARGIN * self.n_rows * np.maximum(extent, 1e-6) ** 2
+        if not (
+            math.isfinite(sums.loss) and np.isfinite(sums.gram).all() and (squares > least).all()
+        ):
+            return None
+        point = self.point(params, self.coordinates.centred(params) if self.penalty else None, sums)
+        assert point.curvature is not None
+        return point._replace(curvature=point.curvature._replace(error=FLOAT32_GRAM_ERROR))
 
     def point(self, params: np.ndarray, centred: np.ndarray | None, sums: Sums) -> Point:
         """Add the penalty to the kernels' sums, and keep the free parameters."""
@@ -133,7 +166,9 @@ class Objective:
 
     @property
     def _ruler(self) -> Ruler:
-        return Ruler(self.family, self.coordinates.shift, self.separating)
+        return Ruler(
+            self.family, self.coordinates.shift, self.separating, self.coordinates.n_predictors
+        )
 
     def moves(self, centred: np.ndarray, direction: np.ndarray, least: float) -> Moves:
         """One pass. Both vectors are centred. A row counts as moved beyond `least`."""
@@ -180,6 +215,41 @@ class Objective:
         assert point.curvature is not None
         sums, product = partial(self.column_sums, point.params), partial(self.product, point.params)
         return Diagonal(self.coordinates, point.curvature.values, sums, product)
+
+    def _suits_kronecker(self) -> bool:
+        coordinates, penalty, design = self.coordinates, self.penalty, self.source.example
+        count, p = coordinates.n_predictors, design.n_columns
+        # The Gram matrix and its eigenvectors must cost no more than a few products.
+        pays = 2 < p <= min(100 * count, 4096) and p**2 <= 10 * self.n_rows * count
+        is_plain = coordinates.is_free[-1, 1:].all() and coordinates.whitening is None
+        is_ridge = penalty.l2 and not penalty.l1 and penalty.sizes[1:].all()
+        is_dense = not design.is_mostly_sparse
+        return bool(
+            count > 1 and self.allows_hessian and pays and is_plain and is_ridge and is_dense
+        )
+
+    def sharpener(self) -> Callable[[Diagonal, Point], Diagonal] | None:
+        """What turns a point's Diagonal into a closer preconditioner, where one pays."""
+        if not self._suits_kronecker():
+            return None
+        coordinates, sample = self.coordinates, self.source
+        zeros, sizes = np.zeros(coordinates.width), self.penalty.sizes[1:]
+        gram = self.source.sums(Request(Kind.HESSIAN, Linear().loss, zeros, coordinates.shift)).gram
+        if not np.isfinite(gram).all():
+            return None
+        columns = column_spectrum(gram, sizes, coordinates.is_free[-1, 0])
+        if 2 * (n_rows := int(min(_ROWS_FOR_CLASSES, self.most_sampled))) < self.n_rows:
+            sample = sample.sample(n_rows, np.random.default_rng(0))
+
+        def sharpened(diagonal: Diagonal, point: Point) -> Diagonal:
+            found = partial(self._ruler.class_covariance, coordinates.centred(point.params))
+            # The sample gives the classes' correlations, and all the rows their curvatures.
+            covariance = sample.total(found, np.add)
+            scales = np.sqrt(diagonal.squares[:, 0] / np.maximum(covariance.diagonal(), 1e-100))
+            classes = Spectrum.of(covariance * scales * scales[:, None])
+            return Kronecker(diagonal, classes, columns, sizes, self.penalty.l2)
+
+        return sharpened
 
     # For solvers that work on some of the columns.
 

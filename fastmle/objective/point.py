@@ -6,6 +6,8 @@ import numpy as np
 
 # The relative error of a Gram matrix that is summed in float64, generously.
 FLOAT64_GRAM_ERROR = 1e-13
+# The same with float32 products. It is usually 2e-8, and most where values repeat and round alike.
+FLOAT32_GRAM_ERROR = 4e-7
 
 
 class Curvature(NamedTuple):
@@ -17,11 +19,6 @@ class Curvature(NamedTuple):
     # exp(rate * d). See `Family.curvature_rate`.
     rate: float
     error: float = FLOAT64_GRAM_ERROR  # Of each entry, relative to the diagonal.
-
-    @property
-    def is_exact(self) -> bool:
-        """A coarser one may guide steps. It proves no optimum or rank, and gives no errors."""
-        return self.error <= FLOAT64_GRAM_ERROR
 
 
 class Point(NamedTuple):

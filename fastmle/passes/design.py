@@ -1,4 +1,4 @@
-"""A design matrix as the caller holds it, described for the kernels."""
+"""A design matrix as the caller holds it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,10 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.kernels.jit.prefetch import plan_tile
-from fastmle.kernels.readers import row_major, strided
-
-_NO_PLAN = np.zeros((0, 2), np.int64)
 # NumPy looks through this many values at a time, so that its temporaries stay in cache.
 _SCANNED_VALUES = 2**17
 
@@ -66,7 +62,8 @@ class Design:
     sparse: Csr | Factors | None = None
     dense_places: np.ndarray | None = None  # Among the columns, if there is a sparse part.
     picks: np.ndarray | None = None
-    _plans: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    # What passes have worked out about its memory.
+    notes: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what is cached, which holds addresses."""
@@ -143,20 +140,6 @@ class Design:
 
         assert isinstance(self.sparse, Csr)
         return csr_array(self.sparse[::-1], (len(self.sparse.pointers) - 1, self.n_columns))
-
-    @cached_property
-    def row_major(self) -> bool:
-        return isinstance(self.dense, np.ndarray) and row_major.applies_to(self.dense)
-
-    @cached_property
-    def columns(self) -> np.ndarray:
-        if isinstance(self.dense, np.ndarray):
-            table = strided.describe_matrix(self.dense)
-        else:
-            table = strided.describe_vectors(self.dense)
-        if self.picks is not None:
-            table[:, strided.PICKED] = self._map_dense(self.is_picked)
-        return table
 
     def dense_rows(self, rows: np.ndarray) -> np.ndarray:
         values = np.array(self._map_dense(lambda values: self._at(values, rows)), np.float64)
@@ -257,6 +240,40 @@ class Design:
         columns = [dense[j] for j in kept.tolist()]
         return Design(self.n_rows, len(chosen), columns, sparse, places, self.picks)
 
+    def in_use(self) -> "tuple[Design, np.ndarray] | None":
+        """Just the columns that a few sparse rows touch, in time that is free of the rest."""
+        sparse, last = self.sparse, self.n_columns
+        if (
+            not sparse
+            or self.picks is not None
+            or 8 * (self.n_rows * self.entries_per_row + 500) > last
+        ):
+            return None
+        if isinstance(sparse, Csr):
+            own = slice(*sparse.pointers[[0, -1]])
+            used, indices = np.unique(sparse.indices[own], return_inverse=True)
+            if len(used) and not 0 <= used[0] <= used[-1] < last:
+                return None
+            chosen = np.union1d(used, self.places)
+            sparse = Csr(
+                sparse.pointers - own.start, chosen.searchsorted(used)[indices], sparse.values[own]
+            )
+        else:
+            slots = np.array(
+                [
+                    sparse.slots[k + codes]
+                    for k, codes in zip(sparse.starts, sparse.codes, strict=True)
+                ]
+            )
+            chosen = np.union1d(slots[slots <= last] - 1, self.places)
+            codes = np.where(
+                slots <= last, 1 + chosen.searchsorted(slots - 1), slots - last + len(chosen)
+            )
+            sparse = Factors([*codes], np.arange(len(chosen) + 3), 0 * sparse.starts, sparse.values)
+        return Design(
+            self.n_rows, len(chosen), self.dense, sparse, chosen.searchsorted(self.places)
+        ), chosen
+
     def with_columns(self, extra: Sequence[np.ndarray]) -> "Design":
         """With more dense columns after the last."""
         sparse, n_columns = self.sparse, self.n_columns + len(extra)
@@ -276,25 +293,3 @@ class Design:
             values = [None if array is None else change(array) for array in sparse.values]
             sparse = sparse._replace(codes=[*map(change, sparse.codes)], values=values)
         return replace(self, dense=self._map_dense(change), sparse=sparse)
-
-    def tile_rows(self, tile_columns: int) -> int:
-        if not tile_columns:
-            p = len(self.columns)
-            if self.row_major:  # Rows are read twice, best from L1.
-                return 128 if p < 16 else 64 if p < 32 else 32
-            # Columns are fast only in long runs.
-            if p > strided.TWO_TILES_FIT and not self.sparse:
-                return 1024 if self.picks is None else 128  # A gathered tile must fit the cache.
-            return 256 if p > 48 or self.sparse else 512
-        # More rows spread the cost of a block of the Gram matrix. Fewer keep the tile in cache,
-        # and leave more of its dummy columns all zero.
-        return 32 if tile_columns > 10_001 else 128 if 48 < tile_columns <= 200 else 256
-
-    def plan(self, tile_rows: int, tiled: bool) -> np.ndarray:
-        # Only the row-major loops must have a plan, and a small X is in cache already.
-        if not len(self.columns) or (self.n_rows < 2000 if tiled else not self.row_major):
-            return _NO_PLAN
-        if tile_rows not in self._plans:
-            origins, strides = self.columns[:, strided.ADDRESS], self.columns[:, strided.STRIDE]
-            self._plans[tile_rows] = plan_tile(origins, strides, self.row_major, tile_rows)
-        return self._plans[tile_rows]

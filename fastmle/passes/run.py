@@ -2,12 +2,12 @@
 
 import math
 from fractions import Fraction
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.kernels.arguments import Task
-from fastmle.kernels.collect import collect
+from fastmle.kernels.arguments import SPARE_SLOTS
 from fastmle.kernels.kinds import (
     CURVATURE_IS_EXPECTED,
     OVER_LEVERAGE,
@@ -18,76 +18,78 @@ from fastmle.kernels.kinds import (
     WHOLE_ROWS,
     Kind,
 )
-from fastmle.kernels.losses import softmax
-from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
-from fastmle.kernels.readers import row_major
-from fastmle.kernels.sums.double_double import add_exact
-from fastmle.kernels.sums.scores import add_by_group, find_squared_norms, weigh_by_squared_score
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request, Sums
-from fastmle.passes.workspace import Workspace
 
-_NONE, _NOTHING = np.zeros(0), np.zeros((0, 0))
+if TYPE_CHECKING:
+    from fastmle.passes.workspace import Workspace
+
 # Each column that is made apart takes a float for every row.
 _MOST_MADE = 64
-_STAGES = {
-    Kind.SCORES: weigh_by_squared_score,
-    Kind.JACKKNIFE: weigh_by_squared_score,
-    Kind.SPARSE_JACKKNIFE: weigh_by_squared_score,
-    Kind.CLUSTER_SCORES: add_by_group,
-    Kind.EXACT: add_exact,
-    Kind.EACH_SQUARED_NORM: find_squared_norms,
-}
 
 
-def _run(block: Block, request: Request) -> tuple[Workspace, Task, np.ndarray | None]:
-    """The finished workspace and, if a sparse part was summed apart, the dense part's places."""
-    kind = request.kind | CURVATURE_IS_EXPECTED * request.expected
-    design, width = block.design, len(request.shift) + 1
-    whitening = _NOTHING if request.whitening is None else np.array(request.whitening, order="C")
-    separating = _NOTHING
-    if request.separating is not None:
-        separating = np.array(request.separating, order="C").reshape(-1, width)
-    expand = bool(kind & WHOLE_ROWS or whitening.size)
-    tiled = expand or bool(kind & (SUMS_SQUARES | SUMS_BY_GROUP) or separating.size)
-    given = [request.params] if request.direction is None else [request.params, request.direction]
-    vectors = params = np.array(given, np.float64).reshape(-1, width)
-    bias, places = np.zeros_like(request.shift) if kind & SUMS_EXACTLY else -request.shift, None
-    if design.sparse:
-        bias = bias[design.places]
-        if not expand:
-            places = np.append(0, design.places + 1)
-            params = vectors.take(places, axis=1)
-            if separating.size:
-                vectors, separating = np.vstack([vectors, separating]), separating.take(places, 1)
-    coef = params if tiled or not design.row_major else row_major.by_chunk(params[:, 1:])
-    loss, stage, n_predictors = request.loss, _STAGES.get(request.kind), request.n_predictors
-    task = Task(
-        kind=kind,
-        likelihood=TILE_FUNCTIONS[loss.name].address if loss else 0,
-        family_parameters=np.array(loss.parameters, np.float64)
-        if loss and loss.parameters
-        else _NONE,
-        stage=stage.address if stage else 0,
-        n_predictors=n_predictors,
-        n_outputs=softmax.count_outputs(kind, n_predictors),
-        bias=bias,
-        whitening=whitening,
-        params=params,
-        chunked_coef=coef,
-        separating=separating,
-        replicated=request.replicated,
-        tiled=tiled,
+@cache
+def _kernels() -> Any:
+    """They are imported on first use, so that loading a model needs no Numba."""
+    from fastmle.passes import layout, program, workspace
+
+    return layout.layout_of, program.Route, program.program_for, workspace.Workspace
+
+
+def _new_workspace(
+    block: Block, request: Request, n_vectors: int, n_separating: int
+) -> "Workspace":
+    (layout_of, Route, program_for, Workspace), design = _kernels(), block.design
+    layout, kind = layout_of(design), request.kind | CURVATURE_IS_EXPECTED * request.expected
+    program = program_for(
+        Route(
+            kind,
+            request.loss and request.loss.name,
+            request.n_predictors,
+            n_vectors,
+            n_separating,
+            request.whitening is not None,
+            layout.is_row_major,
+            design.picks is not None,
+            layout.storage,
+        )
     )
+    size = 1 + (len(layout.stored) if program.storage else design.n_columns)
+    workspace = Workspace(block, program, size, request.groups)
+    workspace.attach("replicated", request.replicated)
+    if request.whitening is not None:
+        workspace.attach("whitening", request.whitening)
+    if request.form is not None:
+        workspace.attach("form", np.pad(request.form, (0, SPARE_SLOTS)))
+    return workspace
 
-    # On a small problem, setting up takes longer than the pass, so Newton's workspace is kept.
-    plain = kind == Kind.HESSIAN and not (expand or separating.size)
-    workspace = block.workspaces.get(n_predictors) if plain else None
-    workspace = workspace or Workspace(block, task, expand, request.groups)
-    if plain and workspace.n_blocks == 1 and len(request.params) <= 100:
-        block.workspaces[n_predictors] = workspace
-    workspace.run(task, vectors, request.form)
-    return workspace, task, places
+
+def _run(block: Block, request: Request) -> "Workspace":
+    design, width, kind = block.design, len(request.shift) + 1, request.kind
+    given = [
+        v.reshape(-1, width)
+        for v in (request.params, request.direction, request.separating)
+        if v is not None
+    ]
+    vectors = np.concatenate(given) if len(given) > 1 else given[0]
+    n_separating = 0 if request.separating is None else len(given[-1])
+    # A small problem takes longer to set up than to pass over, and products come by the hundred.
+    # So the workspace of either is kept for the next pass.
+    is_plain = request.whitening is None and kind in (Kind.HESSIAN, Kind.PRODUCT)
+    key = (kind, request.loss, request.expected, len(vectors), n_separating) if is_plain else None
+    workspace = block.workspaces.get(key) or _new_workspace(
+        block, request, len(vectors) - n_separating, n_separating
+    )
+    if key and (kind is Kind.PRODUCT or (workspace.n_blocks == 1 and len(request.params) <= 100)):
+        block.workspaces[key] = workspace
+    shift = request.shift[design.places] if design.sparse else request.shift
+    workspace.load(
+        vectors,
+        0.0 * shift if kind & SUMS_EXACTLY else -shift,
+        request.loss.parameters if request.loss else (),
+    )
+    workspace.run()
+    return workspace
 
 
 def _with_sparse_uncentred(request: Request, dense_places: np.ndarray) -> Request:
@@ -108,12 +110,8 @@ def each_row(block: Block, request: Request) -> np.ndarray:
     """One value a row or, with several predictors, one column for each."""
     if block.design.sparse and request.shift.any():
         request = _with_sparse_uncentred(request, block.design.places)
-    each = _run(block, request)[0].results.each[:, : block.n_rows]
+    each = _run(block, request).arrays["each"][:, : block.n_rows]
     return each[0] if len(each) == 1 else each.T
-
-
-def _by_output(partial: np.ndarray, task: Task) -> np.ndarray:
-    return partial.reshape(len(partial) // task.n_outputs, task.n_outputs, *partial.shape[1:])
 
 
 def _whitened_apart(block: Block, request: Request, changed: np.ndarray) -> Sums:
@@ -159,62 +157,100 @@ def _few_changed(block: Block, request: Request) -> np.ndarray | None:
     return changed if 0 < len(changed) <= _MOST_MADE else None
 
 
-def sums(block: Block, request: Request) -> Sums:
-    if (changed := _few_changed(block, request)) is not None:
-        return _whitened_apart(block, request, changed)
-    (workspace, task, places), kind = _run(block, request), request.kind
-    results, size, count = workspace.results, task.params.shape[1], task.n_predictors
-    gradient, extent = np.zeros((task.n_outputs, size)), np.zeros(size)
-    side = size if kind & SUMS_GRAM else 0
-    gram = np.zeros((task.n_outputs, side, side))
-    loss = collect(results, gradient, gram, extent)
-    if kind & SUMS_EXACTLY:
-        gradient = _centre_exactly(results.table, request.shift)[None]
-    elif kind & SUMS_SQUARES and not side:
-        gram = _by_output(results.table, task)[:, :, :size].sum(axis=(0, 3))
-    elif kind & SUMS_BY_GROUP:
-        gram, *others = _by_output(results.table, task)
-        for table in others:
-            gram += table
-    elif not task.tiled and block.design.row_major:
-        chunked = _by_output(results.chunked_gradient, task).sum(axis=0)
-        gradient[:, 1:] += row_major.by_column(chunked, size - 1)
-        loss += 0.0 * gradient.sum()
-    if places is not None:
-        dense = Sums(loss, gradient, gram, extent)
-        loss, gradient, gram, extent = _with_sparse(dense, places, workspace, task, request)
-    if kind & OVER_LEVERAGE:
-        extent = np.full_like(extent, results.table[:, 0].max())
-
-    if count == 1:
-        return Sums(float(loss), gradient[0], gram[0], extent)
-    gram = softmax.assemble(kind, gram, count) if side else np.concatenate(gram, axis=-1)
-    return Sums(float(loss), gradient[:count].ravel(), gram, np.tile(extent, count))
+def _added(workspace: "Workspace", name: str) -> np.ndarray:
+    """Over the blocks, in order. The first axis is the sets of sums."""
+    partial = workspace.sums[name]
+    first, *rest = partial.reshape(workspace.n_blocks, -1, *partial.shape[1:])
+    total = first + rest.pop(0) if rest else first.copy()
+    for later in rest:
+        total += later
+    return np.asarray(total)
 
 
-def _with_sparse(
-    dense: Sums, places: np.ndarray, workspace: Workspace, task: Task, request: Request
-) -> Sums:
-    size = len(request.shift) + 1
-    if task.kind & SUMS_BY_GROUP:
+def _by_class(workspace: "Workspace", loss: float, extent: np.ndarray, width: int) -> Sums:
+    program, table = workspace.program, _added(workspace, "table")[0, : workspace.size]
+    count, with_squares = program.n_outputs, program.route.kind & SUMS_SQUARES
+    if program.storage:
+        dense, places, table = (
+            table,
+            workspace.arrays["places"],
+            _added(workspace, "by_slot")[0, :width],
+        )
+        table[places], found = dense, np.zeros(width)
+        if with_squares:
+            found = workspace.sums["slot_squares"][:, :width, 1].max(axis=0)
+        found[places], extent = extent, found
+    gradient, half = table[:, :count].T.ravel(), table.shape[1] // 2
+    squares = table[:, half : half + count].T.ravel() if with_squares else np.zeros((0, 0))
+    # A sum is finite only if all its terms are.
+    loss += 0.0 * (gradient.sum() + squares.sum())
+    return Sums(
+        float(loss),
+        gradient,
+        squares,
+        np.tile(extent, count) if with_squares else np.zeros(len(gradient)),
+    )
+
+
+def _with_sparse(dense: Sums, workspace: "Workspace", size: int) -> Sums:
+    kind, places = workspace.program.route.kind, workspace.arrays["places"]
+    if kind & SUMS_BY_GROUP:
         table = dense.gram[..., len(places) :][..., :size]
         table[..., places] = dense.gram[..., : len(places)]
         return Sums(dense.loss, np.zeros((len(table), size)), table, np.zeros(size))
-    by_slot, cross = (_by_output(partial, task) for partial in workspace.sparse_sums)
-    gradient = by_slot[:, :, 0, :size].sum(axis=0)
-    gradient[:, places] = dense.gradient
-    if not dense.gram.size:
+    by_slot = _added(workspace, "by_slot")[:, :size]
+    gradient = np.ascontiguousarray(by_slot[..., 0])
+    if not kind & SUMS_SQUARES:
+        gradient[:, places] = dense.gradient
         return dense._replace(gradient=gradient)
-    gram, extent = by_slot[:, :, 1, :size].sum(axis=0), by_slot[:, 0, 2, :size].max(axis=0)
-    extent[places], loss = dense.extent, dense.loss + 0.0 * gram.sum()
-    if not task.kind & SUMS_GRAM:
-        gram[:, places] = dense.gram
+    if kind & SUMS_GRAM and not workspace.program.storage.value_size:  # type: ignore[union-attr]
+        squares = by_slot[..., 1]
+        extent = (by_slot[..., :2] != 0).any(axis=(0, 2)).astype(np.float64)
     else:
-        half, diagonal = cross[:, :, :size, :size].sum(axis=0), gram
-        gram = half + half.swapaxes(1, 2)
-        gram[:, *np.diag_indices(size)] += diagonal
-        gram[:, *np.ix_(places, places)] = dense.gram
+        squares = np.ascontiguousarray(_added(workspace, "slot_squares")[:, :size, 0])
+        extent = workspace.sums["slot_squares"][:, :size, 1].max(axis=0)
+    gradient[:, places], extent[places], loss = (
+        dense.gradient,
+        dense.extent,
+        dense.loss + 0.0 * squares.sum(),
+    )
+    if not kind & SUMS_GRAM:
+        squares[:, places] = dense.gram
+        return Sums(loss, gradient, squares, extent)
+    half = _added(workspace, "cross")[:, :size, :size]
+    half[:, :, places] = by_slot[..., 1 : 1 + len(places)]
+    gram = half + half.swapaxes(1, 2)
+    gram[:, *np.diag_indices(size)] += squares
+    gram[:, *np.ix_(places, places)] = dense.gram
     return Sums(loss, gradient, gram, extent)
+
+
+def sums(block: Block, request: Request) -> Sums:
+    if (changed := _few_changed(block, request)) is not None:
+        return _whitened_apart(block, request, changed)
+    workspace, kind, width = _run(block, request), int(request.kind), len(request.shift) + 1
+    program, (loss, extent, gradient, gram) = workspace.program, workspace.collected()
+    if program.is_by_class:
+        return _by_class(workspace, loss, extent, width)
+    if kind & SUMS_EXACTLY:
+        gradient = _centre_exactly(workspace.sums["table"], request.shift)[None]
+    elif kind & SUMS_SQUARES and not kind & SUMS_GRAM:
+        gram = _added(workspace, "table").sum(axis=2)
+    elif kind & SUMS_BY_GROUP:
+        gram = _added(workspace, "table")
+    if program.storage:
+        loss, gradient, gram, extent = _with_sparse(
+            Sums(loss, gradient, gram, extent), workspace, width
+        )
+    if kind & OVER_LEVERAGE:
+        extent = np.full_like(extent, workspace.sums["table"][:, 0].max())
+
+    if (count := program.route.n_predictors) == 1:
+        return Sums(float(loss), gradient[0], gram[0], extent)
+    from fastmle.kernels.losses.softmax import assemble
+
+    gram = assemble(kind, gram, count) if kind & SUMS_GRAM else np.concatenate(gram, axis=-1)
+    return Sums(float(loss), gradient[:count].ravel(), gram, np.tile(extent, count))
 
 
 def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-import numba
-
 from fastmle._forks import pool
 
 _requested: ContextVar[int | None] = ContextVar("n_threads", default=None)
@@ -40,6 +38,8 @@ def threads(wanted: int) -> Iterator[int]:
         yield 1
         return
     try:
+        import numba
+
         before, most = numba.get_num_threads(), numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         count = min(wanted, most, requested or min(before, _usable_cores()))
         numba.set_num_threads(count)

@@ -1,28 +1,23 @@
-"""The arrays that one kind of pass over one Block needs."""
+"""The memory that one kind of pass over one Block needs, and the record that describes it."""
 
-import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fastmle.kernels import parallel
-from fastmle.kernels.arguments import ETA, Results, Scratch, Task
+from fastmle.kernels import kinds
+from fastmle.kernels.arguments import ARRAYS, ETA, PLACES, RECORD_SIZE, SPARE_SLOTS
+from fastmle.kernels.collect import collect
+from fastmle.kernels.columns import describe_vectors
+from fastmle.kernels.fused import add_blocks, on_threads
 from fastmle.kernels.jit.llvm import LANES
 from fastmle.kernels.jit.simd import WIDTH
-from fastmle.kernels.kinds import (
-    OVER_LEVERAGE,
-    PER_ROW,
-    SUMS_EXACTLY,
-    SUMS_GRAM,
-    SUMS_SLOPES,
-    SUMS_SQUARES,
-)
-from fastmle.kernels.readers import strided
-from fastmle.kernels.readers.entries import SPARE_SLOTS, Sparse
+from fastmle.kernels.readers import row_major, strided
 from fastmle.kernels.readers.gather import room_for
-from fastmle.kernels.sums.gram import OVERHANG
+from fastmle.kernels.sums import gram, products
 from fastmle.passes.block import Block
-from fastmle.passes.design import Csr, Design
+from fastmle.passes.layout import layout_of, plan_for, tile_rows
+from fastmle.passes.program import Program
 from fastmle.passes.request import Groups
 from fastmle.passes.threads import threads
 
@@ -38,160 +33,309 @@ _APART = 16
 # Threads need far more. A core's prefetcher runs many rows past the end of a tile, and taking a
 # neighbour's doubles the time of a pass where the cores share no cache.
 _THREADS_APART = 8192
-_NO_SLOTS, _NO_FORM = np.zeros(0, np.int64), np.zeros((0, 0))
+Shapes = dict[str, tuple[int, int]]  # An array of one axis has one column.
+_PER_WORD = {name: 8 // int(code[1]) for name, (code, _, _) in ARRAYS.items()}
 
 
-def _aligned_zeros(
-    count: int, shapes: list[Any], room: int = 0
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """One allocation, and from it `count` of each shape, starting on cache lines, then `room`."""
-    sizes = [count * math.prod(shape) for shape in shapes]
-    arena = np.zeros(sum(sizes) + 8 * (len(sizes) + 1) + room)
-    start, arrays = -arena.ctypes.data % 64 // 8, []
-    for shape, size in zip(shapes, sizes, strict=True):
-        arrays.append(arena[start : start + size].reshape(count, *shape))
-        start += size + -size % 8
-    return arena, arrays
+def _whole(count: int, step: int = LANES) -> int:
+    return count + -count % step
 
 
-def _count_blocks(
-    n_rows: int, row_values: float, row_work: float, size: int, n_outputs: int
-) -> int:
+class Arena:
+    """One allocation, for `count` sets of some arrays. Each starts on a cache line."""
+
+    def __init__(self, shapes: Shapes, count: int, apart: int) -> None:
+        self._shapes, self._starts, self.stride = shapes, {}, 0
+        self.names = shapes.keys()
+        for name, (height, width) in shapes.items():
+            self._starts[name] = self.stride
+            self.stride += _whole(-(height * width // -_PER_WORD[name]), 8)
+        self.stride += apart
+        memory = np.zeros(count * self.stride + 8)
+        address = memory.ctypes.data
+        self._memory = memory[-address % 64 // 8 :][: count * self.stride].reshape(
+            count, self.stride
+        )
+        self._address = address + -address % 64
+
+    def describe(self, record: list[int]) -> None:
+        for name, start in self._starts.items():
+            place = PLACES[name]
+            record[place : place + 4] = (
+                self._address + 8 * start,
+                8 * self.stride,
+                *self._shapes[name],
+            )
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """An array of float64s, with a first axis for its sets."""
+        start, (height, width) = self._starts[name], self._shapes[name]
+        return self._memory[:, start : start + height * width].reshape(
+            len(self._memory), height, width
+        )
+
+
+def _describe(record: Any, name: str, array: np.ndarray) -> None:
+    place = PLACES[name]
+    record[place : place + 4] = array.ctypes.data, 0, len(array), array.shape[-1]
+
+
+def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int, n_sums: int) -> int:
     """From the shape alone, so that sums do not depend on the number of threads."""
     by_memory = max(2, (_SUMS_ALLOWANCE + _SUMS_SHARE * n_rows * row_values) / size)
-    # Clearing and adding up a block's sums must stay small beside filling them.
-    by_work = n_rows * row_work / (_BLOCK_VALUES + 30 * size)
-    most = _MOST_BLOCKS if n_outputs <= 4 else _MOST_BLOCKS // 4  # Each output has its own sums.
+    # Clearing and adding up a block's sums must stay small beside filling them. A second block may
+    # cost more, as it halves the time.
+    work = n_rows * row_work
+    by_work = max(work / (_BLOCK_VALUES + 30 * size), min(2, work / (_BLOCK_VALUES + 4 * size)))
+    most = _MOST_BLOCKS if n_sums <= 4 else _MOST_BLOCKS // 4
     return 1 << max(0, int(min(by_memory, by_work, most)).bit_length() - 1)
 
 
+def _sum_shapes(program: Program, size: int, n_slots: int, groups: Groups | None) -> Shapes:
+    kind, lanes = program.route.kind, (size, LANES)
+    shapes = {"loss": (1, LANES), "gradient": lanes, "extent": lanes}
+    if program.route.is_row_major and not program.is_tiled:
+        shapes["chunked"] = 2, _whole(size - 1)
+    if program.is_narrow_by_row:
+        side = size + products.OVERHANG, _whole(size - 1, 2 * products.NARROW_LANES) + LANES
+        return shapes | {"gram": side, "table": (1, LANES)}
+    if kind & kinds.SUMS_GRAM:
+        shapes["gram"] = (_whole(size, 4) + gram.OVERHANG,) * 2
+    by_slot = _whole(size + 1) if kind & kinds.SUMS_GRAM else 1
+    if program.is_by_class:
+        by_slot = _whole(program.n_outputs) * (2 if kind & kinds.SUMS_SQUARES else 1)
+        shapes["table"] = size + products.OVERHANG, by_slot
+    elif groups:
+        shapes["table"] = groups.n_groups, size + n_slots
+    elif kind & kinds.SUMS_EXACTLY:
+        shapes["table"] = size, 2 * WIDTH
+    elif kind & kinds.OVER_LEVERAGE or (kind & kinds.SUMS_SQUARES and not kind & kinds.SUMS_GRAM):
+        shapes["table"] = lanes
+    if n_slots and kind & kinds.SUMS_SLOPES:
+        shapes["by_slot"] = n_slots, by_slot
+        shapes["slot_squares"] = n_slots * bool(kind & kinds.SUMS_SQUARES), 2
+        shapes["cross"] = (n_slots * bool(kind & kinds.SUMS_GRAM),) * 2
+    return shapes
+
+
+def _scratch_shapes(
+    program: Program, size: int, length: int, sums: Shapes, n_entries: int, n_stored: int
+) -> Shapes:
+    route, span = program.route, length + 8  # Rows a power of two apart would share cache sets.
+    n_etas = route.n_vectors + route.n_separating
+    shapes = {"work": (ETA + n_etas + products.OVERHANG * (n_etas > 2), span)}
+    if program.is_narrow_by_row:
+        shapes["narrow"] = length, _whole(size + products.OVERHANG, 32) + 16
+    elif program.is_tiled:
+        shapes["copy"] = size + products.OVERHANG * program.is_by_class, span
+        if route.kind & kinds.NARROW:
+            shapes["narrow"] = size, length + 16
+        elif program.n_sums > 1:  # Otherwise the copy itself is scaled.
+            shapes["scaled"] = size, span
+        if "gram" in sums:
+            shapes |= {
+                "peaks": (size, LANES),
+                "packed": sums["gram"],
+                "used": (size + 2 * gram.OVERHANG, 1),
+            }
+    if program.is_by_class or program.storage:
+        widths = (
+            _whole(n_etas),
+            sums["table" if program.is_by_class else "gradient"][1],
+            sums.get("by_slot", (0, 0))[1],
+        )
+        shapes["by_row"] = length, max(widths)
+    if route.storage:
+        shapes |= {"bounds": (2, length), "entry_slots": (length * n_entries + 1, 1)}
+        shapes["entry_values"] = length * n_entries * bool(route.storage.value_size) + 1, 1
+    if route.is_picked:
+        shapes |= {"columns": (n_stored, 4), "gathered": (room_for(n_stored, span), 1)}
+    return shapes
+
+
 class Workspace:
-    """With `expand` the sparse part is written into the tile, so that the dense steps see all."""
+    """`size` counts the columns that the dense steps see, with the intercept."""
 
-    def __init__(self, block: Block, task: Task, expand: bool, groups: Groups | None) -> None:
-        kind, size, tiled, n_outputs = task.kind, task.params.shape[1], task.tiled, task.n_outputs
-        design, has_gram = block.design, bool(kind & SUMS_GRAM)
-        self._design, self._expand = design, expand
-        side = size + OVERHANG + -size % 4 if has_gram else 0
-        lanes = (size + _APART // LANES, LANES)
-        n_apart = design.n_columns + 1 + SPARE_SLOTS if design.sparse and not expand else 0
-        table = (groups.n_groups, size + n_apart) if groups else (0, size)
-        if kind & SUMS_EXACTLY:
-            table = size, 2 * WIDTH
-        elif kind & OVER_LEVERAGE or (kind & SUMS_SQUARES and not has_gram):
-            table = lanes
-        by_block: list[Any] = [
-            (_APART // LANES, LANES),
-            lanes,
-            (size + 2 * _APART,),
-            (side, side),
-            lanes,
-            table,
-        ]
-        entries = design.entries_per_row
+    def __init__(self, block: Block, program: Program, size: int, groups: Groups | None) -> None:
+        design, route, self.program, self.size = block.design, program.route, program, size
+        layout, length = layout_of(design), tile_rows(program, size)
+        n_slots = design.n_columns + 1 + SPARE_SLOTS if route.storage else 0
+        shapes = _sum_shapes(program, size, n_slots * bool(program.storage), groups)
+        n_entries = len(layout.sparse.get("multipliers", ()))
+        self._scratch_shapes = _scratch_shapes(
+            program, size, length, shapes, n_entries, len(layout.stored)
+        )
+
         # A rough count of a row's operations. It sets only how finely the rows are shared out.
-        work = (size + 16) * (1 + side / 32) + 4 * entries * (1 + has_gram * (size + entries) / 4)
-        if design.sparse:
-            n_slots = n_apart if kind & SUMS_SLOPES else 0
-            n_sums = 3 if kind & SUMS_SQUARES else 1
-            by_block += [(n_sums, n_slots + _APART), (n_slots * has_gram,) * 2]
-
-        n_values = n_outputs * sum(map(math.prod, by_block))
-        self.n_blocks = _count_blocks(
-            block.n_rows, size + entries, n_outputs * work, n_values, n_outputs
+        entries, side = design.entries_per_row, size * ("gram" in shapes)
+        work = (size + 16) * (1 + side / 32) + 4 * entries * (
+            1 + bool(side) * (size / 8 + entries) / 4
         )
-        self.rows = block.describe(size * tiled, self.n_blocks, groups.name if groups else None)
-        work += task.whitening.size / 8 + 8 * size * bool(kind & SUMS_EXACTLY)
-        self._n_calls = 1 + int(block.n_rows * n_outputs * work / _CALL_VALUES)
-        # Rows of a tile that lie a power of two apart would compete for the same cache sets.
-        span = self.rows.tile_rows + 8
-        n_tiles, n_etas = tiled * min(2, n_outputs), len(task.params) + len(task.separating) + 1
-        tile, rowwise = (size * n_tiles, span), (ETA + n_etas, span)
-        gathered = room_for(len(design.columns), span) if self.rows.gather else (0, 0)
-        used = (size + 2 * OVERHANG,)
-        self._by_thread: list[Any] = [tile, rowwise, lanes, (side, side), used, gathered]
-        self._sums, arrays = _aligned_zeros(self.n_blocks * n_outputs, by_block)
-        each = np.empty((n_outputs, block.n_rows + WIDTH if kind & PER_ROW else 0))
-        self.results, self.sparse_sums = Results._make([*arrays[:6], each]), arrays[6:]
-        self._scratch: Scratch | None = None
+        work *= program.n_sums if program.n_sums > 1 else 1 + route.n_vectors / 4
+        n_values = program.n_sums * sum(height * width for height, width in shapes.values())
+        self.n_blocks = _count_blocks(block.n_rows, size + entries, work, n_values, program.n_sums)
+        work += route.is_whitened * size**2 / 8 + 8 * size * bool(route.kind & kinds.SUMS_EXACTLY)
+        self._n_calls = 1 + int(block.n_rows * work / _CALL_VALUES)
+        self.sums = Arena(shapes, self.n_blocks * program.n_sums, _APART)
 
-    def _new_scratch(self, n_threads: int) -> Scratch:
-        stride = sum(math.prod(shape) + 8 for shape in self._by_thread) // 8 * 8 + _THREADS_APART
-        arrays = _aligned_zeros(1, self._by_thread, (n_threads - 1) * stride)[1]
-        tile, work, peaks, packed, used, gathered = (array[0] for array in arrays)
-        used, gathered, tickets = (
-            used.view(np.int64),
-            gathered.view(np.int64),
-            np.zeros(1, np.int64),
+        if (runs := block.runs) is None:
+            n_tiles, count = -(-block.n_rows // length), self.n_blocks
+            edges = [n_tiles * k // count * length for k in range(count)] + [block.n_rows]
+            runs = np.array([*pairwise(edges)], np.int64)
+        codes, n_etas = (
+            block.vectors[groups.name] if groups else None,
+            route.n_vectors + route.n_separating,
         )
-        return Scratch(tile, work, peaks, packed, used, gathered, tickets, n_threads, 8 * stride)
+        self.arrays: dict[str, np.ndarray] = {
+            **layout.sparse,
+            "program": program.table,
+            "runs": np.ascontiguousarray(runs, np.int64),
+            "stored": layout.stored,
+            "columns": layout.stored,
+            "vectors": describe_vectors(
+                [block.y, block.weights, block.offset, codes, design.picks]
+            ),
+            "plan": plan_for(design, program, length),
+        }
+        if route.kind & kinds.PER_ROW:
+            self.arrays["each"] = np.empty((program.n_outputs, block.n_rows + WIDTH))
+        self.given = Arena(self._given_shapes(len(layout.stored), n_slots), 1, 0)
+        self._record = record = [0] * RECORD_SIZE
+        for name, array in self.arrays.items():
+            _describe(record, name, array)
+        self.sums.describe(record)
+        self.given.describe(record)
+        integers = {
+            "kind": route.kind,
+            "n_predictors": route.n_predictors,
+            "n_vectors": route.n_vectors,
+            "first_separating": ETA + route.n_vectors,
+            "last_separating": ETA + n_etas,
+            "is_tiled": program.is_tiled,
+            "is_row_major": route.is_row_major,
+            "convert": strided.convert.address,
+            "tile_rows": length,
+            "n_blocks": self.n_blocks,
+            "n_sums": program.n_sums,
+            "first_tile": 1,
+            "last_tile": block.n_rows,
+        }
+        for name, value in integers.items():
+            record[PLACES[name]] = value
+        self._inputs = {name: self.given[name][0] for name in self.given.names}
+        self._tickets, self._n_threads = self._inputs["tickets"], 0
+        self._tile_rows, self._is_used = length, False
 
-    def _sparse(
-        self, vectors: np.ndarray, form: np.ndarray | None, n_threads: int
-    ) -> Sparse | None:
-        design: Design = self._design
-        if design.sparse is None:
-            return None
-        coef = np.zeros(((len(vectors) + 1) // 2, design.n_columns + 1 + SPARE_SLOTS, 2))
-        coef[:, -1] = np.nan
-        for k, vector in enumerate(vectors):
-            coef[k // 2, :-SPARE_SLOTS, k % 2] = vector
-        if isinstance(design.sparse, Csr):
-            table, slots, starts = strided.describe_vectors(design.sparse), _NO_SLOTS, _NO_SLOTS
-            table[:, strided.STRIDE] = [array.itemsize for array in design.sparse]
-            table[:, strided.PICKED] = design.is_picked(design.sparse.pointers[1:])
-            multipliers = table[:0]
+    def _given_shapes(self, n_dense: int, n_slots: int) -> Shapes:
+        """The arrays that each run fills."""
+        program, route, size = self.program, self.program.route, self.size
+        shapes = {
+            "params": (route.n_vectors + products.OVERHANG * (route.n_vectors > 2), size),
+            "bias": (n_dense, 1),
+            "parameters": (4, 1),
+            "totals": (1 + program.n_sums, size),
+            "tickets": (1, 1),
+        }
+        if route.is_row_major and not program.is_tiled:
+            shapes["chunked_coef"] = route.n_vectors, _whole(size - 1)
+        if route.n_separating:
+            shapes["separating"] = route.n_separating, size
+        if n_slots:
+            count = route.n_vectors + route.n_separating
+            shapes["coef"] = (
+                n_slots,
+                0 if not program.storage else count if count < 3 else _whole(count),
+            )
+        return shapes
+
+    def load(self, vectors: np.ndarray, bias: np.ndarray, parameters: tuple[float, ...]) -> None:
+        """`vectors` are the parameters, any direction and any separating ones, for all columns."""
+        inputs, count = self._inputs, self.program.route.n_vectors
+        if self.program.storage:
+            coef = inputs["coef"]
+            coef[:-SPARE_SLOTS, : len(vectors)], coef[-1] = vectors.T, np.nan
+            vectors = vectors.take(self.arrays["places"], axis=1)
+        inputs["params"][:count], inputs["bias"][:, 0] = vectors[:count], bias
+        if parameters:
+            inputs["parameters"][: len(parameters), 0] = parameters
+        if "chunked_coef" in inputs:
+            inputs["chunked_coef"][:] = row_major.by_chunk(vectors[:count, 1:])
+        if "separating" in inputs:
+            inputs["separating"][:] = vectors[count:]
+
+    def attach(self, name: str, value: Any) -> None:
+        """An array that is read in place, or an integer. It is for a workspace's first run."""
+        if isinstance(value, np.ndarray):
+            _describe(self._record, name, self.arrays.setdefault(name, np.ascontiguousarray(value)))
         else:
-            codes, slots, starts, given = design.sparse
-            table, multipliers = map(strided.describe_vectors, (codes, given))
-            multipliers = multipliers[: len(given) * any(array is not None for array in given)]
-        n, apart = self.rows.tile_rows, _THREADS_APART * (n_threads > 1)
-        bounds = np.zeros((n_threads, 2, n + apart + 8), np.int64)
-        entries = np.zeros((n_threads, n * len(starts) + apart), np.int64)
-        places, (sums, cross) = np.append(0, design.places + 1), self.sparse_sums
-        is_csr = isinstance(design.sparse, Csr)
-        form = _NO_FORM if form is None else np.pad(np.ascontiguousarray(form), (0, SPARE_SLOTS))
-        return Sparse(
-            is_csr,
-            table,
-            multipliers,
-            slots,
-            starts,
-            places,
-            self._expand,
-            coef,
-            form,
-            sums,
-            cross,
-            bounds,
-            entries,
-            np.zeros((n_threads, n * len(multipliers) + apart)),
-        )
+            self._record[PLACES[name]] = value
 
-    def _call(self, task: Task, scratch: Scratch, sparse: Sparse | None) -> None:
-        """Each call adds the next tiles of every block, which keeps the order of additions."""
-        rows = self.rows
-        if self._n_calls == 1:
-            parallel.run(rows, task, self.results, scratch, sparse)
+    def _prepare(self, n_threads: int) -> None:
+        record, self._n_threads = self._record, n_threads
+        self._scratch = Arena(self._scratch_shapes, n_threads, _THREADS_APART * (n_threads > 1))
+        self._scratch.describe(record)
+        if "scaled" not in self._scratch_shapes:
+            record[PLACES["scaled"] : PLACES["scaled"] + 4] = record[
+                PLACES["copy"] : PLACES["copy"] + 4
+            ]
+        # Steps write to their records, so those too must lie apart.
+        self._records = np.empty((n_threads, RECORD_SIZE + 512 * (n_threads > 1)), np.int64)
+        self._records[:, :RECORD_SIZE] = record
+        if n_threads > 1:
+            self._records[:, PLACES["thread"]] = range(n_threads)
+        self._address = self._records.ctypes.data
+
+    def _call(self) -> None:
+        self._tickets[0] = 0
+        if self._n_threads == 1:
+            add_blocks.kernel(self._address)
             return
-        before = np.append(0, np.cumsum(-(np.diff(rows.runs).ravel() // -rows.tile_rows)))
-        n_tiles = np.diff(
-            before[len(rows.runs) * np.arange(self.n_blocks + 1) // self.n_blocks]
-        ).max()
+        on_threads(add_blocks.address, self._address, self._records.strides[0], self._n_threads)
+        if self._records[:, PLACES["has_failed"]].any():
+            raise IndexError("a kernel failed a bounds check")
+
+    def _run_on(self, n_threads: int) -> None:
+        """Each call adds the next tiles of every block, which keeps the order of additions."""
+        if n_threads != self._n_threads:
+            self._prepare(n_threads)
+        records = self._records
+        records[:, PLACES["n_cleared"]] = 8 * self.sums.stride * self.program.n_sums * self._is_used
+        self._is_used = True
+        if self._n_calls == 1:
+            return self._call()
+        runs = self.arrays["runs"]
+        before = np.append(0, np.cumsum(-(np.diff(runs).ravel() // -self._tile_rows)))
+        n_tiles = np.diff(before[len(runs) * np.arange(self.n_blocks + 1) // self.n_blocks]).max()
         length = -(n_tiles // -self._n_calls)
         for first in range(1, n_tiles + 1, length):
-            rows.window[:], scratch.tickets[0] = (first, first + length - 1), 0
-            parallel.run(rows, task, self.results, scratch, sparse)
+            records[:, PLACES["first_tile"]], records[:, PLACES["last_tile"]] = (
+                first,
+                first + length - 1,
+            )
+            self._call()
+            records[:, PLACES["n_cleared"]] = 0
 
-    def run(self, task: Task, vectors: np.ndarray, form: np.ndarray | None) -> None:
-        """`vectors` are the parameters, and any directions, for all the columns."""
-        if self.n_blocks > 1:
-            with threads(self.n_blocks) as count:
-                self._call(task, self._new_scratch(count), self._sparse(vectors, form, count))
-            return
-        if self._scratch is None:
-            self._scratch = self._new_scratch(1)
-        else:
-            self._sums.fill(0)
-            self._scratch.tickets[0] = 0
-        self._call(task, self._scratch, self._sparse(vectors, form, 1))
+    def run(self) -> None:
+        if self.n_blocks == 1:
+            return self._run_on(1)
+        with threads(self.n_blocks) as count:
+            self._run_on(count)
+
+    def collected(self) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        """The dense columns' loss, extent, and each set's gradient and Gram matrix."""
+        program, totals = self.program, self._inputs["totals"]
+        side = self.size * bool(program.route.kind & kinds.SUMS_GRAM) - program.is_narrow_by_row
+        grams: Any = np.zeros((program.n_sums * side, side))
+        _describe(self._records[0], "total_gram", grams)
+        totals.fill(0)
+        loss, found = collect(self._address), totals.copy()
+        extent, gradient, grams = found[0], found[1:], grams.reshape(program.n_sums, side, side)
+        if "chunked_coef" in self._inputs:
+            chunked = self.sums["chunked"]
+            both = np.array([chunked[:, 0].sum(axis=0), chunked[:, 1].max(axis=0)])
+            gradient[0, 1:], extent[1:] = row_major.by_column(both, self.size - 1)
+            loss += 0.0 * gradient.sum()
+        if program.is_narrow_by_row:  # The intercept was its last row.
+            edge, corner = self.sums["gram"][:, side, :side].sum(axis=0), self.sums["table"].sum()
+            grams, extent[0] = np.block([[corner, edge], [edge[:, None], grams[0]]])[None], 1.0
+        return loss, extent, gradient, grams

@@ -6,12 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from fastmle.objective.point import Point
+from fastmle.objective.point import FLOAT64_GRAM_ERROR, Point
 
 # Rounding in a Gram matrix grows by amplification^2 in its inverse. This keeps eight digits.
 WELL_CONDITIONED = 1e4
 # A column that is this many times as long as its residual on the earlier ones.
 NEARLY_DEPENDENT = 100
+# A Hessian whose inverse may be off by more is taken again in float64. Up to this, standard errors
+# are off by a twentieth of what is promised, and the columns are surely independent.
+MOST_BLUR = 1e-4
 _LEAST_DAMPING = 1e-12
 
 
@@ -31,7 +34,7 @@ class Cholesky:
 
     def __init__(self, point: Point) -> None:
         assert point.curvature is not None
-        (hessian, extent, self.rate, _), self.params = point.curvature, point.params
+        (hessian, extent, self.rate, self.error), self.params = point.curvature, point.params
         self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
         self.hessian = None if point.lasso is None else hessian
         if not hessian.size:
@@ -51,6 +54,11 @@ class Cholesky:
         if self.damping:
             return math.inf
         return max([1.0, *self.amplifications.tolist()])  # Less overhead than NumPy's max.
+
+    @property
+    def blur(self) -> float:
+        """The relative error that float32 products may have left in the inverse, or else 0."""
+        return self.error * self.amplification**2 if self.error > FLOAT64_GRAM_ERROR else 0.0
 
     @cached_property
     def amplifications(self) -> np.ndarray:

@@ -19,7 +19,7 @@ _MOST_PRODUCTS = 1000
 # A random gradient has a part smaller than this along a given direction once in a thousand times.
 _UNLIKELY = 1e-3
 # Below this curvature, relative to the diagonal's, columns count as dependent.
-_DEPENDENT = 1e-9
+DEPENDENT = 1e-9
 
 
 class CgStep(NamedTuple):
@@ -100,7 +100,7 @@ def find_softest(function: MatrixFree, point: Point, diagonal: Diagonal) -> floa
     """
     random = point._replace(gradient=diagonal.noise(np.random.default_rng(0)))
     for found in _iterates(function, random, diagonal, 1.0):
-        if found.softest < _DEPENDENT:
+        if found.softest < DEPENDENT:
             break
         if found.square <= _UNLIKELY**2:
             return found.softest

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastmle.objective.point import Point
 from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Goal
-from fastmle.solvers.cholesky import Cholesky
+from fastmle.solvers.cholesky import MOST_BLUR, Cholesky
 from fastmle.solvers.iterations import Trace, relative_gap
 from fastmle.solvers.lbfgs import Lbfgs, StepRule, free_step
 from fastmle.solvers.line_search import lengthen, line_search
@@ -23,6 +23,8 @@ from fastmle.solvers.protocol import Function, Outcome, Start, StepMonitor, Stop
 _STALE_DRIFT = 2.0
 # A search for a longer step takes about ten passes, so it is tried once in so many steps.
 _WAIT = 6
+# The most that float32 products may put into the reported objective, relatively.
+VALUE_ERROR = 2e-9
 
 
 class Step(NamedTuple):
@@ -32,12 +34,14 @@ class Step(NamedTuple):
     decrement: float
     eta_change: float
     eta_change_bound: float
-    exact: bool  # Whether it comes from an exact Hessian of all the rows, at this very point.
+    exact: bool  # Whether it comes from a Hessian of all the rows, at this very point.
 
     @classmethod
     def propose(cls, point: Point, lbfgs: Lbfgs, exact: bool, rule: StepRule = free_step) -> "Step":
         vector, decrement = rule(lbfgs, point)
-        return cls(vector, decrement, *lbfgs.cholesky.eta_changes(vector), exact)
+        eta_change, bound = lbfgs.cholesky.eta_changes(vector)
+        # An error in the Hessian spoils a step just as a change of curvature along it does.
+        return cls(vector, decrement, eta_change + 2 * lbfgs.cholesky.blur, bound, exact)
 
     @property
     def safe(self) -> bool:
@@ -68,13 +72,17 @@ class Newton:
     rule: StepRule = free_step
 
     def minimise(self, function: Function, start: Start, monitor: StepMonitor | None) -> Outcome:
-        lbfgs = start.lbfgs
+        lbfgs, precise = start.lbfgs, function
+        function = function.narrowed() if start.is_narrow else function
         point = _first_point(function, start, not lbfgs or _too_slow(function, lbfgs.contraction))
         last: Step | None = None
         n_waits = 0
         while True:
-            exact = point.curvature is not None and point.curvature.is_exact
-            lbfgs = Lbfgs(Cholesky(point)) if point.curvature or not lbfgs else lbfgs
+            exact = point.curvature is not None
+            lbfgs = Lbfgs(Cholesky(point)) if exact or not lbfgs else lbfgs
+            if exact and lbfgs.cholesky.blur > MOST_BLUR:
+                function, point = precise, precise.evaluate(point.params, hessian=True)
+                continue
             step = Step.propose(point, lbfgs, exact, self.rule)
             gap, cholesky = (
                 relative_gap(step.decrement, point.value),
@@ -139,6 +147,10 @@ class Newton:
         # A safe step at least quarters the decrement, unless only rounding is left.
         if last and last.safe and step.decrement > last.decrement / 2:
             return goal.is_close(step.decrement, point.value)
+        # The value after the last step is not summed, but is taken from the Hessian.
+        error = lbfgs.cholesky.blur * step.decrement**2
+        if must_prove and error > VALUE_ERROR * max(point.value, 0.0):
+            return False
         return goal.excess_ratio(step.decrement, step.eta_change, point.value) <= 1
 
     def _wants_hessian(self, function: Function, point: Point, lbfgs: Lbfgs, step: Step) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmle.objective.point import Point
 from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
-from fastmle.solvers.conjugate_gradients import CgStep, conjugate_gradients, find_softest
+from fastmle.solvers.conjugate_gradients import DEPENDENT, CgStep, conjugate_gradients, find_softest
 from fastmle.solvers.iterations import Trace, relative_gap
 from fastmle.solvers.line_search import lengthen, line_search
 from fastmle.solvers.protocol import MatrixFree, Outcome, Start, StepMonitor, Stop
@@ -68,9 +68,15 @@ class _Run:
     point: Point
 
     def __post_init__(self) -> None:
-        self.accuracy, self.diagonal = self.solver.accuracy, self.function.diagonal(self.point)
+        self.accuracy, self.sharpen = self.solver.accuracy, self.function.sharpener()
+        self._precondition()
         self.first, self.softest = math.sqrt(2 * max(self.point.value, 0.0)), 1.0
-        self.is_probed = self.is_dependent = False
+        self.is_probed = self.is_dependent = self.is_blurred = False
+
+    def _precondition(self) -> None:
+        self.diagonal = self.closest = self.function.diagonal(self.point)
+        if self.sharpen:
+            self.closest = self.sharpen(self.diagonal, self.point)
 
     def _aim(self) -> float:
         return aim_for(self.function, self.accuracy, self.point.value, self.first)
@@ -79,11 +85,13 @@ class _Run:
         # Early steps need little accuracy, because the quadratic model is still poor.
         gradient, share = self.point.gradient, 1e-3
         if not self.function.has_constant_hessian:
-            slope = math.sqrt(max(0.0, gradient @ self.diagonal.solve(gradient)))
+            slope = math.sqrt(max(0.0, gradient @ self.closest.solve(gradient)))
             share = min(_LOOSEST, math.sqrt(slope / self.first) if self.first else 0.0)
         found = conjugate_gradients(
-            self.function, self.point, self.diagonal, share, self._aim() / 2, self.softest
+            self.function, self.point, self.closest, share, self._aim() / 2, self.softest
         )
+        # Only columns that are nearly dependent, and not exactly, give a gradient such a part.
+        self.is_blurred |= found.softest < min(self.softest, DEPENDENT)
         self.softest = found.softest
         return found
 
@@ -102,7 +110,7 @@ class _Run:
             if bound <= _WORTH_SOLVING * allowed:
                 self.softest = min(self.softest, found.square / bound)
                 return False
-        self.is_probed, softest = True, find_softest(self.function, self.point, self.diagonal)
+        self.is_probed, softest = True, find_softest(self.function, self.point, self.closest)
         self.is_dependent = softest is None
         # Exact aliases do no harm. Near ones show in a gradient that does not fall to rounding.
         floor = (_ROUNDING_LEVEL * self.first / self._aim()) ** 2 if self.first else 1.0
@@ -166,6 +174,9 @@ class _Run:
                 is_held_back = self._reach(step, unit) >= SAFE_ETA_CHANGE
             is_separated = is_close and is_held_back and self._is_separated(step, unit)
             if is_close and (is_separated or not is_held_back):
+                may_hand_over = self.solver.can_hand_over and not function.is_penalised
+                if self.is_blurred and may_hand_over:
+                    return here._replace(stop=Stop.UNPROVEN)
                 if self._is_proven(found):
                     return here._replace(stop=Stop.CONVERGED) if trace.exhausted else last
                 if self.is_dependent and self.solver.can_hand_over:
@@ -198,7 +209,7 @@ class _Run:
                 True,
             )
             if not function.has_constant_hessian:
-                self.diagonal = function.diagonal(self.point)
+                self._precondition()
 
     def _reach(self, step: np.ndarray, unit: np.ndarray) -> float:
         """The step's eta change. Its solve may have neglected a row that is far out, so the

@@ -1,6 +1,6 @@
 """All that a solver may know of what it minimises, and all that its caller may know of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -29,6 +29,9 @@ class Function(Protocol):
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """A `trial` point may have an infinite value."""
 
+    def narrowed(self) -> Self:
+        """The same function, but its Hessians may be rougher, if that makes them faster."""
+
 
 class MatrixFree(Function, Protocol):
     """A function for solvers that form no Hessian."""
@@ -48,6 +51,8 @@ class MatrixFree(Function, Protocol):
 
     def diagonal(self, point: Point) -> Diagonal: ...
 
+    def sharpener(self) -> Callable[[Diagonal, Point], Diagonal] | None: ...
+
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray: ...
 
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
@@ -62,6 +67,9 @@ class Divisible(MatrixFree, Protocol):
 
     @property
     def n_rows(self) -> int: ...
+
+    @property
+    def allows_hessian(self) -> bool: ...
 
     @property
     def information(self) -> float: ...
@@ -95,6 +103,7 @@ class Start(NamedTuple):
     lbfgs: Lbfgs | None = None  # It stands in for the Hessian for as long as it serves.
     fallback: FallbackStart | None = None
     null_rows: int | None = None  # The number of rows, if this is the null model of two classes.
+    is_narrow: bool = False  # Whether a sample has shown that float32 products will do.
 
 
 class Stop(Enum):

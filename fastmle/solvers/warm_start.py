@@ -1,15 +1,15 @@
 """Do most of Newton's work on growing samples. They choose the start, never the answer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmle.objective.point import Point
-from fastmle.solvers.cholesky import Cholesky
+from fastmle.objective.point import FLOAT32_GRAM_ERROR, Point
+from fastmle.solvers.cholesky import MOST_BLUR, Cholesky
 from fastmle.solvers.iterations import Trace
 from fastmle.solvers.lbfgs import Lbfgs, StepRule
-from fastmle.solvers.newton import Newton
+from fastmle.solvers.newton import VALUE_ERROR, Newton
 from fastmle.solvers.protocol import Divisible, FallbackStart, Function, Start
 from fastmle.support.checks import Seed
 
@@ -63,6 +63,9 @@ class _Ridged:
     def has_constant_hessian(self) -> bool:
         return self.function.has_constant_hessian
 
+    def narrowed(self) -> "_Ridged":
+        return replace(self, function=self.function.narrowed())
+
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         point = self.function.evaluate(params, hessian, trial)
         if not math.isfinite(point.value):
@@ -108,6 +111,7 @@ def warm_start(
     given: np.ndarray | None,
     seed: Seed,
     rule: StepRule,
+    may_narrow: bool,
 ) -> Start:
     """Where to begin on all the rows, with a stand-in for their Hessian.
 
@@ -137,8 +141,35 @@ def warm_start(
         trace = Trace(1 if function.has_constant_hessian else _MAX_ITER)
         outcome = Newton(_WithinNoise(function.size), trace, rule).minimise(ridged, start, None)
         lbfgs = _stand_in(outcome.cholesky, sample, target) if outcome.cholesky else None
-        start = Start(outcome.params, lbfgs, fallback)
+        start = Start(
+            outcome.params,
+            lbfgs,
+            fallback,
+            is_narrow=may_narrow and _suits_float32(outcome.cholesky),
+        )
+    if start.is_narrow and function.has_constant_hessian:
+        return _closer_for_least_squares(function, start, rng)
     return start
+
+
+def _suits_float32(cholesky: Cholesky | None) -> bool:
+    return cholesky is not None and FLOAT32_GRAM_ERROR * cholesky.amplification**2 < MOST_BLUR
+
+
+def _closer_for_least_squares(function: Divisible, start: Start, rng: np.random.Generator) -> Start:
+    """Its one step must be short, or float32's error in it would call for a second.
+
+    From a share s of the rows, the squared decrement is about size / s times the variance.
+    """
+    assert start.lbfgs is not None
+    blur = FLOAT32_GRAM_ERROR * start.lbfgs.cholesky.amplification**2
+    n_rows = int(4 * blur * function.size / VALUE_ERROR)
+    if n_rows > min(function.n_rows / 8, function.most_sampled):
+        return start._replace(is_narrow=False)
+    point = function.sample(n_rows, rng).narrowed().evaluate(start.params, hessian=True)
+    if not _suits_float32(cholesky := Cholesky(point)):
+        return start._replace(is_narrow=False)
+    return start._replace(params=start.params - cholesky.solve(point.gradient))
 
 
 def is_better(function: Function, given: np.ndarray, null: np.ndarray) -> bool:

@@ -132,7 +132,7 @@ def test_text_labels_in_a_column(frame):
     ("change", "options", "message"),
     [
         ({"day": pd.date_range("2020", periods=600)}, {}, "'day' holds dates.*days since"),
-        ({"id": [f"u{k}" for k in range(600)]}, {}, "'id' looks like an ID.*`columns`"),
+        ({"id": [f"u{k}" for k in range(600)]}, {}, "'id' looks like an ID.*`exclude`"),
         (
             {"n": ["unknown", *map(str, np.arange(599) % 99)]},
             {},

@@ -157,7 +157,7 @@ def test_a_start_is_matched_by_class_and_name(rng):
         ({"positive": 1}, "cannot take positive"),
         ({"weights": np.arange(300) % 3}, "class 0 has weight 0"),
         ({"y": np.arange(300) / 7}, "row 1 .* continuous"),
-        ({"y": np.arange(300)}, "over 250 classes"),
+        ({"y": np.arange(300), "cov": "hc0"}, "at most 250 classes"),
         ({"y": np.ones(300)}, "only one class"),
         ({"start": np.zeros(3)}, "3 rows, one for each class"),
     ],

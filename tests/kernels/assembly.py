@@ -1,24 +1,22 @@
 """Read the x86 assembly of compiled kernels, and find the loops that are not packed.
 
 `python -m tests.kernels.assembly` does so for the processor in NUMBA_CPU_NAME. It runs no kernel,
-so that need not be this machine's. It reads the fused pass's pickled signature from its input.
+so that need not be this machine's.
 """
 
 import json
-import pickle
 import re
-import sys
 
 import numba
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from fastmle.kernels.arguments import ANY_TILE
-from fastmle.kernels.fused import add_blocks
 from fastmle.kernels.jit.llvm import LANES
 from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
+from fastmle.kernels.readers import row_major, strided
+from fastmle.kernels.sums import gram, products, tile
 
-ARITHMETIC = re.compile(r"^\tv?(add|sub|mul|div|sqrt|fn?m(?:add|sub))\d*([ps])d\t(.*)", re.M)
+ARITHMETIC = re.compile(r"^\tv?(add|sub|mul|div|sqrt|fn?m(?:add|sub))\d*([ps])[ds]\t(.*)", re.M)
 LABEL = r"\.?LBB\d+_\d+"
 
 
@@ -53,7 +51,7 @@ def faults(symbol, assembly):
     found = ARITHMETIC.findall(loops)
     # Scattering the sums of a tile's non-zero columns takes scalar additions. So does converting
     # 64-bit integers, without AVX-512.
-    allowed = {"add"} if re.search("add_gram|_copy", symbol) else set()
+    allowed = {"add"} if re.search("add_gram", symbol) else set()
     problems = [f"scalar {name}" for name, kind, _ in found if kind == "s" and name not in allowed]
     problems += re.findall(r"\b_?(?:exp|log|log1p)\b", assembly)
     if found and LANES == 8 and not any("zmm" in operands for *_, operands in found):
@@ -61,20 +59,28 @@ def faults(symbol, assembly):
     return sorted({*problems})
 
 
-def inspect_kernels(signature):
-    """For each routine with arithmetic in a loop, its faults. LLVM chooses which are inlined."""
-    kernels = [(add_blocks, signature)]
-    kernels += [(tile.kernel, (numba.typeof(ANY_TILE),)) for tile in TILE_FUNCTIONS.values()]
+def hot_steps():
+    yield from TILE_FUNCTIONS.values()
+    for reader in row_major, strided:
+        yield from (reader.add_predictor, reader.add_gradient, reader.fill_copy)
+    for is_narrow in False, True:
+        yield from (tile.add_gradient_and_scale(is_narrow), gram.add_gram(is_narrow))
+    yield from (tile.add_predictor, row_major.add_gradient_and_narrow, products.add_narrow_gram)
+    yield from (products.add_predictors, products.add_by_class)
+
+
+def inspect_kernels():
+    """For each step, the faults of its routines. LLVM chooses which of those are inlined."""
     found = {}
-    for kernel, types in kernels:
+    for number, step in enumerate(hot_steps()):
+        kernel, name = step.kernel, step.kernel.py_func.__name__
         options = {key: value for key, value in kernel.targetoptions.items() if key != "nopython"}
-        found |= routines(kernel.py_func, types, **options)
-    return {
-        symbol: faults(symbol, text)
-        for symbol, text in found.items()
-        if ARITHMETIC.search(in_loops(text))
-    }
+        texts = routines(kernel.py_func, step.signature, **options).values()
+        problems = [fault for text in texts for fault in faults(name, text)]
+        has_loop = any(ARITHMETIC.search(in_loops(text)) for text in texts)
+        found[f"{number} {name}"] = problems if has_loop else ["no loop was found"]
+    return found
 
 
 if __name__ == "__main__":
-    print(json.dumps(inspect_kernels(pickle.load(sys.stdin.buffer))))
+    print(json.dumps(inspect_kernels()))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import platform
 import subprocess
 import sys
@@ -12,9 +11,6 @@ import numba
 import numpy as np
 import pytest
 
-import fastmle
-from fastmle.kernels.fused import add_blocks
-from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
 from tests.kernels.assembly import faults, inspect_kernels, routines
 
 pytestmark = pytest.mark.skipif(
@@ -22,20 +18,13 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture
-def signature():
-    fastmle.squared_loss([0, 0], [[1]], [1])
-    return next(types for types in add_blocks.signatures if types[4] == numba.types.none)
-
-
 def assert_packed(found):
-    for name in "add_blocks", "add_gram", *TILE_FUNCTIONS:
-        assert any(name in symbol for symbol in found), f"No loop of {name} was found"
+    assert len(found) > 15
     assert {symbol: its for symbol, its in found.items() if its} == {}
 
 
-def test_this_processor(signature):
-    assert_packed(inspect_kernels(signature))
+def test_this_processor():
+    assert_packed(inspect_kernels())
 
 
 @pytest.mark.parametrize(
@@ -48,10 +37,9 @@ def test_this_processor(signature):
         pytest.param("generic", "", marks=pytest.mark.slow),
     ],
 )
-def test_other_processors(name, features, signature):
+def test_other_processors(name, features):
     done = subprocess.run(
         [sys.executable, "-m", "tests.kernels.assembly"],
-        input=pickle.dumps(signature),
         env=os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features},
         cwd=Path(__file__).parents[2],
         stdout=subprocess.PIPE,

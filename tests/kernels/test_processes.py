@@ -102,7 +102,8 @@ def test_a_later_process_compiles_nothing_and_stays_light():
     code = """
 import sys, numba.np.ufunc.parallel as layer
 from fastmle.kernels.fused import add_blocks
-print(len(add_blocks.stats.cache_hits), len(add_blocks.stats.cache_misses), layer._is_initialized)
+stats = add_blocks.kernel.stats
+print(len(stats.cache_hits), len(stats.cache_misses), layer._is_initialized)
 print(*{"pandas", "matplotlib", "sklearn", "joblib"} & {*sys.modules})
 """
     assert python(SMALL_FIT + code) == ["1", "0", "False"]
@@ -196,16 +197,17 @@ with threadpool_limits(3), ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) a
 
 def test_a_long_pass_comes_back_to_python_often(monkeypatch, rng):
     """That is where Ctrl-C is answered."""
-    from fastmle.kernels import parallel
+    from fastmle.kernels.arguments import PLACES
+    from fastmle.passes.workspace import Workspace
 
     X, y = rng.standard_normal((40_000, 700)), rng.standard_normal(40_000)
-    expected, run, windows = fastmle.fit(X, y, family="linear"), parallel.run, []
+    expected, run, windows = fastmle.fit(X, y, family="linear"), Workspace._call, []
 
-    def counted(rows, *others):
-        windows.append(rows.window[0])
-        run(rows, *others)
+    def counted(workspace):
+        windows.append(workspace._records[0, PLACES["first_tile"]])
+        run(workspace)
 
-    monkeypatch.setattr(parallel, "run", counted)
+    monkeypatch.setattr(Workspace, "_call", counted)
     monkeypatch.setattr("fastmle.passes.workspace._CALL_VALUES", 2**27)
     assert (fastmle.fit(X, y, family="linear").params == expected.params).all()
     assert len({*windows}) >= 4

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.errors import InputError, listing
-from fastmle.kernels.readers.strided import readable
+from fastmle.kernels.columns import readable
 from fastmle.passes.design import Csr, Design
 
 # NumPy works through this many values at a time, so that temporaries stay in cache.

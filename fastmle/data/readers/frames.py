@@ -13,7 +13,7 @@ from fastmle.data.readers.arrays import as_array, as_matrix, as_numbers, as_vect
 from fastmle.data.readers.arrow import PandasNotes, from_arrow
 from fastmle.data.readers.table import Batch, Coded, Column, Read, from_levels, place_in_x
 from fastmle.errors import InputError, InputWarning, numbered_among, warn
-from fastmle.kernels.readers.strided import readable
+from fastmle.kernels.columns import readable
 
 # Shorter pieces of a frame are joined, as each costs a call in every pass.
 _SHORTEST_CHUNK = 20_000

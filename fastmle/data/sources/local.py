@@ -59,10 +59,10 @@ class LocalSource(Source, HasVectors):
     def sums(self, request: Request) -> Sums:
         return reduce(Sums.plus, map(run.sums, self._blocks(), repeat(request)))
 
-    def chunks(self) -> Iterator[Block]:
+    def chunks(self, finer: int = 1) -> Iterator[Block]:
         """One pass in blocks small enough for NumPy to work on their results."""
         for block in self._blocks():
-            for rows in chunks(block.n_rows, 2 * CHUNK):
+            for rows in chunks(block.n_rows, 2 * CHUNK // finer):
                 yield block.slice(rows.start, rows.stop)
 
     def where(self, mask: np.ndarray) -> Self:

@@ -8,7 +8,10 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.table import Coded, Column, from_levels, plain_level
 from fastmle.errors import InputError, listing
-from fastmle.kernels.readers.strided import readable
+from fastmle.kernels.columns import readable
+
+# Up to this many labels, comparing y with each is faster than sorting it.
+_FEW = 64
 
 
 def is_missing(value: Any) -> bool:
@@ -49,6 +52,35 @@ def merge_labels(found: Iterable[tuple[Any, Seen]]) -> dict[Any, Seen]:
     return labels
 
 
+def _distinct(part: np.ndarray) -> tuple[Sequence[Any], np.ndarray]:
+    """The distinct values, and each row's place among them."""
+    if part.dtype.kind != "O":
+        values, places = np.unique(part, return_inverse=True)
+        return [*values], places
+    ids: dict[Any, int] = {}
+    places = np.array([ids.setdefault(value, len(ids)) for value in part.tolist()], np.intp)
+    return [*ids], places
+
+
+def _count_many(y: Any, weights: Any, most: int, skip_absent: bool) -> dict[Any, Seen]:
+    labels: dict[Any, Seen] = {}
+    for rows in chunks(len(y)):
+        part, weight = y[rows], None if weights is None else weights[rows].astype(np.float64)
+        if part.dtype.kind == "f" and not np.isfinite(part).all():
+            reject_missing(part, "y", rows.start)
+        live = (
+            np.flatnonzero(weight) if weight is not None and skip_absent else np.arange(len(part))
+        )
+        totals = np.bincount(places := _distinct(part)[1], weight)
+        for row in np.sort(live[np.unique(places[live], return_index=True)[1]]).tolist():
+            reject_missing(part[row : row + 1], "y", rows.start + row)
+            first, before = labels.get(part[row], (rows.start + row, 0.0))
+            labels[part[row]] = Seen(first, before + float(totals[places[row]]))
+            if len(labels) > most:
+                return labels
+    return labels
+
+
 def count_labels(y: Any, weights: Any, most: int, skip_absent: bool = True) -> dict[Any, Seen]:
     """The labels in order of appearance. The search stops at the first one past `most`.
 
@@ -72,6 +104,8 @@ def count_labels(y: Any, weights: Any, most: int, skip_absent: bool = True) -> d
                 labels[part[row]], known = Seen(rows.start + row, 0.0), [part[row]]
                 if len(labels) > most:
                     return labels
+                if len(labels) > _FEW:
+                    return _count_many(y, weights, most, skip_absent)
             label = known.pop()
             try:
                 matches = part == label
@@ -93,15 +127,16 @@ def number_labels(y: Any, numbers: Mapping[Any, int] | None) -> Any:
         return number_labels(y.codes, by_code)
     if readable(y.dtype) and all(label == number for label, number in numbers.items()):
         return y
-    codes = np.zeros(len(y), np.uint8)
+    codes: Any = np.zeros(len(y), np.uint8 if max(numbers.values(), default=0) < 256 else np.int16)
     for rows in chunks(len(y)):
         part = y[rows]
-        if part.dtype.kind == "O":  # A row without weight may hold anything.
-            codes[rows] = [numbers.get(label, 0) for label in part.tolist()]
+        if part.dtype.kind == "O" or len(numbers) > _FEW:
+            values, places = _distinct(part)  # A row without weight may hold anything.
+            codes[rows] = np.array([numbers.get(label, 0) for label in values])[places]
             continue
         for label, number in numbers.items():
             if number:
-                codes[rows] += (part == label).view(np.uint8) * np.uint8(number)
+                codes[rows] += (part == label).view(np.uint8) * codes.dtype.type(number)
     return codes
 
 

@@ -70,12 +70,6 @@ class Matcher:
     keep: Sequence[str] = ()
     allows_missing: bool = False
 
-    @property
-    def _is_a_selection(self) -> bool:
-        """Whether the fit took some of an array's columns, or took them in another order."""
-        terms = self.terms
-        return not terms.named and any(name != f"x{j}" for j, name in enumerate(terms.columns))
-
     def _require_width(self, n_columns: int) -> None:
         if n_columns != len(self.terms.columns):
             raise InputError(
@@ -108,7 +102,7 @@ class Matcher:
             )
 
         if table is None and (
-            terms.levels or self._is_a_selection or recipe.formula or recipe.fills
+            terms.levels or terms.is_a_selection or recipe.formula or recipe.fills
         ):
             if is_sparse(X):
                 raise InputError(
@@ -149,7 +143,7 @@ class Matcher:
             )
         # One side has no names, so columns go by position.
         rest = [name for name in table.names if name not in (*others, *table.index_names)]
-        if self._is_a_selection and max(places := [int(n[1:]) for n in terms.columns]) < len(rest):
+        if terms.is_a_selection and max(places := [int(n[1:]) for n in terms.columns]) < len(rest):
             return [rest[place] for place in places]
         self._require_width(len(rest))
         return rest

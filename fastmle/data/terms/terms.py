@@ -108,6 +108,11 @@ class Terms:
                 yield ":".join(term.variables), term
 
     @cached_property
+    def is_a_selection(self) -> bool:
+        """Whether the fit took some of an array's columns, or took them in another order."""
+        return not self.named and any(name != f"x{j}" for j, name in enumerate(self.columns))
+
+    @cached_property
     def parts(self) -> tuple[Part, ...]:
         return tuple(
             p for t in self.terms for p in (t.parts if isinstance(t, Interaction) else [t])

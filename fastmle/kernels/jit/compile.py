@@ -5,8 +5,10 @@ order of additions all survive the optimiser.
 """
 
 import hashlib
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -42,16 +44,29 @@ def _fingerprint() -> str:
 _FINGERPRINT = _fingerprint()
 
 
+@cache
+def _announce() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print(
+            "fastmle is compiling for this processor. Later runs will not need to.", file=sys.stderr
+        )
+
+
 class _Cache(FunctionCache):
     """A cache that is damaged, or cannot be written, costs only the time to compile again."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own method first loads all its libraries, which is a third of a process's
+        # start-up. Code that allocates nothing needs none of them.
         try:
-            return super().load_overload(*arguments)
+            found = self._load_overload(signature, context)
         except Exception:  # Unpickling a damaged file may raise anything.
+            found = None
             with suppress(OSError):
                 self.flush()
-            return None
+        if found is None:
+            _announce()
+        return found
 
     def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError, EOFError, UnpicklingError):
@@ -69,17 +84,13 @@ def inlined(function: Function) -> Function:
     return numba.njit(forceinline=True, **_STAGE)(function)
 
 
-def expanded(function: Function) -> Function:
-    """A large function with one caller. Numba would otherwise optimise it twice, taking seconds."""
-    return numba.njit(inline="always")(function)
-
-
-def entry(parallel: bool = False) -> Callable[[Function], Function]:
-    """A kernel that Python calls: compiled on first use, cached, and free of the GIL."""
+def entry(parallel: bool = False, is_wrapped: bool = True) -> Callable[[Function], Function]:
+    """A kernel that is cached, and free of the GIL. Python can call it only if it `is_wrapped`."""
 
     def decorate(function: Function) -> Function:
         function.__qualname__ += f"_{_FINGERPRINT}"
-        options: dict[str, Any] = _OPTIONS | {"parallel": parallel, "_nrt": parallel}
+        options: dict[str, Any] = _OPTIONS | {"parallel": parallel, "_nrt": False}
+        options["no_cpython_wrapper"] = not is_wrapped
         kernel: Any = numba.njit(nogil=True, **options)(function)
         with suppress(RuntimeError):  # Nowhere to write a cache: compile in each process.
             kernel._cache = _Cache(function)

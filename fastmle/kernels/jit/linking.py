@@ -1,15 +1,15 @@
 """Call one compiled kernel from another by its address, so that each is built and cached alone."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastmle.kernels.jit.compile import entry
+from fastmle.kernels.jit.record import tile_type
 
 
 @intrinsic
@@ -26,46 +26,24 @@ def call_at(context: Any, address: Any, *args: Any) -> Any:
     return types.boolean(address, types.StarArgTuple.from_types(args)), generate
 
 
-class Linked:
-    """A kernel, built for the arguments of its first call. Later ones must have the same types.
+class Step:
+    """A kernel that is compiled, or loaded from the cache, when its address is first wanted.
 
-    Nothing checks that: Numba's look at the named tuples would cost a small fit 5%.
+    It takes a Tile or, if `n_integers` is given, that many integers. A function that is made in
+    several versions needs a `variant` to tell them apart, and may close over plain numbers only.
     """
 
-    def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
-        self._result: Any = None
-        self._address = 0
+    def __init__(self, function: Callable[..., None], *variant: Any, n_integers: int = 0) -> None:
+        function.__qualname__ = "_".join(map(str, [function.__name__, *variant]))
+        self.signature = (types.int64,) * n_integers or (tile_type,)
+        self._function = function
 
-    def _build(self, arguments: tuple[Any, ...]) -> Any:
-        if self._result is None:
-            signature = tuple(map(numba.typeof, arguments))
-            self._kernel.compile(signature)
-            result = self._kernel.overloads[signature]
-            self._address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-            self._result = result
-        return self._result
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._build(arguments).entry_point(*arguments)
-
-    def address(self, *arguments: Any) -> int:
-        """For `call_at`."""
-        self._build(arguments)
-        return self._address
-
-
-class ByAddress:
-    """A function that only other kernels call. `example` shows the types of its arguments."""
-
-    def __init__(self, example: tuple[Any, ...], function: Callable[..., None]) -> None:
-        self.kernel, self._example = entry()(function), example
+    @cached_property
+    def kernel(self) -> Any:
+        return entry(is_wrapped=self.signature != (tile_type,))(self._function)
 
     @cached_property
     def address(self) -> int:
-        """For `call_at`. The first use compiles the function, or loads it from the cache."""
-        return Linked(self.kernel).address(*self._example)
-
-
-def by_address(*example: Any) -> Callable[[Callable[..., None]], ByAddress]:
-    return partial(ByAddress, example)
+        self.kernel.compile(self.signature)
+        result = self.kernel.overloads[self.signature]
+        return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))

@@ -20,7 +20,8 @@ def _has_avx512() -> bool:
 # The float64s in a register. Narrower processors run 4 as two registers.
 LANES = 8 if _has_avx512() else 4
 DOUBLE, I32, I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-REGISTER = ir.VectorType(DOUBLE, LANES)
+FLOAT = ir.FloatType()
+REGISTER, NARROW_REGISTER = ir.VectorType(DOUBLE, LANES), ir.VectorType(FLOAT, 2 * LANES)
 
 
 def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -70,10 +71,12 @@ def loop(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
 
 
 def call(builder: Any, name: str, *args: Any) -> Any:
-    """An LLVM maths intrinsic, on scalars or vectors."""
+    """An LLVM maths intrinsic, on vectors."""
     kind = args[0].type
-    suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
-    signature = ir.FunctionType(kind, [kind] * len(args))
+    signature, suffix = (
+        ir.FunctionType(kind, [kind] * len(args)),
+        f"v{kind.count}{kind.element.intrinsic_name}",
+    )
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
     return builder.call(function, args)
 
@@ -89,7 +92,7 @@ def split(builder: Any, value: Any, width: int) -> list[Any]:
 
 def butterfly(builder: Any, a: Any, b: Any, distance: int) -> tuple[Any, Any]:
     """Swap a's upper and b's lower groups of `distance` lanes: one level of a transpose."""
-    low = [LANES + i - distance if i & distance else i for i in range(LANES)]
+    low = [a.type.count + i - distance if i & distance else i for i in range(a.type.count)]
     return shuffle(builder, a, b, low), shuffle(builder, a, b, [i + distance for i in low])
 
 
@@ -122,18 +125,6 @@ def write(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
 
 
-def _shift(context: Any, array: Any, n_bytes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        view = context.make_array(array)(context, builder, values[0])
-        view.data = cgutils.pointer_add(builder, view.data, values[1])
-        return view._getvalue()
-
-    return array(array, types.int64), generate
-
-
-shifted: Any = intrinsic(_shift)  # The same view, so many bytes further on.
-
-
 def variable(builder: Any, value: Any) -> Any:
     """A place to load from and store to, which starts at `value`. LLVM keeps it in a register."""
     return cgutils.alloca_once_value(builder, value)
@@ -146,3 +137,47 @@ def pointer_to(builder: Any, address: Any) -> Any:
 def copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
     """Between two addresses."""
     cgutils.raw_memcpy(builder, pointer_to(builder, target), pointer_to(builder, source), count, 1)
+
+
+def add_to(builder: Any, pointer: Any, value: Any) -> None:
+    """Add a vector of either precision to the float64s at a pointer."""
+    if value.type.element != DOUBLE:
+        value = builder.fpext(value, ir.VectorType(DOUBLE, value.type.count))
+    write(builder, pointer, builder.fadd(read(builder, pointer, value.type), value))
+
+
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@operation(types.void)
+def clear(builder: Any, first: Any, n_bytes: Any) -> None:
+    cgutils.memset(builder, pointer_to(builder, first), n_bytes, 0)
+
+
+@operation(types.int64)
+def address_of(builder: Any, array: Any, *index: Any) -> Any:
+    return builder.ptrtoint(array(*index), I64)
+
+
+@operation(types.void)
+def keep_loops_small(builder: Any) -> None:
+    """Where loops are short, unrolling them costs more than it saves."""
+    builder.function.attributes.add("optsize")
+
+
+def _flatten(context: Any, matrix: Any) -> Any:
+    vector = types.Array(matrix.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given = context.make_array(matrix)(context, builder, values[0])
+        view, size = context.make_array(vector)(context, builder), given.itemsize
+        context.populate_array(
+            view, data=given.data, shape=[given.nitems], strides=[size], itemsize=size, meminfo=None
+        )
+        return view._getvalue()
+
+    return vector(matrix), generate
+
+
+flat: Any = intrinsic(_flatten)  # Numba's own reshape takes 0.3 s to compile.

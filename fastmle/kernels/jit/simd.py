@@ -6,7 +6,7 @@ several registers, which unrolls every loop and hides the latency of a multiply-
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -15,11 +15,13 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from fastmle.kernels.jit.llvm import (
     DOUBLE,
+    FLOAT,
     I64,
     LANES,
     broadcast,
     call,
     fold,
+    larger,
     operation,
     read,
     split,
@@ -107,6 +109,11 @@ def store(builder: Any, value: Any, array: Any, *index: Any) -> None:
 
 
 @operation(types.void)
+def store_narrow(builder: Any, value: Any, array: Any, *index: Any) -> None:
+    write(builder, array(*index), builder.fptrunc(value, ir.VectorType(FLOAT, WIDTH)))
+
+
+@operation(types.void)
 def add_dot(builder: Any, a: Any, b: Any, sums: Any, row: Any) -> None:
     """Add the products a * b to `sums[row]`, which keeps LANES partial sums."""
     target = sums(row, I64(0))
@@ -126,9 +133,5 @@ def add_lanes(builder: Any, value: Any, sums: Any, row: Any) -> None:
 @operation(types.void)
 def raise_peak(builder: Any, value: Any, peaks: Any, row: Any) -> None:
     """The same for a running maximum."""
-
-    def larger(a: Any, b: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
-
     target, parts = peaks(row, I64(0)), split(builder, value, LANES)
-    write(builder, target, reduce(larger, parts, read(builder, target)))
+    write(builder, target, reduce(partial(larger, builder), parts, read(builder, target)))

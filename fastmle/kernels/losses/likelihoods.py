@@ -7,9 +7,9 @@ address, so no family adds to the compile time of another.
 import math
 from collections.abc import Callable
 
-from fastmle.kernels.arguments import ANY_TILE, WEIGHT, Tile
+from fastmle.kernels.arguments import WEIGHT, Tile
 from fastmle.kernels.jit.compile import inlined
-from fastmle.kernels.jit.linking import ByAddress
+from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.simd import WIDTH, Vector, absolute, load, muladd, splat, where
 from fastmle.kernels.kinds import CURVATURE_IS_EXPECTED
 from fastmle.kernels.losses.maths import exp, exp_and_excess, log, log1p_unit
@@ -17,12 +17,12 @@ from fastmle.kernels.losses.normal import hazard_excess
 from fastmle.kernels.losses.rowwise import read_rows, write_rows
 from fastmle.kernels.losses.softmax import find_probabilities, write_output
 
-TILE_FUNCTIONS: dict[str, ByAddress] = {}
+TILE_FUNCTIONS: dict[str, Step] = {}
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
 def _tile_function(function: Callable[[Tile], None]) -> None:
-    TILE_FUNCTIONS[function.__name__] = ByAddress((ANY_TILE,), function)
+    TILE_FUNCTIONS[function.__name__] = Step(function)
 
 
 @_tile_function

@@ -1,18 +1,21 @@
 """The steps that depend on y, weights and offset, and not on how X is laid out."""
 
-import numpy as np
-
 from fastmle.kernels.arguments import (
     CURVATURE,
     ETA,
     LOSS,
     OFFSET,
+    OUTCOME,
     SLOPE,
     WEIGHT,
     WEIGHTS,
     Tile,
+    Y,
 )
-from fastmle.kernels.jit.compile import inlined, stage
+from fastmle.kernels.columns import ABSENT, ADDRESS, FLOAT64, STRIDE, TYPE
+from fastmle.kernels.jit.compile import inlined
+from fastmle.kernels.jit.linking import Step
+from fastmle.kernels.jit.llvm import address_of
 from fastmle.kernels.jit.prefetch import fetch_half_vector
 from fastmle.kernels.jit.simd import (
     WIDTH,
@@ -25,29 +28,50 @@ from fastmle.kernels.jit.simd import (
     store,
     where,
 )
-from fastmle.kernels.kinds import LOSS_IS_PEARSON, SLOPE_IS_CURVATURE, SLOPE_IS_PRODUCT
-from fastmle.kernels.readers.strided import ABSENT, ADDRESS, STRIDE, TYPE, as_float64, load_at
+from fastmle.kernels.kinds import LOSS_IS_ETA, LOSS_IS_PEARSON, SLOPE_IS_CURVATURE, SLOPE_IS_PRODUCT
+from fastmle.kernels.readers.strided import as_floats, copy_column, load_at
 
 
-@stage
-def start_tile(
-    vectors: np.ndarray, first: int, n: int, intercept: float, work: np.ndarray, ahead: int
-) -> None:
-    """Fill ETA with intercept + offset, and WEIGHT, which is 0 past the last row."""
+@Step
+def start_tile(tile: Tile) -> None:
+    """Find y. Fill WEIGHT, which is 0 past the last row, and start each eta at its constants."""
+    vectors, work, n, first = tile.vectors, tile.work, tile.n, tile.first
     for k in range(OFFSET + 1):
         address, stride = vectors[k, ADDRESS], vectors[k, STRIDE]
         if 0 < stride <= 8:
             for i in range(0, n * stride, 4 * WIDTH):
-                fetch_half_vector(address + ahead * stride + i, 8)
+                fetch_half_vector(address + tile.ahead * stride + i, 8)
+        if vectors[k, TYPE] == ABSENT:
+            continue
+        if k == Y:
+            tile.ys = as_floats(tile, vectors, k, first, address_of(work, OUTCOME, 0), FLOAT64)[0]
+        else:
+            copy_column(
+                tile, vectors, k, first, address_of(work, WEIGHT if k == WEIGHTS else ETA, 0)
+            )
     has_offset, has_weights = vectors[OFFSET, TYPE] != ABSENT, vectors[WEIGHTS, TYPE] != ABSENT
-    offsets = as_float64(vectors, OFFSET, first, n, work[ETA]) if has_offset else 0
-    weights = as_float64(vectors, WEIGHTS, first, n, work[WEIGHT]) if has_weights else 0
     for i in range(0, n, WIDTH):
-        store(load_at(offsets, i) + intercept if has_offset else splat(intercept), work, ETA, i)
-        weight = load_at(weights, i) if has_weights else splat(1.0)
+        weight = load(work, WEIGHT, i) if has_weights else splat(1.0)
         if i + WIDTH > n:
             weight = where(lane_numbers() < float(n - i), weight, 0.0)
         store(weight, work, WEIGHT, i)
+    for k in range(tile.last_separating - ETA):
+        intercept = 0.0 if tile.is_tiled else tile.params[k, 0]
+        for i in range(0, n, WIDTH):
+            store(
+                load(work, ETA, i) + intercept if has_offset and not k else splat(intercept),
+                work,
+                ETA + k,
+                i,
+            )
+
+
+@Step
+def write_each(tile: Tile) -> None:
+    work, each, output, first = tile.work, tile.each, tile.output, tile.first
+    row = ETA + output if tile.kind & LOSS_IS_ETA else LOSS
+    for i in range(0, tile.n, WIDTH):
+        store(load(work, row, i), each, output, first + i)
 
 
 @inlined

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastmle.kernels.arguments import ANY_GATHER
-from fastmle.kernels.jit.linking import by_address
-from fastmle.kernels.jit.llvm import I64, copy_bytes, loop, operation
-from fastmle.kernels.readers.strided import ADDRESS, ITEM_SIZES, N_FIELDS, PICKED, STRIDE, TYPE
+from fastmle.kernels.arguments import PICKS, SPARE, Tile
+from fastmle.kernels.columns import ADDRESS, ITEM_SIZES, PICKED, STRIDE, TYPE
+from fastmle.kernels.jit.linking import Step
+from fastmle.kernels.jit.llvm import I64, address_of, copy_bytes, loop, operation
+from fastmle.kernels.readers.strided import copy_column
 
 # Columns that lie a power of two apart would compete for the same cache sets.
 _PADDING = 64
 
 
-def room_for(n_columns: int, tile_rows: int) -> tuple[int, int]:
-    """The shape of a table of columns, followed by the values that it describes."""
-    return n_columns + 2 + n_columns * (8 * tile_rows + _PADDING) // (8 * N_FIELDS), N_FIELDS
+def room_for(n_columns: int, tile_rows: int) -> int:
+    """In int64s."""
+    return 8 + n_columns * (tile_rows + _PADDING // 8)
 
 
 @operation(types.void)
@@ -44,22 +45,22 @@ def _copy_items(builder: Any, target: Any, source: Any, stride: Any, *rest: Any)
     builder.position_at_end(done)
 
 
-@by_address(*ANY_GATHER)
-def gather(
-    columns: np.ndarray, row_major: bool, numbers: np.ndarray, first: int, n: int, out: np.ndarray
-) -> None:
-    """Make `out` the table of columns whose rows 0 to n are the tile's. `numbers` lists those."""
-    p, top = len(columns), np.int64(numbers[0])
-    are_neighbours = np.int64(numbers[n - 1]) - top == n - 1
-    free = (np.int64(out[p:].ctypes.data) + 63) & -64
+@Step
+def gather(tile: Tile) -> None:
+    """Make `columns` the table of columns whose rows 0 to n are the tile's."""
+    stored, out, numbers, n = tile.stored, tile.columns, tile.work[SPARE], tile.n
+    copy_column(tile, tile.vectors, PICKS, tile.first, address_of(numbers, 0))
+    p, top, last = len(stored), np.int64(numbers[0]), np.int64(numbers[n - 1])
+    tile.top, tile.upcoming, tile.planned = 0, n, last + 1
+    free = address_of(tile.gathered, 0)
     for j in range(p):
-        address, stride, code = columns[j, ADDRESS], columns[j, STRIDE], columns[j, TYPE]
+        address, stride, code = stored[j, ADDRESS], stored[j, STRIDE], stored[j, TYPE]
         size = ITEM_SIZES[code]
-        if not columns[j, PICKED]:
-            address += first * stride
-        elif are_neighbours:
+        if not stored[j, PICKED]:
+            address += tile.first * stride
+        elif last - top == n - 1:  # The rows are neighbours.
             address += top * stride
-        elif row_major:
+        elif tile.is_row_major:
             if j == 0:
                 _copy_items(free, address, stride, p * size, numbers, n)
             address, stride = free + j * size, p * size

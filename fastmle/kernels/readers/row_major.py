@@ -4,15 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 
+from fastmle.kernels.arguments import COMPLEMENT, CURVATURE, ETA, SLOPE, Tile
+from fastmle.kernels.columns import ADDRESS, DTYPES, STRIDE, TYPE
+from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.llvm import (
+    FLOAT,
     I64,
     LANES,
     REGISTER,
+    add_to,
     broadcast,
     butterfly,
     call,
+    keep_loops_small,
+    larger,
     loop,
     operation,
     read,
@@ -21,14 +29,9 @@ from fastmle.kernels.jit.llvm import (
     write,
 )
 from fastmle.kernels.jit.prefetch import LINE, emit_fetch
-from fastmle.kernels.readers.strided import (
-    ADDRESS,
-    DTYPES,
-    STRIDE,
-    TYPE,
-    for_each_type,
-    read_as_double,
-)
+from fastmle.kernels.jit.simd import WIDTH, add_lanes, load, store
+from fastmle.kernels.readers.strided import for_each_type, read_as_double
+from fastmle.kernels.sums.tile import narrow_root
 
 _FLOATS = DTYPES[:2]
 # Rows handled together: enough independent sums to hide the latency of a multiply-add.
@@ -58,7 +61,10 @@ def by_column(values: np.ndarray, p: int) -> np.ndarray:
 
 
 class _Reader:
-    """Emits the loops over n rows, a multiple of _GROUP, and over their chunks."""
+    """Emits the loops over a tile's rows, in groups, and over their chunks.
+
+    As with columns, the last row is repeated to fill its Vector.
+    """
 
     def __init__(self, builder: Any, columns: Any, p: Any, bias: Any, row: Any, n: Any) -> None:
         self.builder, self.p, self.bias, self.n = builder, p, bias, n
@@ -68,16 +74,38 @@ class _Reader:
 
     def groups(self) -> Iterator[Any]:
         """The first row of each group."""
-        for dtype in for_each_type(self.builder, self.code, _FLOATS):
+        builder = self.builder
+        padded = builder.and_(builder.add(self.n, I64(WIDTH - 1)), I64(-WIDTH))
+        for dtype in for_each_type(builder, self.code, _FLOATS):
             self.dtype = dtype
-            with loop(self.builder, I64(0), self.n, _GROUP) as self.top:
+            with loop(builder, I64(0), padded, _GROUP) as self.top:
                 yield self.top
+
+    def rows(self) -> list[Any]:
+        return [self.builder.add(self.top, I64(k)) for k in range(_GROUP)]
+
+    def _starts(self) -> list[Any]:
+        """The addresses of the group's rows. Only a last, short group takes the slow branch."""
+        builder, last = self.builder, self.builder.sub(self.n, I64(1))
+        starts = [variable(builder, I64(0)) for _ in range(_GROUP)]
+        is_whole = builder.icmp_signed("<=", builder.add(self.top, I64(_GROUP)), self.n)
+        with builder.if_else(is_whole, likely=True) as branches:
+            for branch, is_short in zip(branches, (False, True), strict=True):
+                with branch:
+                    for row, start in zip(self.rows(), starts, strict=True):
+                        row = (
+                            builder.select(builder.icmp_signed("<", row, last), row, last)
+                            if is_short
+                            else row
+                        )
+                        builder.store(
+                            builder.add(self.origin, builder.mul(row, self.stride)), start
+                        )
+        return [*map(builder.load, starts)]
 
     def chunks(self) -> Iterator[tuple[Any, Any, list[Any]]]:
         """Each chunk's slot and first column, and its centred values in each row of the group."""
-        builder, last = self.builder, self.builder.sub(self.p, I64(LANES))
-        rows = [builder.add(self.top, I64(k)) for k in range(_GROUP)]
-        starts = [builder.add(self.origin, builder.mul(row, self.stride)) for row in rows]
+        builder, last, starts = self.builder, self.builder.sub(self.p, I64(LANES)), self._starts()
         with loop(builder, I64(0), self.p, LANES) as slot:
             j = builder.select(builder.icmp_signed("<", slot, last), slot, last)
             offset, bias = builder.mul(j, I64(self.dtype.itemsize)), read(builder, self.bias(j))
@@ -85,51 +113,135 @@ class _Reader:
             values = [read_as_double(builder, at, self.dtype, LANES) for at in addresses]
             yield slot, j, [builder.fadd(value, bias) for value in values]
 
+    def each(self, work: Any, row: int) -> list[Any]:
+        """A row of `work`, with each of the group's values in every lane."""
+        builder = self.builder
+        return [broadcast(builder, builder.load(work(I64(row), i)), LANES) for i in self.rows()]
 
-def _fetch(builder: Any, plan: Any, ahead: Any, cursor: Any) -> None:
-    builder.store(emit_fetch(builder, plan, ahead, builder.load(cursor), _LINES), cursor)
+
+def _fetch(builder: Any, plan: Any, ahead: Any, cursor: Any, count: int) -> None:
+    builder.store(emit_fetch(builder, plan, ahead, builder.load(cursor), count), cursor)
 
 
 @operation(types.int64)
-def add_predictor(builder: Any, columns: Any, p: Any, bias: Any, row: Any, *rest: Any) -> Any:
-    """eta += (X + bias) @ coef, with `coef` laid out by chunk. Returns the plan's cursor."""
-    n, coef, eta, plan, ahead = rest
-    reader = _Reader(builder, columns, p, bias, row, n)
-    cursor = variable(builder, I64(0))
+def _add_predictor(builder: Any, columns: Any, p: Any, bias: Any, row: Any, *rest: Any) -> Any:
+    n, coef, work, output, plan, ahead, fetches = rest
+    reader, cursor = _Reader(builder, columns, p, bias, row, n), variable(builder, I64(0))
     for top in reader.groups():
         sums = [variable(builder, REGISTER(None)) for _ in range(_GROUP)]
         for slot, _, centred in reader.chunks():
-            factor = read(builder, coef(slot))
+            factor = read(builder, coef(output, slot))
             for value, total in zip(centred, sums, strict=True):
                 builder.store(call(builder, "fmuladd", value, factor, builder.load(total)), total)
-            _fetch(builder, plan, ahead, cursor)
+            with builder.if_then(fetches):
+                _fetch(builder, plan, ahead, cursor, _LINES)
         for k in range(0, _GROUP, 4):
             four = totals(builder, [builder.load(total) for total in sums[k : k + 4]])
-            target = eta(builder.add(top, I64(k)))
-            write(builder, target, builder.fadd(read(builder, target, four.type), four))
+            add_to(builder, work(builder.add(output, I64(ETA)), builder.add(top, I64(k))), four)
     return builder.load(cursor)
 
 
-@operation(types.void)
-def add_gradient(builder: Any, columns: Any, p: Any, bias: Any, row: Any, *rest: Any) -> Any:
-    """gradient += slope @ (X + bias). `gradient` is laid out by chunk."""
-    n, slope, gradient, plan, ahead, start = rest
-    reader = _Reader(builder, columns, p, bias, row, n)
-    cursor = variable(builder, start)
-    for top in reader.groups():
-        slopes = [builder.load(slope(builder.add(top, I64(k)))) for k in range(_GROUP)]
-        factors = [broadcast(builder, value, LANES) for value in slopes]
-        for slot, _, centred in reader.chunks():
-            total = read(builder, gradient(slot))
-            for value, factor in zip(centred, factors, strict=True):
-                total = call(builder, "fmuladd", value, factor, total)
-            write(builder, gradient(slot), total)
-            _fetch(builder, plan, ahead, cursor)
+@Step
+def add_predictor(tile: Tile) -> None:
+    """eta += (X + bias) @ coef. If a Gram matrix follows, that fetches the next tile instead."""
+    columns, fetches = tile.columns, len(tile.narrow) == 0
+    tile.cursor = _add_predictor(
+        columns,
+        len(columns),
+        tile.bias,
+        tile.top,
+        tile.n,
+        tile.chunked_coef,
+        tile.work,
+        tile.output,
+        tile.plan,
+        tile.planned,
+        fetches,
+    )
+
+
+def _gradient_loops(narrows: bool) -> Any:
+    @operation(types.int64)
+    def add(builder: Any, columns: Any, p: Any, bias: Any, row: Any, *rest: Any) -> Any:
+        n, work, chunked, narrow, plan, ahead, start = rest
+        reader, cursor = _Reader(builder, columns, p, bias, row, n), variable(builder, start)
+        for _ in reader.groups():
+            slopes, roots = (
+                reader.each(work, SLOPE),
+                reader.each(work, COMPLEMENT) if narrows else [],
+            )
+            for slot, j, centred in reader.chunks():
+                total = read(builder, chunked(I64(0), slot))
+                for value, slope in zip(centred, slopes, strict=True):
+                    total = call(builder, "fmuladd", value, slope, total)
+                write(builder, chunked(I64(0), slot), total)
+                _fetch(builder, plan, ahead, cursor, _LINES // (1 + narrows))
+                if not narrows:
+                    continue
+                peak = read(builder, chunked(I64(1), slot))
+                for value, root, i in zip(centred, roots, reader.rows(), strict=True):
+                    peak = larger(builder, call(builder, "fabs", value), peak)
+                    scaled = builder.fptrunc(builder.fmul(value, root), ir.VectorType(FLOAT, LANES))
+                    write(builder, narrow(i, j), scaled)
+                write(builder, chunked(I64(1), slot), peak)
+        return builder.load(cursor)
+
+    return add
+
+
+_add_gradient, _add_gradient_and_narrow = _gradient_loops(False), _gradient_loops(True)
+
+
+@Step
+def add_gradient(tile: Tile) -> None:
+    """gradient += slope @ (1, X + bias). All but the first are laid out by chunk."""
+    columns, work, gradient = tile.columns, tile.work, tile.gradient
+    for i in range(0, tile.n, WIDTH):
+        add_lanes(load(work, SLOPE, i), gradient, 0)
+    _add_gradient(
+        columns,
+        len(columns),
+        tile.bias,
+        tile.top,
+        tile.n,
+        work,
+        tile.chunked,
+        tile.narrow,
+        tile.plan,
+        tile.planned,
+        tile.cursor,
+    )
+
+
+@Step
+def add_gradient_and_narrow(tile: Tile) -> None:
+    """Also the extents, and narrow = sqrt(curvature) * (X + bias, 1), by row and column."""
+    columns, work, gradient, narrow = tile.columns, tile.work, tile.gradient, tile.narrow
+    keep_loops_small()
+    for i in range(0, tile.n, WIDTH):
+        add_lanes(load(work, SLOPE, i), gradient, 0)
+        add_lanes(load(work, CURVATURE, i), tile.table, 0)
+        store(narrow_root(load(work, CURVATURE, i)), work, COMPLEMENT, i)
+    for i in range(tile.n):
+        narrow[i, len(columns)] = work[COMPLEMENT, i]
+    tile.cursor = _add_gradient_and_narrow(
+        columns,
+        len(columns),
+        tile.bias,
+        tile.top,
+        tile.n,
+        work,
+        tile.chunked,
+        narrow,
+        tile.plan,
+        tile.planned,
+        tile.cursor,
+    )
 
 
 @operation(types.void)
-def fill_tile(builder: Any, columns: Any, p: Any, bias: Any, row: Any, n: Any, tile: Any) -> None:
-    """tile[1:] = (X + bias).T, by transposing blocks in registers."""
+def _transpose(builder: Any, columns: Any, p: Any, bias: Any, row: Any, n: Any, tile: Any) -> None:
+    """A block at a time, in registers."""
     reader = _Reader(builder, columns, p, bias, row, n)
     for top in reader.groups():
         for _, j, centred in reader.chunks():
@@ -142,3 +254,12 @@ def fill_tile(builder: Any, columns: Any, p: Any, bias: Any, row: Any, n: Any, t
                 at = builder.add(top, I64(first))
                 for k, values in enumerate(block):
                     write(builder, tile(builder.add(j, I64(1 + k)), at), values)
+
+
+@Step
+def fill_copy(tile: Tile) -> None:
+    """copy = (1, X + bias).T."""
+    columns, copy = tile.columns, tile.copy
+    for i in range(0, tile.n, WIDTH):
+        store(1.0, copy, 0, i)
+    _transpose(columns, len(columns), tile.bias, tile.top, tile.n, copy)

@@ -11,11 +11,15 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastmle.kernels.jit.compile import inlined, stage
+from fastmle.kernels.arguments import ETA, SLOPE, SPARE, Tile
+from fastmle.kernels.columns import ADDRESS, DTYPES, FLOAT32, FLOAT64, STRIDE, TYPE
+from fastmle.kernels.jit.compile import inlined
+from fastmle.kernels.jit.linking import Step, call_at
 from fastmle.kernels.jit.llvm import (
     DOUBLE,
     I64,
     LANES,
+    address_of,
     loop,
     operation,
     pointer_to,
@@ -26,36 +30,8 @@ from fastmle.kernels.jit.llvm import (
 from fastmle.kernels.jit.prefetch import fetch_half_vector
 from fastmle.kernels.jit.simd import VECTOR, WIDTH, add_lanes, load, muladd, splat, store, vector
 
-# The fields of a column. A PICKED one still holds the rows that a filter leaves out.
-ADDRESS, STRIDE, TYPE, PICKED = range(4)
-N_FIELDS = 4
-DTYPES = [np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]]
-ITEM_SIZES = tuple(dtype.itemsize for dtype in DTYPES)
-FLOAT64, FLOAT32, ABSENT = 0, 1, -1
 # Up to this many columns, the next tile is fetched into L2 beside the present one.
 TWO_TILES_FIT = 160
-_CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): len(DTYPES) - 1}
-
-
-def readable(dtype: np.dtype) -> bool:
-    return dtype in _CODES
-
-
-def describe_matrix(X: np.ndarray) -> np.ndarray:
-    """The table of X's columns. It is valid only while X is alive."""
-    table = np.empty((X.shape[1], N_FIELDS), np.int64)
-    table[:] = X.ctypes.data, X.strides[0], _CODES[X.dtype], 0
-    table[:, ADDRESS] += X.strides[1] * np.arange(X.shape[1])
-    return table
-
-
-def describe_vectors(vectors: Sequence[np.ndarray | None]) -> np.ndarray:
-    """The same for separate arrays, with ABSENT for None."""
-    rows = [
-        (0, 0, ABSENT, 0) if v is None else (v.ctypes.data, v.strides[0], _CODES[v.dtype], 0)
-        for v in vectors
-    ]
-    return np.array(rows, np.int64).reshape(-1, N_FIELDS)
 
 
 def read_as_double(builder: Any, address: Any, dtype: np.dtype, width: int) -> Any:
@@ -83,7 +59,6 @@ def for_each_type(builder: Any, code: Any, dtypes: Sequence[np.dtype]) -> Iterat
 
 @operation(types.void)
 def _convert(builder: Any, code: Any, address: Any, stride: Any, n: Any, out: Any) -> None:
-    builder.function.attributes.add("noinline")  # Twenty loops: once is enough.
     last, padded = builder.sub(n, I64(1)), builder.and_(builder.add(n, I64(WIDTH - 1)), I64(-WIDTH))
     for dtype in for_each_type(builder, code, DTYPES):
         contiguous = builder.icmp_signed("==", stride, I64(dtype.itemsize))
@@ -92,28 +67,39 @@ def _convert(builder: Any, code: Any, address: Any, stride: Any, n: Any, out: An
             with loop(builder, start, stop, width) as i:
                 row = builder.select(builder.icmp_signed("<", i, last), i, last)
                 source = builder.add(address, builder.mul(row, stride))
-                write(builder, out(i), read_as_double(builder, source, dtype, width))
+                target = pointer_to(builder, builder.add(out, builder.mul(i, I64(8))))
+                write(builder, target, read_as_double(builder, source, dtype, width))
 
 
-@stage
-def _copy(code: int, address: int, stride: int, n: int, out: np.ndarray) -> None:
+def _to_float64(code: int, address: int, stride: int, n: int, out: int) -> None:
     _convert(code, address, stride, n, out)
 
 
+convert = Step(_to_float64, n_integers=5)  # It has twenty loops, so the steps share it.
+
+
 @inlined
-def copy_column(columns: np.ndarray, j: int, first: int, n: int, out: np.ndarray) -> None:
-    """n values of column j, as float64. The last row is repeated to fill its Vector."""
+def copy_column(tile: Tile, columns: np.ndarray, j: int, first: int, out: int) -> None:
+    """Write the tile's values of column j to an address. The last repeats to fill its Vector."""
     stride = columns[j, STRIDE]
-    _copy(columns[j, TYPE], columns[j, ADDRESS] + first * stride, stride, n, out)
+    call_at(
+        tile.convert, columns[j, TYPE], columns[j, ADDRESS] + first * stride, stride, tile.n, out
+    )
 
 
 @inlined
-def as_float64(columns: np.ndarray, j: int, first: int, n: int, spare: np.ndarray) -> int:
-    """The address of n values of column j as whole Vectors: in place, or else in `spare`."""
-    if columns[j, TYPE] == FLOAT64 and columns[j, STRIDE] == 8 and n % WIDTH == 0:
-        return columns[j, ADDRESS] + first * 8
-    copy_column(columns, j, first, n, spare)
-    return np.int64(spare.ctypes.data)  # type: ignore[return-value]
+def as_floats(
+    tile: Tile, columns: np.ndarray, j: int, first: int, spare: int, widest: int
+) -> tuple[int, int]:
+    """The address and type code of the tile's values of column j, as whole Vectors.
+
+    They are read in place if their code is at most `widest`, and else converted into `spare`.
+    """
+    code, stride = columns[j, TYPE], columns[j, STRIDE]
+    if code <= widest and stride == 8 >> code and tile.n % WIDTH == 0:
+        return columns[j, ADDRESS] + first * stride, code
+    copy_column(tile, columns, j, first, spare)
+    return spare, FLOAT64
 
 
 @operation(vector)
@@ -122,16 +108,6 @@ def load_at(builder: Any, address: Any, i: Any) -> Any:
     return read_as_double(
         builder, builder.add(address, builder.mul(i, I64(8))), DTYPES[FLOAT64], WIDTH
     )
-
-
-@inlined
-def _as_floats(
-    columns: np.ndarray, j: int, first: int, n: int, spare: np.ndarray
-) -> tuple[int, int]:
-    """Like `as_float64`, with a type code: float32 too is faster to read in place."""
-    if columns[j, TYPE] == FLOAT32 and columns[j, STRIDE] == 4 and n % WIDTH == 0:
-        return columns[j, ADDRESS] + first * 4, FLOAT32
-    return as_float64(columns, j, first, n, spare), FLOAT64
 
 
 @operation(vector)
@@ -146,61 +122,64 @@ def _load_floats(builder: Any, address: Any, code: Any, i: Any) -> Any:
 
 
 @inlined
-def _upcoming(columns: np.ndarray, k: int, first: int, n: int, ahead: int) -> tuple[int, int]:
+def _upcoming(tile: Tile, columns: np.ndarray, k: int) -> tuple[int, int]:
     """The address and stride of n / 2 values to fetch, in the kth of a tile's 2p loops."""
     p = len(columns)
     if p > TWO_TILES_FIT:  # Every other line of the next column, which brings its pair along.
         j = (k + 1) % p
-        return columns[j, ADDRESS] + first * columns[j, STRIDE], 2 * columns[j, STRIDE]
-    j, row = k >> 1, ahead + (k & 1) * (n >> 1)
+        return columns[j, ADDRESS] + tile.top * columns[j, STRIDE], 2 * columns[j, STRIDE]
+    j, row = k >> 1, tile.upcoming + (k & 1) * (tile.n >> 1)
     return columns[j, ADDRESS] + row * columns[j, STRIDE], columns[j, STRIDE]
 
 
-@stage
-def add_predictor(
-    columns: np.ndarray,
-    bias: np.ndarray,
-    first: int,
-    n: int,
-    coef: np.ndarray,
-    eta: np.ndarray,
-    spare: np.ndarray,
-    ahead: int,
-) -> None:
-    """eta += (X + bias) @ coef."""
+@inlined
+def _column(tile: Tile, columns: np.ndarray, j: int) -> tuple[int, int]:
+    return as_floats(tile, columns, j, tile.top, address_of(tile.work, SPARE, 0), FLOAT32)
+
+
+@Step
+def add_predictor(tile: Tile) -> None:
+    """eta += (X + bias) @ coef, for the output's row of parameters."""
+    columns, work, bias, n, row = tile.columns, tile.work, tile.bias, tile.n, ETA + tile.output
     for j in range(len(columns)):
-        (x, code), factor, centring = _as_floats(columns, j, first, n, spare), coef[j], bias[j]
-        upcoming, stride = _upcoming(columns, j, first, n, ahead)
+        (x, code), factor, centring = (
+            _column(tile, columns, j),
+            tile.params[tile.output, 1 + j],
+            bias[j],
+        )
+        upcoming, stride = _upcoming(tile, columns, j)
         for i in range(0, n, WIDTH):
-            store(muladd(_load_floats(x, code, i) + centring, factor, load(eta, i)), eta, i)
+            store(
+                muladd(_load_floats(x, code, i) + centring, factor, load(work, row, i)),
+                work,
+                row,
+                i,
+            )
             fetch_half_vector(upcoming + (i >> 1) * stride, stride)
 
 
-@stage
-def add_gradient(
-    columns: np.ndarray,
-    bias: np.ndarray,
-    first: int,
-    n: int,
-    slope: np.ndarray,
-    gradient: np.ndarray,
-    spare: np.ndarray,
-    ahead: int,
-) -> None:
-    """gradient += slope @ (X + bias), in LANES partial sums for each column."""
+@Step
+def add_gradient(tile: Tile) -> None:
+    """gradient += slope @ (1, X + bias)."""
+    columns, work, bias, n, gradient = tile.columns, tile.work, tile.bias, tile.n, tile.gradient
+    for i in range(0, n, WIDTH):
+        add_lanes(load(work, SLOPE, i), gradient, 0)
     for j in range(len(columns)):
-        (x, code), centring, total = _as_floats(columns, j, first, n, spare), bias[j], splat(0.0)
-        upcoming, stride = _upcoming(columns, len(columns) + j, first, n, ahead)
+        (x, code), centring, total = _column(tile, columns, j), bias[j], splat(0.0)
+        upcoming, stride = _upcoming(tile, columns, len(columns) + j)
         for i in range(0, n, WIDTH):
-            total = muladd(_load_floats(x, code, i) + centring, load(slope, i), total)
+            total = muladd(_load_floats(x, code, i) + centring, load(work, SLOPE, i), total)
             fetch_half_vector(upcoming + (i >> 1) * stride, stride)
-        add_lanes(total, gradient, j)
+        add_lanes(total, gradient, 1 + j)
 
 
-@stage
-def fill_tile(columns: np.ndarray, bias: np.ndarray, first: int, n: int, tile: np.ndarray) -> None:
-    """tile[1:] = (X + bias).T."""
+@Step
+def fill_copy(tile: Tile) -> None:
+    """copy = (1, X + bias).T."""
+    columns, copy, bias, n = tile.columns, tile.copy, tile.bias, tile.n
+    for i in range(0, n, WIDTH):
+        store(1.0, copy, 0, i)
     for j in range(len(columns)):
-        (x, code), centring = _as_floats(columns, j, first, n, tile[1 + j]), bias[j]
+        (x, code), centring = _column(tile, columns, j), bias[j]
         for i in range(0, n, WIDTH):
-            store(_load_floats(x, code, i) + centring, tile, 1 + j, i)
+            store(_load_floats(x, code, i) + centring, copy, 1 + j, i)

@@ -1,17 +1,23 @@
-"""The Gram matrix of one tile, `tile[column, row]`, blocked for registers and cache."""
+"""The Gram matrix of one tile, in either precision, blocked for registers and cache."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastmle.kernels.jit.compile import stage
+from fastmle.kernels.arguments import Tile
+from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.llvm import (
     I64,
     LANES,
+    NARROW_REGISTER,
     REGISTER,
+    add_to,
+    address_of,
     call,
+    clear,
     loop,
     operation,
     read,
@@ -20,6 +26,7 @@ from fastmle.kernels.jit.llvm import (
     write,
 )
 from fastmle.kernels.jit.prefetch import emit_fetch
+from fastmle.kernels.jit.simd import WIDTH
 
 # A block of sums and its operands fit the registers: 16 on AVX2, 32 on AVX-512.
 _HEIGHT, _WIDTH = (3, 4) if LANES == 4 else (6, 4)
@@ -31,7 +38,7 @@ OVERHANG = 8
 _PANEL = 96
 
 
-def _block_of(height: int) -> Any:
+def _block_of(height: int, register: Any) -> Any:
     @operation(types.void)
     def add_block(builder: Any, tile: Any, used: Any, top: Any, left: Any, *rest: Any) -> None:
         """gram[top + a, left + b] += tile[used[top + a]] @ tile[used[left + b]].
@@ -45,27 +52,27 @@ def _block_of(height: int) -> Any:
             return [tile(place, I64(0)) for place in places]
 
         rows, columns = starts(top, height), starts(left, _WIDTH)
-        zero = REGISTER(None)
+        zero = register(None)
         sums = [[variable(builder, zero) for _ in columns] for _ in rows]
-        with loop(builder, I64(0), n, LANES) as i:
-            step = builder.udiv(i, I64(LANES))
+        with loop(builder, I64(0), n, register.count) as i:
+            step = builder.udiv(i, I64(register.count))
             with builder.if_then(builder.icmp_unsigned("<", step, n_lines)):
                 emit_fetch(builder, plan, ahead, builder.add(cursor, step), 1)
-            held = [read(builder, builder.gep(row, [i])) for row in rows]
+            held = [read(builder, builder.gep(row, [i]), register) for row in rows]
             for b, column in enumerate(columns):
-                passing = read(builder, builder.gep(column, [i]))
+                passing = read(builder, builder.gep(column, [i]), register)
                 for a, values in enumerate(held):
                     total = call(builder, "fmuladd", values, passing, builder.load(sums[a][b]))
                     builder.store(total, sums[a][b])
         for a, line in enumerate(sums):
             four = totals(builder, [builder.load(total) for total in line])
-            target = gram(builder.add(top, I64(a)), left)
-            write(builder, target, builder.fadd(read(builder, target, four.type), four))
+            add_to(builder, gram(builder.add(top, I64(a)), left), four)
 
     return add_block
 
 
-_add_block, _add_thin_block = _block_of(_HEIGHT), _block_of(_THIN)
+_add_block, _add_thin_block = _block_of(_HEIGHT, REGISTER), _block_of(_THIN, REGISTER)
+_add_narrow, _add_thin_narrow = (_block_of(height, NARROW_REGISTER) for height in (_HEIGHT, _THIN))
 
 
 @operation(types.boolean)
@@ -81,46 +88,46 @@ def _move_peak(builder: Any, peaks: Any, extent: Any, j: Any) -> Any:
     return builder.icmp_unsigned("!=", positive, positive.type(0))
 
 
-@stage
-def add_gram(
-    tile: np.ndarray,
-    n: int,
-    peaks: np.ndarray,
-    used: np.ndarray,
-    packed: np.ndarray,
-    gram: np.ndarray,
-    extent: np.ndarray,
-    plan: np.ndarray,
-    ahead: int,
-    cursor: int,
-) -> int:
-    """The lower triangle of gram += tile @ tile.T. The tile's `peaks` are moved into `extent`.
+@cache
+def add_gram(is_narrow: bool) -> Step:
+    def add_gram(tile: Tile) -> None:
+        """The lower triangle of gram += scaled @ scaled.T. The `peaks` are moved into `extent`.
 
-    Most dummy columns are all zero in any one tile. The rest are summed in `packed`, and scattered.
-    """
-    size = 0
-    for j in range(len(extent)):
-        used[size] = j
-        size += _move_peak(peaks, extent, j)
-    target = gram if size == len(extent) else packed
+        Most dummy columns are all zero in any one tile. The rest are summed in `packed`.
+        """
+        scaled, narrow, used, plan, gram = tile.scaled, tile.narrow, tile.used, tile.plan, tile.gram
+        n, cursor, ahead, size = (tile.n + WIDTH - 1) & -WIDTH, tile.cursor, tile.planned, 0
+        for j in range(tile.params.shape[1]):
+            used[size] = j
+            size += _move_peak(tile.peaks, tile.extent, j)
+        target = gram if size == tile.params.shape[1] else tile.packed
 
-    n_blocks = (size // _HEIGHT + 1) * (size // _WIDTH + 1) // 2 + 1
-    share = min((len(plan) - cursor) // n_blocks + 1, n // LANES)
-    for panel in range(0, size, _PANEL):
-        for top in range(panel, size, _HEIGHT):
-            for left in range(panel, min(panel + _PANEL, top + _HEIGHT, size), _WIDTH):
-                n_lines = min(share, len(plan) - cursor)
-                if size - top > _THIN:
-                    _add_block(tile, used, top, left, n, target, plan, ahead, cursor, n_lines)
-                else:
-                    _add_thin_block(tile, used, top, left, n, target, plan, ahead, cursor, n_lines)
-                cursor += n_lines
+        n_blocks = (size // _HEIGHT + 1) * (size // _WIDTH + 1) // 2 + 1
+        share = min((len(plan) - cursor) // n_blocks + 1, n // (LANES + LANES * is_narrow))
+        for panel in range(0, size, _PANEL):
+            for top in range(panel, size, _HEIGHT):
+                for left in range(panel, min(panel + _PANEL, top + _HEIGHT, size), _WIDTH):
+                    count = min(share, len(plan) - cursor)
+                    if is_narrow and size - top > _THIN:
+                        _add_narrow(narrow, used, top, left, n, target, plan, ahead, cursor, count)
+                    elif is_narrow:
+                        _add_thin_narrow(
+                            narrow, used, top, left, n, target, plan, ahead, cursor, count
+                        )
+                    elif size - top > _THIN:
+                        _add_block(scaled, used, top, left, n, target, plan, ahead, cursor, count)
+                    else:
+                        _add_thin_block(
+                            scaled, used, top, left, n, target, plan, ahead, cursor, count
+                        )
+                    cursor += count
+        tile.cursor = cursor
 
-    if size < len(extent):
-        for a in range(size + OVERHANG):
-            line, source = gram[used[a]], packed[a]
-            for b in range(a + 1 if a < size else 0):
-                line[np.uint64(used[b])] += source[b]
-            for b in range(min(a + 2 * OVERHANG, len(source))):
-                source[b] = 0.0
-    return cursor
+        if size < tile.params.shape[1]:
+            for a in range(size + OVERHANG):
+                line, source = gram[used[a]], target[a]
+                for b in range(a + 1 if a < size else 0):
+                    line[np.uint64(used[b])] += source[b]
+                clear(address_of(source, 0), 8 * min(a + 2 * OVERHANG, len(source)))
+
+    return Step(add_gram, int(is_narrow))

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastmle.kernels.arguments import (
-    ANY_STAGE,
     COMPLEMENT,
     CURVATURE,
     GROUPS,
@@ -11,10 +10,11 @@ from fastmle.kernels.arguments import (
     SLOPE,
     SPARE,
     WEIGHT,
-    Stage,
+    Tile,
 )
 from fastmle.kernels.jit.compile import inlined
-from fastmle.kernels.jit.linking import by_address
+from fastmle.kernels.jit.linking import Step
+from fastmle.kernels.jit.llvm import address_of, keep_loops_small
 from fastmle.kernels.jit.simd import WIDTH, Vector, load, muladd, raise_peak, splat, store, where
 from fastmle.kernels.kinds import OVER_LEVERAGE, WHOLE_ROWS
 from fastmle.kernels.readers.strided import copy_column
@@ -23,44 +23,46 @@ from fastmle.kernels.readers.strided import copy_column
 _LEVERAGE_MARGIN = 1e-9
 
 
-@by_address(ANY_STAGE)
-def weigh_by_squared_score(given: Stage) -> None:
+@Step
+def weigh_by_squared_score(tile: Tile) -> None:
     """Replace CURVATURE, so that the Gram matrix becomes the meat of a sandwich."""
-    tile, work, size = given.tile, given.work, given.params.shape[1]
-    for i in range(0, given.n, WIDTH):
+    copy, work, size = tile.copy, tile.work, tile.params.shape[1]
+    for i in range(0, tile.n, WIDTH):
         weight, score = load(work, WEIGHT, i), load(work, SLOPE, i)
-        copies = where(weight > 0.0, weight, 1.0) if given.replicated else splat(1.0)
-        if given.kind & OVER_LEVERAGE:
-            is_whole = given.kind & WHOLE_ROWS
-            form = _squared_norm(tile, i, size) if is_whole else load(work, COMPLEMENT, i)
+        copies = where(weight > 0.0, weight, 1.0) if tile.replicated else splat(1.0)
+        if tile.kind & OVER_LEVERAGE:
+            is_whole = tile.kind & WHOLE_ROWS
+            form = _squared_norm(copy, i, size) if is_whole else load(work, COMPLEMENT, i)
             leverage = load(work, CURVATURE, i) / copies * form
-            raise_peak(leverage, given.table, 0)
+            raise_peak(leverage, tile.table, 0)
             rest = 1.0 - leverage
             score = score / where(rest > _LEVERAGE_MARGIN, rest, np.nan)
         store(score * score / copies, work, CURVATURE, i)
 
 
 @inlined
-def _squared_norm(tile: np.ndarray, i: int, size: int) -> Vector:
+def _squared_norm(copy: np.ndarray, i: int, size: int) -> Vector:
     total = splat(0.0)
     for j in range(size):
-        total = muladd(load(tile, j, i), load(tile, j, i), total)
+        total = muladd(load(copy, j, i), load(copy, j, i), total)
     return total
 
 
-@by_address(ANY_STAGE)
-def find_squared_norms(given: Stage) -> None:
+@Step
+def find_squared_norms(tile: Tile) -> None:
     """Write each row's squared norm in place of its loss."""
-    for i in range(0, given.n, WIDTH):
-        store(_squared_norm(given.tile, i, given.params.shape[1]), given.work, LOSS, i)
+    for i in range(0, tile.n, WIDTH):
+        store(_squared_norm(tile.copy, i, tile.params.shape[1]), tile.work, LOSS, i)
 
 
-@by_address(ANY_STAGE)
-def add_by_group(given: Stage) -> None:
+@Step
+def add_by_group(tile: Tile) -> None:
     """It leaves the groups in SPARE, for the step that adds any sparse entries."""
-    tile, groups, slope = given.tile, given.work[SPARE], given.work[SLOPE]
-    copy_column(given.vectors, GROUPS, given.first, given.n, groups)
-    for i in range(given.n):
-        line = given.table[np.int64(groups[i])]
-        for j in range(given.params.shape[1]):
-            line[j] += slope[i] * tile[j, i]
+    copy, groups, slope = tile.copy, tile.work[SPARE], tile.work[SLOPE]
+    keep_loops_small()
+    copy_column(tile, tile.vectors, GROUPS, tile.first, address_of(groups, 0))
+    table, size = tile.table, tile.params.shape[1]
+    for i in range(tile.n):
+        line = table[np.int64(groups[i])]
+        for j in range(size):
+            line[j] += slope[i] * copy[j, i]

@@ -96,4 +96,5 @@ class ProximalNewton:
 def solver_for(function: Divisible, accuracy: Accuracy) -> Solver:
     """For a working set, whose size is known only once its columns are chosen."""
     most = _MOST_WITH_FEW_ROWS if function.n_rows < 2 * function.size else _MOST_FOR_HESSIAN
-    return (ProximalNewton if function.size <= most else OrthantNewton)(accuracy, Trace(300))
+    is_narrow = function.size <= most and function.allows_hessian
+    return (ProximalNewton if is_narrow else OrthantNewton)(accuracy, Trace(300))

@@ -1,0 +1,79 @@
+"""The shapes where fastmle leads least: many classes, text, many targets and small fits."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import fastmle
+from bench.peers import PEERS
+from bench.problems import embeddings, synthetic, tf_idf
+from bench.scoring import EQUAL_ACCURACY, gap, objective
+from bench.timing import side_by_side
+
+pytestmark = pytest.mark.filterwarnings(r"ignore:::(sklearn|statsmodels|scipy)")
+# With each problem, the solvers of scikit-learn that may be the fastest.
+SHAPES = {
+    "embeddings 100k × 768, 40 classes": (embeddings, ["newton-cg"]),
+    "TF-IDF 10k × 20k, 20 classes, C = 10": (partial(tf_idf, 10_000, 20, 10), ["newton-cg"]),
+    **{
+        f"TF-IDF 25k × 20k, C = {C}": (partial(tf_idf, 25_000, 2, C), ["newton-cg", "lbfgs"])
+        for C in (1, 100)
+    },
+    "TF-IDF 25k × 20k, L1, C = 10": (partial(tf_idf, 25_000, 2, 10, True), ["liblinear"]),
+}
+
+
+def loosest(peer, score):
+    """The peer at the loosest power of ten for its tolerance that reaches equal accuracy."""
+    for tol in np.logspace(-4, -10, 7):
+        if score(peer(tol)) <= EQUAL_ACCURACY:
+            break
+    return partial(peer, tol)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_shape_penalised(benchmark, name):
+    (make, solvers), fit = SHAPES[name], fastmle.fit
+    problem = make()
+    ours = partial(fit, problem.X, problem.y, family=problem.family, l1=problem.l1, l2=problem.l2)
+    score = partial(gap, problem, best=objective(problem, ours(tol=1e-13).params))
+    names = (f"scikit-learn {solver}" for solver in solvers)
+    peers = {peer: loosest(partial(PEERS[problem.kind][peer], problem), score) for peer in names}
+    model, results = side_by_side(benchmark, ours, peers, 1 if len(problem.y) > 50_000 else 5)
+    gaps = {peer: score(params) for peer, params in results.items()}
+    benchmark.extra_info.update(label=name, gaps=gaps)
+    assert score(model.params) < EQUAL_ACCURACY
+    assert min(gaps.values()) > -1e-11
+
+
+def test_shape_many_targets(benchmark):
+    from sklearn.linear_model import Ridge
+
+    X, rng = synthetic(20_000, 100).X, np.random.default_rng(1)
+    Y = X @ rng.normal(0, 0.1, (100, 50)) + rng.standard_normal((len(X), 50))
+    ours, ridge = (partial(its.fit, X, Y) for its in (fastmle.LinearRegression(), Ridge(1e-12)))
+    found, results = side_by_side(benchmark, ours, {"scikit-learn Ridge": ridge}, 15, settle=0.005)
+    benchmark.extra_info.update(label="linear 20k × 100, 50 targets", gaps={})
+    np.testing.assert_allclose(found.coef_, results["scikit-learn Ridge"].coef_, atol=1e-10)
+
+
+@pytest.mark.parametrize("family", ["logistic", "linear"])
+def test_shape_small(benchmark, family):
+    import statsmodels.api as sm
+
+    problem = synthetic(1000, 10, family)
+
+    def peer():
+        X = sm.add_constant(problem.X)
+        fitted = (
+            sm.OLS(problem.y, X).fit() if family == "linear" else sm.Logit(problem.y, X).fit(disp=0)
+        )
+        return fitted.bse
+
+    def ours():
+        return fastmle.fit(problem.X, problem.y, family=family).stderr
+
+    stderr, results = side_by_side(benchmark, ours, {"statsmodels": peer}, 300)
+    benchmark.extra_info.update(label=f"{family} 1,000 × 10, with errors", gaps={})
+    np.testing.assert_allclose(stderr, results["statsmodels"], rtol=1e-7)

@@ -1,0 +1,168 @@
+"""Choose the steps of a pass. Only those that are chosen are ever compiled."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmle.kernels import kinds
+from fastmle.kernels.jit.linking import Step
+from fastmle.kernels.losses import rowwise, softmax
+from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
+from fastmle.kernels.readers import entries, row_major, strided
+from fastmle.kernels.readers.entries import Storage
+from fastmle.kernels.readers.gather import gather
+from fastmle.kernels.sums import gram, products, scores, sparse, tile
+from fastmle.kernels.sums.double_double import add_exact
+
+# From this many vectors of parameters on, their predictors are a matrix product.
+_MANY = 3
+
+
+class Route(NamedTuple):
+    """All that the steps depend on."""
+
+    kind: int
+    loss: str | None
+    n_predictors: int
+    n_vectors: int
+    n_separating: int
+    is_whitened: bool
+    is_row_major: bool
+    is_picked: bool
+    storage: Storage | None
+
+
+@dataclass(frozen=True)
+class Program:
+    route: Route
+
+    @cached_property
+    def is_expanded(self) -> bool:
+        """Whether entries are written into the copy, so that the dense steps see whole rows."""
+        return bool(self.route.kind & kinds.WHOLE_ROWS or self.route.is_whitened)
+
+    @cached_property
+    def storage(self) -> Storage | None:
+        """Of entries that are summed apart from the dense columns."""
+        return None if self.is_expanded else self.route.storage
+
+    @cached_property
+    def is_by_class(self) -> bool:
+        """Whether all the classes' sums are taken at once, side by side."""
+        kind = self.route.kind
+        return (
+            self.route.n_predictors > 1
+            and bool(kind & kinds.SUMS_SLOPES)
+            and not kind & kinds.SUMS_GRAM
+        )
+
+    @cached_property
+    def n_outputs(self) -> int:
+        return softmax.count_outputs(self.route.kind, self.route.n_predictors)
+
+    @cached_property
+    def n_sums(self) -> int:
+        return 1 if self.is_by_class or self.route.kind & kinds.PER_ROW else self.n_outputs
+
+    @cached_property
+    def is_narrow_by_row(self) -> bool:
+        """Whether rows in C order go to a float32 Gram matrix without being transposed."""
+        route = self.route
+        is_plain = route.n_vectors == 1 and not (
+            route.storage or route.n_separating or self.is_expanded
+        )
+        return bool(route.kind & kinds.NARROW) and route.is_row_major and is_plain
+
+    @cached_property
+    def is_tiled(self) -> bool:
+        route, needs_copy = self.route, kinds.SUMS_SQUARES | kinds.SUMS_BY_GROUP
+        is_needed = route.kind & needs_copy or route.n_separating or route.n_vectors >= _MANY
+        return bool(is_needed or self.is_expanded or self.is_by_class) and not self.is_narrow_by_row
+
+    def _reading(self) -> list[tuple[Step, int]]:
+        """As far as each row's linear predictors."""
+        route, reader = self.route, row_major if self.route.is_row_major else strided
+        steps = [rowwise.start_tile, *[gather] * route.is_picked]
+        if route.storage:
+            steps.append(entries.find_rows if route.storage.is_csr else entries.find_slots)
+        if self.is_tiled:
+            steps.append(reader.fill_copy)
+        if route.storage and self.is_expanded:
+            steps.append(entries.expand(*route.storage))
+        count = route.n_vectors + route.n_separating
+        found = [(step, 0) for step in steps]
+        found += [(tile.add_predictor, k) for k in range(route.n_vectors, count)]
+        found += [(tile.whiten, 0)] * route.is_whitened
+        if route.kind & kinds.SUMS_EXACTLY:  # That step has its own.
+            return found
+        if route.n_vectors >= _MANY:
+            found.append((products.add_predictors, 0))
+        else:
+            predict = tile.add_predictor if self.is_tiled else reader.add_predictor
+            found += [(predict, k) for k in range(route.n_vectors)]
+        if self.storage and count >= _MANY:
+            found.append((sparse.add_many_predictors(*self.storage), 0))
+        elif self.storage:
+            found.append((sparse.add_predictors(*self.storage, count), 0))
+        return found
+
+    def _summing(self) -> list[Step]:
+        """Of one output's slopes and curvatures."""
+        kind, storage, steps = self.route.kind, self.storage, list[Step]()
+        if self.is_by_class:
+            return [products.keep_class]
+        if self.is_narrow_by_row:
+            return [row_major.add_gradient_and_narrow, products.add_narrow_gram]
+        if storage and kind & kinds.SUMS_GRAM:
+            steps += sparse.lay_by_row, sparse.add_gram(*storage)
+        elif storage:
+            steps.append(sparse.add_gradient(*storage, bool(kind & kinds.SUMS_SQUARES)))
+        if not self.is_tiled:
+            return [*steps, (row_major if self.route.is_row_major else strided).add_gradient]
+        steps.append(tile.add_gradient_and_scale(is_narrow := bool(kind & kinds.NARROW)))
+        if kind & kinds.SUMS_GRAM:
+            return [*steps, gram.add_gram(is_narrow)]
+        return steps + [tile.add_squares] * bool(kind & kinds.SUMS_SQUARES)
+
+    def _of_output(self) -> list[Step]:
+        kind, storage = self.route.kind, self.storage
+        steps = [TILE_FUNCTIONS[self.route.loss]] if self.route.loss else []
+        if storage and kind & kinds.OVER_LEVERAGE:
+            steps.append(sparse.find_forms(*storage))
+        if kind & kinds.CURVATURE_IS_SCORE:
+            steps.append(scores.weigh_by_squared_score)
+        if kind & kinds.SUMS_BY_GROUP:
+            steps += [scores.add_by_group, *([sparse.add_by_group(*storage)] if storage else [])]
+        if kind & kinds.SUMS_EXACTLY:
+            steps.append(add_exact)
+        if kind & kinds.PER_ROW:
+            steps += [scores.find_squared_norms] * bool(kind & kinds.WHOLE_ROWS) + [
+                rowwise.write_each
+            ]
+        return steps + (self._summing() if kind & kinds.SUMS_SLOPES else [])
+
+    def _closing(self) -> list[tuple[Step, int]]:
+        if not self.is_by_class:
+            return []
+        with_squares = bool(self.route.kind & kinds.SUMS_SQUARES)
+        steps = [(sparse.add_by_class(*self.storage, with_squares), 0)] if self.storage else []
+        steps.append((products.add_by_class, 0))
+        return steps + [(products.square_copy, 0), (products.add_by_class, 1)] * with_squares
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The address of each step, and the output that it is for."""
+        before, after = (
+            [(step.address, k) for step, k in steps] for steps in (self._reading(), self._closing())
+        )
+        each = np.zeros((self.n_outputs, len(steps := self._of_output()), 2), np.int64)
+        each[..., 0], each[..., 1] = (
+            [step.address for step in steps],
+            np.arange(self.n_outputs)[:, None],
+        )
+        return np.vstack([before, each.reshape(-1, 2), np.array(after, np.int64).reshape(-1, 2)])
+
+
+program_for = lru_cache(256)(Program)
