@@ -16,6 +16,12 @@ from scipy.linalg import solve_triangular
 _EXTREME = 1e100
 
 
+def as_index(places: np.ndarray) -> np.ndarray | slice:
+    """Rising places. If they have no gaps they become a slice, which NumPy copies far faster."""
+    is_run = len(places) and places[-1] - places[0] == len(places) - 1
+    return slice(places[0], places[-1] + 1) if is_run else places
+
+
 @dataclass(frozen=True)
 class Coordinates:
     shift: np.ndarray
@@ -84,7 +90,7 @@ class Coordinates:
     def against_reference(self, full: np.ndarray) -> np.ndarray:
         """The same probabilities, with zeros where the first predictor is tied."""
         rows = self.by_predictor(full).copy()
-        rows[..., self.tied] -= rows[..., :1, self.tied]
+        rows[..., (tied := as_index(self.tied))] -= rows[..., :1, tied].copy()
         return rows.reshape(full.shape)
 
     def reported(self, params: np.ndarray, has_intercept: bool, penalised: bool) -> np.ndarray:
@@ -117,7 +123,7 @@ class Coordinates:
         if len(self.free) == self.size:
             return params
         full = np.zeros((*params.shape[:-1], self.size))
-        full[..., self.free] = params
+        full[..., as_index(self.free)] = params
         return full
 
     def centred(self, params: np.ndarray) -> np.ndarray:
@@ -131,7 +137,7 @@ class Coordinates:
         """From a gradient in the centred parameters, the one in the solver's."""
         if self.whitening is not None:
             gradient = (gradient.reshape(-1, self.width) @ self.whitening.T).reshape(gradient.shape)
-        return gradient[..., self.free]
+        return gradient[..., as_index(self.free)]
 
     def from_centred(self, centred: np.ndarray) -> np.ndarray:
         """The inverse of `centred`, for parameters that are 0 outside `free`."""

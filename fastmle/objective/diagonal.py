@@ -5,7 +5,7 @@ from copy import copy
 
 import numpy as np
 
-from fastmle.objective.coordinates import Coordinates
+from fastmle.objective.coordinates import Coordinates, as_index
 
 # Centring may cancel most of a column's sum of squares. With less than the first share left, the
 # rest is measured by a pass of its own. With less than the second, the column is constant.
@@ -74,8 +74,8 @@ class Diagonal:
         coordinates, tied = self._coordinates, self._coordinates.tied
         rows = coordinates.by_predictor(coordinates.padded(gradient))
         if len(tied):
-            rows[0, tied] = -rows[1:, tied].sum(axis=0)
+            rows[0, as_index(tied)] = -rows[1:, as_index(tied)].sum(axis=0)
         step = self._divided(rows - self._means * rows[:, :1])
         step[:, 0] -= np.vecdot(self._means, step)
         full = coordinates.against_reference(step.ravel()) if len(tied) else step.ravel()
-        return full if len(full) == len(gradient) else full[coordinates.free]
+        return full if len(full) == len(gradient) else full[as_index(coordinates.free)]

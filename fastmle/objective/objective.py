@@ -16,7 +16,7 @@ from fastmle.data.sources.source import Source
 from fastmle.families import Family
 from fastmle.families.linear import Linear
 from fastmle.kernels.kinds import Kind
-from fastmle.objective.coordinates import Coordinates
+from fastmle.objective.coordinates import Coordinates, as_index
 from fastmle.objective.diagonal import Diagonal
 from fastmle.objective.kronecker import Kronecker, Spectrum, column_spectrum
 from fastmle.objective.moves import Moves, Ruler
@@ -154,7 +154,9 @@ class Objective:
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
         """Keep the free parameters, on every axis."""
         free = self.coordinates.free
-        return matrix if len(free) == len(matrix) else matrix[np.ix_(*[free] * matrix.ndim)]
+        if len(free) == len(matrix):
+            return matrix
+        return matrix[as_index(free)] if matrix.ndim == 1 else matrix[np.ix_(free, free)]
 
     def pearson(self, params: np.ndarray) -> float:
         """Pearson's χ², from one pass."""

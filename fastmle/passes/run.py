@@ -160,11 +160,7 @@ def _few_changed(block: Block, request: Request) -> np.ndarray | None:
 def _added(workspace: "Workspace", name: str) -> np.ndarray:
     """Over the blocks, in order. The first axis is the sets of sums."""
     partial = workspace.sums[name]
-    first, *rest = partial.reshape(workspace.n_blocks, -1, *partial.shape[1:])
-    total = first + rest.pop(0) if rest else first.copy()
-    for later in rest:
-        total += later
-    return np.asarray(total)
+    return np.asarray(partial.reshape(workspace.n_blocks, -1, *partial.shape[1:]).sum(axis=0))
 
 
 def _by_class(workspace: "Workspace", loss: float, extent: np.ndarray, width: int) -> Sums:
