@@ -11,7 +11,7 @@ from bench.timing import read, side_by_side
 
 @pytest.mark.parametrize(
     ("n_columns", "dtype", "order", "hessian"),
-    [(p, "float64", order, False) for p in (8, 32, 100, 500) for order in "CF"]
+    [(p, "float64", order, False) for p in (8, 32, 37, 100, 500) for order in "CF"]
     + [(32, "float32", order, False) for order in "CF"]
     + [(32, "float64", order, True) for order in "CF"],
 )

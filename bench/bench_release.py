@@ -37,7 +37,8 @@ DENSE = SETUP + "model = fastmle.fit(X, y, family='logistic')"
 PROCESSES = {
     "first process: fit 300k × 32": DENSE.format(300_000),
     "first process: fit 300k with a category": SETUP.format(300_000)
-    + "table = {'x': X[:, 0], 'g': X[:, 1].round().clip(-2, 2)}\n"
+    + "import pandas as pd\n"
+    + "table = pd.DataFrame({'x': X[:, 0], 'g': X[:, 1].round().clip(-2, 2)})\n"
     + "fastmle.fit(table, y, family='logistic', categorical='g')",
     "first process: load a model and predict": SETUP.format(1)
     + "fastmle.load('model.json').predict(X)",

@@ -17,18 +17,39 @@ SHAPES = {
     "embeddings 100k × 768, 40 classes": (embeddings, ["newton-cg"]),
     "TF-IDF 10k × 20k, 20 classes, C = 10": (partial(tf_idf, 10_000, 20, 10), ["newton-cg"]),
     **{
-        f"TF-IDF 25k × 20k, C = {C}": (partial(tf_idf, 25_000, 2, C), ["newton-cg", "lbfgs"])
+        f"TF-IDF 25k × 20k, C = {C}": (
+            partial(tf_idf, 25_000, 2, C),
+            ["newton-cg", "lbfgs", "liblinear"],
+        )
         for C in (1, 100)
     },
     "TF-IDF 25k × 20k, L1, C = 10": (partial(tf_idf, 25_000, 2, 10, True), ["liblinear"]),
 }
 
 
+def liblinear(problem, tol):
+    """It penalises the intercept. Scaling that by 10 moves no score, and more would slow it."""
+    from sklearn.linear_model import LogisticRegression
+
+    C, share = 1 / ((problem.l1 + problem.l2) * len(problem.y)), float(problem.l1 > 0)
+    fitted = LogisticRegression(
+        C=C, l1_ratio=share, solver="liblinear", tol=tol, intercept_scaling=10, max_iter=5000
+    ).fit(problem.X, problem.y)
+    return np.append(fitted.intercept_, fitted.coef_)
+
+
 def loosest(peer, score):
-    """The peer at the loosest power of ten for its tolerance that reaches equal accuracy."""
+    """The peer at the loosest power of ten for its tolerance that reaches equal accuracy.
+
+    One that stops improving, as in float32, is timed at the tolerance where it did.
+    """
+    last = np.inf
     for tol in np.logspace(-4, -10, 7):
-        if score(peer(tol)) <= EQUAL_ACCURACY:
+        if (found := score(peer(tol))) <= EQUAL_ACCURACY:
             break
+        if last / 2 < found < 1e-6:
+            return partial(peer, 10 * tol)
+        last = found
     return partial(peer, tol)
 
 
@@ -38,8 +59,9 @@ def test_shape_penalised(benchmark, name):
     problem = make()
     ours = partial(fit, problem.X, problem.y, family=problem.family, l1=problem.l1, l2=problem.l2)
     score = partial(gap, problem, best=objective(problem, ours(tol=1e-13).params))
-    names = (f"scikit-learn {solver}" for solver in solvers)
-    peers = {peer: loosest(partial(PEERS[problem.kind][peer], problem), score) for peer in names}
+    found = PEERS[problem.kind] | {"scikit-learn liblinear": liblinear}
+    chosen = {peer: found[peer] for peer in (f"scikit-learn {solver}" for solver in solvers)}
+    peers = {peer: loosest(partial(solver, problem), score) for peer, solver in chosen.items()}
     model, results = side_by_side(benchmark, ours, peers, 1 if len(problem.y) > 50_000 else 5)
     gaps = {peer: score(params) for peer, params in results.items()}
     benchmark.extra_info.update(label=name, gaps=gaps)

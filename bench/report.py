@@ -27,14 +27,16 @@ class Case(NamedTuple):
         return self.seconds / self.info["others"]["read"]
 
     def rival(self) -> tuple[str, float] | None:
-        """The fastest peer at equal accuracy. SGD's has a fixed budget instead."""
-        limit = EQUAL_ACCURACY if "screening" in self.info else float("inf")
-        peers = [
-            (name, self.info["others"][name])
-            for name, gap in self.info["gaps"].items()
-            if gap <= limit
-        ]
-        return min(peers, key=lambda peer: peer[1], default=None)
+        """The fastest peer at equal accuracy. SGD's has a fixed budget instead.
+
+        Where no peer was screened out and none is accurate enough, the fastest stands.
+        """
+        gaps, others = self.info["gaps"], self.info["others"]
+        accurate = [name for name, gap in gaps.items() if gap <= EQUAL_ACCURACY]
+        names = (
+            accurate if accurate or "screening" in self.info else gaps or others.keys() - {"read"}
+        )
+        return min(((name, others[name]) for name in names), key=lambda its: its[1], default=None)
 
 
 def duration(seconds: float) -> str:
@@ -59,12 +61,9 @@ def fit_row(case: Case) -> list[str]:
 
 
 def shape_row(case: Case) -> list[str]:
-    """Where no peer reaches equal accuracy, the fastest stands with its own gap."""
-    gaps, others = case.info["gaps"], case.info["others"]
-    name = min(others, key=lambda name: (gaps.get(name, 0) > EQUAL_ACCURACY, others[name]))
-    gap, ratio = f"{abs(gaps[name]):.0e}" if gaps else "", others[name] / case.seconds
-    against = f"{name}, {duration(others[name])}"
-    return [case.label, duration(case.seconds), against, gap, f"**{ratio:.1f}×**"]
+    (name, seconds), gaps = case.rival(), case.info["gaps"]
+    against = f"{name}, {duration(seconds)}", f"{abs(gaps[name]):.0e}" if gaps else ""
+    return [case.label, duration(case.seconds), *against, f"**{seconds / case.seconds:.1f}×**"]
 
 
 def source_row(case: Case) -> list[str]:
@@ -87,7 +86,7 @@ def source_row(case: Case) -> list[str]:
     ]
 
 
-def chart(cases: list[Case]) -> None:
+def chart(cases: list[Case], name: str) -> None:
     rivals = [(case, rival) for case in cases if (rival := case.rival())]
     ratios = [rival[1] / case.seconds for case, rival in rivals]
     with rc_context({"font.size": 9, "svg.hashsalt": "fastmle", "svg.fonttype": "none"}):
@@ -101,7 +100,7 @@ def chart(cases: list[Case]) -> None:
         axes.set(xlim=(0, 1.6 * max(ratios, default=1)), xlabel="Times as fast as the fastest peer")
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
-        figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
+        figure.savefig(DOCS / f"{name}.svg", metadata={"Date": None})
 
 
 def ratio_row(case: Case) -> list[str]:
@@ -206,9 +205,11 @@ def main(path: str) -> None:
     }
     if found := cases(("test_cost_model",)):
         sections["cost"] = cost_model(*found)
+    if "shapes" in sections:
+        chart(cases(TABLES["shapes"][0]), "shapes")
     if "fits" in sections:
         sections["machine"] = machine(results["machine_info"])
-        chart(cases(TABLES["fits"][0]))
+        chart(cases(TABLES["fits"][0]), "speed")
     else:  # A part of the benchmarks may have run on another machine than the rest.
         processor = results["machine_info"]["fastmle"]["processor"]
         sections = {

@@ -4,10 +4,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import expit
 
+import fastmle
 from fastmle import InputError, fit
 from tests.reference import simulate
 
@@ -131,3 +133,16 @@ def test_absent_standard_errors_say_how_to_get_them(options, remedy, linear):
         with pytest.raises(InputError, match=remedy):
             getattr(model, name)
     assert remedy in " ".join(str(model.summary()).split())
+
+
+@pytest.mark.parametrize("family", ["poisson", "multinomial"])
+def test_a_few_rows_of_a_wide_model_read_only_their_own_parameters(family, rng):
+    n_rows, n_levels = 12_000, 6000
+    frame = pd.DataFrame({"x": rng.random(n_rows), "g": np.arange(n_rows) % n_levels})
+    matrix = scipy.sparse.random_array((n_rows, n_levels), density=1e-3, format="csr", rng=rng)
+    y = rng.integers(3, size=n_rows)
+    for X, options in (frame, {"categorical": "g"}), (matrix, {}):
+        model = fastmle.fit(X, y, family=family, l2=1e-3, **options)
+        whole = model.linear_predictor(X)
+        for rows in slice(0, 1), slice(5998, 6003), slice(-1, None):
+            assert_allclose(model.linear_predictor(X[rows]), whole[rows], atol=1e-14)

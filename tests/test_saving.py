@@ -89,6 +89,14 @@ def test_a_version_1_file_keeps_what_was_undetermined():
     assert np.isnan(bounds).all(axis=1).tolist() == [False, True]
 
 
+def test_the_version_3_file_still_opens():
+    """It was fitted to y = 1 + 2 x^2 + 3 (arm is b), plus and minus 0.5."""
+    model = fastmle.load(FIXTURE.with_stem("model-v3"))
+    assert model.formula == "y ~ poly(x, 2) + arm"
+    assert_allclose(model.predict(pd.DataFrame({"x": [0.5, 10], "arm": ["a", "b"]})), [1.5, 204])
+    assert model.sigma == pytest.approx(0.5)
+
+
 def test_the_version_2_file_still_opens():
     model = fastmle.load(FIXTURE.with_stem("model-v2"))
     assert model.classes.tolist() == ["low", "mid", "top"]

@@ -90,7 +90,8 @@ class Coordinates:
     def against_reference(self, full: np.ndarray) -> np.ndarray:
         """The same probabilities, with zeros where the first predictor is tied."""
         rows = self.by_predictor(full).copy()
-        rows[..., (tied := as_index(self.tied))] -= rows[..., :1, tied].copy()
+        tied = as_index(self.tied)
+        rows[..., tied] -= rows[..., :1, tied].copy()
         return rows.reshape(full.shape)
 
     def reported(self, params: np.ndarray, has_intercept: bool, penalised: bool) -> np.ndarray:

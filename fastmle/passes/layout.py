@@ -60,14 +60,14 @@ def tile_rows(program: Program, size: int) -> int:
     """`size` counts the columns that the dense steps see, with the intercept."""
     route, p = program.route, size - 1
     if program.is_narrow_by_row:
-        return 128 if p <= 200 else 256
+        return 64 if p <= 64 else 128
     if not program.is_tiled:
         if route.is_row_major:  # Rows are read twice, best from L1.
             return 128 if p < 16 else 64 if p < 32 else 32
         # Columns are fast only in long runs.
         if p > strided.TWO_TILES_FIT and not route.storage:
             return 128 if route.is_picked else 1024  # A gathered tile must fit the cache.
-        return 256 if p > 48 or route.storage else 512
+        return 256 if route.storage else 128 if p >= 24 else 512
     if program.n_sums == 1 and route.n_vectors > 2:  # Matrix products want their operands in L2.
         return 64 if max(size, route.n_vectors) > 200 else 128
     # More rows spread the cost of a block of the Gram matrix. Fewer keep the tile in cache,

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from bench.timing import extra_memory
 from fastmle import InputError, fit
+from fastmle.data.readers.table import Coded
+from fastmle.data.terms.levels import LevelFinder
 from tests.reference import assert_same_fit, simulate
 from tests.sources import TABLES, table
 
@@ -155,3 +157,11 @@ def test_text_labels_in_a_column(frame):
 def test_refusals(change, options, message, frame):
     with pytest.raises(InputError, match=message):
         linear(frame.assign(**change), **options)
+
+
+def test_levels_are_counted_in_pairs_without_losing_the_odd_row(rng):
+    codes = rng.integers(5, size=200_001).astype(np.int8)
+    codes[-1] = 6
+    finder = LevelFinder("g", chosen=True)
+    finder.recode(Coded(codes, [*"abcdefg"]), None)
+    assert finder._counts.tolist() == np.bincount(codes).tolist()

@@ -211,3 +211,35 @@ def test_a_long_pass_comes_back_to_python_often(monkeypatch, rng):
     monkeypatch.setattr("fastmle.passes.workspace._CALL_VALUES", 2**27)
     assert (fastmle.fit(X, y, family="linear").params == expected.params).all()
     assert len({*windows}) >= 4
+
+
+def test_a_summary_needs_no_numba():
+    path = Path(__file__).parents[1] / "fixtures" / "model-v3.json"
+    code = f"""
+import sys, fastmle
+assert str(fastmle.load({str(path)!r}).summary())
+print("numba" in sys.modules)
+"""
+    assert python(code) == ["False"]
+
+
+def test_the_compile_command_leaves_nothing_for_a_later_fit():
+    python("from fastmle.cli.commands import main; assert main(['compile']) == 0")
+    code = """
+from numba.core.event import install_recorder
+with install_recorder("numba:compile") as recorder:
+    digest()
+print(len(recorder.buffer))
+"""
+    assert python(PREAMBLE + code) == ["0"]
+
+
+@pytest.mark.parametrize(("is_terminal", "count"), [(True, 1), (False, 0)])
+def test_a_compile_is_announced_once_and_only_on_a_terminal(is_terminal, count, tmp_path):
+    code = f"""
+import sys, fastmle
+sys.stderr, sys.stdout.isatty = sys.stdout, lambda: {is_terminal}
+fastmle.sigmoid(0.0), fastmle.log_sigmoid(0.0)
+"""
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)).count("compiling") == count
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == []
