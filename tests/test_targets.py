@@ -51,3 +51,9 @@ def test_a_missing_value_in_a_later_target_is_explained(data):
     Y[7, 3] = np.nan
     with pytest.raises(InputError, match="row 7"):
         LinearRegression().fit(X, Y)
+
+
+def test_a_level_without_weight(data):
+    X, Y, weights = with_category(data[0]), data[1], np.arange(400.0) % 4
+    alone = LinearRegression().fit(X, Y[:, 3], weights)
+    assert_allclose(LinearRegression().fit(X, Y, weights).coef_[3], alone.coef_, rtol=1e-9)

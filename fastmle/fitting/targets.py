@@ -35,7 +35,8 @@ def _gram(model: Model, X: Any, Y: np.ndarray, weights: Any) -> tuple[np.ndarray
     """Of (1, X, Y), centred as the coordinates say."""
     family, terms, record = settings_of(model)
     designs, edges = [], [0]
-    for piece in Matcher(terms, False, False, "raise").rows(X, None):
+    # A level is unseen only if all its rows have no weight.
+    for piece in Matcher(terms, False, False, "zero").rows(X, None):
         edges.append(edges[-1] + piece.block.n_rows)
         designs.append(piece.block.design.with_columns([*Y[edges[-2] : edges[-1]].T]))
     vectors = {"y": Y[:, 0]} | ({} if weights is None else {"weights": weights})

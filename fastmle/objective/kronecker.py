@@ -5,12 +5,14 @@ Two small eigendecompositions invert that. See Martens and Grosse (2015), "Optim
 networks with Kronecker-factored approximate curvature".
 """
 
-from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmle.objective.diagonal import Diagonal
+
+# The mean squared eigenvalue of the correlations, which is 1 for independent columns.
+_CORRELATED = 1.5
 
 
 class Spectrum(NamedTuple):
@@ -26,22 +28,32 @@ class Spectrum(NamedTuple):
         return cls(np.maximum(values, 1e-13 * values[-1]), vectors)
 
 
-def column_spectrum(gram: np.ndarray, sizes: np.ndarray, is_centred: bool) -> Spectrum:
-    """Of the columns' covariance, in the units where the ridge is the same for all of them."""
+def column_spectrum(gram: np.ndarray, sizes: np.ndarray, is_centred: bool) -> Spectrum | None:
+    """Of the columns' covariance, in the units where the ridge is the same for all of them.
+
+    It is None if they are so little correlated that a diagonal does as well.
+    """
     moments = gram / gram[0, 0]
     covariance = moments[1:, 1:] - is_centred * np.outer(moments[0, 1:], moments[0, 1:])
+    spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
+    strength = ((covariance / spread / spread[:, None]) ** 2).sum() / len(spread)
+    if not (_CORRELATED < strength < np.inf):
+        return None
     return Spectrum.of(covariance / np.outer(sizes, sizes))
 
 
 class Kronecker(Diagonal):
     """It keeps a Diagonal's means and intercepts, and replaces its inverse for the columns."""
 
-    def __init__(
-        self, diagonal: Diagonal, classes: Spectrum, columns: Spectrum, sizes: np.ndarray, l2: float
-    ) -> None:
-        vars(self).update(vars(copy(diagonal)))
-        self._left, self._right, self._sizes = classes.vectors, columns.vectors, sizes
-        self._values = np.outer(classes.values, columns.values) + l2
+    def __init__(self, diagonal: Diagonal, classes: Spectrum, columns: Spectrum, l2: float) -> None:
+        vars(self).update(vars(diagonal))
+        self._left, self._right = classes.vectors, columns.vectors
+        # Moving all the classes alike changes nothing, so that direction may have any curvature.
+        self._values = np.outer(np.maximum(classes.values, classes.values[1]), columns.values) + l2
+        # Far-out rows soon lose their curvature, which the columns' covariance does not know. So
+        # the product gives only the correlations, and is scaled to the Hessian's own diagonal.
+        own = self._left**2 @ self._values @ (self._right**2).T
+        self._sizes = np.sqrt(np.where(self.squares[:, 1:] > 0, self.squares[:, 1:] / own, 1.0))
 
     def _divided(self, rows: np.ndarray) -> np.ndarray:
         left, right, step = self._left, self._right, self._inverse * rows

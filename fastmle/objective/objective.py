@@ -237,9 +237,8 @@ class Objective:
         coordinates, sample = self.coordinates, self.source
         zeros, sizes = np.zeros(coordinates.width), self.penalty.sizes[1:]
         gram = self.source.sums(Request(Kind.HESSIAN, Linear().loss, zeros, coordinates.shift)).gram
-        if not np.isfinite(gram).all():
+        if (columns := column_spectrum(gram, sizes, coordinates.is_free[-1, 0])) is None:
             return None
-        columns = column_spectrum(gram, sizes, coordinates.is_free[-1, 0])
         if 2 * (n_rows := int(min(_ROWS_FOR_CLASSES, self.most_sampled))) < self.n_rows:
             sample = sample.sample(n_rows, np.random.default_rng(0))
 
@@ -249,7 +248,7 @@ class Objective:
             covariance = sample.total(found, np.add)
             scales = np.sqrt(diagonal.squares[:, 0] / np.maximum(covariance.diagonal(), 1e-100))
             classes = Spectrum.of(covariance * scales * scales[:, None])
-            return Kronecker(diagonal, classes, columns, sizes, self.penalty.l2)
+            return Kronecker(diagonal, classes, columns, self.penalty.l2)
 
         return sharpened
 
