@@ -239,7 +239,7 @@ class Objective:
         gram = self.source.sums(Request(Kind.HESSIAN, Linear().loss, zeros, coordinates.shift)).gram
         if (columns := column_spectrum(gram, sizes, coordinates.is_free[-1, 0])) is None:
             return None
-        if 2 * (n_rows := int(min(_ROWS_FOR_CLASSES, self.most_sampled))) < self.n_rows:
+        if 0 < 2 * (n_rows := int(min(_ROWS_FOR_CLASSES, self.most_sampled))) < self.n_rows:
             sample = sample.sample(n_rows, np.random.default_rng(0))
 
         def sharpened(diagonal: Diagonal, point: Point) -> Diagonal:

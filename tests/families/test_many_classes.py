@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,3 +58,12 @@ def test_the_kronecker_preconditioner_saves_passes_and_changes_no_answer(options
     assert_allclose(model.params, exact.params, atol=1e-5)
     monkeypatch.setattr(Objective, "sharpener", lambda self: None)
     assert model.n_passes < fit(X, y, solver="newton-cg", **options).n_passes / 3
+
+
+@pytest.mark.parametrize("n_rows", [1500, 20_000])
+def test_the_kronecker_preconditioner_on_dask_with_and_without_a_subsample(n_rows, rng):
+    X, y = clustered(rng, n_rows, 8, 3)
+    X, options = X + 3 * X[:, :1], {"family": "multinomial", "l2": 1e-3}
+    parts = da.from_array(X, (n_rows // 3, 8)), da.from_array(y, n_rows // 3)
+    model = fit(*parts, solver="newton-cg", **options)
+    assert_allclose(model.params, fit(X, y, **options).params, atol=1e-6)
