@@ -178,11 +178,14 @@ def constant_rank(objective: Objective, constant: np.ndarray) -> Rank:
     coordinates = objective.coordinates.single()
     places = np.unique(constant % coordinates.width)
     squares = objective.least_squares(replace(coordinates, free=np.arange(coordinates.width)))
-    sums = squares.column_sums(np.zeros(coordinates.width))
-    means, null = sums / sums[0], np.zeros((_N_CHECKS, coordinates.width))
+    sums = squares.with_diagonal().evaluate(np.zeros(coordinates.width), hessian=True).curvature
+    assert sums is not None
+    assert sums.column_sums is not None
+    totals = sums.column_sums
+    means, null = totals / totals[0], np.zeros((_N_CHECKS, coordinates.width))
     null[:, places] = _mixing(len(places))
     null[:, 0] -= null @ means
-    return Rank(coordinates, places, null, np.abs(means) * np.sqrt(sums[0]))
+    return Rank(coordinates, places, null, np.abs(means) * np.sqrt(totals[0]))
 
 
 def _mixing(count: int) -> np.ndarray:

@@ -47,7 +47,7 @@ class PastBatches(NamedTuple):
         return np.asarray(gram @ vector if gram.ndim == 2 else gram * vector)
 
     def added_to(self, new: Sums, params: np.ndarray) -> Sums:
-        (loss, gradient, gram, extent), step = self.sums, params - self.centre
+        (loss, gradient, gram, extent, _), step = self.sums, params - self.centre
         change = self.times(step)
         loss += float((gradient + change / 2) @ step)
         if not new.gram.size:
@@ -94,7 +94,7 @@ class Stream:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        seen = self.seen and (self.seen.centre, tuple(self.seen.sums))
+        seen = self.seen and (self.seen.centre, self.seen.sums[:4])
         return restore, ("stream", vars(self) | {"seen": seen, "version": _STATE_VERSION})
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,8 +1,12 @@
 """Add up the blocks' partial sums, in a fixed order."""
 
+import numpy as np
+
 from fastmle.kernels.jit.compile import entry
 from fastmle.kernels.jit.llvm import LANES, keep_loops_small
 from fastmle.kernels.jit.record import tile_at
+
+_BAND = 64
 
 
 @entry()
@@ -36,3 +40,18 @@ def collect(record: int) -> float:
             for k in range(j):
                 grams[output * side + k, j] = grams[output * side + j, k]
     return loss + check
+
+
+@entry()
+def add_transposed(partial: np.ndarray, start: int, stride: int, out: np.ndarray) -> None:
+    """out[k, j] = the sum over blocks b of partial[b, start + j * stride + k].
+
+    NumPy takes a quarter longer, to add first and then transpose.
+    """
+    for top in range(0, out.shape[1], _BAND):
+        for k in range(len(out)):
+            for j in range(top, min(top + _BAND, out.shape[1])):
+                total, at = 0.0, np.uint64(start + j * stride + k)
+                for block in range(len(partial)):
+                    total += partial[block, at]
+                out[k, np.uint64(j)] = total

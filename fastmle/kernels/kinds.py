@@ -15,22 +15,22 @@ from enum import IntEnum
     LOSS_IS_ETA,  # The linear predictor.
     LOSS_IS_PEARSON,  # The squared slope over the curvature: a squared Pearson residual.
     SLOPE_IS_PRODUCT,  # The curvature times the row's move along a direction.
-    SLOPE_IS_CURVATURE,
     CURVATURE_IS_EXPECTED,  # Its mean over y: Fisher's information. Any kind may have this.
     CURVATURE_IS_SCORE,  # The squared slope, which makes the Gram matrix a sandwich's meat.
     OVER_LEVERAGE,  # That, over (1 - leverage)^2. Whole rows must be whitened by the Hessian.
     # Sparse entries are written into the tile, for steps that need each row whole.
     WHOLE_ROWS,
     NARROW,  # The Gram matrix's products are taken in float32.
+    KEEPS_CURVATURE,  # Each row's is written out too. See `passes/kept.py`.
 ) = (1 << bit for bit in range(15))
 
 
 class Kind(IntEnum):
     GRADIENT = SUMS_SLOPES
     PRODUCT = SUMS_SLOPES | SLOPE_IS_PRODUCT  # The Hessian times a direction.
-    MEANS = SUMS_SLOPES | SLOPE_IS_CURVATURE  # The Hessian's first column.
     PEARSON = SUMS_SLOPES | LOSS_IS_PEARSON | CURVATURE_IS_EXPECTED
-    DIAGONAL = SUMS_SLOPES | SUMS_SQUARES
+    DIAGONAL = SUMS_SLOPES | SUMS_SQUARES  # With the Hessian's first column.
+    KEPT_GRADIENT, KEPT_DIAGONAL = GRADIENT | KEEPS_CURVATURE, DIAGONAL | KEEPS_CURVATURE
     HESSIAN = SUMS_SLOPES | SUMS_SQUARES | SUMS_GRAM
     NARROW_HESSIAN = HESSIAN | NARROW
     SCORES = HESSIAN | CURVATURE_IS_SCORE

@@ -64,6 +64,10 @@ class Coordinates:
         return full.reshape(*full.shape[:-1], full.shape[-1] // width, width)
 
     @cached_property
+    def free_index(self) -> np.ndarray | slice:
+        return as_index(self.free)
+
+    @cached_property
     def is_free(self) -> np.ndarray:
         """A mask, by predictor and place."""
         return self.by_predictor(self.padded(np.ones(len(self.free)))) > 0
@@ -123,8 +127,10 @@ class Coordinates:
         """With zeros for the fixed parameters. Like those below, it maps each row of a matrix."""
         if len(self.free) == self.size:
             return params
-        full = np.zeros((*params.shape[:-1], self.size))
-        full[..., as_index(self.free)] = params
+        full, index = np.empty((*params.shape[:-1], self.size)), self.free_index
+        is_tail = isinstance(index, slice) and index.stop == self.size
+        full[..., : self.free[0] if is_tail else None] = 0.0
+        full[..., index] = params
         return full
 
     def centred(self, params: np.ndarray) -> np.ndarray:
@@ -138,7 +144,7 @@ class Coordinates:
         """From a gradient in the centred parameters, the one in the solver's."""
         if self.whitening is not None:
             gradient = (gradient.reshape(-1, self.width) @ self.whitening.T).reshape(gradient.shape)
-        return gradient[..., as_index(self.free)]
+        return gradient[..., self.free_index]
 
     def from_centred(self, centred: np.ndarray) -> np.ndarray:
         """The inverse of `centred`, for parameters that are 0 outside `free`."""

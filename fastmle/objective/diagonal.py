@@ -4,8 +4,10 @@ from collections.abc import Callable
 from copy import copy
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from fastmle.objective.coordinates import Coordinates, as_index
+from fastmle.objective.point import Curvature
 
 # Centring may cancel most of a column's sum of squares. With less than the first share left, the
 # rest is measured by a pass of its own. With less than the second, the column is constant.
@@ -21,27 +23,31 @@ class Diagonal:
     def __init__(
         self,
         coordinates: Coordinates,
-        diagonal: np.ndarray,
-        column_sums: Callable[[], np.ndarray],
+        curvature: Curvature,
         product: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """The two functions take a pass each. See the methods of `Objective` with their names."""
-        self._coordinates, squares = coordinates, coordinates.by_predictor(diagonal)
+        """`product` is the Hessian times a direction, and takes a pass."""
+        assert curvature.column_sums is not None
+        self._coordinates, squares = coordinates, coordinates.by_predictor(curvature.values)
         self._means, totals = np.zeros_like(squares), squares[:, :1]
         if 0 in coordinates.columns[:1] and totals.all():
-            self._means = coordinates.by_predictor(column_sums()) / totals
+            self._means = coordinates.by_predictor(curvature.column_sums) / totals
             self._means[:, 0] = 0.0
         centred = squares - self._means**2 * totals
-        for k, j in np.argwhere(np.abs(centred) < _CANCELLED * squares):  # As for a timestamp.
+        doubtful = np.nonzero(centred <= _CANCELLED * squares)  # There are few, if any.
+        is_cancelled = np.abs(centred[doubtful]) < _CANCELLED * squares[doubtful]
+        for k, j in np.transpose(doubtful)[is_cancelled]:  # As for a timestamp.
             full = np.zeros_like(squares)
             full[k, 0], full[k, j] = -self._means[k, j], 1.0
             direction = coordinates.against_reference(full.ravel())[coordinates.free]
             centred[k, j] = direction @ product(direction)
-        constant = np.abs(centred) <= _CONSTANT * squares
-        self.constant = np.tile(constant.all(axis=0), len(squares))[coordinates.free]
+        left, whole, constant = centred[doubtful], squares[doubtful], np.zeros(squares.shape, bool)
+        constant[doubtful] = np.abs(left) <= _CONSTANT * whole
+        self.constant = np.tile(constant.all(axis=0), len(squares))[coordinates.free_index]
         # Repeated entries of a CSR matrix make its squares too small, and `centred` negative.
-        self.squares = np.where(constant, 0.0, np.where(centred > 0, centred, squares))
-        self._inverse = np.where(constant, 0.0, 1 / self.squares)
+        centred[doubtful] = np.where(constant[doubtful], 0.0, np.where(left > 0, left, whole))
+        self.squares, self._inverse = centred, 1 / centred
+        self._inverse[constant] = 0.0
 
     def on(self, face: np.ndarray) -> "Diagonal":
         """With the parameters outside a mask held still."""
@@ -60,7 +66,8 @@ class Diagonal:
         return np.asarray(white * np.sqrt(self.squares) * (self._inverse > 0))
 
     def _divided(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self._inverse * rows)
+        """It may overwrite its argument."""
+        return np.multiply(self._inverse, rows, out=rows)
 
     def noise(self, rng: np.random.Generator) -> np.ndarray:
         """A gradient whose part along each direction is standard normal, in this norm."""
@@ -70,12 +77,19 @@ class Diagonal:
         return np.asarray((rows + self._means * rows[:, :1]).ravel()[coordinates.free])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        """A reference class is treated as any other, or more classes would need more steps."""
-        coordinates, tied = self._coordinates, self._coordinates.tied
-        rows = coordinates.by_predictor(coordinates.padded(gradient))
-        if len(tied):
-            rows[0, as_index(tied)] = -rows[1:, as_index(tied)].sum(axis=0)
-        step = self._divided(rows - self._means * rows[:, :1])
+        """A reference class is treated as any other, or more classes would need more steps.
+
+        With a million parameters each new array costs a millisecond, so most of this is in place.
+        """
+        coordinates, tied = self._coordinates, as_index(self._coordinates.tied)
+        full = coordinates.padded(gradient)
+        rows = coordinates.by_predictor(full.copy() if full is gradient else full)
+        if len(rows) > 1:
+            rows[0, tied] = -rows[1:, tied].sum(axis=0)
+        for row, means in zip(rows, self._means, strict=True):
+            daxpy(means, row, a=-row[0])
+        step = self._divided(rows)
         step[:, 0] -= np.vecdot(self._means, step)
-        full = coordinates.against_reference(step.ravel()) if len(tied) else step.ravel()
-        return full if len(full) == len(gradient) else full[as_index(coordinates.free)]
+        if len(rows) > 1:
+            step[1:, tied] -= step[0, tied]
+        return step.ravel()[coordinates.free_index]

@@ -140,6 +140,8 @@ class Objective:
                 self._add_ridge(hessian, sizes)
         if hessian is not None:
             curvature = Curvature(hessian, self.restrict(sums.extent), self.family.curvature_rate)
+            if sums.column_sums is not None:
+                curvature = curvature._replace(column_sums=scale * sums.column_sums)
         return Point(params, value, gradient, curvature, lasso)
 
     def _add_ridge(self, hessian: np.ndarray, sizes: np.ndarray) -> None:
@@ -203,20 +205,18 @@ class Objective:
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The Hessian at `params` times a direction, from one pass."""
         coordinates = self.coordinates
-        summed = self._loss_product(params, coordinates.padded(direction))
-        product = self.weight_scale * self.restrict(summed)
+        full = coordinates.padded(direction)
+        product = self.restrict(self._loss_product(params, full))
+        if self.weight_scale != 1:
+            product *= self.weight_scale
         if self.penalty.l2:
-            product += coordinates.pulled_back(self.penalty.pull(coordinates.centred(direction)))
+            centred = full if coordinates.whitening is None else coordinates.centred(direction)
+            product += coordinates.pulled_back(self.penalty.pull(centred))
         return product
-
-    def column_sums(self, params: np.ndarray) -> np.ndarray:
-        """Weighted by curvature, for every parameter: the Hessian between it and its intercept."""
-        return self.weight_scale * self.source.sums(self.request(Kind.MEANS, params)).gradient
 
     def diagonal(self, point: Point) -> Diagonal:
         assert point.curvature is not None
-        sums, product = partial(self.column_sums, point.params), partial(self.product, point.params)
-        return Diagonal(self.coordinates, point.curvature.values, sums, product)
+        return Diagonal(self.coordinates, point.curvature, partial(self.product, point.params))
 
     def _suits_kronecker(self) -> bool:
         coordinates, penalty, design = self.coordinates, self.penalty, self.source.example
@@ -236,7 +236,8 @@ class Objective:
             return None
         coordinates, sample = self.coordinates, self.source
         zeros, sizes = np.zeros(coordinates.width), self.penalty.sizes[1:]
-        gram = self.source.sums(Request(Kind.HESSIAN, Linear().loss, zeros, coordinates.shift)).gram
+        kind = Kind.NARROW_HESSIAN if self.may_narrow else Kind.HESSIAN
+        gram = self.source.sums(Request(kind, Linear().loss, zeros, coordinates.shift)).gram
         if (columns := column_spectrum(gram, sizes, coordinates.is_free[-1, 0])) is None:
             return None
         if 0 < 2 * (n_rows := int(min(_ROWS_FOR_CLASSES, self.most_sampled))) < self.n_rows:

@@ -39,4 +39,6 @@ class Penalty:
 
     def pull(self, centred: np.ndarray) -> np.ndarray:
         """The ridge's gradient, which is also its Hessian times a direction."""
-        return (self.l2 * self._scaled(centred) * self.sizes).reshape(centred.shape)
+        rows = self._scaled(centred)
+        rows *= self.l2 * self.sizes
+        return rows.reshape(centred.shape)

@@ -19,6 +19,7 @@ class Curvature(NamedTuple):
     # exp(rate * d). See `Family.curvature_rate`.
     rate: float
     error: float = FLOAT64_GRAM_ERROR  # Of each entry, relative to the diagonal.
+    column_sums: np.ndarray | None = None  # Beside a diagonal. See `Sums`.
 
 
 class Point(NamedTuple):

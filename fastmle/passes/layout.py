@@ -56,11 +56,13 @@ def layout_of(design: Design) -> Layout:
     return design.notes[Layout]
 
 
-def tile_rows(program: Program, size: int) -> int:
+def tile_rows(program: Program, size: int, n_entries: float) -> int:
     """`size` counts the columns that the dense steps see, with the intercept."""
     route, p = program.route, size - 1
     if program.is_narrow_by_row:
         return 64 if p <= 64 else 128
+    if n_entries > 32 and size <= 16:  # Long sparse rows are read twice too.
+        return 64
     if not program.is_tiled:
         if route.is_row_major:  # Rows are read twice, best from L1.
             return 128 if p < 16 else 64 if p < 32 else 32

@@ -13,7 +13,7 @@ from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
 from fastmle.kernels.readers import entries, row_major, strided
 from fastmle.kernels.readers.entries import Storage
 from fastmle.kernels.readers.gather import gather
-from fastmle.kernels.sums import gram, products, scores, sparse, tile
+from fastmle.kernels.sums import factors, gram, products, scores, sparse, tile
 from fastmle.kernels.sums.double_double import add_exact
 
 # From this many vectors of parameters on, their predictors are a matrix product.
@@ -103,7 +103,11 @@ class Program:
             predict = tile.add_predictor if self.is_tiled else reader.add_predictor
             found += [(predict, k) for k in range(route.n_vectors)]
         if self.storage and count >= _MANY:
-            found.append((sparse.add_many_predictors(*self.storage), 0))
+            found.append(
+                (sparse.add_many_predictors(*self.storage, sparse.count_registers(count)), 0)
+            )
+        elif self.storage and count == 1 and not self.storage.is_csr:
+            found.append((factors.add_predictor(*self.storage), 0))
         elif self.storage:
             found.append((sparse.add_predictors(*self.storage, count), 0))
         return found
@@ -137,18 +141,22 @@ class Program:
             steps += [scores.add_by_group, *([sparse.add_by_group(*storage)] if storage else [])]
         if kind & kinds.SUMS_EXACTLY:
             steps.append(add_exact)
-        if kind & kinds.PER_ROW:
-            steps += [scores.find_squared_norms] * bool(kind & kinds.WHOLE_ROWS) + [
-                rowwise.write_each
-            ]
+        if kind & kinds.PER_ROW and kind & kinds.WHOLE_ROWS:
+            steps.append(scores.find_squared_norms)
+        if kind & (kinds.PER_ROW | kinds.KEEPS_CURVATURE):
+            steps.append(rowwise.write_each)
         return steps + (self._summing() if kind & kinds.SUMS_SLOPES else [])
 
     def _closing(self) -> list[tuple[Step, int]]:
         if not self.is_by_class:
             return []
         with_squares = bool(self.route.kind & kinds.SUMS_SQUARES)
-        steps = [(sparse.add_by_class(*self.storage, with_squares), 0)] if self.storage else []
-        steps.append((products.add_by_class, 0))
+        steps = [(products.add_by_class, 0)]
+        if self.storage and with_squares:
+            steps.append((sparse.add_diagonal_by_class(*self.storage), 0))
+        elif self.storage:
+            count = sparse.count_registers(self.n_outputs)
+            steps.append((sparse.add_by_class(*self.storage, count), 0))
         return steps + [(products.square_copy, 0), (products.add_by_class, 1)] * with_squares
 
     @cached_property

@@ -37,6 +37,7 @@ class Request(NamedTuple):
     groups: Groups | None = None
     direction: np.ndarray | None = None
     form: np.ndarray | None = None  # The inverse Hessian, for SPARSE_JACKKNIFE.
+    kept: np.ndarray | None = None  # Each row's curvature, to write or to read. See `kept.py`.
     expected: bool = False  # Whether curvatures are expected information, and not observed.
 
     @property
@@ -49,9 +50,15 @@ class Sums(NamedTuple):
     gradient: np.ndarray  # For EXACT, as Fractions.
     gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster. For DIAGONAL, just that.
     extent: np.ndarray  # For a jackknife, the largest leverage in every place.
+    # For DIAGONAL, the Hessian between each parameter and its intercept.
+    column_sums: np.ndarray | None = None
 
     def plus(self, other: "Sums") -> "Sums":
-        extent = np.maximum(self.extent, other.extent)
+        ours, theirs = self.column_sums, other.column_sums
         return Sums(
-            self.loss + other.loss, self.gradient + other.gradient, self.gram + other.gram, extent
+            self.loss + other.loss,
+            self.gradient + other.gradient,
+            self.gram + other.gram,
+            np.maximum(self.extent, other.extent),
+            ours if ours is None or theirs is None else ours + theirs,
         )

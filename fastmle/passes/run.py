@@ -19,6 +19,7 @@ from fastmle.kernels.kinds import (
     Kind,
 )
 from fastmle.passes.block import Block
+from fastmle.passes.kept import with_kept_curvature
 from fastmle.passes.request import Request, Sums
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ def _new_workspace(
     workspace.attach("replicated", request.replicated)
     if request.whitening is not None:
         workspace.attach("whitening", request.whitening)
+    if request.kept is not None:
+        workspace.attach("each", request.kept)
     if request.form is not None:
         workspace.attach("form", np.pad(request.form, (0, SPARE_SLOTS)))
     return workspace
@@ -75,12 +78,13 @@ def _run(block: Block, request: Request) -> "Workspace":
     n_separating = 0 if request.separating is None else len(given[-1])
     # A small problem takes longer to set up than to pass over, and products come by the hundred.
     # So the workspace of either is kept for the next pass.
-    is_plain = request.whitening is None and kind in (Kind.HESSIAN, Kind.PRODUCT)
+    is_product = kind is Kind.PRODUCT or (kind is Kind.GRADIENT and request.kept is not None)
+    is_plain = request.whitening is None and (is_product or kind is Kind.HESSIAN)
     key = (kind, request.loss, request.expected, len(vectors), n_separating) if is_plain else None
     workspace = block.workspaces.get(key) or _new_workspace(
         block, request, len(vectors) - n_separating, n_separating
     )
-    if key and (kind is Kind.PRODUCT or (workspace.n_blocks == 1 and len(request.params) <= 100)):
+    if key and (is_product or (workspace.n_blocks == 1 and len(request.params) <= 100)):
         block.workspaces[key] = workspace
     shift = request.shift[design.places] if design.sparse else request.shift
     workspace.load(
@@ -137,13 +141,14 @@ def _whitened_apart(block: Block, request: Request, changed: np.ndarray) -> Sums
         separating=widened(request.separating, np.arange(width)),
         direction=widened(request.direction),
     )
-    loss, gradient, gram, extent = sums(
+    loss, gradient, gram, extent, column_sums = sums(
         Block(block.design.with_columns([*made]), block.vectors), wider
     )
     kept = (places + (width + len(changed)) * np.arange(count)[:, None]).ravel()
     if gram.size:
         gram = gram[np.ix_(kept, kept)] if request.kind & SUMS_GRAM else gram[..., kept]
-    return Sums(loss, gradient[kept], gram, extent[kept])
+    column_sums = None if column_sums is None else column_sums[kept]
+    return Sums(loss, gradient[kept], gram, extent[kept], column_sums)
 
 
 def _few_changed(block: Block, request: Request) -> np.ndarray | None:
@@ -164,28 +169,27 @@ def _added(workspace: "Workspace", name: str) -> np.ndarray:
 
 
 def _by_class(workspace: "Workspace", loss: float, extent: np.ndarray, width: int) -> Sums:
-    program, table = workspace.program, _added(workspace, "table")[0, : workspace.size]
-    count, with_squares = program.n_outputs, program.route.kind & SUMS_SQUARES
+    program, arena = workspace.program, workspace.sums
+    count, third = program.n_outputs, arena["table"].shape[2] // 3
+
+    def section(first: int) -> np.ndarray:
+        dense = arena.transposed_total("table", workspace.size, first, count)
+        if not program.storage:
+            return dense.ravel()
+        full = arena.transposed_total("by_slot", width, first, count)
+        full[:, workspace.arrays["places"]] = dense
+        return full.ravel()
+
+    gradient = section(0)
+    loss += 0.0 * gradient.sum()  # A sum is finite only if all its terms are.
+    if not program.route.kind & SUMS_SQUARES:
+        return Sums(float(loss), gradient, np.zeros((0, 0)), np.broadcast_to(0.0, len(gradient)))
     if program.storage:
-        dense, places, table = (
-            table,
-            workspace.arrays["places"],
-            _added(workspace, "by_slot")[0, :width],
-        )
-        table[places], found = dense, np.zeros(width)
-        if with_squares:
-            found = workspace.sums["slot_squares"][:, :width, 1].max(axis=0)
-        found[places], extent = extent, found
-    gradient, half = table[:, :count].T.ravel(), table.shape[1] // 2
-    squares = table[:, half : half + count].T.ravel() if with_squares else np.zeros((0, 0))
-    # A sum is finite only if all its terms are.
-    loss += 0.0 * (gradient.sum() + squares.sum())
-    return Sums(
-        float(loss),
-        gradient,
-        squares,
-        np.tile(extent, count) if with_squares else np.zeros(len(gradient)),
-    )
+        dense, extent = extent, arena["slot_squares"][:, :width, 1].max(axis=0)
+        extent[workspace.arrays["places"]] = dense
+    squares = section(2 * third)
+    loss += 0.0 * squares.sum()
+    return Sums(float(loss), gradient, squares, np.tile(extent, count), section(third))
 
 
 def _with_sparse(dense: Sums, workspace: "Workspace", size: int) -> Sums:
@@ -199,7 +203,10 @@ def _with_sparse(dense: Sums, workspace: "Workspace", size: int) -> Sums:
     if not kind & SUMS_SQUARES:
         gradient[:, places] = dense.gradient
         return dense._replace(gradient=gradient)
-    if kind & SUMS_GRAM and not workspace.program.storage.value_size:  # type: ignore[union-attr]
+    if not kind & SUMS_GRAM:
+        column_sums, squares = by_slot[..., 1].copy(), by_slot[..., 2].copy()
+        extent = workspace.sums["by_slot"][:, :size, 3].max(axis=0)
+    elif not workspace.program.storage.value_size:  # type: ignore[union-attr]
         squares = by_slot[..., 1]
         extent = (by_slot[..., :2] != 0).any(axis=(0, 2)).astype(np.float64)
     else:
@@ -211,8 +218,8 @@ def _with_sparse(dense: Sums, workspace: "Workspace", size: int) -> Sums:
         dense.loss + 0.0 * squares.sum(),
     )
     if not kind & SUMS_GRAM:
-        squares[:, places] = dense.gram
-        return Sums(loss, gradient, squares, extent)
+        squares[:, places], column_sums[:, places] = dense.gram, dense.column_sums
+        return Sums(loss, gradient, squares, extent, column_sums)
     half = _added(workspace, "cross")[:, :size, :size]
     half[:, :, places] = by_slot[..., 1 : 1 + len(places)]
     gram = half + half.swapaxes(1, 2)
@@ -222,27 +229,37 @@ def _with_sparse(dense: Sums, workspace: "Workspace", size: int) -> Sums:
 
 
 def sums(block: Block, request: Request) -> Sums:
+    return with_kept_curvature(_sums, block, request)
+
+
+def _sums(block: Block, request: Request) -> Sums:
     if (changed := _few_changed(block, request)) is not None:
         return _whitened_apart(block, request, changed)
     workspace, kind, width = _run(block, request), int(request.kind), len(request.shift) + 1
     program, (loss, extent, gradient, gram) = workspace.program, workspace.collected()
     if program.is_by_class:
         return _by_class(workspace, loss, extent, width)
+    column_sums = None
     if kind & SUMS_EXACTLY:
         gradient = _centre_exactly(workspace.sums["table"], request.shift)[None]
     elif kind & SUMS_SQUARES and not kind & SUMS_GRAM:
-        gram = _added(workspace, "table").sum(axis=2)
+        gram, column_sums = np.split(_added(workspace, "table").sum(axis=2), 2, axis=1)
     elif kind & SUMS_BY_GROUP:
         gram = _added(workspace, "table")
     if program.storage:
-        loss, gradient, gram, extent = _with_sparse(
-            Sums(loss, gradient, gram, extent), workspace, width
-        )
+        dense = Sums(loss, gradient, gram, extent, column_sums)
+        loss, gradient, gram, extent, column_sums = _with_sparse(dense, workspace, width)
     if kind & OVER_LEVERAGE:
         extent = np.full_like(extent, workspace.sums["table"][:, 0].max())
 
     if (count := program.route.n_predictors) == 1:
-        return Sums(float(loss), gradient[0], gram[0], extent)
+        return Sums(
+            float(loss),
+            gradient[0],
+            gram[0],
+            extent,
+            None if column_sums is None else column_sums[0],
+        )
     from fastmle.kernels.losses.softmax import assemble
 
     gram = assemble(kind, gram, count) if kind & SUMS_GRAM else np.concatenate(gram, axis=-1)

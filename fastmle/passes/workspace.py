@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmle.kernels import kinds
 from fastmle.kernels.arguments import ARRAYS, ETA, PLACES, RECORD_SIZE, SPARE_SLOTS
-from fastmle.kernels.collect import collect
+from fastmle.kernels.collect import add_transposed, collect
 from fastmle.kernels.columns import describe_vectors
 from fastmle.kernels.fused import add_blocks, on_threads
 from fastmle.kernels.jit.llvm import LANES
@@ -53,9 +53,8 @@ class Arena:
         self.stride += apart
         memory = np.zeros(count * self.stride + 8)
         address = memory.ctypes.data
-        self._memory = memory[-address % 64 // 8 :][: count * self.stride].reshape(
-            count, self.stride
-        )
+        aligned = memory[-address % 64 // 8 :][: count * self.stride]
+        self._memory = aligned.reshape(count, self.stride)
         self._address = address + -address % 64
 
     def describe(self, record: list[int]) -> None:
@@ -66,6 +65,12 @@ class Arena:
                 8 * self.stride,
                 *self._shapes[name],
             )
+
+    def transposed_total(self, name: str, n_rows: int, first: int, count: int) -> np.ndarray:
+        """Some columns of an array, added over its sets, as rows."""
+        out = np.empty((count, n_rows))
+        add_transposed(self._memory, self._starts[name] + first, self._shapes[name][1], out)
+        return out
 
     def __getitem__(self, name: str) -> np.ndarray:
         """An array of float64s, with a first axis for its sets."""
@@ -101,19 +106,21 @@ def _sum_shapes(program: Program, size: int, n_slots: int, groups: Groups | None
         return shapes | {"gram": side, "table": (1, LANES)}
     if kind & kinds.SUMS_GRAM:
         shapes["gram"] = (_whole(size, 4) + gram.OVERHANG,) * 2
-    by_slot = _whole(size + 1) if kind & kinds.SUMS_GRAM else 1
+    is_diagonal = kind & kinds.SUMS_SQUARES and not kind & kinds.SUMS_GRAM
+    by_slot = _whole(size + 1) if kind & kinds.SUMS_GRAM else 4 if is_diagonal else 1
     if program.is_by_class:
-        by_slot = _whole(program.n_outputs) * (2 if kind & kinds.SUMS_SQUARES else 1)
+        by_slot = _whole(program.n_outputs) * (3 if is_diagonal else 1)
         shapes["table"] = size + products.OVERHANG, by_slot
     elif groups:
         shapes["table"] = groups.n_groups, size + n_slots
     elif kind & kinds.SUMS_EXACTLY:
         shapes["table"] = size, 2 * WIDTH
-    elif kind & kinds.OVER_LEVERAGE or (kind & kinds.SUMS_SQUARES and not kind & kinds.SUMS_GRAM):
-        shapes["table"] = lanes
+    elif kind & kinds.OVER_LEVERAGE or is_diagonal:
+        shapes["table"] = 2 * size if is_diagonal else 1, LANES
     if n_slots and kind & kinds.SUMS_SLOPES:
         shapes["by_slot"] = n_slots, by_slot
-        shapes["slot_squares"] = n_slots * bool(kind & kinds.SUMS_SQUARES), 2
+        has_own = kind & kinds.SUMS_GRAM or (is_diagonal and program.is_by_class)
+        shapes["slot_squares"] = n_slots * bool(has_own), 2
         shapes["cross"] = (n_slots * bool(kind & kinds.SUMS_GRAM),) * 2
     return shapes
 
@@ -158,7 +165,7 @@ class Workspace:
 
     def __init__(self, block: Block, program: Program, size: int, groups: Groups | None) -> None:
         design, route, self.program, self.size = block.design, program.route, program, size
-        layout, length = layout_of(design), tile_rows(program, size)
+        layout, length = layout_of(design), tile_rows(program, size, design.entries_per_row)
         n_slots = design.n_columns + 1 + SPARE_SLOTS if route.storage else 0
         shapes = _sum_shapes(program, size, n_slots * bool(program.storage), groups)
         n_entries = len(layout.sparse.get("multipliers", ()))
@@ -253,7 +260,8 @@ class Workspace:
         inputs, count = self._inputs, self.program.route.n_vectors
         if self.program.storage:
             coef = inputs["coef"]
-            coef[:-SPARE_SLOTS, : len(vectors)], coef[-1] = vectors.T, np.nan
+            coef[:-SPARE_SLOTS, : len(vectors)] = vectors.T
+            coef[-1 - self.program.storage.is_csr :] = np.nan
             vectors = vectors.take(self.arrays["places"], axis=1)
         inputs["params"][:count], inputs["bias"][:, 0] = vectors[:count], bias
         if parameters:

@@ -34,7 +34,7 @@ class Cholesky:
 
     def __init__(self, point: Point) -> None:
         assert point.curvature is not None
-        (hessian, extent, self.rate, self.error), self.params = point.curvature, point.params
+        (hessian, extent, self.rate, self.error, _), self.params = point.curvature, point.params
         self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
         self.hessian = None if point.lasso is None else hessian
         if not hessian.size:

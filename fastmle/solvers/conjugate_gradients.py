@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
+from scipy.linalg.blas import daxpy
 
 from fastmle.objective.diagonal import Diagonal
 from fastmle.objective.point import Point
@@ -42,7 +43,7 @@ def _iterates(
     softest: float,
     damping: np.ndarray | None = None,
 ) -> Iterator[CgStep]:
-    """From a step of 0. Each after that takes a pass."""
+    """From a step of 0. Each after that takes a pass, and overwrites the last one's vectors."""
     step, residual = np.zeros_like(point.gradient), -point.gradient
     direction = diagonal.solve(residual)
     square, carried = float(residual @ direction), 0.0
@@ -58,10 +59,10 @@ def _iterates(
         if not curvature > 1e-14 * square:  # Aliased columns: only rounding points this way.
             return
         length = square / curvature
-        step, residual = step + length * direction, residual - length * product
+        step, residual = daxpy(direction, step, a=length), daxpy(product, residual, a=-length)
         scaled = diagonal.solve(residual)
         ratio = max(0.0, float(residual @ scaled)) / square
-        direction, square = scaled + ratio * direction, ratio * square
+        direction, square = daxpy(direction, scaled, a=ratio), ratio * square
         middle.append(1 / length + carried)
         least = middle[0]
         if beside:

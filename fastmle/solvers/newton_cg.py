@@ -28,6 +28,9 @@ _ROUNDING_LEVEL = 1e-12
 _MOST_FUTILE = 1
 # A long step with a decrement under this is searched along once, before the end is near.
 _STALLED = 0.03
+# A diagonal is taken again once the steps' eta changes since the last one add up to this.
+# A rough solve takes too few steps to gain by keeping one.
+_STALE_DRIFT = 0.05
 
 
 def aim_for(function: MatrixFree, accuracy: Accuracy, value: float, first: float) -> float:
@@ -75,6 +78,7 @@ class _Run:
 
     def _precondition(self) -> None:
         self.diagonal = self.closest = self.function.diagonal(self.point)
+        self.drift = 0.0
         if self.sharpen:
             self.closest = self.sharpen(self.diagonal, self.point)
 
@@ -189,7 +193,9 @@ class _Run:
                     steepest < SAFE_ETA_CHANGE, step, -self.diagonal.solve(point.gradient)
                 )
                 changes = np.abs(step * unit)
-            new, whole = line_search(function, point, step, hessian=True, safe=False)
+            self.drift += float(changes.max(initial=0.0))
+            is_stale = is_held_back or self.drift > _STALE_DRIFT or not self.accuracy.needs_proof
+            new, whole = line_search(function, point, step, hessian=is_stale, safe=False)
             if new and is_held_back and not is_separated:
                 longer = lengthen(function, new, step, changes)
                 n_futile, has_tried = n_futile + (is_close and not longer), True
@@ -208,7 +214,9 @@ class _Run:
                 new if whole else function.evaluate(new.params, hessian=True),
                 True,
             )
-            if not function.has_constant_hessian:
+            if self.point.curvature is None:
+                self.point = self.point._replace(curvature=point.curvature)
+            elif not function.has_constant_hessian:
                 self._precondition()
 
     def _reach(self, step: np.ndarray, unit: np.ndarray) -> float:

@@ -19,6 +19,8 @@ _ENOUGH_PER_PARAMETER = 14_000
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 1024, 8
 # A level may be separated in the sample alone. This ridge stops it at an eta of about 3.
 _RIDGE = 0.05
+# In a sample it pulls at most as hard as this share of a row at the column's extent.
+_PULL = 0.3
 _MAX_ITER = 25
 
 
@@ -73,13 +75,17 @@ class _Ridged:
         if self.ridge is None:
             extent = self.extent if point.curvature is None else point.curvature.extent
             assert extent is not None
-            self.ridge = weak_ridge(self.function, extent)
-        pull, curvature = self.ridge * (params - self.centre), point.curvature
+            self.ridge = weak_ridge(self.function, extent) * (_PULL / _RIDGE)
+        # The pull levels off, as in a pseudo-Huber loss. A plain ridge would hold back a column
+        # with a long tail, whose far-out rows have large etas.
+        distance, curvature = params - self.centre, point.curvature
+        roots = np.sqrt(1 + self.ridge / _PULL * distance**2 * (not self.has_constant_hessian))
+        stiffness = self.ridge / roots
         if curvature:
-            curvature = curvature._replace(values=curvature.values + np.diag(self.ridge))
+            curvature = curvature._replace(values=curvature.values + np.diag(stiffness))
         return point._replace(
-            value=point.value + float(pull @ (params - self.centre)) / 2,
-            gradient=point.gradient + pull,
+            value=point.value + float((self.ridge / (1 + roots)) @ distance**2),
+            gradient=point.gradient + stiffness * distance,
             curvature=curvature,
         )
 

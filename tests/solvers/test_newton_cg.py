@@ -7,7 +7,14 @@ from numpy.testing import assert_allclose
 
 import fastmle
 from fastmle import InputError, fit
+from fastmle.data.readers.opening import matrix_design
+from fastmle.families import FAMILIES
+from fastmle.kernels.kinds import Kind
+from fastmle.passes import run
+from fastmle.passes.block import Block
+from fastmle.passes.request import Request
 from tests import reference
+from tests.reference import simulate
 from tests.strategies import fittable
 
 
@@ -127,3 +134,22 @@ def test_a_damaged_matrix(field, value, message, solver, rng):
     getattr(X, field)[55] = value
     with pytest.raises(InputError, match=message):
         fit(X, y, family="linear", solver=solver, l2=0.1)
+
+
+@pytest.mark.parametrize("name", ["logistic", "probit", "multinomial"])
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_products_from_kept_curvatures_are_those_of_the_hessian(name, layout, rng):
+    X, y = simulate(name, 700, 30, rng)
+    vectors = {"y": y, "weights": rng.integers(3, size=700)}
+    block, count = Block(matrix_design(layout(X)), vectors), 3 if name == "multinomial" else 1
+    (params, other, direction), loss = rng.normal(0, 0.2, (3, 31 * count)), FAMILIES[name].loss
+    request = Request(Kind.HESSIAN, loss, params, np.zeros(30))
+    diagonal = run.sums(block, request._replace(kind=Kind.DIAGONAL))
+    hessian = run.sums(block, request).gram
+    np.testing.assert_allclose(diagonal.gram, hessian.diagonal())
+    firsts = np.arange(31 * count) // 31 * 31
+    np.testing.assert_allclose(diagonal.column_sums, hessian[firsts, range(31 * count)])
+    for point in params, other:  # What was kept must not serve the second.
+        request = request._replace(params=point)
+        product = run.sums(block, request._replace(kind=Kind.PRODUCT, direction=direction))
+        np.testing.assert_allclose(product.gradient, run.sums(block, request).gram @ direction)

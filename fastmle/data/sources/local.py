@@ -62,6 +62,9 @@ class LocalSource(Source, HasVectors):
     def chunks(self, finer: int = 1) -> Iterator[Block]:
         """One pass in blocks small enough for NumPy to work on their results."""
         for block in self._blocks():
+            if block.runs is not None:
+                block = block.take(np.concatenate([np.arange(*run) for run in block.runs]))
+                block = Block.join([block])
             for rows in chunks(block.n_rows, 2 * CHUNK // finer):
                 yield block.slice(rows.start, rows.stop)
 

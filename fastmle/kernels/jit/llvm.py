@@ -57,7 +57,7 @@ def _argument(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
 
 
 @contextmanager
-def loop(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
+def loop(builder: Any, start: Any, stop: Any, step: int, unrolled: int = 1) -> Iterator[Any]:
     """A loop that LLVM leaves as written: unrolling short loops costs more than it saves."""
     with cgutils.for_range_slice(builder, start, stop, I64(step)) as (index, _):
         yield index
@@ -65,7 +65,7 @@ def loop(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
     module = builder.module
     # A loop's metadata must be unique and begin with a reference to itself.
     node = module.add_metadata([module.get_unique_name("loop")])
-    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", I32(1)]]
+    hints = [["llvm.loop.unroll.count", I32(unrolled)], ["llvm.loop.isvectorized", I32(1)]]
     node.operands = (node, *map(module.add_metadata, hints))
     latch.terminator.set_metadata("llvm.loop", node)
 
@@ -94,6 +94,16 @@ def butterfly(builder: Any, a: Any, b: Any, distance: int) -> tuple[Any, Any]:
     """Swap a's upper and b's lower groups of `distance` lanes: one level of a transpose."""
     low = [a.type.count + i - distance if i & distance else i for i in range(a.type.count)]
     return shuffle(builder, a, b, low), shuffle(builder, a, b, [i + distance for i in low])
+
+
+def transposed(builder: Any, registers: Sequence[Any]) -> list[Any]:
+    block = [*registers]
+    for distance in (1 << level for level in range(LANES.bit_length() - 1)):
+        for k in (k for k in range(LANES) if not k & distance):
+            block[k], block[k + distance] = butterfly(
+                builder, block[k], block[k + distance], distance
+            )
+    return block
 
 
 def fold(builder: Any, value: Any, width: int, combine: Callable[[Any, Any], Any]) -> Any:

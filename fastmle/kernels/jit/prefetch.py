@@ -28,7 +28,7 @@ def plan_tile(origins: np.ndarray, strides: np.ndarray, row_major: bool, rows: i
     return np.column_stack([origins[column] + row * strides[column], strides[column]])
 
 
-def _prefetch(builder: Any, address: Any) -> None:
+def emit_prefetch(builder: Any, address: Any) -> None:
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
     prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     # For reading, into L2: L1 is too small for two tiles. A bad address is harmless.
@@ -40,7 +40,7 @@ def emit_fetch(builder: Any, plan: Any, row: Any, cursor: Any, count: int) -> An
     entries = plan(cursor, I64(0))
     for k in range(0, 2 * count, 2):
         origin, stride = (builder.load(builder.gep(entries, [I64(at)])) for at in (k, k + 1))
-        _prefetch(builder, builder.add(origin, builder.mul(row, stride)))
+        emit_prefetch(builder, builder.add(origin, builder.mul(row, stride)))
     return builder.add(cursor, I64(count))
 
 
@@ -48,4 +48,4 @@ def emit_fetch(builder: Any, plan: Any, row: Any, cursor: Any, count: int) -> An
 def fetch_half_vector(builder: Any, address: Any, stride: Any) -> None:
     """Fetch WIDTH / 2 rows of one column."""
     for row in range(0, WIDTH // 2, LINE):
-        _prefetch(builder, builder.add(address, builder.mul(stride, I64(row))))
+        emit_prefetch(builder, builder.add(address, builder.mul(stride, I64(row))))

@@ -7,10 +7,10 @@ address, so no family adds to the compile time of another.
 import math
 from collections.abc import Callable
 
-from fastmle.kernels.arguments import WEIGHT, Tile
+from fastmle.kernels.arguments import COMPLEMENT, ETA, SLOPE, WEIGHT, Tile
 from fastmle.kernels.jit.compile import inlined
 from fastmle.kernels.jit.linking import Step
-from fastmle.kernels.jit.simd import WIDTH, Vector, absolute, load, muladd, splat, where
+from fastmle.kernels.jit.simd import WIDTH, Vector, absolute, load, muladd, splat, store, where
 from fastmle.kernels.kinds import CURVATURE_IS_EXPECTED
 from fastmle.kernels.losses.maths import exp, exp_and_excess, log, log1p_unit
 from fastmle.kernels.losses.normal import hazard_excess
@@ -102,3 +102,21 @@ def multinomial(tile: Tile) -> None:
     if tile.output == 0:
         find_probabilities(tile)
     write_output(tile)
+
+
+@_tile_function
+def kept_product(tile: Tile) -> None:
+    """The slopes of a Hessian product, from kept curvatures. Each eta is a direction's move."""
+    work, kept, first, k, count = tile.work, tile.each, tile.first, tile.output, tile.n_predictors
+    for i in range(0, tile.n, WIDTH):
+        move, weight = load(work, ETA + k, i), load(work, WEIGHT, i)
+        if count == 1:  # The curvature has the weight in it.
+            weight = where(weight > 0.0, 1.0, 0.0)
+        else:
+            if k == 0:
+                mean = splat(0.0)
+                for j in range(count):
+                    mean = muladd(load(kept, j, first + i), load(work, ETA + j, i), mean)
+                store(mean, work, COMPLEMENT, i)
+            move = move - load(work, COMPLEMENT, i)
+        store(move * weight * load(kept, k, first + i), work, SLOPE, i)

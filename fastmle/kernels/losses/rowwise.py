@@ -28,7 +28,7 @@ from fastmle.kernels.jit.simd import (
     store,
     where,
 )
-from fastmle.kernels.kinds import LOSS_IS_ETA, LOSS_IS_PEARSON, SLOPE_IS_CURVATURE, SLOPE_IS_PRODUCT
+from fastmle.kernels.kinds import KEEPS_CURVATURE, LOSS_IS_ETA, LOSS_IS_PEARSON, SLOPE_IS_PRODUCT
 from fastmle.kernels.readers.strided import as_floats, copy_column, load_at
 
 
@@ -70,6 +70,8 @@ def start_tile(tile: Tile) -> None:
 def write_each(tile: Tile) -> None:
     work, each, output, first = tile.work, tile.each, tile.output, tile.first
     row = ETA + output if tile.kind & LOSS_IS_ETA else LOSS
+    if tile.kind & KEEPS_CURVATURE:  # With many classes, their probabilities stand for it.
+        row = CURVATURE if tile.n_predictors == 1 else ETA + output
     for i in range(0, tile.n, WIDTH):
         store(load(work, row, i), each, output, first + i)
 
@@ -99,5 +101,3 @@ def write_rows(tile: Tile, i: int, loss: Vector, slope: Vector, curvature: Vecto
     store(curvature * weight, work, CURVATURE, i)
     if tile.kind & SLOPE_IS_PRODUCT:
         store(load(work, CURVATURE, i) * load(work, ETA + 1, i), work, SLOPE, i)
-    elif tile.kind & SLOPE_IS_CURVATURE:
-        store(load(work, CURVATURE, i), work, SLOPE, i)

@@ -26,7 +26,6 @@ from fastmle.kernels.jit.simd import (
 )
 from fastmle.kernels.kinds import (
     CURVATURE_IS_SCORE,
-    SLOPE_IS_CURVATURE,
     SLOPE_IS_PRODUCT,
     SUMS_GRAM,
 )
@@ -122,8 +121,6 @@ def write_output(tile: Tile) -> None:
         slope, curvature = _derivatives(tile, k, i)
         if kind & SLOPE_IS_PRODUCT:
             slope = load(work, ETA + k, i) * load(work, ETA + last + 1 + k, i)
-        elif kind & SLOPE_IS_CURVATURE:
-            slope = curvature
         elif kind & CURVATURE_IS_SCORE:
             product = slope * _derivatives(tile, earlier, i)[0] * (1.0 if k >= earlier else -1.0)
             slope = sqrt(where(product < 0.0, 0.0, product))  # The next stage squares it.

@@ -17,7 +17,6 @@ from fastmle.kernels.jit.llvm import (
     REGISTER,
     add_to,
     broadcast,
-    butterfly,
     call,
     keep_loops_small,
     larger,
@@ -25,6 +24,7 @@ from fastmle.kernels.jit.llvm import (
     operation,
     read,
     totals,
+    transposed,
     variable,
     write,
 )
@@ -246,11 +246,7 @@ def _transpose(builder: Any, columns: Any, p: Any, bias: Any, row: Any, n: Any, 
     for top in reader.groups():
         for _, j, centred in reader.chunks():
             for first in range(0, _GROUP, LANES):
-                block = centred[first : first + LANES]
-                for distance in (1 << level for level in range(LANES.bit_length() - 1)):
-                    for k in (k for k in range(LANES) if not k & distance):
-                        pair = butterfly(builder, block[k], block[k + distance], distance)
-                        block[k], block[k + distance] = pair
+                block = transposed(builder, centred[first : first + LANES])
                 at = builder.add(top, I64(first))
                 for k, values in enumerate(block):
                     write(builder, tile(builder.add(j, I64(1 + k)), at), values)

@@ -99,22 +99,22 @@ def add_predictors(tile: Tile) -> None:
 @Step
 def keep_class(tile: Tile) -> None:
     """Lay an output's slopes, and any curvatures, beside those of the other classes."""
-    by_row, work, k, half = tile.by_row, tile.work, tile.output, tile.table.shape[1] // 2
+    by_row, work, k, width = tile.by_row, tile.work, tile.output, tile.table.shape[1] // 3
     keep_loops_small()
     for i in range(tile.n):
         by_row[i, k] = work[SLOPE, i]
     if tile.kind & SUMS_SQUARES:
         for i in range(tile.n):
-            by_row[i, half + k] = work[CURVATURE, i]
+            by_row[i, width + k] = by_row[i, 2 * width + k] = work[CURVATURE, i]
 
 
 @Step
 def add_by_class(tile: Tile) -> None:
-    """table += copy @ by_row. For a diagonal, output 0 takes the first half, and 1 the second."""
+    """table += copy @ by_row. For a diagonal, the last third is output 1's, after squaring."""
     table, copy, by_row, n, size = tile.table, tile.copy, tile.by_row, tile.n, tile.params.shape[1]
-    width = table.shape[1] // 2 if tile.kind & SUMS_SQUARES else table.shape[1]
+    split = table.shape[1] // 3 * 2 if tile.kind & SUMS_SQUARES else table.shape[1]
     line, span, across = 8 * table.shape[1], 8 * copy.shape[1], 8 * by_row.shape[1]
-    k, stop = tile.output * width, (tile.output + 1) * width
+    k, stop = (split, table.shape[1]) if tile.output else (0, split)
     while k < stop:
         is_wide = k + _REGISTERS * LANES <= stop
         for j in range(0, size, _HEIGHT if is_wide else _THIN_HEIGHT):

@@ -1,6 +1,6 @@
 """Sums over the entries of a tile's rows. Their cost is in proportion to those entries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,29 @@ from numba import types
 from fastmle.kernels.arguments import COMPLEMENT, CURVATURE, ETA, SLOPE, SPARE, Tile
 from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.llvm import (
+    DOUBLE,
+    I32,
+    I64,
     LANES,
-    address_of,
+    REGISTER,
     broadcast,
     call,
-    clear,
     flat,
     keep_loops_small,
+    larger,
     loop,
     operation,
     read,
+    shuffle,
+    transposed,
+    variable,
     write,
 )
 from fastmle.kernels.jit.simd import WIDTH, load, muladd, splat, store
-from fastmle.kernels.readers.entries import entry, for_storage, reader_of
+from fastmle.kernels.readers.entries import UNROLLED, each_entry, entry, for_storage, reader_of
 
 Function = Callable[[Tile], None]
+_COUNTS = 4, 3, 2, 1
 
 
 @operation(types.void)
@@ -43,47 +50,107 @@ def _add_scaled(builder: Any, target: Any, row: Any, factor: Any, source: Any, *
         write(builder, target(row, j), total)
 
 
+@operation(types.float64)
+def _dot(builder: Any, reader: Any, start: Any, stop: Any, coef: Any, step: Any, k: Any) -> Any:
+    """The sum of value * coef[step * slot + k]."""
+    sums = [variable(builder, DOUBLE(0.0)) for _ in range(UNROLLED)]
+    for lane, slot, value in each_entry(builder, reader, start, stop, fetches=True):
+        term = builder.fmul(value, builder.load(coef(builder.add(builder.mul(step, slot), k))))
+        builder.store(builder.fadd(builder.load(sums[lane]), term), sums[lane])
+    a, b, c, d = map(builder.load, sums)
+    return builder.fadd(builder.fadd(a, b), builder.fadd(c, d))
+
+
 @for_storage
 def add_predictors(is_csr: bool, index_size: int, value_size: int, count: int) -> Function:
     def add_predictors(tile: Tile) -> None:
         """For one vector of parameters, or for two, which then share a cache line."""
-        reader, bounds, work = (
-            reader_of(tile, is_csr, index_size, value_size),
-            tile.bounds,
-            tile.work,
-        )
-        coef, step = flat(tile.coef), np.uint64(count)
+        reader = reader_of(tile, is_csr, index_size, value_size)
+        bounds, work, coef = tile.bounds, tile.work, flat(tile.coef)
         keep_loops_small()
         for i in range(tile.n):
-            eta = other = 0.0
-            for k in range(bounds[0, i], bounds[1, i]):
-                slot, value = entry(reader, k)
-                eta += value * coef[step * slot]
-                if count > 1:
-                    other += value * coef[step * slot + np.uint64(1)]
-            work[ETA, i] += eta
+            work[ETA, i] += _dot(reader, bounds[0, i], bounds[1, i], coef, count, 0)
             if count > 1:
-                work[ETA + 1, i] += other
+                work[ETA + 1, i] += _dot(reader, bounds[0, i], bounds[1, i], coef, count, 1)
 
     return add_predictors
 
 
+def _each_count(builder: Any, count: Any) -> Iterator[int]:
+    """Emit the caller's loop for each number of registers. A constant count leaves just one."""
+    for option in _COUNTS:
+        with builder.if_then(builder.icmp_signed("==", count, I64(option))):
+            yield option
+
+
+def count_registers(width: int) -> int:
+    """How many to hold at a time, so that they make up a line of `width` values."""
+    return next(count for count in _COUNTS if -(width // -LANES) % count == 0)
+
+
+def _places(builder: Any, table: Any, row: Any, left: Any, count: int) -> list[Any]:
+    return [table(row, builder.add(left, I64(LANES * j))) for j in range(count)]
+
+
+@operation(types.void)
+def _combine(builder: Any, reader: Any, start: Any, stop: Any, *rest: Any) -> None:
+    """out[0] = the sum of value * table[slot], for some registers from `left` on."""
+    table, out, left, n_registers = rest
+    for count in _each_count(builder, n_registers):
+        sums = [variable(builder, REGISTER(None)) for _ in range(count)]
+        for _, slot, value in each_entry(builder, reader, start, stop, fetches=True):
+            for total, place in zip(sums, _places(builder, table, slot, left, count), strict=True):
+                product = broadcast(builder, value, LANES), read(builder, place)
+                builder.store(call(builder, "fmuladd", *product, builder.load(total)), total)
+        for total, place in zip(sums, _places(builder, out, I64(0), left, count), strict=True):
+            write(builder, place, builder.load(total))
+
+
+@operation(types.void)
+def _scatter(builder: Any, reader: Any, start: Any, stop: Any, *rest: Any) -> None:
+    """table[slot] += value * source[i], for some registers from `left` on."""
+    table, source, i, left, n_registers = rest
+    for count in _each_count(builder, n_registers):
+        held = [read(builder, place) for place in _places(builder, source, i, left, count)]
+        for _, slot, value in each_entry(builder, reader, start, stop):
+            for values, place in zip(held, _places(builder, table, slot, left, count), strict=True):
+                product = broadcast(builder, value, LANES), values
+                write(builder, place, call(builder, "fmuladd", *product, read(builder, place)))
+
+
+@operation(types.void)
+def _scatter_one(builder: Any, reader: Any, start: Any, stop: Any, sums: Any, factor: Any) -> None:
+    for _, slot, value in each_entry(builder, reader, start, stop):
+        total = builder.fadd(builder.load(sums(slot)), builder.fmul(factor, value))
+        builder.store(total, sums(slot))
+
+
+@operation(types.void)
+def _scatter_diagonal(builder: Any, reader: Any, start: Any, stop: Any, *rest: Any) -> None:
+    """A slot's line is the sums of slope * x, curvature * x and curvature * x^2, and max |x|."""
+    table, slope, curvature = rest
+    factors = builder.insert_element(broadcast(builder, curvature, 4), slope, I32(0))
+    for _, slot, value in each_entry(builder, reader, start, stop):
+        x, place = broadcast(builder, value, 4), table(slot, I64(0))
+        old, powers = (
+            read(builder, place, x.type),
+            shuffle(builder, x, builder.fmul(x, x), [0, 1, 6, 3]),
+        )
+        peak = larger(builder, call(builder, "fabs", x), old)
+        sums = call(builder, "fmuladd", powers, factors, old)
+        write(builder, place, shuffle(builder, sums, peak, [0, 1, 2, 7]))
+
+
 @for_storage
-def add_many_predictors(is_csr: bool, index_size: int, value_size: int) -> Function:
+def add_many_predictors(is_csr: bool, index_size: int, value_size: int, count: int) -> Function:
     def add_many_predictors(tile: Tile) -> None:
         """A slot's parameters lie side by side, so that one entry updates a few registers."""
-        reader, bounds, work = (
-            reader_of(tile, is_csr, index_size, value_size),
-            tile.bounds,
-            tile.work,
-        )
-        coef, etas = tile.coef, tile.by_row
+        reader = reader_of(tile, is_csr, index_size, value_size)
+        bounds, work, coef, etas = tile.bounds, tile.work, tile.coef, tile.by_row
         keep_loops_small()
         for i in range(tile.n):
-            clear(address_of(etas, 0, 0), 8 * coef.shape[1])
-            for k in range(bounds[0, i], bounds[1, i]):
-                slot, value = entry(reader, k)
-                _add_scaled(etas, 0, value, coef, slot, 0, coef.shape[1])
+            for left in range(0, coef.shape[1], count * LANES):
+                _combine(reader, bounds[0, i], bounds[1, i], coef, etas, left, count)
             for k in range(tile.last_separating - ETA):
                 work[ETA + k, i] += etas[0, k]
 
@@ -93,54 +160,69 @@ def add_many_predictors(is_csr: bool, index_size: int, value_size: int) -> Funct
 @for_storage
 def add_gradient(is_csr: bool, index_size: int, value_size: int, with_squares: bool) -> Function:
     def add_gradient(tile: Tile) -> None:
-        reader, bounds, work = (
-            reader_of(tile, is_csr, index_size, value_size),
-            tile.bounds,
-            tile.work,
-        )
-        gradient, squares = flat(tile.by_slot), tile.slot_squares
+        reader = reader_of(tile, is_csr, index_size, value_size)
+        bounds, work, sums = tile.bounds, tile.work, tile.by_slot
         keep_loops_small()
         for i in range(tile.n):
-            slope, curvature = work[SLOPE, i], work[CURVATURE, i]
-            for k in range(bounds[0, i], bounds[1, i]):
-                slot, value = entry(reader, k)
-                gradient[slot] += slope * value
-                if with_squares:
-                    squares[slot, 0] += curvature * value * value
-                    squares[slot, 1] = max(abs(value), squares[slot, 1])
+            start, stop, slope = bounds[0, i], bounds[1, i], work[SLOPE, i]
+            if with_squares:
+                _scatter_diagonal(reader, start, stop, sums, slope, work[CURVATURE, i])
+            else:
+                _scatter_one(reader, start, stop, flat(sums), slope)
 
     return add_gradient
 
 
 @for_storage
-def add_by_class(is_csr: bool, index_size: int, value_size: int, with_squares: bool) -> Function:
+def add_by_class(is_csr: bool, index_size: int, value_size: int, count: int) -> Function:
     def add_by_class(tile: Tile) -> None:
-        """`by_row` has each class's slope and, `with_squares`, each one's curvature after those."""
+        reader, bounds = reader_of(tile, is_csr, index_size, value_size), tile.bounds
+        sums, by_row = tile.by_slot, tile.by_row
+        keep_loops_small()
+        for i in range(tile.n):
+            for left in range(0, sums.shape[1], count * LANES):
+                _scatter(reader, bounds[0, i], bounds[1, i], sums, by_row, i, left, count)
+
+    return add_by_class
+
+
+@for_storage
+def add_diagonal_by_class(is_csr: bool, index_size: int, value_size: int) -> Function:
+    def add_diagonal_by_class(tile: Tile) -> None:
+        """The three sums of `_scatter_diagonal`, each for all the classes."""
         reader, bounds = reader_of(tile, is_csr, index_size, value_size), tile.bounds
         sums, by_row, squares = tile.by_slot, tile.by_row, tile.slot_squares
-        width = sums.shape[1] // 2 if with_squares else sums.shape[1]
+        width = sums.shape[1] // 3
         keep_loops_small()
         for i in range(tile.n):
             for k in range(bounds[0, i], bounds[1, i]):
                 slot, value = entry(reader, k)
-                _add_scaled(sums, slot, value, by_row, i, 0, width)
-                if with_squares:
-                    _add_scaled(sums, slot, value * value, by_row, i, width, 2 * width)
-                    squares[slot, 1] = max(abs(value), squares[slot, 1])
+                _add_scaled(sums, slot, value, by_row, i, 0, 2 * width)
+                _add_scaled(sums, slot, value * value, by_row, i, 2 * width, 3 * width)
+                squares[slot, 1] = max(abs(value), squares[slot, 1])
 
-    return add_by_class
+    return add_diagonal_by_class
+
+
+@operation(types.void)
+def _lay_by_row(builder: Any, n: Any, size: Any, work: Any, copy: Any, by_row: Any) -> None:
+    """A square of LANES rows and columns at a time, transposed in registers."""
+    with loop(builder, I64(0), n, LANES) as i, loop(builder, I64(-1), size, LANES) as left:
+        slope, curvature = (read(builder, work(I64(row), i)) for row in (SLOPE, CURVATURE))
+        block = []
+        for k in range(LANES):  # Columns past either end repeat the first.
+            j = builder.add(left, I64(k))
+            j = builder.select(builder.icmp_unsigned("<", j, size), j, I64(0))
+            block.append(builder.fmul(curvature, read(builder, copy(j, i))))
+        block[0] = builder.select(builder.icmp_signed("<", left, I64(0)), slope, block[0])
+        for k, values in enumerate(transposed(builder, block)):
+            write(builder, by_row(builder.add(i, I64(k)), builder.add(left, I64(1))), values)
 
 
 @Step
 def lay_by_row(tile: Tile) -> None:
     """by_row = (slope, curvature * the dense columns), so that an entry adds them all at once."""
-    by_row, work, copy, n = tile.by_row, tile.work, tile.copy, tile.n
-    keep_loops_small()
-    for i in range(n):
-        by_row[i, 0] = work[SLOPE, i]
-    for j in range(len(tile.places)):
-        for i in range(n):
-            by_row[i, 1 + j] = work[CURVATURE, i] * copy[j, i]
+    _lay_by_row(tile.n, len(tile.places), tile.work, tile.copy, tile.by_row)
 
 
 @for_storage

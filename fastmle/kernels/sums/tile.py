@@ -56,10 +56,12 @@ def whiten(tile: Tile) -> None:
 
 @Step
 def add_squares(tile: Tile) -> None:
-    scaled, squares, size = tile.scaled, tile.table, tile.params.shape[1]
+    """The Hessian's diagonal and, after that, its first column."""
+    scaled, sums, size = tile.scaled, tile.table, tile.params.shape[1]
     for i in range(0, tile.n, WIDTH):
         for j in range(size):
-            add_dot(load(scaled, j, i), load(scaled, j, i), squares, j)
+            add_dot(load(scaled, j, i), load(scaled, j, i), sums, j)
+            add_dot(load(scaled, j, i), load(scaled, 0, i), sums, size + j)
 
 
 @inlined
