@@ -1,4 +1,4 @@
-"""Logistic, linear, multinomial and Poisson regression by maximum likelihood, over very many rows.
+"""Logistic, linear and other regression models by maximum likelihood, over very many rows.
 
 The public interface is the names below, `fastmle.plot` and `fastmle.testing`. All other modules
 are private.

@@ -82,8 +82,8 @@ def term(
     """The fitted mean along one column, or at each of its levels, with its band.
 
     Other columns are held at a typical value or their reference level, or as `at` maps them, and
-    the offset at 0. `by` gives a curve for each level of a category. By default it is one that the
-    column interacts with.
+    the offset at 0 and any exposure at 1. `by` gives a curve for each level of a category. By
+    default it is one that the column interacts with.
     """
     column, values, are_levels, curves = profiles(model, name, by, at, values, level)
     ax = _axes(ax)

@@ -9,7 +9,7 @@ LAYOUTS = strategies.LAYOUTS | {
     "big-endian": lambda X: X.astype(X.dtype.newbyteorder(">")),
     "lists": lambda X: X.tolist(),
 }
-ONE_PREDICTOR = [name for name, family in FAMILIES.items() if not family.has_predictor_per_class]
+ONE_PREDICTOR = [name for name, family in FAMILIES.items() if family.has_one_mean]
 
 
 def plain(families, rows=(1, 300), columns=(1, 19)):

@@ -1,5 +1,7 @@
 """The laws that every fit obeys, and each option of `fit`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -16,8 +18,9 @@ from tests.strategies import LAYOUTS, ONE_PREDICTOR, fittable
 
 @given(fittable(), st.booleans(), st.booleans(), st.booleans())
 def test_small_fits_reach_rounding_level(p, weighted, shifted, intercept):
+    assume(intercept or p.family != "ordinal")
     options = {"weights": p.weights if weighted else None, "fit_intercept": intercept}
-    if shifted and p.family in ONE_PREDICTOR:
+    if shifted and p.family != "multinomial":
         options["offset"] = np.sin(np.arange(len(p.y)))
     assert_same_fit(
         fit(p.X, p.y, family=p.family, **options),
@@ -28,6 +31,7 @@ def test_small_fits_reach_rounding_level(p, weighted, shifted, intercept):
 
 @given(fittable(), st.sampled_from([1e-6, 0.01, 10.0]), st.booleans())
 def test_ridge(p, l2, intercept):
+    assume(intercept or p.family != "ordinal")
     X, options = 3 * p.X + 5, {"weights": p.weights, "l2": l2, "fit_intercept": intercept}
     model, exact = (
         fit(X, p.y, family=p.family, **options),
@@ -43,6 +47,9 @@ def test_ridge(p, l2, intercept):
 @given(fittable())
 def test_loglik_is_the_summed_loss(p):
     model, n = fit(p.X, p.y, family=p.family), len(p.y)
+    assume(p.family != "tweedie")  # It has none, as in R.
+    if p.family == "gamma":
+        model = replace(model, dispersion=model.deviance / n)
     assert model.loglik == pytest.approx(model.log_prob(p.X, p.y).sum(), rel=1e-12)
     if p.family == "logistic":
         assert model.loglik == pytest.approx(

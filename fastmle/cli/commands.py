@@ -17,7 +17,7 @@ from fastmle.errors import FormulaError, collecting, printable, spelling
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
-    help="Logistic, linear, multinomial and Poisson regression, on files of any size.",
+    help="Logistic, linear, Poisson and other regression models, on files of any size.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -45,6 +45,9 @@ Where = Annotated[
 ]
 Unseen = Annotated[str, Option(help="For a level not met in training: raise, zero or nan.")]
 NewOffset = Annotated[str | None, Option(help="The offset's column, or 0. By default the fit's.")]
+NewExposure = Annotated[
+    str | None, Option(help="The exposure's column, or 1. By default the fit's.")
+]
 Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds or rate ratios.")]
 ShowProgress = Annotated[bool | None, Option(help="By default, after two seconds on a terminal.")]
 
@@ -146,7 +149,13 @@ def _options(
 @app.command()
 def fit(
     data: Data,
-    family: Annotated[str, Option(help="logistic, probit, linear, multinomial or poisson.")],
+    family: Annotated[
+        str,
+        Option(
+            help="logistic, probit, cloglog, multinomial, ordinal, poisson, negative-binomial, "
+            "linear, gamma or tweedie."
+        ),
+    ],
     target: Annotated[str | None, Option(help="The column to model.")] = None,
     formula: Annotated[
         str | None, Option(help="In place of --target, such as 'y ~ ns(age, df=4) * region'.")
@@ -154,6 +163,13 @@ def fit(
     dispersion: Annotated[
         str | None, Option(help="pearson, for a quasi-Poisson or quasi-binomial model.")
     ] = None,
+    power: Annotated[float | None, Option(help="Tweedie's variance power. By default 1.5.")] = None,
+    theta: Annotated[
+        float | None, Option(help="The negative binomial's. By default it is estimated.")
+    ] = None,
+    firth: Annotated[
+        bool, Option("--firth", help="Keep a separated logistic model finite.")
+    ] = False,
     out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
     columns: Annotated[
         str | None, Option(help="Predictors, as a,b. By default all the others.")
@@ -177,6 +193,7 @@ def fit(
     weights: Weights = None,
     weight_type: Annotated[str, Option(help="frequency, precision or sampling.")] = "frequency",
     offset: Annotated[str | None, Option(help="The column of offsets.")] = None,
+    exposure: Annotated[str | None, Option(help="The column of exposures, not in logs.")] = None,
     fit_intercept: Annotated[
         bool,
         Option(
@@ -232,6 +249,9 @@ def fit(
             formula or target,
             family=family,
             dispersion=dispersion,
+            power=power,
+            theta=theta,
+            firth=firth,
             where=where,
             columns=_split(columns),
             exclude=_joined(exclude),
@@ -242,6 +262,7 @@ def fit(
             weights=weights,
             weight_type=weight_type,
             offset=offset,
+            exposure=exposure,
             fit_intercept=fit_intercept,
             l1=l1,
             l2=l2,
@@ -278,6 +299,7 @@ def predict(
     ] = "nan",
     unseen: Unseen = "raise",
     offset: NewOffset = None,
+    exposure: NewExposure = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     thousands: Thousands = None,
@@ -304,6 +326,7 @@ def predict(
             missing=missing,
             unseen=unseen,
             offset=0 if offset == "0" else offset,
+            exposure=1 if exposure == "1" else exposure,
         )
     blanks = f" {n_blank:,} have a missing value or an unseen level, and so no prediction."
     _say(f"Wrote {n_rows:,} rows to {out}.{blanks if n_blank else ''}")
@@ -321,6 +344,7 @@ def evaluate(
     drop_missing: DropMissing = False,
     unseen: Unseen = "raise",
     offset: NewOffset = None,
+    exposure: NewExposure = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     thousands: Thousands = None,
@@ -346,6 +370,7 @@ def evaluate(
         unseen=unseen,
         missing="nan" if drop_missing else "raise",
         offset=0 if offset == "0" else offset,
+        exposure=1 if exposure == "1" else exposure,
     )
     lines = (
         f"{name:<9} {value:{',' if name == 'n_obs' else '.6g'}}" for name, value in scores.items()

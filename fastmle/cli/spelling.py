@@ -7,7 +7,7 @@ from fastmle.errors import outside_quotes
 _OPTIONS = """
     family dispersion positive columns exclude categorical reference where weights weight_type
     offset l1 l2 solver tol max_iter start cov cluster unseen threshold missing_values names text
-    delimiter decimal thousands
+    delimiter decimal thousands power theta firth exposure
 """.split()
 _WHOLE = {
     'missing="drop" (--drop-missing)': "--drop-missing",
@@ -15,6 +15,8 @@ _WHOLE = {
     "fit_intercept=False": "--no-intercept",
     "fastmle.Csv(path, missing_values=[])": "--missing-values ''",
     "offset=...": "--offset",
+    "exposure=...": "--exposure",
+    "firth=True": "--firth",
     "Raise max_iter": "Raise --max-iter",
     "a larger l2": "a larger --l2",
     " (in Python, the same options of fastmle.Csv)": "",

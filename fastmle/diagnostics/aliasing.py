@@ -44,7 +44,7 @@ def _rounding(objective: Objective, norms: np.ndarray, root_n: Any) -> np.ndarra
     errors = objective.coordinates.by_predictor(norms).copy()
     errors[:, 1:] += np.abs(objective.coordinates.shift) * root_n
     errors[:, 0] *= _ALIASED
-    errors[:, 1:] *= np.maximum(objective.source.example.rounding, _ALIASED)
+    errors[:, 1:] *= np.maximum(objective.rounding, _ALIASED)
     return errors.ravel()
 
 
@@ -204,9 +204,9 @@ def alias_checks(objective: Objective, rank: Rank) -> np.ndarray | None:
         return None
     shift, precision = (
         np.abs(coordinates.shift),
-        np.maximum(objective.source.example.rounding, _ALIASED),
+        np.maximum(objective.rounding, _ALIASED),
     )
     allowed = _BROKEN * rank.norms[:width] / np.sqrt(objective.n_rows)
     allowed[1:] += 10 * precision * shift
     scaled = null / (2 * len(null) ** 0.5 * np.maximum(np.abs(null) @ allowed, 1e-100))[:, None]
-    return coordinates.uncentre(_mixing(len(null)) @ scaled)
+    return coordinates.uncentre(_mixing(len(null)) @ scaled)[:, : width - coordinates.n_steps]

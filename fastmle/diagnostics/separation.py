@@ -61,8 +61,11 @@ def involved(coordinates: Coordinates, directions: np.ndarray) -> np.ndarray:
     """A mask of the parameters, in the caller's units, that some centred directions move."""
     rows = directions.reshape(-1, coordinates.width).copy()
     # In the caller's units the intercept also takes the shifts, which may cancel it.
-    terms = np.abs(rows[:, 0]) + np.abs(rows[:, 1:]) @ np.abs(coordinates.shift)
-    rows[:, 0] = np.abs(coordinates.uncentre(rows)[:, 0]) > 1e-3 * _NEGLIGIBLE * terms
+    own, terms = (
+        coordinates.intercepts,
+        replace(coordinates, shift=-np.abs(coordinates.shift)).uncentre(np.abs(rows)),
+    )
+    rows[:, own] = np.abs(coordinates.uncentre(rows)[:, own]) > 1e-3 * _NEGLIGIBLE * terms[:, own]
     return np.asarray(rows.reshape(len(directions), -1).any(axis=0))
 
 
@@ -105,8 +108,11 @@ def confirm_direction(
 
 def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation | None:
     """For rows that a start or a long step has put so far out that no step points along them."""
-    step = params * (_MOVED_BY_STEP / objective.family.link.from_logit(_FAR_OUT))
-    return confirm(objective, params, step, inspect(objective, params, step)[2])
+    for far in np.unique(np.abs(objective.family.link.from_logit(np.array([-1, 1]) * _FAR_OUT))):
+        step = params * (_MOVED_BY_STEP / far)
+        if found := confirm(objective, params, step, inspect(objective, params, step)[2]):
+            return found
+    return None
 
 
 def confirm(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Loss, Request
 from fastmle.passes.run import each_row
+
+# The arguments of `fit` that few families take.
+_SPECIAL = {
+    "exposure": "It is for a family with a log link, or for cloglog",
+    "firth": "It is for family='logistic'",
+    "power": "It is for family='tweedie'",
+    "theta": "It is for family='negative-binomial'",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,8 @@ class Response:
     # Samples must be larger where it is small, as with a rare class.
     information: float = 1.0
     shows_dispersion: bool = False  # Whether y could vary more than the family allows.
+    mean: float = 1.0  # Of y, if it is a count or an amount.
+    totals: tuple[float, ...] = ()  # Each class's weight, where the rows' weights have mean 1.
 
 
 @dataclass(frozen=True)
@@ -59,13 +69,32 @@ class Family(ABC):
     starts_at_discriminant: ClassVar[bool] = False
     has_labels: ClassVar[bool] = False
     has_predictor_per_class: ClassVar[bool] = False
+    has_one_mean: ClassVar[bool] = True  # If not, `mean` has a column for each class.
     # The arguments of `fit` that it cannot take, each with the reason.
     refuses: ClassVar[Mapping[str, str]] = {"positive": "It has no classes"}
+    takes: ClassVar[tuple[str, ...]] = ()  # Those of `_SPECIAL` that it can.
+
+    @property
+    def title(self) -> str:
+        return f"{'an' if self.name[0] in 'aeiou' else 'a'} {self.name} model"
 
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `fit` that choose it, beside its name. A model saves them."""
         return {"dispersion": "pearson"} if self.dispersion.is_quasi else {}
+
+    def suited_to(self, response: Response) -> Self:
+        """As solvers are to see it, once y has been read."""
+        return self
+
+    def at(self, params: np.ndarray) -> Self:
+        """As a Model with these parameters predicts with it."""
+        return self
+
+    @property
+    def loss_unit(self) -> float:
+        """Half the deviance over the tile function's loss."""
+        return 1.0
 
     @property
     def parameters(self) -> tuple[float, ...]:
@@ -74,7 +103,7 @@ class Family(ABC):
 
     @cached_property
     def loss(self) -> Loss:
-        return Loss(self.name, self.parameters)
+        return Loss(self.name.replace("-", "_"), self.parameters)
 
     @property
     def has_constant_hessian(self) -> bool:
@@ -83,11 +112,16 @@ class Family(ABC):
     def count_predictors(self, classes: np.ndarray | None) -> int:
         return len(classes) if classes is not None and self.has_predictor_per_class else 1
 
+    def threshold_names(self, classes: np.ndarray | None) -> tuple[str, ...]:
+        """Of any parameters that take the intercept's place."""
+        return ()
+
     def refuse(self, argument: str) -> None:
         """Raise if this family cannot take an argument that was given."""
-        if reason := self.refuses.get(argument):
+        reason = self.refuses.get(argument) or _SPECIAL.get(argument)
+        if reason and argument not in self.takes:
             raise InputError(
-                f"A {self.name} model cannot take {argument}. {reason}, so leave it out."
+                f"{self.title.capitalize()} cannot take {argument}. {reason}, so leave it out."
             )
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
@@ -109,7 +143,8 @@ class Family(ABC):
         request = Request(Kind.EACH_LOSS, self.loss, np.zeros(1), np.zeros(0))
         return each_row(Block(Design(len(eta), 0), {"y": y, "offset": eta}), request)
 
-    def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
+        """`scale` is a linear model's sigma, and any other's dispersion."""
         return -self.losses(eta, y)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
@@ -120,7 +155,7 @@ class Family(ABC):
         """V in Var(y) = dispersion * V(mean) / weight."""
 
     @abstractmethod
-    def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
         """A y for each row, or the number of its class."""
 
     def contrasts(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -130,3 +165,8 @@ class Family(ABC):
     def free_side(self, y: np.ndarray) -> np.ndarray:
         """+1 or -1 where the loss falls for ever as a contrast goes that way, and otherwise 0."""
         return np.zeros(len(y))
+
+    def margin(self, logit: float, side: np.ndarray) -> Any:
+        """How far a contrast must go to its free side for the row's loss to be exp(-logit)."""
+        below, above = self.link.from_logit(np.array([-logit, logit]))
+        return above if above == -below else np.where(side < 0, -below, above)

@@ -17,8 +17,6 @@ from fastmle.families.classifier import Classifier, as_classes
 
 
 class Binary(Classifier):
-    """Its link must be symmetric, so that the negative class has the probability mean(-eta)."""
-
     refuses: ClassVar[Mapping[str, str]] = {}
     most_labels = 8  # Enough for two words in lower, upper and title case.
     skips_absent_labels = True
@@ -65,15 +63,15 @@ class Binary(Classifier):
         return super().encode(y, classes)
 
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
-        return self.mean(np.multiply.outer(eta, [-1.0, 1.0]))  # 1 - p would lose the tail.
+        return np.stack([self.link.complement(eta), self.mean(eta)], axis=-1)
 
     def decide(self, eta: np.ndarray) -> np.ndarray:
-        return eta > 0
+        return eta > self.link.median
 
     def hits(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.where(eta > 0, y, 1.0 - y)
+        return np.where(self.decide(eta), y, 1.0 - y)
 
-    def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
         return rng.random(len(eta)) < self.mean(eta)
 
     def free_side(self, y: np.ndarray) -> np.ndarray:

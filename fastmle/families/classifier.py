@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.readers.table import Coded
+from fastmle.data.readers.table import RANKED, Coded
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import count_labels, match_label, number_labels
@@ -24,7 +24,8 @@ class Classifier(Family):
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         labels = count_labels(y, weights, self.most_labels, self.skips_absent_labels)
         if isinstance(y, Coded):
-            return OutcomeSummary(labels=labels, order=y.levels if y.declared else ())
+            order, is_ranked = y.levels if y.declared else (), y.declared == RANKED
+            return OutcomeSummary(labels=labels, order=order, is_ranked=is_ranked)
         return OutcomeSummary(labels=labels, dtype=y.dtype)
 
     def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
@@ -44,6 +45,22 @@ class Classifier(Family):
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean * (1 - mean)
 
+    def with_classes(
+        self, classes: list[Any], tally: OutcomeSummary, weighting: Weighting
+    ) -> Response:
+        """For any number of classes, in this order."""
+        if len(classes) == 1:
+            raise InputError(f"y has only one class ({listing(classes)}). It needs at least two.")
+        totals = [tally.labels[label].weight for label in classes]
+        if 0 in totals:
+            raise InputError(
+                f"The class {listing([classes[totals.index(0)]])} has weight 0 in all its rows, so "
+                "it cannot be fitted. Give it some weight, or drop its rows."
+            )
+        numbers, labels = {label: k for k, label in enumerate(classes)}, as_classes(classes, tally)
+        response = Response(labels, numbers, self.count_predictors(labels))
+        return self.with_null(response, totals, weighting)
+
     def with_null(
         self, response: Response, totals: Sequence[float], weighting: Weighting
     ) -> Response:
@@ -55,6 +72,7 @@ class Classifier(Family):
             null_eta=self.link.from_logit((logs - logs[0])[-response.n_predictors :]),
             null_loss=null_loss,
             information=len(totals) * min(totals) / total,
+            totals=tuple(its / weighting.mean for its in totals),
         )
 
     @abstractmethod
@@ -65,9 +83,9 @@ class Classifier(Family):
     def decide(self, eta: np.ndarray) -> np.ndarray:
         """The number of the most probable class."""
 
-    @abstractmethod
     def hits(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         """How much of each row is predicted rightly."""
+        return np.asarray(self.decide(eta) == y)
 
 
 def as_classes(classes: list[Any], tally: OutcomeSummary) -> np.ndarray:

@@ -13,7 +13,13 @@ class Dispersion(NamedTuple):
     # Only the mean and variance are modelled, so there is no likelihood (Wedderburn 1974).
     is_quasi: bool = False
 
+    @property
+    def is_parameter(self) -> bool:
+        """Whether AIC and BIC count it."""
+        return self.is_estimated and not self.is_quasi
+
 
 FIXED = Dispersion(is_estimated=False)
+ESTIMATED = Dispersion(is_estimated=True)
 VARIANCE = Dispersion(is_estimated=True, is_variance=True)
 PEARSON = Dispersion(is_estimated=True, is_quasi=True)

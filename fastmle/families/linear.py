@@ -39,15 +39,15 @@ class Linear(Family):
             return math.inf
         return response.log_constant - n / 2 * (math.log(4 * math.pi * loss / n) + 1)
 
-    def log_prob(self, eta: np.ndarray, y: np.ndarray, sigma: float | None) -> np.ndarray:
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
         loss = self.losses(eta, y)
-        if not sigma:  # A perfect fit is a point mass.
+        if not scale:  # A perfect fit is a point mass.
             return np.select([loss > 0, loss == 0], [-np.inf, np.inf], np.nan)
         with np.errstate(over="ignore"):
-            return -(loss / sigma / sigma) - math.log(sigma * math.sqrt(2 * math.pi))
+            return -(loss / scale / scale) - math.log(scale * math.sqrt(2 * math.pi))
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return np.ones_like(mean)
 
-    def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(eta, sigma or 0.0)
+    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(eta, scale)

@@ -1,5 +1,6 @@
 """Links: how the linear predictor eta sets the mean of y."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -8,9 +9,14 @@ import numpy as np
 
 class Link(ABC):
     ratio_name: str | None = None  # What exp(parameter) is called, where it means something.
+    median = 0.0  # The eta at which a probability is one half.
 
     @abstractmethod
     def mean(self, eta: np.ndarray) -> np.ndarray: ...
+
+    def complement(self, eta: np.ndarray) -> np.ndarray:
+        """1 - mean, for a probability. The subtraction would lose the tail."""
+        return self.mean(-eta)
 
     def from_logit(self, logit: Any) -> Any:
         """The eta that is as far into the tail as this logit, where the mean is about e^logit.
@@ -33,6 +39,10 @@ class Log(Link):
         return np.asarray(np.exp(eta))
 
 
+class LogOfAmount(Log):
+    ratio_name = "Mean ratio"
+
+
 class Logit(Link):
     ratio_name = "Odds ratio"
 
@@ -52,6 +62,21 @@ class Probit(Link):
         from scipy.special import log_expit, ndtri_exp
 
         return np.copysign(ndtri_exp(log_expit(-np.abs(logit))), logit)
+
+
+class Cloglog(Link):
+    ratio_name, median = "Hazard ratio", math.log(math.log(2))
+
+    @np.errstate(over="ignore")
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return np.asarray(-np.expm1(-np.exp(eta)))
+
+    @np.errstate(over="ignore")
+    def complement(self, eta: np.ndarray) -> np.ndarray:
+        return np.asarray(np.exp(-np.exp(eta)))
+
+    def from_logit(self, logit: Any) -> Any:
+        return np.log(np.logaddexp(0.0, logit))
 
 
 class Softmax(Logit):

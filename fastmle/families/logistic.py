@@ -8,4 +8,5 @@ class Logistic(Binary):
     name = "logistic"
     link = Logit()
     curvature_rate = 1.0  # The curvature p (1 - p) has the derivative p (1 - p) (1 - 2p).
+    takes = ("firth",)
     starts_at_discriminant = True

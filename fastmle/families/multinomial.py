@@ -8,9 +8,9 @@ import numpy as np
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, sort_labels
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError
 from fastmle.families.base import Response
-from fastmle.families.classifier import Classifier, as_classes
+from fastmle.families.classifier import Classifier
 from fastmle.families.links import Softmax
 
 
@@ -18,7 +18,7 @@ class Multinomial(Classifier):
     name = "multinomial"
     link = Softmax()
     curvature_rate = 1.0  # As for the logistic loss, in each class's lead over another.
-    has_predictor_per_class = True
+    has_predictor_per_class, has_one_mean = True, False
     refuses: ClassVar[Mapping[str, str]] = {
         "positive": "Its reference is the first class, in a categorical y's own order",
         "offset": "It would add the same to every class",
@@ -44,19 +44,9 @@ class Multinomial(Classifier):
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         self.require_discrete(labels := tally.labels)
-        if len(labels) == 1:
-            raise InputError(f"y has only one class ({listing(labels)}). It needs at least two.")
         classes = [label for label in dict.fromkeys(tally.order) if label in labels]
         classes = classes if len(classes) == len(labels) else sort_labels([*labels])
-        totals = [labels[label].weight for label in classes]
-        if 0 in totals:
-            raise InputError(
-                f"The class {listing([classes[totals.index(0)]])} has weight 0 in all its rows, so "
-                "it cannot be fitted. Give it some weight, or drop its rows."
-            )
-        numbers = {label: number for number, label in enumerate(classes)}
-        response = Response(as_classes(classes, tally), numbers, len(classes))
-        return self.with_null(response, totals, weighting)
+        return self.with_classes(classes, tally, weighting)
 
     def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         from scipy.special import logsumexp
@@ -69,10 +59,7 @@ class Multinomial(Classifier):
     def decide(self, eta: np.ndarray) -> np.ndarray:
         return np.asarray(eta.argmax(axis=1))
 
-    def hits(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.asarray(self.decide(eta) == y)
-
-    def draw(self, eta: np.ndarray, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
         return self.decide(eta + rng.gumbel(size=eta.shape))
 
     def contrasts(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.fitting.problem import build_problem
 from fastmle.fitting.result import build_model
 from fastmle.fitting.solve import solve
-from fastmle.fitting.start import choose_start, fit_null
+from fastmle.fitting.start import choose_start, fit_null, read_start
+from fastmle.fitting.theta import begin
 from fastmle.model import Model, load
 from fastmle.support.checks import Seed, as_seed, require_choice
 from fastmle.support.history import Iteration
@@ -33,6 +34,9 @@ def fit(
     *,
     family: str,
     dispersion: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
+    firth: bool = False,
     positive: Any = None,
     columns: Any = None,
     exclude: Any = None,
@@ -43,6 +47,7 @@ def fit(
     weights: Any = None,
     weight_type: str = "frequency",
     offset: Any = None,
+    exposure: Any = None,
     fit_intercept: bool = True,
     l1: float = 0.0,
     l2: float = 0.0,
@@ -65,11 +70,17 @@ def fit(
     Args:
         X: An array, memmap or sparse matrix; a pandas, Polars or Arrow table; a path, glob,
             list of files or `Csv`; a stream of Arrow batches; or a Dask array or data frame. With
-            names, y, weights, offset and cluster may be names too.
-        y: Two labels or proportions; numbers; any labels; or counts, as the family needs. Or a
-            formula such as "y ~ ns(age, df=4) * region + log(income)".
-        family: "logistic", "probit", "linear", "multinomial" or "poisson".
+            names, y, weights, offset, exposure and cluster may be names too.
+        y: Two labels or proportions; numbers; any labels; counts; or amounts, as the family needs.
+            Or a formula such as "y ~ ns(age, df=4) * region + log(income)".
+        family: For two labels, "logistic", "probit" or "cloglog". For more, "multinomial" or
+            "ordinal". For counts, "poisson" or "negative-binomial". For other numbers, "linear",
+            "gamma" or "tweedie".
         dispersion: "pearson" scales a Poisson or binary model's errors, as R's quasi families do.
+        power: Tweedie's variance is a multiple of mean^power. Between 1 and 2, and by default 1.5.
+        theta: The negative binomial's variance is mean + mean^2 / theta. By default it is
+            estimated.
+        firth: Whether to add Jeffreys' prior to a logistic model, which keeps it finite.
         positive: The label whose probability is modelled. By default the later in sort order.
         columns: The predictors. By default, every column with no other role.
         exclude: Columns that are not to be predictors.
@@ -82,6 +93,7 @@ def fit(
         weights: One for each row. A row of weight 0 is absent.
         weight_type: "frequency" (copies of the row), "precision" (as in R) or "sampling".
         offset: Added to each row's linear predictor.
+        exposure: The time or size that each row's mean is in proportion to: an offset of its log.
         fit_intercept: Whether there is an intercept. It is never penalised.
         l1: The strength of a lasso penalty, which sets coefficients to exactly 0.
         l2: The strength of a ridge penalty.
@@ -101,8 +113,13 @@ def fit(
         InputError: With the cause, the place and the remedy.
     """
     require_choice("missing", missing, ("raise", "drop", "indicator"))
-    chosen = choose_family(family, dispersion)
-    for name, value in ("positive", positive), ("offset", offset), (f'cov="{cov}"', cov):
+    chosen = choose_family(family, dispersion, power=power, theta=theta)
+    for name, value in (
+        ("positive", positive),
+        ("offset", offset),
+        ("exposure", exposure),
+        (f'cov="{cov}"', cov),
+    ):
         if value is not None:
             chosen.refuse(name)
     if y is None:
@@ -123,6 +140,7 @@ def fit(
             l1=l1,
             l2=l2,
             standardize=standardize,
+            firth=firth,
             solver=solver,
             tol=tol,
             max_iter=max_iter,
@@ -131,7 +149,7 @@ def fit(
             n_threads=n_threads,
             callback=callback,
         )
-        vectors = zip(Role, (y, weights, offset, cluster, where), strict=True)
+        vectors = zip(Role, (y, weights, offset, cluster, where, exposure), strict=True)
         meaning = DataOptions(
             vectors={role: values for role, values in vectors if values is not None},
             formula=formula,
@@ -148,9 +166,8 @@ def fit(
             is_lasso=bool(l1),
         )
         seed, start = as_seed(random_state), load(start) if is_path(start) else start
-        if is_partitioned(
-            X
-        ):  # One generator draws the subsample that is fetched, and then the rest.
+        if is_partitioned(X):
+            # One generator draws the subsample that is fetched, and then the rest.
             seed = np.random.default_rng(seed)
         with (
             closing(Progress(progress)) as bar,
@@ -174,6 +191,12 @@ def fit_prepared(
     n_rows = data.source.n_rows
     warn_of_weights(data.weighting)
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
-    chosen, null = plan(problem, seed), fit_null(problem)
-    solution = solve(problem, chosen, choose_start(problem, chosen, null, start, seed))
+    chosen, given = plan(problem, seed), read_start(start, problem)
+    if options.family.options.get("theta", 0) is None:  # The null model must wait for the estimate.
+        problem, first = begin(problem, chosen, given, seed)
+        solution = solve(problem, chosen, first)
+        null = fit_null(problem := problem.with_family(solution.repairs.objective.family))
+    else:
+        null = fit_null(problem)
+        solution = solve(problem, chosen, choose_start(problem, chosen, null, given, seed))
     return build_model(problem, chosen, solution, null.value, concerns)

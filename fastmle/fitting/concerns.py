@@ -12,6 +12,7 @@ from fastmle.errors import (
     listing,
     warn,
 )
+from fastmle.families import Family
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
@@ -46,7 +47,7 @@ def warn_of_weights(weighting: Weighting) -> None:
 
 
 def warn_of_solution(
-    plan: Plan, outcome: Outcome, aliased: list[str], separated: list[str]
+    plan: Plan, outcome: Outcome, aliased: list[str], separated: list[str], family: Family
 ) -> None:
     if aliased:
         warn(
@@ -56,11 +57,12 @@ def warn_of_solution(
             )
         )
     if separated:
+        firth = "firth=True, which keeps the intervals, or " * ("firth" in family.takes)
         warn(
             SeparationWarning(
                 f"Separation: some rows are predicted perfectly, so no finite estimate exists for "
                 f"{listing(separated)}. They are given large values of the right sign, and any "
-                "others their finite limits. For finite estimates pass a penalty, such as "
+                f"others their finite limits. For finite estimates pass {firth}a penalty, such as "
                 "l2=1e-4, or drop or merge those columns."
             )
         )
@@ -96,6 +98,16 @@ def warn_of_blind_sandwich(names: list[str], is_clustered: bool) -> None:
     )
 
 
+def warn_of_no_overdispersion() -> None:
+    warn(
+        InferenceWarning(
+            "y shows no overdispersion, so theta is infinite and has no standard error. This is "
+            "the "
+            'Poisson fit. Use family="poisson" to silence this.'
+        )
+    )
+
+
 def warn_of_lost_digits() -> None:
     warn(
         InferenceWarning(
@@ -120,8 +132,9 @@ def overdispersion_notes(problem: FitProblem, solution: Solution, df_resid: floa
     # Without overdispersion, it is 1 with a standard error of about sqrt(2 / df).
     if not dispersion > max(_OVERDISPERSED, 1 + 4 * (2 / (share * df_resid)) ** 0.5):
         return []
+    counts = ', or with family="negative-binomial"' * (objective.family.name == "poisson")
     return [
         f"y is overdispersed: Pearson's dispersion is {'about ' * (share < 1)}{dispersion:.3g}, "
         f"and these errors assume 1. So they are about {dispersion**0.5:.1f} times too small. Fit "
-        'with dispersion="pearson" or cov="hc1".'
+        f'with dispersion="pearson" or cov="hc1"{counts}.'
     ]

@@ -45,7 +45,7 @@ def require_fit_for(
         family.refuse("offset")
     if formula.trials and not isinstance(family, Binary):
         raise InputError(
-            f"cbind() holds successes and failures, which a {family.name} model has not. Use "
+            f"cbind() holds successes and failures, which {family.title} has not. Use "
             f"family='logistic'."
         )
     if formula.trials and weights is not None:

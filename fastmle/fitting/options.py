@@ -30,6 +30,7 @@ class Options:
     l1: float = 0.0
     l2: float = 0.0
     standardize: bool = False
+    firth: bool = False
     solver: str = "auto"
     tol: float | None = None
     max_iter: int | None = None
@@ -53,11 +54,33 @@ class Options:
             object.__setattr__(self, "tol", float(self.tol))
         require_count("max_iter", self.max_iter)
         require_count("n_threads", self.n_threads)
-        for name in "fit_intercept", "standardize":
+        for name in "fit_intercept", "standardize", "firth":
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise InputError(f"{name}={getattr(self, name)!r} must be True or False.")
         if self.callback is not None and not callable(self.callback):
             raise InputError("callback must be a function of one argument, a row of the history.")
+        if not self.fit_intercept:
+            self.family.refuse("fit_intercept=False")
+        if self.firth:
+            self._require_fit_for_firth()
+
+    def _require_fit_for_firth(self) -> None:
+        self.family.refuse("firth")
+        is_robust = self.clustered or self.cov not in ("auto", "classical", None)
+        clashes = [
+            (self.penalised, "a penalty, as it is one itself", "Leave out `l1` and `l2`"),
+            (
+                self.solver not in ("auto", "newton"),
+                "a solver with no Hessian",
+                'Use solver="auto"',
+            ),
+            (is_robust, "robust errors, as its rows share scores", "Leave out `cov` and `cluster`"),
+            (self.weight_type == "sampling", "sampling weights", 'Use weight_type="frequency"'),
+            (self.family.dispersion.is_quasi, "a quasi model", "Leave out `dispersion`"),
+        ]
+        for is_met, what, remedy in clashes:
+            if is_met:
+                raise InputError(f"firth=True cannot go with {what}. {remedy}, or drop `firth`.")
 
     @property
     def penalised(self) -> bool:
@@ -69,15 +92,16 @@ class Options:
 
     def require_size(self, n_parameters: int, n_predictors: int = 1) -> None:
         require_within_limit(n_parameters)
-        needs_hessian = self.names_a_cov or (self.solver == "newton" and not self.l1)
+        needs_hessian = self.firth or self.names_a_cov or (self.solver == "newton" and not self.l1)
         if needs_hessian and n_predictors > MOST_CLASSES_FOR_HESSIAN:
             raise InputError(
                 f"A Hessian needs at most {MOST_CLASSES_FOR_HESSIAN} classes, and y has "
                 f'{n_predictors:,}. Use solver="newton-cg" and cov=None, or merge rare classes.'
             )
         if needs_hessian and n_parameters > MOST_FOR_HESSIAN:
+            without = " without `cluster`" * self.clustered + " without `firth`" * self.firth
             raise InputError(
                 f"A Hessian of {n_parameters:,} parameters would take {8e-9 * n_parameters**2:.1f} "
                 f'GB, and the limit is {MOST_FOR_HESSIAN:,} parameters. Use solver="newton-cg" '
-                f"and cov=None{' without `cluster`' * self.clustered}, or fewer columns."
+                f"and cov=None{without}, or fewer columns."
             )

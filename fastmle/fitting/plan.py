@@ -15,6 +15,7 @@ from fastmle.objective.objective import MOST_CLASSES_FOR_HESSIAN, Objective
 from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.cholesky import MOST_BLUR
 from fastmle.solvers.diagonal_sgd import DiagonalSgd
+from fastmle.solvers.firth import Firth
 from fastmle.solvers.iterations import Trace
 from fastmle.solvers.l1.orthant import OrthantNewton
 from fastmle.solvers.l1.proximal import ProximalNewton
@@ -73,19 +74,22 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         size = MOST_FOR_HESSIAN + 1  # So that no solver with a Hessian is chosen.
     if name == "auto":
         is_narrow = n_parameters <= WIDE and objective.allows_hessian
-        name = "newton" if options.names_a_cov or is_narrow else "newton-cg"
+        name = "newton" if options.firth or options.names_a_cov or is_narrow else "newton-cg"
     if name == "newton-cg":
         require_ordinary_scales(objective.coordinates)
     cov, why_no_cov = _covariance(options, name, objective.size, n_classes)
     accuracy, is_csr = _accuracy(problem, cov), source.example.is_csr
     trace = Trace(
         options.max_iter or (50 if name == "sgd" else 100),
-        data.weighting.n_present,
+        data.weighting.n_present / objective.family.loss_unit,
         lambda: source.meter.rows_read / source.n_rows,
         options.callback,
     )
     using = partial(Plan, name, trace=trace, cov=cov, why_no_cov=why_no_cov)
 
+    if options.firth:
+        firth = Firth(replace(accuracy, needs_hessian=True), trace, 1 / data.weighting.unit)
+        return using([firth], sample_rule=free_step)
     if options.l1:
         is_tall = objective.n_rows >= _TALL * size and not is_csr
         if name == "newton" and (size <= _NARROW or (is_tall and size <= WIDE)):
@@ -123,6 +127,7 @@ def _accuracy(problem: FitProblem, cov: str | None) -> Accuracy:
     slack, rounding_level = math.sqrt(tol / _NEWTON_TOL), 1e-9
     # Standard errors are off by half the last step's eta change. A sandwich has the Hessian twice.
     eta_change = slack * (1.8e-3 if cov in (None, "classical") else 0.9e-3)
+    barrier = problem.objective.barrier
     is_small = problem.options.tol is None and weighting.n_present <= SMALL
     return Accuracy(
         gap=max(tol, 1e-20),
@@ -131,6 +136,8 @@ def _accuracy(problem: FitProblem, cov: str | None) -> Accuracy:
         needs_hessian=is_small or cov is not None,
         is_rounding_level=is_small,
         dispersion_rows=_dispersion_rows(problem.objective),
+        # One standard error changes a gap between thresholds by about 1 / sqrt(its level's rows).
+        steepness=2 / math.sqrt(barrier.weights.min()) if barrier else 0.0,
     )
 
 

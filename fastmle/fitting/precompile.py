@@ -8,6 +8,7 @@ import scipy.sparse
 
 from fastmle.errors import collecting
 from fastmle.families import FAMILIES
+from fastmle.families.binary import Binary
 from fastmle.fitting.api import fit
 from fastmle.losses import sigmoid
 
@@ -45,7 +46,9 @@ def precompile() -> None:
                 fit(data, groups, family="multinomial", **meaning, **options).predict(data)
             fit(data, y, family="linear", where=few, **meaning).interval(data)
         for family in FAMILIES:
-            fit(X[few], y[few], family=family).evaluate(X[few], y[few])
+            outcome = (y if isinstance(FAMILIES[family], Binary) else 1 + groups**2)[few]
+            fit(X[few], outcome, family=family).evaluate(X[few], outcome)
+        fit(X, y, family="logistic", firth=True)
         formula, table = "y ~ bs(x, df=5) + C(g):x", {"x": X[:, 0], "g": groups, "y": y}
         for options in choices[:3]:
             fit(table, formula, family="logistic", **options).predict(table)

@@ -43,6 +43,7 @@ class Prepared:
     clusters: Clusters | None = None
     n_dropped: int = 0
     spans: Mapping[str, Span] = field(default_factory=dict)
+    given: frozenset[Role] = frozenset()  # The vectors that the caller passed.
 
     @property
     def has_offset(self) -> bool:
@@ -51,10 +52,9 @@ class Prepared:
 
 def count_parameters(terms: Terms, response: Response, options: Options) -> int:
     """Without a penalty, the first of several classes is the reference and has none."""
-    count = response.n_predictors
-    return (count - (count > 1 and not options.penalised)) * (
-        len(terms.names) + options.fit_intercept
-    )
+    count, thresholds = response.n_predictors, options.family.threshold_names(response.classes)
+    width = len(terms.names) + max(options.fit_intercept, len(thresholds))
+    return (count - (count > 1 and not options.penalised)) * width
 
 
 def _describe(data: Opened, summary: RowSummary, positive: Any, family: Family) -> Response:
@@ -134,6 +134,7 @@ def prepare(
             clusters,
             data.n_dropped,
             data.spans,
+            frozenset(meaning.vectors),
         )
 
 

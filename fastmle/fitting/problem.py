@@ -8,11 +8,13 @@ import numpy as np
 
 from fastmle.data.sources.source import Meter, Source
 from fastmle.errors import InputError
+from fastmle.families import Family
 from fastmle.fitting.options import WIDE, Options
 from fastmle.fitting.prepare import Prepared
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
 from fastmle.objective.penalty import Penalty
+from fastmle.objective.thresholds import Barrier, Halves
 from fastmle.passes.design import Design
 
 
@@ -27,25 +29,57 @@ class FitProblem:
         return bool(self.options.fit_intercept)
 
     @property
+    def thresholds(self) -> tuple[str, ...]:
+        return self.options.family.threshold_names(self.data.response.classes)
+
+    @property
     def names(self) -> tuple[str, ...]:
-        return self.data.terms.parameter_names(self.has_intercept)
+        return self.data.terms.parameter_names(self.has_intercept, self.thresholds)
+
+    @property
+    def unit(self) -> float:
+        """What the objective's values are multiplied by, to be in the caller's units."""
+        return self.data.weighting.unit * self.objective.family.loss_unit
+
+    def with_family(self, family: Family) -> "FitProblem":
+        return replace(self, objective=replace(self.objective, family=family))
 
     @property
     def places(self) -> np.ndarray:
         """Of a Model's parameters, among the centred ones. One row for each predictor."""
         coordinates = self.objective.coordinates
+        if count := coordinates.n_steps:
+            return np.r_[coordinates.intercepts, 1 : coordinates.width - count][None]
         return coordinates.by_predictor(np.arange(coordinates.size))[
             :, int(not self.has_intercept) :
         ]
 
+    def signed(self, values: np.ndarray) -> np.ndarray:
+        """To or from a Model's signs, along the last axis. A threshold is minus an intercept."""
+        if not (count := len(self.thresholds)):
+            return values
+        return values * np.where(np.arange(values.shape[-1]) < count, -1.0, 1.0)
+
+    def reported(self, params: np.ndarray) -> np.ndarray:
+        """Uncentred parameters as a Model holds them. With a penalty no class is the reference."""
+        coordinates = self.objective.coordinates
+        rows = coordinates.by_predictor(params).copy()
+        if self.options.penalised:
+            rows[:, coordinates.tied] -= rows[:, coordinates.tied].mean(axis=0)
+        rows = self.signed(rows[:, self.places[0]])
+        return np.ascontiguousarray(rows if len(rows) > 1 else rows[0])
+
     def names_at(self, places: Sequence[int]) -> list[str]:
-        names, width = self.names, self.objective.coordinates.width
-        return [names[j - width] for j in sorted({place % width for place in places})]
+        if not len(places):
+            return []
+        wanted = np.isin(self.places[0], np.mod(places, self.objective.coordinates.width))
+        names = self.names
+        return [names[j] for j in np.flatnonzero(wanted)]
 
     def without_columns(self) -> tuple[Objective, np.ndarray]:
         """Also which of the parameters are left."""
         objective = self.objective
-        coordinates, kept = objective.coordinates.select(np.zeros(0, np.int64))
+        coordinates, kept = objective.coordinates.select(objective.coordinates.intercepts[1:] - 1)
         return replace(
             objective,
             source=objective.source.without_columns(),
@@ -120,6 +154,18 @@ def choose_coordinates(data: Prepared, options: Options) -> Coordinates:
     return Coordinates.choose(data.pilot.X, places, width, options.fit_intercept, keep_tiny)
 
 
+def _with_thresholds(objective: Objective, totals: tuple[float, ...]) -> Objective:
+    count, penalty = len(totals) - 2, objective.penalty
+    return replace(
+        objective,
+        source=replace(objective.source, view=Halves(len(totals))),
+        coordinates=objective.coordinates.with_steps(count),
+        penalty=replace(penalty, sizes=np.append(penalty.sizes, np.zeros(count))),
+        barrier=Barrier.of(totals) if count else None,
+        may_narrow=False,
+    )
+
+
 def build_problem(
     data: Prepared,
     options: Options,
@@ -136,7 +182,7 @@ def build_problem(
     # Each solve has a source of its own, so that none shares a count or a workspace with another.
     source = replace(data.source, meter=Meter(on_read=on_read))
     objective = Objective(
-        options.family,
+        family := options.family.suited_to(response),
         source,
         coordinates,
         weight_scale=1 / weighting.mean,
@@ -148,6 +194,10 @@ def build_problem(
     if options.penalised:
         ones = np.ones(coordinates.width - 1)
         sizes = np.append(0.0, _standard_deviations(objective) if options.standardize else ones)
-        penalty = Penalty(options.l1, options.l2, sizes).times(weighting.n_present)
+        penalty = Penalty(options.l1, options.l2, sizes).times(
+            weighting.n_present / family.loss_unit
+        )
         objective = replace(objective, penalty=penalty)
+    if family.threshold_names(response.classes):
+        objective = _with_thresholds(objective, response.totals)
     return FitProblem(objective, options, data)

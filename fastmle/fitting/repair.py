@@ -27,6 +27,7 @@ class Repairs:
     separations: list[separation.Separation] = field(default_factory=list)
     rank: aliasing.Rank | None = None  # If any column is aliased.
     may_lengthen: bool = False
+    solver: Solver | None = None  # The last that was run.
     _rank_known: bool = False
     _whitened_at: list[int] = field(default_factory=list)
     # A far-out row mimics separation for many steps, so each failed proof doubles the wait.
@@ -88,6 +89,7 @@ class Repairs:
         return found is not None
 
     def run(self, solver: Solver, start: Start) -> Outcome:
+        self.solver = solver
         self._began, self.may_lengthen = len(self.trace.rows), self.objective.is_penalised
         while True:
             outcome = solver.minimise(self.objective, start, self)
@@ -99,7 +101,7 @@ class Repairs:
             elif outcome.stop is not Stop.ILL_CONDITIONED:
                 if outcome.constant:
                     constant = self.objective.coordinates.free[[*outcome.constant]]
-                    self.aliased += constant.tolist()
+                    self.aliased = sorted({*self.aliased, *constant.tolist()})
                     self.rank = aliasing.constant_rank(self.objective, constant)
                 return outcome
             elif not self._rank_known:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.data.terms.roles import Role
 from fastmle.data.terms.spans import Span
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.diagnostics.separation import involved
@@ -15,12 +16,14 @@ from fastmle.fitting.concerns import (
     overdispersion_notes,
     warn_of_blind_sandwich,
     warn_of_lost_digits,
+    warn_of_no_overdispersion,
     warn_of_solution,
 )
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
+from fastmle.fitting.theta import theta_stderr
 from fastmle.inference.covariance import classical_root, information
 from fastmle.inference.sandwich import sandwich
 from fastmle.inference.wald import Uncertainty
@@ -42,7 +45,7 @@ def _uncertainty(
     if cholesky.amplification > _TOO_AMPLIFIED and solution.outcome.stop is Stop.CONVERGED:
         warn_of_lost_digits()
     if cov == "classical":
-        root = classical_root(objective, cholesky, dispersion / weighting.unit)
+        root = classical_root(objective, cholesky, dispersion / problem.unit)
     elif df_resid <= 0:
         root = classical_root(objective, cholesky, math.nan)
     else:
@@ -60,13 +63,20 @@ def _uncertainty(
             *repairs.separated,
         ]
     df = df_resid if objective.family.dispersion.is_estimated else None
+    shift, kept, separating = own.shift, problem.places.ravel(), objective.separating
+    if problem.thresholds:  # It has no interval for a row, so its root need not stay centred.
+        root, undetermined = (
+            problem.signed(own.uncentre(root)[:, kept]),
+            np.argsort(kept)[undetermined].tolist(),
+        )
+        shift, kept, separating = np.zeros(len(shift)), np.arange(len(kept)), None
     return Uncertainty(
         kind=cov,
         root=root,
-        shift=objective.coordinates.shift,
-        kept=problem.places.ravel(),
+        shift=shift,
+        kept=kept,
         undetermined=undetermined,
-        separating=objective.separating,
+        separating=separating,
         df=clusters.n_present - 1 if clusters else df,
         n_clusters=clusters.n_present if clusters else None,
     )
@@ -74,7 +84,7 @@ def _uncertainty(
 
 def _half_deviance(problem: FitProblem, solution: Solution) -> float:
     """What is left of the objective without the penalty, in the caller's units of weight."""
-    (repairs, outcome, params), unit = solution, problem.data.weighting.unit
+    (repairs, outcome, params, _), unit = solution, problem.unit
     objective = repairs.objective
     half = max(0.0, unit * (outcome.value - objective.penalty.value(params)))
     if objective.penalty and half < 1e-6 * unit * outcome.value:  # The subtraction lost digits.
@@ -86,7 +96,8 @@ def _count_estimated(problem: FitProblem, solution: Solution) -> int:
     coordinates = problem.objective.coordinates
     free = coordinates.free
     if problem.options.l1:  # The lasso's degrees of freedom (Zou, Hastie and Tibshirani 2007).
-        return int(np.count_nonzero((solution.params[free] != 0) | (free % coordinates.width == 0)))
+        is_intercept = np.isin(free % coordinates.width, coordinates.intercepts)
+        return int(np.count_nonzero((solution.params[free] != 0) | is_intercept))
     return len(free) - len(solution.repairs.aliased)
 
 
@@ -109,12 +120,14 @@ def new_model(
     **figures: Any,
 ) -> Model:
     """The `figures` are the Model's fields that take all the rows to know."""
-    options, data, coordinates = problem.options, problem.data, problem.objective.coordinates
+    options, data = problem.options, problem.data
     is_weighted = data.weighting.is_given and not options.is_online
     record = FitRecord(
-        family_options=options.family.options,
+        family_options=problem.objective.family.options,
         fit_intercept=problem.has_intercept,
-        has_offset=data.has_offset,
+        has_offset=Role.OFFSET in data.given or bool(data.terms.recipe.offsets),
+        has_exposure=Role.EXPOSURE in data.given,
+        firth=bool(options.firth),
         weight_type=data.weighting.kind if is_weighted else None,
         l1=float(options.l1),
         l2=float(options.l2),
@@ -128,7 +141,7 @@ def new_model(
     return Model(
         family=options.family.name,
         names=problem.names,
-        params=coordinates.reported(solution.params, problem.has_intercept, options.penalised),
+        params=problem.reported(solution.params),
         classes=data.response.classes,
         n_dropped=data.n_dropped,
         _terms=data.terms,
@@ -141,7 +154,7 @@ def build_model(
     problem: FitProblem, plan: Plan, solution: Solution, null_value: float, concerns: list[Warning]
 ) -> Model:
     """`concerns` are being collected. The model records them, with those that are found here."""
-    (repairs, outcome, _), family = solution, problem.options.family
+    (repairs, outcome, params, shape), family = solution, problem.objective.family
     weighting, response = problem.data.weighting, problem.data.response
     half_deviance = _half_deviance(problem, solution)
     df_resid = weighting.n_obs - _count_estimated(problem, solution)
@@ -151,10 +164,17 @@ def build_model(
         sigma_unbiased = math.sqrt(2 * half_deviance / df_resid) if df_resid > 0 else math.nan
         dispersion = sigma_unbiased**2
     elif family.dispersion.is_estimated:
-        pearson = weighting.unit * repairs.objective.pearson(outcome.params)
+        pearson = problem.unit * repairs.objective.pearson(outcome.params)
         dispersion = pearson / df_resid if df_resid > 0 else math.nan
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
-    warn_of_solution(plan, outcome, aliased, separated)
+    warn_of_solution(plan, outcome, aliased, separated, family)
+    theta_error = None
+    if shape:
+        response = replace(response, log_constant=weighting.unit * shape.saturated)
+        if problem.options.family.options["theta"] is None:
+            theta_error = theta_stderr(problem, shape, params, plan.cov)
+            if family.options["theta"] == math.inf:
+                warn_of_no_overdispersion()
     errors = _uncertainty(problem, solution, plan.cov, df_resid, dispersion) if plan.cov else None
     notes = overdispersion_notes(problem, solution, df_resid) if plan.cov == "classical" else []
     checks = repairs.rank and alias_checks(problem.objective, repairs.rank)
@@ -168,10 +188,11 @@ def build_model(
         df_resid=df_resid,
         loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
         deviance=2 * half_deviance,
-        null_deviance=2 * weighting.unit * null_value,
+        null_deviance=2 * problem.unit * null_value,
         sigma=sigma,
         sigma_unbiased=sigma_unbiased,
         dispersion=dispersion,
+        theta_stderr=theta_error,
         converged=outcome.stop is Stop.CONVERGED and not separated,
         n_passes=plan.trace.passes(),
         history=tuple(plan.trace.rows),

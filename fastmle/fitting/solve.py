@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmle.families.negative_binomial import NegativeBinomial
 from fastmle.fitting.plan import SMALL, Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
+from fastmle.fitting.theta import Shape, settle_theta
 from fastmle.objective.objective import Objective
 from fastmle.solvers.protocol import Outcome, Start, Stop
 from fastmle.solvers.refinement import lost_digits, refine
@@ -24,6 +26,7 @@ class Solution(NamedTuple):
     repairs: Repairs  # With the objective as it was in the end.
     outcome: Outcome
     params: np.ndarray  # In the caller's units.
+    shape: Shape | None = None  # Of a negative binomial model.
 
 
 def _run(objective: Objective, plan: Plan, start: Start, unit: float) -> tuple[Repairs, Outcome]:
@@ -69,6 +72,9 @@ def _other_references(problem: FitProblem, params: np.ndarray) -> Iterator[Objec
 def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
     weighting, coordinates = problem.data.weighting, problem.objective.coordinates
     repairs, outcome = _run(problem.objective, plan, start, weighting.unit)
+    shape = None
+    if isinstance(problem.options.family, NegativeBinomial):
+        outcome, shape = settle_theta(problem, repairs, outcome)
     params = repairs.in_callers_units(outcome.params)
     may_retry = coordinates.n_predictors > 1 and plan.name == "newton" and not problem.options.l1
     if may_retry and not problem.options.max_iter and not _is_sound(repairs, outcome):
@@ -88,7 +94,7 @@ def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
 
     objective = repairs.objective
     if outcome.stop is not Stop.CONVERGED:
-        return Solution(repairs, outcome, params)
+        return Solution(repairs, outcome, params, shape)
     cholesky = outcome.cholesky if plan.refines else None
     if cholesky and (weighting.n_present <= SMALL or lost_digits(objective, outcome, cholesky)):
         params, value = refine(objective, params, cholesky)
@@ -96,4 +102,4 @@ def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
         outcome = outcome._replace(params=refined, value=value)
     if outcome.last_decrement is not None:
         plan.trace.record(outcome.value, outcome.gap)
-    return Solution(repairs, outcome, params)
+    return Solution(repairs, outcome, params, shape)

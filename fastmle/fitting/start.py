@@ -37,6 +37,9 @@ def _guess_null(problem: FitProblem) -> np.ndarray:
         problem.objective.source.explain_non_finite()
     coordinates = problem.objective.coordinates
     params = np.zeros((coordinates.n_predictors, coordinates.width))
+    if coordinates.n_steps:
+        params[0, coordinates.intercepts[1:]] = intercepts[1:] - intercepts[0]
+        intercepts = intercepts[0]
     params[:, 0] = intercepts
     return params.ravel()[coordinates.free]
 
@@ -62,12 +65,15 @@ def fit_null(problem: FitProblem) -> Null:
     trace, accuracy = Trace(100), Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True)
     repairs = Repairs(objective, trace)
     outcome = repairs.run(Newton(accuracy, trace), Start(params[kept]))
-    params[kept] = repairs.in_callers_units(outcome.params)[objective.coordinates.free]
+    found = objective.coordinates.centre(repairs.in_callers_units(outcome.params))
+    params[kept] = found[objective.coordinates.free]
     return Null(params, outcome.value)
 
 
-def choose_start(problem: FitProblem, plan: Plan, null: Null, start: Any, seed: Seed) -> Start:
-    objective, data, given = problem.objective, problem.data, _read_start(start, problem)
+def choose_start(
+    problem: FitProblem, plan: Plan, null: Null, given: np.ndarray | None, seed: Seed
+) -> Start:
+    objective, data = problem.objective, problem.data
     if plan.sample_rule is None:
         if given is not None and is_better(objective, given, null.params):
             return Start(given)
@@ -82,7 +88,7 @@ def choose_start(problem: FitProblem, plan: Plan, null: Null, start: Any, seed: 
     return warm_start(objective, first, ceiling, given, seed, plan.sample_rule, plan.may_narrow)
 
 
-def _read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
+def read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
     """The caller's vector or Model, as the solver's parameters."""
     if start is None:
         return None
@@ -98,7 +104,7 @@ def _read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
             f"one for each of {listing(names, 3)}."
         )
     full = np.zeros(coordinates.size)
-    full[places] = params
+    full[places] = problem.signed(params)
     return coordinates.from_centred(coordinates.against_reference(coordinates.centre(full)))
 
 

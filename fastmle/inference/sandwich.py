@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dlauum, dpstrf
+from scipy.linalg.lapack import dpstrf
 
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.inference.covariance import Information, information
+from fastmle.inference.meat import cluster_meat, row_meat
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.request import Groups
 from fastmle.solvers.cholesky import Cholesky
@@ -53,23 +54,12 @@ def _factorise(meat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _jackknife(at: Information, replicated: bool) -> tuple[np.ndarray, float, bool]:
     """HC3's meat, the largest leverage, and whether the meat is of rows whitened by the Hessian."""
-    objective, params, cholesky = at
-    coordinates, scale = objective.coordinates, objective.weight_scale
+    (objective, params, cholesky), kinds = at, (Kind.JACKKNIFE, Kind.SPARSE_JACKKNIFE)
     # 1 - leverage cancels, so the curvatures must be the very ones in that Hessian.
     params = params if objective.has_constant_hessian else cholesky.params
-    is_whitened = coordinates.whitening is not None or not objective.source.example.is_mostly_sparse
-    if is_whitened:  # Then a row's leverage is its curvature times its squared norm.
-        white = replace(
-            objective, coordinates=coordinates.whitened(cholesky.root * math.sqrt(scale))
-        )
-        params = white.coordinates.from_centred(coordinates.centred(params))
-        request = white.request(Kind.JACKKNIFE, params, replicated=replicated)
-    else:
-        lower = np.tril(dlauum(cholesky.root, lower=True)[0])
-        form = np.zeros((coordinates.size, coordinates.size))
-        form[np.ix_(coordinates.free, coordinates.free)] = scale * (lower + np.tril(lower, -1).T)
-        request = objective.request(Kind.SPARSE_JACKKNIFE, params, replicated=replicated, form=form)
-    sums = objective.source.sums(request)
+    sums, is_whitened = objective.with_leverages(
+        kinds, params, cholesky.root, replicated=replicated
+    )
     return objective.restrict(sums.gram), float(sums.extent[0]), is_whitened
 
 
@@ -112,15 +102,12 @@ def sandwich(
     objective, params, _ = at
     source, factor, is_whitened = objective.source, 1.0, False
     if clusters is not None:
-        groups = Groups("cluster", clusters.n_codes)
-        scores = source.sums(objective.request(Kind.CLUSTER_SCORES, params, groups=groups)).gram
-        meat = objective.restrict(scores.T @ scores)
+        meat = cluster_meat(objective, params, Groups("cluster", clusters.n_codes))
         factor = clusters.n_present / (clusters.n_present - 1)
     elif kind == "hc3":
         at, meat, is_whitened = _hc3(at, weighting.replicated, outcome.stop is Stop.CONVERGED)
     else:
-        request = objective.request(Kind.SCORES, params, replicated=weighting.replicated)
-        meat = objective.restrict(source.sums(request).gram)
+        meat = row_meat(objective, params, weighting.replicated)
     if not np.isfinite(meat).all():
         source.explain_non_finite()
     if kind == "hc1":

@@ -17,7 +17,8 @@ from enum import IntEnum
     SLOPE_IS_PRODUCT,  # The curvature times the row's move along a direction.
     CURVATURE_IS_EXPECTED,  # Its mean over y: Fisher's information. Any kind may have this.
     CURVATURE_IS_SCORE,  # The squared slope, which makes the Gram matrix a sandwich's meat.
-    OVER_LEVERAGE,  # That, over (1 - leverage)^2. Whole rows must be whitened by the Hessian.
+    # That, over (1 - leverage)^2. Alone, it adds the slope of Jeffreys' prior to the row's own.
+    OVER_LEVERAGE,  # Whole rows must be whitened by the Hessian.
     # Sparse entries are written into the tile, for steps that need each row whole.
     WHOLE_ROWS,
     NARROW,  # The Gram matrix's products are taken in float32.
@@ -36,6 +37,7 @@ class Kind(IntEnum):
     SCORES = HESSIAN | CURVATURE_IS_SCORE
     JACKKNIFE = SCORES | OVER_LEVERAGE | WHOLE_ROWS
     SPARSE_JACKKNIFE = SCORES | OVER_LEVERAGE  # Leverages come from the entries, and `form`.
+    FIRTH, SPARSE_FIRTH = GRADIENT | OVER_LEVERAGE | WHOLE_ROWS, GRADIENT | OVER_LEVERAGE
     CLUSTER_SCORES = SUMS_BY_GROUP
     EXACT = SUMS_EXACTLY | WHOLE_ROWS
     EACH_ETA = PER_ROW | LOSS_IS_ETA

@@ -38,7 +38,7 @@ def _sums(data: NewData) -> np.ndarray:
             eta, y, weights = (values[weights > 0] for values in (eta, y, weights))
         is_classifier = isinstance(family, Classifier)
         scores = family.hits(eta, y) if is_classifier else (y - family.mean(eta)) ** 2  # type: ignore[attr-defined]
-        terms = np.ones(len(y), bool), family.log_prob(eta, y, data.model.sigma), scores
+        terms = np.ones(len(y), bool), family.log_prob(eta, y, data.model._scale), scores
         sums += len(y), *((its if weights is None else weights * its).sum() for its in terms)
     return sums
 
@@ -78,9 +78,10 @@ def binned(data: NewData, bins: int | None) -> tuple[np.ndarray, ...]:
     n_obs = weights.sum() if kind in (None, "frequency") else len(weights)
     bins = bins or min(_MOST_BINS, math.ceil(math.sqrt(n_obs)))
     link: Any = model._family.mean
-    if eta.ndim > 1:  # Each class of each row is a forecast of its own.
-        weights, y = weights.repeat(eta.shape[1]), np.equal.outer(y, range(eta.shape[1])).ravel()
-        eta, link = link(eta).ravel(), np.asarray
+    if not model._family.has_one_mean:  # Each class of each row is a forecast of its own.
+        count = (shares := link(eta)).shape[1]
+        weights, y = weights.repeat(count), np.equal.outer(y, range(count)).ravel()
+        eta, link = shares.ravel(), np.asarray
     some, shares = slice(None, None, 1 + len(eta) // _EDGE_ROWS), np.arange(1, bins) / bins
     edges = np.unique(np.quantile(eta[some], shares, weights=weights[some], method="inverted_cdf"))
     sums = np.zeros((4, len(edges) + 1))

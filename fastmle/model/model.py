@@ -33,6 +33,7 @@ class Model:
     Dask array for a Dask X. They take:
 
     - `offset`. A model fitted with one reuses its column, or else requires it. 0 opts out.
+    - `exposure`, likewise. 1 gives the mean for one unit of it.
     - `missing`: "raise", or "nan" for a missing result in an incomplete row.
     - `unseen`, for a level not met in training: "raise", "nan", or "zero" for no contribution.
     """
@@ -59,6 +60,7 @@ class Model:
     n_dropped: int = 0
     dispersion: float = 1.0
     _alias_checks: np.ndarray | None = None
+    theta_stderr: float | None = None  # None unless theta was estimated.
 
     def __post_init__(self) -> None:
         if isinstance(self._terms, Fields):  # Releases pickled a Model as its first 20 fields.
@@ -77,7 +79,32 @@ class Model:
 
     @cached_property
     def _family(self) -> Family:
-        return choose_family(self.family, **self._record.family_options)
+        family = choose_family(self.family, **self._record.family_options)
+        return family.at(self.params[..., : self._n_intercepts])
+
+    @cached_property
+    def _n_intercepts(self) -> int:
+        return len(self.names) - sum(term.width for term in self._terms.terms)
+
+    @property
+    def _scale(self) -> float:
+        """As `Family.log_prob` takes it."""
+        return self.dispersion if self.sigma is None else self.sigma
+
+    @property
+    def theta(self) -> float | None:
+        """A negative binomial's, as it was given or estimated. It is infinite for Poisson."""
+        return getattr(self._family, "theta", None)
+
+    @property
+    def power(self) -> float | None:
+        """A Tweedie model's."""
+        return getattr(self._family, "power", None)
+
+    @property
+    def thresholds(self) -> np.ndarray | None:
+        """An ordinal model's, which are its first parameters."""
+        return self.params[: self._n_intercepts] if hasattr(self._family, "thresholds") else None
 
     @property
     def levels(self) -> Mapping[str, tuple[Any, ...]]:
@@ -94,14 +121,13 @@ class Model:
 
     @property
     def coef(self) -> np.ndarray:
-        return self.params[..., int(self._record.fit_intercept) :]
+        return self.params[..., self._n_intercepts :]
 
     @property
     def intercept(self) -> Any:
-        """A float or, for a multinomial model, one for each class."""
-        values = (
-            self.params[..., 0] if self._record.fit_intercept else np.zeros(self.params.shape[:-1])
-        )
+        """A float or, for a multinomial model, one for each class. An ordinal model's is 0."""
+        has_one = self._record.fit_intercept and self.thresholds is None
+        values = self.params[..., 0] if has_one else np.zeros(self.params.shape[:-1])
         return values if values.ndim else float(values)
 
     @property
@@ -112,7 +138,8 @@ class Model:
 
     @property
     def _n_estimated(self) -> int:
-        return round(self.n_obs - self.df_resid) + self._family.dispersion.is_variance
+        others = self._family.dispersion.is_parameter + (self.theta_stderr is not None)
+        return round(self.n_obs - self.df_resid) + others
 
     @property
     def aic(self) -> float:
@@ -216,8 +243,9 @@ class Model:
     ) -> np.ndarray:
         """Bounds on each row's mean or, with kind="observation", on a new y of a linear model."""
         require_choice("kind", kind, ("mean", "observation"))
-        if self._family.has_predictor_per_class:
-            raise InputError("A multinomial model has no one mean to bound. Use conf_int or cov.")
+        if not self._family.has_one_mean:
+            title = self._family.title.capitalize()
+            raise InputError(f"{title} has no one mean to bound. Use conf_int or cov.")
         if kind == "observation" and not self._family.dispersion.is_variance:
             raise InputError('kind="observation" is for linear models. Use kind="mean".')
         noise = self.dispersion if kind == "observation" else 0.0

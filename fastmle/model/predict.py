@@ -62,14 +62,14 @@ def probabilities(data: NewData) -> np.ndarray:
 
 
 def log_probs(data: NewData) -> np.ndarray:
-    family, sigma = _distribution(data.model, "log_prob"), data.model.sigma
-    return joined([family.log_prob(eta, y, sigma) for eta, y, _ in data.outcomes()])
+    family, scale = _distribution(data.model, "log_prob"), data.model._scale
+    return joined([family.log_prob(eta, y, scale) for eta, y, _ in data.outcomes()])
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
     model, eta = data.model, data.eta()
     rng = generator(seed if data.partition is None else [seed, data.partition])
-    drawn = _distribution(model, "sample").draw(eta, model.sigma, rng)
+    drawn = _distribution(model, "sample").draw(eta, model._scale, rng)
     return _labels(model, drawn, unknown_rows(eta))
 
 

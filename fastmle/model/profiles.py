@@ -91,7 +91,7 @@ def profiles(
     for its in [None] if by is None or by in held else levels[by]:
         given = row | ({} if by is None or by in held else {by: its})
         X = {n: np.repeat(np.array([v]), len(values)) for n, v in given.items()} | {column: values}
-        options: Any = {"offset": 0, "missing": "nan", "unseen": "zero"}
+        options: Any = {"offset": 0, "exposure": 1, "missing": "nan", "unseen": "zero"}
         label = None if by is None or by in held else f"{by} = {its}"
         with collecting():  # Made-up rows may well fall in an empty cell.
             mean = model._family.mean(model.linear_predictor(X, **options))

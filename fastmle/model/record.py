@@ -21,7 +21,9 @@ class FitRecord:
 
     family_options: Mapping[str, Any]
     fit_intercept: bool
-    has_offset: bool
+    has_offset: bool  # Other than an exposure.
+    has_exposure: bool
+    firth: bool
     weight_type: str | None
     l1: float
     l2: float

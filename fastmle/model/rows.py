@@ -30,6 +30,7 @@ class RowOptions(TypedDict, total=False):
     """The options of every method that takes X."""
 
     offset: Any
+    exposure: Any
     missing: str
     unseen: str
 
@@ -54,12 +55,15 @@ class NewData:
     unseen: str = "raise"
     keep: Sequence[str] = ()  # Columns of files that are to be passed through.
     partition: int | None = None  # On Dask, a number that no other task of the same call has.
+    exposure: Any = None
 
     def scored(self) -> Iterator[tuple[NewRows, np.ndarray]]:
         """Each chunk, with its linear predictors."""
         model, (family, terms, record) = self.model, settings_of(self.model)
         if self.offset is not None and not np.array_equal(self.offset, 0):
             family.refuse("offset")
+        if self.exposure is not None and not np.array_equal(self.exposure, 1):
+            family.refuse("exposure")
         matcher = Matcher(
             terms,
             record.has_offset,
@@ -67,9 +71,12 @@ class NewData:
             self.unseen,
             self.keep,
             self.missing == "nan",
+            record.has_exposure,
         )
         has_warned = False
-        for rows in matcher.rows(self.X, self.y, self.offset, self.where, self.weights):
+        for rows in matcher.rows(
+            self.X, self.y, self.offset, self.where, self.weights, self.exposure
+        ):
             eta = _predictors(model, rows.block)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
@@ -162,12 +169,13 @@ def new_data(
     /,
     *,
     offset: Any = None,
+    exposure: Any = None,
     missing: str = "raise",
     unseen: str = "raise",
 ) -> NewData:
     require_choice("missing", missing, ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
-    return NewData(model, X, y, where, weights, offset, missing, unseen)
+    return NewData(model, X, y, where, weights, offset, missing, unseen, exposure=exposure)
 
 
 def _on_partition(
@@ -188,8 +196,10 @@ def reduce_rows(
         return function(data)
     from fastmle.data.sources.dask.predict import lazily, total
 
-    vectors = {"y": data.y, "where": data.where, "weights": data.weights, "offset": data.offset}
-    blank = replace(data, X=None, y=None, where=None, weights=None, offset=None)
+    vectors = {
+        name: getattr(data, name) for name in ("y", "where", "weights", "offset", "exposure")
+    }
+    blank = replace(data, X=None, y=None, where=None, weights=None, offset=None, exposure=None)
     tasks = (partial(_on_partition, function, replace(blank, partition=k)) for k in count())
     if plus:
         return total(tasks, data.X, vectors, plus)

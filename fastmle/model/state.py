@@ -25,14 +25,17 @@ if TYPE_CHECKING:
 VERSION = 3
 State = dict[str, Any]
 
-_FIGURES = "loglik deviance null_deviance sigma sigma_unbiased dispersion n_passes".split()
+_FIGURES = """
+    loglik deviance null_deviance sigma sigma_unbiased dispersion theta_stderr n_passes
+""".split()
 _COUNTS = "family n_obs n_dropped df_resid converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
-    family_options fit_intercept has_offset weight_type l1 l2 standardize solver why_no_cov
+    family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
+    why_no_cov
 """.split()
 _TEXTS = "warnings notes".split()
-_TERMS = "named target offset where".split()
+_TERMS = "named target offset exposure where".split()
 _RECIPE = "formula expressions learnt fills offsets has_other_offset".split()
 _COVARIANCE = "kind df n_clusters shift root".split()
 
@@ -149,6 +152,10 @@ def _from_version_2(state: State) -> State:
         "dispersion": sigma * sigma,
         "family_options": {},
         "where": None,
+        "exposure": None,
+        "has_exposure": False,
+        "firth": False,
+        "theta_stderr": None,
         "notes": [],
         "alias_checks": None,
         "spans": {},
@@ -188,10 +195,14 @@ def fields_from(state: State) -> State:
         for name, (typical, low, high, *rest) in state["spans"].items()
     }
     texts: State = {key: tuple(state[key]) for key in _TEXTS}
-    record = FitRecord(**{key: state[key] for key in _RECORD}, **texts, spans=spans)
+    options = {key: float(v) if v == "inf" else v for key, v in state["family_options"].items()}
+    settings: State = {key: state[key] for key in _RECORD}
+    settings["family_options"] = options
+    record = FitRecord(**settings, **texts, spans=spans)
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)
-    if names != terms.parameter_names(record.fit_intercept):
+    thresholds = family.threshold_names(state["classes"])
+    if names != terms.parameter_names(record.fit_intercept, thresholds):
         raise ValueError("its names do not fit its terms")
     checks = state["alias_checks"]
     count = family.count_predictors(state["classes"])
@@ -205,5 +216,7 @@ def fields_from(state: State) -> State:
         "_terms": terms,
         "_record": record,
         "_uncertainty": errors
-        and _uncertainty_from(errors, count, len(terms.names) + 1, len(names)),
+        and _uncertainty_from(
+            errors, count, len(terms.names) + max(1, len(thresholds)), len(names)
+        ),
     }

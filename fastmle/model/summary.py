@@ -21,7 +21,7 @@ _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
 _LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
 _FIGURES = (
     "family n_obs n_dropped df_resid loglik deviance null_deviance aic bic r2 sigma sigma_unbiased "
-    "dispersion converged n_iter n_passes"
+    "dispersion theta theta_stderr power converged n_iter n_passes"
 ).split()
 
 
@@ -133,7 +133,9 @@ def lines_of(model: "Model") -> Iterator[Line]:
 
 def _heading(model: "Model") -> list[str]:
     record, errors = model._record, model._uncertainty
-    lines = [f"{model.family.capitalize()} regression on {model.n_obs:,} observations"]
+    lines = [
+        f"{model.family.capitalize().replace('-', ' ')} regression on {model.n_obs:,} observations"
+    ]
     if model.n_dropped:
         lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
     if model.formula:
@@ -144,11 +146,16 @@ def _heading(model: "Model") -> list[str]:
     if model.classes is not None and model._family.has_predictor_per_class:
         against = f", against {listing(model.classes[:1])}" * _has_reference(model)
         lines.append(f"Classes: {listing(model.classes[int(_has_reference(model)) :])}{against}")
+    elif model.classes is not None and model.thresholds is not None:
+        levels = " < ".join(listing([label]) for label in model.classes)
+        lines += textwrap.wrap(f"Levels: {levels}", _WIDTH, subsequent_indent="  ", max_lines=4)
     elif model.classes is not None:
         negative, positive = (listing([label]) for label in model.classes)
         lines.append(f"Positive class: {positive} (against {negative})")
     extras = [f"{record.weight_type} weights"] if record.weight_type else []
-    extras += ["an offset"] * record.has_offset
+    extras += ["an offset"] * record.has_offset + ["an exposure"] * record.has_exposure
+    extras += [f"variance power {model.power:g}"] if model.power else []
+    extras += ["Firth's correction"] * record.firth
     extras += ["a Pearson dispersion (quasi-likelihood)"] * model._family.dispersion.is_quasi
     if strengths := [f"{n}={getattr(record, n):g}" for n in ("l1", "l2") if getattr(record, n)]:
         extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * record.standardize}")
@@ -166,7 +173,7 @@ def _heading(model: "Model") -> list[str]:
 
 
 def _footing(model: "Model") -> list[str]:
-    df_null = model.n_obs - model._record.fit_intercept * max(1, np.size(model.intercept) - 1)
+    df_null = model.n_obs - model._n_intercepts * max(1, np.size(model.intercept) - 1)
     lines = [_LEGEND] if model._uncertainty else []
     is_linear = model._family.dispersion.is_variance
     if model.sigma is not None and model.sigma_unbiased is not None:
@@ -178,8 +185,12 @@ def _footing(model: "Model") -> list[str]:
         f"Log-likelihood: {_figure(model.loglik)}   AIC: {_figure(model.aic)}   "
         f"BIC: {_figure(model.bic)}"
     )
-    if model._family.dispersion.is_quasi:
-        likelihood = f"Dispersion: {_number(model.dispersion)}, from Pearson's chi-squared"
+    if model._family.dispersion.is_estimated and not is_linear:
+        lines.append(f"Dispersion: {_number(model.dispersion)}, from Pearson's chi-squared")
+    if model.theta is not None:
+        error = model.theta_stderr
+        how = ", as given" if error is None else f", with standard error {_number(error)}"
+        lines.append(f"Theta: {_number(model.theta)}{how}")
     r2 = f"{'R-squared' if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
     if is_linear and model.df_resid > 0:
         r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
@@ -188,7 +199,7 @@ def _footing(model: "Model") -> list[str]:
         *lines,
         f"Deviance: {_figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
         f"Null deviance: {_figure(model.null_deviance)} on {df_null:,.12g} degrees of freedom",
-        likelihood,
+        *[likelihood] * (not math.isnan(model.loglik)),
         r2,
         f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
         f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data",
@@ -198,7 +209,7 @@ def _footing(model: "Model") -> list[str]:
 def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collection[str]) -> Summary:
     ratio_name, errors = model._family.link.ratio_name, model._uncertainty
     if exponentiate and ratio_name is None:
-        raise InputError(f"exp(parameter) means nothing in a {model.family} model. Leave it out.")
+        raise InputError(f"exp(parameter) means nothing in {model._family.title}. Leave it out.")
 
     def shown(values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):

@@ -29,6 +29,9 @@ class Coordinates:
     scale: np.ndarray | None = None  # Brings extreme columns into range. Part of `whitening`.
     whitening: np.ndarray | None = None  # Lower triangular.
     n_predictors: int = 1
+    # The last places belong to an ordinal model's later thresholds. Centred, each is a step from
+    # the intercept. In the caller's units, each is an intercept of its own.
+    n_steps: int = 0
 
     @classmethod
     def choose(
@@ -58,6 +61,17 @@ class Coordinates:
     @property
     def size(self) -> int:
         return self.n_predictors * (len(self.shift) + 1)
+
+    @property
+    def intercepts(self) -> np.ndarray:
+        """Their places."""
+        return np.r_[0, self.width - self.n_steps : self.width]
+
+    def with_steps(self, count: int) -> "Coordinates":
+        free = np.append(self.free, self.width + np.arange(count))
+        scale = None if self.scale is None else np.append(self.scale, np.ones(count))
+        shift = np.append(self.shift, np.zeros(count))
+        return Coordinates(shift, free, scale, n_steps=count).unwhitened()
 
     def by_predictor(self, full: np.ndarray) -> np.ndarray:
         width = len(self.shift) + 1
@@ -97,14 +111,6 @@ class Coordinates:
         tied = as_index(self.tied)
         rows[..., tied] -= rows[..., :1, tied].copy()
         return rows.reshape(full.shape)
-
-    def reported(self, params: np.ndarray, has_intercept: bool, penalised: bool) -> np.ndarray:
-        """Uncentred parameters as a Model holds them. With a penalty no class is the reference."""
-        rows = self.by_predictor(params).copy()
-        if penalised:
-            rows[:, self.tied] -= rows[:, self.tied].mean(axis=0)
-        rows = rows[:, int(not has_intercept) :]
-        return np.ascontiguousarray(rows if len(rows) > 1 else rows[0])
 
     def select(self, chosen: np.ndarray) -> tuple["Coordinates", np.ndarray]:
         """For some columns of X. Also which of the free parameters those keep."""
@@ -159,7 +165,13 @@ class Coordinates:
         """As multipliers of (1, x)."""
         params = centred.reshape(-1, self.width).copy()
         params[:, 0] -= params[:, 1:] @ self.shift
+        if self.n_steps:
+            params[:, -self.n_steps :] += params[:, :1]
         return params.reshape(centred.shape)
 
     def centre(self, params: np.ndarray) -> np.ndarray:
-        return replace(self, shift=-self.shift).uncentre(params)
+        centred = params.reshape(-1, self.width).copy()
+        if self.n_steps:
+            centred[:, -self.n_steps :] -= centred[:, :1]
+        centred[:, 0] += centred[:, 1:] @ self.shift
+        return centred.reshape(params.shape)

@@ -12,7 +12,7 @@ from fastmle.passes.block import Block
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 
-# These are logits, which the link converts. Past the first, a row's curvature is 0.
+# These are logits, which the family converts. Past the first, a row's curvature is 0.
 _SATURATED = 700.0
 # Separated rows are left here, where their probability is 1 to within 2e-16.
 _MARGIN = 36.0
@@ -62,15 +62,15 @@ class Ruler(NamedTuple):
         self, params: np.ndarray, direction: np.ndarray, least: float, source: LocalSource
     ) -> Moves:
         """A row counts as moved beyond `least`."""
-        total, link = Moves(0, 0.0, 0.0, 0.0, 0.0, 0.0), self.family.link
-        saturated, far = link.from_logit(_SATURATED), link.from_logit(_MARGIN)
+        total = Moves(0, 0.0, 0.0, 0.0, 0.0, 0.0)
         for block, bare, weights in self._chunks(source):
             side = self.family.free_side(block.y)
+            saturated, far = (self.family.margin(logit, side) for logit in (_SATURATED, _MARGIN))
             move = np.where(weights > 0, self._contrasts(bare, direction), 0.0)
             margin, gain, size = side * self._contrasts(block, params), side * move, np.abs(move)
             against = np.where(side == 0, size, -gain)
             live, moved = margin + np.minimum(gain, 0) < saturated, gain > least
-            found = size * live, against * live, against, (far - margin[moved]) / gain[moved]
+            found = size * live, against * live, against, (far - margin)[moved] / gain[moved]
             unmoved = float((weights * np.where(size > least, 0.0, move) ** 2).sum())
             peaks = (float(values.max(initial=0.0)) for values in found)
             total = total.plus(Moves(int(np.count_nonzero(size > least)), unmoved, *peaks))

@@ -11,6 +11,8 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dlauum
 
 from fastmle.data.sources.source import Source
 from fastmle.families import Family
@@ -22,6 +24,7 @@ from fastmle.objective.kronecker import Kronecker, Spectrum, column_spectrum
 from fastmle.objective.moves import Moves, Ruler
 from fastmle.objective.penalty import Penalty
 from fastmle.objective.point import FLOAT32_GRAM_ERROR, Curvature, Point
+from fastmle.objective.thresholds import Barrier
 from fastmle.passes.request import Request, Sums
 
 # A narrow pass leaves out curvatures under 1e-20. Those must be nothing beside a column's mean one.
@@ -52,6 +55,7 @@ class Objective:
     expected: bool = False  # Whether curvatures are expected information, and not observed.
     may_narrow: bool = False  # Whether float32 products would make its Hessians faster.
     is_narrow: bool = False
+    barrier: Barrier | None = None
 
     @property
     def size(self) -> int:
@@ -138,6 +142,9 @@ class Objective:
                 gradient += coordinates.pulled_back(penalty.pull(centred))
             if penalty.l2 and hessian is not None:
                 self._add_ridge(hessian, sizes)
+        if self.barrier:
+            more, slopes = self._add_barrier(self.barrier, coordinates.centred(params), hessian)
+            value, gradient = value + more, gradient + slopes
         if hessian is not None:
             curvature = Curvature(hessian, self.restrict(sums.extent), self.family.curvature_rate)
             if sums.column_sums is not None:
@@ -153,6 +160,27 @@ class Objective:
         elif self.size:
             hessian += coordinates.pulled_back(penalty.pull(coordinates.centred(np.eye(self.size))))
 
+    def _add_barrier(
+        self, barrier: Barrier, centred: np.ndarray, hessian: np.ndarray | None
+    ) -> tuple[float, np.ndarray]:
+        """To any Hessian. Its value and gradient are returned."""
+        coordinates = self.coordinates
+        values, slopes, curvatures = barrier.weights * barrier.terms(centred, self.separating)
+        if hessian is not None and self.diagonal_only:
+            hessian[-len(values) :] += curvatures + np.append(curvatures[1:], 0.0)
+        elif hessian is not None:
+            rows = coordinates.pulled_back(barrier.spread(np.eye(len(values)), coordinates.size))
+            hessian += (rows.T * curvatures) @ rows
+        return float(values.sum()), coordinates.pulled_back(
+            barrier.spread(slopes, coordinates.size)
+        )
+
+    @property
+    def rounding(self) -> Any:
+        """The relative precision to which each column is stored, or all of them."""
+        rounding, count = self.source.example.rounding, self.coordinates.n_steps
+        return np.append(rounding, np.zeros(count)) if np.ndim(rounding) else rounding
+
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
         """Keep the free parameters, on every axis."""
         free = self.coordinates.free
@@ -164,9 +192,36 @@ class Objective:
         """Pearson's χ², from one pass."""
         return self.weight_scale * self.source.sums(self.request(Kind.PEARSON, params)).loss
 
+    def with_leverages(
+        self, kinds: tuple[Kind, Kind], params: np.ndarray, root: np.ndarray, **options: Any
+    ) -> tuple[Sums, bool]:
+        """One pass in which rows know x' H^-1 x, where H^-1 = root' root.
+
+        It is of the first kind, on rows that are whitened by the root, unless that would fill in
+        sparse rows. The result says whether they were.
+        """
+        coordinates, scale = self.coordinates, self.weight_scale
+        if coordinates.whitening is not None or not self.source.example.is_mostly_sparse:
+            white = replace(self, coordinates=coordinates.whitened(root * math.sqrt(scale)))
+            params = white.coordinates.from_centred(coordinates.centred(params))
+            return self.source.sums(white.request(kinds[0], params, **options)), True
+        lower, form = np.tril(dlauum(root, lower=True)[0]), np.zeros((coordinates.size,) * 2)
+        form[np.ix_(coordinates.free, coordinates.free)] = scale * (lower + np.tril(lower, -1).T)
+        return self.source.sums(self.request(kinds[1], params, form=form, **options)), False
+
+    def jeffreys_gradient(self, params: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, float]:
+        """With -log|H| / 2 added to the kernels' own loss. Also the largest x' H^-1 x."""
+        sums, is_whitened = self.with_leverages((Kind.FIRTH, Kind.SPARSE_FIRTH), params, root)
+        gradient, scale = self.restrict(sums.gradient), self.weight_scale
+        if is_whitened:
+            gradient = solve_triangular(root, gradient, lower=True, check_finite=False) / math.sqrt(
+                scale
+            )
+        return scale * gradient, float(sums.extent[0])
+
     def least_squares(self, coordinates: Coordinates) -> "Objective":
         """One whose Hessian is the columns' Gram matrix, under the rows' own weights."""
-        return replace(self, family=Linear(), coordinates=coordinates)
+        return replace(self, family=Linear(), coordinates=coordinates, barrier=None)
 
     @property
     def _ruler(self) -> Ruler:
@@ -192,7 +247,7 @@ class Objective:
 
     @property
     def ridge(self) -> np.ndarray | None:
-        if not self.penalty.l2:
+        if not self.penalty.l2 or self.barrier:  # No ridge holds the thresholds.
             return None
         return self.penalty.l2 * np.tile(self.penalty.sizes, self.coordinates.n_predictors) ** 2
 
@@ -212,6 +267,10 @@ class Objective:
         if self.penalty.l2:
             centred = full if coordinates.whitening is None else coordinates.centred(direction)
             product += coordinates.pulled_back(self.penalty.pull(centred))
+        if barrier := self.barrier:
+            curvatures = barrier.terms(coordinates.centred(params), self.separating)[2]
+            pulls = barrier.weights * curvatures * barrier.gaps(coordinates.centred(direction))
+            product += coordinates.pulled_back(barrier.spread(pulls, coordinates.size))
         return product
 
     def diagonal(self, point: Point) -> Diagonal:
@@ -263,10 +322,12 @@ class Objective:
 
     def select(self, chosen: np.ndarray) -> tuple[Self, np.ndarray]:
         """With only some columns of X. Also which of the parameters those keep."""
-        coordinates, kept = self.coordinates.select(chosen)
+        steps = self.coordinates.intercepts[1:] - 1  # Thresholds always stay.
+        own = np.setdiff1d(chosen, steps, assume_unique=True)
+        coordinates, kept = self.coordinates.select(chosen := np.append(own, steps))
         return replace(
             self,
-            source=self.source.select(chosen),
+            source=self.source.select(own),
             coordinates=coordinates,
             penalty=self.penalty.select(chosen),
             hessian_cost=1 + (self.hessian_cost - 1) * len(kept) / self.size,
@@ -285,7 +346,11 @@ class Objective:
     def _on(self, part: Source) -> Self:
         share = part.n_rows / self.n_rows
         return replace(
-            self, source=part, penalty=self.penalty.times(share), saturated=self.saturated * share
+            self,
+            source=part,
+            penalty=self.penalty.times(share),
+            saturated=self.saturated * share,
+            barrier=self.barrier and self.barrier.times(share),
         )
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> Self:

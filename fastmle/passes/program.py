@@ -77,7 +77,10 @@ class Program:
 
     @cached_property
     def is_tiled(self) -> bool:
-        route, needs_copy = self.route, kinds.SUMS_SQUARES | kinds.SUMS_BY_GROUP
+        route, needs_copy = (
+            self.route,
+            kinds.SUMS_SQUARES | kinds.SUMS_BY_GROUP | kinds.OVER_LEVERAGE,
+        )
         is_needed = route.kind & needs_copy or route.n_separating or route.n_vectors >= _MANY
         return bool(is_needed or self.is_expanded or self.is_by_class) and not self.is_narrow_by_row
 
@@ -137,6 +140,8 @@ class Program:
             steps.append(sparse.find_forms(*storage))
         if kind & kinds.CURVATURE_IS_SCORE:
             steps.append(scores.weigh_by_squared_score)
+        elif kind & kinds.OVER_LEVERAGE:
+            steps.append(scores.add_jeffreys_slope)
         if kind & kinds.SUMS_BY_GROUP:
             steps += [scores.add_by_group, *([sparse.add_by_group(*storage)] if storage else [])]
         if kind & kinds.SUMS_EXACTLY:

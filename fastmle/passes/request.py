@@ -36,7 +36,7 @@ class Request(NamedTuple):
     replicated: bool = False
     groups: Groups | None = None
     direction: np.ndarray | None = None
-    form: np.ndarray | None = None  # The inverse Hessian, for SPARSE_JACKKNIFE.
+    form: np.ndarray | None = None  # The inverse Hessian, for the leverages of sparse rows.
     kept: np.ndarray | None = None  # Each row's curvature, to write or to read. See `kept.py`.
     expected: bool = False  # Whether curvatures are expected information, and not observed.
 
@@ -49,7 +49,7 @@ class Sums(NamedTuple):
     loss: float  # Not finite if any sum is not.
     gradient: np.ndarray  # For EXACT, as Fractions.
     gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster. For DIAGONAL, just that.
-    extent: np.ndarray  # For a jackknife, the largest leverage in every place.
+    extent: np.ndarray  # With leverages, the largest of them (for Firth, of x' H^-1 x) throughout.
     # For DIAGONAL, the Hessian between each parameter and its intercept.
     column_sums: np.ndarray | None = None
 

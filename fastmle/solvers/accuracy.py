@@ -35,6 +35,8 @@ class Accuracy:
     needs_proof: bool = True  # False where the result is only a stage on the way.
     # The number of rows, if standard errors are scaled by a dispersion that is yet to be estimated.
     dispersion_rows: int | None = None
+    # What a step of one standard error may add to its eta change, by moving a barrier's curvature.
+    steepness: float = 0.0
 
     def standard_error(self, value: float) -> float:
         """The decrement of a step one standard error long: about the root of the mean deviance."""
@@ -49,6 +51,7 @@ class Accuracy:
     def excess_ratio(self, decrement: float, eta_change: float, value: float) -> float:
         # Along the step the curvature changes by at most `eta_change`, and so on average by half
         # of that. This share of the step is the error that it leaves.
+        eta_change += self.steepness * decrement
         left = decrement * eta_change / 2
         return max(eta_change / self.eta_change, math.sqrt(left / self._distance(value)))
 

@@ -9,7 +9,7 @@ from fastmle.support.history import Iteration
 @dataclass
 class Trace:
     max_iter: int
-    n_present: int = 1
+    n_rows: float = 1  # The recorded objective is a value over this.
     passes: Callable[[], float] = float
     callback: Callable[[Iteration], object] | None = None
     rows: list[Iteration] = field(default_factory=list)
@@ -23,7 +23,7 @@ class Trace:
         return replace(self, max_iter=-(-self.max_iter // 2))
 
     def record(self, value: float, gap: float) -> None:
-        self.rows.append(Iteration(len(self.rows) + 1, value / self.n_present, gap, self.passes()))
+        self.rows.append(Iteration(len(self.rows) + 1, value / self.n_rows, gap, self.passes()))
         if self.callback is not None:
             self.callback(self.rows[-1])
 

@@ -28,6 +28,16 @@ class Lbfgs:
         if curvature > 0:
             self._secants.append((step, change, curvature))
 
+    @property
+    def has_learnt(self) -> bool:
+        return bool(self._secants)
+
+    def rebased(self, cholesky: Cholesky, n_kept: int) -> "Lbfgs":
+        """On another Hessian, with only the latest corrections."""
+        other = Lbfgs(cholesky)
+        other._secants = self._secants[max(0, len(self._secants) - n_kept) :]
+        return other
+
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         if not self._secants and self.share == 1:
             return self.cholesky.solve(gradient)

@@ -74,7 +74,7 @@ class Newton:
     def minimise(self, function: Function, start: Start, monitor: StepMonitor | None) -> Outcome:
         lbfgs, precise = start.lbfgs, function
         function = function.narrowed() if start.is_narrow else function
-        point = _first_point(function, start, not lbfgs or _too_slow(function, lbfgs.contraction))
+        point = first_point(function, start, not lbfgs or _too_slow(function, lbfgs.contraction))
         last: Step | None = None
         n_waits = 0
         while True:
@@ -166,7 +166,7 @@ class Newton:
         return excess * lbfgs.contraction / (2 if step.exact else 1) < margin
 
 
-def _first_point(function: Function, start: Start, hessian: bool) -> Point:
+def first_point(function: Function, start: Start, hessian: bool) -> Point:
     """A start from a sample may be ruinous for a far-out row that the sample lacked."""
     params, fallback = start.params, start.fallback
     if fallback is None:

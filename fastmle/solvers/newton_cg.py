@@ -148,7 +148,8 @@ class _Run:
             changes = np.abs(step * unit)
             steepest = np.abs(self.diagonal.solve(point.gradient) * unit)
             eta_change = float(np.maximum(changes, steepest).max(initial=0.0))
-            left = found.error + decrement * min(eta_change, 2.0) / 2
+            change = eta_change + self.accuracy.steepness * decrement
+            left = found.error + decrement * min(change, 2.0) / 2
             is_close = left <= aim and (decrement**2 < 1e-3 * point.value or decrement <= aim)
             if trace.exhausted:
                 is_close, left = math.hypot(decrement, found.error) <= aim, aim

@@ -89,6 +89,13 @@ class Divisible(MatrixFree, Protocol):
     def largest_by_column(self, values: np.ndarray) -> np.ndarray: ...
 
 
+class Logistic(Function, Protocol):
+    """A function for Firth's solver."""
+
+    def jeffreys_gradient(self, params: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, float]:
+        """The gradient with Jeffreys' prior, and the largest x' H^-1 x, for H^-1 = root' root."""
+
+
 class FallbackStart(NamedTuple):
     """Where to go back towards, from a start whose objective is over `ceiling`."""
 

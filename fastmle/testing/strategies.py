@@ -1,7 +1,8 @@
 """Hypothesis strategies for regression problems."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -43,12 +44,17 @@ _WEIGHTINGS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "counts": lambda rng, n: rng.integers(0, 4, n),
     "skewed": lambda rng, n: rng.lognormal(0, 2, n),
 }
-_N_CLASSES = {"logistic": 2, "probit": 2, "multinomial": 3}
+_N_CLASSES = {"logistic": 2, "probit": 2, "cloglog": 2, "multinomial": 3, "ordinal": 3}
+# What y is drawn with, beside the coefficients and a dispersion of 1.
+_SHAPES: dict[str, Any] = {
+    "negative-binomial": {"theta": 2.0},
+    "ordinal": {"thresholds": (-0.6, 0.6)},
+}
 
 
 @dataclass
 class Problem:
-    """`X`, `y` and `weights`, and the `params` that y was drawn from, intercept first.
+    """`X`, `y` and `weights`, and the `params` that y was drawn from, as a Model holds them.
 
     The other fields are its recipe: they are what Hypothesis prints, and make it again.
     """
@@ -79,11 +85,16 @@ class Problem:
         means = rng.uniform(-self.distance, self.distance, n_columns)
         self.X = LAYOUTS[self.layout](((standard + means) * scales).astype(self.dtype))
 
-        n_classes = _N_CLASSES.get(self.family, 0)
-        classes = (n_classes,) if n_classes > 2 else ()
+        n_classes, shape = _N_CLASSES.get(self.family, 0), _SHAPES.get(self.family, {})
+        family = replace(FAMILIES[self.family], **shape)
+        classes = (n_classes,) if family.has_predictor_per_class else ()
         coef = rng.uniform(-1.5, 1.5, (*classes, n_columns)) / np.sqrt(n_columns)
         self.params = np.concatenate([(-0.3 - coef @ means)[..., None], coef / scales], axis=-1)
-        self.y = FAMILIES[self.family].draw(standard @ coef.T - 0.3, 1.0, rng).astype(np.float64)
+        if "thresholds" in shape:
+            self.params = np.append(
+                np.subtract(shape["thresholds"], self.params[0]), self.params[1:]
+            )
+        self.y = family.draw(standard @ coef.T - 0.3, 1.0, rng).astype(np.float64)
         self.weights = _WEIGHTINGS[self.weighting](rng, n_rows)
 
         # Every class needs some weight, as does some count above 0.

@@ -17,7 +17,7 @@ from tests.reference import simulate, with_ones
 
 BINARY = [name for name, family in FAMILIES.items() if isinstance(family, Binary)]
 # The linear predictor at which a probability is within 1e-9 of 0 or 1.
-FAR = {"logistic": 20, "probit": 6}
+FAR = {"logistic": 20, "probit": 6, "cloglog": 3}
 
 
 @pytest.fixture(params=BINARY)

@@ -16,7 +16,7 @@ from fastmle.data.formula.values import (
     is_truth,
 )
 from fastmle.data.readers.arrow import from_arrow
-from fastmle.data.readers.table import Coded, Read, plain_level
+from fastmle.data.readers.table import RANKED, Coded, Read, plain_level
 
 
 def _of_numbers(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -67,7 +67,7 @@ def factor(x: Any, ref: Any = None, levels: Any = None) -> Coded:
         -1,
         np.int32,
     )
-    return Coded(codes, order, declared=True)
+    return Coded(codes, order, declared=RANKED)
 
 
 def _date_part(unit: str, part: Callable[[np.ndarray], np.ndarray]) -> Callable[[Any], Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmle.data.formula.sample import Copies, Sample
 from fastmle.data.formula.values import BasisValues, MisuseError
-from fastmle.data.readers.table import Coded, plain_level
+from fastmle.data.readers.table import RANKED, Coded, plain_level
 
 Learnt = dict[str, Any]  # Numbers and lists of them, which a model saves.
 MOST_DEGREE, MOST_PIECES = 25, 1000
@@ -207,4 +207,4 @@ class Cut(Transform):
         if self.include_lowest:
             codes[x == breaks[0 if self.right else -1]] = 0 if self.right else len(breaks) - 2
         codes[codes >= len(breaks) - 1] = -1
-        return Coded(codes, self._labels(breaks), declared=True)
+        return Coded(codes, self._labels(breaks), declared=RANKED)

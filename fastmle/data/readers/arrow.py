@@ -6,7 +6,15 @@ from uuid import UUID
 import numpy as np
 
 from fastmle.data.readers.arrays import as_numbers
-from fastmle.data.readers.table import LARGEST_EXACT, TRUTHS, Coded, Column, Read, from_levels
+from fastmle.data.readers.table import (
+    LARGEST_EXACT,
+    RANKED,
+    TRUTHS,
+    Coded,
+    Column,
+    Read,
+    from_levels,
+)
 from fastmle.errors import InputError, InputWarning, warn
 
 
@@ -83,7 +91,7 @@ def _categories(array: Any, name: str, is_uuid: bool) -> Column:
     if pa.types.is_floating(array.dictionary.type):
         warn_of_float_codes(array.dictionary.to_numpy(zero_copy_only=False), f"Column {name!r}")
     levels = [UUID(bytes=level) for level in levels] if is_uuid else levels
-    return from_levels(codes.to_numpy(), levels, array.type.ordered)
+    return from_levels(codes.to_numpy(), levels, RANKED * array.type.ordered)
 
 
 def from_arrow(array: Any, name: str, wanted: Read) -> Column:

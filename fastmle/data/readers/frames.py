@@ -11,7 +11,16 @@ import numpy as np
 
 from fastmle.data.readers.arrays import as_array, as_matrix, as_numbers, as_vector
 from fastmle.data.readers.arrow import PandasNotes, from_arrow
-from fastmle.data.readers.table import Batch, Coded, Column, Read, from_levels, place_in_x
+from fastmle.data.readers.table import (
+    LISTED,
+    RANKED,
+    Batch,
+    Coded,
+    Column,
+    Read,
+    from_levels,
+    place_in_x,
+)
 from fastmle.errors import InputError, InputWarning, numbered_among, warn
 from fastmle.kernels.columns import readable
 
@@ -56,7 +65,8 @@ def _from_series(series: Any, name: str, wanted: Read) -> Column:
         ):
             return as_numbers(native.to_numpy(), name)
         if series.dtype in (nw.Categorical, nw.Enum) and hasattr(native, "cat"):
-            return from_levels(native.array.codes, native.cat.categories.tolist(), declared=True)
+            declared = RANKED if native.cat.ordered else LISTED
+            return from_levels(native.array.codes, native.cat.categories.tolist(), declared)
         if series.dtype == nw.Datetime:
             return _from_values(native, name, wanted)
         if isinstance(native.dtype, np.dtype) or not hasattr(native.array, "__arrow_array__"):
@@ -72,7 +82,7 @@ def _from_series(series: Any, name: str, wanted: Read) -> Column:
             f"Column {name!r} has the type {native.dtype}. Make it numbers or text."
         ) from error
     return (
-        replace(column, declared=True)
+        replace(column, declared=RANKED)
         if series.dtype == nw.Enum and isinstance(column, Coded)
         else column
     )

@@ -18,6 +18,8 @@ _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]?\d*[.,]?\d[\d.,'\s]*([eE][-+]?\
 NO_MARKS = "fastmle.Csv(path, missing_values=[])"
 # Past this, a float64 cannot tell neighbouring integers apart.
 LARGEST_EXACT = 2**53
+# A category may list its levels in some order, or declare that each is more than the last.
+LISTED, RANKED = 1, 2
 TRUTHS = (False, True)  # The levels of truth values that may be missing. A category has a list.
 
 
@@ -37,7 +39,7 @@ class Coded:
 
     codes: Any
     levels: Sequence[Any]
-    declared: bool = False  # Whether the levels' order was chosen.
+    declared: int = 0  # LISTED or RANKED, if the levels' order was chosen.
     is_text: bool = False  # From a text file, where "1" may mean the number.
     is_literal: bool = False  # From one too, but to be kept as it is written.
 
@@ -137,7 +139,7 @@ def require_usable(
         raise error
 
 
-def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: bool = False) -> Coded:
+def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: int = 0) -> Coded:
     column = Coded(codes, [plain_level(level) for level in levels], declared)
     if None not in column.levels:
         return column

@@ -28,7 +28,7 @@ from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.learning import Held, Kinds
 from fastmle.data.terms.levels import LevelFinder
-from fastmle.data.terms.roles import Role, RowVector
+from fastmle.data.terms.roles import Role, RowVector, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
@@ -176,6 +176,8 @@ class Gatherer:
                     self.finders[key] = LevelFinder(key, is_chosen)
                 column = self.finders[key].recode(column, present)
             arrays[key] = column
+        if (exposure := arrays.pop(Role.EXPOSURE, None)) is not None:
+            arrays[Role.OFFSET] = with_exposure(arrays.get(Role.OFFSET), exposure, chunk.place)
         if self.table.in_memory:
             self.row_numbers.add(chunk)
             if chunk.picks is not None:
@@ -219,7 +221,8 @@ class Gatherer:
         return Coded(values, list(finder.ids), finder.keeps_order) if finder else values
 
     def named_vectors(self) -> dict[str, Any]:
-        return {role.value: self._vector(role) for role in self.vectors if role is not Role.WHERE}
+        roles = (Role.OFFSET if role is Role.EXPOSURE else role for role in self.vectors)
+        return {role.value: self._vector(role) for role in roles if role is not Role.WHERE}
 
 
 @dataclass(frozen=True)

@@ -42,14 +42,15 @@ class LocalSource(Source, HasVectors):
         for part, (start, stop) in enumerate(pairwise(self.edges)):
             runs = None if self.runs is None else runs_within(self.runs, start, stop)
             if runs is None or len(runs):
-                yield Block(self.design(part), self.vectors_at(slice(start, stop)), runs)
+                block = Block(self.design(part), self.vectors_at(slice(start, stop)), runs)
+                yield from self.view(block) if self.view else [block]
 
     @cached_property
-    def _only_block(self) -> Block:
-        return next(self._load())
+    def _only_part(self) -> list[Block]:
+        return [*self._load()]
 
     def _blocks(self) -> Iterator[Block]:
-        for block in [self._only_block] if self.n_parts == 1 else self._load():
+        for block in self._only_part if self.n_parts == 1 else self._load():
             yield block
             self.meter.add(block.n_rows)
 

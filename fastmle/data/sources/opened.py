@@ -22,7 +22,7 @@ from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import as_column, number_labels
 from fastmle.data.terms.learning import Held, learn_coding
-from fastmle.data.terms.roles import Role
+from fastmle.data.terms.roles import Role, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, require_within_limit
@@ -136,7 +136,7 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
     design, vectors, n_dropped = matrix_design(X), {}, 0
     require_within_limit(design.n_columns + options.fit_intercept)
     for role, given in options.vectors.items():
-        if role in (Role.WEIGHTS, Role.OFFSET) and np.isscalar(given):
+        if role.may_be_scalar and np.isscalar(given):
             given = as_numeric_vector(given, role.value, design.n_rows)
         if role is not Role.WHERE:
             vectors[role.value] = open_vector(
@@ -148,7 +148,11 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
         design, vectors = kept.design(0), dict(kept.vectors)
 
     with numbered_among(design.picks):
-        source = LocalSource.of(design, _as_numbers(vectors, options.has_labels))
+        vectors = _as_numbers(vectors, options.has_labels)
+        if (exposure := vectors.pop("exposure", None)) is not None:
+            vectors["offset"] = with_exposure(vectors.get("offset"), exposure, "Row {}".format)
+            require_finite(exposure, "exposure", allow_nan=options.drop)
+        source = LocalSource.of(design, vectors)
         # With y = 0, a loss can be finite at an offset of -inf, so the kernels would not object.
         if source.offset is not None and not np.isfinite(source.offset.sum()):
             require_finite(source.offset, "offset", allow_nan=options.drop)

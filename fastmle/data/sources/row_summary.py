@@ -16,6 +16,12 @@ def _merged(first: Mapping[str, float], second: Mapping[str, float], add: Any) -
     return {**first, **second, **both}
 
 
+def _agree(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether the labels that two orders share come in the same order."""
+    shared = {*first} & {*second}
+    return [k for k in first if k in shared] == [k for k in second if k in shared]
+
+
 @dataclass(frozen=True)
 class OutcomeSummary:
     """What a family finds in y."""
@@ -26,6 +32,7 @@ class OutcomeSummary:
     dtype: np.dtype | None = None  # Of the labels, if they came in an array.
     order: Sequence[Any] = ()  # Of the labels, if one was declared.
     outside: tuple[int, float] | None = None  # The first row that is no proportion, and its y.
+    is_ranked: bool = False  # Whether that order is one of less and more.
 
     def plus(self, later: "OutcomeSummary", first_row: int) -> "OutcomeSummary":
         moved = ((label, Seen(first_row + row, w)) for label, (row, w) in later.labels.items())
@@ -37,6 +44,7 @@ class OutcomeSummary:
             np.result_type(self.dtype, later.dtype) if typed else None,
             max(self.order, later.order, key=len),
             self.outside or (later.outside and (first_row + later.outside[0], later.outside[1])),
+            self.is_ranked and later.is_ranked and _agree(self.order, later.order),
         )
 
 

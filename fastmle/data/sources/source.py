@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmle.data.readers.sparse import without_repeats
 from fastmle.errors import InputError
+from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Request, Sums
 
@@ -49,6 +50,8 @@ class Source(ABC):
     names: Sequence[str] = ()  # Of the columns, for messages.
     runs: np.ndarray | None = None  # The rows of a sample or batch, in order. None is all.
     meter: Meter = field(default_factory=Meter)
+    # Turns each block of stored rows into the blocks that passes see. It must pickle.
+    view: Callable[[Block], Sequence[Block]] | None = None
 
     is_remote: ClassVar[bool] = False  # Whether every pass waits for a scheduler.
 

@@ -263,7 +263,7 @@ def learn_coding(
     terms = joined(code_terms(layout, parts, options.fit_intercept, options.penalised))
     target, offset, where = map(selection.by_name.get, (Role.Y, Role.OFFSET, Role.WHERE))
     return Coding(
-        Terms(terms, named, target, offset, where, recipe),
+        Terms(terms, named, target, offset, where, recipe, selection.by_name.get(Role.EXPOSURE)),
         positions,
         late,
         selection.late_outcome,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.arrays import CHUNK, chunks
-from fastmle.data.readers.table import Coded, looks_numeric, plain_level
+from fastmle.data.readers.table import RANKED, Coded, looks_numeric, plain_level
 from fastmle.data.terms.roles import Role
 from fastmle.errors import InputError, InputWarning, listing, warn
 
@@ -52,7 +52,7 @@ class LevelFinder:
         self.ids: dict[Any, int] = {}
         self._order: Sequence[Any] = ()
         self._is_pieced = False
-        self._counts, self._n_rows, self._declared = np.zeros(0, np.int64), 0, True
+        self._counts, self._n_rows, self._declared = np.zeros(0, np.int64), 0, RANKED
 
     def recode(self, column: Coded, present: np.ndarray | None) -> np.ndarray:
         self._is_text |= column.is_text
@@ -68,7 +68,7 @@ class LevelFinder:
         codes = (
             column.codes if same else column.lookup(ids, -1, np.min_scalar_type(-len(self.ids) - 1))
         )
-        self._declared &= column.declared
+        self._declared = min(self._declared, column.declared)
         self._order = max(self._order, column.levels, key=len)  # Files may declare only a part.
         if limited:
             counts = _count(codes if present is None else codes[present], len(self.ids))
@@ -87,7 +87,7 @@ class LevelFinder:
             both._counts[[both.ids[level] for level in finder.ids]] += finder._counts
         both._n_rows, both._declared = (
             self._n_rows + other._n_rows,
-            self._declared & other._declared,
+            min(self._declared, other._declared),
         )
         both._order, both._is_pieced = max(self._order, other._order, key=len), True
         both._check(_ID_EARLY_ROWS)
@@ -98,9 +98,9 @@ class LevelFinder:
         return Coded(codes, [*self.ids], self.keeps_order, self._is_text, self._is_literal)
 
     @property
-    def keeps_order(self) -> bool:
-        """Whether the numbers follow an order that the caller declared."""
-        return self._declared and list(self.ids) == list(self._order)
+    def keeps_order(self) -> int:
+        """As `Coded.declared`, if the numbers follow an order that the caller declared."""
+        return self._declared and self._declared * (list(self.ids) == list(self._order))
 
     def _check(self, fewest_rows: int) -> None:
         n_levels = int(np.count_nonzero(self._counts))

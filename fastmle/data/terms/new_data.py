@@ -22,7 +22,7 @@ from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.readers.table import Coded, Read, find_name, require_numbers, require_usable
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.levels import is_odd_spelling, match_level, warn_of_one_number
-from fastmle.data.terms.roles import Role, RowVector, require_name
+from fastmle.data.terms.roles import Role, RowVector, require_name, with_exposure
 from fastmle.data.terms.terms import Terms
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, listing, numbered_among
@@ -69,6 +69,7 @@ class Matcher:
     unseen: str
     keep: Sequence[str] = ()
     allows_missing: bool = False
+    has_exposure: bool = False
 
     def _require_width(self, n_columns: int) -> None:
         if n_columns != len(self.terms.columns):
@@ -79,7 +80,13 @@ class Matcher:
             )
 
     def rows(
-        self, X: Any, y: Any, offset: Any = None, where: Any = None, weights: Any = None
+        self,
+        X: Any,
+        y: Any,
+        offset: Any = None,
+        where: Any = None,
+        weights: Any = None,
+        exposure: Any = None,
     ) -> Iterator[NewRows]:
         terms = self.terms
         table: Any = open_table(X, [y, *terms.columns] if isinstance(y, str) else terms.columns)
@@ -92,10 +99,16 @@ class Matcher:
             raise InputError(
                 "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
             )
+        exposure = terms.exposure if exposure is None and table else exposure
+        if exposure is None and self.has_exposure:
+            raise InputError(
+                "The model was fitted with an exposure. Pass exposure=..., or exposure=1 for a "
+                "rate."
+            )
         if (
             table is None
             and not recipe.formula
-            and any(isinstance(given, str) for given in (y, offset, where, weights))
+            and any(isinstance(given, str) for given in (y, offset, where, weights, exposure))
         ):
             raise InputError(
                 "A column is given by name, but X has no names. Pass the values, or a table."
@@ -111,22 +124,28 @@ class Matcher:
                 )
             table = ArrayTable(X)
         if table is None:
-            yield self._matrix_rows(matrix_design(X), y, offset, where, weights)
+            yield self._matrix_rows(matrix_design(X), y, offset, where, weights, exposure)
         else:
             given = {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where, Role.WEIGHTS: weights}
-            yield from self._table_rows(table, given, made)
+            yield from self._table_rows(table, given | {Role.EXPOSURE: exposure}, made)
 
     def _matrix_rows(
-        self, design: Design, y: Any, offset: Any, where: Any, weights: Any
+        self, design: Design, y: Any, offset: Any, where: Any, weights: Any, exposure: Any
     ) -> NewRows:
         self._require_width(design.n_columns)
         offset = as_numeric_vector(offset, "offset", design.n_rows)
         weights = as_numeric_vector(weights, "weights", design.n_rows)
+        exposure = as_numeric_vector(exposure, "exposure", design.n_rows)
         y = None if y is None else open_vector(y, "y", design.n_rows)
         if where is not None:
             mask = matrix_rows(where, design.n_rows, self.allows_missing)[0]
             design = design.keep(row_numbers(mask))
-            y, offset, weights = (None if v is None else v[mask] for v in (y, offset, weights))
+            y, offset, weights, exposure = (
+                None if v is None else v[mask] for v in (y, offset, weights, exposure)
+            )
+        with numbered_among(design.picks):
+            offset = with_exposure(offset, exposure, "Row {}".format)
+            require_finite(exposure, "exposure", self.allows_missing)
         return NewRows(_block(design, offset), y, None, weights)
 
     def _find_columns(self, table: Any, others: Sequence[Any]) -> list[str]:
@@ -237,8 +256,8 @@ class Matcher:
             for name in terms.variables
             if name not in recipe.nodes
         }
-        if Role.OFFSET in named:
-            wanted.setdefault(named[Role.OFFSET], Read.NUMBER)
+        for role in named.keys() & {Role.OFFSET, Role.EXPOSURE}:
+            wanted.setdefault(named[role], Read.NUMBER)
         nodes = recipe.nodes.values() if recipe.formula else ()  # Indicators read nothing more.
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
@@ -254,10 +273,11 @@ class Matcher:
                         raise chunk.scope.explain(vector.expression, int(mask.argmax()), False)
                     if mask is not None:
                         columns[role] = np.where(mask, np.nan, columns[role])
-            offsets, weights = (
+            offsets, weights, exposure = (
                 require_numbers(columns[role], role.value, chunk.place) if role in vectors else None
-                for role in (Role.OFFSET, Role.WEIGHTS)
+                for role in (Role.OFFSET, Role.WEIGHTS, Role.EXPOSURE)
             )
+            offsets = with_exposure(offsets, exposure, chunk.place)
             yield NewRows(
                 _block(self._design(chunk, theirs), offsets), columns.get(Role.Y), chunk, weights
             )

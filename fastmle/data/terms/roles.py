@@ -11,7 +11,7 @@ from fastmle.data.formula.evaluation import Scope, columns_of, nearest, walk
 from fastmle.data.formula.formula import parse_condition
 from fastmle.data.formula.syntax import Node
 from fastmle.data.readers.frames import open_vector, warn_of_other_order
-from fastmle.data.readers.table import Read, Table, find_name, looks_numeric, require_numbers
+from fastmle.data.readers.table import Place, Read, Table, find_name, looks_numeric, require_numbers
 from fastmle.data.terms.where import open_where
 from fastmle.errors import InputError, listing
 
@@ -55,14 +55,33 @@ class Role(Enum):
     """Keys that no column's name can equal."""
 
     Y, WEIGHTS, OFFSET, CLUSTER, WHERE = "y", "weights", "offset", "cluster", "where"
+    EXPOSURE = "exposure"  # Its logarithm joins the offset as it is read.
+
+    @property
+    def may_be_scalar(self) -> bool:
+        return self in (Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE)
 
     def holds_numbers(self, has_labels: bool) -> bool:
-        return self in (Role.WEIGHTS, Role.OFFSET) or (self is Role.Y and not has_labels)
+        return self.may_be_scalar or (self is Role.Y and not has_labels)
 
     def reading(self, has_labels: bool) -> Read:
         if self.holds_numbers(has_labels):
             return Read.NUMBER
         return Read.CATEGORY if self is Role.CLUSTER else Read.LABEL
+
+
+def with_exposure(offset: Any, exposure: Any, place: Place) -> Any:
+    """The offset plus log(exposure). Either may be None. A missing exposure stays missing."""
+    if exposure is None:
+        return offset
+    if (is_bad := (exposure <= 0) | np.isinf(exposure)).any():
+        row = int(is_bad.argmax())
+        raise InputError(
+            f"{place(row)}: the exposure is {exposure[row]}, and must be finite and over 0. Pass "
+            "it as it is, not as a logarithm, and leave out unexposed rows with `where`."
+        )
+    logs = np.log(exposure, dtype=np.float64)
+    return logs if offset is None else logs + offset
 
 
 @dataclass(frozen=True)
@@ -85,7 +104,7 @@ class RowVector:
         warn_of_other_order(getattr(table, "native", None), given, what)
         if role is Role.WHERE:
             return cls(what, values=open_where(given, n_rows))
-        if np.isscalar(given) and role in (Role.WEIGHTS, Role.OFFSET):
+        if np.isscalar(given) and role.may_be_scalar:
             return cls(what, values=given)
         return cls(what, values=open_vector(given, what, n_rows, reading))
 

@@ -67,6 +67,7 @@ class Terms:
     offset: str | None = None
     where: str | None = None
     recipe: Recipe = field(default_factory=Recipe)
+    exposure: str | None = None
 
     def __post_init__(self) -> None:
         for term in self.terms:
@@ -96,8 +97,10 @@ class Terms:
     def names(self) -> tuple[str, ...]:
         return tuple(chain.from_iterable(term.names for term in self.terms))
 
-    def parameter_names(self, has_intercept: bool) -> tuple[str, ...]:
-        return (INTERCEPT,) * has_intercept + self.names
+    def parameter_names(
+        self, has_intercept: bool, thresholds: tuple[str, ...] = ()
+    ) -> tuple[str, ...]:
+        return (thresholds or (INTERCEPT,) * has_intercept) + self.names
 
     def by_label(self) -> Iterator[tuple[str, Term]]:
         """Each term as a formula writes it."""

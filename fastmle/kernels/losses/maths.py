@@ -13,7 +13,7 @@ from fastmle.kernels.jit.simd import VECTOR, WIDTH, Vector, absolute, muladd, ve
 # ln 2 in two parts. The first ends in zeros, so that k times it is exact.
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
-_LN2, _LOG2_E = math.log(2), 1 / math.log(2)
+_LN2, _LOG2_E, _ROOT_TWO = math.log(2), 1 / math.log(2), math.sqrt(2)
 # Adding this rounds to an integer, and leaves that integer in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 # Below this, 1 + exp(a) is 1.
@@ -90,6 +90,17 @@ def log(x: Vector, excess: Vector) -> Vector:
     k = _exponent(x) - _ROUNDER
     fraction = where(k == 0.0, excess, muladd(x, _power_of_two(_ROUNDER - k), -1.0))
     return muladd(k, _LN2_HIGH, muladd(k, _LN2_LOW, log1p_unit(fraction)))
+
+
+@inlined
+def log_deficit(x: Vector, excess: Vector) -> Vector:
+    """x - 1 - log(x), without its cancellation near 1. The arguments are as for `log`."""
+    k = _exponent(x * _ROOT_TWO) - _ROUNDER
+    fraction = where(k == 0.0, excess, muladd(x, _power_of_two(_ROUNDER - k), -1.0))
+    s = fraction / (2.0 + fraction)
+    # log(1 + f) = 2s + s^3 tail, and f - 2s = f s.
+    near = fraction * s - s * s * s * _atanh_tail(s * s)
+    return near + (excess - fraction - k * _LN2)
 
 
 @inlined

@@ -5,6 +5,7 @@ import numpy as np
 from fastmle.kernels.arguments import (
     COMPLEMENT,
     CURVATURE,
+    ETA,
     GROUPS,
     LOSS,
     SLOPE,
@@ -17,6 +18,7 @@ from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.llvm import address_of, keep_loops_small
 from fastmle.kernels.jit.simd import WIDTH, Vector, load, muladd, raise_peak, splat, store, where
 from fastmle.kernels.kinds import OVER_LEVERAGE, WHOLE_ROWS
+from fastmle.kernels.losses.maths import sigmoid
 from fastmle.kernels.readers.strided import copy_column
 
 # Closer to 1 than this, a leverage leaves residual / (1 - leverage) as rounding noise.
@@ -26,14 +28,12 @@ _LEVERAGE_MARGIN = 1e-9
 @Step
 def weigh_by_squared_score(tile: Tile) -> None:
     """Replace CURVATURE, so that the Gram matrix becomes the meat of a sandwich."""
-    copy, work, size = tile.copy, tile.work, tile.params.shape[1]
+    work = tile.work
     for i in range(0, tile.n, WIDTH):
         weight, score = load(work, WEIGHT, i), load(work, SLOPE, i)
         copies = where(weight > 0.0, weight, 1.0) if tile.replicated else splat(1.0)
         if tile.kind & OVER_LEVERAGE:
-            is_whole = tile.kind & WHOLE_ROWS
-            form = _squared_norm(copy, i, size) if is_whole else load(work, COMPLEMENT, i)
-            leverage = load(work, CURVATURE, i) / copies * form
+            leverage = load(work, CURVATURE, i) / copies * _eta_variance(tile, i)
             raise_peak(leverage, tile.table, 0)
             rest = 1.0 - leverage
             score = score / where(rest > _LEVERAGE_MARGIN, rest, np.nan)
@@ -46,6 +46,25 @@ def _squared_norm(copy: np.ndarray, i: int, size: int) -> Vector:
     for j in range(size):
         total = muladd(load(copy, j, i), load(copy, j, i), total)
     return total
+
+
+@inlined
+def _eta_variance(tile: Tile, i: int) -> Vector:
+    """x' H^-1 x. Times a row's curvature, it is the row's leverage."""
+    if tile.kind & WHOLE_ROWS:
+        return _squared_norm(tile.copy, i, tile.params.shape[1])
+    return load(tile.work, COMPLEMENT, i)
+
+
+@Step
+def add_jeffreys_slope(tile: Tile) -> None:
+    """For logistic rows, -log|H| / 2 has the slope leverage * (p - 1/2) (Firth 1993)."""
+    work = tile.work
+    for i in range(0, tile.n, WIDTH):
+        variance = where(load(work, WEIGHT, i) > 0.0, _eta_variance(tile, i), 0.0)
+        raise_peak(variance, tile.table, 0)
+        leverage, tilt = load(work, CURVATURE, i) * variance, sigmoid(load(work, ETA, i)) - 0.5
+        store(muladd(leverage, tilt, load(work, SLOPE, i)), work, SLOPE, i)
 
 
 @Step

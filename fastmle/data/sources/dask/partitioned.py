@@ -30,10 +30,8 @@ def _size_of_block(block: Block) -> int:
     )
 
 
-def _on_block(
-    function: Callable[[Any], Any], names: Sequence[str], runs: np.ndarray | None, block: Block
-) -> Any:
-    return function(LocalSource.of(block.design, block.vectors, names=names, runs=runs))
+def _on_block(function: Callable[[Any], Any], block: Block, **settings: Any) -> Any:
+    return function(LocalSource.of(block.design, block.vectors, **settings))
 
 
 def _changed(change: Callable[[Design], Design], block: Block) -> Block:
@@ -102,7 +100,10 @@ class Partitioned(Source):
         if self.runs is not None:
             within = (runs_within(self.runs, *bounds) for bounds in pairwise(self.edges))
             runs = {number: its for number, its in zip(runs, within, strict=True) if len(its)}
-        tasks = (partial(_on_block, function, self.names, its) for its in runs.values())
+        tasks = (
+            partial(_on_block, function, names=self.names, runs=its, view=self.view)
+            for its in runs.values()
+        )
         return self.parts.only(runs).map(job, tasks).total(plus)
 
     def total(self, function: Callable[[Any], Any], plus: Callable[[Any, Any], Any]) -> Any:
@@ -129,7 +130,11 @@ class Partitioned(Source):
             return super().sample(n_rows, rng)
         block = self.fetched
         fetched = _Fetched.of(
-            block.design, block.vectors, meter=self.meter, check_whole=self.require_finite
+            block.design,
+            block.vectors,
+            meter=self.meter,
+            view=self.view,
+            check_whole=self.require_finite,
         )
         return fetched if 2 * n_rows > block.n_rows else fetched.sample(n_rows, rng)
 

@@ -1,0 +1,69 @@
+"""y ~ Gamma, with the mean exp(eta) and the shape 1 / dispersion. The loss is r - 1 - log(r), for
+r = y / mean."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fastmle.data.sources.weights import Weighting
+from fastmle.families.base import Family, Response
+from fastmle.families.dispersion import ESTIMATED, Dispersion
+from fastmle.families.links import LogOfAmount
+from fastmle.families.log_linear import LogLinear, weighted_sum
+from fastmle.families.stirling import log_peak
+
+
+def _log_constant(shape: float) -> float:
+    """The log density is this - log(y) - shape * loss."""
+    return float(log_peak(shape)[0]) + math.log(shape)
+
+
+@dataclass(frozen=True)
+class Gamma(LogLinear):
+    dispersion: Dispersion = ESTIMATED
+
+    name = "gamma"
+    link = LogOfAmount()
+    curvature_rate = 1.0  # The curvature is y exp(-eta).
+    is_canonical = False
+    refuses: ClassVar[Mapping[str, str]] = {
+        **Family.refuses,
+        "dispersion": "It always estimates its dispersion",
+    }
+
+    @property
+    def variance_power(self) -> float:
+        return 2.0
+
+    def is_outside(self, y: np.ndarray) -> np.ndarray:
+        return y <= 0
+
+    def range_advice(self, value: float) -> str:
+        other = "tweedie" if value == 0 else "linear"
+        return f"a Gamma model needs amounts over 0. Leave out such rows, or use family='{other}'."
+
+    def constant(self, y: np.ndarray, weights: np.ndarray | None) -> float:
+        return -float(weighted_sum(np.log(y, dtype=np.float64), weights))
+
+    def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
+        """R's: the dispersion is deviance / N, and any weights count as copies."""
+        n = weighting.unit * weighting.n_present
+        if loss == 0:
+            return math.inf
+        return response.log_constant + n * (_log_constant(n / (2 * loss)) - 0.5)
+
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
+        losses = self.losses(eta, y)
+        if not scale:  # A perfect fit is a point mass.
+            return np.select([losses > 0, losses == 0], [-np.inf, np.inf], np.nan)
+        logs = np.log(np.where(np.isnan(eta), 1.0, y))
+        return np.asarray(_log_constant(1 / scale) - logs - losses / scale)
+
+    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+        return self.mean(eta) * (rng.gamma(1 / scale, scale, len(eta)) if scale else 1.0)
+
+    def free_side(self, y: np.ndarray) -> np.ndarray:
+        return np.zeros(len(y))
