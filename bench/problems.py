@@ -53,6 +53,13 @@ def synthetic(
         eta = standard @ coef - 0.5
         if family == "logistic":
             y[rows] = eta + rng.logistic(size=len(eta)) > 0
+        elif family == "probit":
+            y[rows] = eta / 2 + rng.standard_normal(len(eta)) > 0
+        elif family == "ordinal":
+            y[rows] = np.searchsorted([-3, -1, 0.5, 2], eta + rng.logistic(size=len(eta)))
+        elif family in ("gamma", "negative-binomial"):
+            amounts = np.exp(eta / 4 + 1) * rng.gamma(2, 0.5, len(eta))
+            y[rows] = amounts if family == "gamma" else rng.poisson(amounts)
         elif family == "poisson":  # An SD of 2 would give means up to 20,000.
             y[rows] = rng.poisson(np.exp(eta / 4))
         elif family == "multinomial":

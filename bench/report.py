@@ -171,6 +171,11 @@ TABLES = {
         "Call|Time|Against|Its time|Ratio",
         lambda case: source_row(case)[:-1],
     ),
+    "families": (
+        ("test_family", "test_firth"),
+        "Fit|Time|Against|Its time|Ratio",
+        lambda case: source_row(case)[:-1],
+    ),
     "levels": (("test_levels",), "Fit|Time|Ratio", ratio_row),
     "sources": (("test_source",), "Fit|Time|Against|Its time|Ratio|Peak memory", source_row),
     "formulas": (

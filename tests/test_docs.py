@@ -1,39 +1,33 @@
 import re
-from pathlib import Path
 
-import matplotlib
 import pytest
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def run_code(text):
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, names)
-    return names
+from tests.printed import PAGES, ROOT, with_output
 
 
 def test_the_planted_bug_is_found_and_its_fix_passes():
-    text = (ROOT / "docs/testing.md").read_text(encoding="utf-8")
+    text, names = (ROOT / "docs/testing.md").read_text(encoding="utf-8"), {}
+    with_output(text, names)
     with pytest.raises(AssertionError, match="The Hessian is wrong in 4 of 4 entries"):
-        run_code(text)["test_derivatives"]()
-    run_code(text.replace("X.T * mean @ X", "X.T * (weights * mean) @ X"))["test_derivatives"]()
+        names["test_derivatives"]()
+    with_output(text.replace("X.T * mean @ X", "X.T * (weights * mean) @ X"), names)
+    names["test_derivatives"]()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_runs_and_links_lead_somewhere(page, tmp_path, monkeypatch, capsys):
+def test_code_prints_what_the_page_shows(page):
     text = page.read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    matplotlib.use("agg")
-    run_code(text)
-    printed = capsys.readouterr().out
-    for shown in re.findall(r"```\n\n```text\n(.*?)\nConverged", text, re.DOTALL):
-        assert shown in printed
-    for file, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", text):
-        target = (page.parent / file if file else page).read_text(encoding="utf-8")
-        headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)
-        assert not anchor or anchor in [
-            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
-        ]
+    counts = re.compile(r"(?m)^Converged after .*")  # They may vary with the processor.
+    fresh = counts.sub("", with_output(text, {}))
+    assert fresh == counts.sub("", text), "Run `python -m tests.printed` to refresh it."
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

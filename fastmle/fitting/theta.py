@@ -159,9 +159,9 @@ def settle_theta(problem: FitProblem, repairs: Repairs, outcome: Outcome) -> tup
         before, last = (u, move), length
         u = max(_LEAST_U, u + move * (gain if 0.1 < gain < 10 and abs(move) < 0.5 else 1.0))
         outcome = solve_at(search.theta(u))
-    return outcome._replace(stop=Stop.MAX_ITER), _measure(
-        repairs.objective, outcome.params, search.theta(u)
-    )
+    else:
+        outcome = outcome._replace(stop=Stop.MAX_ITER)
+    return outcome, _measure(repairs.objective, outcome.params, _theta_of(repairs.objective), False)
 
 
 def _scores(

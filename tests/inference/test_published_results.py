@@ -117,28 +117,43 @@ def test_endometrial(reference_data):
     assert model.loglik == pytest.approx(case["mle_limit"]["loglik"], rel=1e-9)
 
 
+def formula_case(folder, name):
+    case = json.loads((folder / "formulas/expected.json").read_text())["cases"][name]
+    return case, pd.read_csv(folder / "formulas" / case["file"])
+
+
 @pytest.mark.parametrize(
-    "name", "wage wage_bases participation nested cells two_way probit quasi_poisson".split()
+    "name",
+    "wage wage_bases participation nested cells two_way probit cloglog gamma tweedie "
+    "quasi_poisson negative_binomial".split(),
 )
 def test_formulas_and_families(name, reference_data):
-    case = json.loads((reference_data / "formulas/expected.json").read_text())["cases"][name]
-    table, y, options = (
-        pd.read_csv(reference_data / "formulas" / case["file"]),
-        case["formula"],
-        case["options"],
-    )
-    model = fit(table, y, **options)
-    rows = table.iloc[case["rows"]]
+    case, table = formula_case(reference_data, name)
+    y, options = case["formula"], case["options"]
+    model, rows = fit(table, y, **options), table.iloc[case["rows"]]
     found = {
         "coef": model.params,
         "stderr_hc1": fit(table, y, cov="hc1", **options).stderr,
         "mean": model.predict(rows) if model.classes is None else model.predict_proba(rows)[:, 1],
     }
     found |= {key: getattr(model, key) for key in "stderr pvalues deviance df_resid".split()}
-    found |= {key: getattr(model, key) for key in ("loglik", "dispersion") if key in case}
-    print(
-        f"\n{name}: "
-        f"{min(digits(found[key], case[key]) for key in found if np.all(case[key])):.1f} digits"
-    )
+    found |= {key: getattr(model, key) for key in ("loglik", "dispersion", "theta") if key in case}
+    worst = min(digits(found[key], case[key]) for key in found if np.all(case[key]))
+    print(f"\n{name}: {worst:.1f} digits")
     for key, value in found.items():
         assert_allclose(value, case[key], rtol=1e-6 if key == "pvalues" else 1e-8, err_msg=key)
+
+
+def test_ordinal(reference_data):
+    case, table = formula_case(reference_data, "ordinal")
+    table["job"] = pd.Categorical(table["job"], ["custodial", "admin", "manage"], ordered=True)
+    model = fit(table, case["formula"], **case["options"])
+    assert_allclose(model.params, case["thresholds"] + case["coef"], rtol=1e-7)
+    assert_allclose(model.stderr[2:], case["stderr"], rtol=1e-6)
+    assert model.loglik == pytest.approx(case["loglik"], rel=1e-10)
+
+
+def test_firth(reference_data):
+    case, table = formula_case(reference_data, "firth")
+    model = fit(table, case["formula"], **case["options"])
+    assert_allclose([model.params, model.stderr], [case["coef"], case["stderr"]], rtol=1e-8)
