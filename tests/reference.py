@@ -191,7 +191,7 @@ def objective(model, X, y, weights=None, offset=0.0, l2=0.0):
     return np.average(loss, weights=weights) + l2 / 2 * (model.coef**2).sum()
 
 
-@np.errstate(over="ignore", invalid="ignore")
+@np.errstate(over="ignore", divide="ignore", invalid="ignore")
 def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True):
     """Newton with step halving on standardised columns, for frequency weights."""
     if family == "negative-binomial" and not isinstance(family, Counts):

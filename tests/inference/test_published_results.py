@@ -146,7 +146,6 @@ def test_formulas_and_families(name, reference_data):
 
 def test_ordinal(reference_data):
     case, table = formula_case(reference_data, "ordinal")
-    table["job"] = pd.Categorical(table["job"], ["custodial", "admin", "manage"], ordered=True)
     model = fit(table, case["formula"], **case["options"])
     assert_allclose(model.params, case["thresholds"] + case["coef"], rtol=1e-7)
     assert_allclose(model.stderr[2:], case["stderr"], rtol=1e-6)
