@@ -64,9 +64,12 @@ def derivatives(family, eta, y):
         return loss, (1 - y) * down - y * up, curvature
     if family == "cloglog":
         rate = np.exp(np.minimum(eta, 700))
-        chance = -np.expm1(-rate)
-        pull = np.exp(np.minimum(eta, 700) - rate) / chance
-        loss = (1 - y) * rate - xlogy(y, chance)
+        chance = -np.expm1(-np.maximum(rate, 1e-300))
+        log_chance = np.select(
+            [eta < -40, eta > 1], [eta, np.log1p(-np.exp(-rate.clip(1)))], np.log(chance)
+        )
+        pull = np.exp(np.minimum(eta, 700) - rate - log_chance)
+        loss = (1 - y) * rate - y * log_chance
         return loss, (1 - y) * rate - y * pull, (1 - y) * rate + y * pull * (rate + pull - 1)
     if family == "gamma":
         ratio = y * np.exp(-eta)
@@ -226,6 +229,7 @@ def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True):
         before, decrement = decrement, gradient @ step / max(1, value)
         finished = decrement < 1e-26 or before / 2 < decrement < 1e-20  # Only rounding is left.
         while not (new := penalised(params - step))[0] <= value * (1 + 1e-13):
+            assert np.isfinite(step).all()
             step /= 2
         params, (value, gradient, hessian) = params - step, new
         if finished:

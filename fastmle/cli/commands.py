@@ -89,6 +89,18 @@ def _source(
     )
 
 
+def _clusters(given: list[str] | None, X: Any) -> Any:
+    """One column's name may itself have a comma."""
+    from fastmle.data.readers.opening import open_table
+
+    if given and len(given) == 1:
+        with collecting():  # Its warnings come again when the files are read.
+            table = open_table(X, []) if "," in given[0] else None
+        if "," not in given[0] or (table and given[0] in table.names):
+            return given[0]
+    return _joined(given)
+
+
 def _on_cluster(data: list[str], address: str, stack: ExitStack) -> Any:
     from fastmle.data.sources.dask import SharedFiles
 
@@ -213,7 +225,13 @@ def fit(
     start: Annotated[Path | None, Option(help="A saved model to start from.")] = None,
     random_state: Annotated[int, Option(help="Seeds subsamples and batches.")] = 0,
     cov: Annotated[str, Option(help="auto, none, classical, hc0, hc1 or hc3.")] = "auto",
-    cluster: Annotated[str | None, Option(help="The column to cluster standard errors by.")] = None,
+    cluster: Annotated[
+        list[str] | None,
+        Option(help="The column to cluster standard errors by, or several as a,b."),
+    ] = None,
+    absorb: Annotated[
+        list[str] | None, Option(help="Factors to fit without dummies, as firm,origin:year.")
+    ] = None,
     n_threads: Annotated[int | None, Option(help="The most threads for the kernels.")] = None,
     scheduler: Annotated[
         str | None, Option(help="Fit Parquet files on the Dask cluster at this address.")
@@ -272,7 +290,8 @@ def fit(
             max_iter=max_iter,
             start=start,
             random_state=random_state,
-            cluster=cluster,
+            cluster=_clusters(cluster, X),
+            absorb=_joined(absorb),
             cov=None if cov.lower() == "none" else cov,
             n_threads=n_threads,
             progress=progress,

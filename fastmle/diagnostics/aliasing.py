@@ -45,7 +45,7 @@ def _rounding(objective: Objective, norms: np.ndarray, root_n: Any) -> np.ndarra
     errors[:, 1:] += np.abs(objective.coordinates.shift) * root_n
     errors[:, 0] *= _ALIASED
     errors[:, 1:] *= np.maximum(objective.rounding, _ALIASED)
-    return errors.ravel()
+    return np.ravel(errors + objective.noise)
 
 
 def is_doubtful(objective: Objective, cholesky: Cholesky) -> bool:
@@ -149,6 +149,8 @@ def _column_rank(objective: Objective) -> Rank:
     if cancelled.max() <= WELL_CONDITIONED / 2:
         coordinates = coordinates.unwhitened()
     order = np.argsort(aliased)
+    # A column that is lost in its noise counts at about the size that made that noise.
+    norms = np.maximum(norms, 1e6 * objective.noise)
     return Rank(coordinates, np.array(aliased, int)[order], null[order], norms)
 
 

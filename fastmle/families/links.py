@@ -25,10 +25,17 @@ class Link(ABC):
         """
         return logit
 
+    def eta(self, mean: np.ndarray) -> np.ndarray:
+        """The inverse of `mean`. This one is for a probability."""
+        return np.asarray(self.from_logit(np.log(mean / (1 - mean))))
+
 
 class Identity(Link):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return eta
+
+    def eta(self, mean: np.ndarray) -> np.ndarray:
+        return mean
 
 
 class Log(Link):
@@ -37,6 +44,9 @@ class Log(Link):
     @np.errstate(over="ignore")
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return np.asarray(np.exp(eta))
+
+    def eta(self, mean: np.ndarray) -> np.ndarray:
+        return np.asarray(np.log(mean))
 
 
 class LogOfAmount(Log):

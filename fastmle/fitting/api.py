@@ -8,12 +8,13 @@ import numpy as np
 
 from fastmle.data.readers.paths import is_path
 from fastmle.data.sources.dask import is_partitioned
-from fastmle.data.terms.roles import Role
+from fastmle.data.terms.roles import Beside, Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError, collecting, warn
 from fastmle.families import choose_family
 from fastmle.fitting.concerns import warn_of_weights
 from fastmle.fitting.formulas import read_formula, require_fit_for
+from fastmle.fitting.groups import read_absorbed, read_clusters
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
 from fastmle.fitting.prepare import Prepared, prepare
@@ -59,6 +60,7 @@ def fit(
     random_state: Any = 0,
     cov: str | None = "auto",
     cluster: Any = None,
+    absorb: Any = None,
     n_threads: int | None = None,
     progress: bool | None = None,
     callback: Callable[[Iteration], object] | None = None,
@@ -104,7 +106,10 @@ def fit(
         start: A vector like `params`, or a Model or its path, matched by name.
         random_state: Seeds the subsamples and the batches.
         cov: "classical", "hc0", "hc1", "hc3", "auto", or None to skip standard errors.
-        cluster: A label for each row, for clustered standard errors.
+        cluster: A label for each row, for clustered standard errors. A list of columns' names
+            clusters in several ways.
+        absorb: Factors whose effects are fitted without dummies, such as ["firm", "origin:year"].
+            In a formula they follow a bar.
         n_threads: The most threads to use. It never changes the result.
         progress: Whether to show a bar. By default, after two seconds on a terminal.
         callback: Called once an iteration with that row of `history`.
@@ -133,6 +138,9 @@ def fit(
             y = formula.outcome.value if formula.outcome.op == "column" else None
             fit_intercept = fit_intercept and formula.intercept is not False
             weight_type = "precision" if formula.trials else weight_type
+        absorbed = read_absorbed(X, formula, absorb)
+        clusters = read_clusters(X, cluster, absorbed)
+        fit_intercept = True if absorbed else fit_intercept  # The effects hold one.
         options = Options(
             family=chosen,
             weight_type=weight_type,
@@ -146,12 +154,18 @@ def fit(
             max_iter=max_iter,
             cov=cov,
             clustered=cluster is not None,
+            absorbs=bool(absorbed),
             n_threads=n_threads,
             callback=callback,
         )
-        vectors = zip(Role, (y, weights, offset, cluster, where, exposure), strict=True)
+        given = y, weights, offset, None if clusters else cluster, where, exposure
+        vectors: dict[Beside, Any] = {
+            r: v for r, v in zip(Role, given, strict=True) if v is not None
+        }
         meaning = DataOptions(
-            vectors={role: values for role, values in vectors if values is not None},
+            vectors=vectors | {key: key.given for keys in (*absorbed, clusters) for key in keys},
+            absorbed=absorbed,
+            clusters=clusters,
             formula=formula,
             columns=columns,
             exclude=exclude,
@@ -191,7 +205,14 @@ def fit_prepared(
     n_rows = data.source.n_rows
     warn_of_weights(data.weighting)
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
-    chosen, given = plan(problem, seed), read_start(start, problem)
+    chosen = plan(problem, seed)
+    if data.panel:
+        from fastmle.fitting.absorb import solve_absorbed
+
+        absorbed, solution, effects = solve_absorbed(problem, chosen, start)
+        null = fit_null(problem.with_family(absorbed.objective.family))
+        return build_model(absorbed, chosen, solution, null.value, concerns, effects)
+    given = read_start(start, problem)
     if options.family.options.get("theta", 0) is None:  # The null model must wait for the estimate.
         problem, first = begin(problem, chosen, given, seed)
         solution = solve(problem, chosen, first)

@@ -26,10 +26,16 @@ _REMEDIES = {
         "Some columns are too nearly dependent for that estimate to be trusted: centre them, drop "
         "one, or pass a larger l2"
     ),
+    Stop.UNABSORBED: (
+        "That leaves out the absorbed effects, which did not settle: drop a factor that nearly "
+        "repeats another, or look for extreme weights"
+    ),
 }
 # Pearson's χ² is taken from a sample of about this many rows.
 _SAMPLED_ROWS = 20_000
 _OVERDISPERSED = 1.5
+# With this many rows for each effect, a binary model's bias is down to about 2%.
+_FEW_ROWS = 50
 
 FRACTIONAL_WEIGHTS = "The weights are not whole numbers"
 
@@ -98,6 +104,16 @@ def warn_of_blind_sandwich(names: list[str], is_clustered: bool) -> None:
     )
 
 
+def warn_of_mended_covariance() -> None:
+    warn(
+        InferenceWarning(
+            "The covariance clustered in several ways had negative eigenvalues, which were set to "
+            "0. That happens with few clusters, and its errors and tests are then rough. Cluster "
+            "only by variables with many levels."
+        )
+    )
+
+
 def warn_of_no_overdispersion() -> None:
     warn(
         InferenceWarning(
@@ -137,4 +153,23 @@ def overdispersion_notes(problem: FitProblem, solution: Solution, df_resid: floa
         f"y is overdispersed: Pearson's dispersion is {'about ' * (share < 1)}{dispersion:.3g}, "
         f"and these errors assume 1. So they are about {dispersion**0.5:.1f} times too small. Fit "
         f'with dispersion="pearson" or cov="hc1"{counts}.'
+    ]
+
+
+def bias_notes(problem: FitProblem) -> list[str]:
+    """The incidental parameter problem (Neyman and Scott 1948; Greene 2004)."""
+    panel, family = problem.data.panel, problem.options.family
+    if panel is None or not (family.has_labels or family.options.get("theta", 0) is None):
+        return []
+    data = problem.data.weighting
+    if (
+        n_rows := (data.n_obs if data.kind == "sampling" else data.total) / max(panel.sizes)
+    ) > _FEW_ROWS:
+        return []
+    what = (
+        "The estimates are biased away from 0" if family.has_labels else "Theta is biased upwards"
+    )
+    return [
+        f"{what}, because each absorbed effect rests on only about {n_rows:.3g} rows. More groups "
+        "do not shrink that bias. A linear or Poisson model has none."
     ]

@@ -36,6 +36,7 @@ class Options:
     max_iter: int | None = None
     cov: str | None = "auto"
     clustered: bool = False
+    absorbs: bool = False
     n_threads: int | None = None
     callback: Callable[[Any], object] | None = None
     is_online: bool = False  # Whether the rows are one batch of `partial_fit`.
@@ -63,6 +64,23 @@ class Options:
             self.family.refuse("fit_intercept=False")
         if self.firth:
             self._require_fit_for_firth()
+        if self.absorbs:
+            self._require_fit_for_absorbing()
+
+    def _require_fit_for_absorbing(self) -> None:
+        clashes = [
+            (not self.family.has_one_mean, self.family.title, "Use a family with one mean"),
+            (self.l1, "`l1`", "Use `l2`"),
+            (self.firth, "firth=True", "Leave it out"),
+            (self.cov == "hc3", 'cov="hc3"', 'Use cov="hc1"'),
+            (self.solver not in ("auto", "newton"), f'solver="{self.solver}"', 'Use solver="auto"'),
+        ]
+        for is_met, what, remedy in clashes:
+            if is_met:
+                raise InputError(
+                    f"Absorbed effects cannot go with {what}. {remedy}, or make the factors "
+                    f"ordinary terms."
+                )
 
     def _require_fit_for_firth(self) -> None:
         self.family.refuse("firth")
@@ -92,6 +110,11 @@ class Options:
 
     def require_size(self, n_parameters: int, n_predictors: int = 1) -> None:
         require_within_limit(n_parameters)
+        if self.absorbs and n_parameters > WIDE:
+            raise InputError(
+                f"Beside absorbed effects the limit is {WIDE:,} parameters, and this model has "
+                f"{n_parameters:,}. Absorb its large factors too."
+            )
         needs_hessian = self.firth or self.names_a_cov or (self.solver == "newton" and not self.l1)
         if needs_hessian and n_predictors > MOST_CLASSES_FOR_HESSIAN:
             raise InputError(
@@ -103,5 +126,5 @@ class Options:
             raise InputError(
                 f"A Hessian of {n_parameters:,} parameters would take {8e-9 * n_parameters**2:.1f} "
                 f'GB, and the limit is {MOST_FOR_HESSIAN:,} parameters. Use solver="newton-cg" '
-                f"and cov=None{without}, or fewer columns."
+                f"and cov=None{without}, or fewer columns, or `absorb` a large factor."
             )

@@ -78,7 +78,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     if name == "newton-cg":
         require_ordinary_scales(objective.coordinates)
     cov, why_no_cov = _covariance(options, name, objective.size, n_classes)
-    accuracy, is_csr = _accuracy(problem, cov), source.example.is_csr
+    accuracy, is_csr = accuracy_for(problem, cov), source.example.is_csr
     trace = Trace(
         options.max_iter or (50 if name == "sgd" else 100),
         data.weighting.n_present / objective.family.loss_unit,
@@ -122,7 +122,7 @@ def _dispersion_rows(objective: Objective) -> int | None:
     return objective.n_rows if objective.family.dispersion.is_estimated else None
 
 
-def _accuracy(problem: FitProblem, cov: str | None) -> Accuracy:
+def accuracy_for(problem: FitProblem, cov: str | None) -> Accuracy:
     weighting, tol = problem.data.weighting, problem.options.tol or _NEWTON_TOL
     slack, rounding_level = math.sqrt(tol / _NEWTON_TOL), 1e-9
     # Standard errors are off by half the last step's eta change. A sandwich has the Hessian twice.
@@ -168,7 +168,7 @@ def _covariance(
     if n_parameters > MOST_FOR_HESSIAN:
         reason = (
             f"They need at most {MOST_FOR_HESSIAN:,} parameters, and this model has "
-            f"{n_parameters:,}. Use fewer columns or levels."
+            f"{n_parameters:,}. Use fewer columns or levels, or `absorb` a large factor."
         )
     if n_classes > MOST_CLASSES_FOR_HESSIAN:
         reason = f"They need at most {MOST_CLASSES_FOR_HESSIAN} classes. Merge rare ones."

@@ -1,11 +1,11 @@
 """The first step of a fit: open the data once, and find what y and the weights mean."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from fastmle.data.readers.sparse import far_columns, is_sparse, with_dense
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.sources.local import LocalSource
-from fastmle.data.sources.opened import Opened, open_data
+from fastmle.data.sources.opened import Data, Opened, open_data
 from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Pilot, Source
 from fastmle.data.sources.weights import Weighting, describe_weights
+from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.new_data import Matcher
-from fastmle.data.terms.roles import Role
+from fastmle.data.terms.roles import Beside, Key, Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
@@ -29,6 +30,9 @@ from fastmle.fitting.options import Options
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.threads import thread_limit
 from fastmle.support.checks import Seed, require_distinct
+
+if TYPE_CHECKING:
+    from fastmle.absorbed.panel import Panel
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,10 @@ class Prepared:
     clusters: Clusters | None = None
     n_dropped: int = 0
     spans: Mapping[str, Span] = field(default_factory=dict)
-    given: frozenset[Role] = frozenset()  # The vectors that the caller passed.
+    given: frozenset[Beside] = frozenset()  # The vectors that the caller passed.
+    absorbed: Sequence[tuple[Key, ...]] = ()
+    panel: "Panel | None" = None  # With absorbed effects. Its one solve does change it.
+    clustered_by: Sequence[Key] = ()
 
     @property
     def has_offset(self) -> bool:
@@ -93,6 +100,18 @@ def _placing_rows(data: Opened, meaning: DataOptions) -> Iterator[None]:
         raise InputError(f"{error} (Rows are counted without {' and '.join(gone)}.)") from None
 
 
+def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) -> "Panel":
+    from fastmle.absorbed.panel import sort_panel
+
+    assert isinstance(data, Data)
+    assert isinstance(source, LocalSource)
+    groupings = data.source.vectors
+    factors = [
+        reduce(Grouping.crossed, [groupings[key.value] for key in its]) for its in meaning.absorbed
+    ]
+    return sort_panel(source, factors, options.family, options.weight_type == "frequency")
+
+
 @contextmanager
 def prepare(
     X: Any,
@@ -123,6 +142,14 @@ def prepare(
                 count_parameters(data.terms, response, options), response.n_predictors
             )
             source, clusters = data.numbered(response.numbers)
+        panel = None
+        if meaning.absorbed:
+            panel = _sort(data, source, meaning, options)
+            source, summary = panel.source, summarise(panel.source)
+            response = replace(
+                _describe(data, summary, None, options.family), classes=response.classes
+            )
+            clusters = clusters and clusters.among(panel.source.vectors)
         if clusters and clusters.n_present < 2:
             raise InputError("`cluster` has only one cluster. Clustered errors need many.")
         yield Prepared(
@@ -135,6 +162,9 @@ def prepare(
             data.n_dropped,
             data.spans,
             frozenset(meaning.vectors),
+            meaning.absorbed,
+            panel,
+            meaning.clusters,
         )
 
 

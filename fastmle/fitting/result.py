@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.absorbed.effects import Effects
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.spans import Span
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.diagnostics.separation import involved
 from fastmle.errors import respelt
 from fastmle.fitting.concerns import (
+    bias_notes,
     overdispersion_notes,
     warn_of_blind_sandwich,
     warn_of_lost_digits,
+    warn_of_mended_covariance,
     warn_of_no_overdispersion,
     warn_of_solution,
 )
@@ -38,7 +41,12 @@ _MOST_SPANS = 1000
 
 
 def _uncertainty(
-    problem: FitProblem, solution: Solution, cov: str, df_resid: float, dispersion: float
+    problem: FitProblem,
+    solution: Solution,
+    cov: str,
+    df_resid: float,
+    dispersion: float,
+    n_nested: int,
 ) -> Uncertainty:
     repairs, weighting, clusters = solution.repairs, problem.data.weighting, problem.data.clusters
     objective, _, cholesky = at = information(repairs.objective, solution.outcome)
@@ -49,7 +57,11 @@ def _uncertainty(
     elif df_resid <= 0:
         root = classical_root(objective, cholesky, math.nan)
     else:
-        root, blind = sandwich(at, solution.outcome, cov, weighting, df_resid, clusters)
+        root, blind, is_mended = sandwich(
+            at, solution.outcome, cov, weighting, df_resid + n_nested, clusters
+        )
+        if is_mended:
+            warn_of_mended_covariance()
         if len(blind):
             places = involved(objective.coordinates, blind)
             warn_of_blind_sandwich(
@@ -136,6 +148,13 @@ def new_model(
         warnings=tuple(map(str, concerns)),
         notes=tuple(map(respelt, notes)),
         spans=_spans(data),
+        clustered_by=dict(
+            zip(
+                (key.name for key in data.clustered_by),
+                data.clusters.counts if data.clusters else (),
+                strict=False,
+            )
+        ),
         why_no_cov=respelt(plan.why_no_cov),
     )
     return Model(
@@ -151,13 +170,20 @@ def new_model(
 
 
 def build_model(
-    problem: FitProblem, plan: Plan, solution: Solution, null_value: float, concerns: list[Warning]
+    problem: FitProblem,
+    plan: Plan,
+    solution: Solution,
+    null_value: float,
+    concerns: list[Warning],
+    effects: Effects | None = None,
 ) -> Model:
     """`concerns` are being collected. The model records them, with those that are found here."""
     (repairs, outcome, params, shape), family = solution, problem.objective.family
     weighting, response = problem.data.weighting, problem.data.response
     half_deviance = _half_deviance(problem, solution)
-    df_resid = weighting.n_obs - _count_estimated(problem, solution)
+    df_resid = (
+        weighting.n_obs - _count_estimated(problem, solution) - (effects.rank if effects else 0)
+    )
     dispersion, sigma, sigma_unbiased = 1.0, None, None
     if family.dispersion.is_variance:
         sigma = math.sqrt(2 * half_deviance / weighting.n_obs)
@@ -175,15 +201,21 @@ def build_model(
             theta_error = theta_stderr(problem, shape, params, plan.cov)
             if family.options["theta"] == math.inf:
                 warn_of_no_overdispersion()
-    errors = _uncertainty(problem, solution, plan.cov, df_resid, dispersion) if plan.cov else None
+    n_nested = effects.rank - effects.cluster_rank if effects and effects.cluster_rank else 0
+    errors = (
+        _uncertainty(problem, solution, plan.cov, df_resid, dispersion, n_nested)
+        if plan.cov
+        else None
+    )
     notes = overdispersion_notes(problem, solution, df_resid) if plan.cov == "classical" else []
-    checks = repairs.rank and alias_checks(problem.objective, repairs.rank)
+    # New rows are not demeaned, so they cannot be checked against aliases that the effects make.
+    checks = alias_checks(problem.objective, repairs.rank) if repairs.rank and not effects else None
     return new_model(
         problem,
         plan,
         solution,
         concerns,
-        notes,
+        notes + bias_notes(problem),
         n_obs=weighting.n_obs,
         df_resid=df_resid,
         loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
@@ -200,4 +232,5 @@ def build_model(
         separated=tuple(separated),
         _uncertainty=errors,
         _alias_checks=checks,
+        _effects=effects,
     )

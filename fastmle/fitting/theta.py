@@ -193,11 +193,17 @@ def theta_stderr(problem: FitProblem, shape: Shape, params: np.ndarray, cov: str
         return math.nan
     if cov == "classical":
         return 1 / math.sqrt(-shape.curvature * weighting.unit)
-    groups = clusters and Groups("cluster", clusters.n_codes)
-    centred = coordinates.centre(params)
-    request = Request(Kind.EACH_LOSS, family.shape_loss, centred, coordinates.shift, groups=groups)
-    scores = objective.source.total(partial(_scores, family, request, weighting.replicated), np.add)
-    meat = (
-        scores @ scores * clusters.n_present / (clusters.n_present - 1) if clusters else scores[0]
+    request = Request(
+        Kind.EACH_LOSS, family.shape_loss, coordinates.centre(params), coordinates.shift
     )
-    return math.sqrt(meat) * objective.weight_scale / -shape.curvature
+
+    def scores(groups: Groups | None) -> np.ndarray:
+        function = partial(_scores, family, request._replace(groups=groups), weighting.replicated)
+        return np.asarray(objective.source.total(function, np.add))
+
+    if clusters:
+        meat = sum(sign * np.sum(scores(Groups(name, n)) ** 2) for name, n, sign in clusters.ways)
+        meat *= clusters.n_present / (clusters.n_present - 1)
+    else:
+        meat = scores(None)[0]
+    return math.sqrt(meat) * objective.weight_scale / -shape.curvature if meat >= 0 else math.nan

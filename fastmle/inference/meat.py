@@ -1,11 +1,14 @@
 """A sandwich's meat: the sum of the outer products of the rows' scores, or of the clusters'."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks
+from fastmle.data.sources.clusters import Way
 from fastmle.data.sources.local import LocalSource
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
@@ -14,6 +17,8 @@ from fastmle.passes.request import Groups, Request
 
 # Rows' scores are written out this many values at a time.
 _MOST_VALUES = 2**16
+# The clusters' scores that are held at a time: this many, or two for each cluster.
+_MOST_SCORES = 2**20
 
 
 class _OrdinalScores(NamedTuple):
@@ -61,15 +66,37 @@ def _ordinal_scores(
     return _OrdinalScores(objective.request(Kind.CLUSTER_SCORES, params, groups=groups), by_level)
 
 
-def cluster_meat(objective: Objective, params: np.ndarray, groups: Groups) -> np.ndarray:
-    if objective.barrier:
-        scores = objective.source.total(
-            _ordinal_scores(objective, params, groups).of_groups, np.add
+def _group_sums(request: Request, source: LocalSource) -> np.ndarray:
+    return source.sums(request).gram
+
+
+def _within(
+    function: Callable[[LocalSource], Any], name: str, some: slice, source: LocalSource
+) -> Any:
+    """`function` of the rows of some clusters, which are numbered from 0."""
+    codes = source.vectors[name][:]
+    if not (mask := (some.start <= codes) & (codes < some.stop)).any():
+        return 0.0
+    source = source.where(mask)
+    codes = np.subtract(source.vectors[name][:], some.start, dtype=np.int64)
+    return function(replace(source, vectors={**source.vectors, name: codes}))
+
+
+def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarray:
+    """With many clusters, it takes a share of them at a time, and reads only those rows."""
+    size, meat = objective.coordinates.size, np.zeros((objective.size,) * 2)
+    for some in chunks(way.n_codes, max(_MOST_SCORES, 2 * way.n_codes, size) // size):
+        groups = Groups(way.name, some.stop - some.start)
+        function: Callable[[LocalSource], Any] = (
+            _ordinal_scores(objective, params, groups).of_groups
+            if objective.barrier
+            else partial(_group_sums, objective.request(Kind.CLUSTER_SCORES, params, groups=groups))
         )
-    else:
-        request = objective.request(Kind.CLUSTER_SCORES, params, groups=groups)
-        scores = objective.source.sums(request).gram
-    return objective.restrict(scores.T @ scores)
+        if groups.n_groups < way.n_codes:
+            function = partial(_within, function, way.name, some)
+        if np.ndim(scores := objective.source.total(function, np.add)):
+            meat += objective.restrict(scores.T @ scores)
+    return meat
 
 
 def row_meat(objective: Objective, params: np.ndarray, replicated: bool) -> np.ndarray:

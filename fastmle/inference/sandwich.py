@@ -19,7 +19,6 @@ from fastmle.errors import InputError
 from fastmle.inference.covariance import Information, information
 from fastmle.inference.meat import cluster_meat, row_meat
 from fastmle.kernels.kinds import Kind
-from fastmle.passes.request import Groups
 from fastmle.solvers.cholesky import Cholesky
 from fastmle.solvers.protocol import Outcome, Stop
 
@@ -27,11 +26,14 @@ from fastmle.solvers.protocol import Outcome, Stop
 _VANISHED = 1e-9
 # The relative error in HC3 at which more Newton steps are taken first, and the most of those.
 _HC3_ERROR, _MOST_STEPS = 1e-4, 4
+# Where variances differ by more than this, rounding in the largest swamps the smallest.
+_WIDEST_RANGE = 1e10
 
 
 class Sandwich(NamedTuple):
     root: np.ndarray  # R, such that R'R is the covariance of the centred parameters.
     blind: np.ndarray  # Rows of centred directions in which every score is 0.
+    is_mended: bool  # Whether it had negative eigenvalues, which were set to 0.
 
 
 def _factorise(meat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,6 +93,25 @@ def _hc3(
     return at, meat, is_whitened
 
 
+def _of_several_ways(at: Information, meat: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A root in the solver's coordinates, and whether negative eigenvalues had to be set to 0.
+
+    They are those of the covariance in the caller's units (Cameron, Gelbach and Miller 2011), or
+    else those relative to the classical covariance, which are free of units.
+    """
+    (objective, _, cholesky), coordinates = at, at.objective.coordinates
+    values, vectors = np.linalg.eigh(cholesky.root @ meat @ cholesky.root.T)
+    root = (vectors * np.sqrt(np.abs(values))).T @ cholesky.root
+    if values.min(initial=0.0) >= -_VANISHED * values.max(initial=0.0):
+        return root[values > 0], False
+    own = objective.in_callers_units(root)[:, coordinates.free]
+    if (sizes := (own**2).sum(axis=0)).max() > _WIDEST_RANGE * sizes.min():
+        return root[values > 0], True
+    values, vectors = np.linalg.eigh(own.T * np.sign(values) @ own)
+    own = (vectors * np.sqrt(np.abs(values))).T[values > 0]
+    return coordinates.from_centred(coordinates.centre(coordinates.padded(own))), True
+
+
 def sandwich(
     at: Information,
     outcome: Outcome,
@@ -102,7 +123,8 @@ def sandwich(
     objective, params, _ = at
     source, factor, is_whitened = objective.source, 1.0, False
     if clusters is not None:
-        meat = cluster_meat(objective, params, Groups("cluster", clusters.n_codes))
+        meats = [cluster_meat(objective, params, way) for way in clusters.ways]
+        meat = meats[0] if len(meats) == 1 else sum(meats[: len(clusters.counts)], 0 * meats[0])
         factor = clusters.n_present / (clusters.n_present - 1)
     elif kind == "hc3":
         at, meat, is_whitened = _hc3(at, weighting.replicated, outcome.stop is Stop.CONVERGED)
@@ -116,7 +138,11 @@ def sandwich(
     (objective, _, cholesky), squares = at, meat.diagonal().copy()
     root, null = _factorise(meat)
     scale = objective.weight_scale  # The meat is of the weights as the kernels see them.
-    if root.size:
+    is_mended = False
+    if clusters and len(clusters.ways) > 1:
+        signed = sum(way.sign * its for way, its in zip(clusters.ways, meats, strict=True))
+        root, is_mended = _of_several_ways(at, scale**2 * factor * np.asarray(signed))
+    elif root.size:
         if not is_whitened:
             root = dtrmm(math.sqrt(scale), cholesky.root, root.T, lower=True, overwrite_b=True).T
         root = dtrmm(math.sqrt(scale * factor), cholesky.root, root.T, lower=True, trans_a=True).T
@@ -131,4 +157,4 @@ def sandwich(
         [np.eye(1, len(squares), j) for j in vanished] + [null[: 0 if is_forced else None]]
     )
     centred = objective.coordinates.centred
-    return Sandwich(centred(root), centred(blind[: 0 if kind == "hc3" else None]))
+    return Sandwich(centred(root), centred(blind[: 0 if kind == "hc3" else None]), is_mended)

@@ -32,6 +32,7 @@ INTEGERS = (
     "n_cleared",  # The bytes of a block's sums that must first be set to 0.
     "first_tile",  # The first and last of each block's tiles that this call adds, from 1.
     "last_tile",
+    "first_column",  # Of the line that a sweep of groups works on.
     # The driver and the steps set these as they go.
     "thread",
     "has_failed",
@@ -104,6 +105,19 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
     "slot_squares": ("f8", 2, "at"),  # Each slot's sum of squares, and its extent.
     "cross": ("f8", 2, "at"),  # The Gram matrix of the slots is cross + cross.T, off its diagonal.
     "each": ("f8", 2, None),  # A value for each output and row.
+    # For absorbed effects. See `groups/sweeps.py`.
+    "group_starts": ("i8", 1, None),
+    "levels": ("i4", 2, None),  # Each row's level of each other factor, numbered through them all.
+    "residuals": ("f8", 1, None),  # The columns, row by row, and then a line of zeros.
+    "by_column": ("f8", 1, None),  # The parameters at which eta is to be kept as it is.
+    "base": ("f8", 1, None),
+    "curvatures": ("f8", 1, None),
+    "working": ("f8", 1, None),
+    "moves": ("f8", 1, None),
+    "pivots": ("i8", 1, None),
+    "by_level": ("f8", 2, None),
+    "by_group": ("f8", 2, None),  # What has been taken from each column, and then the last step.
+    "cells": ("f8", 1, "thread"),
     # The blocks' sums added up: a row for the extent, and one for each gradient.
     "totals": ("f8", 2, None),
     "total_gram": ("f8", 2, None),

@@ -23,7 +23,8 @@ from enum import IntEnum
     WHOLE_ROWS,
     NARROW,  # The Gram matrix's products are taken in float32.
     KEEPS_CURVATURE,  # Each row's is written out too. See `passes/kept.py`.
-) = (1 << bit for bit in range(15))
+    KEEPS_SLOPE,  # Likewise, after the curvatures.
+) = (1 << bit for bit in range(16))
 
 
 class Kind(IntEnum):
@@ -32,6 +33,7 @@ class Kind(IntEnum):
     PEARSON = SUMS_SLOPES | LOSS_IS_PEARSON | CURVATURE_IS_EXPECTED
     DIAGONAL = SUMS_SLOPES | SUMS_SQUARES  # With the Hessian's first column.
     KEPT_GRADIENT, KEPT_DIAGONAL = GRADIENT | KEEPS_CURVATURE, DIAGONAL | KEEPS_CURVATURE
+    DERIVATIVES = GRADIENT | KEEPS_CURVATURE | KEEPS_SLOPE
     HESSIAN = SUMS_SLOPES | SUMS_SQUARES | SUMS_GRAM
     NARROW_HESSIAN = HESSIAN | NARROW
     SCORES = HESSIAN | CURVATURE_IS_SCORE

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from fastmle._pickles import Fields, restore
+from fastmle.absorbed.effects import Effects
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
@@ -18,7 +19,7 @@ from fastmle.inference.wald import Uncertainty
 from fastmle.model import file, metrics, state
 from fastmle.model.naming import chosen_names
 from fastmle.model.predict import draws, intervals, log_probs, predictions, probabilities
-from fastmle.model.record import FitRecord
+from fastmle.model.record import FitRecord, refuse_absorbed
 from fastmle.model.rows import NewData, RowOptions, new_data, reduce_rows
 from fastmle.model.summary import Summary, summarise
 from fastmle.support.checks import generator, require_choice
@@ -61,6 +62,7 @@ class Model:
     dispersion: float = 1.0
     _alias_checks: np.ndarray | None = None
     theta_stderr: float | None = None  # None unless theta was estimated.
+    _effects: Effects | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self._terms, Fields):  # Releases pickled a Model as its first 20 fields.
@@ -118,6 +120,12 @@ class Model:
     def terms(self) -> Mapping[str, tuple[str, ...]]:
         """The names of each term's parameters. Without a formula, each column is a term."""
         return MappingProxyType({label: term.names for label, term in self._terms.by_label()})
+
+    @property
+    def fixed_effects(self) -> Mapping[str, Mapping[Any, float]]:
+        """Each absorbed factor's effect at each level, which is a tuple for an interaction."""
+        factors = self._effects.factors if self._effects else ()
+        return MappingProxyType({its.name: MappingProxyType(its.by_level) for its in factors})
 
     @property
     def coef(self) -> np.ndarray:
@@ -243,6 +251,7 @@ class Model:
     ) -> np.ndarray:
         """Bounds on each row's mean or, with kind="observation", on a new y of a linear model."""
         require_choice("kind", kind, ("mean", "observation"))
+        refuse_absorbed(self, "interval")
         if not self._family.has_one_mean:
             title = self._family.title.capitalize()
             raise InputError(f"{title} has no one mean to bound. Use conf_int or cov.")

@@ -10,6 +10,7 @@ from fastmle.data.readers.table import find_name
 from fastmle.data.terms.parts import Truth
 from fastmle.data.terms.spans import Span
 from fastmle.errors import InputError, collecting, listing
+from fastmle.model.record import refuse_absorbed
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
@@ -61,6 +62,7 @@ def profiles(
     model: "Model", name: str, by: str | None, at: Any, values: Any, level: float
 ) -> tuple[str, Any, bool, list[Profile]]:
     """The column, its values, whether those are levels, and a curve for each level of `by`."""
+    refuse_absorbed(model, "plot.term")
     terms, levels, spans = model._terms, _levels_by_column(model), model._record.spans
     levels |= {
         p.variable: (False, True)

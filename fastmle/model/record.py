@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms
+from fastmle.errors import InputError
 from fastmle.families.base import Family
 from fastmle.inference.wald import Uncertainty
 
@@ -33,6 +34,7 @@ class FitRecord:
     notes: tuple[str, ...]  # Advice that only the summary gives.
     why_no_cov: str
     spans: Mapping[str, Span]
+    clustered_by: Mapping[str, int]  # Each column's number of clusters, where they are named.
 
 
 class Settings(NamedTuple):
@@ -54,3 +56,11 @@ def full_params(model: "Model", columns: np.ndarray | None = None) -> np.ndarray
     """Class by class, each with an intercept, for all the columns or for some."""
     coef = model.coef if columns is None else model.coef[..., columns]
     return np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(coef)]).ravel()
+
+
+def refuse_absorbed(model: "Model", what: str) -> None:
+    if model._effects:
+        raise InputError(
+            f"{what} cannot go with absorbed effects, whose own errors are not computed. Fit again "
+            "with those factors as ordinary terms."
+        )

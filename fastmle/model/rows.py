@@ -72,6 +72,7 @@ class NewData:
             self.keep,
             self.missing == "nan",
             record.has_exposure,
+            model._effects.keys if model._effects else (),
         )
         has_warned = False
         for rows in matcher.rows(
@@ -80,6 +81,10 @@ class NewData:
             eta = _predictors(model, rows.block)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
+            if model._effects and (chunk := rows.chunk):
+                eta += model._effects.of_rows(
+                    chunk.columns, chunk.place, self.unseen, self.missing == "nan"
+                )
             if not has_warned and (has_warned := bool(self.breaks_aliasing(rows).any())):
                 warn(
                     InferenceWarning(

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastmle.absorbed.effects import AbsorbedFactor, Effects, Link
 from fastmle.data.formula.evaluation import is_basis, learns, walk
 from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe
+from fastmle.data.terms.roles import Key
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, joined
 from fastmle.families import choose_family
@@ -32,11 +34,12 @@ _COUNTS = "family n_obs n_dropped df_resid converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
-    why_no_cov
+    why_no_cov clustered_by
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
 _RECIPE = "formula expressions learnt fills offsets has_other_offset".split()
+_EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
 _COVARIANCE = "kind df n_clusters shift root".split()
 
 
@@ -89,6 +92,38 @@ def _terms_from(state: State) -> Terms:
     return found
 
 
+def _effects_state(effects: Effects) -> State:
+    factors = [
+        {
+            "variables": [key.text for key in factor.keys],
+            "labels": [tuple(its) if its.dtype == object else its for its in factor.labels],
+            "values": factor.values,
+        }
+        for factor in effects.factors
+    ]
+    counts = {key: getattr(effects, key) for key in _EFFECTS}
+    return {"factors": factors, "links": [*map(list, effects.links)], **counts}
+
+
+def _labels_from(saved: Any, count: int) -> np.ndarray:
+    kinds = {int} if isinstance(saved, np.ndarray) else {*map(type, saved)}
+    is_whole = kinds == {int} and -(2**62) < np.min(saved) <= np.max(saved) < 2**63
+    return np.array(saved, np.int64 if is_whole else object).reshape(count)
+
+
+def _effects_from(state: State) -> Effects:
+    factors = [
+        AbsorbedFactor(
+            tuple(map(Key, its["variables"])),
+            tuple(_labels_from(labels, len(its["values"])) for labels in its["labels"]),
+            _reals(its["values"], -1),
+        )
+        for its in state["factors"]
+    ]
+    links = [Link(own, partner, np.array(its, np.int32)) for own, partner, its in state["links"]]
+    return Effects(factors, links, **{key: state[key] for key in _EFFECTS})
+
+
 def state_of(model: "Model") -> State:
     errors = model._uncertainty
     return {
@@ -101,6 +136,7 @@ def state_of(model: "Model") -> State:
         **{key: getattr(model._terms, key) for key in _TERMS},
         **{key: getattr(model._terms.recipe, key) for key in _RECIPE},
         "spans": {name: [*span] for name, span in model._record.spans.items()},
+        "absorbed": model._effects and _effects_state(model._effects),
         "covariance": errors
         and {
             **{key: getattr(errors, key) for key in _COVARIANCE},
@@ -159,6 +195,8 @@ def _from_version_2(state: State) -> State:
         "notes": [],
         "alias_checks": None,
         "spans": {},
+        "clustered_by": {},
+        "absorbed": None,
         **{key: getattr(Recipe(), key) for key in _RECIPE},
     }
 
@@ -213,6 +251,7 @@ def fields_from(state: State) -> State:
         "params": _reals(state["params"], *[count] * (count > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
         "_alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
+        "_effects": state["absorbed"] and _effects_from(state["absorbed"]),
         "_terms": terms,
         "_record": record,
         "_uncertainty": errors

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastmle.absorbed.effects import Effects
 from fastmle.errors import InputError, listing, printable
 
 if TYPE_CHECKING:
@@ -131,6 +132,27 @@ def lines_of(model: "Model") -> Iterator[Line]:
             yield Line(index, name, printable(label), "" if is_finite else remarks.get(name, ""))
 
 
+def _of_effects(effects: Effects, n_parameters: int) -> Iterator[str]:
+    levels = (f"{printable(its.name)} ({len(its.values):,} levels)" for its in effects.factors)
+    yield f"Absorbed: {', '.join(levels)}"
+    removed = {
+        "alone in a group (singletons)": effects.n_singletons,
+        "in perfectly predicted groups": effects.n_decided,
+    }
+    if counts := [f"{n:,} row{'s' * (n > 1)} {why}" for why, n in removed.items() if n]:
+        yield f"Removed: {' and '.join(counts)}"
+    bound = " (an upper bound)" * (len(effects.factors) > 2)
+    text = (
+        f"K = {n_parameters + effects.rank:,}: {n_parameters:,} "
+        f"parameter{'s' * (n_parameters != 1)} and {effects.rank:,} "
+        f"levels that are not redundant{bound}"
+    )
+    if effects.cluster_rank not in (None, effects.rank):
+        count = n_parameters + (effects.cluster_rank or 0)
+        text += f". The clustered errors leave out nested factors, and take K = {count:,}"
+    yield text
+
+
 def _heading(model: "Model") -> list[str]:
     record, errors = model._record, model._uncertainty
     lines = [
@@ -161,6 +183,10 @@ def _heading(model: "Model") -> list[str]:
         extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * record.standardize}")
     if extras:
         lines.append(f"With {', '.join(extras)}")
+    if model._effects:
+        n_parameters = round(model.n_obs - model.df_resid) - model._effects.rank
+        for text in _of_effects(model._effects, n_parameters):
+            lines += textwrap.wrap(text, _WIDTH, subsequent_indent="  ")
     if record.l1:
         lines.append(
             f"Non-zero coefficients: {np.count_nonzero(model.coef):,} of {model.coef.size:,}"
@@ -169,11 +195,15 @@ def _heading(model: "Model") -> list[str]:
         return [*lines, *textwrap.wrap(f"Covariance: none. {record.why_no_cov}", _WIDTH)]
     kind = errors.kind if errors.kind == "classical" else f"robust ({errors.kind.upper()})"
     clusters = f", clustered in {errors.n_clusters:,} groups" if errors.n_clusters else ""
+    if record.clustered_by:
+        ways = (f"{printable(name)} ({n:,} groups)" for name, n in record.clustered_by.items())
+        clusters = f", clustered by {' and '.join(ways)}"
     return [*lines, f"Covariance: {kind}{clusters}"]
 
 
 def _footing(model: "Model") -> list[str]:
     df_null = model.n_obs - model._n_intercepts * max(1, np.size(model.intercept) - 1)
+    df_null -= model._effects is not None
     lines = [_LEGEND] if model._uncertainty else []
     is_linear = model._family.dispersion.is_variance
     if model.sigma is not None and model.sigma_unbiased is not None:
@@ -194,6 +224,8 @@ def _footing(model: "Model") -> list[str]:
     r2 = f"{'R-squared' if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
     if is_linear and model.df_resid > 0:
         r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
+    if model._effects and model._effects.within_r2 is not None:
+        r2 += f"   Within: {model._effects.within_r2:.4f}"
     solver = "SGD epoch" if model._record.solver == "sgd" else "Newton iteration"
     return [
         *lines,
@@ -256,6 +288,9 @@ def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collecti
         "warnings": list(model._record.warnings),
         "notes": list(model._record.notes),
     }
+    if effects := model._effects:
+        facts["absorbed"] = {its.name: len(its.values) for its in effects.factors}
+        facts |= {key: getattr(effects, key) for key in ("n_singletons", "n_decided", "within_r2")}
     places = [j for j, name in enumerate(model.names) if name in chosen]
     facts["names"] = [model.names[j] for j in places]
     lists = {key: values[..., places].tolist() for key, values in columns.items()}

@@ -56,6 +56,7 @@ class Objective:
     may_narrow: bool = False  # Whether float32 products would make its Hessians faster.
     is_narrow: bool = False
     barrier: Barrier | None = None
+    noise: np.ndarray | float = 0.0  # The norm of any error in each column, beyond its rounding.
 
     @property
     def size(self) -> int:

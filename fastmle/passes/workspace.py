@@ -80,9 +80,27 @@ class Arena:
         )
 
 
-def _describe(record: Any, name: str, array: np.ndarray) -> None:
+def describe(record: Any, name: str, array: np.ndarray) -> None:
     place = PLACES[name]
     record[place : place + 4] = array.ctypes.data, 0, len(array), array.shape[-1]
+
+
+def records_for(record: list[int], n_threads: int) -> np.ndarray:
+    """One for each thread. Steps write to their records, so those must lie apart."""
+    records = np.empty((n_threads, RECORD_SIZE + 512 * (n_threads > 1)), np.int64)
+    records[:, :RECORD_SIZE] = record
+    if n_threads > 1:
+        records[:, PLACES["thread"]] = range(n_threads)
+    return records
+
+
+def add_all_blocks(records: np.ndarray) -> None:
+    if len(records) == 1:
+        add_blocks.kernel(records.ctypes.data)
+        return
+    on_threads(add_blocks.address, records.ctypes.data, records.strides[0], len(records))
+    if records[:, PLACES["has_failed"]].any():
+        raise IndexError("a kernel failed a bounds check")
 
 
 def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int, n_sums: int) -> int:
@@ -209,7 +227,7 @@ class Workspace:
         self.given = Arena(self._given_shapes(len(layout.stored), n_slots), 1, 0)
         self._record = record = [0] * RECORD_SIZE
         for name, array in self.arrays.items():
-            _describe(record, name, array)
+            describe(record, name, array)
         self.sums.describe(record)
         self.given.describe(record)
         integers = {
@@ -274,7 +292,7 @@ class Workspace:
     def attach(self, name: str, value: Any) -> None:
         """An array that is read in place, or an integer. It is for a workspace's first run."""
         if isinstance(value, np.ndarray):
-            _describe(self._record, name, self.arrays.setdefault(name, np.ascontiguousarray(value)))
+            describe(self._record, name, self.arrays.setdefault(name, np.ascontiguousarray(value)))
         else:
             self._record[PLACES[name]] = value
 
@@ -286,21 +304,12 @@ class Workspace:
             record[PLACES["scaled"] : PLACES["scaled"] + 4] = record[
                 PLACES["copy"] : PLACES["copy"] + 4
             ]
-        # Steps write to their records, so those too must lie apart.
-        self._records = np.empty((n_threads, RECORD_SIZE + 512 * (n_threads > 1)), np.int64)
-        self._records[:, :RECORD_SIZE] = record
-        if n_threads > 1:
-            self._records[:, PLACES["thread"]] = range(n_threads)
+        self._records = records_for(record, n_threads)
         self._address = self._records.ctypes.data
 
     def _call(self) -> None:
         self._tickets[0] = 0
-        if self._n_threads == 1:
-            add_blocks.kernel(self._address)
-            return
-        on_threads(add_blocks.address, self._address, self._records.strides[0], self._n_threads)
-        if self._records[:, PLACES["has_failed"]].any():
-            raise IndexError("a kernel failed a bounds check")
+        add_all_blocks(self._records)
 
     def _run_on(self, n_threads: int) -> None:
         """Each call adds the next tiles of every block, which keeps the order of additions."""
@@ -334,7 +343,7 @@ class Workspace:
         program, totals = self.program, self._inputs["totals"]
         side = self.size * bool(program.route.kind & kinds.SUMS_GRAM) - program.is_narrow_by_row
         grams: Any = np.zeros((program.n_sums * side, side))
-        _describe(self._records[0], "total_gram", grams)
+        describe(self._records[0], "total_gram", grams)
         totals.fill(0)
         loss, found = collect(self._address), totals.copy()
         extent, gradient, grams = found[0], found[1:], grams.reshape(program.n_sums, side, side)

@@ -132,16 +132,34 @@ def parse_condition(text: str) -> Node:
     return _require_rowwise(parse_expression(text), "`where`")
 
 
+def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:
+    """The variables of each factor after a bar, where ^ means the same as a colon."""
+
+    def variables(term: Node) -> tuple[Node, ...]:
+        if term.op in (":", "^"):
+            return tuple(dict.fromkeys(variables(term.args[0]) + variables(term.args[1])))
+        if term.op == "|":
+            raise term.error("A formula takes one bar. Join the absorbed factors with +.")
+        if term.op not in ("column", "call") or not columns_of(term) or term.is_call("offset"):
+            raise term.error("After the bar, write only factors, as in firm + origin:year.")
+        return (_require_rowwise(term, "An absorbed factor"),)
+
+    if node.op == "constant" and node.value == 0:
+        return []
+    return [*map(variables, node.args if node.op == "sum" and "-" not in node.value else [node])]
+
+
 @dataclass(frozen=True)
 class Formula:
     text: str
     outcome: Node
     right: Node
     trials: Node | None = None  # Of cbind(successes, failures), whose outcome is a proportion.
+    absorbed: Sequence[tuple[Node, ...]] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Formula":
-        outcome, right = parse_sides(text)
+        outcome, right, absorbed = parse_sides(text)
         trials = None
         if outcome.is_call("cbind"):
             if len(outcome.args) != 2:
@@ -152,7 +170,9 @@ class Formula:
                 Node(op, f"{op} of {outcome.text}", outcome.args, source=text, at=outcome.at)
                 for op in ("share", "trials")
             )
-        formula = cls(text, checked(outcome), right, trials)
+        formula = cls(
+            text, checked(outcome), right, trials, absorbed_terms(absorbed) if absorbed else ()
+        )
         if not columns_of(outcome):
             raise outcome.error(
                 "The outcome uses no column. Put backticks, not quotes, round a name."
@@ -167,7 +187,8 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         """All that it names."""
-        return [*dict.fromkeys(self.outcome.columns + self.right.columns)]
+        nodes = self.outcome, self.right, *(node for term in self.absorbed for node in term)
+        return [*dict.fromkeys(name for node in nodes for name in node.columns)]
 
     def expand(self, others: Sequence[str], resolve: Callable[[Node], Node]) -> Expansion:
         """`others` are the columns that . stands for. `resolve` checks a variable's columns."""

@@ -128,6 +128,11 @@ class Parser:
             hint = " Put backticks round a name that has spaces or signs in it."
         return error_at(self._source, token.at, f"Expected {wanted}, but found {found}.{hint}")
 
+    def accept(self, text: str) -> bool:
+        is_next = self._peek().text == text
+        self._next += is_next
+        return is_next
+
     def expect(self, text: str) -> None:
         if self._peek().text != text:
             raise self._unexpected(repr(text) if text else "an operator or the end")
@@ -242,12 +247,13 @@ def parse_expression(source: str) -> Node:
     return node
 
 
-def parse_sides(source: str) -> tuple[Node, Node]:
-    """Of a formula's ~."""
+def parse_sides(source: str) -> tuple[Node, Node, Node | None]:
+    """Of a formula's ~, and then whatever follows a bar."""
     if source.lstrip().startswith("~"):
         raise error_at(source, source.index("~"), "The formula has no outcome. Write y ~ x.")
     left = (parser := Parser(source)).expression()
     parser.expect("~")
-    right = parser.expression()
+    right = parser.expression(_PRECEDENCE["|"])
+    absorbed = parser.expression() if parser.accept("|") else None
     parser.expect("")
-    return left, right
+    return left, right, absorbed

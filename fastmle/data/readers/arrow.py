@@ -104,6 +104,8 @@ def from_arrow(array: Any, name: str, wanted: Read) -> Column:
     extension = getattr(array.type, "extension_name", None)
     array = array.storage if extension else array
     kind, types = array.type, pa.types
+    if wanted is Read.KEY:
+        wanted = Read.LABEL if types.is_integer(kind) or types.is_floating(kind) else Read.CATEGORY
     if wanted is Read.ANY and (types.is_timestamp(kind) or types.is_date(kind)):
         return local_dates(array)
     if wanted in (Read.AS_HELD, Read.ANY) and types.is_boolean(kind) and array.null_count:

@@ -199,7 +199,7 @@ class Frame:
             series = frame.get_column(self._labels[name])
             reading = self._notes.reading(name, wanted[name])
             if picks is not None and (
-                reading in (Read.CATEGORY, Read.LABEL) or not series.dtype.is_numeric()
+                reading in (Read.CATEGORY, Read.LABEL, Read.KEY) or not series.dtype.is_numeric()
             ):
                 series = series[picks]
             columns[name] = _from_series(series, name, reading)
@@ -233,6 +233,7 @@ class ArrayTable:
         given, columns = dict(zip(self.names, self._X.T, strict=True)), {}
         for name in names:
             values, as_category = given[name], wanted[name] is Read.CATEGORY
+            as_category |= wanted[name] is Read.KEY and not readable(values.dtype)
             if picks is not None and (as_category or not readable(values.dtype)):
                 values = values[picks]
             with numbered_among(picks):

@@ -31,6 +31,7 @@ class Read(Enum):
     NUMBER = auto()
     LABEL = auto()  # As held, but integers too long for a float64 become categories.
     CATEGORY = auto()
+    KEY = auto()  # As a label if it holds numbers, and else as a category.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """Number the clusters, for the kernel that sums each one's scores."""
 
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +10,9 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.arrow import warn_of_float_codes
 from fastmle.data.readers.table import Coded
+from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import is_missing, reject_missing, reject_missing_codes
+from fastmle.data.terms.roles import Key
 
 
 def _number(cluster: np.ndarray) -> Coded:
@@ -31,13 +36,53 @@ def _number(cluster: np.ndarray) -> Coded:
     return Coded(codes, ids)
 
 
-class Clusters(NamedTuple):
+class Way(NamedTuple):
+    """One of the sums in a clustered meat: a row vector of codes, and whether it is added."""
+
+    name: str
     n_codes: int
-    n_present: int  # Clusters with any weight.
+    sign: int = 1
+
+
+class Clusters(NamedTuple):
+    ways: Sequence[Way]  # The variables' own come first, and then their intersections.
+    counts: Sequence[int]  # For each variable, the clusters with any weight.
+
+    @property
+    def n_present(self) -> int:
+        return min(self.counts)
+
+    def among(self, vectors: Mapping[str, Any]) -> "Clusters":
+        """Counted again, after rows have been removed."""
+        coded = (Coded(vectors[name], range(n)) for name, n, _ in self.ways[: len(self.counts)])
+        return self._replace(counts=[int(number_clusters(its, None)[1].sum()) for its in coded])
+
+    @classmethod
+    def of(cls, sizes: Mapping[str, tuple[int, int]]) -> "Clusters | None":
+        """From each vector's name, its codes and those in use. By inclusion and exclusion, an
+        intersection of an even number is subtracted (Cameron, Gelbach and Miller 2011)."""
+        ways = [Way(name, n, (-1) ** name.count("&")) for name, (n, _) in sizes.items()]
+        counts = [count for name, (_, count) in sizes.items() if "&" not in name]
+        return cls(ways, counts) if ways else None
+
+
+def cluster_vectors(vectors: Mapping[str, Any], keys: Sequence[Key]) -> dict[str, Any]:
+    """A vector for each `Way`: the one that was given, or a Grouping for each set of `keys`."""
+    if not keys:
+        return {"cluster": vectors["cluster"]} if "cluster" in vectors else {}
+    sets = (its for size in range(len(keys)) for its in combinations(range(len(keys)), size + 1))
+    return {
+        f"cluster {'&'.join(map(str, its))}": reduce(
+            Grouping.crossed, [vectors[keys[k].value] for k in its]
+        )
+        for its in sets
+    }
 
 
 def number_clusters(cluster: Any, weights: Any) -> tuple[Coded, np.ndarray]:
     """Also which of the levels have any weight."""
+    if isinstance(cluster, Grouping):
+        cluster = Coded(cluster.codes, range(cluster.n_groups))
     coded = cluster if isinstance(cluster, Coded) else _number(cluster[:])
     reject_missing_codes(coded, "cluster")
     present = np.zeros(len(coded.levels), bool)
@@ -45,3 +90,14 @@ def number_clusters(cluster: Any, weights: Any) -> tuple[Coded, np.ndarray]:
         codes = coded.codes[rows]
         present[codes if weights is None else codes[weights[rows] > 0]] = True
     return coded, present
+
+
+def with_clusters(
+    vectors: Mapping[str, Any], keys: Sequence[Key]
+) -> tuple[dict[str, Any], Clusters | None]:
+    """The vectors, with a code for each row in each way of clustering, and no Groupings."""
+    found, sizes = {n: v for n, v in vectors.items() if not isinstance(v, Grouping)}, {}
+    for name, cluster in cluster_vectors(vectors, keys).items():
+        coded, present = number_clusters(cluster, vectors.get("weights"))
+        found[name], sizes[name] = coded.codes, (len(present), int(present.sum()))
+    return found, Clusters.of(sizes)

@@ -25,10 +25,11 @@ from fastmle.data.readers.table import (
 )
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
+from fastmle.data.terms.keys import KeyFinder
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.learning import Held, Kinds
 from fastmle.data.terms.levels import LevelFinder
-from fastmle.data.terms.roles import Role, RowVector, with_exposure
+from fastmle.data.terms.roles import Beside, Key, Role, RowVector, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
@@ -70,7 +71,7 @@ class Gatherer:
 
     def __post_init__(self) -> None:
         selection, has_labels = self.selection, self.options.has_labels
-        self.vectors: dict[Role, RowVector] = {}
+        self.vectors: dict[Beside, RowVector] = {}
         for role, given in self.options.vectors.items():
             vector = RowVector.beside(self.table, given, role, has_labels)
             is_category = vector.name in selection.categorical
@@ -80,6 +81,7 @@ class Gatherer:
                 node = missing_where(node)
             self.vectors[role] = RowVector(role.value, expression=node).plus(self.vectors.get(role))
         self.finders: dict[Any, LevelFinder] = {}
+        self._keys = {k: KeyFinder(v.label) for k, v in self.vectors.items() if isinstance(k, Key)}
         self.n_dropped, self.row_numbers, self.spans = 0, RowNumbers(), dict[str, Span]()
         is_apart = Role.Y in self.vectors and self.vectors[Role.Y].values is not None
         self.copies_of_y = {*selection.wanted} if is_apart else set()
@@ -102,7 +104,7 @@ class Gatherer:
         self._unchecked = {*selection.wanted} - self._transformed if is_lazy else set()
 
     def _label(self, key: Any) -> str:
-        return self.vectors[key].label if isinstance(key, Role) else f"column {key!r}"
+        return self.vectors[key].label if isinstance(key, Beside) else f"column {key!r}"
 
     def _typed(self, chunk: Chunk) -> Chunk:
         """With the expressions evaluated, and truth values and dates as numbers."""
@@ -115,12 +117,12 @@ class Gatherer:
             if is_truth(column):
                 self._truths.add(key)
                 columns[key] = truth_numbers(column)
-            elif isinstance(key, Role):
+            elif isinstance(key, Beside):
                 columns[key] = as_column(column)
             elif column.dtype.kind == "M":
                 self._dates.add(key)
                 columns[key] = to_days(column)
-            if isinstance(key, Role) and key.holds_numbers(self.options.has_labels):
+            if isinstance(key, Beside) and key.holds_numbers(self.options.has_labels):
                 columns[key] = require_numbers(columns[key], self._label(key), chunk.place)
         return replace(chunk, columns=columns)
 
@@ -144,7 +146,7 @@ class Gatherer:
                 require_usable(column, self._label(key), chunk.place, drop, droppable=True)
         if not lacking:
             return chunk
-        filled = [key for key in lacking if self.options.fills and not isinstance(key, Role)]
+        filled = [key for key in lacking if self.options.fills and not isinstance(key, Beside)]
         complete = ~np.logical_or.reduce(
             [np.zeros(chunk.n_rows, bool), *(m for k, m in lacking.items() if k not in filled)]
         )
@@ -164,6 +166,7 @@ class Gatherer:
         present, arrays = None if weights is None else weights != 0, {}
         self.copies_of_y = {name for name in self.copies_of_y if _equals_y(chunk, name)}
         for key, column in chunk.columns.items():
+            column = self._keys[key].keys(column) if key in self._keys else column
             is_coded = isinstance(column, Coded)
             if self._is_coded.setdefault(key, is_coded) != is_coded:
                 raise InputError(
@@ -207,8 +210,8 @@ class Gatherer:
 
     @property
     def kinds(self) -> Kinds:
-        finders = {key: found for key, found in self.finders.items() if not isinstance(key, Role)}
-        truths = {key for key in self._truths if not isinstance(key, Role)}
+        finders = {key: found for key, found in self.finders.items() if not isinstance(key, Beside)}
+        truths = {key for key in self._truths if not isinstance(key, Beside)}
         return Kinds(finders, *map(frozenset, (truths, self._dates, self._incomplete)))
 
     def held(self, part: int) -> Held:
@@ -216,7 +219,9 @@ class Gatherer:
         numbers = self.row_numbers if self.table.in_memory else None
         return Held(stop - start, self.store.load(part), self.kinds, Placer(numbers, start))
 
-    def _vector(self, role: Role) -> Any:
+    def _vector(self, role: Beside) -> Any:
+        if isinstance(role, Key):
+            return self._keys[role].grouping(self.store.vector(role)[:])
         values, finder = self.store.vector(role), self.finders.get(role)
         return Coded(values, list(finder.ids), finder.keeps_order) if finder else values
 

@@ -1,7 +1,7 @@
 """Open whatever was passed as X, with the columns that go with it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -14,7 +14,7 @@ from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
 from fastmle.data.readers.table import Table, is_absent, require_numbers
-from fastmle.data.sources.clusters import Clusters, number_clusters
+from fastmle.data.sources.clusters import Clusters, with_clusters
 from fastmle.data.sources.gather import Gatherer, require_rows
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.row_summary import RowSummary
@@ -22,7 +22,7 @@ from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import as_column, number_labels
 from fastmle.data.terms.learning import Held, learn_coding
-from fastmle.data.terms.roles import Role, with_exposure
+from fastmle.data.terms.roles import Key, Role, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, require_within_limit
@@ -66,6 +66,7 @@ class Data:
     n_dropped: int = 0
     is_text: bool = False
     spans: Mapping[str, Span] = field(default_factory=dict)
+    clusters: Sequence[Key] = ()
 
     @property
     def row_numbers(self) -> Any:
@@ -75,10 +76,8 @@ class Data:
         return summarise(self.source)
 
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
-        vectors, clusters = {**self.source.vectors, "y": number_labels(self.source.y, labels)}, None
-        if "cluster" in vectors:
-            coded, present = number_clusters(vectors["cluster"], self.source.weights)
-            vectors["cluster"], clusters = coded.codes, Clusters(len(present), int(present.sum()))
+        y = number_labels(self.source.y, labels)
+        vectors, clusters = with_clusters({**self.source.vectors, "y": y}, self.clusters)
         return replace(self.source, vectors=vectors), clusters
 
 
@@ -100,7 +99,7 @@ def open_data(
 
 
 def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
-    if options.names and not options.formula:
+    if options.names and not (options.formula or options.absorbed or options.clusters):
         raise InputError(
             f"{options.names[0]!r} names a column, but X has no names. Pass the values, or a table."
         )
@@ -238,4 +237,6 @@ def _open_table(
         coding.terms.names if named else (),
     )
     source = LocalSource(design, vectors, numbers, edges=store.edges, names=names)
-    return Data(source, coding.terms, gatherer.n_dropped, table.is_text, gatherer.spans)
+    return Data(
+        source, coding.terms, gatherer.n_dropped, table.is_text, gatherer.spans, options.clusters
+    )

@@ -13,7 +13,7 @@ from fastmle.data.formula.syntax import Node
 from fastmle.data.readers.arrays import row_numbers
 from fastmle.data.readers.table import Batch, Coded, Column, Place, Read, Table, among
 from fastmle.data.terms.recipe import Recipe
-from fastmle.data.terms.roles import Role, RowVector, require_name
+from fastmle.data.terms.roles import Beside, Role, RowVector, require_name
 from fastmle.data.terms.where import kept_rows
 
 
@@ -46,7 +46,7 @@ class Chunk:
     def without_incomplete(self, complete: np.ndarray, in_place: bool) -> "Chunk":
         def stays(key: Any, column: Column) -> bool:
             is_whole = not isinstance(column, Coded) and len(column) == self.batch.n_rows
-            return in_place and is_whole and not isinstance(key, Role)
+            return in_place and is_whole and not isinstance(key, Beside)
 
         picks = row_numbers(complete) if self.picks is None else self.picks[complete]
         columns = {k: v if stays(k, v) else v[complete] for k, v in self.columns.items()}
@@ -95,7 +95,7 @@ def read_chunks(
     table: Table,
     names: Mapping[str, Read],
     nodes: Collection[Node],
-    vectors: Mapping[Role, RowVector],
+    vectors: Mapping[Beside, RowVector],
     drop: bool,
     recipe: Recipe,
     unconverted: Sequence[str] = (),

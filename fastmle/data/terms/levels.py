@@ -30,6 +30,11 @@ def _as_number(level: Any, pattern: re.Pattern[str] = _DECIMAL) -> Any:
     return float(level) if (match["fraction"] or "").strip(".0") else int(match["whole"])
 
 
+def as_whole(level: Any) -> Any:
+    """A text file's 7 or 7.0 as that number. Any other text stays as it is."""
+    return _as_number(level, _WHOLE)
+
+
 def _count(codes: np.ndarray, n_levels: int) -> np.ndarray:
     """Counting one-byte codes two at a time is nearly three times as fast."""
     if codes.itemsize > 1 or len(codes) < CHUNK or not codes.flags.c_contiguous or n_levels > 128:
@@ -61,8 +66,8 @@ class LevelFinder:
         levels, limited = column.levels, not isinstance(self.name, Role)
         # Predictors are unified at the end, when all their levels are known.
         if column.is_text and self.name is Role.CLUSTER:
-            levels = [_as_number(level, _WHOLE) for level in levels]
-            _warn_of_merged("The cluster column", column.levels, levels, self._written)
+            levels = [as_whole(level) for level in levels]
+            warn_of_merged("The cluster column", column.levels, levels, self._written)
         ids = [self.ids.setdefault(level, len(self.ids)) for level in levels]
         same = ids == list(range(len(ids)))
         codes = (
@@ -110,12 +115,12 @@ class LevelFinder:
             raise InputError(
                 f"Column {self.name!r} looks like an ID: it has {n_levels:,} different values in "
                 f"{self._n_rows:,} rows. Leave it out with `exclude` or, if it is a category, name "
-                "it in `categorical`."
+                "it in `categorical` or `absorb`."
             )
         if n_levels > MOST_LEVELS:
             raise InputError(
                 f"Column {self.name!r} has over {MOST_LEVELS:,} levels, which is the limit. Merge "
-                "rare levels, or leave it out with `exclude`."
+                "rare levels, `absorb` it, or leave it out with `exclude`."
             )
 
     def _check_for_numbers(self) -> None:
@@ -139,7 +144,7 @@ class LevelFinder:
         meanings = list(self.ids)
         if self._is_text and not self._declared:
             meanings = _unify(meanings, self._counts)
-            _warn_of_merged(f"Column {self.name!r}", self.ids, meanings, {})
+            warn_of_merged(f"Column {self.name!r}", self.ids, meanings, {})
             pairs = zip(self.ids, meanings, strict=True)
             self.spellings = sorted(text for text, level in pairs if is_odd_spelling(text, level))
         used = dict.fromkeys(level for level, n in zip(meanings, self._counts, strict=True) if n)
@@ -174,7 +179,7 @@ class LevelFinder:
 def _unify(levels: list[Any], counts: np.ndarray) -> list[Any]:
     """In a text file 1 and 1.0 are one number, and YES and yes one answer."""
     numbers = [*map(_as_number, levels)]
-    distinct = len({*numbers}) == len({_as_number(level, _WHOLE) for level in levels})
+    distinct = len({*numbers}) == len({as_whole(level) for level in levels})
     if distinct and not any(isinstance(number, str) for number in numbers):  # Not 01 beside 1.
         return numbers
     if not {str(level).lower() for level in levels if level is not None} <= _ANSWERS:
@@ -207,7 +212,7 @@ def warn_of_one_number(label: str, first: Any, second: Any) -> None:
     )
 
 
-def _warn_of_merged(
+def warn_of_merged(
     label: str, texts: Iterable[Any], meanings: Iterable[Any], written: dict[Any, str]
 ) -> None:
     """`written` gathers the first spelling of each number."""

@@ -22,7 +22,7 @@ from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.readers.table import Coded, Read, find_name, require_numbers, require_usable
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.levels import is_odd_spelling, match_level, warn_of_one_number
-from fastmle.data.terms.roles import Role, RowVector, require_name, with_exposure
+from fastmle.data.terms.roles import Beside, Key, Role, RowVector, require_name, with_exposure
 from fastmle.data.terms.terms import Terms
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, listing, numbered_among
@@ -45,7 +45,7 @@ class NewRows:
     def require_finite(self, allow_nan: bool) -> None:
         """Find the cause of a result that is not finite."""
         if chunk := self.chunk:
-            for name in (key for key in chunk.columns if not isinstance(key, Role)):
+            for name in (key for key in chunk.columns if not isinstance(key, Beside)):
                 if not (chunk.scope and name in chunk.scope.fills):
                     label = f"column {name!r}"
                     require_usable(
@@ -70,6 +70,7 @@ class Matcher:
     keep: Sequence[str] = ()
     allows_missing: bool = False
     has_exposure: bool = False
+    keys: Sequence[Key] = ()  # They are read too, into each chunk.
 
     def _require_width(self, n_columns: int) -> None:
         if n_columns != len(self.terms.columns):
@@ -115,7 +116,7 @@ class Matcher:
             )
 
         if table is None and (
-            terms.levels or terms.is_a_selection or recipe.formula or recipe.fills
+            terms.levels or terms.is_a_selection or self.keys or recipe.formula or recipe.fills
         ):
             if is_sparse(X):
                 raise InputError(
@@ -126,8 +127,10 @@ class Matcher:
         if table is None:
             yield self._matrix_rows(matrix_design(X), y, offset, where, weights, exposure)
         else:
-            given = {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where, Role.WEIGHTS: weights}
-            yield from self._table_rows(table, given | {Role.EXPOSURE: exposure}, made)
+            given: dict[Beside, Any] = {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where}
+            given |= {Role.WEIGHTS: weights, Role.EXPOSURE: exposure}
+            given |= {key: key.given for key in self.keys}
+            yield from self._table_rows(table, given, made)
 
     def _matrix_rows(
         self, design: Design, y: Any, offset: Any, where: Any, weights: Any, exposure: Any
@@ -238,7 +241,7 @@ class Matcher:
         return terms.builder(positions)(chunk.n_rows, values, chunk.picks)
 
     def _table_rows(
-        self, table: Any, given: dict[Role, Any], offset: Node | None
+        self, table: Any, given: dict[Beside, Any], offset: Node | None
     ) -> Iterator[NewRows]:
         terms, recipe = self.terms, self.terms.recipe
         vectors = {

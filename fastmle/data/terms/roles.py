@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import Scope, columns_of, nearest, walk
+from fastmle.data.formula.evaluation import Scope, checked, columns_of, nearest, walk
 from fastmle.data.formula.formula import parse_condition
-from fastmle.data.formula.syntax import Node
+from fastmle.data.formula.syntax import Node, parse_expression
 from fastmle.data.readers.frames import open_vector, warn_of_other_order
 from fastmle.data.readers.table import Place, Read, Table, find_name, looks_numeric, require_numbers
 from fastmle.data.terms.where import open_where
@@ -51,8 +52,45 @@ def condition_of(given: Any, names: Sequence[str]) -> Node | None:
     return node
 
 
-class Role(Enum):
-    """Keys that no column's name can equal."""
+class Beside:
+    """What a vector beside the predictors goes by, which no column's name can equal."""
+
+    value: Any
+
+    @property
+    def may_be_scalar(self) -> bool:
+        return False
+
+    def holds_numbers(self, has_labels: bool) -> bool:
+        return False
+
+    def reading(self, has_labels: bool) -> Read:
+        return Read.KEY
+
+
+@dataclass(frozen=True)
+class Key(Beside):
+    """A variable that only sorts rows into groups, such as an absorbed factor or a cluster."""
+
+    text: str  # As a formula writes it.
+
+    @property
+    def value(self) -> str:
+        return f"The group {self.text}"
+
+    @cached_property
+    def given(self) -> str | Node:
+        """A column's name, or an expression."""
+        node = checked(parse_expression(self.text))
+        return str(node.value) if node.op == "column" else node
+
+    @property
+    def name(self) -> str:
+        return self.given if isinstance(self.given, str) else self.text
+
+
+class Role(Beside, Enum):
+    """The arguments of `fit` that have a value for each row."""
 
     Y, WEIGHTS, OFFSET, CLUSTER, WHERE = "y", "weights", "offset", "cluster", "where"
     EXPOSURE = "exposure"  # Its logarithm joins the offset as it is read.
@@ -68,6 +106,12 @@ class Role(Enum):
         if self.holds_numbers(has_labels):
             return Read.NUMBER
         return Read.CATEGORY if self is Role.CLUSTER else Read.LABEL
+
+
+def beside_named(name: str) -> Beside:
+    """The inverse of `value`."""
+    text = name.removeprefix(Key("").value)
+    return Role(name) if text == name else Key(text)
 
 
 def with_exposure(offset: Any, exposure: Any, place: Place) -> Any:
@@ -93,8 +137,10 @@ class RowVector:
     expression: Node | None = None  # For an offset, it may be added to one of the others.
 
     @classmethod
-    def beside(cls, table: Table, given: Any, role: Role, has_labels: bool) -> "RowVector":
+    def beside(cls, table: Table, given: Any, role: Beside, has_labels: bool) -> "RowVector":
         what, reading, n_rows = role.value, role.reading(has_labels), getattr(table, "n_rows", None)
+        if reading is Read.KEY and table.is_text:  # As numbers, 007 would pass for 7.
+            reading = Read.CATEGORY
         if role is Role.WHERE:
             given = condition_of(given, table.names) or given
         if isinstance(given, Node):

@@ -18,7 +18,7 @@ from fastmle.data.formula.formula import Formula, key_of
 from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.readers.table import Read, Table, find_name
 from fastmle.data.terms.recipe import Recipe
-from fastmle.data.terms.roles import Role, condition_of, require_columns, require_name
+from fastmle.data.terms.roles import Beside, Key, Role, condition_of, require_columns, require_name
 from fastmle.errors import InputError, InputWarning, listing, warn
 from fastmle.support.checks import require_distinct
 
@@ -31,7 +31,7 @@ def as_list(names: Any) -> list[Any]:
 class DataOptions:
     """The arguments of `fit` that say what the data means."""
 
-    vectors: Mapping[Role, Any] = field(default_factory=dict)
+    vectors: Mapping[Beside, Any] = field(default_factory=dict)
     formula: Formula | None = None
     columns: Any = None
     exclude: Any = None
@@ -44,6 +44,9 @@ class DataOptions:
     fit_intercept: bool
     penalised: bool  # Then no level is a reference.
     is_lasso: bool = False
+    # These are among the vectors too.
+    absorbed: Sequence[tuple[Key, ...]] = ()
+    clusters: Sequence[Key] = ()  # In place of Role.CLUSTER.
 
     @property
     def names(self) -> list[str]:
@@ -57,11 +60,14 @@ class DataOptions:
     @property
     def needs_table(self) -> bool:
         chosen = self.formula, self.columns, self.exclude, self.categorical
-        return any(names is not None for names in chosen) or bool(self.reference) or self.fills
+        has_keys = any(isinstance(role, Key) for role in self.vectors)
+        return any(names is not None for names in chosen) or bool(
+            self.reference or self.fills or has_keys
+        )
 
 
 def _default_predictors(
-    table: Table, options: DataOptions, by_name: Mapping[Role, str], excluded: Collection[str]
+    table: Table, options: DataOptions, by_name: Mapping[Beside, str], excluded: Collection[str]
 ) -> list[str]:
     """The columns with no other role, and those that are named as categories."""
     categories = [*as_list(options.categorical), *(options.reference or ())]
@@ -97,7 +103,7 @@ def missing_where(node: Node) -> Node:
 @dataclass(frozen=True)
 class Selection:
     layout: Sequence[tuple[str, ...]]  # The variables of each term.
-    by_name: Mapping[Role, str]
+    by_name: Mapping[Beside, str]
     # The variables that are no plain columns, and what a formula makes of y, weights and offset.
     expressions: Mapping[str, Node] = field(default_factory=dict)
     made: Mapping[Role, Node] = field(default_factory=dict)
@@ -219,7 +225,7 @@ class Selection:
 
 
 def _of_formula(
-    table: Table, options: DataOptions, by_name: dict[Role, str], excluded: Collection[str]
+    table: Table, options: DataOptions, by_name: dict[Beside, str], excluded: Collection[str]
 ) -> Selection:
     formula, names = options.formula, table.names
     assert formula is not None

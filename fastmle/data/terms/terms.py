@@ -45,7 +45,7 @@ def _require_size(term: Interaction) -> None:
             f"The term {':'.join(term.variables)[:200]!r} is too large, with {term.width:,} "
             f"columns. "
             f"The limit is {_MOST_CELLS:,}, of which {_MOST_ENTRIES:,} may be non-zero in a row. "
-            "Use fewer variables, levels or knots in it."
+            "Use fewer variables, levels or knots in it, or `absorb` it."
         )
 
 

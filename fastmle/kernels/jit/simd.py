@@ -33,26 +33,26 @@ VECTOR = ir.VectorType(DOUBLE, WIDTH)
 Vector = Any  # For annotations. Compiled code sees the Numba types below.
 
 
-class _Lanes(types.Type):
-    def __init__(self, element: Any) -> None:
-        self.llvm = ir.VectorType(element, WIDTH)
+class Lanes(types.Type):
+    def __init__(self, element: Any, width: int = WIDTH) -> None:
+        self.llvm = ir.VectorType(element, width)
         super().__init__(str(self.llvm))
 
 
-@register_model(_Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, lanes.llvm)
 
 
-vector, mask = _Lanes(DOUBLE), _Lanes(ir.IntType(1))
+vector, mask = Lanes(DOUBLE), Lanes(ir.IntType(1))
 
 
 def _widen(builder: Any, values: Any) -> list[Any]:
     return [broadcast(builder, value, WIDTH) for value in values]
 
 
-def _define(function: Callable[..., Any], result: _Lanes, emit: Callable[..., Any]) -> None:
+def _define(function: Callable[..., Any], result: Lanes, emit: Callable[..., Any]) -> None:
     @type_callable(function)
     def resolve(context: Any) -> Any:
         return lambda a, b: result if vector in (a, b) else None
@@ -60,7 +60,7 @@ def _define(function: Callable[..., Any], result: _Lanes, emit: Callable[..., An
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit(builder, *_widen(builder, args))
 
-    for pair in (_Lanes, _Lanes), (_Lanes, types.float64), (types.float64, _Lanes):
+    for pair in (Lanes, Lanes), (Lanes, types.float64), (types.float64, Lanes):
         lower_builtin(function, *pair)(lower)
 
 

@@ -28,7 +28,13 @@ from fastmle.kernels.jit.simd import (
     store,
     where,
 )
-from fastmle.kernels.kinds import KEEPS_CURVATURE, LOSS_IS_ETA, LOSS_IS_PEARSON, SLOPE_IS_PRODUCT
+from fastmle.kernels.kinds import (
+    KEEPS_CURVATURE,
+    KEEPS_SLOPE,
+    LOSS_IS_ETA,
+    LOSS_IS_PEARSON,
+    SLOPE_IS_PRODUCT,
+)
 from fastmle.kernels.readers.strided import as_floats, copy_column, load_at
 
 
@@ -74,6 +80,8 @@ def write_each(tile: Tile) -> None:
         row = CURVATURE if tile.n_predictors == 1 else ETA + output
     for i in range(0, tile.n, WIDTH):
         store(load(work, row, i), each, output, first + i)
+        if tile.kind & KEEPS_SLOPE:
+            store(load(work, SLOPE, i), each, 1, first + i)
 
 
 @inlined

@@ -12,7 +12,7 @@ from dask.task_spec import DataNode
 
 from fastmle.data.readers.frames import ArrayTable, Frame
 from fastmle.data.readers.table import Coded
-from fastmle.data.sources.clusters import Clusters, number_clusters
+from fastmle.data.sources.clusters import Clusters, cluster_vectors, number_clusters
 from fastmle.data.sources.dask import SharedFiles
 from fastmle.data.sources.dask.align import align, sample_of
 from fastmle.data.sources.dask.graph import Parts, new_name
@@ -23,9 +23,10 @@ from fastmle.data.sources.opened import open_matrix, require_fit_for_matrix
 from fastmle.data.sources.row_summary import RowSummary
 from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore
+from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import number_labels
 from fastmle.data.terms.learning import Coding, Held, Kinds, learn_coding
-from fastmle.data.terms.roles import Role
+from fastmle.data.terms.roles import Role, beside_named
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span, widened
 from fastmle.data.terms.terms import Terms
@@ -39,7 +40,7 @@ class _Findings(NamedTuple):
     n_dropped: int
     summary: RowSummary | None = None  # None without rows.
     kinds: Kinds = Kinds()
-    clusters: Mapping[Any, None] = {}  # Those with any weight.
+    clusters: Mapping[str, Mapping[Any, None]] = {}  # In each way, those with any weight.
     copies_of_y: frozenset[str] = frozenset()
     concerns: tuple[Warning, ...] = ()  # What a worker would have warned of.
     spans: Mapping[str, Span] = {}
@@ -49,7 +50,7 @@ class _Findings(NamedTuple):
         if not (self.summary and later.summary):
             return (self if self.summary else later)._replace(sizes=sizes, n_dropped=n_dropped)
         kinds, spans = self.kinds.plus(later.kinds), widened(self.spans, later.spans)
-        clusters = {**self.clusters, **later.clusters}
+        clusters = {name: {**its, **later.clusters[name]} for name, its in self.clusters.items()}
         concerns = {str(its): its for its in self.concerns + later.concerns}.values()
         summary, copies = self.summary.plus(later.summary), self.copies_of_y & later.copies_of_y
         return _Findings(sizes, n_dropped, summary, kinds, clusters, copies, (*concerns,), spans)
@@ -83,7 +84,9 @@ def _open_partition(
     X: Any,
     **vectors: Any,
 ) -> _Read:
-    options = replace(options, vectors={Role(name): given for name, given in vectors.items()})
+    options = replace(
+        options, vectors={beside_named(name): given for name, given in vectors.items()}
+    )
     columns: Any
     copies_of_y, kinds, spans = set[str](), Kinds(), dict[str, Span]()
     if selection is None:
@@ -103,7 +106,7 @@ def _open_partition(
         arrays = {
             key: store.vector(key)
             for key in store.load(0)
-            if key not in (Role.Y, Role.OFFSET, Role.CLUSTER)
+            if key not in (Role.Y, Role.OFFSET, Role.CLUSTER, *options.clusters)
         }
         columns = gatherer.held(0)._replace(n_rows=n_rows, arrays=arrays)
         kinds, spans = gatherer.kinds, gatherer.spans
@@ -115,10 +118,12 @@ def _open_partition(
         return _Read(_Findings([(0, 0, 0)], n_dropped))
 
     with numbered_among(source.row_numbers):
-        found, kept, clusters = summary(source), dict(source.vectors), {}
-        if "cluster" in kept:
-            kept["cluster"], present = number_clusters(kept["cluster"], source.weights)
-            clusters = dict.fromkeys(compress(kept["cluster"].levels, present))
+        found, clusters = summary(source), {}
+        kept = {name: its for name, its in source.vectors.items() if not isinstance(its, Grouping)}
+        for name, its in cluster_vectors(source.vectors, options.clusters).items():
+            its = its.as_coded() if isinstance(its, Grouping) else its
+            kept[name], present = number_clusters(its, source.weights)
+            clusters[name] = dict.fromkeys(compress(kept[name].levels, present))
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings(
         [size], n_dropped, found, kinds, clusters, frozenset(copies_of_y), (), spans
@@ -146,7 +151,7 @@ def _with_outcome(
 
 
 def _as_block(
-    coding: Coding, labels: Any, clusters: Mapping[Any, int], n_rows: int, read: _Read
+    coding: Coding, labels: Any, clusters: Mapping[str, Any], n_rows: int, read: _Read
 ) -> Block:
     if read.findings.sizes[0][0] != n_rows or read.columns is None:
         raise InputError(
@@ -156,9 +161,9 @@ def _as_block(
     vectors, design = {**read.vectors, "y": number_labels(read.vectors["y"], labels)}, read.columns
     if not isinstance(design, Design):
         design = coding.design(coding.builder(design.kinds), design)
-    if "cluster" in vectors:  # A cluster without weight may take any number.
-        numbers = [clusters.get(level, 0) for level in vectors["cluster"].levels]
-        vectors["cluster"] = vectors["cluster"].lookup(numbers, 0, np.int64)
+    for name, known in clusters.items():  # A cluster without weight may take any number.
+        numbers = [known.get(level, 0) for level in vectors[name].levels]
+        vectors[name] = vectors[name].lookup(numbers, 0, np.int64)
     return Block(design, vectors)
 
 
@@ -214,7 +219,6 @@ class PartitionedData:
             self._parts = self._parts.map("outcome", repeat(task)).persist()
             self._found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
         self.spans = found.spans
-        self._is_clustered = Role.CLUSTER in options.vectors
         self.terms = self._coding.terms
         self.n_dropped, self.is_text = found.n_dropped, table.is_text
 
@@ -231,11 +235,14 @@ class PartitionedData:
 
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
         sizes, terms = np.array(self._found.sizes), self.terms
-        clusters = {level: k for k, level in enumerate(self._found.clusters)}
+        clusters = {
+            name: {level: k for k, level in enumerate(its)}
+            for name, its in self._found.clusters.items()
+        }
         filled = np.flatnonzero(sizes[:, 0]).tolist()
         tasks = (partial(_as_block, self._coding, labels, clusters, sizes[k, 0]) for k in filled)
         parts = self._parts.only(filled).map("part", tasks).persist()
         del self._parts  # The workers may now let go of what the blocks do not use.
         names = terms.names if terms.named else ()
         source = Partitioned.open(parts, sizes[filled], names, self._rng)
-        return source, Clusters(len(clusters), len(clusters)) if self._is_clustered else None
+        return source, Clusters.of({name: (len(its),) * 2 for name, its in clusters.items()})

@@ -1,0 +1,246 @@
+"""The objective at the best effects for each vector of coefficients: a profile likelihood.
+
+Once the columns are demeaned under the rows' curvatures, the ordinary sums over them are the
+profile's gradient and Hessian (Frisch and Waugh 1933). So Newton, the diagnostics and the
+sandwiches all work on it as they are.
+"""
+
+import math
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+
+from fastmle.absorbed.demeaning import Demeaner, Move
+from fastmle.absorbed.panel import Panel
+from fastmle.data.sources.local import LocalSource
+from fastmle.families import Family
+from fastmle.kernels.kinds import Kind
+from fastmle.objective.coordinates import Coordinates
+from fastmle.objective.objective import Objective
+from fastmle.objective.point import Point
+from fastmle.solvers.accuracy import Accuracy
+from fastmle.solvers.cholesky import Cholesky
+from fastmle.solvers.lbfgs import Lbfgs
+from fastmle.solvers.line_search import line_search
+from fastmle.solvers.newton import Step
+
+# In eta: the longest step of one group's own effect, and the longest first trial of any row.
+_LONGEST_OWN, _LONGEST = 3.0, 10.0
+_MOST_STEPS, _MOST_ROUNDS = 200, 4
+# What demeaning may leave wrong in a column, beside its spread before and its size after.
+_BEFORE, _AFTER = 1e-9, 1e-7
+
+
+@dataclass
+class _State:
+    """What every copy of the objective shares."""
+
+    demeaner: Demeaner
+    accuracy: Accuracy
+    noise: np.ndarray  # The error in each demeaned column, with 0 for the intercept's place.
+    value: float = math.inf  # At the last point, which was `coef`.
+    reach: float = 0.0  # Of the last step. The first solve is tight, to show any aliases.
+    is_screened: bool = False
+    is_always_tight: bool = False
+    # The objective under whose rows' weights the columns were last demeaned, if not a point's.
+    demeaned_for: Objective | None = None
+    is_settled: bool = False
+
+
+@dataclass
+class _Along:
+    """The loss along a step in the effects, as a function of its length."""
+
+    objective: "Absorbed"
+    params: np.ndarray
+    length: float = 0.0
+    hessian_cost, has_constant_hessian = 1.0, False
+
+    @property
+    def saturated(self) -> float:
+        return self.objective.saturated
+
+    def narrowed(self) -> "_Along":
+        return self
+
+    def go(self, length: float) -> None:
+        self.objective.state.demeaner.advance(length - self.length)
+        self.length = length
+
+    def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
+        self.go(float(params[0]))
+        objective, demeaner = self.objective, self.objective.state.demeaner
+        value = objective.write_derivatives(self.params)
+        slope = (
+            objective.weight_scale * demeaner.derivatives[1, : objective.n_rows] @ demeaner.moves
+        )
+        return Point(params, value, np.array([slope]))
+
+
+def _first_effects(panel: Panel, family: Family) -> np.ndarray:
+    """Each of the primary's groups starts at about its own mean."""
+    source, starts = panel.source, panel.starts[:-1]
+    if family.has_constant_hessian:
+        return np.zeros(len(starts))
+
+    def means(values: np.ndarray) -> np.ndarray:
+        if (weights := source.weights) is None:
+            return np.asarray(np.add.reduceat(values, starts, dtype=float) / np.diff(panel.starts))
+        sums = (np.add.reduceat(its, starts, dtype=float) for its in (weights * values, weights))
+        return np.asarray(np.divide(*sums))
+
+    effects = family.link.eta(means(source.y))
+    if source.offset is not None:
+        tops = np.maximum.reduceat(source.offset, starts, dtype=float)
+        effects -= tops + np.log(means(np.exp(source.offset - tops.repeat(np.diff(panel.starts)))))
+    return np.nan_to_num(effects, posinf=30.0, neginf=-30.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Absorbed(Objective):
+    """Evaluating it moves the effects, which are in its source's offset, and demeans its X."""
+
+    state: _State = field(repr=False)
+
+    @classmethod
+    def of(cls, objective: Objective, panel: Panel, accuracy: Accuracy) -> "Absorbed":
+        source, p = panel.source, panel.source.example.n_columns
+        first = _first_effects(panel, objective.family)
+        base = first.repeat(np.diff(panel.starts))
+        base += 0.0 if source.offset is None else source.offset
+        vectors = {**source.vectors, "offset": base}
+        source = LocalSource.of(source.example, vectors, meter=objective.source.meter)
+        coordinates = Coordinates(np.zeros(p), np.arange(1, p + 1))
+        plain = replace(objective, source=source, coordinates=coordinates, hessian_cost=1.0)
+        squares, sums = _column_sums(plain)
+        spread = np.sqrt(np.maximum(squares - sums**2 / squares[0], 0.0))[1:]
+        noise = _BEFORE * spread + np.maximum(panel.rounding, 1e-13) * np.sqrt(squares[1:])
+        state = _State(Demeaner(panel, base, first), accuracy, np.append(0.0, noise))
+        return cls(**_fields(replace(plain, may_narrow=False, noise=state.noise)), state=state)
+
+    @property
+    def plain(self) -> Objective:
+        """With the effects and the demeaning as they stand."""
+        return Objective(**_fields(self))
+
+    @property
+    def is_solved(self) -> bool:
+        return self.state.is_settled and not self.state.demeaner.has_failed
+
+    def write_derivatives(self, params: np.ndarray, plain: Objective | None = None) -> float:
+        """Of each row, for the demeaner. Returns the objective's value without any penalty."""
+        request = (plain or self).request(
+            Kind.DERIVATIVES, params, kept=self.state.demeaner.derivatives
+        )
+        loss = self.source.sums(request).loss
+        return self.weight_scale * loss - self.saturated if math.isfinite(loss) else math.inf
+
+    def _demean_for(self, plain: Objective, params: np.ndarray) -> None:
+        for _ in range(_MOST_ROUNDS):
+            self.write_derivatives(params, plain)
+            self.state.demeaner.derivatives[1] = 0.0
+            if self.state.demeaner.demean(True, 0.0).is_exact:
+                return
+
+    def least_squares(self, coordinates: Coordinates) -> Objective:
+        """Separation leaves rows out, and the effects may determine a column in the others."""
+        squares, last = self.plain.least_squares(coordinates), self.state.demeaned_for
+        if self.separating is not None and (last is None or last.separating is not self.separating):
+            self._demean_for(squares, np.zeros(squares.size))
+            self.state.demeaned_for = squares
+        return squares
+
+    def _screen(self, is_last: bool) -> None:
+        """A column that the effects determine becomes exactly 0, so that it is found aliased."""
+        state, sizes = self.state, np.sqrt(_column_sums(self.plain)[0])
+        for j in np.flatnonzero(sizes[1:] <= state.noise[1:]):
+            self.source.example.dense[:, j] = 0.0  # type: ignore[index]
+        if is_last:
+            state.noise[1:] += _AFTER * sizes[1:]
+
+    def _step_effects(self, params: np.ndarray, value: float) -> Move:
+        """From a point whose derivatives have been written."""
+        state, scale = self.state, self.weight_scale
+        is_tight = state.is_always_tight or state.reach < 0.1
+        most = math.inf if self.has_constant_hessian else _LONGEST_OWN
+        move = state.demeaner.demean(is_tight, 2 * max(value, 0.0) / scale, most)
+        move = move._replace(decrement=move.decrement * math.sqrt(scale))
+        if not state.is_screened:
+            self._screen(move.is_exact)
+            state.is_screened = move.is_exact
+        along = _Along(self, params)
+        if self.family.curvature_rate * move.reach < 0.5:
+            along.go(1.0)
+            return move
+        origin = Point(np.zeros(1), value, np.array([-(move.decrement**2)]))
+        step = np.array([min(1.0, _LONGEST / move.reach)])
+        best, is_whole = line_search(along, origin, step, False, False)
+        # Rows that the effects predict perfectly move by 1 a step, and have 30 to go.
+        if best and is_whole and move.decrement < 0.1 and 0.5 < move.reach < 2:
+            further = along.evaluate(4 * step)
+            best = further if further.value < best.value else best
+        along.go(float(best.params[0]) if best else 0.0)
+        return move
+
+    def _may_stop(self, move: Move, point: Point) -> bool:
+        """Whether the effects are at their optimum, or near enough for Newton's next step."""
+        state, accuracy, size = self.state, self.state.accuracy, math.sqrt(2 * abs(point.value))
+        state.is_settled = move.is_exact and move.decrement <= 1e3 * size
+        if self.has_constant_hessian:
+            return state.is_settled
+        left = move.decrement * min(1.0, self.family.curvature_rate * move.reach / 2)
+        # The step changed the curvatures under which the columns were demeaned by about this share.
+        change = move.decrement / (1 + size)
+        is_close = accuracy.is_close(left, point.value) and change < max(
+            accuracy.eta_change / 10, 1e-8
+        )
+        state.is_settled &= is_close or change < 1e-9 or move.reach < 1e-11
+        cholesky = Cholesky(point)
+        state.is_always_tight |= cholesky.amplification > 1e3  # Loose solves would hide an alias.
+        if state.is_settled or not state.is_screened:
+            return state.is_settled
+        step = Step.propose(point, Lbfgs(cholesky), True)
+        is_far = accuracy.excess_ratio(step.decrement, step.eta_change, point.value) > 1
+        is_far &= not accuracy.is_close(step.decrement, point.value)
+        return bool(cholesky.damping or (is_far and left <= step.decrement))
+
+    def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
+        state, plain, coordinates = self.state, self.plain, self.coordinates
+        coef = state.demeaner.coef
+        if self.has_constant_hessian and state.is_settled:
+            return plain.evaluate(params, hessian, trial)
+        if state.demeaned_for or self.expected:
+            at = params if self.expected else coordinates.from_centred(np.append(0.0, coef))
+            self._demean_for(plain, at)
+            state.demeaned_for = None
+        if self.expected:
+            return plain.evaluate(params, hessian, trial)
+        centred = coordinates.centred(params)
+        for k in range(_MOST_STEPS):
+            value = self.write_derivatives(params)
+            # A trial that is worse with the effects' predicted response is not worth their solve.
+            is_worse = value + self.penalty.value(centred) > state.value + 1e-6 * abs(state.value)
+            if not k and (math.isinf(value) or (trial and is_worse)):
+                return plain.evaluate(params, False, trial)
+            coef[:] = centred[1:]
+            move = self._step_effects(params, value)
+            point = plain.evaluate(params, True, trial)
+            state.value, state.reach = point.value, move.reach * state.is_screened
+            state.reach *= not self.has_constant_hessian and move.decrement > 1
+            if point.curvature is None or self._may_stop(move, point):
+                break
+        return point
+
+
+def _fields(objective: Objective) -> dict[str, Any]:
+    return {its.name: getattr(objective, its.name) for its in fields(Objective)}
+
+
+def _column_sums(plain: Objective) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted sums of the squares of (1, x), and of its values."""
+    coordinates = plain.coordinates.unwhitened()
+    squares = replace(plain, separating=None).least_squares(coordinates).with_diagonal()
+    sums = squares.sums(np.zeros(squares.size), hessian=True)
+    assert sums.column_sums is not None
+    return plain.weight_scale * sums.gram, plain.weight_scale * sums.column_sums

@@ -1,0 +1,72 @@
+"""Solve with absorbed effects, and gather what the model keeps of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fastmle.absorbed.effects import AbsorbedFactor, Effects
+from fastmle.absorbed.panel import Panel
+from fastmle.absorbed.profile import Absorbed
+from fastmle.data.sources.clusters import Clusters
+from fastmle.data.terms.roles import Key
+from fastmle.fitting.plan import Plan, accuracy_for
+from fastmle.fitting.problem import FitProblem, require_ordinary_scales
+from fastmle.fitting.solve import Solution, solve
+from fastmle.fitting.start import read_start
+from fastmle.solvers.protocol import Start, Stop
+
+
+def _cluster_rank(panel: Panel, clusters: Clusters, rank: int) -> int:
+    codes = [panel.source.vectors[way.name] for way in clusters.ways[: len(clusters.counts)]]
+    every = range(len(panel.sizes))
+    apart = [f for f in every if not any(panel.is_nested(f, its) for its in codes)]
+    return rank if len(apart) == len(every) else max(1, panel.rank(apart, panel.links(apart)))
+
+
+def _effects(
+    problem: FitProblem, solution: Solution, keys: Sequence[tuple[Key, ...]], within: float | None
+) -> Effects:
+    panel, clusters, objective = problem.data.panel, problem.data.clusters, problem.objective
+    assert panel is not None
+    assert isinstance(objective, Absorbed)
+    every = range(len(keys))
+    values, links = objective.state.demeaner.effects(solution.params[1:]), panel.links(every)
+    # In each component, a later factor's first level is its reference.
+    for factor, partner, components in reversed(links):
+        own, theirs = np.split(values[factor][components], [panel.sizes[factor]])
+        values[factor], values[partner] = values[factor] - own, values[partner] + theirs
+    rank = panel.rank(every, links)
+    return Effects(
+        [*map(AbsorbedFactor, keys, panel.labels, values)],
+        [link for link in links if link.n_components > 1],
+        panel.n_singletons,
+        panel.n_decided,
+        rank,
+        clusters and _cluster_rank(panel, clusters, rank),
+        within,
+    )
+
+
+def solve_absorbed(
+    plain: FitProblem, plan: Plan, start: object
+) -> tuple[FitProblem, Solution, Effects]:
+    """`plain` is the same problem with an intercept in place of the effects."""
+    assert plain.data.panel is not None
+    require_ordinary_scales(plain.objective.coordinates)
+    objective = Absorbed.of(plain.objective, plain.data.panel, accuracy_for(plain, plan.cov))
+    problem = FitProblem(objective, replace(plain.options, fit_intercept=False), plain.data)
+    params, given = np.zeros(objective.size), read_start(start, problem)
+    alone = None
+    if objective.has_constant_hessian or given is not None:
+        alone = objective.evaluate(params).value
+        if given is not None and objective.plain.evaluate(given, trial=True).value < alone:
+            params = given
+    solution = solve(problem, plan, Start(params))
+    if solution.outcome.stop is Stop.CONVERGED and not objective.is_solved:
+        solution = solution._replace(outcome=solution.outcome._replace(stop=Stop.UNABSORBED))
+    within = None
+    if objective.has_constant_hessian and alone:
+        within = 1 - (solution.outcome.value - objective.penalty.value(solution.params)) / alone
+    problem = problem.with_family(solution.repairs.objective.family)
+    return problem, solution, _effects(problem, solution, plain.data.absorbed, within)

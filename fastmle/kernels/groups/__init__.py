@@ -1,0 +1,1 @@
+"""The kernels of absorbed effects, whose rows come in groups."""
