@@ -14,7 +14,7 @@ import numpy as np
 from bench.problems import Problem
 
 Peer = Callable[[Problem, float], np.ndarray]
-PACKAGES = ["scikit-learn", "scikit-learn-intelex", "glum", "skglm", "statsmodels"]
+PACKAGES = ["scikit-learn", "scikit-learn-intelex", "glum", "skglm", "statsmodels", "pyfixest"]
 
 
 def installed(package: str) -> str | None:

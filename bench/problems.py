@@ -162,3 +162,29 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
     "L1 logistic 1M × 100": lambda: lasso(synthetic(1_000_000, 100)),
     "logistic 1,000 × 10": partial(synthetic, 1_000, 10),
 }
+
+
+def panel(family: str, moving: float, ring: bool = False, n_rows: int = 2_000_000) -> Any:
+    """Workers in ten years, shuffled. Each year a share move: anywhere, or to a near firm."""
+    import pandas as pd
+
+    rng, n_workers, n_firms = np.random.default_rng(0), n_rows // 10, n_rows // 230
+    shape = n_workers, 10
+    jumps = rng.choice(np.r_[-5:0, 1:6], shape) if ring else rng.integers(n_firms, size=shape)
+    firms = rng.integers(n_firms, size=(n_workers, 1)) + (
+        jumps * (rng.random(shape) < moving)
+    ).cumsum(axis=1)
+    order = rng.permutation(n_rows)
+    table = pd.DataFrame(
+        {"worker": order // 10, "firm": firms.ravel()[order] % n_firms, "year": order % 10}
+    )
+    effects = sum(rng.normal(0, 0.4, its.max() + 1)[its] for its in table.to_numpy().T)
+    eta = effects.copy()
+    for j, slope in enumerate([0.3, -0.2, 0.1, 0.05, -0.1]):
+        table[f"x{j}"] = x = effects / 2 + rng.standard_normal(n_rows)
+        eta += slope * x
+    if family == "poisson":
+        return table.assign(y=rng.poisson(np.exp(eta)).astype(float))
+    if family == "logistic":
+        return table.assign(y=1.0 * (eta + rng.logistic(size=n_rows) > 0))
+    return table.assign(y=eta + rng.standard_normal(n_rows))

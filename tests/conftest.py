@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from fastmle.families import FAMILIES
 from tests.strategies import ONE_PREDICTOR
@@ -13,11 +13,17 @@ settings.register_profile(
     "quick",
     max_examples=60,
     derandomize=True,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking can take minutes. The deep profile does.
     deadline=None,
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.register_profile(
-    "deep", settings.get_profile("quick"), max_examples=50 * 60, derandomize=False, print_blob=True
+    "deep",
+    settings.get_profile("quick"),
+    max_examples=50 * 60,
+    derandomize=False,
+    phases=[*Phase],
+    print_blob=True,
 )
 settings.load_profile("quick")
 

@@ -43,12 +43,17 @@ def family_of(model):
     return model.family if model.theta is None else Counts(model.theta)
 
 
+def fixed(family):
+    """The options under which one objective holds throughout a fit."""
+    return {"theta": 2.0} if family == "negative-binomial" else {}
+
+
 def information(family, eta, y):
     """A row's expected curvature. It is linear in y, so y can be replaced by its mean."""
     if family == "probit":
         return mills(eta) * mills(-eta)
     if family == "cloglog":
-        return np.exp(2 * eta - np.exp(eta)) / -np.expm1(-np.exp(eta))
+        return np.exp(2 * eta - np.exp(eta)) / -np.expm1(-np.exp(eta.clip(-700)))
     return derivatives(family, eta, np.exp(eta) if family in AMOUNTS else y)[2]
 
 
@@ -75,7 +80,7 @@ def derivatives(family, eta, y):
         ratio = y * np.exp(-eta)
         return ratio - 1 - np.log(y) + eta, 1 - ratio, ratio
     if family == "tweedie":  # Of power 1.5.
-        rising, falling = np.exp(eta / 2), y * np.exp(-eta / 2)
+        rising, falling = np.exp(eta / 2), y * np.exp(-eta * (y > 0) / 2)
         return 2 * (rising + falling - 2 * np.sqrt(y)), rising - falling, (rising + falling) / 2
     if family == "negative-binomial":
         theta, mean = getattr(family, "theta", 2.0), np.exp(eta)
@@ -241,7 +246,7 @@ def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True):
         rows = information(family, eta := A @ params + offset, y)
         hessian = A.T * (rows * copies) @ A / n + np.diag(ridge)
         if family in ("gamma", "tweedie"):
-            variance = np.sum(copies * derivatives(family, eta, y)[1] ** 2 / rows) / (
+            variance = np.sum(copies * derivatives(family, eta, y)[1] ** 2 / rows.clip(1e-300)) / (
                 n - len(params)
             )
     stderr = np.sqrt(np.diag(back @ np.linalg.inv(hessian) @ back.T) * variance / n)
@@ -301,7 +306,7 @@ def draw(family, eta, rng):
     if family == "ordinal":
         return np.searchsorted([-0.7, 0.5], eta + rng.logistic(size=len(eta))) * 1.0
     if family == "cloglog":
-        return (rng.exponential(size=len(eta)) < np.exp(eta)).astype(float)
+        return (rng.exponential(size=len(eta)) < np.exp(eta.clip(max=9))).astype(float)
     if family == "multinomial":  # Three classes, of which the middle one ignores eta.
         return (np.outer(eta, [-1, 0, 1]) + rng.gumbel(size=(len(eta), 3))).argmax(axis=1) * 1.0
     return (rng.random(len(eta)) < (ndtr if family == "probit" else expit)(eta)).astype(float)

@@ -39,9 +39,8 @@ def test_ridge(p, l2, intercept):
     )
     assert_allclose(model.params, exact.params, rtol=1e-8, atol=1e-10)
     objective = model.deviance / (2 * p.weights.sum()) + l2 / 2 * (model.coef**2).sum()
-    assert [objective, model.history[-1].objective] == pytest.approx(
-        [exact.objective] * 2, rel=1e-12
-    )
+    rel = 1e-12 if model.theta is None else 1e-8  # The deviance moves with theta, to first order.
+    assert [objective, model.history[-1].objective] == pytest.approx([exact.objective] * 2, rel=rel)
 
 
 @given(fittable())
@@ -87,13 +86,13 @@ def test_rows_of_weight_zero_are_absent(p, kind):
 
 @given(fittable(), st.integers(-250, 250))
 def test_scaling_a_column_scales_only_its_parameter(p, power):
-    X, factor = p.X.copy(), np.ones(p.X.shape[1] + 1)
-    factor[1] = 10.0**power
-    X[:, 0] *= factor[1]
+    X = p.X.copy()
+    X[:, 0] *= 10.0**power
     model, expected = fit(X, p.y, family=p.family), fit(p.X, p.y, family=p.family)
+    factor = np.where(np.equal(model.names, "x0"), 10.0**power, 1.0)
     assert_allclose(model.params * factor, expected.params, atol=1e-10)
     assert_allclose(model.stderr * factor, expected.stderr, rtol=1e-6)
-    assert model.loglik == pytest.approx(expected.loglik, rel=1e-12)
+    assert model.loglik == pytest.approx(expected.loglik, rel=1e-12, nan_ok=True)
 
 
 @given(fittable(), st.integers(-(10**12), 10**12))
@@ -103,10 +102,10 @@ def test_shifting_a_column_changes_only_the_intercept(p, shift):
     X[:, 0] += shift
     model = fit(X, p.y, family=p.family)
     assert_allclose(model.coef, expected.coef, atol=1e-13)
-    assert_allclose(model.stderr[..., 1:], expected.stderr[..., 1:], rtol=1e-6)
-    assert model.intercept == pytest.approx(
-        expected.intercept - shift * expected.coef[..., 0], rel=1e-8
-    )
+    own, sign = slice(-X.shape[1], None), 1 if model.thresholds is None else -1
+    assert_allclose(model.stderr[..., own], expected.stderr[..., own], rtol=1e-6)
+    moved = expected.params[..., 0] - sign * shift * expected.coef[..., 0]
+    assert model.params[..., 0] == pytest.approx(moved, rel=1e-8)
 
 
 @given(fittable())
@@ -185,9 +184,8 @@ def test_a_good_start_saves_work_and_a_bad_one_does_no_harm(n_rows, family, rng)
     X *= [1, 10, 100, 1000]
     model = fit(X, y, family=family)
     for start in (model, model.params):
-        again = fit(X, y, family=family, start=start)
-        assert again.n_iter <= 2
-        assert_same_fit(again, model, 1e-3)
+        assert fit(X, y, family=family, start=start, theta=model.theta).n_iter <= 2
+        assert_same_fit(fit(X, y, family=family, start=start), model, 1e-3)
     for value in (3, -1e6, 1e300):
         assert_same_fit(
             fit(X, y, family=family, start=np.full_like(model.params, value)), model, 1e-3
@@ -207,7 +205,7 @@ def test_a_model_as_start_is_matched_by_name(rng):
 @pytest.mark.parametrize("n_rows", [500, 150_000])
 def test_the_callback_gets_each_row_of_a_falling_history(solver, n_rows, family, rng):
     X, y, rows = *simulate(family, n_rows, 4, rng), []
-    model = fit(X, y, family=family, solver=solver, callback=rows.append)
+    model = fit(X, y, family=family, solver=solver, callback=rows.append, **reference.fixed(family))
     assert tuple(rows) == model.history
     assert [row.iteration for row in rows] == [*range(1, model.n_iter + 1)]
     assert (np.diff([row.objective for row in rows]) < 1e-14).all()

@@ -99,7 +99,7 @@ def test_a_table_is_matched_by_name(family, rng):
     X, y = simulate(family, 200, 3, rng)
     table = pd.DataFrame(X, columns=["a", "b", "c"])
     model = fit(table, y, family=family)
-    assert model.names == ("Intercept", "a", "b", "c")
+    assert model.names[-3:] == ("a", "b", "c")
     assert_array_equal(
         model.predict(table.assign(extra="text").iloc[:, ::-1]), model.predict(table)
     )

@@ -84,7 +84,8 @@ def test_an_offset_is_required_if_the_fit_had_one(plain_family, rng):
     assert_allclose(
         model.linear_predictor(X, offset=offset), model.linear_predictor(X, offset=0) + offset
     )
-    assert model.log_prob(X, y, offset=offset).sum() == pytest.approx(model.loglik)
+    if plain_family not in ("gamma", "tweedie"):  # Their `loglik` is R's, at another dispersion.
+        assert model.log_prob(X, y, offset=offset).sum() == pytest.approx(model.loglik)
 
 
 def test_missing_values_raise_or_stay_in_their_row(logistic, linear):

@@ -15,6 +15,7 @@ from fastmle.kernels.groups import sweeps
 from fastmle.kernels.groups.sweeps import N_COLUMNS
 from fastmle.kernels.jit.line import LINE
 from fastmle.passes.groups import GroupPass
+from fastmle.passes.workspace import Arena
 
 # These are ratios of squares. A preconditioned residual understates the error along a poorly
 # connected direction, so it must fall far below what the answer needs, which is 1e-10.
@@ -55,7 +56,11 @@ class Demeaner:
         # `_taken` is the latest step.
         self._taken = np.zeros((len(added) + n_levels, p + 1))
         self._added = np.append(added, np.zeros(n_levels))
-        self._by_level, self._most = np.zeros((n_levels, LINE)), np.zeros(1)
+        # A line that straddles two cache lines costs twice as much to read.
+        self._by_level, self._most = (
+            Arena({"by_level": (n_levels, LINE)}, 1, 0)["by_level"][0],
+            np.zeros(1),
+        )
         self._pairs: Preconditioner | None = None
         self.has_failed, self.n_iterations = False, 0
         self._pass = GroupPass(

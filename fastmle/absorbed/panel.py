@@ -79,7 +79,7 @@ class Panel:
         codes, homes = self.codes(factor), np.empty(self.sizes[factor], clusters.dtype)
         for rows in slice(10_000), slice(None):  # Most that are not show it at once.
             homes[codes[rows]] = clusters[rows]
-            if not (homes.take(codes[rows]) == clusters[rows]).all():
+            if not (homes[codes[rows]] == clusters[rows]).all():
                 return False
         return True
 
@@ -148,11 +148,16 @@ def sort_panel(
     starts = np.append(0, np.cumsum(counts))
     graphs.place_rows(codes, kept, starts.copy(), places)
 
+    done: dict[int, np.ndarray] = {}  # A factor is often a cluster too.
+
     def in_order(values: np.ndarray) -> np.ndarray:
-        moved = np.empty(n_kept + 1, values.dtype)
-        for rows in chunks(len(places)):
-            moved.put(places[rows], values[rows])
-        return moved[:-1]
+        if id(values) not in done:
+            moved, bits = np.empty(n_kept + 1, values.dtype), f"u{values.dtype.itemsize}"
+            for rows in chunks(len(places)):
+                part = np.array(values[rows]).view(bits)
+                graphs.scatter(part[None], places[rows], moved.view(bits)[:, None])
+            done[id(values)] = moved[:-1]
+        return done[id(values)]
 
     labels, levels, n_before = [], np.empty((n_kept, len(factors) - 1), np.int32), 0
     for f, factor in enumerate(factors):

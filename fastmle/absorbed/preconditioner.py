@@ -44,7 +44,8 @@ def _factorise(panel: Panel, weights: np.ndarray, first: int, second: int) -> _P
     room, count = 16 * (n_first + n_second - n_unwanted), len(levels)
     while True:
         edges = np.empty((2, n_rows), np.int32)
-        edges[0], edges[1] = panel.codes(first), (n_first + ranks).take(panel.codes(second))
+        edges[0] = panel.codes(first)
+        edges[1] = (n_first + ranks)[panel.codes(second)]
         arrays = (
             np.zeros(count + 1, np.int64),
             np.zeros(count),

@@ -146,6 +146,7 @@ def prepare(
         if meaning.absorbed:
             panel = _sort(data, source, meaning, options)
             source, summary = panel.source, summarise(panel.source)
+            data = replace(data, source=source)  # type: ignore[type-var]  # The unsorted codes can go.
             response = replace(
                 _describe(data, summary, None, options.family), classes=response.classes
             )

@@ -15,6 +15,7 @@ from fastmle.cli import main
 from fastmle.model.file import _checksum
 from tests import reference
 from tests.sources import TABLES
+from tests.strategies import ONE_PREDICTOR
 
 FORMULA = (
     "y ~ bs(z, df=5) * b + a:x + ns(scale(x^2), df=2):flag + cut(k, 3) + factor(month(day) > 6)"
@@ -57,7 +58,16 @@ def test_every_source(source, frame, tmp_path, monkeypatch):
     ids=str,
 )
 def test_every_family_and_solver(family, options, frame, rng):
-    options = {} if options.get("cov") == "hc3" and family == "multinomial" else options
+    options = {} if options.get("cov") == "hc3" and family not in ONE_PREDICTOR else options
+    if family == "ordinal":  # Its thresholds cannot be left out.
+        with pytest.raises(InputError, match="thresholds"):
+            fit(frame, "y ~ 0 + x", family=family)
+        model = fit(frame.assign(y=frame["z"].round()), "y ~ a:x", family=family, **options)
+        dense = pd.get_dummies(frame["a"]).mul(frame["x"], axis=0).assign(k=frame["k"])
+        expected = fit(dense, frame["z"].round(), family=family, exclude="k", **options)
+        return assert_allclose(
+            model.params, expected.params, atol=0.02 if "solver" in options else 1e-5
+        )
     frame["y"] = reference.draw(family, frame["x"].to_numpy() / 2, rng)
     model = fit(frame, "y ~ 0 + bs(z, knots=3, degree=1):b + a:x", family=family, **options)
     z, low, high = frame["z"], frame["z"].min(), frame["z"].max()

@@ -26,8 +26,10 @@ def assert_left_out(X, y, columns, tolerance=1e-6, **options):
         < tolerance
     )
     assert_allclose(model.stderr[..., ~gone], expected.stderr, rtol=tolerance)
-    assert (model.df_resid, model.aic) == pytest.approx((expected.df_resid, expected.aic))
-    if model.params.ndim == 1:
+    assert (model.df_resid, model.aic) == pytest.approx(
+        (expected.df_resid, expected.aic), nan_ok=True
+    )
+    if model.params.ndim == 1 and model.thresholds is None:
         assert np.isnan(model.pvalues[gone]).all()
         X = X[np.asarray(options.get("weights", np.ones(len(X)))) > 0]
         fewer = np.delete(X[:9], columns, axis=1)
@@ -107,8 +109,8 @@ def test_nearly_equal_columns_are_both_kept(n_rows, family, rng):
     X = np.column_stack([Z[:, 0], Z[:, 0] + 1e-9 * Z[:, 1]])
     model = fit(X, y, family=family)
     exact = reference.fit(family, np.column_stack([X[:, 0], X[:, 1] - X[:, 0]]), y)
-    assert (abs(model.params - exact.params) <= 1e-3 * exact.stderr)[..., 2].all()
-    assert model.stderr[..., 2] == pytest.approx(exact.stderr[..., 2], rel=1e-3)
+    assert (abs(model.params - exact.params) <= 1e-3 * exact.stderr)[..., -1].all()
+    assert model.stderr[..., -1] == pytest.approx(exact.stderr[..., -1], rel=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])

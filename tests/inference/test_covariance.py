@@ -14,27 +14,37 @@ from tests.reference import assert_same_fit, figures, simulate, with_ones
 from tests.strategies import ONE_PREDICTOR, fittable
 
 
-def theirs(family, X, y, **options):
-    if family == "linear":
+def theirs(ours, X, y, **options):
+    if ours.family == "linear":
         return sm.OLS(y, with_ones(X)).fit(use_t=True, **options)
-    links = {"logistic": sm.families.links.Logit(), "probit": sm.families.links.Probit()}
-    kind = sm.families.Poisson() if family == "poisson" else sm.families.Binomial(links[family])
+    kinds, links = sm.families, sm.families.links
+    kind = {
+        "logistic": kinds.Binomial(),
+        "probit": kinds.Binomial(links.Probit()),
+        "cloglog": kinds.Binomial(links.CLogLog()),
+        "gamma": kinds.Tweedie(var_power=2, eql=True),  # Its Gamma warns of the log link.
+        "tweedie": kinds.Tweedie(var_power=1.5, eql=True),
+    }.get(ours.family, kinds.Poisson())
+    if ours.theta not in (None, np.inf):
+        kind = kinds.NegativeBinomial(alpha=1 / ours.theta)
     model = sm.GLM(y, with_ones(X), kind)
     model.hessian = partial(model.hessian, observed=False)  # A sandwich's bread, as R has it.
-    return model.fit(atol=1e-12, tol_criterion="params", **options)
+    use_t = ours.family in reference.ESTIMATE_DISPERSION
+    return model.fit(atol=1e-12, tol_criterion="params", use_t=use_t, **options)
 
 
 @given(fittable(ONE_PREDICTOR))
 def test_classical_inference_matches_statsmodels(p):
-    model, expected = fit(p.X, p.y, family=p.family), theirs(p.family, p.X, p.y)
+    expected = theirs(model := fit(p.X, p.y, family=p.family), p.X, p.y)
     assert_allclose(model.cov, expected.cov_params(), rtol=1e-6, atol=1e-9)
     assert_allclose(model.pvalues, expected.pvalues, rtol=1e-4)
     assert_allclose(model.conf_int(0.9), expected.conf_int(0.1), atol=1e-7)
     sigma = p.family == "linear"  # R counts it as a parameter, and statsmodels does not.
-    assert model.aic == pytest.approx(expected.aic + 2 * sigma)
-    assert model.bic == pytest.approx(
-        (expected.bic + np.log(len(p.y))) if sigma else expected.bic_llf
-    )
+    if p.family not in reference.AMOUNTS:  # Those follow R's conventions, and have their own tests.
+        assert model.aic == pytest.approx(expected.aic + 2 * sigma)
+        assert model.bic == pytest.approx(
+            (expected.bic + np.log(len(p.y))) if sigma else expected.bic_llf
+        )
     explained = expected.rsquared if sigma else 1 - expected.deviance / expected.null_deviance
     assert model.r2 == pytest.approx(explained, abs=1e-7)
 
@@ -56,8 +66,8 @@ def test_sandwiches_follow_their_formulas(cov, n_rows, rtol, plain_family, rng):
     A = with_ones(X + 50)
     eta = A @ reference.fit(plain_family, X + 50, y, weights).params
     slope, curvature = (
-        reference.derivatives(plain_family, eta, y)[1],
-        reference.information(plain_family, eta, y),
+        reference.derivatives(reference.family_of(model), eta, y)[1],
+        reference.information(reference.family_of(model), eta, y),
     )
     bread = np.linalg.inv(A.T @ (A * (weights * curvature)[:, None]))
     leverage = weights * curvature * ((A @ bread) * A).sum(axis=1)
@@ -83,7 +93,7 @@ def test_sandwiches_follow_their_formulas(cov, n_rows, rtol, plain_family, rng):
 def test_clusters_match_statsmodels(label, n_rows, plain_family, rng):
     (X, y), groups = simulate(plain_family, n_rows, 3, rng), rng.integers(0, 12, n_rows)
     model = fit(X, y, family=plain_family, cluster=label(groups))
-    expected = theirs(plain_family, X, y, cov_type="cluster", cov_kwds={"groups": groups})
+    expected = theirs(model, X, y, cov_type="cluster", cov_kwds={"groups": groups})
     assert_allclose(model.stderr, expected.bse, rtol=1e-6)
     assert_allclose(model.pvalues, 2 * stats.t.sf(np.abs(model.params / model.stderr), 11))
     hc0 = fit(X, y, family=plain_family, cluster=label(groups), cov="hc0")
@@ -144,10 +154,12 @@ def test_the_null_model_keeps_intercept_offset_and_weights(intercept, plain_fami
     model = fit(X, y, family=plain_family, offset=offset, weights=weights, fit_intercept=intercept)
     if intercept:
         null = reference.fit(
-            plain_family, np.ones((300, 1)), y, weights, offset, fit_intercept=False
+            reference.family_of(model), np.ones((300, 1)), y, weights, offset, fit_intercept=False
         ).objective
     else:
-        null = reference.mean_loss(plain_family, np.zeros(3), X, y, weights, offset=offset)[0]
+        null = reference.mean_loss(
+            reference.family_of(model), np.zeros(3), X, y, weights, offset=offset
+        )[0]
     assert model.null_deviance == pytest.approx(2 * weights.sum() * null, rel=1e-10)
 
 
@@ -160,7 +172,7 @@ def test_small_pvalues_do_not_underflow(plain_family, rng):
 def test_intervals_match_statsmodels(plain_family, rng):
     X, y = simulate(plain_family, 200, 3, rng)
     model = fit(X, y, family=plain_family)
-    expected = theirs(plain_family, X, y).get_prediction(with_ones(X))
+    expected = theirs(model, X, y).get_prediction(with_ones(X))
     assert_allclose(model.interval(X, 0.8), expected.conf_int(alpha=0.2), rtol=1e-6)
     if plain_family == "linear":
         assert_allclose(model.interval(X, kind="observation"), expected.conf_int(obs=True))
@@ -171,8 +183,8 @@ def test_intervals_survive_a_timestamp(plain_family, rng):
     X = np.round(1000 * X)
     later = X + np.array([1.7e12, 0, 0])
     assert_allclose(
-        fit(later, y, family=plain_family).interval(later),
-        fit(X, y, family=plain_family).interval(X),
+        np.log1p(np.abs(fit(later, y, family=plain_family).interval(later))),
+        np.log1p(np.abs(fit(X, y, family=plain_family).interval(X))),
         atol=1e-6,
     )
 

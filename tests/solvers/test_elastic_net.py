@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from fastmle import ConvergenceWarning, InputError, fit
 from fastmle.families import FAMILIES
 from fastmle.solvers.l1 import proximal
+from tests import reference
 from tests.reference import draw, simulate, violation
 
 
@@ -35,7 +36,7 @@ def test_the_optimality_conditions_hold(family, seed, shape, l1, l2, flags):
 def test_many_rows(family, rng):
     X, y = simulate(family, 150_000, 12, rng)
     X, y = X[y.argsort()], np.sort(y)
-    model = fit(X, y, family=family, l1=0.03)
+    model = fit(X, y, family=family, l1=0.03, **reference.fixed(family))
     assert 0 < np.count_nonzero(model.coef) < model.coef.size
     assert violation(model, X, y, l1=0.03) < 1e-5
     assert model.n_passes < 10

@@ -102,16 +102,25 @@ def awkward(kind, family, rng):
     return X, y, mix
 
 
-def least_objective(family, X, y, l1, l2, mix, start):
+def least_objective(X, y, l1, l2, mix, start):
     """By damped Newton on tame columns. L1 is smoothed less and less, which keeps it an upper
     bound on the optimum, and a tight one."""
     A = reference.with_ones((X - np.median(X, axis=0)) @ mix)
-    count = 3 if family == "multinomial" else 1
+    count = 3 if start.family == "multinomial" else 1
     back = np.kron(np.eye(count), np.column_stack([np.zeros(3), mix]))
 
+    family = reference.family_of(start)
+    if family == "ordinal":  # The first of its two thresholds takes the intercept's place.
+        back = np.column_stack([np.zeros(3), back])
+
+    def etas(params):
+        return A @ params[family == "ordinal" :].reshape(count, -1).T
+
     def value(params, smooth):
-        eta, coef = A @ params.reshape(count, -1).T, back @ params
-        if count > 1:
+        eta, coef = etas(params), back @ params
+        if family == "ordinal":
+            loss = -np.log(reference.ordinal_scores(params, A[:, 1:], y)[0])
+        elif count > 1:
             loss = -log_softmax(eta, axis=1)[np.arange(len(y)), y.astype(int)]
         else:
             loss = reference.derivatives(family, eta[:, 0], y)[0]
@@ -121,6 +130,8 @@ def least_objective(family, X, y, l1, l2, mix, start):
     params = np.column_stack(
         [start.intercept + coef @ np.median(X, axis=0), np.linalg.solve(mix, coef.T).T]
     ).ravel()
+    if family == "ordinal":
+        params = np.append(start.thresholds - params[0], params[1:])
     for smooth in [1e-3, 1e-6, 1e-9, 1e-12] if l1 else [1.0]:
         for _ in range(80):
             _, gradient, hessian = reference.mean_loss(family, params, A[:, 1:], y)
@@ -133,7 +144,7 @@ def least_objective(family, X, y, l1, l2, mix, start):
             step, before = np.linalg.solve(scaled, gradient / scale) / scale, value(params, smooth)
             trials = (params - step / 2**k for k in range(50))
             better = next((t for t in trials if value(t, smooth) <= before), None)
-            if better is None or np.abs(A @ step.reshape(count, -1).T).max() < 1e-9:
+            if better is None or np.abs(etas(step)).max() < 1e-9:
                 break
             params = better
     return value(params, 0.0)
@@ -162,9 +173,9 @@ def test_every_fit_reaches_the_optimum_or_warns(family, kind, solver, layout, pe
         assert fastmle.ConvergenceWarning in [its.category for its in caught]
         return
     with np.errstate(all="ignore"):
-        least = least_objective(family, X, y, l1, l2, mix, model)
+        least = least_objective(X, y, l1, l2, mix, model)
     assert objective(model, X, y, l1, l2) < least * (1 + (1e-4 if solver == "sgd" else 1e-8))
-    if cov and not caught:
+    if cov and not caught and family != "ordinal":  # Its errors have no QR form.
         np.testing.assert_allclose(model.stderr[..., 1:], errors(model, X, y, mix, cov), rtol=2e-3)
 
 
@@ -181,8 +192,8 @@ def errors(model, X, y, mix, cov):
         )
         slopes = (p - np.eye(3)[y.astype(int)])[:, 1:]
     else:
-        rows = A * np.sqrt(reference.information(model.family, eta, y))[:, None]
-        slopes = reference.derivatives(model.family, eta, y)[1][:, None]
+        rows = A * np.sqrt(reference.information(reference.family_of(model), eta, y))[:, None]
+        slopes = reference.derivatives(reference.family_of(model), eta, y)[1][:, None]
     inverse = np.linalg.inv(np.linalg.qr(rows, "r"))
     root = inverse.T * np.sqrt(model.dispersion)
     if cov == "hc0":

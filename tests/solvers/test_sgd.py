@@ -10,7 +10,7 @@ from tests.strategies import ONE_PREDICTOR, fittable
 
 
 def gap(model, X, y, **options):
-    exact = reference.fit(model.family, X, y, **options)
+    exact = reference.fit(reference.family_of(model), X, y, **options)
     return reference.objective(model, X, y, **options) / exact.objective - 1
 
 
@@ -43,7 +43,9 @@ def test_the_seed_fixes_the_result(rng):
 def test_an_unmet_tolerance_is_reported_with_the_true_gap(family, rng):
     X, y = reference.simulate(family, 50_000, 4, rng)
     with pytest.warns(fastmle.ConvergenceWarning, match="above its optimum"):
-        model = fit(X, y, family=family, solver="sgd", tol=1e-12, max_iter=1)
+        model = fit(
+            X, y, family=family, solver="sgd", tol=1e-12, max_iter=1, **reference.fixed(family)
+        )
     assert not model.converged
     assert model.history[-1].gap == pytest.approx(gap(model, X, y), rel=0.3)
 

@@ -43,7 +43,7 @@ def rare_difference(X, eta, family, rng):
 
 
 def rare_class(X, eta, family, rng):
-    y = np.zeros(N)
+    y = np.full(N, 0.01 * (family == "gamma"))
     y[np.argsort(eta + rng.logistic(size=N))[-50:]] = 1
     return X, y
 
@@ -51,14 +51,15 @@ def rare_class(X, eta, family, rng):
 def heavy_tails(X, eta, family, rng):
     X[:, :3], X[:, 3] = rng.standard_cauchy((N, 3)), np.exp(3 * X[:, 3])
     eta = X[:, :4] @ [0.3, -0.1, 0, 0.01]
-    if family == "poisson":  # Counts cannot follow such tails upwards.
-        X[:, :4] *= np.where(eta > 5, 5 / np.abs(eta), 1)[:, None]
-    return X, reference.draw(family, np.minimum(eta, 5) if family == "poisson" else eta, rng)
+    if family in ("poisson", *reference.AMOUNTS):  # Counts and amounts cannot follow such tails.
+        kept = eta.clip(-30 if family == "gamma" else -np.inf, 5)
+        X[:, :4], eta = X[:, :4] * (kept / eta)[:, None], kept
+    return X, reference.draw(family, eta, rng)
 
 
 def far_out_row_against_the_trend(X, eta, family, rng):
     y = reference.draw(family, eta + X[:, 0], rng)
-    X[12_345, 0], y[12_345] = 1e7, 0
+    X[12_345, 0], y[12_345] = 1e7, y.min()
     return X, y
 
 
@@ -99,7 +100,7 @@ def test_newton_is_exact_whatever_the_sample(kind, cov, family):
 def test_sgd_gets_as_close_as_it_says(kind, family):
     X, y, exact = problem(kind, family)
     for seed in range(2):
-        model = fit(X, y, family=family, solver="sgd", random_state=seed)
+        model = fit(X, y, family=family, solver="sgd", random_state=seed, theta=exact.theta)
         gap = reference.objective(model, X, y) / exact.objective - 1
         assert model.converged
         assert gap < min(5e-5, 3 * model.history[-1].gap + 1e-9)

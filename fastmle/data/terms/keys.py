@@ -58,12 +58,12 @@ def number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return ranks.astype(np.int32).take(hashed.indices.to_numpy()), distinct
     is_used = np.zeros(high - low + 1, bool)
     for rows in chunks(len(keys)):
-        is_used[places := np.subtract(keys[rows], low, dtype=np.intp)] = True
-        np.copyto(codes[rows], places)
+        is_used[shifted := np.subtract(keys[rows], low, dtype=np.intp)] = True
+        np.copyto(codes[rows], shifted)
     if not is_used.all():
-        ranks = np.cumsum(is_used, dtype=np.int32) - 1
+        table = np.cumsum(is_used, dtype=np.int32) - 1
         for rows in chunks(len(keys)):
-            codes[rows] = ranks.take(np.subtract(keys[rows], low, dtype=np.intp))
+            codes[rows] = table.take(codes[rows])
     return codes, np.flatnonzero(is_used) + low
 
 

@@ -115,9 +115,12 @@ def join_levels(left: np.ndarray, right: np.ndarray, n_right: int, parents: np.n
 
     The right's levels are the first nodes.
     """
+    n_components = len(parents)
     for i in range(len(left)):
         a, b = _root(parents, n_right + left[i]), _root(parents, np.int64(right[i]))
         if a != b:
-            parents[max(a, b)] = min(a, b)
+            parents[max(a, b)], n_components = min(a, b), n_components - 1
+            if n_components == 1:
+                break
     for node in range(len(parents)):
         parents[node] = parents[parents[node]]
