@@ -24,6 +24,9 @@ _TIGHT, _ROUNDING, _LOOSE = 1e-20, 1e-26, 1e-3
 _TIGHT_WITH_PAIRS = 1e-16
 # It is made when the diagonal is expected to take more iterations than this.
 _PATIENCE, _MOST_ITERATIONS = 40, 3000
+# Rows that are predicted perfectly lose their weight, and leave levels joined by next to nothing.
+# This share of the diagonal is added, so that rounding cannot send those levels far apart.
+_DAMPING = 1e-13
 _PADDING = 32  # Kernels write whole vectors.
 
 
@@ -47,7 +50,9 @@ class Demeaner:
     """It keeps eta = base + residuals @ coef, where residuals = X - dummies @ taken and
     base = offset + dummies @ added. So the effects are added - taken @ coef."""
 
-    def __init__(self, panel: Panel, base: np.ndarray, added: np.ndarray) -> None:
+    def __init__(self, panel: Panel, base: np.ndarray, added: np.ndarray, unit: float) -> None:
+        """`unit` is a row's mean weight."""
+        self._unit = unit
         n_rows, p, self.panel, self.base = len(base), panel.source.example.n_columns, panel, base
         n_levels = sum(panel.sizes) - len(added)
         self.derivatives = np.zeros((2, n_rows + _PADDING))  # Each row's curvature, and slope.
@@ -79,18 +84,25 @@ class Demeaner:
             parameters=self._most,
         )
 
-    def _precondition(self, residual: np.ndarray, inverse: np.ndarray) -> np.ndarray:
-        return self._pairs.solve(residual, inverse) if self._pairs else residual * inverse
+    def _weigh(self) -> None:
+        diagonal = self._pass.run(sweeps.weigh(len(self.panel.others)))[:, :1]
+        usual = min(diagonal.mean(), self._unit) if len(diagonal) else 0.0
+        self._damping = _DAMPING * (diagonal + usual)
+        self._inverse = _ratios(np.ones_like(diagonal), diagonal + self._damping, diagonal > 0)
+        self._are_pairs_fresh = False
 
-    def _solve(
-        self, residual: np.ndarray, squares: np.ndarray, inverse: np.ndarray, is_tight: bool
-    ) -> np.ndarray:
+    def _make_pairs(self) -> None:
+        weights = self.derivatives[0, : len(self.base)]
+        self._pairs = Preconditioner(self.panel, weights, self._damping[:, 0])
+        self._are_pairs_fresh = True
+
+    def _solve(self, residual: np.ndarray, squares: np.ndarray, is_tight: bool) -> np.ndarray:
         """Preconditioned conjugate gradients. `squares` are the lanes' sizes before the solve."""
         direction, product = self._by_level, sweeps.product(len(self.panel.others))
-        solution, left, is_fresh, n_steps = np.zeros_like(residual), squares.copy(), False, 0
+        solution, left, n_steps, inverse = np.zeros_like(residual), squares.copy(), 0, self._inverse
         is_open, sizes = np.ones(LINE, bool), list[np.ndarray]()
         while n_steps < _MOST_ITERATIONS:
-            step = self._precondition(residual, inverse)
+            step = self._pairs.solve(residual, inverse) if self._pairs else residual * inverse
             sizes.append(size := _dots(residual, step))
             aim = np.maximum(
                 (_TIGHT_WITH_PAIRS if self._pairs else _TIGHT) * left, _ROUNDING * squares
@@ -98,16 +110,15 @@ class Demeaner:
             aim = aim if is_tight else np.maximum(aim, _LOOSE * sizes[0])
             if not (is_open := is_open & (size > aim)).any():
                 return solution
-            if not is_fresh and len(sizes) > 6:
+            if not self._are_pairs_fresh and len(sizes) > 6:
                 rate = np.log(sizes[-5][is_open] / size[is_open]) / 4
                 if len(sizes) > _PATIENCE or (np.log(size / aim)[is_open] > _PATIENCE * rate).any():
-                    weights = self.derivatives[0, : len(self.base)]
-                    self._pairs, is_fresh, sizes = Preconditioner(self.panel, weights), True, []
-                    is_open[:] = True
+                    self._make_pairs()
+                    is_open[:], sizes = True, []
                     continue
             direction *= _ratios(size, sizes[-2], is_open) if len(sizes) > 1 else 0.0
             direction += step
-            image = self._pass.run(product)
+            image = self._pass.run(product) - self._damping * direction
             length = _ratios(size, -_dots(direction, image), is_open)
             solution += length * direction
             residual += length * image
@@ -124,8 +135,9 @@ class Demeaner:
         n_others, p, is_exact = len(self.panel.others), len(self.coef), is_tight
         self._most[0], n_groups = most, len(self.panel.starts) - 1
         before = self._taken[:, :p] @ self.coef
-        diagonal = self._pass.run(sweeps.weigh(n_others))[:, :1]
-        inverse = _ratios(np.ones_like(diagonal), diagonal, diagonal > 0)
+        self._weigh()
+        if is_tight and self._pairs:  # Under old weights, it might understate the error.
+            self._make_pairs()
         for left in range(0, max(p, 1), N_COLUMNS):
             width, squares = min(N_COLUMNS, p - left), np.zeros(LINE)
             is_used = np.r_[np.arange(N_COLUMNS) < width, left + N_COLUMNS >= p]
@@ -133,7 +145,7 @@ class Demeaner:
                 right = self._pass.run(sweeps.right_side(n_others), left)
                 right[:, ~is_used], squares = 0.0, np.where(is_used, self._pass.squares, 0.0)
                 squares[-1] = min(squares[-1], deviance)
-                self._by_level[:] = self._solve(right, squares, inverse, is_tight)
+                self._by_level[:] = self._solve(right, squares, is_tight)
                 self._taken[n_groups:, left : left + width] += self._by_level[:, :width]
                 self._taken[n_groups:, p] = self._by_level[:, -1]
             self._pass.run(sweeps.subtract(n_others), left)
@@ -141,17 +153,18 @@ class Demeaner:
         self._added += self._taken[:, :p] @ self.coef - before
         return Move(math.sqrt(self._pass.squares[-1]), self._pass.reach, is_exact)
 
+    @property
+    def step(self) -> np.ndarray:
+        """The latest, for the primary's groups and then the other levels."""
+        return self._taken[:, -1]
+
     def advance(self, length: float) -> None:
         """Along the latest step."""
         from scipy.linalg.blas import daxpy
 
         daxpy(self.moves, self.base, a=length)
-        self._added += length * self._taken[:, -1]
+        self._added += length * self.step
 
-    def effects(self, coef: np.ndarray) -> list[np.ndarray]:
-        """Of each factor."""
-        panel, values = self.panel, self._added - self._taken[:, :-1] @ coef
-        own, others = np.split(values, [panel.sizes[panel.primary]])
-        return [
-            own if f == panel.primary else others[panel.others[f]] for f in range(len(panel.sizes))
-        ]
+    def effects(self, coef: np.ndarray) -> np.ndarray:
+        """In the same order as `step`."""
+        return np.asarray(self._added - self._taken[:, :-1] @ coef)

@@ -56,6 +56,16 @@ class Panel:
         column = self.levels[:, [*self.others].index(factor)]
         return np.asarray(column - np.int32(self.others[factor].start))
 
+    def by_factor(self, values: np.ndarray) -> list[np.ndarray]:
+        """From values for the primary's groups and then for the other levels."""
+        own, rest = np.split(values, [self.sizes[self.primary]])
+        return [rest[self.others[f]] if f in self.others else own for f in range(len(self.sizes))]
+
+    def sums_in(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Of such values, over each of these rows' levels."""
+        others = values[self.sizes[self.primary] + self.levels[rows]].sum(axis=1)
+        return np.asarray(values[self.starts.searchsorted(rows, "right") - 1] + others)
+
     def _link(self, factor: int, partner: int) -> Link:
         size = self.sizes[factor]
         parents = np.arange(size + self.sizes[partner], dtype=np.int32)

@@ -32,7 +32,9 @@ def _by_degree(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     return order, ranks
 
 
-def _factorise(panel: Panel, weights: np.ndarray, first: int, second: int) -> _PairFactor:
+def _factorise(
+    panel: Panel, weights: np.ndarray, damping: np.ndarray, first: int, second: int
+) -> _PairFactor:
     """The first factor's nodes are eliminated first. The primary's have no right side."""
     (n_first, n_second), n_rows = (panel.sizes[first], panel.sizes[second]), len(weights)
     order, ranks = _by_degree(panel.codes(second), n_second)
@@ -48,7 +50,7 @@ def _factorise(panel: Panel, weights: np.ndarray, first: int, second: int) -> _P
         edges[1] = (n_first + ranks)[panel.codes(second)]
         arrays = (
             np.zeros(count + 1, np.int64),
-            np.zeros(count),
+            damping[levels],
             np.empty(room, np.int32),
             np.empty(room),
         )
@@ -59,10 +61,12 @@ def _factorise(panel: Panel, weights: np.ndarray, first: int, second: int) -> _P
 
 
 class Preconditioner:
-    def __init__(self, panel: Panel, weights: np.ndarray) -> None:
+    def __init__(self, panel: Panel, weights: np.ndarray, damping: np.ndarray) -> None:
         large = [f for f in panel.others if panel.sizes[f] > _FEW_LEVELS] or [*panel.others]
         large = [panel.primary, *sorted(large, key=lambda f: -panel.sizes[f])]
-        self._pairs = [_factorise(panel, weights, *pair) for pair in combinations(large, 2)]
+        self._pairs = [
+            _factorise(panel, weights, damping, *pair) for pair in combinations(large, 2)
+        ]
         self._small = [levels for f, levels in panel.others.items() if f not in large]
 
     def solve(self, right: np.ndarray, inverse_diagonal: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastmle.absorbed.demeaning import Demeaner, Move
 from fastmle.absorbed.panel import Panel
+from fastmle.absorbed.perfect import Perfect, candidates, prove
 from fastmle.data.sources.local import LocalSource
 from fastmle.families import Family
 from fastmle.kernels.kinds import Kind
@@ -30,6 +31,11 @@ _LONGEST_OWN, _LONGEST = 3.0, 10.0
 _MOST_STEPS, _MOST_ROUNDS = 200, 4
 # What demeaning may leave wrong in a column, beside its spread before and its size after.
 _BEFORE, _AFTER = 1e-9, 1e-7
+_MARGIN = 36.0  # A logit whose probability is 1 to within rounding.
+
+
+class RowsLeftError(Exception):
+    """Some rows have lost their weight. The columns must be judged again on the rest."""
 
 
 @dataclass
@@ -46,6 +52,8 @@ class _State:
     # The objective under whose rows' weights the columns were last demeaned, if not a point's.
     demeaned_for: Objective | None = None
     is_settled: bool = False
+    perfect: list[Perfect] = field(default_factory=list)
+    next_proof: float = 1.0  # A step whose decrement is under this may be checked for such rows.
 
 
 @dataclass
@@ -110,13 +118,19 @@ class Absorbed(Objective):
         base = first.repeat(np.diff(panel.starts))
         base += 0.0 if source.offset is None else source.offset
         vectors = {**source.vectors, "offset": base}
+        if not objective.has_constant_hessian:  # Perfectly predicted rows will lose theirs.
+            vectors["weights"] = (
+                np.ones(len(base), np.uint8) if source.weights is None else source.weights.copy()
+            )
         source = LocalSource.of(source.example, vectors, meter=objective.source.meter)
         coordinates = Coordinates(np.zeros(p), np.arange(1, p + 1))
         plain = replace(objective, source=source, coordinates=coordinates, hessian_cost=1.0)
         squares, sums = _column_sums(plain)
         spread = np.sqrt(np.maximum(squares - sums**2 / squares[0], 0.0))[1:]
         noise = _BEFORE * spread + np.maximum(panel.rounding, 1e-13) * np.sqrt(squares[1:])
-        state = _State(Demeaner(panel, base, first), accuracy, np.append(0.0, noise))
+        state = _State(
+            Demeaner(panel, base, first, 1 / plain.weight_scale), accuracy, np.append(0.0, noise)
+        )
         return cls(**_fields(replace(plain, may_narrow=False, noise=state.noise)), state=state)
 
     @property
@@ -175,13 +189,38 @@ class Absorbed(Objective):
             return move
         origin = Point(np.zeros(1), value, np.array([-(move.decrement**2)]))
         step = np.array([min(1.0, _LONGEST / move.reach)])
-        best, is_whole = line_search(along, origin, step, False, False)
-        # Rows that the effects predict perfectly move by 1 a step, and have 30 to go.
-        if best and is_whole and move.decrement < 0.1 and 0.5 < move.reach < 2:
-            further = along.evaluate(4 * step)
-            best = further if further.value < best.value else best
+        best = line_search(along, origin, step, False, False)[0]
         along.go(float(best.params[0]) if best else 0.0)
         return move
+
+    def _tries_proof(self, move: Move) -> bool:
+        """That the step leads to infinity. If it does, the rows that it moves leave the fit."""
+        state, source, family = self.state, self.source, self.family
+        assert isinstance(source, LocalSource)
+        is_stalled = move.decrement < state.next_proof and family.curvature_rate * move.reach > 0.5
+        if not is_stalled or self.separating is not None:
+            return False
+        if (moved := candidates(state.demeaner, source, family)) is None:
+            return False
+        if not (found := prove(state.demeaner, source, family, moved)):
+            state.next_proof = move.decrement / 3
+            return True
+        source.weights[found.rows] = 0
+        state.perfect.append(found)
+        state.is_screened, state.is_settled, state.reach, state.next_proof = False, False, 0.0, 1.0
+        raise RowsLeftError
+
+    def effects(self, coef: np.ndarray) -> list[np.ndarray]:
+        """Of each factor. Perfectly predicted rows are taken far enough to stand for infinity."""
+        demeaner, source = self.state.demeaner, self.state.demeaner.panel.source
+        panel, values = demeaner.panel, demeaner.effects(coef)
+        for rows, gains, direction in reversed(self.state.perfect):
+            eta = self.source.offset[rows] + source.example.dense[rows] @ coef  # type: ignore[attr-defined]
+            eta += panel.sums_in(rows, values - demeaner.effects(coef))
+            sides = self.family.free_side(source.y[rows])
+            lacking = self.family.margin(_MARGIN, sides) - sides * eta
+            values = values + max(0.0, float((lacking / gains).max())) * direction
+        return panel.by_factor(values)
 
     def _may_stop(self, move: Move, point: Point) -> bool:
         """Whether the effects are at their optimum, or near enough for Newton's next step."""
@@ -216,7 +255,7 @@ class Absorbed(Objective):
             state.demeaned_for = None
         if self.expected:
             return plain.evaluate(params, hessian, trial)
-        centred = coordinates.centred(params)
+        centred, point = coordinates.centred(params), Point(params, math.inf, 0 * params)
         for k in range(_MOST_STEPS):
             value = self.write_derivatives(params)
             # A trial that is worse with the effects' predicted response is not worth their solve.
@@ -225,6 +264,8 @@ class Absorbed(Objective):
                 return plain.evaluate(params, False, trial)
             coef[:] = centred[1:]
             move = self._step_effects(params, value)
+            if self._tries_proof(move):
+                continue
             point = plain.evaluate(params, True, trial)
             state.value, state.reach = point.value, move.reach * state.is_screened
             state.reach *= not self.has_constant_hessian and move.decrement > 1

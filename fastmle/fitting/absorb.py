@@ -1,13 +1,14 @@
 """Solve with absorbed effects, and gather what the model keeps of them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from fastmle.absorbed.effects import AbsorbedFactor, Effects
 from fastmle.absorbed.panel import Panel
-from fastmle.absorbed.profile import Absorbed
+from fastmle.absorbed.profile import Absorbed, RowsLeftError
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.terms.roles import Key
 from fastmle.fitting.plan import Plan, accuracy_for
@@ -31,7 +32,7 @@ def _effects(
     assert panel is not None
     assert isinstance(objective, Absorbed)
     every = range(len(keys))
-    values, links = objective.state.demeaner.effects(solution.params[1:]), panel.links(every)
+    values, links = objective.effects(solution.params[1:]), panel.links(every)
     # In each component, a later factor's first level is its reference.
     for factor, partner, components in reversed(links):
         own, theirs = np.split(values[factor][components], [panel.sizes[factor]])
@@ -59,10 +60,19 @@ def solve_absorbed(
     params, given = np.zeros(objective.size), read_start(start, problem)
     alone = None
     if objective.has_constant_hessian or given is not None:
-        alone = objective.evaluate(params).value
-        if given is not None and objective.plain.evaluate(given, trial=True).value < alone:
+        with suppress(RowsLeftError):
+            alone = objective.evaluate(params).value
+        if (
+            given is not None
+            and objective.plain.evaluate(given, trial=True).value < objective.state.value
+        ):
             params = given
-    solution = solve(problem, plan, Start(params))
+    solution = None
+    while solution is None:
+        try:
+            solution = solve(problem, plan, Start(params))
+        except RowsLeftError:
+            params = objective.state.demeaner.coef.copy()
     if solution.outcome.stop is Stop.CONVERGED and not objective.is_solved:
         solution = solution._replace(outcome=solution.outcome._replace(stop=Stop.UNABSORBED))
     within = None

@@ -148,7 +148,8 @@ def _whitened_apart(block: Block, request: Request, changed: np.ndarray) -> Sums
     if gram.size:
         gram = gram[np.ix_(kept, kept)] if request.kind & SUMS_GRAM else gram[..., kept]
     column_sums = None if column_sums is None else column_sums[kept]
-    return Sums(loss, gradient[kept], gram, extent[kept], column_sums)
+    extent = extent[kept] if request.kind & SUMS_SQUARES else np.zeros(len(kept))
+    return Sums(loss, gradient[kept], gram, extent, column_sums)
 
 
 def _few_changed(block: Block, request: Request) -> np.ndarray | None:

@@ -64,6 +64,27 @@ def test_against_dense_dummies(family, sizes, n_columns, weight_type, cov, has_o
     assert_allclose(*means, rtol=1e-5, atol=1e-5)
 
 
+@given(
+    st.sampled_from(["logistic", "probit", "cloglog", "poisson", "negative-binomial"]),
+    st.integers(0, 2**32),
+)
+def test_thin_panels_where_the_effects_separate_some_rows(family, seed):
+    rng = np.random.default_rng(seed)
+    workers = np.arange(400) // 5
+    firms = (workers // 4 + (rng.random(400) < 0.3) * rng.integers(-2, 3, 400)) % 20
+    table = pd.DataFrame({"a": workers, "b": firms, "x": rng.standard_normal(400)})
+    eta = rng.standard_normal(80)[workers] + rng.standard_normal(20)[firms] + table["x"] / 2
+    table["y"] = outcome(family, eta.to_numpy() - 0.5, rng)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = fit(table, "y ~ x | a + b", family=family)
+        dense = fit(kept := pruned(table, ["a", "b"], family), "y ~ C(a) + C(b) + x", family=family)
+    assume(np.isfinite(dense.stderr[-1]))
+    assert model.converged
+    assert abs(model.params[0] - dense.params[-1]) < 1e-3 * dense.stderr[-1]
+    assert model.log_prob(kept).sum() == pytest.approx(dense.loglik)
+
+
 def graph(kind, n_firms, rng):
     """Workers with four rows each."""
     workers = np.arange(12 * n_firms) // 4

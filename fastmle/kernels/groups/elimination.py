@@ -43,7 +43,8 @@ def eliminate(
 
     `edges` has each edge's two ends, and is overwritten. Node n_unwanted + k has the pivot
     degrees[k], and its later neighbours and their shares from starts[k] on. The columns of the
-    nodes before those are not kept. `marks` starts at -1, and `tails` is working space.
+    nodes before those are not kept. `degrees` starts as what is added to the diagonal.
+    `marks` starts at -1, and `tails` is working space.
     """
     heads, places, n_nodes, draw = marks[0], marks[1], marks.shape[1], 0.5
     for edge in range(len(weights)):  # From here on, an edge's first cell links it to the next.
@@ -66,6 +67,8 @@ def eliminate(
         for k in range(count - 1, -1, -1):
             total += sizes[k]
             tails[k], places[near[k]] = total, -1
+        excess = degrees[node - n_unwanted] if node >= n_unwanted else 0.0
+        pivot = total + excess
         edge = heads[node]  # The old edges' cells serve for the new.
         for k in range(count - 1):
             draw = (draw + _GOLDEN) % 1.0
@@ -75,11 +78,12 @@ def eliminate(
                 first, last = (middle, last) if tails[middle] > wanted else (first, middle)
             low, high, after = min(near[k], near[first]), max(near[k], near[first]), edges[0, edge]
             edges[0, edge], edges[1, edge], heads[low] = heads[low], high, edge
-            weights[edge], edge = sizes[k] * (tails[k + 1] / total), after
+            weights[edge], edge = sizes[k] * (tails[k + 1] / pivot), after
         if node >= n_unwanted:
-            degrees[node - n_unwanted], starts[node - n_unwanted + 1] = total, start + count
+            degrees[node - n_unwanted], starts[node - n_unwanted + 1] = pivot, start + count
             for k in range(count):
-                near[k], sizes[k] = near[k] - n_unwanted, sizes[k] / total if total else 0.0
+                near[k], sizes[k] = near[k] - n_unwanted, sizes[k] / pivot if pivot else 0.0
+                degrees[near[k]] += sizes[k] * excess
     return True
 
 
@@ -87,7 +91,7 @@ def eliminate(
 def substitute(
     starts: np.ndarray, degrees: np.ndarray, nodes: np.ndarray, shares: np.ndarray, x: np.ndarray
 ) -> None:
-    """Solve in place, for a line of right sides. The last node of each component is held at 0."""
+    """Solve in place, for a line of right sides."""
     for node in range(len(degrees)):
         own = load_line(x, node, 0)
         for k in range(starts[node], starts[node + 1]):
