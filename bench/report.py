@@ -181,6 +181,11 @@ TABLES = {
         "Panel|fastmle|Fastest peer|Its distance, in SE|Speed-up|Extra memory ÷ columns",
         lambda case: [*shape_row(case), f"{case.info['memory']:.2f}"],
     ),
+    "after": (
+        ("test_after",),
+        "Call|Time|Against|Its time|Ratio",
+        lambda case: source_row(case)[:-1],
+    ),
     "levels": (("test_levels",), "Fit|Time|Ratio", ratio_row),
     "sources": (("test_source",), "Fit|Time|Against|Its time|Ratio|Peak memory", source_row),
     "formulas": (

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from fastmle.fitting import fit
     from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
     from fastmle.model import Model, load
+    from fastmle.model.comparison import compare
+    from fastmle.model.hypotheses import lr_test
+    from fastmle.support.table import Table
 
 __version__ = "0.1.0"
 
@@ -39,10 +42,13 @@ __all__ = [
     "InputWarning",
     "Model",
     "SeparationWarning",
+    "Table",
+    "compare",
     "fit",
     "load",
     "log_loss",
     "log_sigmoid",
+    "lr_test",
     "sigmoid",
     "squared_loss",
 ]
@@ -52,6 +58,7 @@ __all__ = [
 _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
 _MODULES = ("plot", "testing")
 _HOMES = {"Csv": "data.readers.csv.options", "fit": "fitting", "Model": "model", "load": "model"}
+_HOMES |= {"compare": "model.comparison", "lr_test": "model.hypotheses", "Table": "support.table"}
 _HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")
 
 

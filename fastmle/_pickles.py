@@ -23,6 +23,7 @@ _MOVED = {
     "summary": {"Summary": "model.summary:Summary"},
 }
 _RESTORERS = {
+    "scorer": "model.scoring.scorer:scorer_from_state",
     "model": "model.model:model_from_state",
     "stream": "estimators.online:stream_from_state",
 }

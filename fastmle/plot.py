@@ -6,13 +6,23 @@ import numpy as np
 
 from fastmle.errors import InputError, listing, printable
 from fastmle.model import Model
-from fastmle.model.metrics import binned
+from fastmle.model.metrics import binned, ranked_rows, require_metric
 from fastmle.model.profiles import profiles
 from fastmle.model.record import settings_of
-from fastmle.model.rows import new_data
+from fastmle.model.rows import NewData, new_data
 from fastmle.model.summary import lines_of
+from fastmle.support.checks import require_count
 
-__all__ = ["binned_residuals", "calibration", "coefficients", "convergence", "term"]
+__all__ = [
+    "binned_residuals",
+    "calibration",
+    "coefficients",
+    "convergence",
+    "effects",
+    "lift",
+    "roc",
+    "term",
+]
 
 _MOST_PARAMETERS = 200
 
@@ -27,6 +37,21 @@ def _axes(ax: Any, height: float = 4.0) -> Any:
     ax = pyplot.subplots(figsize=(6.0, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def _rows(model: Model, X: Any, y: Any, weights: Any, options: dict[str, Any]) -> NewData:
+    return new_data(model, X, y, options.pop("where", None), weights, **options)
+
+
+def _with_plain_ratios(ax: Any) -> None:
+    """A log axis that reads 0.5, 1 and 2, and not as powers of ten."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+    low, high = ax.get_xlim()
+    steps = (1.0,) if high > 1e3 * low else (1.0, 2.0, 5.0)
+    ax.xaxis.set_major_locator(LogLocator(subs=steps) if high > 8 * low else MaxNLocator(6))
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.xaxis.set_major_formatter(lambda x, _: f"{x:.10g}")
 
 
 def coefficients(
@@ -65,7 +90,7 @@ def coefficients(
     ax.set_yticks(range(len(lines)), labels, parse_math=False)
     ax.set(ylim=(len(lines) - 0.5, -0.5), xlabel=label, xscale="log" if exponentiate else "linear")
     if exponentiate:
-        ax.xaxis.set_major_formatter("{x:g}")
+        _with_plain_ratios(ax)
     return ax
 
 
@@ -117,7 +142,7 @@ def term(
 def calibration(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     ax: Any = None,
     *,
     bins: int = 20,
@@ -125,7 +150,7 @@ def calibration(
     **options: Any,
 ) -> Any:
     """Observed against predicted means, with two standard errors. Options are as for `log_prob`."""
-    predicted, residual, error = binned(new_data(model, X, y, None, weights, **options), bins)
+    predicted, residual, error = binned(_rows(model, X, y, weights, options), bins)
     ax, what = _axes(ax), "mean" if model.classes is None else "probability"
     ax.axline((predicted[0], predicted[0]), slope=1, color="0.6", linewidth=0.8)
     ax.errorbar(predicted, predicted + residual, 2 * error, fmt="o", markersize=4)
@@ -139,7 +164,7 @@ def calibration(
 def binned_residuals(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     ax: Any = None,
     *,
     bins: int | None = None,
@@ -147,13 +172,106 @@ def binned_residuals(
     **options: Any,
 ) -> Any:
     """Mean residuals by prediction. If the model is right, 95% of them lie in the band."""
-    predicted, residual, error = binned(new_data(model, X, y, None, weights, **options), bins)
+    predicted, residual, error = binned(_rows(model, X, y, weights, options), bins)
     ax = _axes(ax)
     ax.fill_between(predicted, -2 * error, 2 * error, color="0.88", label="±2 standard errors")
     ax.axhline(0, color="0.6", linewidth=0.8)
     ax.plot(predicted, residual, "o", markersize=4)
     ax.set(xlabel="Predicted value", ylabel="Mean of observed - predicted")
     ax.legend()
+    return ax
+
+
+def roc(
+    model: Model, X: Any, y: Any = None, ax: Any = None, *, weights: Any = None, **options: Any
+) -> Any:
+    """The share of positive rows that each threshold finds, against that of the negative rows."""
+    require_metric(settings_of(model).family, "auc", "plot.roc")
+    total, ones = (its[::-1] for its in ranked_rows(_rows(model, X, y, weights, options)).sums[:2])
+    false, true = (np.append(0.0, np.cumsum(its)) for its in (total - ones, ones))
+    if not (false[-1] and true[-1]):
+        raise InputError("These rows have only one class, so they have no ROC curve. Check y.")
+    ax, false, true = _axes(ax), false / false[-1], true / true[-1]
+    ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8)
+    ax.plot(false, true, label=f"AUC {np.trapezoid(true, false):.3f}")
+    ax.set(xlabel="False positive rate", ylabel="True positive rate", aspect="equal")
+    ax.legend(loc="lower right")
+    return ax
+
+
+def lift(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    ax: Any = None,
+    *,
+    bins: int = 10,
+    weights: Any = None,
+    **options: Any,
+) -> Any:
+    """The observed and predicted means, over the overall one, in equal bins of the prediction."""
+    require_metric(settings_of(model).family, "gini", "plot.lift")
+    require_count("bins", bins)
+    total, observed, predicted, *_ = ranked_rows(_rows(model, X, y, weights, options)).binned(bins)
+    ax, places, usual = _axes(ax), 1 + np.arange(len(total)), total * observed.sum() / total.sum()
+    ax.axhline(1, color="0.6", linewidth=0.8)
+    ax.bar(places, observed / usual, color="0.8", label="Observed")
+    ax.plot(places, predicted / usual, "o-", markersize=4, label="Predicted")
+    ax.set(xlabel="Bin of the prediction, from low to high", ylabel="Mean over that of all rows")
+    ax.set_xticks(places[:: 1 + len(places) // 21])
+    ax.legend()
+    return ax
+
+
+def _curves(ax: Any, columns: dict[str, Any], along: str, labels: list[str]) -> Any:
+    ax, numbers = _axes(ax), np.array([columns[k] for k in (along, "estimate", "lower", "upper")])
+    for label in dict.fromkeys(labels):
+        x, y, *ends = numbers[:, np.equal(labels, label)]
+        [line] = ax.plot(x, y, "o-", markersize=3, label=label.replace("$", r"\$"))
+        ax.fill_between(x, *ends, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.set_xlabel(printable(along), parse_math=False)
+    ax.set_ylabel("Average prediction")
+    if any(labels):
+        ax.legend()
+    return ax
+
+
+def effects(table: Any, X: Any = None, ax: Any = None, **options: Any) -> Any:
+    """A table from `marginal_effects` or `average_prediction`, as estimates and intervals.
+
+    Or pass a model, X and the options of `marginal_effects`. Predictions along a number are curves.
+    """
+    table = table.marginal_effects(X, **options) if isinstance(table, Model) else table
+    if "estimate" not in (columns := table.to_dict()):
+        raise InputError("plot.effects needs a table from marginal_effects or average_prediction.")
+    names, is_slope = [*columns][:-5], "contrast" in columns
+    numeric = [
+        n for n in names if n != "class" and all(type(v) in (int, float) for v in columns[n])
+    ]
+    along = None if is_slope or not numeric else numeric[-1]
+    cells = (
+        [str(v) if n in ("variable", "contrast") else f"{n} = {v}" for v in columns[n]]
+        for n in names
+        if n != along
+    )
+    labels = [printable(", ".join(row).replace(", dY/dX", "")) for row in zip(*cells, strict=True)]
+    labels = labels or [""] * len(columns["estimate"])
+    if along:
+        return _curves(ax, columns, along, labels)
+    if len(labels) > _MOST_PARAMETERS:
+        raise InputError(
+            f"Over {_MOST_PARAMETERS} rows cannot be read. Choose some with variables=."
+        )
+    ax, places = _axes(ax, 1.2 + 0.25 * len(labels)), range(len(labels))
+    if is_slope:
+        ax.axvline(0, color="0.6", linewidth=0.8)
+    ax.hlines(places, columns["lower"], columns["upper"])
+    ax.plot(columns["estimate"], places, "o", markersize=4)
+    ax.set_yticks(places, labels, parse_math=False)
+    ax.set(
+        ylim=(len(labels) - 0.5, -0.5),
+        xlabel="Average marginal effect" if is_slope else "Average prediction",
+    )
     return ax
 
 

@@ -1,146 +1,42 @@
 """The `fastmle` command. Everything heavy is imported on use, so that --help answers at once."""
 
-import json
-import math
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import fastmle
-from fastmle.cli.spelling import as_flags
-from fastmle.errors import FormulaError, collecting, printable, spelling
-
-BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
-
-app = typer.Typer(
-    help="Logistic, linear, Poisson and other regression models, on files of any size.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+from fastmle.cli import analysis  # noqa: F401  It adds its commands.
+from fastmle.cli.shared import (
+    BAD_INPUT,
+    INTERRUPTED,
+    NOT_CONVERGED,
+    AsJson,
+    Data,
+    DropMissing,
+    Exponentiate,
+    ModelFile,
+    NewExposure,
+    NewOffset,
+    ShowProgress,
+    Unseen,
+    Weights,
+    Where,
+    app,
+    check_output,
+    cluster_columns,
+    joined,
+    on_cluster,
+    reads_files,
+    say,
+    show_summary,
+    split,
 )
-
-Data = Annotated[list[str], Argument(help="Parquet, Arrow, CSV or TSV files, folders or globs.")]
-ModelFile = Annotated[Path, Argument(help="A model written by `fit --out`.")]
-AsJson = Annotated[bool, Option("--json", help="Print strict JSON, with null for NaN.")]
-Delimiter = Annotated[
-    str | None, Option(help="CSV: the field separator, or 'tab'. Found from the header by default.")
-]
-Decimal = Annotated[str | None, Option(help="CSV: the decimal mark, '.' or ','.")]
-Thousands = Annotated[str | None, Option(help="CSV: a thousands separator.")]
-Encoding = Annotated[str, Option(help="CSV: the text encoding.")]
-MissingValues = Annotated[
-    list[str] | None, Option(help="CSV: the cells that mean missing, as a,b, in place of NA etc.")
-]
-Names = Annotated[str | None, Option(help="CSV: the columns of a file with no header, as a,b.")]
-Text = Annotated[list[str] | None, Option(help="CSV: columns of codes to keep as written, as a,b.")]
-Weights = Annotated[str | None, Option(help="The column of weights.")]
-DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out incomplete rows.")]
-Where = Annotated[
-    str | None,
-    Option(help="The rows to use: a true/false column, or a condition such as 'age >= 18'."),
-]
-Unseen = Annotated[str, Option(help="For a level not met in training: raise, zero or nan.")]
-NewOffset = Annotated[str | None, Option(help="The offset's column, or 0. By default the fit's.")]
-NewExposure = Annotated[
-    str | None, Option(help="The exposure's column, or 1. By default the fit's.")
-]
-Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds or rate ratios.")]
-ShowProgress = Annotated[bool | None, Option(help="By default, after two seconds on a terminal.")]
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr)
-
-
-def _split(text: str | None) -> list[str] | None:
-    import csv
-
-    return None if text is None else [name.strip() for name in next(csv.reader([text]), [])]
-
-
-def _joined(lists: list[str] | None) -> list[str] | None:
-    """An option that takes a,b and may be repeated."""
-    return [name for names in lists for name in _split(names) or ()] if lists else None
-
-
-def _source(
-    data: list[str],
-    delimiter: str | None,
-    decimal: str | None,
-    thousands: str | None,
-    encoding: str,
-    missing_values: list[str] | None,
-    names: str | None,
-    text: list[str] | None,
-) -> Any:
-    return fastmle.Csv(
-        data,
-        delimiter={"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter),
-        decimal=decimal,
-        thousands=thousands,
-        encoding=encoding,
-        missing_values=_joined(missing_values),
-        names=_split(names),
-        text=_joined(text),
-    )
-
-
-def _clusters(given: list[str] | None, X: Any) -> Any:
-    """One column's name may itself have a comma."""
-    from fastmle.data.readers.opening import open_table
-
-    if given and len(given) == 1:
-        with collecting():  # Its warnings come again when the files are read.
-            table = open_table(X, []) if "," in given[0] else None
-        if "," not in given[0] or (table and given[0] in table.names):
-            return given[0]
-    return _joined(given)
-
-
-def _on_cluster(data: list[str], address: str, stack: ExitStack) -> Any:
-    from fastmle.data.sources.dask import SharedFiles
-
-    try:
-        from distributed import Client
-
-        stack.enter_context(Client(address))
-    except ImportError:
-        raise fastmle.InputError("--scheduler needs Dask. Install the `dask` extra.") from None
-    except (OSError, ValueError) as error:
-        raise fastmle.InputError(
-            f"No Dask scheduler answers at {address!r} ({error}). Check the address, such as "
-            "tcp://host:8786."
-        ) from None
-    return SharedFiles(data)
-
-
-def _check_output(out: Path, data: list[str], *others: Path) -> None:
-    """Before the work, not after it."""
-    from fastmle.data.readers.paths import find_files
-
-    with collecting():  # Its warnings come again when the files are read.
-        inputs = *others, *(file.path for file in find_files(data))
-    if out.resolve() in {path.resolve() for path in inputs}:
-        raise fastmle.InputError(f"--out {out} would overwrite an input. Choose another name.")
-    if not out.resolve().parent.is_dir():
-        raise fastmle.InputError(f"The folder of --out {out} does not exist. Create it.")
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [*map(_strict, value)]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _show(model: Any, as_json: bool, exponentiate: bool, **chosen: Any) -> None:
-    table = model.summary(exponentiate, **chosen)
-    print(json.dumps(_strict({"stderr": None} | table.to_dict())) if as_json else table)
+from fastmle.cli.spelling import as_flags
+from fastmle.errors import FormulaError, collecting, spelling
 
 
 def _print_version(is_asked: bool) -> None:
@@ -159,6 +55,7 @@ def _options(
 
 
 @app.command()
+@reads_files
 def fit(
     data: Data,
     family: Annotated[
@@ -236,13 +133,6 @@ def fit(
     scheduler: Annotated[
         str | None, Option(help="Fit Parquet files on the Dask cluster at this address.")
     ] = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    thousands: Thousands = None,
-    encoding: Encoding = "utf-8",
-    missing_values: MissingValues = None,
-    names: Names = None,
-    text: Text = None,
     exponentiate: Exponentiate = False,
     progress: ShowProgress = None,
     as_json: AsJson = False,
@@ -257,10 +147,9 @@ def fit(
     if not all("=" in pair for pair in reference or ()):
         raise fastmle.InputError("--reference needs column=level, such as carrier=UA.")
     if out:
-        _check_output(out, data)
+        check_output(out, data)
     with ExitStack() as stack:
-        X = _source(data, delimiter, decimal, thousands, encoding, missing_values, names, text)
-        X = X if scheduler is None else _on_cluster(data, scheduler, stack)
+        X = data if scheduler is None else on_cluster(data, scheduler, stack)
         concerns = stack.enter_context(collecting())
         model = fastmle.fit(
             X,
@@ -271,9 +160,9 @@ def fit(
             theta=theta,
             firth=firth,
             where=where,
-            columns=_split(columns),
-            exclude=_joined(exclude),
-            categorical=_split(categorical),
+            columns=split(columns),
+            exclude=joined(exclude),
+            categorical=split(categorical),
             positive=positive,
             reference=dict(pair.split("=", 1) for pair in reference or ()),
             missing=missing or ("drop" if drop_missing else "raise"),
@@ -290,21 +179,22 @@ def fit(
             max_iter=max_iter,
             start=start,
             random_state=random_state,
-            cluster=_clusters(cluster, X),
-            absorb=_joined(absorb),
+            cluster=cluster_columns(cluster, X),
+            absorb=joined(absorb),
             cov=None if cov.lower() == "none" else cov,
             n_threads=n_threads,
             progress=progress,
         )
     if out:
         model.save(out)
-    _show(model, as_json, exponentiate)
+    show_summary(model, as_json, exponentiate)
     for concern in concerns if as_json or not sys.stdout.isatty() else ():
-        _say(f"Warning: {concern}")
+        say(f"Warning: {concern}")
     raise typer.Exit(0 if model.converged else NOT_CONVERGED)
 
 
 @app.command()
+@reads_files
 def predict(
     model: ModelFile,
     data: Data,
@@ -319,28 +209,20 @@ def predict(
     unseen: Unseen = "raise",
     offset: NewOffset = None,
     exposure: NewExposure = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    thousands: Thousands = None,
-    encoding: Encoding = "utf-8",
-    missing_values: MissingValues = None,
-    names: Names = None,
-    text: Text = None,
     progress: ShowProgress = None,
 ) -> None:
     """Write one row of predictions for each row of the data."""
     from fastmle.cli.predictions import write_predictions
     from fastmle.support.progress import Progress
 
-    _check_output(out, data, model)
-    source = _source(data, delimiter, decimal, thousands, encoding, missing_values, names, text)
+    check_output(out, data, model)
     with closing(Progress(progress)) as bar:
         n_rows, n_blank = write_predictions(
             fastmle.load(model),
-            source,
+            data,
             out,
             bar.reading,
-            keep=_joined(keep) or [],
+            keep=joined(keep) or [],
             threshold=threshold,
             missing=missing,
             unseen=unseen,
@@ -348,65 +230,7 @@ def predict(
             exposure=1 if exposure == "1" else exposure,
         )
     blanks = f" {n_blank:,} have a missing value or an unseen level, and so no prediction."
-    _say(f"Wrote {n_rows:,} rows to {out}.{blanks if n_blank else ''}")
-
-
-@app.command()
-def evaluate(
-    model: ModelFile,
-    data: Data,
-    target: Annotated[
-        str | None, Option(help="The column of outcomes. By default the fit's.")
-    ] = None,
-    where: Where = None,
-    weights: Weights = None,
-    drop_missing: DropMissing = False,
-    unseen: Unseen = "raise",
-    offset: NewOffset = None,
-    exposure: NewExposure = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    thousands: Thousands = None,
-    encoding: Encoding = "utf-8",
-    missing_values: MissingValues = None,
-    names: Names = None,
-    text: Text = None,
-    as_json: AsJson = False,
-) -> None:
-    """Print the mean log probability of the outcomes, and the accuracy or RMSE."""
-    from fastmle.model.record import settings_of
-
-    fitted = fastmle.load(model)
-    if not (target or settings_of(fitted).terms.target or fitted.formula):
-        raise fastmle.InputError(
-            "The model was fitted on an unnamed y. Name its column with --target."
-        )
-    scores = fitted.evaluate(
-        _source(data, delimiter, decimal, thousands, encoding, missing_values, names, text),
-        target,
-        where=where,
-        weights=1 if weights == "1" else weights,
-        unseen=unseen,
-        missing="nan" if drop_missing else "raise",
-        offset=0 if offset == "0" else offset,
-        exposure=1 if exposure == "1" else exposure,
-    )
-    lines = (
-        f"{name:<9} {value:{',' if name == 'n_obs' else '.6g'}}" for name, value in scores.items()
-    )
-    print(json.dumps(_strict(scores)) if as_json else "\n".join(lines))
-
-
-@app.command()
-def summary(
-    model: ModelFile,
-    keep: Annotated[list[str] | None, Option(help="A term to show. Repeatable.")] = None,
-    drop: Annotated[list[str] | None, Option(help="A term to hide. Repeatable.")] = None,
-    exponentiate: Exponentiate = False,
-    as_json: AsJson = False,
-) -> None:
-    """Print a saved model's summary."""
-    _show(fastmle.load(model), as_json, exponentiate, keep=keep or None, drop=drop)
+    say(f"Wrote {n_rows:,} rows to {out}.{blanks if n_blank else ''}")
 
 
 @app.command("compile")
@@ -415,7 +239,7 @@ def precompile() -> None:
     from fastmle.fitting import precompile
 
     precompile.precompile()
-    _say("The kernels are compiled. NUMBA_CACHE_DIR, if it is set, says where they are kept.")
+    say("The kernels are compiled. NUMBA_CACHE_DIR, if it is set, says where they are kept.")
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -426,15 +250,15 @@ def main(arguments: list[str] | None = None) -> int:
         with spelling(as_flags), collecting() as concerns:
             status = app(arguments or ["--help"], prog_name="fastmle", standalone_mode=False)
         for concern in concerns:
-            _say(f"Warning: {concern}")
+            say(f"Warning: {concern}")
         return status or 0
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except fastmle.InputError as error:
         for line in f"Error: {error}".split("\n", 2 * isinstance(error, FormulaError)):
-            _say(line)
+            say(line)
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer's usage errors have no public base class.
             raise
-        _say(f"Error: {error.format_message()} See fastmle --help.")
+        say(f"Error: {error.format_message()} See fastmle --help.")
     return BAD_INPUT

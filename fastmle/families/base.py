@@ -143,6 +143,9 @@ class Family(ABC):
         request = Request(Kind.EACH_LOSS, self.loss, np.zeros(1), np.zeros(0))
         return each_row(Block(Design(len(eta), 0), {"y": y, "offset": eta}), request)
 
+    def deviances(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * self.losses(eta, y)
+
     def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
         """`scale` is a linear model's sigma, and any other's dispersion."""
         return -self.losses(eta, y)

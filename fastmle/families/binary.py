@@ -62,6 +62,12 @@ class Binary(Classifier):
             return np.asarray(y, np.float64)
         return super().encode(y, classes)
 
+    def deviances(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        from scipy.special import entr
+
+        entropy = entr(y) + entr(1.0 - y) if y.dtype.kind == "f" else 0.0
+        return np.asarray(np.maximum(2 * (self.losses(eta, y) - entropy), 0.0))
+
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
         return np.stack([self.link.complement(eta), self.mean(eta)], axis=-1)
 

@@ -14,6 +14,10 @@ class Link(ABC):
     @abstractmethod
     def mean(self, eta: np.ndarray) -> np.ndarray: ...
 
+    @abstractmethod
+    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean's first and second derivatives."""
+
     def complement(self, eta: np.ndarray) -> np.ndarray:
         """1 - mean, for a probability. The subtraction would lose the tail."""
         return self.mean(-eta)
@@ -34,6 +38,9 @@ class Identity(Link):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return eta
 
+    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones_like(eta), np.zeros_like(eta)
+
     def eta(self, mean: np.ndarray) -> np.ndarray:
         return mean
 
@@ -44,6 +51,9 @@ class Log(Link):
     @np.errstate(over="ignore")
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return np.asarray(np.exp(eta))
+
+    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (mean := self.mean(eta)), mean
 
     def eta(self, mean: np.ndarray) -> np.ndarray:
         return np.asarray(np.log(mean))
@@ -61,12 +71,20 @@ class Logit(Link):
 
         return elementwise.apply(elementwise.SIGMOID, eta)
 
+    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        p, q = self.mean(eta), self.mean(-eta)
+        return (first := p * q), first * (q - p)
+
 
 class Probit(Link):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         from scipy.special import ndtr
 
         return np.asarray(ndtr(eta))
+
+    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        density = np.exp(-eta * eta / 2) / math.sqrt(2 * math.pi)
+        return density, -eta * density
 
     def from_logit(self, logit: Any) -> Any:
         from scipy.special import log_expit, ndtri_exp
@@ -80,6 +98,10 @@ class Cloglog(Link):
     @np.errstate(over="ignore")
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return np.asarray(-np.expm1(-np.exp(eta)))
+
+    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rate = np.exp(eta.clip(max=700))
+        return (first := np.exp(eta - rate)), first * (1 - rate)
 
     @np.errstate(over="ignore")
     def complement(self, eta: np.ndarray) -> np.ndarray:

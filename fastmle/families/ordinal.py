@@ -84,6 +84,14 @@ class Ordinal(Classifier):
         under, over, gap = self._factors(eta, y.astype(np.intp))
         return np.asarray(np.logaddexp(0, -under) + np.logaddexp(0, -over) - np.log(gap))
 
+    def threshold_slopes(
+        self, eta: np.ndarray, levels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Of each row's loss, in its upper threshold and in its lower."""
+        under, over, gap = self._factors(eta, levels)
+        barrier = (1 - gap) / gap
+        return -self.link.mean(-under) - barrier, self.link.mean(-over) + barrier
+
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
         under, over, gap = self._factors(eta[:, None], np.arange(len(self.thresholds) + 1))
         return np.asarray(self.link.mean(under) * self.link.mean(over) * gap)

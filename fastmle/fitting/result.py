@@ -148,6 +148,7 @@ def new_model(
         warnings=tuple(map(str, concerns)),
         notes=tuple(map(respelt, notes)),
         spans=_spans(data),
+        outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
         clustered_by=dict(
             zip(
                 (key.name for key in data.clustered_by),

@@ -29,7 +29,7 @@ class Uncertainty:
     df: float | None  # Of Student's t, or None for the normal distribution.
     n_clusters: int | None
 
-    def _root(self) -> np.ndarray:
+    def own_root(self) -> np.ndarray:
         """In the caller's units. A first row of zeros carries NaN even if there is no other."""
         root = Coordinates(self.shift, self.kept).uncentre(self.root)
         root = np.vstack([np.zeros(root.shape[1]), root])
@@ -38,11 +38,17 @@ class Uncertainty:
 
     @np.errstate(over="ignore")
     def cov(self) -> np.ndarray:
-        root = self._root()
+        root = self.own_root()
         return np.asarray(root.T @ root)
 
     def stderr(self) -> np.ndarray:
-        return np.asarray(np.hypot.reduce(self._root(), axis=0))  # The squares might overflow.
+        return np.asarray(np.hypot.reduce(self.own_root(), axis=0))  # The squares might overflow.
+
+    def stderr_of(self, gradients: np.ndarray) -> np.ndarray:
+        """By the delta method, for each row of `gradients`. Undetermined parameters count as
+        fixed."""
+        root = Coordinates(self.shift, self.kept).uncentre(self.root)[:, self.kept]
+        return np.asarray(np.linalg.norm(gradients @ root.T, axis=-1))
 
     def pvalues(self, statistics: np.ndarray) -> np.ndarray:
         from scipy.special import ndtr, stdtr

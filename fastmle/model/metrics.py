@@ -1,62 +1,224 @@
 """How well a model predicts rows whose y is known."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.data.readers.arrays import chunks
+from fastmle.data.readers.opening import is_external
 from fastmle.data.sources.dask import is_dask
-from fastmle.errors import InputError, InputWarning, warn
+from fastmle.data.terms.selection import as_list
+from fastmle.errors import InferenceWarning, InputError, warn
+from fastmle.families import Family
+from fastmle.families.binary import Binary
 from fastmle.families.classifier import Classifier
-from fastmle.model.rows import NewData, reduce_rows
-from fastmle.support.checks import require_count
+from fastmle.model.grouped import add_by_key, groups_of, in_order
+from fastmle.model.ranking import Ranking
+from fastmle.model.rows import NewData, counted_rows, reduce_rows
+from fastmle.support.checks import require_choice, require_count, require_distinct
+from fastmle.support.table import Table, table_of
 
-# Bin edges need only this many rows, and sorting millions would be most of the time.
-_EDGE_ROWS = 100_000
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+METRICS = ("auc", "ks", "brier", "gini", "deviance", "mae", "actual_over_expected")
+# A streamed ranking keeps this many scores, and a plot's this many.
+_MOST_SCORES, _MOST_PLOTTED = 2**19, 2**15
+_AUC_ERROR = 1e-5
 _MOST_BINS = 40
 
 
-def _warn_of_no_weights(data: NewData) -> None:
-    formula = data.model._terms.recipe.parsed
-    has_trials = formula and formula.trials and data.y is None
-    if data.weights is None and data.model._record.weight_type and not has_trials:
+def _brier(family: Family, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    p = family.mean(eta)
+    if family.has_one_mean:
+        return np.asarray((p - y) ** 2 + y * (1.0 - y))
+    return np.asarray(((p - np.equal.outer(y, range(p.shape[1]))) ** 2).sum(axis=1))
+
+
+# What each metric sums over the rows.
+_TERMS: dict[str, Callable[[Any, np.ndarray, np.ndarray], np.ndarray]] = {
+    "accuracy": lambda family, eta, y: family.hits(eta, y),
+    "rmse": lambda family, eta, y: (y - family.mean(eta)) ** 2,
+    "brier": _brier,
+    "deviance": lambda family, eta, y: family.deviances(eta, y),
+    "mae": lambda family, eta, y: np.abs(y - family.mean(eta)),
+    "actual": lambda family, eta, y: y,
+    "expected": lambda family, eta, y: family.mean(eta),
+}
+
+
+@dataclass(frozen=True)
+class _Tally:
+    sums: dict[str, Any]  # Numbers, and Rankings.
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        return _Tally(add_by_key(self.sums, other.sums))
+
+
+def _by_group(function: Callable[..., Any], data: NewData) -> dict[Any, Any]:
+    """The sum of function(model, eta, y, weights) over each group's complete rows."""
+    found: dict[Any, Any] = {}
+    for eta, y, weights, rows in data.outcomes():
+        some = counted_rows(eta, weights)
+        vectors = eta[some], y[some], None if weights is None else weights[some]
+        if not len(vectors[0]):
+            continue
+        codes, labels = groups_of(data, rows, some)
+        parts: Any = [slice(None)]
+        if codes is not None:
+            parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        sums = (
+            function(data.model, *(None if v is None else v[part] for v in vectors))
+            for part in parts
+        )
+        found = add_by_key(found, dict(zip(labels, sums, strict=True)))
+    return found
+
+
+def _ranked(scores: np.ndarray, y: np.ndarray, weights: Any, most: float) -> Ranking:
+    """With the sums of the weights, and of y."""
+    if weights is not None:
+        return Ranking.of(scores, [weights, weights * y], most)
+    if most == math.inf and np.count_nonzero(is_one := y == 1) == np.count_nonzero(y):
+        # Sorting each class and merging the two is faster than an argsort.
+        zeros, ones = np.sort(np.compress(~is_one, scores)), np.sort(np.compress(is_one, scores))
+        order = np.argsort(scores := np.concatenate([zeros, ones]), kind="stable")
+        return Ranking.in_order(scores.take(order), [np.ones(len(y)), 1.0 * (order >= len(zeros))])
+    return Ranking.of(scores, [np.ones(len(y)), y.astype(np.float64)], most)
+
+
+def _tally(
+    names: Sequence[str], most: float, model: "Model", eta: np.ndarray, y: np.ndarray, weights: Any
+) -> _Tally:
+    def total(values: np.ndarray) -> float:
+        return float((values if weights is None else weights * values).sum(dtype=np.float64))
+
+    family = model._family
+    sums: dict[str, Any] = {
+        name: total(_TERMS[name](family, eta, y)) for name in names if name in _TERMS
+    }
+    sums |= {"n_rows": len(y), "weight": float(len(y) if weights is None else weights.sum())}
+    sums["log_prob"] = total(family.log_prob(eta, y, model._scale))
+    if {"auc", "ks", "gini"} & {*names}:
+        sums["by_score"] = _ranked(eta, y, weights, most)
+    if "gini" in names:
+        sums["by_y"] = _ranked(y.astype(np.float64), y, weights, most)
+    return _Tally(sums)
+
+
+def _concentration(ranking: Ranking) -> float:
+    """The sum over pairs of rows of their weights times the rise in y, from low score to high."""
+    weights, amounts = ranking.sums
+    ranks = np.cumsum(weights)
+    return float(2 * (amounts @ ranks) - amounts @ weights - amounts.sum() * ranks[-1])
+
+
+def _ratio(a: float, b: float) -> float:
+    return a / b if b else math.nan
+
+
+def _rank_metrics(sums: dict[str, Any], names: Sequence[str]) -> Iterator[tuple[str, float]]:
+    ranking = sums["by_score"].settled()
+    rise, (weights, ones) = _concentration(ranking), ranking.sums
+    if "gini" in names:
+        by_y = sums["by_y"].settled()
+        yield "gini", _ratio(rise, _concentration(by_y) if len(by_y.sums[0]) > 1 else 0.0)
+    if not {"auc", "ks"} & {*names}:
+        return
+    zeros = weights - ones
+    n_pairs = float(ones.sum() * zeros.sum())
+    yield "auc", 0.5 + _ratio(rise, 2 * n_pairs)
+    if "ks" in names:
+        gaps = np.cumsum(ones) * zeros.sum() - np.cumsum(zeros) * ones.sum()
+        yield "ks", _ratio(float(np.abs(gaps).max()), n_pairs)
+    if (
+        ranking.width
+        and (error := _ratio(float((ones * zeros) @ ranking.is_mixed), 2 * n_pairs)) > _AUC_ERROR
+    ):
         warn(
-            InputWarning(
-                "The model was fitted with weights, but here every row counts once. Pass "
-                "`weights`, or weights=1 if that is what you mean."
+            InferenceWarning(
+                f"Many scores are nearly equal, so this streamed AUC may be off by {error:.1g}. "
+                f"For the exact one, pass a data frame."
             )
         )
 
 
-def _sums(data: NewData) -> np.ndarray:
-    """The rows, their weight, and the weighted sums of log p(y | x) and of hits or squares."""
-    family, sums = data.model._family, np.zeros(4)
-    for outcomes in data.outcomes():
-        eta, y, weights = outcomes.complete()
-        if weights is not None:
-            eta, y, weights = (values[weights > 0] for values in (eta, y, weights))
-        is_classifier = isinstance(family, Classifier)
-        scores = family.hits(eta, y) if is_classifier else (y - family.mean(eta)) ** 2  # type: ignore[attr-defined]
-        terms = np.ones(len(y), bool), family.log_prob(eta, y, data.model._scale), scores
-        sums += len(y), *((its if weights is None else weights * its).sum() for its in terms)
-    return sums
+def _scores(model: "Model", sums: dict[str, Any], names: Sequence[str]) -> dict[str, float]:
+    weight = sums["weight"]
+    n_obs = weight if model._record.weight_type in (None, "frequency") else float(sums["n_rows"])
+    found = {name: sums[name] / weight for name in sums.keys() & {*_TERMS, "log_prob"}}
+    found |= dict(_rank_metrics(sums, names)) if "by_score" in sums else {}
+    found["rmse"] = math.sqrt(found.get("rmse", 0.0))
+    found["actual_over_expected"] = _ratio(found.get("actual", 0.0), found.get("expected", 0.0))
+    log_prob = math.nan if model._family.dispersion.is_quasi else found["log_prob"]
+    scores = {"n_obs": int(n_obs) if n_obs.is_integer() else n_obs, "log_prob": log_prob}
+    return scores | {name: found[name] for name in names}
 
 
-def evaluate(data: NewData) -> dict[str, float]:
-    _warn_of_no_weights(data)
-    n_obs, weight, log_prob, score = reduce_rows(data, _sums, np.add).tolist()
-    if not n_obs:
-        given = "X and y" if data.where is None else "X, y and `where`"
-        raise InputError(f"There are no complete rows to evaluate. Check {given}.")
-    if data.model._family.dispersion.is_quasi:
-        log_prob = math.nan
-    if data.model._record.weight_type in (None, "frequency"):
-        n_obs = weight
-    scores = {"n_obs": int(n_obs) if n_obs.is_integer() else n_obs, "log_prob": log_prob / weight}
-    if data.model.classes is None:
-        return scores | {"rmse": math.sqrt(score / weight)}
-    return scores | {"accuracy": score / weight}
+def require_metric(family: Family, name: str, what: str | None = None) -> None:
+    is_met, needed = {
+        "auc": (isinstance(family, Binary), "two classes"),
+        "ks": (isinstance(family, Binary), "two classes"),
+        "brier": (isinstance(family, Classifier), "classes"),
+        "deviance": (True, ""),
+    }.get(name, (family.has_one_mean, "one mean"))
+    if not is_met:
+        raise InputError(
+            f"{what or repr(name)} needs {needed}, which {family.title} has not. Use the metric "
+            f"'deviance'."
+        )
+
+
+def evaluate(data: NewData, metrics: Any = None) -> dict[str, float] | Table:
+    model, names = data.model, ["rmse" if data.model.classes is None else "accuracy"]
+    for name in as_list(metrics):
+        require_choice("metrics", name, (*METRICS, names[0], "log_prob", "n_obs"))
+        if name in METRICS and name not in names:
+            require_metric(model._family, name)
+            names.append(name)
+    data.warn_of_no_weights()
+    summed = names + ["actual", "expected"] * ("actual_over_expected" in names)
+    most = _MOST_SCORES if is_external(data.X) or is_dask(data.X) else math.inf
+    found = reduce_rows(data, partial(_by_group, partial(_tally, summed, most)), add_by_key)
+    groups = in_order(data, found)
+    rows = [_scores(model, found[group].sums, names) for group in groups]
+    if data.by is None:
+        return rows[0]
+    keys = [key.name for key in data.by_keys]
+    require_distinct([*keys, *rows[0]], "Rename the column of `by`.")
+    labels = dict(zip(keys, zip(*groups, strict=True), strict=True))
+    return table_of(labels, {name: [row[name] for row in rows] for name in rows[0]})
+
+
+def _for_plots(model: "Model", eta: np.ndarray, y: np.ndarray, weights: Any) -> Ranking:
+    family, mean, kind = model._family, model._family.mean(eta), model._record.weight_type
+    weights = np.ones(len(y)) if weights is None else weights
+    n_obs = weights if kind in (None, "frequency") else np.ones(len(y))
+    if not family.has_one_mean:  # Each class of each row is a forecast of its own.
+        count = mean.shape[1]
+        weights, n_obs, y = (
+            weights.repeat(count),
+            n_obs.repeat(count) / count,
+            np.equal.outer(y, range(count)).ravel(),
+        )
+        eta = mean = mean.ravel()
+    # A survey weight scales its row's noise. The other kinds stand for that many rows.
+    variance = model.dispersion * family.variance(mean) * (weights if kind == "sampling" else 1)
+    return Ranking.of(
+        eta, [weights, weights * y, weights * mean, weights * variance, n_obs], _MOST_PLOTTED
+    )
+
+
+def ranked_rows(data: NewData) -> Ranking:
+    """By prediction: the weight, the weighted y, mean and variance, and the observations."""
+    data.warn_of_no_weights()
+    found = reduce_rows(data, partial(_by_group, _for_plots), add_by_key)
+    if not found:
+        raise InputError("There are no complete rows to plot. Check X and y.")
+    return found[()].settled()
 
 
 def binned(data: NewData, bins: int | None) -> tuple[np.ndarray, ...]:
@@ -66,32 +228,7 @@ def binned(data: NewData, bins: int | None) -> tuple[np.ndarray, ...]:
     the plot is meant to show. By default there are about sqrt(N) bins (Gelman and Hill 2007).
     """
     require_count("bins", bins)
-    if is_dask(data.X):
-        raise InputError("Plots need X in memory. Compute it, or a sample of its rows.")
-    _warn_of_no_weights(data)
-    model, pieces = data.model, [outcomes.complete() for outcomes in data.outcomes()]
-    weights = np.concatenate([[], *(np.ones(len(y)) if w is None else w for _, y, w in pieces)])
-    if not weights.any():
-        raise InputError("There are no complete rows to plot. Check X and y.")
-    eta, y = (np.concatenate([piece[k] for piece in pieces])[weights > 0] for k in (0, 1))
-    weights, kind = weights[weights > 0], model._record.weight_type
-    n_obs = weights.sum() if kind in (None, "frequency") else len(weights)
-    bins = bins or min(_MOST_BINS, math.ceil(math.sqrt(n_obs)))
-    link: Any = model._family.mean
-    if not model._family.has_one_mean:  # Each class of each row is a forecast of its own.
-        count = (shares := link(eta)).shape[1]
-        weights, y = weights.repeat(count), np.equal.outer(y, range(count)).ravel()
-        eta, link = shares.ravel(), np.asarray
-    some, shares = slice(None, None, 1 + len(eta) // _EDGE_ROWS), np.arange(1, bins) / bins
-    edges = np.unique(np.quantile(eta[some], shares, weights=weights[some], method="inverted_cdf"))
-    sums = np.zeros((4, len(edges) + 1))
-    for rows in chunks(len(eta)):
-        number, mean, weight = np.searchsorted(edges, eta[rows]), link(eta[rows]), weights[rows]
-        # A survey weight scales its row's noise. The other kinds stand for that many rows.
-        variance = (
-            model.dispersion * model._family.variance(mean) * (weight if kind == "sampling" else 1)
-        )
-        terms = 1.0, mean, y[rows] - mean, variance
-        sums += [np.bincount(number, weight * its, sums.shape[1]) for its in terms]
-    total, mean, residual, variance = sums[:, sums[0] > 0]
-    return mean / total, residual / total, np.sqrt(variance) / total
+    ranking = ranked_rows(data)
+    bins = bins or min(_MOST_BINS, math.ceil(math.sqrt(ranking.sums[-1].sum() * (1 - 1e-12))))
+    total, observed, mean, variance, _ = ranking.binned(bins)
+    return mean / total, (observed - mean) / total, np.sqrt(variance) / total

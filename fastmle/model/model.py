@@ -1,11 +1,11 @@
 """The fitted distribution p(y | x)."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
 from fastmle.inference.wald import Uncertainty
-from fastmle.model import file, metrics, state
+from fastmle.model import file, margins, state
+from fastmle.model.hypotheses import HypothesisTest, anova, joint_test
+from fastmle.model.metrics import evaluate
 from fastmle.model.naming import chosen_names
 from fastmle.model.predict import draws, intervals, log_probs, predictions, probabilities
 from fastmle.model.record import FitRecord, refuse_absorbed
@@ -24,6 +26,10 @@ from fastmle.model.rows import NewData, RowOptions, new_data, reduce_rows
 from fastmle.model.summary import Summary, summarise
 from fastmle.support.checks import generator, require_choice
 from fastmle.support.history import Iteration
+from fastmle.support.table import Table
+
+if TYPE_CHECKING:
+    from fastmle.model.influence import Influence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +93,18 @@ class Model:
     @cached_property
     def _n_intercepts(self) -> int:
         return len(self.names) - sum(term.width for term in self._terms.terms)
+
+    @cached_property
+    def _pruned(self) -> "Model":
+        """Without the terms that a lasso has set to 0."""
+        if not self._record.l1:
+            return self
+        terms, columns = self._terms.only_in_use(np.count_nonzero(np.atleast_2d(self.coef), axis=0))
+        kept = np.r_[: self._n_intercepts, self._n_intercepts + columns]
+        names = tuple(self.names[j] for j in kept.tolist())
+        return replace(
+            self, names=names, params=self.params[..., kept], _terms=terms, _uncertainty=None
+        )
 
     @property
     def _scale(self) -> float:
@@ -230,15 +248,23 @@ class Model:
         X: Any,
         y: Any = None,
         *,
+        metrics: Any = None,
+        by: Any = None,
         where: Any = None,
         weights: Any = None,
         **options: Unpack[RowOptions],
-    ) -> dict[str, float]:
-        """`n_obs`, the mean `log_prob`, and `accuracy` or `rmse`, over the rows of any `where`.
+    ) -> Any:
+        """A dict of `n_obs`, the mean `log_prob`, `accuracy` or `rmse`, and any more `metrics`.
 
-        A model that was fitted with weights warns unless it is given `weights`. 1 opts out.
+        Args:
+            metrics: Any of "auc", "ks", "brier", "gini", "deviance", "mae" and
+            "actual_over_expected".
+            by: A column's name, a list of them or a label for each row. The result is then a
+            `Table`.
+            where: The rows to use, as in `fit`.
+            weights: A model that was fitted with weights warns without them. 1 opts out.
         """
-        return metrics.evaluate(new_data(self, X, y, where, weights, **options))
+        return evaluate(replace(new_data(self, X, y, where, weights, **options), by=by), metrics)
 
     def sample(self, X: Any, random_state: Any = None, **options: Unpack[RowOptions]) -> np.ndarray:
         """One draw of y for each row."""
@@ -259,6 +285,131 @@ class Model:
             raise InputError('kind="observation" is for linear models. Use kind="mean".')
         noise = self.dispersion if kind == "observation" else 0.0
         return reduce_rows(new_data(self, X, **options), partial(intervals, level, noise))
+
+    # After the fit.
+
+    def test(self, *hypotheses: str) -> HypothesisTest:
+        """Wald's joint test of some linear restrictions, such as "a = b" and "2 * c = 1".
+
+        A term's name alone means that all its parameters are 0. The statistic is F where single
+        tests use t, and else χ².
+        """
+        return joint_test(self, hypotheses)
+
+    def anova(self) -> Table:
+        """Wald's test of each term, given all the others."""
+        return anova(self)
+
+    def profile_int(
+        self,
+        X: Any,
+        y: Any = None,
+        names: Any = None,
+        level: float = 0.95,
+        *,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> np.ndarray:
+        """Profile-likelihood intervals, shaped like `conf_int`, from the rows that were fitted.
+
+        `names` chooses parameters or terms. Under `firth`, the penalised likelihood is profiled.
+        """
+        from fastmle.model.profile_likelihood import profile_int
+
+        return profile_int(new_data(self, X, y, where, weights, **options), names, level)
+
+    def marginal_effects(
+        self,
+        X: Any,
+        variables: Any = None,
+        at: Any = None,
+        by: Any = None,
+        *,
+        level: float = 0.95,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> Table:
+        """The average slope of the mean in each raw column, through every term that uses it.
+
+        For a category it is the average difference of each level from the reference.
+
+        Args:
+            variables: The columns. By default all.
+            at: Values to set in every row, such as {"age": [30, 50]}. Each combination is taken.
+            by: A column's name, a list of them or a label for each row, for averages in groups.
+        """
+        data = replace(new_data(self, X, None, where, weights, **options), by=by)
+        return margins.marginal_effects(data, variables, at, level)
+
+    def average_prediction(
+        self,
+        X: Any,
+        at: Any = None,
+        by: Any = None,
+        *,
+        level: float = 0.95,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> Table:
+        """The mean of the rows' predictions, with `at` and `by` as in `marginal_effects`."""
+        data = replace(new_data(self, X, None, where, weights, **options), by=by)
+        return margins.average_prediction(data, at, level)
+
+    def residuals(
+        self,
+        X: Any,
+        y: Any = None,
+        kind: str = "response",
+        *,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> np.ndarray:
+        """Each row's "response", "pearson" or "deviance" residual, as in R."""
+        from fastmle.model.influence import residuals
+
+        return residuals(new_data(self, X, y, None, weights, **options), kind)
+
+    def influence(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> "Influence":
+        """The `leverage` and `cooks_distance` of each row that was fitted, as in R."""
+        from fastmle.model.influence import influence
+
+        return influence(new_data(self, X, y, where, weights, **options))
+
+    def to_sql(self, *, table: str | None = None, offset: Any = None, exposure: Any = None) -> Any:
+        """One SQL expression for the mean or the positive class's probability, from the raw
+        columns.
+
+        With several classes it is a dict of them. A missing value or an unseen level gives NULL.
+        `table` is put before each column. `offset` and `exposure` are names or numbers.
+        """
+        from fastmle.model.scoring.sql import to_sql
+
+        return to_sql(self, table, offset, exposure)
+
+    def scorer(
+        self,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        missing: str = "raise",
+        unseen: str = "raise",
+    ) -> Callable[[Mapping[str, Any]], Any]:
+        """A picklable function from one row, as a dict, to the number of `to_sql`. It needs no
+        Numba."""
+        from fastmle.model.scoring.scorer import Scorer
+
+        return Scorer(self, offset, exposure, missing, unseen)
 
 
 def load(path: Any) -> Model:

@@ -63,7 +63,7 @@ def probabilities(data: NewData) -> np.ndarray:
 
 def log_probs(data: NewData) -> np.ndarray:
     family, scale = _distribution(data.model, "log_prob"), data.model._scale
-    return joined([family.log_prob(eta, y, scale) for eta, y, _ in data.outcomes()])
+    return joined([family.log_prob(eta, y, scale) for eta, y, *_ in data.outcomes()])
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:

@@ -4,13 +4,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import arguments, columns_of, nearest
-from fastmle.data.formula.formula import key_of
-from fastmle.data.readers.table import find_name
-from fastmle.data.terms.parts import Truth
+from fastmle.data.formula.evaluation import columns_of
 from fastmle.data.terms.spans import Span
-from fastmle.errors import InputError, collecting, listing
+from fastmle.errors import InputError, collecting
 from fastmle.model.record import refuse_absorbed
+from fastmle.model.variables import levels_by_column, require_column
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
@@ -22,29 +20,6 @@ class Profile(NamedTuple):
     label: str | None
     mean: np.ndarray
     band: np.ndarray | None
-
-
-def _levels_by_column(model: "Model") -> dict[str, tuple[Any, ...]]:
-    """Of the columns that are categories, as they are or through factor()."""
-    terms, found = model._terms, {}
-    for variable, levels in terms.levels.items():
-        node = terms.recipe.node(variable)
-        node = arguments(node)["x"] if node.is_call("factor", "C") else node
-        if node.op == "column":
-            found[key_of(node)] = levels
-    return found
-
-
-def _require_column(model: "Model", name: str) -> str:
-    terms = model._terms
-    node = terms.recipe.nodes.get(name)
-    found = find_name(columns_of(node)[0] if node else name, terms.columns)
-    if found is None:
-        raise InputError(
-            f"The model does not use {name!r}.{nearest(str(name), terms.columns)} Choose one of "
-            f"{listing(terms.columns)}."
-        )
-    return found
 
 
 def _partner(model: "Model", column: str, levels: dict[str, tuple[Any, ...]]) -> str | None:
@@ -63,15 +38,10 @@ def profiles(
 ) -> tuple[str, Any, bool, list[Profile]]:
     """The column, its values, whether those are levels, and a curve for each level of `by`."""
     refuse_absorbed(model, "plot.term")
-    terms, levels, spans = model._terms, _levels_by_column(model), model._record.spans
-    levels |= {
-        p.variable: (False, True)
-        for p in terms.parts
-        if isinstance(p, Truth) and p.variable in terms.columns
-    }
+    terms, levels, spans = model._terms, levels_by_column(model), model._record.spans
     column, held = (
-        _require_column(model, name),
-        {_require_column(model, k): v for k, v in (at or {}).items()},
+        require_column(model, name),
+        {require_column(model, k): v for k, v in (at or {}).items()},
     )
     if values is None and column in levels:
         values = levels[column]
@@ -83,7 +53,7 @@ def profiles(
         if not (span := spans.get(column, Span(None))).low <= span.high:
             raise InputError(f"The model holds no range for {column!r}. Pass values=.")
         values = span.values(np.linspace(span.low, span.high, _N_POINTS))
-    by = _partner(model, column, levels) if by is None else _require_column(model, by)
+    by = _partner(model, column, levels) if by is None else require_column(model, by)
     if by is not None and by not in levels:
         raise InputError(f"by={by!r} is no category. To hold a number at a value, pass at=.")
 

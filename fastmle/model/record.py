@@ -1,6 +1,6 @@
 """How a model was fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,6 +35,11 @@ class FitRecord:
     why_no_cov: str
     spans: Mapping[str, Span]
     clustered_by: Mapping[str, int]  # Each column's number of clusters, where they are named.
+    outcome_sums: Sequence[float]  # Of y and the weights. They differ for most other rows.
+
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.l1 or self.l2)
 
 
 class Settings(NamedTuple):

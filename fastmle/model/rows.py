@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from fastmle.data.formula.syntax import quoted
 from fastmle.data.readers.arrays import require_finite, unusable
+from fastmle.data.readers.opening import open_table
 from fastmle.data.readers.table import Coded, find_name, is_absent
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.weights import sum_weights
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import Matcher, NewRows
+from fastmle.data.terms.roles import Key
 from fastmle.errors import InferenceWarning, InputError, InputWarning, listing, numbered_among, warn
 from fastmle.kernels.kinds import Kind
 from fastmle.model.record import full_params, settings_of
@@ -35,7 +38,7 @@ class RowOptions(TypedDict, total=False):
     unseen: str
 
 
-def _predictors(model: "Model", block: Block) -> np.ndarray:
+def predictors(model: "Model", block: Block) -> np.ndarray:
     design, columns = block.design.in_use() or (block.design, None)
     request = Request(Kind.EACH_ETA, None, full_params(model, columns), np.zeros(design.n_columns))
     return each_row(block if columns is None else Block(design, block.vectors), request)
@@ -56,10 +59,30 @@ class NewData:
     keep: Sequence[str] = ()  # Columns of files that are to be passed through.
     partition: int | None = None  # On Dask, a number that no other task of the same call has.
     exposure: Any = None
+    by: Any = None  # Names of columns, or a label for each row.
 
-    def scored(self) -> Iterator[tuple[NewRows, np.ndarray]]:
+    @property
+    def by_keys(self) -> dict[Key, Any]:
+        given = [self.by] if isinstance(self.by, str) else self.by
+        if are_names(given):
+            return {Key(quoted(name)): name for name in given}
+        return {} if given is None else {Key("group"): given}
+
+    def _for_its_columns(self) -> "NewData":
+        """A lasso needs no column whose coefficients are all 0."""
+        model = self.model
+        if not (model._record.l1 and model._terms.named):
+            return self
+        table = open_table(self.X, model._pruned._terms.columns)
+        if table is None or {*model._terms.columns} <= {*table.names}:
+            return replace(self, X=table or self.X)
+        return replace(self, model=model._pruned, X=table)
+
+    def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
         """Each chunk, with its linear predictors."""
-        model, (family, terms, record) = self.model, settings_of(self.model)
+        model, X = (data := self._for_its_columns() if may_prune else self).model, data.X
+        family, terms, record = settings_of(model)
+        absorbed = {key: key.given for key in model._effects.keys} if model._effects else {}
         if self.offset is not None and not np.array_equal(self.offset, 0):
             family.refuse("offset")
         if self.exposure is not None and not np.array_equal(self.exposure, 1):
@@ -72,13 +95,11 @@ class NewData:
             self.keep,
             self.missing == "nan",
             record.has_exposure,
-            model._effects.keys if model._effects else (),
+            absorbed | self.by_keys,
         )
         has_warned = False
-        for rows in matcher.rows(
-            self.X, self.y, self.offset, self.where, self.weights, self.exposure
-        ):
-            eta = _predictors(model, rows.block)
+        for rows in matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure):
+            eta = predictors(model, rows.block)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
             if model._effects and (chunk := rows.chunk):
@@ -130,6 +151,27 @@ class NewData:
             raise InputError("y is None. Pass the outcomes, or the name of their column.")
         return data
 
+    def weights_of(self, rows: NewRows, eta: np.ndarray) -> np.ndarray | None:
+        """Once they are checked. A row that lacks one gets a missing eta."""
+        if (weights := rows.weights) is None:
+            return None
+        if self.missing == "nan":
+            eta[np.isnan(weights)] = np.nan
+            weights = np.where(np.isnan(weights), 0.0, weights)
+        sum_weights(weights, "frequency", len(weights))
+        return weights.astype(np.float64)
+
+    def warn_of_no_weights(self) -> None:
+        formula = self.model._terms.recipe.parsed
+        has_trials = formula and formula.trials and self.y is None
+        if self.weights is None and self.model._record.weight_type and not has_trials:
+            warn(
+                InputWarning(
+                    "The model was fitted with weights, but here every row counts once. Pass "
+                    "`weights`, or weights=1 if that is what you mean."
+                )
+            )
+
     def outcomes(self) -> Iterator["Outcomes"]:
         """By chunk."""
         encode = partial(self.model._family.encode, classes=self.model.classes)
@@ -146,23 +188,27 @@ class NewData:
                 else:
                     raise unusable(f"y at row {unknown.argmax()}", None)
                 require_finite(coded, "y")
-                if (weights := rows.weights) is not None:
-                    if self.missing == "nan":
-                        eta[np.isnan(weights)] = np.nan
-                        weights = np.where(np.isnan(weights), 0.0, weights)
-                    sum_weights(weights, "frequency", len(weights))  # For its checks.
-            yield Outcomes(eta, coded, None if weights is None else weights.astype(np.float64))
+                weights = self.weights_of(rows, eta)
+            yield Outcomes(eta, coded, weights, rows)
 
 
 class Outcomes(NamedTuple):
     eta: np.ndarray  # NaN in an incomplete row.
     y: np.ndarray  # As kernels read it.
     weights: np.ndarray | None
+    rows: NewRows
 
-    def complete(self) -> "Outcomes":
-        if not (unknown := unknown_rows(self.eta)).any():
-            return self
-        return Outcomes(*(None if values is None else values[~unknown] for values in self))  # type: ignore[arg-type]
+
+def counted_rows(eta: np.ndarray, weights: np.ndarray | None) -> Any:
+    """An index of those that are complete and have weight."""
+    mask = ~unknown_rows(eta) & (True if weights is None else weights > 0)
+    return slice(None) if mask.all() else np.flatnonzero(mask)
+
+
+def are_names(by: Any) -> bool:
+    """A few different words are taken for names of columns, and not for the rows' labels."""
+    is_short = isinstance(by, list | tuple) and 0 < len(by) <= 8
+    return is_short and all(isinstance(name, str) for name in by) and len({*by}) == len(by)
 
 
 def new_data(
@@ -201,10 +247,9 @@ def reduce_rows(
         return function(data)
     from fastmle.data.sources.dask.predict import lazily, total
 
-    vectors = {
-        name: getattr(data, name) for name in ("y", "where", "weights", "offset", "exposure")
-    }
-    blank = replace(data, X=None, y=None, where=None, weights=None, offset=None, exposure=None)
+    names = "y", "where", "weights", "offset", "exposure", *["by"] * (not are_names(data.by))
+    vectors = {name: getattr(data, name) for name in names}
+    blank = replace(data, X=None, **dict.fromkeys(names))  # type: ignore[arg-type]
     tasks = (partial(_on_partition, function, replace(blank, partition=k)) for k in count())
     if plus:
         return total(tasks, data.X, vectors, plus)

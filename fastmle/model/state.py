@@ -34,11 +34,11 @@ _COUNTS = "family n_obs n_dropped df_resid converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
-    why_no_cov clustered_by
+    why_no_cov clustered_by outcome_sums
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
-_RECIPE = "formula expressions learnt fills offsets has_other_offset".split()
+_RECIPE = "formula expressions learnt fills offsets has_other_offset truths".split()
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
 _COVARIANCE = "kind df n_clusters shift root".split()
 
@@ -196,6 +196,7 @@ def _from_version_2(state: State) -> State:
         "alias_checks": None,
         "spans": {},
         "clustered_by": {},
+        "outcome_sums": [],
         "absorbed": None,
         **{key: getattr(Recipe(), key) for key in _RECIPE},
     }

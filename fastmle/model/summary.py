@@ -1,91 +1,42 @@
 """A fitted model as a table, for terminals and notebooks."""
 
 import copy
-import html
 import math
 import textwrap
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastmle.absorbed.effects import Effects
 from fastmle.errors import InputError, listing, printable
+from fastmle.model.hypotheses import overall_test
+from fastmle.support.table import WIDTH, Table, number, pvalue
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
 
-_WIDTH = 88
 _MOST_ALIASED = 10  # An interaction with more empty cells has them counted, and not listed.
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
-_LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
+LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
 _FIGURES = (
     "family n_obs n_dropped df_resid loglik deviance null_deviance aic bic r2 sigma sigma_unbiased "
     "dispersion theta theta_stderr power converged n_iter n_passes"
 ).split()
 
 
-def _number(value: float, digits: int = 5) -> str:
-    return "NA" if math.isnan(value) else f"{value:#.{digits}g}".rstrip(".")
+def stars(p: float) -> str:
+    return next((mark for limit, mark in _STARS if p < limit), "")
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else _number(value)
+def figure(value: float) -> str:
+    return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else number(value)
 
 
-def _pvalue(p: float) -> str:
-    return "<1e-300" if p < 1e-300 else _number(p, 3)
-
-
-@dataclass(frozen=True, repr=False)
-class Summary:
+class Summary(Table):
     """What `Model.summary` returns."""
 
-    _heading: Sequence[str]
-    _table: Sequence[Sequence[str]]  # The first row is the header, and the last column is remarks.
-    _footing: Sequence[str]
-    _columns: dict[str, list[Any]]
-    _facts: dict[str, Any]
-
-    def _remarks(self) -> list[tuple[str, str]]:
-        notes = [("Note", text) for text in self._facts.get("notes", ())]
-        return [("Warning", text) for text in self._facts["warnings"]] + notes
-
-    def __repr__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self._table, strict=True)]
-        lines = [*self._heading, ""]
-        for name, *numbers, remark in self._table:
-            cells = [cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=False)]
-            lines.append(f"{'  '.join([name.ljust(widths[0]), *cells])} {remark}".rstrip())
-        lines += ["", *self._footing]
-        for kind, text in self._remarks():
-            lines += ["", *textwrap.wrap(f"{kind}: {printable(text)}", _WIDTH)]
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        def paragraph(lines: Sequence[str]) -> str:
-            text = "<br>".join(map(html.escape, lines))
-            return f'<p style="white-space:pre-wrap">{text}</p>'
-
-        def row(cells: Sequence[str], tag: str) -> str:
-            sides = ["left", *["right"] * (len(cells) - 2), "left"]
-            return "<tr>{}</tr>".format(
-                "".join(
-                    f'<{tag} style="text-align:{side};padding:0 .6em">{html.escape(cell)}</{tag}>'
-                    for cell, side in zip(cells, sides, strict=True)
-                )
-            )
-
-        header, *body = self._table
-        rows = "".join(row(cells, "td") for cells in body)
-        warnings = (f"<p><b>{kind}:</b> {html.escape(text)}</p>" for kind, text in self._remarks())
-        # The classes stop notebooks from reading dollar signs in names as mathematics.
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore" style="font-variant-numeric:tabular-nums">'
-            f"{paragraph(self._heading)}<table><thead>{row(header, 'th')}</thead><tbody>{rows}"
-            f"</tbody></table>{paragraph(self._footing)}{''.join(warnings)}</div>"
-        )
+    _ends_in_remarks = True
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as plain Python values. Lists are aligned with `names`."""
@@ -113,7 +64,7 @@ class Line(NamedTuple):
 
 
 def _has_reference(model: "Model") -> bool:
-    return model._family.has_predictor_per_class and not (model._record.l1 or model._record.l2)
+    return model._family.has_predictor_per_class and not model._record.is_penalised
 
 
 def lines_of(model: "Model") -> Iterator[Line]:
@@ -163,14 +114,14 @@ def _heading(model: "Model") -> list[str]:
     if model.formula:
         text = printable(" ".join(model.formula.split()))
         lines += textwrap.wrap(
-            f"Formula: {text}", _WIDTH, subsequent_indent="  ", max_lines=6, break_on_hyphens=False
+            f"Formula: {text}", WIDTH, subsequent_indent="  ", max_lines=6, break_on_hyphens=False
         )
     if model.classes is not None and model._family.has_predictor_per_class:
         against = f", against {listing(model.classes[:1])}" * _has_reference(model)
         lines.append(f"Classes: {listing(model.classes[int(_has_reference(model)) :])}{against}")
     elif model.classes is not None and model.thresholds is not None:
         levels = " < ".join(listing([label]) for label in model.classes)
-        lines += textwrap.wrap(f"Levels: {levels}", _WIDTH, subsequent_indent="  ", max_lines=4)
+        lines += textwrap.wrap(f"Levels: {levels}", WIDTH, subsequent_indent="  ", max_lines=4)
     elif model.classes is not None:
         negative, positive = (listing([label]) for label in model.classes)
         lines.append(f"Positive class: {positive} (against {negative})")
@@ -186,13 +137,13 @@ def _heading(model: "Model") -> list[str]:
     if model._effects:
         n_parameters = round(model.n_obs - model.df_resid) - model._effects.rank
         for text in _of_effects(model._effects, n_parameters):
-            lines += textwrap.wrap(text, _WIDTH, subsequent_indent="  ")
+            lines += textwrap.wrap(text, WIDTH, subsequent_indent="  ")
     if record.l1:
         lines.append(
             f"Non-zero coefficients: {np.count_nonzero(model.coef):,} of {model.coef.size:,}"
         )
     if errors is None:
-        return [*lines, *textwrap.wrap(f"Covariance: none. {record.why_no_cov}", _WIDTH)]
+        return [*lines, *textwrap.wrap(f"Covariance: none. {record.why_no_cov}", WIDTH)]
     kind = errors.kind if errors.kind == "classical" else f"robust ({errors.kind.upper()})"
     clusters = f", clustered in {errors.n_clusters:,} groups" if errors.n_clusters else ""
     if record.clustered_by:
@@ -201,38 +152,49 @@ def _heading(model: "Model") -> list[str]:
     return [*lines, f"Covariance: {kind}{clusters}"]
 
 
+def _df_null(model: "Model") -> float:
+    n_intercepts = model._n_intercepts * max(1, np.size(model.intercept) - 1)
+    return model.n_obs - n_intercepts - (model._effects is not None)
+
+
+def adjusted_r2(model: "Model") -> float:
+    return 1 - (1 - model.r2) * _df_null(model) / model.df_resid if model.df_resid > 0 else math.nan
+
+
 def _footing(model: "Model") -> list[str]:
-    df_null = model.n_obs - model._n_intercepts * max(1, np.size(model.intercept) - 1)
-    df_null -= model._effects is not None
-    lines = [_LEGEND] if model._uncertainty else []
+    df_null = _df_null(model)
+    lines = [LEGEND] if model._uncertainty else []
     is_linear = model._family.dispersion.is_variance
     if model.sigma is not None and model.sigma_unbiased is not None:
         lines.append(
-            f"Residual standard error (sigma): {_number(model.sigma_unbiased)}; "
-            f"by maximum likelihood {_number(model.sigma)}"
+            f"Residual standard error (sigma): {number(model.sigma_unbiased)}; "
+            f"by maximum likelihood {number(model.sigma)}"
         )
     likelihood = (
-        f"Log-likelihood: {_figure(model.loglik)}   AIC: {_figure(model.aic)}   "
-        f"BIC: {_figure(model.bic)}"
+        f"Log-likelihood: {figure(model.loglik)}   AIC: {figure(model.aic)}   "
+        f"BIC: {figure(model.bic)}"
     )
     if model._family.dispersion.is_estimated and not is_linear:
-        lines.append(f"Dispersion: {_number(model.dispersion)}, from Pearson's chi-squared")
+        lines.append(f"Dispersion: {number(model.dispersion)}, from Pearson's chi-squared")
     if model.theta is not None:
         error = model.theta_stderr
-        how = ", as given" if error is None else f", with standard error {_number(error)}"
-        lines.append(f"Theta: {_number(model.theta)}{how}")
-    r2 = f"{'R-squared' if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
+        how = ", as given" if error is None else f", with standard error {number(error)}"
+        lines.append(f"Theta: {number(model.theta)}{how}")
+    is_uncentred = is_linear and not (model._n_intercepts or model._effects)
+    kind = "R-squared" + " (uncentred, as there is no intercept)" * is_uncentred
+    r2 = f"{kind if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
     if is_linear and model.df_resid > 0:
-        r2 += f"   Adjusted: {1 - (1 - model.r2) * df_null / model.df_resid:.4f}"
+        r2 += f"   Adjusted: {adjusted_r2(model):.4f}"
     if model._effects and model._effects.within_r2 is not None:
         r2 += f"   Within: {model._effects.within_r2:.4f}"
     solver = "SGD epoch" if model._record.solver == "sgd" else "Newton iteration"
     return [
         *lines,
-        f"Deviance: {_figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
-        f"Null deviance: {_figure(model.null_deviance)} on {df_null:,.12g} degrees of freedom",
+        f"Deviance: {figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
+        f"Null deviance: {figure(model.null_deviance)} on {df_null:,.12g} degrees of freedom",
         *[likelihood] * (not math.isnan(model.loglik)),
         r2,
+        *map(str, filter(None, [overall_test(model)])),
         f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
         f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data",
     ]
@@ -265,8 +227,8 @@ def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collecti
         ]
 
     formats = {
-        "pvalues": _pvalue,
-        "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else _number(z, 3),
+        "pvalues": pvalue,
+        "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else number(z, 3),
     }
     table = [["", *header, ""]]
     hidden = {*model.aliased} if len(model.aliased) > _MOST_ALIASED and model.formula else set()
@@ -274,9 +236,8 @@ def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collecti
         if name not in chosen or name in hidden:
             continue
         p = columns["pvalues"][j] if errors else math.nan
-        stars = next((mark for limit, mark in _STARS if p < limit), "")
-        cells = [formats.get(key, _number)(values[j]) for key, values in columns.items()]
-        table.append([label, *cells, remark or stars])
+        cells = [formats.get(key, number)(values[j]) for key, values in columns.items()]
+        table.append([label, *cells, remark or stars(p)])
 
     facts = {key: getattr(model, key) for key in _FIGURES}
     facts |= {key: list(getattr(model, key)) for key in ("names", "aliased", "separated")}
@@ -288,6 +249,13 @@ def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collecti
         "warnings": list(model._record.warnings),
         "notes": list(model._record.notes),
     }
+    if model._family.dispersion.is_variance:
+        test = overall_test(model)
+        facts |= {
+            "adjusted_r2": adjusted_r2(model),
+            "f_statistic": test and test.statistic,
+            "f_pvalue": test and test.pvalue,
+        }
     if effects := model._effects:
         facts["absorbed"] = {its.name: len(its.values) for its in effects.factors}
         facts |= {key: getattr(effects, key) for key in ("n_singletons", "n_decided", "within_r2")}

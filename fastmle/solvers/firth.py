@@ -28,7 +28,7 @@ _MOST_SECANTS = 30
 
 
 @dataclass
-class _WithPrior:
+class WithPrior:
     """Every point takes two passes: one for H, and one for the rows' leverages."""
 
     function: Logistic
@@ -40,7 +40,7 @@ class _WithPrior:
     def saturated(self) -> float:
         return self.function.saturated
 
-    def narrowed(self) -> "_WithPrior":
+    def narrowed(self) -> "WithPrior":
         return self
 
     def add_prior(self, plain: Point, cholesky: Cholesky) -> Point:
@@ -72,7 +72,7 @@ class Firth:
                 start = start._replace(params=rough.params + step)
         plain, whole = (
             first_point(function, start, hessian=True),
-            _WithPrior(function, self.strength),
+            WithPrior(function, self.strength),
         )
         cholesky, last = Cholesky(plain), math.inf
         point: Point | None = None

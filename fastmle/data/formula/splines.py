@@ -1,6 +1,7 @@
 """R's bs() and ns(), as piecewise polynomials (de Boor 1978, "A Practical Guide to Splines")."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -39,6 +40,9 @@ class Pieces(NamedTuple):
         x = np.require(x, np.float64, ["C", "W"])  # So that there is one build.
         evaluate_pieces(x, self.starts, self.coef, pieces, out)
         return [*out], pieces
+
+    def derivative(self) -> "Pieces":
+        return self._replace(coef=self.coef[..., 1:] * np.arange(1, self.coef.shape[2]))
 
 
 def _on_interval(knots: np.ndarray, i: int, degree: int, origin: float) -> np.ndarray:
@@ -142,6 +146,29 @@ class _Spline(Transform):
             )
         return {"knots": knots, "boundary": [low, high]}
 
+    @abstractmethod
+    def pieces(self, learnt: Learnt) -> Pieces: ...
+
+    def _values(self, pieces: Pieces, x: np.ndarray, learnt: Learnt) -> BasisValues:
+        columns, piece = pieces.at(x)
+        return BasisValues(
+            columns, pieces.first.take(piece) if self.shape(learnt).n_firsts else None
+        )
+
+    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
+        return self._values(self.pieces(learnt), x, learnt)
+
+    def slope(self, x: np.ndarray, learnt: Learnt) -> Any:
+        return self._values(self.pieces(learnt).derivative(), x, learnt)
+
+    def polynomials(self, coef: np.ndarray, learnt: Learnt) -> tuple[np.ndarray, np.ndarray]:
+        """For a mix of its columns: each piece's start, and its coefficients in x - start."""
+        (starts, local, first), shape = self.pieces(learnt), self.shape(learnt)
+        places = np.arange(shape.n_values) + first[:, None] * bool(shape.n_firsts)
+        return starts, np.einsum(
+            "pj,pjk->pk", np.append(np.zeros(shape.n_skipped), coef)[places], local
+        )
+
 
 @dataclass(frozen=True)
 class BSpline(_Spline):
@@ -161,10 +188,6 @@ class BSpline(_Spline):
 
     def pieces(self, learnt: Learnt) -> Pieces:
         return _b_splines(tuple(learnt["knots"]), *learnt["boundary"], int(self.degree))
-
-    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
-        columns, piece = (pieces := self.pieces(learnt)).at(x)
-        return BasisValues(columns, pieces.first.take(piece))
 
     def shape(self, learnt: Learnt) -> Shape:
         n_values, n_firsts = self.pieces(learnt).coef.shape[1], len(learnt["knots"]) + 1
@@ -191,9 +214,6 @@ class NaturalSpline(_Spline):
         return _natural_splines(
             tuple(learnt["knots"]), *learnt["boundary"], int(not self.intercept)
         )
-
-    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
-        return BasisValues(self.pieces(learnt).at(x)[0])
 
     def shape(self, learnt: Learnt) -> Shape:
         return Shape(width := self.pieces(learnt).coef.shape[1], width)

@@ -69,6 +69,10 @@ class Transform(ABC):
     @abstractmethod
     def apply(self, x: np.ndarray, learnt: Learnt) -> Any: ...
 
+    def slope(self, x: np.ndarray, learnt: Learnt) -> Any:
+        """The derivative of `apply`, or None for a step function."""
+        return None
+
     def shape(self, learnt: Learnt) -> Shape:
         raise NotImplementedError
 
@@ -92,6 +96,9 @@ class Scale(Transform):
 
     def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
         return (x - learnt["center"]) / learnt["scale"]
+
+    def slope(self, x: np.ndarray, learnt: Learnt) -> Any:
+        return 1 / learnt["scale"]
 
 
 def center() -> Scale:
@@ -148,6 +155,24 @@ class Poly(Transform):
         columns[-1] /= learnt["norms"][-1]
         return BasisValues(columns[1:])
 
+    def powers(self, learnt: Learnt) -> tuple[float, float, np.ndarray]:
+        """A centre and a scale, and each column's coefficients in powers of (x - centre) /
+        scale."""
+        if self.raw:
+            return 0.0, 1.0, np.eye(int(self.degree) + 1)[1:]
+        alpha, norms = learnt["alpha"], learnt["norms"]
+        rows = [np.zeros(len(norms)), np.eye(1, len(norms))[0] / norms[0]]
+        for k, centre in enumerate(alpha):
+            times_x = norms[1] * np.roll(rows[-1], 1) + (alpha[0] - centre) * rows[-1]
+            rows.append((times_x - norms[k] * rows[-2]) / norms[k + 1])
+        return alpha[0], norms[1], np.array(rows[2:])
+
+    def slope(self, x: np.ndarray, learnt: Learnt) -> Any:
+        from numpy.polynomial.polynomial import polyder, polyval
+
+        centre, scale, rows = self.powers(learnt)
+        return BasisValues([*polyval((x - centre) / scale, polyder(rows.T) / scale)])
+
     def shape(self, learnt: Learnt) -> Shape:
         width = int(self.degree) if self.raw else len(learnt["alpha"])
         if not (self.raw or len(learnt["norms"]) == width + 1):
@@ -188,7 +213,7 @@ class Cut(Transform):
         breaks[[0, -1]] = low - (high - low) / 1000, high + (high - low) / 1000
         return {"breaks": breaks.tolist()}
 
-    def _labels(self, breaks: list[float]) -> list[Any]:
+    def labels_for(self, breaks: list[float]) -> list[Any]:
         if self.labels is not None:
             return [*map(plain_level, self.labels)]
         spellings = (
@@ -207,4 +232,4 @@ class Cut(Transform):
         if self.include_lowest:
             codes[x == breaks[0 if self.right else -1]] = 0 if self.right else len(breaks) - 2
         codes[codes >= len(breaks) - 1] = -1
-        return Coded(codes, self._labels(breaks), declared=RANKED)
+        return Coded(codes, self.labels_for(breaks), declared=RANKED)

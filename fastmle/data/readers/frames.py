@@ -162,6 +162,9 @@ class Frame:
 
     @classmethod
     def open(cls, X: Any) -> "Frame | None":
+        if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+            names = dict.fromkeys(name for row in X for name in row)
+            X = {name: [row.get(name) for row in X] for name in names}
         X = _table_of(X) if isinstance(X, Mapping) else X
         if not _is_foreign(X):
             return None

@@ -17,7 +17,7 @@ def _names_files(X: Any) -> bool:
     return listed or is_path(X) or isinstance(X, Csv)
 
 
-def _is_stream(X: Any) -> bool:
+def is_stream(X: Any) -> bool:
     """Frames and series export streams too, but they hold their rows, which NumPy can see."""
     marks = "__arrow_c_stream__", "scanner", "collect_batches"
     return not hasattr(type(X), "__array__") and any(hasattr(type(X), mark) for mark in marks)
@@ -25,7 +25,7 @@ def _is_stream(X: Any) -> bool:
 
 def is_external(X: Any) -> bool:
     """Whether X says where the rows are to be read from, rather than holding them."""
-    return _names_files(X) or _is_stream(X)
+    return _names_files(X) or is_stream(X)
 
 
 def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
@@ -36,7 +36,7 @@ def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
         from fastmle.data.readers.files import Files
 
         return Files(X, landmarks)
-    if _is_stream(X):
+    if is_stream(X):
         from fastmle.data.readers.streams import ArrowStream
 
         return ArrowStream(X)

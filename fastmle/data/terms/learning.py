@@ -261,6 +261,7 @@ def learn_coding(
             for level, meaning in zip(finder.ids, meanings, strict=True)
         }
     terms = joined(code_terms(layout, parts, options.fit_intercept, options.penalised))
+    recipe = replace(recipe, truths=tuple(filter(truths.__contains__, variables)))
     target, offset, where = map(selection.by_name.get, (Role.Y, Role.OFFSET, Role.WHERE))
     return Coding(
         Terms(terms, named, target, offset, where, recipe, selection.by_name.get(Role.EXPOSURE)),

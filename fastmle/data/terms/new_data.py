@@ -1,15 +1,12 @@
 """Open new data for a fitted model, matching its columns and levels to the model's."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import Scope, blaming
-from fastmle.data.formula.functions import factor
-from fastmle.data.formula.syntax import Node, column_node
-from fastmle.data.formula.values import BasisValues, as_numbers
+from fastmle.data.formula.syntax import Node
 from fastmle.data.readers.arrays import (
     as_numeric_vector,
     require_finite,
@@ -19,10 +16,10 @@ from fastmle.data.readers.arrays import (
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.data.readers.table import Coded, Read, find_name, require_numbers, require_usable
+from fastmle.data.readers.table import Read, find_name, require_usable
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
-from fastmle.data.terms.levels import is_odd_spelling, match_level, warn_of_one_number
 from fastmle.data.terms.roles import Beside, Key, Role, RowVector, require_name, with_exposure
+from fastmle.data.terms.table_rows import TableRows
 from fastmle.data.terms.terms import Terms
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, listing, numbered_among
@@ -36,6 +33,8 @@ class NewRows:
     y: Any = None
     chunk: Chunk | None = None
     weights: np.ndarray | None = None
+    groups: Mapping[Any, Any] = field(default_factory=dict)  # The columns of the Matcher's keys.
+    maker: TableRows | None = None  # It can make a chunk's rows again, with some columns changed.
 
     @property
     def numbers(self) -> Any:
@@ -70,7 +69,8 @@ class Matcher:
     keep: Sequence[str] = ()
     allows_missing: bool = False
     has_exposure: bool = False
-    keys: Sequence[Key] = ()  # They are read too, into each chunk.
+    # What else is read: a name, an expression or an array for each key.
+    keys: Mapping[Key, Any] = field(default_factory=dict)
 
     def _require_width(self, n_columns: int) -> None:
         if n_columns != len(self.terms.columns):
@@ -116,7 +116,11 @@ class Matcher:
             )
 
         if table is None and (
-            terms.levels or terms.is_a_selection or self.keys or recipe.formula or recipe.fills
+            terms.levels
+            or terms.is_a_selection
+            or recipe.formula
+            or recipe.fills
+            or any(isinstance(its, str | Node) for its in self.keys.values())
         ):
             if is_sparse(X):
                 raise InputError(
@@ -129,7 +133,7 @@ class Matcher:
         else:
             given: dict[Beside, Any] = {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where}
             given |= {Role.WEIGHTS: weights, Role.EXPOSURE: exposure}
-            given |= {key: key.given for key in self.keys}
+            given.update(self.keys.items())
             yield from self._table_rows(table, given, made)
 
     def _matrix_rows(
@@ -140,16 +144,17 @@ class Matcher:
         weights = as_numeric_vector(weights, "weights", design.n_rows)
         exposure = as_numeric_vector(exposure, "exposure", design.n_rows)
         y = None if y is None else open_vector(y, "y", design.n_rows)
+        groups = {key: open_vector(its, key.name, design.n_rows) for key, its in self.keys.items()}
         if where is not None:
             mask = matrix_rows(where, design.n_rows, self.allows_missing)[0]
-            design = design.keep(row_numbers(mask))
+            design, groups = design.keep(row_numbers(mask)), {k: v[mask] for k, v in groups.items()}
             y, offset, weights, exposure = (
                 None if v is None else v[mask] for v in (y, offset, weights, exposure)
             )
         with numbered_among(design.picks):
             offset = with_exposure(offset, exposure, "Row {}".format)
             require_finite(exposure, "exposure", self.allows_missing)
-        return NewRows(_block(design, offset), y, None, weights)
+        return NewRows(_block(design, offset), y, None, weights, groups)
 
     def _find_columns(self, table: Any, others: Sequence[Any]) -> list[str]:
         terms = self.terms
@@ -169,76 +174,6 @@ class Matcher:
             return [rest[place] for place in places]
         self._require_width(len(rest))
         return rest
-
-    def _positions(self, variable: str, column: Coded, chunk: Chunk) -> list[int]:
-        """For each code, from -1 up. See `Factor`."""
-        known, spellings = self.terms.positions[variable], self.terms.factors[variable].spellings
-        meanings = [
-            level if level in known else match_level(level, known) for level in column.levels
-        ]
-        for k, (text, level) in enumerate(zip(column.levels, meanings, strict=True)):
-            if is_odd_spelling(text, level) and text not in spellings:
-                if column.is_literal:
-                    meanings[k] = None
-                elif column.is_text:
-                    warn_of_one_number(f"Column {variable!r}", text, level)
-                    break
-        missing = known.get(None, len(known) + 1)
-        found = [
-            missing if text is None else None if level is None else known[level]
-            for text, level in zip(column.levels, meanings, strict=True)
-        ]
-        if self.unseen == "raise" and None in found:
-            new = column.lookup([position is None for position in found], False, bool)
-            if new.any():
-                row = int(new.argmax())
-                raise InputError(
-                    f"{chunk.place(row)}, column {variable!r}: the level "
-                    f"{column.levels[column.codes[row]]!r} was not met in training. Pass "
-                    'unseen="zero" or unseen="nan".'
-                )
-        other = len(known) + (self.unseen != "zero")
-        return [missing, *(other if position is None else position for position in found)]
-
-    def _made(self, node: Node, is_category: bool, scope: Scope) -> Any:
-        """An expression's values. Where it has none, as with log(0), it is an error or missing."""
-        has_level = is_category and None in self.terms.positions[node.text]
-        value, mask = scope.rows(node), scope.undefined(node, or_missing=not has_level)
-        if mask is not None and not self.allows_missing:
-            raise scope.explain(node, int(mask.argmax()), droppable=False)
-        if is_category:
-            if mask is not None and has_level:  # It must not pass for the level of missing values.
-                raise scope.explain(node, int(mask.argmax()), droppable=False)
-            return factor(value)
-        if isinstance(value, BasisValues):
-            return (
-                value
-                if mask is None
-                else value._replace(columns=[np.where(mask, np.nan, c) for c in value.columns])
-            )
-        with blaming(node):
-            value = as_numbers(value)
-        return value if mask is None else np.where(mask, np.nan, value)
-
-    def _design(self, chunk: Chunk, theirs: dict[str, str]) -> Design:
-        terms, recipe, values, positions = self.terms, self.terms.recipe, {}, {}
-        read = chunk.scope
-        assert read is not None
-        scope = replace(read, column=lambda name: read.column(theirs.get(name, name)))
-        for variable in terms.variables:
-            is_category = variable in terms.levels
-            if variable in recipe.nodes:
-                value = self._made(recipe.nodes[variable], is_category, scope)
-            elif recipe.fills.get(variable) is not None:
-                value = scope.rows(column_node(variable))
-            else:
-                value = chunk.columns[theirs[variable]]
-            if is_category and isinstance(value, Coded):
-                value, positions[variable] = value.codes, self._positions(variable, value, chunk)
-            elif not isinstance(value, BasisValues):
-                value = require_numbers(value, f"column {variable!r}", chunk.place)
-            values[variable] = value
-        return terms.builder(positions)(chunk.n_rows, values, chunk.picks)
 
     def _table_rows(
         self, table: Any, given: dict[Beside, Any], offset: Node | None
@@ -264,23 +199,12 @@ class Matcher:
         nodes = recipe.nodes.values() if recipe.formula else ()  # Indicators read nothing more.
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
+        maker = TableRows(terms, vectors, theirs, self.unseen, self.allows_missing)
         for chunk in read_chunks(table, wanted, nodes, vectors, self.allows_missing, recipe, keep):
-            if not (chunk.n_rows or chunk.picks is None):
-                continue
-            assert chunk.scope is not None
-            columns = dict(chunk.columns)
-            for role, vector in vectors.items():
-                if vector.expression and role is not Role.WHERE:
-                    mask = chunk.scope.undefined(vector.expression, or_missing=False)
-                    if mask is not None and not (self.allows_missing and role is Role.OFFSET):
-                        raise chunk.scope.explain(vector.expression, int(mask.argmax()), False)
-                    if mask is not None:
-                        columns[role] = np.where(mask, np.nan, columns[role])
-            offsets, weights, exposure = (
-                require_numbers(columns[role], role.value, chunk.place) if role in vectors else None
-                for role in (Role.OFFSET, Role.WEIGHTS, Role.EXPOSURE)
-            )
-            offsets = with_exposure(offsets, exposure, chunk.place)
-            yield NewRows(
-                _block(self._design(chunk, theirs), offsets), columns.get(Role.Y), chunk, weights
-            )
+            if chunk.n_rows or chunk.picks is None:
+                offsets, weights = maker.numbers(chunk)
+                block, groups = (
+                    _block(maker.design(chunk), offsets),
+                    {key: chunk.columns[key] for key in self.keys},
+                )
+                yield NewRows(block, chunk.columns.get(Role.Y), chunk, weights, groups, maker)

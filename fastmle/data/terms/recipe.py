@@ -22,6 +22,7 @@ class Recipe:
     fills: Mapping[str, float | None] = field(default_factory=dict)  # As for `Scope`.
     offsets: tuple[str, ...] = ()  # The formula's own.
     has_other_offset: bool = False  # Whether `offset` was given beside those.
+    truths: tuple[str, ...] = ()  # The variables that are true or false.
 
     @cached_property
     def nodes(self) -> dict[str, Node]:

@@ -4,8 +4,9 @@ Memory, files, Dask and prediction all build their designs here, so a new kind o
 source.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby
 from typing import Any
@@ -109,6 +110,29 @@ class Terms:
                 yield from ((variable, Numbers((variable,))) for variable in term.variables)
             else:
                 yield ":".join(term.variables), term
+
+    @cached_property
+    def places(self) -> dict[str, np.ndarray]:
+        """For each variable, the columns of the design that it is in."""
+        found, start = defaultdict(list), 0
+        for _, term in self.by_label():
+            for variable in term.variables:
+                found[variable].append(np.arange(start, start + term.width))
+            start += term.width
+        return {variable: np.concatenate(its) for variable, its in found.items()}
+
+    def only_in_use(self, is_used: np.ndarray) -> tuple["Terms", np.ndarray]:
+        """The terms that have any of some columns of the design. Also all the columns of those."""
+        kept, columns, start = [], [np.zeros(0, np.int64)], 0
+        for _, term in self.by_label():
+            if is_used[own := np.arange(start, start := start + term.width)].any():
+                kept.append(term)
+                columns.append(own)
+        variables = {variable for term in kept for variable in term.variables}
+        recipe = replace(
+            self.recipe, expressions=tuple(filter(variables.__contains__, self.recipe.expressions))
+        )
+        return replace(self, terms=joined(kept), recipe=recipe), np.concatenate(columns)
 
     @cached_property
     def is_a_selection(self) -> bool:

@@ -1,0 +1,170 @@
+"""The commands that ask questions of a saved model."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import fastmle
+from fastmle.cli.shared import (
+    AsJson,
+    Data,
+    DropMissing,
+    Exponentiate,
+    ModelFile,
+    NewExposure,
+    NewOffset,
+    Style,
+    Unseen,
+    Weights,
+    Where,
+    app,
+    joined,
+    reads_files,
+    row_options,
+    show_summary,
+    show_table,
+    split,
+    strict_json,
+)
+
+By = Annotated[list[str] | None, Option(help="Columns to group the rows by, as a,b.")]
+
+
+@app.command()
+def summary(
+    model: ModelFile,
+    keep: Annotated[list[str] | None, Option(help="A term to show. Repeatable.")] = None,
+    drop: Annotated[list[str] | None, Option(help="A term to hide. Repeatable.")] = None,
+    exponentiate: Exponentiate = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a saved model's summary."""
+    show_summary(fastmle.load(model), as_json, exponentiate, keep=keep or None, drop=drop)
+
+
+@app.command()
+@reads_files
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    target: Annotated[
+        str | None, Option(help="The column of outcomes. By default the fit's.")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        Option(help="Any of auc, ks, brier, gini, deviance, mae and actual_over_expected, as a,b."),
+    ] = None,
+    by: By = None,
+    where: Where = None,
+    weights: Weights = None,
+    drop_missing: DropMissing = False,
+    unseen: Unseen = "raise",
+    offset: NewOffset = None,
+    exposure: NewExposure = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the mean log probability of the outcomes, the accuracy or RMSE, and other metrics."""
+    from fastmle.model.record import settings_of
+
+    fitted = fastmle.load(model)
+    if not (target or settings_of(fitted).terms.target or fitted.formula):
+        raise fastmle.InputError(
+            "The model was fitted on an unnamed y. Name its column with --target."
+        )
+    options = row_options(weights, drop_missing, offset, exposure)
+    scores = fitted.evaluate(
+        data, target, metrics=joined(metrics), by=joined(by), where=where, unseen=unseen, **options
+    )
+    if by:
+        return show_table(scores, as_json, "text")
+    width = max(9, *map(len, scores))
+    lines = (
+        f"{name:<{width}} {value:{',' if name == 'n_obs' else '.6g'}}"
+        for name, value in scores.items()
+    )
+    print(json.dumps(strict_json(scores)) if as_json else "\n".join(lines))
+
+
+@app.command()
+@reads_files
+def effects(
+    model: ModelFile,
+    data: Data,
+    variables: Annotated[
+        list[str] | None, Option(help="The columns, as a,b. By default all.")
+    ] = None,
+    at: Annotated[
+        list[str] | None, Option(help="Values to set in every row, as age=30,50. Repeatable.")
+    ] = None,
+    by: By = None,
+    predictions: Annotated[
+        bool, Option("--predictions", help="Average the predictions instead.")
+    ] = False,
+    level: Annotated[float, Option(help="Of the intervals.")] = 0.95,
+    where: Where = None,
+    weights: Weights = None,
+    drop_missing: DropMissing = False,
+    unseen: Unseen = "raise",
+    offset: NewOffset = None,
+    exposure: NewExposure = None,
+    style: Style = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Print average marginal effects, with their standard errors."""
+    if not all("=" in pair for pair in at or ()):
+        raise fastmle.InputError("--at needs column=values, such as age=30,50.")
+    if predictions and variables:
+        raise fastmle.InputError("--predictions takes no --variables. Set columns with --at.")
+    fitted, values = (
+        fastmle.load(model),
+        {name: split(its) for name, its in (pair.split("=", 1) for pair in at or ())},
+    )
+    options = row_options(weights, drop_missing, offset, exposure)
+    options |= {"at": values, "by": joined(by), "level": level, "where": where, "unseen": unseen}
+    table = (
+        fitted.average_prediction(data, **options)
+        if predictions
+        else fitted.marginal_effects(data, joined(variables), **options)
+    )
+    show_table(table, as_json, style)
+
+
+@app.command()
+def compare(
+    models: Annotated[list[Path], Argument(help="Models written by `fit --out`.")],
+    names: Annotated[
+        list[str] | None, Option(help="Their headings, as a,b. By default the files' names.")
+    ] = None,
+    keep: Annotated[list[str] | None, Option(help="A term to show. Repeatable.")] = None,
+    style: Style = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Print saved models side by side."""
+    stems = [path.stem for path in models]
+    headings = joined(names) or (stems if len({*stems}) == len(stems) else None)
+    show_table(
+        fastmle.compare([*map(fastmle.load, models)], headings, keep or None), as_json, style
+    )
+
+
+@app.command()
+def sql(
+    model: ModelFile,
+    table: Annotated[str | None, Option(help="A table's name, to put before each column.")] = None,
+    offset: NewOffset = None,
+    exposure: NewExposure = None,
+) -> None:
+    """Print a saved model as a SQL expression or, with several classes, as JSON of one for each."""
+    options = row_options(None, False, offset, exposure)
+    found: Any = fastmle.load(model).to_sql(
+        table=table, offset=options["offset"], exposure=options["exposure"]
+    )
+    if isinstance(found, dict):
+        found = json.dumps({str(label): its for label, its in found.items()}, indent=2)
+    # Escaping a control character would change the SQL.
+    if sys.stdout.isatty() and not found.replace("\n", "").isprintable():
+        raise fastmle.InputError("A name or level has control characters. Send the SQL to a file.")
+    print(found)

@@ -1,0 +1,184 @@
+"""What the commands share: the app, their common options, and how they print."""
+
+import functools
+import inspect
+import json
+import math
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import fastmle
+from fastmle.errors import collecting, printable
+
+BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
+
+app = typer.Typer(
+    help="Logistic, linear, Poisson and other regression models, on files of any size.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[list[str], Argument(help="Parquet, Arrow, CSV or TSV files, folders or globs.")]
+ModelFile = Annotated[Path, Argument(help="A model written by `fit --out`.")]
+AsJson = Annotated[bool, Option("--json", help="Print strict JSON, with null for NaN.")]
+Delimiter = Annotated[
+    str | None, Option(help="CSV: the field separator, or 'tab'. Found from the header by default.")
+]
+Decimal = Annotated[str | None, Option(help="CSV: the decimal mark, '.' or ','.")]
+Thousands = Annotated[str | None, Option(help="CSV: a thousands separator.")]
+Encoding = Annotated[str, Option(help="CSV: the text encoding.")]
+MissingValues = Annotated[
+    list[str] | None, Option(help="CSV: the cells that mean missing, as a,b, in place of NA etc.")
+]
+Names = Annotated[str | None, Option(help="CSV: the columns of a file with no header, as a,b.")]
+Text = Annotated[list[str] | None, Option(help="CSV: columns of codes to keep as written, as a,b.")]
+Weights = Annotated[str | None, Option(help="The column of weights.")]
+DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out incomplete rows.")]
+Where = Annotated[
+    str | None,
+    Option(help="The rows to use: a true/false column, or a condition such as 'age >= 18'."),
+]
+Unseen = Annotated[str, Option(help="For a level not met in training: raise, zero or nan.")]
+NewOffset = Annotated[str | None, Option(help="The offset's column, or 0. By default the fit's.")]
+NewExposure = Annotated[
+    str | None, Option(help="The exposure's column, or 1. By default the fit's.")
+]
+Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds or rate ratios.")]
+ShowProgress = Annotated[bool | None, Option(help="By default, after two seconds on a terminal.")]
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def split(text: str | None) -> list[str] | None:
+    import csv
+
+    return None if text is None else [name.strip() for name in next(csv.reader([text]), [])]
+
+
+def joined(lists: list[str] | None) -> list[str] | None:
+    """An option that takes a,b and may be repeated."""
+    return [name for names in lists for name in split(names) or ()] if lists else None
+
+
+def _source(
+    data: list[str],
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
+    encoding: Encoding = "utf-8",
+    missing_values: MissingValues = None,
+    names: Names = None,
+    text: Text = None,
+) -> Any:
+    return fastmle.Csv(
+        data,
+        delimiter={"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter),
+        decimal=decimal,
+        thousands=thousands,
+        encoding=encoding,
+        missing_values=joined(missing_values),
+        names=split(names),
+        text=joined(text),
+    )
+
+
+def cluster_columns(given: list[str] | None, X: Any) -> Any:
+    """One column's name may itself have a comma."""
+    from fastmle.data.readers.opening import open_table
+
+    if given and len(given) == 1:
+        with collecting():  # Its warnings come again when the files are read.
+            table = open_table(X, []) if "," in given[0] else None
+        if "," not in given[0] or (table and given[0] in table.names):
+            return given[0]
+    return joined(given)
+
+
+def on_cluster(data: Any, address: str, stack: ExitStack) -> Any:
+    from fastmle.data.sources.dask import SharedFiles
+
+    try:
+        from distributed import Client
+
+        stack.enter_context(Client(address))
+    except ImportError:
+        raise fastmle.InputError("--scheduler needs Dask. Install the `dask` extra.") from None
+    except (OSError, ValueError) as error:
+        raise fastmle.InputError(
+            f"No Dask scheduler answers at {address!r} ({error}). Check the address, such as "
+            "tcp://host:8786."
+        ) from None
+    return SharedFiles(data.path)
+
+
+def check_output(out: Path, data: Any, *others: Path) -> None:
+    """Before the work, not after it."""
+    from fastmle.data.readers.paths import find_files
+
+    with collecting():  # Its warnings come again when the files are read.
+        inputs = *others, *(file.path for file in find_files(data.path))
+    if out.resolve() in {path.resolve() for path in inputs}:
+        raise fastmle.InputError(f"--out {out} would overwrite an input. Choose another name.")
+    if not out.resolve().parent.is_dir():
+        raise fastmle.InputError(f"The folder of --out {out} does not exist. Create it.")
+
+
+def strict_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: strict_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(strict_json, value)]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show_summary(model: Any, as_json: bool, exponentiate: bool, **chosen: Any) -> None:
+    table = model.summary(exponentiate, **chosen)
+    print(json.dumps(strict_json({"stderr": None} | table.to_dict())) if as_json else table)
+
+
+Style = Annotated[str, Option("--format", help="text, markdown, latex or html.")]
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of CSV files. Its `data` then arrives as a `Csv` of the paths."""
+    signature = inspect.signature(command)
+    _, *added = inspect.signature(_source).parameters.values()
+
+    @functools.wraps(command)
+    def with_source(**given: Any) -> None:
+        options = {its.name: given.pop(its.name) for its in added}
+        command(**given | {"data": _source(given["data"], **options)})
+
+    parameters = [*signature.parameters.values(), *added]
+    vars(with_source)["__signature__"] = signature.replace(parameters=parameters)
+    return with_source
+
+
+def row_options(
+    weights: str | None, drop_missing: bool, offset: str | None, exposure: str | None
+) -> dict[str, Any]:
+    return {
+        "weights": 1 if weights == "1" else weights,
+        "missing": "nan" if drop_missing else "raise",
+        "offset": 0 if offset == "0" else offset,
+        "exposure": 1 if exposure == "1" else exposure,
+    }
+
+
+def show_table(table: Any, as_json: bool, style: str) -> None:
+    from fastmle.support.checks import require_choice
+
+    require_choice("--format", style, ("text", "markdown", "latex", "html"))
+    if as_json:
+        print(json.dumps(strict_json(table.to_dict()), default=str))
+    else:
+        print(table if style == "text" else getattr(table, f"to_{style}")())

@@ -1,0 +1,141 @@
+"""Make a chunk of a table into a fitted model's design: as it is, or with some columns changed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.formula.evaluation import Scope, blaming
+from fastmle.data.formula.functions import factor
+from fastmle.data.formula.syntax import Node, column_node
+from fastmle.data.formula.values import BasisValues, as_numbers
+from fastmle.data.readers.table import Coded, require_numbers
+from fastmle.data.terms.chunks import Chunk
+from fastmle.data.terms.levels import is_odd_spelling, match_level, warn_of_one_number
+from fastmle.data.terms.roles import Beside, Role, RowVector, with_exposure
+from fastmle.data.terms.terms import Terms
+from fastmle.errors import InputError
+from fastmle.passes.design import Design
+
+
+@dataclass(frozen=True)
+class TableRows:
+    terms: Terms
+    vectors: Mapping[Beside, RowVector]
+    theirs: Mapping[str, str]  # The table's name for each of the model's columns.
+    unseen: str
+    allows_missing: bool
+
+    def scope(self, chunk: Chunk) -> Scope:
+        """In which columns go by the model's names."""
+        read = chunk.scope
+        assert read is not None
+        return replace(read, column=lambda name: read.column(self.theirs.get(name, name)))
+
+    def _positions(self, variable: str, column: Coded, chunk: Chunk) -> list[int]:
+        """For each code, from -1 up. See `Factor`."""
+        known, spellings = self.terms.positions[variable], self.terms.factors[variable].spellings
+        meanings = [
+            level if level in known else match_level(level, known) for level in column.levels
+        ]
+        for k, (text, level) in enumerate(zip(column.levels, meanings, strict=True)):
+            if is_odd_spelling(text, level) and text not in spellings:
+                if column.is_literal:
+                    meanings[k] = None
+                elif column.is_text:
+                    warn_of_one_number(f"Column {variable!r}", text, level)
+                    break
+        missing = known.get(None, len(known) + 1)
+        found = [
+            missing if text is None else None if level is None else known[level]
+            for text, level in zip(column.levels, meanings, strict=True)
+        ]
+        if self.unseen == "raise" and None in found:
+            new = column.lookup([position is None for position in found], False, bool)
+            if new.any():
+                row = int(new.argmax())
+                raise InputError(
+                    f"{chunk.place(row)}, column {variable!r}: the level "
+                    f"{column.levels[column.codes[row]]!r} was not met in training. Pass "
+                    'unseen="zero" or unseen="nan".'
+                )
+        other = len(known) + (self.unseen != "zero")
+        return [missing, *(other if position is None else position for position in found)]
+
+    def _made(self, node: Node, is_category: bool, scope: Scope) -> Any:
+        """An expression's values. Where it has none, as with log(0), it is an error or missing."""
+        has_level = is_category and None in self.terms.positions[node.text]
+        value, mask = scope.rows(node), scope.undefined(node, or_missing=not has_level)
+        if mask is not None and not self.allows_missing:
+            raise scope.explain(node, int(mask.argmax()), droppable=False)
+        if is_category:
+            if mask is not None and has_level:  # It must not pass for the level of missing values.
+                raise scope.explain(node, int(mask.argmax()), droppable=False)
+            return factor(value)
+        if isinstance(value, BasisValues):
+            return (
+                value
+                if mask is None
+                else value._replace(columns=[np.where(mask, np.nan, c) for c in value.columns])
+            )
+        with blaming(node):
+            value = as_numbers(value)
+        return value if mask is None else np.where(mask, np.nan, value)
+
+    def design(self, chunk: Chunk, replaced: Mapping[str, Any] | None = None) -> Design:
+        """With any `replaced` values in the place of some variables' own."""
+        terms, recipe, values, positions = self.terms, self.terms.recipe, {}, {}
+        scope, theirs = self.scope(chunk), self.theirs
+        for variable in terms.variables:
+            is_category = variable in terms.levels
+            if replaced and variable in replaced:
+                value = replaced[variable]
+            elif variable in recipe.nodes:
+                value = self._made(recipe.nodes[variable], is_category, scope)
+            elif recipe.fills.get(variable) is not None:
+                value = scope.rows(column_node(variable))
+            else:
+                value = chunk.columns[theirs[variable]]
+            if is_category and isinstance(value, Coded):
+                value, positions[variable] = value.codes, self._positions(variable, value, chunk)
+            elif not isinstance(value, BasisValues):
+                value = require_numbers(value, f"column {variable!r}", chunk.place)
+            values[variable] = value
+        return terms.builder(positions)(chunk.n_rows, values, chunk.picks)
+
+    def numbers(self, chunk: Chunk) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The offset, with any exposure, and the weights."""
+        assert chunk.scope is not None
+        columns = dict(chunk.columns)
+        for role, vector in self.vectors.items():
+            if vector.expression and role is not Role.WHERE:
+                mask = chunk.scope.undefined(vector.expression, or_missing=False)
+                if mask is not None and not (self.allows_missing and role is Role.OFFSET):
+                    raise chunk.scope.explain(vector.expression, int(mask.argmax()), False)
+                if mask is not None:
+                    columns[role] = np.where(mask, np.nan, columns[role])
+        offsets, weights, exposure = (
+            require_numbers(columns[role], role.value, chunk.place)
+            if role in self.vectors
+            else None
+            for role in (Role.OFFSET, Role.WEIGHTS, Role.EXPOSURE)
+        )
+        return with_exposure(offsets, exposure, chunk.place), weights
+
+    def with_columns(self, chunk: Chunk, given: Mapping[str, Any]) -> Chunk:
+        """With these in the place of some raw columns, wherever the model uses those."""
+        read, changed = (
+            chunk.scope,
+            {self.theirs.get(name, name): its for name, its in given.items()},
+        )
+        assert read is not None
+        scope = replace(
+            read, column=lambda name: changed[name] if name in changed else read.column(name)
+        )
+        columns = {key: changed.get(key, its) for key, its in chunk.columns.items()}
+        for role in self.vectors.keys() & {Role.OFFSET, Role.EXPOSURE}:
+            columns[role] = self.vectors[role].piece(
+                replace(scope, fills={}), chunk.start, chunk.batch.n_rows, chunk.picks
+            )
+        return replace(chunk, columns=columns, scope=scope)

@@ -1,0 +1,115 @@
+"""Residuals, leverage and Cook's distance, as R defines them (Pregibon 1981)."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.readers.opening import is_stream
+from fastmle.errors import InputError
+from fastmle.families import Family
+from fastmle.inference.wald import Uncertainty
+from fastmle.model.record import full_params, refuse_absorbed
+from fastmle.model.reread import reread
+from fastmle.model.rows import NewData, Outcomes, joined, reduce_rows
+from fastmle.solvers.cholesky import Cholesky
+from fastmle.support.checks import require_choice
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+
+class Influence(NamedTuple):
+    """Each row's leverage, and its Cook's distance."""
+
+    leverage: np.ndarray
+    cooks_distance: np.ndarray
+
+
+def _precisions(model: "Model", weights: np.ndarray | None) -> Any:
+    """A frequency weight makes copies of a row, and each copy is judged alone."""
+    return 1.0 if weights is None or model._record.weight_type == "frequency" else weights
+
+
+def _variance(family: Family, eta: np.ndarray) -> np.ndarray:
+    mean = family.mean(eta)
+    return mean * family.link.complement(eta) if family.has_labels else family.variance(mean)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _residuals(model: "Model", kind: str, outcomes: Outcomes) -> np.ndarray:
+    family, (eta, y, weights, _) = model._family, outcomes
+    mean = family.mean(eta)
+    if not family.has_one_mean:
+        return np.asarray(np.equal.outer(y, range(mean.shape[1])) - mean)
+    if kind == "response":
+        return np.asarray(y - mean)
+    squares = (
+        family.deviances(eta, y)
+        if kind == "deviance"
+        else np.where(y == mean, 0.0, (y - mean) ** 2 / _variance(family, eta))
+    )
+    return np.asarray(np.copysign(np.sqrt(squares * _precisions(model, weights)), y - mean))
+
+
+def _each(function: Any, data: NewData) -> np.ndarray:
+    return joined([function(data.model, outcomes=its) for its in data.outcomes()])
+
+
+def residuals(data: NewData, kind: str) -> np.ndarray:
+    require_choice("kind", kind, ("response", "pearson", "deviance"))
+    model = data.model
+    if kind != "response" and not model._family.has_one_mean:
+        raise InputError(
+            f'{model._family.title.capitalize()} has no one residual. Use kind="response".'
+        )
+    if kind != "response" and model._record.weight_type != "frequency":
+        data.warn_of_no_weights()
+    return reduce_rows(data, partial(_each, partial(_residuals, kind=kind)))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _influence(model: "Model", bread: Uncertainty, outcomes: Outcomes) -> np.ndarray:
+    family, eta = model._family, outcomes.eta
+    slope, variance = family.link.slopes(eta)[0], _variance(family, eta)
+    information = np.where(variance == 0, 0.0, slope * (slope / variance)) * _precisions(
+        model, outcomes.weights
+    )
+    leverage = np.minimum(information * bread.predictor_variance(outcomes.rows.block), 1.0)
+    size = model.dispersion * round(model.n_obs - model.df_resid)
+    distance = (_residuals(model, "pearson", outcomes) / (1 - leverage)) ** 2 * leverage / size
+    return np.column_stack([leverage, np.where(leverage > 1 - 1e-10, np.nan, distance)])
+
+
+def _bread(data: NewData) -> Uncertainty:
+    """With the inverse of the expected information as its covariance."""
+    model, errors = data.model, data.model._uncertainty
+    if errors and errors.kind == "classical" and model.dispersion > 0:
+        return replace(errors, root=errors.root / model.dispersion**0.5)
+    if model._record.weight_type == "sampling" or is_stream(data.X):
+        cause = "a stream, which is read once" if is_stream(data.X) else "sampling weights"
+        raise InputError(
+            f"influence needs classical errors to go with {cause}. Fit again with those."
+        )
+    with reread(data, "influence") as objective:
+        coordinates = objective.coordinates
+        params = coordinates.from_centred(coordinates.centre(full_params(model)))
+        cholesky = Cholesky(replace(objective, expected=True).evaluate(params, hessian=True))
+    root, separating = coordinates.centred(cholesky.root), errors.separating if errors else None
+    return Uncertainty(
+        "classical", root, coordinates.shift, coordinates.free, (), separating, None, None
+    )
+
+
+def influence(data: NewData) -> Influence:
+    model = data.model
+    refuse_absorbed(model, "influence")
+    if model._record.is_penalised or not model._family.has_one_mean:
+        cause = "a penalty" if model._record.is_penalised else model._family.title
+        raise InputError(f"Leverage is not defined for {cause}. Use residuals.")
+    if model._record.weight_type != "frequency":
+        data.warn_of_no_weights()
+    both = reduce_rows(data, partial(_each, partial(_influence, bread=_bread(data))))
+    both = both if both.ndim > 1 else both.reshape(0, 2)
+    return Influence(both[:, 0], both[:, 1])

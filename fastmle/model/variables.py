@@ -1,0 +1,168 @@
+"""What each raw column means to a model: a number with a slope, or levels to contrast."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.formula.evaluation import arguments, columns_of, nearest
+from fastmle.data.formula.formula import key_of
+from fastmle.data.formula.slopes import has_slope
+from fastmle.data.formula.values import MisuseError, as_dates, is_iso_date
+from fastmle.data.readers.table import TRUTHS, Coded, find_name, plain_level
+from fastmle.data.terms.levels import match_level
+from fastmle.data.terms.selection import as_list
+from fastmle.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+_MOST_LEVELS, _MOST_SETTINGS = 1000, 10_000
+
+
+class Change(NamedTuple):
+    """A column's slope or, with `levels`, each level against the first."""
+
+    name: str
+    levels: tuple[Any, ...] = ()
+    is_column: bool = True  # If not, it is a step function of columns, such as cut(x).
+
+    @property
+    def contrasts(self) -> list[str]:
+        shown = ["(missing)" if level is None else level for level in self.levels]
+        return [f"{level} - {shown[0]}" for level in shown[1:]] if shown else ["dY/dX"]
+
+
+def _levels_by_variable(model: "Model") -> dict[str, tuple[Any, ...]]:
+    return dict.fromkeys(model._terms.recipe.truths, TRUTHS) | model._terms.levels
+
+
+def _column_of(model: "Model", variable: str) -> str | None:
+    node = model._terms.recipe.node(variable)
+    node = arguments(node)["x"] if node.is_call("factor", "C") else node
+    return key_of(node) if node.op == "column" else None
+
+
+def levels_by_column(model: "Model") -> dict[str, tuple[Any, ...]]:
+    """Of the columns that are categories, as they are or through factor(), or true and false."""
+    found = ((_column_of(model, v), levels) for v, levels in _levels_by_variable(model).items())
+    return {column: levels for column, levels in found if column is not None}
+
+
+def is_date(model: "Model", column: str) -> bool:
+    span = model._record.spans.get(column)
+    return span is not None and (span.is_date or is_iso_date(span.typical))
+
+
+def require_column(model: "Model", name: Any) -> str:
+    terms = model._terms
+    beside = [
+        terms.offset,
+        terms.exposure,
+        *(terms.recipe.offset.columns if terms.recipe.offset else ()),
+    ]
+    columns = [*dict.fromkeys([*terms.columns, *filter(None, beside)])]
+    node = terms.recipe.nodes.get(name)
+    found = find_name(
+        columns_of(node)[0] if node else f"x{name}" if type(name) is int else name, columns
+    )
+    if found is None:
+        raise InputError(
+            f"The model does not use {name!r}.{nearest(str(name), columns)} Choose one of "
+            f"{listing(columns)}."
+        )
+    return found
+
+
+def smooth_variables(model: "Model", column: str) -> list[str]:
+    terms, nodes = model._terms, model._terms.recipe.nodes
+    own = [column] * (column in terms.places and column not in nodes)
+    own += [variable for variable, node in nodes.items() if has_slope(node, column)]
+    return [v for v in own if v not in terms.levels and v not in terms.recipe.truths]
+
+
+def changes(model: "Model", variables: Any) -> Iterator[Change]:
+    by_column, terms, recipe, seen = (
+        levels_by_column(model),
+        model._terms,
+        model._terms.recipe,
+        set(),
+    )
+    steps = {v: its for v, its in _levels_by_variable(model).items() if not _column_of(model, v)}
+    chosen = [
+        require_column(model, name)
+        for name in as_list([variables] if type(variables) is int else variables)
+    ]
+    for column in terms.columns if variables is None else chosen:
+        if column in by_column:
+            found = [Change(column, by_column[column])]
+        else:
+            in_offset = column in (terms.offset, terms.exposure) or (
+                recipe.offset and has_slope(recipe.offset, column)
+            )
+            found = [Change(column)] * bool(smooth_variables(model, column) or in_offset)
+            found += [
+                Change(v, its, False)
+                for v, its in steps.items()
+                if column in recipe.node(v).columns
+            ]
+        if not found and variables is not None:
+            raise InputError(
+                f"The model changes with {column!r} only in steps, so it has no slope. Compare "
+                f"values "
+                "of it with average_prediction(X, at=...)."
+            )
+        for change in found:
+            if len(change.levels) > _MOST_LEVELS:
+                raise InputError(
+                    f"{change.name!r} has over {_MOST_LEVELS:,} levels, and each takes a pass. "
+                    f"Choose "
+                    "others with variables=, or some levels with average_prediction(X, at=...)."
+                )
+            if change not in seen:
+                seen.add(change)
+                yield change
+
+
+def _checked(model: "Model", column: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) and value.dtype.kind != "M" else value
+    if (levels := levels_by_column(model).get(column)) is not None:
+        level = match_level(plain_level(value), dict.fromkeys(levels))
+        if level is None and not (value is None and None in levels):
+            raise InputError(f"`at` has {value!r} for {column!r}. Choose from {listing(levels)}.")
+        return level
+    span = model._record.spans.get(column)
+    try:
+        if is_date(model, column):
+            return as_dates(str(value))
+        if span and isinstance(span.typical, str):
+            return str(value)
+        if np.isfinite(float(value)):
+            return value if isinstance(value, int) else float(value)
+    except (MisuseError, TypeError, ValueError):
+        pass
+    kind = "date" if is_date(model, column) else "finite number"
+    raise InputError(f"`at` has {value!r} for {column!r}. Pass a {kind}, or a list of them.")
+
+
+def settings(model: "Model", at: Any) -> list[dict[str, Any]]:
+    """Every combination of the values in `at`."""
+    if not isinstance(at, Mapping | None):
+        raise InputError("`at` must map columns to values, such as {'age': [30, 50]}.")
+    given = {require_column(model, name): its for name, its in (at or {}).items()}
+    lists = [
+        [_checked(model, n, v) for v in (its if np.ndim(its) else [its])]
+        for n, its in given.items()
+    ]
+    if not 0 < np.prod([*map(len, lists)], dtype=float) <= _MOST_SETTINGS:
+        raise InputError(f"`at` must make from 1 to {_MOST_SETTINGS:,} combinations of values.")
+    return [dict(zip(given, values, strict=True)) for values in product(*lists)]
+
+
+def constant_column(value: Any, n_rows: int, is_level: bool) -> Any:
+    if isinstance(value, bool | np.datetime64) and not is_level:
+        return np.full(n_rows, value)
+    if is_level or value is None or isinstance(value, str):
+        return Coded(np.full(n_rows, -(value is None), np.int8), [] if value is None else [value])
+    return np.full(n_rows, float(value))

@@ -1,0 +1,180 @@
+from dataclasses import replace
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from fastmle import AliasedColumnWarning, InferenceWarning, InputError, fit
+from fastmle.families import FAMILIES
+from tests.after.conftest import means, rows
+from tests.inference.test_published_results import formula_case
+
+TERMS = [
+    "z",
+    "log(z) * a",
+    "ns(z, df=3) * b",
+    "bs(z, df=5):x",
+    "poly(z, 3) + a:b",
+    "poly(log2(z), 2, raw=TRUE) * t",
+    "I(x * z^2 / (1 + z)) + sqrt(z)",
+    "scale(exp(-z)) * C(k)",
+    "clip(z, 2, 4) + abs(x - z)",
+    "I(2^z %% 3 - log(3, z + 1)) + log1p(z):log10(z)",
+]
+
+
+def by_differences(model, function):
+    """A function of the model, and its error by the delta method."""
+    params, steps = model.params.ravel(), 1e-4 * model.stderr.ravel()
+
+    def at(change):
+        return function(replace(model, params=(params + change).reshape(model.params.shape)))
+
+    slopes = np.array([(at(its) - at(-its)) / (2 * its.max() or 1) for its in np.diag(steps)])
+    return function(model), np.sqrt(np.diag(slopes.T @ model.cov @ slopes))
+
+
+@given(st.sampled_from([*FAMILIES]), st.sampled_from(TERMS), st.integers(0, 2**32))
+def test_against_finite_differences(family, terms, seed):
+    table = rows(family, np.random.default_rng(seed))
+    model = fit(table, f"y ~ x + a + {terms}", family=family, weights="w", cov="hc1")
+    found = model.marginal_effects(table, ["z", "a"], weights="w")
+    changed = [table.assign(z=table["z"] + h) for h in (1e-6, -1e-6)]
+    changed += [table.assign(a=level) for level in "pqr"]
+
+    def effects(model):
+        up, down, p, q, r = (np.average(means(model, X), 0, table["w"]) for X in changed)
+        return np.concatenate([(up - down) / 2e-6, q - p, r - p])
+
+    estimates, errors = by_differences(model, effects)
+    assert_allclose(found["estimate"], estimates, rtol=1e-5, atol=1e-8)
+    assert_allclose(found["stderr"], errors, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["participation_effects", "wage_effects"])
+def test_r(name, reference_data):
+    case, table = formula_case(reference_data, name)
+    model, expected = fit(table, case["formula"], **case["options"]), pd.DataFrame(case["effects"])
+    found = model.marginal_effects(table, expected["variable"].unique()).to_frame()
+    assert found[["variable", "contrast"]].equals(expected[["variable", "contrast"]])
+    assert_allclose(found[["estimate", "stderr"]], expected[["estimate", "stderr"]], rtol=2e-4)
+
+
+def test_average_predictions_at_values_and_by_groups(family, rng):
+    table = rows(family, rng)
+    model = fit(table, "y ~ x * b + ns(z, df=2)", family=family)
+    found = model.average_prediction(table, at={"z": [2, 3], "b": "v"}, by=["a", "t"]).to_frame()
+
+    def averages(model):
+        groups = (its for _, its in table.groupby(["a", "t"]))
+        return np.concatenate(
+            [means(model, X.assign(z=z, b="v")).mean(0) for X in groups for z in (2, 3)]
+        )
+
+    assert_allclose(
+        [found["estimate"], found["stderr"]], by_differences(model, averages), rtol=1e-5
+    )
+    assert found.iloc[-1][["a", "t", "z", "b"]].tolist() == ["r", True, 3, "v"]
+
+
+def test_every_source(table, tmp_path):
+    table = table.assign(x=table["x"].mask(table.index % 7 == 0)).drop(columns="day")
+    model = fit(table, "y ~ x * a + bs(z, df=4) + C(k) + t", family="probit", missing="drop")
+    options = {"by": "k", "at": {"x": [0, 1]}, "weights": "w", "where": "z > 1.5", "missing": "nan"}
+    expected = model.marginal_effects(
+        table.dropna().query("z > 1.5").loc[lambda t: t.index.repeat(t["w"])],
+        **options | {"weights": None},
+    )
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    table.to_parquet(tmp_path / "rows.parquet")
+    for X in table, tmp_path / "rows.csv", tmp_path / "rows.parquet", dd.from_pandas(table, 3):
+        pd.testing.assert_frame_equal(
+            model.marginal_effects(X, **options).to_frame(), expected.to_frame()
+        )
+    assert expected["contrast"][:7] == [
+        "dY/dX",
+        "q - p",
+        "r - p",
+        "dY/dX",
+        "2 - 1",
+        "3 - 1",
+        "True - False",
+    ]
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_matrices(layout, family, rng):
+    table = rows(family, rng)
+    X, named = layout(table[["x", "z"]]), fit(table, "y ~ x + I(z)", family=family)
+    model = fit(X, table["y"], family=family)
+    options = {"by": table["a"].to_numpy(), "where": table["t"].to_numpy()}
+    found, expected = model.marginal_effects(X, **options), named.marginal_effects(table, **options)
+    assert_allclose(
+        [found["estimate"], found["stderr"]], [expected["estimate"], expected["stderr"]], 1e-6
+    )
+    if layout is np.asarray:
+        found = model.average_prediction(X, at={"x1": 2})["estimate"]
+        assert_allclose(found, named.average_prediction(table, at={"z": 2})["estimate"], rtol=1e-6)
+
+
+def test_steps_get_contrasts_and_no_slope_of_zero(table):
+    model = fit(table, "y ~ cut(z, c(0, 2, 4, 6)) + I(x > 0) + ns(day, df=2)", family="linear")
+    found = model.marginal_effects(table)
+    assert found["contrast"] == ["(2,4] - (0,2]", "(4,6] - (0,2]", "True - False", "dY/dX"]
+    assert_allclose(found["estimate"][:3], model.params[1:4])
+    later = table.assign(day=table["day"] + pd.Timedelta("1min"))
+    assert found["estimate"][3] == pytest.approx(
+        1440 * (model.predict(later) - model.predict(table)).mean(), 1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("y ~ z + offset(log(z))", {}), ("y ~ z", {"exposure": "z"})]
+)
+def test_a_column_that_is_in_the_offset_too(formula, options, rng):
+    model = fit(table := rows("poisson", rng), formula, family="poisson", **options)
+    expected = (model.predict(table) * (model.params[1] + 1 / table["z"])).mean()
+    assert model.marginal_effects(table)["estimate"] == pytest.approx([expected])
+    assert model.average_prediction(table, {"z": 2})["estimate"] == pytest.approx(
+        [2 * np.exp(model.params @ [1, 2])]
+    )
+
+
+def test_what_an_empty_cell_leaves_unknown_is_nan(table):
+    table = table.query("not (a == 'r' and b == 'v')")
+    with pytest.warns(AliasedColumnWarning):
+        model = fit(table, "y ~ x + a * b", family="logistic")
+    with pytest.warns(InferenceWarning, match="NaN"):
+        assert np.isnan(model.marginal_effects(table)["estimate"]).tolist() == [
+            False,
+            False,
+            True,
+            True,
+        ]
+
+
+def test_penalties_absorbed_effects_and_mistakes(table):
+    lasso = fit(table, "y ~ x + z", family="logistic", l1=0.01).marginal_effects(table)
+    assert lasso["estimate"][0] > 0
+    assert np.isnan(lasso["stderr"]).all()
+    found, dense = (
+        fit(table, f"y ~ x * b {its}", family="linear").marginal_effects(table, ["x", "b"])
+        for its in ("| a", "+ a")
+    )
+    assert_allclose([found["estimate"], found["stderr"]], [dense["estimate"], dense["stderr"]])
+    with pytest.raises(InputError, match="absorbed"):
+        fit(table, "y ~ x | a", family="logistic").marginal_effects(table)
+    model = fit(table, "y ~ x + a", family="logistic")
+    for options, match in [
+        ({"variables": "xx"}, "mean 'x'"),
+        ({"at": {"a": "s"}}, "Choose from"),
+        ({"at": {"x": "high"}}, "finite number"),
+        ({"by": "c"}, "no such column"),
+    ]:
+        with pytest.raises(InputError, match=match):
+            model.marginal_effects(table, **options)
