@@ -19,7 +19,7 @@ TERMS = [
     "log(z) * a",
     "ns(z, df=3) * b",
     "bs(z, df=5):x",
-    "poly(z, 3) + a:b",
+    "poly(z, 3) + a * b",
     "poly(log2(z), 2, raw=TRUE) * t",
     "I(x * z^2 / (1 + z)) + sqrt(z)",
     "scale(exp(-z)) * C(k)",
@@ -60,6 +60,14 @@ def test_against_finite_differences(family, terms, seed):
 def test_r(name, reference_data):
     case, table = formula_case(reference_data, name)
     model, expected = fit(table, case["formula"], **case["options"]), pd.DataFrame(case["effects"])
+    if name == "participation_effects":
+        # The stored slopes are from marginaleffects 0.32, which learns the knots of ns() again on
+        # shifted rows: asked for age alone, it gives 0. These are differences of R's own predict(),
+        # and the error that marginaleffects gives when it is asked for education alone.
+        slopes = model.marginal_effects(table, ["age", "education"])
+        assert_allclose(slopes["estimate"], [-0.008928011, 0.008926751], rtol=1e-6)
+        assert slopes["stderr"][1] == pytest.approx(0.006199555, rel=2e-4)
+        expected = expected[expected["contrast"] != "dY/dX"].reset_index()
     found = model.marginal_effects(table, expected["variable"].unique()).to_frame()
     assert found[["variable", "contrast"]].equals(expected[["variable", "contrast"]])
     assert_allclose(found[["estimate", "stderr"]], expected[["estimate", "stderr"]], rtol=2e-4)

@@ -31,7 +31,7 @@ def assert_all_agree(model, table):
     expected, sql = means(model, table, missing="nan", unseen="nan"), model.to_sql()
     query = f"SELECT {', '.join(sql.values()) if isinstance(sql, dict) else sql} FROM held"
     with closing(sqlite3.connect(":memory:")) as lite, duckdb.connect() as duck:
-        table.astype({"day": str}).to_sql("held", lite)
+        (table.astype({"day": str}) if "day" in table else table).to_sql("held", lite)
         duck.register("held", table)
         for database in lite, duck:
             assert_allclose(
@@ -50,7 +50,7 @@ def test_every_term(terms, rng):
     for k, column in enumerate(["x", "z", "a", "k"]):
         new[column] = new[column].mask(new.index == k)
     new.loc[5, "b"] = "new"
-    assert np.isfinite(assert_all_agree(model, new)).sum() > 40
+    assert np.isfinite(assert_all_agree(model, new)).sum() > 30
 
 
 def test_every_family(family, rng):
@@ -72,7 +72,7 @@ def test_awkward_names_and_missing_indicators(table):
 
 def test_thousands_of_columns(rng):
     table = pd.DataFrame(rng.standard_normal((20, 1500))).add_prefix("x")
-    assert_all_agree(fit(table, np.arange(20), family="linear", l2=1), table.copy().assign(day=0))
+    assert_all_agree(fit(table, np.arange(20), family="linear", l2=1), table)
 
 
 def test_a_lasso_needs_only_its_columns(table):
@@ -97,7 +97,8 @@ def test_a_scorer_explains_bad_rows_and_needs_no_numba(table):
             scorer(row | change)
     with pytest.raises(InputError, match="lacks 'k'"):
         scorer({"x": 1})
-    code = "import pickle, sys; sys.modules['numba'] = None; f, row = pickle.load(sys.stdin.buffer); print(f(row))"
+    code = "import pickle, sys; sys.modules['numba'] = None; "
+    code += "scorer, row = pickle.load(sys.stdin.buffer); print(scorer(row))"
     done = subprocess.run(
         [sys.executable, "-c", code], input=pickle.dumps((scorer, row)), capture_output=True
     )

@@ -99,7 +99,8 @@ def _probit(eta: str) -> str:
     tail = (
         f"EXP(-0.5e0 * eta * eta) * {_horner('((4 - ABS(eta)) / (4 + ABS(eta)))', _normal_tail())}"
     )
-    return f"(SELECT CASE WHEN eta < 0 THEN {tail} ELSE 1 - {tail} END FROM (SELECT {eta} AS eta) AS scored)"
+    probability = f"CASE WHEN eta < 0 THEN {tail} ELSE 1 - {tail} END"
+    return f"(SELECT {probability} FROM (SELECT {eta} AS eta) AS scored)"
 
 
 def _sigmoid(eta: str) -> str:
