@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from fastmle.model import Model, load
     from fastmle.model.comparison import compare
     from fastmle.model.hypotheses import lr_test
+    from fastmle.paths.api import fit_path
+    from fastmle.paths.path import Path
     from fastmle.support.table import Table
 
 __version__ = "0.1.0"
@@ -41,10 +43,12 @@ __all__ = [
     "InputError",
     "InputWarning",
     "Model",
+    "Path",
     "SeparationWarning",
     "Table",
     "compare",
     "fit",
+    "fit_path",
     "load",
     "log_loss",
     "log_sigmoid",
@@ -59,6 +63,7 @@ _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
 _MODULES = ("plot", "testing")
 _HOMES = {"Csv": "data.readers.csv.options", "fit": "fitting", "Model": "model", "load": "model"}
 _HOMES |= {"compare": "model.comparison", "lr_test": "model.hypotheses", "Table": "support.table"}
+_HOMES |= {"fit_path": "paths.api", "Path": "paths.path"}
 _HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")
 
 

@@ -22,6 +22,8 @@ class Multinomial(Classifier):
     refuses: ClassVar[Mapping[str, str]] = {
         "positive": "Its reference is the first class, in a categorical y's own order",
         "offset": "It would add the same to every class",
+        "`bounds`": "Only differences between its classes' coefficients have a meaning",
+        "`monotone`": "Only differences between its classes' coefficients have a meaning",
         "dispersion": "A row has no single variance to scale",
         'cov="hc3"': "A row has no single leverage",
     }

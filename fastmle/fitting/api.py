@@ -2,29 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from fastmle.data.readers.paths import is_path
-from fastmle.data.sources.dask import is_partitioned
-from fastmle.data.terms.roles import Beside, Role
-from fastmle.data.terms.selection import DataOptions
-from fastmle.errors import InputError, collecting, warn
-from fastmle.families import choose_family
+from fastmle.errors import collecting, warn
+from fastmle.fitting.call import read_call
 from fastmle.fitting.concerns import warn_of_weights
-from fastmle.fitting.formulas import read_formula, require_fit_for
-from fastmle.fitting.groups import read_absorbed, read_clusters
+from fastmle.fitting.limited import finish_on_face
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
-from fastmle.fitting.prepare import Prepared, prepare
+from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import build_problem
 from fastmle.fitting.result import build_model
 from fastmle.fitting.solve import solve
 from fastmle.fitting.start import choose_start, fit_null, read_start
 from fastmle.fitting.theta import begin
 from fastmle.model import Model, load
-from fastmle.support.checks import Seed, as_seed, require_choice
+from fastmle.support.checks import Seed
 from fastmle.support.history import Iteration
 from fastmle.support.progress import Progress
 
@@ -53,6 +48,9 @@ def fit(
     l1: float = 0.0,
     l2: float = 0.0,
     standardize: bool = False,
+    penalty_factor: Any = None,
+    bounds: Any = None,
+    monotone: Mapping[Any, str] | None = None,
     solver: str = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
@@ -100,6 +98,9 @@ def fit(
         l1: The strength of a lasso penalty, which sets coefficients to exactly 0.
         l2: The strength of a ridge penalty.
         standardize: Whether to penalise each coefficient times its column's standard deviation.
+        penalty_factor: What multiplies the penalty, by term or parameter, as in {"age": 0}.
+        bounds: (lower, upper) by term or parameter, as in {"price": (None, 0)}, or one for all.
+        monotone: "increasing" or "decreasing", by ordered category, cut() or bs().
         solver: "newton", "newton-cg" or "sgd". "auto" takes the second past 2,000 parameters.
         tol: How far above its optimum the objective may stay, relatively.
         max_iter: The most Newton steps on all the rows, or epochs of SGD.
@@ -117,77 +118,12 @@ def fit(
     Raises:
         InputError: With the cause, the place and the remedy.
     """
-    require_choice("missing", missing, ("raise", "drop", "indicator"))
-    chosen = choose_family(family, dispersion, power=power, theta=theta)
-    for name, value in (
-        ("positive", positive),
-        ("offset", offset),
-        ("exposure", exposure),
-        (f'cov="{cov}"', cov),
-    ):
-        if value is not None:
-            chosen.refuse(name)
-    if y is None:
-        raise InputError("y is None. Pass the outcomes, the name of their column or a formula.")
-    if not isinstance(reference, Mapping | None):
-        raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
+    arguments = SimpleNamespace(**locals())
     with collecting() as concerns:
-        X, formula = read_formula(X, y)
-        if formula:
-            require_fit_for(formula, chosen, columns, weights, fit_intercept)
-            y = formula.outcome.value if formula.outcome.op == "column" else None
-            fit_intercept = fit_intercept and formula.intercept is not False
-            weight_type = "precision" if formula.trials else weight_type
-        absorbed = read_absorbed(X, formula, absorb)
-        clusters = read_clusters(X, cluster, absorbed)
-        fit_intercept = True if absorbed else fit_intercept  # The effects hold one.
-        options = Options(
-            family=chosen,
-            weight_type=weight_type,
-            fit_intercept=fit_intercept,
-            l1=l1,
-            l2=l2,
-            standardize=standardize,
-            firth=firth,
-            solver=solver,
-            tol=tol,
-            max_iter=max_iter,
-            cov=cov,
-            clustered=cluster is not None,
-            absorbs=bool(absorbed),
-            n_threads=n_threads,
-            callback=callback,
-        )
-        given = y, weights, offset, None if clusters else cluster, where, exposure
-        vectors: dict[Beside, Any] = {
-            r: v for r, v in zip(Role, given, strict=True) if v is not None
-        }
-        meaning = DataOptions(
-            vectors=vectors | {key: key.given for keys in (*absorbed, clusters) for key in keys},
-            absorbed=absorbed,
-            clusters=clusters,
-            formula=formula,
-            columns=columns,
-            exclude=exclude,
-            categorical=categorical,
-            reference=reference,
-            drop=missing != "raise",
-            fills=missing == "indicator",
-            has_labels=chosen.has_labels,
-            weight_type=weight_type,
-            fit_intercept=fit_intercept,
-            penalised=options.penalised,
-            is_lasso=bool(l1),
-        )
-        seed, start = as_seed(random_state), load(start) if is_path(start) else start
-        if is_partitioned(X):
-            # One generator draws the subsample that is fetched, and then the rest.
-            seed = np.random.default_rng(seed)
-        with (
-            closing(Progress(progress)) as bar,
-            prepare(X, meaning, options, positive, seed, bar.reading) as data,
-        ):
-            model = fit_prepared(data, options, concerns, start, seed, bar.fitting)
+        call = read_call(arguments)
+        start = load(start) if is_path(start) else start
+        with closing(Progress(progress)) as bar, call.prepare(bar.reading) as data:
+            model = fit_prepared(data, call.options, concerns, start, call.seed, bar.fitting)
     for concern in concerns:
         warn(concern)
     return model
@@ -220,4 +156,7 @@ def fit_prepared(
     else:
         null = fit_null(problem)
         solution = solve(problem, chosen, choose_start(problem, chosen, null, given, seed))
+    if problem.objective.limits and not options.penalised:
+        chosen, solution = finish_on_face(problem, chosen, solution, null)
+        problem = problem.with_family(solution.repairs.objective.family)
     return build_model(problem, chosen, solution, null.value, concerns)

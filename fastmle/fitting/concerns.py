@@ -173,3 +173,12 @@ def bias_notes(problem: FitProblem) -> list[str]:
         f"{what}, because each absorbed effect rests on only about {n_rows:.3g} rows. More groups "
         "do not shrink that bias. A linear or Poisson model has none."
     ]
+
+
+def limit_notes(problem: FitProblem, solution: Solution) -> list[str]:
+    if not solution.face or not (names := problem.names_at(solution.face.held)):
+        return []
+    return [
+        f"At a bound, or pooled with a neighbour, and so with no standard error: {listing(names)}. "
+        "The other errors take those limits as known."
+    ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from fastmle.data.sources.weights import WEIGHT_TYPES
 from fastmle.data.terms.terms import require_within_limit
 from fastmle.errors import InputError
 from fastmle.families.base import Family
+from fastmle.fitting.constraints import Constraints
 from fastmle.inference.covariance import KINDS
 from fastmle.objective.objective import MOST_CLASSES_FOR_HESSIAN
 from fastmle.support.checks import require_choice, require_count, require_number
@@ -30,6 +31,7 @@ class Options:
     l1: float = 0.0
     l2: float = 0.0
     standardize: bool = False
+    constraints: Constraints = field(default_factory=Constraints)
     firth: bool = False
     solver: str = "auto"
     tol: float | None = None
@@ -62,6 +64,16 @@ class Options:
             raise InputError("callback must be a function of one argument, a row of the history.")
         if not self.fit_intercept:
             self.family.refuse("fit_intercept=False")
+        if self.constraints.penalty_factor is not None and not self.penalised:
+            raise InputError(
+                "`penalty_factor` multiplies a penalty, and there is none. Pass l1 or l2."
+            )
+        if limit := self.constraints.limit:
+            self.family.refuse(limit)
+            if self.solver == "sgd":
+                raise InputError(
+                    f'SGD cannot stop exactly at the limits of {limit}. Use solver="auto".'
+                )
         if self.firth:
             self._require_fit_for_firth()
         if self.absorbs:
@@ -71,6 +83,7 @@ class Options:
         clashes = [
             (not self.family.has_one_mean, self.family.title, "Use a family with one mean"),
             (self.l1, "`l1`", "Use `l2`"),
+            (self.constraints.limit, self.constraints.limit, "Leave it out"),
             (self.firth, "firth=True", "Leave it out"),
             (self.cov == "hc3", 'cov="hc3"', 'Use cov="hc1"'),
             (self.solver not in ("auto", "newton"), f'solver="{self.solver}"', 'Use solver="auto"'),
@@ -94,6 +107,7 @@ class Options:
             ),
             (is_robust, "robust errors, as its rows share scores", "Leave out `cov` and `cluster`"),
             (self.weight_type == "sampling", "sampling weights", 'Use weight_type="frequency"'),
+            (self.constraints.limit, self.constraints.limit, "Leave it out"),
             (self.family.dispersion.is_quasi, "a quasi model", "Leave out `dispersion`"),
         ]
         for is_met, what, remedy in clashes:
@@ -105,6 +119,11 @@ class Options:
         return bool(self.l1 or self.l2)
 
     @property
+    def has_corners(self) -> bool:
+        """Whether parameters may end exactly at 0, or at a limit."""
+        return bool(self.l1 or self.constraints.limit)
+
+    @property
     def names_a_cov(self) -> bool:
         return self.cov not in ("auto", None)
 
@@ -114,6 +133,12 @@ class Options:
             raise InputError(
                 f"Beside absorbed effects the limit is {WIDE:,} parameters, and this model has "
                 f"{n_parameters:,}. Absorb its large factors too."
+            )
+        if self.constraints.monotone and n_parameters > MOST_FOR_HESSIAN // 2:
+            raise InputError(
+                f"With `monotone` the limit is {MOST_FOR_HESSIAN // 2:,} parameters, and this "
+                f"model "
+                f"has {n_parameters:,}. Use fewer columns or levels."
             )
         needs_hessian = self.firth or self.names_a_cov or (self.solver == "newton" and not self.l1)
         if needs_hessian and n_predictors > MOST_CLASSES_FOR_HESSIAN:

@@ -90,7 +90,9 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     if options.firth:
         firth = Firth(replace(accuracy, needs_hessian=True), trace, 1 / data.weighting.unit)
         return using([firth], sample_rule=free_step)
-    if options.l1:
+    if objective.limits and objective.limits.chains:
+        return using([ProximalNewton(accuracy, trace)], sample_rule=lasso_step)
+    if options.l1 or objective.limits:
         is_tall = objective.n_rows >= _TALL * size and not is_csr
         if name == "newton" and (size <= _NARROW or (is_tall and size <= WIDE)):
             return using([ProximalNewton(accuracy, trace)], sample_rule=lasso_step)

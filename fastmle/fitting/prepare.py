@@ -151,7 +151,7 @@ def prepare(
                 _describe(data, summary, None, options.family), classes=response.classes
             )
             clusters = clusters and clusters.among(panel.source.vectors)
-        if clusters and clusters.n_present < 2:
+        if options.clustered and clusters and clusters.n_present < 2:
             raise InputError("`cluster` has only one cluster. Clustered errors need many.")
         yield Prepared(
             source,

@@ -12,6 +12,7 @@ from fastmle.families import Family
 from fastmle.fitting.options import WIDE, Options
 from fastmle.fitting.prepare import Prepared
 from fastmle.objective.coordinates import Coordinates
+from fastmle.objective.limits import Limits
 from fastmle.objective.objective import Objective
 from fastmle.objective.penalty import Penalty
 from fastmle.objective.thresholds import Barrier, Halves
@@ -85,6 +86,7 @@ class FitProblem:
             source=objective.source.without_columns(),
             coordinates=replace(coordinates, scale=None, whitening=None),
             penalty=Penalty(),
+            limits=None,
             hessian_cost=1.0,
         ), kept
 
@@ -158,12 +160,22 @@ def _with_thresholds(objective: Objective, totals: tuple[float, ...]) -> Objecti
     count, penalty = len(totals) - 2, objective.penalty
     return replace(
         objective,
-        source=replace(objective.source, view=Halves(len(totals))),
+        source=objective.source.seen_through(Halves(len(totals))),
         coordinates=objective.coordinates.with_steps(count),
-        penalty=replace(penalty, sizes=np.append(penalty.sizes, np.zeros(count))),
+        penalty=replace(
+            penalty,
+            sizes=np.append(penalty.sizes, np.zeros(count)),
+            emphasis=np.append(penalty.emphasis, np.ones(count)),
+        ),
         barrier=Barrier.of(totals) if count else None,
         may_narrow=False,
     )
+
+
+def _with_limits(objective: Objective, limits: Limits) -> Objective:
+    if (scale := objective.coordinates.scale) is not None:
+        limits = replace(limits, lower=limits.lower / scale, upper=limits.upper / scale)
+    return replace(objective, limits=limits.at(objective.coordinates.free))
 
 
 def build_problem(
@@ -194,10 +206,15 @@ def build_problem(
     if options.penalised:
         ones = np.ones(coordinates.width - 1)
         sizes = np.append(0.0, _standard_deviations(objective) if options.standardize else ones)
-        penalty = Penalty(options.l1, options.l2, sizes).times(
+        emphasis = np.sqrt(np.append(1.0, options.constraints.factors(data.terms, len(ones))))
+        penalty = Penalty(options.l1, options.l2, sizes * emphasis, emphasis).times(
             weighting.n_present / family.loss_unit
         )
         objective = replace(objective, penalty=penalty)
     if family.threshold_names(response.classes):
         objective = _with_thresholds(objective, response.totals)
+    if options.constraints.limit:
+        objective = _with_limits(
+            objective, options.constraints.limits(data.terms, objective.coordinates.width)
+        )
     return FitProblem(objective, options, data)

@@ -15,6 +15,7 @@ from fastmle.diagnostics.separation import involved
 from fastmle.errors import respelt
 from fastmle.fitting.concerns import (
     bias_notes,
+    limit_notes,
     overdispersion_notes,
     warn_of_blind_sandwich,
     warn_of_lost_digits,
@@ -32,6 +33,7 @@ from fastmle.inference.sandwich import sandwich
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import Model
 from fastmle.model.record import FitRecord
+from fastmle.objective.face import Face
 from fastmle.objective.penalty import Penalty
 from fastmle.solvers.protocol import Stop
 
@@ -68,6 +70,8 @@ def _uncertainty(
                 problem.names_at(np.flatnonzero(places).tolist()), bool(clusters)
             )
     undetermined, own = [*repairs.aliased, *repairs.separated], problem.objective.coordinates
+    if face := solution.face:
+        root, undetermined = root[:, face.leaders], [*undetermined, *face.held]
     if own.n_predictors > 1:  # The solve may have taken another class as its reference.
         root = own.against_reference(root)
         undetermined = [
@@ -96,7 +100,7 @@ def _uncertainty(
 
 def _half_deviance(problem: FitProblem, solution: Solution) -> float:
     """What is left of the objective without the penalty, in the caller's units of weight."""
-    (repairs, outcome, params, _), unit = solution, problem.unit
+    (repairs, outcome, params, *_), unit = solution, problem.unit
     objective = repairs.objective
     half = max(0.0, unit * (outcome.value - objective.penalty.value(params)))
     if objective.penalty and half < 1e-6 * unit * outcome.value:  # The subtraction lost digits.
@@ -110,6 +114,9 @@ def _count_estimated(problem: FitProblem, solution: Solution) -> int:
     if problem.options.l1:  # The lasso's degrees of freedom (Zou, Hastie and Tibshirani 2007).
         is_intercept = np.isin(free % coordinates.width, coordinates.intercepts)
         return int(np.count_nonzero((solution.params[free] != 0) | is_intercept))
+    if problem.objective.limits:
+        face = solution.face or Face.at(problem.objective, solution.outcome.params)
+        free = face.restricted(problem.objective).coordinates.free
     return len(free) - len(solution.repairs.aliased)
 
 
@@ -144,6 +151,7 @@ def new_model(
         l1=float(options.l1),
         l2=float(options.l2),
         standardize=bool(options.standardize),
+        constraints=options.constraints.plain,
         solver=plan.name,
         warnings=tuple(map(str, concerns)),
         notes=tuple(map(respelt, notes)),
@@ -179,7 +187,7 @@ def build_model(
     effects: Effects | None = None,
 ) -> Model:
     """`concerns` are being collected. The model records them, with those that are found here."""
-    (repairs, outcome, params, shape), family = solution, problem.objective.family
+    (repairs, outcome, params, shape, _), family = solution, problem.objective.family
     weighting, response = problem.data.weighting, problem.data.response
     half_deviance = _half_deviance(problem, solution)
     df_resid = (
@@ -210,13 +218,14 @@ def build_model(
     )
     notes = overdispersion_notes(problem, solution, df_resid) if plan.cov == "classical" else []
     # New rows are not demeaned, so they cannot be checked against aliases that the effects make.
-    checks = alias_checks(problem.objective, repairs.rank) if repairs.rank and not effects else None
+    is_plain = not (effects or solution.face)
+    checks = alias_checks(problem.objective, repairs.rank) if repairs.rank and is_plain else None
     return new_model(
         problem,
         plan,
         solution,
         concerns,
-        notes + bias_notes(problem),
+        notes + bias_notes(problem) + limit_notes(problem, solution),
         n_obs=weighting.n_obs,
         df_resid=df_resid,
         loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),

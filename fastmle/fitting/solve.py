@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmle.families.negative_binomial import NegativeBinomial
 from fastmle.fitting.plan import SMALL, Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
 from fastmle.fitting.theta import Shape, settle_theta
+from fastmle.objective.face import Face
 from fastmle.objective.objective import Objective
 from fastmle.solvers.protocol import Outcome, Start, Stop
 from fastmle.solvers.refinement import lost_digits, refine
@@ -27,6 +27,7 @@ class Solution(NamedTuple):
     outcome: Outcome
     params: np.ndarray  # In the caller's units.
     shape: Shape | None = None  # Of a negative binomial model.
+    face: Face | None = None  # The limits that hold parameters, which the objective is without.
 
 
 def _run(objective: Objective, plan: Plan, start: Start, unit: float) -> tuple[Repairs, Outcome]:
@@ -72,9 +73,9 @@ def _other_references(problem: FitProblem, params: np.ndarray) -> Iterator[Objec
 def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
     weighting, coordinates = problem.data.weighting, problem.objective.coordinates
     repairs, outcome = _run(problem.objective, plan, start, weighting.unit)
-    shape = None
-    if isinstance(problem.options.family, NegativeBinomial):
-        outcome, shape = settle_theta(problem, repairs, outcome)
+    outcome, shape = settle_theta(problem, repairs, outcome)
+    if limits := problem.objective.limits:
+        outcome = outcome._replace(params=limits.project(outcome.params))
     params = repairs.in_callers_units(outcome.params)
     may_retry = coordinates.n_predictors > 1 and plan.name == "newton" and not problem.options.l1
     if may_retry and not problem.options.max_iter and not _is_sound(repairs, outcome):

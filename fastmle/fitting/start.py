@@ -70,10 +70,27 @@ def fit_null(problem: FitProblem) -> Null:
     return Null(params, outcome.value)
 
 
+def _within_limits(problem: FitProblem, null: Null) -> np.ndarray:
+    """The nearest start to the null model, where some bounds exclude 0."""
+    assert problem.objective.limits is not None
+    params = problem.objective.limits.project(null.params)
+    if not math.isfinite(problem.objective.evaluate(params, trial=True).value):
+        problem.objective.source.require_finite()
+        raise InputError(
+            "Within `bounds` the likelihood is 0, as the means overflow. Widen the bounds that "
+            "exclude 0."
+        )
+    return params
+
+
 def choose_start(
     problem: FitProblem, plan: Plan, null: Null, given: np.ndarray | None, seed: Seed
 ) -> Start:
     objective, data = problem.objective, problem.data
+    if limits := objective.limits:
+        given = None if given is None else limits.project(given)
+        if not limits.admit(null.params):
+            return Start(_within_limits(problem, null))
     if plan.sample_rule is None:
         if given is not None and is_better(objective, given, null.params):
             return Start(given)

@@ -112,10 +112,13 @@ def begin(
     return problem, choose_start(problem, plan, fit_null(problem), start.params, seed)
 
 
-def settle_theta(problem: FitProblem, repairs: Repairs, outcome: Outcome) -> tuple[Outcome, Shape]:
+def settle_theta(
+    problem: FitProblem, repairs: Repairs, outcome: Outcome
+) -> tuple[Outcome, Shape | None]:
     """Solve again at better thetas, until the next would make no difference."""
+    if not isinstance(problem.options.family, NegativeBinomial):
+        return outcome, None
     theta, options, solver = _theta_of(repairs.objective), problem.options, repairs.solver
-    assert solver is not None
     if options.family.options["theta"] is not None:
         return outcome, _measure(repairs.objective, outcome.params, theta, slopes=False)
 
@@ -129,6 +132,7 @@ def settle_theta(problem: FitProblem, repairs: Repairs, outcome: Outcome) -> tup
                 gap=min(1.0, length**2 / (2 * outcome.value)),
             )
         repairs.objective = replace(repairs.objective, family=NegativeBinomial(theta=theta))
+        assert solver is not None
         return repairs.run(solver, Start(outcome.params))
 
     search, weighting = _Search(problem.data.response.mean), problem.data.weighting

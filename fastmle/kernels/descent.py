@@ -1,4 +1,4 @@
-"""Coordinate descent on a quadratic with an L1 penalty."""
+"""Coordinate descent on a quadratic with an L1 penalty and bounds."""
 
 import numpy as np
 
@@ -10,7 +10,13 @@ _TIE = 1e-14
 
 @entry()
 def sweep(
-    hessian: np.ndarray, lasso: np.ndarray, params: np.ndarray, gradient: np.ndarray, count: int
+    hessian: np.ndarray,
+    lasso: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    params: np.ndarray,
+    gradient: np.ndarray,
+    count: int,
 ) -> None:
     """Minimise in each parameter in turn, `count` times, keeping `gradient` up to date."""
     for _ in range(count):
@@ -22,6 +28,7 @@ def sweep(
                 new = np.copysign(excess, pull) / line[j] if excess > _TIE * lasso[j] else 0.0
             else:
                 new = params[j] if excess >= 0 else 0.0
+            new = min(max(new, lower[j]), upper[j])
             change, params[j] = new - params[j], new
             if change:
                 for k in range(len(line)):

@@ -24,11 +24,13 @@ from enum import IntEnum
     NARROW,  # The Gram matrix's products are taken in float32.
     KEEPS_CURVATURE,  # Each row's is written out too. See `passes/kept.py`.
     KEEPS_SLOPE,  # Likewise, after the curvatures.
-) = (1 << bit for bit in range(16))
+    UNRELATED,  # Each predictor is a whole model, with a loss of its own.
+) = (1 << bit for bit in range(17))
 
 
 class Kind(IntEnum):
     GRADIENT = SUMS_SLOPES
+    SIDE_BY_SIDE = GRADIENT | UNRELATED
     PRODUCT = SUMS_SLOPES | SLOPE_IS_PRODUCT  # The Hessian times a direction.
     PEARSON = SUMS_SLOPES | LOSS_IS_PEARSON | CURVATURE_IS_EXPECTED
     DIAGONAL = SUMS_SLOPES | SUMS_SQUARES  # With the Hessian's first column.

@@ -136,6 +136,10 @@ def require_likelihood(model: "Model", what: str) -> None:
         raise InputError(
             f"{what} needs a true likelihood, and the model has {cause}. Fit again without."
         )
+    if model._record.is_limited:
+        raise InputError(
+            f"{what} does not hold within limits. Fit again without `bounds` and `monotone`."
+        )
     if not (model.converged or model.separated):
         raise InputError(f"{what} needs the optimum, and the fit did not converge. Raise max_iter.")
     if model._uncertainty and model._errors.kind != "classical":

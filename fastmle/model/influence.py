@@ -108,6 +108,8 @@ def influence(data: NewData) -> Influence:
     if model._record.is_penalised or not model._family.has_one_mean:
         cause = "a penalty" if model._record.is_penalised else model._family.title
         raise InputError(f"Leverage is not defined for {cause}. Use residuals.")
+    if model._record.is_limited:
+        raise InputError("Leverage is not defined within `bounds` or `monotone`. Use residuals.")
     if model._record.weight_type != "frequency":
         data.warn_of_no_weights()
     both = reduce_rows(data, partial(_each, partial(_influence, bread=_bread(data))))

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fastmle.data.formula.evaluation import columns_of, nearest
+from fastmle.data.terms.recipe import squeezed
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError
 
@@ -10,14 +11,10 @@ if TYPE_CHECKING:
     from fastmle.model.model import Model
 
 
-def _squeezed(text: Any) -> str:
-    return "".join(str(text).split())
-
-
 def names_meant(model: "Model", name: Any) -> list[str]:
     """A term's, else the parameter itself, else those of every term that uses a column."""
     terms, recipe = dict(model._terms.by_label()), model._terms.recipe
-    for same in (str, _squeezed):
+    for same in (str, squeezed):
         for label, term in terms.items():
             if same(name) == same(label):
                 return [*term.names]

@@ -29,6 +29,9 @@ class FitRecord:
     l1: float
     l2: float
     standardize: bool
+    constraints: Mapping[
+        str, Any
+    ]  # Those of `penalty_factor`, `bounds` and `monotone` that were given.
     solver: str
     warnings: tuple[str, ...]
     notes: tuple[str, ...]  # Advice that only the summary gives.
@@ -40,6 +43,10 @@ class FitRecord:
     @property
     def is_penalised(self) -> bool:
         return bool(self.l1 or self.l2)
+
+    @property
+    def is_limited(self) -> bool:
+        return "bounds" in self.constraints or "monotone" in self.constraints
 
 
 class Settings(NamedTuple):

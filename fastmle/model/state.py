@@ -34,7 +34,7 @@ _COUNTS = "family n_obs n_dropped df_resid converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
-    why_no_cov clustered_by outcome_sums
+    why_no_cov constraints clustered_by outcome_sums
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
@@ -195,6 +195,7 @@ def _from_version_2(state: State) -> State:
         "notes": [],
         "alias_checks": None,
         "spans": {},
+        "constraints": {},
         "clustered_by": {},
         "outcome_sums": [],
         "absorbed": None,

@@ -83,6 +83,13 @@ def lines_of(model: "Model") -> Iterator[Line]:
             yield Line(index, name, printable(label), "" if is_finite else remarks.get(name, ""))
 
 
+_CONSTRAINTS = {
+    "penalty_factor": "penalty factors",
+    "bounds": "bounds",
+    "monotone": "monotone terms",
+}
+
+
 def _of_effects(effects: Effects, n_parameters: int) -> Iterator[str]:
     levels = (f"{printable(its.name)} ({len(its.values):,} levels)" for its in effects.factors)
     yield f"Absorbed: {', '.join(levels)}"
@@ -132,6 +139,7 @@ def _heading(model: "Model") -> list[str]:
     extras += ["a Pearson dispersion (quasi-likelihood)"] * model._family.dispersion.is_quasi
     if strengths := [f"{n}={getattr(record, n):g}" for n in ("l1", "l2") if getattr(record, n)]:
         extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * record.standardize}")
+    extras += [_CONSTRAINTS[name] for name in record.constraints]
     if extras:
         lines.append(f"With {', '.join(extras)}")
     if model._effects:

@@ -7,7 +7,7 @@ decrement, measures a distance in standard errors whatever the weights.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates, as_index
 from fastmle.objective.diagonal import Diagonal
 from fastmle.objective.kronecker import Kronecker, Spectrum, column_spectrum
+from fastmle.objective.limits import Limits
 from fastmle.objective.moves import Moves, Ruler
 from fastmle.objective.penalty import Penalty
 from fastmle.objective.point import FLOAT32_GRAM_ERROR, Curvature, Point
@@ -56,6 +57,7 @@ class Objective:
     may_narrow: bool = False  # Whether float32 products would make its Hessians faster.
     is_narrow: bool = False
     barrier: Barrier | None = None
+    limits: Limits | None = None  # On the solver's own parameters.
     noise: np.ndarray | float = 0.0  # The norm of any error in each column, beyond its rounding.
 
     @property
@@ -97,6 +99,8 @@ class Objective:
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
         """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
+        if trial and self.limits and not self.limits.admit(params):
+            return Point(params, math.inf, np.zeros(self.size))
         if hessian and self.is_narrow and (point := self._narrow_point(params)):
             return point
         sums = self.sums(params, hessian)
@@ -127,22 +131,17 @@ class Objective:
         """Add the penalty to the kernels' sums, and keep the free parameters."""
         scale, coordinates, penalty = self.weight_scale, self.coordinates, self.penalty
         value, gradient = scale * sums.loss - self.saturated, self.restrict(sums.gradient)
-        hessian = curvature = lasso = None
+        hessian = curvature = None
         if sums.gram.size:
             hessian = sums.gram if self.diagonal_only else self.restrict(sums.gram)
         if scale != 1:
             gradient, hessian = scale * gradient, None if hessian is None else scale * hessian
         if centred is not None and penalty:
-            sizes = (
-                penalty.sizes if coordinates.scale is None else penalty.sizes * coordinates.scale
-            )
-            sizes, value = np.tile(sizes, coordinates.n_predictors), value + penalty.value(centred)
-            if penalty.l1:
-                lasso = penalty.l1 * self.restrict(sizes)
+            value += penalty.value(centred)
             if penalty.l2:
                 gradient += coordinates.pulled_back(penalty.pull(centred))
             if penalty.l2 and hessian is not None:
-                self._add_ridge(hessian, sizes)
+                self._add_ridge(hessian, self._sizes)
         if self.barrier:
             more, slopes = self._add_barrier(self.barrier, coordinates.centred(params), hessian)
             value, gradient = value + more, gradient + slopes
@@ -150,7 +149,19 @@ class Objective:
             curvature = Curvature(hessian, self.restrict(sums.extent), self.family.curvature_rate)
             if sums.column_sums is not None:
                 curvature = curvature._replace(column_sums=scale * sums.column_sums)
-        return Point(params, value, gradient, curvature, lasso)
+        return Point(params, value, gradient, curvature, self.lasso, self.limits)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        sizes, scale = self.penalty.sizes, self.coordinates.scale
+        return np.tile(sizes if scale is None else sizes * scale, self.coordinates.n_predictors)
+
+    @cached_property
+    def lasso(self) -> np.ndarray | None:
+        if not self.penalty.l1:
+            return np.zeros(self.size) if self.limits else None
+        emphasis = np.tile(self.penalty.emphasis, self.coordinates.n_predictors)
+        return self.penalty.l1 * self.restrict(self._sizes * emphasis)
 
     def _add_ridge(self, hessian: np.ndarray, sizes: np.ndarray) -> None:
         coordinates, penalty = self.coordinates, self.penalty
@@ -222,7 +233,7 @@ class Objective:
 
     def least_squares(self, coordinates: Coordinates) -> "Objective":
         """One whose Hessian is the columns' Gram matrix, under the rows' own weights."""
-        return replace(self, family=Linear(), coordinates=coordinates, barrier=None)
+        return replace(self, family=Linear(), coordinates=coordinates, barrier=None, limits=None)
 
     @property
     def _ruler(self) -> Ruler:
@@ -248,7 +259,8 @@ class Objective:
 
     @property
     def ridge(self) -> np.ndarray | None:
-        if not self.penalty.l2 or self.barrier:  # No ridge holds the thresholds.
+        is_whole = self.penalty.emphasis.all() and not self.barrier  # None holds the thresholds.
+        if not (self.penalty.l2 and is_whole):
             return None
         return self.penalty.l2 * np.tile(self.penalty.sizes, self.coordinates.n_predictors) ** 2
 
@@ -331,6 +343,7 @@ class Objective:
             source=self.source.select(own),
             coordinates=coordinates,
             penalty=self.penalty.select(chosen),
+            limits=self.limits and self.limits.at(kept),
             hessian_cost=1 + (self.hessian_cost - 1) * len(kept) / self.size,
         ), kept
 

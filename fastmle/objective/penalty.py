@@ -7,11 +7,15 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Penalty:
-    """l1 * |sizes * params| + l2 / 2 * |sizes * params|^2, for each predictor."""
+    """l1 * |emphasis * sizes * params| + l2 / 2 * |sizes * params|^2, for each predictor.
+
+    To multiply a parameter's penalty by f, its size and its emphasis are each multiplied by √f.
+    """
 
     l1: float = 0.0
     l2: float = 0.0
     sizes: np.ndarray = field(default_factory=lambda: np.zeros(1))  # 0 for the intercept.
+    emphasis: np.ndarray = field(default_factory=lambda: np.ones(1))
 
     def __bool__(self) -> bool:
         return bool(self.l1 or self.l2)
@@ -20,7 +24,12 @@ class Penalty:
         return replace(self, l1=share * self.l1, l2=share * self.l2) if self else self
 
     def select(self, chosen: np.ndarray) -> "Penalty":
-        return replace(self, sizes=self.sizes[np.append(0, chosen + 1)])
+        places = np.append(0, chosen + 1)
+        return (
+            replace(self, sizes=self.sizes[places], emphasis=self.emphasis[places])
+            if self
+            else self
+        )
 
     def _scaled(self, centred: np.ndarray) -> np.ndarray:
         rows = centred.reshape(*centred.shape[:-1], -1, len(self.sizes)) * self.sizes
@@ -33,9 +42,9 @@ class Penalty:
     def value(self, centred: np.ndarray) -> float:
         if not self:
             return 0.0
-        scaled = self._scaled(centred).ravel()
-        lasso = self.l1 * float(np.abs(scaled).sum()) if self.l1 else 0.0
-        return lasso + self.l2 / 2 * float(scaled @ scaled) if self.l2 else lasso
+        scaled = self._scaled(centred)
+        lasso = self.l1 * float((np.abs(scaled) @ self.emphasis).sum()) if self.l1 else 0.0
+        return lasso + self.l2 / 2 * float(np.vdot(scaled, scaled)) if self.l2 else lasso
 
     def pull(self, centred: np.ndarray) -> np.ndarray:
         """The ridge's gradient, which is also its Hessian times a direction."""

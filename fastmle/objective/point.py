@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmle.objective.limits import Limits
+
 # The relative error of a Gram matrix that is summed in float64, generously.
 FLOAT64_GRAM_ERROR = 1e-13
 # The same with float32 products. It is usually 2e-8, and most where values repeat and round alike.
@@ -30,6 +32,7 @@ class Point(NamedTuple):
     gradient: np.ndarray
     curvature: Curvature | None = None
     lasso: np.ndarray | None = None  # The L1 penalty on each parameter.
+    limits: Limits | None = None  # With these there is always a `lasso`, if only of zeros.
 
     def slope(self, step: np.ndarray) -> float:
         """Along a step that arrives here."""
@@ -45,11 +48,40 @@ class Point(NamedTuple):
         growth = np.abs(self.params + step) - np.abs(self.params)
         return float((self.gradient * step + self.lasso * growth).sum())
 
+    @property
+    def is_cornered(self) -> np.ndarray:
+        """Which parameters are at a bound, or at the corner of their penalty."""
+        params, limits = self.params, self.limits
+        at_zero = np.asarray((params == 0) & (self.lasso != 0))
+        return at_zero | (params <= limits.lower) | (params >= limits.upper) if limits else at_zero
+
+    def one_sided(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slope as each parameter rises, and as it falls. Into a bound it is infinite."""
+        assert self.lasso is not None
+        params, lasso = self.params, self.lasso
+        rising = self.gradient + np.where(params >= 0, lasso, -lasso)
+        falling = np.where(params > 0, -lasso, lasso) - self.gradient
+        if self.limits:
+            rising[params >= self.limits.upper] = falling[params <= self.limits.lower] = np.inf
+        return rising, falling
+
     def steepest(self) -> np.ndarray:
-        """The least subgradient, which is 0 at the optimum."""
+        """The least subgradient, which is 0 at the optimum.
+
+        In a run of equal parameters in a chain, only the last few can rise, or the first few fall.
+        Those of the steepest such move share its slope.
+        """
         if self.lasso is None:
             return self.gradient
-        at_zero = self.gradient - self.gradient.clip(-self.lasso, self.lasso)
-        return np.where(
-            self.params == 0, at_zero, self.gradient + np.copysign(self.lasso, self.params)
-        )
+        point = self._replace(params=self.limits.project(self.params)) if self.limits else self
+        rising, falling = point.one_sided()
+        slopes = np.minimum(rising, 0.0) - np.minimum(falling, 0.0)
+        for chain, start, stop in self.limits.runs(point.params) if self.limits else ():
+            run = chain[start:stop]
+            ups, downs = rising[run[::-1]].cumsum(), falling[run].cumsum()
+            count, slopes[run] = 1 + min(ups, downs, key=np.min).argmin(), 0.0
+            if ups.min() <= downs.min():
+                slopes[run[-count:]] = min(0.0, ups.min()) / count
+            else:
+                slopes[run[:count]] = -min(0.0, downs.min()) / count
+        return np.asarray(slopes)

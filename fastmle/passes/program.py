@@ -136,6 +136,8 @@ class Program:
     def _of_output(self) -> list[Step]:
         kind, storage = self.route.kind, self.storage
         steps = [TILE_FUNCTIONS[self.route.loss]] if self.route.loss else []
+        if kind & kinds.UNRELATED:
+            steps = [rowwise.open_model, *steps, rowwise.close_model]
         if storage and kind & kinds.OVER_LEVERAGE:
             steps.append(sparse.find_forms(*storage))
         if kind & kinds.CURVATURE_IS_SCORE:

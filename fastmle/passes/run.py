@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Each column that is made apart takes a float for every row.
 _MOST_MADE = 64
+_FEWEST_SIDE_BY_SIDE = 3
 
 
 @cache
@@ -275,3 +276,17 @@ def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
         totals.append(Fraction(high) + Fraction(math.fsum([*parts, -high])))
     centred = (total - Fraction(c) * totals[0] for total, c in zip(totals[1:], shift, strict=True))
     return np.array([totals[0], *centred])
+
+
+def side_by_side(block: Block, request: Request, models: np.ndarray) -> np.ndarray:
+    """For each row of `models`, the loss and then the gradient at those parameters.
+
+    Many models make matrix products, which cost far less than a pass for each.
+    """
+    if len(models) < _FEWEST_SIDE_BY_SIDE or request.n_predictors > 1:
+        found = (_sums(block, request._replace(params=params)) for params in models)
+        return np.array([np.append(its.loss, its.gradient) for its in found])
+    workspace = _run(block, request._replace(kind=Kind.SIDE_BY_SIDE, params=models.ravel()))
+    gradients = _by_class(workspace, 0.0, models[0], models.shape[1]).gradient
+    losses = workspace.sums["loss"][:, 1:].sum(axis=(0, 2))
+    return np.column_stack([losses, gradients.reshape(models.shape)])

@@ -116,7 +116,8 @@ def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int, n_
 
 def _sum_shapes(program: Program, size: int, n_slots: int, groups: Groups | None) -> Shapes:
     kind, lanes = program.route.kind, (size, LANES)
-    shapes = {"loss": (1, LANES), "gradient": lanes, "extent": lanes}
+    n_losses = 1 + program.n_outputs * bool(kind & kinds.UNRELATED)
+    shapes = {"loss": (n_losses, LANES), "gradient": lanes, "extent": lanes}
     if program.route.is_row_major and not program.is_tiled:
         shapes["chunked"] = 2, _whole(size - 1)
     if program.is_narrow_by_row:

@@ -30,6 +30,8 @@ def pvalue(p: float) -> str:
 
 
 def _cell(column: str, value: Any) -> str:
+    if isinstance(value, str):
+        return printable(value)
     if column == "n_obs" or type(value) is int:
         return f"{value:,.12g}"
     return pvalue(value) if column == "pvalue" else number(value)

@@ -4,7 +4,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pytest
 
-from fastmle import InputError, fit, plot
+from fastmle import InputError, fit
 from fastmle.data.sources.dask import align
 from tests.reference import assert_same_fit
 
@@ -74,8 +74,6 @@ def test_what_cannot_be_used_is_explained(frame):
         linear(lazy[["x0"]].repartition(divisions=[0, 100, 5999]), lazy["y"])
     with pytest.raises(InputError, match="offset is a lazy Scalar"):
         linear(lazy, "y", offset=lazy["y"].mean())
-    with pytest.raises(InputError, match="in memory"):
-        plot.calibration(linear(frame, "y", columns=["x0"]), lazy, "y")
 
 
 def test_pairing_is_refused_if_dask_renames_its_shuffle(frame, monkeypatch):

@@ -171,6 +171,7 @@ def poisoned(family, n_rows):
 
 
 @every_reader
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast:RuntimeWarning:pandas")
 def test_where_gives_the_fit_of_its_rows(both):
     frame = poisoned("probit", 1500)
     options = {"weights": "w", "offset": "shift", "cluster": "group", "where": "keep"}

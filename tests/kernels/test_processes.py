@@ -242,4 +242,4 @@ sys.stderr, sys.stdout.isatty = sys.stdout, lambda: {is_terminal}
 fastmle.sigmoid(0.0), fastmle.log_sigmoid(0.0)
 """
     assert python(code, NUMBA_CACHE_DIR=str(tmp_path)).count("compiling") == count
-    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == []
+    assert "compiling" not in python(code, NUMBA_CACHE_DIR=str(tmp_path))

@@ -12,10 +12,10 @@ from fastmle.data.readers.arrow import warn_of_float_codes
 from fastmle.data.readers.table import Coded
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import is_missing, reject_missing, reject_missing_codes
-from fastmle.data.terms.roles import Key
+from fastmle.data.terms.roles import GROUPING_ROLES, Key
 
 
-def _number(cluster: np.ndarray) -> Coded:
+def _number(cluster: np.ndarray, name: str) -> Coded:
     if cluster.dtype.kind in "iu" and 0 <= cluster.min() <= cluster.max() < len(cluster) // 16:
         return Coded(cluster, range(int(cluster.max()) + 1))  # Already usable, which saves a sort.
     if cluster.dtype.kind == "O":
@@ -24,7 +24,7 @@ def _number(cluster: np.ndarray) -> Coded:
         ids = ends = list(numbers)
     else:
         ids = np.unique(cluster)  # type: ignore[assignment]
-        warn_of_float_codes(np.asarray(ids), "cluster")
+        warn_of_float_codes(np.asarray(ids), name)
         codes, ends = (
             np.empty(len(cluster), np.int32 if len(ids) < 2**31 else np.int64),
             [ids[0], ids[-1]],
@@ -32,7 +32,7 @@ def _number(cluster: np.ndarray) -> Coded:
         for rows in chunks(len(cluster)):
             codes[rows] = np.searchsorted(ids, cluster[rows])
     if any(map(is_missing, ends)):
-        reject_missing(cluster, "cluster")
+        reject_missing(cluster, name)
     return Coded(codes, ids)
 
 
@@ -69,7 +69,7 @@ class Clusters(NamedTuple):
 def cluster_vectors(vectors: Mapping[str, Any], keys: Sequence[Key]) -> dict[str, Any]:
     """A vector for each `Way`: the one that was given, or a Grouping for each set of `keys`."""
     if not keys:
-        return {"cluster": vectors["cluster"]} if "cluster" in vectors else {}
+        return {role.value: vectors[role.value] for role in GROUPING_ROLES if role.value in vectors}
     sets = (its for size in range(len(keys)) for its in combinations(range(len(keys)), size + 1))
     return {
         f"cluster {'&'.join(map(str, its))}": reduce(
@@ -79,12 +79,12 @@ def cluster_vectors(vectors: Mapping[str, Any], keys: Sequence[Key]) -> dict[str
     }
 
 
-def number_clusters(cluster: Any, weights: Any) -> tuple[Coded, np.ndarray]:
+def number_clusters(cluster: Any, weights: Any, name: str = "cluster") -> tuple[Coded, np.ndarray]:
     """Also which of the levels have any weight."""
     if isinstance(cluster, Grouping):
         cluster = Coded(cluster.codes, range(cluster.n_groups))
-    coded = cluster if isinstance(cluster, Coded) else _number(cluster[:])
-    reject_missing_codes(coded, "cluster")
+    coded = cluster if isinstance(cluster, Coded) else _number(cluster[:], name)
+    reject_missing_codes(coded, name)
     present = np.zeros(len(coded.levels), bool)
     for rows in chunks(len(coded)):
         codes = coded.codes[rows]
@@ -98,6 +98,6 @@ def with_clusters(
     """The vectors, with a code for each row in each way of clustering, and no Groupings."""
     found, sizes = {n: v for n, v in vectors.items() if not isinstance(v, Grouping)}, {}
     for name, cluster in cluster_vectors(vectors, keys).items():
-        coded, present = number_clusters(cluster, vectors.get("weights"))
+        coded, present = number_clusters(cluster, vectors.get("weights"), name)
         found[name], sizes[name] = coded.codes, (len(present), int(present.sum()))
     return found, Clusters.of(sizes)

@@ -1,6 +1,6 @@
 """A source whose rows are on this machine, in memory or in a spill file."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from itertools import accumulate, pairwise, repeat
@@ -49,7 +49,7 @@ class LocalSource(Source, HasVectors):
     def _only_part(self) -> list[Block]:
         return [*self._load()]
 
-    def _blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Block]:
         for block in self._only_part if self.n_parts == 1 else self._load():
             yield block
             self.meter.add(block.n_rows)
@@ -58,11 +58,11 @@ class LocalSource(Source, HasVectors):
         return function(self)
 
     def sums(self, request: Request) -> Sums:
-        return reduce(Sums.plus, map(run.sums, self._blocks(), repeat(request)))
+        return reduce(Sums.plus, map(run.sums, self.blocks(), repeat(request)))
 
     def chunks(self, finer: int = 1) -> Iterator[Block]:
         """One pass in blocks small enough for NumPy to work on their results."""
-        for block in self._blocks():
+        for block in self.blocks():
             if block.runs is not None:
                 block = block.take(np.concatenate([np.arange(*run) for run in block.runs]))
                 block = Block.join([block])
@@ -108,6 +108,9 @@ class LocalSource(Source, HasVectors):
         ]
         offset = None if self.offset is None else self.offset[rows]
         return Pilot(np.concatenate(X) if len(X) > 1 else X[0], self.y[rows], offset)
+
+    def with_vector(self, name: str, makers: Sequence[Callable[[Any], np.ndarray]]) -> Self:
+        return replace(self, vectors={**self.vectors, name: makers[0](self)})
 
     def _with_designs(self, change: Callable[[Design], Design]) -> Self:
         return replace(self, design=lru_cache(1)(lambda part: change(self.design(part))), names=())

@@ -5,6 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ PILOT = np.sort(np.arange(63) * 0.6180339887498949 % 1)
 _LONGEST_RUN = 256
 # With this many strata, a sample of sorted rows is still a fair one.
 _SAMPLE_STRATA, _BATCH_STRATA = 256, 32
+View = Callable[[Block], Sequence[Block]]
 
 
 @dataclass
@@ -51,7 +53,7 @@ class Source(ABC):
     runs: np.ndarray | None = None  # The rows of a sample or batch, in order. None is all.
     meter: Meter = field(default_factory=Meter)
     # Turns each block of stored rows into the blocks that passes see. It must pickle.
-    view: Callable[[Block], Sequence[Block]] | None = None
+    view: View | None = None
 
     is_remote: ClassVar[bool] = False  # Whether every pass waits for a scheduler.
 
@@ -82,6 +84,11 @@ class Source(ABC):
     def require_finite(self) -> None: ...
 
     @abstractmethod
+    def with_vector(self, name: str, makers: Sequence[Callable[[Any], np.ndarray]]) -> Self:
+        """Each LocalSource that `total` visits gets its rows of the vector from one maker, in
+        order."""
+
+    @abstractmethod
     def _with_designs(self, change: Callable[[Design], Design]) -> Self: ...
 
     def without_columns(self) -> Self:
@@ -90,6 +97,10 @@ class Source(ABC):
 
     def select(self, chosen: np.ndarray) -> Self:
         return self._with_designs(operator.methodcaller("select", chosen))
+
+    def seen_through(self, view: View) -> Self:
+        """After any view that it has already."""
+        return replace(self, view=partial(_both, self.view, view) if self.view else view)
 
     def without_repeats(self) -> Self:
         """For a DIAGONAL pass that must be exact."""
@@ -117,6 +128,10 @@ class Source(ABC):
             "Sums of squares overflow: X, y, weights or offset has values beyond about 1e150. "
             "Rescale them, or drop rows where such a value stands for 'missing'."
         )
+
+
+def _both(first: View, second: View, block: Block) -> list[Block]:
+    return [its for seen in first(block) for its in second(seen)]
 
 
 def _no_columns(design: Design) -> Design:

@@ -1,7 +1,7 @@
 """R's rule for which factors keep all their levels in which terms."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fastmle.data.terms.parts import Factor, Interaction, Numbers, Part, Term, Truth
@@ -28,7 +28,10 @@ def _full_codings(
 
 
 def code_terms(
-    layout: Sequence[Sequence[str]], parts: Mapping[str, Part], has_intercept: bool, penalised: bool
+    layout: Sequence[Sequence[str]],
+    parts: Mapping[str, Part],
+    has_intercept: bool,
+    is_penalised: Callable[[Sequence[str]], bool],
 ) -> Iterator[Term]:
     """`layout` has each term's variables, and `parts` those that are not plain numbers.
 
@@ -40,7 +43,7 @@ def code_terms(
         for variable in term:
             part = parts.get(variable)
             if isinstance(part, Factor):
-                part = replace(part, has_reference=not (penalised or variable in full))
+                part = replace(part, has_reference=not (is_penalised(term) or variable in full))
             if part is None or (isinstance(part, Truth) and variable not in full):
                 part = Numbers((variable,))
             coded.append(part)

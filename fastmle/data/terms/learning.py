@@ -32,7 +32,7 @@ from fastmle.data.readers.table import Coded, Place, require_numbers
 from fastmle.data.terms.contrasts import code_terms
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.parts import Basis, Factor, Numbers, Part, Truth
-from fastmle.data.terms.recipe import Recipe
+from fastmle.data.terms.recipe import Recipe, is_called
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.terms import DesignBuilder, Terms, joined
@@ -253,14 +253,20 @@ def learn_coding(
     for variable in filter(finders.__contains__, variables):
         finder = finders[variable]
         levels, meanings = finder.finish(selection.reference.get(variable))
-        parts[variable] = Factor(variable, levels, True, tuple(finder.spellings))
+        parts[variable] = Factor(variable, levels, True, tuple(finder.spellings), finder.ranked)
         # A level that occurs only in rows of weight 0 counts for nothing.
         known = {level: k for k, level in enumerate(levels)}
         positions[variable] = {
             level: known.get(meaning, len(levels))
             for level, meaning in zip(finder.ids, meanings, strict=True)
         }
-    terms = joined(code_terms(layout, parts, options.fit_intercept, options.penalised))
+
+    def is_penalised(term: Sequence[str]) -> bool:
+        return options.penalised and not any(
+            is_called(term, recipe, n) for n in options.unpenalised
+        )
+
+    terms = joined(code_terms(layout, parts, options.fit_intercept, is_penalised))
     recipe = replace(recipe, truths=tuple(filter(truths.__contains__, variables)))
     target, offset, where = map(selection.by_name.get, (Role.Y, Role.OFFSET, Role.WHERE))
     return Coding(

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmle.data.readers.arrays import CHUNK, chunks
 from fastmle.data.readers.table import RANKED, Coded, looks_numeric, plain_level
-from fastmle.data.terms.roles import Role
+from fastmle.data.terms.roles import GROUPING_ROLES, Role
 from fastmle.errors import InputError, InputWarning, listing, warn
 
 MOST_LEVELS = 1_000_000
@@ -53,6 +53,7 @@ class LevelFinder:
         self.name, self._chosen = name, chosen
         self._is_text = self._is_literal = False
         self.spellings: list[str] = []  # As for `Factor`.
+        self.ranked: tuple[Any, ...] = ()  # Likewise.
         self._written: dict[Any, str] = {}
         self.ids: dict[Any, int] = {}
         self._order: Sequence[Any] = ()
@@ -65,9 +66,11 @@ class LevelFinder:
         self._chosen |= column.is_literal
         levels, limited = column.levels, not isinstance(self.name, Role)
         # Predictors are unified at the end, when all their levels are known.
-        if column.is_text and self.name is Role.CLUSTER:
+        if column.is_text and self.name in GROUPING_ROLES:
             levels = [as_whole(level) for level in levels]
-            warn_of_merged("The cluster column", column.levels, levels, self._written)
+            warn_of_merged(
+                f"The {Role(self.name).value} column", column.levels, levels, self._written
+            )
         ids = [self.ids.setdefault(level, len(self.ids)) for level in levels]
         same = ids == list(range(len(ids)))
         codes = (
@@ -162,6 +165,10 @@ class LevelFinder:
             raise InputError(
                 f"Column {self.name!r} mixes numbers and text ({listing(used)}). Use one kind."
             ) from None
+        if is_ordered and self._declared == RANKED:
+            self.ranked = tuple(levels)
+        elif not any(isinstance(level, str) for level in levels):
+            self.ranked = tuple(sorted(levels))
         levels += [None] * (None in used)  # Where missing values are a level, it is the last.
         if reference is not None:
             first = match_level(

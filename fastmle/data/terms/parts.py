@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -91,6 +91,8 @@ class Factor(_OfOne):
     has_reference: bool
     # How a CSV file wrote its numeric levels, where that is not how Python would, such as "3.10".
     spellings: tuple[str, ...] = ()
+    # The levels from least to greatest, if they have such an order. Only a fit needs it.
+    ranked: tuple[Any, ...] = field(default=(), compare=False)
 
     @property
     def width(self) -> int:

@@ -1,6 +1,6 @@
 """How a model's variables are made from raw columns, with all that the fit learnt for it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -53,3 +53,17 @@ class Recipe:
         self, column: Callable[[str], Any], n_rows: int, place: Place, known: Any = ()
     ) -> Scope:
         return Scope(column, n_rows, place, self.learnt, self.fills, known)
+
+
+def squeezed(text: Any) -> str:
+    return "".join(str(text).split())
+
+
+def is_called(term: Sequence[str], recipe: Recipe, name: Any) -> bool:
+    """Whether a name is a term's label or, as `age` is for cut(age, 4), its one column."""
+    operand = recipe.node(term[0]).args[:1] if len(term) == 1 else ()
+    is_its_column = any(its.op == "column" and its.value == name for its in operand)
+    is_call = is_its_column and recipe.node(term[0]).is_call(
+        "cut", "bs", "ns", "poly", "factor", "C"
+    )
+    return is_call or squeezed(name) == squeezed(":".join(term))

@@ -94,6 +94,7 @@ class Role(Beside, Enum):
 
     Y, WEIGHTS, OFFSET, CLUSTER, WHERE = "y", "weights", "offset", "cluster", "where"
     EXPOSURE = "exposure"  # Its logarithm joins the offset as it is read.
+    CV, GROUPS, VALIDATION = "cv", "groups", "validation"  # Of `fit_path`.
 
     @property
     def may_be_scalar(self) -> bool:
@@ -105,7 +106,12 @@ class Role(Beside, Enum):
     def reading(self, has_labels: bool) -> Read:
         if self.holds_numbers(has_labels):
             return Read.NUMBER
-        return Read.CATEGORY if self is Role.CLUSTER else Read.LABEL
+        return Read.CATEGORY if self in GROUPING_ROLES else Read.LABEL
+
+
+# A call has at most one of these. Its labels are numbered, as clusters' are.
+GROUPING_ROLES = Role.CLUSTER, Role.CV, Role.GROUPS
+CONDITION_ROLES = Role.WHERE, Role.VALIDATION
 
 
 def beside_named(name: str) -> Beside:
@@ -141,7 +147,7 @@ class RowVector:
         what, reading, n_rows = role.value, role.reading(has_labels), getattr(table, "n_rows", None)
         if reading is Read.KEY and table.is_text:  # As numbers, 007 would pass for 7.
             reading = Read.CATEGORY
-        if role is Role.WHERE:
+        if role in CONDITION_ROLES:
             given = condition_of(given, table.names) or given
         if isinstance(given, Node):
             return cls(what, expression=require_columns(given, table.names))

@@ -18,7 +18,15 @@ from fastmle.data.formula.formula import Formula, key_of
 from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.readers.table import Read, Table, find_name
 from fastmle.data.terms.recipe import Recipe
-from fastmle.data.terms.roles import Beside, Key, Role, condition_of, require_columns, require_name
+from fastmle.data.terms.roles import (
+    CONDITION_ROLES,
+    Beside,
+    Key,
+    Role,
+    condition_of,
+    require_columns,
+    require_name,
+)
 from fastmle.errors import InputError, InputWarning, listing, warn
 from fastmle.support.checks import require_distinct
 
@@ -43,6 +51,7 @@ class DataOptions:
     weight_type: str = "frequency"
     fit_intercept: bool
     penalised: bool  # Then no level is a reference.
+    unpenalised: Collection[Any] = ()  # The names of the terms that are excepted.
     is_lasso: bool = False
     # These are among the vectors too.
     absorbed: Sequence[tuple[Key, ...]] = ()
@@ -111,14 +120,16 @@ class Selection:
     categorical: Sequence[str] = ()
     reference: Mapping[str, Any] = field(default_factory=dict)
     fills: bool = False
-    condition: Node | None = None
+    conditions: Sequence[Node] = ()
 
     @classmethod
     def of(cls, table: Table, options: DataOptions) -> "Selection":
         names, vectors = table.names, dict(options.vectors)
         require_distinct(names, "Rename them.")
-        if condition := condition_of(vectors.get(Role.WHERE), names):
-            del vectors[Role.WHERE]
+        conditions = {
+            r: its for r in CONDITION_ROLES if (its := condition_of(vectors.get(r), names))
+        }
+        vectors = {role: given for role, given in vectors.items() if role not in conditions}
         by_name = {
             r: require_name(v, names, r.value) for r, v in vectors.items() if isinstance(v, str)
         }
@@ -150,7 +161,7 @@ class Selection:
             categorical=categorical,
             reference=reference,
             fills=options.fills,
-            condition=condition,
+            conditions=[*conditions.values()],
         )
 
     def _references(self, given: Mapping[Any, Any]) -> dict[str, Any]:
@@ -204,7 +215,7 @@ class Selection:
 
     def columns(self, names: Sequence[str]) -> set[str]:
         """All of the table's that are read."""
-        written = readings([*self.nodes, *filter(None, [self.condition])])
+        written = readings([*self.nodes, *self.conditions])
         found = {require_name(name, names, "A column") for name in written}
         return {*found, *self.wanted, *self.by_name.values()}
 

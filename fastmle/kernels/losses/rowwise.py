@@ -34,6 +34,7 @@ from fastmle.kernels.kinds import (
     LOSS_IS_ETA,
     LOSS_IS_PEARSON,
     SLOPE_IS_PRODUCT,
+    UNRELATED,
 )
 from fastmle.kernels.readers.strided import as_floats, copy_column, load_at
 
@@ -64,12 +65,26 @@ def start_tile(tile: Tile) -> None:
     for k in range(tile.last_separating - ETA):
         intercept = 0.0 if tile.is_tiled else tile.params[k, 0]
         for i in range(0, n, WIDTH):
+            is_offset = has_offset and (not k or tile.kind & UNRELATED)
             store(
-                load(work, ETA, i) + intercept if has_offset and not k else splat(intercept),
-                work,
-                ETA + k,
-                i,
+                load(work, ETA, i) + intercept if is_offset else splat(intercept), work, ETA + k, i
             )
+
+
+@Step
+def open_model(tile: Tile) -> None:
+    """Put one of many models' predictors where a tile function looks for it."""
+    for i in range(0, tile.n, WIDTH):
+        store(load(tile.work, ETA + tile.output, i), tile.work, ETA, i)
+
+
+@Step
+def close_model(tile: Tile) -> None:
+    """Move the loss that a tile function has added to that model's own sum."""
+    loss = tile.loss
+    for lane in range(loss.shape[1]):
+        loss[1 + tile.output, lane] += loss[0, lane]
+        loss[0, lane] = 0.0
 
 
 @Step

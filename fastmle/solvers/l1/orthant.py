@@ -41,6 +41,7 @@ class OrthantNewton:
         for trial in range(_MOST_TRIALS):
             params = point.params + step / 2**trial
             params[(point.lasso > 0) & (params * signs <= 0)] = 0.0
+            params = point.limits.project(params) if point.limits else params
             new = function.evaluate(params, hessian=not trial, trial=True)
             expected = min(0.0, steepest @ (params - point.params))
             # A gain that is lost in the value's rounding still shows in the subgradient.
@@ -59,7 +60,7 @@ class OrthantNewton:
         first, least, n_futile = math.sqrt(2 * max(point.value, 0.0)), math.inf, 0
         while True:
             steepest, diagonal = point.steepest(), function.diagonal(point)
-            face = (point.params != 0) | (steepest != 0) | (point.lasso == 0)
+            face = (steepest != 0) | ~point.is_cornered
             aim = aim_for(function, accuracy, point.value, first)
             signed = point._replace(gradient=steepest)
             ridge = damping * function.restrict(diagonal.squares.ravel())

@@ -48,17 +48,19 @@ class _Penalised:
         return False
 
 
-def _is_well_determined(outcome: Outcome) -> bool:
+def is_resolved(curvature: Curvature, params: np.ndarray) -> bool:
     """Whether the Hessian of the columns in use has the digits that Newton's proof needs."""
+    hessian = curvature.values
+    used = np.flatnonzero((params != 0) & (hessian.diagonal() > 0))
+    face = Curvature(hessian.take(used, 0).take(used, 1), curvature.extent[used], curvature.rate)
+    return Cholesky(Point(params[used], 0.0, np.zeros(len(used)), face)).amplification <= _RESOLVED
+
+
+def _is_well_determined(outcome: Outcome) -> bool:
     cholesky = outcome.cholesky
     if cholesky is None or cholesky.hessian is None or cholesky.amplification <= _RESOLVED:
         return True
-    used = np.flatnonzero((outcome.params != 0) & (cholesky.norms > 0))
-    face = Curvature(cholesky.hessian[np.ix_(used, used)], cholesky.extent[used], cholesky.rate)
-    return (
-        Cholesky(Point(outcome.params[used], 0.0, np.zeros(len(used)), face)).amplification
-        <= _RESOLVED
-    )
+    return is_resolved(Curvature(cholesky.hessian, cholesky.extent, cholesky.rate), outcome.params)
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class ProximalNewton:
     def minimise(self, function: MatrixFree, start: Start, monitor: StepMonitor | None) -> Outcome:
         with suppress(UnsolvedError):
             return self._minimise(function, start)
+        if (limits := (point := function.evaluate(start.params)).limits) and limits.chains:
+            return Outcome(Stop.STALLED, point.params, point.value, 1.0)
         return OrthantNewton(self.accuracy, self.trace).minimise(function, start, None)
 
 

@@ -1,8 +1,8 @@
-"""The step of proximal Newton: minimise a quadratic model plus an L1 penalty.
+"""The step of proximal Newton: minimise a quadratic model plus an L1 penalty, within any limits.
 
-Coordinate descent finds which parameters are 0, but creeps when columns are correlated. So it
-alternates with an exact solve for the others, at their present signs. See Lee, Sun and Saunders
-(2014), "Proximal Newton-type methods for minimizing composite functions".
+Coordinate descent finds which parameters are 0 or at a limit, but creeps when columns are
+correlated. So it alternates with an exact solve for the others, at their present signs. See Lee,
+Sun and Saunders (2014), "Proximal Newton-type methods for minimizing composite functions".
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastmle.kernels.descent import sweep
+from fastmle.objective.limits import Limits
 from fastmle.objective.point import Point
 from fastmle.solvers.lbfgs import Lbfgs
 
@@ -33,66 +34,136 @@ def _gain(hessian: np.ndarray, point: Point, step: np.ndarray) -> float:
 
 def _factorise(hessian: np.ndarray, damping: float) -> np.ndarray:
     while True:
-        lower, failed = dpotrf(hessian + np.diag(damping * hessian.diagonal()), lower=True)
+        damped = hessian.copy().T  # LAPACK then needs no copy of its own.
+        damped.flat[:: len(damped) + 1] *= 1 + damping
+        lower, failed = dpotrf(damped, lower=True, overwrite_a=True, clean=False)
         if not failed or damping > 10:
             return np.asarray(lower)
         damping *= 100
 
 
-def _walk(lower: np.ndarray, point: Point, most_held: int) -> tuple[np.ndarray, int]:
-    """Head for the minimum at the present signs, and hold at 0 each parameter that gets there.
+def _walk(
+    lower: np.ndarray, start: np.ndarray, slopes: np.ndarray, cell: Limits, most_held: int
+) -> tuple[np.ndarray, int]:
+    """Head for the minimum, and hold to each wall of the cell that is met on the way.
 
-    Holding one is a rank-one change to the inverse, so one factorisation serves throughout.
-    Returns the step, and how many were held.
+    Holding to one is a rank-one change to the inverse, so one factorisation serves throughout.
+    Returns where the walk ends, and how many walls it holds to.
     """
-    assert point.lasso is not None
-    start, size = point.params, len(point.params)
-    here, signs = start, np.sign(start) * (point.lasso > 0)
-    target = start - dpotrs(lower, point.steepest(), lower=True)[0]
-    changes, held = np.zeros((most_held, size)), np.zeros(size, bool)
+    size, (lesser, greater) = len(start), cell.pairs
+
+    def room(x: np.ndarray) -> np.ndarray:
+        return np.concatenate([x - cell.lower, cell.upper - x, x[greater] - x[lesser]])
+
+    def placed(x: np.ndarray) -> np.ndarray:
+        return np.where(held[:size], cell.lower, np.where(held[size : 2 * size], cell.upper, x))
+
+    here, target = start, start - dpotrs(lower, slopes, lower=True)[0]
+    changes, held = np.empty((most_held, size)), np.zeros(2 * size + len(lesser), bool)
     for k in range(most_held):
-        crossing = np.flatnonzero(target * signs < 0)
-        if not len(crossing):
-            return target - start, k
-        ends = here[crossing] / (here - target)[crossing]
-        j = crossing[ends.argmin()]
-        here, held[j] = here + ends.min() * (target - here), True
-        here[held] = 0.0
-        column = dpotrs(lower, np.eye(1, size, j)[0], lower=True)[0] - changes[:k, j] @ changes[:k]
-        if column[j] <= 0:
+        if not len(crossing := np.flatnonzero(((left := room(target)) < 0) & ~held)):
+            return target, k
+        spare = np.maximum(room(here)[crossing], 0.0)
+        ends = spare / (spare - left[crossing])
+        held[wall := crossing[ends.argmin()]], normal = True, np.zeros(size)
+        here = placed(here + ends.min() * (target - here))
+        if wall < 2 * size:
+            normal[wall % size] = 1.0 if wall < size else -1.0
+        else:
+            normal[cell.pairs[:, wall - 2 * size]] = -1.0, 1.0
+        column = dpotrs(lower, normal, lower=True)[0] - (changes[:k] @ normal) @ changes[:k]
+        if (softness := float(normal @ column)) <= 0:
             break
-        changes[k] = column / math.sqrt(column[j])
-        target = np.where(held, 0.0, target - column * (target[j] / column[j]))
-    return here - start, most_held
+        changes[k] = column / math.sqrt(softness)
+        target = placed(target - column * (left[wall] / softness))
+    return here, most_held
 
 
-def _newton_on_face(hessian: np.ndarray, point: Point) -> np.ndarray:
-    """A step that changes no sign. The arguments hold only the parameters that may move."""
-    step, n_held = _walk(_factorise(hessian, _LEAST_DAMPING), point, 1)
-    if not n_held:
-        return step
-    further, _ = _walk(_factorise(hessian, _WALK_DAMPING), point, len(step))
-    return max(step, further, key=lambda step: _gain(hessian, point, step))
+def _cell(point: Point, limits: Limits, is_held: np.ndarray) -> Limits:
+    """Where the other parameters may go while the penalty stays linear."""
+    assert point.lasso is not None
+    params, has_kink, (lesser, greater) = point.params, point.lasso > 0, limits.pairs
+    lower = np.where(has_kink & (params > 0), np.maximum(limits.lower, 0.0), limits.lower)
+    upper = np.where(has_kink & (params < 0), np.minimum(limits.upper, 0.0), limits.upper)
+    if limits.chains:
+        above, below = is_held[lesser], is_held[greater]
+        np.maximum.at(lower, greater[above], params[lesser[above]])
+        np.minimum.at(upper, lesser[below], params[greater[below]])
+    return Limits(lower, upper, limits.chains)
+
+
+def _newton_on_face(hessian: np.ndarray, point: Point, limits: Limits) -> np.ndarray:
+    """New parameters, in which those at 0 or at a bound have stayed, and no sign has changed."""
+    params, lasso = point.params.copy(), point.lasso
+    assert lasso is not None
+    is_held = point.is_cornered | (hessian.diagonal() <= 0)
+    if not len(face := np.flatnonzero(~is_held)):
+        return params
+    cell, hessian = _cell(point, limits, is_held).at(face), hessian.take(face, 0).take(face, 1)
+    here = Point(params[face], 0.0, point.gradient[face], lasso=lasso[face])
+    slopes = here.gradient + lasso[face] * np.sign(here.params)
+    end, n_held = _walk(_factorise(hessian, _LEAST_DAMPING), here.params, slopes, cell, 1)
+    if n_held:
+        further, _ = _walk(_factorise(hessian, _WALK_DAMPING), here.params, slopes, cell, len(face))
+        end = max(end, further, key=lambda end: _gain(hessian, here, end - here.params))
+    params[face] = end
+    return limits.project(params, 1e-13 * np.abs(params - point.params)) if point.limits else params
+
+
+def _move_runs(hessian: np.ndarray, point: Point) -> None:
+    """Coordinate descent for chains, whose equal parameters may have to move together. In place."""
+    (params, _, gradient, _, lasso, limits), one = point, np.ones(1)
+    assert limits is not None
+    assert lasso is not None
+    for chain, start, stop in limits.runs(params):
+        if not len(moved := start + np.flatnonzero(point.steepest()[chain[start:stop]])):
+            continue
+        run, before, after = chain[moved], chain[: moved[0]], chain[moved[-1] + 1 :]
+        low = one * np.max([*limits.lower[run], *params[before]])
+        high = one * np.min([*limits.upper[run], *params[after]])
+        line, value, slope = hessian[run].sum(axis=0), params[run[:1]], one * gradient[run].sum()
+        sweep(np.full((1, 1), line[run].sum()), one * lasso[run].sum(), low, high, value, slope, 1)
+        gradient += (value - params[run[0]]) * line
+        params[run] = value
+
+
+def minimise_model(
+    hessian: np.ndarray, point: Point, guess: np.ndarray, precision: float = _GRADIENT_NOISE
+) -> tuple[np.ndarray, float]:
+    """The optimum of the model about a point, and the decrement of the step to it.
+
+    It is exactly at 0, or at a limit, where it should be. The search begins at `guess`.
+    """
+    lasso, start, norms = point.lasso, point.params, np.sqrt(hessian.diagonal())
+    assert lasso is not None
+    limits = point.limits or Limits.none(len(start))
+    params = limits.project(guess) if point.limits else guess.copy()
+    lower, upper, chained = limits.lower.copy(), limits.upper.copy(), limits.pairs.ravel()
+    best, n_idle = -math.inf, 0
+    for n_rounds in range(_MOST_ROUNDS):
+        gradient = point.gradient + (pull := hessian @ (step := params - start))
+        gained, here = (
+            -point.descent(step) - float(step @ pull) / 2,
+            point._replace(params=params, gradient=gradient),
+        )
+        n_idle, best = n_idle + (gained <= best + 1e-14 * abs(best)), max(best, gained)
+        left, noise = np.abs(here.steepest()), precision * (np.abs(point.gradient) + lasso)
+        # |hessian| is at most the outer product of the norms, and that bound is cheap to try first.
+        is_done = (left <= noise + precision * norms * (norms @ np.abs(params))).all() and (
+            precision > _GRADIENT_NOISE
+            or (left <= noise + precision * (np.abs(hessian) @ np.abs(params))).all()
+        )
+        if n_idle > 1 or (is_done and (n_rounds or precision == _GRADIENT_NOISE)):
+            return params, math.sqrt(2 * max(gained, 0.0))
+        lower[chained] = upper[chained] = params[chained]
+        sweep(hessian, lasso, lower, upper, params, gradient, _SWEEPS)
+        if limits.chains:
+            _move_runs(hessian, here)
+        params = _newton_on_face(hessian, here, limits)
+    raise UnsolvedError
 
 
 def lasso_step(lbfgs: Lbfgs, point: Point) -> tuple[np.ndarray, float]:
-    """The StepRule for an L1 penalty. Its step lands exactly on 0 where it should."""
-    hessian = lbfgs.matrix()
-    lasso, start, norms = point.lasso, point.params, np.sqrt(hessian.diagonal())
-    assert lasso is not None
-    params, hessian, gained, n_idle = start.copy(), np.ascontiguousarray(hessian), 0.0, 0
-    sizes = np.abs(hessian)
-    for _ in range(_MOST_ROUNDS):
-        gradient = point.gradient + hessian @ (params - start)
-        noise = np.abs(point.gradient) + lasso + sizes @ np.abs(params)
-        left = np.abs(point._replace(params=params, gradient=gradient).steepest())
-        if n_idle > 1 or (left <= _GRADIENT_NOISE * noise).all():
-            return params - start, math.sqrt(2 * max(gained, 0.0))
-        sweep(hessian, lasso, params, gradient, _SWEEPS)
-        face = np.flatnonzero(((params != 0) | (lasso == 0)) & (norms > 0))
-        if len(face):
-            here = Point(params[face], 0.0, gradient[face], lasso=lasso[face])
-            params[face] += _newton_on_face(hessian[np.ix_(face, face)], here)
-        before, gained = gained, _gain(hessian, point, params - start)
-        n_idle += gained <= before * (1 + 1e-14)
-    raise UnsolvedError
+    """The StepRule for an L1 penalty, or for limits."""
+    params, decrement = minimise_model(np.ascontiguousarray(lbfgs.matrix()), point, point.params)
+    return params - point.params, decrement

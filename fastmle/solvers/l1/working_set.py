@@ -19,16 +19,20 @@ _FEWEST_COLUMNS = 100
 _CANDIDATE = 0.8
 # A column at 0 whose gradient is over this share of its penalty must come in. A copy of a column
 # in use has a share of exactly 1, and rounding must not let it in.
-_VIOLATION = 1 + 1e-9
+VIOLATION = 1 + 1e-9
 # While columns are still missing, an exact solve is waste.
 _ROUGH = Accuracy(1e-5, np.inf, 0.1, needs_hessian=False, needs_proof=False)
 
 
-def _scores(function: Divisible, point: Point) -> np.ndarray:
-    """For each column, its largest gradient over its penalty, or infinity if it is in use."""
+def column_scores(function: Divisible, point: Point) -> np.ndarray:
+    """For each column, how hard it is pulled from 0 over its penalty, or infinity if it is in
+    use."""
     assert point.lasso is not None
-    used = (point.params != 0) | (point.lasso == 0)
-    return function.largest_by_column(np.where(used, np.inf, np.abs(point.gradient) / point.lasso))
+    pulls = point.lasso - np.minimum(*point.one_sided())
+    is_idle = (point.params == 0) & ((point.lasso > 0) | np.isinf(pulls))
+    return function.largest_by_column(
+        np.where(is_idle, np.maximum(pulls, 0) / (point.lasso + 1e-300), np.inf)
+    )
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,8 @@ class WorkingSet:
         point, chosen = function.evaluate(params), np.zeros(0, np.int64)
         outcome, exact = Outcome(Stop.MAX_ITER, params, point.value, 1.0), False
         while True:
-            scores = _scores(function, point)
-            n_used, wanted = int(np.isinf(scores).sum()), scores > _VIOLATION
+            scores = column_scores(function, point)
+            n_used, wanted = int(np.isinf(scores).sum()), scores > VIOLATION
             n_missing = int(wanted.sum() - wanted[chosen].sum())
             if exact and (not n_missing or outcome.stop is not Stop.CONVERGED):
                 return Outcome(outcome.stop, point.params, point.value, outcome.gap)

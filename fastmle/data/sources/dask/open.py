@@ -26,7 +26,7 @@ from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import number_labels
 from fastmle.data.terms.learning import Coding, Held, Kinds, learn_coding
-from fastmle.data.terms.roles import Role, beside_named
+from fastmle.data.terms.roles import GROUPING_ROLES, Role, beside_named
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span, widened
 from fastmle.data.terms.terms import Terms
@@ -106,7 +106,7 @@ def _open_partition(
         arrays = {
             key: store.vector(key)
             for key in store.load(0)
-            if key not in (Role.Y, Role.OFFSET, Role.CLUSTER, *options.clusters)
+            if key not in (Role.Y, Role.OFFSET, Role.VALIDATION, *GROUPING_ROLES, *options.clusters)
         }
         columns = gatherer.held(0)._replace(n_rows=n_rows, arrays=arrays)
         kinds, spans = gatherer.kinds, gatherer.spans
@@ -122,7 +122,7 @@ def _open_partition(
         kept = {name: its for name, its in source.vectors.items() if not isinstance(its, Grouping)}
         for name, its in cluster_vectors(source.vectors, options.clusters).items():
             its = its.as_coded() if isinstance(its, Grouping) else its
-            kept[name], present = number_clusters(its, source.weights)
+            kept[name], present = number_clusters(its, source.weights, name)
             clusters[name] = dict.fromkeys(compress(kept[name].levels, present))
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings(

@@ -38,6 +38,10 @@ def _changed(change: Callable[[Design], Design], block: Block) -> Block:
     return replace(block, design=change(block.design))
 
 
+def _with_vector(name: str, make: Callable[[Any], np.ndarray], block: Block) -> Block:
+    return replace(block, vectors={**block.vectors, name: _on_block(make, block)})
+
+
 def _fetch(runs: np.ndarray, places: np.ndarray, block: Block) -> list[tuple[Block, Any]]:
     rows = np.concatenate([np.zeros(0, np.int64), *(np.arange(*run) for run in runs)])
     source = LocalSource.of(block.design, block.vectors)
@@ -116,6 +120,10 @@ class Partitioned(Source):
 
     def pilot(self) -> Pilot:
         return self.typical
+
+    def with_vector(self, name: str, makers: Sequence[Callable[[Any], np.ndarray]]) -> Self:
+        tasks = (partial(_with_vector, name, make) for make in makers)
+        return replace(self, parts=self.parts.map(name, tasks).persist(), fetched=None)
 
     def _with_designs(self, change: Callable[[Design], Design]) -> Self:
         parts = self.parts.map("columns", repeat(partial(_changed, change))).persist()

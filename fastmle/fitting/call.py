@@ -1,0 +1,94 @@
+"""Check the arguments of a call, and sort them into what describes the data and what does not."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.sources.dask import is_partitioned
+from fastmle.data.terms.roles import Beside, Role
+from fastmle.data.terms.selection import DataOptions
+from fastmle.errors import InputError
+from fastmle.families import Family, choose_family
+from fastmle.fitting.constraints import Constraints
+from fastmle.fitting.formulas import read_formula, require_fit_for
+from fastmle.fitting.groups import read_absorbed, read_clusters
+from fastmle.fitting.options import Options
+from fastmle.fitting.prepare import Prepared, prepare
+from fastmle.support.checks import Seed, as_seed, require_choice
+
+_PASSED_ON = "l1 l2 standardize firth solver tol max_iter cov n_threads callback".split()
+
+
+class Call(NamedTuple):
+    X: Any
+    meaning: DataOptions
+    options: Options
+    positive: Any
+    seed: Seed
+
+    def prepare(self, on_read: Callable[[int], None]) -> AbstractContextManager[Prepared]:
+        return prepare(*self, on_read)
+
+
+def _read_family(given: SimpleNamespace) -> Family:
+    family = choose_family(given.family, given.dispersion, power=given.power, theta=given.theta)
+    for name in "positive", "offset", "exposure":
+        if getattr(given, name) is not None:
+            family.refuse(name)
+    family.refuse(f'cov="{given.cov}"')
+    return family
+
+
+def read_call(given: SimpleNamespace) -> Call:
+    """`given` has all the arguments of `fit`, and any more that have a Role."""
+    require_choice("missing", given.missing, ("raise", "drop", "indicator"))
+    family, y = _read_family(given), given.y
+    fit_intercept, weight_type = given.fit_intercept, given.weight_type
+    if y is None:
+        raise InputError("y is None. Pass the outcomes, the name of their column or a formula.")
+    if not isinstance(given.reference, Mapping | None):
+        raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
+    X, formula = read_formula(given.X, y)
+    if formula:
+        require_fit_for(formula, family, given.columns, given.weights, fit_intercept)
+        y = formula.outcome.value if formula.outcome.op == "column" else None
+        fit_intercept = fit_intercept and formula.intercept is not False
+        weight_type = "precision" if formula.trials else weight_type
+    absorbed = read_absorbed(X, formula, given.absorb)
+    clusters = read_clusters(X, given.cluster, absorbed)
+    options = Options(
+        family=family,
+        weight_type=weight_type,
+        fit_intercept=True if absorbed else fit_intercept,  # The effects hold one.
+        constraints=Constraints(given.penalty_factor, given.bounds, given.monotone),
+        clustered=given.cluster is not None,
+        absorbs=bool(absorbed),
+        **{name: getattr(given, name) for name in _PASSED_ON},
+    )
+    by_name = vars(given) | {"y": y, "cluster": None if clusters else given.cluster}
+    vectors: dict[Beside, Any] = {r: v for r in Role if (v := by_name.get(r.value)) is not None}
+    meaning = DataOptions(
+        vectors=vectors | {key: key.given for keys in (*absorbed, clusters) for key in keys},
+        absorbed=absorbed,
+        clusters=clusters,
+        formula=formula,
+        columns=given.columns,
+        exclude=given.exclude,
+        categorical=given.categorical,
+        reference=given.reference,
+        drop=given.missing != "raise",
+        fills=given.missing == "indicator",
+        has_labels=family.has_labels,
+        weight_type=weight_type,
+        fit_intercept=options.fit_intercept,
+        penalised=options.penalised,
+        unpenalised=options.constraints.unpenalised,
+        is_lasso=options.has_corners,
+    )
+    seed = as_seed(given.random_state)
+    if is_partitioned(X):  # One generator draws the subsample that is fetched, and then the rest.
+        seed = np.random.default_rng(seed)
+    return Call(X, meaning, options, given.positive, seed)

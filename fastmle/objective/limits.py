@@ -1,0 +1,58 @@
+"""Bounds on parameters, and chains of parameters that may not fall from one to the next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+# start + (bound - start) may miss the bound by rounding. Within this share of it, it is there.
+_NEAR = 1e-13
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Along a chain, neither bound falls."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    chains: Sequence[np.ndarray] = ()  # The places of each one's parameters, least first.
+
+    @classmethod
+    def none(cls, size: int) -> "Limits":
+        return cls(np.full(size, -np.inf), np.full(size, np.inf))
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """Two rows: the lesser and the greater of all neighbours in a chain."""
+        found = [np.array([chain[:-1], chain[1:]]) for chain in self.chains]
+        return np.hstack([np.zeros((2, 0), np.int64), *found])
+
+    def at(self, places: np.ndarray) -> "Limits":
+        """For some rising places."""
+        chains = [places.searchsorted(chain[np.isin(chain, places)]) for chain in self.chains]
+        return Limits(self.lower[places], self.upper[places], chains)
+
+    def project(self, params: np.ndarray, slack: np.ndarray | float = 0.0) -> np.ndarray:
+        """Parameters within the limits. Any that are about at one are put exactly on it."""
+        params, slack = params.copy(), slack + _NEAR * np.abs(params)
+        for lesser, greater in self.pairs.T.tolist():
+            if params[greater] <= params[lesser] + max(slack[lesser], slack[greater]):
+                params[greater] = params[lesser]
+        params = np.where(params <= self.lower + slack, self.lower, params)
+        return np.where(params >= self.upper - slack, self.upper, params)
+
+    def admit(self, params: np.ndarray) -> bool:
+        return np.allclose(
+            params, self.project(params), 1e-9, 1e-15 * np.abs(params).max(initial=0)
+        )
+
+    def runs(self, params: np.ndarray) -> list[tuple[np.ndarray, int, int]]:
+        """Each run of equal parameters in a chain: that chain, and where the run starts and
+        stops."""
+        found = []
+        for chain in self.chains:
+            edges = [0, *(1 + np.flatnonzero(np.diff(params[chain]))).tolist(), len(chain)]
+            found += [(chain, *its) for its in pairwise(edges) if its[0] < its[1]]
+        return found

@@ -1,0 +1,1 @@
+"""Fits at many penalties, and cross-validation to choose among them."""

@@ -1,0 +1,126 @@
+"""Solve every member of a path at every alpha: together where that can be done, and else alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmle.fitting.plan import SMALL, Plan, accuracy_for, plan
+from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.repair import Repairs
+from fastmle.fitting.solve import Solution, solve
+from fastmle.fitting.theta import settle_theta
+from fastmle.paths.lockstep import MOST_IN_USE, Lockstep
+from fastmle.paths.members import Member
+from fastmle.solvers.accuracy import Accuracy
+from fastmle.solvers.protocol import Outcome, Start
+
+# A fold's fit only has to score its rows.
+_FOLDS_TOL = 1e-6
+# The fits that share a pass. Fewer leave its matrix products thin, and more begin further off.
+_FITS_A_PASS, _MOST_ALPHAS_A_PASS = 24, 8
+# The entries of all the folds' Hessians.
+_MOST_HESSIAN_VALUES = 2 * 10**7
+# With L1, screening pays past this many parameters, unless there are this many rows for each.
+_NARROW, _TALL = 200, 20
+
+
+class Solved(NamedTuple):
+    member: Member
+    position: int
+    outcome: Outcome
+    held_out_loss: float  # NaN if it takes a pass.
+    # Unless it was solved together with others.
+    alone: tuple[FitProblem, Plan, Solution] | None
+
+
+def _with_folds_tol(member: Member) -> Member:
+    """With few rows, a looser fit would save nothing and would show in the scores."""
+    problem = member.problem
+    is_small = problem.data.weighting.n_present * problem.objective.size <= 20 * SMALL
+    if member.fold is None or is_small:
+        return member
+    options = replace(problem.options, tol=max(problem.options.tol or 0.0, _FOLDS_TOL))
+    return member._replace(problem=replace(problem, options=options))
+
+
+def _accuracy(member: Member) -> Accuracy:
+    accuracy = accuracy_for(member.problem, None)
+    if member.fold is not None and member.problem.options.tol:
+        return replace(accuracy, decrement=np.inf)
+    return replace(accuracy, gap=1e-15) if accuracy.is_rounding_level else accuracy
+
+
+def _is_screened(problem: FitProblem) -> bool | None:
+    """For a Lockstep, or None if none can be used."""
+    objective, options = problem.objective, problem.options
+    size, design = objective.size, objective.source.example
+    is_plain = objective.coordinates.whitening is None and objective.allows_hessian
+    has_own_way = options.solver not in ("auto", "newton") or options.max_iter or options.callback
+    if not is_plain or has_own_way or options.family.options.get("theta", 0) is None:
+        return None
+    is_tall = size <= MOST_IN_USE and objective.n_rows >= _TALL * size and not design.is_csr
+    if size <= _NARROW or is_tall or options.constraints.monotone:
+        return False
+    return True if options.l1 else False if size <= MOST_IN_USE else None
+
+
+def teams(members: Sequence[Member]) -> list[list[Member]]:
+    """The members that can share their passes. The fit of all the rows is in the first."""
+    members, first = [*map(_with_folds_tol, members)], members[0].problem
+    n_values = len(members) * first.objective.coordinates.size**2
+    if _is_screened(first) is not False or n_values > _MOST_HESSIAN_VALUES:
+        return [[member] for member in members]
+    return [
+        [m for m in members if m.numbers is None],
+        *([m] for m in members if m.numbers is not None),
+    ]
+
+
+def solution_of(problem: FitProblem, outcome: Outcome) -> tuple[FitProblem, Plan, Solution]:
+    """For an outcome of a Lockstep."""
+    chosen = plan(problem)
+    chosen.trace.record(outcome.value, outcome.gap)
+    repairs = Repairs(problem.objective, chosen.trace)
+    outcome, shape = settle_theta(problem, repairs, outcome)
+    return (
+        problem,
+        chosen,
+        Solution(repairs, outcome, repairs.in_callers_units(outcome.params), shape),
+    )
+
+
+def follow(team: list[Member], starts: list[np.ndarray], alphas: np.ndarray) -> Iterator[Solved]:
+    is_screened, latest = _is_screened(team[0].problem), [*starts]
+    lockstep = Lockstep(team, [*map(_accuracy, team)], bool(is_screened), latest)
+    lockstep.can_go_on = is_screened is not None
+    length = min(max(1, _FITS_A_PASS // len(team)), _MOST_ALPHAS_A_PASS)
+    families = [member.problem.objective.family for member in team]
+    for first in range(0, len(alphas), length):
+        for position, outcomes in enumerate(
+            lockstep.advance(alphas[first : first + length]), first
+        ):
+            for k, (member, outcome) in enumerate(zip(team, outcomes, strict=True)):
+                alone = None
+                if outcome is None:
+                    problem = member.at(float(alphas[position])).with_family(families[k])
+                    solution = solve(problem, chosen := plan(problem), Start(latest[k]))
+                    families[k], own = (
+                        solution.repairs.objective.family,
+                        problem.objective.coordinates,
+                    )
+                    alone = problem.with_family(families[k]), chosen, solution
+                    centred = solution.repairs.objective.coordinates.centred(
+                        solution.outcome.params
+                    )
+                    outcome = solution.outcome._replace(
+                        params=own.from_centred(own.against_reference(centred))
+                    )
+                latest[k] = outcome.params
+                loss = (
+                    np.nan
+                    if member.fold is None
+                    else lockstep.held_out_loss(member.fold, latest[k])
+                )
+                yield Solved(member, position, outcome, loss, alone)

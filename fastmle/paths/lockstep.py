@@ -1,0 +1,248 @@
+"""Take several fits down the path together, a few penalties at a time, so that they share passes.
+
+Each takes proximal Newton steps with a Hessian from nearby, which is taken again only when the path
+has moved on. Wide data is screened by the sequential strong rule of Tibshirani et al. (2012),
+"Strong rules for discarding predictors in lasso-type problems", and checked by a gradient on all
+its columns. A fit that cannot be proved here is left to the solvers of `fit`.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import numpy as np
+
+from fastmle.objective.objective import Objective
+from fastmle.objective.point import Point
+from fastmle.passes.request import Sums
+from fastmle.paths import sums as passes
+from fastmle.paths.members import Member
+from fastmle.paths.quadratic import Quadratic
+from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
+from fastmle.solvers.iterations import relative_gap
+from fastmle.solvers.l1.proximal import is_resolved
+from fastmle.solvers.l1.step import UnsolvedError, minimise_model
+from fastmle.solvers.l1.working_set import VIOLATION, column_scores
+from fastmle.solvers.protocol import Outcome, Stop
+
+# As in Newton: after this eta change a Hessian says little, and after the second a new one pays.
+_STALE_DRIFT, _DUE_DRIFT = 2.0, 0.3
+_MOST_ROUNDS = 12
+# The relative precision of each step. The next pass shows whatever error it leaves.
+_PRECISION = 1e-12
+# Beyond this many parameters in use, steps with a Hessian lose to conjugate gradients.
+MOST_IN_USE = 1000
+_MOST_WITH_FEW_ROWS = 5000
+_FEWEST_CANDIDATES = 50
+
+
+@dataclass
+class _Fit:
+    """One member at one alpha, on the columns in play."""
+
+    objective: Objective
+    member: int
+    accuracy: Accuracy
+    point: Point | None = None  # The last that was evaluated.
+    params: np.ndarray = field(default_factory=lambda: np.zeros(0))  # The next to be.
+    decrement: float = math.inf
+    outcome: Outcome | None = None
+
+    def point_from(self, params: np.ndarray, sums: Sums) -> Point:
+        centred = self.objective.coordinates.centred(params)
+        point = self.objective.point(params, centred, sums._replace(gradient=sums.gradient.copy()))
+        return point if point.lasso is not None else point._replace(lasso=np.zeros(len(params)))
+
+    def step(self, model: Quadratic, point: Point, guess: np.ndarray) -> None:
+        hessian = model.curvature(self.objective).values
+        self.params, self.decrement = minimise_model(hessian, point, guess, _PRECISION)
+        self.point = point
+
+    def judge(self, model: Quadratic, is_exact: bool) -> None:
+        """Finish, if the last step is proved to be."""
+        point, curvature = self.point, model.curvature(self.objective)
+        assert point is not None
+        reach = curvature.rate * float(np.abs(self.params - point.params) @ curvature.extent)
+        drift, value = model.drift(point.params) + reach, point.value - self.decrement**2 / 2
+        # The true curvature is within a factor of e^drift, and so the step's error within this.
+        error = (
+            0.0
+            if is_exact
+            else self.decrement
+            * min(math.expm1(min(drift, 9.0)) + 0.01, math.exp(min(drift, 9.0) / 2))
+        )
+        is_sure = reach < SAFE_ETA_CHANGE and drift < _STALE_DRIFT
+        if is_sure and self.accuracy.is_close(error, value):
+            self.outcome = Outcome(Stop.CONVERGED, self.params, value, relative_gap(error, value))
+
+
+@dataclass
+class Lockstep:
+    """With one member, that may be a fold's. With more, the first is of all the rows."""
+
+    members: Sequence[Member]
+    accuracies: Sequence[Accuracy]
+    is_screened: bool
+    latest: list[np.ndarray]  # Each member's parameters at the last alpha.
+
+    def __post_init__(self) -> None:
+        self._whole = self.members[0].problem.objective
+        self._folds = np.array([-1, *(member.fold for member in self.members[1:])])
+        self._parts = [member.problem.objective for member in self.members]
+        self._chosen, self._kept = np.zeros(0, np.int64), np.arange(self._whole.size)
+        self._by_fold: dict[int, Sums] = {}
+        self._models: list[Quadratic] = []
+        # For each member, the last point with a known gradient on the columns in play.
+        self._known: list[tuple[np.ndarray, Sums]] = []
+        self._everywhere: tuple[np.ndarray, Sums] | None = None  # Likewise, on all the columns.
+        self.can_go_on = True
+
+    def _take_hessians(self, params: np.ndarray) -> bool:
+        """Each fold's, at one point. A member adds those of its own rows."""
+        first = self._parts[0]
+        is_narrow = first.may_narrow and not first.has_constant_hessian
+        self._by_fold = passes.hessians(first, params, len(self.members) > 1, is_narrow)
+        self._models = [
+            Quadratic(
+                part,
+                params,
+                reduce(Sums.plus, (its for k, its in self._by_fold.items() if k != fold or k < 0)),
+            )
+            for part, fold in zip(self._parts, self._folds, strict=True)
+        ]
+        return all(
+            math.isfinite(its.loss) and np.isfinite(its.gram).all()
+            for its in self._by_fold.values()
+        )
+
+    def _predict(self, fits: list[_Fit]) -> None:
+        """A step from the last known point, which for least squares is the answer."""
+        guesses = [params[self._kept] for params in self.latest]
+        for fit in fits:
+            model = self._models[fit.member]
+            params, sums = self._known[fit.member]
+            fit.step(model, fit.point_from(params, sums), guesses[fit.member])
+            guesses[fit.member] = fit.params
+            if fit.objective.has_constant_hessian:
+                sums = model.sums_at(fit.params)
+                if model.keeps_digits(fit.params, sums.loss):
+                    fit.point, fit.decrement = fit.point_from(fit.params, sums), 0.0
+                    fit.judge(model, is_exact=True)
+
+    def _correct(self, fits: list[_Fit]) -> None:
+        for _ in range(_MOST_ROUNDS):
+            if not fits:
+                return
+            folds = self._folds[[fit.member for fit in fits]]
+            found, going = (
+                passes.gradients(self._parts[0], np.array([f.params for f in fits]), folds),
+                [],
+            )
+            for fit, sums in zip(fits, found, strict=True):
+                assert fit.point is not None
+                point, model, last = (
+                    fit.point_from(fit.params, sums),
+                    self._models[fit.member],
+                    fit.decrement,
+                )
+                if math.isfinite(point.value):
+                    self._known[fit.member] = fit.params, sums
+                    fit.step(model, point, fit.params)
+                    fit.judge(model, is_exact=False)
+                    going += [fit] * (fit.outcome is None and fit.decrement < 0.7 * last)
+            fits = going
+
+    def _solve(self, alphas: np.ndarray) -> list[_Fit]:
+        """On the columns in play, by alpha and then member."""
+        fits = [
+            _Fit(replace(part, penalty=part.penalty.times(alpha)), k, self.accuracies[k])
+            for alpha in alphas.tolist()
+            for k, part in enumerate(self._parts)
+        ]
+        try:
+            if not self._models:
+                if not self._take_hessians(params := self.latest[0][self._kept]):
+                    return fits
+                self._known = [(params, model.sums_at(params)) for model in self._models]
+            self._predict(fits)
+            middle = fits[len(alphas) // 2 * len(self.members)].params
+            if self._models[0].drift(middle) > _DUE_DRIFT and not self._take_hessians(middle):
+                self._models = []
+                return fits
+            self._correct([fit for fit in fits if fit.outcome is None])
+        except UnsolvedError:
+            pass
+        for fit in fits[:: len(self.members)]:
+            if fit.outcome and not is_resolved(
+                self._models[0].curvature(fit.objective), fit.params
+            ):
+                fit.outcome = None
+        return fits
+
+    def _bring_into_play(self, chosen: np.ndarray) -> bool:
+        part, kept = self._whole.select(chosen)
+        most = _MOST_WITH_FEW_ROWS if part.n_rows < 4 * part.size else MOST_IN_USE
+        self.can_go_on = (
+            part.size <= most and not part.source.example.is_csr
+        ) or part.size <= MOST_IN_USE
+        self._chosen, self._kept, self._parts, self._models = chosen, kept, [part], []
+        return self.can_go_on
+
+    def _scores(self, alpha: float, params: np.ndarray, sums: Sums) -> np.ndarray:
+        fit = _Fit(
+            replace(self._whole, penalty=self._whole.penalty.times(alpha)), 0, self.accuracies[0]
+        )
+        return column_scores(self._whole, fit.point_from(params, sums))
+
+    def _widened(self, params: np.ndarray) -> np.ndarray:
+        whole = np.zeros(self._whole.size)
+        whole[self._kept] = params
+        return whole
+
+    def _screened(self, alphas: np.ndarray) -> list[_Fit]:
+        if self._everywhere is None:
+            self._everywhere = self.latest[0], self._whole.sums(self.latest[0], hessian=False)
+        scores = self._scores(alphas[-1], *self._everywhere)
+        room = max(_FEWEST_CANDIDATES, int(np.isinf(scores).sum()) // 2)
+        likeliest = np.argsort(-scores, kind="stable")[: np.isinf(scores).sum() + room]
+        chosen, fits = np.sort(likeliest[scores[likeliest] > 0.9]), list[_Fit]()
+        while len(left := alphas[len(fits) :]) and self._bring_into_play(chosen):
+            found = self._solve(left)
+            if not (
+                n_solved := next((k for k, fit in enumerate(found) if not fit.outcome), len(found))
+            ):
+                break
+            models = np.array([self._widened(fit.params) for fit in found[:n_solved]])
+            checks = passes.gradients(self._whole, models, np.full(n_solved, -1))
+            missing = np.zeros(len(scores))
+            for fit, alpha, params, sums in zip(found, left, models, checks, strict=False):
+                scores = self._scores(alpha, params, sums)
+                scores[chosen] = 0.0
+                if not (missing > VIOLATION).any() and not (scores > VIOLATION).any():
+                    assert fit.outcome is not None
+                    fit.outcome = fit.outcome._replace(params=params)
+                    self.latest[0], self._everywhere = params, (params, sums)
+                    fits.append(fit)
+                missing = np.maximum(missing, scores)
+            likeliest = np.argsort(-missing, kind="stable")[: max(room, len(chosen) // 2)]
+            chosen = np.union1d(chosen, likeliest[missing[likeliest] > 0.95])
+        return fits
+
+    def advance(self, alphas: np.ndarray) -> list[list[Outcome | None]]:
+        """By alpha and then member. The caller sets `latest` once it has filled the gaps."""
+        count, fits = len(self.members), list[_Fit]()
+        if self.can_go_on:
+            fits = self._screened(alphas) if self.is_screened else self._solve(alphas)
+        outcomes = [fit.outcome for fit in fits] + [None] * (count * len(alphas) - len(fits))
+        if None in outcomes:  # What is known here is now of little use.
+            self._models, self._everywhere = [], None
+        return [outcomes[k : k + count] for k in range(0, len(outcomes), count)]
+
+    def held_out_loss(self, fold: int, params: np.ndarray) -> float:
+        """From the fold's Gram matrix, where that is exact. Otherwise NaN."""
+        if not (self._models and self._whole.has_constant_hessian and fold in self._by_fold):
+            return math.nan
+        own = Quadratic(self._whole, self._models[0].params, self._by_fold[fold])
+        loss = own.sums_at(params).loss
+        return loss if own.keeps_digits(params, loss) else math.nan

@@ -1,0 +1,111 @@
+"""The fits of a path: one of all the rows, and one without each fold."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.row_summary import RowSummary
+from fastmle.errors import InputError, InputWarning, collecting, listing, warn
+from fastmle.fitting.options import Options
+from fastmle.fitting.prepare import Prepared
+from fastmle.fitting.problem import FitProblem, build_problem
+from fastmle.paths.folds import Folds, Training, split
+
+
+class Member(NamedTuple):
+    problem: FitProblem  # At an alpha of 1.
+    fold: int | None = None  # That it leaves out.
+    numbers: np.ndarray | None = None  # If it lacks some classes: its own number for each, or -1.
+    held_out_weight: float = 0.0
+
+    def at(self, alpha: float) -> FitProblem:
+        objective, options = self.problem.objective, self.problem.options
+        return replace(
+            self.problem,
+            objective=replace(objective, penalty=objective.penalty.times(alpha)),
+            options=replace(options, l1=alpha * options.l1, l2=alpha * options.l2),
+        )
+
+
+def add_by_fold(
+    first: dict[int, RowSummary], later: dict[int, RowSummary]
+) -> dict[int, RowSummary]:
+    return first | {k: first[k].plus(its) if k in first else its for k, its in later.items()}
+
+
+def _summaries(options: Options, source: LocalSource) -> dict[int, RowSummary]:
+    def of_blocks() -> Iterator[dict[int, RowSummary]]:
+        for block in source.without_columns().blocks():
+            yield {
+                k: RowSummary.of(
+                    options.family.tally,
+                    options.weight_type,
+                    LocalSource.of(its.design, its.vectors),
+                )
+                for k, its in split(block)
+                if its.weights is None or its.weights.any()
+            }
+
+    return reduce(add_by_fold, of_blocks())
+
+
+def _member(
+    whole: FitProblem, fold: int, summary: RowSummary, held_out_weight: float
+) -> Member | None:
+    data, family, tally, numbers = whole.data, whole.options.family, summary.tally, None
+    classes = data.response.classes
+    if not family.has_one_mean:
+        assert classes is not None
+        tally = replace(tally, labels={k: seen for k, seen in tally.labels.items() if seen.weight})
+        if not (is_met := np.isin(np.arange(len(classes)), [*tally.labels])).all():
+            numbers = np.where(is_met, is_met.cumsum() - 1, -1)
+            warn(
+                InputWarning(
+                    f"All the rows of the class {listing(classes[~is_met])} are held out together. "
+                    "No fit can predict them, so cv_deviance leaves them out. Merge rare classes."
+                )
+            )
+            classes = classes[is_met]
+    try:
+        with collecting():
+            response = family.describe(tally, summary.weighting, None)
+    except InputError:  # There is just one class, or there are no events.
+        return None
+    # The last two set only the units of the loss, which fits must share to share a pass.
+    response = replace(
+        response, classes=classes, mean=data.response.mean, information=data.response.information
+    )
+    source = data.source.seen_through(Training(fold, numbers))
+    own = replace(data, source=source, response=response, weighting=summary.weighting)
+    return Member(build_problem(own, whole.options), fold, numbers, held_out_weight)
+
+
+def make_members(data: Prepared, options: Options, folds: Folds) -> list[Member]:
+    """The first is of all the rows."""
+    members = [Member(whole := build_problem(replace(data, source=folds.source), options))]
+    if not folds.held_out:
+        return members
+    summaries = folds.source.total(partial(_summaries, options), add_by_fold)
+    if len(summaries) < 2:
+        raise InputError("`validation` must hold out some rows, and not all. Check the condition.")
+    for fold in folds.held_out:
+        others = reduce(RowSummary.plus, (summaries[k] for k in sorted(summaries) if k != fold))
+        if member := _member(whole, fold, others, summaries[fold].weighting.total):
+            members.append(member)
+        elif len(folds.held_out) > 2:
+            warn(
+                InputWarning(
+                    "One fold has all the events, or all the rows of a class, so the others cannot "
+                    "be fitted and cv_deviance leaves it out. Use folds that share those rows."
+                )
+            )
+        else:
+            raise InputError(
+                "The held-out rows have all the events, or all the rows of a class, so the others "
+                "cannot be fitted. Split the rows in another way."
+            )
+    return members

@@ -1,0 +1,60 @@
+"""A member's objective about one point, to second order. For least squares that is exact."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastmle.objective.objective import Objective
+from fastmle.objective.point import Curvature
+from fastmle.passes.request import Sums
+
+# Rounding in a Gram matrix changes a value by about 1e-15 times (|move| · norms)^2. Up to this
+# multiple of the value, that is a tenth of the gap that is promised.
+_MOST_CANCELLED = 1e5
+
+
+def extrapolated(sums: Sums, move: np.ndarray) -> Sums:
+    """The loss and gradient after a move, at a constant Hessian."""
+    pull, blank = sums.gram @ move, np.zeros(0)
+    return Sums(
+        sums.loss + float((sums.gradient + pull / 2) @ move), sums.gradient + pull, blank, blank
+    )
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    objective: Objective  # At an alpha of 1.
+    params: np.ndarray
+    sums: Sums  # Of the member's own rows.
+
+    @cached_property
+    def _unpenalised(self) -> Curvature:
+        return self._curvature(replace(self.objective, penalty=self.objective.penalty.times(0.0)))
+
+    def _curvature(self, objective: Objective) -> Curvature:
+        sums = self.sums._replace(gram=self.sums.gram.copy(), gradient=self.sums.gradient.copy())
+        curvature = objective.point(
+            self.params, objective.coordinates.centred(self.params), sums
+        ).curvature
+        assert curvature is not None
+        return curvature._replace(values=np.ascontiguousarray(curvature.values))
+
+    def curvature(self, objective: Objective) -> Curvature:
+        """With the ridge of the same objective at some alpha."""
+        return self._curvature(objective) if objective.penalty.l2 else self._unpenalised
+
+    def sums_at(self, params: np.ndarray) -> Sums:
+        return extrapolated(self.sums, self.objective.coordinates.padded(params - self.params))
+
+    def drift(self, params: np.ndarray) -> float:
+        """The eta change from here. See `Cholesky.eta_changes`."""
+        _, extent, rate, *_ = self._unpenalised
+        return rate * float(np.abs((params - self.params) * extent).max(initial=0.0))
+
+    def keeps_digits(self, params: np.ndarray, loss: float) -> bool:
+        """Whether a loss that is extrapolated to there is as good as one from a pass."""
+        move = self.objective.coordinates.padded(params - self.params)
+        return (
+            float(np.abs(move) @ np.sqrt(self.sums.gram.diagonal())) ** 2 <= _MOST_CANCELLED * loss
+        )

@@ -1,0 +1,250 @@
+"""A path gives what a loop over `fit` would."""
+
+import pickle
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastmle import InputError, InputWarning, fit, fit_path
+from tests import reference
+from tests.after.conftest import rows
+from tests.inference.test_published_results import formula_case
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best penalty is at an end")
+
+
+def by_hand(table, formula, folds, alpha, l1_ratio=1.0, **options):
+    """The mean held-out deviance, and its error."""
+    scores, totals = [], []
+    for k in np.unique(folds):
+        model = fit(
+            table[folds != k], formula, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio), **options
+        )
+        held, weights = table[folds == k], options.get("weights")
+        scores.append(
+            model.evaluate(held, metrics=["deviance"], weights=weights, unseen="zero")["deviance"]
+        )
+        totals.append(held[weights].sum() if weights else len(held))
+    mean = np.average(scores, weights=totals)
+    return mean, np.sqrt(np.average((scores - mean) ** 2, weights=totals) / (len(scores) - 1))
+
+
+@pytest.mark.parametrize("name", ["boston_lasso", "pima_net"])
+def test_glmnet(name, reference_data):
+    case, table = formula_case(reference_data, name)
+    path = fit_path(table, case["formula"], alphas=25, min_ratio=1e-3, **case["options"])
+    assert_allclose(path.alphas, case["alphas"], rtol=1e-6)
+    assert_allclose(path.params, case["coef"], rtol=1e-4, atol=1e-5)
+    assert_allclose(
+        [path.cv_deviance, path.cv_stderr], [case["cv_deviance"], case["cv_stderr"]], 1e-4
+    )
+    assert (path.best, path.best_1se) == (case["best"], case["best_1se"])
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.4, 0])
+def test_every_family(family, l1_ratio, rng):
+    table, formula = rows(family, rng), "y ~ x + z + a * b"
+    options = {"family": family, "weights": "w", "standardize": l1_ratio < 1}
+    options |= {"theta": 2.0} if family == "negative-binomial" else {}
+    options |= {} if family == "multinomial" else {"offset": "shift"}
+    table["shift"] = table["z"] / 9
+    path = fit_path(table, formula, l1_ratio=l1_ratio, alphas=12, min_ratio=0.01, cv="k", **options)
+    if l1_ratio:
+        assert not path.model(0).coef.any()
+        assert fit(table, formula, l1=0.999 * l1_ratio * path.alphas[0], **options).coef.any()
+    for i in 1, 6, 11:
+        alpha, found = path.alphas[i], path.model(i)
+        model = fit(table, formula, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio), **options)
+        for name in "deviance", "null_deviance", "loglik", "dispersion":
+            assert_allclose(getattr(found, name), getattr(model, name), rtol=1e-6, err_msg=name)
+        if l1_ratio < 1:  # A lasso may share a coefficient among a factor's levels in many ways.
+            assert_allclose(path.params[i], model.params, rtol=1e-5, atol=1e-7)
+        expected = by_hand(table, formula, table["k"], alpha, l1_ratio, **options)
+        assert_allclose([path.cv_deviance[i], path.cv_stderr[i]], expected, rtol=1e-5)
+
+
+def test_theta_is_estimated_at_each_penalty(rng):
+    table = rows("negative-binomial", rng)
+    path = fit_path(table, "y ~ x + z", family="negative-binomial", alphas=5, cv=3)
+    for i, alpha in enumerate(path.alphas):
+        model = fit(table, "y ~ x + z", family="negative-binomial", l1=alpha)
+        assert_allclose(
+            [path.model(i).theta, *path.params[i]], [model.theta, *model.params], 1e-5, 1e-8
+        )
+    assert path.best > 0
+
+
+@pytest.mark.parametrize("family", ["linear", "logistic", "gamma"])
+def test_many_rows_keep_the_accuracy_of_fit(family, rng):
+    X = rng.standard_normal((150_000, 20)) + rng.standard_normal((150_000, 1))
+    y = reference.draw(family, X[:, :8] @ rng.uniform(-0.4, 0.4, 8), rng)
+    folds = np.arange(len(y)) % 3
+    path = fit_path(X, y, family=family, alphas=20, cv=folds)
+    errors = fit(X, y, family=family).stderr
+    for i in 3, 10, 19:
+        model = fit(X, y, family=family, l1=path.alphas[i], tol=1e-15)
+        assert np.abs((path.params[i] - model.params) / errors).max() < 1e-3
+        scores = [
+            fit(X, y, family=family, l1=path.alphas[i], where=folds != k).evaluate(
+                X, y, metrics="deviance", where=folds == k
+            )["deviance"]
+            for k in range(3)
+        ]
+        assert path.cv_deviance[i] == pytest.approx(np.mean(scores), 5e-5)
+
+
+@pytest.mark.parametrize("family", ["linear", "logistic", "multinomial", "ordinal"])
+@pytest.mark.parametrize(("l1_ratio", "density"), [(1, 1), (0.5, 1), (1, 0.1), (0, 0.1)])
+def test_wide_data(family, l1_ratio, density, rng):
+    X = rng.standard_normal((90, 1200)) * (rng.random((90, 1200)) < density)
+    y = reference.draw(family, X[:, :9].sum(axis=1), rng)
+    X, held = X if density == 1 else scipy.sparse.csr_array(X), np.arange(90) % 4 == 0
+    path = fit_path(X, y, family=family, l1_ratio=l1_ratio, alphas=20, validation=held)
+    for i in 5, 19:
+        options = {
+            "family": family,
+            "l1": path.alphas[i] * l1_ratio,
+            "l2": path.alphas[i] * (1 - l1_ratio),
+        }
+        assert_allclose(path.params[i], fit(X, y, **options).params, atol=1e-5)
+        scores = fit(X, y, where=~held, **options).evaluate(X, y, metrics="deviance", where=held)
+        assert path.cv_deviance[i] == pytest.approx(scores["deviance"], 1e-4)
+
+
+@pytest.mark.parametrize("family", ["linear", "logistic"])
+@pytest.mark.parametrize("column", ["x", "y", "w"])
+def test_nothing_held_out_reaches_a_fit(family, column, rng):
+    table, alphas = rows(family, rng).astype({"y": float}), [0.1, 0.01]
+    held = table["k"] == 1
+    table.loc[held, column] = {
+        "x": 1e7 * table["x"],
+        "y": 1e9 if family == "linear" else 1,
+        "w": 1000,
+    }[column]
+    options = {"family": family, "standardize": True, "weights": "w"}
+    path = fit_path(table, "y ~ x + z + a", alphas=alphas, validation="k == 1", **options)
+    for alpha, found in zip(alphas, path.cv_deviance, strict=True):
+        model = fit(table[~held], "y ~ x + z + a", l1=alpha, **options)
+        assert found == pytest.approx(
+            model.evaluate(table[held], metrics="deviance", weights="w")["deviance"], 1e-6
+        )
+    assert np.isnan(path.cv_stderr).all()
+    assert path.best_1se == path.best
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        {"cv": 4},
+        {"cv": "a"},
+        {"groups": "g", "cv": 3},
+        {"validation": "z > 4"},
+        {"validation": "t"},
+    ],
+    ids=str,
+)
+def test_every_source_has_the_same_folds(split, rng, tmp_path):
+    table = (
+        rows("logistic", rng, 3000).drop(columns="day").assign(g=rng.integers(0, 70, 3000) * 997)
+    )
+    options = {"family": "logistic", "alphas": 6, "where": "x > -2", **split}
+    expected = fit_path(table, "y ~ x + b + bs(w * x, df=4)", **options)
+    for k in range(3):
+        table[1000 * k : 1000 * (k + 1)].to_parquet(tmp_path / f"{k}.parquet")
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    for X in tmp_path / "rows.csv", tmp_path / "*.parquet", dd.from_pandas(table, 7):
+        path = fit_path(X, "y ~ x + b + bs(w * x, df=4)", **options)
+        assert_allclose(path.cv_deviance, expected.cv_deviance, rtol=1e-7)
+
+
+def test_random_folds_are_seeded_and_stratified(rng):
+    X, y = rng.standard_normal((200_000, 2)), np.arange(200_000) % 40_000 == 0
+    options = {"family": "logistic", "alphas": [1.0], "cv": 5}
+    assert fit_path(X, y, **options).cv_stderr[0] < 1e-12  # Each fold has one event.
+    options["family"], y = "linear", X[:, 0]
+    first, again, other = (
+        fit_path(its, y, random_state=seed, **options).cv_stderr
+        for its, seed in [(X, 1), (da.from_array(X, (70_001, 2)), 1), (X, 2)]
+    )
+    assert again == pytest.approx(first, 1e-7)
+    assert other != pytest.approx(first, 1e-3)
+
+
+def test_groups_stay_whole(rng):
+    table = pd.DataFrame({"g": np.repeat(np.arange(40), 10), "x": rng.standard_normal(400)})
+    table["y"] = np.repeat(rng.standard_normal(40), 10)
+    options = {"family": "linear", "alphas": [1e-4], "cv": 4}
+    assert fit_path(table, "y ~ C(g)", **options).cv_deviance[0] < 0.01
+    assert fit_path(table, "y ~ C(g)", groups="g", **options).cv_deviance[0] > 0.5
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_a_class_or_level_that_a_fold_lacks(family, rng):
+    table = rows(family, rng)
+    table["y"] = np.where(table.index == 0, 1, 2 * table["y"])
+    table.loc[1, "a"] = "rare"
+    with pytest.warns(InputWarning, match="class 1"):
+        path = fit_path(table, "y ~ x + a", family=family, l1_ratio=0.5, alphas=5, cv=4)
+    assert np.isfinite(path.cv_deviance).all()
+    assert path.best > 0
+
+
+def test_constraints(rng):
+    table, formula = rows("tweedie", rng, 2000), "y ~ x + k + a + bs(z, df=5)"
+    options = {
+        "family": "tweedie",
+        "bounds": {"x": (None, 0.2)},
+        "monotone": {"z": "decreasing"},
+        "penalty_factor": {"a": 0, "x": 9},
+    }
+    path = fit_path(table, formula, alphas=9, min_ratio=1e-3, cv=3, **options)
+    assert np.flatnonzero(path.model(0).coef).tolist() == [2, 3]
+    assert np.count_nonzero(fit(table, formula, l1=0.999 * path.alphas[0], **options).coef) > 2
+    for i, alpha in enumerate(path.alphas):
+        assert_allclose(path.params[i], fit(table, formula, l1=alpha, **options).params, atol=1e-6)
+    assert path.model(-1).coef[0] == 0.2
+
+
+def test_the_path_as_an_object(rng):
+    table = rows("linear", rng)
+    with pytest.warns(InputWarning, match="It is the smallest"):
+        path = fit_path(table, "y ~ x", family="linear", alphas=[0.2, 0.4], cv=3)
+    assert path.summary()["alpha"] == [0.4, 0.2]
+    assert "best" in str(path.summary())
+    assert_array_equal(pickle.loads(pickle.dumps(path)).model().params, path.params[1])
+    with pytest.raises(InputError, match="No rows were held out"):
+        fit_path(table, "y ~ x", family="linear", alphas=2).model()
+    with pytest.raises(InputError, match="no position"):
+        path.model(0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "match"),
+    [
+        ({"l1": 0.1}, "alphas"),
+        ({"alphas": [1, 0]}, "over 0"),
+        ({"alphas": 0.1}, "a list"),
+        ({"alphas": [1], "min_ratio": 0.1}, "count"),
+        ({"l1_ratio": 2}, "from 0 to 1"),
+        ({"cv": 1}, "from 2"),
+        ({"cv": 501}, "as many rows"),
+        ({"cv": "kk"}, "no such column"),
+        ({"cv": np.ones(500)}, "1 different label,"),
+        ({"cv": "k", "groups": "a"}, "settled"),
+        ({"groups": "a"}, "as many groups"),
+        ({"cv": 3, "validation": "t"}, "place of"),
+        ({"validation": "k"}, "`validation` needs True or False"),
+        ({"validation": "z > 0"}, "not all"),
+        ({"validation": "y == 1"}, "cannot be fitted"),
+        ({"cluster": "a"}, "groups"),
+        ({"penalty_factor": {"x": 0}}, "no path"),
+    ],
+)
+def test_mistakes(options, match, rng):
+    with pytest.raises(InputError, match=match):
+        fit_path(rows("logistic", rng), "y ~ x", family="logistic", **options)
