@@ -1,4 +1,5 @@
-"""Paths, with and without folds. Each peer gets the same penalties and the same folds."""
+"""Paths, with and without folds. Peers get the same penalties and folds, at their own
+tolerances."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -70,7 +71,7 @@ def glum(X, y, family, alphas, folds):
 
 
 def record(benchmark, label, ours, gaps):
-    benchmark.extra_info.update(label=label, gaps=gaps, memory=extra_memory(ours))
+    benchmark.extra_info.update(label=label, gaps=gaps, enough=1.0, memory=extra_memory(ours))
     assert min(gaps.values()) > -1e-9
 
 

@@ -32,7 +32,8 @@ class Case(NamedTuple):
         Where no peer was screened out and none is accurate enough, the fastest stands.
         """
         gaps, others = self.info["gaps"], self.info["others"]
-        accurate = [name for name, gap in gaps.items() if gap <= EQUAL_ACCURACY]
+        enough = self.info.get("enough", EQUAL_ACCURACY)
+        accurate = [name for name, gap in gaps.items() if gap <= enough]
         names = (
             accurate if accurate or "screening" in self.info else gaps or others.keys() - {"read"}
         )
@@ -185,6 +186,11 @@ TABLES = {
         ("test_after",),
         "Call|Time|Against|Its time|Ratio",
         lambda case: source_row(case)[:-1],
+    ),
+    "paths": (
+        ("test_path",),
+        "Path|fastmle|Fastest peer|Its gap|Speed-up|Extra memory",
+        lambda case: [*shape_row(case), f"{case.info['memory'] / 1e6:.0f} MB"],
     ),
     "levels": (("test_levels",), "Fit|Time|Ratio", ratio_row),
     "sources": (("test_source",), "Fit|Time|Against|Its time|Ratio|Peak memory", source_row),

@@ -63,10 +63,12 @@ class Binary(Classifier):
         return super().encode(y, classes)
 
     def deviances(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        from scipy.special import entr
+        losses = self.losses(eta, y)
+        if y.dtype.kind == "f" and ((y > 0) & (y < 1)).any():
+            from scipy.special import entr
 
-        entropy = entr(y) + entr(1.0 - y) if y.dtype.kind == "f" else 0.0
-        return np.asarray(np.maximum(2 * (self.losses(eta, y) - entropy), 0.0))
+            losses = np.maximum(losses - entr(y) - entr(1.0 - y), 0.0)
+        return 2 * losses
 
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
         return np.stack([self.link.complement(eta), self.mean(eta)], axis=-1)

@@ -65,7 +65,7 @@ class FitProblem:
         """Uncentred parameters as a Model holds them. With a penalty no class is the reference."""
         coordinates = self.objective.coordinates
         rows = coordinates.by_predictor(params).copy()
-        if self.options.penalised:
+        if self.options.penalised and len(rows) > 1:
             rows[:, coordinates.tied] -= rows[:, coordinates.tied].mean(axis=0)
         rows = self.signed(rows[:, self.places[0]])
         return np.ascontiguousarray(rows if len(rows) > 1 else rows[0])

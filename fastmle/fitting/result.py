@@ -112,8 +112,9 @@ def _count_estimated(problem: FitProblem, solution: Solution) -> int:
     coordinates = problem.objective.coordinates
     free = coordinates.free
     if problem.options.l1:  # The lasso's degrees of freedom (Zou, Hastie and Tibshirani 2007).
-        is_intercept = np.isin(free % coordinates.width, coordinates.intercepts)
-        return int(np.count_nonzero((solution.params[free] != 0) | is_intercept))
+        is_counted = coordinates.by_predictor(solution.params) != 0
+        is_counted[:, coordinates.intercepts] = True
+        return int(np.count_nonzero(is_counted & coordinates.is_free))
     if problem.objective.limits:
         face = solution.face or Face.at(problem.objective, solution.outcome.params)
         free = face.restricted(problem.objective).coordinates.free

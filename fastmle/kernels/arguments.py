@@ -69,6 +69,7 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
         None,
     ),  # Unwhitened directions. A row that one moves by over 1 is absent.
     "parameters": ("f8", 1, None),  # Of the family, such as a shape.
+    "left_out": ("f8", 1, None),  # For each of many models, a group, or NaN for none.
     # Any sparse part.
     "sparse": ("i8", 2, None),  # A CSR matrix's three arrays, or else the codes of each entry.
     "multipliers": ("i8", 2, None),  # The values of each entry.

@@ -49,6 +49,12 @@ class Block(HasVectors):
     def slice(self, start: int, stop: int) -> "Block":
         return Block(self.design.slice(start, stop), self.vectors_at(slice(start, stop)))
 
+    def without(self, name: str, value: float) -> "Block":
+        """The rows where a vector has this value lose their weight."""
+        kept = self.vectors[name] != value
+        weights = kept if self.weights is None else kept * self.weights
+        return Block(self.design, {**self.vectors, "weights": weights}, self.runs)
+
     def take(self, rows: np.ndarray) -> "Block":
         """A copy of some rows, which `join` can add to those of other blocks."""
         return Block(self.design.take(rows), self.vectors_at(rows))

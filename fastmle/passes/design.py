@@ -9,6 +9,8 @@ import numpy as np
 
 # NumPy looks through this many values at a time, so that its temporaries stay in cache.
 _SCANNED_VALUES = 2**17
+# Scattered columns cost a cache line for each value, in every pass. So this many are packed first.
+_MOST_COPIED = 2**21
 
 
 def _rounding(values: np.ndarray) -> float:
@@ -228,7 +230,14 @@ class Design:
                 yield rows, columns, values
 
     def select(self, chosen: np.ndarray) -> "Design":
-        """Some columns, in order. Only the entries of a CSR matrix are copied."""
+        """Some columns, in order. Only a CSR matrix's entries, or a few of a matrix's, are
+        copied."""
+        if (
+            isinstance(self.dense, np.ndarray)
+            and not self.sparse
+            and len(self.dense) * len(chosen) <= _MOST_COPIED
+        ):
+            return Design(self.n_rows, len(chosen), self.dense[:, chosen], picks=self.picks)
         sparse, kept = self.sparse, np.flatnonzero(np.isin(self.places, chosen))
         if isinstance(sparse, Csr):
             sparse = Csr.of(self.as_scipy()[:, chosen])

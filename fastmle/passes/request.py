@@ -38,6 +38,7 @@ class Request(NamedTuple):
     direction: np.ndarray | None = None
     form: np.ndarray | None = None  # The inverse Hessian, for the leverages of sparse rows.
     kept: np.ndarray | None = None  # Each row's curvature, to write or to read. See `kept.py`.
+    left_out: np.ndarray | None = None  # For each of many models, one of the groups, or NaN.
     expected: bool = False  # Whether curvatures are expected information, and not observed.
 
     @property

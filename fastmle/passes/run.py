@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # Each column that is made apart takes a float for every row.
 _MOST_MADE = 64
-_FEWEST_SIDE_BY_SIDE = 3
 
 
 @cache
@@ -63,6 +62,8 @@ def _new_workspace(
         workspace.attach("whitening", request.whitening)
     if request.kept is not None:
         workspace.attach("each", request.kept)
+    if request.left_out is not None:
+        workspace.attach("left_out", request.left_out)
     if request.form is not None:
         workspace.attach("form", np.pad(request.form, (0, SPARE_SLOTS)))
     return workspace
@@ -279,14 +280,20 @@ def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
 
 
 def side_by_side(block: Block, request: Request, models: np.ndarray) -> np.ndarray:
-    """For each row of `models`, the loss and then the gradient at those parameters.
+    """For each row of `models`, the loss and then the gradient, without the group that it leaves
+    out.
 
     Many models make matrix products, which cost far less than a pass for each.
     """
-    if len(models) < _FEWEST_SIDE_BY_SIDE or request.n_predictors > 1:
-        found = (_sums(block, request._replace(params=params)) for params in models)
-        return np.array([np.append(its.loss, its.gradient) for its in found])
-    workspace = _run(block, request._replace(kind=Kind.SIDE_BY_SIDE, params=models.ravel()))
-    gradients = _by_class(workspace, 0.0, models[0], models.shape[1]).gradient
-    losses = workspace.sums["loss"][:, 1:].sum(axis=(0, 2))
-    return np.column_stack([losses, gradients.reshape(models.shape)])
+    assert request.left_out is not None
+    if len(models) > 1 and request.n_predictors == 1:
+        workspace = _run(block, request._replace(kind=Kind.SIDE_BY_SIDE, params=models.ravel()))
+        gradients = _by_class(workspace, 0.0, models[0], models.shape[1]).gradient
+        losses = workspace.sums["loss"][:, 1:].sum(axis=(0, 2))
+        return np.column_stack([losses, gradients.reshape(models.shape)])
+    found = []
+    for params, group in zip(models, request.left_out.tolist(), strict=True):
+        own = block.without(request.groups.name, group) if request.groups and group >= 0 else block
+        sums = _sums(own, request._replace(params=params, groups=None))
+        found.append(np.append(sums.loss, sums.gradient))
+    return np.array(found)

@@ -52,13 +52,11 @@ class Training:
     numbers: np.ndarray | None = None  # Of the classes, where these rows lack some.
 
     def __call__(self, block: Block) -> list[Block]:
-        kept, y = block.vectors[FOLD] != self.fold, block.y
-        own = {
-            "weights": kept if block.weights is None else kept * block.weights,
-            "y": y if self.numbers is None else np.maximum(self.numbers, 0)[y.astype(np.intp)],
-        }
+        vectors = dict(block.without(FOLD, self.fold).vectors)
+        if self.numbers is not None:
+            vectors["y"] = np.maximum(self.numbers, 0)[block.y.astype(np.intp)]
         # A new Design, as the old one's notes may hold what was made from other weights.
-        return [Block(replace(block.design), {**block.vectors, **own}, block.runs)]
+        return [Block(replace(block.design), vectors, block.runs)]
 
 
 def _strata(source: LocalSource, n_classes: int) -> Iterator[tuple[slice, np.ndarray]]:

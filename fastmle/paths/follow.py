@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +14,19 @@ from fastmle.fitting.solve import Solution, solve
 from fastmle.fitting.theta import settle_theta
 from fastmle.paths.lockstep import MOST_IN_USE, Lockstep
 from fastmle.paths.members import Member
+from fastmle.paths.ridge import RidgeLockstep
 from fastmle.solvers.accuracy import Accuracy
-from fastmle.solvers.protocol import Outcome, Start
+from fastmle.solvers.protocol import Outcome, Start, Stop
 
 # A fold's fit only has to score its rows.
 _FOLDS_TOL = 1e-6
 # The fits that share a pass. Fewer leave its matrix products thin, and more begin further off.
-_FITS_A_PASS, _MOST_ALPHAS_A_PASS = 24, 8
-# The entries of all the folds' Hessians.
-_MOST_HESSIAN_VALUES = 2 * 10**7
+_FITS_A_PASS, _MOST_ALPHAS_A_PASS = 48, 8
+# Of the Hessians, or the vectors of L-BFGS, that are held at one time.
+_MOST_VALUES, _VECTORS_A_FIT = 2 * 10**7, 20
 # With L1, screening pays past this many parameters, unless there are this many rows for each.
 _NARROW, _TALL = 200, 20
+_NARROW_FOR_RIDGE = 500
 
 
 class Solved(NamedTuple):
@@ -52,25 +55,39 @@ def _accuracy(member: Member) -> Accuracy:
     return replace(accuracy, gap=1e-15) if accuracy.is_rounding_level else accuracy
 
 
-def _is_screened(problem: FitProblem) -> bool | None:
-    """For a Lockstep, or None if none can be used."""
+class _Route(Enum):
+    HESSIAN = auto()  # Of all the columns.
+    SCREENED = auto()
+    RIDGE = auto()
+    ALONE = auto()
+
+
+def _route(problem: FitProblem) -> _Route:
     objective, options = problem.objective, problem.options
     size, design = objective.size, objective.source.example
     is_plain = objective.coordinates.whitening is None and objective.allows_hessian
     has_own_way = options.solver not in ("auto", "newton") or options.max_iter or options.callback
     if not is_plain or has_own_way or options.family.options.get("theta", 0) is None:
-        return None
+        return _Route.ALONE
     is_tall = size <= MOST_IN_USE and objective.n_rows >= _TALL * size and not design.is_csr
     if size <= _NARROW or is_tall or options.constraints.monotone:
-        return False
-    return True if options.l1 else False if size <= MOST_IN_USE else None
+        return _Route.HESSIAN
+    if options.l1 or size <= _NARROW_FOR_RIDGE:
+        return _Route.SCREENED if options.l1 else _Route.HESSIAN
+    is_simple = (
+        objective.ridge is not None
+        and not objective.limits
+        and objective.coordinates.n_predictors == 1
+    )
+    return _Route.RIDGE if is_simple else _Route.ALONE
 
 
 def teams(members: Sequence[Member]) -> list[list[Member]]:
     """The members that can share their passes. The fit of all the rows is in the first."""
     members, first = [*map(_with_folds_tol, members)], members[0].problem
-    n_values = len(members) * first.objective.coordinates.size**2
-    if _is_screened(first) is not False or n_values > _MOST_HESSIAN_VALUES:
+    size, route = first.objective.coordinates.size, _route(first)
+    n_values = len(members) * size * (size if route is _Route.HESSIAN else _VECTORS_A_FIT)
+    if route in (_Route.SCREENED, _Route.ALONE) or n_values > _MOST_VALUES:
         return [[member] for member in members]
     return [
         [m for m in members if m.numbers is None],
@@ -92,10 +109,16 @@ def solution_of(problem: FitProblem, outcome: Outcome) -> tuple[FitProblem, Plan
 
 
 def follow(team: list[Member], starts: list[np.ndarray], alphas: np.ndarray) -> Iterator[Solved]:
-    is_screened, latest = _is_screened(team[0].problem), [*starts]
-    lockstep = Lockstep(team, [*map(_accuracy, team)], bool(is_screened), latest)
-    lockstep.can_go_on = is_screened is not None
-    length = min(max(1, _FITS_A_PASS // len(team)), _MOST_ALPHAS_A_PASS)
+    route, latest, accuracies = _route(team[0].problem), [*starts], [*map(_accuracy, team)]
+    n_fits = min(_FITS_A_PASS, _MOST_VALUES // (_VECTORS_A_FIT * len(starts[0]) + 1))
+    n_fits //= 2 if route is _Route.RIDGE else 1  # Its sums by column must stay in cache.
+    length = min(max(1, n_fits // len(team)), _MOST_ALPHAS_A_PASS)
+    lockstep: Lockstep | RidgeLockstep
+    if route is _Route.RIDGE and length * len(team) > 2:
+        lockstep = RidgeLockstep(team, accuracies, latest)
+    else:
+        lockstep = Lockstep(team, accuracies, route is _Route.SCREENED, latest)
+        lockstep.can_go_on = route in (_Route.HESSIAN, _Route.SCREENED)
     families = [member.problem.objective.family for member in team]
     for first in range(0, len(alphas), length):
         for position, outcomes in enumerate(
@@ -103,9 +126,13 @@ def follow(team: list[Member], starts: list[np.ndarray], alphas: np.ndarray) -> 
         ):
             for k, (member, outcome) in enumerate(zip(team, outcomes, strict=True)):
                 alone = None
-                if outcome is None:
+                if outcome is None or outcome.stop is not Stop.CONVERGED:
                     problem = member.at(float(alphas[position])).with_family(families[k])
-                    solution = solve(problem, chosen := plan(problem), Start(latest[k]))
+                    solution = solve(
+                        problem,
+                        chosen := plan(problem),
+                        Start(outcome.params if outcome else latest[k]),
+                    )
                     families[k], own = (
                         solution.repairs.objective.family,
                         problem.objective.coordinates,

@@ -21,20 +21,21 @@ from fastmle.paths.members import Member
 from fastmle.paths.quadratic import Quadratic
 from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
 from fastmle.solvers.iterations import relative_gap
+from fastmle.solvers.l1.duality import LEAST_GAP, gap_bound
 from fastmle.solvers.l1.proximal import is_resolved
 from fastmle.solvers.l1.step import UnsolvedError, minimise_model
-from fastmle.solvers.l1.working_set import VIOLATION, column_scores
+from fastmle.solvers.l1.working_set import VIOLATION, column_scores, likeliest
 from fastmle.solvers.protocol import Outcome, Stop
 
 # As in Newton: after this eta change a Hessian says little, and after the second a new one pays.
-_STALE_DRIFT, _DUE_DRIFT = 2.0, 0.3
+_STALE_DRIFT, _DUE_DRIFT = 2.0, 0.15
 _MOST_ROUNDS = 12
 # The relative precision of each step. The next pass shows whatever error it leaves.
 _PRECISION = 1e-12
 # Beyond this many parameters in use, steps with a Hessian lose to conjugate gradients.
 MOST_IN_USE = 1000
 _MOST_WITH_FEW_ROWS = 5000
-_FEWEST_CANDIDATES = 50
+_FEWEST_CANDIDATES, _SPARE = 100, 0.5
 
 
 @dataclass
@@ -111,10 +112,8 @@ class Lockstep:
             )
             for part, fold in zip(self._parts, self._folds, strict=True)
         ]
-        return all(
-            math.isfinite(its.loss) and np.isfinite(its.gram).all()
-            for its in self._by_fold.values()
-        )
+        self._known = [(params, model.sums_at(params)) for model in self._models]
+        return all(math.isfinite(its.loss + its.gram.sum()) for its in self._by_fold.values())
 
     def _predict(self, fits: list[_Fit]) -> None:
         """A step from the last known point, which for least squares is the answer."""
@@ -153,6 +152,15 @@ class Lockstep:
                     going += [fit] * (fit.outcome is None and fit.decrement < 0.7 * last)
             fits = going
 
+    def _is_sound(self, fit: _Fit) -> bool:
+        """Whether the gradient proves a result or, failing that, the Hessian has the digits to."""
+        point, penalty = fit.point, fit.objective.penalty
+        assert point is not None
+        is_lasso = penalty.l1 and penalty.emphasis.all()
+        if is_lasso and gap_bound(point) <= max(fit.accuracy.gap, LEAST_GAP) * point.value:
+            return True
+        return is_resolved(self._models[0].curvature(fit.objective), fit.params)
+
     def _solve(self, alphas: np.ndarray) -> list[_Fit]:
         """On the columns in play, by alpha and then member."""
         fits = [
@@ -161,22 +169,19 @@ class Lockstep:
             for k, part in enumerate(self._parts)
         ]
         try:
-            if not self._models:
-                if not self._take_hessians(params := self.latest[0][self._kept]):
-                    return fits
-                self._known = [(params, model.sums_at(params)) for model in self._models]
-            self._predict(fits)
-            middle = fits[len(alphas) // 2 * len(self.members)].params
-            if self._models[0].drift(middle) > _DUE_DRIFT and not self._take_hessians(middle):
-                self._models = []
+            if not (self._models or self._take_hessians(self.latest[0][self._kept])):
                 return fits
+            if not self._whole.has_constant_hessian:
+                self._predict([middle := fits[len(alphas) // 2 * len(self.members)]])
+                is_due = self._models[0].drift(middle.params) > _DUE_DRIFT
+                if is_due and not self._take_hessians(middle.params):
+                    return fits
+            self._predict(fits)
             self._correct([fit for fit in fits if fit.outcome is None])
         except UnsolvedError:
             pass
         for fit in fits[:: len(self.members)]:
-            if fit.outcome and not is_resolved(
-                self._models[0].curvature(fit.objective), fit.params
-            ):
+            if fit.outcome and not self._is_sound(fit):
                 fit.outcome = None
         return fits
 
@@ -204,9 +209,8 @@ class Lockstep:
         if self._everywhere is None:
             self._everywhere = self.latest[0], self._whole.sums(self.latest[0], hessian=False)
         scores = self._scores(alphas[-1], *self._everywhere)
-        room = max(_FEWEST_CANDIDATES, int(np.isinf(scores).sum()) // 2)
-        likeliest = np.argsort(-scores, kind="stable")[: np.isinf(scores).sum() + room]
-        chosen, fits = np.sort(likeliest[scores[likeliest] > 0.9]), list[_Fit]()
+        room = max(_FEWEST_CANDIDATES, int(np.isinf(scores).sum() * _SPARE))
+        chosen, fits = likeliest(scores, int(np.isinf(scores).sum()) + room), list[_Fit]()
         while len(left := alphas[len(fits) :]) and self._bring_into_play(chosen):
             found = self._solve(left)
             if not (
@@ -225,8 +229,7 @@ class Lockstep:
                     self.latest[0], self._everywhere = params, (params, sums)
                     fits.append(fit)
                 missing = np.maximum(missing, scores)
-            likeliest = np.argsort(-missing, kind="stable")[: max(room, len(chosen) // 2)]
-            chosen = np.union1d(chosen, likeliest[missing[likeliest] > 0.95])
+            chosen = np.union1d(chosen, likeliest(missing, max(room, len(chosen) // 2)))
         return fits
 
     def advance(self, alphas: np.ndarray) -> list[list[Outcome | None]]:

@@ -1,6 +1,6 @@
-"""The passes of a path. Each serves many fits, by going through the folds' rows in turn."""
+"""The passes of a path. Each serves many fits."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.passes import run
 from fastmle.passes.block import Block
-from fastmle.passes.request import Request, Sums
+from fastmle.passes.request import Groups, Request, Sums
 from fastmle.paths.folds import FOLD, split
 from fastmle.paths.members import Member
 
@@ -24,14 +24,11 @@ def _add(first: dict[int, Sums], later: dict[int, Sums]) -> dict[int, Sums]:
     return first | {k: first[k].plus(its) if k in first else its for k, its in later.items()}
 
 
-def _parts(block: Block, by_fold: bool) -> list[tuple[int, Block]]:
-    return split(block) if by_fold else [(-1, block)]
-
-
 def _hessians(request: Request, by_fold: bool, source: LocalSource) -> dict[int, Sums]:
     total: dict[int, Sums] = {}
     for block in source.blocks():
-        total = _add(total, {k: run.sums(its, request) for k, its in _parts(block, by_fold)})
+        parts = split(block) if by_fold else [(-1, block)]
+        total = _add(total, {k: run.sums(its, request) for k, its in parts})
     return total
 
 
@@ -42,28 +39,23 @@ def hessians(
     return dict(objective.source.total(partial(_hessians, request, by_fold), _add))
 
 
-def _gradients(
-    request: Request, models: np.ndarray, folds: np.ndarray, source: LocalSource
-) -> np.ndarray:
-    total = np.zeros((len(models), 1 + models.shape[1]))
-    for block in source.blocks():
-        for fold, its in _parts(block, bool((folds >= 0).any())):
-            if (users := (folds != fold) | (folds < 0)).any():
-                total[users] += run.side_by_side(its, request, models[users])
-    return total
+def _gradients(request: Request, models: np.ndarray, source: LocalSource) -> np.ndarray:
+    return reduce(np.add, (run.side_by_side(block, request, models) for block in source.blocks()))
 
 
 def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> list[Sums]:
     """For each row of `models`, without that one's fold. A fold of -1 is none."""
-    request, models = (
-        objective.request(Kind.GRADIENT, models[0]),
-        objective.coordinates.padded(models),
+    groups = Groups(FOLD, 0) if folds.max() >= 0 else None
+    request = objective.request(
+        Kind.GRADIENT, models[0], groups=groups, left_out=np.where(folds < 0, np.nan, folds)
     )
-    total, blank = (
-        objective.source.total(partial(_gradients, request, models, folds), np.add),
+    total = objective.source.total(
+        partial(_gradients, request, objective.coordinates.padded(models)), np.add
+    )
+    losses, blank = (
+        total[:, 0] + 0.0 * total.sum(axis=1),
         np.zeros(0),
-    )
-    losses = total[:, 0] + 0.0 * total.sum(axis=1)  # A sum is finite only if all its terms are.
+    )  # A NaN anywhere shows in it.
     return [
         Sums(loss, its, blank, blank)
         for loss, its in zip(losses.tolist(), total[:, 1:], strict=True)
@@ -73,30 +65,39 @@ def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> li
 def _score(block: Block, request: Request, families: list[Family]) -> np.ndarray:
     """Each model's summed deviance, and then the rows' weight."""
     weights = np.ones(block.n_rows) if block.weights is None else block.weights.astype(np.float64)
-    etas = run.each_row(Block(block.design), request).reshape(block.n_rows, -1).T
-    if block.offset is not None:
-        etas = etas + block.offset
-    if families[0].has_one_mean:  # All the models share one call.
-        deviances = (
-            families[0].deviances(etas.ravel(), np.tile(block.y, len(etas))).reshape(etas.shape)
+    y, family, models = block.y, families[0], request.params.reshape(len(families), -1)
+    if family.has_one_mean:
+        own = request._replace(
+            kind=Kind.GRADIENT,
+            loss=family.loss,
+            params=models[0],
+            left_out=np.full(len(models), np.nan),
         )
+        excess = 2 * family.losses(0 * weights, y) - family.deviances(
+            0 * weights, y
+        )  # Of proportions.
+        sums = 2 * run.side_by_side(block, own, models)[:, 0] - np.nan_to_num(excess) @ weights
     else:
-        own = etas.reshape(len(families), -1, block.n_rows)
-        deviances = np.array(
-            [
-                f.deviances(eta[0] if len(eta) == 1 else eta.T, block.y)
-                for f, eta in zip(families, own, strict=True)
-            ]
+        etas = run.each_row(Block(block.design), request).reshape(block.n_rows, len(models), -1)
+        etas = (
+            etas
+            if etas.shape[2] > 1
+            else etas[..., 0] + (0 if block.offset is None else block.offset[:, None])
         )
-    return np.append(np.where(weights > 0, deviances, 0.0) @ weights, weights.sum())
+        sums = np.array([its.deviances(etas[:, k], y) @ weights for k, its in enumerate(families)])
+    return np.append(sums, weights.sum())
 
 
 def _held_out(
     fold: int, numbers: Any, request: Request, families: list[Family], source: LocalSource
 ) -> np.ndarray:
-    total, length = np.zeros(len(families) + 1), max(256, _MOST_ETAS // request.n_predictors)
+    total, length = (
+        np.zeros(len(families) + 1),
+        max(256, _MOST_ETAS // (4 if families[0].has_one_mean else request.n_predictors)),
+    )
     for block in source.blocks():
         is_own = block.vectors[FOLD] == fold
+        is_own &= block.weights is None or block.weights > 0
         if numbers is not None:
             block = Block(block.design, {**block.vectors, "y": numbers[block.y.astype(np.intp)]})
             is_own &= block.y >= 0

@@ -1,16 +1,37 @@
 """L-BFGS: keep using a factorised Hessian, corrected by the gradients that have been seen since.
 
-`solve` is the two-loop recursion of Nocedal (1980), "Updating quasi-Newton matrices with limited
-storage".
+`two_loops` is the two-loop recursion of Nocedal (1980), "Updating quasi-Newton matrices with
+limited storage".
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from fastmle.objective.point import Point
 from fastmle.solvers.cholesky import Cholesky
+
+# A step, the change that it made to the gradient, and their product.
+Secant = tuple[np.ndarray, np.ndarray, float]
+
+
+def two_loops(
+    secants: Sequence[Secant],
+    gradient: np.ndarray,
+    solve: Callable[[np.ndarray], np.ndarray],
+    scale: float,
+) -> np.ndarray:
+    """`scale` times `solve` inverts the Hessian that the secants correct."""
+    amounts, gradient = [], gradient.copy()
+    for step, change, curvature in reversed(secants):
+        amounts.append(step @ gradient / curvature)
+        gradient = daxpy(change, gradient, a=-amounts[-1])
+    result = scale * solve(gradient)
+    for step, change, curvature in secants:
+        result = daxpy(step, result, a=amounts.pop() - change @ result / curvature)
+    return result
 
 
 class Lbfgs:
@@ -20,7 +41,7 @@ class Lbfgs:
         self.cholesky, self.share = cholesky, share
         self.contraction = contraction  # The share of the error that a step is expected to leave.
         self.drift = 0.0  # The sum of the steps' eta changes since the Hessian was taken.
-        self._secants: list[tuple[np.ndarray, np.ndarray, float]] = []
+        self._secants: list[Secant] = []
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
         self.drift += self.cholesky.eta_changes(step)[0]
@@ -41,14 +62,7 @@ class Lbfgs:
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         if not self._secants and self.share == 1:
             return self.cholesky.solve(gradient)
-        amounts = []
-        for step, change, curvature in reversed(self._secants):
-            amounts.append(step @ gradient / curvature)
-            gradient = gradient - amounts[-1] * change
-        result = self.share * self.cholesky.solve(gradient)
-        for step, change, curvature in self._secants:
-            result = result + (amounts.pop() - change @ result / curvature) * step
-        return result
+        return two_loops(self._secants, gradient, self.cholesky.solve, self.share)
 
     def matrix(self) -> np.ndarray:
         """What `solve` inverts."""

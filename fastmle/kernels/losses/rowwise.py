@@ -1,12 +1,15 @@
 """The steps that depend on y, weights and offset, and not on how X is laid out."""
 
 from fastmle.kernels.arguments import (
+    COMPLEMENT,
     CURVATURE,
     ETA,
+    GROUPS,
     LOSS,
     OFFSET,
     OUTCOME,
     SLOPE,
+    SPARE,
     WEIGHT,
     WEIGHTS,
     Tile,
@@ -73,9 +76,22 @@ def start_tile(tile: Tile) -> None:
 
 @Step
 def open_model(tile: Tile) -> None:
-    """Put one of many models' predictors where a tile function looks for it."""
+    """Put one of many models' predictors where a tile function looks for it.
+
+    The rows of the group that this model leaves out lose their weight.
+    """
+    work, k = tile.work, tile.output
+    if k == 0:
+        if tile.vectors[GROUPS, TYPE] != ABSENT:
+            copy_column(tile, tile.vectors, GROUPS, tile.first, address_of(work, COMPLEMENT, 0))
+        for i in range(0, tile.n, WIDTH):
+            store(load(work, WEIGHT, i), work, SPARE, i)
+    left_out = tile.left_out[k]
     for i in range(0, tile.n, WIDTH):
-        store(load(tile.work, ETA + tile.output, i), tile.work, ETA, i)
+        store(load(work, ETA + k, i), work, ETA, i)
+        store(
+            where(load(work, COMPLEMENT, i) == left_out, 0.0, load(work, SPARE, i)), work, WEIGHT, i
+        )
 
 
 @Step

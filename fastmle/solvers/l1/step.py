@@ -15,13 +15,15 @@ from fastmle.objective.limits import Limits
 from fastmle.objective.point import Point
 from fastmle.solvers.lbfgs import Lbfgs
 
-_SWEEPS, _MOST_ROUNDS = 4, 500
+_SWEEPS, _MOST_ROUNDS = 8, 500
 # The relative rounding in one entry of the model's gradient.
 _GRADIENT_NOISE = 4e-16
 # With so little damping, dependent columns give a long step, which ends where one reaches 0.
 _LEAST_DAMPING = 1e-15
 # A walk of many rank-one changes needs more damping, to keep some digits.
 _WALK_DAMPING = 1e-9
+# It needs none if each column keeps this share of its squared norm beside the earlier ones.
+_FIRM = 1e-4
 
 
 class UnsolvedError(ArithmeticError):
@@ -102,8 +104,10 @@ def _newton_on_face(hessian: np.ndarray, point: Point, limits: Limits) -> np.nda
     cell, hessian = _cell(point, limits, is_held).at(face), hessian.take(face, 0).take(face, 1)
     here = Point(params[face], 0.0, point.gradient[face], lasso=lasso[face])
     slopes = here.gradient + lasso[face] * np.sign(here.params)
-    end, n_held = _walk(_factorise(hessian, _LEAST_DAMPING), here.params, slopes, cell, 1)
-    if n_held:
+    lower = _factorise(hessian, _LEAST_DAMPING)
+    is_firm = (lower.diagonal() ** 2 > _FIRM * hessian.diagonal()).all()
+    end, n_held = _walk(lower, here.params, slopes, cell, len(face) if is_firm else 1)
+    if n_held and not is_firm:
         further, _ = _walk(_factorise(hessian, _WALK_DAMPING), here.params, slopes, cell, len(face))
         end = max(end, further, key=lambda end: _gain(hessian, here, end - here.params))
     params[face] = end

@@ -35,6 +35,12 @@ def column_scores(function: Divisible, point: Point) -> np.ndarray:
     )
 
 
+def likeliest(scores: np.ndarray, most: int) -> np.ndarray:
+    """The columns that are most likely to be needed, in order."""
+    candidates = np.flatnonzero(scores > _CANDIDATE)
+    return np.sort(candidates[np.argsort(-scores[candidates], kind="stable")[:most]])
+
+
 @dataclass(frozen=True)
 class WorkingSet:
     accuracy: Accuracy
@@ -56,8 +62,7 @@ class WorkingSet:
                 )
 
             room = max(room + room // 4, 2 * n_used)  # It grows, so that ties cannot cycle.
-            candidates = np.flatnonzero(scores > _CANDIDATE)
-            chosen = np.sort(candidates[np.argsort(-scores[candidates], kind="stable")[:room]])
+            chosen = likeliest(scores, room)
             exact = exact or wanted.sum() - n_used <= n_used / 20
             part, kept = function.select(chosen)
             solver = solver_for(part, self.accuracy if exact else _ROUGH)

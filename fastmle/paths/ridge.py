@@ -1,0 +1,96 @@
+"""Ridge fits that are too wide for a Hessian, side by side: L-BFGS, with one pass for them all."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fastmle.objective.diagonal import Diagonal
+from fastmle.objective.objective import Objective
+from fastmle.objective.point import Point
+from fastmle.passes.request import Sums
+from fastmle.paths import sums as passes
+from fastmle.paths.members import Member
+from fastmle.solvers.accuracy import Accuracy
+from fastmle.solvers.lbfgs import Secant, two_loops
+from fastmle.solvers.line_search import VALUE_NOISE
+from fastmle.solvers.protocol import Outcome, Stop
+
+_MOST_PASSES, _MOST_SECANTS = 150, 5
+
+
+@dataclass
+class _Descent:
+    objective: Objective
+    fold: int
+    gap: float
+    diagonal: Diagonal
+    params: np.ndarray  # The next to be evaluated.
+    point: Point | None = None  # The lowest so far.
+    secants: list[Secant] = field(default_factory=list)
+    scale: float = 1.0
+    is_proven: bool = False
+
+    def __post_init__(self) -> None:
+        assert self.objective.ridge is not None
+        self._floor = self.diagonal.floor(self.objective.ridge)
+
+    def learn(self, sums: Sums) -> None:
+        objective, last = self.objective, self.point
+        point = objective.point(self.params, objective.coordinates.centred(self.params), sums)
+        if last:
+            step, change = point.params - last.params, point.gradient - last.gradient
+            if not point.value <= last.value + VALUE_NOISE * (last.value + objective.saturated):
+                self.params = last.params + step / 4
+                return
+            if (curvature := float(step @ change)) > 0:
+                self.secants = [*self.secants[1 - _MOST_SECANTS :], (step, change, curvature)]
+                self.scale = curvature / float(change @ self.diagonal.solve(change))
+        step = -two_loops(self.secants, point.gradient, self.diagonal.solve, self.scale)
+        self.point, self.params, allowed = point, point.params + step, 2 * self.gap * point.value
+        # The Hessian is at least the ridge, which bounds the gap.
+        if -point.gradient @ step <= allowed:
+            self.is_proven = bool(point.gradient @ self._floor.solve(point.gradient) <= allowed)
+
+
+@dataclass
+class RidgeLockstep:
+    """As a Lockstep. An outcome that is unproven is a start for a solver of `fit`."""
+
+    members: Sequence[Member]
+    accuracies: Sequence[Accuracy]
+    latest: list[np.ndarray]
+
+    def advance(self, alphas: np.ndarray) -> list[list[Outcome | None]]:
+        whole, descents = self.members[0].problem.objective.with_diagonal(), []
+        start = self.latest[0]
+        sums = whole.sums(start, hessian=True)
+        for alpha in alphas.tolist():
+            first = replace(whole, penalty=whole.penalty.times(alpha))
+            copied = sums._replace(gradient=sums.gradient.copy(), gram=sums.gram.copy())
+            diagonal = first.diagonal(first.point(start, whole.coordinates.centred(start), copied))
+            for k, member in enumerate(self.members):
+                own = member.at(alpha).objective, member.fold if k else -1, self.accuracies[k].gap
+                descents.append(_Descent(*own, diagonal, self.latest[k]))  # type: ignore[arg-type]
+        going = descents
+        for _ in range(_MOST_PASSES):
+            models, folds = (
+                np.array([its.params for its in going]),
+                np.array([its.fold for its in going]),
+            )
+            for descent, found in zip(going, passes.gradients(whole, models, folds), strict=True):
+                descent.learn(found)
+            if not (going := [its for its in going if not its.is_proven]):
+                break
+        outcomes: list[Outcome | None] = []
+        for its in descents:
+            assert its.point is not None
+            stop = Stop.CONVERGED if its.is_proven else Stop.UNPROVEN
+            outcomes.append(Outcome(stop, its.point.params, its.point.value, its.gap))
+        return [
+            outcomes[k : k + len(self.members)] for k in range(0, len(outcomes), len(self.members))
+        ]
+
+    def held_out_loss(self, fold: int, params: np.ndarray) -> float:
+        return math.nan
