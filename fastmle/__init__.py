@@ -1,7 +1,7 @@
 """Logistic, linear and other regression models by maximum likelihood, over very many rows.
 
-The public interface is the names below, `fastmle.plot` and `fastmle.testing`. All other modules
-are private.
+The public interface is the names below, `fastmle.plot`, `fastmle.sklearn` and `fastmle.testing`.
+All other modules are private.
 """
 
 from importlib import import_module
@@ -60,7 +60,7 @@ __all__ = [
 # Loaded on first use, so that the command's --help need not wait for Numba.
 # The estimators are not in __all__, so that `import *` works without scikit-learn.
 _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
-_MODULES = ("plot", "testing")
+_MODULES = ("plot", "sklearn", "testing")
 _HOMES = {"Csv": "data.readers.csv.options", "fit": "fitting", "Model": "model", "load": "model"}
 _HOMES |= {"compare": "model.comparison", "lr_test": "model.hypotheses", "Table": "support.table"}
 _HOMES |= {"fit_path": "paths.api", "Path": "paths.path"}

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import fastmle
 from fastmle.cli import main
+from fastmle.errors import collecting
 from tests.sources import table
 from tests.test_saving import strict
 
@@ -141,3 +142,31 @@ def test_help_loads_nothing_heavy():
     ).stdout
     assert "--target" in out
     assert out.endswith("set()\n")
+
+
+def test_a_path_with_constraints(frame, run):
+    flags = "--family logistic --target y --columns a,colour,month --categorical month --alphas 9"
+    flags += " --bounds a=:0.1 --monotone month=increasing --penalty-factor a=0 --l1-ratio 0.5"
+    out, err = run(f"path data.csv {flags} --out model.json --choose best_1se --json")
+    options = {
+        "bounds": {"a": (None, 0.1)},
+        "monotone": {"month": "increasing"},
+        "penalty_factor": {"a": 0},
+    }
+    with collecting():
+        path = fastmle.fit_path(
+            frame,
+            "y",
+            family="logistic",
+            columns=["a", "colour", "month"],
+            categorical="month",
+            alphas=9,
+            l1_ratio=0.5,
+            cv=5,
+            **options,
+        )
+    assert_allclose(strict(out)["cv_deviance"], path.cv_deviance)
+    assert_allclose(fastmle.load("model.json").params, path.params[path.best_1se], atol=1e-9)
+    assert "Saved" in err
+    assert "lower:upper" in run(FIT + " --bounds a=1", 2)[1]
+    assert "--cv" in run(f"path data.csv {flags} --cv 3 --validation a>0", 2)[1]

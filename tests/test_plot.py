@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import fastmle
@@ -85,3 +86,14 @@ def test_a_term_is_drawn_for_each_level_that_it_interacts_with():
 def test_a_term_without_a_formula():
     model = fastmle.fit(people(), "a", family="multinomial", columns=["x", "b"])
     assert_allclose(sum(line.get_ydata() for line in fastmle.plot.term(model, "x").lines), 1)
+
+
+def test_a_path_and_its_scores(rng):
+    X = rng.standard_normal((200, 14))
+    path = fastmle.fit_path(X, X[:, 3] + rng.standard_normal(200), family="linear", alphas=20, cv=4)
+    ax = plot.path(path, Figure().subplots())
+    assert ax.get_legend().get_texts()[0].get_text() == "x3"
+    assert_allclose(ax.lines[-10].get_ydata(), path.params[:, 4])
+    ax = plot.cross_validation(path, Figure().subplots())
+    assert_allclose(ax.lines[-1].get_ydata(), path.cv_deviance)
+    assert ax.lines[0].get_xdata()[0] == path.alphas[path.best]

@@ -16,6 +16,7 @@ from typer import Argument, Option
 import fastmle
 from fastmle.errors import collecting, printable
 
+Command = Callable[..., None]
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
@@ -70,7 +71,7 @@ def joined(lists: list[str] | None) -> list[str] | None:
 
 
 def _source(
-    data: list[str],
+    data: Data,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     thousands: Thousands = None,
@@ -148,19 +149,31 @@ def show_summary(model: Any, as_json: bool, exponentiate: bool, **chosen: Any) -
 Style = Annotated[str, Option("--format", help="text, markdown, latex or html.")]
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of CSV files. Its `data` then arrives as a `Csv` of the paths."""
-    signature = inspect.signature(command)
-    _, *added = inspect.signature(_source).parameters.values()
+def takes(read: Callable[..., Any], name: str) -> Callable[[Command], Command]:
+    """Give a command the options of `read`, in place of its parameter `name`, which gets the
+    result."""
+    added = inspect.signature(read).parameters
 
-    @functools.wraps(command)
-    def with_source(**given: Any) -> None:
-        options = {its.name: given.pop(its.name) for its in added}
-        command(**given | {"data": _source(given["data"], **options)})
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_options(**given: Any) -> None:
+            found = read(**{its: given.pop(its) for its in added})
+            command(**given, **{name: found})
 
-    parameters = [*signature.parameters.values(), *added]
-    vars(with_source)["__signature__"] = signature.replace(parameters=parameters)
-    return with_source
+        own = inspect.signature(command).parameters
+        groups = (added.values() if its == name else [own[its]] for its in own)
+        parameters = [its.replace(kind=its.KEYWORD_ONLY) for group in groups for its in group]
+        # The help lists what is required first, and the options of CSV files last.
+        parameters.sort(
+            key=lambda its: (its.default is not its.empty, read is _source and its.name in added)
+        )
+        vars(with_options)["__signature__"] = inspect.Signature(parameters)
+        return with_options
+
+    return decorate
+
+
+reads_files = takes(_source, "data")
 
 
 def row_options(
@@ -174,10 +187,14 @@ def row_options(
     }
 
 
-def show_table(table: Any, as_json: bool, style: str) -> None:
+def require_style(style: str) -> None:
     from fastmle.support.checks import require_choice
 
     require_choice("--format", style, ("text", "markdown", "latex", "html"))
+
+
+def show_table(table: Any, as_json: bool, style: str) -> None:
+    require_style(style)
     if as_json:
         print(json.dumps(strict_json(table.to_dict()), default=str))
     else:

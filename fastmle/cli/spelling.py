@@ -7,7 +7,8 @@ from fastmle.errors import outside_quotes
 _OPTIONS = """
     family dispersion positive columns exclude categorical reference where weights weight_type
     offset l1 l2 solver tol max_iter start cov cluster unseen threshold missing_values names text
-    delimiter decimal thousands power theta firth exposure absorb
+    delimiter decimal thousands power theta firth exposure absorb bounds monotone penalty_factor
+    alphas min_ratio l1_ratio cv groups validation
 """.split()
 _WHOLE = {
     'missing="drop" (--drop-missing)': "--drop-missing",

@@ -4,14 +4,17 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
+from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastmle import errors
 from fastmle.data.readers.frames import warn_of_other_order
 from fastmle.data.readers.opening import is_external
 from fastmle.data.readers.sparse import is_sparse
@@ -46,6 +49,18 @@ _SPELLINGS = {
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """A filter on either fastmle's or scikit-learn's catches it."""
+
+
+def as_theirs(concern: Warning) -> Warning:
+    return (
+        ConvergenceWarning(str(concern))
+        if isinstance(concern, errors.ConvergenceWarning)
+        else concern
+    )
+
+
 def in_own_words(method: Method) -> Method:
     """The remedies in a method's errors and warnings name the estimator's arguments."""
 
@@ -65,6 +80,8 @@ class Estimator(BaseEstimator):
         "l1=0 and l2=0": "alpha=0",
         "a larger l2": "a larger alpha",
     }
+
+    _options: Mapping[str, Any] = MappingProxyType({})  # More arguments of `fit`.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the arguments that were added after it was made. They take defaults."""
@@ -132,7 +149,7 @@ class Estimator(BaseEstimator):
         # scikit-learn's own weights are seldom whole. They matter only to errors, in the summary.
         for concern in concerns:
             if not str(concern).startswith(FRACTIONAL_WEIGHTS):
-                warn(concern)
+                warn(as_theirs(concern))
         return model
 
     def _solve(
@@ -153,7 +170,7 @@ class Estimator(BaseEstimator):
             random_state=0 if self.random_state is None else self.random_state,
             n_threads=self._n_threads,
             progress=bool(self.verbose),
-            **options,
+            **{**options, **self._options},
         )
 
     @property

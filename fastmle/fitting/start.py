@@ -8,7 +8,7 @@ import numpy as np
 from fastmle.data.readers.arrays import as_array, as_numbers
 from fastmle.data.terms.labels import match_label
 from fastmle.errors import InputError, listing
-from fastmle.fitting.plan import Plan
+from fastmle.fitting.plan import Plan, accuracy_for
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
 from fastmle.model import Model
@@ -83,6 +83,18 @@ def _within_limits(problem: FitProblem, null: Null) -> np.ndarray:
     return params
 
 
+def _is_wide_lasso(problem: FitProblem) -> bool:
+    """For other families a working set alone is faster, as a path needs many Hessians."""
+    objective, options = problem.objective, problem.options
+    is_wide = (
+        objective.size > max(1000, 2 * objective.n_rows) and not objective.source.example.is_csr
+    )
+    is_plain = objective.coordinates.whitening is None and not (
+        options.max_iter or options.is_online
+    )
+    return bool(options.l1 and objective.has_constant_hessian and is_wide and is_plain)
+
+
 def choose_start(
     problem: FitProblem, plan: Plan, null: Null, given: np.ndarray | None, seed: Seed
 ) -> Start:
@@ -94,6 +106,10 @@ def choose_start(
     if plan.sample_rule is None:
         if given is not None and is_better(objective, given, null.params):
             return Start(given)
+        if _is_wide_lasso(problem):
+            from fastmle.lockstep.proximal import descend
+
+            return Start(descend(objective, null.params, accuracy_for(problem, None)))
         return Start(null.params)
     is_plain = problem.has_intercept and not data.has_offset
     n_rows = (

@@ -21,7 +21,7 @@ from fastmle.paths.follow import Solved, follow, solution_of, teams
 from fastmle.paths.grid import choose_alphas, fit_base, read_alphas
 from fastmle.paths.members import Member, make_members
 from fastmle.paths.path import Path
-from fastmle.paths.sums import held_out_deviances
+from fastmle.paths.scoring import held_out_deviances
 from fastmle.solvers.protocol import Stop
 from fastmle.support.checks import require_number
 from fastmle.support.progress import Progress
@@ -81,7 +81,6 @@ class Scores(NamedTuple):
 
     deviances: np.ndarray  # Of a held-out row, on average.
     weights: np.ndarray
-    params: list[np.ndarray]  # As a Model holds them, if they were asked for.
 
     def pooled(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The mean over the folds and its standard error, as in cv.glmnet."""
@@ -111,7 +110,7 @@ def _warn_of_ends(path: Path) -> None:
     warn(InputWarning(f"The best penalty is at an end of the grid. It is the {text}."))
 
 
-def trace_path(given: SimpleNamespace, keeps_folds: bool = False) -> tuple[Path, Scores]:
+def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:
     """`given` has all the arguments of `fit_path`, and those of `fit`."""
     wanted, count = (
         read_alphas(given.alphas, given.min_ratio),
@@ -129,9 +128,7 @@ def trace_path(given: SimpleNamespace, keeps_folds: bool = False) -> tuple[Path,
         with closing(Progress(given.progress)) as bar, call.prepare(bar.reading) as data:
             warn_of_weights(data.weighting)
             members = make_members(data, call.options, make_folds(data, count, seed))
-            path, scores = _trace(
-                members, wanted, given.min_ratio, concerns, bar.following, keeps_folds
-            )
+            path, scores = _trace(members, wanted, given.min_ratio, concerns, bar.following)
         _warn_of_ends(path)
     for concern in concerns:
         warn(concern)
@@ -144,20 +141,20 @@ def _trace(
     min_ratio: float | None,
     concerns: list[Warning],
     on_fit: Callable[[int, int], None],
-    keeps_folds: bool,
 ) -> tuple[Path, Scores]:
     whole, n_done, n_failed = members[0], 0, 0
     models: tuple[Model, ...] = ()
-    deviances, weights, kept = [], [], []
+    deviances, weights = [], []
     for team in teams(members):
         problems, starts = zip(
             *(fit_base(m.problem, fit_null(m.problem)) for m in team), strict=True
         )
         team = [m._replace(problem=its) for m, its in zip(team, problems, strict=True)]
+        is_at_base = isinstance(alphas, int) and whole.problem.options.l1 > 0
         if isinstance(alphas, int):
             alphas = choose_alphas(problems[0], starts[0], alphas, min_ratio)
         solved = []
-        for its in follow(team, [*starts], alphas):
+        for its in follow(team, [*starts], alphas, is_at_base):
             solved.append(
                 its
                 if its.member.fold is None
@@ -180,18 +177,6 @@ def _trace(
             if weight:
                 deviances.append(sums / weight)
                 weights.append(weight)
-            if keeps_folds:
-                coordinates = member.problem.objective.coordinates
-                kept.append(
-                    np.array(
-                        [
-                            *map(
-                                member.problem.reported,
-                                coordinates.uncentre(coordinates.centred(params)),
-                            )
-                        ]
-                    )
-                )
     assert not isinstance(alphas, int)
     if n_failed:
         warn(
@@ -200,7 +185,7 @@ def _trace(
                 "`min_ratio`, or look for separation by a column that has no penalty."
             )
         )
-    scores = Scores(np.array(deviances), np.array(weights), kept)
+    scores = Scores(np.array(deviances), np.array(weights))
     return Path(alphas, whole.problem.options.l1, *scores.pooled(), models), scores
 
 

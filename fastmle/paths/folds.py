@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.readers.arrays import chunks, row_numbers
+from fastmle.data.readers.arrays import chunks
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.source import Source
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.where import kept_rows
 from fastmle.errors import InputError
 from fastmle.fitting.prepare import Prepared
+from fastmle.lockstep.sums import FOLD
 from fastmle.passes.block import Block
 
-FOLD = "fold"  # The name of the row vector.
 MOST_FOLDS = 1000
 # Folds are dealt from one shuffled deck of this many cards after another, so memory stays flat.
 _DECK = 2**16
@@ -26,22 +26,6 @@ _DECK = 2**16
 class Folds(NamedTuple):
     source: Source  # With the vector.
     held_out: range  # The folds that are left out in turn.
-
-
-def split(block: Block) -> list[tuple[int, Block]]:
-    """Each fold's own rows. Together they copy y once, and X never."""
-    if (folds := block.vectors.get(FOLD)) is None:
-        return [(0, block)]
-    if FOLD not in block.workspaces:
-        read = replace(
-            block,
-            vectors={n: v for n, v in block.vectors.items() if n in ("y", "weights", "offset")},
-        )
-        found = ((k, row_numbers(folds == k)) for k in np.flatnonzero(np.bincount(folds)).tolist())
-        block.workspaces[FOLD] = [
-            (k, Block(block.design.keep(rows), read.vectors_at(rows))) for k, rows in found
-        ]
-    return list(block.workspaces[FOLD])
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,14 +12,14 @@ from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
 from fastmle.fitting.solve import Solution, solve
 from fastmle.fitting.theta import settle_theta
-from fastmle.paths.lockstep import MOST_IN_USE, Lockstep
+from fastmle.lockstep.proximal import MOST_IN_USE, Lockstep
+from fastmle.lockstep.ridge import RidgeLockstep
 from fastmle.paths.members import Member
-from fastmle.paths.ridge import RidgeLockstep
 from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.protocol import Outcome, Start, Stop
 
 # A fold's fit only has to score its rows.
-_FOLDS_TOL = 1e-6
+_FOLDS_TOL = 1e-7
 # The fits that share a pass. Fewer leave its matrix products thin, and more begin further off.
 _FITS_A_PASS, _MOST_ALPHAS_A_PASS = 48, 8
 # Of the Hessians, or the vectors of L-BFGS, that are held at one time.
@@ -108,16 +108,21 @@ def solution_of(problem: FitProblem, outcome: Outcome) -> tuple[FitProblem, Plan
     )
 
 
-def follow(team: list[Member], starts: list[np.ndarray], alphas: np.ndarray) -> Iterator[Solved]:
+def follow(
+    team: list[Member], starts: list[np.ndarray], alphas: np.ndarray, is_at_base: bool
+) -> Iterator[Solved]:
+    """`is_at_base` says that the first member's start is its optimum at the first alpha."""
     route, latest, accuracies = _route(team[0].problem), [*starts], [*map(_accuracy, team)]
     n_fits = min(_FITS_A_PASS, _MOST_VALUES // (_VECTORS_A_FIT * len(starts[0]) + 1))
     n_fits //= 2 if route is _Route.RIDGE else 1  # Its sums by column must stay in cache.
     length = min(max(1, n_fits // len(team)), _MOST_ALPHAS_A_PASS)
+    objectives = [member.problem.objective for member in team]
+    folds = np.array([-1, *(member.fold for member in team[1:])])
     lockstep: Lockstep | RidgeLockstep
     if route is _Route.RIDGE and length * len(team) > 2:
-        lockstep = RidgeLockstep(team, accuracies, latest)
+        lockstep = RidgeLockstep(objectives, folds, accuracies, latest)
     else:
-        lockstep = Lockstep(team, accuracies, route is _Route.SCREENED, latest)
+        lockstep = Lockstep(objectives, folds, accuracies, route is _Route.SCREENED, latest)
         lockstep.can_go_on = route in (_Route.HESSIAN, _Route.SCREENED)
     families = [member.problem.objective.family for member in team]
     for first in range(0, len(alphas), length):
@@ -144,6 +149,8 @@ def follow(team: list[Member], starts: list[np.ndarray], alphas: np.ndarray) -> 
                     outcome = solution.outcome._replace(
                         params=own.from_centred(own.against_reference(centred))
                     )
+                elif is_at_base and position == k == 0:  # A coefficient on the brink stays at 0.
+                    outcome = outcome._replace(params=starts[0])
                 latest[k] = outcome.params
                 loss = (
                     np.nan

@@ -13,7 +13,8 @@ from fastmle.errors import InputError, InputWarning, collecting, listing, warn
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem, build_problem
-from fastmle.paths.folds import Folds, Training, split
+from fastmle.lockstep.sums import split
+from fastmle.paths.folds import Folds, Training
 
 
 class Member(NamedTuple):

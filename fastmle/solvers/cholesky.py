@@ -34,19 +34,40 @@ class Cholesky:
 
     def __init__(self, point: Point) -> None:
         assert point.curvature is not None
-        (hessian, extent, self.rate, self.error, _), self.params = point.curvature, point.params
-        self.extent, self.norms, self.damping = extent, np.sqrt(hessian.diagonal()), 0.0
-        self.hessian = None if point.lasso is None else hessian
+        (hessian, self.extent, self.rate, self.error, _), self.params = (
+            point.curvature,
+            point.params,
+        )
+        self.norms, self.hessian = (
+            np.sqrt(hessian.diagonal()),
+            None if point.lasso is None else hessian,
+        )
+        if self.hessian is None:  # A lasso's steps factorise only a part, so for it this waits.
+            self._factors = self._factorise(hessian)
+
+    def _factorise(self, hessian: np.ndarray) -> tuple[np.ndarray, float]:
         if not hessian.size:
-            self.root = hessian
-            return
-        lower, failed = dpotrf(hessian, lower=True)
-        while failed and self.damping < 1e3:
-            self.damping = 100 * self.damping or _LEAST_DAMPING
+            return hessian, 0.0
+        (lower, failed), damping, extent = dpotrf(hessian, lower=True), 0.0, self.extent
+        while failed and damping < 1e3:
+            damping = 100 * damping or _LEAST_DAMPING
             # A column with no curvature left still needs a scale, for the line search to shorten.
             scale = np.where(self.norms > 0, self.norms, np.where(extent > 0, 1e-8 * extent, 1.0))
-            lower, failed = dpotrf(hessian + np.diag(self.damping * scale**2 + 1e-300), lower=True)
-        self.root = dtrtri(lower, lower=True, overwrite_c=True)[0]
+            lower, failed = dpotrf(hessian + np.diag(damping * scale**2 + 1e-300), lower=True)
+        return dtrtri(lower, lower=True, overwrite_c=True)[0], damping
+
+    @cached_property
+    def _factors(self) -> tuple[np.ndarray, float]:
+        assert self.hessian is not None
+        return self._factorise(self.hessian)
+
+    @property
+    def root(self) -> np.ndarray:
+        return self._factors[0]
+
+    @property
+    def damping(self) -> float:
+        return self._factors[1]
 
     @property
     def amplification(self) -> float:

@@ -67,6 +67,8 @@ class Lbfgs:
     def matrix(self) -> np.ndarray:
         """What `solve` inverts."""
         assert self.cholesky.hessian is not None
+        if not self._secants and self.share == 1:
+            return self.cholesky.hessian
         matrix = self.cholesky.hessian / self.share
         for step, change, curvature in self._secants:
             expected = matrix @ step

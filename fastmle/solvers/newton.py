@@ -141,7 +141,7 @@ class Newton:
             bound = self.rule(Lbfgs(lbfgs.cholesky), point)[1] * math.exp(lbfgs.drift / 2)
             return goal.is_close(bound, point.value)
         # A lasso's columns may be dependent. Its solver checks those that are in use.
-        is_singular = lbfgs.cholesky.damping and point.lasso is None
+        is_singular = point.lasso is None and lbfgs.cholesky.damping
         if must_prove and (is_singular or not step.safe):
             return False
         # A safe step at least quarters the decrement, unless only rounding is left.

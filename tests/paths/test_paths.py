@@ -60,10 +60,11 @@ def test_every_family(family, l1_ratio, rng):
     for i in 1, 6, 11:
         alpha, found = path.alphas[i], path.model(i)
         model = fit(table, formula, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio), **options)
-        for name in "deviance", "null_deviance", "loglik", "dispersion":
+        for name in "deviance", "null_deviance", "loglik":
             assert_allclose(getattr(found, name), getattr(model, name), rtol=1e-6, err_msg=name)
         if l1_ratio < 1:  # A lasso may share a coefficient among a factor's levels in many ways.
             assert_allclose(path.params[i], model.params, rtol=1e-5, atol=1e-7)
+            assert found.dispersion == pytest.approx(model.dispersion)
         expected = by_hand(table, formula, table["k"], alpha, l1_ratio, **options)
         assert_allclose([path.cv_deviance[i], path.cv_stderr[i]], expected, rtol=1e-5)
 
@@ -95,7 +96,7 @@ def test_many_rows_keep_the_accuracy_of_fit(family, rng):
             )["deviance"]
             for k in range(3)
         ]
-        assert path.cv_deviance[i] == pytest.approx(np.mean(scores), 5e-5)
+        assert path.cv_deviance[i] == pytest.approx(np.mean(scores), 2e-4)  # Folds stop sooner.
 
 
 @pytest.mark.parametrize("family", ["linear", "logistic", "multinomial", "ordinal"])

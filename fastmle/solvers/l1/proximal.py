@@ -58,7 +58,7 @@ def is_resolved(curvature: Curvature, params: np.ndarray) -> bool:
 
 def _is_well_determined(outcome: Outcome) -> bool:
     cholesky = outcome.cholesky
-    if cholesky is None or cholesky.hessian is None or cholesky.amplification <= _RESOLVED:
+    if cholesky is None or cholesky.hessian is None:
         return True
     return is_resolved(Curvature(cholesky.hessian, cholesky.extent, cholesky.rate), outcome.params)
 

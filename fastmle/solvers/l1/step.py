@@ -15,7 +15,7 @@ from fastmle.objective.limits import Limits
 from fastmle.objective.point import Point
 from fastmle.solvers.lbfgs import Lbfgs
 
-_SWEEPS, _MOST_ROUNDS = 8, 500
+_SWEEPS, _MOST_ROUNDS = 12, 500
 # The relative rounding in one entry of the model's gradient.
 _GRADIENT_NOISE = 4e-16
 # With so little damping, dependent columns give a long step, which ends where one reaches 0.

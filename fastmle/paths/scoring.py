@@ -1,6 +1,6 @@
-"""The passes of a path. Each serves many fits."""
+"""Score a fold's fits on the rows that they left out."""
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,58 +8,15 @@ import numpy as np
 from fastmle.data.sources.local import LocalSource
 from fastmle.families import Family
 from fastmle.kernels.kinds import Kind
-from fastmle.objective.objective import Objective
+from fastmle.lockstep.sums import FOLD
 from fastmle.passes import run
 from fastmle.passes.block import Block
-from fastmle.passes.request import Groups, Request, Sums
-from fastmle.paths.folds import FOLD, split
+from fastmle.passes.request import Request
 from fastmle.paths.members import Member
 
 # The most parameters, and the most linear predictors, that scoring holds at a time.
 _MOST_VALUES = 2**22
 _MOST_ETAS = 2**19
-
-
-def _add(first: dict[int, Sums], later: dict[int, Sums]) -> dict[int, Sums]:
-    return first | {k: first[k].plus(its) if k in first else its for k, its in later.items()}
-
-
-def _hessians(request: Request, by_fold: bool, source: LocalSource) -> dict[int, Sums]:
-    total: dict[int, Sums] = {}
-    for block in source.blocks():
-        parts = split(block) if by_fold else [(-1, block)]
-        total = _add(total, {k: run.sums(its, request) for k, its in parts})
-    return total
-
-
-def hessians(
-    objective: Objective, params: np.ndarray, by_fold: bool, narrow: bool
-) -> dict[int, Sums]:
-    request = objective.request(Kind.NARROW_HESSIAN if narrow else Kind.HESSIAN, params)
-    return dict(objective.source.total(partial(_hessians, request, by_fold), _add))
-
-
-def _gradients(request: Request, models: np.ndarray, source: LocalSource) -> np.ndarray:
-    return reduce(np.add, (run.side_by_side(block, request, models) for block in source.blocks()))
-
-
-def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> list[Sums]:
-    """For each row of `models`, without that one's fold. A fold of -1 is none."""
-    groups = Groups(FOLD, 0) if folds.max() >= 0 else None
-    request = objective.request(
-        Kind.GRADIENT, models[0], groups=groups, left_out=np.where(folds < 0, np.nan, folds)
-    )
-    total = objective.source.total(
-        partial(_gradients, request, objective.coordinates.padded(models)), np.add
-    )
-    losses, blank = (
-        total[:, 0] + 0.0 * total.sum(axis=1),
-        np.zeros(0),
-    )  # A NaN anywhere shows in it.
-    return [
-        Sums(loss, its, blank, blank)
-        for loss, its in zip(losses.tolist(), total[:, 1:], strict=True)
-    ]
 
 
 def _score(block: Block, request: Request, families: list[Family]) -> np.ndarray:

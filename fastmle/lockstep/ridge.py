@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fastmle.lockstep import sums as passes
 from fastmle.objective.diagonal import Diagonal
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
 from fastmle.passes.request import Sums
-from fastmle.paths import sums as passes
-from fastmle.paths.members import Member
 from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.lbfgs import Secant, two_loops
 from fastmle.solvers.line_search import VALUE_NOISE
@@ -58,12 +57,13 @@ class _Descent:
 class RidgeLockstep:
     """As a Lockstep. An outcome that is unproven is a start for a solver of `fit`."""
 
-    members: Sequence[Member]
+    members: Sequence[Objective]  # At an alpha of 1.
+    folds: np.ndarray  # That each leaves out. The first's own source has the others' rows too.
     accuracies: Sequence[Accuracy]
     latest: list[np.ndarray]
 
     def advance(self, alphas: np.ndarray) -> list[list[Outcome | None]]:
-        whole, descents = self.members[0].problem.objective.with_diagonal(), []
+        whole, descents = self.members[0].with_diagonal(), []
         start = self.latest[0]
         sums = whole.sums(start, hessian=True)
         for alpha in alphas.tolist():
@@ -71,8 +71,11 @@ class RidgeLockstep:
             copied = sums._replace(gradient=sums.gradient.copy(), gram=sums.gram.copy())
             diagonal = first.diagonal(first.point(start, whole.coordinates.centred(start), copied))
             for k, member in enumerate(self.members):
-                own = member.at(alpha).objective, member.fold if k else -1, self.accuracies[k].gap
-                descents.append(_Descent(*own, diagonal, self.latest[k]))  # type: ignore[arg-type]
+                own, gap = (
+                    replace(member, penalty=member.penalty.times(alpha)),
+                    self.accuracies[k].gap,
+                )
+                descents.append(_Descent(own, self.folds[k], gap, diagonal, self.latest[k]))
         going = descents
         for _ in range(_MOST_PASSES):
             models, folds = (

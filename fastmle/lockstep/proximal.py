@@ -13,12 +13,11 @@ from functools import reduce
 
 import numpy as np
 
+from fastmle.lockstep import sums as passes
+from fastmle.lockstep.quadratic import Quadratic
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
 from fastmle.passes.request import Sums
-from fastmle.paths import sums as passes
-from fastmle.paths.members import Member
-from fastmle.paths.quadratic import Quadratic
 from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
 from fastmle.solvers.iterations import relative_gap
 from fastmle.solvers.l1.duality import LEAST_GAP, gap_bound
@@ -35,6 +34,7 @@ _PRECISION = 1e-12
 # Beyond this many parameters in use, steps with a Hessian lose to conjugate gradients.
 MOST_IN_USE = 1000
 _MOST_WITH_FEW_ROWS = 5000
+_STEPS_A_DECADE = 8
 _FEWEST_CANDIDATES, _SPARE = 100, 0.5
 
 
@@ -80,17 +80,17 @@ class _Fit:
 
 @dataclass
 class Lockstep:
-    """With one member, that may be a fold's. With more, the first is of all the rows."""
+    """Only one member can be screened."""
 
-    members: Sequence[Member]
+    members: Sequence[Objective]  # At an alpha of 1.
+    folds: np.ndarray  # That each leaves out. The first's own source has the others' rows too.
     accuracies: Sequence[Accuracy]
     is_screened: bool
     latest: list[np.ndarray]  # Each member's parameters at the last alpha.
 
     def __post_init__(self) -> None:
-        self._whole = self.members[0].problem.objective
-        self._folds = np.array([-1, *(member.fold for member in self.members[1:])])
-        self._parts = [member.problem.objective for member in self.members]
+        self._whole = self.members[0]
+        self._parts = [*self.members]
         self._chosen, self._kept = np.zeros(0, np.int64), np.arange(self._whole.size)
         self._by_fold: dict[int, Sums] = {}
         self._models: list[Quadratic] = []
@@ -110,7 +110,7 @@ class Lockstep:
                 params,
                 reduce(Sums.plus, (its for k, its in self._by_fold.items() if k != fold or k < 0)),
             )
-            for part, fold in zip(self._parts, self._folds, strict=True)
+            for part, fold in zip(self._parts, self.folds, strict=True)
         ]
         self._known = [(params, model.sums_at(params)) for model in self._models]
         return all(math.isfinite(its.loss + its.gram.sum()) for its in self._by_fold.values())
@@ -121,7 +121,8 @@ class Lockstep:
         for fit in fits:
             model = self._models[fit.member]
             params, sums = self._known[fit.member]
-            fit.step(model, fit.point_from(params, sums), guesses[fit.member])
+            guess = fit.params if fit.point else guesses[fit.member]
+            fit.step(model, fit.point_from(params, sums), guess)
             guesses[fit.member] = fit.params
             if fit.objective.has_constant_hessian:
                 sums = model.sums_at(fit.params)
@@ -133,7 +134,7 @@ class Lockstep:
         for _ in range(_MOST_ROUNDS):
             if not fits:
                 return
-            folds = self._folds[[fit.member for fit in fits]]
+            folds = self.folds[[fit.member for fit in fits]]
             found, going = (
                 passes.gradients(self._parts[0], np.array([f.params for f in fits]), folds),
                 [],
@@ -178,6 +179,13 @@ class Lockstep:
                     return fits
             self._predict(fits)
             self._correct([fit for fit in fits if fit.outcome is None])
+            # With few rows the curvature changes fast, and each fit may need Hessians of its own.
+            for _ in range(0 if self._whole.has_constant_hessian else 2 * len(alphas)):
+                left = [fit for fit in fits if fit.outcome is None]
+                if not left or left[0].member or not self._take_hessians(left[0].params):
+                    break
+                self._predict(left)
+                self._correct(left)
         except UnsolvedError:
             pass
         for fit in fits[:: len(self.members)]:
@@ -249,3 +257,19 @@ class Lockstep:
         own = Quadratic(self._whole, self._models[0].params, self._by_fold[fold])
         loss = own.sums_at(params).loss
         return loss if own.keeps_digits(params, loss) else math.nan
+
+
+def descend(objective: Objective, null: np.ndarray, accuracy: Accuracy) -> np.ndarray:
+    """A start for one wide lasso, from a short path down to it.
+
+    On the way no more columns are in use than there are rows, so no step meets dependent ones.
+    """
+    scores = column_scores(objective, objective.evaluate(null))
+    if not 1 < (largest := float(scores[np.isfinite(scores)].max(initial=0.0))) < 1e12:
+        return null
+    multiples = np.geomspace(largest, 1, 2 + int(_STEPS_A_DECADE * math.log10(largest)))[1:]
+    lockstep = Lockstep([objective], np.array([-1]), [accuracy], True, [null])
+    for first in range(0, len(multiples), 2):
+        if lockstep.advance(multiples[first : first + 2])[-1][0] is None:
+            break
+    return lockstep.latest[0]

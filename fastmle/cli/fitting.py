@@ -1,0 +1,269 @@
+"""The commands that fit: one model, or a path of them."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import fastmle
+from fastmle.cli.shared import (
+    NOT_CONVERGED,
+    AsJson,
+    Data,
+    DropMissing,
+    Exponentiate,
+    ShowProgress,
+    Style,
+    Weights,
+    Where,
+    app,
+    check_output,
+    cluster_columns,
+    joined,
+    on_cluster,
+    reads_files,
+    require_style,
+    say,
+    show_summary,
+    show_table,
+    split,
+    takes,
+)
+from fastmle.errors import collecting
+
+Scheduler = Annotated[
+    str | None, Option(help="Fit Parquet files on the Dask cluster at this address.")
+]
+
+
+def _number(flag: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise fastmle.InputError(f"{flag} has {text!r}, which is no number. See --help.") from None
+
+
+def _by_term(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]:
+    """A term's name may itself have an equals sign."""
+    if not all("=" in pair for pair in pairs or ()):
+        raise fastmle.InputError(f"{flag} needs term=value, such as {example}.")
+    return dict(pair.rsplit("=", 1) for pair in pairs or ())
+
+
+def _ends(text: str) -> list[float | None]:
+    if len(ends := text.replace(",", ":").split(":")) != 2:
+        raise fastmle.InputError("--bounds needs term=lower:upper, such as price=:0 or age=0:2.")
+    return [None if end.strip() in ("", "None") else _number("--bounds", end) for end in ends]
+
+
+def _arguments(
+    family: Annotated[
+        str,
+        Option(
+            help="logistic, probit, cloglog, multinomial, ordinal, poisson, negative-binomial, "
+            "linear, gamma or tweedie."
+        ),
+    ],
+    target: Annotated[str | None, Option(help="The column to model.")] = None,
+    formula: Annotated[
+        str | None, Option(help="In place of --target, such as 'y ~ ns(age, df=4) * region'.")
+    ] = None,
+    dispersion: Annotated[
+        str | None, Option(help="pearson, for a quasi-Poisson or quasi-binomial model.")
+    ] = None,
+    power: Annotated[float | None, Option(help="Tweedie's variance power. By default 1.5.")] = None,
+    theta: Annotated[
+        float | None, Option(help="The negative binomial's. By default it is estimated.")
+    ] = None,
+    columns: Annotated[
+        str | None, Option(help="Predictors, as a,b. By default all the others.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, Option(help="Columns that are not predictors, as a,b.")
+    ] = None,
+    categorical: Annotated[
+        str | None, Option(help="Columns to treat as categories, as a,b.")
+    ] = None,
+    reference: Annotated[
+        list[str] | None, Option(help="A reference level, as column=level. Repeatable.")
+    ] = None,
+    positive: Annotated[str | None, Option(help="The label whose probability is modelled.")] = None,
+    where: Where = None,
+    drop_missing: DropMissing = False,
+    missing: Annotated[
+        str | None,
+        Option(help="raise, drop, or indicator: fill in predictors, beside 0/1 columns."),
+    ] = None,
+    weights: Weights = None,
+    weight_type: Annotated[str, Option(help="frequency, precision or sampling.")] = "frequency",
+    offset: Annotated[str | None, Option(help="The column of offsets.")] = None,
+    exposure: Annotated[str | None, Option(help="The column of exposures, not in logs.")] = None,
+    fit_intercept: Annotated[
+        bool,
+        Option(
+            "--fit-intercept/--no-fit-intercept",
+            " /--no-intercept",
+            help="Whether there is an intercept.",
+        ),
+    ] = True,
+    standardize: Annotated[
+        bool, Option("--standardize", help="Penalise each coefficient times its column's SD.")
+    ] = False,
+    solver: Annotated[str, Option(help="auto, newton, newton-cg or sgd.")] = "auto",
+    tol: Annotated[float | None, Option(help="The relative gap to the optimum to stop at.")] = None,
+    max_iter: Annotated[int | None, Option(help="The most iterations or epochs.")] = None,
+    random_state: Annotated[int, Option(help="Seeds subsamples and batches.")] = 0,
+    n_threads: Annotated[int | None, Option(help="The most threads for the kernels.")] = None,
+    progress: ShowProgress = None,
+    penalty_factor: Annotated[
+        list[str] | None, Option(help="What multiplies a term's penalty, as age=0. Repeatable.")
+    ] = None,
+    bounds: Annotated[
+        list[str] | None, Option(help="As age=0:2, or price=:0 for one end. Repeatable.")
+    ] = None,
+    monotone: Annotated[
+        list[str] | None, Option(help="As band=increasing, or decreasing. Repeatable.")
+    ] = None,
+) -> dict[str, Any]:
+    """Those that `fit` and `fit_path` share."""
+    given = dict(locals())
+    if (target is None) == (formula is None):
+        raise fastmle.InputError("Pass either --target, with a column, or --formula.")
+    if formula is not None and "~" not in formula:
+        raise fastmle.InputError("--formula needs a ~, as in 'y ~ a + b'.")
+    if drop_missing and missing not in (None, "drop"):
+        raise fastmle.InputError("--drop-missing cannot go with --missing. Leave out one of them.")
+    if not all("=" in pair for pair in reference or ()):
+        raise fastmle.InputError("--reference needs column=level, such as carrier=UA.")
+    factors = _by_term("--penalty-factor", penalty_factor, "age=0")
+    return {
+        name: its
+        for name, its in given.items()
+        if name not in ("target", "formula", "drop_missing")
+    } | {
+        "y": formula or target,
+        "columns": split(columns),
+        "exclude": joined(exclude),
+        "categorical": split(categorical),
+        "reference": dict(pair.split("=", 1) for pair in reference or ()),
+        "missing": missing or ("drop" if drop_missing else "raise"),
+        "penalty_factor": {name: _number("--penalty-factor", its) for name, its in factors.items()},
+        "bounds": {
+            name: _ends(its) for name, its in _by_term("--bounds", bounds, "price=:0").items()
+        },
+        "monotone": _by_term("--monotone", monotone, "band=increasing"),
+    }
+
+
+@app.command()
+@reads_files
+@takes(_arguments, "arguments")
+def fit(
+    data: Data,
+    arguments: dict[str, Any],
+    out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
+    firth: Annotated[
+        bool, Option("--firth", help="Keep a separated logistic model finite.")
+    ] = False,
+    l1: Annotated[float, Option(help="The lasso penalty.")] = 0.0,
+    l2: Annotated[float, Option(help="The ridge penalty.")] = 0.0,
+    start: Annotated[Path | None, Option(help="A saved model to start from.")] = None,
+    cov: Annotated[str, Option(help="auto, none, classical, hc0, hc1 or hc3.")] = "auto",
+    cluster: Annotated[
+        list[str] | None,
+        Option(help="The column to cluster standard errors by, or several as a,b."),
+    ] = None,
+    absorb: Annotated[
+        list[str] | None, Option(help="Factors to fit without dummies, as firm,origin:year.")
+    ] = None,
+    exponentiate: Exponentiate = False,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model and print its summary. Exits with 3 if it did not converge."""
+    if out:
+        check_output(out, data)
+    with ExitStack() as stack:
+        X = data if scheduler is None else on_cluster(data, scheduler, stack)
+        concerns = stack.enter_context(collecting())
+        model = fastmle.fit(
+            X,
+            firth=firth,
+            l1=l1,
+            l2=l2,
+            start=start,
+            cluster=cluster_columns(cluster, X),
+            absorb=joined(absorb),
+            cov=None if cov.lower() == "none" else cov,
+            **arguments,
+        )
+    if out:
+        model.save(out)
+    show_summary(model, as_json, exponentiate)
+    for concern in concerns if as_json or not sys.stdout.isatty() else ():
+        say(f"Warning: {concern}")
+    raise typer.Exit(0 if model.converged else NOT_CONVERGED)
+
+
+@app.command()
+@reads_files
+@takes(_arguments, "arguments")
+def path(
+    data: Data,
+    arguments: dict[str, Any],
+    out: Annotated[Path | None, Option(help="Save the chosen model here, as JSON.")] = None,
+    choose: Annotated[
+        str, Option(help="The model to save: best, best_1se or a position.")
+    ] = "best",
+    l1_ratio: Annotated[float, Option(help="1 for the lasso, 0 for a ridge, or in between.")] = 1.0,
+    alphas: Annotated[
+        str, Option(help="How many penalties, or their values, as 0.1,0.01.")
+    ] = "100",
+    min_ratio: Annotated[float | None, Option(help="The last penalty over the first.")] = None,
+    cv: Annotated[
+        str | None,
+        Option(
+            help="How many folds, or the column of their labels. By default 5, if one must choose."
+        ),
+    ] = None,
+    groups: Annotated[
+        str | None, Option(help="A column of groups to keep within one fold.")
+    ] = None,
+    validation: Annotated[
+        str | None, Option(help="The rows to hold out, written like --where.")
+    ] = None,
+    scheduler: Scheduler = None,
+    style: Style = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Fit many penalties, and choose one on held-out rows. Exits with 3 if that fit did not
+    converge."""
+    if choose not in ("best", "best_1se") and not choose.isdecimal():
+        raise fastmle.InputError(f"--choose is {choose!r}. Pass best, best_1se or a position.")
+    require_style(style)
+    if out:
+        check_output(out, data)
+        cv = cv or (None if validation or choose.isdecimal() else "5")
+    with ExitStack() as stack:
+        found = fastmle.fit_path(
+            data if scheduler is None else on_cluster(data, scheduler, stack),
+            l1_ratio=l1_ratio,
+            alphas=int(alphas)
+            if alphas.isdecimal()
+            else [_number("--alphas", its) for its in alphas.split(",")],
+            min_ratio=min_ratio,
+            cv=int(cv) if cv and cv.isdecimal() else cv,
+            groups=groups,
+            validation=validation,
+            **arguments,
+        )
+    show_table(found.summary(), as_json, style)
+    position = int(choose) if choose.isdecimal() else getattr(found, choose)
+    model = found.model(-1 if position is None else position)
+    if out:
+        model.save(out)
+        say(f"Saved the model at alpha={found.alphas[position]:.4g} to {out}.")
+    raise typer.Exit(0 if model.converged else NOT_CONVERGED)

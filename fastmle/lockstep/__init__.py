@@ -1,0 +1,1 @@
+"""Solve one objective at many penalties, and without each of some folds, in shared passes."""

@@ -1,0 +1,74 @@
+"""The passes that serve many fits at once."""
+
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from fastmle.data.readers.arrays import row_numbers
+from fastmle.data.sources.local import LocalSource
+from fastmle.kernels.kinds import Kind
+from fastmle.objective.objective import Objective
+from fastmle.passes import run
+from fastmle.passes.block import Block
+from fastmle.passes.request import Groups, Request, Sums
+
+FOLD = "fold"  # The name of the row vector.
+
+
+def split(block: Block) -> list[tuple[int, Block]]:
+    """Each fold's own rows. Together they copy y once, and X never."""
+    if (folds := block.vectors.get(FOLD)) is None:
+        return [(0, block)]
+    if FOLD not in block.workspaces:
+        read = replace(
+            block,
+            vectors={n: v for n, v in block.vectors.items() if n in ("y", "weights", "offset")},
+        )
+        found = ((k, row_numbers(folds == k)) for k in np.flatnonzero(np.bincount(folds)).tolist())
+        block.workspaces[FOLD] = [
+            (k, Block(block.design.keep(rows), read.vectors_at(rows))) for k, rows in found
+        ]
+    return list(block.workspaces[FOLD])
+
+
+def _add(first: dict[int, Sums], later: dict[int, Sums]) -> dict[int, Sums]:
+    return first | {k: first[k].plus(its) if k in first else its for k, its in later.items()}
+
+
+def _hessians(request: Request, by_fold: bool, source: LocalSource) -> dict[int, Sums]:
+    total: dict[int, Sums] = {}
+    for block in source.blocks():
+        parts = split(block) if by_fold else [(-1, block)]
+        total = _add(total, {k: run.sums(its, request) for k, its in parts})
+    return total
+
+
+def hessians(
+    objective: Objective, params: np.ndarray, by_fold: bool, narrow: bool
+) -> dict[int, Sums]:
+    request = objective.request(Kind.NARROW_HESSIAN if narrow else Kind.HESSIAN, params)
+    return dict(objective.source.total(partial(_hessians, request, by_fold), _add))
+
+
+def _gradients(request: Request, models: np.ndarray, source: LocalSource) -> np.ndarray:
+    return reduce(np.add, (run.side_by_side(block, request, models) for block in source.blocks()))
+
+
+def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> list[Sums]:
+    """For each row of `models`, without that one's fold. A fold of -1 is none."""
+    groups = Groups(FOLD, 0) if folds.max() >= 0 else None
+    request = objective.request(
+        Kind.GRADIENT, models[0], groups=groups, left_out=np.where(folds < 0, np.nan, folds)
+    )
+    total = objective.source.total(
+        partial(_gradients, request, objective.coordinates.padded(models)), np.add
+    )
+    losses, blank = (
+        total[:, 0] + 0.0 * total.sum(axis=1),
+        np.zeros(0),
+    )  # A NaN anywhere shows in it.
+    return [
+        Sums(loss, its, blank, blank)
+        for loss, its in zip(losses.tolist(), total[:, 1:], strict=True)
+    ]

@@ -1,0 +1,51 @@
+"""The regressors for counts and amounts."""
+
+from typing import Any, Self
+
+from sklearn import linear_model
+
+from fastmle.sklearn.shared import checked, regress
+
+
+def _fit(estimator: Any, X: Any, y: Any, weights: Any, family: str, **options: Any) -> None:
+    regress(
+        estimator, *checked(estimator, X, y, weights), estimator.alpha, family=family, **options
+    )
+    estimator._base_loss = estimator._get_loss()  # Its predict and score read this.
+
+
+class PoissonRegressor(linear_model.PoissonRegressor):
+    """As `sklearn.linear_model.PoissonRegressor`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        _fit(self, X, y, sample_weight, "poisson")
+        return self
+
+
+class GammaRegressor(linear_model.GammaRegressor):
+    """As `sklearn.linear_model.GammaRegressor`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        _fit(self, X, y, sample_weight, "gamma")
+        return self
+
+
+class TweedieRegressor(linear_model.TweedieRegressor):
+    """As `sklearn.linear_model.TweedieRegressor`.
+
+    fastmle fits a power of 0 with the identity link, and those from 1 to 2 with the log link. Any
+    other is left to scikit-learn's own solver, and has no `model_`.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
+        if self.power == 0 and self.link != "log":
+            _fit(self, X, y, sample_weight, "linear")
+        elif not 1 <= self.power <= 2 or self.link == "identity":
+            self.__dict__.pop("model_", None)
+            super().fit(X, y, sample_weight)
+        elif self.power in (1, 2):
+            _fit(self, X, y, sample_weight, "poisson" if self.power == 1 else "gamma")
+        else:
+            _fit(self, X, y, sample_weight, "tweedie", power=self.power)
+        return self

@@ -1,0 +1,100 @@
+"""What the subclasses share: scikit-learn's checks on input, and the call of our own estimators."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils import check_array
+from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.validation import validate_data
+
+from fastmle.errors import InputError, collecting, warn
+from fastmle.estimators import LinearRegression
+from fastmle.estimators.base import as_theirs
+from fastmle.fitting.concerns import FRACTIONAL_WEIGHTS
+
+_USUAL_MAX_ITER = 100
+
+
+def checked(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarray, Any]:
+    """The kernels find NaN in X, which saves a read of it."""
+    estimator._validate_params()
+    X, y = validate_data(
+        estimator,
+        X,
+        y,
+        accept_sparse="csr",
+        dtype=[np.float64, np.float32],
+        ensure_all_finite=False,
+        multi_output=estimator.__sklearn_tags__().target_tags.multi_output,
+        y_numeric=not is_classifier(estimator),
+    )
+    if weights is not None:
+        weights = np.full(len(y), weights) if np.isscalar(weights) else weights
+        weights = check_array(
+            weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
+        if weights.shape != (len(y),):
+            raise InputError(f"sample_weight has shape {weights.shape}. Pass one for each row.")
+    return X, y, weights
+
+
+def settings(estimator: Any) -> dict[str, Any]:
+    """Fits run to their optimum whatever `tol` is. Only a low `max_iter` can stop them sooner."""
+    given = getattr(estimator, "max_iter", None)
+    max_iter = None if given is None or given >= _USUAL_MAX_ITER else max(1, given)
+    return {"fit_intercept": estimator.fit_intercept, "max_iter": max_iter}
+
+
+def bounds_of(estimator: Any) -> tuple[int, None] | None:
+    return (0, None) if getattr(estimator, "positive", False) else None
+
+
+def regress(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    weights: Any,
+    alpha: float,
+    l1_ratio: float = 0.0,
+    family: str = "linear",
+    **options: Any,
+) -> Any:
+    """Fit one of our regressors, and copy what it found. `alpha` is for a mean loss."""
+    ours = LinearRegression(
+        alpha, l1_ratio=l1_ratio * bool(alpha), warm_start=True, **settings(estimator)
+    )
+    ours._family, ours._options = family, {"bounds": bounds_of(estimator), **options}
+    if getattr(estimator, "warm_start", False) and getattr(estimator, "model_", None):
+        ours.model_ = estimator.model_
+    ours.fit(X, y, weights)
+    estimator.model_, estimator.n_iter_ = ours.model_, ours.n_iter_
+    estimator.coef_ = ours.coef_.astype(X.dtype)
+    estimator.intercept_ = ours.intercept_.astype(X.dtype) if estimator.fit_intercept else 0.0
+    return ours
+
+
+def splits(
+    estimator: Any, X: Any, y: Any, weights: Any, params: dict[str, Any]
+) -> tuple[list[Any], Any]:
+    """The training and test rows of each split, and any metadata for the scorer."""
+    routed = process_routing(estimator, "fit", **params, sample_weight=weights) if params else None
+    cv = estimator.cv
+    if cv is None and is_classifier(estimator):  # Five folds need a class of five rows.
+        cv = int(np.unique(y, return_counts=True)[1].max().clip(2, 5))
+    splitter = check_cv(cv, y, classifier=is_classifier(estimator))
+    found = [*splitter.split(X, y, **(routed.splitter.split if routed else {}))]
+    return found, routed.scorer.score if routed and "scorer" in routed else None
+
+
+@contextmanager
+def quiet_paths() -> Iterator[None]:
+    """Without the advice that scikit-learn's users did not ask for."""
+    with collecting() as concerns:
+        yield
+    for concern in concerns:
+        if not str(concern).startswith((FRACTIONAL_WEIGHTS, "The best penalty")):
+            warn(as_theirs(concern))

@@ -1,0 +1,107 @@
+"""The lasso and the elastic net, with a penalty that is chosen by cross-validation."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn import linear_model
+
+from fastmle.errors import InputError
+from fastmle.paths.api import arguments_of, trace_path
+from fastmle.sklearn.linear import fit_net
+from fastmle.sklearn.shared import bounds_of, checked, quiet_paths, settings, splits
+
+
+def _labels(folds: list[Any], is_present: np.ndarray) -> np.ndarray | None:
+    """Each row's fold, if every split trains on all the other folds. Otherwise None."""
+    labels = np.full(len(is_present), -1, np.int32)
+    for k, (train, test) in enumerate(folds):
+        if (
+            len(train) + len(test) != len(labels)
+            or (labels[test] >= 0).any()
+            or not is_present[test].any()
+        ):
+            return None
+        labels[test] = k
+        if (labels[train] == k).any():
+            return None
+    return labels if labels.min() >= 0 else None
+
+
+def _errors(
+    estimator: Any, X: Any, y: Any, weights: Any, folds: list[Any], l1_ratio: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The alphas, and the mean squared error at each in each fold."""
+    given, is_present = estimator.alphas, np.ones(len(y), bool) if weights is None else weights > 0
+    if given is None or isinstance(
+        given, str
+    ):  # Before scikit-learn 1.9, the count had its own name.
+        given = estimator.n_alphas if isinstance(estimator.n_alphas, int) else 100
+    if (is_count := np.isscalar(given)) and not l1_ratio:
+        raise InputError("No grid of alphas can be made for l1_ratio=0. Pass their values.")
+    options = {
+        "family": "linear",
+        "weights": weights,
+        "bounds": bounds_of(estimator),
+        **settings(estimator),
+    }
+
+    def trace(alphas: Any, cv: Any = None, validation: Any = None, **rows: Any) -> Any:
+        own = {
+            "alphas": alphas,
+            "min_ratio": estimator.eps if np.isscalar(alphas) else None,
+            "groups": None,
+        }
+        return trace_path(
+            arguments_of(X, y, l1_ratio, options | rows, cv=cv, validation=validation, **own)
+        )
+
+    wanted: Any = given if is_count else np.maximum(given, 1e-100)
+    if (labels := _labels(folds, is_present)) is not None:
+        path, scores = trace(wanted, labels)
+        firsts = np.unique(labels[is_present], return_index=True)[
+            1
+        ]  # A path takes them in this order.
+        alphas, errors = path.alphas, scores.deviances[firsts.argsort().argsort()]
+    else:
+        alphas, errors, mask = trace(1)[0].alphas, [], partial(np.isin, np.arange(len(y)))
+        alphas = alphas * np.geomspace(1, estimator.eps, given) if is_count else wanted
+        for train, test in folds:
+            errors.append(
+                trace(alphas, None, mask(test), where=mask(train) | mask(test))[0].cv_deviance
+            )
+    return alphas if is_count else np.sort(given)[::-1], np.transpose(errors)
+
+
+def _fit(estimator: Any, X: Any, y: Any, weights: Any, params: dict[str, Any]) -> None:
+    X, y, weights = checked(estimator, X, y, weights)
+    ratios, (folds, _) = (
+        np.atleast_1d(getattr(estimator, "l1_ratio", 1.0)),
+        splits(estimator, X, y, weights, params),
+    )
+    with quiet_paths():
+        found = [_errors(estimator, X, y, weights, folds, ratio) for ratio in ratios.tolist()]
+    alphas, errors = map(np.array, zip(*found, strict=True))
+    best = np.unravel_index(errors.mean(axis=2).argmin(), alphas.shape)
+    is_shared = len(ratios) == 1 or np.ndim(estimator.alphas) == 1
+    estimator.alphas_, estimator.mse_path_ = alphas[0] if is_shared else alphas, np.squeeze(errors)
+    estimator.alpha_ = alphas[best]
+    if hasattr(estimator, "l1_ratio"):
+        estimator.l1_ratio_ = ratios[best[0]]
+    fit_net(estimator, X, y, weights, float(alphas[best]), ratios[best[0]])
+
+
+class LassoCV(linear_model.LassoCV):
+    """As `sklearn.linear_model.LassoCV`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        _fit(self, X, y, sample_weight, params)
+        return self
+
+
+class ElasticNetCV(linear_model.ElasticNetCV):
+    """As `sklearn.linear_model.ElasticNetCV`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        _fit(self, X, y, sample_weight, params)
+        return self
