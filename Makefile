@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests run side by side, where idle threads that spin would take each other's cores.
 PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
-.PHONY: demo test test-slow test-deep test-floors test-processors lint bench bench-compare bench-history
+.PHONY: demo test test-slow test-deep test-floors test-processors lint docs bench bench-compare bench-history
 
 demo: .venv/has-demo
 	$(BIN)/python -m examples.demo
@@ -42,6 +42,9 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-docs
+	$(BIN)/python -m mkdocs build
 
 bench: .venv/has-bench
 	mkdir -p .benchmarks

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from fastmle.paths.path import Path
     from fastmle.support.table import Table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 register_old_paths()
 watch_forks()

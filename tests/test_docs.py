@@ -1,8 +1,11 @@
+import inspect
 import re
+from decimal import Decimal
+from importlib import import_module
 
 import pytest
 
-from tests.printed import PAGES, ROOT, with_output
+from tests.printed import PAGES, ROOT, outline, with_output
 
 
 def test_the_planted_bug_is_found_and_its_fix_passes():
@@ -14,12 +17,45 @@ def test_the_planted_bug_is_found_and_its_fix_passes():
     names["test_derivatives"]()
 
 
+def assert_alike(fresh, shown):
+    """Counts of passes, and the last digit of an estimate, may vary with the processor."""
+    fresh, shown = (re.sub(r"(?m)^Converged after .*| ", "", text) for text in (fresh, shown))
+    number, remedy = re.compile(r"\d+\.\d+(?:e[-+]\d+)?"), "Run `python -m tests.printed`."
+    assert number.sub("#", fresh) == number.sub("#", shown), remedy
+    for found, expected in zip(number.findall(fresh), number.findall(shown), strict=True):
+        last_digit = 10.0 ** Decimal(expected).as_tuple().exponent
+        assert float(found) == pytest.approx(float(expected), 1e-4, 1.1 * last_digit), remedy
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_prints_what_the_page_shows(page):
+def test_code_prints_and_draws_what_the_page_shows(page):
+    def check(name, figure):
+        drawn = (ROOT / "docs" / name).read_text(encoding="utf-8")
+        assert_alike(outline(figure), re.search("<dc:description>(.*)</dc", drawn)[1])
+
     text = page.read_text(encoding="utf-8")
-    counts = re.compile(r"(?m)^Converged after .*")  # They may vary with the processor.
-    fresh = counts.sub("", with_output(text, {}))
-    assert fresh == counts.sub("", text), "Run `python -m tests.printed` to refresh it."
+    assert_alike(with_output(text, {}, check), text)
+
+
+@pytest.mark.parametrize("name", ["insurance", "panel", "text"])
+def test_an_example_runs(name, capsys):
+    import_module(f"examples.{name}").main()
+    assert capsys.readouterr().out.count("\n") > 3
+
+
+@pytest.mark.parametrize(
+    "module", ["fastmle", "fastmle.plot", "fastmle.sklearn", "fastmle.testing"]
+)
+def test_every_public_name_has_a_docstring(module):
+    for name in (module := import_module(module)).__all__:
+        found = getattr(module, name)
+        members = vars(found) if isinstance(found, type) else {}
+        own = [
+            getattr(found, key)
+            for key, its in members.items()
+            if key[0] != "_" and hasattr(its, "__get__")
+        ]
+        assert all(map(inspect.getdoc, [found, *own])), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

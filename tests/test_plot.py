@@ -91,9 +91,9 @@ def test_a_term_without_a_formula():
 def test_a_path_and_its_scores(rng):
     X = rng.standard_normal((200, 14))
     path = fastmle.fit_path(X, X[:, 3] + rng.standard_normal(200), family="linear", alphas=20, cv=4)
-    ax = plot.path(path, Figure().subplots())
+    ax = fastmle.plot.path(path, Figure().subplots())
     assert ax.get_legend().get_texts()[0].get_text() == "x3"
     assert_allclose(ax.lines[-10].get_ydata(), path.params[:, 4])
-    ax = plot.cross_validation(path, Figure().subplots())
+    ax = fastmle.plot.cross_validation(path, Figure().subplots())
     assert_allclose(ax.lines[-1].get_ydata(), path.cv_deviance)
     assert ax.lines[0].get_xdata()[0] == path.alphas[path.best]

@@ -20,6 +20,29 @@ jobs:
           cache: pip
       - run: .ci/run
 
+  # The oldest and the newest Python. These need no make, which Windows lacks.
+  platforms:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+        python: ["3.11", "3.13"]
+    env:
+      OMP_WAIT_POLICY: passive
+      OPENBLAS_NUM_THREADS: 1
+      PYTHONUTF8: 1
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+          cache: pip
+      - run: python -m pip install --editable ".[test]"
+      - run: python -m tests.warm_cache
+      - run: python -m pytest --numprocesses=auto --dist=worksteal
+
   # Both revisions run in one job, because two runners differ by more than any regression.
   comparison:
     if: github.event_name == 'pull_request'

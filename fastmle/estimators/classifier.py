@@ -83,6 +83,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     @in_own_words
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the optimum, with standard errors in `model_` if there is no penalty."""
         X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
         classes, totals = _find_classes(y, weights)
         weights = self._weighted(y, weights, classes, totals)
@@ -159,19 +160,23 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """The log odds of the second class or, with more classes, a score for each."""
         X = self._checked(X, reset=False)
         return self._scores(self._models[0].linear_predictor(X, unseen=self.unseen))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
         X = self._checked(X, reset=False)
         return self._models[0].predict(X, unseen=self.unseen)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """One column for each of `classes_`."""
         X = self._checked(X, reset=False)
         probabilities = self._models[0].predict_proba(X, unseen=self.unseen)
         return self._arranged(probabilities, 0 * probabilities[:, 0])
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, accurate in the tails."""
         eta = self.decision_function(X)
         return log_softmax(eta, axis=1) if eta.ndim > 1 else log_expit(np.outer(eta, [-1, 1]))
 

@@ -44,6 +44,7 @@ class _Regressor(RegressorMixin, Estimator):
 
     @in_own_words
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the optimum, with standard errors in `model_` if there is no penalty."""
         X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
         starts, models, others = dict(enumerate(self._models)), list[Model](), dict[int, Model]()
         for k, target in enumerate(targets := np.atleast_2d(y.T)):
@@ -72,6 +73,7 @@ class _Regressor(RegressorMixin, Estimator):
         return self._keep(models[0] if len(models) == 1 else tuple(models))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The mean of y."""
         X = self._checked(X, reset=False)
         means = [model.predict(X, unseen=self.unseen) for model in self._models]
         return means[0] if self.coef_.ndim == 1 else np.stack(means, axis=1)

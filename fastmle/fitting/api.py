@@ -81,7 +81,8 @@ def fit(
         theta: The negative binomial's variance is mean + mean^2 / theta. By default it is
             estimated.
         firth: Whether to add Jeffreys' prior to a logistic model, which keeps it finite.
-        positive: The label whose probability is modelled. By default the later in sort order.
+        positive: The label whose probability is modelled. By default the later in sort order. Text
+            is sorted and matched without case.
         columns: The predictors. By default, every column with no other role.
         exclude: Columns that are not to be predictors.
         categorical: Numeric columns to treat as categories.
@@ -102,9 +103,11 @@ def fit(
         bounds: (lower, upper) by term or parameter, as in {"price": (None, 0)}, or one for all.
         monotone: "increasing" or "decreasing", by ordered category, cut() or bs().
         solver: "newton", "newton-cg" or "sgd". "auto" takes the second past 2,000 parameters.
-        tol: How far above its optimum the objective may stay, relatively.
-        max_iter: The most Newton steps on all the rows, or epochs of SGD.
-        start: A vector like `params`, or a Model or its path, matched by name.
+        tol: How far above its optimum the objective may stay, relatively. By default 1e-9, or 2e-5
+            for SGD.
+        max_iter: The most Newton steps on all the rows, by default 100, or epochs of SGD, 50.
+        start: A vector like `params`, or a Model or its path, matched by name with new names at 0.
+            One that fits worse than the intercept alone, or is separated, is not used.
         random_state: Seeds the subsamples and the batches.
         cov: "classical", "hc0", "hc1", "hc3", "auto", or None to skip standard errors.
         cluster: A label for each row, for clustered standard errors. A list of columns' names

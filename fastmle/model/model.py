@@ -41,8 +41,35 @@ class Model:
 
     - `offset`. A model fitted with one reuses its column, or else requires it. 0 opts out.
     - `exposure`, likewise. 1 gives the mean for one unit of it.
-    - `missing`: "raise", or "nan" for a missing result in an incomplete row.
-    - `unseen`, for a level not met in training: "raise", "nan", or "zero" for no contribution.
+    - `missing`: "raise", or "nan" for a missing result in an incomplete row. That is NaN, or None
+      for a label that is no number. Methods that average over rows then skip it.
+    - `unseen`, for a level not met in training: "raise", "nan", or "zero" for no contribution,
+      which is the reference level where there is one.
+
+    Where y is left out, it is the fit's own column or outcome.
+
+    Attributes:
+        family: Its name.
+        names: Of the parameters: "Intercept", and then the columns', which for an array are x0, x1
+            and so on.
+        params: The estimates. A multinomial model has a row of them for each class.
+        classes: The labels of y, with any positive class last. None if y is a quantity.
+        n_obs: The rows that were fitted or, with frequency weights, the sum of those.
+        n_dropped: The incomplete rows that were left out.
+        df_resid: `n_obs` less the parameters that were estimated.
+        loglik: The log-likelihood, with all its constants. NaN for a Tweedie or quasi model.
+        deviance: Twice the loss, beyond that of a perfect fit.
+        null_deviance: That of the model with no columns, which keeps any intercept and offset.
+        sigma: A linear model's residual SD by maximum likelihood, and else None.
+        sigma_unbiased: The same with `df_resid` in place of `n_obs`.
+        dispersion: Pearson's χ² / `df_resid` for a linear, Gamma, Tweedie or quasi model, and else
+        1.
+        theta_stderr: The standard error of `theta`, if that was estimated.
+        converged: Whether the fit is shown to be within its accuracy, at a finite optimum.
+        n_passes: The rows of X that were read, samples included, over the rows of X.
+        history: A named tuple for each iteration: `iteration`, `objective`, `gap` and `n_passes`.
+        aliased: The parameters that were left out, as earlier columns determine theirs.
+        separated: Those that have no finite estimate.
     """
 
     family: str
@@ -128,10 +155,12 @@ class Model:
 
     @property
     def levels(self) -> Mapping[str, tuple[Any, ...]]:
+        """Each category's levels, by variable."""
         return MappingProxyType(dict(self._terms.levels))
 
     @property
     def formula(self) -> str | None:
+        """Its text, or None."""
         return self._terms.recipe.formula
 
     @property
@@ -147,6 +176,7 @@ class Model:
 
     @property
     def coef(self) -> np.ndarray:
+        """`params` without the intercept or thresholds."""
         return self.params[..., self._n_intercepts :]
 
     @property
@@ -158,6 +188,7 @@ class Model:
 
     @property
     def n_iter(self) -> int:
+        """The rows of `history`."""
         return len(self.history)
 
     # Inference.
@@ -169,14 +200,17 @@ class Model:
 
     @property
     def aic(self) -> float:
+        """As R's, so a dispersion or theta that was estimated counts as a parameter."""
         return 2 * self._n_estimated - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        """With parameters counted as in `aic`."""
         return math.log(self.n_obs) * self._n_estimated - 2 * self.loglik
 
     @property
     def r2(self) -> float:
+        """1 - deviance / null_deviance."""
         return 1 - self.deviance / self.null_deviance if self.null_deviance else math.nan
 
     @property
@@ -187,10 +221,13 @@ class Model:
 
     @property
     def cov(self) -> np.ndarray:
+        """The covariance of `params`, class by class. Without one, an InputError says how to get
+        it."""
         return self._errors.cov()
 
     @property
     def stderr(self) -> np.ndarray:
+        """Shaped like `params`. NaN for a parameter that is aliased, separated or at a bound."""
         return self._errors.stderr().reshape(self.params.shape)
 
     @property
@@ -201,6 +238,7 @@ class Model:
 
     @property
     def pvalues(self) -> np.ndarray:
+        """Two-sided, from t or the normal distribution, as the summary shows."""
         return self._errors.pvalues(self.statistics)
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
@@ -258,9 +296,9 @@ class Model:
 
         Args:
             metrics: Any of "auc", "ks", "brier", "gini", "deviance", "mae" and
-            "actual_over_expected".
+                "actual_over_expected".
             by: A column's name, a list of them or a label for each row. The result is then a
-            `Table`.
+                `Table`.
             where: The rows to use, as in `fit`.
             weights: A model that was fitted with weights warns without them. 1 opts out.
         """

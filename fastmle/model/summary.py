@@ -141,7 +141,7 @@ def _heading(model: "Model") -> list[str]:
         extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * record.standardize}")
     extras += [_CONSTRAINTS[name] for name in record.constraints]
     if extras:
-        lines.append(f"With {', '.join(extras)}")
+        lines += textwrap.wrap(f"With {', '.join(extras)}", WIDTH, subsequent_indent="  ")
     if model._effects:
         n_parameters = round(model.n_obs - model.df_resid) - model._effects.rank
         for text in _of_effects(model._effects, n_parameters):
@@ -271,7 +271,7 @@ def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collecti
     facts["names"] = [model.names[j] for j in places]
     lists = {key: values[..., places].tolist() for key, values in columns.items()}
     unseen = {
-        "that were not chosen": len(model.names) - len(places),
+        "that `keep` or `drop` hides": len(model.names) - len(places),
         "that are aliased": len(hidden & {*chosen}),
     }
     omitted = [f"Not shown: {count:,} parameters {why}" for why, count in unseen.items() if count]

@@ -74,8 +74,8 @@ class Path:
         columns: dict[str, Any] = {
             "position": range(len(self.alphas)),
             "alpha": self.alphas,
-            "nonzero": [np.count_nonzero(model.coef) for model in self._models],
-            "r2": [model.r2 for model in self._models],
+            "nonzero": [int(np.count_nonzero(model.coef)) for model in self._models],
+            "r2": [round(model.r2, 10) + 0.0 for model in self._models],
         }
         if self.cv_deviance is not None:
             marks = {self.best_1se: "best_1se", self.best: "best"}
