@@ -44,7 +44,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 docs: .venv/has-docs
-	$(BIN)/python -m mkdocs build
+	$(BIN)/zensical build --strict --clean
 
 bench: .venv/has-bench
 	mkdir -p .benchmarks

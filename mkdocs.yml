@@ -8,7 +8,6 @@ validation:
   anchors: warn
 
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
 markdown_extensions:
@@ -23,6 +22,7 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_source: false
+            docstring_section_style: list
             show_bases: false
             separate_signature: true
             members_order: source

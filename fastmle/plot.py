@@ -184,7 +184,7 @@ def binned_residuals(
     ax.axhline(0, color="0.6", linewidth=0.8)
     ax.plot(predicted, residual, "o", markersize=4)
     ax.set(xlabel="Predicted value", ylabel="Mean of observed - predicted")
-    ax.legend()
+    ax.legend(loc="upper left")
     return ax
 
 

@@ -246,7 +246,8 @@ def path(
     require_style(style)
     if out:
         check_output(out, data)
-        cv = cv or (None if validation or choose.isdecimal() else "5")
+    if not (cv or validation or choose.isdecimal()) and (out or choose != "best"):
+        cv = "5"
     with ExitStack() as stack:
         found = fastmle.fit_path(
             data if scheduler is None else on_cluster(data, scheduler, stack),

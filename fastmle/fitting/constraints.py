@@ -90,7 +90,7 @@ def _rising(name: str, term: Term | None, terms: Terms) -> list[int]:
             "Its levels have no order. Make it an ordered categorical, or use factor(x, levels=)"
         )
     elif isinstance(term, Numbers):
-        remedy = f"For the sign of one slope, pass bounds={{{name!r}: (0, None)}} or (None, 0)"
+        remedy = "For the sign of one slope, give it a bound of 0 in `bounds`"
     raise InputError(f"{name!r} cannot be monotone. {remedy}.")
 
 
@@ -153,7 +153,10 @@ class Constraints:
             given = dict(zip(terms.names, given, strict=True))
         for name, _, columns, factor in _named(terms, "penalty_factor", given):
             require_number(
-                f"penalty_factor[{name!r}]", factor, lambda f: 0 <= f < math.inf, "0 or more"
+                f"penalty_factor[{name!r}]",
+                factor,
+                lambda f: 0 <= f < math.inf,
+                "finite, and 0 or more",
             )
             factors[columns] = factor
         return factors

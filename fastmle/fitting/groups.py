@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fastmle.data.formula.formula import Formula, absorbed_terms
 from fastmle.data.formula.syntax import parse_expression, quoted
 from fastmle.data.sources.dask import is_partitioned
@@ -42,6 +44,17 @@ def read_absorbed(X: Any, formula: Formula | None, absorb: Any) -> list[tuple[Ke
 
 def read_clusters(X: Any, cluster: Any, absorbed: Sequence[Any]) -> list[Key]:
     """Empty unless `cluster` names columns that are to be read as keys."""
+    is_formula = isinstance(cluster, str) and cluster.startswith("~")
+    is_nested = (
+        isinstance(cluster, list)
+        and cluster
+        and hasattr(cluster[0], "dtype")
+        and np.ndim(cluster[0])
+    )
+    if is_formula or is_nested or (hasattr(cluster, "columns") and len(cluster.columns) > 1):
+        raise InputError(
+            "To cluster in several ways, pass the columns' names, as in cluster=['firm', 'year']."
+        )
     if isinstance(cluster, str) and absorbed:
         cluster = [cluster]
     if not isinstance(cluster, list | tuple) or not 0 < len(cluster) <= 2 * _MOST_WAYS:

@@ -28,6 +28,7 @@ from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.fitting.theta import theta_stderr
+from fastmle.fitting.ties import break_ties
 from fastmle.inference.covariance import classical_root, information
 from fastmle.inference.sandwich import sandwich
 from fastmle.inference.wald import Uncertainty
@@ -188,6 +189,7 @@ def build_model(
     effects: Effects | None = None,
 ) -> Model:
     """`concerns` are being collected. The model records them, with those that are found here."""
+    solution = solution._replace(params=break_ties(problem, solution.params))
     (repairs, outcome, params, shape, _), family = solution, problem.objective.family
     weighting, response = problem.data.weighting, problem.data.response
     half_deviance = _half_deviance(problem, solution)

@@ -157,7 +157,7 @@ class Lockstep:
         """Whether the gradient proves a result or, failing that, the Hessian has the digits to."""
         point, penalty = fit.point, fit.objective.penalty
         assert point is not None
-        is_lasso = penalty.l1 and penalty.emphasis.all()
+        is_lasso = penalty.l1 and fit.objective.penalises_every_column
         if is_lasso and gap_bound(point) <= max(fit.accuracy.gap, LEAST_GAP) * point.value:
             return True
         return is_resolved(self._models[0].curvature(fit.objective), fit.params)

@@ -49,10 +49,13 @@ def _facts(model: Model) -> dict[str, str]:
     kind = "none" if errors is None else errors.kind.replace("hc", "HC")
     if errors and errors.n_clusters:
         ways = printable(", ".join(model._record.clustered_by))
-        kind = f"by {ways}" if ways else "clustered"
+        kind = f"by {ways}" if ways else f"{errors.n_clusters:,} clusters"
+    formula = model._terms.recipe.parsed
     within = model._effects and model._effects.within_r2
     return {
+        "Outcome": printable(formula.outcome.text if formula else model._terms.target or ""),
         "Family": model.family,
+        "Weights": model._record.weight_type or "",
         "Errors": kind,
         "N": f"{model.n_obs:,}",
         "R-squared": f"{model.r2:.3f}" * is_linear,
@@ -75,6 +78,8 @@ def compare(models: Any, names: Any = None, keep: Any = None) -> Table:
     """
     if isinstance(models, Mapping):
         models, names = [*models.values()], [*models] if names is None else names
+    if isinstance(names, Model):
+        raise InputError("compare() needs its models in one list, as in compare([first, second]).")
     models = [models] if isinstance(models, Model) else [*models]
     if not models or not all(isinstance(model, Model) for model in models):
         raise InputError("compare() needs a list of fitted models. An estimator's is its `model_`.")
@@ -88,6 +93,8 @@ def compare(models: Any, names: Any = None, keep: Any = None) -> Table:
         cells, errors = zip(*(its.get(label, ("", "")) for its in estimates), strict=True)
         rows += [[label, *cells], *[["", *errors]] * any(errors)]
     rules = 1, len(rows)
+    if len({its["Outcome"] for its in facts}) == 1:
+        facts = [its | {"Outcome": ""} for its in facts]
     absorbed = [[f.name for f in m._effects.factors] if m._effects else [] for m in models]
     for name in dict.fromkeys(name for its in absorbed for name in its):
         rows.append(

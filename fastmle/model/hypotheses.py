@@ -62,10 +62,16 @@ def wald(model: "Model", rows: np.ndarray) -> HypothesisTest:
     if len(unknown := used[np.isnan(root).any(axis=0)]):
         names = [*dict.fromkeys(model.names[j] for j in unknown % len(model.names))]
         why = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
+        remedy = (
+            "fit again without limits"
+            if model._record.is_limited
+            else "compare two fits with fastmle.lr_test"
+        )
         raise InputError(
-            f"The test touches {listing(names)}, which is {why.get(names[0], 'at a bound')}, so "
+            f"The test touches {listing(names)}, which is "
+            f"{why.get(names[0], 'at a bound, or pooled')}, so "
             f"Wald's test has no meaning. "
-            "Test the other parameters, or compare two fits with fastmle.lr_test."
+            f"Test the other parameters, or {remedy}."
         )
     if errors.n_clusters and len(rows) >= errors.n_clusters:
         raise InputError(
@@ -170,6 +176,13 @@ def _have_same_rows(smaller: "Model", larger: "Model") -> bool:
     return all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs)
 
 
+def _columns(model: "Model") -> set[str]:
+    keys = [
+        key for factor in (model._effects.factors if model._effects else ()) for key in factor.keys
+    ]
+    return {*model._terms.columns, *(key.name for key in keys)}
+
+
 def lr_test(smaller: "Model", larger: "Model") -> HypothesisTest:
     """The likelihood ratio test of two nested models of the same rows.
 
@@ -195,6 +208,15 @@ def lr_test(smaller: "Model", larger: "Model") -> HypothesisTest:
         cause = "has no more parameters" if df <= 0 else "fits worse"
         raise InputError(
             f"The second model {cause}, so the first is not nested in it. Pass the smaller first."
+        )
+    # Absorbed effects may well determine a column, and an array's columns have no names to go by.
+    are_named = smaller._terms.named and larger._terms.named and not larger._effects
+    if are_named and (lost := sorted(_columns(smaller) - _columns(larger))):
+        warn(
+            InferenceWarning(
+                f"Only the first model uses {listing(lost)}. Unless the second's columns determine "
+                "that, the models are not nested and the test means nothing. Compare their `aic`."
+            )
         )
     df_resid = larger.df_resid if larger._family.dispersion.is_estimated else None
     return _from_chi_squared(max(gain, 0.0) / (larger.dispersion or math.nan), df, df_resid)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastmle.data.formula.slopes import has_slope, slope
+from fastmle.data.formula.syntax import parse_expression
 from fastmle.data.formula.values import as_numbers
 from fastmle.data.terms.new_data import NewRows
 from fastmle.data.terms.roles import Role
@@ -187,11 +188,52 @@ def _without_arbitrary(model: "Model", estimates: np.ndarray, gradients: np.ndar
     return np.where(is_arbitrary, np.nan, estimates)
 
 
-def _numbers(model: "Model", sums: np.ndarray, level: float) -> dict[str, list[float]]:
+def _variables_of(model: "Model", change: Change) -> list[str]:
+    terms = model._terms
+    return [v for v in terms.variables if change.name in (v, *terms.recipe.node(v).columns)]
+
+
+def _rest_on_limits(model: "Model", wanted: Sequence[Change | None]) -> np.ndarray:
+    """For each result, whether limits hold all of its variable's parameters, or its level's."""
+    if not (model._record.is_limited and model._uncertainty) or None in wanted:
+        return np.zeros(1, bool)
+    terms, is_held, found = (
+        model._terms,
+        np.isnan(model.stderr[model._n_intercepts :]),
+        list[bool](),
+    )
+    for change in filter(None, wanted):
+        own = is_held[[j for v in _variables_of(model, change) for j in terms.places[v]]]
+        is_one_each = len(own) == len(change.contrasts)
+        found += (
+            own.tolist()
+            if is_one_each
+            else [len(own) > 0 and bool(own.all())] * len(change.contrasts)
+        )
+    return np.repeat(found, 1 if model._family.has_one_mean else np.size(model.classes))  # type: ignore[arg-type]
+
+
+def _absorbed(model: "Model", wanted: Sequence[Change]) -> list[str]:
+    """The columns of absorbed factors, and those that are only in interactions."""
+    if not model._effects:
+        return []
+    keys = [key for factor in model._effects.factors for key in factor.keys]
+    inside = {name for key in keys for name in parse_expression(key.text).columns}
+    return [
+        its.name
+        for its in wanted
+        if not any(v in model.terms for v in _variables_of(model, its))
+        or any(inside & {*model._terms.recipe.node(v).columns} for v in _variables_of(model, its))
+    ]
+
+
+def _numbers(
+    model: "Model", sums: np.ndarray, level: float, is_held: np.ndarray
+) -> dict[str, list[float]]:
     estimates, errors = _without_arbitrary(model, sums[:, 0], sums[:, 1:]), model._uncertainty
     stderr = pvalues = lower = upper = np.nan * estimates
     if errors:
-        stderr = errors.stderr_of(sums[:, 1:]) + 0 * estimates
+        stderr = np.where(is_held, np.nan, errors.stderr_of(sums[:, 1:]) + 0 * estimates)
         with np.errstate(divide="ignore", invalid="ignore"):
             pvalues, (lower, upper) = (
                 errors.pvalues(estimates / stderr),
@@ -217,7 +259,8 @@ def _table(
     data.warn_of_no_weights()
     groups = in_order(data, found := reduce_rows(data, partial(_sums, grid, wanted), add_by_key))
     means = np.array([found[group][1:] / found[group][0] for group in groups])
-    numbers = _numbers(model, means.reshape(-1, 1 + model.params.size), level)
+    sums = means.reshape(-1, 1 + model.params.size)
+    numbers = _numbers(model, sums, level, np.resize(_rest_on_limits(model, wanted), len(sums)))
     classes: Any = (
         [()] if model._family.has_one_mean else [(k,) for k in np.asarray(model.classes).tolist()]
     )
@@ -243,7 +286,10 @@ def _table(
         if model._uncertainty
         else "The model has no standard errors."
     )
-    return table_of(labels, numbers, [title], [footing])
+    notes = ["They take any limits that hold as known."] * bool(
+        model._record.is_limited and model._uncertainty
+    )
+    return table_of(labels, numbers, [title], [footing, *notes])
 
 
 def _what(model: "Model") -> str:
@@ -260,7 +306,15 @@ def marginal_effects(data: NewData, variables: Any, at: Any, level: float) -> Ta
     model = data.model
     if not model._family.has_constant_hessian:
         refuse_absorbed(model, "marginal_effects of a non-linear model")
-    if not (wanted := [its for its in changes(model, variables) if its.contrasts]):
+    wanted = [its for its in changes(model, variables) if its.contrasts]
+    if lost := _absorbed(model, wanted):
+        if variables is not None:
+            raise InputError(
+                f"The absorbed effects may hold part of the effect of {listing(lost)}. Give it a "
+                "term of its own, and make any factor that it is in an ordinary term."
+            )
+        wanted = [its for its in wanted if its.name not in lost]
+    if not wanted:
         raise InputError("There is no variable to take an effect of. Use average_prediction.")
     return _table(data, at, wanted, level, f"Average marginal effects on {_what(model)}")
 

@@ -62,8 +62,7 @@ class Model:
         null_deviance: That of the model with no columns, which keeps any intercept and offset.
         sigma: A linear model's residual SD by maximum likelihood, and else None.
         sigma_unbiased: The same with `df_resid` in place of `n_obs`.
-        dispersion: Pearson's χ² / `df_resid` for a linear, Gamma, Tweedie or quasi model, and else
-        1.
+        dispersion: Pearson's χ² / `df_resid` where one is estimated, and else 1.
         theta_stderr: The standard error of `theta`, if that was estimated.
         converged: Whether the fit is shown to be within its accuracy, at a finite optimum.
         n_passes: The rows of X that were read, samples included, over the rows of X.

@@ -77,6 +77,10 @@ class Objective:
         return bool(self.penalty)
 
     @property
+    def penalises_every_column(self) -> bool:
+        return np.count_nonzero(self.penalty.sizes == 0) == len(self.coordinates.intercepts)
+
+    @property
     def has_constant_hessian(self) -> bool:
         return self.family.has_constant_hessian
 
@@ -259,7 +263,7 @@ class Objective:
 
     @property
     def ridge(self) -> np.ndarray | None:
-        is_whole = self.penalty.emphasis.all() and not self.barrier  # None holds the thresholds.
+        is_whole = self.penalises_every_column and not self.barrier  # None holds the thresholds.
         if not (self.penalty.l2 and is_whole):
             return None
         return self.penalty.l2 * np.tile(self.penalty.sizes, self.coordinates.n_predictors) ** 2

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.data.formula.evaluation import nearest
 from fastmle.errors import ConvergenceWarning, InputError, InputWarning, collecting, warn
 from fastmle.fitting.api import fit
 from fastmle.fitting.call import read_call
@@ -42,12 +43,20 @@ def _count_folds(cv: Any, groups: Any, validation: Any) -> int | None:
         raise InputError(
             "`validation` takes the place of `cv` and `groups`. Pass one or the other."
         )
+    if isinstance(validation, int | float):
+        raise InputError(
+            "`validation` says which rows to hold out, as `where` does. For a random share, pass "
+            "cv=5."
+        )
     if cv is None:
         return None if groups is None else _USUAL_FOLDS
-    if isinstance(cv, int | float | np.number) or hasattr(cv, "get_n_splits"):
+    are_splits = hasattr(cv, "get_n_splits") or (
+        isinstance(cv, list) and cv and isinstance(cv[0], tuple)
+    )
+    if isinstance(cv, int | float | np.number) or are_splits:
         if not isinstance(cv, int | np.integer) or not 2 <= cv <= MOST_FOLDS:
             raise InputError(
-                f"cv={cv!r} must be from 2 to {MOST_FOLDS:,} folds, a label for each row, or a "
+                f"cv={cv!r:.40} must be from 2 to {MOST_FOLDS:,} folds, a label for each row, or a "
                 f"column's name."
             )
         return int(cv)
@@ -94,7 +103,7 @@ class Scores(NamedTuple):
             )
 
 
-def _warn_of_ends(path: Path) -> None:
+def _warn_of_ends(path: Path, is_at_base: bool) -> None:
     if (
         path.cv_deviance is None
         or len(path.alphas) < 2
@@ -103,10 +112,10 @@ def _warn_of_ends(path: Path) -> None:
         return
     if path.best:
         text = "smallest, so a smaller one may be better. Lower `min_ratio`, or use no penalty"
-    elif path.model(0).coef.any():
+    elif path.model(0).coef.any() and not is_at_base:
         text = "largest, so a larger one may be better. Pass larger `alphas`"
     else:
-        text = "largest, at which every coefficient is 0. The columns seem to predict nothing"
+        text = "largest, at which no penalised column is used. They seem to predict nothing"
     warn(InputWarning(f"The best penalty is at an end of the grid. It is the {text}."))
 
 
@@ -129,7 +138,7 @@ def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:
             warn_of_weights(data.weighting)
             members = make_members(data, call.options, make_folds(data, count, seed))
             path, scores = _trace(members, wanted, given.min_ratio, concerns, bar.following)
-        _warn_of_ends(path)
+        _warn_of_ends(path, isinstance(wanted, int) and path.l1_ratio > 0)
     for concern in concerns:
         warn(concern)
     return path, scores
@@ -197,7 +206,11 @@ def arguments_of(
     for name, remedy in _REFUSED.items():
         if options.get(name) is not None:
             raise InputError(f"fit_path cannot take `{name}`. {remedy}.")
-    bound = inspect.signature(fit).bind(X, y, **options | {"l1": l1_ratio, "l2": 1 - l1_ratio})
+    signature = inspect.signature(fit)
+    for name in options.keys() - signature.parameters.keys():
+        advice = nearest(name, [*signature.parameters, *own, "l1_ratio"])
+        raise TypeError(f"fit_path has no argument {name!r}.{advice}")
+    bound = signature.bind(X, y, **options | {"l1": l1_ratio, "l2": 1 - l1_ratio})
     bound.apply_defaults()
     return SimpleNamespace(**bound.arguments, **own)
 
@@ -230,7 +243,7 @@ def fit_path(
         cv: A number of random folds, or each row's fold, as an array or a column's name. Random
             folds follow `random_state`, and share out each class evenly.
         groups: Labels, or a column's name. Each group is kept in one fold. `cv` is then 5 by
-        default.
+            default.
         validation: The rows to hold out, in place of folds. It is written like `where`.
         **options: The other arguments of `fit`, such as `weights`, `standardize` and `bounds`.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.errors import InputError
+from fastmle.errors import InputError, InputWarning, warn
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
 from fastmle.fitting.problem import FitProblem
@@ -60,7 +60,7 @@ def fit_base(problem: FitProblem, null: Null) -> tuple[FitProblem, np.ndarray]:
         limits.project(null.params),
         problem.options.family.options.get("theta", 0) is None,
     )
-    if objective.penalty.emphasis.all() and (start == null.params).all() and not has_theta:
+    if objective.penalises_every_column and (start == null.params).all() and not has_theta:
         return problem, start
     lower, upper = np.where(is_free, limits.lower, start), np.where(is_free, limits.upper, start)
     for chain in limits.chains:
@@ -101,8 +101,18 @@ def choose_alphas(
     assert objective.lasso is not None
     if not objective.lasso.any():
         raise InputError("No coefficient is penalised, so there is no path. Use fit.")
-    # The margin keeps rounding from letting a coefficient in. Where none would move, any will do.
-    pull = _largest_pull(objective.evaluate(base)) * (1 + 1e-10) or 1e-12
+    # The margin keeps rounding from letting a coefficient in.
+    pull = _largest_pull(objective.evaluate(base)) * (1 + 1e-10)
+    if not pull:
+        pull, cause = (
+            1e-12,
+            "the limits hold each where it is" if objective.limits else "no column tells of y",
+        )
+        warn(
+            InputWarning(
+                f"No coefficient moves at any penalty, as {cause}. The alphas are arbitrary."
+            )
+        )
     if not math.isfinite(pull):
         objective.source.explain_non_finite()
     if min_ratio is None:

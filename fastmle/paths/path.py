@@ -78,7 +78,10 @@ class Path:
             "r2": [round(model.r2, 10) + 0.0 for model in self._models],
         }
         if self.cv_deviance is not None:
-            marks = {self.best_1se: "best_1se", self.best: "best"}
+            marks = {
+                self.best_1se: "best_1se",
+                self.best: "best" + ", best_1se" * (self.best == self.best_1se),
+            }
             chosen = [marks.get(k, "") for k in range(len(self.alphas))]
             columns |= {
                 "cv_deviance": self.cv_deviance,

@@ -186,3 +186,15 @@ def test_penalties_absorbed_effects_and_mistakes(table):
     ]:
         with pytest.raises(InputError, match=match):
             model.marginal_effects(table, **options)
+
+
+def test_no_effect_is_given_that_absorbed_factors_share(table):
+    model = fit(table, "y ~ x + C(k):z + x:w | k", family="linear")
+    assert model.marginal_effects(table)["variable"] == ["x"]
+    with pytest.raises(InputError, match="may hold part"):
+        model.marginal_effects(table, "k")
+
+
+def test_an_effect_that_a_bound_holds_has_no_error(table):
+    model = fit(table, "y ~ x + z + a", family="probit", bounds={"x": (None, 0.01), "a[r]": (2, 3)})
+    assert np.isnan(model.marginal_effects(table)["stderr"]).tolist() == [True, False, False, True]

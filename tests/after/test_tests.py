@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from fastmle import AliasedColumnWarning, InputError, Table, compare, fit, lr_test
+from fastmle import AliasedColumnWarning, InferenceWarning, InputError, Table, compare, fit, lr_test
 from fastmle.cli import main
 from tests.after.conftest import rows
 from tests.inference.test_published_results import formula_case
@@ -190,3 +190,8 @@ def test_the_commands(table, tmp_path, capsys, monkeypatch):
     )
     assert r"\begin{tabular}" in run("compare model.json model.json --format latex")
     assert run("sql model.json") == model.to_sql() + "\n"
+
+
+def test_models_that_seem_not_to_be_nested(table):
+    with pytest.warns(InferenceWarning, match="Only the first model uses 'b'"):
+        lr_test(*(fit(table, f"y ~ {terms}", family="logistic") for terms in ("b", "x + z")))

@@ -249,3 +249,21 @@ def test_the_path_as_an_object(rng):
 def test_mistakes(options, match, rng):
     with pytest.raises(InputError, match=match):
         fit_path(rows("logistic", rng), "y ~ x", family="logistic", **options)
+
+
+@pytest.mark.parametrize("family", ["linear", "ordinal"])
+def test_a_lasso_has_one_answer_for_a_category_of_two_levels(family, rng):
+    table = rows(family, rng)
+    path = fit_path(table, "y ~ b + cut(z, 4) + x", family=family, alphas=12, standardize=True)
+    assert not path.params[:, path.names.index("b[u]")].any()
+    model = fit(table, "y ~ b + cut(z, 4) + x", family=family, l1=path.alphas[9], standardize=True)
+    assert_allclose(path.params[9], model.params, atol=1e-7)
+    assert model.evaluate(table, metrics="deviance")["deviance"] == pytest.approx(
+        model.deviance / 500
+    )
+
+
+def test_a_constant_column_has_no_penalty_once_standardized(rng):
+    table = rows("poisson", rng).assign(one=1.0)
+    path = fit_path(table, "y ~ 0 + one + x", family="poisson", standardize=True, alphas=3)
+    assert_allclose(path.params[0], [np.log(table["y"].mean()), 0], atol=1e-9)

@@ -168,7 +168,7 @@ class Gatherer:
         for key, column in chunk.columns.items():
             column = self._keys[key].keys(column) if key in self._keys else column
             if key is Role.Y and key in self._truths:  # Missing values, now gone, made it numbers.
-                column = column != 0
+                column = np.asarray(column) != 0
             is_coded = isinstance(column, Coded)
             if self._is_coded.setdefault(key, is_coded) != is_coded:
                 raise InputError(
