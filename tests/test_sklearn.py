@@ -4,6 +4,7 @@ import inspect
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -20,6 +21,7 @@ import fastmle.sklearn
 from tests.reference import simulate
 
 CONVERGED = {"tol": 1e-11, "max_iter": 100_000}
+ROWS = np.arange(300)
 ATTRIBUTES = "coef_ intercept_ alpha_ alphas_ mse_path_ C_ Cs_ rank_ singular_ scores_ coefs_paths_"
 
 
@@ -96,6 +98,12 @@ def test_the_defaults_give_the_same_model(name, is_weighted, rng):
             "logistic",
         ),
         ("LogisticRegressionCV", {"Cs": 3, "refit": False, "scoring": "neg_log_loss"}, "logistic"),
+        ("LogisticRegressionCV", {"Cs": 3, "cv": [(ROWS < 200, ROWS >= 200)]}, "logistic"),
+        (
+            "LassoCV",
+            {"alphas": 5, "cv": [(ROWS // 2, ROWS[100:]), (ROWS > 99, -ROWS[1:50])]},
+            "linear",
+        ),
         ("LinearRegression", {"positive": True}, "linear"),
         ("Ridge", {"alpha": 30, "fit_intercept": False}, "linear"),
         ("Lasso", {"alpha": 0.05, "positive": True}, "linear"),
@@ -108,7 +116,7 @@ def test_the_defaults_give_the_same_model(name, is_weighted, rng):
         ("ElasticNetCV", {"alphas": 9, "l1_ratio": [0.1, 1], "eps": 0.01}, "linear"),
         *[("TweedieRegressor", {"power": power, "alpha": 0.1}, "gamma") for power in (1, 1.5, 2)],
     ],
-    ids=str,
+    ids=lambda its: its if isinstance(its, str) else "",
 )
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
 def test_arguments_mean_the_same(name, options, family, layout, rng):
@@ -165,3 +173,22 @@ def test_a_lasso_selects_its_columns(rng):
     X, y = simulate("linear", 100, 12, rng)
     selector = SelectFromModel(fastmle.sklearn.Lasso(0.05)).fit(X, y)
     assert_array_equal(selector.get_support(), selector.estimator_.coef_ != 0)
+
+
+def test_scorers_are_told_of_the_classes(rng):
+    X, y = simulate("logistic", 300, 3, rng)
+    found = [
+        fastmle.sklearn.LogisticRegressionCV(Cs=3, scoring="recall").fit(X, its).scores_
+        for its in (y, y + 1)
+    ]
+    assert_allclose(found[0][1], found[1][2])
+    ours = fastmle.sklearn.LogisticRegressionCV(
+        Cs=3, scoring="neg_log_loss", cv=model_selection.KFold(3)
+    )
+    assert np.isfinite(ours.fit(X, np.where(ROWS % 150 == 0, 2, y)).scores_[0]).all()
+
+
+def test_the_model_goes_by_a_frames_names(rng):
+    X, y = simulate("logistic", 300, 3, rng)
+    ours = fastmle.sklearn.LogisticRegression().fit(frame := pd.DataFrame(X, columns=[*"abc"]), y)
+    assert_allclose(ours.model_.predict_proba(frame[[*"cba"]]), ours.predict_proba(frame))

@@ -214,7 +214,7 @@ class Lockstep:
         return whole
 
     def _screened(self, alphas: np.ndarray) -> list[_Fit]:
-        if self._everywhere is None:
+        if self._everywhere is None or self._everywhere[0] is not self.latest[0]:
             self._everywhere = self.latest[0], self._whole.sums(self.latest[0], hessian=False)
         scores = self._scores(alphas[-1], *self._everywhere)
         room = max(_FEWEST_CANDIDATES, int(np.isinf(scores).sum() * _SPARE))

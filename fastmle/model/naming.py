@@ -1,10 +1,13 @@
 """Find the parameters that a caller means by a name."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fastmle.data.formula.evaluation import columns_of, nearest
+from fastmle.data.terms.parts import Numbers
 from fastmle.data.terms.recipe import squeezed
 from fastmle.data.terms.selection import as_list
+from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,3 +40,16 @@ def chosen_names(model: "Model", keep: Any, drop: Any) -> set[str]:
         for given in (keep, drop)
     )
     return ({*model.names} if keep is None else kept) - dropped
+
+
+def with_names(model: "Model", columns: tuple[str, ...]) -> "Model":
+    """A model of an array, as if its columns had had these names."""
+    names = model.names[: model._n_intercepts] + columns
+    new = dict(zip(model.names, names, strict=True)).__getitem__
+    return replace(
+        model,
+        names=names,
+        aliased=tuple(map(new, model.aliased)),
+        separated=tuple(map(new, model.separated)),
+        _terms=Terms((Numbers(columns),), named=True),
+    )

@@ -18,6 +18,8 @@ from fastmle.paths.members import Member
 from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.protocol import Outcome, Start, Stop
 
+# The largest ratio of two alphas that are screened together.
+_WIDEST = 1.6
 # A fold's fit only has to score its rows.
 _FOLDS_TOL = 1e-7
 # The fits that share a pass. Fewer leave its matrix products thin, and more begin further off.
@@ -108,6 +110,13 @@ def solution_of(problem: FitProblem, outcome: Outcome) -> tuple[FitProblem, Plan
     )
 
 
+def _batches(alphas: np.ndarray, length: int, widest: float) -> Iterator[tuple[int, int]]:
+    first = 0
+    while first < len(alphas):
+        count = np.count_nonzero(alphas[first : first + length] * widest >= alphas[first])
+        yield first, (first := first + int(count))
+
+
 def follow(
     team: list[Member], starts: list[np.ndarray], alphas: np.ndarray, is_at_base: bool
 ) -> Iterator[Solved]:
@@ -125,10 +134,14 @@ def follow(
         lockstep = Lockstep(objectives, folds, accuracies, route is _Route.SCREENED, latest)
         lockstep.can_go_on = route in (_Route.HESSIAN, _Route.SCREENED)
     families = [member.problem.objective.family for member in team]
-    for first in range(0, len(alphas), length):
-        for position, outcomes in enumerate(
-            lockstep.advance(alphas[first : first + length]), first
-        ):
+    for first, last in _batches(alphas, length, _WIDEST if route is _Route.SCREENED else np.inf):
+        # Far from its start, a wide quadratic model is a poor guide, and a dear one.
+        is_far = route is _Route.SCREENED and first and alphas[first - 1] > _WIDEST * alphas[first]
+        if is_far and not objectives[0].has_constant_hessian:
+            found: list[list[Outcome | None]] = [[None]] * (last - first)
+        else:
+            found = lockstep.advance(alphas[first:last])
+        for position, outcomes in enumerate(found, first):
             for k, (member, outcome) in enumerate(zip(team, outcomes, strict=True)):
                 alone = None
                 if outcome is None or outcome.stop is not Stop.CONVERGED:

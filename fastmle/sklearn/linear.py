@@ -95,7 +95,7 @@ class Ridge(linear_model.Ridge):
                 np.array([getattr(its, name) for its in fits], X.dtype)
                 for name in ("coef_", "intercept_")
             )
-            self.model_ = tuple(its.model_ for its in fits)
+            self.model_ = tuple(its._models[0] for its in fits)
         else:
             raise InputError(
                 f"alpha has {len(alphas)} values. Pass one, or one for each column of y."

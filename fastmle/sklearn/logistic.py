@@ -1,6 +1,7 @@
 """LogisticRegression, and the same with a C that is chosen by cross-validation."""
 
 import inspect
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from fastmle.data.readers.sparse import is_sparse
 from fastmle.errors import InputError
 from fastmle.model import Model
 from fastmle.paths.api import fit_path
-from fastmle.sklearn.shared import checked, quiet_paths, settings, splits
+from fastmle.sklearn.shared import checked, fit_ours, quiet_paths, settings, splits
 
 # In a path, this stands for an infinite C.
 _LARGEST_C = 1e15
@@ -88,10 +89,7 @@ class LogisticRegression(linear_model.LogisticRegression):
         penalty = getattr(self, "penalty", "deprecated")
         C, ratio = np.inf if penalty is None else self.C, _l1_ratio(penalty, self.l1_ratio)
         ours = _ours(self, estimators.LogisticRegression, C, ratio, class_weight=self.class_weight)
-        if self.warm_start and hasattr(self, "model_"):
-            ours.model_ = self.model_
-        ours.fit(_columns(self, X), y, weights)
-        self.model_, self.n_iter_ = ours.model_, ours.n_iter_
+        fit_ours(self, ours, _columns(self, X), y, weights)
         _publish(self, _rows(self, ours).astype(X.dtype), X.shape[1])
         return self
 
@@ -132,13 +130,19 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
             _columns(self, X),
             [],
         )
-        scorer = get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
-        if metadata is None:
-            takes_weights = (
-                "sample_weight"
-                in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+        scorer = copy(get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring))
+        takes = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+        if hasattr(
+            scorer, "_kwargs"
+        ):  # A fold may lack a class, and the positive one need not be 1.
+            known = {"labels": self.classes_} | (
+                {"pos_label": self.classes_[1]} if len(self.classes_) == 2 else {}
             )
-            metadata = {"sample_weight": weights} if weights is not None and takes_weights else {}
+            scorer._kwargs = {
+                name: its for name, its in known.items() if name in takes
+            } | scorer._kwargs
+        if metadata is None:
+            metadata = {"sample_weight": weights} if "sample_weight" in takes else {}
         judge, weights = linear_model.LogisticRegression(), self._weighted(y, weights)
         judge.classes_ = self.classes_
         for train, test in folds:
@@ -182,10 +186,14 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
         C, ratio = self.Cs_[places[0]].mean(), np.take(ratios, places[1]).mean()
         if self.refit:
             ours = _ours(self, estimators.LogisticRegression, C, ratio)
-            ours.fit(
-                _columns(self, X), y, self._weighted(y, weights) if self.class_weight else weights
+            fit_ours(
+                self,
+                ours,
+                _columns(self, X),
+                y,
+                self._weighted(y, weights) if self.class_weight else weights,
             )
-            self.model_, rows = ours.model_, _rows(self, ours)
+            rows = _rows(self, ours)
         else:
             rows = paths[np.arange(len(paths)), places[1], places[0]].mean(axis=0)
         _publish(self, rows, X.shape[1])

@@ -11,10 +11,12 @@ from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import validate_data
 
+from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import InputError, collecting, warn
 from fastmle.estimators import LinearRegression
 from fastmle.estimators.base import as_theirs
 from fastmle.fitting.concerns import FRACTIONAL_WEIGHTS
+from fastmle.model.naming import with_names
 
 _USUAL_MAX_ITER = 100
 
@@ -53,6 +55,19 @@ def bounds_of(estimator: Any) -> tuple[int, None] | None:
     return (0, None) if getattr(estimator, "positive", False) else None
 
 
+def fit_ours(estimator: Any, ours: Any, X: Any, y: Any, weights: Any) -> None:
+    """From any warm start. `model_` gets the names that scikit-learn's checks took from X."""
+    if getattr(estimator, "warm_start", False) and hasattr(estimator, "_start"):
+        ours.model_ = estimator._start
+    estimator._start = estimator.model_ = ours.fit(X, y, weights).model_
+    estimator.n_iter_, names = ours.n_iter_, getattr(estimator, "feature_names_in_", None)
+    if X.shape[1] != estimator.n_features_in_:  # Its intercept is one more column.
+        del estimator.model_
+    elif names is not None and INTERCEPT not in names:
+        models = tuple(with_names(model, tuple(names)) for model in ours._models)
+        estimator.model_ = models if len(models) > 1 else models[0]
+
+
 def regress(
     estimator: Any,
     X: Any,
@@ -68,10 +83,7 @@ def regress(
         alpha, l1_ratio=l1_ratio * bool(alpha), warm_start=True, **settings(estimator)
     )
     ours._family, ours._options = family, {"bounds": bounds_of(estimator), **options}
-    if getattr(estimator, "warm_start", False) and getattr(estimator, "model_", None):
-        ours.model_ = estimator.model_
-    ours.fit(X, y, weights)
-    estimator.model_, estimator.n_iter_ = ours.model_, ours.n_iter_
+    fit_ours(estimator, ours, X, y, weights)
     estimator.coef_ = ours.coef_.astype(X.dtype)
     estimator.intercept_ = ours.intercept_.astype(X.dtype) if estimator.fit_intercept else 0.0
     return ours
@@ -86,7 +98,11 @@ def splits(
     if cv is None and is_classifier(estimator):  # Five folds need a class of five rows.
         cv = int(np.unique(y, return_counts=True)[1].max().clip(2, 5))
     splitter = check_cv(cv, y, classifier=is_classifier(estimator))
-    found = [*splitter.split(X, y, **(routed.splitter.split if routed else {}))]
+    given, rows = (
+        splitter.split(X, y, **(routed.splitter.split if routed else {})),
+        np.arange(len(y)),
+    )
+    found = [(rows[train], rows[test]) for train, test in given]  # They may have been masks.
     return found, routed.scorer.score if routed and "scorer" in routed else None
 
 

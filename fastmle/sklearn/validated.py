@@ -1,6 +1,5 @@
 """The lasso and the elastic net, with a penalty that is chosen by cross-validation."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +22,7 @@ def _labels(folds: list[Any], is_present: np.ndarray) -> np.ndarray | None:
         ):
             return None
         labels[test] = k
-        if (labels[train] == k).any():
+        if np.bincount(np.append(train, test)).max() > 1:
             return None
     return labels if labels.min() >= 0 else None
 
@@ -46,30 +45,28 @@ def _errors(
         **settings(estimator),
     }
 
-    def trace(alphas: Any, cv: Any = None, validation: Any = None, **rows: Any) -> Any:
-        own = {
-            "alphas": alphas,
-            "min_ratio": estimator.eps if np.isscalar(alphas) else None,
-            "groups": None,
-        }
+    def trace(alphas: Any, cv: Any = None, **rows: Any) -> Any:
+        own = {"alphas": alphas, "min_ratio": estimator.eps if np.isscalar(alphas) else None}
         return trace_path(
-            arguments_of(X, y, l1_ratio, options | rows, cv=cv, validation=validation, **own)
+            arguments_of(X, y, l1_ratio, options | rows, cv=cv, groups=None, validation=None, **own)
         )
 
     wanted: Any = given if is_count else np.maximum(given, 1e-100)
     if (labels := _labels(folds, is_present)) is not None:
         path, scores = trace(wanted, labels)
-        firsts = np.unique(labels[is_present], return_index=True)[
-            1
-        ]  # A path takes them in this order.
+        # A path takes the folds in the order of their first rows.
+        firsts = np.unique(labels[is_present], return_index=True)[1]
         alphas, errors = path.alphas, scores.deviances[firsts.argsort().argsort()]
     else:
-        alphas, errors, mask = trace(1)[0].alphas, [], partial(np.isin, np.arange(len(y)))
-        alphas = alphas * np.geomspace(1, estimator.eps, given) if is_count else wanted
+        alphas = trace(1)[0].alphas * np.geomspace(1, estimator.eps, given) if is_count else wanted
+        every, errors = np.ones(len(y)) if weights is None else weights, []
         for train, test in folds:
-            errors.append(
-                trace(alphas, None, mask(test), where=mask(train) | mask(test))[0].cv_deviance
+            path, held = (
+                trace(alphas, weights=every * np.bincount(train, minlength=len(y)))[0],
+                X[test],
             )
+            squares = ((path.model(i).predict(held) - y[test]) ** 2 for i in range(len(alphas)))
+            errors.append([np.average(its, weights=every[test]) for its in squares])
     return alphas if is_count else np.sort(given)[::-1], np.transpose(errors)
 
 

@@ -158,6 +158,12 @@ class Scorer:
                 raise self._explain(row)
         except KeyError as error:
             raise InputError(f"The row lacks {error}, which the model needs. Add it.") from None
+        except (IndexError, TypeError):
+            if isinstance(row, Mapping):
+                raise
+            raise InputError(
+                "A scorer takes one row as a dict of its columns. For arrays, use predict."
+            ) from None
         except _UnseenError as error:
             if self._unseen == "raise":
                 raise InputError(str(error)) from None
