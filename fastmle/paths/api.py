@@ -1,29 +1,22 @@
 """`fit_path`: open the data once, fit every penalty and fold, and score the held-out rows."""
 
 import inspect
-from collections.abc import Callable
 from contextlib import closing
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastmle.data.formula.evaluation import nearest
-from fastmle.errors import ConvergenceWarning, InputError, InputWarning, collecting, warn
+from fastmle.errors import InputError, InputWarning, collecting, warn
 from fastmle.fitting.api import fit
 from fastmle.fitting.call import read_call
 from fastmle.fitting.concerns import warn_of_weights
-from fastmle.fitting.result import build_model
-from fastmle.fitting.start import fit_null
-from fastmle.model import Model
-from fastmle.model.record import settings_of
 from fastmle.paths.folds import MOST_FOLDS, make_folds
-from fastmle.paths.follow import Solved, follow, solution_of, teams
-from fastmle.paths.grid import choose_alphas, fit_base, read_alphas
-from fastmle.paths.members import Member, make_members
+from fastmle.paths.grid import read_alphas
+from fastmle.paths.members import make_members
 from fastmle.paths.path import Path
-from fastmle.paths.scoring import held_out_deviances
-from fastmle.solvers.protocol import Stop
+from fastmle.paths.trace import Scores, trace
 from fastmle.support.checks import require_number
 from fastmle.support.progress import Progress
 
@@ -67,42 +60,6 @@ def _count_folds(cv: Any, groups: Any, validation: Any) -> int | None:
     return None
 
 
-def _models(
-    whole: Member, solved: list[Solved], alphas: np.ndarray, concerns: list[Warning]
-) -> tuple[Model, ...]:
-    """Each records what was found of the data, and what was found of its own fit."""
-    null, family, models, found = None, None, [], list[Warning]()
-    for its, alpha in zip(solved, alphas.tolist(), strict=True):
-        problem, plan, solution = its.alone or solution_of(whole.at(alpha), its.outcome)
-        if null is None or problem.objective.family != family:
-            null, family = fit_null(problem), problem.objective.family
-        with collecting() as own:
-            own += concerns
-            models.append(build_model(problem, plan, solution, null.value, own))
-        found += [c for c in own[len(concerns) :] if not isinstance(c, ConvergenceWarning)]
-    for concern in found:
-        warn(concern)
-    return tuple(models)
-
-
-class Scores(NamedTuple):
-    """By fold and alpha."""
-
-    deviances: np.ndarray  # Of a held-out row, on average.
-    weights: np.ndarray
-
-    def pooled(self) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The mean over the folds and its standard error, as in cv.glmnet."""
-        if not len(self.weights):
-            return None, None
-        mean = np.average(self.deviances, 0, self.weights)
-        with np.errstate(all="ignore"):
-            variance = np.average((self.deviances - mean) ** 2, 0, self.weights)
-            return np.where(np.isnan(mean), np.inf, mean), np.sqrt(
-                variance / (len(self.weights) - 1)
-            )
-
-
 def _warn_of_ends(path: Path, is_at_base: bool) -> None:
     if (
         path.cv_deviance is None
@@ -137,65 +94,11 @@ def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:
         with closing(Progress(given.progress)) as bar, call.prepare(bar.reading) as data:
             warn_of_weights(data.weighting)
             members = make_members(data, call.options, make_folds(data, count, seed))
-            path, scores = _trace(members, wanted, given.min_ratio, concerns, bar.following)
+            path, scores = trace(members, wanted, given.min_ratio, concerns, bar.following)
         _warn_of_ends(path, isinstance(wanted, int) and path.l1_ratio > 0)
     for concern in concerns:
         warn(concern)
     return path, scores
-
-
-def _trace(
-    members: list[Member],
-    alphas: np.ndarray | int,
-    min_ratio: float | None,
-    concerns: list[Warning],
-    on_fit: Callable[[int, int], None],
-) -> tuple[Path, Scores]:
-    whole, n_done, n_failed = members[0], 0, 0
-    models: tuple[Model, ...] = ()
-    deviances, weights = [], []
-    for team in teams(members):
-        problems, starts = zip(
-            *(fit_base(m.problem, fit_null(m.problem)) for m in team), strict=True
-        )
-        team = [m._replace(problem=its) for m, its in zip(team, problems, strict=True)]
-        is_at_base = isinstance(alphas, int) and whole.problem.options.l1 > 0
-        if isinstance(alphas, int):
-            alphas = choose_alphas(problems[0], starts[0], alphas, min_ratio)
-        solved = []
-        for its in follow(team, [*starts], alphas, is_at_base):
-            solved.append(
-                its
-                if its.member.fold is None
-                else its._replace(alone=None, outcome=its.outcome._replace(cholesky=None))
-            )
-            on_fit(n_done := n_done + 1, len(members) * len(alphas))
-            n_failed += its.outcome.stop is not Stop.CONVERGED
-        for k, member in enumerate(team):
-            own = solved[k :: len(team)]
-            if member.fold is None:
-                models = _models(member, own, alphas, [*concerns])
-                continue
-            params, weight = np.array([its.outcome.params for its in own]), member.held_out_weight
-            sums = 2 * np.array([its.held_out_loss for its in own])
-            if (unknown := np.isnan(sums)).any():
-                # Deviances at different thetas cannot be compared, so all take the last fit's.
-                sums[unknown], weight = held_out_deviances(
-                    whole, member, settings_of(models[-1]).family, params[unknown]
-                )
-            if weight:
-                deviances.append(sums / weight)
-                weights.append(weight)
-    assert not isinstance(alphas, int)
-    if n_failed:
-        warn(
-            ConvergenceWarning(
-                f"{n_failed:,} of the path's {n_done:,} fits did not converge. Raise max_iter or "
-                "`min_ratio`, or look for separation by a column that has no penalty."
-            )
-        )
-    scores = Scores(np.array(deviances), np.array(weights))
-    return Path(alphas, whole.problem.options.l1, *scores.pooled(), models), scores
 
 
 def arguments_of(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.errors import InputError, InputWarning, warn
+from fastmle.families import Family
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
 from fastmle.fitting.problem import FitProblem
@@ -51,8 +52,8 @@ def _as_lasso(objective: Objective) -> Objective:
     return replace(objective, penalty=replace(penalty, l1=penalty.l1 + penalty.l2, l2=0.0))
 
 
-def fit_base(problem: FitProblem, null: Null) -> tuple[FitProblem, np.ndarray]:
-    """The fit at an infinite penalty, with any estimate of theta that it makes."""
+def fit_base(problem: FitProblem, null: Null) -> tuple[Family, np.ndarray]:
+    """The fit at an infinite penalty, and its family, which has any estimate of theta."""
     objective = _as_lasso(problem.objective)
     assert objective.lasso is not None
     limits, is_free = objective.limits or Limits.none(objective.size), objective.lasso == 0
@@ -61,7 +62,7 @@ def fit_base(problem: FitProblem, null: Null) -> tuple[FitProblem, np.ndarray]:
         problem.options.family.options.get("theta", 0) is None,
     )
     if objective.penalises_every_column and (start == null.params).all() and not has_theta:
-        return problem, start
+        return objective.family, start
     lower, upper = np.where(is_free, limits.lower, start), np.where(is_free, limits.upper, start)
     for chain in limits.chains:
         lower[chain] = np.maximum.accumulate(lower[chain])
@@ -73,7 +74,7 @@ def fit_base(problem: FitProblem, null: Null) -> tuple[FitProblem, np.ndarray]:
     )
     base = replace(problem, objective=pinned)
     solution = solve(base, plan(base), Start(start))
-    return problem.with_family(solution.repairs.objective.family), solution.outcome.params
+    return solution.repairs.objective.family, solution.outcome.params
 
 
 def _largest_pull(point: Point) -> float:

@@ -25,9 +25,11 @@ class Member(NamedTuple):
 
     def at(self, alpha: float) -> FitProblem:
         objective, options = self.problem.objective, self.problem.options
+        # A source keeps the weights that its view makes. A fold's must go when its solve ends.
+        source = objective.source if self.fold is None else replace(objective.source)
         return replace(
             self.problem,
-            objective=replace(objective, penalty=objective.penalty.times(alpha)),
+            objective=replace(objective, source=source, penalty=objective.penalty.times(alpha)),
             options=replace(options, l1=alpha * options.l1, l2=alpha * options.l2),
         )
 
@@ -82,7 +84,8 @@ def _member(
     )
     source = data.source.seen_through(Training(fold, numbers))
     own = replace(data, source=source, response=response, weighting=summary.weighting)
-    return Member(build_problem(own, whole.options), fold, numbers, held_out_weight)
+    member = Member(build_problem(own, whole.options), fold, numbers, held_out_weight)
+    return member._replace(problem=member.at(1.0))
 
 
 def make_members(data: Prepared, options: Options, folds: Folds) -> list[Member]:

@@ -1,6 +1,7 @@
 """A path gives what a loop over `fit` would."""
 
 import pickle
+import tracemalloc
 
 import dask.array as da
 import dask.dataframe as dd
@@ -8,9 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastmle import InputError, InputWarning, fit, fit_path
+from fastmle.errors import collecting
+from fastmle.families import FAMILIES
+from fastmle.testing import problems
 from tests import reference
 from tests.after.conftest import rows
 from tests.inference.test_published_results import formula_case
@@ -267,3 +273,45 @@ def test_a_constant_column_has_no_penalty_once_standardized(rng):
     table = rows("poisson", rng).assign(one=1.0)
     path = fit_path(table, "y ~ 0 + one + x", family="poisson", standardize=True, alphas=3)
     assert_allclose(path.params[0], [np.log(table["y"].mean()), 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton-cg"])
+def test_memory_does_not_grow_with_folds_times_rows(solver, rng):
+    X, weights, peaks = rng.standard_normal((200_000, 3)), rng.integers(1, 4, 200_000) * 1.0, []
+    y, options = X[:, 0] > rng.logistic(size=len(X)), {"standardize": True, "solver": solver}
+    for n_folds in 3, 3, 20:  # The first compiles.
+        tracemalloc.start()
+        fit_path(X, y, family="logistic", weights=weights, alphas=2, cv=n_folds, **options)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+@given(
+    problems(family=[*FAMILIES]),
+    st.sampled_from([1, 0.5, 0]),
+    st.booleans(),
+    st.sampled_from([1, 1e4, 1e9]),
+)
+def test_awkward_data_gives_the_objective_of_fit(problem, l1_ratio, standardize, far_out):
+    X, y = problem.X, problem.y
+    if far_out > 1:
+        X = X.astype(float)
+        X[0, 0] = far_out * np.abs(X[:, 0]).max()
+    options = {"family": problem.family, "weights": problem.weights, "standardize": standardize}
+    options |= {"theta": 2.0} if problem.family == "negative-binomial" else {}
+    sizes = (
+        np.sqrt(np.cov(X.T, aweights=problem.weights, ddof=0).reshape(X.shape[1], -1).diagonal())
+        if standardize
+        else 1
+    )
+    with collecting():
+        path = fit_path(X, y, l1_ratio=l1_ratio, alphas=9, cv=3, **options)
+        for i in 0, 4, 8:
+            l1, l2 = path.alphas[i] * l1_ratio, path.alphas[i] * (1 - l1_ratio)
+            ours, theirs = (
+                its.deviance / (2 * its.n_obs)
+                + np.sum(l1 * np.abs(its.coef * sizes) + l2 / 2 * (its.coef * sizes) ** 2)
+                for its in (path.model(i), fit(X, y, l1=l1, l2=l2, **options))
+            )
+            assert ours <= theirs * (1 + 1e-8) or not path.model(i).converged
