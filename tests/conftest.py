@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.database import DirectoryBasedExampleDatabase
 
 from fastmle.families import FAMILIES
 from tests.strategies import ONE_PREDICTOR
@@ -22,6 +23,7 @@ settings.register_profile(
     settings.get_profile("quick"),
     max_examples=50 * 60,
     derandomize=False,
+    database=DirectoryBasedExampleDatabase(".hypothesis/examples"),  # A rerun tries failures first.
     phases=[*Phase],
     print_blob=True,
 )

@@ -28,7 +28,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.14"]
     env:
       OMP_WAIT_POLICY: passive
       OPENBLAS_NUM_THREADS: 1
