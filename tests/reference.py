@@ -84,7 +84,9 @@ def derivatives(family, eta, y):
         return 2 * (rising + falling - 2 * np.sqrt(y)), rising - falling, (rising + falling) / 2
     if family == "negative-binomial":
         theta, mean = getattr(family, "theta", 2.0), np.exp(eta)
-        loss = xlogy(y, y) - y * eta - (y + theta) * np.log1p((y - mean) / (mean + theta))
+        ratio, excess = (y + theta) / (mean + theta), (y - mean) / (mean + theta)
+        growth = np.where(excess > -0.5, np.log1p(excess.clip(-0.5)), np.log(ratio))
+        loss = xlogy(y, y) - y * eta - (y + theta) * growth
         share = theta / (mean + theta)
         return loss, (mean - y) * share, mean * share * (y + theta) / (mean + theta)
     assert family == "logistic", "A new family needs its derivatives here"

@@ -138,7 +138,7 @@ def settle_theta(
     search, weighting = _Search(problem.data.response.mean), problem.data.weighting
     is_small = options.tol is None and weighting.n_present <= SMALL
     aim = (
-        1e-8
+        1e-10
         if is_small
         else 5e-4 * math.sqrt((options.tol or 1e-9) / 1e-9 / max(1.0, weighting.unit))
     )

@@ -93,6 +93,7 @@ def _ranked(scores: np.ndarray, y: np.ndarray, weights: Any, most: float) -> Ran
 def _tally(
     names: Sequence[str], most: float, model: "Model", eta: np.ndarray, y: np.ndarray, weights: Any
 ) -> _Tally:
+    @np.errstate(invalid="ignore")  # A perfect linear fit has log densities of both infinities.
     def total(values: np.ndarray) -> float:
         return float((values if weights is None else weights * values).sum(dtype=np.float64))
 

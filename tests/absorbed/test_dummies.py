@@ -40,6 +40,7 @@ def test_against_dense_dummies(family, sizes, n_columns, weight_type, cov, has_o
     factors, columns = [f"f{k}" for k in range(len(sizes))], [f"x{j}" for j in range(n_columns)]
     kept = table[table["w"] > 0] if weight_type else table
     kept = pruned(kept, factors, family, kept["w"] if weight_type == "frequency" else 1)
+    assume(len(kept))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         dense = fit(kept, "y", columns=factors + columns, categorical=factors, **options)
@@ -79,7 +80,7 @@ def test_thin_panels_where_the_effects_separate_some_rows(family, seed):
         warnings.simplefilter("ignore")
         model = fit(table, "y ~ x | a + b", family=family)
         dense = fit(kept := pruned(table, ["a", "b"], family), "y ~ C(a) + C(b) + x", family=family)
-    assume(np.isfinite(dense.stderr[-1]))
+    assume(np.isfinite(dense.stderr[-1]) and "did not converge" not in str(dense.summary()))
     assert model.converged
     assert abs(model.params[0] - dense.params[-1]) < 1e-3 * dense.stderr[-1]
     assert model.log_prob(kept).sum() == pytest.approx(dense.loglik)

@@ -30,7 +30,7 @@ TERMS = [
 
 def by_differences(model, function):
     """A function of the model, and its error by the delta method."""
-    params, steps = model.params.ravel(), 1e-4 * model.stderr.ravel()
+    params, steps = model.params.ravel(), 1e-3 * model.stderr.ravel()
 
     def at(change):
         return function(replace(model, params=(params + change).reshape(model.params.shape)))

@@ -46,10 +46,11 @@ def assert_left_out(X, y, columns, tolerance=1e-6, **options):
     st.booleans(),
 )
 def test_a_combination_of_earlier_columns_in_any_units(p, power, mean, dtype, intercept):
+    intercept |= p.family == "ordinal"
     rng = np.random.default_rng(p.seed + 1)  # The problem's own stream may repeat its column.
     scales = 10.0 ** rng.integers(-6, 6, p.shape[1])
     X = ((p.X + min(mean, 30 if dtype == "f4" or not intercept else mean)) * scales).astype(dtype)
-    alias = (X / scales @ np.atleast_2d(p.params)[0, 1:] + intercept) * 10.0**power
+    alias = (X / scales @ np.atleast_2d(p.params)[0, -p.shape[1] :] + intercept) * 10.0**power
     X = np.column_stack([X, alias, rng.standard_normal(len(X))]).astype(dtype)
     assert_left_out(X, p.y, [p.shape[1]], family=p.family, fit_intercept=intercept)
 

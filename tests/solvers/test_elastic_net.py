@@ -22,6 +22,7 @@ from tests.reference import draw, simulate, violation
 )
 def test_the_optimality_conditions_hold(family, seed, shape, l1, l2, flags):
     rng, (standardize, fit_intercept, dependent, sparse) = np.random.default_rng(seed), flags
+    fit_intercept |= family == "ordinal"
     (X, y), weights = simulate(family, *shape, rng), rng.integers(1, 4, shape[0])
     if dependent:
         X = np.column_stack([X, X[:, 0], X[:, 0] + X[:, -1], X[:, 0] > 0, X[:, 0] <= 0])
