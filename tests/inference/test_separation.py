@@ -170,7 +170,7 @@ def test_the_names_agree_with_a_linear_program(family, seed, n_rows, n_columns, 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SeparationWarning)
         warnings.simplefilter("ignore", AliasedColumnWarning)
-        model = fit(X, y, family=family)
+        model = fit(X, y, family=family, max_iter=1000)  # Cloglog's proof can take hundreds.
     kept = ~np.isin(model.names, model.aliased)
     infinite = infinite_by_linear_programming(X[:, kept[1:]], y)
     assert model.separated == tuple(np.array(model.names)[kept][infinite])
