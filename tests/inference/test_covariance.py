@@ -36,7 +36,7 @@ def theirs(ours, X, y, **options):
 @given(fittable(ONE_PREDICTOR))
 def test_classical_inference_matches_statsmodels(p):
     expected = theirs(model := fit(p.X, p.y, family=p.family), p.X, p.y)
-    assume(expected.converged)  # Its Fisher scoring may crawl.
+    assume(p.family == "linear" or expected.converged)  # Its Fisher scoring may crawl.
     assert_allclose(model.cov, expected.cov_params(), rtol=1e-6, atol=1e-9)
     assert_allclose(model.pvalues, expected.pvalues, rtol=1e-4)
     assert_allclose(model.conf_int(0.9), expected.conf_int(0.1), atol=1e-7)
