@@ -82,7 +82,8 @@ def test_path_lasso(benchmark, label):
     ours = partial(fastmle.fit_path, X, y, family=family, min_ratio=min_ratio, cv=folds)
     alphas, peers = ours().alphas, {}
     with r_with("glmnet") as r:
-        if family == "linear":
+        # On the wide problem, scikit-learn's lasso_path takes thirty times as long as glmnet.
+        if family == "linear" and (n_folds or not r):
             peers["scikit-learn"] = partial(scikit_learn, X, y, alphas, folds)
         elif find_spec("glum") and not r:  # It is slower than glmnet.
             peers["glum"] = partial(glum, X, y, family, alphas, folds)
