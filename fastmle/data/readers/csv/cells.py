@@ -53,6 +53,14 @@ def _mostly(sample: Sequence[str], test: Callable[[str], Any]) -> bool:
     return 2 * len(passed) > len({*sample}) or 2 * sum(t in passed for t in sample) > len(sample)
 
 
+def _first_padded(numbers: np.ndarray, cells: Any) -> int | None:
+    """The first cell like 007. Searching text is slow, so the cheaper tests come first."""
+    whole = (numbers >= 1) & (numbers == np.floor(numbers))
+    if whole.any() and pc.any(pc.and_(pc.starts_with(cells, "0"), pa.array(whole))).as_py():
+        return first(pc.match_substring_regex(cells, r"^0\d{2,}$"))
+    return None
+
+
 def _dates(name: str, cells: Any, place: Place) -> np.ndarray:
     """Only year-month-day is read, as 01/02/2024 is ambiguous. A time is kept as it is written."""
     text = pc.replace_substring_regex(
@@ -177,19 +185,16 @@ class CellReader:
             assert isinstance(words, Coded)
             if all(text is None or re.fullmatch(r"[-+]?\d{1,99}", text) for text in words.levels):
                 return Coded(words.codes, [text and int(text) for text in words.levels])
-        if style.may_be_codes and name not in self._folders:
-            padded = pc.and_(pc.starts_with(cells, "0"), pa.array(numbers >= 1))
-            if pc.any(padded).as_py() and (
-                (row := first(pc.match_substring_regex(cells, r"^0\d{2,}$"))) is not None
-            ):
-                style.may_be_codes = False
-                warn(
-                    InputWarning(
-                        f"Column {name!r} has a leading zero, in {cells[row].as_py()!r}, so it "
-                        "seems to hold codes. It was read as numbers, with one slope. To keep them "
-                        "as written, as categories, name it in fastmle.Csv(path, text=...)."
-                    )
+        may_be_codes = style.may_be_codes and name not in self._folders
+        if may_be_codes and (row := _first_padded(numbers, cells)) is not None:
+            style.may_be_codes = False
+            warn(
+                InputWarning(
+                    f"Column {name!r} has a leading zero, in {cells[row].as_py()!r}, so it "
+                    "seems to hold codes. It was read as numbers, with one slope. To keep them "
+                    "as written, as categories, name it in fastmle.Csv(path, text=...)."
                 )
+            )
         return numbers
 
     def _words(self, name: str, style: _Style, cells: Any, place: Place) -> Column:
