@@ -15,6 +15,7 @@ from fastmle.kernels.groups import sweeps
 from fastmle.kernels.groups.sweeps import N_COLUMNS
 from fastmle.kernels.jit.line import LINE
 from fastmle.passes.groups import GroupPass
+from fastmle.passes.request import PADDING
 from fastmle.passes.workspace import Arena
 
 # These are ratios of squares. A preconditioned residual understates the error along a poorly
@@ -27,7 +28,6 @@ _PATIENCE, _MOST_ITERATIONS = 40, 3000
 # Rows that are predicted perfectly lose their weight, and leave levels joined by next to nothing.
 # This share of the diagonal is added, so that rounding cannot send those levels far apart.
 _DAMPING = 1e-13
-_PADDING = 32  # Kernels write whole vectors.
 
 
 class Move(NamedTuple):
@@ -55,7 +55,7 @@ class Demeaner:
         self._unit = unit
         n_rows, p, self.panel, self.base = len(base), panel.source.example.n_columns, panel, base
         n_levels = sum(panel.sizes) - len(added)
-        self.derivatives = np.zeros((2, n_rows + _PADDING))  # Each row's curvature, and slope.
+        self.derivatives = np.zeros((2, n_rows + PADDING))  # Each row's curvature, and slope.
         self.moves, self.coef = np.zeros(n_rows), np.zeros(p)
         # These are for the primary's groups, and then for the other levels. The last column of
         # `_taken` is the latest step.

@@ -7,6 +7,7 @@ its columns. A fit that cannot be proved here is left to the solvers of `fit`.
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -22,7 +23,7 @@ from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
 from fastmle.solvers.iterations import relative_gap
 from fastmle.solvers.l1.duality import LEAST_GAP, gap_bound
 from fastmle.solvers.l1.proximal import is_resolved
-from fastmle.solvers.l1.step import UnsolvedError, minimise_model
+from fastmle.solvers.l1.step import UnsolvedError, minimise_model, minimise_on_face
 from fastmle.solvers.l1.working_set import VIOLATION, column_scores, likeliest
 from fastmle.solvers.protocol import Outcome, Stop
 
@@ -35,7 +36,21 @@ _PRECISION = 1e-12
 MOST_IN_USE = 1000
 _MOST_WITH_FEW_ROWS = 5000
 _STEPS_A_DECADE = 8
-_FEWEST_CANDIDATES, _SPARE = 100, 0.5
+# Columns in play beyond those in use: a number, and a share of those. A miss costs another pass
+# over all the columns, so the number grows with them, until the Hessian's cost would show.
+_FEWEST_SPARE, _MOST_SPARE, _COLUMNS_A_SPARE, _SPARE = 100, 200, 100, 0.25
+_TREND = 4  # The alphas over which a gradient's trend is measured.
+
+
+Known = tuple[np.ndarray, Sums]  # Parameters, and the sums of a pass there.
+
+
+def _next_in(trail: list[np.ndarray]) -> np.ndarray:
+    """A guess at the next of some solutions: the last move again, stopping at 0."""
+    if len(trail) < 2:
+        return trail[-1]
+    guess = 2 * trail[-1] - trail[-2]
+    return np.where(np.sign(guess) == np.sign(trail[-1]), guess, 0.0)
 
 
 @dataclass
@@ -57,7 +72,8 @@ class _Fit:
 
     def step(self, model: Quadratic, point: Point, guess: np.ndarray) -> None:
         hessian = model.curvature(self.objective).values
-        self.params, self.decrement = minimise_model(hessian, point, guess, _PRECISION)
+        quick = minimise_on_face(hessian, point) if guess is point.params else None
+        self.params, self.decrement = quick or minimise_model(hessian, point, guess, _PRECISION)
         self.point = point
 
     def judge(self, model: Quadratic, is_exact: bool) -> None:
@@ -95,8 +111,9 @@ class Lockstep:
         self._by_fold: dict[int, Sums] = {}
         self._models: list[Quadratic] = []
         # For each member, the last point with a known gradient on the columns in play.
-        self._known: list[tuple[np.ndarray, Sums]] = []
-        self._everywhere: tuple[np.ndarray, Sums] | None = None  # Likewise, on all the columns.
+        self._known: list[Known] = []
+        self._everywhere: Known | None = None  # Likewise, on all the columns.
+        self._checked: deque[tuple[float, np.ndarray]] = deque(maxlen=_TREND)  # Alphas, gradients.
         self.can_go_on = True
 
     def _take_hessians(self, params: np.ndarray) -> bool:
@@ -115,15 +132,21 @@ class Lockstep:
         self._known = [(params, model.sums_at(params)) for model in self._models]
         return all(math.isfinite(its.loss + its.gram.sum()) for its in self._by_fold.values())
 
-    def _predict(self, fits: list[_Fit]) -> None:
-        """A step from the last known point, which for least squares is the answer."""
-        guesses = [params[self._kept] for params in self.latest]
+    def _predict(self, fits: list[_Fit], behind: Sequence[Known] = ()) -> None:
+        """A step from the last known point, which for least squares is the answer.
+
+        `behind` has a point for each member from before its Hessian was taken.
+        """
+        trails = [[params[self._kept]] for params in self.latest]
         for fit in fits:
-            model = self._models[fit.member]
+            model, trail = self._models[fit.member], trails[fit.member]
             params, sums = self._known[fit.member]
-            guess = fit.params if fit.point else guesses[fit.member]
+            guess = fit.params if fit.point else _next_in(trail)
+            if behind:
+                missed = model.bend(*behind[fit.member], guess)
+                sums = sums._replace(gradient=sums.gradient + missed)
             fit.step(model, fit.point_from(params, sums), guess)
-            guesses[fit.member] = fit.params
+            trail.append(fit.params)
             if fit.objective.has_constant_hessian:
                 sums = model.sums_at(fit.params)
                 if model.keeps_digits(fit.params, sums.loss):
@@ -172,12 +195,14 @@ class Lockstep:
         try:
             if not (self._models or self._take_hessians(self.latest[0][self._kept])):
                 return fits
+            behind = list[Known]()
             if not self._whole.has_constant_hessian:
                 self._predict([middle := fits[len(alphas) // 2 * len(self.members)]])
-                is_due = self._models[0].drift(middle.params) > _DUE_DRIFT
-                if is_due and not self._take_hessians(middle.params):
-                    return fits
-            self._predict(fits)
+                if self._models[0].drift(middle.params) > _DUE_DRIFT:
+                    behind = self._known
+                    if not self._take_hessians(middle.params):
+                        return fits
+            self._predict(fits, behind)
             self._correct([fit for fit in fits if fit.outcome is None])
             # With few rows the curvature changes fast, and each fit may need Hessians of its own.
             for _ in range(0 if self._whole.has_constant_hessian else 2 * len(alphas)):
@@ -216,9 +241,16 @@ class Lockstep:
     def _screened(self, alphas: np.ndarray) -> list[_Fit]:
         if self._everywhere is None or self._everywhere[0] is not self.latest[0]:
             self._everywhere = self.latest[0], self._whole.sums(self.latest[0], hessian=False)
-        scores = self._scores(alphas[-1], *self._everywhere)
-        room = max(_FEWEST_CANDIDATES, int(np.isinf(scores).sum() * _SPARE))
-        chosen, fits = likeliest(scores, int(np.isinf(scores).sum()) + room), list[_Fit]()
+        params, sums = self._everywhere
+        if len(self._checked) > 1:  # Between its corners, a lasso's gradient is linear in alpha.
+            (older, before), (newer, after) = self._checked[0], self._checked[-1]
+            ahead = min(_TREND, (newer - alphas[-1]) / (older - newer)) if older > newer else 0.0
+            sums = sums._replace(gradient=sums.gradient + ahead * (after - before))
+        scores = self._scores(alphas[-1], params, sums)
+        n_used, count = int(np.isinf(scores).sum()), self._whole.coordinates.n_predictors
+        room = max(_FEWEST_SPARE, min(_MOST_SPARE, len(scores) // _COLUMNS_A_SPARE) // count)
+        room += int(n_used * _SPARE)
+        chosen, fits = likeliest(scores, n_used + room), list[_Fit]()
         while len(left := alphas[len(fits) :]) and self._bring_into_play(chosen):
             found = self._solve(left)
             if not (
@@ -235,6 +267,7 @@ class Lockstep:
                     assert fit.outcome is not None
                     fit.outcome = fit.outcome._replace(params=params)
                     self.latest[0], self._everywhere = params, (params, sums)
+                    self._checked.append((alpha, sums.gradient))
                     fits.append(fit)
                 missing = np.maximum(missing, scores)
             chosen = np.union1d(chosen, likeliest(missing, max(room, len(chosen) // 2)))

@@ -12,6 +12,8 @@ from fastmle.passes.request import Sums
 # Rounding in a Gram matrix changes a value by about 1e-15 times (|move| · norms)^2. Up to this
 # multiple of the value, that is a tenth of the gap that is promised.
 _MOST_CANCELLED = 1e5
+# A known point says little of those that are this many times as far away.
+_FURTHEST = 3.0
 
 
 def extrapolated(sums: Sums, move: np.ndarray) -> Sums:
@@ -30,10 +32,16 @@ class Quadratic:
 
     @cached_property
     def _unpenalised(self) -> Curvature:
-        return self._curvature(replace(self.objective, penalty=self.objective.penalty.times(0.0)))
+        plain = replace(self.objective, penalty=self.objective.penalty.times(0.0))
+        return self._curvature(plain, self.sums.gram.copy())
 
-    def _curvature(self, objective: Objective) -> Curvature:
-        sums = self.sums._replace(gram=self.sums.gram.copy(), gradient=self.sums.gradient.copy())
+    @cached_property
+    def _ridge(self) -> np.ndarray:
+        """Its Hessian at an alpha of 1."""
+        return self._curvature(replace(self.objective, barrier=None), 0 * self.sums.gram).values
+
+    def _curvature(self, objective: Objective, gram: np.ndarray) -> Curvature:
+        sums = self.sums._replace(gram=gram, gradient=self.sums.gradient.copy())
         curvature = objective.point(
             self.params, objective.coordinates.centred(self.params), sums
         ).curvature
@@ -42,10 +50,25 @@ class Quadratic:
 
     def curvature(self, objective: Objective) -> Curvature:
         """With the ridge of the same objective at some alpha."""
-        return self._curvature(objective) if objective.penalty.l2 else self._unpenalised
+        plain = self._unpenalised
+        if not objective.penalty.l2:
+            return plain
+        share = objective.penalty.l2 / self.objective.penalty.l2
+        return plain._replace(values=plain.values + share * self._ridge)
 
     def sums_at(self, params: np.ndarray) -> Sums:
         return extrapolated(self.sums, self.objective.coordinates.padded(params - self.params))
+
+    def bend(self, known: np.ndarray, sums: Sums, params: np.ndarray) -> np.ndarray:
+        """What the model's gradient misses at `params`, from what it misses at a `known` point.
+
+        That error is of second order, so along the line through them it grows as the square.
+        """
+        padded = self.objective.coordinates.padded
+        pull = self.sums.gram @ (move := padded(known - self.params))
+        size, along = float(move @ pull), float(padded(params - self.params) @ pull)
+        share = (along / size) ** 2 if abs(along) < _FURTHEST * size else 0.0
+        return share * (sums.gradient - self.sums.gradient - pull)
 
     def drift(self, params: np.ndarray) -> float:
         """The eta change from here. See `Cholesky.eta_changes`."""

@@ -17,6 +17,9 @@ from fastmle.solvers.line_search import VALUE_NOISE
 from fastmle.solvers.protocol import Outcome, Stop
 
 _MOST_PASSES, _MOST_SECANTS = 150, 5
+# As a weak ridge lets the classes part, most rows lose their curvature. So the diagonal is taken
+# again after this many passes, which saves a sixth of them.
+_RENEWALS = 4, 12
 
 
 @dataclass
@@ -24,16 +27,15 @@ class _Descent:
     objective: Objective
     fold: int
     gap: float
-    diagonal: Diagonal
     params: np.ndarray  # The next to be evaluated.
     point: Point | None = None  # The lowest so far.
     secants: list[Secant] = field(default_factory=list)
     scale: float = 1.0
     is_proven: bool = False
 
-    def __post_init__(self) -> None:
+    def precondition(self, diagonal: Diagonal) -> None:
         assert self.objective.ridge is not None
-        self._floor = self.diagonal.floor(self.objective.ridge)
+        self._diagonal, self._floor = diagonal, diagonal.floor(self.objective.ridge)
 
     def learn(self, sums: Sums) -> None:
         objective, last = self.objective, self.point
@@ -45,12 +47,22 @@ class _Descent:
                 return
             if (curvature := float(step @ change)) > 0:
                 self.secants = [*self.secants[1 - _MOST_SECANTS :], (step, change, curvature)]
-                self.scale = curvature / float(change @ self.diagonal.solve(change))
-        step = -two_loops(self.secants, point.gradient, self.diagonal.solve, self.scale)
+                self.scale = curvature / float(change @ self._diagonal.solve(change))
+        step = -two_loops(self.secants, point.gradient, self._diagonal.solve, self.scale)
         self.point, self.params, allowed = point, point.params + step, 2 * self.gap * point.value
         # The Hessian is at least the ridge, which bounds the gap.
         if -point.gradient @ step <= allowed:
             self.is_proven = bool(point.gradient @ self._floor.solve(point.gradient) <= allowed)
+
+
+def _renew(descents: list[_Descent]) -> None:
+    """Those of one alpha share the first one's diagonal."""
+    if (first := descents[0]).is_proven or not first.point or first.objective.has_constant_hessian:
+        return
+    objective = first.objective.with_diagonal()
+    diagonal = objective.diagonal(objective.evaluate(first.point.params, hessian=True))
+    for descent in descents:
+        descent.precondition(diagonal)
 
 
 @dataclass
@@ -75,9 +87,13 @@ class RidgeLockstep:
                     replace(member, penalty=member.penalty.times(alpha)),
                     self.accuracies[k].gap,
                 )
-                descents.append(_Descent(own, self.folds[k], gap, diagonal, self.latest[k]))
-        going = descents
-        for _ in range(_MOST_PASSES):
+                descents.append(_Descent(own, self.folds[k], gap, self.latest[k]))
+                descents[-1].precondition(diagonal)
+        going, count = descents, len(self.members)
+        for n_passes in range(_MOST_PASSES):
+            if n_passes in _RENEWALS:
+                for k in range(0, len(descents), count):
+                    _renew(descents[k : k + count])
             models, folds = (
                 np.array([its.params for its in going]),
                 np.array([its.fold for its in going]),
@@ -91,9 +107,7 @@ class RidgeLockstep:
             assert its.point is not None
             stop = Stop.CONVERGED if its.is_proven else Stop.UNPROVEN
             outcomes.append(Outcome(stop, its.point.params, its.point.value, its.gap))
-        return [
-            outcomes[k : k + len(self.members)] for k in range(0, len(outcomes), len(self.members))
-        ]
+        return [outcomes[k : k + count] for k in range(0, len(outcomes), count)]
 
     def held_out_loss(self, fold: int, params: np.ndarray) -> float:
         return math.nan

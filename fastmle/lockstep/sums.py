@@ -11,6 +11,7 @@ from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.passes import run
 from fastmle.passes.block import Block
+from fastmle.passes.many import side_by_side
 from fastmle.passes.request import Groups, Request, Sums
 
 FOLD = "fold"  # The name of the row vector.
@@ -52,7 +53,7 @@ def hessians(
 
 
 def _gradients(request: Request, models: np.ndarray, source: LocalSource) -> np.ndarray:
-    return reduce(np.add, (run.side_by_side(block, request, models) for block in source.blocks()))
+    return reduce(np.add, (side_by_side(block, request, models) for block in source.blocks()))
 
 
 def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> list[Sums]:

@@ -11,11 +11,10 @@ import numpy as np
 
 from fastmle.kernels.kinds import KEEPS_CURVATURE, Kind
 from fastmle.passes.block import Block
-from fastmle.passes.request import Loss, Request, Sums
+from fastmle.passes.request import PADDING, Loss, Request, Sums
 
 # The kept values may number a share of X's, and this many at most.
 _SHARE, _MOST_VALUES = 0.25, 2**24
-_PADDING = 32  # Kernels write whole vectors.
 
 
 class _Kept(NamedTuple):
@@ -48,7 +47,7 @@ def with_kept_curvature(
     if (request.kind is Kind.DIAGONAL or (kept and request.kind is Kind.GRADIENT)) and _fits(
         block, request
     ):
-        shape = request.n_predictors, block.n_rows + _PADDING
+        shape = request.n_predictors, block.n_rows + PADDING
         if kept is None or kept.values.shape != shape:
             vectors = {name: its for name, its in block.vectors.items() if name != "offset"}
             kept = _Kept(request, np.zeros(shape), Block(block.design, vectors))

@@ -6,6 +6,8 @@ import numpy as np
 
 from fastmle.kernels.kinds import Kind
 
+PADDING = 32  # After each line of `Request.kept`, because kernels write whole vectors.
+
 
 class Loss(NamedTuple):
     """A tile function, by its name in `kernels.losses.likelihoods`, and its parameters."""

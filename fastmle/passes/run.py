@@ -279,21 +279,9 @@ def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
     return np.array([totals[0], *centred])
 
 
-def side_by_side(block: Block, request: Request, models: np.ndarray) -> np.ndarray:
-    """For each row of `models`, the loss and then the gradient, without the group that it leaves
-    out.
-
-    Many models make matrix products, which cost far less than a pass for each.
-    """
-    assert request.left_out is not None
-    if len(models) > 1 and request.n_predictors == 1:
-        workspace = _run(block, request._replace(kind=Kind.SIDE_BY_SIDE, params=models.ravel()))
-        gradients = _by_class(workspace, 0.0, models[0], models.shape[1]).gradient
-        losses = workspace.sums["loss"][:, 1:].sum(axis=(0, 2))
-        return np.column_stack([losses, gradients.reshape(models.shape)])
-    found = []
-    for params, group in zip(models, request.left_out.tolist(), strict=True):
-        own = block.without(request.groups.name, group) if request.groups and group >= 0 else block
-        sums = _sums(own, request._replace(params=params, groups=None))
-        found.append(np.append(sums.loss, sums.gradient))
-    return np.array(found)
+def losses_and_gradients(block: Block, request: Request, models: np.ndarray) -> np.ndarray:
+    """A row for each of several models of one predictor, from matrix products."""
+    workspace = _run(block, request._replace(kind=Kind.SIDE_BY_SIDE, params=models.ravel()))
+    gradients = _by_class(workspace, 0.0, models[0], models.shape[1]).gradient
+    losses = workspace.sums["loss"][:, 1:].sum(axis=(0, 2))
+    return np.column_stack([losses, gradients.reshape(models.shape)])

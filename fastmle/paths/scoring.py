@@ -11,6 +11,7 @@ from fastmle.kernels.kinds import Kind
 from fastmle.lockstep.sums import FOLD
 from fastmle.passes import run
 from fastmle.passes.block import Block
+from fastmle.passes.many import side_by_side
 from fastmle.passes.request import Request
 from fastmle.paths.members import Member
 
@@ -33,7 +34,7 @@ def _score(block: Block, request: Request, families: list[Family]) -> np.ndarray
         excess = 2 * family.losses(0 * weights, y) - family.deviances(
             0 * weights, y
         )  # Of proportions.
-        sums = 2 * run.side_by_side(block, own, models)[:, 0] - np.nan_to_num(excess) @ weights
+        sums = 2 * side_by_side(block, own, models)[:, 0] - np.nan_to_num(excess) @ weights
     else:
         etas = run.each_row(Block(block.design), request).reshape(block.n_rows, len(models), -1)
         etas = (

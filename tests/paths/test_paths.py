@@ -12,6 +12,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 
 from fastmle import InputError, InputWarning, fit, fit_path
 from fastmle.errors import collecting
@@ -121,6 +122,28 @@ def test_wide_data(family, l1_ratio, density, rng):
         assert_allclose(path.params[i], fit(X, y, **options).params, atol=1e-5)
         scores = fit(X, y, where=~held, **options).evaluate(X, y, metrics="deviance", where=held)
         assert path.cv_deviance[i] == pytest.approx(scores["deviance"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "order", "dtype", "l1_ratio"),
+    [("linear", "C", "f8", 1), ("logistic", "F", "f8", 0.5), ("poisson", "C", "f4", 1)],
+)
+def test_a_very_wide_path_is_optimal_in_every_column(family, order, dtype, l1_ratio, rng):
+    X = rng.standard_normal((70, 2500)) + rng.normal(0, 3, 2500)
+    eta = (X[:, :6] - X[:, :6].mean(axis=0)).sum(axis=1) / 3
+    y, weights, offset = reference.draw(family, eta, rng), rng.integers(0, 3, 70), eta[::-1] / 2
+    far = np.where(np.arange(2500) % 50, 0, 2.0**46) * (dtype == "f8")  # As timestamps are.
+    X = np.asarray(X + far, dtype, order)
+    options = {"family": family, "weights": weights, "offset": offset, "l1_ratio": l1_ratio}
+    moved, near = fit_path(X, y, alphas=30, min_ratio=0.03, **options), X - far
+    path = fit_path(near, y, alphas=moved.alphas, **options)
+    assert_allclose(moved.params[:, 1:], path.params[:, 1:], atol=1e-6)
+    mean = {"linear": lambda eta: eta, "logistic": expit, "poisson": np.exp}[family]
+    for alpha, params in zip(path.alphas, path.params, strict=True):
+        residuals, coef = y - mean(params[0] + near @ params[1:] + offset), params[1:]
+        pull = (weights * residuals) @ near / weights.sum() / alpha - (1 - l1_ratio) * coef
+        assert_allclose(pull[coef != 0], l1_ratio * np.sign(coef[coef != 0]), atol=1e-4)
+        assert np.abs(pull).max() <= l1_ratio + 1e-4
 
 
 @pytest.mark.parametrize("family", ["linear", "logistic"])

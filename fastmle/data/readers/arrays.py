@@ -98,6 +98,11 @@ def unusable(place: str, value: Any, droppable: bool = False) -> InputError:
     return InputError(f"{place} is NaN or missing. Drop that row or fill it in{also}.")
 
 
+def are_whole(weights: np.ndarray) -> bool:
+    """Whether they are whole numbers, but for rounding."""
+    return bool((np.abs(weights - np.rint(weights)) <= 1e-9 * weights).all())
+
+
 def require_finite(values: Any, name: str, allow_nan: bool = False) -> None:
     """A read of its own, so it is called only once a result has come out non-finite."""
     if values is None or values.dtype.kind != "f":

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmle.data.readers.arrays import chunks, require_finite
+from fastmle.data.readers.arrays import are_whole, chunks, require_finite
 from fastmle.errors import InputError
 
 WEIGHT_TYPES = ("frequency", "precision", "sampling")
@@ -77,5 +77,5 @@ def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting
         if kind != "frequency":
             log_total += float(np.log(part[present]).sum())
         elif is_whole and weights.dtype.kind == "f":
-            is_whole = bool((np.abs(part - np.rint(part)) <= 1e-9 * part).all())
+            is_whole = are_whole(part)
     return Weighting(kind, total, n_present, log_total, is_whole=is_whole)

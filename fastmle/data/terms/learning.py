@@ -27,6 +27,7 @@ from fastmle.data.formula.values import (
     truths,
     with_missing_level,
 )
+from fastmle.data.readers.arrays import are_whole
 from fastmle.data.readers.arrow import dates_error
 from fastmle.data.readers.table import Coded, Place, require_numbers
 from fastmle.data.terms.contrasts import code_terms
@@ -90,8 +91,7 @@ class Held(NamedTuple):
 
 
 def _has_whole_weights(held: Held) -> bool:
-    weights = held.arrays[Role.WEIGHTS]
-    return bool((np.abs(weights - np.rint(weights)) <= 1e-9 * weights).all())
+    return are_whole(held.arrays[Role.WEIGHTS])
 
 
 def _of_values(
