@@ -46,7 +46,7 @@ lint: .venv/has-lint
 docs: .venv/has-docs
 	$(BIN)/zensical build --strict --clean
 
-bench: .venv/has-bench
+bench: .venv/has-bench .venv-adelie
 	mkdir -p .benchmarks
 	$(BIN)/python -m pytest bench $(ARGS) --ignore=bench/tracking --benchmark-json=.benchmarks/latest.json --benchmark-columns=median,iqr,rounds
 	$(BIN)/python -m bench.report .benchmarks/latest.json
@@ -56,6 +56,11 @@ bench-compare: .venv/has-track
 
 bench-history: .venv/has-track
 	$(BIN)/python -m bench.tracking.history $(ARGS)
+
+# This peer needs an older NumPy. Where it has no wheel, the benchmarks go on without it.
+.venv-adelie:
+	$(PYTHON) -m venv $@
+	-$@/bin/python -m pip install --quiet --only-binary :all: adelie
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

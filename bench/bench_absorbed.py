@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import fastmle
+from bench.interpreters import r_with
 from bench.problems import panel
-from bench.rscript import r_with
 from bench.timing import extra_memory, side_by_side
 
 pytestmark = pytest.mark.filterwarnings("ignore:::(pyfixest|formulaic)", "ignore::UserWarning")

@@ -4,12 +4,13 @@ tolerances."""
 from functools import partial
 from importlib.util import find_spec
 
+import numba
 import numpy as np
 import pytest
 
 import fastmle
+from bench.interpreters import adelie_with, r_with
 from bench.problems import tf_idf
-from bench.rscript import r_with
 from bench.timing import extra_memory, side_by_side
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best penalty", "ignore:::sklearn")
@@ -48,6 +49,10 @@ def glmnet(r, X, y, family, alphas, folds):
     return lambda: (-1, r.numbers(f"coef({call})[, {len(alphas)}]"))
 
 
+def adelie(process, family, n_threads):
+    return -1, process.numbers(f"{family} {n_threads}")
+
+
 def scikit_learn(X, y, alphas, folds):
     from sklearn.linear_model import LassoCV, lasso_path
     from sklearn.model_selection import PredefinedSplit
@@ -81,16 +86,22 @@ def test_path_lasso(benchmark, label):
     (X, y), folds = lasso_problem(shape, family), np.arange(shape[0]) % n_folds if n_folds else None
     ours = partial(fastmle.fit_path, X, y, family=family, min_ratio=min_ratio, cv=folds)
     alphas, peers = ours().alphas, {}
-    with r_with("glmnet") as r:
-        # On the wide problem, scikit-learn's lasso_path takes thirty times as long as glmnet.
-        if family == "linear" and (n_folds or not r):
-            peers["scikit-learn"] = partial(scikit_learn, X, y, alphas, folds)
-        elif find_spec("glum") and not r:  # It is slower than glmnet.
-            peers["glum"] = partial(glum, X, y, family, alphas, folds)
-        if r and not (peers and n_folds):  # LassoCV is five times as fast as cv.glmnet.
+    arrays = {"X": X, "y": y, "alphas": alphas, "folds": folds if n_folds else np.zeros(0)}
+    with r_with("glmnet") as r, adelie_with(**arrays) as process:
+        if process:
+            for count in {numba.get_num_threads(), *[1] * (not n_folds)}:
+                peers[f"adelie on {count} thread{'s' * (count > 1)}"] = partial(
+                    adelie, process, family, count
+                )
+        if r and not (n_folds and peers):
             peers["glmnet"] = glmnet(r, X, y, family, alphas, folds)
+        # Peers that are several times as slow as another are left out. See docs/performance.md.
+        if family == "linear" and (n_folds or not peers):
+            peers = {"scikit-learn": partial(scikit_learn, X, y, alphas, folds)}
+        if not peers and find_spec("glum"):
+            peers["glum"] = partial(glum, X, y, family, alphas, folds)
         if not peers:
-            pytest.skip("Neither glum nor R's glmnet is installed")
+            pytest.skip("None of adelie, glum and R's glmnet is installed")
         path, results = side_by_side(benchmark, ours, peers, 1 if n_folds else 5)
     value = partial(objective, X, y, family)
     gaps = {

@@ -1,10 +1,11 @@
 """Write the docs' tables and chart from pytest-benchmark's JSON.
 
 python -m bench.report .benchmarks/latest.json
+
+Several files count as one run, if they are from one machine.
 """
 
 import json
-import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +13,11 @@ from typing import NamedTuple
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from bench.pages import merged, read_sections, with_sections
 from bench.scoring import EQUAL_ACCURACY
 
 DOCS = Path(__file__).parent.parent / "docs"
+PAGES = DOCS / "performance.md", DOCS / "dask.md"
 
 
 class Case(NamedTuple):
@@ -209,13 +212,16 @@ TABLES = {
 }
 
 
-def main(path: str) -> None:
-    results = json.loads(Path(path).read_text())
+def main(*paths: str) -> None:
+    runs = [json.loads(Path(path).read_text()) for path in paths]
+    if len(processors := {run["machine_info"]["fastmle"]["processor"] for run in runs}) > 1:
+        sys.exit(f"These runs are from {' and '.join(sorted(processors))}. Report each alone.")
 
     def cases(tests: tuple[str, ...]) -> list[Case]:
         return [
             Case(found["extra_info"].get("label"), found["stats"]["median"], found["extra_info"])
-            for found in results["benchmarks"]
+            for run in runs
+            for found in run["benchmarks"]
             if found["name"].startswith(tests)
         ]
 
@@ -224,26 +230,24 @@ def main(path: str) -> None:
         for name, (tests, header, row) in TABLES.items()
         if cases(tests)
     }
+    is_whole = all(cases((test,)) for tests, _, _ in TABLES.values() for test in tests)
+    if is_whole:
+        sections["machine"] = machine(runs[0]["machine_info"])
+    pages = {page: page.read_text(encoding="utf-8") for page in PAGES}
+    old = {name: its for text in pages.values() for name, its in read_sections(text).items()}
+    if not is_whole:
+        mark = "" if f"({(processor := min(processors))}," in old["machine"] else processor
+        sections = {name: merged(old[name], new, mark) for name, new in sections.items()}
     if found := cases(("test_cost_model",)):
         sections["cost"] = cost_model(*found)
-    if "shapes" in sections:
-        chart(cases(TABLES["shapes"][0]), "shapes")
-    if "fits" in sections:
-        sections["machine"] = machine(results["machine_info"])
-        chart(cases(TABLES["fits"][0]), "speed")
-    else:  # A part of the benchmarks may have run on another machine than the rest.
-        processor = results["machine_info"]["fastmle"]["processor"]
-        sections = {
-            name: f"{text}\n\nMeasured on `{processor}`." for name, text in sections.items()
-        }
-    for page in DOCS / "performance.md", DOCS / "dask.md":
-        text = page.read_text(encoding="utf-8")
-        for name, content in sections.items():
-            marked = f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)"
-            text = re.sub(marked, rf"\g<1>{content}\n\g<2>", text)
-        page.write_text(text, encoding="utf-8")
+    for name, figure in ("fits", "speed"), ("shapes", "shapes"):
+        found = cases(TABLES[name][0])
+        if found and len(found) == sections[name].count("\n") - 1:  # It has every row.
+            chart(found, figure)
+    for page, text in pages.items():
+        page.write_text(with_sections(text, sections), encoding="utf-8")
     print(*sections.values(), sep="\n\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
