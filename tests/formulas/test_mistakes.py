@@ -20,6 +20,10 @@ def linear(formula, frame=FRAME, **options):
     [
         ("y ~ x + ¦incme", "Did you mean 'income'"),
         ("y ~ ¦lgo(x)", "not known. Did you mean 'log'.*bs, C, center"),
+        ("y ~ ¦i(k)", r"not known. For levels write C\(g"),
+        ("y ~ ¦l(x, 1)", "not known. Make lags"),
+        ("y ~ x | k¦[x]", "a slope in each group"),
+        ("y ~ x | k ¦~ income", "instruments are not supported"),
         ("y ~ x + ¦* k", "Expected a column"),
         ("y ~ log(x¦", r"Expected '\)'"),
         ("y ~ x ¦k", "backticks"),

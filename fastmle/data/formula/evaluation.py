@@ -42,6 +42,15 @@ _TRANSFORMS: dict[str, Callable[..., Transform]] = {
 }
 # These see a column's missing values, even where missing="indicator" fills them for the others.
 _UNFILLED = "is_missing", "fill", "factor", "C"
+# Those of fixest and mgcv, where the nearest name would lead to another model.
+_FOREIGN = {
+    "i": "For levels write C(g, ref=...), and for a slope in each write C(g):x.",
+    "s": "For a smooth curve, write ns(x, df=5).",
+    **dict.fromkeys(["l", "f", "d", "lag"], "Make lags, leads and differences as columns first."),
+    **dict.fromkeys(
+        ["sw", "sw0", "csw", "csw0"], "Fit each model apart, and pass them to compare."
+    ),
+}
 _signature = cache(inspect.signature)
 
 
@@ -63,8 +72,11 @@ def arguments(call: Node) -> dict[str, Node]:
     """By their names in the function's signature. The column is `x`."""
     if call.value not in FUNCTIONS | _TRANSFORMS:
         names = [*FUNCTIONS, *_TRANSFORMS]
+        advice = (
+            f" {_FOREIGN[call.value]}" if call.value in _FOREIGN else nearest(call.value, names)
+        )
         raise call.error(
-            f"The function {call.value[:40]!r} is not known.{nearest(call.value, names)} The "
+            f"The function {call.value[:40]!r} is not known.{advice} The "
             f"functions are {', '.join(sorted(names, key=str.lower))}."
         )
     signature = _signature(FUNCTIONS.get(call.value) or _TRANSFORMS[call.value])

@@ -122,6 +122,10 @@ class Parser:
         hint = ""
         if token.text == "=":
             hint = " To compare, write ==."
+        elif token.text == "~":
+            hint = " A formula has one ~, and instruments are not supported."
+        elif token.text == "[":
+            hint = " For a slope in each group, write C(g):x before any bar."
         elif token.text in ("'", '"', "`"):
             hint = " That quote is never closed."
         elif token.kind in ("name", "number", "other"):
