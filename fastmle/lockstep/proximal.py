@@ -9,29 +9,26 @@ its columns. A fit that cannot be proved here is left to the solvers of `fit`.
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
 from fastmle.lockstep import sums as passes
+from fastmle.lockstep.fit import Fit
 from fastmle.lockstep.quadratic import Quadratic
 from fastmle.objective.objective import Objective
-from fastmle.objective.point import Point
 from fastmle.passes.request import Sums
-from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
-from fastmle.solvers.iterations import relative_gap
+from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.l1.duality import LEAST_GAP, gap_bound
 from fastmle.solvers.l1.proximal import is_resolved
-from fastmle.solvers.l1.step import UnsolvedError, minimise_model, minimise_on_face
+from fastmle.solvers.l1.step import UnsolvedError
 from fastmle.solvers.l1.working_set import VIOLATION, column_scores, likeliest
-from fastmle.solvers.protocol import Outcome, Stop
+from fastmle.solvers.protocol import Outcome
 
-# As in Newton: after this eta change a Hessian says little, and after the second a new one pays.
-_STALE_DRIFT, _DUE_DRIFT = 2.0, 0.15
+# As in Newton: after this eta change, a new Hessian pays.
+_DUE_DRIFT = 0.15
 _MOST_ROUNDS = 12
-# The relative precision of each step. The next pass shows whatever error it leaves.
-_PRECISION = 1e-12
 # Beyond this many parameters in use, steps with a Hessian lose to conjugate gradients.
 MOST_IN_USE = 1000
 _MOST_WITH_FEW_ROWS = 5000
@@ -51,47 +48,6 @@ def _next_in(trail: list[np.ndarray]) -> np.ndarray:
         return trail[-1]
     guess = 2 * trail[-1] - trail[-2]
     return np.where(np.sign(guess) == np.sign(trail[-1]), guess, 0.0)
-
-
-@dataclass
-class _Fit:
-    """One member at one alpha, on the columns in play."""
-
-    objective: Objective
-    member: int
-    accuracy: Accuracy
-    point: Point | None = None  # The last that was evaluated.
-    params: np.ndarray = field(default_factory=lambda: np.zeros(0))  # The next to be.
-    decrement: float = math.inf
-    outcome: Outcome | None = None
-
-    def point_from(self, params: np.ndarray, sums: Sums) -> Point:
-        centred = self.objective.coordinates.centred(params)
-        point = self.objective.point(params, centred, sums._replace(gradient=sums.gradient.copy()))
-        return point if point.lasso is not None else point._replace(lasso=np.zeros(len(params)))
-
-    def step(self, model: Quadratic, point: Point, guess: np.ndarray) -> None:
-        hessian = model.curvature(self.objective).values
-        quick = minimise_on_face(hessian, point) if guess is point.params else None
-        self.params, self.decrement = quick or minimise_model(hessian, point, guess, _PRECISION)
-        self.point = point
-
-    def judge(self, model: Quadratic, is_exact: bool) -> None:
-        """Finish, if the last step is proved to be."""
-        point, curvature = self.point, model.curvature(self.objective)
-        assert point is not None
-        reach = curvature.rate * float(np.abs(self.params - point.params) @ curvature.extent)
-        drift, value = model.drift(point.params) + reach, point.value - self.decrement**2 / 2
-        # The true curvature is within a factor of e^drift, and so the step's error within this.
-        error = (
-            0.0
-            if is_exact
-            else self.decrement
-            * min(math.expm1(min(drift, 9.0)) + 0.01, math.exp(min(drift, 9.0) / 2))
-        )
-        is_sure = reach < SAFE_ETA_CHANGE and drift < _STALE_DRIFT
-        if is_sure and self.accuracy.is_close(error, value):
-            self.outcome = Outcome(Stop.CONVERGED, self.params, value, relative_gap(error, value))
 
 
 @dataclass
@@ -132,7 +88,7 @@ class Lockstep:
         self._known = [(params, model.sums_at(params)) for model in self._models]
         return all(math.isfinite(its.loss + its.gram.sum()) for its in self._by_fold.values())
 
-    def _predict(self, fits: list[_Fit], behind: Sequence[Known] = ()) -> None:
+    def _predict(self, fits: list[Fit], behind: Sequence[Known] = ()) -> None:
         """A step from the last known point, which for least squares is the answer.
 
         `behind` has a point for each member from before its Hessian was taken.
@@ -153,7 +109,7 @@ class Lockstep:
                     fit.point, fit.decrement = fit.point_from(fit.params, sums), 0.0
                     fit.judge(model, is_exact=True)
 
-    def _correct(self, fits: list[_Fit]) -> None:
+    def _correct(self, fits: list[Fit]) -> None:
         for _ in range(_MOST_ROUNDS):
             if not fits:
                 return
@@ -176,7 +132,7 @@ class Lockstep:
                     going += [fit] * (fit.outcome is None and fit.decrement < 0.7 * last)
             fits = going
 
-    def _is_sound(self, fit: _Fit) -> bool:
+    def _is_sound(self, fit: Fit) -> bool:
         """Whether the gradient proves a result or, failing that, the Hessian has the digits to."""
         point, penalty = fit.point, fit.objective.penalty
         assert point is not None
@@ -185,10 +141,10 @@ class Lockstep:
             return True
         return is_resolved(self._models[0].curvature(fit.objective), fit.params)
 
-    def _solve(self, alphas: np.ndarray) -> list[_Fit]:
+    def _solve(self, alphas: np.ndarray) -> list[Fit]:
         """On the columns in play, by alpha and then member."""
         fits = [
-            _Fit(replace(part, penalty=part.penalty.times(alpha)), k, self.accuracies[k])
+            Fit(replace(part, penalty=part.penalty.times(alpha)), k, self.accuracies[k])
             for alpha in alphas.tolist()
             for k, part in enumerate(self._parts)
         ]
@@ -228,7 +184,7 @@ class Lockstep:
         return self.can_go_on
 
     def _scores(self, alpha: float, params: np.ndarray, sums: Sums) -> np.ndarray:
-        fit = _Fit(
+        fit = Fit(
             replace(self._whole, penalty=self._whole.penalty.times(alpha)), 0, self.accuracies[0]
         )
         return column_scores(self._whole, fit.point_from(params, sums))
@@ -238,7 +194,7 @@ class Lockstep:
         whole[self._kept] = params
         return whole
 
-    def _screened(self, alphas: np.ndarray) -> list[_Fit]:
+    def _screened(self, alphas: np.ndarray) -> list[Fit]:
         if self._everywhere is None or self._everywhere[0] is not self.latest[0]:
             self._everywhere = self.latest[0], self._whole.sums(self.latest[0], hessian=False)
         params, sums = self._everywhere
@@ -250,7 +206,7 @@ class Lockstep:
         n_used, count = int(np.isinf(scores).sum()), self._whole.coordinates.n_predictors
         room = max(_FEWEST_SPARE, min(_MOST_SPARE, len(scores) // _COLUMNS_A_SPARE) // count)
         room += int(n_used * _SPARE)
-        chosen, fits = likeliest(scores, n_used + room), list[_Fit]()
+        chosen, fits = likeliest(scores, n_used + room), list[Fit]()
         while len(left := alphas[len(fits) :]) and self._bring_into_play(chosen):
             found = self._solve(left)
             if not (
@@ -275,7 +231,7 @@ class Lockstep:
 
     def advance(self, alphas: np.ndarray) -> list[list[Outcome | None]]:
         """By alpha and then member. The caller sets `latest` once it has filled the gaps."""
-        count, fits = len(self.members), list[_Fit]()
+        count, fits = len(self.members), list[Fit]()
         if self.can_go_on:
             fits = self._screened(alphas) if self.is_screened else self._solve(alphas)
         outcomes = [fit.outcome for fit in fits] + [None] * (count * len(alphas) - len(fits))

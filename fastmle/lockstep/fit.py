@@ -1,0 +1,61 @@
+"""One fit of a Lockstep: its steps, and the proof that it may stop."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastmle.lockstep.quadratic import Quadratic
+from fastmle.objective.objective import Objective
+from fastmle.objective.point import Point
+from fastmle.passes.request import Sums
+from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
+from fastmle.solvers.iterations import relative_gap
+from fastmle.solvers.l1.step import minimise_model, minimise_on_face
+from fastmle.solvers.protocol import Outcome, Stop
+
+# As in Newton: after this eta change, a Hessian says little.
+_STALE_DRIFT = 2.0
+# The relative precision of each step. The next pass shows whatever error it leaves.
+_PRECISION = 1e-12
+
+
+@dataclass
+class Fit:
+    """One member at one alpha, on the columns in play."""
+
+    objective: Objective
+    member: int
+    accuracy: Accuracy
+    point: Point | None = None  # The last that was evaluated.
+    params: np.ndarray = field(default_factory=lambda: np.zeros(0))  # The next to be.
+    decrement: float = math.inf
+    outcome: Outcome | None = None
+
+    def point_from(self, params: np.ndarray, sums: Sums) -> Point:
+        centred = self.objective.coordinates.centred(params)
+        point = self.objective.point(params, centred, sums._replace(gradient=sums.gradient.copy()))
+        return point if point.lasso is not None else point._replace(lasso=np.zeros(len(params)))
+
+    def step(self, model: Quadratic, point: Point, guess: np.ndarray) -> None:
+        hessian = model.curvature(self.objective).values
+        quick = minimise_on_face(hessian, point) if guess is point.params else None
+        self.params, self.decrement = quick or minimise_model(hessian, point, guess, _PRECISION)
+        self.point = point
+
+    def judge(self, model: Quadratic, is_exact: bool) -> None:
+        """Finish, if the last step is proved to be."""
+        point, curvature = self.point, model.curvature(self.objective)
+        assert point is not None
+        reach = curvature.rate * float(np.abs(self.params - point.params) @ curvature.extent)
+        drift, value = model.drift(point.params) + reach, point.value - self.decrement**2 / 2
+        # The true curvature is within a factor of e^drift, and so the step's error within this.
+        error = (
+            0.0
+            if is_exact
+            else self.decrement
+            * min(math.expm1(min(drift, 9.0)) + 0.01, math.exp(min(drift, 9.0) / 2))
+        )
+        is_sure = reach < SAFE_ETA_CHANGE and drift < _STALE_DRIFT
+        if is_sure and self.accuracy.is_close(error, value):
+            self.outcome = Outcome(Stop.CONVERGED, self.params, value, relative_gap(error, value))
