@@ -53,7 +53,8 @@ def information(family, eta, y):
     if family == "probit":
         return mills(eta) * mills(-eta)
     if family == "cloglog":
-        return np.exp(2 * eta - np.exp(eta)) / -np.expm1(-np.exp(eta.clip(-700)))
+        rate = np.exp(eta.clip(-700, 700))
+        return np.exp(2 * eta - rate) / -np.expm1(-rate)
     return derivatives(family, eta, np.exp(eta) if family in AMOUNTS else y)[2]
 
 

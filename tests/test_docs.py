@@ -19,7 +19,9 @@ def test_the_planted_bug_is_found_and_its_fix_passes():
 
 def assert_alike(fresh, shown):
     """Counts of passes, and the last digit of an estimate, may vary with the processor."""
-    fresh, shown = (re.sub(r"(?m)^Converged after .*| ", "", text) for text in (fresh, shown))
+    fresh, shown = (
+        re.sub(r"(?m)^Converged after .*|^ +| +$| +(?= )", "", text) for text in (fresh, shown)
+    )
     number, remedy = re.compile(r"\d+\.\d+(?:e[-+]\d+)?"), "Run `python -m tests.printed`."
     assert number.sub("#", fresh) == number.sub("#", shown), remedy
     for found, expected in zip(number.findall(fresh), number.findall(shown), strict=True):

@@ -57,5 +57,8 @@ class Fit:
             * min(math.expm1(min(drift, 9.0)) + 0.01, math.exp(min(drift, 9.0) / 2))
         )
         is_sure = reach < SAFE_ETA_CHANGE and drift < _STALE_DRIFT
+        # Far off, a curvature may underflow. That parameter then takes no step, whatever its slope.
+        if (is_flat := curvature.values.diagonal() <= 0).any():
+            is_sure = is_sure and not point.steepest()[is_flat].any()
         if is_sure and self.accuracy.is_close(error, value):
             self.outcome = Outcome(Stop.CONVERGED, self.params, value, relative_gap(error, value))

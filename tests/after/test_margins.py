@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -42,6 +42,8 @@ def by_differences(model, function):
 @given(st.sampled_from([*FAMILIES]), st.sampled_from(TERMS), st.integers(0, 2**32))
 def test_against_finite_differences(family, terms, seed):
     table = rows(family, np.random.default_rng(seed))
+    # A difference must not straddle a jump of 2^z %% 3.
+    assume((2 ** (table["z"] - 1e-6) // 3 == 2 ** (table["z"] + 1e-6) // 3).all())
     model = fit(table, f"y ~ x + a + {terms}", family=family, weights="w", cov="hc1")
     found = model.marginal_effects(table, ["z", "a"], weights="w")
     changed = [table.assign(z=table["z"] + h) for h in (1e-6, -1e-6)]

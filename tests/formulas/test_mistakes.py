@@ -24,6 +24,7 @@ def linear(formula, frame=FRAME, **options):
         ("y ~ ¦l(x, 1)", "not known. Make lags"),
         ("y ~ x | k¦[x]", "a slope in each group"),
         ("y ~ x | k ¦~ income", "instruments are not supported"),
+        ("y ~ ¦fill(c(1, 2), x)", "was given a list"),
         ("y ~ x + ¦* k", "Expected a column"),
         ("y ~ log(x¦", r"Expected '\)'"),
         ("y ~ x ¦k", "backticks"),

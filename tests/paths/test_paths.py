@@ -17,7 +17,7 @@ from scipy.special import expit
 from fastmle import InputError, InputWarning, fit, fit_path
 from fastmle.errors import collecting
 from fastmle.families import FAMILIES
-from fastmle.testing import problems
+from fastmle.testing import Problem, problems
 from tests import reference
 from tests.after.conftest import rows
 from tests.inference.test_published_results import formula_case
@@ -290,6 +290,25 @@ def test_a_lasso_has_one_answer_for_a_category_of_two_levels(family, rng):
     assert model.evaluate(table, metrics="deviance")["deviance"] == pytest.approx(
         model.deviance / 500
     )
+
+
+def test_a_step_so_far_off_that_curvature_underflows_is_not_the_end():
+    problem = Problem(
+        family="multinomial",
+        seed=1,
+        shape=(29, 1),
+        decades=6,
+        distance=0.0,
+        independence=1.0,
+        weighting="skewed",
+        layout="C",
+        dtype="float64",
+    )
+    options = {"family": "multinomial", "weights": problem.weights}
+    with collecting():
+        path = fit_path(problem.X, problem.y, l1_ratio=0, alphas=9, cv=3, **options)
+        for alpha, params in zip(path.alphas, path.params, strict=True):
+            assert_allclose(params, fit(problem.X, problem.y, l2=alpha, **options).params, 1e-6)
 
 
 def test_a_constant_column_has_no_penalty_once_standardized(rng):

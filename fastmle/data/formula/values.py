@@ -123,6 +123,8 @@ def absent(value: Any) -> Any:
         return value.lookup([level is None for level in value.levels], True, bool)
     if isinstance(value, BasisValues):
         return np.isnan(value.columns[0])
+    if isinstance(value, tuple):
+        raise MisuseError("it needs one value for each row, and was given a list.")
     return is_absent(value) if np.ndim(value) else value != value
 
 
