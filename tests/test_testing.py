@@ -26,6 +26,23 @@ def test_right_derivatives_pass(p):
     check_hessian(loss_of(p), p.params.ravel())
 
 
+def test_a_noisy_step_that_agrees_by_chance_passes_nothing():
+    p = Problem(
+        family="linear",
+        seed=1520,
+        shape=(20, 1),
+        decades=0,
+        distance=1000.0,
+        independence=1.0,
+        weighting="counts",
+        layout="C",
+        dtype="float64",
+    )
+    loss = loss_of(p)
+    with pytest.raises(AssertionError, match=r"gradient\[0\]"):
+        check_gradient(lambda at: (loss(at)[0], loss(at)[1] * [0.99, 1]), p.params.ravel())
+
+
 @given(problems(columns=(1, 4)), st.data(), st.sampled_from([-1.0, 0.0, 0.99, 2.0]))
 def test_a_wrong_entry_is_named(p, data, factor):
     loss, params = loss_of(p), p.params.ravel()

@@ -161,7 +161,7 @@ def settle_theta(
         # With few rows for each coefficient, every turn goes a like share of the way that is left.
         gain = (u - before[0]) / (before[1] - move) if before and before[1] != move else 1.0
         before, last = (u, move), length
-        u = max(_LEAST_U, u + move * (gain if 0.1 < gain < 10 and abs(move) < 0.5 else 1.0))
+        u = max(_LEAST_U, u + move * (min(gain, 30.0) if gain > 0.1 and abs(move) < 0.5 else 1.0))
         outcome = solve_at(search.theta(u))
     else:
         outcome = outcome._replace(stop=Stop.MAX_ITER)

@@ -23,6 +23,8 @@ _LADDER = _RATIO ** np.arange(-40, 25)
 _USUAL = _RATIO ** np.arange(-8, -5)
 # An estimate's error is itself only an estimate.
 _MARGIN = 100
+# Up to this relative error, a rung's agreement is no accident.
+_QUIET = 1e-3
 
 
 class _Estimates(NamedTuple):
@@ -94,7 +96,9 @@ def _check(f: Loss, params: Any, order: int, rtol: float) -> None:
     for j, column in enumerate(claimed.T):
         for steps in _USUAL, _LADDER:
             found = _estimate(f, params, order - 1, j, steps * max(1.0, abs(params.flat[j])))
-            agrees = (np.abs(found.slopes - column) < rtol * np.abs(column)).any(axis=0)
+            is_near = np.abs(found.slopes - column) < rtol * np.abs(column)
+            # A noisy rung may hit a wrong entry by chance.
+            agrees = (is_near & (found.errors < max(rtol, _QUIET) * np.abs(column))).any(axis=0)
             if agrees.all():
                 break
         slopes[:, j], errors[:, j] = _best(found)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -19,6 +19,14 @@ from tests.reference import draw, simulate, violation
     l1=st.sampled_from([0.3, 0.05, 0.01, 0.002]),
     l2=st.sampled_from([0.0, 0.0, 0.02]),
     flags=st.tuples(*[st.booleans()] * 4),
+)
+@example(  # Each turn takes theta only a twentieth of the way.
+    family="negative-binomial",
+    seed=0,
+    shape=(112, 38),
+    l1=0.002,
+    l2=0.0,
+    flags=(False, False, True, False),
 )
 def test_the_optimality_conditions_hold(family, seed, shape, l1, l2, flags):
     rng, (standardize, fit_intercept, dependent, sparse) = np.random.default_rng(seed), flags
