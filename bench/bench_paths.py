@@ -1,6 +1,7 @@
 """Paths, with and without folds. Peers get the same penalties and folds, at their own
 tolerances."""
 
+from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 
@@ -75,6 +76,25 @@ def glum(X, y, family, alphas, folds):
     return np.abs(alphas - fitted.alpha_).argmin(), np.append(fitted.intercept_, fitted.coef_)
 
 
+def lasso_peers(stack, X, y, family, alphas, folds):
+    """Without those that are several times as slow as another. See docs/performance.md."""
+    has_folds, peers = folds is not None, {}
+    lasso = {"scikit-learn": partial(scikit_learn, X, y, alphas, folds)}
+    if family == "linear" and has_folds:
+        return lasso
+    arrays = {"X": X, "y": y, "alphas": alphas, "folds": folds if has_folds else np.zeros(0)}
+    if process := stack.enter_context(adelie_with(**arrays)):
+        most = numba.get_num_threads()
+        for count in {most} if has_folds else {1, most}:
+            name = f"adelie on {count} thread{'s' * (count > 1)}"
+            peers[name] = partial(adelie, process, family, count)
+    if not (has_folds and peers) and (r := stack.enter_context(r_with("glmnet"))):
+        peers["glmnet"] = glmnet(r, X, y, family, alphas, folds)
+    if peers or family == "linear":
+        return peers or lasso
+    return {"glum": partial(glum, X, y, family, alphas, folds)} if find_spec("glum") else {}
+
+
 def record(benchmark, label, ours, gaps):
     benchmark.extra_info.update(label=label, gaps=gaps, enough=1.0, memory=extra_memory(ours))
     assert min(gaps.values()) > -1e-9
@@ -85,21 +105,9 @@ def test_path_lasso(benchmark, label):
     shape, family, n_folds, min_ratio = LASSOS[label]
     (X, y), folds = lasso_problem(shape, family), np.arange(shape[0]) % n_folds if n_folds else None
     ours = partial(fastmle.fit_path, X, y, family=family, min_ratio=min_ratio, cv=folds)
-    alphas, peers = ours().alphas, {}
-    arrays = {"X": X, "y": y, "alphas": alphas, "folds": folds if n_folds else np.zeros(0)}
-    with r_with("glmnet") as r, adelie_with(**arrays) as process:
-        if process:
-            for count in {numba.get_num_threads(), *[1] * (not n_folds)}:
-                peers[f"adelie on {count} thread{'s' * (count > 1)}"] = partial(
-                    adelie, process, family, count
-                )
-        if r and not (n_folds and peers):
-            peers["glmnet"] = glmnet(r, X, y, family, alphas, folds)
-        # Peers that are several times as slow as another are left out. See docs/performance.md.
-        if family == "linear" and (n_folds or not peers):
-            peers = {"scikit-learn": partial(scikit_learn, X, y, alphas, folds)}
-        if not peers and find_spec("glum"):
-            peers["glum"] = partial(glum, X, y, family, alphas, folds)
+    alphas = ours().alphas
+    with ExitStack() as stack:
+        peers = lasso_peers(stack, X, y, family, alphas, folds)
         if not peers:
             pytest.skip("None of adelie, glum and R's glmnet is installed")
         path, results = side_by_side(benchmark, ours, peers, 1 if n_folds else 5)

@@ -27,17 +27,7 @@ def test_right_derivatives_pass(p):
 
 
 def test_a_noisy_step_that_agrees_by_chance_passes_nothing():
-    p = Problem(
-        family="linear",
-        seed=1520,
-        shape=(20, 1),
-        decades=0,
-        distance=1000.0,
-        independence=1.0,
-        weighting="counts",
-        layout="C",
-        dtype="float64",
-    )
+    p = Problem("linear", seed=1520, shape=(20, 1), distance=1000.0, weighting="counts")
     loss = loss_of(p)
     with pytest.raises(AssertionError, match=r"gradient\[0\]"):
         check_gradient(lambda at: (loss(at)[0], loss(at)[1] * [0.99, 1]), p.params.ravel())

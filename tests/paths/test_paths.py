@@ -293,17 +293,7 @@ def test_a_lasso_has_one_answer_for_a_category_of_two_levels(family, rng):
 
 
 def test_a_step_so_far_off_that_curvature_underflows_is_not_the_end():
-    problem = Problem(
-        family="multinomial",
-        seed=1,
-        shape=(29, 1),
-        decades=6,
-        distance=0.0,
-        independence=1.0,
-        weighting="skewed",
-        layout="C",
-        dtype="float64",
-    )
+    problem = Problem("multinomial", seed=1, shape=(29, 1), decades=6, weighting="skewed")
     options = {"family": "multinomial", "weights": problem.weights}
     with collecting():
         path = fit_path(problem.X, problem.y, l1_ratio=0, alphas=9, cv=3, **options)
