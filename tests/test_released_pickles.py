@@ -1,4 +1,4 @@
-"""Whatever a release pickled must open and work in every later one. See tests/released.py."""
+"""Whatever a release pickled or saved must work in every later one. See tests/released.py."""
 
 import json
 import pickle
@@ -10,7 +10,8 @@ from sklearn.base import clone
 import fastmle
 from tests.released import behaviour
 
-PICKLES = sorted((Path(__file__).parent / "fixtures" / "pickles").glob("*/*.pickle"))
+RELEASES = Path(__file__).parent / "fixtures" / "pickles"
+PICKLES, FILES = sorted(RELEASES.glob("*/*.pickle")), sorted(RELEASES.glob("*/model-*.json"))
 
 
 def label(path):
@@ -35,16 +36,24 @@ def assert_behaves(found, expected, rel):
         assert found == expected
 
 
-def test_both_releases_have_fixtures():
-    assert {path.parent.name for path in PICKLES} >= {"99683c9", "3451b5c"}
+def recorded(path):
+    return json.loads(path.with_name("behaviour.json").read_text())[path.stem]
+
+
+def test_every_release_has_fixtures():
+    assert {path.parent.name for path in PICKLES} >= {"99683c9", "3451b5c", "4a5efbe"}
+
+
+@pytest.mark.parametrize("path", FILES, ids=label)
+def test_a_model_file_behaves_as_it_did(path):
+    assert_behaves(behaviour(path.stem, fastmle.load(path)), recorded(path), 1e-10)
 
 
 @pytest.mark.parametrize("path", PICKLES, ids=label)
 def test_it_behaves_as_it_did_and_can_be_pickled_again(path):
-    expected = json.loads(path.with_name("behaviour.json").read_text())[path.stem]
     thing = pickle.loads(path.read_bytes())
     for each in pickle.loads(pickle.dumps(thing)), thing:
-        assert_behaves(behaviour(path.stem, each), expected, 1e-10)
+        assert_behaves(behaviour(path.stem, each), recorded(path), 1e-10)
 
 
 @pytest.mark.parametrize("path", [p for p in PICKLES if p.stem.startswith("model")], ids=label)
