@@ -30,7 +30,6 @@ from fastmle.errors import (
 )
 from fastmle.estimators.online import Stream
 from fastmle.fitting.api import fit
-from fastmle.fitting.concerns import FRACTIONAL_WEIGHTS
 from fastmle.fitting.options import SOLVERS
 from fastmle.model import Model
 from fastmle.model.record import settings_of
@@ -146,10 +145,8 @@ class Estimator(BaseEstimator):
             model = self._solve(
                 X, y, weights, start, l1, l2, {"weight_type": self.weight_type} | options
             )
-        # scikit-learn's own weights are seldom whole. They matter only to errors, in the summary.
         for concern in concerns:
-            if not str(concern).startswith(FRACTIONAL_WEIGHTS):
-                warn(as_theirs(concern))
+            warn(as_theirs(concern))
         return model
 
     def _solve(

@@ -21,7 +21,7 @@ from fastmle.fitting.options import Options
 from fastmle.fitting.plan import MOST_FOR_PAST_HESSIAN, plan
 from fastmle.fitting.prepare import Prepared, prepare_batch
 from fastmle.fitting.problem import FitProblem, build_problem, choose_coordinates
-from fastmle.fitting.result import new_model
+from fastmle.fitting.recording import new_model
 from fastmle.fitting.solve import solve
 from fastmle.model.model import Model
 from fastmle.model.record import full_params, settings_of
@@ -189,16 +189,16 @@ class Stream:
         seen = PastBatches(coordinates.padded(params), objective.sums(params, hessian=True))
         variance = 2 * max(seen.sums.loss, 0.0) / self.weight
         sigma = math.sqrt(variance) if family.dispersion.is_variance else None
-        unknown = dict.fromkeys(["loglik", "deviance", "null_deviance"], math.nan)
+        unknown = dict.fromkeys(["_loglik", "deviance", "null_deviance"], math.nan)
         model = new_model(
             problem,
             chosen,
             solution,
             n_obs=n_obs,
-            df_resid=n_obs - objective.size,
-            sigma=sigma,
-            sigma_unbiased=sigma,
-            dispersion=1.0 if sigma is None else variance,
+            _df_resid=n_obs - objective.size,
+            _sigma=sigma,
+            _sigma_unbiased=sigma,
+            _dispersion=1.0 if sigma is None else variance,
             converged=False,
             n_passes=1.0,
             history=(),

@@ -8,7 +8,6 @@ from typing import Any
 from fastmle.data.readers.paths import is_path
 from fastmle.errors import collecting, warn
 from fastmle.fitting.call import read_call
-from fastmle.fitting.concerns import warn_of_weights
 from fastmle.fitting.limited import finish_on_face
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
@@ -41,7 +40,7 @@ def fit(
     where: Any = None,
     missing: str = "raise",
     weights: Any = None,
-    weight_type: str = "frequency",
+    weight_type: str | None = None,
     offset: Any = None,
     exposure: Any = None,
     fit_intercept: bool = True,
@@ -93,6 +92,8 @@ def fit(
             give a missing number its column's mean and a 0/1 column, and a missing level a level.
         weights: One for each row. A row of weight 0 is absent.
         weight_type: "frequency" (copies of the row), "precision" (as in R) or "sampling".
+            With `weights` and no type there are estimates and predictions, but no errors, tests
+            or likelihood, as those depend on it.
         offset: Added to each row's linear predictor.
         exposure: The time or size that each row's mean is in proportion to: an offset of its log.
         fit_intercept: Whether there is an intercept. It is never penalised.
@@ -142,7 +143,6 @@ def fit_prepared(
 ) -> Model:
     """One solve of open data. Its family and weights must be those that it was prepared for."""
     n_rows = data.source.n_rows
-    warn_of_weights(data.weighting)
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
     chosen = plan(problem, seed)
     if data.panel:

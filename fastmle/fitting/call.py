@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.sources.dask import is_partitioned
+from fastmle.data.sources.weights import UNSTATED, WEIGHT_TYPES
 from fastmle.data.terms.roles import Beside, Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
@@ -42,11 +43,18 @@ def _read_family(given: SimpleNamespace) -> Family:
     return family
 
 
+def _read_weight_type(given: SimpleNamespace) -> str:
+    if given.weight_type is None:
+        return "frequency" if given.weights is None else UNSTATED
+    require_choice("weight_type", given.weight_type, WEIGHT_TYPES)
+    return str(given.weight_type)
+
+
 def read_call(given: SimpleNamespace) -> Call:
     """`given` has all the arguments of `fit`, and any more that have a Role."""
     require_choice("missing", given.missing, ("raise", "drop", "indicator"))
     family, y = _read_family(given), given.y
-    fit_intercept, weight_type = given.fit_intercept, given.weight_type
+    fit_intercept, weight_type = given.fit_intercept, _read_weight_type(given)
     if y is None:
         raise InputError("y is None. Pass the outcomes, the name of their column or a formula.")
     if not isinstance(given.reference, Mapping | None):
@@ -82,7 +90,7 @@ def read_call(given: SimpleNamespace) -> Call:
         drop=given.missing != "raise",
         fills=given.missing == "indicator",
         has_labels=family.has_labels,
-        weight_type=weight_type,
+        weights_may_be_copies=weight_type in ("frequency", UNSTATED),
         fit_intercept=options.fit_intercept,
         penalised=options.penalised,
         unpenalised=options.constraints.unpenalised,

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from fastmle.data.sources.weights import Weighting
 from fastmle.errors import (
     AliasedColumnWarning,
     ConvergenceWarning,
     InferenceWarning,
-    InputWarning,
     SeparationWarning,
     listing,
     warn,
@@ -36,20 +34,6 @@ _SAMPLED_ROWS = 20_000
 _OVERDISPERSED = 1.5
 # With this many rows for each effect, a binary model's bias is down to about 2%.
 _FEW_ROWS = 50
-
-FRACTIONAL_WEIGHTS = "The weights are not whole numbers"
-
-
-def warn_of_weights(weighting: Weighting) -> None:
-    if weighting.replicated and not weighting.is_whole:
-        warn(
-            InputWarning(
-                f"{FRACTIONAL_WEIGHTS}, but they are taken for copies of rows. So N is their sum, "
-                f"{weighting.total:,.6g}, and the standard errors depend on their scale. Pass "
-                'weight_type="sampling" for survey or class weights, or weight_type="precision" '
-                "for R's."
-            )
-        )
 
 
 def warn_of_solution(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.sources.weights import WEIGHT_TYPES
+from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.terms import require_within_limit
 from fastmle.errors import InputError
 from fastmle.families.base import Family
@@ -44,7 +44,6 @@ class Options:
     is_online: bool = False  # Whether the rows are one batch of `partial_fit`.
 
     def __post_init__(self) -> None:
-        require_choice("weight_type", self.weight_type, WEIGHT_TYPES)
         require_choice("solver", self.solver, SOLVERS)
         require_choice("cov", self.cov, ("auto", None, *KINDS))
         for name in "l1", "l2":
@@ -74,6 +73,8 @@ class Options:
                 raise InputError(
                     f'SGD cannot stop exactly at the limits of {limit}. Use solver="auto".'
                 )
+        if self.names_a_cov or self.clustered:
+            require_stated(self.weight_type, "A standard error")
         if self.firth:
             self._require_fit_for_firth()
         if self.absorbs:
@@ -97,6 +98,7 @@ class Options:
 
     def _require_fit_for_firth(self) -> None:
         self.family.refuse("firth")
+        require_stated(self.weight_type, "Firth's correction")
         is_robust = self.clustered or self.cov not in ("auto", "classical", None)
         clashes = [
             (self.penalised, "a penalty, as it is one itself", "Leave out `l1` and `l2`"),

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from fastmle.data.sources.weights import CHOOSE_A_TYPE, UNSTATED
 from fastmle.errors import InputError
 from fastmle.fitting.options import MOST_FOR_HESSIAN, WIDE, Options
 from fastmle.fitting.prepare import count_parameters
@@ -157,6 +158,8 @@ def _covariance(
         if is_skipped:
             when = f"past {WIDE:,} parameters" if n_parameters > WIDE else f'with solver="{solver}"'
             kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{usual}".'
+    if options.weight_type == UNSTATED:
+        kind, reason = None, f"They depend on what the weights mean. {CHOOSE_A_TYPE}"
     if options.penalised:
         kind, reason = (
             None,

@@ -109,7 +109,7 @@ def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) 
     factors = [
         reduce(Grouping.crossed, [groupings[key.value] for key in its]) for its in meaning.absorbed
     ]
-    return sort_panel(source, factors, options.family, options.weight_type == "frequency")
+    return sort_panel(source, factors, options.family, meaning.weights_may_be_copies)
 
 
 @contextmanager

@@ -1,18 +1,13 @@
 """The third step of a fit: build the Model, with its statistics, standard errors and warnings."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fastmle.absorbed.effects import Effects
-from fastmle.data.terms.roles import Role
-from fastmle.data.terms.spans import Span
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.diagnostics.separation import involved
-from fastmle.errors import respelt
 from fastmle.fitting.concerns import (
     bias_notes,
     limit_notes,
@@ -24,8 +19,8 @@ from fastmle.fitting.concerns import (
     warn_of_solution,
 )
 from fastmle.fitting.plan import Plan
-from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.recording import new_model
 from fastmle.fitting.solve import Solution
 from fastmle.fitting.theta import theta_stderr
 from fastmle.fitting.ties import break_ties
@@ -33,14 +28,12 @@ from fastmle.inference.covariance import classical_root, information
 from fastmle.inference.sandwich import sandwich
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import Model
-from fastmle.model.record import FitRecord
 from fastmle.objective.face import Face
 from fastmle.objective.penalty import Penalty
 from fastmle.solvers.protocol import Stop
 
 # Rounding is 1e-16 times its square, which here reaches the errors' third digit.
 _TOO_AMPLIFIED = 3e6
-_MOST_SPANS = 1000
 
 
 def _uncertainty(
@@ -122,64 +115,6 @@ def _count_estimated(problem: FitProblem, solution: Solution) -> int:
     return len(free) - len(solution.repairs.aliased)
 
 
-def _spans(data: Prepared) -> dict[str, Span]:
-    """Those of plain numeric columns come from the pilot rows, which costs no read of X."""
-    if not data.terms.named or data.pilot.X.shape[1] > _MOST_SPANS:
-        return dict(data.spans)
-    ordered, names = np.sort(data.pilot.X, axis=0), data.terms.names
-    columns, places = {*data.terms.columns}, data.source.example.places.tolist()
-    found = zip(places, ordered[[len(ordered) // 2, 0, -1]].T.tolist(), strict=True)
-    return {names[j]: Span(*its) for j, its in found if names[j] in columns} | {**data.spans}
-
-
-def new_model(
-    problem: FitProblem,
-    plan: Plan,
-    solution: Solution,
-    concerns: Sequence[Warning] = (),
-    notes: Sequence[str] = (),
-    **figures: Any,
-) -> Model:
-    """The `figures` are the Model's fields that take all the rows to know."""
-    options, data = problem.options, problem.data
-    is_weighted = data.weighting.is_given and not options.is_online
-    record = FitRecord(
-        family_options=problem.objective.family.options,
-        fit_intercept=problem.has_intercept,
-        has_offset=Role.OFFSET in data.given or bool(data.terms.recipe.offsets),
-        has_exposure=Role.EXPOSURE in data.given,
-        firth=bool(options.firth),
-        weight_type=data.weighting.kind if is_weighted else None,
-        l1=float(options.l1),
-        l2=float(options.l2),
-        standardize=bool(options.standardize),
-        constraints=options.constraints.plain,
-        solver=plan.name,
-        warnings=tuple(map(str, concerns)),
-        notes=tuple(map(respelt, notes)),
-        spans=_spans(data),
-        outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
-        clustered_by=dict(
-            zip(
-                (key.name for key in data.clustered_by),
-                data.clusters.counts if data.clusters else (),
-                strict=False,
-            )
-        ),
-        why_no_cov=respelt(plan.why_no_cov),
-    )
-    return Model(
-        family=options.family.name,
-        names=problem.names,
-        params=problem.reported(solution.params),
-        classes=data.response.classes,
-        n_dropped=data.n_dropped,
-        _terms=data.terms,
-        _record=record,
-        **figures,
-    )
-
-
 def build_model(
     problem: FitProblem,
     plan: Plan,
@@ -230,14 +165,14 @@ def build_model(
         concerns,
         notes + bias_notes(problem) + limit_notes(problem, solution),
         n_obs=weighting.n_obs,
-        df_resid=df_resid,
-        loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
+        _df_resid=df_resid,
+        _loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
         deviance=2 * half_deviance,
         null_deviance=2 * problem.unit * null_value,
-        sigma=sigma,
-        sigma_unbiased=sigma_unbiased,
-        dispersion=dispersion,
-        theta_stderr=theta_error,
+        _sigma=sigma,
+        _sigma_unbiased=sigma_unbiased,
+        _dispersion=dispersion,
+        _theta_stderr=theta_error,
         converged=outcome.stop is Stop.CONVERGED and not separated,
         n_passes=plan.trace.passes(),
         history=tuple(plan.trace.rows),

@@ -1,7 +1,5 @@
 """Least squares for many targets: after the first, one pass and one factorisation serve all."""
 
-import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from fastmle.fitting.options import WIDE
 from fastmle.kernels.kinds import Kind
 from fastmle.model import Model
 from fastmle.model.record import settings_of, uncertainty_of
+from fastmle.model.rescaling import rescaled
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.point import Curvature, Point
 from fastmle.passes.blas import single_threaded_blas
@@ -27,7 +26,7 @@ def _is_plain(model: Model, n_targets: int) -> bool:
     record, errors = settings_of(model).record, uncertainty_of(model)
     is_simple = not (record.l1 or record.standardize or record.warnings or model.aliased)
     is_classical = errors is None or errors.kind == "classical"
-    is_small = len(model.names) + n_targets <= WIDE and model.df_resid > 0
+    is_small = len(model.names) + n_targets <= WIDE and model.n_obs > model.edf
     return model.family == "linear" and model.converged and is_simple and is_classical and is_small
 
 
@@ -46,25 +45,6 @@ def _gram(model: Model, X: Any, Y: np.ndarray, weights: Any) -> tuple[np.ndarray
     )
     sums = source.sums(Request(Kind.HESSIAN, family.loss, np.zeros(width), coordinates.shift))
     return sums.gram, coordinates
-
-
-def _rescaled(first: Model, params: np.ndarray, ratio: float, null: float, gain: float) -> Model:
-    """For another y, whose deviance, null deviance and objective are these multiples."""
-    assert first.sigma is not None
-    assert first.sigma_unbiased is not None
-    errors, root, last = uncertainty_of(first), math.sqrt(ratio), first.history[-1:]
-    return replace(
-        first,
-        params=params,
-        loglik=first.loglik - first.n_obs * math.log(root),
-        deviance=first.deviance * ratio,
-        null_deviance=first.null_deviance * null,
-        sigma=first.sigma * root,
-        sigma_unbiased=first.sigma_unbiased * root,
-        dispersion=first.dispersion * ratio,
-        history=tuple(row._replace(objective=row.objective * gain) for row in last),
-        _uncertainty=errors and replace(errors, root=errors.root * root),
-    )
 
 
 @np.errstate(all="ignore")
@@ -95,4 +75,4 @@ def other_targets(first: Model, X: Any, Y: np.ndarray, weights: Any) -> dict[int
         params[:, 0] += shift[width - 1 :] - params[:, 1:] @ shift[: width - 1]
     ratios = np.column_stack([its / its[0] for its in (residual, null, objectives)]).tolist()
     sound = np.flatnonzero(is_sound & is_sound[0]).tolist()
-    return {k: _rescaled(first, params[k], *ratios[k]) for k in sound[1:]}
+    return {k: rescaled(first, params[k], *ratios[k]) for k in sound[1:]}

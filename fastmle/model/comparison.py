@@ -9,7 +9,7 @@ from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.model import Model
 from fastmle.model.naming import names_meant
-from fastmle.model.summary import adjusted_r2, figure, lines_of, stars
+from fastmle.model.summary import adjusted_r2, figure, figure_of, lines_of, stars
 from fastmle.support.checks import require_distinct
 from fastmle.support.table import Table, number
 
@@ -51,6 +51,7 @@ def _facts(model: Model) -> dict[str, str]:
         ways = printable(", ".join(model._record.clustered_by))
         kind = f"by {ways}" if ways else f"{errors.n_clusters:,} clusters"
     formula = model._terms.recipe.parsed
+    loglik, aic, adjusted = figure_of(model, "loglik"), figure_of(model, "aic"), adjusted_r2(model)
     within = model._effects and model._effects.within_r2
     return {
         "Outcome": printable(formula.outcome.text if formula else model._terms.target or ""),
@@ -59,11 +60,11 @@ def _facts(model: Model) -> dict[str, str]:
         "Errors": kind,
         "N": f"{model.n_obs:,}",
         "R-squared": f"{model.r2:.3f}" * is_linear,
-        "Adjusted R-squared": f"{adjusted_r2(model):.3f}" * is_linear,
+        "Adjusted R-squared": f"{adjusted:.3f}" * (is_linear and not math.isnan(adjusted)),
         "Within R-squared": "" if within is None else f"{within:.3f}",
         "Deviance R-squared": f"{model.r2:.3f}" * (not is_linear),
-        "Log-likelihood": "" if math.isnan(model.loglik) else figure(model.loglik),
-        "AIC": "" if math.isnan(model.aic) else figure(model.aic),
+        "Log-likelihood": "" if math.isnan(loglik) else figure(loglik),
+        "AIC": "" if math.isnan(aic) else figure(aic),
         "Converged": "" if model.converged else "no",
     }
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastmle.data.sources.weights import require_stated
 from fastmle.errors import InferenceWarning, InputError, listing, printable, warn
 from fastmle.model.restrictions import restrictions, zero_restrictions
 from fastmle.support.table import Table, number, pvalue, table_of
@@ -137,6 +138,7 @@ def overall_test(model: "Model") -> HypothesisTest | None:
 
 
 def require_likelihood(model: "Model", what: str) -> None:
+    require_stated(model._record.weight_type, what)
     if model._record.is_penalised or model._record.weight_type == "sampling":
         cause = "a penalty" if model._record.is_penalised else "sampling weights"
         raise InputError(
@@ -202,7 +204,7 @@ def lr_test(smaller: "Model", larger: "Model") -> HypothesisTest:
             f"The models were fitted to different rows, outcomes or weights ({smaller.n_obs:,} and "
             f"{larger.n_obs:,} observations). Fit both to the same rows, with `where` if need be."
         )
-    df, gain = larger._n_estimated - smaller._n_estimated, smaller.deviance - larger.deviance
+    df, gain = round(larger._n_estimated - smaller._n_estimated), smaller.deviance - larger.deviance
     gain = gain if larger.theta is None else 2 * (larger.loglik - smaller.loglik)
     if df <= 0 or gain < -1e-7 * larger.deviance:
         cause = "has no more parameters" if df <= 0 else "fits worse"

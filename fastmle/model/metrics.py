@@ -10,6 +10,7 @@ import numpy as np
 
 from fastmle.data.readers.opening import is_external
 from fastmle.data.sources.dask import is_dask
+from fastmle.data.sources.weights import UNSTATED
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InferenceWarning, InputError, warn
 from fastmle.families import Family
@@ -90,6 +91,12 @@ def _ranked(scores: np.ndarray, y: np.ndarray, weights: Any, most: float) -> Ran
     return Ranking.of(scores, [np.ones(len(y)), y.astype(np.float64)], most)
 
 
+def _has_density(model: "Model") -> bool:
+    """A quasi model has none, and an estimated dispersion depends on the type of the weights."""
+    dispersion, is_unstated = model._family.dispersion, model._record.weight_type == UNSTATED
+    return not (dispersion.is_quasi or (dispersion.is_estimated and is_unstated))
+
+
 def _tally(
     names: Sequence[str], most: float, model: "Model", eta: np.ndarray, y: np.ndarray, weights: Any
 ) -> _Tally:
@@ -102,7 +109,9 @@ def _tally(
         name: total(_TERMS[name](family, eta, y)) for name in names if name in _TERMS
     }
     sums |= {"n_rows": len(y), "weight": float(len(y) if weights is None else weights.sum())}
-    sums["log_prob"] = total(family.log_prob(eta, y, model._scale))
+    sums["log_prob"] = (
+        total(family.log_prob(eta, y, model._scale)) if _has_density(model) else math.nan
+    )
     if {"auc", "ks", "gini"} & {*names}:
         sums["by_score"] = _ranked(eta, y, weights, most)
     if "gini" in names:
@@ -154,8 +163,7 @@ def _scores(model: "Model", sums: dict[str, Any], names: Sequence[str]) -> dict[
     found |= dict(_rank_metrics(sums, names)) if "by_score" in sums else {}
     found["rmse"] = math.sqrt(found.get("rmse", 0.0))
     found["actual_over_expected"] = _ratio(found.get("actual", 0.0), found.get("expected", 0.0))
-    log_prob = math.nan if model._family.dispersion.is_quasi else found["log_prob"]
-    scores = {"n_obs": int(n_obs) if n_obs.is_integer() else n_obs, "log_prob": log_prob}
+    scores = {"n_obs": int(n_obs) if n_obs.is_integer() else n_obs, "log_prob": found["log_prob"]}
     return scores | {name: found[name] for name in names}
 
 

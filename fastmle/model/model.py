@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import numpy as np
 
 from fastmle._pickles import Fields, restore
 from fastmle.absorbed.effects import Effects
 from fastmle.data.sources.dask import is_dask
+from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
@@ -30,6 +31,8 @@ from fastmle.support.table import Table
 
 if TYPE_CHECKING:
     from fastmle.model.influence import Influence
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,14 +59,8 @@ class Model:
         classes: The labels of y, with any positive class last. None if y is a quantity.
         n_obs: The rows that were fitted or, with frequency weights, the sum of those.
         n_dropped: The incomplete rows that were left out.
-        df_resid: `n_obs` less the parameters that were estimated.
-        loglik: The log-likelihood, with all its constants. NaN for a Tweedie or quasi model.
         deviance: Twice the loss, beyond that of a perfect fit.
         null_deviance: That of the model with no columns, which keeps any intercept and offset.
-        sigma: A linear model's residual SD by maximum likelihood, and else None.
-        sigma_unbiased: The same with `df_resid` in place of `n_obs`.
-        dispersion: Pearson's χ² / `df_resid` where one is estimated, and else 1.
-        theta_stderr: The standard error of `theta`, if that was estimated.
         converged: Whether the fit is shown to be within its accuracy, at a finite optimum.
         n_passes: The rows of X that were read, samples included, over the rows of X.
         history: A named tuple for each iteration: `iteration`, `objective`, `gap` and `n_passes`.
@@ -76,12 +73,12 @@ class Model:
     params: np.ndarray
     classes: np.ndarray | None
     n_obs: float
-    df_resid: float
-    loglik: float
+    _df_resid: float
+    _loglik: float
     deviance: float
     null_deviance: float
-    sigma: float | None
-    sigma_unbiased: float | None
+    _sigma: float | None
+    _sigma_unbiased: float | None
     converged: bool
     n_passes: float
     history: tuple[Iteration, ...]
@@ -91,9 +88,9 @@ class Model:
     _record: FitRecord
     _uncertainty: Uncertainty | None
     n_dropped: int = 0
-    dispersion: float = 1.0
+    _dispersion: float = 1.0
     _alias_checks: np.ndarray | None = None
-    theta_stderr: float | None = None  # None unless theta was estimated.
+    _theta_stderr: float | None = None  # None unless theta was estimated.
     _effects: Effects | None = None
 
     def __post_init__(self) -> None:
@@ -135,7 +132,11 @@ class Model:
     @property
     def _scale(self) -> float:
         """As `Family.log_prob` takes it."""
-        return self.dispersion if self.sigma is None else self.sigma
+        return (
+            self.dispersion
+            if self._sigma is None
+            else self._given_weight_type("sigma", self._sigma)
+        )
 
     @property
     def theta(self) -> float | None:
@@ -192,20 +193,66 @@ class Model:
 
     # Inference.
 
+    def _given_weight_type(self, name: str, value: T) -> T:
+        require_stated(self._record.weight_type, f"`{name}`")
+        return value
+
     @property
-    def _n_estimated(self) -> int:
-        others = self._family.dispersion.is_parameter + (self.theta_stderr is not None)
-        return round(self.n_obs - self.df_resid) + others
+    def edf(self) -> float:
+        """The effective number of coefficients, absorbed effects among them.
+
+        It counts those that were estimated or, with a ridge, is the trace of (H + S)⁻¹H.
+        """
+        count = self.n_obs - self._df_resid
+        return count if self._record.l2 else round(count)
+
+    @property
+    def df_resid(self) -> float:
+        """`n_obs` less `edf`."""
+        return self._given_weight_type("df_resid", self._df_resid)
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, with all its constants. NaN for a Tweedie or quasi model."""
+        return self._given_weight_type("loglik", self._loglik)
+
+    @property
+    def sigma(self) -> float | None:
+        """A linear model's residual SD by maximum likelihood, and else None."""
+        return None if self._sigma is None else self._given_weight_type("sigma", self._sigma)
+
+    @property
+    def sigma_unbiased(self) -> float | None:
+        """As `sigma`, with `df_resid` in place of `n_obs`."""
+        return None if self.sigma is None else self._sigma_unbiased
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's χ² / `df_resid` where one is estimated, and else 1."""
+        if not self._family.dispersion.is_estimated:
+            return self._dispersion
+        return self._given_weight_type("dispersion", self._dispersion)
+
+    @property
+    def theta_stderr(self) -> float | None:
+        """The standard error of `theta`, if that was estimated."""
+        error = self._theta_stderr
+        return None if error is None else self._given_weight_type("theta_stderr", error)
+
+    @property
+    def _n_estimated(self) -> float:
+        return self.edf + self._family.dispersion.is_parameter + (self._theta_stderr is not None)
 
     @property
     def aic(self) -> float:
         """As R's, so a dispersion or theta that was estimated counts as a parameter."""
-        return 2 * self._n_estimated - 2 * self.loglik
+        return 2 * self._n_estimated - 2 * self._given_weight_type("aic", self._loglik)
 
     @property
     def bic(self) -> float:
         """With parameters counted as in `aic`."""
-        return math.log(self.n_obs) * self._n_estimated - 2 * self.loglik
+        loglik = self._given_weight_type("bic", self._loglik)
+        return math.log(self.n_obs) * self._n_estimated - 2 * loglik
 
     @property
     def r2(self) -> float:

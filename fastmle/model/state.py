@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 VERSION = 3
 State = dict[str, Any]
 
-_FIGURES = """
-    loglik deviance null_deviance sigma sigma_unbiased dispersion theta_stderr n_passes
-""".split()
-_COUNTS = "family n_obs n_dropped df_resid converged".split()
+_FIGURES = "deviance null_deviance n_passes".split()
+# The Model keeps these in private fields, as it gives them only if the type of weight is known.
+_TYPED_FIGURES = "df_resid loglik sigma sigma_unbiased dispersion theta_stderr".split()
+_COUNTS = "family n_obs n_dropped converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
@@ -129,6 +129,7 @@ def state_of(model: "Model") -> State:
     return {
         "format_version": VERSION,
         **{key: getattr(model, key) for key in (*_COUNTS, *_NAMES, "params", *_FIGURES, "classes")},
+        **{key: getattr(model, f"_{key}") for key in _TYPED_FIGURES},
         **{key: getattr(model._record, key) for key in (*_RECORD, *_TEXTS)},
         "alias_checks": model._alias_checks,
         "history": [*map(list, model.history)],
@@ -154,6 +155,7 @@ def from_released_fields(fields: State) -> State:
         "l1": 0.0,
         "standardize": False,
         **fields,
+        **{key: fields[f"_{key}"] for key in _TYPED_FIGURES},
         **vars(fields["_terms"]),
         **vars(fields["_record"]),
         "names": fields["names"],  # The terms may have cached theirs, which lack the intercept.
@@ -206,6 +208,11 @@ def _from_version_2(state: State) -> State:
 _MIGRATIONS = {1: _from_version_1, 2: _from_version_2}
 
 
+def _number(saved: Any) -> float:
+    """A count stays an integer. The file spells NaN as text."""
+    return saved if isinstance(saved, int) else float(saved)
+
+
 def _reals(values: Any, *shape: int) -> np.ndarray:
     return np.array(values, np.float64).reshape(shape)  # Kernels trust these sizes.
 
@@ -249,7 +256,9 @@ def fields_from(state: State) -> State:
     return {
         **{key: state[key] for key in (*_COUNTS, "classes")},
         **{key: tuple(state[key]) for key in _NAMES},
-        **{key: None if state[key] is None else float(state[key]) for key in _FIGURES},
+        **{key: float(state[key]) for key in _FIGURES},
+        **{f"_{key}": None if state[key] is None else float(state[key]) for key in _TYPED_FIGURES},
+        "_df_resid": _number(state["df_resid"]),
         "params": _reals(state["params"], *[count] * (count > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
         "_alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastmle.absorbed.effects import Effects
+from fastmle.data.sources.weights import UNSTATED
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.hypotheses import overall_test
 from fastmle.support.table import WIDTH, Table, number, pvalue
@@ -133,6 +134,8 @@ def _heading(model: "Model") -> list[str]:
         negative, positive = (listing([label]) for label in model.classes)
         lines.append(f"Positive class: {positive} (against {negative})")
     extras = [f"{record.weight_type} weights"] if record.weight_type else []
+    if record.weight_type == UNSTATED:
+        extras = ["weights of no stated type"]
     extras += ["an offset"] * record.has_offset + ["an exposure"] * record.has_exposure
     extras += [f"variance power {model.power:g}"] if model.power else []
     extras += ["Firth's correction"] * record.firth
@@ -143,7 +146,7 @@ def _heading(model: "Model") -> list[str]:
     if extras:
         lines += textwrap.wrap(f"With {', '.join(extras)}", WIDTH, subsequent_indent="  ")
     if model._effects:
-        n_parameters = round(model.n_obs - model.df_resid) - model._effects.rank
+        n_parameters = round(model.edf) - model._effects.rank
         for text in _of_effects(model._effects, n_parameters):
             lines += textwrap.wrap(text, WIDTH, subsequent_indent="  ")
     if record.l1:
@@ -165,14 +168,44 @@ def _df_null(model: "Model") -> float:
     return model.n_obs - n_intercepts - (model._effects is not None)
 
 
+def figure_of(model: "Model", name: str) -> Any:
+    """An attribute of the model, or NaN if it depends on a type of weight that was not given."""
+    try:
+        return getattr(model, name)
+    except InputError:
+        return math.nan
+
+
 def adjusted_r2(model: "Model") -> float:
-    return 1 - (1 - model.r2) * _df_null(model) / model.df_resid if model.df_resid > 0 else math.nan
+    df_resid = figure_of(model, "df_resid")
+    return 1 - (1 - model.r2) * _df_null(model) / df_resid if df_resid > 0 else math.nan
+
+
+def _r2_line(model: "Model") -> str:
+    is_linear = model._family.dispersion.is_variance
+    is_uncentred = is_linear and not (model._n_intercepts or model._effects)
+    kind = "R-squared" + " (uncentred, as there is no intercept)" * is_uncentred
+    line = f"{kind if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
+    if is_linear and not math.isnan(adjusted := adjusted_r2(model)):
+        line += f"   Adjusted: {adjusted:.4f}"
+    if model._effects and model._effects.within_r2 is not None:
+        line += f"   Within: {model._effects.within_r2:.4f}"
+    return line
+
+
+def _convergence_line(model: "Model") -> str:
+    solver = "SGD epoch" if model._record.solver == "sgd" else "Newton iteration"
+    return (
+        f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
+        f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data"
+    )
 
 
 def _footing(model: "Model") -> list[str]:
-    df_null = _df_null(model)
+    if model._record.weight_type == UNSTATED:
+        theta = [] if model.theta is None else [f"Theta: {number(model.theta)}"]
+        return [*theta, _r2_line(model), _convergence_line(model)]
     lines = [LEGEND] if model._uncertainty else []
-    is_linear = model._family.dispersion.is_variance
     if model.sigma is not None and model.sigma_unbiased is not None:
         lines.append(
             f"Residual standard error (sigma): {number(model.sigma_unbiased)}; "
@@ -182,29 +215,21 @@ def _footing(model: "Model") -> list[str]:
         f"Log-likelihood: {figure(model.loglik)}   AIC: {figure(model.aic)}   "
         f"BIC: {figure(model.bic)}"
     )
-    if model._family.dispersion.is_estimated and not is_linear:
+    if model._family.dispersion.is_estimated and not model._family.dispersion.is_variance:
         lines.append(f"Dispersion: {number(model.dispersion)}, from Pearson's chi-squared")
     if model.theta is not None:
         error = model.theta_stderr
         how = ", as given" if error is None else f", with standard error {number(error)}"
         lines.append(f"Theta: {number(model.theta)}{how}")
-    is_uncentred = is_linear and not (model._n_intercepts or model._effects)
-    kind = "R-squared" + " (uncentred, as there is no intercept)" * is_uncentred
-    r2 = f"{kind if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
-    if is_linear and model.df_resid > 0:
-        r2 += f"   Adjusted: {adjusted_r2(model):.4f}"
-    if model._effects and model._effects.within_r2 is not None:
-        r2 += f"   Within: {model._effects.within_r2:.4f}"
-    solver = "SGD epoch" if model._record.solver == "sgd" else "Newton iteration"
     return [
         *lines,
         f"Deviance: {figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
-        f"Null deviance: {figure(model.null_deviance)} on {df_null:,.12g} degrees of freedom",
+        f"Null deviance: {figure(model.null_deviance)} on {_df_null(model):,.12g} degrees of "
+        "freedom",
         *[likelihood] * (not math.isnan(model.loglik)),
-        r2,
+        _r2_line(model),
         *map(str, filter(None, [overall_test(model)])),
-        f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
-        f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data",
+        _convergence_line(model),
     ]
 
 
@@ -247,7 +272,7 @@ def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collecti
         cells = [formats.get(key, number)(values[j]) for key, values in columns.items()]
         table.append([label, *cells, remark or stars(p)])
 
-    facts = {key: getattr(model, key) for key in _FIGURES}
+    facts = {key: figure_of(model, key) for key in _FIGURES}
     facts |= {key: list(getattr(model, key)) for key in ("names", "aliased", "separated")}
     facts |= {
         "classes": None if model.classes is None else model.classes.tolist(),

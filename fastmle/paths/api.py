@@ -11,7 +11,6 @@ from fastmle.data.formula.evaluation import nearest
 from fastmle.errors import InputError, InputWarning, collecting, warn
 from fastmle.fitting.api import fit
 from fastmle.fitting.call import read_call
-from fastmle.fitting.concerns import warn_of_weights
 from fastmle.paths.folds import MOST_FOLDS, make_folds
 from fastmle.paths.grid import read_alphas
 from fastmle.paths.members import make_members
@@ -92,7 +91,6 @@ def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:
             ).integers(2**63)
         )
         with closing(Progress(given.progress)) as bar, call.prepare(bar.reading) as data:
-            warn_of_weights(data.weighting)
             members = make_members(data, call.options, make_folds(data, count, seed))
             path, scores = trace(members, wanted, given.min_ratio, concerns, bar.following)
         _warn_of_ends(path, isinstance(wanted, int) and path.l1_ratio > 0)

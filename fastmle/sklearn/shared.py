@@ -15,7 +15,6 @@ from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import InputError, collecting, warn
 from fastmle.estimators import LinearRegression
 from fastmle.estimators.base import as_theirs
-from fastmle.fitting.concerns import FRACTIONAL_WEIGHTS
 from fastmle.model.naming import with_names
 
 _USUAL_MAX_ITER = 100
@@ -112,5 +111,5 @@ def quiet_paths() -> Iterator[None]:
     with collecting() as concerns:
         yield
     for concern in concerns:
-        if not str(concern).startswith((FRACTIONAL_WEIGHTS, "The best penalty")):
+        if not str(concern).startswith("The best penalty"):
             warn(as_theirs(concern))

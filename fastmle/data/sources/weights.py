@@ -4,10 +4,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmle.data.readers.arrays import are_whole, chunks, require_finite
+from fastmle.data.readers.arrays import chunks, require_finite
 from fastmle.errors import InputError
 
 WEIGHT_TYPES = ("frequency", "precision", "sampling")
+# The type of weights that came with none. It gives the estimates, which the three types share.
+UNSTATED = "unstated"
+CHOOSE_A_TYPE = (
+    'Fit with weight_type="frequency" if a weight counts copies of its row, '
+    'weight_type="precision" if its row is a mean of that many (as in R), or '
+    'weight_type="sampling" for survey, population or class weights.'
+)
+
+
+def require_stated(weight_type: str | None, what: str) -> None:
+    """Refuse `what`, which differs among the types of weight, unless the type is known."""
+    if weight_type == UNSTATED:
+        raise InputError(
+            f"{what} depends on what the weights mean, and no `weight_type` was given. "
+            f"{CHOOSE_A_TYPE}"
+        )
 
 
 @dataclass(frozen=True)
@@ -17,7 +33,6 @@ class Weighting:
     n_present: int  # Rows of weight 0 are absent.
     log_total: float = 0.0  # The sum of the logs, where the likelihood needs it.
     is_given: bool = True  # False if every row has the default weight of 1.
-    is_whole: bool = True  # Looked at only for frequency weights.
 
     @property
     def replicated(self) -> bool:
@@ -41,10 +56,7 @@ class Weighting:
     def plus(self, other: "Weighting") -> "Weighting":
         total, n_present = self.total + other.total, self.n_present + other.n_present
         log_total = self.log_total + other.log_total
-        is_whole = self.is_whole and other.is_whole
-        return replace(
-            self, total=total, n_present=n_present, log_total=log_total, is_whole=is_whole
-        )
+        return replace(self, total=total, n_present=n_present, log_total=log_total)
 
     def require_rows(self) -> "Weighting":
         if not self.n_present:
@@ -64,7 +76,7 @@ def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting
     if weights is None:
         return Weighting(kind, float(n_rows), n_rows, is_given=False)
 
-    total, n_present, log_total, is_whole = 0.0, 0, 0.0, True
+    total, n_present, log_total = 0.0, 0, 0.0
     for rows in chunks(n_rows):
         part = weights[rows].astype(np.float64, copy=False)
         if not 0 <= part.min() <= part.max() < np.inf:
@@ -74,8 +86,6 @@ def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting
         present = part > 0
         total += float(part.sum())
         n_present += int(np.count_nonzero(present))
-        if kind != "frequency":
+        if kind in ("precision", "sampling"):
             log_total += float(np.log(part[present]).sum())
-        elif is_whole and weights.dtype.kind == "f":
-            is_whole = are_whole(part)
-    return Weighting(kind, total, n_present, log_total, is_whole=is_whole)
+    return Weighting(kind, total, n_present, log_total)

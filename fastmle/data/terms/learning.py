@@ -201,7 +201,7 @@ def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Tota
     calls = {call.text: call for node in nodes for call in walk(node) if learns(call)}
     if not (calls or kinds.incomplete):
         return recipe
-    is_weighted = Role.WEIGHTS in options.vectors and options.weight_type == "frequency"
+    is_weighted = Role.WEIGHTS in options.vectors and options.weights_may_be_copies
     are_copies = is_weighted and total(_has_whole_weights, min)
 
     def sample(node: Node) -> Sample:

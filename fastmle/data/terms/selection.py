@@ -48,7 +48,8 @@ class DataOptions:
     drop: bool = False  # Whether incomplete rows are left out.
     fills: bool = False  # Whether missing predictors are filled in first, beside indicators.
     has_labels: bool = False
-    weight_type: str = "frequency"
+    # Then whole weights count towards quantiles, and a row of several is no singleton.
+    weights_may_be_copies: bool = True
     fit_intercept: bool
     penalised: bool  # Then no level is a reference.
     unpenalised: Collection[Any] = ()  # The names of the terms that are excepted.

@@ -1,0 +1,76 @@
+"""What a Model records of its fit: the options, and the sample that it stands on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.terms.roles import Role
+from fastmle.data.terms.spans import Span
+from fastmle.errors import respelt
+from fastmle.fitting.plan import Plan
+from fastmle.fitting.prepare import Prepared
+from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.solve import Solution
+from fastmle.model import Model
+from fastmle.model.record import FitRecord
+
+_MOST_SPANS = 1000
+
+
+def _spans(data: Prepared) -> dict[str, Span]:
+    """Those of plain numeric columns come from the pilot rows, which costs no read of X."""
+    if not data.terms.named or data.pilot.X.shape[1] > _MOST_SPANS:
+        return dict(data.spans)
+    ordered, names = np.sort(data.pilot.X, axis=0), data.terms.names
+    columns, places = {*data.terms.columns}, data.source.example.places.tolist()
+    found = zip(places, ordered[[len(ordered) // 2, 0, -1]].T.tolist(), strict=True)
+    return {names[j]: Span(*its) for j, its in found if names[j] in columns} | {**data.spans}
+
+
+def new_model(
+    problem: FitProblem,
+    plan: Plan,
+    solution: Solution,
+    concerns: Sequence[Warning] = (),
+    notes: Sequence[str] = (),
+    **figures: Any,
+) -> Model:
+    """The `figures` are the Model's fields that take all the rows to know."""
+    options, data = problem.options, problem.data
+    is_weighted = data.weighting.is_given and not options.is_online
+    record = FitRecord(
+        family_options=problem.objective.family.options,
+        fit_intercept=problem.has_intercept,
+        has_offset=Role.OFFSET in data.given or bool(data.terms.recipe.offsets),
+        has_exposure=Role.EXPOSURE in data.given,
+        firth=bool(options.firth),
+        weight_type=data.weighting.kind if is_weighted else None,
+        l1=float(options.l1),
+        l2=float(options.l2),
+        standardize=bool(options.standardize),
+        constraints=options.constraints.plain,
+        solver=plan.name,
+        warnings=tuple(map(str, concerns)),
+        notes=tuple(map(respelt, notes)),
+        spans=_spans(data),
+        outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
+        clustered_by=dict(
+            zip(
+                (key.name for key in data.clustered_by),
+                data.clusters.counts if data.clusters else (),
+                strict=False,
+            )
+        ),
+        why_no_cov=respelt(plan.why_no_cov),
+    )
+    return Model(
+        family=options.family.name,
+        names=problem.names,
+        params=problem.reported(solution.params),
+        classes=data.response.classes,
+        n_dropped=data.n_dropped,
+        _terms=data.terms,
+        _record=record,
+        **figures,
+    )

@@ -1,0 +1,27 @@
+"""A linear model of one y, made from that of another on the same rows and columns."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastmle.model.model import Model
+
+
+def rescaled(first: Model, params: np.ndarray, ratio: float, null: float, gain: float) -> Model:
+    """For another y, whose deviance, null deviance and objective are these multiples."""
+    assert first._sigma is not None
+    assert first._sigma_unbiased is not None
+    errors, root, last = first._uncertainty, math.sqrt(ratio), first.history[-1:]
+    return replace(
+        first,
+        params=params,
+        _loglik=first._loglik - first.n_obs * math.log(root),
+        deviance=first.deviance * ratio,
+        null_deviance=first.null_deviance * null,
+        _sigma=first._sigma * root,
+        _sigma_unbiased=first._sigma_unbiased * root,
+        _dispersion=first._dispersion * ratio,
+        history=tuple(row._replace(objective=row.objective * gain) for row in last),
+        _uncertainty=errors and replace(errors, root=errors.root * root),
+    )
