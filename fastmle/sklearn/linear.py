@@ -1,77 +1,76 @@
 """Least squares, with a penalty or without."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import eigvalsh, lstsq, svdvals
+from scipy.linalg import eigvalsh, svdvals
 from sklearn import linear_model
 
-from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.errors import AliasedColumnWarning, InputError, collecting, warn
+from fastmle.data.sources.weights import CHOOSE_A_TYPE, UNSTATED
+from fastmle.errors import InputError
 from fastmle.fitting.options import WIDE
-from fastmle.model.record import uncertainty_of
+from fastmle.model import Model
+from fastmle.model.record import settings_of, uncertainty_of
+from fastmle.sklearn.handover import NeedsTheirSolver, instead_of
+from fastmle.sklearn.least_norm import Scatter, share_out
 from fastmle.sklearn.shared import checked, regress
 
+# A Gram matrix holds squares, so a singular value under this share of the largest is lost in it.
+_GRAM_RESOLUTION = 1e-7
 
-def _scatter(X: Any, weights: Any, fit_intercept: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The columns' weighted means, or 0 without an intercept, and their Gram matrix about those."""
-    weights = np.ones(X.shape[0]) if weights is None else weights
-    means = fit_intercept * (weights @ X) / weights.sum()
-    if is_sparse(X):
-        return means, (X.T @ X.multiply(weights[:, None])).toarray() - weights.sum() * np.outer(
-            means, means
-        )
-    parts = ((X[rows] - means) * np.sqrt(weights[rows, None]) for rows in chunks(len(X), 4096))
-    return means, np.asarray(sum(part.T @ part for part in parts))
+
+def _without_weight_type(model: Model) -> Model:
+    """As if fitted with weights of no stated type, which is all that the caller gave."""
+    why = f"They depend on what the weights mean. {CHOOSE_A_TYPE}"
+    record = replace(settings_of(model).record, weight_type=UNSTATED, why_no_cov=why)
+    return replace(model, _record=record, _uncertainty=None)
 
 
 class LinearRegression(linear_model.LinearRegression):
     """As `sklearn.linear_model.LinearRegression`.
 
-    With more columns than rows, or more than 2,000, scikit-learn's own solver finds the solution of
-    least norm, and there is no `model_`.
+    scikit-learn's own solver finds the solution of least norm, and there is no `model_`, if X has
+    more columns than rows, more than 2,000, or a direction that is not null but falls under `tol`.
     """
 
-    coef_: np.ndarray
-    intercept_: Any
+    model_: Any
 
+    @instead_of(linear_model.LinearRegression.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.__dict__.pop("model_", None)
-        given, (X, y, weights) = X, checked(self, X, y, sample_weight)
+        X, y, weights = checked(self, X, y, sample_weight)
         if X.shape[1] >= min(len(y), WIDE) and not self.positive:
-            return super().fit(given, y, sample_weight)
-        with collecting() as concerns:
-            model = regress(self, X, y, weights, 0.0)._models[0]
+            raise NeedsTheirSolver
+        # With precision weights a fit has classical errors, which hold X's singular values.
+        model = regress(self, X, y, weights, 0.0, weight_type="precision")._models[0]
         del self.n_iter_
-        for concern in concerns:
-            if not isinstance(concern, AliasedColumnWarning):
-                warn(concern)
-        if self.positive:
-            return self
+        if not self.positive:
+            self._settle_rank(model, X, weights)
+        if weights is not None:
+            several = isinstance(self.model_, tuple)
+            models = tuple(map(_without_weight_type, self.model_ if several else [self.model_]))
+            self.model_ = models if several else models[0]
+        return self
+
+    def _settle_rank(self, model: Model, X: Any, weights: Any) -> None:
+        """scikit-learn drops each singular value under `tol` times the largest.
+
+        The fit stands if that drops as many directions as there are aliased columns.
+        """
         self.rank_, errors = X.shape[1] - len(model.aliased), uncertainty_of(model)
         if errors and not model.aliased and model.dispersion > 0:
             self.singular_ = model.dispersion**0.5 / svdvals(errors.root[:, 1:])[::-1]
-            return self
-        means, gram = _scatter(X, weights, self.fit_intercept)
-        self.singular_ = np.sqrt(eigvalsh(gram).clip(0))[::-1]
-        self._share_out(np.isin(model.names[-len(gram) :], model.aliased), means, gram)
-        return self
-
-    def _share_out(self, is_aliased: np.ndarray, means: np.ndarray, gram: np.ndarray) -> None:
-        """Of all the coefficients with these predictions, scikit-learn gives those of least
-        norm."""
-        if not is_aliased.any():
-            return
-        null, norms = np.eye(len(gram))[:, is_aliased], np.sqrt(gram.diagonal()[~is_aliased, None])
-        scaled = gram[~is_aliased] / norms
-        null[~is_aliased] = (
-            -np.linalg.solve(scaled[:, ~is_aliased] / norms.T, scaled[:, is_aliased]) / norms
-        )
-        excess = (null @ lstsq(null, self.coef_.T)[0]).T
-        self.coef_ -= excess
-        if self.fit_intercept:
-            self.intercept_ += (excess @ means).astype(self.coef_.dtype)
+        elif self.tol < _GRAM_RESOLUTION:
+            raise NeedsTheirSolver
+        else:
+            scatter = Scatter.of(X, weights, self.fit_intercept)
+            self.singular_ = np.sqrt(eigvalsh(scatter.gram).clip(0))[::-1]
+        cut_off = max(self.tol, np.finfo(float).eps) * self.singular_[0]
+        if np.count_nonzero(self.singular_ > cut_off) != self.rank_:
+            raise NeedsTheirSolver
+        if model.aliased:
+            share_out(self, model, scatter)
 
 
 class Ridge(linear_model.Ridge):
@@ -80,29 +79,45 @@ class Ridge(linear_model.Ridge):
     coef_: np.ndarray
     intercept_: Any
     model_: Any
+    n_iter_: Any
 
+    @instead_of(linear_model.Ridge.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = checked(self, X, y, sample_weight)
         alphas = np.ravel(self.alpha) / (len(y) if weights is None else weights.sum() or 1.0)
         if len(alphas) == 1:
-            regress(self, X, y, weights, alphas[0])
+            models = self._fit_at(X, y, weights, alphas[0])
         elif y.shape[1:] == alphas.shape:
             fits = [
-                regress(self, X, its, weights, alpha)
-                for its, alpha in zip(y.T, alphas, strict=True)
+                (*self._fit_at(X, target, weights, alpha), self.model_, self.coef_, self.intercept_)
+                for target, alpha in zip(y.T, alphas, strict=True)
             ]
-            self.coef_, self.intercept_ = (
-                np.array([getattr(its, name) for its in fits], X.dtype)
-                for name in ("coef_", "intercept_")
-            )
-            self.model_ = tuple(its._models[0] for its in fits)
+            models, self.model_, coefs, intercepts = zip(*fits, strict=True)
+            self.coef_ = np.array(coefs)
+            self.intercept_ = np.array(intercepts) if self.fit_intercept else 0.0
         else:
-            raise InputError(
-                f"alpha has {len(alphas)} values. Pass one, or one for each column of y."
-            )
+            raise InputError(f"alpha has {len(alphas)} values. Pass one for each column of y.")
         self.coef_ = self.coef_[0] if y.shape[1:] == (1,) else self.coef_
-        self.solver_ = self.solver
+        self.solver_ = self._their_solver(X)
+        counts = [max(1, model.n_iter) for model in models]
+        # With its other solvers scikit-learn gives None, which its own check_estimator rejects.
+        is_counted = self.solver_ in ("lsqr", "sag", "saga")
+        self.n_iter_ = np.array(counts, np.int32) if is_counted else max(counts)
         return self
+
+    def _fit_at(self, X: Any, y: Any, weights: Any, alpha: float) -> tuple[Model, ...]:
+        models: tuple[Model, ...] = regress(self, X, y, weights, alpha)._models
+        if models[0].aliased and not self.positive:
+            share_out(self, models[0], Scatter.of(X, weights, self.fit_intercept))
+        return models
+
+    def _their_solver(self, X: Any) -> str:
+        """The one that scikit-learn would have used."""
+        if self.solver == "sag" and is_sparse(X) and self.fit_intercept:
+            return "sag" if self.max_iter is None and self.tol > 1e-4 else "sparse_cg"
+        if self.solver != "auto":
+            return str(self.solver)
+        return "lbfgs" if self.positive else "sparse_cg" if is_sparse(X) else "cholesky"
 
 
 def fit_net(estimator: Any, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> None:
@@ -119,6 +134,7 @@ def fit_net(estimator: Any, X: Any, y: Any, weights: Any, alpha: float, l1_ratio
 class ElasticNet(linear_model.ElasticNet):
     """As `sklearn.linear_model.ElasticNet`."""
 
+    @instead_of(linear_model.ElasticNet.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         fit_net(self, *checked(self, X, y, sample_weight), self.alpha, self.l1_ratio)
         return self

@@ -2,21 +2,27 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn import linear_model
 
+from fastmle.sklearn.handover import NeedsTheirSolver, instead_of
+from fastmle.sklearn.least_norm import Scatter, share_out
 from fastmle.sklearn.shared import checked, regress
 
 
 def _fit(estimator: Any, X: Any, y: Any, weights: Any, family: str, **options: Any) -> None:
-    regress(
-        estimator, *checked(estimator, X, y, weights), estimator.alpha, family=family, **options
-    )
+    X, y, weights = checked(estimator, X, y, weights)
+    model = regress(estimator, X, y, weights, estimator.alpha, family=family, **options).model_
     estimator._base_loss = estimator._get_loss()  # Its predict and score read this.
+    if model.aliased:
+        first = estimator._base_loss.link.link(np.average(y, weights=weights))
+        share_out(estimator, model, Scatter.of(X, weights, estimator.fit_intercept), first)
 
 
 class PoissonRegressor(linear_model.PoissonRegressor):
     """As `sklearn.linear_model.PoissonRegressor`."""
 
+    @instead_of(linear_model.PoissonRegressor.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         _fit(self, X, y, sample_weight, "poisson")
         return self
@@ -25,6 +31,7 @@ class PoissonRegressor(linear_model.PoissonRegressor):
 class GammaRegressor(linear_model.GammaRegressor):
     """As `sklearn.linear_model.GammaRegressor`."""
 
+    @instead_of(linear_model.GammaRegressor.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         _fit(self, X, y, sample_weight, "gamma")
         return self
@@ -37,13 +44,12 @@ class TweedieRegressor(linear_model.TweedieRegressor):
     other is left to scikit-learn's own solver, and has no `model_`.
     """
 
+    @instead_of(linear_model.TweedieRegressor.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._validate_params()
         if self.power == 0 and self.link != "log":
             _fit(self, X, y, sample_weight, "linear")
         elif not 1 <= self.power <= 2 or self.link == "identity":
-            self.__dict__.pop("model_", None)
-            super().fit(X, y, sample_weight)
+            raise NeedsTheirSolver
         elif self.power in (1, 2):
             _fit(self, X, y, sample_weight, "poisson" if self.power == 1 else "gamma")
         else:

@@ -11,13 +11,15 @@ from sklearn import linear_model
 from sklearn.metrics import get_scorer
 from sklearn.utils import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_method_params
 
 from fastmle import estimators
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.errors import InputError
 from fastmle.model import Model
 from fastmle.paths.api import fit_path
-from fastmle.sklearn.shared import checked, fit_ours, quiet_paths, settings, splits
+from fastmle.sklearn.handover import NeedsTheirSolver, instead_of, review_arguments
+from fastmle.sklearn.least_norm import Scatter, share_out
+from fastmle.sklearn.shared import checked, fit_ours, settings, splits
 
 # In a path, this stands for an infinite C.
 _LARGEST_C = 1e15
@@ -31,16 +33,11 @@ def _prepared(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.nda
         estimator.solver == "liblinear" or getattr(estimator, "multi_class", "") == "ovr"
     )
     if is_against_rest and len(estimator.classes_) > 2:
-        raise InputError(
-            "The 'liblinear' solver does not support multiclass classification, and nor is there "
-            "multi_class='ovr'. Use another solver, or wrap this in a OneVsRestClassifier."
-        )
+        raise NeedsTheirSolver
     return X, y, weights
 
 
 def _l1_ratio(penalty: str | None, given: float | None) -> float:
-    if penalty == "elasticnet" and given is None:
-        raise InputError("penalty='elasticnet' needs an l1_ratio. Pass one from 0 to 1.")
     return {"l1": 1.0, "l2": 0.0, None: 0.0}.get(penalty, given or 0.0)
 
 
@@ -79,18 +76,27 @@ def _publish(estimator: Any, rows: np.ndarray, n_columns: int) -> None:
     )
 
 
+def _share_out(estimator: Any, model: Model, X: Any, weights: Any) -> None:
+    if model.aliased and not _penalises_intercept(estimator):
+        share_out(estimator, model, Scatter.of(X, weights, estimator.fit_intercept), 0.0)
+
+
 class LogisticRegression(linear_model.LogisticRegression):
     """As `sklearn.linear_model.LogisticRegression`."""
 
     model_: Model
 
+    @instead_of(linear_model.LogisticRegression.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        review_arguments(linear_model.LogisticRegression.fit, self)
         X, y, weights = _prepared(self, X, y, sample_weight)
         penalty = getattr(self, "penalty", "deprecated")
         C, ratio = np.inf if penalty is None else self.C, _l1_ratio(penalty, self.l1_ratio)
         ours = _ours(self, estimators.LogisticRegression, C, ratio, class_weight=self.class_weight)
         fit_ours(self, ours, _columns(self, X), y, weights)
-        _publish(self, _rows(self, ours).astype(X.dtype), X.shape[1])
+        dtype = np.float64 if self.solver == "liblinear" else X.dtype
+        _publish(self, _rows(self, ours).astype(dtype), X.shape[1])
+        _share_out(self, ours.model_, X, weights)
         return self
 
 
@@ -100,8 +106,7 @@ class _AtManyCs(estimators.LogisticRegression):
     def path(self, X: Any, y: Any, weights: Any, Cs: np.ndarray) -> Any:
         """Yields itself, fitted at each C in turn."""
         self._Cs = np.minimum(Cs, _LARGEST_C)
-        with quiet_paths():
-            classes = self.fit(X, y, weights).model_.classes  # type: ignore[union-attr]
+        classes = self.fit(X, y, weights).model_.classes  # type: ignore[union-attr]
         for position in Cs.argsort().argsort():
             yield self._publish(replace(self._path.model(position), classes=classes))
 
@@ -123,41 +128,45 @@ class _AtManyCs(estimators.LogisticRegression):
 class LogisticRegressionCV(linear_model.LogisticRegressionCV):
     """As `sklearn.linear_model.LogisticRegressionCV`."""
 
+    def _scorer(self) -> Any:
+        """A metric that takes `labels` is told of them, because a fold may lack a class."""
+        scorer = get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
+        if not hasattr(scorer, "_score_func"):
+            return scorer
+        takes, known = inspect.signature(scorer._score_func).parameters, {}
+        if "labels" in takes:
+            known["labels"] = self.classes_
+        # As in scikit-learn, a metric with no `labels` takes 1 for the positive class, if it can.
+        if (
+            "pos_label" in takes
+            and len(self.classes_) == 2
+            and (known or 1 not in [*self.classes_])
+        ):
+            known["pos_label"] = self.classes_[1]
+        if known:
+            scorer = copy(scorer)
+            scorer._kwargs = known | scorer._kwargs
+        return scorer
+
     def _score_paths(self, X: Any, y: Any, weights: Any, ratios: list[float], params: Any) -> Any:
         """By fold, ratio and C: the scores, the iterations, and the rows of coefficients."""
-        (folds, metadata), columns, found = (
-            splits(self, X, y, weights, params),
-            _columns(self, X),
-            [],
-        )
-        scorer = copy(get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring))
-        takes = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
-        if hasattr(
-            scorer, "_kwargs"
-        ):  # A fold may lack a class, and the positive one need not be 1.
-            known = {"labels": self.classes_} | (
-                {"pos_label": self.classes_[1]} if len(self.classes_) == 2 else {}
-            )
-            scorer._kwargs = {
-                name: its for name, its in known.items() if name in takes
-            } | scorer._kwargs
-        if metadata is None:
-            metadata = {"sample_weight": weights} if "sample_weight" in takes else {}
-        judge, weights = linear_model.LogisticRegression(), self._weighted(y, weights)
+        folds, metadata = splits(self, X, y, weights, params)
+        if metadata is None or self.scoring in (None, "warn"):
+            metadata = {} if weights is None else {"sample_weight": weights}
+        scorer, columns, found = self._scorer(), _columns(self, X), []
+        weights = self._weighted(y, weights)
+        judge = linear_model.LogisticRegression(solver=self.solver)
         judge.classes_ = self.classes_
         for train, test in folds:
             own, held = weights * np.bincount(train, minlength=len(y)), X[test]
-            extras = {
-                name: np.asarray(values)[test]
-                for name, values in metadata.items()
-                if values is not None
-            }
+            extras = _check_method_params(X, metadata, test)
             for ratio in ratios:
-                for ours in _ours(self, _AtManyCs, 1.0, ratio).path(columns, y, own, self.Cs_):
+                path = _ours(self, _AtManyCs, 1.0, ratio).path(columns, y, own, self.Cs_)
+                for judge.C, ours in zip(self.Cs_, path, strict=True):
                     _publish(judge, rows := _rows(self, ours), X.shape[1])
                     found.append((scorer(judge, held, y[test], **extras), ours.n_iter_[0], rows))
         shape = len(folds), len(ratios), len(self.Cs_)
-        return [np.reshape(its, shape + np.shape(its[0])) for its in zip(*found, strict=True)]
+        return [np.reshape(part, shape + np.shape(part[0])) for part in zip(*found, strict=True)]
 
     def _weighted(self, y: np.ndarray, weights: Any) -> np.ndarray:
         """Classes are balanced once, on all the rows."""
@@ -167,11 +176,16 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
         totals = np.bincount(numbers := self.classes_.searchsorted(y), weights)
         return np.asarray(weights * totals.mean() / np.where(totals > 0, totals, 1.0)[numbers])
 
+    @instead_of(linear_model.LogisticRegressionCV.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        review_arguments(linear_model.LogisticRegressionCV.fit, self, **params)
         X, y, weights = _prepared(self, X, y, sample_weight)
+        if isinstance(self.class_weight, dict) and not {*self.class_weight} <= {*self.classes_}:
+            raise NeedsTheirSolver  # It names the keys that are no classes.
         has_ratios = not isinstance(self.l1_ratios, str | None)
         self.l1_ratios_ = np.array(self.l1_ratios if has_ratios else [None])
-        ratios = [_l1_ratio(getattr(self, "penalty", "deprecated"), its) for its in self.l1_ratios_]
+        penalty = getattr(self, "penalty", "deprecated")
+        ratios = [_l1_ratio(penalty, given) for given in self.l1_ratios_]
         self.Cs_ = (
             np.logspace(-4, 4, self.Cs)
             if isinstance(self.Cs, int | np.integer)
@@ -197,6 +211,8 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
         else:
             rows = paths[np.arange(len(paths)), places[1], places[0]].mean(axis=0)
         _publish(self, rows, X.shape[1])
+        if self.refit:
+            _share_out(self, ours.model_, X, weights)
         self.C_, self.l1_ratio_ = float(C), float(ratio)
         self.scores_, self.n_iter_, self.coefs_paths_ = scores, n_iter, paths
         # Versions that have `penalty` and lack this argument are the older ones.

@@ -1,10 +1,9 @@
 """What the subclasses share: scikit-learn's checks on input, and the call of our own estimators."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_array
@@ -12,17 +11,16 @@ from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import validate_data
 
 from fastmle.data.terms.terms import INTERCEPT
-from fastmle.errors import InputError, collecting, warn
+from fastmle.errors import InputError
 from fastmle.estimators import LinearRegression
-from fastmle.estimators.base import as_theirs
 from fastmle.model.naming import with_names
+from fastmle.sklearn.handover import NeedsTheirSolver
 
 _USUAL_MAX_ITER = 100
 
 
 def checked(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarray, Any]:
     """The kernels find NaN in X, which saves a read of it."""
-    estimator._validate_params()
     X, y = validate_data(
         estimator,
         X,
@@ -46,7 +44,7 @@ def checked(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarr
 def settings(estimator: Any) -> dict[str, Any]:
     """Fits run to their optimum whatever `tol` is. Only a low `max_iter` can stop them sooner."""
     given = getattr(estimator, "max_iter", None)
-    max_iter = None if given is None or given >= _USUAL_MAX_ITER else max(1, given)
+    max_iter = None if given is None or given >= _USUAL_MAX_ITER else given
     return {"fit_intercept": estimator.fit_intercept, "max_iter": max_iter}
 
 
@@ -75,12 +73,14 @@ def regress(
     alpha: float,
     l1_ratio: float = 0.0,
     family: str = "linear",
+    weight_type: str | None = None,
     **options: Any,
 ) -> Any:
     """Fit one of our regressors, and copy what it found. `alpha` is for a mean loss."""
     ours = LinearRegression(
         alpha, l1_ratio=l1_ratio * bool(alpha), warm_start=True, **settings(estimator)
     )
+    ours.weight_type = None if weights is None else weight_type
     ours._family, ours._options = family, {"bounds": bounds_of(estimator), **options}
     fit_ours(estimator, ours, X, y, weights)
     estimator.coef_ = ours.coef_.astype(X.dtype)
@@ -92,7 +92,11 @@ def splits(
     estimator: Any, X: Any, y: Any, weights: Any, params: dict[str, Any]
 ) -> tuple[list[Any], Any]:
     """The training and test rows of each split, and any metadata for the scorer."""
-    routed = process_routing(estimator, "fit", **params, sample_weight=weights) if params else None
+    routed = None
+    if get_config()["enable_metadata_routing"]:
+        routed = process_routing(estimator, "fit", **params, sample_weight=weights)
+    elif params:
+        raise NeedsTheirSolver  # It says how to enable routing.
     cv = estimator.cv
     if cv is None and is_classifier(estimator):  # Five folds need a class of five rows.
         cv = int(np.unique(y, return_counts=True)[1].max().clip(2, 5))
@@ -103,13 +107,3 @@ def splits(
     )
     found = [(rows[train], rows[test]) for train, test in given]  # They may have been masks.
     return found, routed.scorer.score if routed and "scorer" in routed else None
-
-
-@contextmanager
-def quiet_paths() -> Iterator[None]:
-    """Without the advice that scikit-learn's users did not ask for."""
-    with collecting() as concerns:
-        yield
-    for concern in concerns:
-        if not str(concern).startswith("The best penalty"):
-            warn(as_theirs(concern))

@@ -7,8 +7,9 @@ from sklearn import linear_model
 
 from fastmle.errors import InputError
 from fastmle.paths.api import arguments_of, trace_path
+from fastmle.sklearn.handover import NeedsTheirSolver, instead_of
 from fastmle.sklearn.linear import fit_net
-from fastmle.sklearn.shared import bounds_of, checked, quiet_paths, settings, splits
+from fastmle.sklearn.shared import bounds_of, checked, settings, splits
 
 
 def _labels(folds: list[Any], is_present: np.ndarray) -> np.ndarray | None:
@@ -27,17 +28,26 @@ def _labels(folds: list[Any], is_present: np.ndarray) -> np.ndarray | None:
     return labels if labels.min() >= 0 else None
 
 
+def _grid(estimator: Any, ratios: np.ndarray) -> Any:
+    """The alphas, or how many."""
+    given = estimator.alphas
+    # Before scikit-learn 1.9, the count had its own name.
+    if given is None or isinstance(given, str):
+        given = estimator.n_alphas if isinstance(estimator.n_alphas, int) else 100
+    if np.isscalar(given):
+        if not ratios.all() or estimator.eps >= 1:  # No grid falls from an alpha that zeroes all.
+            raise NeedsTheirSolver
+    elif np.asarray(given).dtype.kind not in "iuf" or np.any(np.less(given, 0)):
+        raise InputError("alphas must be numbers that are 0 or more.")
+    return given
+
+
 def _errors(
-    estimator: Any, X: Any, y: Any, weights: Any, folds: list[Any], l1_ratio: float
+    estimator: Any, X: Any, y: Any, weights: Any, folds: list[Any], given: Any, l1_ratio: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The alphas, and the mean squared error at each in each fold."""
-    given, is_present = estimator.alphas, np.ones(len(y), bool) if weights is None else weights > 0
-    if given is None or isinstance(
-        given, str
-    ):  # Before scikit-learn 1.9, the count had its own name.
-        given = estimator.n_alphas if isinstance(estimator.n_alphas, int) else 100
-    if (is_count := np.isscalar(given)) and not l1_ratio:
-        raise InputError("No grid of alphas can be made for l1_ratio=0. Pass their values.")
+    is_count = np.isscalar(given)
+    is_present = np.ones(len(y), bool) if weights is None else weights > 0
     options = {
         "family": "linear",
         "weights": weights,
@@ -66,18 +76,17 @@ def _errors(
                 X[test],
             )
             squares = ((path.model(i).predict(held) - y[test]) ** 2 for i in range(len(alphas)))
-            errors.append([np.average(its, weights=every[test]) for its in squares])
+            errors.append([np.average(square, weights=every[test]) for square in squares])
+    if is_count and not path.model(-1).coef.any():  # Nothing in the data sets the grid's scale.
+        raise NeedsTheirSolver
     return alphas if is_count else np.sort(given)[::-1], np.transpose(errors)
 
 
 def _fit(estimator: Any, X: Any, y: Any, weights: Any, params: dict[str, Any]) -> None:
     X, y, weights = checked(estimator, X, y, weights)
-    ratios, (folds, _) = (
-        np.atleast_1d(getattr(estimator, "l1_ratio", 1.0)),
-        splits(estimator, X, y, weights, params),
-    )
-    with quiet_paths():
-        found = [_errors(estimator, X, y, weights, folds, ratio) for ratio in ratios.tolist()]
+    ratios = np.atleast_1d(getattr(estimator, "l1_ratio", 1.0))
+    grid, folds = _grid(estimator, ratios), splits(estimator, X, y, weights, params)[0]
+    found = [_errors(estimator, X, y, weights, folds, grid, ratio) for ratio in ratios.tolist()]
     alphas, errors = map(np.array, zip(*found, strict=True))
     best = np.unravel_index(errors.mean(axis=2).argmin(), alphas.shape)
     is_shared = len(ratios) == 1 or np.ndim(estimator.alphas) == 1
@@ -91,6 +100,7 @@ def _fit(estimator: Any, X: Any, y: Any, weights: Any, params: dict[str, Any]) -
 class LassoCV(linear_model.LassoCV):
     """As `sklearn.linear_model.LassoCV`."""
 
+    @instead_of(linear_model.LassoCV.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         _fit(self, X, y, sample_weight, params)
         return self
@@ -99,6 +109,7 @@ class LassoCV(linear_model.LassoCV):
 class ElasticNetCV(linear_model.ElasticNetCV):
     """As `sklearn.linear_model.ElasticNetCV`."""
 
+    @instead_of(linear_model.ElasticNetCV.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         _fit(self, X, y, sample_weight, params)
         return self

@@ -1,0 +1,81 @@
+"""What is left to scikit-learn: its advice on arguments, and the fits that need its solver."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from functools import wraps
+from typing import Any, NoReturn, cast
+
+import numpy as np
+from sklearn import config_context, get_config
+
+from fastmle.errors import ConvergenceWarning, InputError, SeparationWarning, collecting, warn
+from fastmle.estimators.base import Method, as_theirs
+
+
+class NeedsTheirSolver(Exception):
+    """Only scikit-learn's own solver gives the model that scikit-learn gives."""
+
+
+def _needs_their_solver(estimator: Any, X: Any) -> bool:
+    """Callbacks follow its steps, max_iter=0 asks for its start, and X may be on a GPU."""
+    is_foreign = hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)
+    return (
+        hasattr(estimator, "_skl_callbacks")
+        or getattr(estimator, "max_iter", None) == 0
+        or (is_foreign and get_config()["array_api_dispatch"])
+    )
+
+
+def instead_of(their_fit: Callable[..., Any]) -> Callable[[Method], Method]:
+    """Decorate a `fit`, so that `their_fit` gets whatever it cannot do.
+
+    That includes all input that fastmle refuses. So scikit-learn either fits it, or raises its own
+    error. Of fastmle's warnings, only those that doubt the coefficients are passed on. The others
+    are about `model_`, whose summary has them.
+    """
+
+    def decorate(fit: Method) -> Method:
+        @wraps(fit)
+        def either(self: Any, X: Any, y: Any, *arguments: Any, **options: Any) -> Any:
+            vars(self).pop("model_", None)
+            if not _needs_their_solver(self, X):
+                if not get_config()["skip_parameter_validation"]:
+                    self._validate_params()
+                with suppress(NeedsTheirSolver, InputError):
+                    with collecting() as concerns:
+                        fit(self, X, y, *arguments, **options)
+                    for concern in concerns:
+                        if isinstance(concern, ConvergenceWarning | SeparationWarning):
+                            warn(as_theirs(concern))
+                    return self
+            for name in "model_", "_start":
+                vars(self).pop(name, None)
+            return their_fit(self, X, y, *arguments, **options)
+
+        return cast(Method, either)
+
+    return decorate
+
+
+class _ReachedTheData(Exception):
+    pass
+
+
+class _Unreadable:
+    """An X that stops a fit at the first attempt to read it."""
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise _ReachedTheData
+
+
+def review_arguments(their_fit: Callable[..., Any], estimator: Any, **params: Any) -> None:
+    """Give the installed scikit-learn's warnings of deprecated or clashing arguments.
+
+    Its logistic fits give them all before they read X, so one is run that far. It is told of the
+    "saga" solver, which takes every penalty, as fastmle does.
+    """
+    stand_in = copy(estimator)
+    stand_in.solver, stand_in.dual = "saga", False
+    with config_context(skip_parameter_validation=True), suppress(_ReachedTheData):
+        their_fit(stand_in, _Unreadable(), (), **params)
