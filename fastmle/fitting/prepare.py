@@ -177,9 +177,10 @@ def prepare_batch(
     terms: Terms,
     classes: np.ndarray | None,
     shift: np.ndarray | None,
+    unseen: str,
 ) -> Prepared:
     """For `partial_fit`, where earlier batches have settled the terms, classes and any shift."""
-    pieces = [*Matcher(terms, False, family.has_labels, "raise").rows(X, y)]
+    pieces = [*Matcher(terms, False, family.has_labels, unseen).rows(X, y)]
     for piece in pieces:
         piece.require_finite(allow_nan=False)
     designs = [piece.block.design for piece in pieces]
