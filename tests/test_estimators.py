@@ -195,11 +195,113 @@ def test_partial_fit_refuses_a_continuous_y(rng):
         LogisticRegression().partial_fit(np.eye(3), rng.random(3), classes=[0, 1])
 
 
-def test_what_scikit_learn_reads_as_numbers_stays_numbers(rng):
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_category_of_integers_becomes_dummies(method, rng):
+    codes = rng.choice([1, 2, 10], 300)
+    frame, y = pd.DataFrame({"g": pd.Categorical(codes)}), 3.0 * (codes == 2)
+    ours = getattr(LinearRegression(n_jobs=-2), method)(frame, y)
+    for new in frame, frame.astype(int), codes[:, None]:
+        assert_allclose(ours.predict(new), y, atol=0.1)
+
+
+def test_a_column_that_was_fitted_as_numbers_stays_numbers(rng):
+    frame = pd.DataFrame({"x": rng.choice([1, 2, 10], 300)})
+    ours = LogisticRegression(C=1, l1_ratio=None).fit(frame, rng.integers(2, size=300))
+    assert_allclose(ours.predict_proba(frame.astype("category")), ours.predict_proba(frame))
+    assert np.isfinite(ours.predict_log_proba(frame * 1e6)).all()
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LinearRegression, PoissonRegressor])
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "score"])
+@pytest.mark.parametrize("name", ["X", "y", "sample_weight"])
+def test_masks_and_other_orders_are_refused(kind, method, name, rng):
+    X, y = simulate("logistic", 100, 2, rng)
+    given = {"X": X, "y": y, "sample_weight": rng.uniform(1, 2, 100)}
+    call, values = getattr(kind().fit(X, y), method), given[name]
+    with pytest.raises(InputError, match=rf"{name} at row \d.* masked"):
+        call(**given | {name: np.ma.masked_equal(values, values.max())})
+    call(**given | {name: np.ma.masked_array(values)})
+    if name != "X":
+        given["X"], shuffled = pd.DataFrame(X), pd.Series(values).sample(frac=1, random_state=0)
+        with pytest.raises(InputError, match=f"index of {name}"):
+            call(**given | {name: shuffled})
+        call(**given | {name: shuffled.loc[given["X"].index]})
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(l1_ratio=1),
+        LogisticRegression(1, penalty=None),
+        LogisticRegression(penalty=None, l1_ratio=1),
+        LogisticRegression(1, penalty="l2", l1_ratio=1),
+        LogisticRegression(1, penalty="l1", l1_ratio=0.5),
+        LinearRegression(l1_ratio=0.5),
+        PoissonRegressor(l1_ratio=1),
+    ],
+    ids=repr,
+)
+def test_an_option_that_would_be_ignored_is_refused(estimator, rng):
+    X, y = simulate("logistic", 60, 2, rng)
+    with pytest.raises(InputError, match="ignore"):
+        estimator.fit(X, y)
+    with pytest.raises(InputError, match="ignore"):
+        stream(estimator, X, y, 60)
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+def test_weights_need_a_type_only_for_errors(family, rng):
+    (X, y), weights = simulate(family, 300, 2, rng), rng.uniform(0, 2, 300)
+    ours = ESTIMATORS[family]().fit(X, y, weights)
+    typed = ESTIMATORS[family](weight_type="sampling").fit(X, y, weights)
+    assert_same(ours, typed, X)
+    assert ours.score(X, y, weights) == pytest.approx(typed.score(X, y, weights))
+    assert typed.model_.stderr[-1].all()
+    with pytest.raises(InputError, match="weight_type"):
+        ours.model_.stderr  # noqa: B018
+    assert_same(ours.partial_fit(X, y), typed.partial_fit(X, y), X)
+
+
+@pytest.mark.parametrize(("weight_type", "why"), [(None, "weight_type"), ("frequency", "repeat")])
+def test_class_weights_do_not_settle_the_type_of_other_weights(weight_type, why, rng):
     X, y = simulate("logistic", 300, 2, rng)
-    X[:, 1] = X[:, 1].round()
-    frame = pd.DataFrame(X, columns=["a", "b"]).astype({"b": "category"})
-    with pytest.warns(fastmle.InputWarning, match="'b' is read as its numbers"):
-        ours = LogisticRegression(C=1, l1_ratio=None, n_jobs=-2).fit(frame, y)
-    assert_allclose(ours.coef_, LogisticRegression(C=1).fit(X, y).coef_)
-    assert np.isfinite(ours.predict_log_proba(frame.assign(a=1e5))).all()
+    ours = LogisticRegression(class_weight="balanced", weight_type=weight_type)
+    assert ours.fit(X, y).model_.stderr.all()
+    with pytest.raises(InputError, match=why):
+        ours.fit(X, y, rng.integers(1, 9, 300)).model_.stderr  # noqa: B018
+
+
+@pytest.mark.parametrize("family", ["logistic", "multinomial", "poisson"])
+@pytest.mark.parametrize(("size", "sign"), [(10, 1), (200, -1), (500, 1)])
+def test_partial_fit_refuses_rows_that_are_sorted_by_y(family, size, sign, rng):
+    X, y = simulate(family, 1000, 2, rng)
+    order = np.argsort(sign * y, kind="stable")
+    with pytest.raises(InputError, match="sorted by y"):
+        stream(ESTIMATORS[family](), X[order], y[order], size)
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+def test_partial_fit_takes_rows_that_are_sorted_by_a_column(family, rng):
+    X, y = simulate(family, 2000, 2, rng)
+    order, exact = X[:, 0].argsort(), ESTIMATORS[family]().fit(X, y).model_
+    ours = stream(ESTIMATORS[family](), X[order], y[order], 100)
+    assert (np.abs(ours.model_.params - exact.params) <= exact.stderr).all()
+
+
+def test_partial_fit_takes_rare_events(rng):
+    X = rng.normal(size=(20_000, 2))
+    y = (X[:, 0] + rng.logistic(size=20_000) > 6) & (np.arange(20_000) > 1000)
+    exact = LogisticRegression().fit(X, y).model_
+    ours = stream(LogisticRegression(), X, y, 500)
+    assert (np.abs(ours.model_.params - exact.params) <= exact.stderr).all()
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+def test_partial_fit_can_meet_a_new_level(family, rng):
+    X, y = simulate(family, 400, 1, rng)
+    frame = pd.DataFrame({"x": X[:, 0], "g": [*"ab"] * 100 + [*"abcb"] * 50})
+    with pytest.raises(InputError, match='unseen="zero"'):
+        stream(ESTIMATORS[family](), frame, y, 200)
+    ours = stream(ESTIMATORS[family](unseen="zero"), frame, y, 200)
+    expected = stream(ESTIMATORS[family](), frame.replace("c", "a"), y, 200)
+    assert_allclose(ours.coef_, expected.coef_)

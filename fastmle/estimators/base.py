@@ -15,19 +15,12 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmle import errors
+from fastmle.data.readers.arrays import as_array
 from fastmle.data.readers.frames import warn_of_other_order
 from fastmle.data.readers.opening import is_external
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
-from fastmle.errors import (
-    InputError,
-    InputWarning,
-    collecting,
-    listing,
-    outside_quotes,
-    spelling,
-    warn,
-)
+from fastmle.errors import InputError, collecting, outside_quotes, spelling, warn
 from fastmle.estimators.online import Stream
 from fastmle.fitting.api import fit
 from fastmle.fitting.options import SOLVERS
@@ -100,11 +93,9 @@ class Estimator(BaseEstimator):
         l1_ratio = 0.0 if l1_ratio is None else l1_ratio
         require_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1")
         if l1_ratio and not strength:
-            warn(
-                InputWarning(
-                    f"l1_ratio={l1_ratio} has no effect, as there is no penalty by default. Pass "
-                    "one, such as l2=1e-4."
-                )
+            raise InputError(
+                f"l1_ratio={l1_ratio} would be ignored, as there is no penalty by default. Pass "
+                "one, such as l2=1e-4, or leave out `l1_ratio`."
             )
         return strength * l1_ratio, strength * (1 - l1_ratio)
 
@@ -116,15 +107,12 @@ class Estimator(BaseEstimator):
         if is_external(X) or is_dask(X) or (isinstance(X, Mapping) and not is_sparse(X)):
             return X
         if hasattr(X, "columns"):
-            X = validate_data(self, X, reset=reset, skip_check_array=True)
-            return _without_numeric_categories(X, should_warn=reset)
-        _warn_of_mask(X, "X")
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        _refuse_mask(X, "X")
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
     def _vectors(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        for name, values in ("y", y), ("sample_weight", sample_weight):
-            warn_of_other_order(X, values, name)
-            _warn_of_mask(values, name)
+        require_paired(X, y, sample_weight)
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
@@ -186,7 +174,10 @@ class Estimator(BaseEstimator):
         if streams and len(streams) != len(targets):
             raise InputError(f"y has {len(targets)} columns, and had {len(streams)} before.")
         pairs = zip(streams or [fresh] * len(targets), targets, strict=True)
-        self._streams: Any = [stream.step(X, y, weights, self._strengths) for stream, y in pairs]
+        unseen = "zero" if self.unseen == "zero" else "raise"  # Nothing can be learnt from NaN.
+        self._streams: Any = [
+            stream.step(X, y, weights, self._strengths, unseen) for stream, y in pairs
+        ]
         return [stream.model for stream in self._streams]
 
     def _keep(self, model: Model | tuple[Model, ...]) -> Self:
@@ -196,27 +187,14 @@ class Estimator(BaseEstimator):
         return self
 
 
-def _warn_of_mask(values: Any, name: str) -> None:
-    if np.ma.is_masked(values):
-        warn(
-            InputWarning(
-                f"{name} has masked values. As in scikit-learn, the mask is ignored, and what lies "
-                "under it is used. Drop or fill those rows."
-            )
-        )
+def _refuse_mask(values: Any, name: str) -> None:
+    """scikit-learn's checks would drop a mask, and use what lies under it."""
+    if np.ma.isMaskedArray(values):
+        as_array(values, name)
 
 
-def _without_numeric_categories(X: Any, should_warn: bool) -> Any:
-    """scikit-learn reads a pandas Categorical of numbers as those numbers."""
-    dtypes = X.dtypes.items() if hasattr(X, "iloc") else ()
-    numeric = {name: t.categories.dtype.kind for name, t in dtypes if t == "category"}
-    numeric = {name: kind for name, kind in numeric.items() if kind in "biuf"}
-    if should_warn and (lost := [name for name, kind in numeric.items() if kind != "b"]):
-        warn(
-            InputWarning(
-                f"As in scikit-learn, the category {listing(lost)} is read as its numbers, with "
-                "one slope. For dummies, use its .cat.rename_categories(str). To silence this, use "
-                ".astype(float)."
-            )
-        )
-    return X.astype(dict.fromkeys(numeric, float)) if numeric else X
+def require_paired(X: Any, y: Any, sample_weight: Any) -> None:
+    """Refuse masks, and a pandas index in another order. Conversion to arrays would hide both."""
+    for name, values in ("y", y), ("sample_weight", sample_weight):
+        warn_of_other_order(X, values, name)
+        _refuse_mask(values, name)

@@ -11,7 +11,7 @@ from sklearn.utils import compute_class_weight
 
 from fastmle.data.terms.labels import count_labels, number_labels
 from fastmle.errors import InputError, listing
-from fastmle.estimators.base import Estimator, in_own_words
+from fastmle.estimators.base import Estimator, in_own_words, require_paired
 from fastmle.families.multinomial import Multinomial
 from fastmle.model.model import Model
 from fastmle.model.record import settings_of
@@ -19,6 +19,10 @@ from fastmle.support.checks import require_choice, require_number
 
 # For a class that has no weight: its probability, and how far its score lies below the others.
 _LEAST_SHARE, _ABSENT = 1e-15, 750.0
+_WEIGHED_COPIES = (
+    "They cannot be computed for frequency weights with `class_weight`. Leave that out, or repeat "
+    "the rows in place of `sample_weight`."
+)
 
 
 class LogisticRegression(ClassifierMixin, Estimator):
@@ -46,7 +50,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         n_jobs: int | None = None,
         verbose: int = 0,
         cov: str | None = "auto",
-        weight_type: str = "frequency",
+        weight_type: str | None = None,
         unseen: str = "raise",
     ) -> None:
         self.C, self.l1_ratio, self.class_weight = C, l1_ratio, class_weight
@@ -59,14 +63,21 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         require_number("C", self.C, lambda C: C > 0, "above 0")
         require_choice("penalty", self.penalty, ("auto", "l1", "l2", "elasticnet", None))
-        if self.penalty is None:
-            return 0.0, 0.0
-        if self.penalty != "auto" and math.isinf(self.C):
+        if self.penalty is None and math.isfinite(self.C):
+            raise InputError(f"penalty=None would ignore C={self.C}. Leave out one of the two.")
+        if self.penalty not in ("auto", None) and math.isinf(self.C):
             raise InputError(
                 f"penalty={self.penalty!r} has no effect with C=inf, which is the default here. "
                 "Pass C=1.0 for scikit-learn's default."
             )
-        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty, self.l1_ratio)
+        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", self.l1_ratio)
+        if self.l1_ratio and (ratio != self.l1_ratio or self.penalty is None):
+            raise InputError(
+                f"penalty={self.penalty!r} would ignore l1_ratio={self.l1_ratio}. Leave out one of "
+                "the two."
+            )
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise InputError("penalty='elasticnet' needs a ratio. Pass one, such as l1_ratio=0.5.")
         return self._split(1 / (self.C * total_weight), ratio)
 
     def _weighted(self, y: np.ndarray, weights: Any, classes: np.ndarray, totals: Any) -> Any:
@@ -90,8 +101,12 @@ class LogisticRegression(ClassifierMixin, Estimator):
         options: dict[str, Any] = {"family": "multinomial"}
         if len(classes) <= 2:
             options = {"family": "logistic", "positive": classes[-1]}
-        if self.class_weight is not None:  # Such weights are no copies of rows.
-            options["weight_type"] = "sampling"
+        # Class weights are sampling weights. Their product with copies of rows has no type.
+        has_class_weights, has_weights = self.class_weight is not None, sample_weight is not None
+        weighs_copies = has_class_weights and has_weights and self.weight_type == "frequency"
+        if has_class_weights:
+            is_typed = not has_weights or self.weight_type not in (None, "frequency")
+            options["weight_type"] = "sampling" if is_typed else None
         present = classes if weights is None else classes[_find_classes(y, weights)[1] > 0]
         start = getattr(self, "model_", None)
         if len(present) == 1 < len(classes):  # Every row gets the least share of another class.
@@ -101,6 +116,8 @@ class LogisticRegression(ClassifierMixin, Estimator):
         else:  # A bootstrap sample may leave a class with no weight.
             where = weights > 0 if 0 < len(present) < len(classes) else None
             model = self._fit(X, y, weights, start, where=where, **options)
+        if weighs_copies and not (record := settings_of(model).record).is_penalised:
+            model = replace(model, _record=replace(record, why_no_cov=_WEIGHED_COPIES))
         self.classes_, self._streams = classes, None
         return self._publish(model)
 
@@ -168,6 +185,11 @@ class LogisticRegression(ClassifierMixin, Estimator):
         """The most probable class."""
         X = self._checked(X, reset=False)
         return self._models[0].predict(X, unseen=self.unseen)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose class is predicted."""
+        require_paired(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle._pickles import restore
+from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.opened import open_data
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import Terms
+from fastmle.estimators.row_order import require_mixed
 from fastmle.families import FAMILIES
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import MOST_FOR_PAST_HESSIAN, plan
@@ -33,7 +35,7 @@ from fastmle.solvers.protocol import Start
 from fastmle.solvers.warm_start import weak_ridge
 from fastmle.support.checks import require_known_version
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 
 
 class PastBatches(NamedTuple):
@@ -45,6 +47,13 @@ class PastBatches(NamedTuple):
     def times(self, vector: np.ndarray) -> np.ndarray:
         gram = self.sums.gram
         return np.asarray(gram @ vector if gram.ndim == 2 else gram * vector)
+
+    def drift(self, params: np.ndarray, width: int) -> np.ndarray:
+        """How far `params` move each linear predictor, as a mean that is weighted by curvature."""
+        gram = self.sums.gram
+        curvatures = (gram.diagonal() if gram.ndim == 2 else gram)[::width]  # The intercepts'.
+        moves = self.times(params - self.centre)[::width]
+        return np.asarray(moves / np.where(curvatures > 0, curvatures, np.inf))
 
     def added_to(self, new: Sums, params: np.ndarray) -> Sums:
         (loss, gradient, gram, extent, _), step = self.sums, params - self.centre
@@ -86,6 +95,7 @@ class Stream:
     n_rows: int = 0
     weight: float = 0.0
     largest_y: float = 0.0
+    totals: np.ndarray | None = None  # See `require_mixed`. Version 1 had none.
 
     @classmethod
     def after(cls, model: Model) -> "Stream":
@@ -149,10 +159,12 @@ class Stream:
         )
 
     @np.errstate(all="ignore")
-    def step(self, X: Any, y: Any, weights: Any, strengths: Any) -> "Stream":
+    def step(self, X: Any, y: Any, weights: Any, strengths: Any, unseen: str) -> "Stream":
         """Learn from one more batch. `strengths` gives l1 and l2 from the total weight."""
         family = FAMILIES[self.family]
-        data = prepare_batch(X, y, weights, family, self._terms(X), self.classes, self.shift)
+        data = prepare_batch(
+            X, y, weights, family, self._terms(X), self.classes, self.shift, unseen
+        )
         counted = replace(
             self,
             n_rows=self.n_rows + data.source.n_rows,
@@ -161,6 +173,18 @@ class Stream:
         )
         with single_threaded_blas():
             return counted.solved(data, strengths)
+
+    def _totals_with(self, data: Prepared, seen: PastBatches, width: int) -> np.ndarray | None:
+        if self.family == "linear":  # Its loss is a quadratic, so no order of rows is worse.
+            return None
+        assert isinstance(data.source, LocalSource)
+        y, weights = data.source.vectors["y"], data.source.weights
+        return require_mixed(
+            self.totals,
+            np.asarray(y if weights is None else y[weights > 0], np.float64),
+            0 if self.classes is None else len(self.classes),
+            (self.seen or seen).drift(seen.centre, width),
+        )
 
     def solved(self, data: Prepared, strengths: Any) -> "Stream":
         n_obs = self.weight + (self.origin.n_obs if self.origin else 0)
@@ -187,6 +211,7 @@ class Stream:
 
         params = solution.outcome.params
         seen = PastBatches(coordinates.padded(params), objective.sums(params, hessian=True))
+        totals = self._totals_with(data, seen, coordinates.width)
         variance = 2 * max(seen.sums.loss, 0.0) / self.weight
         sigma = math.sqrt(variance) if family.dispersion.is_variance else None
         unknown = dict.fromkeys(["_loglik", "deviance", "null_deviance"], math.nan)
@@ -207,7 +232,7 @@ class Stream:
             _uncertainty=None,
             **unknown,  # type: ignore[arg-type]
         )
-        return replace(self, model=model, seen=seen, shift=coordinates.shift)
+        return replace(self, model=model, seen=seen, shift=coordinates.shift, totals=totals)
 
 
 def stream_from_state(state: Mapping[str, Any]) -> Stream:

@@ -8,7 +8,7 @@ from sklearn.metrics import d2_tweedie_score
 
 from fastmle.data.readers.opening import is_external
 from fastmle.data.sources.dask import is_dask
-from fastmle.estimators.base import Estimator, in_own_words
+from fastmle.estimators.base import Estimator, in_own_words, require_paired
 from fastmle.fitting.targets import other_targets
 from fastmle.model.model import Model
 from fastmle.passes.threads import thread_limit
@@ -33,7 +33,7 @@ class _Regressor(RegressorMixin, Estimator):
         n_jobs: int | None = None,
         verbose: int = 0,
         cov: str | None = "auto",
-        weight_type: str = "frequency",
+        weight_type: str | None = None,
         unseen: str = "raise",
     ) -> None:
         self.alpha, self.l1_ratio, self.fit_intercept = alpha, l1_ratio, fit_intercept
@@ -89,6 +89,11 @@ class LinearRegression(_Regressor):
         tags.target_tags.multi_output = True
         return tags
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of y's variance that is explained."""
+        require_paired(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
+
 
 class PoissonRegressor(_Regressor):
     """Counts or rates, with the same arguments as LinearRegression."""
@@ -102,4 +107,5 @@ class PoissonRegressor(_Regressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the deviance that is explained."""
+        require_paired(X, y, sample_weight)
         return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1))

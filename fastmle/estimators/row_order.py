@@ -1,0 +1,68 @@
+"""Refuse a stream of batches that is sorted by its outcome, or nearly so.
+
+The quadratic that stands for earlier rows holds only near the linear predictors at which it was
+made. Sorting by the outcome moves those far, and the earlier rows are then forgotten. Sorting by a
+column of X leaves them in place, and chance moves them only while the rows are few. So a stream is
+refused if, since some earlier batch, they have moved far and the outcome has changed beyond chance.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import rel_entr
+
+from fastmle.errors import InputError
+
+_MOST_DRIFT = 0.7  # In a linear predictor. It can double or halve a row's curvature.
+_MOST_RATIO = 5.0  # Of an outcome's rates before and after a batch.
+_MOST_EVIDENCE = 25.0  # A log-likelihood ratio. Shuffled rows reach it by a chance of exp(-25).
+# Totals are kept at counts of rows that grow by this factor, back to this share of the rows.
+_SPACING, _EARLIEST = 1.1, 0.1
+
+
+class Totals(NamedTuple):
+    """Over the rows so far. Each field has one value for each class, or just one for counts."""
+
+    rows: np.ndarray
+    events: np.ndarray  # The sum of y, or of a class's indicator.
+    squares: np.ndarray  # The sum of the squares of the same.
+    drift: np.ndarray  # How far the steps have moved the mean linear predictor of earlier rows.
+
+
+def _is_sorted(before: Totals, now: Totals) -> bool:
+    """`before` has a row for each earlier point, which splits the rows in two."""
+    row_share, event_share = before.rows / now.rows, before.events / now.events
+    ratio = event_share / row_share * (1 - row_share) / (1 - event_share)
+    # Kish's effective number, which is free of y's units and counts one huge value as one event.
+    n_events = now.events**2 / now.squares
+    divergence = rel_entr(event_share, row_share) + rel_entr(1 - event_share, 1 - row_share)
+    has_changed = (n_events * divergence > _MOST_EVIDENCE) & (
+        np.maximum(ratio, 1 / ratio) > _MOST_RATIO
+    )
+    has_moved = np.abs(now.drift - before.drift) > _MOST_DRIFT
+    return bool(has_changed.any() and has_moved.any())
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # A class with no rows yet gives NaN, and passes.
+def require_mixed(
+    history: np.ndarray | None, y: np.ndarray, n_classes: int, drift: np.ndarray
+) -> np.ndarray:
+    """Add a batch to the `history`, which stacks Totals. `y` holds class numbers, or counts."""
+    if n_classes:
+        events = squares = np.bincount(y.astype(np.intp), minlength=n_classes)
+    else:
+        events, squares = y.sum(keepdims=True), (y**2).sum(keepdims=True)
+    batch = np.array(np.broadcast_arrays(len(y), events, squares, drift), np.float64)
+    if history is None:
+        return batch[None]
+    now = history[-1] + batch
+    if _is_sorted(Totals(*history.swapaxes(0, 1)), Totals(*now)):
+        raise InputError(
+            f"The {now[0, 0]:,.0f} rows so far are sorted by y, or by something close to it, so "
+            "partial_fit would forget the earlier ones. Start again with the rows shuffled across "
+            "batches, or call fit, which takes files in any order."
+        )
+    rows = history[:, 0, 0]
+    is_kept = rows >= _EARLIEST * now[0, 0]
+    is_kept[-1] = len(rows) == 1 or rows[-1] >= _SPACING * rows[-2]
+    return np.concatenate([history[is_kept], now[None]])
