@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests run side by side, where idle threads that spin would take each other's cores.
 PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
-.PHONY: demo test test-slow test-deep test-floors test-processors lint docs bench bench-compare bench-history
+.PHONY: demo test test-slow test-deep test-floors test-processors test-sklearn lint docs bench bench-compare bench-history
 
 demo: .venv/has-demo
 	$(BIN)/python -m examples.demo
@@ -36,6 +36,12 @@ test-processors: .venv/has-test
 	for name in haswell generic; do NUMBA_CPU_NAME=$$name NUMBA_CPU_FEATURES= $(PYTEST) \
 		--numprocesses=2 tests/kernels tests/families tests/test_losses.py tests/test_fitting.py \
 		tests/inference/test_published_results.py $(ARGS) || exit; done
+
+# scikit-learn's own tests of the models that have drop-ins, from the installed package.
+SKLEARN_TESTS := $(addprefix sklearn.linear_model., _glm.tests.test_glm $(addprefix tests.test_, \
+	base common coordinate_descent logistic ridge sag sparse_coordinate_descent))
+test-sklearn: .venv/has-test
+	$(PYTEST) --config-file=tests/swapped/pytest.ini --quiet --pyargs $(SKLEARN_TESTS) $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -1,17 +1,23 @@
 """`fastmle.sklearn` against the classes that it stands in for."""
 
 import inspect
+import os
+import subprocess
+import sys
 import warnings
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import exceptions, linear_model, model_selection
+from sklearn import config_context, exceptions, linear_model, model_selection
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_checks
@@ -19,6 +25,9 @@ from sklearn.utils import estimator_checks
 import fastmle
 import fastmle.sklearn
 from tests.reference import simulate
+
+# Like scikit-learn's, the classes warn of the arguments and defaults that it is about to change.
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:sklearn")
 
 CONVERGED = {"tol": 1e-11, "max_iter": 100_000}
 ROWS = np.arange(300)
@@ -31,11 +40,14 @@ def converged(name, options, *data):
         return kind(**options, **({} if name == "LinearRegression" else CONVERGED)).fit(*data)
 
 
-def assert_same(name, options, *data):
+def assert_same(name, options, *data, has_model=None):
     ours, theirs = (
         getattr(fastmle.sklearn, name)(**options).fit(*data),
         converged(name, options, *data),
     )
+    if has_model is None:
+        has_model = options.get("refit", True) and options.get("solver") != "liblinear"
+    assert hasattr(ours, "model_") == has_model  # Without one, scikit-learn may have done the fit.
     assert {key for key in vars(theirs) if key.endswith("_")} <= {*vars(ours)}
     for key in filter(vars(theirs).__contains__, ATTRIBUTES.split()):
         found, expected = (
@@ -139,7 +151,7 @@ def test_dependent_columns_share_their_effect(rng):
     assert_same("LinearRegression", {}, X, y := rng.random((200, 2)), rng.random(200))
     found = fastmle.sklearn.LinearRegression().fit(scipy.sparse.csr_array(X), y)
     assert_allclose(found.coef_, converged("LinearRegression", {}, X, y).coef_)
-    assert_same("LinearRegression", {}, X[:5], y[:5])
+    assert_same("LinearRegression", {}, X[:5], y[:5], has_model=False)
 
 
 @pytest.mark.parametrize("home", [fastmle, fastmle.sklearn])
@@ -178,8 +190,8 @@ def test_a_lasso_selects_its_columns(rng):
 def test_scorers_are_told_of_the_classes(rng):
     X, y = simulate("logistic", 300, 3, rng)
     found = [
-        fastmle.sklearn.LogisticRegressionCV(Cs=3, scoring="recall").fit(X, its).scores_
-        for its in (y, y + 1)
+        fastmle.sklearn.LogisticRegressionCV(Cs=3, scoring="recall").fit(X, labels).scores_
+        for labels in (y, y + 1)
     ]
     assert_allclose(found[0][1], found[1][2])
     ours = fastmle.sklearn.LogisticRegressionCV(
@@ -192,3 +204,150 @@ def test_the_model_goes_by_a_frames_names(rng):
     X, y = simulate("logistic", 300, 3, rng)
     ours = fastmle.sklearn.LogisticRegression().fit(frame := pd.DataFrame(X, columns=[*"abc"]), y)
     assert_allclose(ours.model_.predict_proba(frame[[*"cba"]]), ours.predict_proba(frame))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.float32, scipy.sparse.csr_array])
+@pytest.mark.parametrize("decimals", [6, 8, 10])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_rounded_shares_fall_under_the_cut_off(layout, decimals, is_weighted, rng):
+    shares = rng.dirichlet([1, 1, 1], 300).round(decimals + 1)
+    data = layout(shares), shares @ [1, 2, 3] + rng.normal(size=300), 1 + is_weighted * ROWS % 3
+    found = fastmle.sklearn.LinearRegression().fit(*data[: 2 + is_weighted])
+    assert_allclose(found.coef_, converged("LinearRegression", {}, *data).coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize(("tol", "has_model"), [(1e-2, False), (1e-6, False), (1e-12, True)])
+def test_tol_is_a_cut_off_for_the_rank(tol, has_model, rng):
+    X, y = simulate("linear", 300, 3, rng)
+    assert_same("LinearRegression", {"tol": tol}, X * [1, 1e4, 1e7], y, has_model=has_model)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "family"),
+    [
+        ("LogisticRegression", {"C": np.inf}, "logistic"),
+        ("LogisticRegression", {"C": np.inf}, "multinomial"),
+        ("PoissonRegressor", {"alpha": 0}, "poisson"),
+        ("GammaRegressor", {"alpha": 0, "fit_intercept": False}, "gamma"),
+        ("Ridge", {"alpha": 0, "solver": "lsqr"}, "linear"),
+    ],
+)
+def test_with_no_penalty_dummies_share_their_effect(name, options, family, rng):
+    X, y = simulate(family, 300, 2, rng)
+    assert_same(name, options, np.hstack([X, np.eye(3)[ROWS % 3]]), y, rng.uniform(0, 2, 300))
+
+
+def test_weights_give_no_errors_but_singular_values(rng):
+    (X, y), weights = simulate("linear", 300, 3, rng), rng.uniform(0, 2, 300)
+    model = fastmle.sklearn.LinearRegression().fit(X, y, weights).model_
+    expected = fastmle.fit(X, y, family="linear", weights=weights)
+    assert str(model.summary()) == str(expected.summary())
+    with pytest.raises(fastmle.InputError, match="weight_type"):
+        model.stderr  # noqa: B018
+
+
+def test_a_scorer_gets_the_weights_and_keeps_its_state(rng):
+    class Scorer:
+        def __init__(self):
+            self.seen = []
+
+        def __call__(self, estimator, X, y, **given):
+            self.seen.append((estimator.C, given["sample_weight"].sum()))
+            return 0.0
+
+    X, y = simulate("logistic", 300, 3, rng)
+    ours, theirs = (
+        home.LogisticRegressionCV(Cs=2, cv=2, scoring=Scorer()).fit(X, y, ROWS).scoring.seen
+        for home in (fastmle.sklearn, linear_model)
+    )
+    assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("is_requested", [False, True])
+def test_routing_decides_whether_scores_are_weighted(is_requested, rng):
+    with config_context(enable_metadata_routing=True):
+        scoring = make_scorer(accuracy_score).set_score_request(sample_weight=is_requested)
+        data = *simulate("logistic", 300, 3, rng), rng.exponential(size=300)
+        assert_same("LogisticRegressionCV", {"Cs": 3, "scoring": scoring}, *data)
+
+
+def outcome(home, name, options, *data):
+    """The warnings, and then the error or what was fitted."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            fitted = getattr(home, name)(**options).fit(*data)
+            result = (fitted.coef_.round(2) + 0.0).tolist(), getattr(fitted, "solver_", None)
+        except (TypeError, ValueError) as error:
+            result = repr(error)
+    return {repr(warning.message) for warning in caught}, result
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "y"),
+    [
+        ("LassoCV", {"eps": 1, "alphas": 3}, ROWS),
+        ("LassoCV", {"alphas": [0.1, -1]}, ROWS),
+        ("ElasticNetCV", {"l1_ratio": 0}, ROWS),
+        ("ElasticNetCV", {"alphas": 3}, 0 * ROWS),
+        ("LogisticRegression", {"max_iter": 0}, ROWS % 2),
+        ("LogisticRegression", {"penalty": "l2", "n_jobs": 1, "tol": 1e-9}, ROWS % 2),
+        ("LogisticRegression", {}, 0 * ROWS),
+        ("LogisticRegressionCV", {"Cs": [1], "tol": 1e-9}, ROWS % 2),
+        ("LogisticRegressionCV", {"class_weight": {5: 1}}, ROWS % 2),
+        ("PoissonRegressor", {}, -ROWS),
+        ("Ridge", {}, ROWS),
+        ("Ridge", {"alpha": [-1.0]}, ROWS),
+        ("Ridge", {"alpha": [1, 2]}, ROWS),
+    ],
+)
+def test_odd_arguments_end_as_in_scikit_learn(name, options, y, rng):
+    X = rng.normal(size=(300, 2))
+    assert outcome(fastmle.sklearn, name, options, X, y) == outcome(
+        linear_model, name, options, X, y
+    )
+
+
+def test_a_lasso_that_can_take_no_step():
+    X, y = np.array([[-1, -1, 1, 1], [1, 1, -1, -1]]), [-1, 1]
+    assert_allclose(fastmle.sklearn.Lasso(1e-10, fit_intercept=False).fit(X, y).predict(X), y)
+
+
+def test_callbacks_are_called(rng):
+    recording = pytest.importorskip("sklearn.callback.tests._utils").RecordingCallback()
+    ours = fastmle.sklearn.LogisticRegression().set_callbacks(recording)
+    ours.fit(*simulate("logistic", 300, 3, rng))
+    assert recording.count_hooks("on_fit_task_end") > ours.n_iter_[0]
+
+
+def test_other_names_are_scikit_learns_own():
+    for name in {*linear_model.__all__} - {*fastmle.sklearn.__all__}:
+        assert getattr(fastmle.sklearn, name) is getattr(linear_model, name)
+    assert not hasattr(fastmle.sklearn, "Rigde")
+
+
+def test_skl2onnx_is_told_of_the_classes_when_it_is_imported(tmp_path, monkeypatch):
+    (package := tmp_path / "skl2onnx").mkdir()
+    (package / "__init__.py").write_text("from . import _parse")
+    (package / "_parse.py").write_text(
+        "from sklearn.linear_model import Ridge; sklearn_parsers_map = {Ridge: 'parser'}"
+    )
+    code = "from fastmle.sklearn import Ridge; import skl2onnx"
+    code += "; print(skl2onnx._parse.sklearn_parsers_map[Ridge])"
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "parser\n"
+
+
+@pytest.mark.filterwarnings("ignore")  # The exporters call deprecated parts of their dependencies.
+@pytest.mark.parametrize("name", ["LogisticRegression", "LassoCV"])
+def test_a_pipeline_is_exported_as_scikit_learns_is(name, rng):
+    orbital = pytest.importorskip("orbital")  # It calls skl2onnx. Both are too heavy to require.
+    X, y = simulate("logistic", 300, 2, rng)
+    frame, found = pd.DataFrame(X, columns=["a", "b"]), []
+    for home in fastmle.sklearn, linear_model:
+        scaler = ColumnTransformer([("scaled", StandardScaler(), ["a", "b"])])
+        pipeline = make_pipeline(scaler, getattr(home, name)(**CONVERGED)).fit(frame, y.astype(int))
+        parsed = orbital.parse_pipeline(
+            pipeline, dict.fromkeys("ab", orbital.types.DoubleColumnType())
+        )
+        found.append(duckdb.sql(orbital.export_sql("frame", parsed, dialect="duckdb")).df())
+    pd.testing.assert_frame_equal(*found, atol=1e-5)

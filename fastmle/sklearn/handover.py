@@ -12,6 +12,8 @@ from sklearn import config_context, get_config
 from fastmle.errors import ConvergenceWarning, InputError, SeparationWarning, collecting, warn
 from fastmle.estimators.base import Method, as_theirs
 
+_USUAL_MAX_ITER = 100
+
 
 class NeedsTheirSolver(Exception):
     """Only scikit-learn's own solver gives the model that scikit-learn gives."""
@@ -27,12 +29,26 @@ def _needs_their_solver(estimator: Any, X: Any) -> bool:
     )
 
 
+def step_limit(estimator: Any) -> int | None:
+    """Fits run to their optimum whatever `tol` is. Only a low `max_iter` can stop them sooner."""
+    given = getattr(estimator, "max_iter", None)
+    return None if given is None or given >= _USUAL_MAX_ITER else given
+
+
+def _pass_on(concerns: list[Warning], estimator: Any) -> None:
+    """Only the warnings that doubt the coefficients. The summary of `model_` has the others."""
+    stalls = [concern for concern in concerns if isinstance(concern, ConvergenceWarning)]
+    if stalls and step_limit(estimator) is None:
+        raise NeedsTheirSolver
+    for concern in concerns:
+        if isinstance(concern, ConvergenceWarning | SeparationWarning):
+            warn(as_theirs(concern))
+
+
 def instead_of(their_fit: Callable[..., Any]) -> Callable[[Method], Method]:
     """Decorate a `fit`, so that `their_fit` gets whatever it cannot do.
 
-    That includes all input that fastmle refuses. So scikit-learn either fits it, or raises its own
-    error. Of fastmle's warnings, only those that doubt the coefficients are passed on. The others
-    are about `model_`, whose summary has them.
+    That includes all input that fastmle refuses, which scikit-learn fits or refuses in its turn.
     """
 
     def decorate(fit: Method) -> Method:
@@ -45,9 +61,7 @@ def instead_of(their_fit: Callable[..., Any]) -> Callable[[Method], Method]:
                 with suppress(NeedsTheirSolver, InputError):
                     with collecting() as concerns:
                         fit(self, X, y, *arguments, **options)
-                    for concern in concerns:
-                        if isinstance(concern, ConvergenceWarning | SeparationWarning):
-                            warn(as_theirs(concern))
+                    _pass_on(concerns, self)
                     return self
             for name in "model_", "_start":
                 vars(self).pop(name, None)

@@ -121,9 +121,10 @@ class Ridge(linear_model.Ridge):
 
 
 def fit_net(estimator: Any, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> None:
-    last = [
-        model.history[-1] for model in regress(estimator, X, y, weights, alpha, l1_ratio)._models
-    ]
+    models = regress(estimator, X, y, weights, alpha, l1_ratio)._models
+    if not all(model.history for model in models):  # The solver could take no step.
+        raise NeedsTheirSolver
+    last = [model.history[-1] for model in models]
     gaps = np.array([row.gap * row.objective for row in last])
     estimator.dual_gap_ = gaps if len(gaps) > 1 else gaps[0]
     if len(gaps) > 1:

@@ -14,9 +14,7 @@ from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import InputError
 from fastmle.estimators import LinearRegression
 from fastmle.model.naming import with_names
-from fastmle.sklearn.handover import NeedsTheirSolver
-
-_USUAL_MAX_ITER = 100
+from fastmle.sklearn.handover import NeedsTheirSolver, step_limit
 
 
 def checked(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarray, Any]:
@@ -42,10 +40,7 @@ def checked(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarr
 
 
 def settings(estimator: Any) -> dict[str, Any]:
-    """Fits run to their optimum whatever `tol` is. Only a low `max_iter` can stop them sooner."""
-    given = getattr(estimator, "max_iter", None)
-    max_iter = None if given is None or given >= _USUAL_MAX_ITER else given
-    return {"fit_intercept": estimator.fit_intercept, "max_iter": max_iter}
+    return {"fit_intercept": estimator.fit_intercept, "max_iter": step_limit(estimator)}
 
 
 def bounds_of(estimator: Any) -> tuple[int, None] | None:
