@@ -38,6 +38,17 @@ from fastmle.support.checks import require_known_version
 _STATE_VERSION = 2
 
 
+def _rough(values: Any) -> Any:
+    """The nearest power of 2."""
+    return np.exp2(np.log2(values).round())
+
+
+def _middles(rows: np.ndarray) -> np.ndarray:
+    """Means of each column's middle half. Like medians they resist outliers, but are no cells."""
+    quarter = len(rows) // 4
+    return np.asarray(np.sort(rows, axis=0)[quarter : len(rows) - quarter].mean(axis=0))
+
+
 class PastBatches(NamedTuple):
     """A quadratic that stands for rows which are gone: their sums, as they were at `centre`."""
 
@@ -48,10 +59,34 @@ class PastBatches(NamedTuple):
         gram = self.sums.gram
         return np.asarray(gram @ vector if gram.ndim == 2 else gram * vector)
 
+    @property
+    def curvatures(self) -> np.ndarray:
+        gram = self.sums.gram
+        return gram.diagonal() if gram.ndim == 2 else gram
+
+    def shifted(self, move: np.ndarray) -> "PastBatches":
+        """The same quadratic, with `move` added to the shift of the columns. A diagonal stays."""
+
+        def of_sums(sums: np.ndarray) -> np.ndarray:
+            rows = sums.reshape(-1, len(move) + 1)
+            return np.asarray(rows - rows[:, :1] * np.append(0.0, move)).reshape(sums.shape)
+
+        centre, gram = self.centre.reshape(-1, len(move) + 1).copy(), self.sums.gram
+        centre[:, 0] += centre[:, 1:] @ move
+        gram = of_sums(of_sums(gram).T) if gram.ndim == 2 else gram
+        sums = self.sums._replace(gradient=of_sums(self.sums.gradient), gram=gram)
+        return PastBatches(centre.ravel(), sums)
+
+    def with_rough_extent(self, width: int) -> "PastBatches":
+        """Each extent becomes the column's root mean square times a power of 2, so has no unit."""
+        squares, extent = self.curvatures.reshape(-1, width).sum(axis=0), self.sums.extent
+        unit = np.resize(np.sqrt(squares / squares[0]), len(extent))
+        unit = np.where((unit > 0) & np.isfinite(unit), unit, 1.0)
+        return self._replace(sums=self.sums._replace(extent=unit * _rough(extent / unit)))
+
     def drift(self, params: np.ndarray, width: int) -> np.ndarray:
         """How far `params` move each linear predictor, as a mean that is weighted by curvature."""
-        gram = self.sums.gram
-        curvatures = (gram.diagonal() if gram.ndim == 2 else gram)[::width]  # The intercepts'.
+        curvatures = self.curvatures[::width]  # The intercepts'.
         moves = self.times(params - self.centre)[::width]
         return np.asarray(moves / np.where(curvatures > 0, curvatures, np.inf))
 
@@ -94,7 +129,7 @@ class Stream:
     shift: np.ndarray | None = None
     n_rows: int = 0
     weight: float = 0.0
-    largest_y: float = 0.0
+    largest_y: float = 0.0  # Roughly, and no more than 1.
     totals: np.ndarray | None = None  # See `require_mixed`. Version 1 had none.
 
     @classmethod
@@ -172,7 +207,25 @@ class Stream:
             largest_y=max(self.largest_y, float(data.source.total(lambda rows: rows.y.max(), max))),
         )
         with single_threaded_blas():
-            return counted.solved(data, strengths)
+            return counted.solved(data, strengths).without_cells(data)
+
+    def without_cells(self, data: Prepared) -> "Stream":
+        """A step leaves medians and extremes, which are cells of the data. A pickle must hold none.
+
+        The shift becomes a running mean, because a batch may be a single row.
+        """
+        assert self.seen is not None
+        assert self.shift is not None
+        move, places = np.zeros(len(self.shift)), data.source.example.places
+        if self.fit_intercept:
+            share = data.source.n_rows / self.n_rows
+            move[places] = share * (_middles(data.pilot.X) - self.shift[places])
+        return replace(
+            self,
+            seen=self.seen.shifted(move).with_rough_extent(len(move) + 1),
+            shift=self.shift + move,
+            largest_y=float(_rough(min(self.largest_y, 1.0))),
+        )
 
     def _totals_with(self, data: Prepared, seen: PastBatches, width: int) -> np.ndarray | None:
         if self.family == "linear":  # Its loss is a quadratic, so no order of rows is worse.
