@@ -1,4 +1,5 @@
 import pickle
+import pickletools
 import subprocess
 import sys
 
@@ -9,12 +10,14 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import fastmle
+import fastmle.sklearn
 from fastmle import InputError, LinearRegression, LogisticRegression, PoissonRegressor
 from tests.reference import simulate
 
@@ -288,6 +291,21 @@ def test_partial_fit_takes_rows_that_are_sorted_by_a_column(family, rng):
     assert (np.abs(ours.model_.params - exact.params) <= exact.stderr).all()
 
 
+def test_partial_fit_tells_uneven_rows_from_a_few_sorted_ones():
+    X, y = load_breast_cancer(return_X_y=True)  # Its first 50 rows have a fifth of the usual 1s.
+    X, order = X[:, :2], y[::9].argsort()
+    assert stream(LogisticRegression(), X, y, 50).score(X, y) > 0.88
+    with pytest.raises(InputError, match="sorted by y"):
+        stream(LogisticRegression(), X[::9][order], y[::9][order], 10)
+
+
+def test_partial_fit_takes_a_skewed_column(rng):
+    X = rng.lognormal(0, 2, size=(4000, 1))
+    y = X[:, 0] + rng.logistic(size=4000) > 1
+    exact, ours = LogisticRegression().fit(X, y).model_, stream(LogisticRegression(), X, y, 500)
+    assert (np.abs(ours.model_.params - exact.params) <= 1.5 * exact.stderr).all()
+
+
 def test_partial_fit_takes_rare_events(rng):
     X = rng.normal(size=(20_000, 2))
     y = (X[:, 0] + rng.logistic(size=20_000) > 6) & (np.arange(20_000) > 1000)
@@ -304,4 +322,41 @@ def test_partial_fit_can_meet_a_new_level(family, rng):
         stream(ESTIMATORS[family](), frame, y, 200)
     ours = stream(ESTIMATORS[family](unseen="zero"), frame, y, 200)
     dummies = pd.get_dummies(frame, dtype=float).drop(columns="g_c")
-    assert_allclose(ours.coef_, stream(ESTIMATORS[family](), dummies, y, 200).coef_, atol=1e-3)
+    exact = ESTIMATORS[family]().fit(dummies, y).model_
+    assert (np.abs(ours.model_.params - exact.params) <= exact.stderr / 4).all()
+
+
+def cells_in(thing, cells):
+    """Those that its pickle holds, as a float or in an array, or as the sum of two such numbers."""
+    found = [np.zeros(1)]
+    for _, value, _ in pickletools.genops(pickle.dumps(thing, protocol=4)):
+        if isinstance(value, bytes):
+            found.append(np.frombuffer(value, count=len(value) // 8))
+        elif isinstance(value, float):
+            found.append([value])
+    numbers = np.unique(np.abs(np.concatenate(found)))
+    numbers = numbers[numbers < 1e100]
+    derived = np.append(numbers + numbers[:, None], numbers - numbers[:, None])
+    return np.intersect1d(derived.round(11), np.abs(cells).round(11)).tolist()
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+@pytest.mark.parametrize(("size", "fit_intercept"), [(1, True), (31, True), (31, False)])
+def test_a_pickled_stream_holds_no_cell_and_goes_on_alike(family, size, fit_intercept, rng):
+    X, y = simulate(family, 31, 2, rng)
+    y = y if ESTIMATORS[family] is LogisticRegression else rng.random(31)
+    ours = stream(ESTIMATORS[family](fit_intercept=fit_intercept), X, y, size)
+    assert cells_in(ours, np.append(X, y[y % 1 > 0])) == []
+    assert_same(pickle.loads(pickle.dumps(ours)).partial_fit(X, y), ours.partial_fit(X, y), X, 0)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [LinearRegression, *(getattr(fastmle.sklearn, name) for name in fastmle.sklearn.__all__)],
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_pickled_estimator_holds_no_cell(kind, rng):
+    X, y, weights = rng.normal(size=(61, 2)), rng.random(61), rng.random(61)
+    options = {key: 3 for key in ("Cs", "alphas") if key in kind().get_params()}
+    ours = kind(**options).fit(X, y > 0.5 if hasattr(kind, "predict_proba") else y, weights)
+    assert cells_in(ours, np.column_stack([X, y, weights])) == []

@@ -36,6 +36,7 @@ from fastmle.solvers.warm_start import weak_ridge
 from fastmle.support.checks import require_known_version
 
 _STATE_VERSION = 2
+_MOST_SOLVES = 20  # Of one batch, while its ridge weakens. One is usual.
 
 
 def _rough(values: Any) -> Any:
@@ -153,15 +154,27 @@ class Stream:
         with ExitStack() as stack:
             return open_data(X, meaning, stack, lambda _: None).terms
 
-    def _anchor(self, objective: Objective, streamed: Sums) -> PastBatches:
-        """A weak ridge that keeps early batches finite, and the rows of any fit that came first.
+    def _ridge(self, objective: Objective, streamed: PastBatches) -> np.ndarray:
+        """It keeps early batches finite, and moves no slope by more than half its standard error.
+
+        A ridge that suited a skewed column's largest value would swamp the rest of that column.
+        """
+        # A Poisson row's curvature is its rate. Where rates are tiny, the ridge must be so too.
+        unit = min(self.largest_y or 1, 1)
+        ridge = unit * weak_ridge(objective, streamed.sums.extent) / objective.weight_scale
+        if objective.has_constant_hessian:
+            return ridge
+        information = unit * streamed.curvatures / objective.weight_scale
+        most = np.sqrt(information) / np.abs(2 * streamed.centre)
+        most[:: objective.coordinates.width] = np.inf
+        return np.where(most > 0, np.minimum(ridge, most), ridge)
+
+    def _anchor(self, objective: Objective, streamed: Sums, ridge: np.ndarray) -> PastBatches:
+        """The ridge, and the rows of any fit that came first.
 
         That fit kept no Hessian, so its rows are taken to be like those that have come since.
         """
         coordinates, origin, size = objective.coordinates, self.origin, objective.coordinates.size
-        # A Poisson row's curvature is its rate. Where rates are tiny, the ridge must be so too.
-        unit = min(self.largest_y or 1, 1)
-        ridge = unit * weak_ridge(objective, streamed.extent) / objective.weight_scale
         gram = np.diag(ridge) if streamed.gram.ndim == 2 else ridge
         if origin is None:
             return PastBatches(np.zeros(size), Sums(0.0, np.zeros(size), gram, streamed.extent))
@@ -254,16 +267,21 @@ class Stream:
         )
         params = coordinates.against_reference(start)[coordinates.free]
 
-        streamed = objective.sums(params, hessian=True)
-        if not math.isfinite(streamed.loss):
-            objective.source.explain_non_finite()
-        past = *objective.past, self._anchor(objective, streamed)
-        problem = replace(problem, objective=replace(objective, past=past))
-        chosen = plan(problem)
-        solution = solve(problem, chosen, Start(params))
-
-        params = solution.outcome.params
         seen = PastBatches(coordinates.padded(params), objective.sums(params, hessian=True))
+        if not math.isfinite(seen.sums.loss):
+            objective.source.explain_non_finite()
+        ridge = self._ridge(objective, seen)
+        for _ in range(_MOST_SOLVES):
+            past = *objective.past, self._anchor(objective, seen.sums, ridge)
+            problem = replace(problem, objective=replace(objective, past=past))
+            chosen = plan(problem)
+            solution = solve(problem, chosen, Start(params))
+            params = solution.outcome.params
+            seen = PastBatches(coordinates.padded(params), objective.sums(params, hessian=True))
+            used, ridge = ridge, np.minimum(ridge, self._ridge(objective, seen))
+            if (ridge > used / 2).all():
+                break
+
         totals = self._totals_with(data, seen, coordinates.width)
         variance = 2 * max(seen.sums.loss, 0.0) / self.weight
         sigma = math.sqrt(variance) if family.dispersion.is_variance else None

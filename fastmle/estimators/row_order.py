@@ -13,9 +13,11 @@ from scipy.special import rel_entr
 
 from fastmle.errors import InputError
 
-_MOST_DRIFT = 0.7  # In a linear predictor. It can double or halve a row's curvature.
-_MOST_RATIO = 5.0  # Of an outcome's rates before and after a batch.
-_MOST_EVIDENCE = 25.0  # A log-likelihood ratio. Shuffled rows reach it by a chance of exp(-25).
+_MOST_DRIFT = 0.5  # In a linear predictor. It can change a row's curvature by two thirds.
+_MOST_RATIO = 3.0  # Of an outcome's rates before and after a batch.
+# Log-likelihood ratios. Shuffled rows reach the lower by a chance of exp(-20). It applies where all
+# of an outcome lies on one side. Rows in the order of their collection are uneven, and need more.
+_EVIDENCE_IF_APART, _MOST_EVIDENCE = 20.0, 100.0
 # Totals are kept at counts of rows that grow by this factor, back to this share of the rows.
 _SPACING, _EARLIEST = 1.1, 0.1
 
@@ -29,18 +31,31 @@ class Totals(NamedTuple):
     drift: np.ndarray  # How far the steps have moved the mean linear predictor of earlier rows.
 
 
+def _divergence(share: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    return np.asarray(rel_entr(share, expected) + rel_entr(1 - share, 1 - expected))
+
+
 def _is_sorted(before: Totals, now: Totals) -> bool:
     """`before` has a row for each earlier point, which splits the rows in two."""
     row_share, event_share = before.rows / now.rows, before.events / now.events
+    event_share = event_share.clip(max=1)  # Earlier sums may have been rounded up.
     ratio = event_share / row_share * (1 - row_share) / (1 - event_share)
     # Kish's effective number, which is free of y's units and counts one huge value as one event.
     n_events = now.events**2 / now.squares
-    divergence = rel_entr(event_share, row_share) + rel_entr(1 - event_share, 1 - row_share)
-    has_changed = (n_events * divergence > _MOST_EVIDENCE) & (
-        np.maximum(ratio, 1 / ratio) > _MOST_RATIO
-    )
+    evidence = n_events * _divergence(event_share, row_share)
+    if len(now.rows) > 1:  # The rows of the other classes are evidence too.
+        others = now.rows - now.events
+        evidence += others * _divergence((before.rows - before.events) / others, row_share)
+    most = np.where(np.isin(event_share, (0, 1)), _EVIDENCE_IF_APART, _MOST_EVIDENCE)
+    has_changed = (evidence > most) & (np.maximum(ratio, 1 / ratio) > _MOST_RATIO)
     has_moved = np.abs(now.drift - before.drift) > _MOST_DRIFT
     return bool(has_changed.any() and has_moved.any())
+
+
+def _blurred(earlier: Totals, now: Totals) -> Totals:
+    """Rounded up to a multiple of a typical y, so that no difference of two totals is a row's y."""
+    unit = np.nan_to_num(now.squares / now.events, nan=1.0)
+    return earlier._replace(events=np.ceil(earlier.events / unit) * unit, squares=0 * unit)
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # A class with no rows yet gives NaN, and passes.
@@ -65,4 +80,5 @@ def require_mixed(
     rows = history[:, 0, 0]
     is_kept = rows >= _EARLIEST * now[0, 0]
     is_kept[-1] = len(rows) == 1 or rows[-1] >= _SPACING * rows[-2]
-    return np.concatenate([history[is_kept], now[None]])
+    last = history[-1] if n_classes else _blurred(Totals(*history[-1]), Totals(*now))
+    return np.array([*history[:-1], last, now])[np.append(is_kept, True)]
