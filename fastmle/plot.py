@@ -8,8 +8,9 @@ from fastmle.errors import InputError, listing, printable
 from fastmle.model import Model
 from fastmle.model.metrics import binned, ranked_rows, require_metric
 from fastmle.model.profiles import profiles
+from fastmle.model.reading import given_rows, with_outcome, with_weights
 from fastmle.model.record import settings_of
-from fastmle.model.rows import NewData, new_data
+from fastmle.model.rows import NewData
 from fastmle.model.summary import lines_of
 from fastmle.support.checks import require_count
 
@@ -46,7 +47,8 @@ def _axes(ax: Any, height: float = 4.0) -> Any:
 
 
 def _rows(model: Model, X: Any, y: Any, weights: Any, options: dict[str, Any]) -> NewData:
-    return new_data(model, X, y, options.pop("where", None), weights, **options)
+    data = given_rows(model, X, options.pop("where", None), **options)
+    return with_weights(with_outcome(data, y), weights)
 
 
 def _with_plain_ratios(ax: Any) -> None:
@@ -215,10 +217,14 @@ def lift(
     weights: Any = None,
     **options: Any,
 ) -> Any:
-    """The observed and predicted means, over the overall one, in equal bins of the prediction."""
+    """The observed and predicted means, over the overall one, in equal bins of the prediction.
+
+    With an exposure they are rates, and the bins are of equal exposure.
+    """
     require_metric(settings_of(model).family, "gini", "plot.lift")
     require_count("bins", bins)
-    total, observed, predicted, *_ = ranked_rows(_rows(model, X, y, weights, options)).binned(bins)
+    ranking = ranked_rows(_rows(model, X, y, weights, options), by_rate=True)
+    total, observed, predicted, *_ = ranking.binned(bins)
     ax, places, usual = _axes(ax), 1 + np.arange(len(total)), total * observed.sum() / total.sum()
     ax.axhline(1, color="0.6", linewidth=0.8)
     ax.bar(places, observed / usual, color="0.8", label="Observed")

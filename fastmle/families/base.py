@@ -146,8 +146,8 @@ class Family(ABC):
     def deviances(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * self.losses(eta, y)
 
-    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
-        """`scale` is a linear model's sigma, and any other's dispersion."""
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        """`scale` is a linear model's sigma, and any other's dispersion, for all or each row."""
         return -self.losses(eta, y)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
@@ -158,7 +158,7 @@ class Family(ABC):
         """V in Var(y) = dispersion * V(mean) / weight."""
 
     @abstractmethod
-    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
         """A y for each row, or the number of its class."""
 
     def contrasts(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ r = y / mean."""
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from fastmle.families.log_linear import LogLinear, weighted_sum
 from fastmle.families.stirling import log_peak
 
 
-def _log_constant(shape: float) -> float:
+def _log_constant(shape: Any) -> Any:
     """The log density is this - log(y) - shape * loss."""
-    return float(log_peak(shape)[0]) + math.log(shape)
+    return log_peak(shape).reshape(np.shape(shape)) + np.log(shape)
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,17 @@ class Gamma(LogLinear):
         n = weighting.unit * weighting.n_present
         if loss == 0:
             return math.inf
-        return response.log_constant + n * (_log_constant(n / (2 * loss)) - 0.5)
+        return response.log_constant + n * (float(_log_constant(n / (2 * loss))) - 0.5)
 
-    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
         losses = self.losses(eta, y)
-        if not scale:  # A perfect fit is a point mass.
+        if not np.any(scale):  # A perfect fit is a point mass.
             return np.select([losses > 0, losses == 0], [-np.inf, np.inf], np.nan)
         logs = np.log(np.where(np.isnan(eta), 1.0, y))
         return np.asarray(_log_constant(1 / scale) - logs - losses / scale)
 
-    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
-        return self.mean(eta) * (rng.gamma(1 / scale, scale, len(eta)) if scale else 1.0)
+    def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
+        return self.mean(eta) * (rng.gamma(1 / scale, scale, len(eta)) if np.any(scale) else 1.0)
 
     def free_side(self, y: np.ndarray) -> np.ndarray:
         return np.zeros(len(y))

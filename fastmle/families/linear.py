@@ -39,15 +39,15 @@ class Linear(Family):
             return math.inf
         return response.log_constant - n / 2 * (math.log(4 * math.pi * loss / n) + 1)
 
-    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
         loss = self.losses(eta, y)
-        if not scale:  # A perfect fit is a point mass.
+        if not np.any(scale):  # A perfect fit is a point mass.
             return np.select([loss > 0, loss == 0], [-np.inf, np.inf], np.nan)
         with np.errstate(over="ignore"):
-            return -(loss / scale / scale) - math.log(scale * math.sqrt(2 * math.pi))
+            return -(loss / scale / scale) - np.log(scale * math.sqrt(2 * math.pi))
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return np.ones_like(mean)
 
-    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(eta, scale)

@@ -88,16 +88,16 @@ class Tweedie(LogLinear):
         return math.nan  # As in R. It would take the series for every row.
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
         """Of a 0 it is a probability, and of any other y a density."""
         a, b, values = 2 - self.power, self.power - 1, -self.losses(eta, y) / scale
-        amounts = y[y > 0].astype(np.float64)
+        amounts, scale = y[y > 0].astype(np.float64), np.broadcast_to(scale, y.shape)[y > 0]
         values[y > 0] += _log_saturated(amounts, amounts**a / (a * scale), a / b)
         return values
 
-    def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
         a, b, mean = 2 - self.power, self.power - 1, self.mean(eta)
-        if not scale:
+        if not np.any(scale):
             return mean
         numbers = np.nan_to_num(draw_counts(mean**a / (a * scale), rng))
         return np.asarray(rng.gamma(numbers * (a / b)) * (scale * b * mean**b))

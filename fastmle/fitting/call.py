@@ -1,15 +1,18 @@
 """Check the arguments of a call, and sort them into what describes the data and what does not."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from itertools import chain
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.data.formula.syntax import quoted
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.sources.weights import UNSTATED, WEIGHT_TYPES
-from fastmle.data.terms.roles import Beside, Role
+from fastmle.data.terms.roles import Beside, Key, Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
@@ -18,6 +21,7 @@ from fastmle.fitting.formulas import read_formula, require_fit_for
 from fastmle.fitting.groups import read_absorbed, read_clusters
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
+from fastmle.model.record import Sample
 from fastmle.support.checks import Seed, as_seed, require_choice
 
 _PASSED_ON = "l1 l2 standardize firth solver tol max_iter cov n_threads callback".split()
@@ -50,6 +54,21 @@ def _read_weight_type(given: SimpleNamespace) -> str:
     return str(given.weight_type)
 
 
+def _read_sample(given: SimpleNamespace, cluster: Any, keys: Iterable[Key]) -> Sample:
+    """Names and conditions can be applied to other tables. A value for each row is not kept."""
+    roles = Role.Y, Role.WHERE, Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE
+    vectors = {role.value: getattr(given, role.value) for role in roles} | {"cluster": cluster}
+    groups = [key.text for key in keys] + ([quoted(cluster)] if isinstance(cluster, str) else [])
+    weights = given.weights if isinstance(given.weights, str) else None
+    return Sample(
+        where=given.where if isinstance(given.where, str) else None,
+        weights=float(given.weights) if isinstance(given.weights, Real) else weights,
+        missing=given.missing,
+        groups=tuple(dict.fromkeys(groups)),
+        unnamed=tuple(name for name, v in vectors.items() if not (v is None or np.isscalar(v))),
+    )
+
+
 def read_call(given: SimpleNamespace) -> Call:
     """`given` has all the arguments of `fit`, and any more that have a Role."""
     require_choice("missing", given.missing, ("raise", "drop", "indicator"))
@@ -67,19 +86,21 @@ def read_call(given: SimpleNamespace) -> Call:
         weight_type = "precision" if formula.trials else weight_type
     absorbed = read_absorbed(X, formula, given.absorb)
     clusters = read_clusters(X, given.cluster, absorbed)
+    cluster, keys = None if clusters else given.cluster, [*chain(*absorbed, clusters)]
     options = Options(
         family=family,
         weight_type=weight_type,
+        sample=_read_sample(given, cluster, keys),
         fit_intercept=True if absorbed else fit_intercept,  # The effects hold one.
         constraints=Constraints(given.penalty_factor, given.bounds, given.monotone),
         clustered=given.cluster is not None,
         absorbs=bool(absorbed),
         **{name: getattr(given, name) for name in _PASSED_ON},
     )
-    by_name = vars(given) | {"y": y, "cluster": None if clusters else given.cluster}
+    by_name = vars(given) | {"y": y, "cluster": cluster}
     vectors: dict[Beside, Any] = {r: v for r in Role if (v := by_name.get(r.value)) is not None}
     meaning = DataOptions(
-        vectors=vectors | {key: key.given for keys in (*absorbed, clusters) for key in keys},
+        vectors=vectors | {key: key.given for key in keys},
         absorbed=absorbed,
         clusters=clusters,
         formula=formula,

@@ -13,6 +13,7 @@ from fastmle.errors import InputError
 from fastmle.families.base import Family
 from fastmle.fitting.constraints import Constraints
 from fastmle.inference.covariance import KINDS
+from fastmle.model.record import Sample
 from fastmle.objective.objective import MOST_CLASSES_FOR_HESSIAN
 from fastmle.support.checks import require_choice, require_count, require_number
 
@@ -27,6 +28,7 @@ MOST_FOR_HESSIAN = 10_000
 class Options:
     family: Family
     weight_type: str = "frequency"
+    sample: Sample = field(default_factory=Sample)
     fit_intercept: bool = True
     l1: float = 0.0
     l2: float = 0.0

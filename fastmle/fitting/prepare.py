@@ -179,7 +179,7 @@ def prepare_batch(
     shift: np.ndarray | None,
 ) -> Prepared:
     """For `partial_fit`, where earlier batches have settled the terms, classes and any shift."""
-    pieces = [*Matcher(terms, False, family.has_labels, "raise").rows(X, y)]
+    pieces = [*Matcher(terms, family.has_labels, "raise").rows(X, y)]
     for piece in pieces:
         piece.require_finite(allow_nan=False)
     designs = [piece.block.design for piece in pieces]

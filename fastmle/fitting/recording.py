@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.spans import Span
+from fastmle.data.terms.spans import Span, is_zero_or_one
 from fastmle.errors import respelt
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.prepare import Prepared
@@ -28,6 +28,16 @@ def _spans(data: Prepared) -> dict[str, Span]:
     return {names[j]: Span(*its) for j, its in found if names[j] in columns} | {**data.spans}
 
 
+def _flags(data: Prepared) -> list[str] | None:
+    """The pilot rows hold only dense columns, so they cannot tell of a sparse X."""
+    if data.source.example.is_csr:
+        return None
+    X, names, places = data.pilot.X, data.terms.names, data.source.example.places
+    likely = np.flatnonzero(is_zero_or_one(X[:4]).all(axis=0))
+    plain = [names[j] for j in places[likely[is_zero_or_one(X[:, likely]).all(axis=0)]].tolist()]
+    return sorted({*plain, *(name for name, span in data.spans.items() if span.is_flag)})
+
+
 def new_model(
     problem: FitProblem,
     plan: Plan,
@@ -46,6 +56,7 @@ def new_model(
         has_exposure=Role.EXPOSURE in data.given,
         firth=bool(options.firth),
         weight_type=data.weighting.kind if is_weighted else None,
+        sample=options.sample._replace(n_rows=data.weighting.n_present),
         l1=float(options.l1),
         l2=float(options.l2),
         standardize=bool(options.standardize),
@@ -54,6 +65,7 @@ def new_model(
         warnings=tuple(map(str, concerns)),
         notes=tuple(map(respelt, notes)),
         spans=_spans(data),
+        flags=_flags(data),
         outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
         clustered_by=dict(
             zip(

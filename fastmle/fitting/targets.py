@@ -35,7 +35,7 @@ def _gram(model: Model, X: Any, Y: np.ndarray, weights: Any) -> tuple[np.ndarray
     family, terms, record = settings_of(model)
     designs, edges = [], [0]
     # A level is unseen only if all its rows have no weight.
-    for piece in Matcher(terms, False, False, "zero").rows(X, None):
+    for piece in Matcher(terms, False, "zero").rows(X, None):
         edges.append(edges[-1] + piece.block.n_rows)
         designs.append(piece.block.design.with_columns([*Y[edges[-2] : edges[-1]].T]))
     vectors = {"y": Y[:, 0]} | ({} if weights is None else {"weights": weights})

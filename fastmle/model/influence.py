@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastmle.data.readers.opening import is_stream
+from fastmle.data.sources.weights import require_stated
 from fastmle.errors import InputError
 from fastmle.families import Family
 from fastmle.inference.wald import Uncertainty
+from fastmle.model.outcomes import Outcomes, outcomes
+from fastmle.model.reading import with_weights
 from fastmle.model.record import full_params, refuse_absorbed
 from fastmle.model.reread import reread
-from fastmle.model.rows import NewData, Outcomes, joined, reduce_rows
+from fastmle.model.rows import NewData, joined, reduce_rows
 from fastmle.solvers.cholesky import Cholesky
 from fastmle.support.checks import require_choice
 
@@ -38,8 +41,8 @@ def _variance(family: Family, eta: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _residuals(model: "Model", kind: str, outcomes: Outcomes) -> np.ndarray:
-    family, (eta, y, weights, _) = model._family, outcomes
+def _residuals(model: "Model", kind: str, known: Outcomes) -> np.ndarray:
+    family, (eta, y, weights, _) = model._family, known
     mean = family.mean(eta)
     if not family.has_one_mean:
         return np.asarray(np.equal.outer(y, range(mean.shape[1])) - mean)
@@ -54,31 +57,32 @@ def _residuals(model: "Model", kind: str, outcomes: Outcomes) -> np.ndarray:
 
 
 def _each(function: Any, data: NewData) -> np.ndarray:
-    return joined([function(data.model, outcomes=its) for its in data.outcomes()])
+    return joined([function(data.model, known=its) for its in outcomes(data)])
 
 
-def residuals(data: NewData, kind: str) -> np.ndarray:
+def residuals(data: NewData, kind: str, weights: Any) -> np.ndarray:
     require_choice("kind", kind, ("response", "pearson", "deviance"))
-    model = data.model
-    if kind != "response" and not model._family.has_one_mean:
-        raise InputError(
-            f'{model._family.title.capitalize()} has no one residual. Use kind="response".'
-        )
-    if kind != "response" and model._record.weight_type != "frequency":
-        data.warn_of_no_weights()
+    model, weight_type = data.model, data.model._record.weight_type
+    if kind != "response":
+        if not model._family.has_one_mean:
+            raise InputError(
+                f'{model._family.title.capitalize()} has no one residual. Use kind="response".'
+            )
+        require_stated(weight_type, f"A {kind} residual")
+        data = data if weight_type == "frequency" else with_weights(data, weights)
     return reduce_rows(data, partial(_each, partial(_residuals, kind=kind)))
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _influence(model: "Model", bread: Uncertainty, outcomes: Outcomes) -> np.ndarray:
-    family, eta = model._family, outcomes.eta
+def _influence(model: "Model", bread: Uncertainty, known: Outcomes) -> np.ndarray:
+    family, eta = model._family, known.eta
     slope, variance = family.link.slopes(eta)[0], _variance(family, eta)
     information = np.where(variance == 0, 0.0, slope * (slope / variance)) * _precisions(
-        model, outcomes.weights
+        model, known.weights
     )
-    leverage = np.minimum(information * bread.predictor_variance(outcomes.rows.block), 1.0)
-    size = model.dispersion * round(model.n_obs - model.df_resid)
-    distance = (_residuals(model, "pearson", outcomes) / (1 - leverage)) ** 2 * leverage / size
+    leverage = np.minimum(information * bread.predictor_variance(known.rows.block), 1.0)
+    size = model.dispersion * model.edf
+    distance = (_residuals(model, "pearson", known) / (1 - leverage)) ** 2 * leverage / size
     return np.column_stack([leverage, np.where(leverage > 1 - 1e-10, np.nan, distance)])
 
 
@@ -87,10 +91,15 @@ def _bread(data: NewData) -> Uncertainty:
     model, errors = data.model, data.model._uncertainty
     if errors and errors.kind == "classical" and model.dispersion > 0:
         return replace(errors, root=errors.root / model.dispersion**0.5)
-    if model._record.weight_type == "sampling" or is_stream(data.X):
-        cause = "a stream, which is read once" if is_stream(data.X) else "sampling weights"
+    if model._record.weight_type == "sampling":
         raise InputError(
-            f"influence needs classical errors to go with {cause}. Fit again with those."
+            "Leverage is not defined for sampling weights. For R's figures, fit again with "
+            'weight_type="precision".'
+        )
+    if is_stream(data.X):
+        raise InputError(
+            "influence reads X twice unless the errors are classical, and a stream is read once. "
+            'Pass a table or a file, or fit again with cov="classical".'
         )
     with reread(data, "influence") as objective:
         coordinates = objective.coordinates
@@ -110,8 +119,7 @@ def influence(data: NewData) -> Influence:
         raise InputError(f"Leverage is not defined for {cause}. Use residuals.")
     if model._record.is_limited:
         raise InputError("Leverage is not defined within `bounds` or `monotone`. Use residuals.")
-    if model._record.weight_type != "frequency":
-        data.warn_of_no_weights()
+    require_stated(model._record.weight_type, "Leverage")
     both = reduce_rows(data, partial(_each, partial(_influence, bread=_bread(data))))
     both = both if both.ndim > 1 else both.reshape(0, 2)
     return Influence(both[:, 0], both[:, 1])

@@ -254,9 +254,6 @@ def _table(
     data: NewData, at: Any, wanted: Sequence[Change | None], level: float, title: str
 ) -> Table:
     model, grid = data.model, settings(data.model, at)
-    if data.weights is None and (formula := model._terms.recipe.parsed) and formula.trials:
-        title += ", with each row counted once"
-    data.warn_of_no_weights()
     groups = in_order(data, found := reduce_rows(data, partial(_sums, grid, wanted), add_by_key))
     means = np.array([found[group][1:] / found[group][0] for group in groups])
     sums = means.reshape(-1, 1 + model.params.size)

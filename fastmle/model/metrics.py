@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from fastmle.families import Family
 from fastmle.families.binary import Binary
 from fastmle.families.classifier import Classifier
 from fastmle.model.grouped import add_by_key, groups_of, in_order
+from fastmle.model.outcomes import outcomes
+from fastmle.model.predict import scales
 from fastmle.model.ranking import Ranking
 from fastmle.model.rows import NewData, counted_rows, reduce_rows
+from fastmle.model.sample import has_precisions
 from fastmle.support.checks import require_choice, require_count, require_distinct
 from fastmle.support.table import Table, table_of
 
@@ -59,22 +62,44 @@ class _Tally:
         return _Tally(add_by_key(self.sums, other.sums))
 
 
-def _by_group(function: Callable[..., Any], data: NewData) -> dict[Any, Any]:
-    """The sum of function(model, eta, y, weights) over each group's complete rows."""
+class _Scored(NamedTuple):
+    """Complete rows. The last two are given only where rates are ranked and there is an offset."""
+
+    eta: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+    log_rates: np.ndarray | None = None
+    exposures: np.ndarray | None = None
+
+    def at(self, rows: Any) -> "_Scored":
+        return _Scored(*(None if its is None else its[rows] for its in self))  # type: ignore[arg-type]
+
+    def as_rates(self) -> "_Scored":
+        """A row that is exposed for longer has more events, which is no merit of the model."""
+        if self.log_rates is None or self.exposures is None:
+            return self
+        weights = self.exposures if self.weights is None else self.weights * self.exposures
+        return _Scored(self.log_rates, self.y / self.exposures, weights)
+
+
+def _by_group(
+    function: Callable[["Model", _Scored], Any], needs_rates: bool, data: NewData
+) -> dict[Any, Any]:
+    """The sum of a function over each group's complete rows."""
     found: dict[Any, Any] = {}
-    for eta, y, weights, rows in data.outcomes():
-        some = counted_rows(eta, weights)
-        vectors = eta[some], y[some], None if weights is None else weights[some]
-        if not len(vectors[0]):
+    for eta, y, weights, rows in outcomes(data):
+        scored, offset = _Scored(eta, y, weights), rows.block.offset
+        if needs_rates and offset is not None and "exposure" in data.model._family.takes:
+            scored = _Scored(
+                eta, y, weights, data.without_offset(rows), np.exp(offset, dtype=float)
+            )
+        if not len((scored := scored.at(some := counted_rows(eta, weights))).y):
             continue
         codes, labels = groups_of(data, rows, some)
         parts: Any = [slice(None)]
         if codes is not None:
             parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        sums = (
-            function(data.model, *(None if v is None else v[part] for v in vectors))
-            for part in parts
-        )
+        sums = (function(data.model, scored.at(part)) for part in parts)
         found = add_by_key(found, dict(zip(labels, sums, strict=True)))
     return found
 
@@ -97,9 +122,9 @@ def _has_density(model: "Model") -> bool:
     return not (dispersion.is_quasi or (dispersion.is_estimated and is_unstated))
 
 
-def _tally(
-    names: Sequence[str], most: float, model: "Model", eta: np.ndarray, y: np.ndarray, weights: Any
-) -> _Tally:
+def _tally(names: Sequence[str], most: float, model: "Model", scored: _Scored) -> _Tally:
+    eta, y, weights = scored[:3]
+
     @np.errstate(invalid="ignore")  # A perfect linear fit has log densities of both infinities.
     def total(values: np.ndarray) -> float:
         return float((values if weights is None else weights * values).sum(dtype=np.float64))
@@ -109,13 +134,19 @@ def _tally(
         name: total(_TERMS[name](family, eta, y)) for name in names if name in _TERMS
     }
     sums |= {"n_rows": len(y), "weight": float(len(y) if weights is None else weights.sum())}
-    sums["log_prob"] = (
-        total(family.log_prob(eta, y, model._scale)) if _has_density(model) else math.nan
-    )
-    if {"auc", "ks", "gini"} & {*names}:
+    if not _has_density(model):
+        sums["log_prob"] = math.nan
+    elif has_precisions(model):  # A weight narrows its row's distribution, and the row counts once.
+        sums["log_prob"] = float(family.log_prob(eta, y, scales(model, weights)).sum())
+    else:
+        sums["log_prob"] = total(family.log_prob(eta, y, scales(model, None)))
+    if {"auc", "ks"} & {*names}:
         sums["by_score"] = _ranked(eta, y, weights, most)
     if "gini" in names:
-        sums["by_y"] = _ranked(y.astype(np.float64), y, weights, most)
+        rates = scored.as_rates()
+        is_ranked = rates is scored and "by_score" in sums
+        sums["by_rate"] = sums["by_score"] if is_ranked else _ranked(*rates[:3], most)
+        sums["by_y"] = _ranked(rates.y.astype(np.float64), rates.y, rates.weights, most)
     return _Tally(sums)
 
 
@@ -130,14 +161,14 @@ def _ratio(a: float, b: float) -> float:
     return a / b if b else math.nan
 
 
-def _rank_metrics(sums: dict[str, Any], names: Sequence[str]) -> Iterator[tuple[str, float]]:
-    ranking = sums["by_score"].settled()
+def _gini(by_rate: Ranking, by_y: Ranking) -> float:
+    """Rows of one score have no order, and rounding must not give them one."""
+    rise, most = (_concentration(its) if len(its.sums[0]) > 1 else 0.0 for its in (by_rate, by_y))
+    return _ratio(rise, most)
+
+
+def _rank_metrics(ranking: Ranking, names: Sequence[str]) -> Iterator[tuple[str, float]]:
     rise, (weights, ones) = _concentration(ranking), ranking.sums
-    if "gini" in names:
-        by_y = sums["by_y"].settled()
-        yield "gini", _ratio(rise, _concentration(by_y) if len(by_y.sums[0]) > 1 else 0.0)
-    if not {"auc", "ks"} & {*names}:
-        return
     zeros = weights - ones
     n_pairs = float(ones.sum() * zeros.sum())
     yield "auc", 0.5 + _ratio(rise, 2 * n_pairs)
@@ -160,7 +191,12 @@ def _scores(model: "Model", sums: dict[str, Any], names: Sequence[str]) -> dict[
     weight = sums["weight"]
     n_obs = weight if model._record.weight_type in (None, "frequency") else float(sums["n_rows"])
     found = {name: sums[name] / weight for name in sums.keys() & {*_TERMS, "log_prob"}}
-    found |= dict(_rank_metrics(sums, names)) if "by_score" in sums else {}
+    if has_precisions(model):
+        found["log_prob"] = sums["log_prob"] / n_obs
+    if "by_score" in sums:
+        found |= dict(_rank_metrics(sums["by_score"].settled(), names))
+    if "by_rate" in sums:
+        found["gini"] = _gini(sums["by_rate"].settled(), sums["by_y"].settled())
     found["rmse"] = math.sqrt(found.get("rmse", 0.0))
     found["actual_over_expected"] = _ratio(found.get("actual", 0.0), found.get("expected", 0.0))
     scores = {"n_obs": int(n_obs) if n_obs.is_integer() else n_obs, "log_prob": found["log_prob"]}
@@ -188,10 +224,10 @@ def evaluate(data: NewData, metrics: Any = None) -> dict[str, float] | Table:
         if name in METRICS and name not in names:
             require_metric(model._family, name)
             names.append(name)
-    data.warn_of_no_weights()
     summed = names + ["actual", "expected"] * ("actual_over_expected" in names)
     most = _MOST_SCORES if is_external(data.X) or is_dask(data.X) else math.inf
-    found = reduce_rows(data, partial(_by_group, partial(_tally, summed, most)), add_by_key)
+    tally = partial(_by_group, partial(_tally, summed, most), "gini" in names)
+    found = reduce_rows(data, tally, add_by_key)
     groups = in_order(data, found)
     rows = [_scores(model, found[group].sums, names) for group in groups]
     if data.by is None:
@@ -202,7 +238,8 @@ def evaluate(data: NewData, metrics: Any = None) -> dict[str, float] | Table:
     return table_of(labels, {name: [row[name] for row in rows] for name in rows[0]})
 
 
-def _for_plots(model: "Model", eta: np.ndarray, y: np.ndarray, weights: Any) -> Ranking:
+def _for_plots(model: "Model", scored: _Scored) -> Ranking:
+    eta, y, weights = scored.as_rates()[:3]
     family, mean, kind = model._family, model._family.mean(eta), model._record.weight_type
     weights = np.ones(len(y)) if weights is None else weights
     n_obs = weights if kind in (None, "frequency") else np.ones(len(y))
@@ -215,16 +252,16 @@ def _for_plots(model: "Model", eta: np.ndarray, y: np.ndarray, weights: Any) -> 
         )
         eta = mean = mean.ravel()
     # A survey weight scales its row's noise. The other kinds stand for that many rows.
-    variance = model.dispersion * family.variance(mean) * (weights if kind == "sampling" else 1)
+    scale = weights if kind == "sampling" else math.nan if kind == UNSTATED else 1
+    variance = model._dispersion * family.variance(mean) * scale
     return Ranking.of(
         eta, [weights, weights * y, weights * mean, weights * variance, n_obs], _MOST_PLOTTED
     )
 
 
-def ranked_rows(data: NewData) -> Ranking:
+def ranked_rows(data: NewData, by_rate: bool = False) -> Ranking:
     """By prediction: the weight, the weighted y, mean and variance, and the observations."""
-    data.warn_of_no_weights()
-    found = reduce_rows(data, partial(_by_group, _for_plots), add_by_key)
+    found = reduce_rows(data, partial(_by_group, _for_plots, by_rate), add_by_key)
     if not found:
         raise InputError("There are no complete rows to plot. Check X and y.")
     return found[()].settled()

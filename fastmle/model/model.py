@@ -22,8 +22,16 @@ from fastmle.model.hypotheses import HypothesisTest, anova, joint_test
 from fastmle.model.metrics import evaluate
 from fastmle.model.naming import chosen_names
 from fastmle.model.predict import draws, intervals, log_probs, predictions, probabilities
+from fastmle.model.reading import (
+    RowOptions,
+    fitted_rows,
+    given_rows,
+    with_outcome,
+    with_precisions,
+    with_weights,
+)
 from fastmle.model.record import FitRecord, refuse_absorbed
-from fastmle.model.rows import NewData, RowOptions, new_data, reduce_rows
+from fastmle.model.rows import NewData, new_data, reduce_rows
 from fastmle.model.summary import Summary, summarise
 from fastmle.support.checks import generator, require_choice
 from fastmle.support.history import Iteration
@@ -42,14 +50,18 @@ class Model:
     Methods that take X match a table's columns by name, and give one result a row, in a lazy
     Dask array for a Dask X. They take:
 
-    - `offset`. A model fitted with one reuses its column, or else requires it. 0 opts out.
-    - `exposure`, likewise. 1 gives the mean for one unit of it.
+    - `offset` and `exposure`. By default they are the fit's own columns. One that is given takes
+      the place of the fit's, however that was written: offset=0 or exposure=1 gives a rate.
     - `missing`: "raise", or "nan" for a missing result in an incomplete row. That is NaN, or None
-      for a label that is no number. Methods that average over rows then skip it.
-    - `unseen`, for a level not met in training: "raise", "nan", or "zero" for no contribution,
-      which is the reference level where there is one.
+      for a label that is no number. Methods that average over rows then skip it, as they do by
+      default if the fit dropped such rows.
+    - `unseen`, for a level not met in training or a row that breaks an aliasing: "raise", "nan",
+      or "zero" for no contribution, which is the reference level where there is one.
 
-    Where y is left out, it is the fit's own column or outcome.
+    Where y or `weights` is left out, it is the fit's own column, outcome or trials. weights=1
+    counts each row once. `marginal_effects`, `average_prediction`, `influence` and `profile_int`
+    use the rows that the fit would keep. There `where` takes the place of the fit's, and
+    where=True takes all rows.
 
     Attributes:
         family: Its name.
@@ -127,15 +139,6 @@ class Model:
         names = tuple(self.names[j] for j in kept.tolist())
         return replace(
             self, names=names, params=self.params[..., kept], _terms=terms, _uncertainty=None
-        )
-
-    @property
-    def _scale(self) -> float:
-        """As `Family.log_prob` takes it."""
-        return (
-            self.dispersion
-            if self._sigma is None
-            else self._given_weight_type("sigma", self._sigma)
         )
 
     @property
@@ -323,9 +326,12 @@ class Model:
         """One column for each of `classes`."""
         return reduce_rows(new_data(self, X, **options), probabilities)
 
-    def log_prob(self, X: Any, y: Any = None, **options: Unpack[RowOptions]) -> np.ndarray:
-        """log p(y | x) for each row. By default y is the fit's own column or outcome."""
-        return reduce_rows(new_data(self, X, y, **options), log_probs)
+    def log_prob(
+        self, X: Any, y: Any = None, *, weights: Any = None, **options: Unpack[RowOptions]
+    ) -> np.ndarray:
+        """log p(y | x) for each row. Precision weights divide the dispersion."""
+        data = with_outcome(new_data(self, X, **options), y)
+        return reduce_rows(with_precisions(data, weights), log_probs)
 
     def evaluate(
         self,
@@ -345,21 +351,38 @@ class Model:
                 "actual_over_expected".
             by: A column's name, a list of them or a label for each row. The result is then a
                 `Table`.
-            where: The rows to use, as in `fit`.
-            weights: A model that was fitted with weights warns without them. 1 opts out.
+            where: The rows to use, as in `fit`. The fit's own does not apply.
         """
-        return evaluate(replace(new_data(self, X, y, where, weights, **options), by=by), metrics)
+        data = with_weights(with_outcome(given_rows(self, X, where, **options), y), weights)
+        return evaluate(replace(data, by=by), metrics)
 
-    def sample(self, X: Any, random_state: Any = None, **options: Unpack[RowOptions]) -> np.ndarray:
-        """One draw of y for each row."""
+    def sample(
+        self,
+        X: Any,
+        random_state: Any = None,
+        *,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> np.ndarray:
+        """One draw of y for each row. Precision weights divide the dispersion."""
         # Each partition gets a generator of its own, from one seed and its number.
         seed = int(generator(random_state).integers(2**63)) if is_dask(X) else random_state
-        return reduce_rows(new_data(self, X, **options), partial(draws, seed))
+        data = with_precisions(new_data(self, X, **options), weights)
+        return reduce_rows(data, partial(draws, seed))
 
     def interval(
-        self, X: Any, level: float = 0.95, kind: str = "mean", **options: Unpack[RowOptions]
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "mean",
+        *,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
     ) -> np.ndarray:
-        """Bounds on each row's mean or, with kind="observation", on a new y of a linear model."""
+        """Bounds on each row's mean or, with kind="observation", on a new y of a linear model.
+
+        Precision weights divide the variance of a new y.
+        """
         require_choice("kind", kind, ("mean", "observation"))
         refuse_absorbed(self, "interval")
         if not self._family.has_one_mean:
@@ -367,8 +390,10 @@ class Model:
             raise InputError(f"{title} has no one mean to bound. Use conf_int or cov.")
         if kind == "observation" and not self._family.dispersion.is_variance:
             raise InputError('kind="observation" is for linear models. Use kind="mean".')
-        noise = self.dispersion if kind == "observation" else 0.0
-        return reduce_rows(new_data(self, X, **options), partial(intervals, level, noise))
+        data, noise = new_data(self, X, **options), 0.0
+        if kind == "observation":
+            data, noise = with_precisions(data, weights), self.dispersion
+        return reduce_rows(data, partial(intervals, level, noise))
 
     # After the fit.
 
@@ -401,7 +426,8 @@ class Model:
         """
         from fastmle.model.profile_likelihood import profile_int
 
-        return profile_int(new_data(self, X, y, where, weights, **options), names, level)
+        data = with_weights(with_outcome(given_rows(self, X, where, **options), y), weights)
+        return profile_int(fitted_rows(data, where), names, level)
 
     def marginal_effects(
         self,
@@ -417,15 +443,16 @@ class Model:
     ) -> Table:
         """The average slope of the mean in each raw column, through every term that uses it.
 
-        For a category it is the average difference of each level from the reference.
+        For a category it is the average difference of each level from the reference, and for a
+        number that is only 0 or 1 it is the difference 1 - 0.
 
         Args:
             variables: The columns. By default all.
             at: Values to set in every row, such as {"age": [30, 50]}. Each combination is taken.
             by: A column's name, a list of them or a label for each row, for averages in groups.
         """
-        data = replace(new_data(self, X, None, where, weights, **options), by=by)
-        return margins.marginal_effects(data, variables, at, level)
+        data = fitted_rows(with_weights(given_rows(self, X, where, **options), weights), where)
+        return margins.marginal_effects(replace(data, by=by), variables, at, level)
 
     def average_prediction(
         self,
@@ -439,8 +466,8 @@ class Model:
         **options: Unpack[RowOptions],
     ) -> Table:
         """The mean of the rows' predictions, with `at` and `by` as in `marginal_effects`."""
-        data = replace(new_data(self, X, None, where, weights, **options), by=by)
-        return margins.average_prediction(data, at, level)
+        data = fitted_rows(with_weights(given_rows(self, X, where, **options), weights), where)
+        return margins.average_prediction(replace(data, by=by), at, level)
 
     def residuals(
         self,
@@ -454,7 +481,7 @@ class Model:
         """Each row's "response", "pearson" or "deviance" residual, as in R."""
         from fastmle.model.influence import residuals
 
-        return residuals(new_data(self, X, y, None, weights, **options), kind)
+        return residuals(with_outcome(new_data(self, X, **options), y), kind, weights)
 
     def influence(
         self,
@@ -468,7 +495,8 @@ class Model:
         """The `leverage` and `cooks_distance` of each row that was fitted, as in R."""
         from fastmle.model.influence import influence
 
-        return influence(new_data(self, X, y, where, weights, **options))
+        data = with_outcome(given_rows(self, X, where, skips_nan=False, **options), y)
+        return influence(fitted_rows(with_weights(data, weights), where))
 
     def to_sql(self, *, table: str | None = None, offset: Any = None, exposure: Any = None) -> Any:
         """One SQL expression for the mean or the positive class's probability, from the raw

@@ -1,12 +1,15 @@
 """What a model says of each new row. Each function of NewData is for `reduce_rows`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.errors import InputError
+from fastmle.data.terms.new_data import NewRows
+from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family
 from fastmle.families.classifier import Classifier
+from fastmle.model.outcomes import outcomes
 from fastmle.model.rows import NewData, joined, unknown_rows
 from fastmle.support.checks import generator, require_number
 
@@ -61,23 +64,45 @@ def probabilities(data: NewData) -> np.ndarray:
     return _classifier(data.model, "predict_proba").probabilities(data.eta())
 
 
+def _positive(precisions: np.ndarray | None) -> Any:
+    """A row of no weight has no distribution."""
+    return 1.0 if precisions is None else np.where(precisions > 0, precisions, np.nan)
+
+
+def scales(model: "Model", precisions: np.ndarray | None) -> Any:
+    """As `Family.log_prob` takes them. A precision divides its row's dispersion."""
+    if model.sigma is None:
+        return model.dispersion / _positive(precisions)
+    return model.sigma / np.sqrt(_positive(precisions))
+
+
+def _with_precisions(data: NewData) -> Iterator[tuple[NewRows, np.ndarray, np.ndarray | None]]:
+    for rows, eta in data.scored():
+        with numbered_among(rows.numbers):
+            precisions = data.weights_of(rows, eta)
+        yield rows, eta, precisions
+
+
 def log_probs(data: NewData) -> np.ndarray:
-    family, scale = _distribution(data.model, "log_prob"), data.model._scale
-    return joined([family.log_prob(eta, y, scale) for eta, y, *_ in data.outcomes()])
+    model, family = data.model, _distribution(data.model, "log_prob")
+    return joined([family.log_prob(eta, y, scales(model, w)) for eta, y, w, _ in outcomes(data)])
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
-    model, eta = data.model, data.eta()
+    model, pieces = data.model, [its[1:] for its in _with_precisions(data)]
+    eta = joined([eta for eta, _ in pieces]) if pieces else data.no_eta
+    given = [precisions for _, precisions in pieces if precisions is not None]
     rng = generator(seed if data.partition is None else [seed, data.partition])
-    drawn = _distribution(model, "sample").draw(eta, model._scale, rng)
-    return _labels(model, drawn, unknown_rows(eta))
+    scale = scales(model, joined(given) if given else None)
+    return _labels(model, _distribution(model, "sample").draw(eta, scale, rng), unknown_rows(eta))
 
 
 def intervals(level: float, noise: float, data: NewData) -> np.ndarray:
-    """`noise` is a variance that is added to that of each linear predictor."""
+    """`noise` is the variance of a new y of precision 1, or 0 for bounds on the mean."""
     errors, pieces = data.model._errors, []
-    for rows, eta in data.scored():
-        pieces.append((eta, variance := errors.predictor_variance(rows.block)))
+    for rows, eta, precisions in _with_precisions(data):
+        variance = errors.predictor_variance(rows.block) + noise / _positive(precisions)
         variance[np.flatnonzero(data.breaks_aliasing(rows))] = np.nan
+        pieces.append((eta, variance))
     eta, variance = (joined([piece[k] for piece in pieces]) for k in (0, 1))
-    return data.model._family.mean(errors.around(eta, np.sqrt(variance + noise), level))
+    return data.model._family.mean(errors.around(eta, np.sqrt(variance), level))

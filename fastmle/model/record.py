@@ -16,6 +16,21 @@ if TYPE_CHECKING:
     from fastmle.model.model import Model
 
 
+class Sample(NamedTuple):
+    """Which of a table's rows a fit stood on, and how much each counted."""
+
+    where: str | None = None  # A column's name or a condition.
+    weights: str | float | None = None  # A column's name, or one number for every row.
+    missing: str = "raise"
+    groups: Sequence[str] = ()  # The expressions of absorbed factors and clusters.
+    unnamed: Sequence[str] = ()  # The arguments that came as a value for each row.
+    n_rows: int | None = None  # Those that had weight. Older files do not say.
+
+    @property
+    def drops(self) -> bool:
+        return self.missing != "raise"
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitRecord:
     """The options of the fit, as far as predictions and summaries need to know them."""
@@ -26,6 +41,7 @@ class FitRecord:
     has_exposure: bool
     firth: bool
     weight_type: str | None
+    sample: Sample
     l1: float
     l2: float
     standardize: bool
@@ -37,6 +53,7 @@ class FitRecord:
     notes: tuple[str, ...]  # Advice that only the summary gives.
     why_no_cov: str
     spans: Mapping[str, Span]
+    flags: Sequence[str] | None  # The numbers that seemed to be only 0 or 1, if that is known.
     clustered_by: Mapping[str, int]  # Each column's number of clusters, where they are named.
     outcome_sums: Sequence[float]  # Of y and the weights. They differ for most other rows.
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.store import SpillStore
 from fastmle.errors import InputError
+from fastmle.model.outcomes import outcomes
 from fastmle.model.rows import NewData, counted_rows, reduce_rows
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
@@ -24,7 +25,7 @@ from fastmle.passes.request import Request, Sums
 
 
 def _blocks(data: NewData) -> Iterator[Block]:
-    for eta, y, weights, rows in data.outcomes():
+    for eta, y, weights, rows in outcomes(data):
         vectors = {**rows.block.vectors, "y": y, "eta": eta} | (
             {} if weights is None else {"weights": weights}
         )
@@ -124,8 +125,6 @@ def _require_fitted_rows(source: Reread, what: str) -> None:
 def reread(data: NewData, what: str) -> Iterator[Objective]:
     """Its values are sums under the weights as they are given. It has no ordinal barrier."""
     model = data.model
-    if model.n_dropped:
-        data = replace(data, missing="nan", unseen="nan")
     with closing(SpillStore()) as store:
         parts: Any = None
         if not is_dask(data.X):

@@ -2,25 +2,27 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from operator import add
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.syntax import quoted
-from fastmle.data.readers.arrays import require_finite, unusable
+from fastmle.data.formula.syntax import Node, quoted
 from fastmle.data.readers.opening import open_table
-from fastmle.data.readers.table import Coded, find_name, is_absent
+from fastmle.data.readers.table import Table, find_name
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.weights import sum_weights
-from fastmle.data.terms.labels import as_column
-from fastmle.data.terms.new_data import Matcher, NewRows
+from fastmle.data.terms.new_data import Matcher, NewRows, column_names
 from fastmle.data.terms.roles import Key
-from fastmle.errors import InferenceWarning, InputError, InputWarning, listing, numbered_among, warn
+from fastmle.data.terms.screening import Screen
+from fastmle.errors import InputError
 from fastmle.kernels.kinds import Kind
-from fastmle.model.record import full_params, settings_of
+from fastmle.model.record import full_params
+from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.passes.block import Block
+from fastmle.passes.design import Design
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_choice
@@ -29,19 +31,33 @@ if TYPE_CHECKING:
     from fastmle.model.model import Model
 
 
-class RowOptions(TypedDict, total=False):
-    """The options of every method that takes X."""
-
-    offset: Any
-    exposure: Any
-    missing: str
-    unseen: str
-
-
 def predictors(model: "Model", block: Block) -> np.ndarray:
     design, columns = block.design.in_use() or (block.design, None)
     request = Request(Kind.EACH_ETA, None, full_params(model, columns), np.zeros(design.n_columns))
     return each_row(block if columns is None else Block(design, block.vectors), request)
+
+
+def products(design: Design, multipliers: np.ndarray) -> np.ndarray:
+    """Each row's (1, x) times each row of `multipliers`."""
+    request = Request(Kind.EACH_ETA, None, multipliers.ravel(), np.zeros(design.n_columns))
+    return each_row(Block(design), request).reshape(design.n_rows, len(multipliers))
+
+
+class Proviso(NamedTuple):
+    """What is let pass only if the rows turn out to be as many as those that were fitted."""
+
+    unknown: str | None = None  # Why the rows that the fit would keep cannot be told.
+    # A level is then no error if it lacks an absorbed effect, as the fit removed some.
+    skips_removed: bool = False
+
+    def refuse_unknown(self, model: "Model", n_rows: int) -> None:
+        if self.unknown:
+            fitted = model._record.sample.n_rows
+            counts = "" if fitted is None else f" X has {n_rows:,}, and the fit had {fitted:,}."
+            raise InputError(
+                f"The rows that the fit would keep cannot be told, as {self.unknown}.{counts} "
+                "Pass `where` to choose the rows, or where=True for all of them."
+            )
 
 
 @dataclass(frozen=True)
@@ -50,16 +66,25 @@ class NewData:
 
     model: "Model"
     X: Any
+    table: Table | None  # X as it was opened, unless it is a matrix or on Dask.
+    names: Sequence[str]  # Of its columns.
+    written_offset: Node | None  # The formula's own.
+    offset: Any
+    exposure: Any
+    missing: str
+    unseen: str
     y: Any = None
     where: Any = None
     weights: Any = None
-    offset: Any = None
-    missing: str = "raise"
-    unseen: str = "raise"
+    by: Any = None  # Names of columns, or a label for each row.
+    screen: Screen | None = None
+    proviso: Proviso | None = None
+    watched: Sequence[Node] = ()  # As for Matcher.
     keep: Sequence[str] = ()  # Columns of files that are to be passed through.
     partition: int | None = None  # On Dask, a number that no other task of the same call has.
-    exposure: Any = None
-    by: Any = None  # Names of columns, or a label for each row.
+
+    def has_column(self, name: str) -> bool:
+        return find_name(name, self.names) is not None
 
     @property
     def by_keys(self) -> dict[Key, Any]:
@@ -68,88 +93,80 @@ class NewData:
             return {Key(quoted(name)): name for name in given}
         return {} if given is None else {Key("group"): given}
 
-    def _for_its_columns(self) -> "NewData":
+    @cached_property
+    def _for_its_columns(self) -> "Model":
         """A lasso needs no column whose coefficients are all 0."""
         model = self.model
-        if not (model._record.l1 and model._terms.named):
-            return self
-        table = open_table(self.X, model._pruned._terms.columns)
-        if table is None or {*model._terms.columns} <= {*table.names}:
-            return replace(self, X=table or self.X)
-        return replace(self, model=model._pruned, X=table)
+        may_lack = model._record.l1 and model._terms.named and self.names
+        return model._pruned if may_lack and {*model._terms.columns} - {*self.names} else model
 
-    def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
-        """Each chunk, with its linear predictors."""
-        model, X = (data := self._for_its_columns() if may_prune else self).model, data.X
-        family, terms, record = settings_of(model)
+    def _rows(self, model: "Model") -> Iterator[NewRows]:
         absorbed = {key: key.given for key in model._effects.keys} if model._effects else {}
-        if self.offset is not None and not np.array_equal(self.offset, 0):
-            family.refuse("offset")
-        if self.exposure is not None and not np.array_equal(self.exposure, 1):
-            family.refuse("exposure")
         matcher = Matcher(
-            terms,
-            record.has_offset,
-            family.has_labels,
+            model._terms,
+            model._family.has_labels,
             self.unseen,
             self.keep,
             self.missing == "nan",
-            record.has_exposure,
             absorbed | self.by_keys,
+            self.written_offset,
+            self.screen,
+            self.watched,
         )
-        has_warned = False
-        for rows in matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure):
+        X = self.X if self.table is None else self.table
+        return matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure)
+
+    def _absorbed(self, rows: NewRows, unseen: str) -> Any:
+        if not (self.model._effects and (chunk := rows.chunk)):
+            return 0.0
+        return self.model._effects.of_rows(chunk.columns, rows.place, unseen, self.missing == "nan")
+
+    def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
+        """Each chunk, with its linear predictors."""
+        model, proviso = self._for_its_columns if may_prune else self.model, self.proviso
+        n_rows, withheld = 0, None
+        for rows in self._rows(model):
             eta = predictors(model, rows.block)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
-            if model._effects and (chunk := rows.chunk):
-                eta += model._effects.of_rows(
-                    chunk.columns, chunk.place, self.unseen, self.missing == "nan"
-                )
-            if not has_warned and (has_warned := bool(self.breaks_aliasing(rows).any())):
-                warn(
-                    InferenceWarning(
-                        f"In the fit, other columns determined {listing(model.aliased)}, but in "
-                        "some of these rows they do not. The data cannot tell what to predict "
-                        "there: those results depend on the order of the columns, and have no "
-                        "interval. Fit on rows like these too, or drop the aliased columns."
-                    )
-                )
+            if model._effects:
+                try:
+                    eta += self._absorbed(rows, self.unseen)
+                except InputError as error:
+                    if not (proviso and proviso.skips_removed):
+                        raise
+                    eta, withheld = eta + self._absorbed(rows, "nan"), withheld or error
+            if self.unseen != "zero" and (is_broken := self.breaks_aliasing(rows)).any():
+                if self.unseen == "raise":
+                    place = rows.place(int(is_broken.argmax()))
+                    raise InputError(f"{place}: {broken_aliasing(model)}")
+                eta[is_broken] = np.nan
+            n_rows += _count_known(eta) if proviso else 0
             yield rows, eta
+        if proviso and self.partition is None and n_rows != model._record.sample.n_rows:
+            proviso.refuse_unknown(model, n_rows)
+            if withheld:
+                raise withheld
+
+    def without_offset(self, rows: NewRows) -> np.ndarray:
+        """The log of each row's rate. To subtract the offset would part equal rates by rounding."""
+        eta = predictors(self._for_its_columns, Block(rows.block.design))
+        return np.asarray(eta + self._absorbed(rows, "zero"))
 
     def breaks_aliasing(self, rows: NewRows) -> np.ndarray:
         """A mask of the rows, which is empty if the model has no aliases."""
         if (checks := self.model._alias_checks) is None:
             return np.zeros(0, bool)
-        request = Request(Kind.EACH_ETA, None, checks.ravel(), np.zeros(checks.shape[1] - 1))
-        return np.asarray((np.abs(each_row(Block(rows.block.design), request)) > 1).any(axis=1))
+        return np.asarray((np.abs(products(rows.block.design, checks)) > 1).any(axis=1))
 
     def eta(self) -> np.ndarray:
         """Of all the rows."""
         pieces = [eta for _, eta in self.scored()]
-        return joined(pieces) if pieces else np.zeros((0, *self.model.params.shape[:-1]))
+        return joined(pieces) if pieces else self.no_eta
 
-    def _with_outcome(self) -> "NewData":
-        """y is by default the fit's own, and so are the trials of cbind()."""
-        terms = self.model._terms
-        formula, data = terms.recipe.parsed, self
-        if formula and formula.outcome.op != "column":
-            if self.y is None:
-                weights = formula.trials if self.weights is None else self.weights
-                return replace(self, y=formula.outcome, weights=weights)
-            if isinstance(self.y, str) and find_name(self.y, formula.outcome.columns):
-                warn(
-                    InputWarning(
-                        f"The model's outcome is {formula.outcome.text!r}, but it is being "
-                        f"compared "
-                        f"with plain {self.y!r}. Leave y out to use the formula's."
-                    )
-                )
-        elif self.y is None:
-            data = replace(self, y=terms.target)
-        if data.y is None:
-            raise InputError("y is None. Pass the outcomes, or the name of their column.")
-        return data
+    @property
+    def no_eta(self) -> np.ndarray:
+        return np.zeros((0, *self.model.params.shape[:-1]))
 
     def weights_of(self, rows: NewRows, eta: np.ndarray) -> np.ndarray | None:
         """Once they are checked. A row that lacks one gets a missing eta."""
@@ -160,43 +177,6 @@ class NewData:
             weights = np.where(np.isnan(weights), 0.0, weights)
         sum_weights(weights, "frequency", len(weights))
         return weights.astype(np.float64)
-
-    def warn_of_no_weights(self) -> None:
-        formula = self.model._terms.recipe.parsed
-        has_trials = formula and formula.trials and self.y is None
-        if self.weights is None and self.model._record.weight_type and not has_trials:
-            warn(
-                InputWarning(
-                    "The model was fitted with weights, but here every row counts once. Pass "
-                    "`weights`, or weights=1 if that is what you mean."
-                )
-            )
-
-    def outcomes(self) -> Iterator["Outcomes"]:
-        """By chunk."""
-        encode = partial(self.model._family.encode, classes=self.model.classes)
-        for rows, eta in self._with_outcome().scored():
-            given, coded = rows.y, np.zeros(len(eta))
-            may_lack = isinstance(given, Coded) or given.dtype.kind in "fO"
-            unknown = is_absent(as_column(given)) if may_lack else np.zeros(len(eta), bool)
-            with numbered_among(rows.numbers):
-                if not unknown.any():
-                    coded = encode(given)
-                elif self.missing == "nan":
-                    with numbered_among(known := np.flatnonzero(~unknown)):
-                        coded[known], eta[unknown] = encode(given[known]), np.nan
-                else:
-                    raise unusable(f"y at row {unknown.argmax()}", None)
-                require_finite(coded, "y")
-                weights = self.weights_of(rows, eta)
-            yield Outcomes(eta, coded, weights, rows)
-
-
-class Outcomes(NamedTuple):
-    eta: np.ndarray  # NaN in an incomplete row.
-    y: np.ndarray  # As kernels read it.
-    weights: np.ndarray | None
-    rows: NewRows
 
 
 def counted_rows(eta: np.ndarray, weights: np.ndarray | None) -> Any:
@@ -214,19 +194,33 @@ def are_names(by: Any) -> bool:
 def new_data(
     model: "Model",
     X: Any,
-    y: Any = None,
-    where: Any = None,
-    weights: Any = None,
-    /,
     *,
     offset: Any = None,
     exposure: Any = None,
-    missing: str = "raise",
+    missing: str | None = None,
     unseen: str = "raise",
 ) -> NewData:
-    require_choice("missing", missing, ("raise", "nan"))
+    """Every row of X, with the offset and exposure that are given or else the fit's own."""
+    require_choice("missing", missing or "raise", ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
-    return NewData(model, X, y, where, weights, offset, missing, unseen, exposure=exposure)
+    terms, example = model._terms, X
+    if is_dask(X):
+        from fastmle.data.sources.dask.align import sample_of
+
+        example = sample_of(X)
+    table = open_table(example, [*filter(None, [terms.target]), *terms.columns])
+    names = column_names(terms, example, table)
+    offsets = offsets_for(model, lambda name: find_name(name, names) is not None, offset, exposure)
+    table = table if example is X else None
+    return NewData(model, X, table, names, *offsets, missing or "raise", unseen)
+
+
+def _count_known(eta: np.ndarray) -> int:
+    return len(eta) - int(np.count_nonzero(unknown_rows(eta)))
+
+
+def _count_rows(data: NewData) -> int:
+    return sum(_count_known(eta) for _, eta in data.scored())
 
 
 def _on_partition(
@@ -247,9 +241,14 @@ def reduce_rows(
         return function(data)
     from fastmle.data.sources.dask.predict import lazily, total
 
+    if data.proviso and function is not _count_rows:  # No one partition can tell.
+        n_rows = reduce_rows(data, _count_rows, add)
+        if n_rows != data.model._record.sample.n_rows:
+            data.proviso.refuse_unknown(data.model, n_rows)
+            data = replace(data, proviso=None)
     names = "y", "where", "weights", "offset", "exposure", *["by"] * (not are_names(data.by))
-    vectors = {name: getattr(data, name) for name in names}
-    blank = replace(data, X=None, **dict.fromkeys(names))  # type: ignore[arg-type]
+    vectors = {name: its for name in names if not isinstance(its := getattr(data, name), Node)}
+    blank = replace(data, X=None, **dict.fromkeys(vectors))  # type: ignore[arg-type]
     tasks = (partial(_on_partition, function, replace(blank, partition=k)) for k in count())
     if plus:
         return total(tasks, data.X, vectors, plus)

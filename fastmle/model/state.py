@@ -17,14 +17,14 @@ from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, joined
 from fastmle.families import choose_family
 from fastmle.inference.wald import Uncertainty
-from fastmle.model.record import FitRecord
+from fastmle.model.record import FitRecord, Sample
 from fastmle.support.checks import require_known_version
 from fastmle.support.history import Iteration
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
 
-VERSION = 3
+VERSION = 4
 State = dict[str, Any]
 
 _FIGURES = "deviance null_deviance n_passes".split()
@@ -34,7 +34,7 @@ _COUNTS = "family n_obs n_dropped converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
-    why_no_cov constraints clustered_by outcome_sums
+    why_no_cov constraints clustered_by outcome_sums flags
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
@@ -131,6 +131,7 @@ def state_of(model: "Model") -> State:
         **{key: getattr(model, key) for key in (*_COUNTS, *_NAMES, "params", *_FIGURES, "classes")},
         **{key: getattr(model, f"_{key}") for key in _TYPED_FIGURES},
         **{key: getattr(model._record, key) for key in (*_RECORD, *_TEXTS)},
+        "sample": model._record.sample._asdict(),
         "alias_checks": model._alias_checks,
         "history": [*map(list, model.history)],
         "terms": [*map(_term_state, model._terms.terms)],
@@ -205,7 +206,19 @@ def _from_version_2(state: State) -> State:
     }
 
 
-_MIGRATIONS = {1: _from_version_1, 2: _from_version_2}
+def _from_version_3(state: State) -> State:
+    """Of its sample it kept only a `where` that was a column, and the count of dropped rows."""
+    factors = state["absorbed"]["factors"] if state["absorbed"] else ()
+    sample = Sample(
+        where=state["where"],
+        missing="indicator" if state["fills"] else "drop" if state["n_dropped"] else "raise",
+        groups=[text for factor in factors for text in factor["variables"]],
+        n_rows=None if state["weight_type"] == "frequency" else state["n_obs"],
+    )
+    return state | {"sample": sample._asdict(), "flags": None}
+
+
+_MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
 
 
 def _number(saved: Any) -> float:
@@ -245,7 +258,7 @@ def fields_from(state: State) -> State:
     options = {key: float(v) if v == "inf" else v for key, v in state["family_options"].items()}
     settings: State = {key: state[key] for key in _RECORD}
     settings["family_options"] = options
-    record = FitRecord(**settings, **texts, spans=spans)
+    record = FitRecord(**settings, **texts, spans=spans, sample=Sample(**state["sample"]))
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)
     thresholds = family.threshold_names(state["classes"])

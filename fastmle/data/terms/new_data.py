@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from fastmle.data.readers.arrays import (
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.data.readers.table import Read, find_name, require_usable
+from fastmle.data.readers.table import Place, Read, among, find_name, place_in_x, require_usable
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.roles import Beside, Key, Role, RowVector, require_name, with_exposure
+from fastmle.data.terms.screening import Screen
 from fastmle.data.terms.table_rows import TableRows
 from fastmle.data.terms.terms import Terms
 from fastmle.data.terms.where import matrix_rows
@@ -41,6 +43,11 @@ class NewRows:
         """Of these rows, in the caller's data."""
         return self.block.design.picks if self.chunk is None else RowNumbers(self.chunk)
 
+    @property
+    def place(self) -> Place:
+        in_matrix = among(partial(place_in_x, 0), self.block.design.picks)
+        return self.chunk.place if self.chunk else in_matrix
+
     def require_finite(self, allow_nan: bool) -> None:
         """Find the cause of a result that is not finite."""
         if chunk := self.chunk:
@@ -60,17 +67,29 @@ def _block(design: Design, offset: np.ndarray | None) -> Block:
     return Block(design, {} if offset is None else {"offset": offset})
 
 
+def column_names(terms: Terms, X: Any, table: Any) -> Sequence[str]:
+    """`table` is X as it was opened. Only a formula knows a matrix's columns, as x0 and so on."""
+    if table is None and terms.recipe.formula and not is_sparse(X):
+        table = ArrayTable(X)
+    return () if table is None else table.names
+
+
 @dataclass(frozen=True)
 class Matcher:
     terms: Terms
-    has_offset: bool
     has_labels: bool
     unseen: str
     keep: Sequence[str] = ()
     allows_missing: bool = False
-    has_exposure: bool = False
     # What else is read: a name, an expression or an array for each key.
     keys: Mapping[Key, Any] = field(default_factory=dict)
+    written_offset: Node | None = None  # It is added to any offset that is given.
+    screen: Screen | None = None
+    watched: Sequence[Node] = ()  # More expressions that each chunk's scope can evaluate.
+
+    @property
+    def _drops_unknown_where(self) -> bool:
+        return self.allows_missing or bool(self.screen and Role.WHERE in self.screen.vectors)
 
     def _require_width(self, n_columns: int) -> None:
         if n_columns != len(self.terms.columns):
@@ -92,20 +111,6 @@ class Matcher:
         terms = self.terms
         table: Any = open_table(X, [y, *terms.columns] if isinstance(y, str) else terms.columns)
         recipe = terms.recipe
-        # A given offset stands for the fit's own or, if the fit was given none, for the formula's.
-        made = recipe.offset if offset is None or recipe.has_other_offset else None
-        if offset is None and table and terms.offset:
-            offset = terms.offset
-        if offset is None and self.has_offset and (made is None or recipe.has_other_offset):
-            raise InputError(
-                "The model was fitted with an offset. Pass offset=..., or offset=0 for none."
-            )
-        exposure = terms.exposure if exposure is None and table else exposure
-        if exposure is None and self.has_exposure:
-            raise InputError(
-                "The model was fitted with an exposure. Pass exposure=..., or exposure=1 for a "
-                "rate."
-            )
         if (
             table is None
             and not recipe.formula
@@ -134,7 +139,7 @@ class Matcher:
             given: dict[Beside, Any] = {Role.Y: y, Role.OFFSET: offset, Role.WHERE: where}
             given |= {Role.WEIGHTS: weights, Role.EXPOSURE: exposure}
             given.update(self.keys.items())
-            yield from self._table_rows(table, given, made)
+            yield from self._table_rows(table, given)
 
     def _matrix_rows(
         self, design: Design, y: Any, offset: Any, where: Any, weights: Any, exposure: Any
@@ -145,8 +150,15 @@ class Matcher:
         exposure = as_numeric_vector(exposure, "exposure", design.n_rows)
         y = None if y is None else open_vector(y, "y", design.n_rows)
         groups = {key: open_vector(its, key.name, design.n_rows) for key, its in self.keys.items()}
+        masks = []
         if where is not None:
-            mask = matrix_rows(where, design.n_rows, self.allows_missing)[0]
+            masks.append(matrix_rows(where, design.n_rows, self._drops_unknown_where)[0])
+        if self.screen:
+            vectors: dict[Beside, Any] = {Role.Y: y, Role.WEIGHTS: weights}
+            vectors |= {Role.OFFSET: offset, Role.EXPOSURE: exposure}
+            masks.append(self.screen.of_matrix(design, vectors))
+        if not all(mask.all() for mask in masks):
+            mask = np.logical_and.reduce(masks)
             design, groups = design.keep(row_numbers(mask)), {k: v[mask] for k, v in groups.items()}
             y, offset, weights, exposure = (
                 None if v is None else v[mask] for v in (y, offset, weights, exposure)
@@ -175,17 +187,15 @@ class Matcher:
         self._require_width(len(rest))
         return rest
 
-    def _table_rows(
-        self, table: Any, given: dict[Beside, Any], offset: Node | None
-    ) -> Iterator[NewRows]:
-        terms, recipe = self.terms, self.terms.recipe
+    def _table_rows(self, table: Any, given: dict[Beside, Any]) -> Iterator[NewRows]:
+        terms, recipe, screen = self.terms, self.terms.recipe, self.screen
         vectors = {
             r: RowVector.beside(table, v, r, self.has_labels)
             for r, v in given.items()
             if v is not None
         }
-        if offset:
-            made = RowVector.beside(table, offset, Role.OFFSET, False)
+        if self.written_offset:
+            made = RowVector.beside(table, self.written_offset, Role.OFFSET, False)
             vectors[Role.OFFSET] = made.plus(vectors.get(Role.OFFSET))
         named = {role: v.name for role, v in vectors.items() if v.name is not None}
         theirs = dict(zip(terms.columns, self._find_columns(table, [*named.values()]), strict=True))
@@ -196,11 +206,15 @@ class Matcher:
         }
         for role in named.keys() & {Role.OFFSET, Role.EXPOSURE}:
             wanted.setdefault(named[role], Read.NUMBER)
-        nodes = recipe.nodes.values() if recipe.formula else ()  # Indicators read nothing more.
+        nodes = [*recipe.nodes.values()] if recipe.formula else []  # Indicators read nothing more.
+        nodes += [*self.watched, *(screen.others if screen else ())]
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 
         maker = TableRows(terms, vectors, theirs, self.unseen, self.allows_missing)
-        for chunk in read_chunks(table, wanted, nodes, vectors, self.allows_missing, recipe, keep):
+        drop = self._drops_unknown_where
+        for chunk in read_chunks(table, wanted, nodes, vectors, drop, recipe, keep):
+            if screen and chunk.n_rows:
+                chunk = screen.of_chunk(chunk, maker, table.in_memory)
             if chunk.n_rows or chunk.picks is None:
                 offsets, weights = maker.numbers(chunk)
                 block, groups = (

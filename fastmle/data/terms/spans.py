@@ -13,6 +13,10 @@ from fastmle.data.readers.table import Coded
 _MOST_ROWS = 2000
 
 
+def is_zero_or_one(values: np.ndarray) -> np.ndarray:
+    return np.asarray((values == 0) | (values == 1))
+
+
 class Span(NamedTuple):
     """Of numbers, or of dates as days. A category has only a `typical` level."""
 
@@ -21,6 +25,7 @@ class Span(NamedTuple):
     high: float = math.nan
     is_date: bool = False
     n_rows: int = 0
+    is_flag: bool = False  # Whether the numbers that were looked at are all 0 or 1.
 
     @classmethod
     def of(cls, column: Any) -> "Span":
@@ -45,12 +50,15 @@ class Span(NamedTuple):
             float(end if np.isfinite(end) else its)
             for end, its in zip(ends, some[[0, -1]], strict=True)
         )
-        return cls(float(some[len(some) // 2]), low, high, is_date, len(column))
+        is_flag = not is_date and bool(is_zero_or_one(some).all())
+        return cls(float(some[len(some) // 2]), low, high, is_date, len(column), is_flag)
 
     def plus(self, other: "Span") -> "Span":
         larger = max(self, other, key=lambda span: span.n_rows)
         return larger._replace(
-            low=float(np.fmin(self.low, other.low)), high=float(np.fmax(self.high, other.high))
+            low=float(np.fmin(self.low, other.low)),
+            high=float(np.fmax(self.high, other.high)),
+            is_flag=all(span.is_flag for span in (self, other) if span.n_rows),
         )
 
     def values(self, numbers: Any) -> Any:

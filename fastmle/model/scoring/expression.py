@@ -19,6 +19,7 @@ class Expression(NamedTuple):
       for a missing one.
     - steps: the first argument's interval among the rising edges of `value` picks from the others.
     - polynomial: in its argument, with the coefficients of `value` from the lowest power up.
+    - unseen: 0 if its argument is 0. Else the fit says nothing of the row, and `value` tells why.
     """
 
     op: str

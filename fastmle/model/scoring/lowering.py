@@ -15,6 +15,7 @@ from fastmle.data.formula.values import is_iso_date, to_days
 from fastmle.data.readers.table import plain_level
 from fastmle.data.terms.parts import Basis, Factor, Interaction, Part, Truth
 from fastmle.errors import InputError
+from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.model.scoring.expression import OPERATIONS, Expression, call, constant, total
 from fastmle.model.variables import is_date
 
@@ -261,48 +262,49 @@ class Lowering:
         )
 
     def _offsets(self, offset: Any, exposure: Any) -> list[Expression]:
-        terms, record, recipe = self._model._terms, self._model._record, self._recipe
-        found = (
-            [self.number(recipe.offset)]
-            if recipe.offset and (offset is None or recipe.has_other_offset)
-            else []
-        )
-        is_needed = record.has_offset and (not recipe.offsets or recipe.has_other_offset)
-        for name, given, own, is_fitted, none in (
-            ("offset", offset, terms.offset, is_needed, 0),
-            ("exposure", exposure, terms.exposure, record.has_exposure, 1),
-        ):
-            given = own if given is None else given
-            if (given is None and is_fitted) or not (given is None or np.isscalar(given)):
-                raise InputError(
-                    f"The model was fitted with an {name}. Pass its column's name as {name}=..., "
-                    f"or {name}={none}."
-                )
-            if given not in (None, none):
-                self._model._family.refuse(name)
-                value = (
-                    Expression("number", value=given) if isinstance(given, str) else constant(given)
-                )
+        written, *given = offsets_for(self._model, lambda name: True, offset, exposure)
+        found = [self.number(written)] if written else []
+        for name, its, none in zip(("offset", "exposure"), given, (0, 1), strict=True):
+            if not (its is None or np.isscalar(its)):
+                raise InputError(f"Pass `{name}` as a column's name or as one number.")
+            if its not in (None, none):
+                value = Expression("number", value=its) if isinstance(its, str) else constant(its)
                 found.append(call("log", value) if name == "exposure" else value)
         return found
 
+    def _linear(self, intercept: float, coef: np.ndarray, skips_zeros: bool) -> list[Expression]:
+        terms, start = [constant(intercept)], 0
+        for _, term in self._model._terms.by_label():
+            parts = term.parts if isinstance(term, Interaction) else (term,)
+            own = coef[start : (start := start + term.width)]
+            if skips_zeros and not own.any():
+                continue
+            own = own.reshape([p.width for p in parts], order="F")
+            # Levels are looked up first, and a last basis becomes one polynomial.
+            order = np.argsort(
+                [isinstance(p, Basis) - isinstance(p, Factor) for p in parts], kind="stable"
+            )
+            terms.append(self._product([parts[k] for k in order], own.transpose(order)))
+        return terms
+
+    def _aliasing(self) -> list[Expression]:
+        """Each adds 0 to a row that keeps the fit's aliases, and makes any other row unseen."""
+        model, checks = self._model, self._model._alias_checks
+        if checks is None:
+            return []
+        misses = (total(self._linear(its[0], its[1:], True)) for its in checks)
+        return [
+            Expression("unseen", (call(">", call("abs", miss), 1),), broken_aliasing(model))
+            for miss in misses
+        ]
+
     def predictors(self, offset: Any, exposure: Any) -> list[Expression]:
-        model, found = self._model, []
+        model = self._model
         factors = model._effects.factors if model._effects else ()
-        shared = [*self._offsets(offset, exposure), *map(self._absorbed, factors)]
-        for intercept, coef in zip(
-            np.atleast_1d(model.intercept), np.atleast_2d(model.coef), strict=True
-        ):
-            terms, start = [constant(intercept)], 0
-            for _, term in model._terms.by_label():
-                parts = term.parts if isinstance(term, Interaction) else (term,)
-                own = coef[start : (start := start + term.width)].reshape(
-                    [p.width for p in parts], order="F"
-                )
-                # Levels are looked up first, and a last basis becomes one polynomial.
-                order = np.argsort(
-                    [isinstance(p, Basis) - isinstance(p, Factor) for p in parts], kind="stable"
-                )
-                terms.append(self._product([parts[k] for k in order], own.transpose(order)))
-            found.append(total(terms + shared))
-        return found
+        shared = [
+            *self._offsets(offset, exposure),
+            *map(self._absorbed, factors),
+            *self._aliasing(),
+        ]
+        pairs = zip(np.atleast_1d(model.intercept), np.atleast_2d(model.coef), strict=True)
+        return [total(self._linear(intercept, coef, False) + shared) for intercept, coef in pairs]

@@ -132,6 +132,14 @@ class Scorer:
             return lambda row: (
                 x if math.isnan(x := first(row)) else rest[bisect_right(value, x)](row)
             )
+        if op == "unseen":
+
+            def guard(row: Row) -> float:
+                if (is_unseen := first(row)) > 0:
+                    raise _UnseenError(value[0].upper() + value[1:])
+                return float(is_unseen)
+
+            return guard
         if op == "polynomial":
 
             def horner(row: Row) -> float:

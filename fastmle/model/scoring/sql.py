@@ -60,6 +60,8 @@ def _written(prefix: str, expression: Expression) -> str:
         return prefix + _name(value) if op == "raw" else as_double(prefix + _name(value))
     if op == "sum":
         return _sum(args)
+    if op == "unseen":
+        return f"CASE WHEN {args[0]} = 0 THEN 0 END"
     if op == "polynomial":
         return _horner(args[0], value)
     if op == "steps":

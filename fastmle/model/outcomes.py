@@ -1,0 +1,93 @@
+"""New rows whose y is known, with that y as kernels read it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.formula.evaluation import Scope, columns_of
+from fastmle.data.formula.syntax import Node
+from fastmle.data.formula.values import is_truth, truth_numbers
+from fastmle.data.readers.arrays import require_finite, unusable
+from fastmle.data.terms.labels import as_column
+from fastmle.data.terms.new_data import NewRows
+from fastmle.data.terms.screening import missing_rows
+from fastmle.errors import InputError, numbered_among
+from fastmle.model.rows import NewData, counted_rows
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+
+class Outcomes(NamedTuple):
+    eta: np.ndarray  # NaN in an incomplete row.
+    y: np.ndarray  # As kernels read it.
+    weights: np.ndarray | None
+    rows: NewRows
+
+
+def _encoded(model: "Model", y: Any) -> np.ndarray:
+    return model._family.encode(y, classes=model.classes)
+
+
+def _same(first: Any, second: Any) -> bool:
+    first, second = (truth_numbers(v) if is_truth(v) else v for v in (first, second))
+    are_numbers = all(isinstance(v, np.ndarray) and v.dtype.kind in "biuf" for v in (first, second))
+    return are_numbers and np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True)
+
+
+def _fits_better_made(model: "Model", outcome: Node, eta: np.ndarray, given: Any) -> bool:
+    """Whether the outcome's expression of y is nearer to the predictions than y itself is."""
+    scope = model._terms.recipe.scope(lambda name: as_column(given), len(eta), str)
+    with suppress(InputError), np.errstate(all="ignore"):  # Then y is not its raw column.
+        made, plain = (_encoded(model, y) for y in (scope.rows(outcome), given))
+        deviances = [model._family.deviances(eta, y).sum() for y in (made, plain)]
+        return bool(deviances[0] < deviances[1])
+    return False
+
+
+def _is_raw(model: "Model", outcome: Node, rows: NewRows, eta: np.ndarray, is_read: bool) -> bool:
+    """Whether y is a column that the outcome is made from, such as `spend` for log(spend)."""
+    names = columns_of(outcome)
+    if is_read and rows.chunk and rows.chunk.scope:
+        scope: Scope = replace(rows.chunk.scope, fills={})
+        if _same(rows.y, scope.rows(outcome)):
+            return False
+        if any(_same(rows.y, scope.column(name)) for name in names):
+            return True
+    some = counted_rows(eta, None)
+    return len(names) == 1 and _fits_better_made(model, outcome, eta[some], rows.y[some])
+
+
+def _refuse_raw(data: NewData, rows: NewRows, eta: np.ndarray) -> None:
+    formula = data.model._terms.recipe.parsed
+    if not formula or formula.outcome.op == "column" or isinstance(data.y, Node):
+        return
+    outcome = formula.outcome
+    if _is_raw(data.model, outcome, rows, eta, outcome in data.watched):
+        raise InputError(
+            f"The model's outcome is {outcome.text[:80]!r}, and y seems to be a plain column that "
+            "it is made from. Leave y out, and give X that column, so that the formula makes it."
+        )
+
+
+def outcomes(data: NewData) -> Iterator[Outcomes]:
+    """By chunk."""
+    for rows, eta in data.scored():
+        given, unknown = rows.y, missing_rows(rows.y)
+        with numbered_among(rows.numbers):
+            if unknown.any() and data.missing != "nan":
+                raise unusable(f"y at row {unknown.argmax()}", None)
+            eta[unknown] = np.nan
+            _refuse_raw(data, rows, eta)
+            if unknown.any():
+                y = np.zeros(len(eta))
+                with numbered_among(known := np.flatnonzero(~unknown)):
+                    y[known] = _encoded(data.model, given[known])
+            else:
+                y = _encoded(data.model, given)
+            require_finite(y, "y")
+            weights = data.weights_of(rows, eta)
+        yield Outcomes(eta, y, weights, rows)

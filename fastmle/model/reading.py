@@ -1,0 +1,84 @@
+"""The three ways in which a method reads rows: each one, those given, or those of the fit."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from fastmle.data.formula.evaluation import columns_of
+from fastmle.data.formula.syntax import Node
+from fastmle.data.terms.roles import Beside, Role
+from fastmle.data.terms.screening import Screen
+from fastmle.model.rows import NewData, Proviso, new_data
+from fastmle.model.sample import fitted_rows_for, has_precisions, own_outcome, own_weights
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+
+class RowOptions(TypedDict, total=False):
+    """The options of every method that takes X."""
+
+    offset: Any
+    exposure: Any
+    missing: str
+    unseen: str
+
+
+def with_outcome(data: NewData, y: Any) -> NewData:
+    """y is by default the fit's own."""
+    if y is None:
+        return replace(data, y=own_outcome(data.model))
+    formula = data.model._terms.recipe.parsed
+    if not formula or formula.outcome.op == "column":
+        return replace(data, y=y)
+    # The outcome is then read too, to see that y is not the raw column behind it.
+    is_readable = all(map(data.has_column, columns_of(formula.outcome)))
+    return replace(data, y=y, watched=[formula.outcome] * is_readable)
+
+
+def with_weights(data: NewData, weights: Any) -> NewData:
+    """They are by default the fit's own, or its trials."""
+    weights = own_weights(data.model, data.has_column) if weights is None else weights
+    return replace(data, weights=weights)
+
+
+def with_precisions(data: NewData, weights: Any) -> NewData:
+    """For the spread of a new y. After a fit with no weights, any that are given are precisions."""
+    model = data.model
+    is_plain = model._record.weight_type is None and model._family.dispersion.is_estimated
+    return with_weights(data, weights) if is_plain or has_precisions(model) else data
+
+
+def given_rows(
+    model: "Model", X: Any, where: Any, skips_nan: bool = True, **options: Unpack[RowOptions]
+) -> NewData:
+    """The rows of X and `where`, but for the incomplete ones if the fit dropped such rows.
+
+    Without `skips_nan`, missing="nan" keeps an incomplete row, for a missing result in its place.
+    """
+    data, sample, effects = new_data(model, X, **options), model._record.sample, model._effects
+    is_asked = skips_nan and data.missing == "nan"
+    follows_fit = options.get("missing") is None
+    vectors: list[Beside] = [Role.Y, Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE, Role.WHERE]
+    vectors += effects.keys if effects else []
+    screen = Screen(
+        predictors=is_asked or (follows_fit and sample.missing == "drop"),
+        vectors=vectors if is_asked or (follows_fit and sample.drops) else (),
+    )
+    has_removed = bool(effects and effects.n_singletons + effects.n_decided)
+    proviso = Proviso(skips_removed=True) if has_removed and data.unseen == "raise" else None
+    return replace(data, where=None if where is True else where, screen=screen, proviso=proviso)
+
+
+def fitted_rows(data: NewData, where: Any) -> NewData:
+    """Of some `given_rows`, those that the fit would keep."""
+    assert data.screen is not None
+    passed = {name for name in ("y", "weights") if getattr(data, name) is not None}
+    found = fitted_rows_for(data.model, data.has_column, where, {*passed, "offset", "exposure"})
+    # What the method reads for itself follows its own rule for missing values.
+    read = {given for given in (data.y, data.weights) if isinstance(given, str | Node)}
+    others = [node for node in found.required if not {node, node.value} & read]
+    proviso = data.proviso
+    if found.unknown:
+        proviso = (proviso or Proviso())._replace(unknown=found.unknown)
+    screen = replace(data.screen, others=others)
+    return replace(data, where=found.where, screen=screen, proviso=proviso)

@@ -1,0 +1,167 @@
+"""What a fit's sample means for later rows: their offset, their weights, and which of them count.
+
+Every method that reads rows goes through these rules, so that none can forget one.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.formula.evaluation import checked, columns_of
+from fastmle.data.formula.formula import parse_condition
+from fastmle.data.formula.syntax import Node, column_node, parse_expression
+from fastmle.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from fastmle.model.model import Model
+
+HasColumn = Callable[[str], bool]
+
+
+class Offsets(NamedTuple):
+    """All that is added to a linear predictor. Any of them may be None."""
+
+    written: Node | None  # The formula's own.
+    offset: Any
+    exposure: Any
+
+
+def _own_vector(role: str, name: str | None, has: HasColumn, opt_out: str) -> str:
+    if name is not None and has(name):
+        return name
+    whence = "with no column's name" if name is None else f"and X lacks its column {name!r}"
+    raise InputError(f"The model was fitted with {role}, {whence}. {opt_out}")
+
+
+def offsets_for(model: "Model", has: HasColumn, offset: Any, exposure: Any) -> Offsets:
+    """A given offset or exposure takes the place of the fit's, however that was written.
+
+    If the fit had both, each takes the place of its own kind.
+    """
+    terms, record, family = model._terms, model._record, model._family
+    if offset is not None and not np.array_equal(offset, 0):
+        family.refuse("offset")
+    if exposure is not None and "exposure" not in family.takes:
+        if not np.array_equal(exposure, 1):
+            family.refuse("exposure")
+        exposure = None
+    written = [*terms.recipe.offsets]
+    had_argument = record.has_offset and (not written or terms.recipe.has_other_offset)
+    needs_offset = had_argument and offset is None
+    needs_exposure = record.has_exposure and exposure is None
+    if offset is not None:
+        needs_exposure = needs_exposure and record.has_offset
+        # Beside the formula's offsets, the fit's own `offset` must be able to be passed again.
+        if not (had_argument and (isinstance(offset, str) or np.ndim(offset))):
+            written = []
+    if exposure is not None and not record.has_exposure:
+        logs = [text for text in written if parse_expression(text).is_call("log")]
+        if len(logs) == 1:
+            written.remove(logs[0])
+        elif offset is None and len(written) + needs_offset > 1:
+            raise InputError(
+                "The model was fitted with several offsets, and `exposure` could take the place of "
+                "any. Pass their new sum as `offset`, or offset=0 beside `exposure`."
+            )
+        elif offset is None:
+            written, needs_offset = [], False
+    if needs_offset:
+        offset = _own_vector("an offset", terms.offset, has, "Pass offset=..., or offset=0.")
+    if needs_exposure:
+        remedy = "Pass exposure=..., or exposure=1 for a rate."
+        exposure = _own_vector("an exposure", terms.exposure, has, remedy)
+    recipe = terms.recipe
+    if len(written) < len(recipe.offsets):
+        recipe = replace(recipe, offsets=tuple(written))
+    return Offsets(recipe.offset, offset, exposure)
+
+
+def own_weights(model: "Model", has: HasColumn) -> Any:
+    """The fit's column of weights or its trials, or None if it had neither."""
+    formula, weights = model._terms.recipe.parsed, model._record.sample.weights
+    remedy = "Pass weights=..., or weights=1 to count each row once."
+    if formula and formula.trials:
+        for name in columns_of(formula.trials):
+            _own_vector("trials", name, has, remedy)
+        return formula.trials
+    if isinstance(weights, float) or not model._record.weight_type:
+        return weights
+    return _own_vector("weights", weights, has, remedy)
+
+
+def has_precisions(model: "Model") -> bool:
+    """Whether a row's weight divides its variance. No other kind changes a row's distribution."""
+    return model._record.weight_type == "precision" and model._family.dispersion.is_estimated
+
+
+def broken_aliasing(model: "Model") -> str:
+    return (
+        f"in the fit, other columns determined {listing(model.aliased)}, but in this row they do "
+        'not, so the data cannot tell what to predict. Pass unseen="nan", or fit again without '
+        "the aliased columns or with rows like this one."
+    )
+
+
+def own_outcome(model: "Model") -> Any:
+    """A column's name or an expression."""
+    formula = model._terms.recipe.parsed
+    if formula and formula.outcome.op != "column":
+        return formula.outcome
+    if model._terms.target is None:
+        raise InputError("y is None. Pass the outcomes, or the name of their column.")
+    return model._terms.target
+
+
+class FittedRows(NamedTuple):
+    """How to tell the rows that the fit would keep."""
+
+    where: Any
+    required: list[Node]  # The fit dropped any row in which one of these is missing.
+    unknown: str | None  # Why these may not be enough to tell.
+
+
+def _beside_predictors(model: "Model") -> Iterator[Node]:
+    """All that the fit read by name beside the predictors."""
+    terms, sample = model._terms, model._record.sample
+    formula = terms.recipe.parsed
+    if formula and formula.outcome.op != "column":
+        yield formula.outcome
+    names = terms.target, terms.offset, terms.exposure, sample.weights
+    yield from (column_node(name) for name in names if isinstance(name, str))
+    for text in (*terms.recipe.offsets, *sample.groups):
+        yield checked(parse_expression(text))
+
+
+def _own_where(model: "Model", has: HasColumn) -> tuple[str | None, str | None]:
+    """The fit's `where`, or else why it cannot be applied."""
+    sample = model._record.sample
+    if "where" in sample.unnamed:
+        return None, "its `where` was given as values"
+    if sample.where is None or has(sample.where):
+        return sample.where, None
+    is_column = model._terms.where is not None
+    names = [sample.where] if is_column else columns_of(parse_condition(sample.where))
+    if absent := [name for name in names if not has(name)]:
+        return None, f"X lacks {listing(absent)}, which its `where` used"
+    return sample.where, None
+
+
+def fitted_rows_for(model: "Model", has: HasColumn, where: Any, passed: set[str]) -> FittedRows:
+    """A given `where` takes the place of the fit's. `passed` names the vectors that came with X."""
+    if where is True:
+        return FittedRows(None, [], None)
+    sample, required, absent = model._record.sample, [], []
+    for node in _beside_predictors(model) if sample.drops else ():
+        lacked = [name for name in columns_of(node) if not has(name)]
+        required += [node] * (not lacked)
+        absent += lacked
+    if where is not None:
+        return FittedRows(where, required, None)
+    where, unknown = _own_where(model, has)
+    if model.n_dropped and (unnamed := sorted({*sample.unnamed} - passed - {"where"})):
+        unknown = f"it dropped incomplete rows, and its `{unnamed[0]}` was given as values"
+    if model.n_dropped and absent:
+        unknown = f"it dropped incomplete rows, and X lacks {listing([*dict.fromkeys(absent)])}"
+    return FittedRows(where, required, unknown)
