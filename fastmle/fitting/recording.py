@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.spans import Span, is_zero_or_one
+from fastmle.data.terms.spans import Span, blurred_spans, is_zero_or_one
 from fastmle.errors import respelt
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.model import Model
+from fastmle.model.privacy import off_the_data
 from fastmle.model.record import FitRecord
 
 _MOST_SPANS = 1000
@@ -20,12 +21,20 @@ _MOST_SPANS = 1000
 
 def _spans(data: Prepared) -> dict[str, Span]:
     """Those of plain numeric columns come from the pilot rows, which costs no read of X."""
-    if not data.terms.named or data.pilot.X.shape[1] > _MOST_SPANS:
-        return dict(data.spans)
-    ordered, names = np.sort(data.pilot.X, axis=0), data.terms.names
-    columns, places = {*data.terms.columns}, data.source.example.places.tolist()
-    found = zip(places, ordered[[len(ordered) // 2, 0, -1]].T.tolist(), strict=True)
-    return {names[j]: Span(*its) for j, its in found if names[j] in columns} | {**data.spans}
+    terms, plain = data.terms, {}
+    offset = terms.recipe.offset
+    columns = {*terms.columns, *(offset.columns if offset else ())}
+    if terms.named and data.pilot.X.shape[1] <= _MOST_SPANS:
+        ordered, places = np.sort(data.pilot.X, axis=0), data.source.example.places.tolist()
+        spans = zip(places, blurred_spans(*ordered[[len(ordered) // 2, 0, -1]]), strict=True)
+        plain = {terms.names[j]: span for j, span in spans if terms.names[j] in columns}
+    return plain | {name: span.blurred() for name, span in data.spans.items() if name in columns}
+
+
+def _ranges(data: Prepared, width: int) -> np.ndarray:
+    ranges = np.zeros(width)
+    ranges[data.source.example.places] = np.ptp(data.pilot.X, axis=0)
+    return ranges
 
 
 def _flags(data: Prepared) -> list[str] | None:
@@ -76,6 +85,8 @@ def new_model(
         ),
         why_no_cov=respelt(plan.why_no_cov),
     )
+    if errors := figures.get("_uncertainty"):
+        figures["_uncertainty"] = off_the_data(errors, _ranges(data, len(errors.shift)))
     return Model(
         family=options.family.name,
         names=problem.names,

@@ -7,6 +7,7 @@ import numpy as np
 from fastmle.data.formula.evaluation import columns_of
 from fastmle.data.terms.spans import Span
 from fastmle.errors import InputError, collecting
+from fastmle.model.dummies import OTHER
 from fastmle.model.record import refuse_absorbed
 from fastmle.model.variables import levels_by_column, require_column
 
@@ -50,14 +51,14 @@ def profiles(
                 f"Over {_MOST_LEVELS} levels cannot be read. Choose some with values=."
             )
     elif values is None:
-        if not (span := spans.get(column, Span(None))).low <= span.high:
+        if not (span := spans.get(column, Span())).low <= span.high:
             raise InputError(f"The model holds no range for {column!r}. Pass values=.")
         values = span.values(np.linspace(span.low, span.high, _N_POINTS))
     by = _partner(model, column, levels) if by is None else require_column(model, by)
     if by is not None and by not in levels:
         raise InputError(f"by={by!r} is no category. To hold a number at a value, pass at=.")
 
-    row = {n: span.values(span.typical) for n, span in spans.items()}
+    row = {n: OTHER if span.is_text else span.values(span.typical) for n, span in spans.items()}
     row = dict.fromkeys(terms.columns, 0.0) | row | {n: its[0] for n, its in levels.items()} | held
     curves = []
     for its in [None] if by is None or by in held else levels[by]:

@@ -137,7 +137,7 @@ def state_of(model: "Model") -> State:
         "terms": [*map(_term_state, model._terms.terms)],
         **{key: getattr(model._terms, key) for key in _TERMS},
         **{key: getattr(model._terms.recipe, key) for key in _RECIPE},
-        "spans": {name: [*span] for name, span in model._record.spans.items()},
+        "spans": {name: [*span[:5]] for name, span in model._record.spans.items()},
         "absorbed": model._effects and _effects_state(model._effects),
         "covariance": errors
         and {
@@ -206,8 +206,14 @@ def _from_version_2(state: State) -> State:
     }
 
 
+def _span_from_version_3(typical: Any, low: Any, high: Any, is_date: bool, *_: Any) -> Span:
+    if np.isnan(float(low)):
+        return Span.of_level(typical)
+    return Span(float(typical), float(low), float(high), is_date)
+
+
 def _from_version_3(state: State) -> State:
-    """Of its sample it kept only a `where` that was a column, and the count of dropped rows."""
+    """Its spans held cells. Of its sample it kept only a column of `where`, and some counts."""
     factors = state["absorbed"]["factors"] if state["absorbed"] else ()
     sample = Sample(
         where=state["where"],
@@ -215,7 +221,8 @@ def _from_version_3(state: State) -> State:
         groups=[text for factor in factors for text in factor["variables"]],
         n_rows=None if state["weight_type"] == "frequency" else state["n_obs"],
     )
-    return state | {"sample": sample._asdict(), "flags": None}
+    spans = {name: _span_from_version_3(*its).blurred() for name, its in state["spans"].items()}
+    return state | {"sample": sample._asdict(), "flags": None, "spans": spans}
 
 
 _MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
@@ -251,7 +258,7 @@ def fields_from(state: State) -> State:
         state = _MIGRATIONS[version](state)
     terms = _terms_from(state)
     spans = {
-        name: Span(typical, float(low), float(high), *rest)
+        name: Span(float(typical), float(low), float(high), *rest)
         for name, (typical, low, high, *rest) in state["spans"].items()
     }
     texts: State = {key: tuple(state[key]) for key in _TEXTS}

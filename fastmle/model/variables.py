@@ -1,6 +1,6 @@
 """What each raw column means to a model: a number with a slope, or levels to contrast."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,11 +9,12 @@ import numpy as np
 from fastmle.data.formula.evaluation import arguments, columns_of, nearest
 from fastmle.data.formula.formula import key_of
 from fastmle.data.formula.slopes import has_slope
-from fastmle.data.formula.values import MisuseError, as_dates, is_iso_date
+from fastmle.data.formula.values import MisuseError, as_dates
 from fastmle.data.readers.table import TRUTHS, Coded, find_name, plain_level
 from fastmle.data.terms.levels import match_level
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing
+from fastmle.model.dummies import Dummy, dummies_by_subject, levels_of
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
@@ -21,12 +22,21 @@ if TYPE_CHECKING:
 _MOST_LEVELS, _MOST_SETTINGS = 1000, 10_000
 
 
+class Setting(NamedTuple):
+    """Values for every row."""
+
+    inside: Mapping[str, Any]  # Of columns or comparisons, wherever they are used.
+    whole: Mapping[str, Any] = {}  # Of variables, such as cut(x).
+
+
 class Change(NamedTuple):
     """A column's slope or, with `levels`, each level against the first."""
 
     name: str
-    levels: tuple[Any, ...] = ()
-    is_column: bool = True  # If not, it is a step function of columns, such as cut(x).
+    variables: Sequence[str]  # Those that it moves.
+    levels: Sequence[Any] = ()
+    settings: Sequence[Setting] = ()  # One for each level.
+    is_of_flag: bool = False  # Then it replaces the slope if the column proves to be 0 or 1.
 
     @property
     def contrasts(self) -> list[str]:
@@ -52,7 +62,7 @@ def levels_by_column(model: "Model") -> dict[str, tuple[Any, ...]]:
 
 def is_date(model: "Model", column: str) -> bool:
     span = model._record.spans.get(column)
-    return span is not None and (span.is_date or is_iso_date(span.typical))
+    return span is not None and span.is_date
 
 
 def require_column(model: "Model", name: Any) -> str:
@@ -82,47 +92,69 @@ def smooth_variables(model: "Model", column: str) -> list[str]:
     return [v for v in own if v not in terms.levels and v not in terms.recipe.truths]
 
 
-def changes(model: "Model", variables: Any) -> Iterator[Change]:
-    by_column, terms, recipe, seen = (
-        levels_by_column(model),
-        model._terms,
-        model._terms.recipe,
-        set(),
-    )
+def _of_dummies(subject: str, dummies: Sequence[Dummy]) -> Change:
+    levels, settings = levels_of(dummies), []
+    for values in levels.values():
+        pairs = [*zip(dummies, values, strict=True)]
+        inside = {its.node.text: value for its, value in pairs if not its.is_whole}
+        settings.append(Setting(inside, {its.variable: v for its, v in pairs if its.is_whole}))
+    return Change(subject, [its.variable for its in dummies], [*levels], settings)
+
+
+def _steps(model: "Model") -> Iterator[tuple[Sequence[str], Change]]:
+    """The changes of what depends on columns only in steps, each with those columns."""
+    recipe = model._terms.recipe
     steps = {v: its for v, its in _levels_by_variable(model).items() if not _column_of(model, v)}
-    chosen = [
-        require_column(model, name)
-        for name in as_list([variables] if type(variables) is int else variables)
-    ]
-    for column in terms.columns if variables is None else chosen:
+    by_subject = dummies_by_subject(recipe)
+    users = [{its.variable for its in dummies} for dummies in by_subject.values()]
+    alone = {*steps}.difference(*(variables for variables in users if len(variables) > 1))
+    for variable in (v for v in steps if v in alone):
+        settings = [Setting({}, {variable: level}) for level in steps[variable]]
+        yield recipe.node(variable).columns, Change(variable, [variable], steps[variable], settings)
+    for (subject, dummies), variables in zip(by_subject.items(), users, strict=True):
+        change = _of_dummies(key_of(subject), dummies)
+        if change.levels and not variables <= alone:
+            yield subject.columns, change
+
+
+def _of_column(model: "Model", column: str, levels: Sequence[Any] = ()) -> Change:
+    terms = model._terms
+    variables = [column] * (column in terms.places and column not in terms.recipe.nodes)
+    variables += [v for v, node in terms.recipe.nodes.items() if column in node.columns]
+    return Change(column, variables, levels, [Setting({column: level}) for level in levels])
+
+
+def changes(model: "Model", variables: Any) -> tuple[list[Change], list[str]]:
+    """Also the columns that have none."""
+    by_column, terms, steps = levels_by_column(model), model._terms, [*_steps(model)]
+    offset, known = terms.recipe.offset, model._record.flags
+    flags = {name for name in (terms.columns if known is None else known) if name != terms.exposure}
+    names = as_list([variables] if type(variables) is int else variables)
+    chosen = terms.columns if variables is None else [require_column(model, n) for n in names]
+    found, left = dict[Any, Change](), []
+    for column in chosen:
+        own = [change for columns, change in steps if column in columns]
+        in_offset = column in (terms.offset, terms.exposure) or (
+            offset and has_slope(offset, column)
+        )
         if column in by_column:
-            found = [Change(column, by_column[column])]
-        else:
-            in_offset = column in (terms.offset, terms.exposure) or (
-                recipe.offset and has_slope(recipe.offset, column)
-            )
-            found = [Change(column)] * bool(smooth_variables(model, column) or in_offset)
-            found += [
-                Change(v, its, False)
-                for v, its in steps.items()
-                if column in recipe.node(v).columns
-            ]
-        if not found and variables is not None:
-            raise InputError(
-                f"The model changes with {column!r} only in steps, so it has no slope. Compare "
-                f"values "
-                "of it with average_prediction(X, at=...)."
-            )
-        for change in found:
-            if len(change.levels) > _MOST_LEVELS:
-                raise InputError(
-                    f"{change.name!r} has over {_MOST_LEVELS:,} levels, and each takes a pass. "
-                    f"Choose "
-                    "others with variables=, or some levels with average_prediction(X, at=...)."
-                )
-            if change not in seen:
-                seen.add(change)
-                yield change
+            own = [_of_column(model, column, by_column[column])]
+        elif smooth_variables(model, column) or in_offset:
+            flag = _of_column(model, column, (0, 1))._replace(is_of_flag=True)
+            own = [_of_column(model, column), *[flag] * (column in flags), *own]
+        left += [column] * (not own)
+        found |= {(change.name, change.is_of_flag, *change.levels): change for change in own}
+    if left and variables is not None:
+        raise InputError(
+            f"The model changes with {left[0]!r} only in steps, so it has no slope. Compare values "
+            "of it with average_prediction(X, at=...)."
+        )
+    if many := [change.name for change in found.values() if len(change.levels) > _MOST_LEVELS]:
+        raise InputError(
+            f"{many[0]!r} has over {_MOST_LEVELS:,} levels, and each takes a pass. Choose others "
+            "with variables=, or some levels with average_prediction(X, at=...)."
+        )
+    return [change for change in found.values() if change.contrasts], left
 
 
 def _checked(model: "Model", column: str, value: Any) -> Any:
@@ -136,7 +168,7 @@ def _checked(model: "Model", column: str, value: Any) -> Any:
     try:
         if is_date(model, column):
             return as_dates(str(value))
-        if span and isinstance(span.typical, str):
+        if span and span.is_text:
             return str(value)
         if np.isfinite(float(value)):
             return value if isinstance(value, int) else float(value)

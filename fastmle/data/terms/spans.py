@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.values import from_days, is_truth, to_days, truth_numbers
+from fastmle.data.formula.values import from_days, is_iso_date, is_truth, to_days, truth_numbers
 from fastmle.data.readers.table import Coded
 
 # A plot needs no more rows than this from each chunk.
@@ -17,31 +17,44 @@ def is_zero_or_one(values: np.ndarray) -> np.ndarray:
     return np.asarray((values == 0) | (values == 1))
 
 
-class Span(NamedTuple):
-    """Of numbers, or of dates as days. A category has only a `typical` level."""
+def blurred(values: Any, ranges: Any, rounding: Any) -> Any:
+    """Rounded to a power of two of about a sixteenth of the range, or a quarter of the value."""
+    sizes = np.abs(values) / 4
+    steps = np.ldexp(0.5, np.frexp(np.where(ranges > 0, np.minimum(ranges / 16, sizes), sizes))[1])
+    return rounding(values / steps) * steps
 
-    typical: Any
+
+class Span(NamedTuple):
+    """Of numbers, or of dates as days. Of a category it tells only whether that is text."""
+
+    typical: float = 0.0
     low: float = math.nan
     high: float = math.nan
     is_date: bool = False
+    is_text: bool = False
     n_rows: int = 0
     is_flag: bool = False  # Whether the numbers that were looked at are all 0 or 1.
+
+    @classmethod
+    def of_level(cls, level: Any, n_rows: int = 0) -> "Span":
+        """From a category's most common level."""
+        if is_iso_date(level):
+            return cls(float(to_days(level)), is_date=True, n_rows=n_rows)
+        is_text = isinstance(level, str)
+        return cls(0.0 if is_text else float(level or 0), is_text=is_text, n_rows=n_rows)
 
     @classmethod
     def of(cls, column: Any) -> "Span":
         column = truth_numbers(column) if is_truth(column) else column
         some = column[:: 1 + len(column) // _MOST_ROWS]
         if isinstance(some, Coded):
-            codes = some.codes[some.codes >= 0].astype(np.intp)
-            return (
-                cls(some.levels[int(np.bincount(codes).argmax())], n_rows=len(column))
-                if len(codes)
-                else cls(None)
-            )
+            if not len(codes := some.codes[some.codes >= 0].astype(np.intp)):
+                return cls()
+            return cls.of_level(some.levels[int(np.bincount(codes).argmax())], len(column))
         is_date = column.dtype.kind == "M"
         some = to_days(some) if is_date else some
         if not len(some := np.sort(some[np.isfinite(some)])):
-            return cls(None)
+            return cls()
         ends = (
             to_days(end) if is_date else end
             for end in (np.fmin.reduce(column), np.fmax.reduce(column))
@@ -51,7 +64,7 @@ class Span(NamedTuple):
             for end, its in zip(ends, some[[0, -1]], strict=True)
         )
         is_flag = not is_date and bool(is_zero_or_one(some).all())
-        return cls(float(some[len(some) // 2]), low, high, is_date, len(column), is_flag)
+        return cls(float(some[len(some) // 2]), low, high, is_date, False, len(column), is_flag)
 
     def plus(self, other: "Span") -> "Span":
         larger = max(self, other, key=lambda span: span.n_rows)
@@ -61,9 +74,26 @@ class Span(NamedTuple):
             is_flag=all(span.is_flag for span in (self, other) if span.n_rows),
         )
 
+    def blurred(self) -> "Span":
+        """With no cell of the data."""
+        has_no_range = self.is_date and not self.high > self.low
+        ends = (self.typical - 200, self.typical + 200) if has_no_range else (self.low, self.high)
+        [span] = blurred_spans(*np.array([self.typical, *ends])[:, None])
+        return span._replace(is_date=self.is_date, is_text=self.is_text)
+
     def values(self, numbers: Any) -> Any:
         """As a table would hold them."""
         return from_days(numbers) if self.is_date else numbers
+
+
+def blurred_spans(typical: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[Span]:
+    """The ends move inwards, so a term stays defined between them."""
+    ranges = high - low
+    typical = blurred(typical, ranges, np.rint)
+    low = np.where(ranges == 0, typical, blurred(low, ranges, np.ceil))
+    high = np.where(ranges == 0, typical, blurred(high, ranges, np.floor))
+    typical = np.fmin(np.fmax(typical, low), high)
+    return [Span(*its) for its in np.column_stack([typical, low, high]).tolist()]
 
 
 def widened(spans: Mapping[str, Span], others: Mapping[str, Span]) -> dict[str, Span]:

@@ -124,14 +124,16 @@ class TableRows:
         return with_exposure(offsets, exposure, chunk.place), weights
 
     def with_columns(self, chunk: Chunk, given: Mapping[str, Any]) -> Chunk:
-        """With these in the place of some raw columns, wherever the model uses those."""
+        """With these in the place of some raw columns or expressions, wherever those are used."""
         read, changed = (
             chunk.scope,
             {self.theirs.get(name, name): its for name, its in given.items()},
         )
         assert read is not None
         scope = replace(
-            read, column=lambda name: changed[name] if name in changed else read.column(name)
+            read,
+            column=lambda name: changed[name] if name in changed else read.column(name),
+            known={*read.known, *changed},
         )
         columns = {key: changed.get(key, its) for key, its in chunk.columns.items()}
         for role in self.vectors.keys() & {Role.OFFSET, Role.EXPOSURE}:

@@ -68,11 +68,7 @@ class Lowering:
         if node.op != "column":
             return node.is_call("fill", "I", "factor", "C") and any(map(self._is_text, node.args))
         span = self._model._record.spans.get(node.value)
-        return (
-            span is not None
-            and isinstance(span.typical, str)
-            and not is_date(self._model, node.value)
-        )
+        return span is not None and span.is_text
 
     def _raw(self, node: Node) -> Expression:
         """Its value as a level or a word."""
