@@ -1,10 +1,9 @@
 """`fastmle.sklearn` against the classes that it stands in for."""
 
 import inspect
-import os
-import subprocess
 import sys
 import warnings
+from unittest import mock
 
 import duckdb
 import numpy as np
@@ -319,6 +318,15 @@ def test_callbacks_are_called(rng):
     assert recording.count_hooks("on_fit_task_end") > ours.n_iter_[0]
 
 
+def test_the_classes_can_be_patched_into_scikit_learn(monkeypatch, rng):
+    X, y = simulate("logistic", 300, 3, rng)
+    expected = converged("LogisticRegressionCV", {"Cs": 2}, X, y)
+    for name in fastmle.sklearn.__all__:
+        monkeypatch.setattr(linear_model, name, getattr(fastmle.sklearn, name))
+    assert_allclose(linear_model.LogisticRegressionCV(Cs=2).fit(X, y).coef_, expected.coef_, 1e-5)
+    assert linear_model.LogisticRegression().fit(X, y).model_.converged
+
+
 def test_other_names_are_scikit_learns_own():
     for name in {*linear_model.__all__} - {*fastmle.sklearn.__all__}:
         assert getattr(fastmle.sklearn, name) is getattr(linear_model, name)
@@ -331,10 +339,11 @@ def test_skl2onnx_is_told_of_the_classes_when_it_is_imported(tmp_path, monkeypat
     (package / "_parse.py").write_text(
         "from sklearn.linear_model import Ridge; sklearn_parsers_map = {Ridge: 'parser'}"
     )
-    code = "from fastmle.sklearn import Ridge; import skl2onnx"
-    code += "; print(skl2onnx._parse.sklearn_parsers_map[Ridge])"
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "parser\n"
+    monkeypatch.syspath_prepend(tmp_path)
+    with mock.patch.dict(sys.modules):
+        for name in "skl2onnx", "skl2onnx._parse":
+            sys.modules.pop(name, None)
+        assert __import__("skl2onnx")._parse.sklearn_parsers_map[fastmle.sklearn.Ridge] == "parser"
 
 
 @pytest.mark.filterwarnings("ignore")  # The exporters call deprecated parts of their dependencies.

@@ -10,8 +10,6 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from sklearn import linear_model
-
 _TABLES = {
     "skl2onnx._supported_operators": "sklearn_operator_name_map",
     "skl2onnx._parse": "sklearn_parsers_map",
@@ -23,7 +21,7 @@ def _register(drop_ins: Sequence[type]) -> None:
         # If a later skl2onnx moves a table, only the export may fail, and not its import.
         table = getattr(sys.modules.get(module), name, {})
         for ours in drop_ins:
-            if (theirs := getattr(linear_model, ours.__name__)) in table:
+            if (theirs := ours.__bases__[0]) in table:
                 table.setdefault(ours, table[theirs])
 
 

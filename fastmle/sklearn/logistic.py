@@ -23,6 +23,8 @@ from fastmle.sklearn.shared import checked, fit_ours, settings, splits
 
 # In a path, this stands for an infinite C.
 _LARGEST_C = 1e15
+# Bound now, because a program may put the drop-ins in their place in scikit-learn's module.
+_Theirs, _TheirsCV = linear_model.LogisticRegression, linear_model.LogisticRegressionCV
 
 
 def _prepared(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarray, Any]:
@@ -88,7 +90,7 @@ class LogisticRegression(linear_model.LogisticRegression):
 
     @instead_of(linear_model.LogisticRegression.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        review_arguments(linear_model.LogisticRegression.fit, self)
+        review_arguments(_Theirs.fit, self)
         X, y, weights = _prepared(self, X, y, sample_weight)
         penalty = getattr(self, "penalty", "deprecated")
         C, ratio = np.inf if penalty is None else self.C, _l1_ratio(penalty, self.l1_ratio)
@@ -155,7 +157,7 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
             metadata = {} if weights is None else {"sample_weight": weights}
         scorer, columns, found = self._scorer(), _columns(self, X), []
         weights = self._weighted(y, weights)
-        judge = linear_model.LogisticRegression(solver=self.solver)
+        judge = _Theirs(solver=self.solver)
         judge.classes_ = self.classes_
         for train, test in folds:
             own, held = weights * np.bincount(train, minlength=len(y)), X[test]
@@ -178,7 +180,7 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
 
     @instead_of(linear_model.LogisticRegressionCV.fit)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        review_arguments(linear_model.LogisticRegressionCV.fit, self, **params)
+        review_arguments(_TheirsCV.fit, self, **params)
         X, y, weights = _prepared(self, X, y, sample_weight)
         if isinstance(self.class_weight, dict) and not {*self.class_weight} <= {*self.classes_}:
             raise NeedsTheirSolver  # It names the keys that are no classes.
