@@ -9,6 +9,7 @@ import pickle
 import sys
 import warnings
 from contextlib import suppress
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -196,8 +197,9 @@ def _of_model(model, family):
         "predict": model.predict(frame, unseen="zero"),  # These rows may break an aliasing.
     }
     formula = getattr(model, "formula", None)
+    unit = {"weights": 1} if "weights" in signature(model.log_prob).parameters else {}
     more = {
-        "log_prob": lambda: model.log_prob(frame, None if formula else "y", unseen="zero"),
+        "log_prob": lambda: model.log_prob(frame, None if formula else "y", unseen="zero", **unit),
         "interval": lambda: model.interval(frame, unseen="zero"),
         "covariance": lambda: model.cov,
         "fixed_effects": lambda: {k: [*v.items()] for k, v in model.fixed_effects.items()},
@@ -252,9 +254,7 @@ def behaviour(name, thing):
         "problem": lambda: {"recipe": repr(thing), "y": thing.y},
         "functions": lambda: {"same": [f is getattr(fastmle, f.__name__) for f in thing]},
     }[kind]
-    with warnings.catch_warnings(action="ignore", category=fastmle.InferenceWarning):
-        seen = observe()
-    return json.loads(json.dumps(seen, default=lambda value: value.tolist()))
+    return json.loads(json.dumps(observe(), default=lambda value: value.tolist()))
 
 
 def main(folder):

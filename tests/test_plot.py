@@ -73,7 +73,9 @@ def test_a_term_is_drawn_for_each_level_that_it_interacts_with():
     ax = fastmle.plot.term(pickle.loads(pickle.dumps(model)), "z", at={"x": 1, "day": "2013-05-01"})
     (z, mean), band = ax.lines[1].get_data(), ax.collections[1].get_paths()[0].vertices[:, 1]
     rows = pd.DataFrame({"z": z, "b": "v", "a": "p", "x": 1, "day": "2013-05-01"})
-    assert_allclose([z[0], z[-1]], [frame["z"].min(), frame["z"].max()])
+    margin = np.ptp(frame["z"]) / 16
+    assert 0 < z[0] - frame["z"].min() < margin
+    assert 0 < frame["z"].max() - z[-1] < margin
     assert_allclose(mean, model.predict(rows))
     assert_allclose(band.max(), model.interval(rows).max())
     assert [text.get_text() for text in fastmle.plot.term(model, "a").get_xticklabels()] == [*"pqr"]

@@ -1,10 +1,14 @@
 """Several models side by side, as in a paper."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
+from fastmle.data.readers.table import plain_level
+from fastmle.data.terms.parts import Factor, Interaction
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.model import Model
@@ -14,6 +18,7 @@ from fastmle.support.checks import require_distinct
 from fastmle.support.table import Table, number
 
 _LEGEND = "Standard errors are in parentheses. *** p < 0.001, ** p < 0.01, * p < 0.05"
+_RECODED = "The models have other references or classes, so a row's estimates are not comparable."
 
 
 def _kept(models: list[Model], keep: Any) -> list[str] | None:
@@ -30,18 +35,90 @@ def _kept(models: list[Model], keep: Any) -> list[str] | None:
     return None if keep is None else kept
 
 
-def _estimates(model: Model, kept: list[str] | None) -> Iterator[tuple[str, tuple[str, str]]]:
+class _Meaning(NamedTuple):
+    """What a parameter measures. Only parameters that agree in all of it share a row."""
+
+    of_class: str
+    factors: frozenset[str]  # So x:z is z:x.
+    against: frozenset[str]  # The levels that it is measured from.
+
+
+def _reference(factor: Factor) -> str:
+    return str(factor.levels[0]) if factor.has_reference else "none"
+
+
+def _factors_by_name(model: Model) -> dict[str, tuple[frozenset[str], frozenset[str]]]:
+    found = {}
+    for _, term in model._terms.by_label():
+        parts = term.parts if isinstance(term, Interaction) else (term,)
+        against = frozenset(
+            f"{part.variable}[{_reference(part)}]" for part in parts if isinstance(part, Factor)
+        )
+        for names in product(*(part.names for part in parts)):
+            found[":".join(names)] = frozenset(names), against
+    return found
+
+
+def _estimates(model: Model, kept: list[str] | None) -> Iterator[tuple[_Meaning, list[str]]]:
+    """Each parameter's label, estimate and error."""
     errors = (model.stderr, model.pvalues) if model._uncertainty else None
+    by_name = _factors_by_name(model)
     for place, name, label, remark in lines_of(model):
         if kept is not None and name not in kept:
             continue
+        factors, against = by_name.get(name, (frozenset([name]), frozenset()))
+        meaning = _Meaning(label.removesuffix(printable(name)), factors, against)
         if remark in ("aliased", "separated"):
-            yield label, (remark, "")
+            yield meaning, [label, remark, ""]
         elif errors:
-            mark = stars(errors[1][place]).strip(".")
-            yield label, (number(model.params[place], 4) + mark, f"({number(errors[0][place], 4)})")
+            estimate = number(model.params[place], 4) + stars(errors[1][place]).strip(".")
+            yield meaning, [label, estimate, f"({number(errors[0][place], 4)})"]
         else:
-            yield label, (number(model.params[place], 4), "")
+            yield meaning, [label, number(model.params[place], 4), ""]
+
+
+def _estimate_rows(estimates: list[dict[_Meaning, list[str]]]) -> Iterator[list[str]]:
+    labels: dict[_Meaning, str] = {}
+    for meaning, (label, *_) in (item for its in estimates for item in its.items()):
+        labels.setdefault(meaning, label)
+    n_meanings = Counter(meaning[:2] for meaning in labels)
+    for meaning, label in labels.items():
+        if n_meanings[meaning[:2]] > 1:
+            label = f"{label}, against {printable(', '.join(sorted(meaning.against)))}"
+        _, cells, errors = zip(*(its.get(meaning, [""] * 3) for its in estimates), strict=True)
+        yield from [[label, *cells], *[["", *errors]] * any(errors)]
+
+
+def _codings(model: Model) -> dict[str, str]:
+    """The choices that change what an estimate means, and not the fit."""
+    found = {
+        f"Reference of {term.variable}": _reference(term)
+        for term in model._terms.terms
+        if isinstance(term, Factor)
+    }
+    if model.classes is not None and model._family.has_one_mean:
+        found["Positive class"] = str(plain_level(model.classes.tolist()[-1]))
+    elif model.classes is not None:
+        classes = [str(plain_level(its)) for its in model.classes.tolist()]
+        if model.thresholds is not None:
+            found["Order of classes"] = " < ".join(classes)
+        else:
+            found["Reference class"] = "none" if model._record.is_penalised else classes[0]
+    return found
+
+
+def _differing(codings: list[dict[str, str]]) -> Iterator[list[str]]:
+    for key in dict.fromkeys(key for its in codings for key in its):
+        if len({its[key] for its in codings if key in its}) > 1:
+            yield [*map(printable, [key, *(its.get(key, "") for its in codings)])]
+
+
+def _cautions(models: list[Model], names: list[str]) -> Iterator[str]:
+    named: dict[str, list[str]] = {}
+    for model, name in zip(models, names, strict=True):
+        for text in (*model._record.warnings, *model._record.notes):
+            named.setdefault(text, []).append(name)
+    return (f"{', '.join(its)}: {printable(text)}" for text, its in named.items())
 
 
 def _facts(model: Model) -> dict[str, str]:
@@ -88,14 +165,12 @@ def compare(models: Any, names: Any = None, keep: Any = None) -> Table:
     if len(names := [printable(str(name)) for name in names]) != len(models):
         raise InputError(f"There are {len(models)} models but {len(names)} names. Give each one.")
     require_distinct(["term", *names], "Give each model a name of its own.")
-    kept, rows = _kept(models, keep), [["", *names]]
-    estimates, facts = [dict(_estimates(model, kept)) for model in models], [*map(_facts, models)]
-    for label in dict.fromkeys(label for its in estimates for label in its):
-        cells, errors = zip(*(its.get(label, ("", "")) for its in estimates), strict=True)
-        rows += [[label, *cells], *[["", *errors]] * any(errors)]
+    kept, facts = _kept(models, keep), [*map(_facts, models)]
+    rows = [["", *names], *_estimate_rows([dict(_estimates(model, kept)) for model in models])]
     rules = 1, len(rows)
     if len({its["Outcome"] for its in facts}) == 1:
         facts = [its | {"Outcome": ""} for its in facts]
+    rows += (differing := [*_differing([*map(_codings, models)])])
     absorbed = [[f.name for f in m._effects.factors] if m._effects else [] for m in models]
     for name in dict.fromkeys(name for its in absorbed for name in its):
         rows.append(
@@ -109,4 +184,5 @@ def compare(models: Any, names: Any = None, keep: Any = None) -> Table:
     shown = [
         [label, *(cell + " " * (3 - cell.count("*")) for cell in rest)] for label, *rest in rows
     ]
-    return Table((), shown, [_LEGEND], columns, _rules=rules)
+    footing = [_LEGEND, *[_RECODED] * bool(differing), *_cautions(models, names)]
+    return Table((), shown, footing, columns, _rules=rules)

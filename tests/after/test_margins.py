@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fastmle import AliasedColumnWarning, InferenceWarning, InputError, fit
+from fastmle import AliasedColumnWarning, InferenceWarning, InputError, SeparationWarning, fit
 from fastmle.families import FAMILIES
 from tests.after.conftest import means, rows
 from tests.inference.test_published_results import formula_case
@@ -44,8 +44,8 @@ def test_against_finite_differences(family, terms, seed):
     table = rows(family, np.random.default_rng(seed))
     # A difference must not straddle a jump of 2^z %% 3.
     assume((2 ** (table["z"] - 1e-6) // 3 == 2 ** (table["z"] + 1e-6) // 3).all())
-    model = fit(table, f"y ~ x + a + {terms}", family=family, weights="w", cov="hc1")
-    found = model.marginal_effects(table, ["z", "a"], weights="w")
+    model = fit(table, f"y ~ x + a + {terms}", family=family, weights="w", weight_type="sampling")
+    found = model.marginal_effects(table, ["z", "a"])
     changed = [table.assign(z=table["z"] + h) for h in (1e-6, -1e-6)]
     changed += [table.assign(a=level) for level in "pqr"]
 
@@ -155,17 +155,15 @@ def test_a_column_that_is_in_the_offset_too(formula, options, rng):
     )
 
 
-def test_what_an_empty_cell_leaves_unknown_is_nan(table):
-    table = table.query("not (a == 'r' and b == 'v')")
+@pytest.mark.parametrize("options", [{}, {"bounds": {"x": (-9, 9)}}])
+@pytest.mark.parametrize("shift", [0, 1.7e9])
+def test_what_an_empty_cell_leaves_unknown_is_nan(shift, options, table):
+    table = table.query("not (a == 'r' and b == 'v')").assign(x=table["x"] + shift)
     with pytest.warns(AliasedColumnWarning):
-        model = fit(table, "y ~ x + a * b", family="logistic")
+        model = fit(table, "y ~ x + a * b", family="logistic", **options)
     with pytest.warns(InferenceWarning, match="NaN"):
-        assert np.isnan(model.marginal_effects(table)["estimate"]).tolist() == [
-            False,
-            False,
-            True,
-            True,
-        ]
+        is_nan = np.isnan(model.marginal_effects(table)["estimate"])
+    assert is_nan.tolist() == [False, False, True, True]
 
 
 def test_penalties_absorbed_effects_and_mistakes(table):
@@ -200,3 +198,78 @@ def test_no_effect_is_given_that_absorbed_factors_share(table):
 def test_an_effect_that_a_bound_holds_has_no_error(table):
     model = fit(table, "y ~ x + z + a", family="probit", bounds={"x": (None, 0.01), "a[r]": (2, 3)})
     assert np.isnan(model.marginal_effects(table)["stderr"]).tolist() == [True, False, False, True]
+
+
+def numbers(table):
+    return [table["estimate"], table["stderr"]]
+
+
+@pytest.mark.parametrize("layout", [pd.DataFrame, np.asarray, scipy.sparse.csr_array])
+def test_a_number_that_is_0_or_1_has_a_difference(layout, family, rng):
+    table = rows(family, rng)
+    table = table.assign(share=np.where(table.index == 7, 0.5, table["b"] == "u"))
+    X = layout(table[["t", "share"]].astype(float))
+    found = fit(X, table["y"], family=family).marginal_effects(X)
+    expected = fit(table, "y ~ t + share", family=family).marginal_effects(table)
+    assert [*dict.fromkeys(found["contrast"])] == ["1 - 0", "dY/dX"]
+    assert_allclose(numbers(found), numbers(expected), rtol=1e-6)
+
+
+def test_a_flag_in_an_interaction_and_a_share_that_looks_like_one(table):
+    table = table.assign(d=table["t"] * 1.0, share=np.round(table["z"] / 4 - 0.25, 1))
+    model = fit(table, "y ~ d * x + share", family="logistic")
+    found = model.marginal_effects(table, where="d == 0 & share in [0, 1]")
+    assert found["contrast"] == ["1 - 0", "dY/dX", "dY/dX"]
+    expected = fit(table, "y ~ t * x + share", family="logistic").marginal_effects(table)
+    assert_allclose(numbers(model.marginal_effects(dd.from_pandas(table, 3))), numbers(expected))
+
+
+@pytest.mark.parametrize(
+    ("dummies", "factor", "contrasts"),
+    [
+        ("I(a == 'q') + I(a in ['r'])", "a", ["q - (other)", "r - (other)"]),
+        (
+            "I(z > 2) + I(4 < z)",
+            "cut(z, c(0, 2, 4, 9))",
+            ["(2,4] - (-Inf,2]", "(4,Inf) - (-Inf,2]"],
+        ),
+        ("I(k >= 2) + I(k == 3)", "C(k)", ["[2,3) or (3,Inf) - (-Inf,2)", "3 - (-Inf,2)"]),
+    ],
+)
+def test_dummies_of_one_column_are_switched_together(dummies, factor, contrasts, table):
+    found, expected = (
+        fit(table, f"y ~ x + {terms}", family="logistic").marginal_effects(table)
+        for terms in (dummies, factor)
+    )
+    assert found["contrast"][1:] == contrasts
+    assert_allclose(numbers(found), numbers(expected), rtol=1e-6)
+
+
+def test_a_column_that_is_only_compared_has_an_effect(table):
+    model = fit(table, "y ~ I(z * (b == 'v'))", family="logistic")
+    found = model.marginal_effects(table)
+    by_hand = means(model, table.assign(b="v")) - means(model, table.assign(b="u"))
+    assert found["contrast"] == ["dY/dX", "v - (other)"]
+    assert found["estimate"][1] == pytest.approx(by_hand.mean())
+
+
+def test_a_hinge_has_only_its_slope_and_the_table_names_what_it_leaves_out(table):
+    model = fit(table, "y ~ I(z > 3) + I((z - 3) * (z > 3)) + I(x %/% 1)", family="linear")
+    found = model.marginal_effects(table)
+    assert_allclose(found["estimate"], [model.coef[1] * (table["z"] > 3).mean(), model.coef[0]])
+    assert "no one effect of 'x'" in str(found)
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson", "multinomial", "ordinal"])
+def test_the_effect_of_a_separated_level_has_no_error(family, rng):
+    table = rows(family, rng)
+    table.loc[:5, ["a", "y"]] = "s", table["y"].min()
+    with pytest.warns(SeparationWarning):
+        model = fit(table, "y ~ x + a", family=family)
+    with pytest.warns(InferenceWarning, match="errors are NaN"):
+        found = model.marginal_effects(table).to_frame()
+    assert found["estimate"].notna().all()
+    assert found["stderr"].isna().equals(found["contrast"] == "s - p")
+    with pytest.warns(InferenceWarning, match="errors are NaN"):
+        found = model.average_prediction(table, by="a").to_frame()
+    assert found["stderr"].isna().equals(found["a"] == "s")

@@ -195,3 +195,23 @@ def test_the_commands(table, tmp_path, capsys, monkeypatch):
 def test_models_that_seem_not_to_be_nested(table):
     with pytest.warns(InferenceWarning, match="Only the first model uses 'b'"):
         lr_test(*(fit(table, f"y ~ {terms}", family="logistic") for terms in ("b", "x + z")))
+
+
+def test_compare_gives_a_row_to_each_meaning(table):
+    first = fit(table, "y ~ x:z + a", family="logistic")
+    second = fit(table, "y ~ z:x + C(b) + a", family="logistic", reference={"a": "r"}, positive=0)
+    found = compare([first, second]).to_frame().set_index("term")
+    assert found.loc["x:z"].ne("").all()
+    assert "z:x" not in found.index
+    assert found.loc["a[q], against a[p]"].ne("").tolist() == [True, False]
+    assert found.loc["Reference of a"].tolist() == ["p", "r"]
+    assert found.loc["Positive class"].tolist() == ["1", "0"]
+    assert "not comparable" in str(compare([first, second]))
+    assert "not comparable" not in str(compare([first, first]))
+
+
+def test_compare_keeps_the_models_cautions(table):
+    with pytest.warns(AliasedColumnWarning) as caught:
+        aliased = fit(table, "y ~ x + I(2 * x)", family="linear")
+    text = str(compare([fit(table, "y ~ x", family="linear"), aliased]))
+    assert f"(2): {caught[0].message}" in text
