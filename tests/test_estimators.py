@@ -86,10 +86,10 @@ def test_regressors_agree(ours, theirs, rng):
     assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
 
 
-@pytest.mark.parametrize("n_targets", [1, 2])
+@pytest.mark.parametrize("n_targets", [1, 2, 4])
 def test_several_targets(n_targets, rng):
-    X, y = rng.random((50, 3)), rng.random((50, n_targets))
-    ours, theirs = LinearRegression().fit(X, y), linear_model.LinearRegression().fit(X, y)
+    X, y, weights = rng.random((50, 3)), rng.random((50, n_targets)), rng.random(50)
+    ours, theirs = (home.LinearRegression().fit(X, y, weights) for home in (fastmle, linear_model))
     assert_same(ours, theirs, X)
     assert_allclose(ours.predict(X), theirs.predict(X))
 
@@ -262,7 +262,20 @@ def test_weights_need_a_type_only_for_errors(family, rng):
     assert typed.model_.stderr[-1].all()
     with pytest.raises(InputError, match="weight_type"):
         ours.model_.stderr  # noqa: B018
-    assert_same(ours.partial_fit(X, y), typed.partial_fit(X, y), X)
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+@pytest.mark.parametrize("weight_type", [None, "sampling"])
+def test_partial_fit_goes_on_from_weights_of_any_type(family, weight_type, rng):
+    (X, y), weights = simulate(family, 300, 2, rng), rng.uniform(100, 200, 300)
+    ours, copies = (
+        ESTIMATORS[family](0.01, weight_type=kind)
+        .fit(X[:200], y[:200], weights[:200])
+        .partial_fit(X[200:], y[200:], sample_weight=weights[200:])
+        for kind in (weight_type, "frequency")
+    )
+    assert_same(ours, copies, X)
+    assert ours.model_.dispersion == pytest.approx(copies.model_.dispersion)
 
 
 @pytest.mark.parametrize(("weight_type", "why"), [(None, "weight_type"), ("frequency", "repeat")])
@@ -289,6 +302,15 @@ def test_partial_fit_takes_rows_that_are_sorted_by_a_column(family, rng):
     order, exact = X[:, 0].argsort(), ESTIMATORS[family]().fit(X, y).model_
     ours = stream(ESTIMATORS[family](), X[order], y[order], 100)
     assert (np.abs(ours.model_.params - exact.params) <= exact.stderr).all()
+
+
+@pytest.mark.parametrize("family", ["logistic", "multinomial"])
+def test_the_rows_of_an_earlier_fit_count_in_the_order(family, rng):
+    X, y = simulate(family, 2000, 2, rng)
+    is_late = (y == 1) & (np.arange(2000) > 200)
+    ours = LogisticRegression().fit(X[~is_late], y[~is_late])
+    with pytest.raises(InputError, match="sorted by y"):
+        ours.partial_fit(X[is_late], y[is_late])
 
 
 def test_partial_fit_tells_uneven_rows_from_a_few_sorted_ones():

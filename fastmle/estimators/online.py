@@ -17,7 +17,7 @@ from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.opened import open_data
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import Terms
-from fastmle.estimators.row_order import require_mixed
+from fastmle.estimators.row_order import history_of, require_mixed
 from fastmle.families import FAMILIES
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import MOST_FOR_PAST_HESSIAN, plan
@@ -135,9 +135,18 @@ class Stream:
 
     @classmethod
     def after(cls, model: Model) -> "Stream":
-        return cls(
-            model.family, model.classes, settings_of(model).record.fit_intercept, model, model
-        )
+        record = settings_of(model).record
+        stream = cls(model.family, model.classes, record.fit_intercept, model, model)
+        if model.classes is None or record.weight_type or not record.outcome_sums:
+            return stream
+        return replace(stream, totals=history_of(record.outcome_sums[2:]))
+
+    @property
+    def _origin_weight(self) -> float:
+        """Only for frequency weights is it `n_obs`, but the oldest pickles have nothing else."""
+        if self.origin is None:
+            return 0.0
+        return float([*settings_of(self.origin).record.outcome_sums, self.origin.n_obs][0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         seen = self.seen and (self.seen.centre, self.seen.sums[:4])
@@ -181,9 +190,11 @@ class Stream:
         centre, record = coordinates.centre(full_params(origin)), settings_of(origin).record
         # At that fit's optimum, the gradient of its loss balanced that of its penalty.
         sizes = np.tile(np.arange(coordinates.width) > 0, coordinates.n_predictors)
-        gradient = -origin.n_obs * sizes * (record.l2 * centre + record.l1 * np.sign(centre))
-        gram = gram + origin.n_obs / self.weight * streamed.gram
-        sums = Sums(origin.deviance / 2, gradient, gram, streamed.extent)
+        weight = self._origin_weight
+        gradient = -weight * sizes * (record.l2 * centre + record.l1 * np.sign(centre))
+        gram = gram + weight / self.weight * streamed.gram
+        unit = weight / origin.n_obs if record.weight_type == "sampling" else 1.0
+        sums = Sums(unit * origin.deviance / 2, gradient, gram, streamed.extent)
         return PastBatches(coordinates.against_reference(centre), sums)
 
     def _problem(
@@ -240,7 +251,7 @@ class Stream:
             largest_y=float(_rough(min(self.largest_y, 1.0))),
         )
 
-    def _totals_with(self, data: Prepared, seen: PastBatches, width: int) -> np.ndarray | None:
+    def _totals_with(self, data: Prepared, drift: np.ndarray) -> np.ndarray | None:
         if self.family == "linear":  # Its loss is a quadratic, so no order of rows is worse.
             return None
         assert isinstance(data.source, LocalSource)
@@ -249,11 +260,11 @@ class Stream:
             self.totals,
             np.asarray(y if weights is None else y[weights > 0], np.float64),
             0 if self.classes is None else len(self.classes),
-            (self.seen or seen).drift(seen.centre, width),
+            drift,
         )
 
     def solved(self, data: Prepared, strengths: Any) -> "Stream":
-        n_obs = self.weight + (self.origin.n_obs if self.origin else 0)
+        n_obs = self.weight + self._origin_weight
         (l1, l2), family = strengths(n_obs), FAMILIES[self.family]
         options = Options(
             family=family, fit_intercept=self.fit_intercept, l1=l1, l2=l2, is_online=True
@@ -270,7 +281,7 @@ class Stream:
         seen = PastBatches(coordinates.padded(params), objective.sums(params, hessian=True))
         if not math.isfinite(seen.sums.loss):
             objective.source.explain_non_finite()
-        ridge = self._ridge(objective, seen)
+        earlier, ridge = self.seen or seen, self._ridge(objective, seen)
         for _ in range(_MOST_SOLVES):
             past = *objective.past, self._anchor(objective, seen.sums, ridge)
             problem = replace(problem, objective=replace(objective, past=past))
@@ -282,7 +293,7 @@ class Stream:
             if (ridge > used / 2).all():
                 break
 
-        totals = self._totals_with(data, seen, coordinates.width)
+        totals = self._totals_with(data, earlier.drift(seen.centre, coordinates.width))
         variance = 2 * max(seen.sums.loss, 0.0) / self.weight
         sigma = math.sqrt(variance) if family.dispersion.is_variance else None
         unknown = dict.fromkeys(["_loglik", "deviance", "null_deviance"], math.nan)

@@ -6,6 +6,7 @@ column of X leaves them in place, and chance moves them only while the rows are 
 refused if, since some earlier batch, they have moved far and the outcome has changed beyond chance.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,11 @@ class Totals(NamedTuple):
     events: np.ndarray  # The sum of y, or of a class's indicator.
     squares: np.ndarray  # The sum of the squares of the same.
     drift: np.ndarray  # How far the steps have moved the mean linear predictor of earlier rows.
+
+
+def history_of(counts: Sequence[float]) -> np.ndarray:
+    """For the rows of a fit that came first, from the number in each class."""
+    return np.array([np.broadcast_arrays(sum(counts), counts, counts, 0.0)])
 
 
 def _divergence(share: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -55,6 +55,7 @@ def instead_of(their_fit: Callable[..., Any]) -> Callable[[Method], Method]:
         @wraps(fit)
         def either(self: Any, X: Any, y: Any, *arguments: Any, **options: Any) -> Any:
             vars(self).pop("model_", None)
+            before = dict(vars(self))
             if not _needs_their_solver(self, X):
                 if not get_config()["skip_parameter_validation"]:
                     self._validate_params()
@@ -63,8 +64,8 @@ def instead_of(their_fit: Callable[..., Any]) -> Callable[[Method], Method]:
                         fit(self, X, y, *arguments, **options)
                     _pass_on(concerns, self)
                     return self
-            for name in "model_", "_start":
-                vars(self).pop(name, None)
+            before.pop("_start", None)
+            self.__dict__ = before  # Its warm start must not be what a failed attempt left.
             return their_fit(self, X, y, *arguments, **options)
 
         return cast(Method, either)
