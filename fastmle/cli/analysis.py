@@ -120,7 +120,7 @@ def effects(
         raise fastmle.InputError("--predictions takes no --variables. Set columns with --at.")
     fitted, values = (
         fastmle.load(model),
-        {name: split(its) for name, its in (pair.split("=", 1) for pair in at or ())},
+        {name: split(text) for name, text in (pair.split("=", 1) for pair in at or ())},
     )
     options = row_options(weights, drop_missing, offset, exposure)
     options |= {"at": values, "by": joined(by), "level": level, "where": where, "unseen": unseen}
@@ -163,7 +163,7 @@ def sql(
         table=table, offset=options["offset"], exposure=options["exposure"]
     )
     if isinstance(found, dict):
-        found = json.dumps({str(label): its for label, its in found.items()}, indent=2)
+        found = json.dumps({str(label): text for label, text in found.items()}, indent=2)
     # Escaping a control character would change the SQL.
     if sys.stdout.isatty() and not found.replace("\n", "").isprintable():
         raise fastmle.InputError("A name or level has control characters. Send the SQL to a file.")

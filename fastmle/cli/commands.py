@@ -20,7 +20,6 @@ from fastmle.cli.shared import (
     ShowProgress,
     Unseen,
     app,
-    check_output,
     joined,
     reads_files,
     say,
@@ -63,25 +62,36 @@ def predict(
     progress: ShowProgress = None,
 ) -> None:
     """Write one row of predictions for each row of the data."""
-    from fastmle.cli.predictions import write_predictions
+    from fastmle.cli.outputs import check_output
+    from fastmle.cli.predictions import predictions_file, write_predictions
     from fastmle.support.progress import Progress
 
-    check_output(out, data, model)
+    fitted, kept = fastmle.load(model), joined(keep) or []
+    check_output(out, predictions_file(fitted, out, kept), data, model)
     with closing(Progress(progress)) as bar:
-        n_rows, n_blank = write_predictions(
-            fastmle.load(model),
+        written = write_predictions(
+            fitted,
             data,
             out,
             bar.reading,
-            keep=joined(keep) or [],
+            keep=kept,
             threshold=threshold,
             missing=missing,
             unseen=unseen,
             offset=0 if offset == "0" else offset,
             exposure=1 if exposure == "1" else exposure,
         )
-    blanks = f" {n_blank:,} have a missing value or an unseen level, and so no prediction."
-    say(f"Wrote {n_rows:,} rows to {out}.{blanks if n_blank else ''}")
+    blanks = f" {written.n_blank:,} have a missing value or an unseen level, and so no prediction."
+    say(f"Wrote {written.n_rows:,} rows to {out}.{blanks if written.n_blank else ''}")
+    if count := written.n_guarded:
+        exact = (out.with_suffix("") if out.suffix.lower() == ".gz" else out).with_suffix(
+            ".parquet"
+        )
+        say(
+            f"{count:,} {'cell' if count == 1 else 'cells'} got a leading apostrophe, so that a "
+            "spreadsheet will not run the text as a formula. For the exact text, as a join needs, "
+            f"pass --out {exact} instead."
+        )
 
 
 @app.command("compile")

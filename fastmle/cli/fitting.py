@@ -20,7 +20,6 @@ from fastmle.cli.shared import (
     Weights,
     Where,
     app,
-    check_output,
     cluster_columns,
     joined,
     on_cluster,
@@ -57,6 +56,14 @@ def _ends(text: str) -> list[float | None]:
     if len(ends := text.replace(",", ":").split(":")) != 2:
         raise fastmle.InputError("--bounds needs term=lower:upper, such as price=:0 or age=0:2.")
     return [None if end.strip() in ("", "None") else _number("--bounds", end) for end in ends]
+
+
+def _check_model_output(out: Path | None, data: Any) -> None:
+    from fastmle.cli.outputs import check_output
+    from fastmle.model.file import MODEL_FILE
+
+    if out:
+        check_output(out, MODEL_FILE, data)
 
 
 def _arguments(
@@ -98,7 +105,10 @@ def _arguments(
         Option(help="raise, drop, or indicator: fill in predictors, beside 0/1 columns."),
     ] = None,
     weights: Weights = None,
-    weight_type: Annotated[str, Option(help="frequency, precision or sampling.")] = "frequency",
+    weight_type: Annotated[
+        str | None,
+        Option(help="frequency, precision or sampling. Errors, tests and random folds need it."),
+    ] = None,
     offset: Annotated[str | None, Option(help="The column of offsets.")] = None,
     exposure: Annotated[str | None, Option(help="The column of exposures, not in logs.")] = None,
     fit_intercept: Annotated[
@@ -140,8 +150,8 @@ def _arguments(
         raise fastmle.InputError("--reference needs column=level, such as carrier=UA.")
     factors = _by_term("--penalty-factor", penalty_factor, "age=0")
     return {
-        name: its
-        for name, its in given.items()
+        name: value
+        for name, value in given.items()
         if name not in ("target", "formula", "drop_missing")
     } | {
         "y": formula or target,
@@ -150,9 +160,11 @@ def _arguments(
         "categorical": split(categorical),
         "reference": dict(pair.split("=", 1) for pair in reference or ()),
         "missing": missing or ("drop" if drop_missing else "raise"),
-        "penalty_factor": {name: _number("--penalty-factor", its) for name, its in factors.items()},
+        "penalty_factor": {
+            name: _number("--penalty-factor", text) for name, text in factors.items()
+        },
         "bounds": {
-            name: _ends(its) for name, its in _by_term("--bounds", bounds, "price=:0").items()
+            name: _ends(text) for name, text in _by_term("--bounds", bounds, "price=:0").items()
         },
         "monotone": _by_term("--monotone", monotone, "band=increasing"),
     }
@@ -184,8 +196,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model and print its summary. Exits with 3 if it did not converge."""
-    if out:
-        check_output(out, data)
+    _check_model_output(out, data)
     with ExitStack() as stack:
         X = data if scheduler is None else on_cluster(data, scheduler, stack)
         concerns = stack.enter_context(collecting())
@@ -244,8 +255,7 @@ def path(
     if choose not in ("best", "best_1se") and not choose.isdecimal():
         raise fastmle.InputError(f"--choose is {choose!r}. Pass best, best_1se or a position.")
     require_style(style)
-    if out:
-        check_output(out, data)
+    _check_model_output(out, data)
     if not (cv or validation or choose.isdecimal()) and (out or choose != "best"):
         cv = "5"
     with ExitStack() as stack:
@@ -254,7 +264,7 @@ def path(
             l1_ratio=l1_ratio,
             alphas=int(alphas)
             if alphas.isdecimal()
-            else [_number("--alphas", its) for its in alphas.split(",")],
+            else [_number("--alphas", text) for text in alphas.split(",")],
             min_ratio=min_ratio,
             cv=int(cv) if cv and cv.isdecimal() else cv,
             groups=groups,

@@ -1,9 +1,12 @@
 """Stream a model's predictions for files into a CSV or Parquet file."""
 
+import csv
 import gzip
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +23,22 @@ from fastmle.model import Model
 from fastmle.model.predict import decide
 from fastmle.model.record import settings_of
 from fastmle.model.rows import new_data, unknown_rows
-from fastmle.support.atomic import writing
+from fastmle.support.atomic import Output, writing
 from fastmle.support.checks import require_distinct
 
-_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".pq")
+_PARQUET = (".parquet", ".pq")
+_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *_PARQUET)
 _FORMULA, _NUMBER = r"^(\s*[-+=@]|[\t\r])", r"^[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
-def _inert(column: Any) -> Any:
+@dataclass
+class Written:
+    n_rows: int = 0
+    n_blank: int = 0  # Rows with no prediction.
+    n_guarded: int = 0  # Cells that got an apostrophe.
+
+
+def _inert(column: Any, written: Written) -> Any:
     """A spreadsheet would run text that starts like a formula. An apostrophe keeps it text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -46,6 +57,7 @@ def _inert(column: Any) -> Any:
     risky = pc.and_not(
         *(pc.match_substring_regex(column, pattern) for pattern in (_FORMULA, _NUMBER))
     )
+    written.n_guarded += risky.true_count
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
 
 
@@ -71,45 +83,80 @@ def _tables(
         yield pa.table([*map(rows.chunk.batch.stored.column, kept), *columns], [*kept, *names])
 
 
-def _writer(sink: Any, schema: Any, name: str, is_text: bool) -> Any:
-    if not is_text:
+def _delimiter(name: str) -> str:
+    return "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+
+
+def _writer(sink: Any, schema: Any, name: str) -> Any:
+    if name.endswith(_PARQUET):
         return pa.parquet.ParquetWriter(sink, schema)
-    style = pa.csv.WriteOptions(delimiter="\t" if ".tsv" in name else ",")
+    style = pa.csv.WriteOptions(delimiter=_delimiter(name))
     return pa.csv.CSVWriter(sink, schema, write_options=style)
 
 
-def write_predictions(
-    model: Model, X: Any, path: Path, on_write: Callable[[int], None], **options: Any
-) -> tuple[int, int]:
-    """Returns how many rows were written, and how many of them have no prediction."""
+def _holds_predictions(name: str, needed: Sequence[str], path: Path) -> bool:
+    """Whether a file ends in the columns that `predict` writes. Data may have those too, so a file
+    with all the `needed` columns does not count."""
+    try:
+        if name.endswith(_PARQUET):
+            header = pa.parquet.read_schema(path).names
+        else:
+            with (gzip.open if name.endswith(".gz") else open)(
+                path, "rt", encoding="utf-8"
+            ) as file:
+                header = next(csv.reader(file, delimiter=_delimiter(name)), [])
+                if len(header) < 2 and not file.read(1):  # One cell is no table.
+                    return True
+    except (ValueError, EOFError, csv.Error, gzip.BadGzipFile):
+        return False
+    last = next(dropwhile(lambda column: column.startswith("p_"), reversed(header)), None)
+    is_data = needed and all(find_name(column, header) for column in needed)
+    return last == "prediction" and not is_data
+
+
+def predictions_file(model: Model, path: Path, keep: Sequence[str]) -> Output:
+    """The kind of file that this run writes."""
     name = path.name.lower()
     if not name.endswith(_SUFFIXES):
         raise InputError(
             f"The format of {path} is not clear. End its name in one of {', '.join(_SUFFIXES)}."
         )
-    is_text, n_rows, n_blank, writer = not name.endswith((".parquet", ".pq")), 0, 0, None
-    with writing(path) as file, ExitStack() as stack:
+    needed = [column for column in settings_of(model).terms.columns if not find_name(column, keep)]
+    return Output("an earlier output of predict", partial(_holds_predictions, name, needed))
+
+
+def write_predictions(
+    model: Model,
+    X: Any,
+    path: Path,
+    on_write: Callable[[int], None],
+    keep: Sequence[str],
+    **options: Any,
+) -> Written:
+    name, written, writer = path.name.lower(), Written(), None
+    with writing(path, predictions_file(model, path, keep)) as file, ExitStack() as stack:
         sink: Any = (
             stack.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
         )
-        for table in _tables(model, X, **options):
-            n_rows, n_blank = n_rows + len(table), n_blank + table["prediction"].null_count
+        for table in _tables(model, X, keep, **options):
+            written.n_rows += len(table)
+            written.n_blank += table["prediction"].null_count
             try:
-                if is_text:
-                    header = _inert(pa.array(table.column_names)).to_pylist()
-                    table = pa.table(
-                        [_inert(column.combine_chunks()) for column in table.columns], header
-                    )
+                if not name.endswith(_PARQUET):
+                    if writer is None:
+                        header = _inert(pa.array(table.column_names), written).to_pylist()
+                    cells = [_inert(column.combine_chunks(), written) for column in table.columns]
+                    table = pa.table(cells, header)
                 if writer is None:
                     schema = table.schema
-                    writer = stack.enter_context(_writer(sink, schema, name, is_text))
+                    writer = stack.enter_context(_writer(sink, schema, name))
                 writer.write_table(table.cast(schema))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
                 raise InputError(
                     f"A --keep column cannot be written ({error}). Give it one plain type in all "
                     "the files."
                 ) from None
-            on_write(n_rows)
+            on_write(written.n_rows)
         if writer is None:
             raise InputError("The data has no rows. Check the export that made it.")
-    return n_rows, n_blank
+    return written

@@ -121,18 +121,6 @@ def on_cluster(data: Any, address: str, stack: ExitStack) -> Any:
     return SharedFiles(data.path)
 
 
-def check_output(out: Path, data: Any, *others: Path) -> None:
-    """Before the work, not after it."""
-    from fastmle.data.readers.paths import find_files
-
-    with collecting():  # Its warnings come again when the files are read.
-        inputs = *others, *(file.path for file in find_files(data.path))
-    if out.resolve() in {path.resolve() for path in inputs}:
-        raise fastmle.InputError(f"--out {out} would overwrite an input. Choose another name.")
-    if not out.resolve().parent.is_dir():
-        raise fastmle.InputError(f"The folder of --out {out} does not exist. Create it.")
-
-
 def strict_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: strict_json(item) for key, item in value.items()}
@@ -157,15 +145,15 @@ def takes(read: Callable[..., Any], name: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_options(**given: Any) -> None:
-            found = read(**{its: given.pop(its) for its in added})
+            found = read(**{option: given.pop(option) for option in added})
             command(**given, **{name: found})
 
         own = inspect.signature(command).parameters
-        groups = (added.values() if its == name else [own[its]] for its in own)
-        parameters = [its.replace(kind=its.KEYWORD_ONLY) for group in groups for its in group]
+        groups = (added.values() if option == name else [own[option]] for option in own)
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for group in groups for p in group]
         # The help lists what is required first, and the options of CSV files last.
         parameters.sort(
-            key=lambda its: (its.default is not its.empty, read is _source and its.name in added)
+            key=lambda p: (p.default is not p.empty, read is _source and p.name in added)
         )
         vars(with_options)["__signature__"] = inspect.Signature(parameters)
         return with_options

@@ -9,6 +9,7 @@ _OPTIONS = """
     offset l1 l2 solver tol max_iter start cov cluster unseen threshold missing_values names text
     delimiter decimal thousands power theta firth exposure absorb bounds monotone penalty_factor
     alphas min_ratio l1_ratio cv groups validation
+    refit
 """.split()
 _WHOLE = {
     'missing="drop" (--drop-missing)': "--drop-missing",
@@ -18,6 +19,8 @@ _WHOLE = {
     "offset=...": "--offset",
     "exposure=...": "--exposure",
     "firth=True": "--firth",
+    "refit=True": "--refit",
+    "where=True": "--all-rows",
     "Raise max_iter": "Raise --max-iter",
     "a larger l2": "a larger --l2",
     " (in Python, the same options of fastmle.Csv)": "",

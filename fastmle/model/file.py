@@ -10,10 +10,31 @@ import numpy as np
 
 from fastmle.errors import InputError
 from fastmle.model.state import VERSION
-from fastmle.support.atomic import writing
+from fastmle.support.atomic import Output, writing
 from fastmle.support.checks import require_known_version
 
 FORMAT = "fastmle model"
+_OPENING = f'{{\n"format": "{FORMAT}",'.encode()
+# A larger file is not parsed just to learn whether it is a model that someone has reformatted.
+_MOST_PARSED = 2**28
+
+
+def _is_model(path: Path) -> bool:
+    """A model that was cut off or edited counts, as the remedy for that is to save it again."""
+    with path.open("rb") as file:
+        head = file.read(len(_OPENING))
+    if head == _OPENING:
+        return True
+    if b"{" not in head or path.stat().st_size > _MOST_PARSED:
+        return False
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(document, dict) and document.get("format") == FORMAT
+
+
+MODEL_FILE = Output("a fastmle model", _is_model)
 
 
 def _strict(value: Any) -> Any:
@@ -49,7 +70,7 @@ def write_state(state: dict[str, Any], path: Any) -> None:
         f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
         for key, value in document.items()
     )
-    with writing(path) as file:
+    with writing(path, MODEL_FILE) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 

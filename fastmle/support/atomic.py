@@ -1,33 +1,92 @@
-"""Replace a file only once its new contents are whole."""
+"""Replace a file only once its new contents are whole, and leave nothing behind otherwise."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from fastmle.errors import InputError
 
+# By default these end Python without running any `finally`. Windows has only the first.
+_ENDINGS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
+
+
+class Output(NamedTuple):
+    """A kind of file that fastmle writes. It may replace only another of its kind."""
+
+    what: str  # As in "the file is not ...".
+    recognises: Callable[[Path], bool]
+
+
+def _unwritable(path: Any, error: OSError) -> InputError:
+    return InputError(f"{path} cannot be written ({error.strerror}). Choose another place.")
+
+
+def target_of(path: Any) -> Path:
+    """The file that a path leads to, through any links."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    if os.path.lexists(target) and not os.path.isfile(target):
+        raise InputError(f"{path} is not a regular file. Give a file's name.")
+    return target
+
+
+def require_replaceable(path: Any, output: Output) -> None:
+    target = target_of(path)
+    try:
+        status = target.stat()
+        # A rename would ignore the file's own permissions, and so does os.access for root.
+        if not (status.st_mode & 0o222 and os.access(target, os.W_OK)):
+            raise InputError(f"{path} is read-only. Choose another name, or make it writable.")
+        if status.st_size and not output.recognises(target):
+            raise InputError(
+                f"{path} exists and is not {output.what}, so writing there would destroy it. "
+                "Choose another name, or delete the file first."
+            )
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
 
 @contextmanager
-def writing(path: Any) -> Iterator[BinaryIO]:
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path} is not a regular file. Give a file's name.")
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+def _removing(draft: Path) -> Iterator[None]:
+    """A signal still ends the process, once the draft is gone. A program's own handlers stay."""
+
+    def end(number: int, frame: Any) -> None:
+        draft.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    taken = [n for n in _ENDINGS if may_handle and signal.getsignal(n) is signal.SIG_DFL]
     try:
-        with draft.open("xb") as file:
-            if target.exists():  # Before anything is written, which may be private.
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written ({error.strerror}). Choose another place."
-        ) from error
+        for number in taken:
+            signal.signal(number, end)
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def writing(path: Any, output: Output) -> Iterator[BinaryIO]:
+    target = target_of(path)
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    try:
+        with _removing(draft):
+            with draft.open("xb") as file:
+                if target.exists():  # Before anything is written, which may be private.
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            require_replaceable(path, output)  # Last, as a file may have appeared meanwhile.
+            draft.replace(target)
+    except OSError as error:
+        raise _unwritable(path, error) from error
