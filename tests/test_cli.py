@@ -37,10 +37,11 @@ def run(capsys):
 
 def test_fit_summary_and_evaluate(frame, run):
     flags = " --categorical month --reference month=10 --weights w --offset shift"
-    flags += " --cluster group --positive no"
+    flags += " --cluster group --positive no --weight-type frequency"
     expected = fastmle.fit(
         frame, "y", family="logistic", columns=["a", "colour", "month"], categorical=["month"],
         reference={"month": 10}, weights="w", offset="shift", cluster="group", positive="no",
+        weight_type="frequency",
     )  # fmt: skip
     printed = strict(run(FIT + flags + " --json")[0])
     assert (printed["names"], printed["converged"]) == ([*expected.names], True)

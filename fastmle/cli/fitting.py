@@ -246,6 +246,9 @@ def path(
     validation: Annotated[
         str | None, Option(help="The rows to hold out, written like --where.")
     ] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="After --validation, fit the chosen model on all the rows.")
+    ] = False,
     scheduler: Scheduler = None,
     style: Style = "text",
     as_json: AsJson = False,
@@ -254,13 +257,19 @@ def path(
     converge."""
     if choose not in ("best", "best_1se") and not choose.isdecimal():
         raise fastmle.InputError(f"--choose is {choose!r}. Pass best, best_1se or a position.")
+    if refit and choose.isdecimal():
+        raise fastmle.InputError(
+            "--refit fits the best penalty again, so it cannot go with a position in --choose. For "
+            "another penalty on all the rows, pass it to `fastmle fit` as --l1 and --l2."
+        )
     require_style(style)
     _check_model_output(out, data)
     if not (cv or validation or choose.isdecimal()) and (out or choose != "best"):
         cv = "5"
     with ExitStack() as stack:
+        X = data if scheduler is None else on_cluster(data, scheduler, stack)
         found = fastmle.fit_path(
-            data if scheduler is None else on_cluster(data, scheduler, stack),
+            X,
             l1_ratio=l1_ratio,
             alphas=int(alphas)
             if alphas.isdecimal()
@@ -269,6 +278,7 @@ def path(
             cv=int(cv) if cv and cv.isdecimal() else cv,
             groups=groups,
             validation=validation,
+            refit=refit,
             **arguments,
         )
     show_table(found.summary(), as_json, style)

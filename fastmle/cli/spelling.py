@@ -13,6 +13,7 @@ _OPTIONS = """
 """.split()
 _WHOLE = {
     'missing="drop" (--drop-missing)': "--drop-missing",
+    'missing="drop"': "--drop-missing",
     "cov=None": "--cov none",
     "fit_intercept=False": "--no-intercept",
     "fastmle.Csv(path, missing_values=[])": "--missing-values ''",

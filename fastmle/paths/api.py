@@ -1,21 +1,25 @@
-"""`fit_path`: open the data once, fit every penalty and fold, and score the held-out rows."""
+"""`fit_path`: open the data, fit every penalty and fold, and score the held-out rows."""
 
 import inspect
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.formula.evaluation import nearest
+from fastmle.data.sources.weights import require_stated
 from fastmle.errors import InputError, InputWarning, collecting, warn
 from fastmle.fitting.api import fit
-from fastmle.fitting.call import read_call
-from fastmle.paths.folds import MOST_FOLDS, make_folds
+from fastmle.fitting.call import Call, read_call
+from fastmle.paths.folds import MOST_FOLDS, with_folds
 from fastmle.paths.grid import read_alphas
+from fastmle.paths.held_out import validation_deviances
 from fastmle.paths.members import make_members
 from fastmle.paths.path import Path
 from fastmle.paths.trace import Scores, trace
+from fastmle.paths.validation import split_rows
 from fastmle.support.checks import require_number
 from fastmle.support.progress import Progress
 
@@ -27,19 +31,12 @@ _REFUSED = {
     "absorb": "Held-out groups would have no effects. Make the factors ordinary terms",
 }
 _USUAL_FOLDS = 5
+# The share of the held-out deviance that a ten times smaller penalty must save, to matter.
+_LEAST_GAIN = 1e-3
 
 
-def _count_folds(cv: Any, groups: Any, validation: Any) -> int | None:
+def _count_folds(cv: Any, groups: Any) -> int | None:
     """None if there are none, or if their labels are given."""
-    if validation is not None and (cv is not None or groups is not None):
-        raise InputError(
-            "`validation` takes the place of `cv` and `groups`. Pass one or the other."
-        )
-    if isinstance(validation, int | float):
-        raise InputError(
-            "`validation` says which rows to hold out, as `where` does. For a random share, pass "
-            "cv=5."
-        )
     if cv is None:
         return None if groups is None else _USUAL_FOLDS
     are_splits = hasattr(cv, "get_n_splits") or (
@@ -59,12 +56,22 @@ def _count_folds(cv: Any, groups: Any, validation: Any) -> int | None:
     return None
 
 
+def _has_levelled_off(path: Path) -> bool:
+    """Whether the last penalty is as good as none, so that no smaller one is worth a try."""
+    assert path.cv_deviance is not None
+    last = path.model(-1)
+    with np.errstate(all="ignore"):
+        gains = np.diff(path.cv_deviance[-3:]) / np.diff(np.log10(path.alphas[-3:]))
+    # A column in small units may have yet to come in. A lasso never needs all a category's levels.
+    n_unused = np.count_nonzero(~np.atleast_2d(last.coef).any(axis=0))
+    is_flat = len(gains) == 2 and gains[1] <= min(gains[0], _LEAST_GAIN * path.cv_deviance[-1])
+    return bool(is_flat and n_unused <= len(last.levels))
+
+
 def _warn_of_ends(path: Path, is_at_base: bool) -> None:
-    if (
-        path.cv_deviance is None
-        or len(path.alphas) < 2
-        or 0 < (path.best or 0) < len(path.alphas) - 1
-    ):
+    if path.best is None or len(path.alphas) < 2 or 0 < path.best < len(path.alphas) - 1:
+        return
+    if path.best and _has_levelled_off(path):
         return
     if path.best:
         text = "smallest, so a smaller one may be better. Lower `min_ratio`, or use no penalty"
@@ -75,28 +82,61 @@ def _warn_of_ends(path: Path, is_at_base: bool) -> None:
     warn(InputWarning(f"The best penalty is at an end of the grid. It is the {text}."))
 
 
+def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
+    call = read_call(SimpleNamespace(**vars(given) | changes))
+    if call.options.absorbs:
+        raise InputError(f"fit_path cannot absorb effects. {_REFUSED['absorb']}.")
+    return call
+
+
 def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:
-    """`given` has all the arguments of `fit_path`, and those of `fit`."""
-    wanted, count = (
-        read_alphas(given.alphas, given.min_ratio),
-        _count_folds(given.cv, given.groups, given.validation),
-    )
+    """`given` has all the arguments of `fit`, and `alphas`, `min_ratio`, `cv` and `groups`."""
+    wanted = read_alphas(given.alphas, given.min_ratio)
+    count = _count_folds(given.cv, given.groups)
     with collecting() as concerns:
-        call = read_call(SimpleNamespace(**vars(given) | {"cv": None if count else given.cv}))
-        if call.options.absorbs:
-            raise InputError(f"fit_path cannot absorb effects. {_REFUSED['absorb']}.")
-        seed = int(
-            np.random.default_rng(
-                given.random_state if isinstance(given.random_state, int) else call.seed
-            ).integers(2**63)
-        )
+        call = _read_call(given, cv=None if count else given.cv)
+        if count and given.groups is None:
+            require_stated(call.options.weight_type, "How rows are dealt into random folds")
+        seed = given.random_state if isinstance(given.random_state, int) else call.seed
+        seed = int(np.random.default_rng(seed).integers(2**63))
         with closing(Progress(given.progress)) as bar, call.prepare(bar.reading) as data:
-            members = make_members(data, call.options, make_folds(data, count, seed))
+            members = make_members(data, call.options, with_folds(data, call.options, count, seed))
             path, scores = trace(members, wanted, given.min_ratio, concerns, bar.following)
-        _warn_of_ends(path, isinstance(wanted, int) and path.l1_ratio > 0)
     for concern in concerns:
         warn(concern)
     return path, scores
+
+
+def _validated_path(given: SimpleNamespace, refit: bool) -> Path:
+    """The path of the training rows, scored on the others."""
+    if given.cv is not None or given.groups is not None:
+        raise InputError(
+            "`validation` takes the place of `cv` and `groups`. Pass one or the other."
+        )
+    if isinstance(given.validation, int | float):
+        raise InputError(
+            "`validation` says which rows to hold out, as `where` does. For a random share, pass "
+            "cv=5."
+        )
+    with ExitStack() as cleanup:
+        with collecting():  # Its warnings come again when the training rows are read.
+            split = split_rows(given.X, _read_call(given), cleanup)
+        every = vars(given) | {"X": split.X, "exclude": split.exclude, "validation": None}
+        try:
+            path = trace_path(SimpleNamespace(**every | {"where": split.training}))[0]
+        except InputError as error:
+            first, *rest = str(error).split("\n")  # The rest shows a formula.
+            error.args = ("\n".join([f"The training rows cannot be fitted. {first}", *rest]),)
+            raise
+        models = [*map(path.model, range(len(path.alphas)))]
+        deviances = validation_deviances(models, split.X, split.held_out, given)
+        path = replace(path, cv_deviance=deviances, cv_stderr=np.full(len(models), np.nan))
+        if not refit:
+            return path
+        alpha = float(path.alphas[path.best])
+        every |= {"l1": alpha * given.l1, "l2": alpha * given.l2}
+        model = fit(**{name: every[name] for name in inspect.signature(fit).parameters})
+    return replace(path, _refitted=model)
 
 
 def arguments_of(
@@ -109,7 +149,7 @@ def arguments_of(
             raise InputError(f"fit_path cannot take `{name}`. {remedy}.")
     signature = inspect.signature(fit)
     for name in options.keys() - signature.parameters.keys():
-        advice = nearest(name, [*signature.parameters, *own, "l1_ratio"])
+        advice = nearest(name, [*signature.parameters, *own, "l1_ratio", "refit"])
         raise TypeError(f"fit_path has no argument {name!r}.{advice}")
     bound = signature.bind(X, y, **options | {"l1": l1_ratio, "l2": 1 - l1_ratio})
     bound.apply_defaults()
@@ -127,12 +167,13 @@ def fit_path(
     cv: Any = None,
     groups: Any = None,
     validation: Any = None,
+    refit: bool = False,
     **options: Any,
 ) -> Path:
     """Fit a model at many penalties, and score each on held-out rows.
 
     Args:
-        X: As for `fit`. It is opened once, and no fold is copied.
+        X: As for `fit`. No fold is copied.
         y: As for `fit`.
         family: As for `fit`.
         l1_ratio: A fit has l1 = alpha * l1_ratio and l2 = alpha * (1 - l1_ratio). So 1 is the
@@ -142,10 +183,14 @@ def fit_path(
         min_ratio: The last alpha over the first. By default 1e-4, or 1e-2 with more parameters than
             rows. For a ridge it is a thousandth of those.
         cv: A number of random folds, or each row's fold, as an array or a column's name. Random
-            folds follow `random_state`, and share out each class evenly.
+            folds follow `random_state`, and share out each class evenly. They share out a row's
+            copies or trials too, so with `weights` they need a `weight_type`.
         groups: Labels, or a column's name. Each group is kept in one fold. `cv` is then 5 by
             default.
-        validation: The rows to hold out, in place of folds. It is written like `where`.
+        validation: The rows to hold out, in place of folds. It is written like `where`. The path,
+            and all that its formula learns, then comes from the other rows alone.
+        refit: Whether to fit the best penalty again on all the rows, after `validation`. Folds
+            always give fits of all the rows.
         **options: The other arguments of `fit`, such as `weights`, `standardize` and `bounds`.
 
     Raises:
@@ -158,4 +203,17 @@ def fit_path(
         "groups": groups,
         "validation": validation,
     }
-    return trace_path(arguments_of(X, y, l1_ratio, options | {"family": family}, **own))[0]
+    given = arguments_of(X, y, l1_ratio, options | {"family": family}, **own)
+    if not isinstance(refit, bool | np.bool_):
+        raise InputError(f"refit={refit!r} must be True or False.")
+    if refit and validation is None and cv is None and groups is None:
+        raise InputError(
+            "No rows are held out, so `refit` has no choice to fit. Pass `validation`."
+        )
+    is_at_base = isinstance(read_alphas(alphas, min_ratio), int) and l1_ratio > 0
+    with collecting() as concerns:
+        path = trace_path(given)[0] if validation is None else _validated_path(given, refit)
+        _warn_of_ends(path, is_at_base)
+    for concern in concerns:
+        warn(concern)
+    return path

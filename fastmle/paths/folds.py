@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,20 +12,15 @@ from fastmle.data.readers.arrays import chunks
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.source import Source
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.where import kept_rows
 from fastmle.errors import InputError
+from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared
 from fastmle.lockstep.sums import FOLD
 from fastmle.passes.block import Block
+from fastmle.paths.copies import has_independent_trials, share_copies
+from fastmle.paths.dealing import Dealer
 
 MOST_FOLDS = 1000
-# Folds are dealt from one shuffled deck of this many cards after another, so memory stays flat.
-_DECK = 2**16
-
-
-class Folds(NamedTuple):
-    source: Source  # With the vector.
-    held_out: range  # The folds that are left out in turn.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,44 +38,25 @@ class Training:
         return [Block(replace(block.design), vectors, block.runs)]
 
 
-def _strata(source: LocalSource, n_classes: int) -> Iterator[tuple[slice, np.ndarray]]:
+def _strata(source: LocalSource, n_classes: int) -> Iterator[np.ndarray]:
     """Each row's class, or 0 if there are none. Rows without weight come after them all."""
     for rows in chunks(source.n_rows):
         strata = np.rint(source.y[rows]) if n_classes > 1 else np.zeros(len(source.y[rows]))
         if source.weights is not None:
             strata = np.where(source.weights[rows] > 0, strata, n_classes)
-        yield rows, strata.astype(np.int16)
+        yield strata.astype(np.int16)
 
 
 def _count_strata(n_classes: int, source: LocalSource) -> list[np.ndarray]:
-    counts = (
-        np.bincount(strata, minlength=n_classes + 1) for _, strata in _strata(source, n_classes)
-    )
+    counts = (np.bincount(strata, minlength=n_classes + 1) for strata in _strata(source, n_classes))
     return [np.sum([*counts], axis=0)]
 
 
 def _deal(
     count: int, seed: int, totals: np.ndarray, before: np.ndarray, source: LocalSource
 ) -> np.ndarray:
-    """Each class goes round the folds from where the last one stopped, in a shuffled order."""
-    folds, seen = np.empty(source.n_rows, np.min_scalar_type(-count)), before.copy()
-    decks: dict[int, tuple[int, np.ndarray]] = {}
-    for rows, strata in _strata(source, len(totals) - 1):
-        for k in np.flatnonzero(np.bincount(strata)).tolist():
-            waiting = rows.start + np.flatnonzero(strata == k)
-            while len(waiting):
-                number, used = divmod(int(seen[k]), _DECK)
-                if decks.get(k, (-1,))[0] != number:
-                    first, rng = (
-                        int(totals[:k].sum()) + number * _DECK,
-                        np.random.default_rng([seed, k, number]),
-                    )
-                    cards = rng.permutation(min(_DECK, totals[k] - number * _DECK))
-                    decks[k] = number, ((first + cards) % count).astype(folds.dtype)
-                dealt = decks[k][1][used : used + len(waiting)]
-                folds[waiting[: len(dealt)]], waiting = dealt, waiting[len(dealt) :]
-                seen[k] += len(dealt)
-    return folds
+    dealer = Dealer(count, seed, totals, before)
+    return np.concatenate([dealer.deal(strata) for strata in _strata(source, len(totals) - 1)])
 
 
 def _survey(name: str, n_codes: int, source: LocalSource) -> tuple[int, np.ndarray, np.ndarray]:
@@ -106,16 +82,8 @@ def _look_up(name: str, table: np.ndarray, source: LocalSource) -> np.ndarray:
     return np.concatenate([table[source.vectors[name][rows]] for rows in chunks(source.n_rows)])
 
 
-def _is_held_out(source: LocalSource) -> np.ndarray:
-    values = source.vectors[Role.VALIDATION.value][:]
-    try:
-        return kept_rows(values, "validation", "Fitted row {}".format, False)[0].astype(np.int8)
-    except InputError as error:
-        raise InputError(str(error).replace("`where`", "`validation`")) from None
-
-
-def _by_group(data: Prepared, count: int | None, seed: int) -> tuple[np.ndarray, int]:
-    """Each group's fold, and how many there are. Without a `count`, each group is a fold."""
+def _by_group(data: Prepared, count: int | None, seed: int) -> np.ndarray:
+    """Each group's fold. Without a `count`, each group is a fold."""
     assert data.clusters is not None
     name, n_codes, _ = data.clusters.ways[0]
     _, firsts, sizes = data.source.total(partial(_survey, name, n_codes), _join_surveys)
@@ -136,30 +104,31 @@ def _by_group(data: Prepared, count: int | None, seed: int) -> tuple[np.ndarray,
         order = order[np.argsort(-sizes[order], kind="stable")]
     turns, seats = np.divmod(np.arange(len(order)), count)
     table[order] = np.where(turns % 2, count - 1 - seats, seats)
-    return table, count
+    return table
 
 
-def make_folds(data: Prepared, count: int | None, seed: int) -> Folds:
-    source = data.source
-    n_makers = source.n_parts if source.is_remote else 1
-    if Role.VALIDATION in data.given:
-        return Folds(source.with_vector(FOLD, [_is_held_out] * n_makers), range(1, 2))
-    makers: list[Any]
+def with_folds(data: Prepared, options: Options, count: int | None, seed: int) -> Source | None:
+    """The source with a vector of folds, or None if there are none. `count` random ones are dealt,
+    unless the data has their labels."""
+    source, weighting = data.source, data.weighting
     if data.clusters:
-        table, count = _by_group(data, count, seed)
-        makers = [partial(_look_up, data.clusters.ways[0].name, table)] * n_makers
-    elif count is None:
-        return Folds(source, range(0))
-    elif count > data.weighting.n_present:
+        table = _by_group(data, count, seed)
+        maker = partial(_look_up, data.clusters.ways[0].name, table)
+        return source.with_vector(FOLD, [maker] * (source.n_parts if source.is_remote else 1))
+    if count is None:
+        return None
+    are_trials = has_independent_trials(data, options.family)
+    is_shared = are_trials or (weighting.is_given and weighting.replicated)
+    n_units = max(weighting.n_present, int(weighting.total) * is_shared)
+    if count > n_units:
         raise InputError(
-            f"{count} folds need as many rows, and there are {data.weighting.n_present}. Use "
-            f"fewer folds."
+            f"{count} folds need as many rows, and there are {n_units}. Use fewer folds."
         )
-    else:
-        n_classes = len(data.response.totals) or 1
-        counts = np.array(source.total(partial(_count_strata, n_classes), operator.add))
-        makers = [
-            partial(_deal, count, seed, counts.sum(axis=0), before)
-            for before in counts.cumsum(axis=0) - counts
-        ]
-    return Folds(source.with_vector(FOLD, makers), range(count))
+    if is_shared:
+        return share_copies(data, count, seed, are_trials)
+    n_classes = len(data.response.totals) or 1
+    counts = np.array(source.total(partial(_count_strata, n_classes), operator.add))
+    befores = counts.cumsum(axis=0) - counts
+    return source.with_vector(
+        FOLD, [partial(_deal, count, seed, counts.sum(axis=0), before) for before in befores]
+    )

@@ -16,6 +16,7 @@ from fastmle.fitting.start import Null
 from fastmle.objective.limits import Limits
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
+from fastmle.paths.copies import weighs_by_trials
 from fastmle.solvers.protocol import Start
 from fastmle.support.checks import require_number
 
@@ -117,6 +118,11 @@ def choose_alphas(
     if not math.isfinite(pull):
         objective.source.explain_non_finite()
     if min_ratio is None:
-        min_ratio = 1e-4 if problem.data.weighting.n_present > objective.size else 1e-2
+        weighting, are_trials = (
+            problem.data.weighting,
+            weighs_by_trials(problem.data, options.family),
+        )
+        n_rows = weighting.total if are_trials else weighting.n_obs
+        min_ratio = 1e-4 if n_rows > objective.size else 1e-2
         min_ratio *= 1.0 if options.l1 else _LEAST_L1_RATIO
     return pull / (options.l1 or _LEAST_L1_RATIO) * np.geomspace(1.0, min_ratio, count)

@@ -9,12 +9,13 @@ import numpy as np
 
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.row_summary import RowSummary
+from fastmle.data.sources.source import Source
 from fastmle.errors import InputError, InputWarning, collecting, listing, warn
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem, build_problem
 from fastmle.lockstep.sums import split
-from fastmle.paths.folds import Folds, Training
+from fastmle.paths.folds import Training
 
 
 class Member(NamedTuple):
@@ -22,6 +23,7 @@ class Member(NamedTuple):
     fold: int | None = None  # That it leaves out.
     numbers: np.ndarray | None = None  # If it lacks some classes: its own number for each, or -1.
     held_out_weight: float = 0.0
+    folded: Source | None = None  # All the rows, with their folds.
 
     def at(self, alpha: float) -> FitProblem:
         objective, options = self.problem.objective, self.problem.options
@@ -37,7 +39,7 @@ class Member(NamedTuple):
 def add_by_fold(
     first: dict[int, RowSummary], later: dict[int, RowSummary]
 ) -> dict[int, RowSummary]:
-    return first | {k: first[k].plus(its) if k in first else its for k, its in later.items()}
+    return first | {k: first[k].plus(new) if k in first else new for k, new in later.items()}
 
 
 def _summaries(options: Options, source: LocalSource) -> dict[int, RowSummary]:
@@ -47,18 +49,18 @@ def _summaries(options: Options, source: LocalSource) -> dict[int, RowSummary]:
                 k: RowSummary.of(
                     options.family.tally,
                     options.weight_type,
-                    LocalSource.of(its.design, its.vectors),
+                    LocalSource.of(rows.design, rows.vectors),
                 )
-                for k, its in split(block)
-                if its.weights is None or its.weights.any()
+                for k, rows in split(block)
+                if rows.weights is None or rows.weights.any()
             }
 
     return reduce(add_by_fold, of_blocks())
 
 
 def _member(
-    whole: FitProblem, fold: int, summary: RowSummary, held_out_weight: float
-) -> Member | None:
+    whole: FitProblem, folded: Source, fold: int, summary: RowSummary, held_out_weight: float
+) -> Member:
     data, family, tally, numbers = whole.data, whole.options.family, summary.tally, None
     classes = data.response.classes
     if not family.has_one_mean:
@@ -77,39 +79,29 @@ def _member(
         with collecting():
             response = family.describe(tally, summary.weighting, None)
     except InputError:  # There is just one class, or there are no events.
-        return None
+        raise InputError(
+            "One fold has all the events, or all the rows of a class, so the others cannot be "
+            "fitted. Pass folds that share those rows or, if there is only one such row, leave out "
+            "`cv`."
+        ) from None
     # The last two set only the units of the loss, which fits must share to share a pass.
     response = replace(
         response, classes=classes, mean=data.response.mean, information=data.response.information
     )
-    source = data.source.seen_through(Training(fold, numbers))
+    source = folded.seen_through(Training(fold, numbers))
     own = replace(data, source=source, response=response, weighting=summary.weighting)
-    member = Member(build_problem(own, whole.options), fold, numbers, held_out_weight)
+    member = Member(build_problem(own, whole.options), fold, numbers, held_out_weight, folded)
     return member._replace(problem=member.at(1.0))
 
 
-def make_members(data: Prepared, options: Options, folds: Folds) -> list[Member]:
-    """The first is of all the rows."""
-    members = [Member(whole := build_problem(replace(data, source=folds.source), options))]
-    if not folds.held_out:
-        return members
-    summaries = folds.source.total(partial(_summaries, options), add_by_fold)
-    if len(summaries) < 2:
-        raise InputError("`validation` must hold out some rows, and not all. Check the condition.")
-    for fold in folds.held_out:
+def make_members(data: Prepared, options: Options, folded: Source | None) -> list[Member]:
+    """The first is of all the rows. `folded` is the data's source with a vector of folds."""
+    if folded is None:
+        return [Member(build_problem(data, options))]
+    # Its models describe the rows as they were given, and not the pieces that folds may make.
+    whole = replace(build_problem(replace(data, source=folded), options), data=data)
+    members, summaries = [Member(whole)], folded.total(partial(_summaries, options), add_by_fold)
+    for fold in sorted(summaries):
         others = reduce(RowSummary.plus, (summaries[k] for k in sorted(summaries) if k != fold))
-        if member := _member(whole, fold, others, summaries[fold].weighting.total):
-            members.append(member)
-        elif len(folds.held_out) > 2:
-            warn(
-                InputWarning(
-                    "One fold has all the events, or all the rows of a class, so the others cannot "
-                    "be fitted and cv_deviance leaves it out. Use folds that share those rows."
-                )
-            )
-        else:
-            raise InputError(
-                "The held-out rows have all the events, or all the rows of a class, so the others "
-                "cannot be fitted. Split the rows in another way."
-            )
+        members.append(_member(whole, folded, fold, others, summaries[fold].weighting.total))
     return members

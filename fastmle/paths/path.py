@@ -14,7 +14,9 @@ from fastmle.support.table import Table, table_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Path:
-    """Fits of all the rows at decreasing penalties, and how well each penalty predicts.
+    """Fits at decreasing penalties, and how well each penalty predicts.
+
+    They are of all the rows or, with `validation`, of the training rows.
 
     Attributes:
         alphas: The penalties. A fit has l1 = alpha * l1_ratio and l2 = alpha * (1 - l1_ratio).
@@ -28,6 +30,7 @@ class Path:
     cv_deviance: np.ndarray | None
     cv_stderr: np.ndarray | None
     _models: tuple[Model, ...] = field(default=())
+    _refitted: Model | None = None  # The best, on all the rows.
 
     def __repr__(self) -> str:
         best = "" if self.best is None else f", best at {self.alphas[self.best]:.3g}"
@@ -57,7 +60,10 @@ class Path:
         return int((self.cv_deviance <= limit).argmax())
 
     def model(self, i: Any = None) -> Model:
-        """The fit at a position, which is by default `best`."""
+        """The fit at a position, which is by default `best`.
+
+        After `refit=True`, the fit at `best` is of all the rows. `params` still has the first one.
+        """
         count = len(self.alphas)
         if i is None and self.best is None:
             raise InputError(
@@ -67,7 +73,7 @@ class Path:
         i = self.best if i is None else i
         if not isinstance(i, int | np.integer) or not -count <= i < count:
             raise InputError(f"{i!r} is no position in the path. Pass one from 0 to {count - 1}.")
-        return self._models[i]
+        return self._refitted if self._refitted and i % count == self.best else self._models[i]
 
     def summary(self) -> Table:
         """A row for each alpha."""

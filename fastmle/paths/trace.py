@@ -67,13 +67,13 @@ def _at_base(member: Member) -> tuple[Member, np.ndarray]:
 
 
 def _score(
-    whole: Member, member: Member, family: Family, found: list[tuple[np.ndarray, float]]
+    member: Member, family: Family, found: list[tuple[np.ndarray, float]]
 ) -> tuple[np.ndarray, float]:
     """A fold's summed deviance at each alpha, and its weight."""
     params, losses = map(np.array, zip(*found, strict=True))
     sums, weight = 2 * losses, member.held_out_weight
     if (unknown := np.isnan(sums)).any():
-        sums[unknown], weight = held_out_deviances(whole, member, family, params[unknown])
+        sums[unknown], weight = held_out_deviances(member, family, params[unknown])
     return sums, weight
 
 
@@ -91,16 +91,16 @@ def trace(
         if isinstance(alphas, int):
             alphas = choose_alphas(team[0].problem, starts[0], alphas, min_ratio)
         found = defaultdict(list)
-        for its in follow(team, starts, alphas, is_at_base):
-            if its.member.fold is None:
-                models.add(its, float(alphas[its.position]))
+        for solved in follow(team, starts, alphas, is_at_base):
+            if solved.member.fold is None:
+                models.add(solved, float(alphas[solved.position]))
             else:
-                found[its.member.fold].append((its.outcome.params, its.held_out_loss))
+                found[solved.member.fold].append((solved.outcome.params, solved.held_out_loss))
             on_fit(n_done := n_done + 1, len(members) * len(alphas))
-            n_failed += its.outcome.stop is not Stop.CONVERGED
+            n_failed += solved.outcome.stop is not Stop.CONVERGED
         # Deviances at different thetas cannot be compared, so all take the last fit's.
         family = settings_of(models.built[-1]).family
-        scores += [_score(whole, m, family, found[m.fold]) for m in team if m.fold is not None]
+        scores += [_score(m, family, found[m.fold]) for m in team if m.fold is not None]
     if n_failed:
         warn(
             ConvergenceWarning(
@@ -109,7 +109,9 @@ def trace(
             )
         )
     scores = [(sums / weight, weight) for sums, weight in scores if weight]
-    by_fold = Scores(np.array([its[0] for its in scores]), np.array([its[1] for its in scores]))
+    by_fold = Scores(
+        np.array([mean for mean, _ in scores]), np.array([weight for _, weight in scores])
+    )
     return Path(
         np.asarray(alphas), whole.problem.options.l1, *by_fold.pooled(), tuple(models.built)
     ), by_fold

@@ -57,6 +57,7 @@ def test_glmnet(name, reference_data):
 def test_every_family(family, l1_ratio, rng):
     table, formula = rows(family, rng), "y ~ x + z + a * b"
     options = {"family": family, "weights": "w", "standardize": l1_ratio < 1}
+    options |= {"weight_type": "frequency"}
     options |= {"theta": 2.0} if family == "negative-binomial" else {}
     options |= {} if family == "multinomial" else {"offset": "shift"}
     table["shift"] = table["z"] / 9
@@ -119,8 +120,9 @@ def test_wide_data(family, l1_ratio, density, rng):
             "l1": path.alphas[i] * l1_ratio,
             "l2": path.alphas[i] * (1 - l1_ratio),
         }
-        assert_allclose(path.params[i], fit(X, y, **options).params, atol=1e-5)
-        scores = fit(X, y, where=~held, **options).evaluate(X, y, metrics="deviance", where=held)
+        model = fit(X, y, where=~held, **options)
+        assert_allclose(path.params[i], model.params, atol=1e-5)
+        scores = model.evaluate(X, y, metrics="deviance", where=held)
         assert path.cv_deviance[i] == pytest.approx(scores["deviance"], 1e-4)
 
 
@@ -294,7 +296,7 @@ def test_a_lasso_has_one_answer_for_a_category_of_two_levels(family, rng):
 
 def test_a_step_so_far_off_that_curvature_underflows_is_not_the_end():
     problem = Problem("multinomial", seed=1, shape=(29, 1), decades=6, weighting="skewed")
-    options = {"family": "multinomial", "weights": problem.weights}
+    options = {"family": "multinomial", "weights": problem.weights, "weight_type": "sampling"}
     with collecting():
         path = fit_path(problem.X, problem.y, l1_ratio=0, alphas=9, cv=3, **options)
         for alpha, params in zip(path.alphas, path.params, strict=True):
@@ -311,6 +313,7 @@ def test_a_constant_column_has_no_penalty_once_standardized(rng):
 def test_memory_does_not_grow_with_folds_times_rows(solver, rng):
     X, weights, peaks = rng.standard_normal((200_000, 3)), rng.integers(1, 4, 200_000) * 1.0, []
     y, options = X[:, 0] > rng.logistic(size=len(X)), {"standardize": True, "solver": solver}
+    options |= {"weight_type": "frequency"}
     for n_folds in 3, 3, 20:  # The first compiles.
         tracemalloc.start()
         fit_path(X, y, family="logistic", weights=weights, alphas=2, cv=n_folds, **options)
@@ -331,6 +334,7 @@ def test_awkward_data_gives_the_objective_of_fit(problem, l1_ratio, standardize,
         X = X.astype(float)
         X[0, 0] = far_out * np.abs(X[:, 0]).max()
     options = {"family": problem.family, "weights": problem.weights, "standardize": standardize}
+    options |= {"weight_type": "frequency"}
     options |= {"theta": 2.0} if problem.family == "negative-binomial" else {}
     sizes = (
         np.sqrt(np.cov(X.T, aweights=problem.weights, ddof=0).reshape(X.shape[1], -1).diagonal())
