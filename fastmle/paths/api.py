@@ -121,7 +121,11 @@ def _validated_path(given: SimpleNamespace, refit: bool) -> Path:
     with ExitStack() as cleanup:
         with collecting():  # Its warnings come again when the training rows are read.
             split = split_rows(given.X, _read_call(given), cleanup)
-        every = vars(given) | {"X": split.X, "exclude": split.exclude, "validation": None}
+        every: dict[str, Any] = vars(given) | {
+            "X": split.X,
+            "exclude": split.exclude,
+            "validation": None,
+        }
         try:
             path = trace_path(SimpleNamespace(**every | {"where": split.training}))[0]
         except InputError as error:

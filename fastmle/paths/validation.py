@@ -73,8 +73,8 @@ def _sides(meaning: DataOptions, X: Any, where: Any = None, validation: Any = No
     for chunk in read_chunks(table, {}, (), vectors, meaning.drop, Recipe()):
         found.append(sides := np.zeros(chunk.batch.n_rows, np.int8))
         if chunk.n_rows:
-            rows = slice(None) if chunk.picks is None else chunk.picks
-            sides[rows] = _as_sides(chunk.columns[Role.VALIDATION], chunk.place, meaning.drop)
+            kept = slice(None) if chunk.picks is None else chunk.picks
+            sides[kept] = _as_sides(chunk.columns[Role.VALIDATION], chunk.place, meaning.drop)
     return np.concatenate(found)
 
 
