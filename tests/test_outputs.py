@@ -101,6 +101,9 @@ def test_guarded_cells_are_counted_beside_an_exact_output(model, capsys):
     assert main([*command, "out.v2.parquet"]) == 0
     assert "apostrophe" not in capsys.readouterr().err
     assert pd.read_parquet("out.v2.parquet")["id"].tolist() == IDS
+    Path("a.csv").unlink()
+    assert main("predict model.json a.parquet --keep id --out a.csv".split()) == 0
+    assert "--out a-2.parquet instead" in capsys.readouterr().err
 
 
 @posix

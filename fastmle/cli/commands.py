@@ -62,7 +62,7 @@ def predict(
     progress: ShowProgress = None,
 ) -> None:
     """Write one row of predictions for each row of the data."""
-    from fastmle.cli.outputs import check_output
+    from fastmle.cli.outputs import check_output, free_parquet_name
     from fastmle.cli.predictions import predictions_file, write_predictions
     from fastmle.support.progress import Progress
 
@@ -84,13 +84,10 @@ def predict(
     blanks = f" {written.n_blank:,} have a missing value or an unseen level, and so no prediction."
     say(f"Wrote {written.n_rows:,} rows to {out}.{blanks if written.n_blank else ''}")
     if count := written.n_guarded:
-        exact = (out.with_suffix("") if out.suffix.lower() == ".gz" else out).with_suffix(
-            ".parquet"
-        )
         say(
             f"{count:,} {'cell' if count == 1 else 'cells'} got a leading apostrophe, so that a "
             "spreadsheet will not run the text as a formula. For the exact text, as a join needs, "
-            f"pass --out {exact} instead."
+            f"pass --out {free_parquet_name(out)} instead."
         )
 
 

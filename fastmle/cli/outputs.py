@@ -1,6 +1,7 @@
 """Check a command's --out before the work, so that it costs the user no data and no wait."""
 
 import os
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,3 +26,10 @@ def check_output(out: Path, output: Output, data: Any, *others: Path) -> None:
     if not target.parent.is_dir():
         raise InputError(f"The folder of --out {out} does not exist. Create it.")
     require_replaceable(out, output)
+
+
+def free_parquet_name(out: Path) -> Path:
+    """Like a text output's name, and not yet taken, as it may be by the data."""
+    stem = Path(out.stem).stem if out.suffix.lower() == ".gz" else out.stem
+    names = (out.with_name(f"{stem}{f'-{k}' * (k > 1)}.parquet") for k in count(1))
+    return next(name for name in names if not os.path.lexists(name))

@@ -1,9 +1,9 @@
 """Take several fits down the path together, a few penalties at a time, so that they share passes.
 
 Each takes proximal Newton steps with a Hessian from nearby, which is taken again only when the path
-has moved on. Wide data is screened by the sequential strong rule of Tibshirani et al. (2012),
-"Strong rules for discarding predictors in lasso-type problems", and checked by a gradient on all
-its columns. A fit that cannot be proved here is left to the solvers of `fit`.
+has moved on. Wide data is solved on the columns whose gradient, extrapolated along the path, comes
+nearest to its penalty, and checked by a gradient on all its columns. A fit that cannot be proved
+here is left to the solvers of `fit`.
 """
 
 import math

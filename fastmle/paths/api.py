@@ -1,6 +1,7 @@
 """`fit_path`: open the data, fit every penalty and fold, and score the held-out rows."""
 
 import inspect
+import re
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import SimpleNamespace
@@ -31,6 +32,7 @@ _REFUSED = {
     "absorb": "Held-out groups would have no effects. Make the factors ordinary terms",
 }
 _USUAL_FOLDS = 5
+_SHARE = r"0?\.\d+|\d+%"  # As the command line passes one on.
 # The share of the held-out deviance that a ten times smaller penalty must save, to matter.
 _LEAST_GAIN = 1e-3
 
@@ -113,7 +115,8 @@ def _validated_path(given: SimpleNamespace, refit: bool) -> Path:
         raise InputError(
             "`validation` takes the place of `cv` and `groups`. Pass one or the other."
         )
-    if isinstance(given.validation, int | float):
+    is_share = isinstance(given.validation, str) and re.fullmatch(_SHARE, given.validation)
+    if is_share or isinstance(given.validation, int | float):
         raise InputError(
             "`validation` says which rows to hold out, as `where` does. For a random share, pass "
             "cv=5."

@@ -108,10 +108,8 @@ def _has_whole_trials(source: LocalSource) -> bool:
 
 def weighs_by_trials(data: Prepared, family: Family) -> bool:
     """Whether y is a share of the weight: through cbind(), or as R's weighted proportions."""
-    formula, weighting = data.terms.recipe.parsed, data.weighting
-    has_proportions = isinstance(family, Binary) and data.response.saturated_loss > 0
-    has_sizes = weighting.is_given and weighting.kind == "precision"
-    return bool(formula and formula.trials) or (has_proportions and has_sizes)
+    weighting = data.weighting
+    return isinstance(family, Binary) and weighting.is_given and weighting.kind == "precision"
 
 
 def has_independent_trials(data: Prepared, family: Family) -> bool:

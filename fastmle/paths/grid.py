@@ -118,11 +118,9 @@ def choose_alphas(
     if not math.isfinite(pull):
         objective.source.explain_non_finite()
     if min_ratio is None:
-        weighting, are_trials = (
-            problem.data.weighting,
-            weighs_by_trials(problem.data, options.family),
-        )
-        n_rows = weighting.total if are_trials else weighting.n_obs
+        weighting = problem.data.weighting
+        has_copies = weighting.replicated or weighs_by_trials(problem.data, options.family)
+        n_rows = max(weighting.n_present, weighting.total * has_copies)
         min_ratio = 1e-4 if n_rows > objective.size else 1e-2
         min_ratio *= 1.0 if options.l1 else _LEAST_L1_RATIO
     return pull / (options.l1 or _LEAST_L1_RATIO) * np.geomspace(1.0, min_ratio, count)

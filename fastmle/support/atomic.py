@@ -61,6 +61,7 @@ def _removing(draft: Path) -> Iterator[None]:
         draft.unlink(missing_ok=True)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
+        raise SystemExit(128 + number)  # A container's first process is immune to that signal.
 
     may_handle = threading.current_thread() is threading.main_thread()
     taken = [n for n in _ENDINGS if may_handle and signal.getsignal(n) is signal.SIG_DFL]

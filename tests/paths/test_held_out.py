@@ -132,6 +132,9 @@ def test_trials_get_the_folds_of_single_trials():
     single["y"] = single.groupby("a").cumcount() < single["yes"]
     table["n"], options = table["yes"] + table["no"], {"family": "probit", "alphas": 8, "cv": 5}
     expected = fit_path(single, "y ~ a", **options)
+    cells = single.groupby(["a", "y"]).size().reset_index(name="n")
+    path = fit_path(cells, "y ~ a", weights="n", weight_type="precision", **options)
+    assert_allclose(path.cv_deviance, expected.cv_deviance, 1e-6)
     for path in (
         fit_path(table, "cbind(yes, no) ~ a", **options),
         fit_path(table, "I(yes / n) ~ a", weights="n", weight_type="precision", **options),
