@@ -11,14 +11,12 @@ import fastmle
 from fastmle.cli.shared import (
     AsJson,
     Data,
-    DropMissing,
     Exponentiate,
     ModelFile,
     NewExposure,
     NewOffset,
     Style,
     Unseen,
-    Weights,
     Where,
     app,
     joined,
@@ -31,6 +29,14 @@ from fastmle.cli.shared import (
 )
 
 By = Annotated[list[str] | None, Option(help="Columns to group the rows by, as a,b.")]
+NewWeights = Annotated[str | None, Option(help="The weights' column, or 1. By default the fit's.")]
+SkipMissing = Annotated[
+    bool, Option("--drop-missing", help="Leave out incomplete rows, even if the fit did not.")
+]
+
+
+def _rows(where: str | None) -> str | bool | None:
+    return True if where and where.lower() == "true" else where
 
 
 @app.command()
@@ -59,8 +65,8 @@ def evaluate(
     ] = None,
     by: By = None,
     where: Where = None,
-    weights: Weights = None,
-    drop_missing: DropMissing = False,
+    weights: NewWeights = None,
+    drop_missing: SkipMissing = False,
     unseen: Unseen = "raise",
     offset: NewOffset = None,
     exposure: NewExposure = None,
@@ -75,9 +81,8 @@ def evaluate(
             "The model was fitted on an unnamed y. Name its column with --target."
         )
     options = row_options(weights, drop_missing, offset, exposure)
-    scores = fitted.evaluate(
-        data, target, metrics=joined(metrics), by=joined(by), where=where, unseen=unseen, **options
-    )
+    options |= {"where": _rows(where), "unseen": unseen}
+    scores = fitted.evaluate(data, target, metrics=joined(metrics), by=joined(by), **options)
     if by:
         return show_table(scores, as_json, "text")
     width = max(9, *map(len, scores))
@@ -104,9 +109,14 @@ def effects(
         bool, Option("--predictions", help="Average the predictions instead.")
     ] = False,
     level: Annotated[float, Option(help="Of the intervals.")] = 0.95,
-    where: Where = None,
-    weights: Weights = None,
-    drop_missing: DropMissing = False,
+    where: Annotated[
+        str | None,
+        Option(
+            help="The rows to use, written as for `fit`, or true for all. By default the fit's."
+        ),
+    ] = None,
+    weights: NewWeights = None,
+    drop_missing: SkipMissing = False,
     unseen: Unseen = "raise",
     offset: NewOffset = None,
     exposure: NewExposure = None,
@@ -123,7 +133,8 @@ def effects(
         {name: split(text) for name, text in (pair.split("=", 1) for pair in at or ())},
     )
     options = row_options(weights, drop_missing, offset, exposure)
-    options |= {"at": values, "by": joined(by), "level": level, "where": where, "unseen": unseen}
+    options |= {"at": values, "by": joined(by), "level": level}
+    options |= {"where": _rows(where), "unseen": unseen}
     table = (
         fitted.average_prediction(data, **options)
         if predictions

@@ -169,7 +169,7 @@ def row_options(
 ) -> dict[str, Any]:
     return {
         "weights": 1 if weights == "1" else weights,
-        "missing": "nan" if drop_missing else "raise",
+        "missing": "nan" if drop_missing else None,
         "offset": 0 if offset == "0" else offset,
         "exposure": 1 if exposure == "1" else exposure,
     }

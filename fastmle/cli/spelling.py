@@ -8,8 +8,7 @@ _OPTIONS = """
     family dispersion positive columns exclude categorical reference where weights weight_type
     offset l1 l2 solver tol max_iter start cov cluster unseen threshold missing_values names text
     delimiter decimal thousands power theta firth exposure absorb bounds monotone penalty_factor
-    alphas min_ratio l1_ratio cv groups validation
-    refit
+    alphas min_ratio l1_ratio cv groups validation refit
 """.split()
 _WHOLE = {
     'missing="drop" (--drop-missing)': "--drop-missing",
@@ -17,10 +16,10 @@ _WHOLE = {
     "cov=None": "--cov none",
     "fit_intercept=False": "--no-intercept",
     "fastmle.Csv(path, missing_values=[])": "--missing-values ''",
+    "weights=...": "--weights",
     "offset=...": "--offset",
     "exposure=...": "--exposure",
     "firth=True": "--firth",
-    "weights=1": "--weights 1",
     "refit=True": "--refit",
     "where=True": "--where true",
     "Raise max_iter": "Raise --max-iter",

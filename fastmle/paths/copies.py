@@ -21,11 +21,13 @@ from fastmle.families.binary import Binary
 from fastmle.fitting.prepare import Prepared
 from fastmle.lockstep.sums import FOLD
 from fastmle.passes.block import Block
+from fastmle.passes.design import Design
 from fastmle.paths.dealing import Dealer
 
 # A row gets no more cards than its part of this total, or than this few if that is more.
 _CARDS_IN_ALL, _CARDS_A_ROW = 2**21, 16
 _CELLS_A_CHUNK = 2**16  # Of the table of rows by folds.
+_MOST_COPIED = 2**22  # Values of X.
 _TRIALS_ROUNDING = 1e-6  # Of a share times its trials, even in float32.
 
 
@@ -140,6 +142,16 @@ def _in_layers(sharing: _Sharing, dealer: Dealer, source: LocalSource) -> LocalS
     )
 
 
+def _joined_if_small(source: LocalSource) -> LocalSource:
+    """Each part costs every pass a fixed time, which would be most of a small table's."""
+    example = source.example
+    if source.n_rows * (1 + len(example.places) + example.entries_per_row) > _MOST_COPIED:
+        return source
+    layers = map(source.design, range(source.n_parts))
+    design = Design.join([layer.take(np.arange(layer.n_rows)) for layer in layers])
+    return replace(source, design=lambda _: design, edges=(0, source.n_rows))
+
+
 def _as_pieces(sharing: _Sharing, totals: np.ndarray, before: np.ndarray, block: Block) -> Block:
     """A partition is one block, so it needs a row of X for each piece."""
     pieces = sharing.pieces(block, Dealer(sharing.n_folds, sharing.seed, totals, before))
@@ -159,7 +171,8 @@ def share_copies(data: Prepared, n_folds: int, seed: int, are_trials: bool) -> S
     counts = np.array(source.total(sharing.count_cards, operator.add))
     totals, befores = counts.sum(axis=0), counts.cumsum(axis=0) - counts
     if not source.is_remote:
-        shared = _in_layers(sharing, Dealer(n_folds, seed, totals, befores[0]), source)
+        dealer = Dealer(n_folds, seed, totals, befores[0])
+        shared = _joined_if_small(_in_layers(sharing, dealer, source))
     else:
         tasks = (partial(_as_pieces, sharing, totals, before) for before in befores)
         shared = replace(source, parts=source.parts.map(FOLD, tasks).persist(), fetched=None)

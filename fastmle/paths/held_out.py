@@ -1,16 +1,15 @@
 """Score a path's models on the rows of `validation`, which they meet as any new data."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.formula.evaluation import learns, walk
-from fastmle.data.readers.table import Coded, from_levels, is_absent
+from fastmle.data.readers.table import Coded, from_levels
 from fastmle.data.sources.dask import SharedFiles
 from fastmle.data.terms.labels import as_column, match_label
 from fastmle.data.terms.new_data import NewRows
@@ -18,8 +17,10 @@ from fastmle.errors import InputError, InputWarning, warn
 from fastmle.families import Family
 from fastmle.kernels.kinds import Kind
 from fastmle.model import Model
+from fastmle.model.outcomes import outcomes
+from fastmle.model.reading import given_rows, with_outcome, with_weights
 from fastmle.model.record import full_params, settings_of
-from fastmle.model.rows import NewData, new_data, reduce_rows, unknown_rows
+from fastmle.model.rows import NewData, reduce_rows, unknown_rows
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request
@@ -53,26 +54,13 @@ class _NewClasses(NewData):
                 yield rows, eta
 
 
-def _is_dropped(rows: NewRows, missing: str) -> Any:
-    """Whether a fit would drop each row for a missing value."""
-    if missing == "raise":
-        return np.False_
-    if rows.maker is None or rows.chunk is None:  # A matrix has no cut() and no indicators.
-        return np.True_
-    scope = rows.maker.scope(rows.chunk)
-    columns = map(scope.column, rows.maker.terms.columns if missing == "drop" else ())
-    vectors = as_column(rows.y), rows.weights, rows.block.offset
-    return reduce(operator.or_, (is_absent(v) for v in (*columns, *vectors) if v is not None))
-
-
-def _sums(params: np.ndarray, families: list[Family], missing: str, data: NewData) -> np.ndarray:
+def _sums(params: np.ndarray, families: list[Family], data: NewData) -> np.ndarray:
     """Each model's deviance, the weight that was scored, and the weight and rows that were not."""
     sums, unscored = np.zeros(len(families) + 1), np.zeros(2)
-    for eta, y, weights, rows in data.outcomes():
+    for eta, y, weights, rows in outcomes(data):
         weights = np.ones(len(y)) if weights is None else weights
-        if (is_unknown := unknown_rows(eta)).any():
-            lost = weights[is_unknown & ~_is_dropped(rows, missing)]
-            unscored += lost.sum(), np.count_nonzero(lost)
+        is_unknown = unknown_rows(eta)
+        unscored += weights[is_unknown].sum(), np.count_nonzero(weights[is_unknown])
         block = Block(rows.block.design, {**rows.block.vectors, "y": y, "weights": weights})
         request = Request(Kind.EACH_ETA, None, params, np.zeros(block.design.n_columns))
         sums += score_rows(block, np.flatnonzero(~is_unknown & (weights > 0)), request, families)
@@ -83,21 +71,15 @@ def _held_out_rows(model: Model, X: Any, where: Any, given: SimpleNamespace) -> 
     family, terms, _ = settings_of(model)
     calls = (call for node in terms.recipe.nodes.values() for call in walk(node))
     has_own_range = any(call.is_call("cut") and learns(call) for call in calls)
-    # The model finds the columns that its fit named.
-    y, offset, exposure = (
-        None if isinstance(vector, str) else vector
-        for vector in (given.y, given.offset, given.exposure)
-    )
-    data = new_data(
-        model,
-        X.paths if isinstance(X, SharedFiles) else X,
-        y,
-        where,
-        given.weights,
-        offset=offset,
-        exposure=exposure,
+    X = X.paths if isinstance(X, SharedFiles) else X
+    data = given_rows(model, X, where, offset=given.offset, exposure=given.exposure, unseen="zero")
+    data = replace(
+        with_weights(
+            with_outcome(data, None if isinstance(given.y, str) else given.y), given.weights
+        ),
+        written_offset=terms.recipe.offset,  # The fit added `offset` to it.
+        # The rows that a fit would drop are gone by then, so NaN marks one that none can predict.
         missing="raise" if given.missing == "raise" and not has_own_range else "nan",
-        unseen="zero",
     )
     return data if family.has_one_mean else _NewClasses(**vars(data))
 
@@ -110,7 +92,7 @@ def validation_deviances(
     if families[0].has_one_mean:  # Deviances at different thetas cannot be compared.
         families = families[-1:] * len(models)
     params = np.concatenate([*map(full_params, models)])
-    function = partial(_sums, params, families, given.missing)
+    function = partial(_sums, params, families)
     try:
         with thread_limit(given.n_threads), single_threaded_blas(), np.errstate(all="ignore"):
             sums = reduce_rows(_held_out_rows(models[0], X, where, given), function, np.add)

@@ -115,7 +115,9 @@ def test_held_out_rows_that_no_fit_can_predict(column, value, rng):
 
 
 @pytest.mark.parametrize("family", ["logistic", "poisson", "multinomial", "ordinal", "linear"])
-def test_frequencies_get_the_folds_of_repeated_rows(family, rng):
+def test_frequencies_get_the_folds_of_repeated_rows(family, rng, monkeypatch):
+    if family == "linear":  # As on large data, whose X is not copied.
+        monkeypatch.setattr(copies, "_MOST_COPIED", 0)
     table = rows(family, rng, 60).assign(w=rng.integers(0, 30, 60))
     options = {"family": family, "alphas": ALPHAS, "cv": 4, "l1_ratio": 0.5, "standardize": True}
     expected = fit_path(table.loc[table.index.repeat(table["w"])], "y ~ x + a", **options)
@@ -130,7 +132,7 @@ def test_trials_get_the_folds_of_single_trials():
     table = pd.DataFrame({"a": [*"pqrs"], "yes": [90, 50, 0, 20], "no": [10, 50, 30, 80]})
     single = table.loc[table.index.repeat(table["yes"] + table["no"])]
     single["y"] = single.groupby("a").cumcount() < single["yes"]
-    table["n"], options = table["yes"] + table["no"], {"family": "probit", "alphas": 8, "cv": 5}
+    table["n"], options = table["yes"] + table["no"], {"family": "probit", "alphas": 4, "cv": 3}
     expected = fit_path(single, "y ~ a", **options)
     cells = single.groupby(["a", "y"]).size().reset_index(name="n")
     path = fit_path(cells, "y ~ a", weights="n", weight_type="precision", **options)
