@@ -48,14 +48,42 @@ def test_fit_summary_and_evaluate(frame, run):
     assert_allclose([printed["params"], printed["stderr"]], [expected.params, expected.stderr])
     assert strict(run("summary model.json --json")[0]) == printed
     assert run("summary model.json")[0] == f"{expected.summary()}\n"
-    assert strict(run("evaluate model.json data.csv --json --weights w")[0]) == pytest.approx(
-        expected.evaluate(frame, "y", weights="w")
-    )
-    out, err = run("evaluate model.json data.csv")
-    assert "accuracy" in out
-    assert "Pass --weights, or --weights 1" in err
-    assert run("evaluate model.json data.csv --weights 1") == (out, "")
+    for flags, weights in ("", "w"), (" --weights 1", 1):
+        scores = strict(run("evaluate model.json data.csv --json" + flags)[0])
+        assert scores == pytest.approx(expected.evaluate(frame, "y", weights=weights))
+    assert "accuracy" in run("evaluate model.json data.csv")[0]
     assert strict(run(FIT + " --l2 0.1 --no-intercept --json")[0])["stderr"] is None
+
+
+def test_weights_of_no_type_are_explained_in_flags(frame, run):
+    assert "--weight-type sampling" in run(f"{FIT} --weights w")[0]
+    for command in f"{FIT} --cov hc1", FIT.replace("fit", "path"):
+        assert "no --weight-type was given" in run(f"{command} --weights w", 2)[1]
+    assert "pass --cv 5" in run(FIT.replace("fit", "path") + " --validation 0.2", 2)[1]
+
+
+def test_effects_and_evaluate_follow_the_fit_on_its_own_file(frame, run):
+    frame.loc[::9, "a"], frame.loc[::7, "y"], frame.loc[::11, "w"] = np.nan, None, np.nan
+    frame.loc[0, "colour"] = "met only in a dropped row"
+    frame.to_csv("data.csv", index=False)
+    run(f"{FIT} --drop-missing --where a>-1 --weights w --weight-type frequency")
+    model, complete = fastmle.load("model.json"), frame.dropna(subset=["a", "y", "w"])
+    for flags, rows in [
+        ("", complete[complete["a"] > -1]),
+        (" --where a>0", complete[complete["a"] > 0]),
+        (" --where true", frame.dropna(subset=["a", "w"])),
+    ]:
+        expected = model.marginal_effects(rows, where=True).to_dict()["estimate"]
+        assert_allclose(
+            strict(run("effects model.json data.csv --json" + flags)[0])["estimate"], expected
+        )
+    scores = strict(run("evaluate model.json data.csv --json")[0])
+    assert scores == pytest.approx(model.evaluate(complete))
+    assert scores["n_obs"] == pytest.approx(complete["w"].sum())
+    frame.drop(columns=["w", "y"]).to_csv("data.csv", index=False)
+    assert "Pass --weights, or --weights 1" in run("effects model.json data.csv", 2)[1]
+    assert "or --where true for" in run("effects model.json data.csv --weights 1", 2)[1]
+    run("effects model.json data.csv --weights 1 --where true")
 
 
 def test_many_classes_and_the_lasso(frame, run):

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.formula.evaluation import nearest
+from fastmle.data.formula.syntax import quoted
 from fastmle.data.sources.weights import require_stated
+from fastmle.data.terms.roles import Role
 from fastmle.errors import InputError, InputWarning, collecting, warn
 from fastmle.fitting.api import fit
 from fastmle.fitting.call import Call, read_call
@@ -88,7 +90,14 @@ def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
     call = read_call(SimpleNamespace(**vars(given) | changes))
     if call.options.absorbs:
         raise InputError(f"fit_path cannot absorb effects. {_REFUSED['absorb']}.")
-    return call
+    # A row with no label is dropped, as one with no cluster is, so the model must know of them.
+    sample = call.options.sample
+    for role in Role.CV, Role.GROUPS:
+        if isinstance(labels := call.meaning.vectors.get(role), str):
+            sample = sample._replace(groups=(quoted(labels),))
+        elif labels is not None:
+            sample = sample._replace(unnamed=(*sample.unnamed, role.value))
+    return call._replace(options=replace(call.options, sample=sample))
 
 
 def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:

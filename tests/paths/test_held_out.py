@@ -1,6 +1,7 @@
 """Held-out rows teach a path nothing, and a row's copies are held out one by one."""
 
 import pickle
+import struct
 
 import dask.array as da
 import dask.dataframe as dd
@@ -82,6 +83,28 @@ def test_arrays_beside_a_matrix(rng):
         assert path.cv_deviance[0] == pytest.approx(expected)
     with pytest.raises(InputError, match=r'held-out.*row 200.*missing="drop"'):
         fit_path(np.where(held[:, None], X, y[:, None]), y, family="linear", validation=held)
+
+
+@pytest.mark.parametrize("split", ["validation", "cv", "groups"])
+def test_a_model_of_a_path_knows_its_rows(split, rng):
+    table = rows("linear", rng).assign(who=lambda t: (t.index % 6).astype(float))
+    table.loc[::9, "who"] = np.nan
+    given = "who > 3" if split == "validation" else "who"
+    own = table["who"] <= (3 if split == "validation" else 5)
+    options = {"family": "linear", "alphas": ALPHAS, "missing": "drop"}
+    model = fit_path(table, "y ~ x * z", **{split: given}, **options).model(2)
+    found = model.average_prediction(table).to_dict()["estimate"]
+    assert_allclose(found, model.predict(table[own]).mean())
+    values = table["who"].to_numpy() > 3 if split == "validation" else table["who"].to_numpy()
+    with pytest.raises(InputError, match="cannot be told"):
+        fit_path(table, "y ~ x * z", **{split: values}, **options).model().marginal_effects(table)
+
+
+def test_an_offset_adds_to_the_formulas_in_held_out_rows(rng):
+    table, options = rows("linear", rng), {"family": "linear", "alphas": ALPHAS, "validation": "t"}
+    expected = fit_path(table, "I(y - z) ~ x", **options).cv_deviance
+    path = fit_path(table, "y ~ x + offset(z)", offset=0.5, **options)
+    assert_allclose(path.cv_deviance, expected)
 
 
 def test_refit_learns_again_from_all_the_rows(rng):
@@ -188,4 +211,5 @@ def test_a_pickle_holds_no_labels_of_rows(split, rng):
     given = table["t"] if split == "validation" else "who"
     data = pickle.dumps(fit_path(table, "y ~ x", family="linear", alphas=2, **{split: given}))
     assert b"@x.org" not in data
+    assert not any(struct.pack(">d", cell) in data for cell in (*table["x"], *table["y"]))
     assert len(data) < len(table)
