@@ -94,7 +94,7 @@ def test_bagging_with_a_rare_class(rng):
     ("change", "flags", "remedy"),
     [
         ({"x": lambda d: d["y"]}, "", r"--l2 1e-4"),
-        ({"w": 0.5}, "--weights w", r"--weight-type \w+"),
+        ({"w": 0.5}, "--weights w --cov hc1", "--weight-type sampling"),
         ({"g": ["NA", "EU"] * 50}, "", r"--missing-values ''"),
         ({"x": [None, *range(99)]}, "", "--drop-missing"),
         ({"y": [0, 1, 2, 3] * 25}, "", r"--family 'multinomial'"),
