@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.formula.syntax import quoted
+from fastmle.data.readers.csv.options import Csv
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.sources.weights import UNSTATED, WEIGHT_TYPES
 from fastmle.data.terms.roles import Beside, Key, Role
@@ -64,6 +65,7 @@ def _read_sample(given: SimpleNamespace, cluster: Any, keys: Iterable[Key]) -> S
         where=given.where if isinstance(given.where, str) else None,
         weights=float(given.weights) if isinstance(given.weights, Real) else weights,
         missing=given.missing,
+        missing_values=given.X.missing_values if isinstance(given.X, Csv) else None,
         groups=tuple(dict.fromkeys(groups)),
         unnamed=tuple(name for name, v in vectors.items() if not (v is None or np.isscalar(v))),
     )

@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     where: str | None = None  # A column's name or a condition.
     weights: str | float | None = None  # A column's name, or one number for every row.
     missing: str = "raise"
+    missing_values: Sequence[str] | None = None  # As `Csv` was given them.
     groups: Sequence[str] = ()  # The expressions of absorbed factors and clusters.
     unnamed: Sequence[str] = ()  # The arguments that came as a value for each row.
     n_rows: int | None = None  # Those that had weight. Older files do not say.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastmle.data.formula.syntax import Node, quoted
-from fastmle.data.readers.opening import open_table
+from fastmle.data.readers.opening import open_table, with_missing_values
 from fastmle.data.readers.table import Table, find_name
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.weights import sum_weights
@@ -203,6 +203,7 @@ def new_data(
     """Every row of X, with the offset and exposure that are given or else the fit's own."""
     require_choice("missing", missing or "raise", ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
+    X = with_missing_values(X, model._record.sample.missing_values)
     terms, example = model._terms, X
     if is_dask(X):
         from fastmle.data.sources.dask.align import sample_of

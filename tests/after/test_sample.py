@@ -45,6 +45,14 @@ def test_every_source_gives_the_fitted_rows(gappy, tmp_path):
     assert len(model.influence(gappy).leverage) == kept.index.nunique()
 
 
+def test_a_files_codes_for_missing_values_are_remembered(table, tmp_path):
+    table.assign(x=table["x"].mask(table["t"], -99)).to_csv(path := tmp_path / "rows.csv")
+    coded = fastmle.Csv(path, missing_values=["-99.0"])
+    model = fit(coded, "y ~ x", family="logistic", missing="drop")
+    assert model.evaluate(path) == pytest.approx(model.evaluate(table[~table["t"]]))
+    assert model.evaluate(fastmle.Csv(path, missing_values=[]))["n_obs"] == len(table)
+
+
 def test_where_takes_the_place_of_the_fits_and_evaluate_has_none(table):
     model = fit(table, "y ~ x + z", family="logistic", where="z < 3")
     means = model.predict_proba(table)[:, 1]

@@ -1,6 +1,7 @@
 """Choose the reader for whatever was passed as X."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from fastmle.data.readers.arrays import as_matrix
@@ -26,6 +27,15 @@ def is_stream(X: Any) -> bool:
 def is_external(X: Any) -> bool:
     """Whether X says where the rows are to be read from, rather than holding them."""
     return _names_files(X) or is_stream(X)
+
+
+def with_missing_values(X: Any, missing_values: Sequence[str] | None) -> Any:
+    """Files are then read with these codes for a missing value, unless they name their own."""
+    if missing_values is None or not _names_files(X):
+        return X
+    options = X if isinstance(X, Csv) else Csv(X)
+    has_own = options.missing_values is not None
+    return options if has_own else replace(options, missing_values=missing_values)
 
 
 def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
