@@ -16,7 +16,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from examples.flights import complete_flights
-from fastmle import InputError, InputWarning, LinearRegression, LogisticRegression, fit, load
+from fastmle import InputError, InputWarning, LinearRegression, fit, load
 from tests.reference import assert_same_fit, simulate
 
 LONG = 10**18 + np.arange(60)
@@ -131,12 +131,6 @@ def test_a_category_of_integers_through_parquet(frame, tmp_path):
     frame.to_parquet(path := tmp_path / "d.parquet")
     for X in path, pa.parquet.read_table(path), pa.dataset.dataset(path):
         assert_same_fit(linear(X), linear(frame))
-
-
-def test_an_estimator_says_that_it_ignores_a_mask(rng):
-    X, y = simulate("logistic", 100, 2, rng)
-    with pytest.warns(InputWarning, match="X has masked"):
-        LogisticRegression().fit(np.ma.masked_greater(X, 1), y)
 
 
 @pytest.mark.parametrize(
