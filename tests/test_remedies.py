@@ -50,9 +50,9 @@ def test_an_estimator_is_told_of_its_own_penalty(estimator):
     with pytest.warns(fastmle.SeparationWarning) as caught:
         estimator().fit(X, y)
     assert estimator(**arguments(caught[0].message)).fit(X, y).model_.converged
-    with pytest.warns(fastmle.InputWarning, match="no effect") as caught:
-        estimator(l1_ratio=1).fit(X, [0, 1, 0, 1, 0, 1])
-    estimator(**arguments(caught[0].message)).fit(X, y)
+    with pytest.raises(InputError, match="ignored") as refusal:
+        estimator(l1_ratio=1).fit(X, y)
+    assert estimator(**arguments(refusal.value)).fit(X, y).model_.converged
 
 
 @pytest.mark.parametrize("estimator", [LogisticRegression, LinearRegression])

@@ -29,7 +29,7 @@ def with_category(X):
     "options", [{}, {"alpha": 0.1}, {"fit_intercept": False}, {"weight_type": "precision"}]
 )
 def test_each_is_its_own_fit(data, layout, weights, options):
-    X, Y = layout(data[0]), data[1]
+    X, Y, options = layout(data[0]), data[1], {"weight_type": "frequency"} | options
     models = LinearRegression(**options).fit(X, Y, weights).model_
     assert [*other_targets(models[0], X, Y, weights)] == [1, 2, 3]
     for model, y in zip(models, Y.T, strict=True):
