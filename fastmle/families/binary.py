@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastmle.data.readers.arrays import CHUNK, chunks, require_finite
+from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, caseless, match_label, sort_labels
-from fastmle.errors import InputError, InputWarning, listing, warn
+from fastmle.errors import InputError, listing
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier, as_classes
 
@@ -47,11 +48,7 @@ class Binary(Classifier):
                 f"y at row {row} is {value}, but a {self.name} model needs two labels, or "
                 "proportions in [0, 1]. Correct it, or use family='linear'."
             )
-        classes = _two_classes(labels, positive, self.name)
-        if positive is None:
-            _warn_of_other_order(
-                [label for label in dict.fromkeys(tally.order) if label in labels], classes
-            )
+        classes = _two_classes(tally, positive, self.name)
         numbers = {label: match_label(label, classes) or 0 for label in labels}
         totals = [sum(labels[key].weight for key in labels if numbers[key] == k) for k in (0, 1)]
         return self.with_null(Response(as_classes(classes, tally), numbers), totals, weighting)
@@ -108,9 +105,9 @@ def _first_outside(y: np.ndarray) -> tuple[int, float] | None:
     return None
 
 
-def _two_classes(labels: Mapping[Any, Seen], positive: Any, family: str) -> list[Any]:
+def _two_classes(tally: OutcomeSummary, positive: Any, family: str) -> list[Any]:
     """The negative class, then the positive."""
-    classes = [*labels]
+    classes = [*(labels := tally.labels)]
     if len(labels) > 2:
         spellings: dict[Any, tuple[Any, int]] = {}
         for label, (row, _) in labels.items():
@@ -130,26 +127,23 @@ def _two_classes(labels: Mapping[Any, Seen], positive: Any, family: str) -> list
             f"y has only one class ({listing(classes)}) in the rows that have weight. "
             f"A {family} model needs rows of both classes."
         )
+    if not tally.order:
+        require_one_spelling("y", classes)
     classes = sort_labels(classes)
     if positive is None:
-        return classes
+        return classes[::-1] if _is_declared_first(classes[1], tally) else classes
     number = match_label(positive, classes)
     if number is None:
         raise InputError(f"positive={positive!r} is not in y. Use one of {listing(classes)}.")
     return [classes[1 - number], classes[number]]
 
 
-def _warn_of_other_order(declared: list[Any], classes: list[Any]) -> None:
-    """An order that is merely Python's sorted one was not chosen by anyone."""
-    if declared == classes[::-1] and declared != sorted(declared):
-        low, high = (listing([label]) for label in declared)
-        warn(
-            InputWarning(
-                f"y's own order is {low} < {high}, but the positive class is {low}, which sorts "
-                f"last. So the signs are the opposite of R's. Pass positive={high} for R's, or "
-                f"positive={low} to keep these."
-            )
-        )
+def _is_declared_first(label: Any, tally: OutcomeSummary) -> bool:
+    """An unranked list that is merely in Python's order, as Yes, no is, was chosen by nobody."""
+    declared = [level for level in dict.fromkeys(tally.order) if level in tally.labels]
+    if len(declared) < len(tally.labels) or (not tally.is_ranked and declared == sorted(declared)):
+        return False
+    return bool(declared[0] == label or (declared[2:] and caseless(declared[0]) == caseless(label)))
 
 
 def _sum_proportions(y: np.ndarray, weights: np.ndarray | None) -> Mapping[str, float]:

@@ -11,7 +11,7 @@ import numpy as np
 from fastmle.data.readers.table import RANKED, Coded
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
-from fastmle.data.terms.labels import count_labels, match_label, number_labels
+from fastmle.data.terms.labels import count_labels, match_label, number_labels, sort_labels
 from fastmle.errors import InputError, listing
 from fastmle.families.base import Family, Response
 
@@ -24,8 +24,9 @@ class Classifier(Family):
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         labels = count_labels(y, weights, self.most_labels, self.skips_absent_labels)
         if isinstance(y, Coded):
-            order, is_ranked = y.levels if y.declared else (), y.declared == RANKED
-            return OutcomeSummary(labels=labels, order=order, is_ranked=is_ranked)
+            # Any category has an order, which is how `describe` tells it from plain text.
+            order = y.levels if y.declared else sort_labels([*labels]) if y.is_category else ()
+            return OutcomeSummary(labels=labels, order=order, is_ranked=y.declared == RANKED)
         return OutcomeSummary(labels=labels, dtype=y.dtype)
 
     def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:

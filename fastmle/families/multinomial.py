@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, sort_labels
@@ -46,6 +47,8 @@ class Multinomial(Classifier):
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         self.require_discrete(labels := tally.labels)
+        if not tally.order:
+            require_one_spelling("y", labels)
         classes = [label for label in dict.fromkeys(tally.order) if label in labels]
         classes = classes if len(classes) == len(labels) else sort_labels([*labels])
         return self.with_classes(classes, tally, weighting)

@@ -1,14 +1,19 @@
 """Tell a formula from a column's name, and settle what it implies for the other arguments."""
 
+from dataclasses import replace
 from typing import Any
 
+from fastmle.data.formula.evaluation import arguments, constant
 from fastmle.data.formula.formula import Formula
 from fastmle.data.readers.opening import open_table
 from fastmle.data.readers.table import find_name
 from fastmle.data.sources.dask import SharedFiles, is_dask
-from fastmle.errors import InputError
+from fastmle.data.sources.row_summary import OutcomeSummary
+from fastmle.data.terms.labels import match_label, sort_labels
+from fastmle.errors import InputError, listing
 from fastmle.families.base import Family
 from fastmle.families.binary import Binary
+from fastmle.families.ordinal import Ordinal
 
 
 def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
@@ -34,6 +39,25 @@ def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
     return X, formula
 
 
+def reference_class(formula: Formula | None) -> Any:
+    """The `ref` of an outcome such as factor(y, ref='no'), or None."""
+    if formula is None or not formula.outcome.is_call("factor", "C"):
+        return None
+    ref = arguments(formula.outcome).get("ref")
+    return None if ref is None else constant(ref)
+
+
+def with_first_class(tally: OutcomeSummary, ref: Any) -> OutcomeSummary:
+    """With `ref` at the head of y's order."""
+    if ref is None:
+        return tally
+    classes = [label for label in dict.fromkeys(tally.order) if label in tally.labels]
+    classes = classes if len(classes) == len(tally.labels) else sort_labels([*tally.labels])
+    if (first := match_label(ref, classes)) is None:
+        raise InputError(f"The reference class {ref!r} is not in y. Use one of {listing(classes)}.")
+    return replace(tally, order=[classes.pop(first), *classes], is_ranked=True)
+
+
 def require_fit_for(
     formula: Formula, family: Family, columns: Any, weights: Any, fit_intercept: Any
 ) -> None:
@@ -43,6 +67,13 @@ def require_fit_for(
         raise InputError("The formula has + 1, but fit_intercept=False. Leave out one of them.")
     if any(node.is_call("offset") for node in formula.right.walk()):
         family.refuse("offset")
+    if reference_class(formula) is not None and (
+        isinstance(family, Ordinal) or not family.has_labels
+    ):
+        raise InputError(
+            f"The outcome has a `ref`, but {family.title} has no reference class. Leave it out. "
+            "For an order of levels, write factor(y, levels=c('low', 'mid', 'high'))."
+        )
     if formula.trials and not isinstance(family, Binary):
         raise InputError(
             f"cbind() holds successes and failures, which {family.title} has not. Use "

@@ -26,6 +26,9 @@ from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family, Response
+from fastmle.families.binary import Binary
+from fastmle.families.ordinal import Ordinal
+from fastmle.fitting.formulas import reference_class, with_first_class
 from fastmle.fitting.options import Options
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.threads import thread_limit
@@ -78,6 +81,15 @@ def _describe(data: Opened, summary: RowSummary, positive: Any, family: Family) 
     return response
 
 
+def _needing_order(meaning: DataOptions, options: Options, positive: Any) -> DataOptions:
+    family, keys = options.family, [*(options.constraints.monotone or ())]
+    if isinstance(family, Ordinal) or (
+        isinstance(family, Binary) and positive is None and reference_class(meaning.formula) is None
+    ):
+        keys.append(Role.Y)
+    return replace(meaning, needs_order=keys)
+
+
 def _require_parameters(terms: Terms, options: Options) -> None:
     if not terms.names and not options.fit_intercept:
         raise InputError("X has no columns and fit_intercept=False, so there is nothing to fit.")
@@ -127,6 +139,7 @@ def prepare(
         stack.enter_context(thread_limit(options.n_threads))
         stack.enter_context(single_threaded_blas())
         summarise = partial(RowSummary.of, options.family.tally, options.weight_type)
+        meaning = _needing_order(meaning, options, positive)
         data: Opened
         if is_partitioned(X):
             from fastmle.data.sources.dask.open import PartitionedData
@@ -136,8 +149,9 @@ def prepare(
             data = open_data(X, meaning, stack, on_read)
         with _placing_rows(data, meaning):
             summary = data.summary(summarise)
+            tally = with_first_class(summary.tally, reference_class(meaning.formula))
             _require_parameters(data.terms, options)
-            response = _describe(data, summary, positive, options.family)
+            response = _describe(data, summary._replace(tally=tally), positive, options.family)
             options.require_size(
                 count_parameters(data.terms, response, options), response.n_predictors
             )

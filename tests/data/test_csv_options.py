@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastmle import Csv, InputError, InputWarning, fit, load
+from fastmle import Csv, InputError, fit, load
 from tests.data.test_files import CLEAN, FRAME, logistic, saved, with_cell  # noqa: F401
 from tests.reference import assert_same_fit
 
@@ -95,15 +95,19 @@ def test_names(sep, header, saved):
 def test_codes_that_are_one_number(saved):
     path = saved(column(["250", "250.0", "250.00", "401"] + ["401"] * 2))
     for options in {"categorical": "x"}, {"cluster": "x"}:
-        with pytest.warns(InputWarning, match=r"'250\.0', which was taken for '250'.*text="):
+        with pytest.raises(InputError, match=r"'250' and '250\.0'.*text=.*factor\(I"):
             linear(path, **options)
+    with pytest.raises(InputError, match="one number"):
+        linear(path, absorb="x")
+    assert fit(path, "y ~ factor(I(x))", family="linear").levels["factor(I(x))"] == (250, 401)
     assert linear(Csv(path, text="x")).levels["x"] == ("250", "250.0", "250.00", "401")
 
 
 def test_codes_with_leading_zeros(saved):
     path = saved(column(["10001", "02116"] * 3))
-    with pytest.warns(InputWarning, match="'02116'.*text="):
+    with pytest.raises(InputError, match=r"line 3.*'02116'.*text=.*I\(x\)"):
         linear(path)
+    assert fit(path, "y ~ I(x)", family="linear").names[1:] == ("I(x)",)
     model = linear(Csv(path, text=["x"]))
     assert model.names[1:] == ("x[10001]",)
     assert_array_equal(model.predict(path), model.predict({"x": ["10001", "02116"] * 3}))
@@ -114,9 +118,29 @@ def test_another_spelling_at_prediction(saved, tmp_path):
     model = load(tmp_path / "m.json")
     model.predict(saved(column(["3.1", "3.20", "3.2"] * 2)))
     path = saved(column(["3.10"] * 6))
-    with pytest.warns(InputWarning, match=r"'3\.10'.*text="):
+    with pytest.raises(InputError, match=r"'3\.10'.*text="):
         model.predict(path)
     assert np.isnan(model.predict(Csv(path, text="x"), unseen="nan")).all()
+    of_numbers = linear({"x": [3.1, 3.2] * 2, "y": [1, 2, 2, 4]}, categorical="x")
+    assert_array_equal(of_numbers.predict(path), of_numbers.predict({"x": [3.1] * 6}))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ 1", {"where": "x in ['NA', 'EU']"}),
+        ("y ~ 1", {"where": "x == 'NA' | x == 'EU'", "missing": "drop"}),
+        ("y ~ I(x == 'NA')", {"missing": "indicator"}),
+        ("y ~ factor(x, levels=c('NA', 'EU', 'AS'))", {"missing": "drop"}),
+    ],
+)
+def test_a_search_for_a_word_that_means_missing(formula, options, saved):
+    path = saved(column(["NA", "EU", "AS"] * 2))
+    with pytest.raises(InputError, match=r"'NA' was read as a missing.*missing_values=\[\]"):
+        fit(path, formula, family="linear", **options)
+    model = fit(Csv(path, missing_values=[]), formula, family="linear", **options)
+    assert model.n_obs == (4 if "where" in options else 6)
+    assert fit(path, "y ~ 1", family="linear", where="fill(x, 'NA') == 'NA'").n_obs == 2
 
 
 @pytest.mark.parametrize("sep", ",\t ")

@@ -7,11 +7,10 @@ import os
 import tempfile
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastmle import Csv, InputError, InputWarning, fit
+from fastmle import Csv, InputError, fit
 from tests.reference import assert_same_fit
 from tests.sources import table
 
@@ -48,7 +47,7 @@ FORMS = {
     "CR": CLEAN.replace("\n", "\r"),
     "quoted": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "spaces": CLEAN.replace(",", " , ").replace("\n", " \n "),
-    "empty rows": CLEAN.replace("no\n", "no\n\n,,,,\n  \n,,\n"),
+    "empty rows": CLEAN.replace("no\n", "no\n\n  \n,,\n"),
     "title": "Survey, with y\n\nTarget:,y\n" + CLEAN,
     "index": FRAME.to_csv(),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -68,6 +67,36 @@ def test_forms_that_give_the_clean_model(form, saved):
     assert (model.names, model.classes.tolist()) == (expected.names, ["no", "yes"])
     assert_same_fit(model, expected)
     assert_array_equal(expected.log_prob(path, "y"), expected.log_prob(FRAME, "y"))
+
+
+@pytest.mark.parametrize("row", [0, 2, 3])
+@pytest.mark.parametrize(
+    ("header", "empty"), [("x,id,z", ",,"), ("x\tz", " \t"), ("x", ""), ("x", '""')]
+)
+def test_a_row_of_empty_cells_has_a_prediction_of_its_own(header, empty, row, saved):
+    model, x = fit({"x": [0, 1, 2], "y": [1, 2, 4]}, "y", family="linear"), np.arange(4.0)
+    lines = [empty if k == row else header.replace("x", str(k)) for k in range(4)]
+    path, x[row] = saved("\n".join([header, *lines]) + "\n\n"), np.nan
+    if lines[-1]:
+        with pytest.raises(InputError, match=f"line {row + 2}, column 'x' is NaN or missing"):
+            model.predict(path)
+    else:
+        x = x[:-1]  # Empty lines at the end of a file are no rows.
+    assert_array_equal(model.predict(path, missing="nan"), model.predict({"x": x}, missing="nan"))
+
+
+def test_rows_of_empty_cells_are_no_observations(saved):
+    lines = CLEAN.splitlines(keepends=True)
+    path = saved("".join([*lines[:9], ",,,,\n", *lines[9:], ",,,,\n" * 3]))
+    for options in {}, {"where": "a > 0"}, {"missing": "drop"}, {"missing": "indicator"}:
+        model = logistic(path, **options)
+        assert_same_fit(model, logistic(FRAME, **options))
+        assert model.n_dropped == 4 * ("missing" in options)
+    y = np.arange(204.0)  # Beside an array, they keep their places.
+    model = fit(path, y, family="linear", missing="drop")
+    assert_same_fit(model, fit(FRAME, np.delete(y, [8, 201, 202, 203]), family="linear"))
+    with pytest.raises(InputError, match=r"line 10.*missing"):
+        fit(path, y, family="linear")
 
 
 @pytest.mark.parametrize(
@@ -215,15 +244,10 @@ def test_spilled_blocks_never_outlive_the_fit(ending, saved, tmp_path, monkeypat
 
 
 def test_numeric_categories_are_the_same_from_text_and_frames(saved):
-    path = saved(
-        pd.concat([FRAME, FRAME.astype({"count": float})])
-        .to_csv(index=False, float_format="%.2f")
-        .replace(",3.00,", ",3,", 5)
-    )
-    with pytest.warns(InputWarning, match="one number"):
-        model = fit(path, "a", family="linear", categorical=["count"], reference={"count": "3"})
+    path = saved(FRAME.astype({"count": float}).to_csv(index=False))
+    model = fit(path, "a", family="linear", categorical=["count"], reference={"count": "3"})
     assert model.levels["count"][:3] == (3, 0, 1)
-    assert_array_equal(model.predict(path)[:200], model.predict(FRAME))
+    assert_array_equal(model.predict(path), model.predict(FRAME))
 
 
 def test_labels_that_equal_the_targets_name_are_not_the_header(saved):
@@ -254,8 +278,9 @@ def test_globs_keep_partitions_and_a_folder_called_na(tmp_path):
 
 def test_arrays_may_go_with_a_file(saved):
     path, y = saved(FRAME.drop(columns="y").to_csv()), FRAME["y"].to_numpy(str)
-    model = fit(path, y, family="logistic", offset=0.5, weights=FRAME["count"])
-    assert_same_fit(model, logistic(FRAME, offset=0.5, weights=FRAME["count"]))
+    options = {"offset": 0.5, "weights": 1 + FRAME.index % 3, "weight_type": "frequency"}
+    model = fit(path, y, family="logistic", **options)
+    assert_same_fit(model, logistic(FRAME, **options))
     for wrong in (y[:-1], np.append(y, "no")):
         with pytest.raises(InputError, match=f"rows but y has {len(wrong)}"):
             fit(path, wrong, family="logistic")

@@ -1,4 +1,4 @@
-"""The data that is fitted is the data that the caller meant. Otherwise there is a warning."""
+"""The data that is fitted is the data that the caller meant. Otherwise it is refused."""
 
 import decimal
 import os
@@ -16,7 +16,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from examples.flights import complete_flights
-from fastmle import InputError, InputWarning, LinearRegression, LogisticRegression, fit, load
+from fastmle import InputError, InputWarning, LogisticRegression, fit, load
 from tests.reference import assert_same_fit, simulate
 
 LONG = 10**18 + np.arange(60)
@@ -51,42 +51,16 @@ def test_a_category_that_is_also_the_cluster_stays_a_predictor(frame, held):
     assert linear(held(frame), cluster="id").names == ("Intercept", "x")
 
 
-@pytest.mark.parametrize("role", ["y", "weights", "offset", "cluster", "where"])
-def test_an_index_in_another_order(role, frame):
-    series = frame["id"] > 9 if role == "where" else frame["id"] + 1
-    X, given = frame[["x"]].sample(frac=1, random_state=0), {"y": frame["y"].to_numpy()}
-    with pytest.warns(InputWarning, match=f"index of {role}"):
-        model = linear(X, **given | {role: series})
-    assert_same_fit(model, linear(X, **given | {role: series.to_numpy()}))
-    assert "index of" in str(model.summary())
-    linear(X, **given | {role: series.loc[X.index]})
-    linear(X.set_axis(X.index + 1000), **given | {role: series})
-    with pytest.warns(InputWarning, match="index of y"):
-        LinearRegression().fit(X, series)
-
-
-def test_y_is_no_predictor_of_itself(frame, held):
-    X, expected = held(frame), linear(frame)
-    model = linear(X, frame["y"] if isinstance(X, os.PathLike) else X["y"])
-    assert model.names == expected.names
-    assert_same_fit(model, expected)
-    with pytest.warns(InputWarning, match="'y' equals y.*exclude"):
-        linear(X, frame["y"].to_numpy())
-    assert_same_fit(linear(X, frame["y"].to_numpy(), exclude="y"), expected)
-    assert "x" in linear(frame[["x"]], frame["x"] + frame["y"].to_numpy()).names
-    labelled = frame.assign(y=np.where(frame["y"] > 0, "yes", "no"))
-    assert fit(labelled, labelled["y"], family="logistic").names == expected.names
-
-
 @pytest.mark.parametrize(
     "wrap", [pd.Series, lambda y: y, pd.CategoricalIndex, pa.array, pd.DataFrame]
 )
 def test_a_declared_order_of_labels(wrap, frame):
     X = frame[["x"]]
     y = wrap(pd.cut(frame["y"].to_numpy(), [-99, 0, 99], labels=["low", "high"]))
-    with pytest.warns(InputWarning, match="positive='high'"):
-        model = fit(X, y, family="logistic")
-    assert_allclose(fit(X, y, family="logistic", positive="high").params, -model.params)
+    model = fit(X, y, family="logistic")
+    assert model.classes.tolist() == ["low", "high"]
+    assert_same_fit(model, fit(X, frame["y"] > 0, family="logistic"))
+    assert_allclose(fit(X, y, family="logistic", positive="low").params, -model.params)
     y = wrap(pd.qcut(frame["y"].to_numpy(), 3, labels=["low", "mid", "high"]))
     assert fit(X, y, family="multinomial").classes.tolist() == ["low", "mid", "high"]
 
@@ -119,11 +93,54 @@ def test_long_labels(frame, held):
     assert model.evaluate(X, "y", missing="nan")["n_obs"] == 599
 
 
+@pytest.mark.parametrize("ordered", [False, True])
+def test_the_positive_class_is_the_second_that_was_declared(ordered, frame, held):
+    is_high = frame["y"] > 0
+    y = pd.Categorical(np.where(is_high, "high", "low"), ["low", "high"], ordered)
+    X, expected = held(frame[["x"]].assign(y=y)), fit(frame[["x"]], is_high, family="probit")
+    for outcome in "factor(y, levels=c('low', 'high'))", "C(y, ref='low')":
+        assert_same_fit(fit(X, f"{outcome} ~ x", family="probit"), expected)
+    assert_allclose(fit(X, "C(y, ref='high') ~ x", family="probit").params, -expected.params)
+    if not (str(X).endswith(".csv") or isinstance(X, pl.DataFrame)):  # Those lose the order.
+        assert_same_fit(fit(X, "y", family="probit"), expected)
+
+
+def test_an_order_that_nobody_chose(frame):
+    y = pd.Categorical(np.where(frame["y"] > 0, "Yes", "no"))
+    assert fit(frame[["x"]], y, family="logistic").classes.tolist() == ["no", "Yes"]
+
+
+def test_a_reference_class(frame):
+    frame = frame.assign(y=np.array([*"abc"])[frame["id"] % 3])
+    assert fit(frame, "C(y, ref='b') ~ x", family="multinomial").classes.tolist() == [*"bac"]
+    for family, ref in ("multinomial", "z"), ("logistic", "z"), ("ordinal", "a"), ("linear", "a"):
+        with pytest.raises(InputError, match="reference class"):
+            fit(frame, f"C(y, ref='{ref}') ~ x", family=family, where="y != 'c'")
+
+
+def test_an_order_that_parquet_loses(frame, tmp_path):
+    rank = pd.qcut(frame["y"], 3, labels=[3, 2, 1])
+    frame.assign(rank=rank).to_parquet(path := tmp_path / "d.parquet")
+    for X in path, pa.parquet.read_table(path), pa.dataset.dataset(path):
+        for formula, options in [
+            ("rank ~ x", {"family": "ordinal"}),
+            ("factor(rank) ~ x", {"family": "logistic", "where": "rank > 1"}),
+            ("y ~ rank", {"family": "linear", "monotone": {"rank": "increasing"}}),
+        ]:
+            with pytest.raises(InputError, match=r"order of the levels of 'rank'.*levels=c"):
+                fit(X, formula, **options)
+    model = fit(path, "factor(rank, levels=c(3, 2, 1)) ~ x", family="ordinal")
+    assert_same_fit(model, fit(frame[["x"]], rank, family="ordinal"))
+
+
 def test_ids_that_floats_have_already_merged(frame):
-    with pytest.warns(InputWarning, match="too coarse"):
-        linear(frame, cluster=1e18 + 100.0 * frame["id"].to_numpy())
-    with pytest.warns(InputWarning, match="too coarse"):
-        linear(frame.assign(id=(2**24 + frame["id"]).astype("float32")), categorical="id")
+    coarse = frame.assign(id=(2**24 + frame["id"]).astype("float32"))
+    for options in {"categorical": "id"}, {"cluster": "id"}, {"absorb": "id"}:
+        with pytest.raises(InputError, match="too coarse"):
+            linear(coarse, **options)
+    with pytest.raises(InputError, match="too coarse"):
+        linear(frame[["x"]].to_numpy(), frame["y"], cluster=1e18 + 100.0 * frame["id"])
+    assert len(linear(frame.astype({"id": "float32"}), categorical="id").levels["id"]) == 60
 
 
 def test_a_category_of_integers_through_parquet(frame, tmp_path):
@@ -150,8 +167,8 @@ def test_a_table_with_a_log_is_refused(mark, reader, frame, tmp_path):
     for X in tmp_path, tmp_path / "data", tmp_path / "data" / "*" / "*.parquet":
         with pytest.raises(InputError, match=reader):
             linear(X)
-    with pytest.warns(InputWarning, match=reader):
-        linear(sorted(tmp_path.rglob("*.parquet")), exclude="id")
+    with pytest.raises(InputError, match=reader):
+        linear(sorted(tmp_path.rglob("*.parquet")))
 
 
 @pytest.fixture
@@ -189,21 +206,28 @@ def test_an_unreadable_folder_is_an_error(pattern, lake, monkeypatch):
         linear(lake / pattern)
 
 
-def test_a_data_file_with_a_hidden_name_is_mentioned(lake, frame):
-    frame.to_parquet(lake / "_late.parquet")
-    with pytest.warns(InputWarning, match="_late.parquet"):
-        assert linear(lake).n_obs == 600
+@pytest.mark.parametrize("name", ["_late.parquet", "_2023/late.parquet"])
+def test_data_under_a_name_that_may_hide_it(name, frame, tmp_path):
+    frame.to_parquet(first := tmp_path / "first.parquet")
+    for own in "_SUCCESS", "_common_metadata", "_started_1", "_temporary/0.parquet", name:
+        (tmp_path / own).parent.mkdir(exist_ok=True)
+        assert linear(tmp_path).n_obs == 600
+        frame.to_parquet(tmp_path / own)
+    for X in tmp_path, tmp_path / "*", tmp_path / "**" / "*.parquet":
+        with pytest.raises(InputError, match=r"late\.parquet holds rows.*list the files"):
+            linear(X)
+    assert linear([first, tmp_path / name]).n_obs == 1200
+    assert linear(tmp_path / "_[2l]*").n_obs == 600
 
 
 @pytest.mark.parametrize("pattern", ["*/*.parquet", "*"])
 def test_paths_that_a_shell_has_expanded(pattern, lake):
+    (lake / "_SUCCESS").touch()
+    lake = lake.rename(lake.with_name("run=7"))
     paths = sorted(lake.glob(pattern))
-    with pytest.warns(InputWarning, match="differ in 'id'"):
-        model = linear(paths)
-    assert_same_fit(model, linear(paths, exclude="id"))
-    assert_same_fit(linear(paths, columns=["x", "id"]), linear(lake))
-    assert_same_fit(linear(paths, categorical="id"), linear(lake, categorical="id"))
-    assert linear(paths[:1]).names == ("Intercept", "x")
+    assert linear(paths).names == ("Intercept", "x", "id")
+    assert_same_fit(linear(paths), linear(lake / pattern))
+    assert linear(paths[-1:]).names == ("Intercept", "x")
 
 
 def test_a_flipped_bit_fails_its_checksum(frame, tmp_path):
@@ -243,11 +267,56 @@ def test_sparse_indices(options, rng):
                 call()
 
 
-@pytest.mark.parametrize("other", ["Male", "male.", "\uff4dale"])
-def test_levels_that_are_nearly_the_same(other, frame, held):
-    sex = np.array(["male", "female", other])[frame["id"] % 3]
-    with pytest.warns(InputWarning, match=f"'{other}'.*kept apart"):
-        assert len(linear(held(frame.assign(sex=sex))).levels["sex"]) == 3
+@pytest.fixture
+def people(frame):
+    """Only the last partition has the other spelling."""
+    sex = np.where(frame["id"] % 2, "male", "female").astype(object)
+    sex[400:] = np.where(frame["id"][400:] % 2, "Male", "female")
+    return frame.assign(sex=sex)
+
+
+@pytest.mark.parametrize("other", ["male ", "male.", "\uff4dale"])
+def test_other_spellings_of_a_level(other, people):
+    with pytest.raises(InputError, match=f"differ only in case.*'{other}'"):
+        linear(people.replace("Male", other))
+
+
+@pytest.mark.filterwarnings("ignore::fastmle.InferenceWarning")  # There are only three clusters.
+def test_levels_that_are_nearly_the_same(people, held):
+    X = held(people)
+    uses = [{}, {"where": "sex == 'male'"}, {"cluster": "sex"}, {"cluster": ["sex", "id"]}]
+    for options in uses + [{"absorb": "sex"}] * (not isinstance(X, dd.DataFrame)):
+        with pytest.raises(InputError, match="differ only in case"):
+            linear(X, columns=["x"] if options else None, **options)
+    for formula in "sex ~ x", "y ~ x:sex", "y ~ I(sex in ['male'])":
+        with pytest.raises(InputError, match="differ only in case"):
+            fit(X, formula, family="multinomial" if formula[0] == "s" else "linear")
+    assert linear(X, "y ~ x", where="sex in ['male', 'Male']").n_obs == 300
+    assert linear(X, "y ~ x", where="factor(sex) == 'male'").n_obs == 200
+    assert linear(X, "y ~ x", where="sex == 'female'").n_obs == 300
+    assert len(linear(X, "y ~ factor(sex)").names) == 3
+
+
+@pytest.mark.filterwarnings("ignore::fastmle.InferenceWarning")
+@pytest.mark.parametrize("by_type", [False, True])
+def test_a_declared_category_keeps_its_spellings(by_type, people, held):
+    X = held(people.astype({"sex": "category"}) if by_type else people)
+    declared = {} if by_type and not str(X).endswith(".csv") else {"categorical": "sex"}
+    assert len(linear(X, **declared).levels["sex"]) == 3
+    assert linear(X, "y ~ sex", where="sex != 'male'", **declared).n_obs == 400
+    assert len(fit(X, "sex ~ x", family="multinomial", **declared).classes) == 3
+    for cluster in "sex", ["sex"]:
+        assert "3 groups" in str(linear(X, "y ~ x", cluster=cluster, **declared).summary())
+
+
+def test_spellings_in_arrays(people):
+    X, sex = people[["x"]].to_numpy(), people["sex"].to_numpy(str)
+    with pytest.raises(InputError, match="differ only in case"):
+        fit(X, sex, family="multinomial")
+    with pytest.raises(InputError, match="differ only in case"):
+        linear(X, people["y"], cluster=sex)
+    with pytest.raises(InputError, match="differ only in case"):
+        fit(X[1::2], sex[1::2], family="logistic")
 
 
 @pytest.mark.parametrize("missing", ["raise", "drop"])
@@ -300,13 +369,6 @@ def test_too_many_columns_are_refused_before_they_are_named():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e7
-
-
-def test_a_stream_is_read_once(frame):
-    stream = pa.table(frame).to_reader()
-    model = linear(stream)
-    with pytest.raises(InputError, match="only once"):
-        model.predict(stream)
 
 
 def test_healthy_real_data_gives_no_warning(tmp_path):

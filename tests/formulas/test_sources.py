@@ -170,3 +170,21 @@ def test_the_command(frame, tmp_path, monkeypatch, capsys):
     assert_allclose(pd.read_csv("p.csv")["prediction"], expected.predict(frame))
     assert main([*command, "y ~ x + + ) z"]) == 2
     assert capsys.readouterr().err.endswith("  y ~ x + + ) z\n            ^\n")
+
+
+@pytest.mark.parametrize("cut", ["cut(x, c(-Inf, 0, 1, Inf))", "cut(exp(x / 9), 3)"])
+def test_cut_gives_missing_values_a_band(cut, rng, tmp_path):
+    x, z = rng.standard_normal((2, 400))
+    x[::5] = np.nan
+    table = pd.DataFrame({"x": x, "z": z, "y": np.nan_to_num(x, nan=3) + z**2})
+    model = fit(table, f"y ~ {cut} + z", family="linear", missing="indicator")
+    assert model.names[-2:] == (f"{cut}[(missing)]", "z")
+    bands = pd.cut(np.exp(x / 9), 3) if "exp" in cut else pd.cut(x, [-np.inf, 0, 1, np.inf])
+    expected = fit(table.assign(x=bands.codes % 4), "y ~ factor(x) + z", family="linear")
+    reference.assert_same_fit(model, expected)
+    model.save(tmp_path / "m.json")
+    assert_allclose(
+        fastmle.load(tmp_path / "m.json").predict(table),
+        expected.predict(table.assign(x=bands.codes % 4)),
+    )
+    assert not fit(table, f"y ~ {cut} + x", family="linear", missing="indicator").aliased

@@ -4,7 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -42,6 +42,8 @@ _TRANSFORMS: dict[str, Callable[..., Transform]] = {
 }
 # These see a column's missing values, even where missing="indicator" fills them for the others.
 _UNFILLED = "is_missing", "fill", "factor", "C"
+# In what a cut() learnt, this says that missing values have a band. Older models fill them first.
+HAS_MISSING_BAND = "has_missing_band"
 # Those of fixest and mgcv, where the nearest name would lead to another model.
 _FOREIGN = {
     "i": "For levels write C(g, ref=...), and for a slope in each write C(g):x.",
@@ -137,6 +139,12 @@ def learns(node: Node) -> bool:
     return (transform := transform_of(node)) is not None and transform.learns
 
 
+def banded_columns(node: Node) -> list[str]:
+    """For a cut(), the columns whose missing values leave it without an interval."""
+    sees_missing = any(part.is_call(*_UNFILLED) for part in walk(node))
+    return columns_of(node) if node.is_call("cut") and not sees_missing else []
+
+
 def is_basis(node: Node) -> bool:
     return (transform := transform_of(node)) is not None and transform.is_basis
 
@@ -213,6 +221,12 @@ class Scope:
             return np.where(absent(values), from_days(mean), as_dates(values))
         return np.where(absent(values), mean, as_numbers(values))
 
+    def _with_missing_band(self, node: Node, bands: Coded) -> Coded:
+        filled = [name for name in columns_of(node) if name in self.fills]
+        lacking = np.logical_or.reduce([absent(self.column(name)) for name in filled])
+        codes = np.where(lacking, np.int16(len(bands.levels)), bands.codes)
+        return replace(bands, codes=codes, levels=[*bands.levels, None])
+
     def _compute(self, node: Node) -> Any:
         if node.op == "constant":
             return node.value
@@ -222,7 +236,8 @@ class Scope:
             return self.column(node.text)
         if transform := transform_of(node):
             x = numbers_for(self.value(operands(node)[0]))
-            return transform.apply(x, self.learnt[node.text] if transform.learns else {})
+            value = transform.apply(x, learnt := self.learnt.get(node.text, {}))
+            return self._with_missing_band(node, value) if HAS_MISSING_BAND in learnt else value
         if node.op == "call":
             given = {
                 name: constant(arg)

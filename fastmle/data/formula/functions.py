@@ -16,6 +16,7 @@ from fastmle.data.formula.values import (
     is_truth,
 )
 from fastmle.data.readers.arrow import from_arrow
+from fastmle.data.readers.spelling import why_no_clear_match
 from fastmle.data.readers.table import RANKED, Coded, Read, plain_level
 
 
@@ -39,10 +40,10 @@ def _fill(x: Any, value: Any) -> Any:
     if isinstance(value, str) or (isinstance(x, Coded) and not is_truth(x)):
         if not isinstance(value, str | float):
             raise MisuseError("a category can be filled only with a constant, such as 'unknown'.")
-        x = factor(x)
+        x = x if isinstance(x, Coded) and not is_truth(x) else factor(x)
         codes = np.where(absent(x), np.int32(len(x.levels)), x.codes)
         level = str(plain_level(value)) if x.is_text or x.is_literal else plain_level(value)
-        return replace(x, codes=codes, levels=[*x.levels, level])
+        return replace(x, codes=codes, levels=[*x.levels, level], missing_marks=frozenset())
     return np.where(absent(x), as_numbers(value), as_numbers(x))
 
 
@@ -56,10 +57,13 @@ def factor(x: Any, ref: Any = None, levels: Any = None) -> Coded:
         raise MisuseError("it needs a column.")
     elif not isinstance(x, Coded):
         x = from_arrow(pa.array(x, from_pandas=True), "factor()", Read.CATEGORY)
+    x = replace(x, is_chosen=True)
     if levels is None:
         return x
     if not isinstance(levels, tuple) or not all(isinstance(k, str | float) for k in levels):
         raise MisuseError("`levels` needs a list of constants, such as c('low', 'high').")
+    if cause := why_no_clear_match(x, [k for k in levels if isinstance(k, str)]):
+        raise MisuseError(cause)
     order = [*dict.fromkeys(map(plain_level, levels))]
     places = {str(level): k for k, level in enumerate(order)}
     codes = x.lookup(

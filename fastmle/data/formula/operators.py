@@ -1,7 +1,8 @@
 """Arithmetic, comparisons and logic inside a call, with R's rules for missing values."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -19,6 +20,7 @@ from fastmle.data.formula.values import (
     to_days,
     truths,
 )
+from fastmle.data.readers.spelling import why_no_clear_match
 from fastmle.data.readers.table import Coded, plain_level
 
 _LONGEST_RANGE = 10_000
@@ -41,10 +43,16 @@ def _is_words(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, Coded) and not is_truth(value))
 
 
+def _require_clear_match(column: Coded, words: Collection[str]) -> None:
+    if cause := why_no_clear_match(column, words):
+        raise MisuseError(cause)
+
+
 def _compare_levels(function: Callable[[Any, Any], Any], column: Coded, word: str) -> Any:
     """Levels are compared as text or, if they have a declared order, by that."""
     texts = [None if level is None else str(level) for level in column.levels]
     if function in (operator.eq, operator.ne):
+        _require_clear_match(column, [word])
         results = [function(text, word) for text in texts]
     elif column.declared and word in texts:
         results = [function(k, texts.index(word)) for k in range(len(texts))]
@@ -98,8 +106,11 @@ def _is_in(value: Any, choices: Any) -> Any:
     if not all(isinstance(choice, str | float | int) for choice in choices):
         raise MisuseError("`in` needs a list of constants, such as c('a', 'b').")
     if isinstance(value, Coded) and all(isinstance(choice, str) for choice in choices):
-        wanted = {*choices}
+        _require_clear_match(value, wanted := dict.fromkeys(choices))
         return value.lookup([k is not None and str(k) in wanted for k in value.levels], False, bool)
+    if isinstance(value, Coded):  # The words are checked together, and not one by one.
+        _require_clear_match(value, [choice for choice in choices if isinstance(choice, str)])
+        value = replace(value, is_chosen=True)
     return reduce(
         operator.or_, (_is_true(_compare(operator.eq, value, c)) for c in choices), np.False_
     )

@@ -1,5 +1,7 @@
 """Arrow's arrays as columns, and what pandas writes into Arrow's schemas."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -8,6 +10,7 @@ import numpy as np
 from fastmle.data.readers.arrays import as_numbers
 from fastmle.data.readers.table import (
     LARGEST_EXACT,
+    LISTED,
     RANKED,
     TRUTHS,
     Coded,
@@ -15,23 +18,33 @@ from fastmle.data.readers.table import (
     Read,
     from_levels,
 )
-from fastmle.errors import InputError, InputWarning, warn
+from fastmle.errors import InputError
 
 
 class PandasNotes(NamedTuple):
-    index_names: list[str]
-    categories: list[str]  # Parquet stores a category of numbers as plain numbers.
+    index_names: Collection[str] = ()
+    categories: Collection[str] = ()  # Parquet stores a category of numbers as plain numbers.
+    lost_orders: Collection[str] = ()  # The ordered ones among those, whose order is gone.
 
     @classmethod
     def of(cls, schema: Any) -> "PandasNotes":
+        import pyarrow as pa
+
         notes = schema.pandas_metadata or {}
+        is_ordered = {
+            str(column.get("field_name")): (column.get("metadata") or {}).get("ordered")
+            for column in notes.get("columns", [])
+            if column.get("pandas_type") == "categorical"
+        }
+        fields = schema if any(is_ordered.values()) else ()
         return cls(
             [name for name in notes.get("index_columns", []) if isinstance(name, str)],
-            [
-                str(column.get("field_name"))
-                for column in notes.get("columns", [])
-                if column.get("pandas_type") == "categorical"
-            ],
+            {*is_ordered},
+            {
+                f.name
+                for f in fields
+                if is_ordered.get(f.name) and not pa.types.is_dictionary(f.type)
+            },
         )
 
     def reading(self, name: str, wanted: Read) -> Read:
@@ -40,6 +53,14 @@ class PandasNotes(NamedTuple):
             if wanted in (Read.AS_HELD, Read.ANY) and name in self.categories
             else wanted
         )
+
+    def read(self, array: Any, name: str, wanted: Read) -> Column:
+        """Labels keep the order in which their category listed them, as they do in a frame."""
+        column = from_arrow(array, name, self.reading(name, wanted))
+        is_listed = wanted is Read.LABEL and name in self.categories
+        if is_listed and isinstance(column, Coded) and column.is_chosen:
+            return replace(column, declared=column.declared or LISTED)
+        return column
 
 
 def dates_error(name: str) -> InputError:
@@ -50,13 +71,15 @@ def dates_error(name: str) -> InputError:
     )
 
 
-def warn_of_float_codes(codes: np.ndarray, label: str) -> None:
-    if codes.dtype.kind == "f" and (np.abs(codes) > 2.0 ** (np.finfo(codes.dtype).nmant + 1)).any():
-        warn(
-            InputWarning(
-                f"{label} holds codes as {codes.dtype}, which is too coarse to tell such large "
-                "ones apart, so some may have merged. Load them as integers or text."
-            )
+def require_exact_codes(codes: np.ndarray, label: str) -> None:
+    if codes.dtype.kind != "f":
+        return
+    limit = 2 ** (np.finfo(codes.dtype).nmant + 1)  # Up to here, it holds every whole number.
+    if np.isfinite(codes[np.abs(codes) > limit]).any():
+        raise InputError(
+            f"{label} holds codes over {limit:,} as {codes.dtype}, which is too coarse to tell "
+            "them apart, so some may have merged. Load them again as integers or text. If they are "
+            "exact, convert them to those."
         )
 
 
@@ -78,7 +101,7 @@ def _is_too_long(array: Any) -> bool:
 def _categories(array: Any, name: str, is_uuid: bool) -> Column:
     import pyarrow as pa
 
-    if not pa.types.is_dictionary(array.type):
+    if not (is_chosen := pa.types.is_dictionary(array.type)):
         try:
             array = array.dictionary_encode()
         except pa.ArrowNotImplementedError:
@@ -89,9 +112,10 @@ def _categories(array: Any, name: str, is_uuid: bool) -> Column:
     if codes.null_count or not pa.types.is_signed_integer(codes.type):
         codes = codes.cast(pa.int32()).fill_null(-1)
     if pa.types.is_floating(array.dictionary.type):
-        warn_of_float_codes(array.dictionary.to_numpy(zero_copy_only=False), f"Column {name!r}")
+        require_exact_codes(array.dictionary.to_numpy(zero_copy_only=False), f"Column {name!r}")
     levels = [UUID(bytes=level) for level in levels] if is_uuid else levels
-    return from_levels(codes.to_numpy(), levels, RANKED * array.type.ordered)
+    column = from_levels(codes.to_numpy(), levels, RANKED * array.type.ordered)
+    return replace(column, is_chosen=is_chosen)
 
 
 def from_arrow(array: Any, name: str, wanted: Read) -> Column:

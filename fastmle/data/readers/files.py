@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastmle.data.readers.arrow import PandasNotes, from_arrow
+from fastmle.data.readers.arrow import PandasNotes
 from fastmle.data.readers.csv.cells import CellReader
 from fastmle.data.readers.csv.file import CsvFile
 from fastmle.data.readers.csv.options import Csv
@@ -36,6 +36,7 @@ def _place(reader: TypedFile | CsvFile, start: int, row: int) -> str:
 
 def _convert(
     cells: CellReader,
+    notes: PandasNotes,
     as_text: Collection[str],
     delimiter: str | None,
     batch: Any,
@@ -50,7 +51,7 @@ def _convert(
         {n: batch[n] for n in names if n in as_text}, among(place, picks), delimiter
     )
     return columns | {
-        n: from_arrow(batch[n], n, cells.wanted[n]) for n in names if n not in as_text
+        n: notes.read(batch[n], n, cells.wanted[n]) for n in names if n not in as_text
     }
 
 
@@ -63,13 +64,14 @@ class Files:
             (file, open_file(file.path, options, landmarks)) for file in find_files(options.path)
         ]
         stored, below = dict[str, None](), dict[str, Any]()
-        categories, index_names = [], set[str]()
+        categories, index_names, self.lost_orders = set[str](), set[str](), set[str]()
         self._keys: dict[str, set[str | None]] = defaultdict(set)  # With their folders' values.
         for file, reader in self._files:
             require_distinct(reader.names, f"Rename them in {file.path}.")
             stored |= dict.fromkeys(reader.names)
             below |= file.partition
-            categories += reader.notes.categories
+            categories.update(reader.notes.categories)
+            self.lost_orders.update(reader.notes.lost_orders)
             index_names.update(reader.notes.index_names)
             for key, value in (file.above | file.partition).items():
                 if key not in reader.names:
@@ -77,7 +79,6 @@ class Files:
         self.names = [*(stored | self._keys)]
         # A folder in the path as it was given is a column only where it is named.
         above = [key for key in self._keys if key not in below and key not in stored]
-        self.varying_folders = [key for key in above if len(self._keys[key]) > 1]
         self.index_names: Collection[str] = {*index_names, *above}
         self.is_text = bool(below) or any(reader.is_text for _, reader in self._files)
         self._literal = {find_name(name, self.names) or name for name in options.text or ()}
@@ -86,7 +87,7 @@ class Files:
                 f"`text` names {listing(sorted(unknown))}, but X has no such column. It has "
                 f"{listing(self.names, 12)}."
             )
-        self._notes = PandasNotes([], [*{*categories}])
+        self._notes = PandasNotes(categories=categories)
 
     def pieces(self) -> list["Files"]:
         """Tables that workers can read apart."""
@@ -127,13 +128,14 @@ class Files:
             own, start = {*reader.names}, 0
             stored = [name for name in wanted if name in own]
             keys = {name: (file.above | file.partition)[name] for name in wanted if name not in own}
-            convert = partial(_convert, cells, wanted if reader.is_text else keys, reader.delimiter)
-            for batch in _ahead(reader.batches(stored or reader.names[:1])):
+            as_text = wanted if reader.is_text else keys
+            convert = partial(_convert, cells, self._notes, as_text, reader.delimiter)
+            for batch, filled in _ahead(reader.batches(stored or reader.names[:1])):
                 for key, value in keys.items():
                     batch = batch.append_column(
                         key, pa.repeat(pa.scalar(value, pa.string()), len(batch))
                     )
                 if len(batch):
                     place = partial(_place, reader, start)
-                    yield Batch(len(batch), place, partial(convert, batch, place), batch)
+                    yield Batch(len(batch), place, partial(convert, batch, place), batch, filled)
                 start += len(batch)

@@ -91,7 +91,11 @@ class TypedFile:
             piece._first_row = starts[piece._groups[0]]
         return pieces
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Any]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[tuple[Any, None]]:
+        """As a CSV file's, but that every row counts as filled."""
+        return ((batch, None) for batch in self._batches(wanted))
+
+    def _batches(self, wanted: Sequence[str]) -> Iterator[Any]:
         with self._reader() as reader:
             if self.kind == "Parquet":
                 yield from reader.iter_batches(batch_rows(len(wanted)), self._groups, wanted)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmle.data.readers.arrays import as_array, as_matrix, as_numbers, as_vector
 from fastmle.data.readers.arrow import PandasNotes, from_arrow
+from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.table import (
     LISTED,
     RANKED,
@@ -137,6 +138,7 @@ def _table_of(columns: Mapping[Any, Any]) -> Any:
     """A dict of columns, or of one row's values."""
     import pyarrow as pa
 
+    require_one_order({f"X[{name!r}]": row_labels(values) for name, values in columns.items()})
     try:
         return pa.table(
             {
@@ -153,21 +155,22 @@ def _table_of(columns: Mapping[Any, Any]) -> Any:
 class Frame:
     in_memory, is_text = True, False
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, labels: Any) -> None:
         self._frame, self._labels = frame, {str(label): label for label in frame.columns}
         self.names, self.n_rows = [*map(str, frame.columns)], len(frame)
-        self.native, is_arrow = frame.to_native(), frame.implementation.is_pyarrow()
-        self._notes = PandasNotes.of(self.native.schema) if is_arrow else PandasNotes([], [])
-        self.index_names: Collection[str] = self._notes.index_names
+        is_arrow = frame.implementation.is_pyarrow()
+        self._notes = PandasNotes.of(frame.to_native().schema) if is_arrow else PandasNotes()
+        self.index_names, self.lost_orders = self._notes.index_names, self._notes.lost_orders
+        self.row_labels = labels
 
     @classmethod
     def open(cls, X: Any) -> "Frame | None":
         if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
             names = dict.fromkeys(name for row in X for name in row)
             X = {name: [row.get(name) for row in X] for name in names}
-        X = _table_of(X) if isinstance(X, Mapping) else X
-        if not _is_foreign(X):
+        if not (isinstance(X, Mapping) or _is_foreign(X)):
             return None
+        labels, X = row_labels(X), _table_of(X) if isinstance(X, Mapping) else X
         import narwhals as nw
 
         if type(X).__name__ == "RecordBatch":
@@ -178,7 +181,7 @@ class Frame:
             frame = nw.from_native(X, pass_through=True)
         except nw.exceptions.DuplicateError as error:
             raise InputError(f"X has columns of the same name. Rename them. {error}") from None
-        return cls(frame) if isinstance(frame, nw.DataFrame) else None
+        return cls(frame, labels) if isinstance(frame, nw.DataFrame) else None
 
     def _edges(self, wanted: Collection[str]) -> list[int]:
         """Where Arrow memory breaks, so that each piece can be viewed in place."""
@@ -205,7 +208,11 @@ class Frame:
                 reading in (Read.CATEGORY, Read.LABEL, Read.KEY) or not series.dtype.is_numeric()
             ):
                 series = series[picks]
-            columns[name] = _from_series(series, name, reading)
+            columns[name] = (
+                self._notes.read(series.to_native(), name, reading)
+                if name in self._notes.categories
+                else _from_series(series, name, reading)
+            )
         return columns
 
     def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:

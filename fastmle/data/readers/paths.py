@@ -4,15 +4,21 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from fastmle.errors import InputError, InputWarning, listing, warn
+from fastmle.errors import InputError
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_DATA_SUFFIXES = (".parquet", ".csv", ".tsv", ".gz", ".arrow", ".feather")
+# What Hadoop, Spark, Hive, Impala, Databricks, Delta and Arrow write beside their data.
+_WRITERS_OWN = re.compile(
+    r"_(SUCCESS|FAILED|(common_|spark_)?metadata|temporary|logs|manifest|delta_log|change_data"
+    r"|symlink_format_manifest|impala_insert_staging|orc_acid_version|\$folder\$"
+    r"|(started|committed)_.*|tmp\..*|.*\.(crc|json|log|md|xml|ya?ml))"
+)
 # Tables whose folders keep the files of deleted rows: what marks each, and how to read it.
 _LOGGED_TABLES = {
     "_delta_log": "a Delta table. Pass deltalake.DeltaTable(path).to_pyarrow_dataset()",
@@ -32,10 +38,26 @@ def is_path(value: Any) -> bool:
 
 
 def _is_data(relative: Path) -> bool:
-    """Writers mark their own files, such as _SUCCESS and .part.crc, by the first character."""
+    """False for a hidden name, such as .part.crc, and for a writer's own, such as _SUCCESS."""
     return not any(
-        name.startswith(("_", ".")) and "=" not in name and name != ".." for name in relative.parts
+        (name.startswith(".") and "=" not in name and name != "..") or _WRITERS_OWN.fullmatch(name)
+        for name in relative.parts
     )
+
+
+def _require_clear_names(path: Path, root: Path, source: Path) -> None:
+    """Spark and Arrow pass over every name that starts with _, and a shell passes over none."""
+    asked_for = [part for part in source.parts[len(root.parts) :] if part.startswith("_")]
+    for name in path.relative_to(root).parts:
+        if (
+            name.startswith("_")
+            and "=" not in name
+            and not any(fnmatch(name, p) for p in asked_for)
+        ):
+            raise InputError(
+                f"It is not clear whether {path} holds rows to use, as the _ in {name!r} can mark "
+                "what is to be passed over. Rename it or move it away, or list the files to read."
+            )
 
 
 def _keys(folder: Path) -> dict[str, str | None]:
@@ -61,8 +83,6 @@ def _walk(path: Path, outer: tuple[Path, ...] = ()) -> Iterator[Path]:
     for entry in _entries(path):
         if _is_data(Path(entry.name)):
             yield from _walk(entry, (*outer, path.resolve()))
-        elif entry.name.startswith("_") and entry.suffix in _DATA_SUFFIXES:
-            yield entry  # For the warning that it is left out.
 
 
 def _matches(pattern: Path, root: Path) -> list[Path]:
@@ -73,13 +93,12 @@ def _matches(pattern: Path, root: Path) -> list[Path]:
     return [*map(Path, glob.glob(str(pattern), recursive=True))]
 
 
-def _logged_table(paths: Iterable[Path]) -> str | None:
+def _require_no_log(paths: Iterable[Path]) -> None:
     folders = {path.absolute().parent for path in paths}
     for folder in sorted(folders.union(*(folder.parents for folder in folders))):
         for mark, what in _LOGGED_TABLES.items():
             if glob.glob(mark, root_dir=folder):
-                return f"{folder} may hold deleted rows too, as it is {what}."
-    return None
+                raise InputError(f"{folder} may hold deleted rows too, as it is {what}.")
 
 
 def _expand(source: Path) -> list[File]:
@@ -91,26 +110,31 @@ def _expand(source: Path) -> list[File]:
         root = Path(*takewhile(lambda name: not glob.has_magic(name), source.parts))
         matches = _matches(source, root)
     paths = sorted({path for match in matches for path in _walk(match)})
-    if table := _logged_table(paths):
-        raise InputError(table)
-    hidden = [p for p in paths if _is_data(p.relative_to(root).parent) and p.name.startswith("_")]
-    if skipped := [str(path) for path in hidden if path.suffix in _DATA_SUFFIXES]:
-        warn(
-            InputWarning(
-                f"Left out, because of the _ that starts its name: {listing(skipped)}. If it holds "
-                "rows to use, rename it or list it."
-            )
-        )
+    _require_no_log(paths)
     paths = [path for path in paths if _is_data(path.relative_to(root))]
     for path in paths:
+        _require_clear_names(path, root, source)
         if os.path.exists(path) and not os.path.isfile(path):
             raise InputError(f"{path} is a pipe or a device. Save its contents as a file first.")
     return [File(path, _keys(path.relative_to(root).parent), _keys(root)) for path in paths]
 
 
-def find_files(sources: Any) -> list[File]:
-    files: list[File] = []
-    for source in [sources] if is_path(sources) else sources:
+def _as_one_glob(files: list[File]) -> list[File]:
+    """A shell may have listed these. The glob's first wildcard was where their folders part."""
+    _require_no_log(file.path for file in files)
+    folders = [Path(os.path.abspath(file.path)).parent.parts for file in files]
+    depth = len([*takewhile(lambda names: len({*names}) == 1, zip(*folders, strict=False))])
+    return [
+        file._replace(partition=_keys(Path(*parts[depth:])) | file.partition)
+        for file, parts in zip(files, folders, strict=True)
+    ]
+
+
+def find_files(given: Any) -> list[File]:
+    sources, files = [given] if is_path(given) else [*given], list[File]()
+    if is_listed := len(sources) > 1:
+        sources = [s for s in sources if not _WRITERS_OWN.fullmatch(Path(s).name)] or sources
+    for source in sources:
         if re.match(r"\w\w+://", str(source)):
             raise InputError(
                 f"{str(source)!r} is a URL. Download it or, in Python, pass a stream of it, such "
@@ -123,11 +147,4 @@ def find_files(sources: Any) -> list[File]:
             raise InputError(f"No data file matches {str(source)!r}. Check the path.")
     if len({file.path.resolve() for file in files}) < len(files):
         raise InputError("A file is given twice, which would double its rows. Give each once.")
-    # A table's own reader may have listed these files, but so may a shell.
-    if (
-        not is_path(sources)
-        and len(sources) > 1
-        and (table := _logged_table(f.path for f in files))
-    ):
-        warn(InputWarning(table))
-    return files
+    return _as_one_glob(files) if is_listed else files

@@ -1,19 +1,33 @@
 """Anything that streams Arrow batches, as a table that is read once."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastmle.data.readers.arrow import PandasNotes, from_arrow
+from fastmle.data.readers.arrow import PandasNotes
+from fastmle.data.readers.queries import duckdb_keeps_order, polars_keeps_order, quoted_in_sql
 from fastmle.data.readers.table import Batch, Column, Read, batch_rows, place_in_x
 from fastmle.errors import InputError
 
+_READ_ONCE = "A stream can be read only once, so open a new one."
+# By the id of each live stream that has been begun: a hash of its first rows.
+_beginnings: dict[int, int] = {}
 
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+
+def _require_from_its_start(X: Any, first_batch: Any) -> None:
+    """A second read of a stream may go on from where the first stopped, as after an error."""
+    beginning = hash(repr(first_batch.slice(0, 100).to_pydict()))
+    if id(X) not in _beginnings:
+        with suppress(TypeError):  # Some types allow no weak reference.
+            weakref.finalize(X, _beginnings.pop, id(X))
+            _beginnings[id(X)] = beginning
+    elif isinstance(X, pa.RecordBatchReader) or _beginnings[id(X)] != beginning:
+        raise InputError(f"An earlier call has read the first rows of X. {_READ_ONCE}")
 
 
 class ArrowStream:
@@ -21,16 +35,24 @@ class ArrowStream:
 
     def __init__(self, X: Any) -> None:
         self._home = type(X).__module__.partition(".")[0].lstrip("_")
-        self._notes, self._source = PandasNotes([], []), X
+        self._notes, self._source = PandasNotes(), X
+        self._given = X
         if self._home == "polars":
             self.names = X.collect_schema().names()
         elif self._home == "duckdb":
             self.names = [*X.columns]
+            types = zip(self.names, X.types, strict=True)
+            self._notes = PandasNotes(categories={name for name, t in types if t.id == "enum"})
         else:
             if not hasattr(X, "scanner"):
                 self._source = pa.RecordBatchReader.from_stream(X)
             self.names, self._notes = self._source.schema.names, PandasNotes.of(self._source.schema)
-        self.index_names: Collection[str] = self._notes.index_names
+        self.index_names, self.lost_orders = self._notes.index_names, self._notes.lost_orders
+
+    def keeps_order(self) -> bool:
+        """Whether its rows have positions that something outside it can rely on."""
+        check = {"polars": polars_keeps_order, "duckdb": duckdb_keeps_order}.get(self._home)
+        return check is None or check(self._source)
 
     def _pieces(self, names: list[str], n_rows: int) -> Any:
         """A source that can leave out columns is asked for just those in use."""
@@ -43,7 +65,7 @@ class ArrowStream:
             )
             return (frame.to_arrow() for frame in frames)
         if self._home == "duckdb":
-            return pa.RecordBatchReader.from_stream(X.project(", ".join(map(_quoted, names))))
+            return pa.RecordBatchReader.from_stream(X.project(", ".join(map(quoted_in_sql, names))))
         if hasattr(X, "scanner"):  # A Dataset. By default it reads many batches ahead.
             options = {"batch_size": n_rows, "batch_readahead": 1, "fragment_readahead": 1}
             return X.scanner(columns=names, **options).to_batches()
@@ -52,13 +74,15 @@ class ArrowStream:
     def _read(
         self, piece: Any, wanted: Mapping[str, Read], names: Sequence[str], picks: np.ndarray | None
     ) -> dict[str, Column]:
-        columns = {n: from_arrow(piece[n], n, self._notes.reading(n, wanted[n])) for n in names}
+        columns = {n: self._notes.read(piece[n], n, wanted[n]) for n in names}
         return columns if picks is None else {n: column[picks] for n, column in columns.items()}
 
     def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:
         start, size = 0, batch_rows(len(wanted))
         try:
             for whole in self._pieces([*wanted] or self.names[:1], size):
+                if not start and len(whole) and isinstance(self._source, pa.RecordBatchReader):
+                    _require_from_its_start(self._given, whole)
                 for first in range(0, len(whole), size):
                     piece = whole.slice(first, size)
                     yield Batch(
@@ -73,4 +97,4 @@ class ArrowStream:
                 f"The stream X failed after {start:,} rows ({error}). Check its query or files."
             ) from error
         if not start and isinstance(self._source, pa.RecordBatchReader):
-            raise InputError("X has no rows. A stream can be read only once, so open a new one.")
+            raise InputError(f"X has no rows. {_READ_ONCE}")

@@ -43,6 +43,13 @@ class Coded:
     declared: int = 0  # LISTED or RANKED, if the levels' order was chosen.
     is_text: bool = False  # From a text file, where "1" may mean the number.
     is_literal: bool = False  # From one too, but to be kept as it is written.
+    is_chosen: bool = False  # Whether its type, or the caller, made it a category.
+    missing_marks: frozenset[str] = frozenset()  # A text file's words that were read as missing.
+
+    @property
+    def is_category(self) -> bool:
+        """Whether it was declared one, so that its levels are taken just as they are spelt."""
+        return self.is_chosen or self.is_literal or bool(self.declared)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -71,6 +78,7 @@ class Batch(NamedTuple):
     # anything. A column of numbers in memory comes whole, so that it need not be copied.
     read: Callable[[Sequence[str], np.ndarray | None], dict[str, Column]]
     stored: Any = None  # From a file, the Arrow batch just as it was read.
+    filled: np.ndarray | None = None  # The rows with anything in them, unless that is all of them.
 
 
 def among(place: Place, picks: np.ndarray | None) -> Place:

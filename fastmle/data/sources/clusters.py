@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks
-from fastmle.data.readers.arrow import warn_of_float_codes
+from fastmle.data.readers.arrow import require_exact_codes
+from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.readers.table import Coded
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import is_missing, reject_missing, reject_missing_codes
@@ -24,7 +25,7 @@ def _number(cluster: np.ndarray, name: str) -> Coded:
         ids = ends = list(numbers)
     else:
         ids = np.unique(cluster)  # type: ignore[assignment]
-        warn_of_float_codes(np.asarray(ids), name)
+        require_exact_codes(np.asarray(ids), name)
         codes, ends = (
             np.empty(len(cluster), np.int32 if len(ids) < 2**31 else np.int64),
             [ids[0], ids[-1]],
@@ -92,6 +93,12 @@ def number_clusters(cluster: Any, weights: Any, name: str = "cluster") -> tuple[
     return coded, present
 
 
+def may_be_misspelt(clusters: Coded) -> bool:
+    """Whether they are text that was not declared a category."""
+    has_text = len(clusters.levels) and isinstance(clusters.levels[0], str)
+    return bool(has_text and not clusters.is_category)
+
+
 def with_clusters(
     vectors: Mapping[str, Any], keys: Sequence[Key]
 ) -> tuple[dict[str, Any], Clusters | None]:
@@ -99,5 +106,7 @@ def with_clusters(
     found, sizes = {n: v for n, v in vectors.items() if not isinstance(v, Grouping)}, {}
     for name, cluster in cluster_vectors(vectors, keys).items():
         coded, present = number_clusters(cluster, vectors.get("weights"), name)
+        if may_be_misspelt(coded):
+            require_one_spelling(f"`{name}`", compress(coded.levels, present))
         found[name], sizes[name] = coded.codes, (len(present), int(present.sum()))
     return found, Clusters.of(sizes)

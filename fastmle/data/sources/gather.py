@@ -15,6 +15,7 @@ from fastmle.data.formula.values import (
     truth_numbers,
     with_missing_level,
 )
+from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.readers.table import (
     Coded,
     Read,
@@ -27,10 +28,11 @@ from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.keys import KeyFinder
 from fastmle.data.terms.labels import as_column
+from fastmle.data.terms.leaks import NO_SUSPECTS, in_both, suspects_in
 from fastmle.data.terms.learning import Held, Kinds
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Beside, Key, Role, RowVector, with_exposure
-from fastmle.data.terms.selection import DataOptions, Selection, missing_where
+from fastmle.data.terms.selection import DataOptions, Selection, lost_order_error, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
 
@@ -44,22 +46,6 @@ def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
     elif Role.WHERE in options.vectors:
         cause = "`where` keeps none, or it is empty. Check the condition"
     raise InputError(f"X has no rows to fit: {cause}.")
-
-
-def _equals_y(chunk: Chunk, name: str) -> bool:
-    y, column = chunk.columns[Role.Y], chunk.columns[name]
-    if isinstance(column, Coded) or isinstance(y, Coded):
-        both = isinstance(column, Coded) and isinstance(y, Coded)
-        return both and column.levels == y.levels and np.array_equal(column.codes, y.codes)  # type: ignore[union-attr]
-    if chunk.picks is None and (column[0] != y[0] or column[:64].tolist() != y[:64].tolist()):
-        return False
-    if (
-        chunk.picks is not None
-        and len(column) > len(y)
-        and (column[chunk.picks[:64]] != y[:64]).any()
-    ):
-        return False
-    return bool(np.array_equal(chunk.column(name), y))
 
 
 @dataclass
@@ -83,8 +69,8 @@ class Gatherer:
         self.finders: dict[Any, LevelFinder] = {}
         self._keys = {k: KeyFinder(v.label) for k, v in self.vectors.items() if isinstance(k, Key)}
         self.n_dropped, self.row_numbers, self.spans = 0, RowNumbers(), dict[str, Span]()
-        is_apart = Role.Y in self.vectors and self.vectors[Role.Y].values is not None
-        self.copies_of_y = {*selection.wanted} if is_apart else set()
+        self.suspects = NO_SUSPECTS
+        self.categories = set[Beside]()  # The vectors that were declared to be categories.
         self._is_coded: dict[Any, bool] = {}
         self._truths, self._dates, self._incomplete = set[str](), set[str](), set[str]()
         self._nodes: dict[Any, Node] = {
@@ -161,11 +147,24 @@ class Gatherer:
         chunk = replace(chunk, columns={**chunk.columns, **levels})
         return chunk if complete.all() else chunk.without_incomplete(complete, self.table.in_memory)
 
+    def _find_suspects(self, chunk: Chunk) -> None:
+        """After the first chunk, only the columns that are still in doubt are looked at."""
+        is_first, found = not self._is_coded, {**NO_SUSPECTS}
+        for role, vector in self.vectors.items():
+            names = (
+                self.selection.implied if is_first else [n for r, n in self.suspects if r is role]
+            )
+            if names and vector.is_array and role is not Role.WHERE:
+                found.update(suspects_in(chunk, role, names, self.selection.namesakes.get(role)))
+        self.suspects = found if is_first else in_both(self.suspects, found)
+
     def _add(self, chunk: Chunk) -> None:
         weights: Any = chunk.columns.get(Role.WEIGHTS)
         present, arrays = None if weights is None else weights != 0, {}
-        self.copies_of_y = {name for name in self.copies_of_y if _equals_y(chunk, name)}
+        self._find_suspects(chunk)
         for key, column in chunk.columns.items():
+            if isinstance(key, Beside) and isinstance(column, Coded) and column.is_category:
+                self.categories.add(key)
             column = self._keys[key].keys(column) if key in self._keys else column
             if key is Role.Y and key in self._truths:  # Missing values, now gone, made it numbers.
                 column = np.asarray(column) != 0
@@ -198,6 +197,8 @@ class Gatherer:
             self.vectors,
             self.options.drop,
             selection.recipe,
+            by_row=False,
+            categories=selection.categorical,
         ):
             if chunk.n_rows:
                 chunk = self._complete(self._typed(chunk))
@@ -222,10 +223,17 @@ class Gatherer:
         return Held(stop - start, self.store.load(part), self.kinds, Placer(numbers, start))
 
     def _vector(self, role: Beside) -> Any:
-        if isinstance(role, Key):
-            return self._keys[role].grouping(self.store.vector(role)[:])
         values, finder = self.store.vector(role), self.finders.get(role)
-        return Coded(values, list(finder.ids), finder.keeps_order) if finder else values
+        if isinstance(role, Key):
+            grouping = self._keys[role].grouping(values[:])
+            if role not in self.categories and grouping.labels[0].dtype == object:
+                require_one_spelling(f"Column {role.name!r}", grouping.labels[0])
+            return grouping
+        if finder and finder.has_lost_order and role in self.options.needs_order:
+            raise lost_order_error(self._label(role), "the parts of X list them differently")
+        if finder is None:
+            return values
+        return Coded(values, [*finder.ids], finder.keeps_order, is_chosen=finder.is_category)
 
     def named_vectors(self) -> dict[str, Any]:
         roles = (Role.OFFSET if role is Role.EXPOSURE else role for role in self.vectors)

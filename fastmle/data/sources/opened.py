@@ -12,6 +12,7 @@ import numpy as np
 from fastmle.data.readers.arrays import as_numeric_vector, require_finite, require_finite_design
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
+from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
 from fastmle.data.readers.table import Table, is_absent, require_numbers
 from fastmle.data.sources.clusters import Clusters, with_clusters
@@ -134,6 +135,7 @@ def _as_numbers(vectors: Mapping[str, Any], has_labels: bool) -> dict[str, Any]:
 def open_matrix(X: Any, options: DataOptions) -> Data:
     design, vectors, n_dropped = matrix_design(X), {}, 0
     require_within_limit(design.n_columns + options.fit_intercept)
+    require_one_order({role.value: row_labels(v) for role, v in options.vectors.items()})
     for role, given in options.vectors.items():
         if role.may_be_scalar and np.isscalar(given):
             given = as_numeric_vector(given, role.value, design.n_rows)
@@ -210,7 +212,7 @@ def _open_table(
     def total(function: Callable[[Held], Any], plus: Callable[[Any, Any], Any]) -> Any:
         return reduce(plus, map(function, map(gatherer.held, parts)))
 
-    selection = selection.without(gatherer.copies_of_y, options)
+    selection = selection.without_leaks(gatherer.suspects)
     coding = learn_coding(selection, gatherer.kinds, named, options, total)
     builder = coding.builder(gatherer.kinds)
     if coding.outcome:

@@ -11,10 +11,12 @@ import numpy as np
 from fastmle.data.formula.evaluation import Scope, readings
 from fastmle.data.formula.syntax import Node
 from fastmle.data.readers.arrays import row_numbers
+from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.table import Batch, Coded, Column, Place, Read, Table, among
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Beside, Role, RowVector, require_name
 from fastmle.data.terms.where import kept_rows
+from fastmle.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,33 @@ def _wanted(
     return wanted | {v.name: v.reading for v in vectors if v.name is not None} | {**names}, theirs
 
 
+def _require_pairing(table: Table, vectors: Collection[RowVector], by_row: bool) -> None:
+    """What lies outside the table is paired with its rows by position."""
+    arrays = {vector.what: vector.row_labels for vector in vectors if vector.is_array}
+    require_one_order({"X": row_labels(table), **arrays})
+    if (arrays or by_row) and hasattr(table, "keeps_order") and not table.keeps_order():
+        other = next(iter(arrays), "a result for each row")
+        raise InputError(
+            f"X is a query whose rows may come in a new order each time, as after a group by, a "
+            f"join or a sort with ties, so it cannot be paired with {other}. "
+            + f"Name a column of X as {other}. Or else sort" * bool(arrays)
+            + "Sort" * (not arrays)
+            + " it by a unique key, or collect it as a data frame and take everything from that."
+        )
+
+
 def _scope(
-    chunk: Chunk, names: Collection[str], theirs: Mapping[str, str], recipe: Recipe
+    chunk: Chunk,
+    names: Collection[str],
+    theirs: Mapping[str, str],
+    recipe: Recipe,
+    categories: Collection[str],
 ) -> tuple[Scope, Chunk]:
-    raw = replace(chunk, columns=chunk.batch.read([*names], chunk.picks))
+    columns = chunk.batch.read([*names], chunk.picks)
+    for name in categories:
+        if isinstance(read := columns.get(name), Coded):
+            columns[name] = replace(read, is_chosen=True)
+    raw = replace(chunk, columns=columns)
     column = cache(lambda name: raw.column(theirs.get(name, name)))
     return recipe.scope(column, chunk.n_rows, chunk.place), raw
 
@@ -99,25 +124,34 @@ def read_chunks(
     drop: bool,
     recipe: Recipe,
     unconverted: Sequence[str] = (),
+    by_row: bool = True,
+    categories: Collection[str] = (),
 ) -> Iterator[Chunk]:
     """Each has the columns in `names`, the vectors, and a scope in which `nodes` can be evaluated.
 
     With `drop`, a row whose `where` is missing is left out. A chunk may be left with none.
+    `by_row` says that the caller gives a result for each row. If it does not, the rows' order is
+    free, and a file's empty rows are passed over. `categories` were declared by the caller.
     """
+    _require_pairing(table, vectors.values(), by_row)
+    # An empty row is an observation if it has a y. And `drop` counts it, as it does in a frame.
+    skips_empty = not (by_row or drop or (Role.Y in vectors and vectors[Role.Y].is_array))
     others, start = {role: v for role, v in vectors.items() if role is not Role.WHERE}, 0
     (wanted, theirs), where = _wanted(table, names, nodes, others.values()), vectors.get(Role.WHERE)
     tested, also_theirs = _wanted(table, {}, (), [where] if where else [])
     for batch in table.batches(dict.fromkeys(unconverted, Read.AS_HELD) | tested | wanted):
-        chunk = Chunk(batch, start, {})
-        if where:
-            scope, _ = _scope(chunk, tested, also_theirs, Recipe())
+        chunk = Chunk(batch, start, {}, batch.filled if skips_empty else None)
+        if where and (chunk.n_rows or chunk.picks is None):
+            scope, _ = _scope(chunk, tested, also_theirs, Recipe(), categories)
             if where.expression:
                 scope.require_defined(where.expression, or_missing=not drop, droppable=True)
-            values = where.piece(scope, start, batch.n_rows, None)
-            mask, n_dropped = kept_rows(values, where.label, batch.place, drop)
-            chunk = Chunk(batch, start, {}, None if mask.all() else row_numbers(mask), n_dropped)
+            values = where.piece(scope, start, batch.n_rows, chunk.picks)
+            mask, n_dropped = kept_rows(values, where.label, chunk.place, drop)
+            if not mask.all():
+                picks = row_numbers(mask) if chunk.picks is None else chunk.picks[mask]
+                chunk = Chunk(batch, start, {}, picks, n_dropped)
         if chunk.n_rows or chunk.picks is None:
-            scope, raw = _scope(chunk, wanted, theirs, recipe)
+            scope, raw = _scope(chunk, wanted, theirs, recipe, categories)
             unfilled = replace(scope, fills={})  # A missing y stays missing.
             columns: dict[Any, Column] = {name: raw.columns[name] for name in names}
             columns |= {

@@ -7,9 +7,10 @@ import numpy as np
 
 from fastmle.data.formula.functions import factor
 from fastmle.data.readers.arrays import chunks
-from fastmle.data.readers.arrow import warn_of_float_codes
+from fastmle.data.readers.arrow import require_exact_codes
+from fastmle.data.readers.spelling import require_one_way_to_write
 from fastmle.data.readers.table import Coded
-from fastmle.data.terms.levels import as_whole, warn_of_merged
+from fastmle.data.terms.levels import as_whole
 
 # A whole number is its own key. Any other label takes one of the keys from _FIRST_OTHER on.
 MISSING, UNKNOWN, _FIRST_OTHER = range(-(2**63), -(2**63) + 3)
@@ -90,7 +91,7 @@ class KeyFinder:
 
     def keys(self, column: Any) -> np.ndarray:
         if not isinstance(column, Coded) and column.dtype.kind in "biuf":
-            warn_of_float_codes(column, self._label)
+            require_exact_codes(column, self._label)
             if np.can_cast(column.dtype, np.int32):
                 return np.asarray(column)
             with np.errstate(invalid="ignore"):
@@ -102,7 +103,7 @@ class KeyFinder:
         column = factor(column)
         if (levels := column.levels) and column.is_text:
             levels = [level if level in self._others else as_whole(level) for level in levels]
-            warn_of_merged(self._label, column.levels, levels, self._written)
+            require_one_way_to_write(self._label, column.levels, levels, self._written)
         return column.lookup([*map(self._key, levels)], MISSING, np.int64)
 
     def grouping(self, keys: np.ndarray) -> Grouping:

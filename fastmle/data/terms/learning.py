@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.formula.evaluation import (
+    HAS_MISSING_BAND,
     Scope,
+    banded_columns,
     blaming,
     is_basis,
     learns,
@@ -170,13 +172,27 @@ class Coding:
         return require_numbers(value, "y", held.place)
 
 
+def _only_in_bands(selection: Selection) -> set[str]:
+    """The columns that need no indicator, as the (missing) band of a cut() does its work."""
+    banded, elsewhere, alone = set[str](), set[str](), set[str]()
+    for term in selection.layout:
+        for node in map(selection.recipe.node, term):
+            while node.is_call("factor", "C", "I"):
+                node = operands(node)[0]
+            banded.update(columns := banded_columns(node))
+            elsewhere.update(() if columns else node.columns)
+            alone.update(columns if len(term) == len(columns) == 1 else ())
+    return alone | (banded - elsewhere)
+
+
 def _with_indicators(selection: Selection, recipe: Recipe) -> tuple[list[tuple[str, ...]], Recipe]:
     """Each goes beside the first variable that is made from its column alone, or else last."""
     waiting = {name for name, mean in recipe.fills.items() if mean is not None}
     written = {
         node.args[0].value for node in selection.expressions.values() if node.is_call("is_missing")
     }
-    waiting, layout, added = waiting - written, list[tuple[str, ...]](), []
+    waiting -= written | _only_in_bands(selection)
+    layout, added = list[tuple[str, ...]](), []
 
     def add(names: Sequence[str]) -> None:
         for name in filter(waiting.__contains__, names):
@@ -204,8 +220,9 @@ def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Tota
     is_weighted = Role.WEIGHTS in options.vectors and options.weights_may_be_copies
     are_copies = is_weighted and total(_has_whole_weights, min)
 
-    def sample(node: Node) -> Sample:
-        reading = partial(_of_values, recipe, node, are_copies)
+    def sample(node: Node, is_filled: bool = True) -> Sample:
+        known = recipe if is_filled else replace(recipe, fills={})
+        reading = partial(_of_values, known, node, are_copies)
         return Sample(lambda function, plus: total(partial(reading, function), plus))
 
     fills: dict[str, float | None] = {}
@@ -216,11 +233,17 @@ def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Tota
         fills[name] = None if name in kinds.finders else moments.mean
     recipe = replace(recipe, fills=fills)
     for text, call in calls.items():
-        transform, values = transform_of(call), sample(operands(call)[0])
+        transform, values = transform_of(call), sample(operands(call)[0], not banded_columns(call))
         assert transform is not None
         with blaming(call):
             recipe = replace(recipe, learnt={**recipe.learnt, text: transform.learn(values)})
-    return recipe
+    bands = {
+        call.text: {**recipe.learnt.get(call.text, {}), HAS_MISSING_BAND: 1.0}
+        for node in selection.expressions.values()
+        for call in walk(node)
+        if fills.keys() & banded_columns(call)
+    }
+    return replace(recipe, learnt={**recipe.learnt, **bands})
 
 
 def learn_coding(

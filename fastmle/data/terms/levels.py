@@ -1,16 +1,16 @@
 """Gather a factor's levels as its chunks go by, and match them again at prediction."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.readers.arrays import CHUNK, chunks
+from fastmle.data.readers.spelling import require_one_spelling, require_one_way_to_write
 from fastmle.data.readers.table import RANKED, Coded, looks_numeric, plain_level
 from fastmle.data.terms.roles import GROUPING_ROLES, Role
-from fastmle.errors import InputError, InputWarning, listing, warn
+from fastmle.errors import InputError, listing
 
 MOST_LEVELS = 1_000_000
 # A text column is an ID if nearly every row has a level of its own. 100,000 true levels look like
@@ -52,6 +52,7 @@ class LevelFinder:
     def __init__(self, name: str | Role, chosen: bool) -> None:
         self.name, self._chosen = name, chosen
         self._is_text = self._is_literal = False
+        self.is_category, self._missing_marks = False, frozenset[str]()  # As for `Coded`.
         self.spellings: list[str] = []  # As for `Factor`.
         self.ranked: tuple[Any, ...] = ()  # Likewise.
         self._written: dict[Any, str] = {}
@@ -64,11 +65,13 @@ class LevelFinder:
         self._is_text |= column.is_text
         self._is_literal |= column.is_literal
         self._chosen |= column.is_literal
+        self.is_category |= column.is_category
+        self._missing_marks |= column.missing_marks
         levels, limited = column.levels, not isinstance(self.name, Role)
         # Predictors are unified at the end, when all their levels are known.
         if column.is_text and self.name in GROUPING_ROLES:
             levels = [as_whole(level) for level in levels]
-            warn_of_merged(
+            require_one_way_to_write(
                 f"The {Role(self.name).value} column", column.levels, levels, self._written
             )
         ids = [self.ids.setdefault(level, len(self.ids)) for level in levels]
@@ -89,6 +92,7 @@ class LevelFinder:
         """As if one had seen the rows of both."""
         both = LevelFinder(self.name, self._chosen)
         both._is_text = self._is_text or other._is_text
+        both.is_category = self.is_category or other.is_category
         both.ids = {level: k for k, level in enumerate(self.ids | other.ids)}
         both._counts = np.zeros(len(both.ids), np.int64)
         for finder in self, other:
@@ -103,7 +107,20 @@ class LevelFinder:
 
     def column(self, codes: np.ndarray) -> Coded:
         """What the codes that `recode` gave stand for."""
-        return Coded(codes, [*self.ids], self.keeps_order, self._is_text, self._is_literal)
+        return Coded(
+            codes,
+            [*self.ids],
+            self.keeps_order,
+            self._is_text,
+            self._is_literal,
+            self.is_category,
+            self._missing_marks,
+        )
+
+    @property
+    def has_lost_order(self) -> bool:
+        """Whether every chunk ranked its levels, but not all in the same way."""
+        return self._declared == RANKED and not self.keeps_order
 
     @property
     def keeps_order(self) -> int:
@@ -147,12 +164,14 @@ class LevelFinder:
         meanings = list(self.ids)
         if self._is_text and not self._declared:
             meanings = _unify(meanings, self._counts)
-            warn_of_merged(f"Column {self.name!r}", self.ids, meanings, {})
+            require_one_way_to_write(f"Column {self.name!r}", self.ids, meanings, {})
             pairs = zip(self.ids, meanings, strict=True)
-            self.spellings = sorted(text for text, level in pairs if is_odd_spelling(text, level))
+            self.spellings = sorted(
+                text for text, level in pairs if _is_read_as_number(text, level)
+            )
         used = dict.fromkeys(level for level, n in zip(meanings, self._counts, strict=True) if n)
-        if not self._is_literal:
-            _warn_of_near_duplicates(f"Column {self.name!r}", used)
+        if not self.is_category:
+            require_one_spelling(f"Column {self.name!r}", used)
         order = {level: k for k, level in enumerate(self._order if self._declared else ())}
 
         place = {level: order.get(level, len(order) + k) for k, level in enumerate(used)}.get
@@ -203,44 +222,10 @@ def match_level(level: Any, known: Mapping[Any, Any]) -> Any:
     return next((candidate for candidate in candidates if candidate in known), None)
 
 
+def _is_read_as_number(text: Any, level: Any) -> bool:
+    return isinstance(text, str) and not isinstance(level, str | bool | None)
+
+
 def is_odd_spelling(text: Any, level: Any) -> bool:
     """Whether text that was read as a number is not how Python or pandas would write it."""
-    is_read = isinstance(text, str) and not isinstance(level, str | bool | None)
-    return is_read and text not in (str(level), f"{level}.0")
-
-
-def warn_of_one_number(label: str, first: Any, second: Any) -> None:
-    warn(
-        InputWarning(
-            f"{label} has {first!r}, which was taken for {second!r}, as they are one number. If "
-            "they are different codes, keep them as written, in the fit too: name the column in "
-            "fastmle.Csv(path, text=...)."
-        )
-    )
-
-
-def warn_of_merged(
-    label: str, texts: Iterable[Any], meanings: Iterable[Any], written: dict[Any, str]
-) -> None:
-    """`written` gathers the first spelling of each number."""
-    for text, meaning in zip(texts, meanings, strict=True):
-        is_read = isinstance(text, str) and not isinstance(meaning, str)
-        if is_read and written.setdefault(meaning, text) != text:
-            return warn_of_one_number(label, text, written[meaning])
-
-
-def _warn_of_near_duplicates(label: str, levels: Iterable[Any]) -> None:
-    alike: dict[str, list[str]] = {}
-    for level in levels:
-        if isinstance(level, str):
-            key = unicodedata.normalize("NFKC", level).casefold().strip().rstrip(".")
-            alike.setdefault(key, []).append(level)
-    if groups := [listing(sorted(group)) for key, group in alike.items() if key and len(group) > 1]:
-        rest = f" (and {len(groups) - 3:,} more sets)" * (len(groups) > 3)
-        warn(
-            InputWarning(
-                f"{label} has levels that differ only in case, spaces, letter width or a full "
-                f"stop: {'; '.join(groups[:3])}{rest}. They were kept apart. If they mean the "
-                "same, spell them alike."
-            )
-        )
+    return _is_read_as_number(text, level) and text not in (str(level), f"{level}.0")

@@ -11,7 +11,8 @@ import numpy as np
 from fastmle.data.formula.evaluation import Scope, checked, columns_of, nearest, walk
 from fastmle.data.formula.formula import parse_condition
 from fastmle.data.formula.syntax import Node, parse_expression
-from fastmle.data.readers.frames import open_vector, warn_of_other_order
+from fastmle.data.readers.frames import open_vector
+from fastmle.data.readers.pairing import row_labels
 from fastmle.data.readers.table import Place, Read, Table, find_name, looks_numeric, require_numbers
 from fastmle.data.terms.where import open_where
 from fastmle.errors import InputError, listing
@@ -141,6 +142,7 @@ class RowVector:
     values: Any = None
     reading: Read = Read.AS_HELD
     expression: Node | None = None  # For an offset, it may be added to one of the others.
+    row_labels: Any = None  # The pandas index that `values` came with.
 
     @classmethod
     def beside(cls, table: Table, given: Any, role: Beside, has_labels: bool) -> "RowVector":
@@ -153,12 +155,12 @@ class RowVector:
             return cls(what, expression=require_columns(given, table.names))
         if isinstance(given, str):
             return cls(what, require_name(given, table.names, what), reading=reading)
-        warn_of_other_order(getattr(table, "native", None), given, what)
         if role is Role.WHERE:
-            return cls(what, values=open_where(given, n_rows))
+            return cls(what, values=open_where(given, n_rows), row_labels=row_labels(given))
         if np.isscalar(given) and role.may_be_scalar:
             return cls(what, values=given)
-        return cls(what, values=open_vector(given, what, n_rows, reading))
+        values = open_vector(given, what, n_rows, reading)
+        return cls(what, values=values, row_labels=row_labels(given))
 
     def plus(self, other: "RowVector | None") -> "RowVector":
         return replace(other, expression=self.expression) if other else self
@@ -166,6 +168,10 @@ class RowVector:
     @property
     def label(self) -> str:
         return self.what if self.name is None else f"column {self.name!r}"
+
+    @property
+    def is_array(self) -> bool:
+        return self.values is not None and not np.isscalar(self.values)
 
     def _slice(self, start: int, n_rows: int) -> Any:
         if np.isscalar(self.values):
@@ -187,7 +193,7 @@ class RowVector:
         return made if given is None else made + require_numbers(given, self.label, scope.place)
 
     def require_length(self, n_rows: int) -> None:
-        if self.values is not None and not np.isscalar(self.values) and len(self.values) != n_rows:
+        if self.is_array and len(self.values) != n_rows:
             raise self._mismatch(n_rows)
 
     def _mismatch(self, n_rows: object) -> InputError:

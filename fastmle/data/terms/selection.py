@@ -17,6 +17,7 @@ from fastmle.data.formula.evaluation import (
 from fastmle.data.formula.formula import Formula, key_of
 from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.readers.table import Read, Table, find_name
+from fastmle.data.terms.leaks import Suspects, columns_with_roles
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import (
     CONDITION_ROLES,
@@ -27,7 +28,7 @@ from fastmle.data.terms.roles import (
     require_columns,
     require_name,
 )
-from fastmle.errors import InputError, InputWarning, listing, warn
+from fastmle.errors import InputError, listing
 from fastmle.support.checks import require_distinct
 
 
@@ -57,6 +58,7 @@ class DataOptions:
     # These are among the vectors too.
     absorbed: Sequence[tuple[Key, ...]] = ()
     clusters: Sequence[Key] = ()  # In place of Role.CLUSTER.
+    needs_order: Collection[Any] = ()  # Role.Y and the variables whose levels' order matters.
 
     @property
     def names(self) -> list[str]:
@@ -83,16 +85,29 @@ def _default_predictors(
     categories = [*as_list(options.categorical), *(options.reference or ())]
     named = {find_name(name, table.names) for name in categories} - {by_name.get(Role.Y)}
     taken = {*by_name.values(), *table.index_names} - named
-    folders = getattr(table, "varying_folders", ())
-    if left := [key for key in folders if key not in {*named, *by_name.values(), *excluded}]:
-        warn(
-            InputWarning(
-                f"The files lie in key=value folders that differ in {listing(left)}, which is no "
-                "predictor when files are listed one by one. Pass their folder or a quoted glob, "
-                "or name it in `columns`. To silence this, name it in `exclude`."
-            )
-        )
     return [name for name in table.names if name not in taken and name not in excluded]
+
+
+def lost_order_error(name: str, cause: str) -> InputError:
+    return InputError(
+        f"The order of the levels of {name} is not known, as {cause}. Give it in a formula, as "
+        "factor(x, levels=c(3, 2, 1)) for the column x. For two classes, `positive` will do."
+    )
+
+
+def _require_orders(selection: "Selection", table: Table, options: DataOptions) -> None:
+    lost = getattr(table, "lost_orders", ())
+    for key in options.needs_order if lost else ():
+        name = selection.by_name.get(key, key)
+        node = selection.made.get(key) or selection.expressions.get(name)
+        if node and node.is_call("factor", "C") and len(given := arguments(node)) == 1:
+            name = key_of(given["x"])
+        if (name := find_name(name, table.names)) in lost and (
+            node or key is Role.Y or name in selection.variables
+        ):
+            raise lost_order_error(
+                repr(name), "Parquet does not keep that of a category of numbers"
+            )
 
 
 def _rowwise_parts(node: Node) -> Iterator[Node]:
@@ -122,6 +137,8 @@ class Selection:
     reference: Mapping[str, Any] = field(default_factory=dict)
     fills: bool = False
     conditions: Sequence[Node] = ()
+    implied: Sequence[str] = ()  # The predictors that nobody named.
+    namesakes: Mapping[Beside, str] = field(default_factory=dict)  # Of vectors that are series.
 
     @classmethod
     def of(cls, table: Table, options: DataOptions) -> "Selection":
@@ -151,14 +168,20 @@ class Selection:
                 require_distinct(predictors, "List each once in `columns`.")
             if by_name.get(Role.Y) in predictors:
                 raise InputError(f"{by_name[Role.Y]!r} is the target. Take it out of `columns`.")
-            selection = cls([(name,) for name in predictors if name not in excluded], by_name)
+            layout = [(name,) for name in predictors if name not in excluded]
+            selection = cls(layout, by_name, implied=predictors * (options.columns is None))
+        _require_orders(selection, table, options)
         used = [*selection.variables, *by_name.values()] if options.categorical is not None else []
         categorical = [
             require_name(n, used, "A categorical predictor") for n in as_list(options.categorical)
         ]
         reference = selection._references(options.reference or {})
+        named = {*categorical, *reference}
+        namesakes = {r: str(v.name) for r, v in vectors.items() if hasattr(v, "name")}
         return replace(
             selection,
+            implied=[n for n in selection.implied if n not in named or n == namesakes.get(Role.Y)],
+            namesakes=namesakes,
             categorical=categorical,
             reference=reference,
             fills=options.fills,
@@ -220,20 +243,16 @@ class Selection:
         found = {require_name(name, names, "A column") for name in written}
         return {*found, *self.wanted, *self.by_name.values()}
 
-    def without(self, copies_of_y: Collection[str], options: DataOptions) -> "Selection":
-        """In fit(d, d["y"]), y is no predictor of itself."""
-        if not copies_of_y or options.columns is not None or options.formula:
+    def without_leaks(self, suspects: Suspects) -> "Selection":
+        """In fit(d, d["y"]), y is no predictor of itself. Nor is w, for weights=d["w"]."""
+        if not suspects:
             return self
-        source = str(getattr(options.vectors[Role.Y], "name", None))
-        if (others := sorted({*copies_of_y} - {source})) and not options.has_labels:
-            warn(
-                InputWarning(
-                    f"The predictor {listing(others)} equals y in every row, so the fit is "
-                    "perfect. If it is the target, leave it out with `exclude`."
-                )
-            )
-        kept = [term for term in self.layout if term != (source,) or source not in copies_of_y]
-        return replace(self, layout=kept)
+        has_formula = self.recipe.formula is not None
+        is_y_named = has_formula or Role.Y in self.by_name
+        taken = columns_with_roles(
+            suspects, self.namesakes, len(self.layout), is_y_named, has_formula
+        )
+        return replace(self, layout=[term for term in self.layout if taken.isdisjoint(term)])
 
 
 def _of_formula(
@@ -272,4 +291,12 @@ def _of_formula(
         Role.OFFSET: recipe.offset,
     }
     layout = [tuple(map(key_of, term)) for term in terms]
-    return Selection(layout, by_name, expressions, {r: n for r, n in made.items() if n}, recipe)
+    written = {find_name(name, names) for name in formula.columns} if others else ()
+    return Selection(
+        layout,
+        by_name,
+        expressions,
+        {role: node for role, node in made.items() if node},
+        recipe,
+        implied=[name for name in others if name not in written],
+    )

@@ -12,7 +12,7 @@ from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.formula.values import BasisValues, as_numbers
 from fastmle.data.readers.table import Coded, require_numbers
 from fastmle.data.terms.chunks import Chunk
-from fastmle.data.terms.levels import is_odd_spelling, match_level, warn_of_one_number
+from fastmle.data.terms.levels import is_odd_spelling, match_level
 from fastmle.data.terms.roles import Beside, Role, RowVector, with_exposure
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
@@ -35,7 +35,7 @@ class TableRows:
 
     def _positions(self, variable: str, column: Coded, chunk: Chunk) -> list[int]:
         """For each code, from -1 up. See `Factor`."""
-        known, spellings = self.terms.positions[variable], self.terms.factors[variable].spellings
+        known, spellings = self.terms.positions[variable], {*self.terms.factors[variable].spellings}
         meanings = [
             level if level in known else match_level(level, known) for level in column.levels
         ]
@@ -43,9 +43,13 @@ class TableRows:
             if is_odd_spelling(text, level) and text not in spellings:
                 if column.is_literal:
                     meanings[k] = None
-                elif column.is_text:
-                    warn_of_one_number(f"Column {variable!r}", text, level)
-                    break
+                elif column.is_text and spellings:  # Else the fit was given numbers, not codes.
+                    raise InputError(
+                        f"{chunk.place(int(np.argmax(column.codes == k)))}, column {variable!r}: "
+                        f"{text!r} is the number {level!r}, which the fitted file wrote another "
+                        "way, so it may be another code. If it is, name the column in "
+                        "fastmle.Csv(path, text=...), in the fit too. If not, write them alike."
+                    )
         missing = known.get(None, len(known) + 1)
         found = [
             missing if text is None else None if level is None else known[level]

@@ -23,7 +23,7 @@ from fastmle.data.readers.table import (
     from_levels,
     looks_numeric,
 )
-from fastmle.errors import InputError, InputWarning, warn
+from fastmle.errors import InputError
 
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _NUMBERS, _TRUTHS, _DATES, _WORDS = "numbers", "truth values", "dates", "words"
@@ -185,15 +185,12 @@ class CellReader:
             assert isinstance(words, Coded)
             if all(text is None or re.fullmatch(r"[-+]?\d{1,99}", text) for text in words.levels):
                 return Coded(words.codes, [text and int(text) for text in words.levels])
-        may_be_codes = style.may_be_codes and name not in self._folders
-        if may_be_codes and (row := _first_padded(numbers, cells)) is not None:
-            style.may_be_codes = False
-            warn(
-                InputWarning(
-                    f"Column {name!r} has a leading zero, in {cells[row].as_py()!r}, so it "
-                    "seems to hold codes. It was read as numbers, with one slope. To keep them "
-                    "as written, as categories, name it in fastmle.Csv(path, text=...)."
-                )
+        if style.may_be_codes and (row := _first_padded(numbers, cells)) is not None:
+            raise InputError(
+                f"{place(row)}, column {name!r}: {cells[row].as_py()!r} has a leading zero, so the "
+                "column may hold codes. For a category, name it in fastmle.Csv(path, text=...) or "
+                "in `categorical`. For one slope, write I(x) for the column x in a formula. Or "
+                "leave it out with `exclude`."
             )
         return numbers
 
@@ -209,7 +206,10 @@ class CellReader:
         )
         if style.kind == _WORDS:
             is_literal = name in self._literal
-            return replace(words, is_text=not is_literal, is_literal=is_literal)
+            marks = frozenset(blanks).intersection(texts)
+            return replace(
+                words, is_text=not is_literal, is_literal=is_literal, missing_marks=marks
+            )
         truths = words.lookup(
             [{"false": 0, "true": 1}.get(t.lower(), 2) for t in texts], np.nan, float
         )

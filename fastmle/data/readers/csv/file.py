@@ -35,7 +35,7 @@ class CsvFile:
             )
         self.names = [name or f"Unnamed: {j}" for j, name in enumerate(names)]
         # pandas and R write their index under no name, and pandas reads that back like this.
-        self.notes = PandasNotes([name for name in self.names if name.startswith("Unnamed: ")], [])
+        self.notes = PandasNotes([name for name in self.names if name.startswith("Unnamed: ")])
 
     def _bytes(self) -> Any:
         return pa.input_stream(
@@ -67,7 +67,7 @@ class CsvFile:
             line = self._skipped + 1
             try:
                 while (cells := next_record(reader)) is not None:
-                    if not is_blank(cells):
+                    if not is_blank(cells) or max(len(cells), 1) == len(self.names):
                         yield line, cells
                     line = self._skipped + 1 + reader.line_num
             except csv.Error:
@@ -106,7 +106,7 @@ class CsvFile:
                     f"{self.path}, line {line} has one field, {cells[0][:60]!r}, so it seems to be "
                     "a footer or a note. Delete that line."
                 )
-            if len(cells) != len(self.names):
+            if cells and len(cells) != len(self.names):
                 cause = (
                     "The file may be cut off"
                     if len(cells) < len(self.names)
@@ -122,8 +122,12 @@ class CsvFile:
             "is over 2 MB."
         )
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Any]:
-        """Batches of strings, without the rows that are blank in every column."""
+    def batches(self, wanted: Sequence[str]) -> Iterator[tuple[Any, np.ndarray | None]]:
+        """Batches of strings, each with its `Batch.filled`.
+
+        An empty line is no row. But `,,` is one, and so is an empty line in a file of one column.
+        """
+        has_one_column = len(self.names) == 1
 
         def on_misfit(row: Any) -> str:
             return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
@@ -136,12 +140,16 @@ class CsvFile:
             encoding=self._encoding,
         )
         parsing = pa.csv.ParseOptions(
-            delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
+            delimiter=self.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=not has_one_column,
+            invalid_row_handler=on_misfit,
         )
         converting = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(self.names, pa.string()),
             null_values=[""],
             strings_can_be_null=True,
+            quoted_strings_can_be_null=not has_one_column,
         )
         with self._text() as text:
             if not any(line.strip() for line in islice(text, self._skipped, None)):
@@ -150,19 +158,32 @@ class CsvFile:
             self._check_quotes()
         try:
             with self._bytes() as stream:
-                for batch in pa.csv.open_csv(stream, reading, parsing, converting):
+                batches = pa.csv.open_csv(stream, reading, parsing, converting)
+                for batch in _without_last_lines(batches) if has_one_column else batches:
                     if not checked and (checked := self._may_hide_rows(batch)):
                         self._check_quotes()
-                    yield _without_blank_rows(batch).select(wanted)
+                    yield batch.select(wanted), _filled_rows(batch)
         except (pa.ArrowInvalid, OSError, UnicodeError) as error:
             raise self._explain(error) from None
 
 
-def _without_blank_rows(batch: Any) -> Any:
+def _without_last_lines(batches: Iterator[Any]) -> Iterator[Any]:
+    """The empty lines that end a file of one column are no rows. A last "" is one."""
+    waiting = []
+    for batch in batches:
+        written = np.flatnonzero(batch[0].is_valid().to_numpy(zero_copy_only=False))
+        stop = written[-1] + 1 if len(written) else 0
+        if stop:
+            yield from (*waiting, batch[:stop])
+            waiting.clear()
+        waiting.append(batch[stop:])
+
+
+def _filled_rows(batch: Any) -> np.ndarray | None:
     blank = None
     for column in batch.columns:
-        empty = pc.or_kleene(column.is_null(), pc.utf8_is_space(column))
+        empty = pc.equal(pc.utf8_ltrim_whitespace(column), "").fill_null(True)
         blank = empty if blank is None else pc.and_(blank, empty)
         if not pc.any(blank).as_py():
-            return batch
-    return batch.filter(pc.invert(blank))
+            return None
+    return np.flatnonzero(pc.invert(blank).to_numpy(zero_copy_only=False))

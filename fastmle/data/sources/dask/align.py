@@ -16,6 +16,7 @@ from dask.utils import key_split
 
 from fastmle.data.readers.arrays import as_matrix, as_vector
 from fastmle.data.readers.frames import open_vector
+from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.dask.graph import Parts, new_name
 from fastmle.errors import InputError
@@ -149,6 +150,9 @@ def align(
             )
     # As one collection, they are read once, and Dask joins and shuffles their partitions alike.
     siblings = {name: v for name, v in vectors.items() if _is_sibling(v, X)}
+    labels = {
+        name: row_labels(v) for name, v in {"X": X, **vectors}.items() if name not in siblings
+    }
     if siblings:
         X = X.map_partitions(
             _bundle, *siblings.values(), meta=X._meta, enforce_metadata=False, clear_divisions=True
@@ -163,6 +167,7 @@ def align(
             lengths = lengths or _count_rows(columns[0])
             blocks = _cut(vector, name, lengths)
         columns.append(blocks)
+    require_one_order(labels)
 
     graph, keys = {}, []
     for blocks in columns:

@@ -11,8 +11,14 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 
 from fastmle.data.readers.frames import ArrayTable, Frame
+from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.readers.table import Coded
-from fastmle.data.sources.clusters import Clusters, cluster_vectors, number_clusters
+from fastmle.data.sources.clusters import (
+    Clusters,
+    cluster_vectors,
+    may_be_misspelt,
+    number_clusters,
+)
 from fastmle.data.sources.dask import SharedFiles
 from fastmle.data.sources.dask.align import align, sample_of
 from fastmle.data.sources.dask.graph import Parts, new_name
@@ -25,12 +31,13 @@ from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import number_labels
+from fastmle.data.terms.leaks import NO_SUSPECTS, Suspects, in_both
 from fastmle.data.terms.learning import Coding, Held, Kinds, learn_coding
-from fastmle.data.terms.roles import GROUPING_ROLES, Role, beside_named
+from fastmle.data.terms.roles import GROUPING_ROLES, Beside, Role, beside_named
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span, widened
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError, collecting, numbered_among, warn
+from fastmle.errors import InputError, numbered_among
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 
@@ -41,8 +48,8 @@ class _Findings(NamedTuple):
     summary: RowSummary | None = None  # None without rows.
     kinds: Kinds = Kinds()
     clusters: Mapping[str, Mapping[Any, None]] = {}  # In each way, those with any weight.
-    copies_of_y: frozenset[str] = frozenset()
-    concerns: tuple[Warning, ...] = ()  # What a worker would have warned of.
+    suspects: Suspects = NO_SUSPECTS
+    undeclared: frozenset[str] = frozenset()  # The ways whose clusters may be misspelt.
     spans: Mapping[str, Span] = {}
 
     def plus(self, later: "_Findings") -> "_Findings":
@@ -51,9 +58,9 @@ class _Findings(NamedTuple):
             return (self if self.summary else later)._replace(sizes=sizes, n_dropped=n_dropped)
         kinds, spans = self.kinds.plus(later.kinds), widened(self.spans, later.spans)
         clusters = {name: {**its, **later.clusters[name]} for name, its in self.clusters.items()}
-        concerns = {str(its): its for its in self.concerns + later.concerns}.values()
-        summary, copies = self.summary.plus(later.summary), self.copies_of_y & later.copies_of_y
-        return _Findings(sizes, n_dropped, summary, kinds, clusters, copies, (*concerns,), spans)
+        summary, suspects = self.summary.plus(later.summary), in_both(self.suspects, later.suspects)
+        undeclared = self.undeclared | later.undeclared
+        return _Findings(sizes, n_dropped, summary, kinds, clusters, suspects, undeclared, spans)
 
 
 @dataclass(frozen=True)
@@ -71,12 +78,6 @@ class _Read:
         return sum(sizeof(part.codes if isinstance(part, Coded) else part) for part in parts)
 
 
-def _read(*arguments: Any, **vectors: Any) -> _Read:
-    with collecting() as concerns:
-        read = _open_partition(*arguments, **vectors)
-    return replace(read, findings=read.findings._replace(concerns=(*concerns,)))
-
-
 def _open_partition(
     selection: Selection | None,
     options: DataOptions,
@@ -88,7 +89,7 @@ def _open_partition(
         options, vectors={beside_named(name): given for name, given in vectors.items()}
     )
     columns: Any
-    copies_of_y, kinds, spans = set[str](), Kinds(), dict[str, Span]()
+    suspects, kinds, spans, categories = NO_SUSPECTS, Kinds(), dict[str, Span](), set[Beside]()
     if selection is None:
         # Sending a strided block would pack it, and its layout sets the order of additions.
         strided = isinstance(X, np.ndarray) and not X.flags.forc
@@ -113,20 +114,22 @@ def _open_partition(
         source = LocalSource.of(Design(n_rows, 0), gatherer.named_vectors())
         source = replace(source, row_numbers=gatherer.row_numbers if table.in_memory else None)
         n_dropped, width = gatherer.n_dropped, len(selection.layout)
-        copies_of_y = gatherer.copies_of_y
+        suspects, categories = gatherer.suspects, gatherer.categories
     if not source.n_rows:
         return _Read(_Findings([(0, 0, 0)], n_dropped))
 
     with numbered_among(source.row_numbers):
-        found, clusters = summary(source), {}
+        found, clusters, undeclared = summary(source), {}, set()
         kept = {name: its for name, its in source.vectors.items() if not isinstance(its, Grouping)}
         for name, its in cluster_vectors(source.vectors, options.clusters).items():
             its = its.as_coded() if isinstance(its, Grouping) else its
             kept[name], present = number_clusters(its, source.weights, name)
             clusters[name] = dict.fromkeys(compress(kept[name].levels, present))
+            if may_be_misspelt(kept[name]) and categories.isdisjoint(options.clusters):
+                undeclared.add(name)
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings(
-        [size], n_dropped, found, kinds, clusters, frozenset(copies_of_y), (), spans
+        [size], n_dropped, found, kinds, clusters, suspects, frozenset(undeclared), spans
     )
     return _Read(findings, columns, kept)
 
@@ -197,7 +200,7 @@ class PartitionedData:
                 require_fit_for_matrix(X._meta, options)
                 table = ArrayTable(empty)
         selection = Selection.of(table, options) if named or options.needs_table else None
-        read = partial(_read, selection, replace(options, vectors={}), summary)
+        read = partial(_open_partition, selection, replace(options, vectors={}), summary)
         if isinstance(X, SharedFiles):
             parts, task = _file_parts(table), partial(read, **vectors)
         else:
@@ -209,10 +212,10 @@ class PartitionedData:
         self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
         require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped, options)
         self._coding = Coding(Terms.of_matrix(len(table.names)))
-        for concern in found.concerns:
-            warn(concern)
+        for name in found.undeclared:
+            require_one_spelling(f"`{name.split()[0]}`", found.clusters[name])
         if selection:
-            selection = selection.without(found.copies_of_y, options)
+            selection = selection.without_leaks(found.suspects)
             self._coding = learn_coding(selection, found.kinds, named, options, self._total)
         if self._coding.outcome:
             task = partial(_with_outcome, self._coding, summary)

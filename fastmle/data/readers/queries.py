@@ -1,0 +1,61 @@
+"""Tell from a query's plan whether it gives its rows in the same order each time it runs."""
+
+import json
+import re
+from typing import Any
+
+# The steps that leave rows in whatever order their hash tables and threads produce.
+_POLARS_UNORDERED = re.compile(
+    r"^(AGGREGATE(?!\[maintain_order: true)|(UNIQUE|UNION)\[maintain_order: false"
+    r"|(?!AS.?OF)[A-Z]+ JOIN)|\.(unique|value_counts|mode|shuffle|sample\w*)\("
+)
+_DUCKDB_UNORDERED = re.compile(r"GROUP_BY|(?<!POSITIONAL)_JOIN|CROSS_PRODUCT|^WINDOW|SAMPLE")
+
+
+def quoted_in_sql(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def polars_keeps_order(query: Any) -> bool:
+    """The plan has a line for each step, and a step's inputs are indented below it."""
+    import polars as pl
+
+    sort_depth = None
+    for line in query.explain(optimized=False).splitlines():
+        depth, step = len(line) - len(line.lstrip()), line.strip()
+        if sort_depth is not None and depth > sort_depth:
+            continue
+        sort_depth = None
+        if _POLARS_UNORDERED.search(step):
+            return False
+        if step.startswith("SORT BY"):
+            keys = {*re.findall(r'col\("(.*?)"\)', step)}
+            can_check = keys and keys <= {*query.collect_schema().names()}
+            if not (
+                can_check and query.select(pl.struct(keys).is_duplicated().any()).collect()[0, 0]
+            ):
+                sort_depth = depth  # The sort decides the order, whatever its input was.
+            elif "maintain_order: true" not in step:
+                return False
+    return True
+
+
+def _duckdb_step_keeps_order(query: Any, step: Any) -> bool:
+    if step["name"] in ("ORDER_BY", "TOP_N"):
+        written = step["extra_info"]["Order By"]  # Such as "main.sales.day ASC".
+        keys = {
+            key.rpartition(" ")[0].rpartition(".")[2].strip('"')
+            for key in ([written] if isinstance(written, str) else written)
+        }
+        if not keys <= {*query.columns}:
+            return True
+        sorted_by = query.project(", ".join(map(quoted_in_sql, keys)))
+        return len(sorted_by.distinct()) == len(sorted_by)  # Ties may come in any order.
+    return not _DUCKDB_UNORDERED.search(step["name"]) and all(
+        _duckdb_step_keeps_order(query, source) for source in step["children"]
+    )
+
+
+def duckdb_keeps_order(query: Any) -> bool:
+    ((_, plan),) = query.query("planned", "explain (format json) from planned").fetchall()
+    return all(_duckdb_step_keeps_order(query, step) for step in json.loads(plan))

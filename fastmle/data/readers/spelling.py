@@ -1,0 +1,79 @@
+"""Refuse labels that may or may not mean the same, such as male and Male, or 250 and 250.00."""
+
+import unicodedata
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.readers.table import NO_MARKS, Coded
+from fastmle.errors import InputError, listing
+
+_ALIKE = "differ only in case, spaces, letter width or a full stop"
+
+
+def _folded(texts: Collection[str]) -> list[str]:
+    """Texts that are alike come to the same. One call for them all is several times as fast."""
+    joined = unicodedata.normalize("NFKC", "\0".join(texts)).casefold().split("\0")
+    return [text.strip().rstrip(".") for text in (joined if len(joined) == len(texts) else texts)]
+
+
+def require_one_spelling(label: str, levels: Iterable[Any]) -> None:
+    """For levels that nobody has declared to be a category's."""
+    texts = [*{level for level in levels if isinstance(level, str)}]
+    if len({*(keys := _folded(texts))}) == len(texts):
+        return
+    alike: dict[str, list[str]] = {}
+    for key, text in zip(keys, texts, strict=True):
+        alike.setdefault(key, []).append(text)
+    groups = sorted(listing(sorted(group)) for key, group in alike.items() if key and group[1:])
+    if groups:
+        rest = f" (and {len(groups) - 3:,} more sets)" * (len(groups) > 3)
+        raise InputError(
+            f"{label} has levels that {_ALIKE}: {'; '.join(groups[:3])}{rest}. If they mean the "
+            "same, spell them alike. If they do not, name the column in `categorical`, or give it "
+            "a categorical type."
+        )
+
+
+def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
+    """Why a search of a column for these words may miss rows that are meant, or else None."""
+    if marks := [word for word in words if word in column.missing_marks]:
+        return (
+            f"the file's {listing(marks)} was read as a missing value, so nothing matches it. If "
+            f"it is a real value, pass {NO_MARKS}. If it is not, test for it with is_missing()."
+        )
+    if column.is_category:
+        return None
+    others = {
+        level: code
+        for code, level in enumerate(column.levels)
+        if isinstance(level, str) and level not in words
+    }
+    sought = dict(zip(_folded(words), words, strict=True))
+    for key, (level, code) in zip(_folded(others), others.items(), strict=True):
+        if key and key in sought and np.any(column.codes == code):
+            return (
+                f"the column has {level!r}, and that and {sought[key]!r} {_ALIKE}. To match both, "
+                f"write x in [{sought[key]!r}, {level!r}]. To tell them apart, write factor(x) for "
+                "the column x."
+            )
+    return None
+
+
+def one_number_error(label: str, first: Any, second: Any) -> InputError:
+    return InputError(
+        f"{label} has {first!r} and {second!r}, which are one number but may be two codes. To keep "
+        "them apart, name the column in fastmle.Csv(path, text=...). To join them, write them "
+        "alike or, in a formula, write factor(I(x)) for the column x."
+    )
+
+
+def require_one_way_to_write(
+    label: str, texts: Iterable[Any], meanings: Iterable[Any], written: dict[Any, str]
+) -> None:
+    """For a text file's cells that were read as numbers. `written` gathers each one's spelling."""
+    for text, meaning in zip(texts, meanings, strict=True):
+        is_read = isinstance(text, str) and not isinstance(meaning, str)
+        if is_read and written.setdefault(meaning, text) != text:
+            raise one_number_error(label, written[meaning], text)

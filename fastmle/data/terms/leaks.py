@@ -1,0 +1,179 @@
+"""Find the column that a vector beside X was made from, as in fit(d, np.log(d.y)).
+
+By default every column is a predictor, so that one would be too. A series' name proves nothing,
+since 2 * d.x + noise is called x as well. So the values decide.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.data.readers.table import Coded
+from fastmle.data.terms.chunks import Chunk
+from fastmle.data.terms.roles import Beside, Role
+from fastmle.errors import InputError
+
+# A vector is made from a column if it is a straight line in one of these.
+_TRANSFORMS: tuple[Callable[[Any], Any], ...] = (
+    np.positive,
+    np.log,
+    np.log1p,
+    np.sqrt,
+    np.reciprocal,
+)
+_TOLERANCE = (
+    1e-6  # As a share of the vector's range. It allows for float32, and for a CSV's digits.
+)
+# A line may pass through fewer distinct values by chance, and a curve through fewer rows.
+_FEWEST_ON_A_LINE, _FEWEST_ON_A_CURVE = 5, 20
+_MOST_TURNS = 1  # As in abs(d.y) or d.y ** 2.
+_PROBE_ROWS, _SAMPLE_ROWS = 12, 500
+
+
+class Likeness(NamedTuple):
+    """The ways in which a vector follows a column in every row so far."""
+
+    is_copy: bool
+    is_line: bool
+    is_curve: bool  # Looked for only in the column that the vector is named after.
+    n_values: int  # The vector's distinct ones, in the chunk with most.
+    n_rows: int  # In the longest chunk.
+
+    def plus(self, other: "Likeness") -> "Likeness":
+        return Likeness(
+            self.is_copy and other.is_copy,
+            self.is_line and other.is_line,
+            self.is_curve and other.is_curve,
+            max(self.n_values, other.n_values),
+            max(self.n_rows, other.n_rows),
+        )
+
+    @property
+    def is_possible(self) -> bool:
+        return self.is_copy or self.is_line or self.is_curve
+
+    @property
+    def is_derived(self) -> bool:
+        return (self.is_line and self.n_values >= _FEWEST_ON_A_LINE) or (
+            self.is_curve and self.n_values > 1 and self.n_rows >= _FEWEST_ON_A_CURVE
+        )
+
+
+Suspects = Mapping[tuple[Beside, str], Likeness]  # By the vector's role and the column's name.
+NO_SUSPECTS: Suspects = {}
+
+
+def in_both(first: Suspects, second: Suspects) -> Suspects:
+    both = {key: first[key].plus(second[key]) for key in first if key in second}
+    return {key: likeness for key, likeness in both.items() if likeness.is_possible}
+
+
+def _is_close(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool((np.abs(a - b) <= _TOLERANCE * np.ptp(b)).all())
+
+
+def _is_line(x: np.ndarray, vector: np.ndarray) -> bool:
+    low, high = x.argmin(), x.argmax()
+    if x[low] == x[high] or vector[low] == vector[high]:
+        return bool(x[low] == x[high] and not np.ptp(vector))
+    slope = (vector[high] - vector[low]) / (x[high] - x[low])
+    return _is_close(vector[low] + slope * (x - x[low]), vector)
+
+
+def _is_curve(column: Any, vector: Any) -> bool:
+    """Whether the vector is a function of the column that is too simple to be chance."""
+    x, values = (v.codes if isinstance(v, Coded) else v for v in (column, vector))
+    order = x.argsort()
+    steps, is_tie = np.sign(np.diff(values[order].astype(float))), x[order[1:]] == x[order[:-1]]
+    if steps[is_tie].any():
+        return False
+    if isinstance(column, Coded):  # As in d.y == "yes". Most rows must share their level.
+        return bool(2 * is_tie.sum() > len(x))
+    if isinstance(vector, Coded):  # As in pd.cut(d.y, 3).
+        return bool(np.count_nonzero(steps) < len(np.unique(values)))
+    return bool(np.count_nonzero(np.diff(steps[steps != 0])) <= _MOST_TURNS)
+
+
+def _labels(values: Any) -> np.ndarray:
+    return values.lookup(values.levels, None, object) if isinstance(values, Coded) else values
+
+
+def _likeness(column: Any, vector: Any, is_namesake: bool) -> Likeness:
+    if isinstance(column, Coded) or isinstance(vector, Coded):
+        is_copy, is_line = bool((_labels(column) == _labels(vector)).all()), False
+    else:
+        column, vector = column.astype(np.float64), vector.astype(np.float64)
+        is_copy = _is_close(column, vector)
+        is_line = is_copy or any(_is_line(transform(column), vector) for transform in _TRANSFORMS)
+    is_curve = is_copy or (is_namesake and _is_curve(column, vector))
+    values = vector.codes if isinstance(vector, Coded) else vector
+    n_values = len(np.unique(values)) if is_line or is_curve else 0
+    return Likeness(is_copy, is_line, is_curve, n_values, len(values))
+
+
+@np.errstate(all="ignore")
+def suspects_in(
+    chunk: Chunk, role: Beside, names: Collection[str], namesake: str | None
+) -> Suspects:
+    """Among these columns. Most are cleared by a dozen rows, and the rest by a sample."""
+    vector, found = chunk.columns[role], {}
+    probe = np.arange(0, chunk.n_rows, 1 + chunk.n_rows // _PROBE_ROWS)
+    if not isinstance(vector, Coded):
+        probe = probe[vector[probe].argsort()]
+    in_batch = probe if chunk.picks is None else chunk.picks[probe]
+    for name in names:
+        column = chunk.columns[name]
+        probed = column[in_batch if len(column) > chunk.n_rows else probe]
+        has_codes = isinstance(column, Coded) or isinstance(vector, Coded)
+        # Weights that balance a category's levels are made from a true predictor.
+        is_namesake = name == namesake and (role is Role.Y or not has_codes)
+        if has_codes:
+            may_follow = _labels(probed).tolist() == _labels(vector[probe]).tolist()
+        else:
+            may_follow = sorted(values := probed.tolist()) in (values, values[::-1])
+        if may_follow or is_namesake:
+            column, step = chunk.column(name), 1 + chunk.n_rows // _SAMPLE_ROWS
+            if _likeness(column[::step], vector[::step], is_namesake).is_possible:
+                found[role, name] = _likeness(column, vector, is_namesake)
+    return found
+
+
+def _leak_error(role: Beside, name: str, is_copy: bool, has_formula: bool) -> InputError:
+    argument = "y" if role is Role.Y else f"`{role.value}`"
+    keep = "write it in the formula" if has_formula else "list the predictors in `columns`"
+    return InputError(
+        f"{argument} {'equals' if is_copy else 'is made from'} the column {name!r}, which would "
+        f"be a predictor too, as every column is by default. Drop it from X, or leave it out with "
+        f"`exclude`. If it is meant to be a predictor, {keep}."
+    )
+
+
+def columns_with_roles(
+    suspects: Suspects,
+    namesakes: Mapping[Beside, str],
+    n_predictors: int,
+    is_y_named: bool,
+    has_formula: bool,
+) -> set[str]:
+    """Those that were passed as they are, as in weights=d["w"]. Any other suspect is refused."""
+    passed = {
+        role: name
+        for (role, name), likeness in suspects.items()
+        if likeness.is_copy and name == namesakes.get(role)
+    }
+    # Without y in it, X may have been cut down to the predictors, which weights may well follow.
+    if not (holds_y := is_y_named or Role.Y in passed):
+        if n_predictors < 2:
+            return set()
+        passed = {}
+    for (role, name), likeness in suspects.items():
+        if name in passed.values() or role in passed:
+            continue
+        is_copy = likeness.is_copy and likeness.n_values > 1
+        is_number = role in (Role.Y, Role.OFFSET, Role.EXPOSURE) or (
+            role is Role.WEIGHTS and holds_y
+        )
+        if is_copy or (is_number and likeness.is_derived):
+            raise _leak_error(role, name, is_copy, has_formula)
+    return {*passed.values()}
