@@ -67,7 +67,13 @@ def assert_identical(model, other):
 @pytest.mark.parametrize(
     "options",
     [
-        {"family": "logistic", "weights": "w", "offset": "shift", "cov": "hc3"},
+        {
+            "family": "logistic",
+            "weights": "w",
+            "weight_type": "frequency",
+            "offset": "shift",
+            "cov": "hc3",
+        },
         {"family": "linear", "cluster": "group"},
         {"family": "multinomial", "weights": "w", "weight_type": "sampling"},
         {"family": "poisson", "l1": 0.01, "l2": 0.01, "standardize": True},
@@ -162,8 +168,14 @@ def test_predictions_are_lazy(client):
 def test_vectors_may_be_cut_differently_or_be_in_memory(client, rng):
     X, y = simulate("logistic", 1000, 3, rng)
     weights = np.repeat([0, 1, 2, 0], 250)  # Whole partitions have no weight.
-    expected = fit(X, y, family="logistic", weights=weights)
-    model = fit(*chunked(X), da.from_array(y, 333), family="logistic", weights=weights)
+    expected = fit(X, y, family="logistic", weights=weights, weight_type="frequency")
+    model = fit(
+        *chunked(X),
+        da.from_array(y, 333),
+        family="logistic",
+        weights=weights,
+        weight_type="frequency",
+    )
     assert_same_fit(model, expected)
     assert_allclose(LogisticRegression().fit(*chunked(X, y), weights).coef_[0], expected.coef)
     with pytest.raises(InputError, match="999"):

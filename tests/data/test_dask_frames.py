@@ -61,7 +61,7 @@ def test_wide_x_beside_narrow_series_and_an_array(frame, tmp_path):
     frame["y"], weights = pd.Categorical(frame["y"] > frame["x8"].to_numpy()[::-1]), frame["key"]
     dd.from_pandas(frame.astype({"y": bool}), 6).to_parquet(tmp_path)
     files, names = dd.read_parquet(tmp_path), [*frame.columns[:9]]
-    options = {"family": "logistic", "weights": weights.to_numpy()}
+    options = {"family": "logistic", "weights": weights.to_numpy(), "weight_type": "frequency"}
     model = fit(files[names], files["y"].astype("category"), offset=files["x0"] / 2, **options)
     assert_same_fit(model, fit(frame[names], frame["y"], offset=frame["x0"] / 2, **options))
 

@@ -28,6 +28,8 @@ def both(request, tmp_path, monkeypatch):
             else ("colour", "month")[options.get("fit_intercept") is False :]
         )
         dense = dummies(frame, predictors, drop)
+        if "weights" in options:
+            options.setdefault("weight_type", "frequency")
         arrays = options | {
             role: frame[options[role]].to_numpy() for role in ROLES if role in options
         }

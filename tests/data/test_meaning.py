@@ -6,7 +6,9 @@ import tracemalloc
 import uuid
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -103,6 +105,20 @@ def test_the_positive_class_is_the_second_that_was_declared(ordered, frame, held
     assert_allclose(fit(X, "C(y, ref='high') ~ x", family="probit").params, -expected.params)
     if not (str(X).endswith(".csv") or isinstance(X, pl.DataFrame)):  # Those lose the order.
         assert_same_fit(fit(X, "y", family="probit"), expected)
+
+
+def test_a_listed_order_in_a_dict_and_in_duckdb(frame):
+    frame = frame.assign(y=pd.Categorical(np.where(frame["y"] > 0, "high", "low"), ["low", "high"]))
+    for X in dict(frame.items()), duckdb.from_df(frame):
+        for formula in "y ~ x", "factor(y) ~ x":
+            assert fit(X, formula, family="logistic").classes.tolist() == ["low", "high"]
+
+
+def test_a_timestamp_in_sparse_partitions(frame):
+    X = np.c_[1.7e9 + 600 * frame["x"], frame["id"]]
+    lazy = da.from_array(X, 200).map_blocks(scipy.sparse.csr_array)
+    expected = linear(X, frame["y"], l1=0.01)
+    assert_allclose(linear(lazy, frame["y"], l1=0.01).params, expected.params, rtol=1e-6)
 
 
 def test_an_order_that_nobody_chose(frame):

@@ -144,7 +144,16 @@ def table(request, frame, tmp_path):
 def test_y_is_no_predictor_of_itself(table, frame):
     y = frame["y"]
     assert_same_fit(linear(table, y), linear(frame))
-    for made in y.to_numpy(), np.log(y), np.log(y.to_numpy()), y.to_numpy() / 9, y.rank(), y > 1:
+    for made in (
+        y.to_numpy(),
+        np.log(y),
+        np.log(y.to_numpy()),
+        y.to_numpy() / 9,
+        y.rank(),
+        y > 1,
+        np.arctan(y.to_numpy()),
+        y / frame["w"],
+    ):
         with pytest.raises(InputError, match=r"y (equals|is made from) the column 'y'.*`exclude`"):
             linear(table, made)
     assert_same_fit(linear(table, np.log(y), exclude="y"), linear(frame, "log(y) ~ ."))
@@ -185,8 +194,11 @@ def test_vectors_that_are_only_named_after_a_predictor(frame, rng):
     for y, options in [
         (2 * X["x"] + 0.01 * rng.standard_normal(600), {}),
         (frame["y"], {"weights": 1 / X["w"] ** 2}),
+        (frame["y"], {"offset": X["w"] / 9}),
         (frame["y"], {"where": X["x"] > 0}),
         (frame["y"], {"cluster": (X["w"] * 10).round()}),
     ]:
         assert linear(X, y, **options).names == ("Intercept", "x", "z", "w")
+    trends = X.assign(z=np.arange(600.0))
+    assert "z" in linear(trends, frame["y"].cumsum().to_numpy()).names
     assert linear(X[["x"]], 2 * X["x"]).params == pytest.approx([0, 2])

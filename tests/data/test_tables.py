@@ -36,7 +36,7 @@ def test_float_columns_are_read_in_place(source, rng):
 
 def test_columns_with_a_role_are_not_predictors():
     frame = table("linear", 600).set_index("a")
-    model = linear(frame, weights="w", offset="shift", cluster="group")
+    model = linear(frame, weights="w", weight_type="frequency", offset="shift", cluster="group")
     assert model.names == ("Intercept", "colour[green]", "colour[red]", "count", "month", "flag")
     assert_allclose(model.predict(frame), model.predict(frame, offset=0) + frame["shift"])
     with pytest.raises(InputError, match="'shift'"):
@@ -73,7 +73,7 @@ def test_a_reference_changes_names_and_not_predictions(frame):
 
 def test_a_level_without_weight_is_absent(frame):
     kept = frame["colour"] != "blue"
-    model = linear(frame, weights=kept)
+    model = linear(frame, weights=kept, weight_type="frequency")
     assert model.levels["colour"] == ("green", "red")
     assert_same_fit(model, linear(frame[kept]))
 

@@ -29,8 +29,9 @@ def test_poison_in_any_layout_and_pattern(p, layout, dtype, run):
     X = np.full((rows[-1] + 3, p.shape[1]), np.nan, dtype)
     y, weights = np.full((2, len(X)), -np.inf)
     X[rows], y[rows], weights[rows] = p.X, p.y, p.weights
-    model = fit(LAYOUTS[layout](X), y, family=p.family, weights=weights, where=weights >= 0)
-    expected = fit(X[rows], p.y, family=p.family, weights=p.weights)
+    options = {"family": p.family, "weight_type": "frequency"}
+    model = fit(LAYOUTS[layout](X), y, **options, weights=weights, where=weights >= 0)
+    expected = fit(X[rows], p.y, **options, weights=p.weights)
     assert_same_fit(model, expected)
     assert figures(model) == pytest.approx(figures(expected), rel=1e-10)
 

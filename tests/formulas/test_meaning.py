@@ -195,7 +195,10 @@ def test_only_the_fitted_rows_teach():
 def test_frequency_weights_teach_as_copies_do():
     weights = FRAME.index % 4
     copies = FRAME.loc[FRAME.index.repeat(weights)]
-    assert_same_fit(linear(LEARNING, weights=weights.to_numpy()), linear(LEARNING, copies))
+    assert_same_fit(
+        linear(LEARNING, weights=weights.to_numpy(), weight_type="frequency"),
+        linear(LEARNING, copies),
+    )
 
 
 def test_grouped_binomial_data(rng):

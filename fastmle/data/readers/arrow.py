@@ -55,10 +55,9 @@ class PandasNotes(NamedTuple):
         )
 
     def read(self, array: Any, name: str, wanted: Read) -> Column:
-        """Labels keep the order in which their category listed them, as they do in a frame."""
+        """A category keeps the order in which it listed its levels, as it does in a frame."""
         column = from_arrow(array, name, self.reading(name, wanted))
-        is_listed = wanted is Read.LABEL and name in self.categories
-        if is_listed and isinstance(column, Coded) and column.is_chosen:
+        if name in self.categories and isinstance(column, Coded) and column.is_chosen:
             return replace(column, declared=column.declared or LISTED)
         return column
 

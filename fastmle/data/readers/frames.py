@@ -155,13 +155,18 @@ def _table_of(columns: Mapping[Any, Any]) -> Any:
 class Frame:
     in_memory, is_text = True, False
 
-    def __init__(self, frame: Any, labels: Any) -> None:
+    def __init__(self, frame: Any, given: Any) -> None:
         self._frame, self._labels = frame, {str(label): label for label in frame.columns}
         self.names, self.n_rows = [*map(str, frame.columns)], len(frame)
         is_arrow = frame.implementation.is_pyarrow()
         self._notes = PandasNotes.of(frame.to_native().schema) if is_arrow else PandasNotes()
+        if isinstance(given, Mapping):
+            listed = {
+                str(name) for name, v in given.items() if str(getattr(v, "dtype", "")) == "category"
+            }
+            self._notes = PandasNotes(categories=listed)
         self.index_names, self.lost_orders = self._notes.index_names, self._notes.lost_orders
-        self.row_labels = labels
+        self.row_labels = row_labels(given)
 
     @classmethod
     def open(cls, X: Any) -> "Frame | None":
@@ -170,7 +175,7 @@ class Frame:
             X = {name: [row.get(name) for row in X] for name in names}
         if not (isinstance(X, Mapping) or _is_foreign(X)):
             return None
-        labels, X = row_labels(X), _table_of(X) if isinstance(X, Mapping) else X
+        given, X = X, _table_of(X) if isinstance(X, Mapping) else X
         import narwhals as nw
 
         if type(X).__name__ == "RecordBatch":
@@ -181,7 +186,7 @@ class Frame:
             frame = nw.from_native(X, pass_through=True)
         except nw.exceptions.DuplicateError as error:
             raise InputError(f"X has columns of the same name. Rename them. {error}") from None
-        return cls(frame, labels) if isinstance(frame, nw.DataFrame) else None
+        return cls(frame, given) if isinstance(frame, nw.DataFrame) else None
 
     def _edges(self, wanted: Collection[str]) -> list[int]:
         """Where Arrow memory breaks, so that each piece can be viewed in place."""

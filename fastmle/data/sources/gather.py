@@ -28,7 +28,7 @@ from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.keys import KeyFinder
 from fastmle.data.terms.labels import as_column
-from fastmle.data.terms.leaks import NO_SUSPECTS, in_both, suspects_in
+from fastmle.data.terms.leaks import NO_SUSPECTS, in_both, parts_of_y, suspects_in
 from fastmle.data.terms.learning import Held, Kinds
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Beside, Key, Role, RowVector, with_exposure
@@ -155,6 +155,7 @@ class Gatherer:
                 self.selection.implied if is_first else [n for r, n in self.suspects if r is role]
             )
             if names and vector.is_array and role is not Role.WHERE:
+                found.update(parts_of_y(chunk, {*names}) if role is Role.Y else {})
                 found.update(suspects_in(chunk, role, names, self.selection.namesakes.get(role)))
         self.suspects = found if is_first else in_both(self.suspects, found)
 

@@ -85,18 +85,21 @@ def _wanted(
     return wanted | {v.name: v.reading for v in vectors if v.name is not None} | {**names}, theirs
 
 
-def _require_pairing(table: Table, vectors: Collection[RowVector], by_row: bool) -> None:
+def _require_pairing(table: Table, vectors: Mapping[Beside, RowVector], by_row: bool) -> None:
     """What lies outside the table is paired with its rows by position."""
-    arrays = {vector.what: vector.row_labels for vector in vectors if vector.is_array}
+    arrays = {
+        role.value if isinstance(role, Role) else "by": vector.row_labels
+        for role, vector in vectors.items()
+        if vector.is_array
+    }
     require_one_order({"X": row_labels(table), **arrays})
     if (arrays or by_row) and hasattr(table, "keeps_order") and not table.keeps_order():
         other = next(iter(arrays), "a result for each row")
+        remedy = f"Name a column of X as {other}, or sort X" if arrays else "Sort X"
         raise InputError(
-            f"X is a query whose rows may come in a new order each time, as after a group by, a "
-            f"join or a sort with ties, so it cannot be paired with {other}. "
-            + f"Name a column of X as {other}. Or else sort" * bool(arrays)
-            + "Sort" * (not arrays)
-            + " it by a unique key, or collect it as a data frame and take everything from that."
+            "X is a query whose rows may come in a new order each time, as after a group by, a "
+            f"join or a sort with ties, so it cannot be paired with {other}. {remedy} by a unique "
+            "key, or collect it as a data frame and take everything from that."
         )
 
 
@@ -133,7 +136,7 @@ def read_chunks(
     `by_row` says that the caller gives a result for each row. If it does not, the rows' order is
     free, and a file's empty rows are passed over. `categories` were declared by the caller.
     """
-    _require_pairing(table, vectors.values(), by_row)
+    _require_pairing(table, vectors, by_row)
     # An empty row is an observation if it has a y. And `drop` counts it, as it does in a frame.
     skips_empty = not (by_row or drop or (Role.Y in vectors and vectors[Role.Y].is_array))
     others, start = {role: v for role, v in vectors.items() if role is not Role.WHERE}, 0

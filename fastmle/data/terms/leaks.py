@@ -4,7 +4,8 @@ By default every column is a predictor, so that one would be too. A series' name
 since 2 * d.x + noise is called x as well. So the values decide.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ _TOLERANCE = (
 )
 # A line may pass through fewer distinct values by chance, and a curve through fewer rows.
 _FEWEST_ON_A_LINE, _FEWEST_ON_A_CURVE = 5, 20
+_FEWEST_IN_STEP = 50  # Distinct values, for a vector whose name gives no hint.
+_OPERATIONS = np.divide, np.subtract, np.multiply, np.add
+_MOST_PAIRS = 50  # A row of small whole numbers has many by chance.
 _MOST_TURNS = 1  # As in abs(d.y) or d.y ** 2.
 _PROBE_ROWS, _SAMPLE_ROWS = 12, 500
 
@@ -35,7 +39,7 @@ class Likeness(NamedTuple):
     """The ways in which a vector follows a column in every row so far."""
 
     is_copy: bool
-    is_line: bool
+    is_line: bool  # In one of the _TRANSFORMS, or in the ranks.
     is_curve: bool  # Looked for only in the column that the vector is named after.
     n_values: int  # The vector's distinct ones, in the chunk with most.
     n_rows: int  # In the longest chunk.
@@ -81,6 +85,11 @@ def _is_line(x: np.ndarray, vector: np.ndarray) -> bool:
     return _is_close(vector[low] + slope * (x - x[low]), vector)
 
 
+def _is_multiple(column: np.ndarray, vector: np.ndarray) -> bool:
+    x, vector = column.astype(np.float64), vector.astype(np.float64)
+    return _is_line(x, vector) and not _is_close(x, vector)
+
+
 def _is_curve(column: Any, vector: Any) -> bool:
     """Whether the vector is a function of the column that is too simple to be chance."""
     x, values = (v.codes if isinstance(v, Coded) else v for v in (column, vector))
@@ -95,6 +104,12 @@ def _is_curve(column: Any, vector: Any) -> bool:
     return bool(np.count_nonzero(np.diff(steps[steps != 0])) <= _MOST_TURNS)
 
 
+def _is_in_step(x: np.ndarray, vector: np.ndarray) -> bool:
+    """Whether they rank the rows alike. Two trends do so by chance, if the rows are in order."""
+    is_trend = _is_curve(np.arange(len(vector)), vector)
+    return not is_trend and len(np.unique(vector)) >= _FEWEST_IN_STEP and _is_curve(x, vector)
+
+
 def _labels(values: Any) -> np.ndarray:
     return values.lookup(values.levels, None, object) if isinstance(values, Coded) else values
 
@@ -105,7 +120,11 @@ def _likeness(column: Any, vector: Any, is_namesake: bool) -> Likeness:
     else:
         column, vector = column.astype(np.float64), vector.astype(np.float64)
         is_copy = _is_close(column, vector)
-        is_line = is_copy or any(_is_line(transform(column), vector) for transform in _TRANSFORMS)
+        is_line = (
+            is_copy
+            or any(_is_line(transform(column), vector) for transform in _TRANSFORMS)
+            or _is_in_step(column, vector)
+        )
     is_curve = is_copy or (is_namesake and _is_curve(column, vector))
     values = vector.codes if isinstance(vector, Coded) else vector
     n_values = len(np.unique(values)) if is_line or is_curve else 0
@@ -134,8 +153,48 @@ def suspects_in(
             may_follow = sorted(values := probed.tolist()) in (values, values[::-1])
         if may_follow or is_namesake:
             column, step = chunk.column(name), 1 + chunk.n_rows // _SAMPLE_ROWS
+            if role is Role.OFFSET and not has_codes and _is_multiple(column, vector):
+                continue  # It only moves that column's coefficient, which must be the aim.
             if _likeness(column[::step], vector[::step], is_namesake).is_possible:
                 found[role, name] = _likeness(column, vector, is_namesake)
+    return found
+
+
+def _pairs_that_make_y(chunk: Chunk, names: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
+    """Each (a, operation, b) that gives y in one row. A look-up finds a, given b."""
+    row = int(np.abs(chunk.columns[Role.Y][:_PROBE_ROWS]).argmax())
+    in_batch = row if chunk.picks is None else chunk.picks[row]
+    cells = {
+        key: float(column[in_batch if len(column) > chunk.n_rows else row])
+        for key, column in chunk.columns.items()
+        if not isinstance(column, Coded)
+    }
+    y, keys = cells.pop(Role.Y), [*cells]
+    if not (y and len(keys) > 1):
+        return
+    values = np.array([*cells.values()])
+    order, wanted = values.argsort(), np.array([y * values, y + values, y / values, y - values])
+    slack = _TOLERANCE * (np.abs(wanted) + abs(y))
+    starts, stops = (values[order].searchsorted(end) for end in (wanted - slack, wanted + slack))
+    for k, b in zip(*np.nonzero(stops > starts), strict=True):
+        for a in order[starts[k, b] : stops[k, b]][:_PROBE_ROWS]:
+            if a != b and keys[a] in names:
+                yield keys[a], _OPERATIONS[k], keys[b]
+
+
+@np.errstate(all="ignore")
+def parts_of_y(chunk: Chunk, names: Collection[str]) -> Suspects:
+    """Those of these columns that y is made of with one other, as in d.claims / d.exposure."""
+    y, found = chunk.columns[Role.Y], {**NO_SUSPECTS}
+    if isinstance(y, Coded) or y.dtype == bool:
+        return found
+    for a, operation, b in islice(_pairs_that_make_y(chunk, names), _MOST_PAIRS):
+        first, second = chunk.column(a), chunk.column(b)
+        if all(
+            _is_close(operation(first[rows], second[rows], dtype=np.float64), y[rows])
+            for rows in (slice(_SAMPLE_ROWS), slice(None))
+        ):
+            found[Role.Y, a] = Likeness(False, True, False, len(np.unique(y)), len(y))
     return found
 
 

@@ -172,7 +172,7 @@ class Coding:
         return require_numbers(value, "y", held.place)
 
 
-def _only_in_bands(selection: Selection) -> set[str]:
+def _only_in_bands(selection: Selection, incomplete: set[str]) -> set[str]:
     """The columns that need no indicator, as the (missing) band of a cut() does its work."""
     banded, elsewhere, alone = set[str](), set[str](), set[str]()
     for term in selection.layout:
@@ -181,7 +181,8 @@ def _only_in_bands(selection: Selection) -> set[str]:
                 node = operands(node)[0]
             banded.update(columns := banded_columns(node))
             elsewhere.update(() if columns else node.columns)
-            alone.update(columns if len(term) == len(columns) == 1 else ())
+            lacking = incomplete.intersection(columns)
+            alone.update(lacking if len(term) == len(lacking) == 1 else ())
     return alone | (banded - elsewhere)
 
 
@@ -191,7 +192,7 @@ def _with_indicators(selection: Selection, recipe: Recipe) -> tuple[list[tuple[s
     written = {
         node.args[0].value for node in selection.expressions.values() if node.is_call("is_missing")
     }
-    waiting -= written | _only_in_bands(selection)
+    waiting -= written | _only_in_bands(selection, waiting)
     layout, added = list[tuple[str, ...]](), []
 
     def add(names: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 
 from fastmle.data.readers.frames import ArrayTable, Frame
+from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
 from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.readers.table import Coded
 from fastmle.data.sources.clusters import (
@@ -51,6 +52,7 @@ class _Findings(NamedTuple):
     suspects: Suspects = NO_SUSPECTS
     undeclared: frozenset[str] = frozenset()  # The ways whose clusters may be misspelt.
     spans: Mapping[str, Span] = {}
+    far: frozenset[int] = frozenset()  # The columns of a sparse X that need centring.
 
     def plus(self, later: "_Findings") -> "_Findings":
         sizes, n_dropped = self.sizes + later.sizes, self.n_dropped + later.n_dropped
@@ -60,7 +62,17 @@ class _Findings(NamedTuple):
         clusters = {name: {**its, **later.clusters[name]} for name, its in self.clusters.items()}
         summary, suspects = self.summary.plus(later.summary), in_both(self.suspects, later.suspects)
         undeclared = self.undeclared | later.undeclared
-        return _Findings(sizes, n_dropped, summary, kinds, clusters, suspects, undeclared, spans)
+        return _Findings(
+            sizes,
+            n_dropped,
+            summary,
+            kinds,
+            clusters,
+            suspects,
+            undeclared,
+            spans,
+            self.far | later.far,
+        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +101,7 @@ def _open_partition(
         options, vectors={beside_named(name): given for name, given in vectors.items()}
     )
     columns: Any
+    far = frozenset[int]()
     suspects, kinds, spans, categories = NO_SUSPECTS, Kinds(), dict[str, Span](), set[Beside]()
     if selection is None:
         # Sending a strided block would pack it, and its layout sets the order of additions.
@@ -96,6 +109,10 @@ def _open_partition(
         data = open_matrix(X.copy() if strided else X, options)
         source, n_dropped = data.source, data.n_dropped
         columns = source.design(0)
+        if is_sparse(X) and source.n_rows:
+            far = frozenset(
+                far_columns(columns, FAR_FOR_LASSO if options.is_lasso else None).tolist()
+            )
         width = len(columns.places) + 2 * columns.entries_per_row
     else:
         table = X if hasattr(X, "is_text") else Frame.open(X) or ArrayTable(X)
@@ -129,7 +146,7 @@ def _open_partition(
                 undeclared.add(name)
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings(
-        [size], n_dropped, found, kinds, clusters, suspects, frozenset(undeclared), spans
+        [size], n_dropped, found, kinds, clusters, suspects, frozenset(undeclared), spans, far
     )
     return _Read(findings, columns, kept)
 
@@ -154,7 +171,12 @@ def _with_outcome(
 
 
 def _as_block(
-    coding: Coding, labels: Any, clusters: Mapping[str, Any], n_rows: int, read: _Read
+    coding: Coding,
+    labels: Any,
+    clusters: Mapping[str, Any],
+    far: np.ndarray,
+    n_rows: int,
+    read: _Read,
 ) -> Block:
     if read.findings.sizes[0][0] != n_rows or read.columns is None:
         raise InputError(
@@ -162,7 +184,9 @@ def _as_block(
             "write X to files first."
         )
     vectors, design = {**read.vectors, "y": number_labels(read.vectors["y"], labels)}, read.columns
-    if not isinstance(design, Design):
+    if isinstance(design, Design):
+        design = with_dense(design, far)
+    else:
         design = coding.design(coding.builder(design.kinds), design)
     for name, known in clusters.items():  # A cluster without weight may take any number.
         numbers = [known.get(level, 0) for level in vectors[name].levels]
@@ -243,7 +267,10 @@ class PartitionedData:
             for name, its in self._found.clusters.items()
         }
         filled = np.flatnonzero(sizes[:, 0]).tolist()
-        tasks = (partial(_as_block, self._coding, labels, clusters, sizes[k, 0]) for k in filled)
+        far = np.array(sorted(self._found.far), np.int64)
+        tasks = (
+            partial(_as_block, self._coding, labels, clusters, far, sizes[k, 0]) for k in filled
+        )
         parts = self._parts.only(filled).map("part", tasks).persist()
         del self._parts  # The workers may now let go of what the blocks do not use.
         names = terms.names if terms.named else ()
