@@ -143,6 +143,14 @@ def test_a_search_for_a_word_that_means_missing(formula, options, saved):
     assert fit(path, "y ~ 1", family="linear", where="fill(x, 'NA') == 'NA'").n_obs == 2
 
 
+def test_a_level_of_the_model_that_a_file_reads_as_missing(saved):
+    table = {"x": ["NA", "EU", None] * 2, "y": [1, 2, 3, 2, 3, 9]}
+    model, path = linear(table, missing="indicator"), saved(column(["NA", "EU", ""] * 2))
+    with pytest.raises(InputError, match=r"level 'NA' in the model.*missing_values=\[\]"):
+        model.predict(path)
+    assert_array_equal(model.predict(Csv(path, missing_values=[])), model.predict(table))
+
+
 @pytest.mark.parametrize("sep", ",\t ")
 @pytest.mark.parametrize("quoting", [csv.QUOTE_NONNUMERIC, csv.QUOTE_MINIMAL])
 def test_row_names_from_r(sep, quoting, saved):

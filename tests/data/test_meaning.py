@@ -141,6 +141,7 @@ def test_an_order_that_parquet_loses(frame, tmp_path):
         for formula, options in [
             ("rank ~ x", {"family": "ordinal"}),
             ("factor(rank) ~ x", {"family": "logistic", "where": "rank > 1"}),
+            ("y ~ x", {"family": "linear", "where": "rank > '2'"}),
             ("y ~ rank", {"family": "linear", "monotone": {"rank": "increasing"}}),
         ]:
             with pytest.raises(InputError, match=r"order of the levels of 'rank'.*levels=c"):

@@ -153,6 +153,8 @@ def test_y_is_no_predictor_of_itself(table, frame):
         y > 1,
         np.arctan(y.to_numpy()),
         y / frame["w"],
+        np.log(y / frame["w"]),
+        y.round(1).to_numpy(),
     ):
         with pytest.raises(InputError, match=r"y (equals|is made from) the column 'y'.*`exclude`"):
             linear(table, made)
@@ -166,6 +168,8 @@ def test_labels_are_no_predictor_of_themselves(frame):
     for X, y in [
         (labelled, labelled["y"].to_numpy()),
         (labelled, labelled["y"] == "yes"),
+        (labelled, (labelled["y"] == "yes").to_numpy()),
+        (frame.assign(y=1 * (frame["y"] > 1)), 1 - (frame["y"] > 1).to_numpy()),
         (frame, pd.qcut(frame["y"], 2, labels=["low", "high"])),
     ]:
         with pytest.raises(InputError, match="the column 'y'"):
@@ -199,6 +203,7 @@ def test_vectors_that_are_only_named_after_a_predictor(frame, rng):
         (frame["y"], {"cluster": (X["w"] * 10).round()}),
     ]:
         assert linear(X, y, **options).names == ("Intercept", "x", "z", "w")
-    trends = X.assign(z=np.arange(600.0))
-    assert "z" in linear(trends, frame["y"].cumsum().to_numpy()).names
+    trend, shuffled = frame["y"].cumsum().to_numpy(), rng.permutation(600)
+    assert "z" in linear(X.assign(z=X["w"].cumsum()), trend).names
+    assert "z" in linear(X.assign(z=1400 + shuffled), trend[shuffled]).names
     assert linear(X[["x"]], 2 * X["x"]).params == pytest.approx([0, 2])

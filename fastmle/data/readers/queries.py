@@ -48,7 +48,7 @@ def _duckdb_step_keeps_order(query: Any, step: Any) -> bool:
             for key in ([written] if isinstance(written, str) else written)
         }
         if not keys <= {*query.columns}:
-            return True
+            return "random()" not in str(step["children"])
         sorted_by = query.project(", ".join(map(quoted_in_sql, keys)))
         return len(sorted_by.distinct()) == len(sorted_by)  # Ties may come in any order.
     return not _DUCKDB_UNORDERED.search(step["name"]) and all(

@@ -56,7 +56,7 @@ def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
             return (
                 f"the column has {level!r}, and that and {sought[key]!r} {_ALIKE}. To match both, "
                 f"write x in [{sought[key]!r}, {level!r}]. To tell them apart, write factor(x) for "
-                "the column x."
+                "the column x, or give it a categorical type."
             )
     return None
 

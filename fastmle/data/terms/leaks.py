@@ -23,12 +23,12 @@ _TRANSFORMS: tuple[Callable[[Any], Any], ...] = (
     np.sqrt,
     np.reciprocal,
 )
-_TOLERANCE = (
-    1e-6  # As a share of the vector's range. It allows for float32, and for a CSV's digits.
-)
+# As a share of the vector's range. It allows for float32, and for a CSV's digits.
+_TOLERANCE = 1e-6
 # A line may pass through fewer distinct values by chance, and a curve through fewer rows.
 _FEWEST_ON_A_LINE, _FEWEST_ON_A_CURVE = 5, 20
-_FEWEST_IN_STEP = 50  # Distinct values, for a vector whose name gives no hint.
+_FEWEST_IN_STEP = 50  # Rows, where a vector's name gives no hint.
+_EVEN_SHARE = 0.9  # Of the gaps in a column that counts periods.
 _OPERATIONS = np.divide, np.subtract, np.multiply, np.add
 _MOST_PAIRS = 50  # A row of small whole numbers has many by chance.
 _MOST_TURNS = 1  # As in abs(d.y) or d.y ** 2.
@@ -38,29 +38,30 @@ _PROBE_ROWS, _SAMPLE_ROWS = 12, 500
 class Likeness(NamedTuple):
     """The ways in which a vector follows a column in every row so far."""
 
-    is_copy: bool
-    is_line: bool  # In one of the _TRANSFORMS, or in the ranks.
-    is_curve: bool  # Looked for only in the column that the vector is named after.
     n_values: int  # The vector's distinct ones, in the chunk with most.
     n_rows: int  # In the longest chunk.
+    is_copy: bool = False
+    is_line: bool = False  # In one of the _TRANSFORMS.
+    is_curve: bool = False  # Looked for only in the column that the vector is named after.
+    # These two are looked for only in y.
+    is_in_step: bool = False  # It ranks the rows alike.
+    is_recoded: bool = False  # It has one value for each of the column's few.
 
     def plus(self, other: "Likeness") -> "Likeness":
-        return Likeness(
-            self.is_copy and other.is_copy,
-            self.is_line and other.is_line,
-            self.is_curve and other.is_curve,
-            max(self.n_values, other.n_values),
-            max(self.n_rows, other.n_rows),
-        )
+        return Likeness(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
     @property
     def is_possible(self) -> bool:
-        return self.is_copy or self.is_line or self.is_curve
+        return any(self[2:])
 
     @property
     def is_derived(self) -> bool:
-        return (self.is_line and self.n_values >= _FEWEST_ON_A_LINE) or (
-            self.is_curve and self.n_values > 1 and self.n_rows >= _FEWEST_ON_A_CURVE
+        is_varied, is_long = self.n_values >= _FEWEST_ON_A_LINE, self.n_rows >= _FEWEST_IN_STEP
+        return self.n_values > 1 and (
+            (self.is_line and is_varied)
+            or (self.is_curve and self.n_rows >= _FEWEST_ON_A_CURVE)
+            or (self.is_in_step and is_varied and is_long)
+            or (self.is_recoded and is_long)
         )
 
 
@@ -92,7 +93,7 @@ def _is_multiple(column: np.ndarray, vector: np.ndarray) -> bool:
 
 def _is_curve(column: Any, vector: Any) -> bool:
     """Whether the vector is a function of the column that is too simple to be chance."""
-    x, values = (v.codes if isinstance(v, Coded) else v for v in (column, vector))
+    x, values = _codes(column), _codes(vector)
     order = x.argsort()
     steps, is_tie = np.sign(np.diff(values[order].astype(float))), x[order[1:]] == x[order[:-1]]
     if steps[is_tie].any():
@@ -105,30 +106,51 @@ def _is_curve(column: Any, vector: Any) -> bool:
 
 
 def _is_in_step(x: np.ndarray, vector: np.ndarray) -> bool:
-    """Whether they rank the rows alike. Two trends do so by chance, if the rows are in order."""
-    is_trend = _is_curve(np.arange(len(vector)), vector)
-    return not is_trend and len(np.unique(vector)) >= _FEWEST_IN_STEP and _is_curve(x, vector)
+    """Whether they rank the rows alike. A trend does so by chance: with another, or with years."""
+    if not _is_curve(x, vector) or _is_curve(np.arange(len(vector)), vector):
+        return False
+    gaps = np.diff(np.unique(x))
+    return bool(len(gaps) < _FEWEST_ON_A_CURVE or np.mean(gaps == np.median(gaps)) < _EVEN_SHARE)
+
+
+def _codes(values: Any) -> np.ndarray:
+    return np.asarray(values.codes if isinstance(values, Coded) else values)
+
+
+def _is_one_to_one(x: list[Any], values: list[Any]) -> bool:
+    return len({*x}) == len({*values}) == len({*zip(x, values, strict=True)})
+
+
+def _is_monotone(x: list[Any], rising: list[Any]) -> bool:
+    values = [value for _, value in sorted(zip(x, rising, strict=True))]
+    return values in (rising, rising[::-1])
+
+
+def _is_recoded(column: Any, vector: Any) -> bool:
+    """As in (d.y == "yes").values, or 1 - d.y.values."""
+    (distinct, places), values = np.unique(_codes(column), return_inverse=True), _codes(vector)
+    table = np.empty(len(distinct), values.dtype)
+    table[places] = values
+    is_function = len(distinct) < _FEWEST_ON_A_LINE and (table[places] == values).all()
+    return bool(is_function and len({*table.tolist()}) == len(table))
 
 
 def _labels(values: Any) -> np.ndarray:
     return values.lookup(values.levels, None, object) if isinstance(values, Coded) else values
 
 
-def _likeness(column: Any, vector: Any, is_namesake: bool) -> Likeness:
+def _likeness(column: Any, vector: Any, is_namesake: bool, is_y: bool) -> Likeness:
+    is_line = is_in_step = False
     if isinstance(column, Coded) or isinstance(vector, Coded):
-        is_copy, is_line = bool((_labels(column) == _labels(vector)).all()), False
+        is_copy = bool((_labels(column) == _labels(vector)).all())
     else:
         column, vector = column.astype(np.float64), vector.astype(np.float64)
         is_copy = _is_close(column, vector)
-        is_line = (
-            is_copy
-            or any(_is_line(transform(column), vector) for transform in _TRANSFORMS)
-            or _is_in_step(column, vector)
-        )
+        is_line = is_copy or any(_is_line(transform(column), vector) for transform in _TRANSFORMS)
+        is_in_step = is_y and _is_in_step(column, vector)
     is_curve = is_copy or (is_namesake and _is_curve(column, vector))
-    values = vector.codes if isinstance(vector, Coded) else vector
-    n_values = len(np.unique(values)) if is_line or is_curve else 0
-    return Likeness(is_copy, is_line, is_curve, n_values, len(values))
+    ways = is_copy, is_line, is_curve, is_in_step, is_y and _is_recoded(column, vector)
+    return Likeness(len(np.unique(_codes(vector))) if any(ways) else 0, len(vector), *ways)
 
 
 @np.errstate(all="ignore")
@@ -136,41 +158,36 @@ def suspects_in(
     chunk: Chunk, role: Beside, names: Collection[str], namesake: str | None
 ) -> Suspects:
     """Among these columns. Most are cleared by a dozen rows, and the rest by a sample."""
-    vector, found = chunk.columns[role], {}
-    probe = np.arange(0, chunk.n_rows, 1 + chunk.n_rows // _PROBE_ROWS)
-    if not isinstance(vector, Coded):
-        probe = probe[vector[probe].argsort()]
+    vector, found, is_y = chunk.columns[role], {}, role is Role.Y
+    step = 1 + chunk.n_rows // _SAMPLE_ROWS
+    order = step * _codes(vector)[::step].argsort()
+    probe = order[np.arange(_PROBE_ROWS) * (len(order) - 1) // (_PROBE_ROWS - 1)]
+    values = _codes(vector)[probe].tolist()
+    has_few = len({*values}) < _FEWEST_ON_A_LINE
     in_batch = probe if chunk.picks is None else chunk.picks[probe]
     for name in names:
         column = chunk.columns[name]
-        probed = column[in_batch if len(column) > chunk.n_rows else probe]
+        probed = _codes(column)[in_batch if len(column) > chunk.n_rows else probe].tolist()
         has_codes = isinstance(column, Coded) or isinstance(vector, Coded)
         # Weights that balance a category's levels are made from a true predictor.
-        is_namesake = name == namesake and (role is Role.Y or not has_codes)
-        if has_codes:
-            may_follow = _labels(probed).tolist() == _labels(vector[probe]).tolist()
-        else:
-            may_follow = sorted(values := probed.tolist()) in (values, values[::-1])
-        if may_follow or is_namesake:
-            column, step = chunk.column(name), 1 + chunk.n_rows // _SAMPLE_ROWS
+        is_namesake = name == namesake and (is_y or not has_codes)
+        if is_namesake or (_is_one_to_one if has_codes or has_few else _is_monotone)(
+            probed, values
+        ):
+            column = chunk.column(name)
             if role is Role.OFFSET and not has_codes and _is_multiple(column, vector):
                 continue  # It only moves that column's coefficient, which must be the aim.
-            if _likeness(column[::step], vector[::step], is_namesake).is_possible:
-                found[role, name] = _likeness(column, vector, is_namesake)
+            if _likeness(column[::step], vector[::step], is_namesake, is_y).is_possible:
+                found[role, name] = _likeness(column, vector, is_namesake, is_y)
     return found
 
 
-def _pairs_that_make_y(chunk: Chunk, names: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
+def _pairs_that_make(
+    y: float, cells: Mapping[Any, float], names: Collection[str]
+) -> Iterator[tuple[str, Any, Any]]:
     """Each (a, operation, b) that gives y in one row. A look-up finds a, given b."""
-    row = int(np.abs(chunk.columns[Role.Y][:_PROBE_ROWS]).argmax())
-    in_batch = row if chunk.picks is None else chunk.picks[row]
-    cells = {
-        key: float(column[in_batch if len(column) > chunk.n_rows else row])
-        for key, column in chunk.columns.items()
-        if not isinstance(column, Coded)
-    }
-    y, keys = cells.pop(Role.Y), [*cells]
-    if not (y and len(keys) > 1):
+    keys = [*cells]
+    if not (y and np.isfinite(y) and len(keys) > 1):
         return
     values = np.array([*cells.values()])
     order, wanted = values.argsort(), np.array([y * values, y + values, y / values, y - values])
@@ -184,17 +201,25 @@ def _pairs_that_make_y(chunk: Chunk, names: Collection[str]) -> Iterator[tuple[s
 
 @np.errstate(all="ignore")
 def parts_of_y(chunk: Chunk, names: Collection[str]) -> Suspects:
-    """Those of these columns that y is made of with one other, as in d.claims / d.exposure."""
+    """Those of these columns that y is made of with one other: a / b, say, or its log."""
     y, found = chunk.columns[Role.Y], {**NO_SUSPECTS}
     if isinstance(y, Coded) or y.dtype == bool:
         return found
-    for a, operation, b in islice(_pairs_that_make_y(chunk, names), _MOST_PAIRS):
-        first, second = chunk.column(a), chunk.column(b)
-        if all(
-            _is_close(operation(first[rows], second[rows], dtype=np.float64), y[rows])
-            for rows in (slice(_SAMPLE_ROWS), slice(None))
-        ):
-            found[Role.Y, a] = Likeness(False, True, False, len(np.unique(y)), len(y))
+    row = int(np.abs(y[:_PROBE_ROWS]).argmax())
+    in_batch = row if chunk.picks is None else chunk.picks[row]
+    cells = {
+        key: float(column[in_batch if len(column) > chunk.n_rows else row])
+        for key, column in chunk.columns.items()
+        if not (isinstance(column, Coded) or key is Role.Y)
+    }
+    for outer, inner in (np.positive, float(y[row])), (np.log, np.exp(float(y[row]))):
+        for a, operation, b in islice(_pairs_that_make(inner, cells, names), _MOST_PAIRS):
+            first, second = chunk.column(a), chunk.column(b)
+            if all(
+                _is_close(outer(operation(first[rows], second[rows], dtype=np.float64)), y[rows])
+                for rows in (slice(_SAMPLE_ROWS), slice(None))
+            ):
+                found[Role.Y, a] = Likeness(len(np.unique(y)), len(y), is_line=True)
     return found
 
 

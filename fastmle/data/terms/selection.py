@@ -95,19 +95,29 @@ def lost_order_error(name: str, cause: str) -> InputError:
     )
 
 
-def _require_orders(selection: "Selection", table: Table, options: DataOptions) -> None:
-    lost = getattr(table, "lost_orders", ())
-    for key in options.needs_order if lost else ():
+def _ranked_columns(selection: "Selection", options: DataOptions) -> Iterator[str]:
+    """Those whose declared order the model depends on."""
+    for key in options.needs_order:
         name = selection.by_name.get(key, key)
         node = selection.made.get(key) or selection.expressions.get(name)
         if node and node.is_call("factor", "C") and len(given := arguments(node)) == 1:
             name = key_of(given["x"])
-        if (name := find_name(name, table.names)) in lost and (
-            node or key is Role.Y or name in selection.variables
-        ):
-            raise lost_order_error(
-                repr(name), "Parquet does not keep that of a category of numbers"
-            )
+        if isinstance(name, str):
+            yield name
+    for root in *selection.nodes, *selection.conditions:
+        for node in walk(root):
+            if node.op in ("<", "<=", ">", ">=") and any(
+                arg.op == "constant" and isinstance(arg.value, str) for arg in node.args
+            ):
+                yield from (arg.value for arg in node.args if arg.op == "column")
+
+
+def _require_orders(selection: "Selection", table: Table, options: DataOptions) -> None:
+    lost = getattr(table, "lost_orders", ())
+    for written in _ranked_columns(selection, options) if lost else ():
+        if (name := find_name(written, table.names)) in lost:
+            cause = "Parquet does not keep that of a category of numbers"
+            raise lost_order_error(repr(name), cause)
 
 
 def _rowwise_parts(node: Node) -> Iterator[Node]:
@@ -170,6 +180,7 @@ class Selection:
                 raise InputError(f"{by_name[Role.Y]!r} is the target. Take it out of `columns`.")
             layout = [(name,) for name in predictors if name not in excluded]
             selection = cls(layout, by_name, implied=predictors * (options.columns is None))
+        selection = replace(selection, conditions=[*conditions.values()])
         _require_orders(selection, table, options)
         used = [*selection.variables, *by_name.values()] if options.categorical is not None else []
         categorical = [
@@ -185,7 +196,6 @@ class Selection:
             categorical=categorical,
             reference=reference,
             fills=options.fills,
-            conditions=[*conditions.values()],
         )
 
     def _references(self, given: Mapping[Any, Any]) -> dict[str, Any]:

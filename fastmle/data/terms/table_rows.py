@@ -10,12 +10,12 @@ from fastmle.data.formula.evaluation import Scope, blaming
 from fastmle.data.formula.functions import factor
 from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.formula.values import BasisValues, as_numbers
-from fastmle.data.readers.table import Coded, require_numbers
+from fastmle.data.readers.table import NO_MARKS, Coded, require_numbers
 from fastmle.data.terms.chunks import Chunk
 from fastmle.data.terms.levels import is_odd_spelling, match_level
 from fastmle.data.terms.roles import Beside, Role, RowVector, with_exposure
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError
+from fastmle.errors import InputError, listing
 from fastmle.passes.design import Design
 
 
@@ -36,6 +36,11 @@ class TableRows:
     def _positions(self, variable: str, column: Coded, chunk: Chunk) -> list[int]:
         """For each code, from -1 up. See `Factor`."""
         known, spellings = self.terms.positions[variable], {*self.terms.factors[variable].spellings}
+        if marks := sorted(column.missing_marks.intersection(known)):
+            raise InputError(
+                f"Column {variable!r} has the level {listing(marks)} in the model, but in the file "
+                f"that is read as a missing value. Pass {NO_MARKS}."
+            )
         meanings = [
             level if level in known else match_level(level, known) for level in column.levels
         ]
