@@ -55,7 +55,7 @@ Y = np.array([0, 1, 1, 0, 1, 0])
         ({"y": ["a", "b", None, "a", "b", "a"]}, "y at row 2 is missing"),
         ({"y": pd.array(["a", "b", None, "a", "b", "a"], "string")}, "y at row 2 is missing"),
         ({"y": np.array([0, "a", 0, "a", 0, 0], object)}, "mixes kinds"),
-        ({"y": Y / 2 + 0.1, "weights": 3}, 'weight_type="precision"'),
+        ({"y": Y / 2 + 0.1, "weights": 3, "weight_type": "frequency"}, '"precision"'),
         ({"y": [*"ababab"], "family": "linear"}, "y at row 0 is 'a', which is not a number"),
         ({"y": Y * 1e200, "family": "linear"}, "overflow.*Rescale"),
         ({"positive": "yes"}, "Use one of 0, 1"),

@@ -47,7 +47,7 @@ FORMS = {
     "CR": CLEAN.replace("\n", "\r"),
     "quoted": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "spaces": CLEAN.replace(",", " , ").replace("\n", " \n "),
-    "empty rows": CLEAN.replace("no\n", "no\n\n  \n,,\n"),
+    "empty rows": CLEAN.replace("no\n", "no\n\n  \n"),
     "title": "Survey, with y\n\nTarget:,y\n" + CLEAN,
     "index": FRAME.to_csv(),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -85,6 +85,13 @@ def test_a_row_of_empty_cells_has_a_prediction_of_its_own(header, empty, row, sa
     assert_array_equal(model.predict(path, missing="nan"), model.predict({"x": x}, missing="nan"))
 
 
+def test_too_few_empty_cells_may_or_may_not_be_a_row(saved):
+    model = logistic(path := saved(CLEAN.replace("no\n", "no\n,,\n", 1)))
+    assert model.evaluate(path) == model.evaluate(FRAME)
+    with pytest.raises(InputError, match="not clear whether that is a row"):
+        model.predict(path)
+
+
 def test_rows_of_empty_cells_are_no_observations(saved):
     lines = CLEAN.splitlines(keepends=True)
     path = saved("".join([*lines[:9], ",,,,\n", *lines[9:], ",,,,\n" * 3]))
@@ -92,6 +99,7 @@ def test_rows_of_empty_cells_are_no_observations(saved):
         model = logistic(path, **options)
         assert_same_fit(model, logistic(FRAME, **options))
         assert model.n_dropped == 4 * ("missing" in options)
+        assert model.evaluate(path) == model.evaluate(FRAME)
     y = np.arange(204.0)  # Beside an array, they keep their places.
     model = fit(path, y, family="linear", missing="drop")
     assert_same_fit(model, fit(FRAME, np.delete(y, [8, 201, 202, 203]), family="linear"))

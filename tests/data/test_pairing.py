@@ -83,6 +83,7 @@ def test_indexes_that_say_nothing_against_position(frame):
         ("select * from d where z < 9", True),
         ("select w, avg(x) as x, avg(y) as y from d group by w order by w", True),
         ("select w, avg(x) as x, avg(y) as y from d group by w", False),
+        ("select * from d order by random()", False),
         ("select distinct * from d order by id", False),
         ("select * from d join (select w from d) using (w)", False),
     ],
@@ -95,6 +96,7 @@ def test_a_query_with_no_order(query, has_order, frame):
         rows = (X := query(pl.from_pandas(frame).lazy())).collect()
     model = linear(X, "y ~ x")
     assert_same_fit(model, linear(frame, "y ~ x"))
+    assert model.evaluate(X) == pytest.approx(model.evaluate(frame))
     if has_order:
         assert_same_fit(linear(X, rows["y"].to_numpy(), columns="x"), model)
         np.testing.assert_array_equal(model.predict(X), model.predict(rows))
@@ -127,6 +129,15 @@ def test_a_stream_is_read_once(wrap, frame):
     model = linear(stream := wrap(table.to_reader(100)), missing="drop")
     with pytest.raises(InputError, match="only once"):
         model.predict(stream)
+
+
+def test_batches_of_polars_are_read_once(frame):
+    stream = pl.from_pandas(frame).lazy().collect_batches(chunk_size=100)
+    if not hasattr(stream, "__arrow_c_stream__"):
+        pytest.skip("This Polars exports no stream of its batches.")
+    assert_same_fit(linear(stream), linear(frame))
+    with pytest.raises(InputError, match="only once"):
+        linear(stream)
 
 
 def test_a_stream_that_starts_again(frame):

@@ -103,6 +103,15 @@ class Files:
                 pieces[-1]._files = [(file, piece)]
         return pieces
 
+    def require_clear_rows(self) -> None:
+        """Once the files are read, for a caller that gives a result for each row."""
+        for file, reader in self._files:
+            if isinstance(reader, CsvFile) and reader.has_stray_row:
+                raise InputError(
+                    f"{file.path} has a line of empty cells, but not {len(reader.names)} of them, "
+                    "so it is not clear whether that is a row. Complete it, or delete it."
+                )
+
     def _require_everywhere(self, wanted: Collection[str]) -> None:
         held = [{*reader.names, *file.above, *file.partition} for file, reader in self._files]
         if absent := sorted({name for names in held for name in wanted if name not in names}):

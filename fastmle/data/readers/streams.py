@@ -34,7 +34,8 @@ class ArrowStream:
     in_memory, is_text = False, False
 
     def __init__(self, X: Any) -> None:
-        self._home = type(X).__module__.partition(".")[0].lstrip("_")
+        is_query = hasattr(type(X), "explain")
+        self._home = type(X).__module__.partition(".")[0].lstrip("_") if is_query else ""
         self._notes, self._source = PandasNotes(), X
         self._given = X
         if self._home == "polars":

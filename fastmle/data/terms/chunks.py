@@ -165,3 +165,5 @@ def read_chunks(
         start += batch.n_rows
     for vector in vectors.values():
         vector.require_length(start)
+    if by_row and hasattr(table, "require_clear_rows"):
+        table.require_clear_rows()

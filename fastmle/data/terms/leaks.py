@@ -123,7 +123,7 @@ def _is_one_to_one(x: list[Any], values: list[Any]) -> bool:
 
 def _is_monotone(x: list[Any], rising: list[Any]) -> bool:
     values = [value for _, value in sorted(zip(x, rising, strict=True))]
-    return values in (rising, rising[::-1])
+    return len({*x}) >= len({*rising}) and values in (rising, rising[::-1])
 
 
 def _is_recoded(column: Any, vector: Any) -> bool:
@@ -193,7 +193,7 @@ def _pairs_that_make(
     order, wanted = values.argsort(), np.array([y * values, y + values, y / values, y - values])
     slack = _TOLERANCE * (np.abs(wanted) + abs(y))
     starts, stops = (values[order].searchsorted(end) for end in (wanted - slack, wanted + slack))
-    for k, b in zip(*np.nonzero(stops > starts), strict=True):
+    for k, b in zip(*np.nonzero((stops > starts) & np.isfinite(wanted)), strict=True):
         for a in order[starts[k, b] : stops[k, b]][:_PROBE_ROWS]:
             if a != b and keys[a] in names:
                 yield keys[a], _OPERATIONS[k], keys[b]

@@ -29,6 +29,7 @@ class CsvFile:
 
     def __init__(self, path: Path, options: Csv, landmarks: Sequence[str]) -> None:
         self.path, self._encoding = path, options.encoding
+        self.has_stray_row = False  # Whether empty cells were met, too few or too many for a row.
         with self._text() as text:
             names, self.delimiter, self._skipped = find_header(
                 path, first_lines(text), options, landmarks
@@ -130,7 +131,10 @@ class CsvFile:
         has_one_column = len(self.names) == 1
 
         def on_misfit(row: Any) -> str:
-            return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
+            if row.text.replace(self.delimiter, "").strip():
+                return "error"
+            self.has_stray_row |= self.delimiter in row.text
+            return "skip"
 
         reading = pa.csv.ReadOptions(
             use_threads=False,  # Its pool can hang at exit if it still holds a Python callback.
