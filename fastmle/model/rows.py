@@ -81,6 +81,7 @@ class NewData:
     proviso: Proviso | None = None
     watched: Sequence[Node] = ()  # As for Matcher.
     keep: Sequence[str] = ()  # Columns of files that are to be passed through.
+    by_row: bool = True  # Whether each row gets a result, and not only a share in a total.
     partition: int | None = None  # On Dask, a number that no other task of the same call has.
 
     def has_column(self, name: str) -> bool:
@@ -112,6 +113,7 @@ class NewData:
             self.written_offset,
             self.screen,
             self.watched,
+            self.by_row,
         )
         X = self.X if self.table is None else self.table
         return matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure)
@@ -238,7 +240,7 @@ def reduce_rows(
     and become the chunks of a lazy array.
     """
     if not is_dask(data.X):
-        return function(data)
+        return function(replace(data, by_row=False) if plus else data)
     from fastmle.data.sources.dask.predict import lazily, total
 
     if data.proviso and function is not _count_rows:  # No one partition can tell.

@@ -86,6 +86,7 @@ class Matcher:
     written_offset: Node | None = None  # It is added to any offset that is given.
     screen: Screen | None = None
     watched: Sequence[Node] = ()  # More expressions that each chunk's scope can evaluate.
+    by_row: bool = True  # As for `read_chunks`.
 
     @property
     def _drops_unknown_where(self) -> bool:
@@ -212,7 +213,7 @@ class Matcher:
 
         maker = TableRows(terms, vectors, theirs, self.unseen, self.allows_missing)
         drop = self._drops_unknown_where
-        for chunk in read_chunks(table, wanted, nodes, vectors, drop, recipe, keep):
+        for chunk in read_chunks(table, wanted, nodes, vectors, drop, recipe, keep, self.by_row):
             if screen and chunk.n_rows:
                 chunk = screen.of_chunk(chunk, maker, table.in_memory)
             if chunk.n_rows or chunk.picks is None:
