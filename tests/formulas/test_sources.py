@@ -4,6 +4,7 @@ import json
 import pickle
 import tracemalloc
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -182,6 +183,10 @@ def test_cut_gives_missing_values_a_band(cut, rng, tmp_path):
     bands = pd.cut(np.exp(x / 9), 3) if "exp" in cut else pd.cut(x, [-np.inf, 0, 1, np.inf])
     expected = fit(table.assign(x=bands.codes % 4), "y ~ factor(x) + z", family="linear")
     reference.assert_same_fit(model, expected)
+    rows, predicted = table[:9], model.predict(table[:9])
+    assert_allclose([*map(model.scorer(), rows.to_dict("records"))], predicted)
+    in_sql = duckdb.from_df(rows).project(model.to_sql()).fetchall()
+    assert_allclose(np.ravel(in_sql), predicted)
     model.save(tmp_path / "m.json")
     assert_allclose(
         fastmle.load(tmp_path / "m.json").predict(table),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import arguments, transform_of
+from fastmle.data.formula.evaluation import HAS_MISSING_BAND, arguments, columns_of, transform_of
 from fastmle.data.formula.evaluation import constant as constant_value
 from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.formula.transforms import Cut, Poly
@@ -193,9 +193,15 @@ class Lowering:
                 edges[end] = math.nextafter(edges[end], -math.inf if cut.right else math.inf)
             x = self.number(arguments(node)["x"])
             found = Expression("steps", (x, NULL, *inside, NULL), tuple(edges))
-            return (
-                call("if", call("is_missing", x), values[None], found) if None in values else found
-            )
+            lacking = [x]
+            if HAS_MISSING_BAND in self._recipe.learnt.get(node.text, {}):
+                lacking = [
+                    self._column(name, False)
+                    for name in columns_of(node)
+                    if name in self._recipe.fills
+                ]
+            is_missing = total([call("is_missing", its) for its in lacking])
+            return call("if", is_missing, values[None], found) if None in values else found
         if node.is_call("fill") and (given := arguments(node))["value"].op == "constant":
             level = plain_level(given["value"].value)
             return self.by_level(
