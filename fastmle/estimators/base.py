@@ -15,8 +15,8 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmle import errors
-from fastmle.data.readers.frames import warn_of_other_order
 from fastmle.data.readers.opening import is_external
+from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
 from fastmle.errors import (
@@ -123,7 +123,7 @@ class Estimator(BaseEstimator):
 
     def _vectors(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
         for name, values in ("y", y), ("sample_weight", sample_weight):
-            warn_of_other_order(X, values, name)
+            require_one_order({"X": row_labels(X), name: row_labels(values)})
             _warn_of_mask(values, name)
         if y is None:
             name = type(self).__name__

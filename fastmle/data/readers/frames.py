@@ -22,7 +22,7 @@ from fastmle.data.readers.table import (
     from_levels,
     place_in_x,
 )
-from fastmle.errors import InputError, InputWarning, numbered_among, warn
+from fastmle.errors import InputError, numbered_among
 from fastmle.kernels.columns import readable
 
 # Shorter pieces of a frame are joined, as each costs a call in every pass.
@@ -99,19 +99,6 @@ def _as_series(values: Any) -> Any:
     if home == "pandas" and getattr(values, "shape", ())[1:] == (1,):
         return values.iloc[:, 0]
     return values
-
-
-def warn_of_other_order(X: Any, values: Any, name: str) -> None:
-    if not (hasattr(X, "iloc") and hasattr(values, "iloc")) or len(X) != len(values):
-        return
-    if not X.index.equals(values.index) and values.index.isin(X.index).all():
-        warn(
-            InputWarning(
-                f"The index of {name} has X's labels in another order, but rows are paired by "
-                f"position. To pair them by label, pass {name}.loc[X.index]. If position is what "
-                f"you mean, pass {name}.to_numpy()."
-            )
-        )
 
 
 def open_vector(values: Any, name: str, n_rows: int | None, wanted: Read = Read.LABEL) -> Any:
