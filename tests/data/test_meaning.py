@@ -2,6 +2,7 @@
 
 import decimal
 import os
+import re
 import tracemalloc
 import uuid
 
@@ -292,9 +293,9 @@ def people(frame):
     return frame.assign(sex=sex)
 
 
-@pytest.mark.parametrize("other", ["male ", "male.", "\uff4dale"])
+@pytest.mark.parametrize("other", ["male ", "male.", "\uff4dale", "male\0"])
 def test_other_spellings_of_a_level(other, people):
-    with pytest.raises(InputError, match=f"differ only in case.*'{other}'"):
+    with pytest.raises(InputError, match=f"differ only in case.*{re.escape(repr(other))}"):
         linear(people.replace("Male", other))
 
 

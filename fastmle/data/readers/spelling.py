@@ -14,8 +14,10 @@ _ALIKE = "differ only in case, spaces, letter width or a full stop"
 
 def _folded(texts: Collection[str]) -> list[str]:
     """Texts that are alike come to the same. One call for them all is several times as fast."""
-    joined = unicodedata.normalize("NFKC", "\0".join(texts)).casefold().split("\0")
-    return [text.strip().rstrip(".") for text in (joined if len(joined) == len(texts) else texts)]
+    if (joined := "\0".join(texts)).count("\0") >= len(texts):  # Some exports pad with NUL.
+        joined = "\0".join(text.replace("\0", " ") for text in texts)
+    folded = unicodedata.normalize("NFKC", joined).casefold().split("\0")
+    return [text.strip().rstrip(".") for text in folded[: len(texts)]]
 
 
 def require_one_spelling(label: str, levels: Iterable[Any]) -> None:

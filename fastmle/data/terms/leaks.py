@@ -48,7 +48,8 @@ class Likeness(NamedTuple):
     is_recoded: bool = False  # It has one value for each of the column's few.
 
     def plus(self, other: "Likeness") -> "Likeness":
-        return Likeness(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        sizes = max(self.n_values, other.n_values), max(self.n_rows, other.n_rows)
+        return Likeness(*sizes, *(a and b for a, b in zip(self[2:], other[2:], strict=True)))
 
     @property
     def is_possible(self) -> bool:
@@ -86,7 +87,7 @@ def _is_line(x: np.ndarray, vector: np.ndarray) -> bool:
     return _is_close(vector[low] + slope * (x - x[low]), vector)
 
 
-def _is_multiple(column: np.ndarray, vector: np.ndarray) -> bool:
+def _is_multiple(column: Any, vector: Any) -> bool:
     x, vector = column.astype(np.float64), vector.astype(np.float64)
     return _is_line(x, vector) and not _is_close(x, vector)
 

@@ -173,7 +173,7 @@ class CsvFile:
 
 def _without_last_lines(batches: Iterator[Any]) -> Iterator[Any]:
     """The empty lines that end a file of one column are no rows. A last "" is one."""
-    waiting = []
+    waiting: list[Any] = []
     for batch in batches:
         written = np.flatnonzero(batch[0].is_valid().to_numpy(zero_copy_only=False))
         stop = written[-1] + 1 if len(written) else 0
