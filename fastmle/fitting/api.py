@@ -80,8 +80,8 @@ def fit(
         theta: The negative binomial's variance is mean + mean^2 / theta. By default it is
             estimated.
         firth: Whether to add Jeffreys' prior to a logistic model, which keeps it finite.
-        positive: The label whose probability is modelled. By default the later in sort order. Text
-            is sorted and matched without case.
+        positive: The label whose probability is modelled. By default the second of a declared
+            order, or else the later in sort order. Text is sorted and matched without case.
         columns: The predictors. By default, every column with no other role.
         exclude: Columns that are not to be predictors.
         categorical: Numeric columns to treat as categories.
