@@ -322,6 +322,7 @@ def test_a_declared_category_keeps_its_spellings(by_type, people, held):
     declared = {} if by_type and not str(X).endswith(".csv") else {"categorical": "sex"}
     assert len(linear(X, **declared).levels["sex"]) == 3
     assert linear(X, "y ~ sex", where="sex != 'male'", **declared).n_obs == 400
+    assert linear(X, "y ~ x", where="sex == 'male'", **declared).n_obs == 200
     assert len(fit(X, "sex ~ x", family="multinomial", **declared).classes) == 3
     for cluster in "sex", ["sex"]:
         assert "3 groups" in str(linear(X, "y ~ x", cluster=cluster, **declared).summary())

@@ -182,7 +182,7 @@ class Selection:
             selection = cls(layout, by_name, implied=predictors * (options.columns is None))
         selection = replace(selection, conditions=[*conditions.values()])
         _require_orders(selection, table, options)
-        used = [*selection.variables, *by_name.values()] if options.categorical is not None else []
+        used = selection._may_be_categories(names) if options.categorical is not None else []
         categorical = [
             require_name(n, used, "A categorical predictor") for n in as_list(options.categorical)
         ]
@@ -197,6 +197,12 @@ class Selection:
             reference=reference,
             fills=options.fills,
         )
+
+    def _may_be_categories(self, names: Sequence[str]) -> list[str]:
+        """The variables, the columns with a role, and those that an expression reads as words."""
+        written = readings([*self.nodes, *self.conditions])
+        words = (find_name(name, names) for name, its in written.items() if its is Read.CATEGORY)
+        return [*dict.fromkeys([*self.variables, *self.by_name.values(), *filter(None, words)])]
 
     def _references(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         """By variable. A column's name also stands for factor() of it."""
