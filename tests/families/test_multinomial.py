@@ -26,7 +26,13 @@ def multinomial(X, y, **options):
 def test_the_fit_is_the_optimum_with_its_errors(seed, n_columns, n_classes, layout):
     rng = np.random.default_rng(seed)
     (X, y), weights = simulate(500, n_columns, n_classes, rng), rng.integers(0, 4, 500)
-    model = multinomial(LAYOUTS[layout](X), y, weights=weights, fit_intercept=bool(seed % 2))
+    model = multinomial(
+        LAYOUTS[layout](X),
+        y,
+        weights=weights,
+        weight_type="frequency",
+        fit_intercept=bool(seed % 2),
+    )
     step, stderr = reference.newton_step(model, X, y, weights)
     assert np.abs(step / stderr).max() < 1e-8
     assert_allclose(model.stderr[1:].ravel(), stderr, rtol=1e-6)

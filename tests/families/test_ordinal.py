@@ -45,7 +45,7 @@ def test_two_levels_are_a_logistic_model(graded):
 )
 def test_robust_errors_come_from_whole_rows_scores(form, graded, rng):
     (X, y), weights, groups = graded, rng.integers(3, size=600), np.arange(600) % 40
-    options = {"family": "ordinal", "weights": weights, "cov": "hc0"}
+    options = {"family": "ordinal", "weights": weights, "weight_type": "frequency", "cov": "hc0"}
     model = fit(form(X), y, **options)
     bread = np.linalg.inv(reference.ordinal_loss(model.params, X, y, weights)[2] * weights.sum())
     scores = reference.ordinal_scores(model.params, X, y)[1]
