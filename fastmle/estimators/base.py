@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmle import errors
 from fastmle.data.readers.arrays import as_array
-from fastmle.data.readers.frames import warn_of_other_order
 from fastmle.data.readers.opening import is_external
+from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError, collecting, outside_quotes, spelling, warn
@@ -196,5 +196,5 @@ def _refuse_mask(values: Any, name: str) -> None:
 def require_paired(X: Any, y: Any, sample_weight: Any) -> None:
     """Refuse masks, and a pandas index in another order. Conversion to arrays would hide both."""
     for name, values in ("y", y), ("sample_weight", sample_weight):
-        warn_of_other_order(X, values, name)
+        require_one_order({"X": row_labels(X), name: row_labels(values)})
         _refuse_mask(values, name)
