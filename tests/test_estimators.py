@@ -328,6 +328,13 @@ def test_partial_fit_takes_a_skewed_column(rng):
     assert (np.abs(ours.model_.params - exact.params) <= 1.5 * exact.stderr).all()
 
 
+def test_partial_fit_takes_a_category_and_a_first_batch_of_zeros(rng):
+    frame = pd.DataFrame({"g": [*"ab"] * 200, "x": rng.normal(size=400)})
+    y = rng.poisson(1, 400) * (np.arange(400) >= 5)
+    ours = PoissonRegressor().partial_fit(frame[:5], y[:5]).partial_fit(frame[5:], y[5:])
+    assert_allclose(ours.predict(frame), PoissonRegressor().fit(frame, y).predict(frame), rtol=0.05)
+
+
 def test_partial_fit_takes_rare_events(rng):
     X = rng.normal(size=(20_000, 2))
     y = (X[:, 0] + rng.logistic(size=20_000) > 6) & (np.arange(20_000) > 1000)

@@ -95,8 +95,8 @@ class PastBatches(NamedTuple):
         (loss, gradient, gram, extent, _), step = self.sums, params - self.centre
         change = self.times(step)
         loss += float((gradient + change / 2) @ step)
-        if not new.gram.size:
-            gram = new.gram
+        if not new.gram.size:  # Such a pass leaves the sparse columns out of its extent, too.
+            gram, extent = new.gram, new.extent
         elif gram.ndim > new.gram.ndim:
             gram = gram.diagonal()
         return new.plus(Sums(loss, gradient + change, gram, extent))
