@@ -107,6 +107,15 @@ def test_pipeline_search_and_calibration(rng):
     assert calibrated.score(X, y) == pytest.approx(search.score(X, y), abs=0.03)
 
 
+def test_a_row_that_breaks_an_aliasing_is_unseen(rng):
+    X, y = rng.normal(size=(20, 2))[:, [0, 1, 1]], rng.normal(size=20)
+    with pytest.warns(fastmle.AliasedColumnWarning):
+        ours = LinearRegression().fit(X, y)
+    with pytest.raises(InputError, match='unseen="nan"'):
+        ours.predict(np.eye(3))
+    assert np.isnan(ours.set_params(unseen="nan").predict(np.eye(3))).tolist() == [0, 1, 1]
+
+
 def test_warm_start(rng):
     X, y = simulate("logistic", 500, 4, rng)
     estimator = LogisticRegression(warm_start=True).fit(X, y)

@@ -168,6 +168,19 @@ class Estimator(BaseEstimator):
         models = getattr(self, "model_", ())
         return models if isinstance(models, tuple) else (models,)
 
+    @property
+    def _unseen(self) -> str:
+        """scikit-learn demands predictions from a matrix with more columns than rows.
+
+        Nearly every new row breaks the aliasing of such a fit, so that is let through.
+        """
+        model = self._models[0]
+        if self.unseen != "raise" or not model.aliased:
+            return str(self.unseen)
+        _, terms, record = settings_of(model)
+        is_wide = (record.sample.n_rows or model.n_obs) < len(model.names)
+        return "zero" if is_wide and not terms.levels else "raise"
+
     def _step(self, family: str, X: Any, targets: Any, weights: Any) -> list[Model]:
         fresh = Stream(family, getattr(self, "classes_", None), bool(self.fit_intercept))
         streams = getattr(self, "_streams", None) or [*map(Stream.after, self._models)]

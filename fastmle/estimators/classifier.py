@@ -179,12 +179,12 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of the second class or, with more classes, a score for each."""
         X = self._checked(X, reset=False)
-        return self._scores(self._models[0].linear_predictor(X, unseen=self.unseen))
+        return self._scores(self._models[0].linear_predictor(X, unseen=self._unseen))
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class."""
         X = self._checked(X, reset=False)
-        return self._models[0].predict(X, unseen=self.unseen)
+        return self._models[0].predict(X, unseen=self._unseen)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows whose class is predicted."""
@@ -194,7 +194,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
         X = self._checked(X, reset=False)
-        probabilities = self._models[0].predict_proba(X, unseen=self.unseen)
+        probabilities = self._models[0].predict_proba(X, unseen=self._unseen)
         return self._arranged(probabilities, 0 * probabilities[:, 0])
 
     def predict_log_proba(self, X: Any) -> np.ndarray:

@@ -75,7 +75,7 @@ class _Regressor(RegressorMixin, Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """The mean of y."""
         X = self._checked(X, reset=False)
-        means = [model.predict(X, unseen=self.unseen) for model in self._models]
+        means = [model.predict(X, unseen=self._unseen) for model in self._models]
         return means[0] if self.coef_.ndim == 1 else np.stack(means, axis=1)
 
 
