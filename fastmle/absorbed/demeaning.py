@@ -25,6 +25,8 @@ _TIGHT, _ROUNDING, _LOOSE = 1e-20, 1e-26, 1e-3
 _TIGHT_WITH_PAIRS = 1e-16
 # It is made when the diagonal is expected to take more iterations than this.
 _PATIENCE, _MOST_ITERATIONS = 40, 3000
+# A column that the effects determine shrinks with every solve, until its squares would underflow.
+_VANISHED = 1e-270
 # Rows that are predicted perfectly lose their weight, and leave levels joined by next to nothing.
 # This share of the diagonal is added, so that rounding cannot send those levels far apart.
 _DAMPING = 1e-13
@@ -51,7 +53,7 @@ class Demeaner:
     base = offset + dummies @ added. So the effects are added - taken @ coef."""
 
     def __init__(self, panel: Panel, base: np.ndarray, added: np.ndarray, unit: float) -> None:
-        """`unit` is a row's mean weight."""
+        """`unit` is a usual row's curvature, with its weight."""
         self._unit = unit
         n_rows, p, self.panel, self.base = len(base), panel.source.example.n_columns, panel, base
         n_levels = sum(panel.sizes) - len(added)
@@ -107,7 +109,7 @@ class Demeaner:
             aim = np.maximum(
                 (_TIGHT_WITH_PAIRS if self._pairs else _TIGHT) * left, _ROUNDING * squares
             )
-            aim = aim if is_tight else np.maximum(aim, _LOOSE * sizes[0])
+            aim = np.maximum(aim, _VANISHED if is_tight else _LOOSE * sizes[0] + _VANISHED)
             if not (is_open := is_open & (size > aim)).any():
                 return solution
             if not self._are_pairs_fresh and len(sizes) > 6:
@@ -134,6 +136,7 @@ class Demeaner:
         """
         n_others, p, is_exact = len(self.panel.others), len(self.coef), is_tight
         self._most[0], n_groups = most, len(self.panel.starts) - 1
+        self.has_failed = False  # Each solve mends whatever the last one left.
         before = self._taken[:, :p] @ self.coef
         self._weigh()
         if is_tight and self._pairs:  # Under old weights, it might understate the error.

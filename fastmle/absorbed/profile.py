@@ -3,6 +3,10 @@
 Once the columns are demeaned under the rows' curvatures, the ordinary sums over them are the
 profile's gradient and Hessian (Frisch and Waugh 1933). So Newton, the diagnostics and the
 sandwiches all work on it as they are.
+
+Only a point that Newton has accepted moves the effects. At a trial point they just follow the
+coefficients along their tangent, so a line search sees one fixed convex function: the very one that
+it would see with dummies.
 """
 
 import math
@@ -18,6 +22,7 @@ from fastmle.data.sources.local import LocalSource
 from fastmle.families import Family
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
+from fastmle.objective.moves import far_logit
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
 from fastmle.solvers.accuracy import Accuracy
@@ -31,7 +36,6 @@ _LONGEST_OWN, _LONGEST = 3.0, 10.0
 _MOST_STEPS, _MOST_ROUNDS = 200, 4
 # What demeaning may leave wrong in a column, beside its spread before and its size after.
 _BEFORE, _AFTER = 1e-9, 1e-7
-_MARGIN = 36.0  # A logit whose probability is 1 to within rounding.
 
 
 class RowsLeftError(Exception):
@@ -45,7 +49,6 @@ class _State:
     demeaner: Demeaner
     accuracy: Accuracy
     noise: np.ndarray  # The error in each demeaned column, with 0 for the intercept's place.
-    value: float = math.inf  # At the last point, which was `coef`.
     reach: float = 0.0  # Of the last step. The first solve is tight, to show any aliases.
     is_screened: bool = False
     is_always_tight: bool = False
@@ -53,17 +56,26 @@ class _State:
     demeaned_for: Objective | None = None
     is_settled: bool = False
     perfect: list[Perfect] = field(default_factory=list)
-    next_proof: float = 1.0  # A step whose decrement is under this may be checked for such rows.
+    # A step whose decrement is under this many of `accuracy.unit` may be checked for such rows.
+    next_proof: float = 1.0
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Along:
-    """The loss along a step in the effects, as a function of its length."""
+    """The loss along a step in the effects, as a function of its length. It moves no effect."""
 
-    objective: "Absorbed"
+    objective: Objective  # Its offset is a scratch array.
     params: np.ndarray
-    length: float = 0.0
+    demeaner: Demeaner
     hessian_cost, has_constant_hessian = 1.0, False
+
+    @classmethod
+    def of(cls, plain: Objective, params: np.ndarray, demeaner: Demeaner) -> "_Along":
+        source = plain.source
+        assert isinstance(source, LocalSource)
+        vectors = {**source.vectors, "offset": np.empty(source.n_rows)}
+        source = LocalSource.of(source.example, vectors, meter=source.meter)
+        return cls(replace(plain, source=source), params, demeaner)
 
     @property
     def saturated(self) -> float:
@@ -72,18 +84,20 @@ class _Along:
     def narrowed(self) -> "_Along":
         return self
 
-    def go(self, length: float) -> None:
-        self.objective.state.demeaner.advance(length - self.length)
-        self.length = length
-
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
-        self.go(float(params[0]))
-        objective, demeaner = self.objective, self.objective.state.demeaner
-        value = objective.write_derivatives(self.params)
-        slope = (
-            objective.weight_scale * demeaner.derivatives[1, : objective.n_rows] @ demeaner.moves
-        )
-        return Point(params, value, np.array([slope]))
+        objective, demeaner = self.objective, self.demeaner
+        offset = objective.source.offset  # type: ignore[attr-defined]
+        np.add(demeaner.base, np.multiply(demeaner.moves, params[0], out=offset), out=offset)
+        value = _write_derivatives(objective, self.params, demeaner)
+        slope = demeaner.derivatives[1, : objective.n_rows] @ demeaner.moves
+        return Point(params, value, np.array([objective.weight_scale * slope]))
+
+
+def _write_derivatives(objective: Objective, params: np.ndarray, demeaner: Demeaner) -> float:
+    """Of each row, for the demeaner. Returns the objective's value without any penalty."""
+    request = objective.request(Kind.DERIVATIVES, params, kept=demeaner.derivatives)
+    loss = objective.source.sums(request).loss
+    return objective.weight_scale * loss - objective.saturated if math.isfinite(loss) else math.inf
 
 
 def _first_effects(panel: Panel, family: Family) -> np.ndarray:
@@ -107,7 +121,7 @@ def _first_effects(panel: Panel, family: Family) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class Absorbed(Objective):
-    """Evaluating it moves the effects, which are in its source's offset, and demeans its X."""
+    """A point that is no trial moves the effects, in its source's offset, and demeans its X."""
 
     state: _State = field(repr=False)
 
@@ -128,9 +142,9 @@ class Absorbed(Objective):
         squares, sums = _column_sums(plain)
         spread = np.sqrt(np.maximum(squares - sums**2 / squares[0], 0.0))[1:]
         noise = _BEFORE * spread + np.maximum(panel.rounding, 1e-13) * np.sqrt(squares[1:])
-        state = _State(
-            Demeaner(panel, base, first, 1 / plain.weight_scale), accuracy, np.append(0.0, noise)
-        )
+        curvature = 1.0 if objective.has_constant_hessian else accuracy.unit**2
+        demeaner = Demeaner(panel, base, first, curvature / plain.weight_scale)
+        state = _State(demeaner, accuracy, np.append(0.0, noise))
         return cls(**_fields(replace(plain, may_narrow=False, noise=state.noise)), state=state)
 
     @property
@@ -142,17 +156,9 @@ class Absorbed(Objective):
     def is_solved(self) -> bool:
         return self.state.is_settled and not self.state.demeaner.has_failed
 
-    def write_derivatives(self, params: np.ndarray, plain: Objective | None = None) -> float:
-        """Of each row, for the demeaner. Returns the objective's value without any penalty."""
-        request = (plain or self).request(
-            Kind.DERIVATIVES, params, kept=self.state.demeaner.derivatives
-        )
-        loss = self.source.sums(request).loss
-        return self.weight_scale * loss - self.saturated if math.isfinite(loss) else math.inf
-
     def _demean_for(self, plain: Objective, params: np.ndarray) -> None:
         for _ in range(_MOST_ROUNDS):
-            self.write_derivatives(params, plain)
+            _write_derivatives(plain, params, self.state.demeaner)
             self.state.demeaner.derivatives[1] = 0.0
             if self.state.demeaner.demean(True, 0.0).is_exact:
                 return
@@ -183,27 +189,28 @@ class Absorbed(Objective):
         if not state.is_screened:
             self._screen(move.is_exact)
             state.is_screened = move.is_exact
-        along = _Along(self, params)
         if self.family.curvature_rate * move.reach < 0.5:
-            along.go(1.0)
+            state.demeaner.advance(1.0)
             return move
         origin = Point(np.zeros(1), value, np.array([-(move.decrement**2)]))
         step = np.array([min(1.0, _LONGEST / move.reach)])
-        best = line_search(along, origin, step, False, False)[0]
-        along.go(float(best.params[0]) if best else 0.0)
+        along = _Along.of(self.plain, params, state.demeaner)
+        if best := line_search(along, origin, step, False, False)[0]:
+            state.demeaner.advance(float(best.params[0]))
         return move
 
     def _tries_proof(self, move: Move) -> bool:
         """That the step leads to infinity. If it does, the rows that it moves leave the fit."""
         state, source, family = self.state, self.source, self.family
         assert isinstance(source, LocalSource)
-        is_stalled = move.decrement < state.next_proof and family.curvature_rate * move.reach > 0.5
+        decrement = move.decrement / state.accuracy.unit
+        is_stalled = decrement < state.next_proof and family.curvature_rate * move.reach > 0.5
         if not is_stalled or self.separating is not None:
             return False
         if (moved := candidates(state.demeaner, source, family)) is None:
             return False
         if not (found := prove(state.demeaner, source, family, moved)):
-            state.next_proof = move.decrement / 3
+            state.next_proof = decrement / 3
             return True
         source.weights[found.rows] = 0
         state.perfect.append(found)
@@ -218,7 +225,7 @@ class Absorbed(Objective):
             eta = self.source.offset[rows] + source.example.dense[rows] @ coef  # type: ignore[attr-defined]
             eta += panel.sums_in(rows, values - demeaner.effects(coef))
             sides = self.family.free_side(source.y[rows])
-            lacking = self.family.margin(_MARGIN, sides) - sides * eta
+            lacking = self.family.margin(far_logit(self.state.accuracy.unit), sides) - sides * eta
             values = values + max(0.0, float((lacking / gains).max())) * direction
         return panel.by_factor(values)
 
@@ -230,7 +237,7 @@ class Absorbed(Objective):
             return state.is_settled
         left = move.decrement * min(1.0, self.family.curvature_rate * move.reach / 2)
         # The step changed the curvatures under which the columns were demeaned by about this share.
-        change = move.decrement / (1 + size)
+        change = move.decrement / (accuracy.unit + size)
         is_close = accuracy.is_close(left, point.value) and change < max(
             accuracy.eta_change / 10, 1e-8
         )
@@ -249,27 +256,26 @@ class Absorbed(Objective):
         coef = state.demeaner.coef
         if self.has_constant_hessian and state.is_settled:
             return plain.evaluate(params, hessian, trial)
+        if trial:
+            return plain.evaluate(params, False, trial)
         if state.demeaned_for or self.expected:
             at = params if self.expected else coordinates.from_centred(np.append(0.0, coef))
             self._demean_for(plain, at)
             state.demeaned_for = None
         if self.expected:
-            return plain.evaluate(params, hessian, trial)
-        centred, point = coordinates.centred(params), Point(params, math.inf, 0 * params)
-        for k in range(_MOST_STEPS):
-            value = self.write_derivatives(params)
-            # A trial that is worse with the effects' predicted response is not worth their solve.
-            is_worse = value + self.penalty.value(centred) > state.value + 1e-6 * abs(state.value)
-            if not k and (math.isinf(value) or (trial and is_worse)):
-                return plain.evaluate(params, False, trial)
-            coef[:] = centred[1:]
+            return plain.evaluate(params, hessian)
+        point = Point(params, math.inf, 0 * params)
+        for _ in range(_MOST_STEPS):
+            if math.isinf(value := _write_derivatives(plain, params, state.demeaner)):
+                return plain.evaluate(params)
+            coef[:] = coordinates.centred(params)[1:]
             move = self._step_effects(params, value)
             if self._tries_proof(move):
                 continue
-            point = plain.evaluate(params, True, trial)
-            state.value, state.reach = point.value, move.reach * state.is_screened
+            point = plain.evaluate(params, hessian=True)
+            state.reach = move.reach * state.is_screened
             state.reach *= not self.has_constant_hessian and move.decrement > 1
-            if point.curvature is None or self._may_stop(move, point):
+            if self._may_stop(move, point):
                 break
         return point
 

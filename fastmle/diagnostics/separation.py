@@ -38,15 +38,21 @@ class Separation(NamedTuple):
     direction: np.ndarray
     parameters: np.ndarray  # A mask, in the caller's units.
 
-    def pushed(self, params: np.ndarray) -> np.ndarray:
-        """Centred parameters, far enough along the direction to stand for infinity."""
-        moves = self.before.moves(params, self.direction, _MOVED_BY_DIRECTION)
+    def pushed(self, params: np.ndarray, logit: float) -> np.ndarray:
+        """Centred parameters, along the direction until every separated row is at `logit`."""
+        moves = self.before.moves(params, self.direction, _MOVED_BY_DIRECTION, logit)
         return params + moves.push * self.direction
 
 
-def _without_moved(objective: Objective, direction: np.ndarray, least: float) -> Objective:
+def without_moved(
+    objective: Objective, direction: np.ndarray, least: float = _MOVED_BY_STEP
+) -> Objective:
     earlier = () if objective.separating is None else objective.separating
     return replace(objective, separating=np.array([*earlier, direction / least]))
+
+
+def without_separated(objective: Objective, direction: np.ndarray) -> Objective:
+    return without_moved(objective, direction, _MOVED_BY_DIRECTION)
 
 
 def _cleaned(rank: Rank) -> np.ndarray:
@@ -76,7 +82,7 @@ def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple
     return moves.live_reach, suspect, moves.n_moved
 
 
-def _prove(
+def prove(
     objective: Objective, params: np.ndarray, direction: np.ndarray
 ) -> tuple[np.ndarray, Moves | None]:
     """The direction, perhaps shortened, and its moves: None if any row loses, or none gains."""
@@ -87,29 +93,15 @@ def _prove(
     return direction, moves if moves.n_moved and moves.against <= _MOVED_BY_DIRECTION else None
 
 
-def confirm_direction(
-    objective: Objective, params: np.ndarray, direction: np.ndarray
-) -> Separation | None:
-    """Without a Hessian there is no null space, but a guess can still be checked row by row."""
-    direction, moves = _prove(objective, params, direction)
-    if not moves:
-        return None
-    if moves.unmoved_square:
-        # Beside a far-out row, the others move very little too. Under separation they either have
-        # zeros in these columns, or their terms cancel.
-        rest = _without_moved(objective, direction, _MOVED_BY_DIRECTION).with_diagonal()
-        squares = rest.sums(np.zeros(rest.size), hessian=True).gram
-        if not moves.unmoved_square <= _NEGLIGIBLE**4 * squares @ direction**2:
-            return None
-    return Separation(
-        objective, objective, None, direction, involved(objective.coordinates, direction[None])
-    )
+def steps_from(objective: Objective, params: np.ndarray) -> list[np.ndarray]:
+    """Multiples of centred parameters that move just the rows which those have put far out."""
+    fars = np.unique(np.abs(objective.family.link.from_logit(np.array([-1, 1]) * _FAR_OUT)))
+    return [params * (_MOVED_BY_STEP / far) for far in fars]
 
 
 def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation | None:
     """For rows that a start or a long step has put so far out that no step points along them."""
-    for far in np.unique(np.abs(objective.family.link.from_logit(np.array([-1, 1]) * _FAR_OUT))):
-        step = params * (_MOVED_BY_STEP / far)
+    for step in steps_from(objective, params):
         if found := confirm(objective, params, step, inspect(objective, params, step)[2]):
             return found
     return None
@@ -118,18 +110,18 @@ def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation 
 def confirm(
     objective: Objective, params: np.ndarray, step: np.ndarray, n_moved: int
 ) -> Separation | None:
-    rank = find_rank(_without_moved(objective, step, _MOVED_BY_STEP))
+    rank = find_rank(without_moved(objective, step))
     if not rank.aliased.size:
         return None
     # The errors on two nearly equal columns cancel, unless cleaning removes just one of them.
     cleaned = _cleaned(rank)
     for null in [cleaned] if np.array_equal(cleaned, rank.null) else [cleaned, rank.null]:
-        direction, moves = _prove(objective, params, step[rank.aliased] @ null)
+        direction, moves = prove(objective, params, step[rank.aliased] @ null)
         if moves:
             break
     else:
         return None
-    rest = _without_moved(objective, direction, _MOVED_BY_DIRECTION)
+    rest = without_separated(objective, direction)
     if moves.n_moved != n_moved:
         rank = find_rank(rest)
         if not rank.aliased.size:

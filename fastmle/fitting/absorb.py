@@ -16,6 +16,7 @@ from fastmle.fitting.problem import FitProblem, require_ordinary_scales
 from fastmle.fitting.solve import Solution, solve
 from fastmle.fitting.start import read_start
 from fastmle.solvers.protocol import Start, Stop
+from fastmle.solvers.warm_start import is_better
 
 
 def _cluster_rank(panel: Panel, clusters: Clusters, rank: int) -> int:
@@ -62,10 +63,7 @@ def solve_absorbed(
     if objective.has_constant_hessian or given is not None:
         with suppress(RowsLeftError):
             alone = objective.evaluate(params).value
-        if (
-            given is not None
-            and objective.plain.evaluate(given, trial=True).value < objective.state.value
-        ):
+        if given is not None and is_better(objective.plain, given, params):
             params = given
     solution = None
     while solution is None:

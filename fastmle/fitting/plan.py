@@ -12,6 +12,7 @@ from fastmle.errors import InputError
 from fastmle.fitting.options import MOST_FOR_HESSIAN, WIDE, Options
 from fastmle.fitting.prepare import count_parameters
 from fastmle.fitting.problem import FitProblem, require_ordinary_scales
+from fastmle.fitting.units import decrement_unit
 from fastmle.objective.objective import MOST_CLASSES_FOR_HESSIAN, Objective
 from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.cholesky import MOST_BLUR
@@ -141,6 +142,7 @@ def accuracy_for(problem: FitProblem, cov: str | None) -> Accuracy:
         dispersion_rows=_dispersion_rows(problem.objective),
         # One standard error changes a gap between thresholds by about 1 / sqrt(its level's rows).
         steepness=2 / math.sqrt(barrier.weights.min()) if barrier else 0.0,
+        unit=decrement_unit(problem),
     )
 
 

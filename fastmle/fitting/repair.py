@@ -2,10 +2,12 @@
 separated."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from fastmle.diagnostics import aliasing, separation
+from fastmle.diagnostics import aliasing, separation, wide
+from fastmle.objective.moves import far_logit
 from fastmle.objective.objective import Objective
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.iterations import Trace
@@ -23,6 +25,7 @@ class Repairs:
     objective: Objective
     trace: Trace
     stall_decrement: float = 1.0
+    unit: float = 1.0  # Of a decrement: the root of a usual row's loss.
     aliased: list[int] = field(default_factory=list)
     separations: list[separation.Separation] = field(default_factory=list)
     rank: aliasing.Rank | None = None  # If any column is aliased.
@@ -64,29 +67,49 @@ class Repairs:
             self._patience, self.may_lengthen = min(8, 2 * self._patience), True
         return reach
 
-    def check_directions(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
-        objective, centred = self.objective, self.objective.coordinates.centred
-        for direction in directions:
-            if found := separation.confirm_direction(
-                objective, centred(params), centred(direction)
-            ):
-                self.separations.append(found)
-                return True
-        return False
+    def check_directions(
+        self, params: np.ndarray, guesses: list[np.ndarray], step: np.ndarray
+    ) -> bool:
+        centred = self.objective.coordinates.centred
+        found = wide.confirm(
+            self.objective, centred(params), [*map(centred, guesses)], centred(step)
+        )
+        if found:
+            self.separations.append(found)
+        return found is not None
+
+    @cached_property
+    def has_aliases(self) -> bool:
+        return wide.has_aliases(self.separations[0].before if self.separations else self.objective)
+
+    @property
+    def is_separated(self) -> bool:
+        return bool(self.separations)
 
     def _is_already_separated(self, outcome: Outcome, centred: np.ndarray) -> bool:
-        objective = self.objective
-        if outcome.stop is Stop.CONVERGED or not self._rank_known or not outcome.cholesky:
-            return False
+        objective, cholesky = self.objective, outcome.cholesky
         if (
             objective.penalty
             or objective.has_constant_hessian
-            or outcome.cholesky.amplification < _LOST
+            or not (self._rank_known and cholesky)
         ):
             return False
+        if outcome.stop is Stop.ILL_CONDITIONED and cholesky.amplification < _LOST:
+            return False
+        if outcome.stop is Stop.CONVERGED and not np.count_nonzero(
+            cholesky.extent > _LOST / self.unit * cholesky.norms
+        ):
+            return False  # Else a column has lost its curvature, and its last step was rounding.
         if found := separation.confirm_from_params(objective, centred):
             self.separations.append(found)
         return found is not None
+
+    def _note_constant(self, columns: np.ndarray) -> None:
+        """A separated column is constant too, in the rows that are left."""
+        if len(columns := np.setdiff1d(columns, self.separated)):
+            self.aliased = sorted({*self.aliased, *columns.tolist()})
+            whole = self.separations[0].before if self.separations else self.objective
+            self.rank = aliasing.constant_rank(whole, columns)
 
     def run(self, solver: Solver, start: Start) -> Outcome:
         self.solver = solver
@@ -96,13 +119,11 @@ class Repairs:
             centred = self.objective.coordinates.centred(outcome.params)
             if outcome.stop is Stop.DIVERGING or self._is_already_separated(outcome, centred):
                 found = self.separations[-1]
-                assert found.rank is not None
-                self.objective, params = found.after, found.rank.project(centred)
+                self.objective = found.after
+                params = found.rank.project(centred) if found.rank else outcome.params
             elif outcome.stop is not Stop.ILL_CONDITIONED:
                 if outcome.constant:
-                    constant = self.objective.coordinates.free[[*outcome.constant]]
-                    self.aliased = sorted({*self.aliased, *constant.tolist()})
-                    self.rank = aliasing.constant_rank(self.objective, constant)
+                    self._note_constant(self.objective.coordinates.free[[*outcome.constant]])
                 return outcome
             elif not self._rank_known:
                 rank = aliasing.find_rank(self.objective)
@@ -124,7 +145,7 @@ class Repairs:
     def in_callers_units(self, params: np.ndarray) -> np.ndarray:
         centred = self.objective.coordinates.centred(params)
         for found in reversed(self.separations):
-            centred = found.pushed(centred)
+            centred = found.pushed(centred, far_logit(self.unit))
         return self.objective.coordinates.uncentre(centred)
 
     @property

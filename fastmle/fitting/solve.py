@@ -11,6 +11,7 @@ from fastmle.fitting.plan import SMALL, Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
 from fastmle.fitting.theta import Shape, settle_theta
+from fastmle.fitting.units import decrement_unit
 from fastmle.objective.face import Face
 from fastmle.objective.objective import Objective
 from fastmle.solvers.protocol import Outcome, Start, Stop
@@ -30,13 +31,16 @@ class Solution(NamedTuple):
     face: Face | None = None  # The limits that hold parameters, which the objective is without.
 
 
-def _run(objective: Objective, plan: Plan, start: Start, unit: float) -> tuple[Repairs, Outcome]:
+def _run(
+    problem: FitProblem, objective: Objective, plan: Plan, start: Start
+) -> tuple[Repairs, Outcome]:
+    unit = decrement_unit(problem)
     # One standard error in the caller's units of weight, so that a weight and copies of its row
     # meet separation at the same step.
-    stall_decrement = 1 / math.sqrt(min(max(unit, 1.0), 1e3))
+    stall_decrement = unit / math.sqrt(min(max(problem.data.weighting.unit, 1.0), 1e3))
     solvers = [*plan.solvers]
     for solver in solvers:
-        repairs = Repairs(objective, plan.trace, stall_decrement)
+        repairs = Repairs(objective, plan.trace, stall_decrement, unit)
         if plan.diagnoses:
             outcome = repairs.run(solver, start)
         else:
@@ -72,7 +76,7 @@ def _other_references(problem: FitProblem, params: np.ndarray) -> Iterator[Objec
 
 def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
     weighting, coordinates = problem.data.weighting, problem.objective.coordinates
-    repairs, outcome = _run(problem.objective, plan, start, weighting.unit)
+    repairs, outcome = _run(problem, problem.objective, plan, start)
     outcome, shape = settle_theta(problem, repairs, outcome)
     if limits := problem.objective.limits:
         outcome = outcome._replace(params=limits.project(outcome.params))
@@ -83,10 +87,10 @@ def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
             fresh = replace(plan.trace, rows=[])
             solvers = [replace(solver, trace=fresh) for solver in plan.solvers]  # type: ignore[type-var]
             again = _run(
+                problem,
                 other,
                 replace(plan, solvers=solvers, trace=fresh),
                 Start(np.zeros(other.size)),
-                weighting.unit,
             )
             if _is_sound(*again):
                 (repairs, outcome), plan.trace.rows[:] = again, fresh.rows

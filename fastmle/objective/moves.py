@@ -1,5 +1,6 @@
 """What a direction does to each row's linear predictor."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,11 @@ _SATURATED = 700.0
 _MARGIN = 36.0
 # So many linear predictors of a chunk of rows are held at a time.
 _MOST_AT_ONCE = 32
+
+
+def far_logit(unit: float) -> float:
+    """What stands for infinity. A row's loss there is 2e-16 of the usual one, which is unit^2."""
+    return _MARGIN - 2 * math.log(min(unit, 1.0))
 
 
 class Moves(NamedTuple):
@@ -59,13 +65,18 @@ class Ruler(NamedTuple):
             yield block, bare, weights
 
     def moves(
-        self, params: np.ndarray, direction: np.ndarray, least: float, source: LocalSource
+        self,
+        params: np.ndarray,
+        direction: np.ndarray,
+        least: float,
+        logit: float,
+        source: LocalSource,
     ) -> Moves:
-        """A row counts as moved beyond `least`."""
+        """A row counts as moved beyond `least`, and is to be pushed as far as `logit`."""
         total = Moves(0, 0.0, 0.0, 0.0, 0.0, 0.0)
         for block, bare, weights in self._chunks(source):
             side = self.family.free_side(block.y)
-            saturated, far = (self.family.margin(logit, side) for logit in (_SATURATED, _MARGIN))
+            saturated, far = self.family.margin(_SATURATED, side), self.family.margin(logit, side)
             move = np.where(weights > 0, self._contrasts(bare, direction), 0.0)
             margin, gain, size = side * self._contrasts(block, params), side * move, np.abs(move)
             against = np.where(side == 0, size, -gain)

@@ -245,9 +245,12 @@ class Objective:
             self.family, self.coordinates.shift, self.separating, self.coordinates.n_predictors
         )
 
-    def moves(self, centred: np.ndarray, direction: np.ndarray, least: float) -> Moves:
-        """One pass. Both vectors are centred. A row counts as moved beyond `least`."""
-        return self.source.total(partial(self._ruler.moves, centred, direction, least), Moves.plus)
+    def moves(
+        self, centred: np.ndarray, direction: np.ndarray, least: float, logit: float = 0.0
+    ) -> Moves:
+        """One pass. Both vectors are centred. See `Ruler.moves`."""
+        measure = partial(self._ruler.moves, centred, direction, least, logit)
+        return self.source.total(measure, Moves.plus)
 
     def eta_change(self, params: np.ndarray, step: np.ndarray) -> float:
         """The most that a step moves a row that still has curvature, times the curvature's rate."""

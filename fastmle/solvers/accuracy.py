@@ -7,7 +7,7 @@ from typing import Protocol
 # A step whose eta change is under 1 proves that the optimum is finite, and under separation every
 # step has one of 1 or more. Half of that is also short enough to be sure to lower the loss.
 SAFE_ETA_CHANGE = 0.5
-# A decrement that is good enough even where the fit is perfect, and the objective 0.
+# A decrement, in `Accuracy.unit`, that is good enough even where the fit is perfect.
 _LEAST_DECREMENT = 1e-10
 
 
@@ -37,6 +37,7 @@ class Accuracy:
     dispersion_rows: int | None = None
     # What a step of one standard error may add to its eta change, by moving a barrier's curvature.
     steepness: float = 0.0
+    unit: float = 1.0  # Of a decrement: the root of a usual row's loss.
 
     def standard_error(self, value: float) -> float:
         """The decrement of a step one standard error long: about the root of the mean deviance."""
@@ -46,7 +47,8 @@ class Accuracy:
 
     def _distance(self, value: float) -> float:
         by_errors = self.decrement * self.standard_error(value)
-        return max(_LEAST_DECREMENT, min(by_errors, math.sqrt(self.gap * max(value, 0.0))))
+        by_gap = math.sqrt(self.gap * max(value, 0.0))
+        return max(_LEAST_DECREMENT * self.unit, min(by_errors, by_gap))
 
     def excess_ratio(self, decrement: float, eta_change: float, value: float) -> float:
         # Along the step the curvature changes by at most `eta_change`, and so on average by half

@@ -123,7 +123,7 @@ class Newton:
                     new, whole = longer, False
                 n_waits = _WAIT
             n_waits = max(0, n_waits - 1)
-            if new is None or not whole:
+            if new is None or not whole or (hessian and new.curvature is None):
                 new = function.evaluate((new or point).params, hessian=True)
             if new.curvature is None:
                 lbfgs.learn(new.params - point.params, new.gradient - point.gradient)

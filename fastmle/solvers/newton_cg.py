@@ -28,6 +28,8 @@ _ROUNDING_LEVEL = 1e-12
 _MOST_FUTILE = 1
 # A long step with a decrement under this is searched along once, before the end is near.
 _STALLED = 0.03
+# A direction with less curvature than this, beside the diagonal's, may be a separating one.
+_SOFT = 1e-5
 # A diagonal is taken again once the steps' eta changes since the last one add up to this.
 # A rough solve takes too few steps to gain by keeping one.
 _STALE_DRIFT = 0.05
@@ -59,7 +61,7 @@ class NewtonCg:
             return self.minimise(function, Start(np.where(constant, 0.0, start.params)), monitor)
         outcome = run.minimise()
         return outcome._replace(
-            constant=np.flatnonzero(constant).tolist(), may_hide_aliases=run.is_dependent
+            constant=np.flatnonzero(constant).tolist(), may_hide_aliases=run.may_hide_aliases
         )
 
 
@@ -74,7 +76,7 @@ class _Run:
         self.accuracy, self.sharpen = self.solver.accuracy, self.function.sharpener()
         self._precondition()
         self.first, self.softest = math.sqrt(2 * max(self.point.value, 0.0)), 1.0
-        self.is_probed = self.is_dependent = self.is_blurred = False
+        self.is_probed = self.is_dependent = self.is_blurred = self.may_hide_aliases = False
 
     def _precondition(self) -> None:
         self.diagonal = self.closest = self.function.diagonal(self.point)
@@ -123,12 +125,37 @@ class _Run:
 
     def _is_separated(self, step: np.ndarray, unit: np.ndarray) -> bool:
         """A separated level has an eta change of 1 or more, and the others of almost 0."""
-        if not self.monitor or self.function.is_penalised:
+        function = self.function
+        if not (self.monitor and self.accuracy.needs_proof):
+            return False
+        if function.is_penalised or function.has_constant_hessian:
             return False
         steps = step, -self.diagonal.solve(self.point.gradient)
         guesses = [np.round(its * unit) / np.where(unit > 0, unit, 1.0) for its in steps]
         guesses.append(np.where(np.abs(step * unit) > 0.05, step, 0.0))
-        return self.monitor.check_directions(self.point.params + step, guesses)
+        return self.monitor.check_directions(self.point.params, guesses, step)
+
+    def _verdict(self, found: CgStep, unit: np.ndarray) -> Stop | None:
+        """On a last step, which is short. None means that more are needed."""
+        monitor, can_hand_over = self.monitor, self.solver.can_hand_over
+        is_free = not self.function.is_penalised
+        is_separated = monitor is not None and monitor.is_separated
+        if self.is_blurred and can_hand_over and is_free and not is_separated:
+            return Stop.UNPROVEN
+        was_probed, is_proven = self.is_probed, self._is_proven(found)
+        # Rows that are far along a separating direction leave it no curvature, so no step shows it.
+        is_soft = self.is_probed and not was_probed and (self.is_dependent or self.softest < _SOFT)
+        if is_soft and self._is_separated(found.step, unit):
+            return Stop.DIVERGING
+        if self.is_dependent and is_free and monitor:
+            self.may_hide_aliases = monitor.has_aliases
+            if self.may_hide_aliases and can_hand_over:
+                return Stop.UNPROVEN  # Newton can name them.
+            if not (self.may_hide_aliases or is_separated):
+                return Stop.UNBOUNDED
+        elif self.is_dependent and can_hand_over and not is_proven:
+            return Stop.UNPROVEN
+        return Stop.CONVERGED if is_proven else None
 
     def minimise(self) -> Outcome:
         function, trace, stepped, n_futile = self.function, self.solver.trace, False, 0
@@ -177,15 +204,11 @@ class _Run:
             )
             if is_due and changes.sum() + eta_change >= SAFE_ETA_CHANGE:
                 is_held_back = self._reach(step, unit) >= SAFE_ETA_CHANGE
-            is_separated = is_close and is_held_back and self._is_separated(step, unit)
-            if is_close and (is_separated or not is_held_back):
-                may_hand_over = self.solver.can_hand_over and not function.is_penalised
-                if self.is_blurred and may_hand_over:
-                    return here._replace(stop=Stop.UNPROVEN)
-                if self._is_proven(found):
-                    return here._replace(stop=Stop.CONVERGED) if trace.exhausted else last
-                if self.is_dependent and self.solver.can_hand_over:
-                    return here._replace(stop=Stop.UNPROVEN)
+            if is_held_back and self._is_separated(step, unit):
+                return here._replace(stop=Stop.DIVERGING)
+            if is_close and not is_held_back and (stop := self._verdict(found, unit)):
+                is_taken = stop is Stop.CONVERGED and not trace.exhausted
+                return last if is_taken else here._replace(stop=stop)
             if trace.exhausted:
                 return here
 
@@ -197,7 +220,7 @@ class _Run:
             self.drift += float(changes.max(initial=0.0))
             is_stale = is_held_back or self.drift > _STALE_DRIFT or not self.accuracy.needs_proof
             new, whole = line_search(function, point, step, hessian=is_stale, safe=False)
-            if new and is_held_back and not is_separated:
+            if new and is_held_back:
                 longer = lengthen(function, new, step, changes)
                 n_futile, has_tried = n_futile + (is_close and not longer), True
                 if n_futile > _MOST_FUTILE and not function.is_penalised:

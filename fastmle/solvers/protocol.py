@@ -27,7 +27,10 @@ class Function(Protocol):
     def has_constant_hessian(self) -> bool: ...
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
-        """A `trial` point may have an infinite value."""
+        """A `trial` point may have an infinite value, and may lack its Hessian.
+
+        A trial changes nothing, so a solver is free to reject it.
+        """
 
     def narrowed(self) -> Self:
         """The same function, but its Hessians may be rougher, if that makes them faster."""
@@ -156,8 +159,20 @@ class StepMonitor(Protocol):
     def check_step(self, params: np.ndarray, step: np.ndarray) -> float | None:
         """The step's true `eta_change_bound`, or None if it leads to infinity."""
 
-    def check_directions(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
-        """Whether one of them leads to infinity."""
+    # For solvers that form no Hessian.
+
+    def check_directions(
+        self, params: np.ndarray, guesses: list[np.ndarray], step: np.ndarray
+    ) -> bool:
+        """Whether a guess, or some part of the step or the parameters, leads to infinity."""
+
+    @property
+    def has_aliases(self) -> bool:
+        """Whether the columns are dependent, whatever the rows' curvatures."""
+
+    @property
+    def is_separated(self) -> bool:
+        """Whether some rows have been left out, which makes the columns dependent in the rest."""
 
 
 class Solver(Protocol):

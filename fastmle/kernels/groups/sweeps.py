@@ -30,8 +30,9 @@ from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.llvm import keep_loops_small
 
 N_COLUMNS = LINE - 1
-# A row with a slope needs some curvature, or no step would heed it.
-_LEAST_CURVATURE = 1e-12
+# A row with a slope needs some curvature, or no step would heed it. So its own Newton step,
+# slope / curvature, is held to this many times the longest that a group may take.
+_FURTHEST = 3e11
 u: Any = np.uint64  # An unsigned index skips Numba's test for a negative one.
 
 
@@ -41,16 +42,17 @@ def weigh(n_others: int) -> Step:
         """Turn slopes into working residuals, find the pivots, and sum the system's diagonal.
 
         A group's own Newton step is cut to `parameters[0]`, so that no one group holds back a line
-        search of them all.
+        search of them all. For least squares that limit is infinite, as eta then has y's units.
         """
         starts, levels, w, z = tile.group_starts, tile.levels, tile.curvatures, tile.working
         pivots, cells, diagonal, most = tile.pivots, tile.cells, tile.table, tile.parameters[0]
+        least_per_slope = 1 / (_FURTHEST * most)
         keep_loops_small()
         for g in range(tile.first, tile.first + tile.n):
             first, stop = u(starts[g]), u(starts[g + 1])
             total, pull, pivot, heaviest = 0.0, 0.0, first, 0.0
             for i in range(first, stop):
-                w[i] = weight = max(w[i], _LEAST_CURVATURE * abs(z[i]))
+                w[i] = weight = max(w[i], least_per_slope * abs(z[i]))
                 total, pull = total + weight, pull - z[i]
                 pivot, heaviest = i if weight > heaviest else pivot, max(heaviest, weight)
                 for f in range(n_others):
@@ -108,6 +110,8 @@ def _sweep(n_others: int, reads_rows: bool, reads_levels: bool) -> Callable[[Til
                     add_times(mean, w[i], minus(_value(rows, i, reads_rows, n_read), pivot)),
                 )
             mean = add_times(zeros(), 1 / total if total > 1e-290 else 0.0, mean)
+            if not total > 1e-290:  # Separation took all its rows, and its direction must stand.
+                pivot = zeros()
             whole = add_times(pivot, 1.0, mean)
             if writes:
                 store_line(whole, spare, 0, 0)

@@ -36,7 +36,7 @@ class _Penalised:
     """The StepMonitor of an objective that is neither aliased nor separated, by its penalty."""
 
     function: MatrixFree
-    stall_decrement, may_lengthen = 1.0, True
+    stall_decrement, may_lengthen, has_aliases, is_separated = 1.0, True, False, False
 
     def check_conditioning(self, cholesky: Cholesky) -> bool:
         return True
@@ -44,7 +44,9 @@ class _Penalised:
     def check_step(self, params: np.ndarray, step: np.ndarray) -> float:
         return self.function.eta_change(params, step)
 
-    def check_directions(self, params: np.ndarray, directions: list[np.ndarray]) -> bool:
+    def check_directions(
+        self, params: np.ndarray, guesses: list[np.ndarray], step: np.ndarray
+    ) -> bool:
         return False
 
 
