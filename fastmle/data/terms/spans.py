@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmle.data.formula.values import from_days, is_truth, to_days, truth_numbers
 from fastmle.data.readers.table import Coded
+from fastmle.support.grain import grain_of
 
 # A plot needs no more rows than this from each chunk.
 _MOST_ROWS = 2000
@@ -21,6 +22,7 @@ class Span(NamedTuple):
     high: float = math.nan
     is_date: bool = False
     n_rows: int = 0
+    grain: float = 0.0  # Only a fit needs it.
 
     @classmethod
     def of(cls, column: Any) -> "Span":
@@ -45,7 +47,7 @@ class Span(NamedTuple):
             float(end if np.isfinite(end) else its)
             for end, its in zip(ends, some[[0, -1]], strict=True)
         )
-        return cls(float(some[len(some) // 2]), low, high, is_date, len(column))
+        return cls(float(some[len(some) // 2]), low, high, is_date, len(column), grain_of(some))
 
     def plus(self, other: "Span") -> "Span":
         larger = max(self, other, key=lambda span: span.n_rows)
