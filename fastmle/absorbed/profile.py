@@ -30,6 +30,7 @@ from fastmle.solvers.cholesky import Cholesky
 from fastmle.solvers.lbfgs import Lbfgs
 from fastmle.solvers.line_search import line_search
 from fastmle.solvers.newton import Step
+from fastmle.support.grain import MOST_GRAIN
 
 # In eta: the longest step of one group's own effect, and the longest first trial of any row.
 _LONGEST_OWN, _LONGEST = 3.0, 10.0
@@ -145,7 +146,8 @@ class Absorbed(Objective):
         curvature = 1.0 if objective.has_constant_hessian else accuracy.unit**2
         demeaner = Demeaner(panel, base, first, curvature / plain.weight_scale)
         state = _State(demeaner, accuracy, np.append(0.0, noise))
-        return cls(**_fields(replace(plain, may_narrow=False, noise=state.noise)), state=state)
+        plain = replace(plain, may_narrow=False, noise=state.noise, spreads=np.append(0.0, spread))
+        return cls(**_fields(plain), state=state)
 
     @property
     def plain(self) -> Objective:
@@ -174,7 +176,11 @@ class Absorbed(Objective):
     def _screen(self, is_last: bool) -> None:
         """A column that the effects determine becomes exactly 0, so that it is found aliased."""
         state, sizes = self.state, np.sqrt(_column_sums(self.plain)[0])
-        for j in np.flatnonzero(sizes[1:] <= state.noise[1:]):
+        assert self.spreads is not None
+        noise, spreads = state.noise[1:], self.spreads[1:]
+        if self.grains and (sizes[1:] < MOST_GRAIN * spreads).any():
+            noise = noise + self.grains() * spreads
+        for j in np.flatnonzero(sizes[1:] <= noise):
             self.source.example.dense[:, j] = 0.0  # type: ignore[index]
         if is_last:
             state.noise[1:] += _AFTER * sizes[1:]

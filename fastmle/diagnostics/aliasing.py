@@ -5,17 +5,19 @@ its rounding. So a doubtful column is replaced, row by row, by its residual on t
 and judged again on a second pass, where that residual has all its digits.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastmle.diagnostics.gram_schmidt import orthogonalise
+from fastmle.diagnostics.gram_schmidt import Grain, orthogonalise
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Curvature
 from fastmle.solvers.cholesky import NEARLY_DEPENDENT, WELL_CONDITIONED, Cholesky
+from fastmle.support.grain import MOST_GRAIN
 
 # A residual this small beside the terms that cancel in it is rounding. Exact aliases come to 1e-15
 # and NIST's Filip to 3e-10. For float32 columns the limit is their own precision.
@@ -24,6 +26,11 @@ _ALIASED = 1e-13
 _MOST_ROUNDS = 5
 # A new row breaks an aliasing if it misses it by this share of the columns' usual sizes.
 _BROKEN, _N_CHECKS = 1e-5, 2
+# Smaller parts of a null vector than this are rounding.
+NEGLIGIBLE = 1e-6
+
+# For some terms: the places that should be left out first, and all of the term's.
+References = Sequence[tuple[np.ndarray, range]]
 
 
 class Rank(NamedTuple):
@@ -31,6 +38,7 @@ class Rank(NamedTuple):
     aliased: np.ndarray
     null: np.ndarray  # For each of those, centred parameters that are 1 there and predict 0.
     norms: np.ndarray  # Of the centred columns.
+    references: tuple[int, ...] = ()  # The aliased places that only stand for a reference level.
 
     def project(self, centred: np.ndarray) -> np.ndarray:
         """The same predictions, from the remaining columns."""
@@ -56,6 +64,8 @@ def is_doubtful(objective: Objective, cholesky: Cholesky) -> bool:
     norms = coordinates.padded(cholesky.norms)
     root_n = coordinates.by_predictor(norms)[:, :1]
     rounding = _rounding(objective, norms, root_n)[coordinates.free]
+    if objective.grains and objective.spreads is not None:
+        rounding += MOST_GRAIN * objective.spreads[coordinates.free]
     return bool(max([0.0, *np.abs(cholesky.root).dot(rounding).tolist()]) > 0.1)
 
 
@@ -64,15 +74,56 @@ def _unscaled_norms(coordinates: Coordinates, gram: Curvature) -> np.ndarray:
     return np.ravel(norms / (1 if coordinates.scale is None else coordinates.scale))
 
 
-def find_rank(objective: Objective) -> Rank:
+def _grain(objective: Objective, norms: np.ndarray, gram: np.ndarray) -> Grain | None:
+    """`gram` is of all the places, and need not be centred."""
+    if not objective.grains or objective.separating is not None:
+        return None
+    if not (grains := objective.grains()).any():
+        return None
+    grains = np.r_[0.0, grains, np.zeros(objective.coordinates.n_steps)]
+    if (spreads := objective.spreads) is None:
+        squares = gram.diagonal()
+        shares = np.divide(gram[0] ** 2, gram[0, 0] * squares, out=0 * squares, where=squares > 0)
+        spreads = norms * np.sqrt(np.maximum(1 - shares, 0.0))
+    return Grain(grains * spreads, norms, np.zeros(len(norms), bool))
+
+
+def _with_references(objective: Objective, rank: Rank, references: References) -> Rank:
+    """Where a term's own columns determine one of them, its reference level is the one to go."""
+    null, aliased, chosen = rank.null.copy(), rank.aliased.copy(), list[int]()
+    for candidates, places in references:
+        own = slice(places.start, places.stop)
+        rows = np.flatnonzero((places.start <= aliased) & (aliased < places.stop))
+        for place in candidates.tolist():
+            if not len(rows):
+                break
+            terms = np.abs(null[rows, own]) * rank.norms[own]
+            is_in = terms > NEGLIGIBLE * terms.max(axis=1, keepdims=True)
+            able = rows[is_in[:, place - places.start] & (is_in.sum(axis=1) > 1)]
+            if len(able):
+                pivot = null[row := able[0]] / null[able[0], place]
+                null -= np.outer(null[:, place], pivot)
+                null[row], aliased[row], rows = pivot, place, rows[rows != row]
+                chosen.append(place)
+    if not chosen:
+        return rank
+    plain, order = objective.coordinates.unwhitened(), np.argsort(aliased)
+    rest = replace(plain, free=np.setdiff1d(plain.free, aliased))
+    again = _column_rank(replace(objective, coordinates=rest))
+    if again.aliased.size:
+        return rank
+    return Rank(again.coordinates, aliased[order], null[order], rank.norms, tuple(chosen))
+
+
+def find_rank(objective: Objective, references: References = ()) -> Rank:
     """Judged on the rows' own weights, because separation would flatten the likelihood's."""
     coordinates = objective.coordinates
     if coordinates.n_predictors == 1:
-        return _column_rank(objective)
+        return _with_references(objective, _column_rank(objective), references)
     if objective.separating is not None:
         return _class_rank(objective)
     # Every class has the same columns, and so the same aliases.
-    rank = _column_rank(replace(objective, coordinates=coordinates.single()))
+    rank = find_rank(replace(objective, coordinates=coordinates.single()), references)
     count, gone = (
         coordinates.n_predictors,
         np.isin(coordinates.free % coordinates.width, rank.aliased),
@@ -85,6 +136,7 @@ def find_rank(objective: Objective) -> Rank:
         coordinates.free[gone],
         null.reshape(-1, coordinates.size),
         np.tile(rank.norms, count),
+        rank.references,
     )
 
 
@@ -119,9 +171,10 @@ def _column_rank(objective: Objective) -> Rank:
             rounding = _rounding(
                 objective, norms, np.sqrt(objective.weight_scale * sums.gram[0, 0])
             )
+            grain = _grain(objective, norms, sums.gram)
         del sums
 
-        rows, lengths, gone, doubtful = orthogonalise(gram, coordinates, rounding)
+        rows, lengths, gone, doubtful = orthogonalise(gram, coordinates, rounding, grain)
         changed = ~gone
         if objective.source.example.is_mostly_sparse:
             # Whitening fills a sparse column in. So exact aliases are settled by their own norms,
@@ -150,7 +203,7 @@ def _column_rank(objective: Objective) -> Rank:
         coordinates = coordinates.unwhitened()
     order = np.argsort(aliased)
     # A column that is lost in its noise counts at about the size that made that noise.
-    norms = np.maximum(norms, 1e6 * objective.noise)
+    norms = np.maximum(norms, 1e6 * (objective.noise + (grain.errors if grain else 0.0)))
     return Rank(coordinates, np.array(aliased, int)[order], null[order], norms)
 
 
@@ -201,7 +254,8 @@ def alias_checks(objective: Objective, rank: Rank) -> np.ndarray | None:
     """
     coordinates, width = objective.coordinates, objective.coordinates.width
     null = rank.null.reshape(-1, width)
-    null = null[null.any(axis=1)]
+    # A reference level is a choice, which every new row is measured from.
+    null = null[null.any(axis=1) & ~null[:, [*rank.references]].any(axis=1)]
     if not len(null):
         return None
     shift, precision = (

@@ -7,7 +7,7 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.point import Curvature
-from fastmle.solvers.cholesky import WELL_CONDITIONED
+from fastmle.solvers.cholesky import NEARLY_DEPENDENT, WELL_CONDITIONED
 
 # Columns are taken a block at a time, so that nearly all the work is in matrix products. Those go
 # by panels, which skips most of the zeros of a triangular matrix.
@@ -21,6 +21,26 @@ class Residuals(NamedTuple):
     lengths: np.ndarray  # Its norm before that scaling.
     aliased: np.ndarray
     doubtful: np.ndarray  # Lost in the Gram matrix's rounding, but perhaps not in the data's.
+
+
+class Grain(NamedTuple):
+    """Rounding that the columns' values suggest, though their type does not.
+
+    It can explain one sudden dependence. It says nothing of a chain such as x, x^2, x^3, ..., in
+    which each column is a little more dependent than the last, and the errors cancel too.
+    """
+
+    errors: np.ndarray  # Its norm in each centred column.
+    norms: np.ndarray
+    is_chained: np.ndarray  # The columns that have been found nearly dependent, and kept.
+
+    def error_in(self, mix: np.ndarray) -> float:
+        terms = np.abs(mix) * self.norms
+        is_sudden = terms @ self.is_chained <= terms.sum() / NEARLY_DEPENDENT
+        return float(np.abs(mix) @ self.errors) if is_sudden else 0.0
+
+    def note(self, place: int, unit_mix: np.ndarray) -> None:
+        self.is_chained[place] = abs(unit_mix[place]) * self.norms[place] > NEARLY_DEPENDENT
 
 
 def _project(
@@ -41,7 +61,7 @@ def _project(
 
 
 def orthogonalise(
-    curvature: Curvature, coordinates: Coordinates, rounding: np.ndarray
+    curvature: Curvature, coordinates: Coordinates, rounding: np.ndarray, grain: Grain | None = None
 ) -> Residuals:
     """`rounding` is the norm of the error in each centred column."""
     gram, size = curvature.values, len(curvature.values)
@@ -62,7 +82,9 @@ def orthogonalise(
             cancelled = np.abs(mix) @ norms
             noise = curvature.error * cancelled**2
             found.mixes[j] = coordinates.padded(mix) if made is None else shares @ made[: k + 1]
-            found.aliased[j] = np.sqrt(square + noise) <= np.abs(found.mixes[j]) @ rounding
+            error = np.abs(found.mixes[j]) @ rounding
+            error += grain.error_in(found.mixes[j]) if grain else 0.0
+            found.aliased[j] = np.sqrt(square + noise) <= error
             if found.aliased[j]:
                 continue
             found.doubtful[j], length = square < 100 * noise, np.sqrt(max(square, noise))
@@ -71,4 +93,6 @@ def orthogonalise(
             if not found.doubtful[j]:
                 within[k, : k + 1], sound[j] = shares / length, mix / length
                 worst = max(worst, cancelled / length)
+                if grain:
+                    grain.note(coordinates.free[j], found.mixes[j])
     return found

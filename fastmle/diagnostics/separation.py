@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmle.diagnostics.aliasing import Rank, find_rank
+from fastmle.diagnostics.aliasing import NEGLIGIBLE, Rank, find_rank
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.moves import Moves
 from fastmle.objective.objective import Objective
@@ -27,8 +27,6 @@ _MOVED_BY_STEP, _MOVED_BY_DIRECTION = 0.1, 1e-5
 _CLEAR = _MOVED_BY_DIRECTION / 100
 # A row that is this far out, as a logit, is a candidate for separation, even if no step moves it.
 _FAR_OUT = 25.0
-# Smaller parts of a null vector than this are rounding.
-_NEGLIGIBLE = 1e-6
 
 
 class Separation(NamedTuple):
@@ -58,7 +56,7 @@ def without_separated(objective: Objective, direction: np.ndarray) -> Objective:
 def _cleaned(rank: Rank) -> np.ndarray:
     """The null vectors, with exact zeros for the columns that play no part."""
     terms = np.abs(rank.null) * rank.norms
-    null = np.where(terms > _NEGLIGIBLE * terms.max(axis=1, keepdims=True), rank.null, 0.0)
+    null = np.where(terms > NEGLIGIBLE * terms.max(axis=1, keepdims=True), rank.null, 0.0)
     null[:, rank.aliased] = np.eye(len(null))
     return null
 
@@ -71,7 +69,7 @@ def involved(coordinates: Coordinates, directions: np.ndarray) -> np.ndarray:
         coordinates.intercepts,
         replace(coordinates, shift=-np.abs(coordinates.shift)).uncentre(np.abs(rows)),
     )
-    rows[:, own] = np.abs(coordinates.uncentre(rows)[:, own]) > 1e-3 * _NEGLIGIBLE * terms[:, own]
+    rows[:, own] = np.abs(coordinates.uncentre(rows)[:, own]) > 1e-3 * NEGLIGIBLE * terms[:, own]
     return np.asarray(rows.reshape(len(directions), -1).any(axis=0))
 
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from fastmle.data.sources.source import Meter, Source
 from fastmle.errors import InputError
 from fastmle.families import Family
+from fastmle.fitting.columns import grains
 from fastmle.fitting.options import WIDE, Options
 from fastmle.fitting.prepare import Prepared
 from fastmle.objective.coordinates import Coordinates
@@ -87,6 +89,7 @@ class FitProblem:
             coordinates=replace(coordinates, scale=None, whitening=None),
             penalty=Penalty(),
             limits=None,
+            grains=None,
             hessian_cost=1.0,
         ), kept
 
@@ -202,6 +205,7 @@ def build_problem(
         hessian_cost=_hessian_cost(source, data.pilot.X, coordinates.shift, count),
         information=response.information * weighting.n_present / source.n_rows,
         may_narrow=_may_narrow(source, data.pilot.X, coordinates.shift),
+        grains=None if options.penalised else partial(grains, data),
     )
     if options.penalised:
         ones = np.ones(coordinates.width - 1)

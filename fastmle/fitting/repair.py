@@ -1,6 +1,7 @@
 """Drive a solver to the optimum, mending the problem when it is aliased, ill-conditioned or
 separated."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -26,6 +27,7 @@ class Repairs:
     trace: Trace
     stall_decrement: float = 1.0
     unit: float = 1.0  # Of a decrement: the root of a usual row's loss.
+    references: Callable[[], aliasing.References] = tuple
     aliased: list[int] = field(default_factory=list)
     separations: list[separation.Separation] = field(default_factory=list)
     rank: aliasing.Rank | None = None  # If any column is aliased.
@@ -126,7 +128,7 @@ class Repairs:
                     self._note_constant(self.objective.coordinates.free[[*outcome.constant]])
                 return outcome
             elif not self._rank_known:
-                rank = aliasing.find_rank(self.objective)
+                rank = aliasing.find_rank(self.objective, self.references())
                 self.objective = replace(self.objective, coordinates=rank.coordinates)
                 self._rank_known, self.aliased = True, rank.aliased.tolist()
                 self.rank, params = rank if self.aliased else None, rank.project(centred)
@@ -147,6 +149,12 @@ class Repairs:
         for found in reversed(self.separations):
             centred = found.pushed(centred, far_logit(self.unit))
         return self.objective.coordinates.uncentre(centred)
+
+    @property
+    def redundant(self) -> list[int]:
+        """The aliased places, but for those that only stand for a reference level."""
+        references = self.rank.references if self.rank else ()
+        return [j for j in self.aliased if j % self.objective.coordinates.width not in references]
 
     @property
     def separated(self) -> list[int]:

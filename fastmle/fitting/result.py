@@ -140,7 +140,7 @@ def build_model(
         pearson = problem.unit * repairs.objective.pearson(outcome.params)
         dispersion = pearson / df_resid if df_resid > 0 else math.nan
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
-    warn_of_solution(plan, outcome, aliased, separated, family)
+    warn_of_solution(plan, outcome, problem.names_at(repairs.redundant), separated, family)
     theta_error = None
     if shape:
         response = replace(response, log_constant=weighting.unit * shape.saturated)

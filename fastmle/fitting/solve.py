@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastmle.fitting.columns import reference_places
 from fastmle.fitting.plan import SMALL, Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
@@ -38,9 +40,9 @@ def _run(
     # One standard error in the caller's units of weight, so that a weight and copies of its row
     # meet separation at the same step.
     stall_decrement = unit / math.sqrt(min(max(problem.data.weighting.unit, 1.0), 1e3))
-    solvers = [*plan.solvers]
+    solvers, references = [*plan.solvers], partial(reference_places, problem.data)
     for solver in solvers:
-        repairs = Repairs(objective, plan.trace, stall_decrement, unit)
+        repairs = Repairs(objective, plan.trace, stall_decrement, unit, references)
         if plan.diagnoses:
             outcome = repairs.run(solver, start)
         else:

@@ -11,6 +11,7 @@ from fastmle.errors import InputError, listing
 from fastmle.fitting.plan import Plan, accuracy_for
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
+from fastmle.fitting.units import decrement_unit
 from fastmle.model import Model
 from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.iterations import Trace
@@ -62,8 +63,9 @@ def fit_null(problem: FitProblem) -> Null:
         return Null(params, value)
     if response.null_has_offset or not len(kept):
         return Null(params, objective.evaluate(params[kept]).value)
-    trace, accuracy = Trace(100), Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True)
-    repairs = Repairs(objective, trace)
+    trace, unit = Trace(100), decrement_unit(problem)
+    accuracy = Accuracy(1e-12, 1e-3, 1e-4, needs_hessian=True, unit=unit)
+    repairs = Repairs(objective, trace, unit, unit)
     outcome = repairs.run(Newton(accuracy, trace), Start(params[kept]))
     found = objective.coordinates.centre(repairs.in_callers_units(outcome.params))
     params[kept] = found[objective.coordinates.free]

@@ -59,6 +59,10 @@ class Objective:
     barrier: Barrier | None = None
     limits: Limits | None = None  # On the solver's own parameters.
     noise: np.ndarray | float = 0.0  # The norm of any error in each column, beyond its rounding.
+    # How coarsely each column of X seems to have been rounded, as a share of its spread. It is
+    # asked only where some columns are nearly dependent.
+    grains: Callable[[], np.ndarray] | None = None
+    spreads: np.ndarray | None = None  # The columns' centred norms, if they are since demeaned.
 
     @property
     def size(self) -> int:
@@ -351,6 +355,7 @@ class Objective:
             coordinates=coordinates,
             penalty=self.penalty.select(chosen),
             limits=self.limits and self.limits.at(kept),
+            grains=None,
             hessian_cost=1 + (self.hessian_cost - 1) * len(kept) / self.size,
         ), kept
 

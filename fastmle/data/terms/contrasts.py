@@ -1,35 +1,70 @@
-"""R's rule for which factors keep all their levels in which terms."""
+"""R's rule for which factors keep all their levels in which terms.
+
+Absorbed factors count as the first terms.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fastmle.data.formula.evaluation import operands
+from fastmle.data.formula.formula import key_of
+from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.terms.parts import Factor, Interaction, Numbers, Part, Term, Truth
+from fastmle.data.terms.roles import Key
+from fastmle.data.terms.selection import Selection
+
+
+def _grouped(node: Node) -> str:
+    """What a category sorts the rows by. It is the same for t, factor(t) and C(t, ref=2)."""
+    return _grouped(operands(node)[0]) if node.is_call("factor", "C") else key_of(node)
 
 
 def _full_codings(
-    layout: Sequence[Sequence[str]], categories: Collection[str], has_intercept: bool
+    selection: Selection,
+    layout: Sequence[Sequence[str]],
+    categories: Collection[str],
+    absorbed: Sequence[Sequence[Key]],
+    has_intercept: bool,
 ) -> Iterator[set[str]]:
     """A factor has a reference level if the rest of its term lies within an earlier term.
 
     Without an intercept, the very first factor keeps all its levels in any case.
     """
-    homes: dict[str, set[int]] = defaultdict(set)  # The earlier terms that have each variable.
+    homes: dict[object, set[int]] = defaultdict(set)  # The earlier terms that have each variable.
+    factors = [
+        {its if isinstance(its := key.given, str) else _grouped(its) for key in keys}
+        for keys in absorbed
+    ]
+
+    def node_of(variable: str) -> Node:
+        return selection.expressions.get(variable) or column_node(variable)
+
+    def meaning(variable: str) -> object:
+        return (_grouped(node_of(variable)),) if variable in categories else variable
+
+    def homes_of(variable: str) -> set[int]:
+        node = node_of(variable)
+        is_within = (_grouped(node) in keys or {*node.columns} <= keys for keys in factors)
+        return homes[meaning(variable)] | {~k for k, it in enumerate(is_within) if it}
+
     for k, term in enumerate(layout):
         full = set()
         for variable in filter(categories.__contains__, term):
-            rest = [homes[other] for other in term if other != variable]
+            rest = [homes_of(other) for other in term if other != variable]
             if not has_intercept or (rest and not set.intersection(*rest)):
                 full.add(variable)
             has_intercept = True
         yield full
         for variable in term:
-            homes[variable].add(k)
+            homes[meaning(variable)].add(k)
 
 
 def code_terms(
+    selection: Selection,
     layout: Sequence[Sequence[str]],
     parts: Mapping[str, Part],
+    absorbed: Sequence[Sequence[Key]],
     has_intercept: bool,
     is_penalised: Callable[[Sequence[str]], bool],
 ) -> Iterator[Term]:
@@ -38,7 +73,8 @@ def code_terms(
     A penalty makes a reference level unnecessary, and would favour it, so then there is none.
     """
     categories = {variable for variable, part in parts.items() if isinstance(part, Factor | Truth)}
-    for term, full in zip(layout, _full_codings(layout, categories, has_intercept), strict=True):
+    codings = _full_codings(selection, layout, categories, absorbed, has_intercept)
+    for term, full in zip(layout, codings, strict=True):
         coded: list[Part] = []
         for variable in term:
             part = parts.get(variable)
@@ -47,4 +83,7 @@ def code_terms(
             if part is None or (isinstance(part, Truth) and variable not in full):
                 part = Numbers((variable,))
             coded.append(part)
-        yield coded[0] if len(coded) == 1 else Interaction(tuple(coded))
+        if len(coded) == 1:
+            yield coded[0]
+        else:  # Only the data can show that effects, or dummies, determine the rest of the term.
+            yield Interaction(tuple(coded), bool(absorbed or full & selection.reference.keys()))

@@ -266,7 +266,9 @@ def learn_coding(
             is_called(term, recipe, n) for n in options.unpenalised
         )
 
-    terms = joined(code_terms(layout, parts, options.fit_intercept, is_penalised))
+    terms = joined(
+        code_terms(selection, layout, parts, options.absorbed, options.fit_intercept, is_penalised)
+    )
     recipe = replace(recipe, truths=tuple(filter(truths.__contains__, variables)))
     target, offset, where = map(selection.by_name.get, (Role.Y, Role.OFFSET, Role.WHERE))
     return Coding(

@@ -150,6 +150,8 @@ class Interaction:
     """Every product of its parts' columns. As in R, the first part varies fastest."""
 
     parts: tuple[Part, ...]
+    # Whether its `references` are the first to be left out, if it is aliased. Only a fit needs it.
+    prefers_references: bool = field(default=False, compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -158,6 +160,17 @@ class Interaction:
     @property
     def width(self) -> int:
         return math.prod(part.width for part in self.parts)
+
+    @property
+    def references(self) -> np.ndarray:
+        """The columns that are at a first level which was kept, and first those at the most."""
+        counts = np.zeros(1, int)
+        for part in self.parts:
+            is_full = isinstance(part, Truth) or (
+                isinstance(part, Factor) and not part.has_reference
+            )
+            counts = np.add.outer(is_full & (np.arange(part.width) == 0), counts).ravel()
+        return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 
     @cached_property
     def _codings(self) -> list[Coding]:
