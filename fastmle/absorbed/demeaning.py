@@ -170,4 +170,8 @@ class Demeaner:
 
     def effects(self, coef: np.ndarray) -> np.ndarray:
         """In the same order as `step`."""
-        return np.asarray(self._added - self._taken[:, :-1] @ coef)
+        return np.asarray(self._added - self.taken(coef))
+
+    def taken(self, mix: np.ndarray) -> np.ndarray:
+        """The effects that have been taken out of a mix of the columns."""
+        return np.asarray(self._taken[:, :-1] @ mix)

@@ -1,6 +1,6 @@
 """The absorbed effects as a model keeps them, and their values in new rows. It needs no Numba."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from fastmle.data.readers.table import Coded, Place, require_usable
 from fastmle.data.terms.keys import MISSING, KeyFinder, labels_of, number
 from fastmle.data.terms.roles import Key
-from fastmle.errors import InferenceWarning, InputError, listing, warn
+from fastmle.errors import InputError, listing
 
 
 class Link(NamedTuple):
@@ -24,6 +24,22 @@ class Link(NamedTuple):
     @property
     def n_components(self) -> int:
         return int(np.count_nonzero(self.components == np.arange(len(self.components))))
+
+
+class Aliasing(NamedTuple):
+    """A random mix of the aliases, and the effects that cancel it in every fitted row."""
+
+    names: Sequence[str]
+    columns: np.ndarray
+    values: Sequence[np.ndarray]
+
+
+class Tie(NamedTuple):
+    """A sum that is under 1 in size for every fitted row. The fit says nothing of other rows."""
+
+    columns: np.ndarray | None  # Multipliers of (1, x).
+    values: Mapping[int, np.ndarray]  # For some factors, by level.
+    why: str
 
 
 def _find(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -88,6 +104,7 @@ class Effects:
     rank: int  # The levels that are not redundant.
     cluster_rank: int | None  # The same, without factors that are nested in clusters.
     within_r2: float | None
+    aliasing: Aliasing | None = None
 
     @property
     def keys(self) -> list[Key]:
@@ -105,10 +122,36 @@ class Effects:
             'Pass unseen="nan".'
         )
 
+    @cached_property
+    def ties(self) -> list[Tie]:
+        found = []
+        for own, partner, components in self.links:
+            ours, theirs = np.split(2.0 * components, [len(self.factors[own].values)])
+            why = (
+                f"no chain of fitted rows connects its levels of {self.factors[partner].name!r} "
+                f"and {self.factors[own].name!r}, so the data cannot tell the sum of their "
+                'effects. Pass unseen="nan", or fit again with rows that connect them.'
+            )
+            found.append(Tie(None, {own: ours, partner: -theirs}, why))
+        if self.aliasing:
+            names, columns, values = self.aliasing
+            why = (
+                f"in the fit, the absorbed effects and other columns determined {listing(names)}, "
+                "but in this row they do not, so the data cannot tell what to predict. Pass "
+                'unseen="nan", or fit again without the aliased columns or with rows like this one.'
+            )
+            found.append(Tie(columns, dict(enumerate(values)), why))
+        return found
+
     def of_rows(
-        self, columns: Mapping[Any, Any], place: Place, unseen: str, allows_missing: bool
+        self,
+        columns: Mapping[Any, Any],
+        products: Callable[[np.ndarray], np.ndarray],
+        place: Place,
+        unseen: str,
+        allows_missing: bool,
     ) -> np.ndarray:
-        """The sum of each row's effects."""
+        """The sum of each row's effects. `products` multiplies the rows' (1, x) by a vector."""
         for key in self.keys:
             require_usable(columns[key], f"column {key.name!r}", place, allows_missing, False)
         total: Any = 0.0
@@ -120,17 +163,11 @@ class Effects:
             other = np.where(is_missing, np.nan, 0.0 if unseen == "zero" else np.nan)
             total = total + np.where(levels < 0, other, factor.values[levels])
             found.append(levels)
-        for own, partner, components in self.links:
-            ours, theirs, size = found[own], found[partner], len(self.factors[own].values)
-            if (
-                (components[ours] != components[size + theirs]) & (ours >= 0) & (theirs >= 0)
-            ).any():
-                warn(
-                    InferenceWarning(
-                        f"Some rows pair levels of {self.factors[partner].name!r} and "
-                        f"{self.factors[own].name!r} that no chain of fitted rows connects. The "
-                        "data cannot tell the sum of those effects, so their predictions are "
-                        "arbitrary. Fit on rows that connect them."
-                    )
-                )
+        for tie in () if unseen == "zero" else self.ties:
+            miss = sum(values[found[f]] for f, values in tie.values.items())
+            miss = miss if tie.columns is None else miss + products(tie.columns)
+            is_broken = (np.abs(miss) > 1) & ~np.isnan(total)
+            if unseen == "raise" and is_broken.any():
+                raise InputError(f"{place(int(is_broken.argmax()))}: {tie.why}")
+            total[is_broken] = np.nan
         return np.asarray(total)

@@ -72,13 +72,15 @@ class Panel:
         graphs.join_levels(self.codes(partner), self.codes(factor), size, parents)
         return Link(factor, partner, parents)
 
-    def links(self, factors: Sequence[int]) -> list[Link]:
-        """For each factor after the first, the earlier one that leaves the most components."""
-        return [
-            max((self._link(f, other) for other in factors[:k]), key=lambda link: link.n_components)
-            for k, f in enumerate(factors)
-            if k
-        ]
+    def links(self, factors: Sequence[int]) -> tuple[list[Link], list[Link]]:
+        """For each factor after the first, the earlier one that leaves the most components. Also
+        every pair that has several."""
+        widest, split = [], []
+        for k, factor in enumerate(factors[1:], 1):
+            links = [self._link(factor, other) for other in factors[:k]]
+            widest.append(max(links, key=lambda link: link.n_components))
+            split += [link for link in links if link.n_components > 1]
+        return widest, split
 
     def rank(self, factors: Sequence[int], links: Sequence[Link]) -> int:
         """Of their dummies. Each component makes one level redundant. That is all for two factors

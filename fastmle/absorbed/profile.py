@@ -36,6 +36,7 @@ from fastmle.support.grain import MOST_GRAIN
 _LONGEST_OWN, _LONGEST = 3.0, 10.0
 _MOST_STEPS, _MOST_ROUNDS = 200, 4
 # What demeaning may leave wrong in a column, beside its spread before and its size after.
+# One factor alone is eliminated exactly.
 _BEFORE, _AFTER = 1e-9, 1e-7
 
 
@@ -142,7 +143,8 @@ class Absorbed(Objective):
         plain = replace(objective, source=source, coordinates=coordinates, hessian_cost=1.0)
         squares, sums = _column_sums(plain)
         spread = np.sqrt(np.maximum(squares - sums**2 / squares[0], 0.0))[1:]
-        noise = _BEFORE * spread + np.maximum(panel.rounding, 1e-13) * np.sqrt(squares[1:])
+        noise = np.maximum(panel.rounding, 1e-13) * np.sqrt(squares[1:])
+        noise += _BEFORE * spread * bool(panel.others)
         curvature = 1.0 if objective.has_constant_hessian else accuracy.unit**2
         demeaner = Demeaner(panel, base, first, curvature / plain.weight_scale)
         state = _State(demeaner, accuracy, np.append(0.0, noise))
@@ -182,7 +184,7 @@ class Absorbed(Objective):
             noise = noise + self.grains() * spreads
         for j in np.flatnonzero(sizes[1:] <= noise):
             self.source.example.dense[:, j] = 0.0  # type: ignore[index]
-        if is_last:
+        if is_last and state.demeaner.panel.others:
             state.noise[1:] += _AFTER * sizes[1:]
 
     def _step_effects(self, params: np.ndarray, value: float) -> Move:

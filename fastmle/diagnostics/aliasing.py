@@ -262,7 +262,8 @@ def alias_checks(objective: Objective, rank: Rank) -> np.ndarray | None:
         np.abs(coordinates.shift),
         np.maximum(objective.rounding, _ALIASED),
     )
-    allowed = _BROKEN * rank.norms[:width] / np.sqrt(objective.n_rows)
+    norms = np.maximum(rank.norms[:width], 0.0 if objective.spreads is None else objective.spreads)
+    allowed = _BROKEN * norms / np.sqrt(objective.n_rows)
     allowed[1:] += 10 * precision * shift
     scaled = null / (2 * len(null) ** 0.5 * np.maximum(np.abs(null) @ allowed, 1e-100))[:, None]
     return coordinates.uncentre(_mixing(len(null)) @ scaled)[:, : width - coordinates.n_steps]

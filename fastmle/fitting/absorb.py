@@ -6,13 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmle.absorbed.effects import AbsorbedFactor, Effects
+from fastmle.absorbed.effects import AbsorbedFactor, Aliasing, Effects
 from fastmle.absorbed.panel import Panel
 from fastmle.absorbed.profile import Absorbed, RowsLeftError
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.terms.roles import Key
+from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.fitting.plan import Plan, accuracy_for
 from fastmle.fitting.problem import FitProblem, require_ordinary_scales
+from fastmle.fitting.repair import Repairs
 from fastmle.fitting.solve import Solution, solve
 from fastmle.fitting.start import read_start
 from fastmle.solvers.protocol import Start, Stop
@@ -23,7 +25,18 @@ def _cluster_rank(panel: Panel, clusters: Clusters, rank: int) -> int:
     codes = [panel.source.vectors[way.name] for way in clusters.ways[: len(clusters.counts)]]
     every = range(len(panel.sizes))
     apart = [f for f in every if not any(panel.is_nested(f, its) for its in codes)]
-    return rank if len(apart) == len(every) else max(1, panel.rank(apart, panel.links(apart)))
+    return rank if len(apart) == len(every) else max(1, panel.rank(apart, panel.links(apart)[0]))
+
+
+def _aliasing(problem: FitProblem, repairs: Repairs, objective: Absorbed) -> Aliasing | None:
+    # Perfectly predicted rows had no say in what is aliased, and so might fail the check.
+    if not repairs.rank or objective.state.perfect:
+        return None
+    if (checks := alias_checks(objective, repairs.rank)) is None:
+        return None
+    demeaner = objective.state.demeaner
+    values = demeaner.panel.by_factor(-demeaner.taken(checks[0, 1:]))
+    return Aliasing(problem.names_at(repairs.redundant), checks[0], values)
 
 
 def _effects(
@@ -33,7 +46,7 @@ def _effects(
     assert panel is not None
     assert isinstance(objective, Absorbed)
     every = range(len(keys))
-    values, links = objective.effects(solution.params[1:]), panel.links(every)
+    values, (links, split) = objective.effects(solution.params[1:]), panel.links(every)
     # In each component, a later factor's first level is its reference.
     for factor, partner, components in reversed(links):
         own, theirs = np.split(values[factor][components], [panel.sizes[factor]])
@@ -41,12 +54,13 @@ def _effects(
     rank = panel.rank(every, links)
     return Effects(
         [*map(AbsorbedFactor, keys, panel.labels, values)],
-        [link for link in links if link.n_components > 1],
+        split,
         panel.n_singletons,
         panel.n_decided,
         rank,
         clusters and _cluster_rank(panel, clusters, rank),
         within,
+        _aliasing(problem, solution.repairs, objective),
     )
 
 

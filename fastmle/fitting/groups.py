@@ -8,10 +8,15 @@ import numpy as np
 from fastmle.data.formula.formula import Formula, absorbed_terms
 from fastmle.data.formula.syntax import parse_expression, quoted
 from fastmle.data.sources.dask import is_partitioned
+from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.roles import Key
 from fastmle.errors import FormulaError, InputError
 
 _MOST_WAYS, _MOST_FACTORS = 4, 20
+# Fractions are taken for amounts if this share of their levels occur only once.
+_ALONE_FRACTIONS, _FEWEST_ALONE = 0.1, 5
+# Whole numbers are usually IDs. So most rows must be alone, and the numbers far from consecutive.
+_ALONE_ROWS, _SPARSE = 0.75, 5
 
 
 def _factors(text: Any) -> list[tuple[Key, ...]]:
@@ -40,6 +45,38 @@ def read_absorbed(X: Any, formula: Formula | None, absorb: Any) -> list[tuple[Ke
     if len(factors) > _MOST_FACTORS:
         raise InputError(f"At most {_MOST_FACTORS} factors can be absorbed. Make small ones terms.")
     return factors
+
+
+def _are_fractions(labels: np.ndarray, is_text: bool) -> bool:
+    if not is_text and any(isinstance(label, str) for label in labels):
+        return False
+    try:
+        return bool((labels.astype(np.float64) % 1).any())
+    except (TypeError, ValueError):
+        return False
+
+
+def _is_amount(grouping: Grouping, is_text: bool) -> bool:
+    """Whether its levels look like measurements: numbers, of which many occur only once."""
+    labels, codes = grouping.labels[0], grouping.codes
+    if labels.dtype == object:
+        least, may_be = len(labels) * _ALONE_FRACTIONS, _are_fractions(labels, is_text)
+    else:
+        least = _ALONE_ROWS * len(codes)
+        may_be = len(labels) >= least and int(labels[-1]) - int(labels[0]) > _SPARSE * len(labels)
+    return bool(may_be and np.count_nonzero(np.bincount(codes) == 1) >= max(least, _FEWEST_ALONE))
+
+
+def require_factor(key: Key, grouping: Grouping, is_text: bool) -> None:
+    """Other packages take an instrument after a bar. `is_text` is for a file with no types."""
+    is_declared = not isinstance(key.given, str) and key.given.is_call("factor", "C")
+    if not is_declared and _is_amount(grouping, is_text):
+        raise InputError(
+            f"The absorbed factor {key.name!r} looks continuous, with {grouping.n_groups:,} "
+            f"different numbers in {len(grouping.codes):,} rows. Each would get an effect of its "
+            "own: what follows a bar is never an instrument. Make it an ordinary term or, if the "
+            f"numbers are labels, absorb factor({key.text})."
+        )
 
 
 def read_clusters(X: Any, cluster: Any, absorbed: Sequence[Any]) -> list[Key]:

@@ -21,11 +21,12 @@ from fastmle.data.sources.weights import Weighting, describe_weights
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.new_data import Matcher
 from fastmle.data.terms.roles import Beside, Key, Role
-from fastmle.data.terms.selection import DataOptions
+from fastmle.data.terms.selection import DataOptions, as_list
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family, Response
+from fastmle.fitting.groups import require_factor
 from fastmle.fitting.options import Options
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.threads import thread_limit
@@ -109,7 +110,11 @@ def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) 
     factors = [
         reduce(Grouping.crossed, [groupings[key.value] for key in its]) for its in meaning.absorbed
     ]
-    return sort_panel(source, factors, options.family, meaning.weights_may_be_copies)
+    panel = sort_panel(source, factors, options.family, meaning.weights_may_be_copies)
+    for key in dict.fromkeys(key for keys in meaning.absorbed for key in keys):
+        if panel.n_singletons and key.name not in as_list(meaning.categorical):
+            require_factor(key, groupings[key.value], data.is_text)
+    return panel
 
 
 @contextmanager

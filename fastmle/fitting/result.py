@@ -155,7 +155,7 @@ def build_model(
         else None
     )
     notes = overdispersion_notes(problem, solution, df_resid) if plan.cov == "classical" else []
-    # New rows are not demeaned, so they cannot be checked against aliases that the effects make.
+    # Absorbed effects take part in the aliases, so they hold the check themselves.
     is_plain = not (effects or solution.face)
     checks = alias_checks(problem.objective, repairs.rank) if repairs.rank and is_plain else None
     return new_model(

@@ -119,7 +119,13 @@ class NewData:
     def _absorbed(self, rows: NewRows, unseen: str) -> Any:
         if not (self.model._effects and (chunk := rows.chunk)):
             return 0.0
-        return self.model._effects.of_rows(chunk.columns, rows.place, unseen, self.missing == "nan")
+        return self.model._effects.of_rows(
+            chunk.columns,
+            lambda multipliers: products(rows.block.design, multipliers[None])[:, 0],
+            rows.place,
+            unseen,
+            self.missing == "nan",
+        )
 
     def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
         """Each chunk, with its linear predictors."""

@@ -4,11 +4,12 @@ Every key is named here, so that renaming an attribute cannot change the format 
 change of format takes a new version, a migration from the last, and a fixture in the tests.
 """
 
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.absorbed.effects import AbsorbedFactor, Effects, Link
+from fastmle.absorbed.effects import AbsorbedFactor, Aliasing, Effects, Link
 from fastmle.data.formula.evaluation import is_basis, learns, walk
 from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe
@@ -102,7 +103,8 @@ def _effects_state(effects: Effects) -> State:
         for factor in effects.factors
     ]
     counts = {key: getattr(effects, key) for key in _EFFECTS}
-    return {"factors": factors, "links": [*map(list, effects.links)], **counts}
+    links, aliasing = [*map(list, effects.links)], effects.aliasing and [*effects.aliasing]
+    return {"factors": factors, "links": links, "aliasing": aliasing, **counts}
 
 
 def _labels_from(saved: Any, count: int) -> np.ndarray:
@@ -111,7 +113,7 @@ def _labels_from(saved: Any, count: int) -> np.ndarray:
     return np.array(saved, np.int64 if is_whole else object).reshape(count)
 
 
-def _effects_from(state: State) -> Effects:
+def _effects_from(state: State, width: int) -> Effects:
     factors = [
         AbsorbedFactor(
             tuple(map(Key, its["variables"])),
@@ -121,7 +123,11 @@ def _effects_from(state: State) -> Effects:
         for its in state["factors"]
     ]
     links = [Link(own, partner, np.array(its, np.int32)) for own, partner, its in state["links"]]
-    return Effects(factors, links, **{key: state[key] for key in _EFFECTS})
+    if aliasing := state.get("aliasing"):  # Earlier releases did not keep it.
+        names, columns, values = aliasing
+        sized = zip(values, (len(factor.values) for factor in factors), strict=True)
+        aliasing = Aliasing([*map(str, names)], _reals(columns, width), [*starmap(_reals, sized)])
+    return Effects(factors, links, **{key: state[key] for key in _EFFECTS}, aliasing=aliasing)
 
 
 def state_of(model: "Model") -> State:
@@ -275,7 +281,7 @@ def fields_from(state: State) -> State:
         "params": _reals(state["params"], *[count] * (count > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
         "_alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
-        "_effects": state["absorbed"] and _effects_from(state["absorbed"]),
+        "_effects": state["absorbed"] and _effects_from(state["absorbed"], len(terms.names) + 1),
         "_terms": terms,
         "_record": record,
         "_uncertainty": errors

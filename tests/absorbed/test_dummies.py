@@ -251,6 +251,35 @@ def test_means_of_very_different_sizes(family, rng):
     assert_allclose([model.params, model.stderr], [dense.params[1:3], dense.stderr[1:3]], 1e-5)
 
 
+@pytest.mark.parametrize("unit", [1e-15, 1e12, 1e15])
+def test_group_means_in_any_units(unit):
+    table = {"g": [*"aaabbb"], "x": [0, 1, 2] * 2, "y": np.array([1, 2, 6, 3, 7, 8]) * unit}
+    assert_allclose(fit(table, "y ~ x | g", family="linear").params, 2.5 * unit, rtol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e15])
+@pytest.mark.parametrize("family", ["linear", "poisson", "gamma", "tweedie"])
+def test_y_and_columns_in_any_units(family, unit, rng):
+    table, options = panel(family, rng), {"family": family, "cov": "hc1"}
+    scaled = table.assign(y=table["y"] * unit, x0=table["x0"] / unit, x1=table["x1"] + 1.7e9)
+    model, other = (fit(its, "y ~ x0 + x1 | f0 + f1", **options) for its in (table, scaled))
+    units = np.array([unit, 1]) * (unit if family == "linear" else 1)
+    assert other.converged
+    assert_allclose([other.params, other.stderr] / units, [model.params, model.stderr], 1e-5)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative-binomial", "tweedie", "logistic"])
+@pytest.mark.parametrize("outlier", [12, 16, 30, -20, None])
+def test_skewed_columns_and_outliers(family, outlier, rng):
+    x = np.append(outlier, rng.standard_normal(999)) if outlier else rng.lognormal(size=1000)
+    table = pd.DataFrame({"x": x, "g": rng.integers(10, size=1000)})
+    eta = x * min(1, 16 / np.abs(x).max()) + rng.normal(0, 0.5, 10)[table["g"]]
+    table["y"] = outcome(family, eta, rng)
+    model, dense = (fit(table, f"y ~ x {g}", family=family) for g in ("| g", "+ C(g)"))
+    assert model.converged
+    assert abs(model.params[0] - dense.params[1]) < 1e-3 * dense.stderr[1]
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 def test_a_ridge_spares_the_effects(standardize, rng):
     table = panel("linear", rng).eval("x1 = 5 + 3 * x1")

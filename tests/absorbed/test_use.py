@@ -11,9 +11,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bench.timing import extra_memory
-from fastmle import InferenceWarning, InputError, fit, load
+from fastmle import AliasedColumnWarning, InputError, fit, load
 from fastmle.cli import main
 from tests.absorbed.panels import panel
+from tests.after.test_scoring import assert_all_agree
 
 FORMULA = "y ~ x0 + x1 | f0 + f1:f2"
 IDS = {
@@ -87,11 +88,54 @@ def test_a_prediction_is_the_sum_of_the_effects(table):
     assert np.isnan(found[1])
 
 
-def test_levels_that_no_rows_connect_are_warned_of(table):
-    model = fit(table.eval("f1 = f1 + 10 * (f0 % 2)"), "y ~ x0 | f0 + f1", family="linear")
-    model.predict({"x0": 0, "f0": 1, "f1": 10})
-    with pytest.warns(InferenceWarning, match="no chain"):
-        model.predict({"x0": 0, "f0": 1, "f1": 0})
+def assert_last_is_unseen(model, rows, match, tmp_path):
+    model.save(tmp_path / "model.json")
+    for copy in model, load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
+        is_nan = np.isnan(assert_all_agree(copy, rows))
+        assert is_nan.ravel().tolist() == [False] * (len(rows) - 1) + [True]
+    with pytest.raises(InputError, match=f"row {len(rows) - 1}: .*{match}"):
+        model.predict(rows)
+    with pytest.raises(InputError, match=match):
+        model.scorer()(rows.iloc[-1].to_dict())
+    assert np.isfinite(model.predict(rows, unseen="zero")).all()
+
+
+@pytest.mark.parametrize("factors", ["f0 + f1", "f0 + f2 + f1", "f3 + f0 + f1"])
+def test_levels_that_no_rows_connect_are_unseen(factors, table, tmp_path):
+    table = table.eval("f1 = f1 + 10 * (f0 % 2)").eval("f3 = f1 % 10")
+    model, row = fit(table, f"y ~ x0 | {factors}", family="linear"), table[:1]
+    rows = pd.concat([table[:50], row.assign(f0=row["f0"] ^ 1)])
+    assert_last_is_unseen(model, rows, "chain of fitted rows", tmp_path)
+
+
+@pytest.mark.parametrize("family", ["linear", "poisson"])
+@pytest.mark.parametrize("column", ["f0 % 5", "1.7e9 + f0 + 3 * f1", "1e-15 * (x0 + sqrt(f1))"])
+def test_a_row_in_which_the_effects_do_not_determine_a_column_is_unseen(
+    column, family, rng, tmp_path
+):
+    table = panel(family, rng).eval(f"z = {column}")
+    with pytest.warns(AliasedColumnWarning):
+        model = fit(table, "y ~ x0 + z + x1 | f0 + f1", family=family)
+    odd = table[:1].assign(z=table["z"][0] + table["z"].std() / 100)
+    assert_last_is_unseen(model, pd.concat([table.assign(x1=7), odd]), "determined 'z'", tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["frame", "whole", "csv"])
+def test_a_continuous_column_is_not_absorbed_unless_it_is_declared(kind, table, rng, tmp_path):
+    wage = np.append(rng.lognormal(3, 0.5, 850).round(2), np.full(50, 10.0))
+    X = table.assign(wage=(wage * 100).round().astype(int) if kind == "whole" else wage)[300:]
+    if kind == "csv":
+        X.to_csv(X := tmp_path / "wages.csv", index=False)
+    for formula in "y ~ x0 | wage", "y ~ x0 | f1 + wage:f2":
+        with pytest.raises(InputError, match=r"'wage' looks continuous.*factor\(wage\)"):
+            fit(X, formula, family="linear")
+    model = fit(X, "y ~ x0 | factor(wage)", family="linear")
+    same(model, fit(X, "y ~ x0 | wage", family="linear", categorical="wage"))
+
+
+def test_ids_that_are_mostly_alone_are_absorbed(table):
+    model = fit(table.assign(id=np.r_[:800, :100]), "y ~ x0 | id", family="linear")
+    assert model.n_obs == 200
 
 
 def test_where_missing_values_and_terms_before_the_bar(table):

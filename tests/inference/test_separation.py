@@ -183,3 +183,19 @@ def test_the_flights_have_one_separated_destination(family):
     model = separated_fit(family, design(flights, min_flights=1), flights["arr_delay"] > 15)
     assert model.separated == ("dest[LEX]",)
     assert np.isfinite(model.stderr[model.names.index("dest[ANC]")])
+
+
+@pytest.mark.parametrize("family", ["logistic", "probit", "poisson"])
+@pytest.mark.parametrize("levels", [[0], [5], [0, 1, 2099]])
+def test_separated_levels_among_too_many_for_a_hessian(family, levels, rng):
+    g, x = np.arange(12_600) % 2100, rng.standard_normal(12_600)
+    y = np.r_[np.zeros(2100), np.ones(2100), rng.random(8400) < 0.5 + np.tanh(x[4200:]) / 4]
+    table = {"g": g, "x": x, "y": np.where(is_out := np.isin(g, levels), 0, y)}
+    with pytest.warns(SeparationWarning):
+        model = fit(table, "y ~ x + C(g)", family=family)
+    rest = fit(table, "y ~ x | g", family=family, where=~is_out)
+    lost = {*model.names} - {"x"} if 0 in levels else {"C(g)[5]"}
+    assert {*model.separated} == lost
+    assert not model.converged
+    assert abs(model.params[1] - rest.params[0]) < 1e-3 * rest.stderr[0]
+    assert np.abs(model.params).max() < 100

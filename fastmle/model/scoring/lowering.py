@@ -1,7 +1,8 @@
 """Write a model's linear predictors as expressions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from fastmle.model.scoring.expression import OPERATIONS, Expression, call, const
 from fastmle.model.variables import is_date
 
 if TYPE_CHECKING:
-    from fastmle.absorbed.effects import AbsorbedFactor
+    from fastmle.absorbed.effects import AbsorbedFactor, Effects
     from fastmle.model.model import Model
 
 NULL = constant(math.nan)
@@ -298,6 +299,13 @@ class Lowering:
             for miss in misses
         ]
 
+    def _ties(self, effects: "Effects") -> Iterator[Expression]:
+        """As `_aliasing`, for what the absorbed effects take part in."""
+        for columns, values, why in effects.ties:
+            terms = [self._absorbed(replace(effects.factors[f], values=values[f])) for f in values]
+            terms += [] if columns is None else self._linear(columns[0], columns[1:], True)
+            yield Expression("unseen", (call(">", call("abs", total(terms)), 1),), why)
+
     def predictors(self, offset: Any, exposure: Any) -> list[Expression]:
         model = self._model
         factors = model._effects.factors if model._effects else ()
@@ -305,6 +313,7 @@ class Lowering:
             *self._offsets(offset, exposure),
             *map(self._absorbed, factors),
             *self._aliasing(),
+            *(self._ties(model._effects) if model._effects else ()),
         ]
         pairs = zip(np.atleast_1d(model.intercept), np.atleast_2d(model.coef), strict=True)
         return [total(self._linear(intercept, coef, False) + shared) for intercept, coef in pairs]

@@ -122,7 +122,9 @@ _MEANS: dict[str, Any] = {
 def to_sql(model: "Model", table: str | None, offset: Any, exposure: Any) -> str | dict[Any, str]:
     model = model._pruned
     count = model.params.size * len(np.atleast_2d(model.params))
-    count += sum(len(its.values) for its in model._effects.factors) if model._effects else 0
+    if effects := model._effects:
+        count += sum(len(its.values) for its in effects.factors)
+        count += sum(len(its) for tie in effects.ties for its in tie.values.values())
     if count > _MOST_NUMBERS:
         raise InputError(
             f"The SQL would hold {count:,} numbers, and the limit is {_MOST_NUMBERS:,}. Use "
