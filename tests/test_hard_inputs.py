@@ -58,7 +58,10 @@ def exact_least_squares(X, y, weights):
 def test_polynomials_to_the_last_digits(degree, noise, rng):
     X, weights = rng.uniform(3, 9, (60, 1)) ** np.arange(1, degree + 1), rng.random(60)
     y = X.sum(axis=1) + noise * rng.standard_normal(60)
-    model, exact = fit(X, y, family="linear", weights=weights), exact_least_squares(X, y, weights)
+    model, exact = (
+        fit(X, y, family="linear", weights=weights, weight_type="frequency"),
+        exact_least_squares(X, y, weights),
+    )
     assert (np.abs(model.params - exact) <= 1e-14 * np.abs(exact) + 1e-9 * model.stderr).all()
 
 

@@ -33,7 +33,14 @@ def test_it_solves_the_modified_score(n_rows, separation, rng):
 
 
 def test_a_two_by_two_table_gains_a_half_in_each_cell():
-    model = fit([[0], [0], [1]], [0, 1, 1], family="logistic", weights=[7, 3, 5], firth=True)
+    model = fit(
+        [[0], [0], [1]],
+        [0, 1, 1],
+        family="logistic",
+        weights=[7, 3, 5],
+        weight_type="frequency",
+        firth=True,
+    )
     assert_allclose(np.exp(model.params), [3.5 / 7.5, 5.5 / 0.5 * 7.5 / 3.5])
 
 
