@@ -11,8 +11,15 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 
 from fastmle.data.readers.frames import ArrayTable, Frame
+from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
+from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.readers.table import Coded
-from fastmle.data.sources.clusters import Clusters, cluster_vectors, number_clusters
+from fastmle.data.sources.clusters import (
+    Clusters,
+    cluster_vectors,
+    may_be_misspelt,
+    number_clusters,
+)
 from fastmle.data.sources.dask import SharedFiles
 from fastmle.data.sources.dask.align import align, sample_of
 from fastmle.data.sources.dask.graph import Parts, new_name
@@ -25,12 +32,13 @@ from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import number_labels
+from fastmle.data.terms.leaks import NO_SUSPECTS, Suspects, in_both
 from fastmle.data.terms.learning import Coding, Held, Kinds, learn_coding
-from fastmle.data.terms.roles import GROUPING_ROLES, Role, beside_named
+from fastmle.data.terms.roles import GROUPING_ROLES, Beside, Role, beside_named
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span, widened
 from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError, collecting, numbered_among, warn
+from fastmle.errors import InputError, numbered_among
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 
@@ -41,9 +49,10 @@ class _Findings(NamedTuple):
     summary: RowSummary | None = None  # None without rows.
     kinds: Kinds = Kinds()
     clusters: Mapping[str, Mapping[Any, None]] = {}  # In each way, those with any weight.
-    copies_of_y: frozenset[str] = frozenset()
-    concerns: tuple[Warning, ...] = ()  # What a worker would have warned of.
+    suspects: Suspects = NO_SUSPECTS
+    undeclared: frozenset[str] = frozenset()  # The ways whose clusters may be misspelt.
     spans: Mapping[str, Span] = {}
+    far: frozenset[int] = frozenset()  # The columns of a sparse X that need centring.
 
     def plus(self, later: "_Findings") -> "_Findings":
         sizes, n_dropped = self.sizes + later.sizes, self.n_dropped + later.n_dropped
@@ -51,9 +60,19 @@ class _Findings(NamedTuple):
             return (self if self.summary else later)._replace(sizes=sizes, n_dropped=n_dropped)
         kinds, spans = self.kinds.plus(later.kinds), widened(self.spans, later.spans)
         clusters = {name: {**its, **later.clusters[name]} for name, its in self.clusters.items()}
-        concerns = {str(its): its for its in self.concerns + later.concerns}.values()
-        summary, copies = self.summary.plus(later.summary), self.copies_of_y & later.copies_of_y
-        return _Findings(sizes, n_dropped, summary, kinds, clusters, copies, (*concerns,), spans)
+        summary, suspects = self.summary.plus(later.summary), in_both(self.suspects, later.suspects)
+        undeclared = self.undeclared | later.undeclared
+        return _Findings(
+            sizes,
+            n_dropped,
+            summary,
+            kinds,
+            clusters,
+            suspects,
+            undeclared,
+            spans,
+            self.far | later.far,
+        )
 
 
 @dataclass(frozen=True)
@@ -71,12 +90,6 @@ class _Read:
         return sum(sizeof(part.codes if isinstance(part, Coded) else part) for part in parts)
 
 
-def _read(*arguments: Any, **vectors: Any) -> _Read:
-    with collecting() as concerns:
-        read = _open_partition(*arguments, **vectors)
-    return replace(read, findings=read.findings._replace(concerns=(*concerns,)))
-
-
 def _open_partition(
     selection: Selection | None,
     options: DataOptions,
@@ -88,13 +101,18 @@ def _open_partition(
         options, vectors={beside_named(name): given for name, given in vectors.items()}
     )
     columns: Any
-    copies_of_y, kinds, spans = set[str](), Kinds(), dict[str, Span]()
+    far = frozenset[int]()
+    suspects, kinds, spans, categories = NO_SUSPECTS, Kinds(), dict[str, Span](), set[Beside]()
     if selection is None:
         # Sending a strided block would pack it, and its layout sets the order of additions.
         strided = isinstance(X, np.ndarray) and not X.flags.forc
         data = open_matrix(X.copy() if strided else X, options)
         source, n_dropped = data.source, data.n_dropped
         columns = source.design(0)
+        if is_sparse(X) and source.n_rows:
+            far = frozenset(
+                far_columns(columns, FAR_FOR_LASSO if options.is_lasso else None).tolist()
+            )
         width = len(columns.places) + 2 * columns.entries_per_row
     else:
         table = X if hasattr(X, "is_text") else Frame.open(X) or ArrayTable(X)
@@ -113,20 +131,22 @@ def _open_partition(
         source = LocalSource.of(Design(n_rows, 0), gatherer.named_vectors())
         source = replace(source, row_numbers=gatherer.row_numbers if table.in_memory else None)
         n_dropped, width = gatherer.n_dropped, len(selection.layout)
-        copies_of_y = gatherer.copies_of_y
+        suspects, categories = gatherer.suspects, gatherer.categories
     if not source.n_rows:
         return _Read(_Findings([(0, 0, 0)], n_dropped))
 
     with numbered_among(source.row_numbers):
-        found, clusters = summary(source), {}
+        found, clusters, undeclared = summary(source), {}, set()
         kept = {name: its for name, its in source.vectors.items() if not isinstance(its, Grouping)}
         for name, its in cluster_vectors(source.vectors, options.clusters).items():
             its = its.as_coded() if isinstance(its, Grouping) else its
             kept[name], present = number_clusters(its, source.weights, name)
             clusters[name] = dict.fromkeys(compress(kept[name].levels, present))
+            if may_be_misspelt(kept[name]) and categories.isdisjoint(options.clusters):
+                undeclared.add(name)
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings(
-        [size], n_dropped, found, kinds, clusters, frozenset(copies_of_y), (), spans
+        [size], n_dropped, found, kinds, clusters, suspects, frozenset(undeclared), spans, far
     )
     return _Read(findings, columns, kept)
 
@@ -151,7 +171,12 @@ def _with_outcome(
 
 
 def _as_block(
-    coding: Coding, labels: Any, clusters: Mapping[str, Any], n_rows: int, read: _Read
+    coding: Coding,
+    labels: Any,
+    clusters: Mapping[str, Any],
+    far: np.ndarray,
+    n_rows: int,
+    read: _Read,
 ) -> Block:
     if read.findings.sizes[0][0] != n_rows or read.columns is None:
         raise InputError(
@@ -159,7 +184,9 @@ def _as_block(
             "write X to files first."
         )
     vectors, design = {**read.vectors, "y": number_labels(read.vectors["y"], labels)}, read.columns
-    if not isinstance(design, Design):
+    if isinstance(design, Design):
+        design = with_dense(design, far)
+    else:
         design = coding.design(coding.builder(design.kinds), design)
     for name, known in clusters.items():  # A cluster without weight may take any number.
         numbers = [known.get(level, 0) for level in vectors[name].levels]
@@ -197,7 +224,7 @@ class PartitionedData:
                 require_fit_for_matrix(X._meta, options)
                 table = ArrayTable(empty)
         selection = Selection.of(table, options) if named or options.needs_table else None
-        read = partial(_read, selection, replace(options, vectors={}), summary)
+        read = partial(_open_partition, selection, replace(options, vectors={}), summary)
         if isinstance(X, SharedFiles):
             parts, task = _file_parts(table), partial(read, **vectors)
         else:
@@ -209,10 +236,10 @@ class PartitionedData:
         self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
         require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped, options)
         self._coding = Coding(Terms.of_matrix(len(table.names)))
-        for concern in found.concerns:
-            warn(concern)
+        for name in found.undeclared:
+            require_one_spelling(f"`{name.split()[0]}`", found.clusters[name])
         if selection:
-            selection = selection.without(found.copies_of_y, options)
+            selection = selection.without_leaks(found.suspects)
             self._coding = learn_coding(selection, found.kinds, named, options, self._total)
         if self._coding.outcome:
             task = partial(_with_outcome, self._coding, summary)
@@ -240,7 +267,10 @@ class PartitionedData:
             for name, its in self._found.clusters.items()
         }
         filled = np.flatnonzero(sizes[:, 0]).tolist()
-        tasks = (partial(_as_block, self._coding, labels, clusters, sizes[k, 0]) for k in filled)
+        far = np.array(sorted(self._found.far), np.int64)
+        tasks = (
+            partial(_as_block, self._coding, labels, clusters, far, sizes[k, 0]) for k in filled
+        )
         parts = self._parts.only(filled).map("part", tasks).persist()
         del self._parts  # The workers may now let go of what the blocks do not use.
         names = terms.names if terms.named else ()
