@@ -269,12 +269,13 @@ def test_y_and_columns_in_any_units(family, unit, rng):
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative-binomial", "tweedie", "logistic"])
-@pytest.mark.parametrize("outlier", [12, 16, 30, -20, None])
-def test_skewed_columns_and_outliers(family, outlier, rng):
-    x = np.append(outlier, rng.standard_normal(999)) if outlier else rng.lognormal(size=1000)
-    table = pd.DataFrame({"x": x, "g": rng.integers(10, size=1000)})
-    eta = x * min(1, 16 / np.abs(x).max()) + rng.normal(0, 0.5, 10)[table["g"]]
-    table["y"] = outcome(family, eta, rng)
+@pytest.mark.parametrize(("outlier", "seed"), [(16, 1), (16, 3), (None, 4), (None, 16)])
+def test_skewed_columns_and_outliers(family, outlier, seed):
+    """With these seeds, Poisson's first trial step is ruinous for the furthest row."""
+    rng = np.random.default_rng(seed)
+    x = np.append(outlier, rng.standard_normal(2999)) if outlier else rng.lognormal(size=3000)
+    table = pd.DataFrame({"x": x, "g": rng.integers(10, size=3000)})
+    table["y"] = outcome(family, np.minimum(x, 4) + rng.normal(0, 0.5, 10)[table["g"]], rng)
     model, dense = (fit(table, f"y ~ x {g}", family=family) for g in ("| g", "+ C(g)"))
     assert model.converged
     assert abs(model.params[0] - dense.params[1]) < 1e-3 * dense.stderr[1]

@@ -113,7 +113,8 @@ def test_uneven_weights_offset_and_penalty(plain_family, rng):
         "offset": X[::-1, 0] - 3,
     }
     reference.assert_promised_accuracy(
-        fit(X, y, family=plain_family, **options), reference.fit(plain_family, X, y, **options)
+        fit(X, y, family=plain_family, weight_type="frequency", **options),
+        reference.fit(plain_family, X, y, **options),
     )
     exact = reference.fit(plain_family, X, y, l2=0.01, **options)
     reference.assert_promised_accuracy(
