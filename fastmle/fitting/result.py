@@ -156,8 +156,10 @@ def build_model(
     )
     notes = overdispersion_notes(problem, solution, df_resid) if plan.cov == "classical" else []
     # Absorbed effects take part in the aliases, so they hold the check themselves.
-    is_plain = not (effects or solution.face)
-    checks = alias_checks(problem.objective, repairs.rank) if repairs.rank and is_plain else None
+    rank = None if effects else repairs.rank
+    if rank and solution.face:  # Pooled columns were one.
+        rank = rank._replace(null=rank.null[:, solution.face.leaders])
+    checks = alias_checks(problem.objective, rank) if rank else None
     return new_model(
         problem,
         plan,
