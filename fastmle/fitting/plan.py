@@ -99,7 +99,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         if name == "newton" and (size <= _NARROW or (is_tall and size <= WIDE)):
             return using([ProximalNewton(accuracy, trace)], sample_rule=lasso_step)
         return using([WorkingSet(accuracy, trace)])
-    newton = Newton(accuracy, trace)
+    newton = Newton(accuracy, trace, tries_safe_steps=not data.panel)
     fallback = newton if size <= MOST_FOR_HESSIAN else None
     if name == "sgd":
         # With CSR, a Hessian outweighs the non-zeros sooner.

@@ -70,6 +70,8 @@ class Newton:
     goal: Goal
     trace: Trace
     rule: StepRule = free_step
+    # False saves a pass where a trial has no Hessian. No wall may then lie in a safe step's way.
+    tries_safe_steps: bool = True
 
     def minimise(self, function: Function, start: Start, monitor: StepMonitor | None) -> Outcome:
         lbfgs, precise = start.lbfgs, function
@@ -114,7 +116,11 @@ class Newton:
                 # 1 - R^2 it is Fisher's discriminant, which saves an iteration or two.
                 unexplained = max(1 - step.decrement**2 / start.null_rows, 1 / 3)
                 step = step._replace(vector=step.vector / unexplained)
-            new, whole = line_search(function, point, step.vector, hessian, step.safe)
+            new: Point | None
+            if step.safe and not self.tries_safe_steps:
+                new, whole = function.evaluate(point.params + step.vector, hessian), True
+            else:
+                new, whole = line_search(function, point, step.vector, hessian, step.safe)
             if new is None and exact:
                 return here._replace(stop=Stop.STALLED)
             if new and is_held_back and monitor and monitor.may_lengthen and not n_waits:
