@@ -140,7 +140,7 @@ def build_model(
         pearson = problem.unit * repairs.objective.pearson(outcome.params)
         dispersion = pearson / df_resid if df_resid > 0 else math.nan
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
-    warn_of_solution(plan, outcome, aliased, separated, family)
+    warn_of_solution(plan, outcome, problem.names_at(repairs.redundant), separated, family)
     theta_error = None
     if shape:
         response = replace(response, log_constant=weighting.unit * shape.saturated)
@@ -155,9 +155,11 @@ def build_model(
         else None
     )
     notes = overdispersion_notes(problem, solution, df_resid) if plan.cov == "classical" else []
-    # New rows are not demeaned, so they cannot be checked against aliases that the effects make.
-    is_plain = not (effects or solution.face)
-    checks = alias_checks(problem.objective, repairs.rank) if repairs.rank and is_plain else None
+    # Absorbed effects take part in the aliases, so they hold the check themselves.
+    rank = None if effects else repairs.rank
+    if rank and solution.face:  # Pooled columns were one.
+        rank = rank._replace(null=rank.null[:, solution.face.leaders])
+    checks = alias_checks(problem.objective, rank) if rank else None
     return new_model(
         problem,
         plan,

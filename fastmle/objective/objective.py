@@ -59,6 +59,10 @@ class Objective:
     barrier: Barrier | None = None
     limits: Limits | None = None  # On the solver's own parameters.
     noise: np.ndarray | float = 0.0  # The norm of any error in each column, beyond its rounding.
+    # How coarsely each column of X seems to have been rounded, as a share of its spread. It is
+    # asked only where some columns are nearly dependent.
+    grains: Callable[[], np.ndarray] | None = None
+    spreads: np.ndarray | None = None  # The columns' centred norms, if they are since demeaned.
 
     @property
     def size(self) -> int:
@@ -245,9 +249,12 @@ class Objective:
             self.family, self.coordinates.shift, self.separating, self.coordinates.n_predictors
         )
 
-    def moves(self, centred: np.ndarray, direction: np.ndarray, least: float) -> Moves:
-        """One pass. Both vectors are centred. A row counts as moved beyond `least`."""
-        return self.source.total(partial(self._ruler.moves, centred, direction, least), Moves.plus)
+    def moves(
+        self, centred: np.ndarray, direction: np.ndarray, least: float, logit: float = 0.0
+    ) -> Moves:
+        """One pass. Both vectors are centred. See `Ruler.moves`."""
+        measure = partial(self._ruler.moves, centred, direction, least, logit)
+        return self.source.total(measure, Moves.plus)
 
     def eta_change(self, params: np.ndarray, step: np.ndarray) -> float:
         """The most that a step moves a row that still has curvature, times the curvature's rate."""
@@ -348,6 +355,7 @@ class Objective:
             coordinates=coordinates,
             penalty=self.penalty.select(chosen),
             limits=self.limits and self.limits.at(kept),
+            grains=None,
             hessian_cost=1 + (self.hessian_cost - 1) * len(kept) / self.size,
         ), kept
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmle.data.formula.values import from_days, is_iso_date, is_truth, to_days, truth_numbers
 from fastmle.data.readers.table import Coded
+from fastmle.support.grain import grain_of
 
 # A plot needs no more rows than this from each chunk.
 _MOST_ROWS = 2000
@@ -34,6 +35,7 @@ class Span(NamedTuple):
     is_text: bool = False
     n_rows: int = 0
     is_flag: bool = False  # Whether the numbers that were looked at are all 0 or 1.
+    grain: float = 0.0  # Only a fit needs it.
 
     @classmethod
     def of_level(cls, level: Any, n_rows: int = 0) -> "Span":
@@ -64,7 +66,8 @@ class Span(NamedTuple):
             for end, its in zip(ends, some[[0, -1]], strict=True)
         )
         is_flag = not is_date and bool(is_zero_or_one(some).all())
-        return cls(float(some[len(some) // 2]), low, high, is_date, False, len(column), is_flag)
+        typical = float(some[len(some) // 2])
+        return cls(typical, low, high, is_date, False, len(column), is_flag, grain_of(some))
 
     def plus(self, other: "Span") -> "Span":
         larger = max(self, other, key=lambda span: span.n_rows)
