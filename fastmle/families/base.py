@@ -48,6 +48,7 @@ class Response:
     # Samples must be larger where it is small, as with a rare class.
     information: float = 1.0
     shows_dispersion: bool = False  # Whether y could vary more than the family allows.
+    is_whole: bool = True  # False if y should be a count, and is not.
     mean: float = 1.0  # Of y, if it is a count or an amount.
     totals: tuple[float, ...] = ()  # Each class's weight, where the rows' weights have mean 1.
 

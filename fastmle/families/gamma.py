@@ -45,8 +45,8 @@ class Gamma(LogLinear):
         other = "tweedie" if value == 0 else "linear"
         return f"a Gamma model needs amounts over 0. Leave out such rows, or use family='{other}'."
 
-    def constant(self, y: np.ndarray, weights: np.ndarray | None) -> float:
-        return -float(weighted_sum(np.log(y, dtype=np.float64), weights))
+    def own_sums(self, y: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
+        return {"constant": -weighted_sum(np.log(y, dtype=np.float64), weights)}
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
         """R's: the dispersion is deviance / N, and any weights count as copies."""

@@ -58,9 +58,9 @@ class LogLinear(Family):
     def range_advice(self, value: float) -> str:
         """What y must be, and what to do about this value."""
 
-    def constant(self, y: np.ndarray, weights: np.ndarray | None) -> float:
-        """The sum over some rows of what the log-likelihood needs of y alone."""
-        return 0.0
+    def own_sums(self, y: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
+        """Over some rows. "constant" is what the log-likelihood needs of y alone."""
+        return {"constant": 0.0}
 
     def _require_range(self, y: np.ndarray, first_row: int, is_outside: np.ndarray) -> None:
         if is_outside.any():
@@ -71,7 +71,8 @@ class LogLinear(Family):
             )
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
-        sums, logs, power = np.zeros(3), np.full(2, -math.inf), self.variance_power
+        sums: dict[str, float] = dict.fromkeys(["total", "positive", "constant"], 0.0)
+        logs, power = np.full(2, -math.inf), self.variance_power
         for rows in chunks(len(y)):
             part, weight = y[rows], None if weights is None else weights[rows].astype(np.float64)
             if not -math.inf < part.min() <= part.max() < math.inf:
@@ -81,7 +82,8 @@ class LogLinear(Family):
                 part = np.where(is_outside, 1, part)
             total = float(part.sum(dtype=np.float64) if weight is None else weight @ part)
             n_positive = np.count_nonzero(part > 0) if weight is None else weight @ (part > 0)
-            sums += np.array([total, n_positive, self.constant(part, weight)])
+            found = {"total": total, "positive": n_positive, **self.own_sums(part, weight)}
+            sums = {name: sums.get(name, 0.0) + float(value) for name, value in found.items()}
             if offset is not None:  # The two sides of the intercept's equation.
                 shifts, amounts = (
                     offset[rows].astype(np.float64),
@@ -89,8 +91,7 @@ class LogLinear(Family):
                 )
                 seen = np.log(total) if power == 1 else _log_sum((1 - power) * shifts, amounts)
                 logs = np.logaddexp(logs, [seen, _log_sum((2 - power) * shifts, weight)])
-        named = dict(zip(("total", "positive", "constant"), sums.tolist(), strict=True))
-        return OutcomeSummary(named, {} if offset is None else {"seen": logs[0], "due": logs[1]})
+        return OutcomeSummary(sums, {} if offset is None else {"seen": logs[0], "due": logs[1]})
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         sums, logs = tally.sums, tally.log_sums

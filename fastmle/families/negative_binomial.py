@@ -82,6 +82,7 @@ class NegativeBinomial(LogLinear):
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         response = super().describe(tally, weighting, positive)
+        response = replace(response, shows_dispersion=self.theta is not None)
         if tally.log_sums:  # With an offset, the intercept has no closed form.
             return replace(response, null_eta=math.log(response.mean), null_has_offset=False)
         return response

@@ -19,12 +19,17 @@ class Poisson(LogLinear):
     def range_advice(self, value: float) -> str:
         return "a Poisson model needs counts or rates. Correct it, or use family='linear'."
 
-    def constant(self, y: np.ndarray, weights: np.ndarray | None) -> float:
+    def own_sums(self, y: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
         counts, weights = tabulated(y, weights)
-        return float(weighted_sum(log_peak(counts), weights))
+        is_split = np.abs(counts - np.rint(counts)) > 1e-9 * counts
+        return {
+            "constant": weighted_sum(log_peak(counts), weights),
+            "split": weighted_sum(is_split, weights),
+        }
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
-        return replace(super().describe(tally, weighting, positive), shows_dispersion=True)
+        response = super().describe(tally, weighting, positive)
+        return replace(response, shows_dispersion=True, is_whole=not tally.sums["split"])
 
     def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
         return np.asarray(log_peak(y) - self.losses(eta, y))

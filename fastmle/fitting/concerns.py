@@ -1,7 +1,5 @@
 """The words in which a fit says what is wrong with it, each time with a remedy."""
 
-import numpy as np
-
 from fastmle.errors import (
     AliasedColumnWarning,
     ConvergenceWarning,
@@ -29,9 +27,6 @@ _REMEDIES = {
         "repeats another, or look for extreme weights"
     ),
 }
-# Pearson's χ² is taken from a sample of about this many rows.
-_SAMPLED_ROWS = 20_000
-_OVERDISPERSED = 1.5
 # With this many rows for each effect, a binary model's bias is down to about 2%.
 _FEW_ROWS = 50
 
@@ -71,19 +66,24 @@ def warn_of_solution(
         warn(
             ConvergenceWarning(
                 f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The "
-                f"objective is an estimated {outcome.gap:.1e} above its optimum, relatively. "
-                f"{remedy}."
+                f"objective is an estimated {outcome.gap:.1e} above its optimum, relatively"
+                f"{', and the standard errors are NaN' * bool(plan.cov)}. {remedy}."
             )
         )
 
 
-def warn_of_blind_sandwich(names: list[str], is_clustered: bool) -> None:
-    unit = "cluster" if is_clustered else "row"
+def warn_of_unmeasured(names: list[str], is_clustered: bool) -> None:
+    cause = (
+        "one cluster, whose noise the fit takes up. An effect needs several clusters on each side. "
+        "If they are only controls, `absorb` them"
+        if is_clustered
+        else "one row, or on a few with the same y, whose noise the fit takes up. Merge such "
+        'levels with others, or use cov="classical" if the model\'s variance holds'
+    )
     warn(
         InferenceWarning(
-            f"The robust errors of {listing(names)} are too small. Each rests on one {unit}, or on "
-            "rows that are fitted exactly, so its residuals are 0 and show no noise. Do not test "
-            "those parameters, or merge their levels with others."
+            f"Nothing in the data measures the robust errors of {listing(names)}, so they are NaN. "
+            f"Each rests on {cause}."
         )
     )
 
@@ -91,9 +91,9 @@ def warn_of_blind_sandwich(names: list[str], is_clustered: bool) -> None:
 def warn_of_mended_covariance() -> None:
     warn(
         InferenceWarning(
-            "The covariance clustered in several ways had negative eigenvalues, which were set to "
-            "0. That happens with few clusters, and its errors and tests are then rough. Cluster "
-            "only by variables with many levels."
+            "The covariance clustered in several ways had negative eigenvalues, as happens with "
+            "few clusters. In those directions it takes the largest variance that one way gives. "
+            "Cluster only by variables with many levels."
         )
     )
 
@@ -102,42 +102,33 @@ def warn_of_no_overdispersion() -> None:
     warn(
         InferenceWarning(
             "y shows no overdispersion, so theta is infinite and has no standard error. This is "
-            "the "
-            'Poisson fit. Use family="poisson" to silence this.'
+            'the Poisson fit. Use family="poisson" to silence this.'
         )
     )
 
 
-def warn_of_lost_digits() -> None:
+def warn_of_lost_digits(names: list[str]) -> None:
     warn(
         InferenceWarning(
-            "Rounding has cost the standard errors most of their digits: some columns are nearly "
-            "dependent, or have far-out values. Centre those columns, or drop such rows."
+            f"Rounding has cost the standard errors of {listing(names)} their digits, so they are "
+            "NaN. Some columns are nearly dependent, or have far-out values. Centre those "
+            "columns, or drop such rows."
         )
     )
 
 
-def overdispersion_notes(problem: FitProblem, solution: Solution, df_resid: float) -> list[str]:
-    """For classical errors that assume a dispersion of 1, where y can tell otherwise."""
-    objective, weighting = solution.repairs.objective, problem.data.weighting
-    if not problem.data.response.shows_dispersion or objective.family.dispersion.is_estimated:
-        return []
-    sample = objective
-    if objective.n_rows > 2 * _SAMPLED_ROWS:
-        sample = objective.sample(_SAMPLED_ROWS, np.random.default_rng(0))
-    share = sample.n_rows / objective.n_rows
-    if df_resid <= 0:
-        return []
-    dispersion = weighting.unit * sample.pearson(solution.outcome.params) / (share * df_resid)
-    # Without overdispersion, it is 1 with a standard error of about sqrt(2 / df).
-    if not dispersion > max(_OVERDISPERSED, 1 + 4 * (2 / (share * df_resid)) ** 0.5):
-        return []
-    counts = ', or with family="negative-binomial"' * (objective.family.name == "poisson")
-    return [
-        f"y is overdispersed: Pearson's dispersion is {'about ' * (share < 1)}{dispersion:.3g}, "
-        f"and these errors assume 1. So they are about {dispersion**0.5:.1f} times too small. Fit "
-        f'with dispersion="pearson" or cov="hc1"{counts}.'
-    ]
+def describe_dispersion(dispersion: float) -> str:
+    side = "over" if dispersion > 1 else "under"
+    return f"y is {side}dispersed, with about {dispersion:.3g} times the model's variance"
+
+
+def dispersion_note(dispersion: float) -> str:
+    """For classical errors that were asked for."""
+    ratio, side = (dispersion**0.5, "small") if dispersion > 1 else (dispersion**-0.5, "large")
+    return (
+        f"{describe_dispersion(dispersion)}. So these classical errors are about {ratio:.1f} times "
+        f'too {side}. Fit with cov="auto" for robust ones.'
+    )
 
 
 def bias_notes(problem: FitProblem) -> list[str]:

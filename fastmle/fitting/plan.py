@@ -55,6 +55,7 @@ class Plan:
     fallback: Solver | None = None  # For when the last solver cannot prove its result.
     diagnoses: bool = True  # Whether aliasing and separation are looked for.
     refines: bool = False  # Whether least squares is taken to its last digit.
+    why_robust: str = ""  # If y alone has made the errors so.
     may_narrow: bool = False  # Whether the accuracy leaves room for Hessians in float32.
 
 
@@ -79,6 +80,8 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     if name == "newton-cg":
         require_ordinary_scales(objective.coordinates)
     cov, why_no_cov = _covariance(options, name, objective.size, n_classes)
+    if why_robust := _why_no_variance(problem) if cov == "classical" else "":
+        cov, why_no_cov = (None, no_robust_firth(why_robust)) if options.firth else ("hc1", "")
     accuracy, is_csr = accuracy_for(problem, cov), source.example.is_csr
     trace = Trace(
         options.max_iter or (50 if name == "sgd" else 100),
@@ -86,7 +89,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         lambda: source.meter.rows_read / source.n_rows,
         options.callback,
     )
-    using = partial(Plan, name, trace=trace, cov=cov, why_no_cov=why_no_cov)
+    using = partial(Plan, name, trace=trace, cov=cov, why_no_cov=why_no_cov, why_robust=why_robust)
 
     if options.firth:
         firth = Firth(replace(accuracy, needs_hessian=True), trace, 1 / data.weighting.unit)
@@ -141,6 +144,26 @@ def accuracy_for(problem: FitProblem, cov: str | None) -> Accuracy:
         dispersion_rows=_dispersion_rows(problem.objective),
         # One standard error changes a gap between thresholds by about 1 / sqrt(its level's rows).
         steepness=2 / math.sqrt(barrier.weights.min()) if barrier else 0.0,
+    )
+
+
+def _why_no_variance(problem: FitProblem) -> str:
+    """For cov="auto": why the family's variance cannot be y's, if y alone shows that."""
+    response, weighting = problem.data.response, problem.data.weighting
+    family = problem.objective.family
+    # Precision weights are exposures or trials, which may turn y into counts.
+    is_scaled = weighting.is_given and not weighting.replicated
+    if problem.options.cov != "auto" or family.dispersion.is_estimated or is_scaled:
+        return ""
+    if family.has_labels and response.saturated_loss:
+        return "y holds proportions with no numbers of trials"
+    return "" if response.is_whole else "y is not whole, so it holds no counts"
+
+
+def no_robust_firth(why_robust: str) -> str:
+    return (
+        f"Classical errors cannot hold, as {why_robust}, and Firth's fit has no robust ones. Fit "
+        'again without `firth`, or with cov="classical".'
     )
 
 

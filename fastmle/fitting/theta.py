@@ -10,7 +10,7 @@ to a parabola in it, both near there and far from there.
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ from fastmle.fitting.repair import Repairs
 from fastmle.fitting.start import choose_start, fit_null
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
-from fastmle.passes.request import Groups, Request
-from fastmle.passes.run import each_row
+from fastmle.passes.request import Request
 from fastmle.solvers.protocol import Outcome, Start, Stop
 from fastmle.solvers.warm_start import sample_sizes
 from fastmle.support.checks import Seed
@@ -166,48 +165,3 @@ def settle_theta(
     else:
         outcome = outcome._replace(stop=Stop.MAX_ITER)
     return outcome, _measure(repairs.objective, outcome.params, _theta_of(repairs.objective), False)
-
-
-def _scores(
-    family: NegativeBinomial, request: Request, replicated: bool, source: LocalSource
-) -> np.ndarray:
-    """Each cluster's score for theta or, without clusters, the sum of the rows' squared scores."""
-    groups, total = request.groups, np.zeros(request.groups.n_groups if request.groups else 1)
-    for block in source.chunks(8):
-        weights: Any = np.ones(block.n_rows) if block.weights is None else block.weights
-        counts = np.where(weights > 0, block.y, 0.0)
-        scores = family.saturated_slopes(counts)[0] - each_row(block, request._replace(groups=None))
-        if groups:
-            total += np.bincount(block.vectors[groups.name], weights * scores, len(total))
-        else:
-            total += (weights * scores) @ (scores if replicated else weights * scores)
-    return total
-
-
-def theta_stderr(problem: FitProblem, shape: Shape, params: np.ndarray, cov: str | None) -> float:
-    """At fixed coefficients, as in R's glm.nb. It is a sandwich if the other errors are."""
-    objective, weighting, clusters = (
-        problem.objective,
-        problem.data.weighting,
-        problem.data.clusters,
-    )
-    family, coordinates = objective.family, objective.coordinates
-    assert isinstance(family, NegativeBinomial)
-    if cov is None or family.theta == math.inf or not shape.curvature < 0:
-        return math.nan
-    if cov == "classical":
-        return 1 / math.sqrt(-shape.curvature * weighting.unit)
-    request = Request(
-        Kind.EACH_LOSS, family.shape_loss, coordinates.centre(params), coordinates.shift
-    )
-
-    def scores(groups: Groups | None) -> np.ndarray:
-        function = partial(_scores, family, request._replace(groups=groups), weighting.replicated)
-        return np.asarray(objective.source.total(function, np.add))
-
-    if clusters:
-        meat = sum(sign * np.sum(scores(Groups(name, n)) ** 2) for name, n, sign in clusters.ways)
-        meat *= clusters.n_present / (clusters.n_present - 1)
-    else:
-        meat = scores(None)[0]
-    return math.sqrt(meat) * objective.weight_scale / -shape.curvature if meat >= 0 else math.nan

@@ -1,4 +1,4 @@
-"""The expected information, and the classical covariance that is its inverse."""
+"""The information at the optimum, and the classical covariance that is its inverse."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmle.objective.objective import Objective
+from fastmle.objective.point import Curvature, Point
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.protocol import Outcome
 
@@ -19,12 +20,18 @@ class Information(NamedTuple):
     cholesky: Cholesky
 
 
-def information(objective: Objective, outcome: Outcome) -> Information:
+def factorised(hessian: np.ndarray) -> Cholesky:
+    zeros = np.zeros(len(hessian))
+    return Cholesky(Point(zeros, 0.0, zeros, Curvature(hessian, zeros + 1, 0.0)))
+
+
+def information(objective: Objective, outcome: Outcome, expected: bool) -> Information:
+    """Classical errors take the `expected` information, and robust ones the observed."""
     params = outcome.params
     if objective.family.is_canonical:
         cholesky = outcome.cholesky or Cholesky(objective.evaluate(params, hessian=True))
         return Information(objective, params, cholesky)
-    objective = replace(objective, expected=True)
+    objective = replace(objective, expected=expected)
     cholesky = Cholesky(objective.evaluate(params, hessian=True))
     # A badly predicted row has much observed information and little expected. So coordinates that
     # suited the solver may not suit this matrix.

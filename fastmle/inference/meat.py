@@ -10,6 +10,7 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.sources.clusters import Way
 from fastmle.data.sources.local import LocalSource
+from fastmle.inference.theta import ThetaTerms
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.passes.block import Block
@@ -70,6 +71,12 @@ def _group_sums(request: Request, source: LocalSource) -> np.ndarray:
     return source.sums(request).gram
 
 
+def _with_theta(
+    function: Callable[[LocalSource], Any], theta: ThetaTerms, groups: Groups, source: LocalSource
+) -> np.ndarray:
+    return np.column_stack([function(source), theta.of_groups(*groups, source)])
+
+
 def _within(
     function: Callable[[LocalSource], Any], name: str, some: slice, source: LocalSource
 ) -> Any:
@@ -82,9 +89,13 @@ def _within(
     return function(replace(source, vectors={**source.vectors, name: codes}))
 
 
-def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarray:
+def cluster_meat(
+    objective: Objective, params: np.ndarray, way: Way, theta: ThetaTerms | None
+) -> np.ndarray:
     """With many clusters, it takes a share of them at a time, and reads only those rows."""
-    size, meat = objective.coordinates.size, np.zeros((objective.size,) * 2)
+    size = objective.coordinates.size
+    free = np.append(objective.coordinates.free, size) if theta else objective.coordinates.free
+    meat = np.zeros((len(free),) * 2)
     for some in chunks(way.n_codes, max(_MOST_SCORES, 2 * way.n_codes, size) // size):
         groups = Groups(way.name, some.stop - some.start)
         function: Callable[[LocalSource], Any] = (
@@ -92,10 +103,12 @@ def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarr
             if objective.barrier
             else partial(_group_sums, objective.request(Kind.CLUSTER_SCORES, params, groups=groups))
         )
+        if theta:
+            function = partial(_with_theta, function, theta, groups)
         if groups.n_groups < way.n_codes:
             function = partial(_within, function, way.name, some)
         if np.ndim(scores := objective.source.total(function, np.add)):
-            meat += objective.restrict(scores.T @ scores)
+            meat += (scores.T @ scores)[np.ix_(free, free)]
     return meat
 
 

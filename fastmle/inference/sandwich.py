@@ -1,57 +1,65 @@
 """Robust covariances, from one more pass: bread @ meat @ bread, where the bread is H^-1.
 
 HC0 is White's (1980) sandwich, and HC1 and HC3 are from MacKinnon and White (1985). Clusters follow
-Liang and Zeger (1986). The factors for small samples are those of R's sandwich package.
+Liang and Zeger (1986). The factors for small samples are those of R's sandwich package. H is the
+observed Hessian, because the expected one is right only if the model is (White 1982).
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpotrf, dpstrf
 
-from fastmle.data.sources.clusters import Clusters
+from fastmle.data.sources.clusters import Clusters, Way
 from fastmle.data.sources.weights import Weighting
-from fastmle.errors import InputError
-from fastmle.inference.covariance import Information, information
+from fastmle.inference.covariance import Information
 from fastmle.inference.meat import cluster_meat, row_meat
+from fastmle.inference.rowwise import Demean, Leverages, reweighed
+from fastmle.inference.theta import ThetaTerms
+from fastmle.inference.unmeasured import FittedExactly, beside_effects, on_one_cluster, on_one_row
 from fastmle.kernels.kinds import Kind
 from fastmle.solvers.cholesky import Cholesky
-from fastmle.solvers.protocol import Outcome, Stop
 
-# Scores whose squares are this small, beside what the model expects, are zero but for rounding.
+# A direction whose scores have this share of the usual squares may rest on one row or cluster.
+_QUIET = 1e-5
+# An eigenvalue this small beside the largest is 0 but for rounding.
 _VANISHED = 1e-9
 # The relative error in HC3 at which more Newton steps are taken first, and the most of those.
 _HC3_ERROR, _MOST_STEPS = 1e-4, 4
-# Where variances differ by more than this, rounding in the largest swamps the smallest.
-_WIDEST_RANGE = 1e10
 
 
 class Sandwich(NamedTuple):
     root: np.ndarray  # R, such that R'R is the covariance of the centred parameters.
-    blind: np.ndarray  # Rows of centred directions in which every score is 0.
-    is_mended: bool  # Whether it had negative eigenvalues, which were set to 0.
+    unmeasured: np.ndarray  # As in `Uncertainty`.
+    is_mended: bool  # Whether it had negative eigenvalues.
+    theta_stderr: float
 
 
-def _factorise(meat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """R, such that R'R is the meat, and the rows of its null space, by pivoted Cholesky."""
-    size, norms = len(meat), np.sqrt(meat.diagonal())
+def _factorise(meat: np.ndarray) -> np.ndarray:
+    """R, such that R'R is the meat, by pivoted Cholesky. It overwrites the meat."""
+    if not meat.size:
+        return meat
+    norms = np.sqrt(meat.diagonal())
     scale = np.where(norms > 0, norms, 1.0)
     meat /= scale
     meat /= scale[:, None]
-    upper, pivots, rank, _ = (
-        dpstrf(meat.T, overwrite_a=True) if size else (meat, np.zeros(0, int), 0, 0)
-    )
-    upper, back = np.triu(upper[:rank]), np.argsort(pivots)
-    rank = int(np.count_nonzero(upper.diagonal() ** 2 > _VANISHED / 1e3))
-    null = np.eye(size - rank, size, rank)
-    if 0 < rank < size:
-        null[:, :rank] = -solve_triangular(upper[:rank, :rank], upper[:rank, rank:]).T
-    null[np.abs(null) < 1e-4] = 0.0
-    return upper[:, back] * scale, null[:, back] / scale
+    upper, pivots, rank, _ = dpstrf(meat.T, overwrite_a=True)
+    return np.asarray(np.triu(upper[:rank])[:, np.argsort(pivots)] * scale)
+
+
+def _times(rows: np.ndarray, lower: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """rows @ lower, or rows @ lower', for a lower triangle."""
+    if not rows.size:
+        return rows
+    return np.asarray(dtrmm(1.0, lower, rows.T, lower=True, trans_a=not transposed).T)
+
+
+def _bordered(matrix: np.ndarray, row: np.ndarray, column: np.ndarray, corner: float) -> np.ndarray:
+    return np.block([[matrix, column[:, None]], [row, corner]])
 
 
 def _jackknife(at: Information, replicated: bool) -> tuple[np.ndarray, float, bool]:
@@ -66,95 +74,145 @@ def _jackknife(at: Information, replicated: bool) -> tuple[np.ndarray, float, bo
 
 
 def _hc3(
-    at: Information, replicated: bool, has_converged: bool
-) -> tuple[Information, np.ndarray, bool]:
-    """A row of leverage h magnifies what is left of the solver's error by h / (1 - h)."""
+    at: Information, replicated: bool, usual: float
+) -> tuple[Information, Information, np.ndarray, bool]:
+    """The Hessian that was used in the end, the same with just the rows that the meat has, the
+    meat, and whether it is whitened.
+
+    A row of leverage h magnifies what is left of the solver's error by h / (1 - h). One of leverage
+    1 would add 0 / 0, so it is left out.
+    """
     for attempt in range(_MOST_STEPS + 1):
+        (objective, params, cholesky), counted = at, at
         meat, leverage, is_whitened = _jackknife(at, replicated)
-        objective, params, cholesky = at
-        if not has_converged or objective.has_constant_hessian or attempt == _MOST_STEPS:
+        if np.isnan(meat).any():
+            alone = FittedExactly.at(at, usual, replicated, least_leverage=1 - 1e-8)
+            counted = at._replace(objective=reweighed(objective, alone.others))
+            meat, leverage, is_whitened = _jackknife(counted, replicated)
+        if objective.has_constant_hessian or attempt == _MOST_STEPS:
             break
         step = params - cholesky.params
         distance = math.hypot(*solve_triangular(cholesky.root, step, lower=True, trans="T"))
-        if objective.expected and not attempt:  # Its information is at the optimum already.
+        if not (objective.family.is_canonical or attempt):  # Its Hessian came after the last step.
             distance = 1e-3
         if distance * leverage <= _HC3_ERROR * max(1 - leverage, 1e-9):
             break
-        solved = replace(objective, expected=False)
-        point = solved.evaluate(params, hessian=True)
-        newer = Cholesky(point)
-        params = params - newer.solve(point.gradient)
-        at = information(solved, Outcome(Stop.CONVERGED, params, point.value, 0.0, newer))
-    if np.isnan(meat).any():
-        raise InputError(
-            'cov="hc3" is undefined here: a row has leverage 1, as when it is alone in its '
-            'level. Use cov="hc1", or drop that row.'
-        )
-    return at, meat, is_whitened
+        newer = Cholesky(point := objective.evaluate(params, hessian=True))
+        at = Information(objective, params - newer.solve(point.gradient), newer)
+    return at, counted, meat, is_whitened
 
 
-def _of_several_ways(at: Information, meat: np.ndarray) -> tuple[np.ndarray, bool]:
-    """A root in the solver's coordinates, and whether negative eigenvalues had to be set to 0.
+def _of_several_ways(
+    meats: Sequence[np.ndarray], clusters: Clusters, unmeasured: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """A root of the whitened meats' signed sum, and whether that had negative eigenvalues.
 
-    They are those of the covariance in the caller's units (Cameron, Gelbach and Miller 2011), or
-    else those relative to the classical covariance, which are free of units.
+    Along such an eigenvector it takes the largest variance that any one way gives. A 0 there, as in
+    Cameron, Gelbach and Miller (2011), would claim that the estimate has no error. The meats are
+    whitened, so the result does not depend on units or reference levels. Nor do the `unmeasured`
+    directions, where the sum is always negative, disturb the others.
     """
-    (objective, _, cholesky), coordinates = at, at.objective.coordinates
-    values, vectors = np.linalg.eigh(cholesky.root @ meat @ cholesky.root.T)
-    root = (vectors * np.sqrt(np.abs(values))).T @ cholesky.root
-    if values.min(initial=0.0) >= -_VANISHED * values.max(initial=0.0):
-        return root[values > 0], False
-    own = objective.in_callers_units(root)[:, coordinates.free]
-    if (sizes := (own**2).sum(axis=0)).max() > _WIDEST_RANGE * sizes.min():
-        return root[values > 0], True
-    values, vectors = np.linalg.eigh(own.T * np.sign(values) @ own)
-    own = (vectors * np.sqrt(np.abs(values))).T[values > 0]
-    return coordinates.from_centred(coordinates.centre(coordinates.padded(own))), True
+    total = np.sum([way.sign * meat for way, meat in zip(clusters.ways, meats, strict=True)], 0)
+    spans, sizes, _ = np.linalg.svd(unmeasured.T)
+    measured = spans[:, np.count_nonzero(sizes > 1e-4) :]
+    values, vectors = np.linalg.eigh(measured.T @ total @ measured)
+    vectors = (measured @ vectors).T
+    is_negative = values < -_VANISHED * values.max(initial=0.0)
+    one_way = [np.vecdot(vectors @ meat, vectors) for meat in meats[: len(clusters.counts)]]
+    values = np.where(is_negative, np.max(one_way, axis=0), values)
+    return vectors[values > 0] * np.sqrt(values[values > 0, None]), bool(is_negative.any())
+
+
+def _has_quiet_direction(white_root: np.ndarray, usual: float) -> bool:
+    size = white_root.shape[1]
+    if len(white_root) < size:
+        return True
+    return bool(dpotrf(white_root.T @ white_root - _QUIET * usual * np.eye(size))[1])
+
+
+def _with_theta(at: Information, theta: ThetaTerms) -> np.ndarray | None:
+    """The lower triangle that turns scores, whitened but for theta's, into whitened ones.
+
+    It is None if the Hessian has no positive curvature left for theta.
+    """
+    mixed = at.cholesky.root @ theta.hessian_row(at.objective)
+    if not (left := theta.curvature - float(mixed @ mixed)) > 0:
+        return None
+    return _bordered(np.eye(len(mixed)), -mixed / math.sqrt(left), 0 * mixed, 1 / math.sqrt(left))
 
 
 def sandwich(
     at: Information,
-    outcome: Outcome,
+    value: float,
     kind: str,
     weighting: Weighting,
     df_resid: float,
     clusters: Clusters | None,
+    theta: ThetaTerms | None,
+    demean: Demean | None,
 ) -> Sandwich:
-    objective, params, _ = at
-    source, factor, is_whitened = objective.source, 1.0, False
-    if clusters is not None:
-        meats = [cluster_meat(objective, params, way) for way in clusters.ways]
-        meat = meats[0] if len(meats) == 1 else sum(meats[: len(clusters.counts)], 0 * meats[0])
-        factor = clusters.n_present / (clusters.n_present - 1)
-    elif kind == "hc3":
-        at, meat, is_whitened = _hc3(at, weighting.replicated, outcome.stop is Stop.CONVERGED)
-    else:
-        meat = row_meat(objective, params, weighting.replicated)
-    if not np.isfinite(meat).all():
-        source.explain_non_finite()
+    """`value` is the objective's, `theta` is for one that was estimated, and `demean` is for
+    absorbed effects."""
+    (objective, params, _), replicated = at, weighting.replicated
+    # Meats are of the weights as they were given, and Hessians of weights with a mean of 1.
+    scale, size, is_whitened, counted = objective.weight_scale, objective.size, False, at
+    # The mean deviance stands in for a row's squared residual.
+    usual = 2 * value / weighting.n_present / (1.0 if replicated else scale)
+    ways: Sequence[Way] = clusters.ways[: len(clusters.counts)] if clusters else ()
+    factor = clusters.n_present / (clusters.n_present - 1) if clusters else 1.0
     if kind == "hc1":
         factor *= (weighting.n_obs - (clusters is not None)) / df_resid
+    if kind == "hc3":
+        at, counted, meat, is_whitened = _hc3(at, replicated, usual)
+    mixing = _with_theta(at, theta) if theta else None
+    theta, bread = theta if mixing is not None else None, at.cholesky.root
 
-    (objective, _, cholesky), squares = at, meat.diagonal().copy()
-    root, null = _factorise(meat)
-    scale = objective.weight_scale  # The meat is of the weights as the kernels see them.
+    if clusters:
+        meats = [cluster_meat(objective, params, way, theta) for way in clusters.ways]
+        meat = meats[0] if len(meats) == 1 else np.sum(meats[: len(ways)], axis=0)
+    elif kind != "hc3":
+        meat = row_meat(objective, params, replicated)
+    if theta and not clusters:
+        leverages = Leverages.at(objective, at.cholesky.params, bread, replicated)
+        row, corner = theta.meat_row(
+            counted.objective, replicated, leverages if kind == "hc3" else None
+        )
+        row, corner = (scale * bread @ row, scale * corner) if is_whitened else (row, corner)
+        meat = _bordered(meat, row, row, corner)
+    if not np.isfinite(meat).all():
+        objective.source.explain_non_finite()
+    if mixing is not None:
+        bread = mixing @ _bordered(bread, np.zeros(size), np.zeros(size), 1.0)
+
+    # In the whitened parameters the classical covariance is I, and the robust one is the meat.
+    white = _factorise(meat) * math.sqrt(factor * scale ** (1 if is_whitened else 2))
+    if (whitening := mixing if is_whitened else bread) is not None:
+        white = _times(white, whitening, transposed=True)
+    variance = float(np.vdot(white, white)) / max(1, white.shape[1])
+    unmeasured = np.zeros((0, size))
+    if size and demean:
+        unmeasured = beside_effects(at, demean, ways, usual, replicated)
+    elif size and clusters and clusters.n_present <= size:  # Scores sum to 0, so some are quiet.
+        unmeasured = np.vstack([on_one_cluster(at, way) for way in ways])
+    elif size:
+        # With several ways, a direction may be quiet in just one of them.
+        roots = [white]
+        if len(ways) > 1:
+            roots = [_times(_factorise(m.copy()) * scale, bread, True) for m in meats[: len(ways)]]
+        for way, root in zip(ways or [None], roots, strict=True):
+            if _has_quiet_direction(root, max(variance, usual * scale)):
+                found = on_one_cluster(at, way) if way else on_one_row(at, usual, replicated)
+                unmeasured = np.vstack([unmeasured, found])
+
     is_mended = False
-    if clusters and len(clusters.ways) > 1:
-        signed = sum(way.sign * its for way, its in zip(clusters.ways, meats, strict=True))
-        root, is_mended = _of_several_ways(at, scale**2 * factor * np.asarray(signed))
-    elif root.size:
-        if not is_whitened:
-            root = dtrmm(math.sqrt(scale), cholesky.root, root.T, lower=True, overwrite_b=True).T
-        root = dtrmm(math.sqrt(scale * factor), cholesky.root, root.T, lower=True, trans_a=True).T
-
-    # The mean deviance stands in for the dispersion. HC3 refuses the rows that these would find.
-    expected = cholesky.norms**2 * 2 * outcome.value / weighting.n_present
-    squares *= scale if weighting.replicated and not clusters else scale**2
-    vanished = np.flatnonzero(squares < _VANISHED * expected).tolist()
-    # Scores sum to 0 over the clusters, so a few clusters always leave a null space.
-    is_forced = clusters is not None and clusters.n_present <= len(squares)
-    blind = np.vstack(
-        [np.eye(1, len(squares), j) for j in vanished] + [null[: 0 if is_forced else None]]
+    if clusters and len(ways) > 1:
+        meats = [factor * scale**2 * bread @ meat @ bread.T for meat in meats]
+        padded = np.pad(unmeasured, [(0, 0), (0, len(bread) - size)])
+        white, is_mended = _of_several_ways(meats, clusters, np.linalg.solve(bread.T, padded.T).T)
+    root, centred = _times(white, bread), objective.coordinates.centred
+    return Sandwich(
+        centred(root[:, :size]),
+        centred(unmeasured * math.sqrt(max(variance, usual * scale))),
+        is_mended,
+        float(np.linalg.norm(root[:, size])) if theta else math.nan,
     )
-    centred = objective.coordinates.centred
-    return Sandwich(centred(root), centred(blind[: 0 if kind == "hc3" else None]), is_mended)

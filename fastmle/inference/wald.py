@@ -12,6 +12,11 @@ from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_number
 
+# An error is NaN if the noise that it cannot see is over this share of the variance that it can.
+# For a parameter or one row's prediction that is anything but rounding. An average over rows gives
+# each of them a small part, so it may have a little.
+_ROUNDING, _IN_AN_AVERAGE = 1e-6, 0.05
+
 
 @dataclass(frozen=True)
 class Uncertainty:
@@ -28,6 +33,16 @@ class Uncertainty:
     separating: np.ndarray | None  # Directions, as in Objective.
     df: float | None  # Of Student's t, or None for the normal distribution.
     n_clusters: int | None
+    # A root like `root`, of the noise that it lacks: that in directions which rest on one row or
+    # cluster, or whose digits are lost. Its size is only a guess.
+    unmeasured: np.ndarray | None = None
+    # For each aliased column, multipliers of the columns whose sum is constant.
+    aliases: np.ndarray | None = None
+    reason: str = ""  # Why the errors are robust, if the data alone made them so.
+
+    def _own(self, root: np.ndarray) -> np.ndarray:
+        """In the caller's units, with undetermined parameters as fixed."""
+        return Coordinates(self.shift, self.kept).uncentre(root)[:, self.kept]
 
     def own_root(self) -> np.ndarray:
         """In the caller's units. A first row of zeros carries NaN even if there is no other."""
@@ -36,19 +51,34 @@ class Uncertainty:
         root[:, list(self.undetermined)] = np.nan
         return root[:, self.kept]
 
+    def _where_measured(
+        self, stderr: np.ndarray, gradients: np.ndarray | None, share: float
+    ) -> np.ndarray:
+        if self.unmeasured is None:
+            return stderr
+        lacking = self._own(self.unmeasured).T
+        lacking = np.hypot.reduce(lacking if gradients is None else gradients @ lacking, axis=-1)
+        return np.where(np.abs(lacking) > share**0.5 * stderr, np.nan, stderr)
+
     @np.errstate(over="ignore")
     def cov(self) -> np.ndarray:
         root = self.own_root()
+        root[:, np.isnan(self.stderr())] = np.nan
         return np.asarray(root.T @ root)
 
     def stderr(self) -> np.ndarray:
-        return np.asarray(np.hypot.reduce(self.own_root(), axis=0))  # The squares might overflow.
+        stderr = np.hypot.reduce(self.own_root(), axis=0)  # The squares might overflow.
+        return self._where_measured(stderr, None, _ROUNDING)
 
-    def stderr_of(self, gradients: np.ndarray) -> np.ndarray:
-        """By the delta method, for each row of `gradients`. Undetermined parameters count as
-        fixed."""
-        root = Coordinates(self.shift, self.kept).uncentre(self.root)[:, self.kept]
-        return np.asarray(np.linalg.norm(gradients @ root.T, axis=-1))
+    def stderr_of(self, gradients: np.ndarray, are_averages: bool = True) -> np.ndarray:
+        """By the delta method, for each row of `gradients`, or NaN where nothing measures it.
+
+        Undetermined parameters count as fixed.
+        """
+        stderr = np.linalg.norm(gradients @ self._own(self.root).T, axis=-1)
+        return self._where_measured(
+            stderr, gradients, _IN_AN_AVERAGE if are_averages else _ROUNDING
+        )
 
     def pvalues(self, statistics: np.ndarray) -> np.ndarray:
         from scipy.special import ndtr, stdtr
@@ -65,16 +95,22 @@ class Uncertainty:
         half_width = -float(ndtri(tail) if self.df is None else stdtrit(self.df, tail)) * stderr
         return np.stack([centre - half_width, centre + half_width], axis=-1)
 
-    def predictor_variance(self, block: Block) -> np.ndarray:
-        """x' cov x for each row, or NaN where separation makes the linear predictor infinite."""
-        size, block = len(self.shift) + 1, Block(block.design)
-        if not np.isfinite(self.root).all():
-            return np.full(block.n_rows, np.nan)
+    def _squared_norms(self, root: np.ndarray, block: Block) -> np.ndarray:
+        size = len(self.shift) + 1
         # The kernel wants a lower triangle, which is the upper one of the reversed columns.
-        square = np.vstack([self.root, np.zeros((size, size))])
+        square = np.vstack([root, np.zeros((size, size))])
         lower = np.flip(np.linalg.qr(square[:, ::-1], "r"))
         request = Request(Kind.EACH_SQUARED_NORM, None, np.zeros(size), self.shift, lower)
-        variance = each_row(block, request)
+        return each_row(block, request)
+
+    def predictor_variance(self, block: Block) -> np.ndarray:
+        """x' cov x for each row. It is NaN where nothing measures it, or the row is separated."""
+        block = Block(block.design)
+        if not np.isfinite(self.root).all():
+            return np.full(block.n_rows, np.nan)
+        variance = self._squared_norms(self.root, block)
+        if self.unmeasured is not None:
+            variance[self._squared_norms(self.unmeasured, block) > _ROUNDING * variance] = np.nan
         for direction in () if self.separating is None else self.separating:
             moved = np.abs(each_row(block, Request(Kind.EACH_ETA, None, direction, self.shift))) > 1
             variance[moved] = np.nan

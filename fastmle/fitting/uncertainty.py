@@ -1,0 +1,197 @@
+"""Find a solved fit's standard errors: which kind can hold, and which of them the data measures."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastmle.fitting.concerns import (
+    describe_dispersion,
+    dispersion_note,
+    warn_of_lost_digits,
+    warn_of_mended_covariance,
+    warn_of_unmeasured,
+)
+from fastmle.fitting.plan import SMALL, Plan, no_robust_firth
+from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.solve import Solution
+from fastmle.inference.covariance import Information, classical_root, information
+from fastmle.inference.overdispersion import wrong_dispersion
+from fastmle.inference.rowwise import Demean
+from fastmle.inference.sandwich import Sandwich, sandwich
+from fastmle.inference.theta import theta_terms, with_effects_following
+from fastmle.inference.wald import Uncertainty
+from fastmle.objective.objective import Objective
+from fastmle.solvers.protocol import Stop
+
+# Rounding is 1e-16 times its square, which here reaches the errors' third digit.
+_TOO_AMPLIFIED = 3e6
+# A column with under this share of an aliasing is not in it.
+_NEGLIGIBLE = 1e-6
+
+
+def check_dispersion(
+    problem: FitProblem, plan: Plan, solution: Solution, deviance: float, df_resid: float
+) -> tuple[Plan, Solution, list[str]]:
+    """Classical errors that take the dispersion to be 1 give way to HC1 where it clearly is not.
+
+    If they were asked for, they get a note instead.
+    """
+    objective, data, outcome = problem.objective, problem.data, solution.outcome
+    is_assumed = plan.cov == "classical" and not objective.family.dispersion.is_estimated
+    is_testable = data.response.shows_dispersion and df_resid > 0 and outcome.stop is Stop.CONVERGED
+    if not (is_assumed and is_testable):
+        return plan, solution, []
+    dispersion = wrong_dispersion(objective, solution.params, data.weighting, deviance, df_resid)
+    if dispersion is None:
+        return plan, solution, []
+    if problem.options.cov != "auto":
+        return plan, solution, [dispersion_note(dispersion)]
+    why = describe_dispersion(dispersion)
+    if problem.options.firth:
+        return replace(plan, cov=None, why_no_cov=no_robust_firth(why)), solution, []
+    if data.weighting.n_present > SMALL:  # The solver's Hessian is too rough to be used twice.
+        solution = solution._replace(outcome=outcome._replace(cholesky=None))
+    return replace(plan, cov="hc1", why_robust=why), solution, []
+
+
+def _apart_from_effects(objective: Objective) -> tuple[Objective, Demean]:
+    from fastmle.absorbed.profile import Absorbed
+    from fastmle.absorbed.projection import demean_under
+
+    assert isinstance(objective, Absorbed)
+    return objective.plain, partial(demean_under, objective.state.demeaner)
+
+
+def _theta_curvature(problem: FitProblem, solution: Solution) -> float | None:
+    """The objective's, if theta was estimated and its optimum is an ordinary one."""
+    if solution.shape is None or problem.options.family.options["theta"] is not None:
+        return None
+    is_finite = problem.objective.family.options["theta"] < math.inf
+    return -solution.shape.curvature if is_finite and solution.shape.curvature < 0 else None
+
+
+def _robust(
+    problem: FitProblem, solution: Solution, kind: str, df_resid: float
+) -> tuple[Information, Sandwich]:
+    objective, outcome, data = solution.repairs.objective, solution.outcome, problem.data
+    curvature, demean = _theta_curvature(problem, solution), None
+    if data.panel:
+        if outcome.cholesky is None:  # Evaluating it demeans the columns at the optimum.
+            objective.evaluate(outcome.params)
+        objective, demean = _apart_from_effects(objective)
+    if demean and curvature:
+        terms = theta_terms(objective, outcome.params, curvature)
+        objective, curvature = with_effects_following(objective, terms, demean)
+    at = information(objective, outcome, expected=False)
+    theta = theta_terms(at.objective, at.params, curvature) if curvature else None
+    return at, sandwich(
+        at, outcome.value, kind, data.weighting, df_resid, data.clusters, theta, demean
+    )
+
+
+def _lost_directions(at: Information, root: np.ndarray) -> np.ndarray:
+    """Those in which rounding has spoilt the Hessian, as `Uncertainty.unmeasured` has them."""
+    objective, _, cholesky = at
+    if cholesky.amplification <= _TOO_AMPLIFIED:
+        return root[:0]
+    amplifications = cholesky.amplifications
+    is_lost = amplifications >= min(_TOO_AMPLIFIED, amplifications.max() / 10)
+    whole = objective.coordinates.centred(cholesky.root)
+    return np.asarray(whole[is_lost] * (np.linalg.norm(root) / np.linalg.norm(whole)))
+
+
+def _as_reported(problem: FitProblem, solution: Solution, root: np.ndarray) -> np.ndarray:
+    """Rows of the solve's centred parameters, as rows of those that `Uncertainty` has."""
+    own = problem.objective.coordinates
+    if solution.face:
+        root = root[:, solution.face.leaders]
+    if own.n_predictors > 1:  # The solve may have taken another class as its reference.
+        root = own.against_reference(root)
+    if problem.thresholds:  # It has no interval for a row, so its root need not stay centred.
+        root = problem.signed(own.uncentre(root)[:, problem.places.ravel()])
+    return root
+
+
+def _undetermined(problem: FitProblem, solution: Solution) -> list[int]:
+    repairs, own = solution.repairs, problem.objective.coordinates
+    aliased = repairs.aliased
+    if own.n_predictors > 1:
+        aliased = own.free[np.isin(own.free % own.width, np.mod(aliased, own.width))].tolist()
+    places = [*aliased, *repairs.separated, *(solution.face.held if solution.face else ())]
+    return np.argsort(problem.places.ravel())[places].tolist() if problem.thresholds else places
+
+
+def _aliases(problem: FitProblem, solution: Solution) -> np.ndarray | None:
+    rank, own = solution.repairs.rank, problem.objective.coordinates
+    if rank is None or solution.face:
+        return None
+    null = rank.null.reshape(-1, own.width)
+    # Each class has the same ones.
+    null = null[null.any(axis=1)][: len({*np.mod(rank.aliased, own.width).tolist()})]
+    norms = rank.norms[: own.width]
+    sizes = np.abs(null) * norms
+    is_in = (sizes >= _NEGLIGIBLE * sizes.max(axis=1, keepdims=True)) | (norms == 0)
+    return np.asarray((null * is_in)[:, 1 : own.width - own.n_steps])
+
+
+def _names_lacking(problem: FitProblem, errors: Uncertainty, unmeasured: np.ndarray) -> list[str]:
+    """Of the parameters that lose their errors to some unmeasured directions."""
+    before, after = (replace(errors, unmeasured=u).stderr() for u in (None, unmeasured))
+    is_lost = (np.isnan(after) & ~np.isnan(before)).reshape(-1, len(problem.names)).any(axis=0)
+    return [problem.names[j] for j in np.flatnonzero(is_lost)]
+
+
+def find_errors(
+    problem: FitProblem,
+    plan: Plan,
+    solution: Solution,
+    df_resid: float,
+    dispersion: float,
+    n_nested: int,
+) -> tuple[Uncertainty, float]:
+    """Also theta's standard error. `n_nested` counts the absorbed effects that lie in clusters."""
+    assert plan.cov is not None
+    objective, outcome = solution.repairs.objective, solution.outcome
+    own, clusters, theta_stderr = problem.objective.coordinates, problem.data.clusters, math.nan
+    blind = lost = np.zeros((0, own.size))
+    if outcome.stop is not Stop.CONVERGED or (plan.cov != "classical" and df_resid <= 0):
+        root = np.full((1, own.size), np.nan)
+    elif plan.cov == "classical":
+        at = information(objective, outcome, expected=True)
+        root = classical_root(at.objective, at.cholesky, dispersion / problem.unit)
+        lost = _lost_directions(at, root)
+        if curvature := _theta_curvature(problem, solution):  # At fixed coefficients, as glm.nb's.
+            theta_stderr = 1 / math.sqrt(curvature * problem.data.weighting.unit)
+    else:
+        at, found = _robust(problem, solution, plan.cov, df_resid + n_nested)
+        root, blind, is_mended, theta_stderr = found
+        lost = _lost_directions(at, root)
+        if is_mended:
+            warn_of_mended_covariance()
+
+    shift, kept, separating = own.shift, problem.places.ravel(), objective.separating
+    if problem.thresholds:
+        shift, kept, separating = np.zeros(len(shift)), np.arange(len(kept)), None
+    df = df_resid if objective.family.dispersion.is_estimated else None
+    errors = Uncertainty(
+        kind=plan.cov,
+        root=_as_reported(problem, solution, root),
+        shift=shift,
+        kept=kept,
+        undetermined=_undetermined(problem, solution),
+        separating=separating,
+        df=clusters.n_present - 1 if clusters else df,
+        n_clusters=clusters.n_present if clusters else None,
+        aliases=_aliases(problem, solution),
+        reason=plan.why_robust,
+    )
+    if len(blind) or len(lost):
+        blind, lost = (_as_reported(problem, solution, rows) for rows in (blind, lost))
+        if len(blind) and (names := _names_lacking(problem, errors, blind)):
+            warn_of_unmeasured(names, bool(clusters))
+        if len(lost) and (names := _names_lacking(problem, errors, lost)):
+            warn_of_lost_digits(names)
+        errors = replace(errors, unmeasured=np.vstack([blind, lost]))
+    return errors, theta_stderr

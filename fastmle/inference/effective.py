@@ -1,0 +1,68 @@
+"""A ridge's effective degrees of freedom: the trace of (H + S)^-1 H, for the penalty's Hessian S.
+
+With a lasso or limits it is over the parameters that those leave free (Zou and Hastie 2005;
+Tibshirani and Taylor 2012, "Degrees of freedom in lasso problems").
+"""
+
+import math
+
+import numpy as np
+
+from fastmle.inference.covariance import factorised
+from fastmle.objective.objective import Objective
+from fastmle.objective.point import Curvature
+from fastmle.solvers.protocol import Outcome
+
+# Where the solver left no Hessian, that of a sample serves. It has this many rows for each
+# parameter, and each column must be well away from 0 in about half as many.
+_ROWS_A_PARAMETER, _LEAST_SAMPLED = 100, 5000
+
+
+def _curvature(objective: Objective, params: np.ndarray) -> tuple[Objective, Curvature | None]:
+    """Of all the rows or of a sample, and the objective whose penalty is in it."""
+    n_wanted = max(_LEAST_SAMPLED, _ROWS_A_PARAMETER * objective.size) / objective.information
+    if 2 * n_wanted < objective.n_rows and n_wanted <= objective.most_sampled:
+        sample = objective.sample(int(n_wanted), np.random.default_rng(0))
+        sums = sample.sums(params, hessian=True)
+        squares, extent = (sample.restrict(v) for v in (sums.gram.diagonal(), sums.extent))
+        usual = sums.gram[0, 0] / sample.n_rows  # A row's curvature.
+        if (squares > extent**2 * usual * _ROWS_A_PARAMETER / 2).all():
+            return sample, sample.point(params, sample.coordinates.centred(params), sums).curvature
+    return objective, objective.evaluate(params, hessian=True).curvature
+
+
+def _trace(objective: Objective, root: np.ndarray) -> float:
+    """root' root is (H + S)^-1, and the trace is its size less that of (H + S)^-1 S."""
+    rows = objective.coordinates.centred(root)
+    return len(root) - float(np.vdot(rows, objective.penalty.pull(rows))) if len(root) else 0.0
+
+
+def effective_count(
+    objective: Objective, outcome: Outcome, leaders: np.ndarray, may_take_hessian: bool
+) -> float:
+    """`leaders` has, for each parameter, the one that it moves with, or -1 if it is held."""
+    params, cholesky, places = outcome.params, outcome.cholesky, np.arange(objective.size)
+    if cholesky and (leaders == places).all():
+        return _trace(objective, cholesky.root)
+    if cholesky and cholesky.hessian is not None:
+        hessian = cholesky.hessian
+    elif not may_take_hessian:
+        return math.nan
+    else:
+        if objective.coordinates.whitening is None and (leaders < 0).any():
+            is_used = objective.largest_by_column((leaders >= 0) | (params != 0))
+            objective, kept = objective.select(np.flatnonzero(is_used))
+            params, leaders = params[kept], leaders[kept]
+        objective, curvature = _curvature(objective, params)
+        assert curvature is not None
+        hessian = curvature.values
+    # Parameters that move together are one, whose column is the sum of theirs.
+    free = np.flatnonzero(leaders >= 0)
+    free = free[np.argsort(leaders[free], kind="stable")]
+    _, starts, pools = np.unique(leaders[free], return_index=True, return_inverse=True)
+    hessian = hessian[np.ix_(free, free)]
+    if len(starts) < len(free):
+        hessian = np.add.reduceat(np.add.reduceat(hessian, starts), starts, axis=1)
+    root = np.zeros((len(starts), len(leaders)))
+    root[:, free] = factorised(hessian).root[:, pools]
+    return _trace(objective, root)
