@@ -13,6 +13,7 @@ from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.model import Model
+from fastmle.model.nesting import fingerprints
 from fastmle.model.record import FitRecord
 
 _MOST_SPANS = 1000
@@ -55,6 +56,7 @@ def new_model(
         notes=tuple(map(respelt, notes)),
         spans=_spans(data),
         outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
+        fingerprints=fingerprints(data.pilot, data.terms),
         clustered_by=dict(
             zip(
                 (key.name for key in data.clustered_by),

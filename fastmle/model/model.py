@@ -18,7 +18,8 @@ from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model import file, margins, state
-from fastmle.model.hypotheses import HypothesisTest, anova, joint_test
+from fastmle.model.anova import anova
+from fastmle.model.hypotheses import HypothesisTest, joint_test
 from fastmle.model.metrics import evaluate
 from fastmle.model.naming import chosen_names
 from fastmle.model.predict import draws, intervals, log_probs, predictions, probabilities
@@ -204,7 +205,7 @@ class Model:
         It counts those that were estimated or, with a ridge, is the trace of (H + S)⁻¹H.
         """
         count = self.n_obs - self._df_resid
-        return count if self._record.l2 else round(count)
+        return count if self._record.l2 or math.isnan(count) else round(count)
 
     @property
     def df_resid(self) -> float:
@@ -273,7 +274,7 @@ class Model:
 
     @property
     def stderr(self) -> np.ndarray:
-        """Shaped like `params`. NaN for a parameter that is aliased, separated or at a bound."""
+        """Shaped like `params`. NaN if aliased, separated, at a bound or not measured."""
         return self._errors.stderr().reshape(self.params.shape)
 
     @property
@@ -381,7 +382,7 @@ class Model:
         return joint_test(self, hypotheses)
 
     def anova(self) -> Table:
-        """Wald's test of each term, given all the others."""
+        """Wald's type II test of each term: after all the others that do not contain it."""
         return anova(self)
 
     def profile_int(

@@ -39,6 +39,7 @@ class FitRecord:
     spans: Mapping[str, Span]
     clustered_by: Mapping[str, int]  # Each column's number of clusters, where they are named.
     outcome_sums: Sequence[float]  # Of y and the weights. They differ for most other rows.
+    fingerprints: Sequence[int] = ()  # By which `lr_test` tells other offsets and arrays.
 
     @property
     def is_penalised(self) -> bool:

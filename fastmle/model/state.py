@@ -40,7 +40,7 @@ _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
 _RECIPE = "formula expressions learnt fills offsets has_other_offset truths".split()
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
-_COVARIANCE = "kind df n_clusters shift root".split()
+_COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason".split()
 
 
 def _term_state(term: Term) -> State:
@@ -132,6 +132,7 @@ def state_of(model: "Model") -> State:
         **{key: getattr(model, f"_{key}") for key in _TYPED_FIGURES},
         **{key: getattr(model._record, key) for key in (*_RECORD, *_TEXTS)},
         "alias_checks": model._alias_checks,
+        "fingerprints": [*model._record.fingerprints],
         "history": [*map(list, model.history)],
         "terms": [*map(_term_state, model._terms.terms)],
         **{key: getattr(model._terms, key) for key in _TERMS},
@@ -219,6 +220,7 @@ def _reals(values: Any, *shape: int) -> np.ndarray:
 
 def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int) -> Uncertainty:
     size = n_predictors * width
+    unmeasured, aliases = saved.get("unmeasured"), saved.get("aliases")
     return Uncertainty(
         kind=saved["kind"],
         root=_reals(saved["root"], -1, size),
@@ -228,6 +230,9 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int)
         separating=None if saved["limits"] is None else _reals(saved["limits"], -1, size),
         df=saved["df"],
         n_clusters=saved["n_clusters"],
+        unmeasured=None if unmeasured is None else _reals(unmeasured, -1, size),
+        aliases=None if aliases is None else _reals(aliases, len(aliases), -1),
+        reason=str(saved.get("reason", "")),
     )
 
 
@@ -245,6 +250,7 @@ def fields_from(state: State) -> State:
     options = {key: float(v) if v == "inf" else v for key, v in state["family_options"].items()}
     settings: State = {key: state[key] for key in _RECORD}
     settings["family_options"] = options
+    settings["fingerprints"] = [*map(int, state.get("fingerprints", ()))]
     record = FitRecord(**settings, **texts, spans=spans)
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)

@@ -200,3 +200,7 @@ class Interaction:
 
 
 Term = Part | Interaction
+
+
+def parts_of(term: Term) -> tuple[Part, ...]:
+    return term.parts if isinstance(term, Interaction) else (term,)
