@@ -55,8 +55,8 @@ def warn_of_solution(
         warn(
             InferenceWarning(
                 "Some columns seem to be determined by others, and there are too many to find "
-                "which. Their parameters are one solution of many, and df_resid, AIC and BIC may "
-                "not count those aliases. Drop such columns, or pass a penalty, such as l2=1e-4."
+                "which. Their parameters are one solution of many, and df_resid, AIC and BIC are "
+                "NaN. Drop such columns, or pass a penalty, such as l2=1e-4."
             )
         )
     if outcome.stop is not Stop.CONVERGED:

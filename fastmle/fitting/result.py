@@ -56,6 +56,8 @@ def _count_estimated(problem: FitProblem, plan: Plan, solution: Solution) -> flo
         has_hessian = plan.name == "newton" or (options.l1 and options.solver == "auto")
         is_cheap = has_hessian and objective.allows_hessian and np.sum(leaders >= 0) <= WIDE
         return effective_count(objective, solution.outcome, leaders, bool(is_cheap))
+    if solution.outcome.may_hide_aliases:
+        return math.nan
     is_counted = (leaders == np.arange(coordinates.size))[coordinates.free]
     return int(np.count_nonzero(is_counted)) - len(solution.repairs.aliased) * (not options.l1)
 

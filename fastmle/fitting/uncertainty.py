@@ -125,7 +125,7 @@ def _undetermined(problem: FitProblem, solution: Solution) -> list[int]:
 
 def _aliases(problem: FitProblem, solution: Solution) -> np.ndarray | None:
     rank, own = solution.repairs.rank, problem.objective.coordinates
-    if rank is None or solution.face:
+    if rank is None or not rank.null.any() or solution.face:
         return None
     null = rank.null.reshape(-1, own.width)
     # Each class has the same ones.

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastmle.data.sources.weights import require_stated
-from fastmle.errors import InferenceWarning, InputError, listing, printable, warn
+from fastmle.errors import InputError, listing
+from fastmle.model.nesting import require_nested
 from fastmle.model.restrictions import restrictions, zero_restrictions
-from fastmle.support.table import Table, number, pvalue, table_of
+from fastmle.support.table import number, pvalue
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
@@ -55,42 +56,65 @@ def _independent(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows[kept])
 
 
-def wald(model: "Model", rows: np.ndarray) -> HypothesisTest:
-    errors, used = model._errors, np.flatnonzero(rows[:, :-1].any(axis=0))
-    if not len(used):
+def _refusal(model: "Model", places: np.ndarray) -> InputError:
+    """For parameters that have no estimate of their own."""
+    names = [*dict.fromkeys(model.names[j] for j in places % len(model.names))]
+    why = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
+    cause = why.get(names[0], "at a bound, or pooled")
+    remedy = "use anova" if names[0] in model.aliased else "compare two fits with fastmle.lr_test"
+    return InputError(
+        f"The test touches {listing(names)}, which is {cause}, so Wald's test has no meaning. "
+        "Test the other parameters, or "
+        f"{'fit again without limits' if model._record.is_limited else remedy}."
+    )
+
+
+def wald(
+    model: "Model", rows: np.ndarray, given: np.ndarray | None = None, are_estimable: bool = False
+) -> HypothesisTest:
+    """The test of what some restrictions add to those `given`, which they are independent of.
+
+    If they `are_estimable`, they mean the same whichever of some aliased columns is left out.
+    """
+    errors, n_given = model._errors, 0 if given is None else len(given)
+    rows = rows if given is None else np.vstack([given, rows])
+    if not len(used := np.flatnonzero(rows[:, :-1].any(axis=0))):
         raise InputError("The hypothesis restricts no parameter. Name one of model.names.")
-    rows, root = _independent(rows[:, [*used, -1]]), errors.own_root()[:, used]
-    if len(unknown := used[np.isnan(root).any(axis=0)]):
-        names = [*dict.fromkeys(model.names[j] for j in unknown % len(model.names))]
-        why = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
-        remedy = (
-            "fit again without limits"
-            if model._record.is_limited
-            else "compare two fits with fastmle.lr_test"
-        )
+    if np.isnan(errors.root).any():
         raise InputError(
-            f"The test touches {listing(names)}, which is "
-            f"{why.get(names[0], 'at a bound, or pooled')}, so "
-            f"Wald's test has no meaning. "
-            f"Test the other parameters, or {remedy}."
+            "The standard errors are NaN, as the fit did not converge or has no rows to spare. "
+            "Raise max_iter, or use fewer columns."
         )
+    rows, root = rows[:, [*used, -1]], errors.own_root()[:, used]
+    rows = _independent(rows) if given is None else rows
+    if are_estimable:
+        root[:, np.isin(np.take(model.names, used, mode="wrap"), model.aliased)] = 0.0
+    if len(unknown := used[np.isnan(root).any(axis=0)]):
+        raise _refusal(model, unknown)
     if errors.n_clusters and len(rows) >= errors.n_clusters:
         raise InputError(
             f"The test has {len(rows):,} restrictions, but {errors.n_clusters:,} clusters can "
-            f"support only "
-            f"{errors.n_clusters - 1:,}. Test fewer at once."
+            f"support only {errors.n_clusters - 1:,}. Test fewer at once."
         )
+    if errors.unmeasured is not None:
+        gradients = np.zeros((len(rows), model.params.size))
+        gradients[:, used] = rows[:, :-1]
+        if np.isnan(errors.stderr_of(gradients, are_averages=False)).any():
+            raise InputError(
+                "Nothing in the data measures the error of what is tested, as the fit's warning "
+                "says. Test only parameters that have standard errors."
+            )
     spread, misses = root @ rows[:, :-1].T, rows @ np.append(model.params.ravel()[used], 1.0)
     sizes = np.linalg.norm(spread, axis=0).clip(1e-300)
-    _, values, vectors = np.linalg.svd(spread / sizes, full_matrices=False)
-    if len(values) < len(rows) or values[-1] < 1e-11:
+    upper = np.linalg.qr(spread / sizes, "r")
+    if len(upper) < len(rows) or np.linalg.svd(upper, compute_uv=False)[-1] < 1e-11:
         raise InputError(
-            "The covariance of these restrictions is singular, as when each rests on one cluster "
-            "or the fit is perfect. Test fewer at once."
+            "The covariance of these restrictions is singular, as when the fit is perfect. Test "
+            "fewer at once."
         )
-    return _from_chi_squared(
-        float(np.sum((vectors @ (misses / sizes) / values) ** 2)), len(rows), errors.df
-    )
+    # Each z value is that of a restriction, given the ones before it.
+    z = np.linalg.solve(upper.T, misses / sizes)[n_given:]
+    return _from_chi_squared(float(z @ z), len(z), errors.df)
 
 
 def joint_test(model: "Model", hypotheses: tuple[Any, ...]) -> HypothesisTest:
@@ -100,20 +124,6 @@ def joint_test(model: "Model", hypotheses: tuple[Any, ...]) -> HypothesisTest:
     if not texts:
         raise InputError("test() needs a hypothesis, such as 'a = b' or a term's name.")
     return wald(model, np.vstack([restrictions(model, text) for text in texts]))
-
-
-def anova(model: "Model") -> Table:
-    kind, results, notes = "chi-squared" if model._errors.df is None else "F", [], []
-    for label, names in model.terms.items():
-        rows = zero_restrictions(model, [*names])
-        try:
-            results.append(wald(model, rows))
-        except InputError as error:
-            results.append(HypothesisTest(math.nan, len(rows), math.nan))
-            notes.append(printable(f"{label}: {error}"))
-    numbers = {key: [getattr(its, key) for its in results] for key in ("df", "statistic", "pvalue")}
-    heading = f"Wald's {kind} tests of each term, given all the others"
-    return table_of({"term": [*model.terms]}, numbers, [heading], notes)
 
 
 def overall_test(model: "Model") -> HypothesisTest | None:
@@ -150,45 +160,28 @@ def require_likelihood(model: "Model", what: str) -> None:
         )
     if not (model.converged or model.separated):
         raise InputError(f"{what} needs the optimum, and the fit did not converge. Raise max_iter.")
-    if model._uncertainty and model._errors.kind != "classical":
-        warn(
-            InferenceWarning(
-                f"{what} takes the rows to be independent and the variance to be right, unlike the "
-                "model's robust errors. For those, use model.test or conf_int."
-            )
-        )
 
 
-def _have_same_rows(smaller: "Model", larger: "Model") -> bool:
-    def null_model(model: "Model") -> Any:
-        terms, record = model._terms, model._record
-        offsets = (
-            record.has_offset,
-            record.has_exposure,
-            terms.offset,
-            terms.exposure,
-            terms.recipe.offsets,
-        )
-        return bool(model._n_intercepts or model._effects), model.theta, offsets
-
-    ours, theirs = ([its.n_obs, *its._record.outcome_sums] for its in (smaller, larger))
-    pairs = [*zip(ours, theirs, strict=False)]
-    if null_model(smaller) == null_model(larger):
-        pairs.append((smaller.null_deviance, larger.null_deviance))
-    return all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs)
-
-
-def _columns(model: "Model") -> set[str]:
-    keys = [
-        key for factor in (model._effects.factors if model._effects else ()) for key in factor.keys
-    ]
-    return {*model._terms.columns, *(key.name for key in keys)}
+def require_classical(model: "Model", what: str, instead: str) -> None:
+    """A likelihood takes the rows to be independent and the family's variance to be right."""
+    if (errors := model._uncertainty) is None or errors.kind == "classical":
+        return
+    cause, remedy = "the model has robust errors", "Or fit with classical errors, if they hold."
+    if errors.reason:
+        cause, remedy = errors.reason, 'Or fit with dispersion="pearson".'
+        if model.theta is not None:
+            remedy = "Or let the fit estimate theta."
+    raise InputError(
+        f"{what} holds only for independent rows with the family's variance, and {cause}. Use "
+        f"{instead}, which is robust. {remedy}"
+    )
 
 
 def lr_test(smaller: "Model", larger: "Model") -> HypothesisTest:
     """The likelihood ratio test of two nested models of the same rows.
 
     It is χ² or, where a dispersion is estimated, F with the larger model's, as in R's `anova`.
+    It refuses robust errors, and models whose terms do not show that they are nested.
     """
     for model in smaller, larger:
         require_likelihood(model, "lr_test")
@@ -196,29 +189,24 @@ def lr_test(smaller: "Model", larger: "Model") -> HypothesisTest:
             raise InputError(
                 "lr_test cannot compare Firth's fits, whose priors differ. Use profile_int."
             )
-    kinds = [(its.family, its.power, its._family.dispersion) for its in (smaller, larger)]
+    require_classical(larger, "lr_test", "the larger model's `test`")
+    # The smaller model may seem overdispersed just because it lacks the terms that are tested.
+    if not (smaller._uncertainty and smaller._errors.reason and larger._uncertainty):
+        require_classical(smaller, "lr_test", "the larger model's `test`")
+    kinds = [(model.family, model.power, model._family.dispersion) for model in (smaller, larger)]
     if kinds[0] != kinds[1]:
         raise InputError("The models differ in family, power or dispersion. Compare their `aic`.")
-    if not _have_same_rows(smaller, larger):
+    if math.isnan(smaller.edf + larger.edf):
         raise InputError(
-            f"The models were fitted to different rows, outcomes or weights ({smaller.n_obs:,} and "
-            f"{larger.n_obs:,} observations). Fit both to the same rows, with `where` if need be."
+            "lr_test needs each model's rank, and some aliased columns could not be found. Drop "
+            "them, and fit again."
         )
+    require_nested(smaller, larger)
     df, gain = round(larger._n_estimated - smaller._n_estimated), smaller.deviance - larger.deviance
     gain = gain if larger.theta is None else 2 * (larger.loglik - smaller.loglik)
-    if df <= 0 or gain < -1e-7 * larger.deviance:
-        cause = "has no more parameters" if df <= 0 else "fits worse"
+    if gain < -1e-7 * larger.deviance:
         raise InputError(
-            f"The second model {cause}, so the first is not nested in it. Pass the smaller first."
-        )
-    # Absorbed effects may well determine a column, and an array's columns have no names to go by.
-    are_named = smaller._terms.named and larger._terms.named and not larger._effects
-    if are_named and (lost := sorted(_columns(smaller) - _columns(larger))):
-        warn(
-            InferenceWarning(
-                f"Only the first model uses {listing(lost)}. Unless the second's columns determine "
-                "that, the models are not nested and the test means nothing. Compare their `aic`."
-            )
+            "The second model fits worse, so the first is not nested in it. Compare their `aic`."
         )
     df_resid = larger.df_resid if larger._family.dispersion.is_estimated else None
     return _from_chi_squared(max(gain, 0.0) / (larger.dispersion or math.nan), df, df_resid)

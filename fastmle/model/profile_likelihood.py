@@ -16,7 +16,7 @@ from fastmle.data.terms.selection import as_list
 from fastmle.errors import ConvergenceWarning, InputError, listing, warn
 from fastmle.kernels.kinds import Kind
 from fastmle.model.grouped import column_sums
-from fastmle.model.hypotheses import require_likelihood
+from fastmle.model.hypotheses import require_classical, require_likelihood
 from fastmle.model.naming import names_meant
 from fastmle.model.record import full_params, refuse_absorbed
 from fastmle.model.reread import reread
@@ -100,6 +100,7 @@ def _limit(loss: Loss, least: float, along: np.ndarray, across: np.ndarray, want
 def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     model, errors = data.model, data.model._errors
     require_likelihood(model, "profile_int")
+    require_classical(model, "profile_int", "conf_int")
     refuse_absorbed(model, "profile_int")
     if model.separated:
         raise InputError(
@@ -114,10 +115,7 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     quantile = replace(errors, df=model.df_resid if model._family.dispersion.is_variance else None)
     wanted = float(quantile.around(np.zeros(()), np.ones(()), level)[1])
     params, root = model.params.ravel(), np.nan_to_num(errors.own_root())
-    if len(free := np.flatnonzero(root.any(axis=0))) > len(root) - 1:
-        raise InputError(
-            "The covariance has too few clusters to guide the search. Fit again without `cluster`."
-        )
+    free = np.flatnonzero(root.any(axis=0))
     root = np.linalg.qr(root[:, free], "r") @ np.eye(len(params))[free]
     places = np.arange(len(params)).reshape(model.params.shape)[
         ..., [*map(model.names.index, chosen)]

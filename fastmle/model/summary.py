@@ -21,8 +21,8 @@ _MOST_ALIASED = 10  # An interaction with more empty cells has them counted, and
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
 LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
 _FIGURES = (
-    "family n_obs n_dropped df_resid loglik deviance null_deviance aic bic r2 sigma sigma_unbiased "
-    "dispersion theta theta_stderr power converged n_iter n_passes"
+    "family n_obs n_dropped edf df_resid loglik deviance null_deviance aic bic r2 sigma "
+    "sigma_unbiased dispersion theta theta_stderr power converged n_iter n_passes"
 ).split()
 
 
@@ -146,7 +146,9 @@ def _heading(model: "Model") -> list[str]:
     if extras:
         lines += textwrap.wrap(f"With {', '.join(extras)}", WIDTH, subsequent_indent="  ")
     if model._effects:
-        n_parameters = round(model.edf) - model._effects.rank
+        n_parameters = len(model.names) - len(model.aliased)
+        if model._record.l1:
+            n_parameters = np.count_nonzero(model.params)
         for text in _of_effects(model._effects, n_parameters):
             lines += textwrap.wrap(text, WIDTH, subsequent_indent="  ")
     if record.l1:
@@ -160,6 +162,9 @@ def _heading(model: "Model") -> list[str]:
     if record.clustered_by:
         ways = (f"{printable(name)} ({n:,} groups)" for name, n in record.clustered_by.items())
         clusters = f", clustered by {' and '.join(ways)}"
+    if errors.reason:
+        text = f"Covariance: {kind}, because {errors.reason}"
+        return [*lines, *textwrap.wrap(text, WIDTH, subsequent_indent="  ")]
     return [*lines, f"Covariance: {kind}{clusters}"]
 
 
@@ -221,9 +226,14 @@ def _footing(model: "Model") -> list[str]:
         error = model.theta_stderr
         how = ", as given" if error is None else f", with standard error {number(error)}"
         lines.append(f"Theta: {number(model.theta)}{how}")
+    freedom = f" on {round(model.df_resid, 2):,.12g} degrees of freedom"
+    if math.isnan(model.df_resid):
+        freedom = ". With no Hessian, its degrees of freedom are unknown"
+    elif model._record.l2:
+        lines.append(f"Effective number of coefficients: {model.edf:,.2f}")
     return [
         *lines,
-        f"Deviance: {figure(model.deviance)} on {model.df_resid:,.12g} degrees of freedom",
+        f"Deviance: {figure(model.deviance)}{freedom}",
         f"Null deviance: {figure(model.null_deviance)} on {_df_null(model):,.12g} degrees of "
         "freedom",
         *[likelihood] * (not math.isnan(model.loglik)),
@@ -278,6 +288,7 @@ def summarise(model: "Model", exponentiate: bool, level: float, chosen: Collecti
         "classes": None if model.classes is None else model.classes.tolist(),
         "formula": model.formula,
         "cov": errors and errors.kind,
+        "why_robust": errors and errors.reason,
         "exponentiated": bool(exponentiate),
         "warnings": list(model._record.warnings),
         "notes": list(model._record.notes),

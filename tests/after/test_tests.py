@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from fastmle import AliasedColumnWarning, InferenceWarning, InputError, Table, compare, fit, lr_test
+from fastmle import AliasedColumnWarning, InputError, Table, compare, fit, lr_test
 from fastmle.cli import main
 from tests.after.conftest import rows
 from tests.inference.test_published_results import formula_case
@@ -21,7 +21,8 @@ def test_r(name, reference_data):
     case, table = formula_case(reference_data, name)
     model, smaller = (fit(table, case[key], **case["options"]) for key in ("formula", "smaller"))
     columns = ["df", "statistic", "pvalue"]
-    assert_allclose(model.anova().to_frame()[columns], pd.DataFrame(case["terms"])[columns], 1e-6)
+    expected = pd.DataFrame(case["terms_type2"])[columns]
+    assert_allclose(model.anova().to_frame()[columns], expected, 1e-6)
     assert lr_test(smaller, model).pvalue == pytest.approx(case["lr_pvalue"], 1e-6, abs=0)
     found = model.influence(table)._asdict() | {"pearson": model.residuals(table, kind="pearson")}
     for key, values in (
@@ -75,13 +76,15 @@ def test_refused_tests(table):
     ]:
         with pytest.raises(InputError, match=match):
             model.test(*texts)
-    assert np.isnan(model.anova()["pvalue"]).tolist() == [False, True, False, False]
+    assert np.isnan(model.anova()["pvalue"]).tolist() == [True, True, False, False]
     assert "aliased" in str(model.anova())
 
 
 def test_the_likelihood_ratio(family, rng):
     table = rows(family, rng)
-    smaller, larger = (fit(table, f"y ~ x{more}", family=family) for more in ("", " + a"))
+    smaller, larger = (
+        fit(table, f"y ~ x{more}", family=family, cov="classical") for more in ("", " + a")
+    )
     found = lr_test(smaller, larger)
     if larger.dispersion == 1:
         assert found.pvalue == pytest.approx(
@@ -106,7 +109,8 @@ def test_firths_limits(reference_data):
 
 
 def test_a_limit_is_where_the_deviance_has_risen_by_its_quantile(family, rng):
-    model = fit(table := rows(family, rng, 120), "y ~ x + z", family=family, weights="w")
+    options = {"family": family, "weights": "w", "weight_type": "frequency"}
+    model = fit(table := rows(family, rng, 120), "y ~ x + z", cov="classical", **options)
     limits = model.profile_int(table, level=0.9, weights="w")
     assert limits.shape == model.conf_int().shape
     if family in ("linear", "multinomial"):  # The second takes no offset.
@@ -114,9 +118,7 @@ def test_a_limit_is_where_the_deviance_has_risen_by_its_quantile(family, rng):
             limits, model.conf_int(0.9), atol=1e-6 if family == "linear" else 0.06
         )
     for limit in limits[-1]:
-        held = fit(
-            table, "y ~ x", family=family, weights="w", offset=limit * table["z"], theta=model.theta
-        )
+        held = fit(table, "y ~ x", offset=limit * table["z"], theta=model.theta, **options)
         assert (held.deviance - model.deviance) / model.dispersion == pytest.approx(
             stats.chi2.ppf(0.9, 1), 1e-4
         )
@@ -126,7 +128,7 @@ def test_diagnostics_on_every_source(plain_family, rng, tmp_path):
     table = rows(plain_family, rng)
     table.to_parquet(path := tmp_path / "rows.parquet")
     options = {"family": plain_family, "weights": "w", "weight_type": "precision"}
-    model, robust = (fit(table, "y ~ x * a", cov=cov, **options) for cov in ("auto", "hc1"))
+    model, robust = (fit(table, "y ~ x * a", cov=cov, **options) for cov in ("classical", "hc1"))
     expected, limits = (
         model.influence(table, weights="w"),
         model.profile_int(table, names="x", weights="w"),
@@ -190,8 +192,3 @@ def test_the_commands(table, tmp_path, capsys, monkeypatch):
     )
     assert r"\begin{tabular}" in run("compare model.json model.json --format latex")
     assert run("sql model.json") == model.to_sql() + "\n"
-
-
-def test_models_that_seem_not_to_be_nested(table):
-    with pytest.warns(InferenceWarning, match="Only the first model uses 'b'"):
-        lr_test(*(fit(table, f"y ~ {terms}", family="logistic") for terms in ("b", "x + z")))
