@@ -22,5 +22,5 @@ def off_the_data(errors: Uncertainty, ranges: np.ndarray) -> Uncertainty:
         by_class[:, 0] += by_class[:, 1:] @ (shift - errors.shift)
         return by_class.reshape(multipliers.shape)
 
-    fields = {name: moved(getattr(errors, name)) for name in ("root", "separating")}
+    fields = {name: moved(getattr(errors, name)) for name in ("root", "separating", "unmeasured")}
     return replace(errors, shift=shift, **fields)  # type: ignore[arg-type]

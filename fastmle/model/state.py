@@ -223,7 +223,9 @@ def _from_version_3(state: State) -> State:
         n_rows=None if state["weight_type"] == "frequency" else state["n_obs"],
     )
     spans = {name: _span_from_version_3(*its).blurred() for name, its in state["spans"].items()}
-    return state | {"sample": sample._asdict(), "flags": None, "spans": spans}
+    unrecorded = {"unmeasured": None, "aliases": None, "reason": ""}
+    state = state | {"covariance": state["covariance"] and unrecorded | state["covariance"]}
+    return state | {"sample": sample._asdict(), "flags": None, "spans": spans, "fingerprints": []}
 
 
 _MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
@@ -240,7 +242,7 @@ def _reals(values: Any, *shape: int) -> np.ndarray:
 
 def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int) -> Uncertainty:
     size = n_predictors * width
-    unmeasured, aliases = saved.get("unmeasured"), saved.get("aliases")
+    unmeasured, aliases = saved["unmeasured"], saved["aliases"]
     return Uncertainty(
         kind=saved["kind"],
         root=_reals(saved["root"], -1, size),
@@ -252,7 +254,7 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int)
         n_clusters=saved["n_clusters"],
         unmeasured=None if unmeasured is None else _reals(unmeasured, -1, size),
         aliases=None if aliases is None else _reals(aliases, len(aliases), -1),
-        reason=str(saved.get("reason", "")),
+        reason=str(saved["reason"]),
     )
 
 
@@ -270,7 +272,7 @@ def fields_from(state: State) -> State:
     options = {key: float(v) if v == "inf" else v for key, v in state["family_options"].items()}
     settings: State = {key: state[key] for key in _RECORD}
     settings["family_options"] = options
-    settings["fingerprints"] = [*map(int, state.get("fingerprints", ()))]
+    settings["fingerprints"] = [*map(int, state["fingerprints"])]
     record = FitRecord(**settings, **texts, spans=spans, sample=Sample(**state["sample"]))
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)
