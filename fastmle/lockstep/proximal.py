@@ -172,6 +172,9 @@ class Lockstep:
         for fit in fits[:: len(self.members)]:
             if fit.outcome and not self._is_sound(fit):
                 fit.outcome = None
+            if fit.outcome and fit.objective.penalty.l2 and fit.objective.has_constant_hessian:
+                hessian = self._models[0].curvature(fit.objective).values
+                fit.outcome = fit.outcome._replace(path_hessian=(self._kept, hessian))
         return fits
 
     def _bring_into_play(self, chosen: np.ndarray) -> bool:

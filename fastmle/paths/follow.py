@@ -99,7 +99,7 @@ def teams(members: Sequence[Member]) -> list[list[Member]]:
 
 def solution_of(problem: FitProblem, outcome: Outcome) -> tuple[FitProblem, Plan, Solution]:
     """For an outcome of a Lockstep."""
-    chosen = plan(problem)
+    chosen = replace(plan(problem), is_in_path=True)
     chosen.trace.record(outcome.value, outcome.gap)
     repairs = Repairs(problem.objective, chosen.trace)
     outcome, shape = settle_theta(problem, repairs, outcome)

@@ -137,6 +137,8 @@ class Outcome(NamedTuple):
     # The parameters that were held at 0, as their columns are constant.
     constant: Sequence[int] = ()
     may_hide_aliases: bool = False
+    # From a path of least squares: some parameters, and the Hessian in just those.
+    path_hessian: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class StepMonitor(Protocol):
