@@ -56,6 +56,7 @@ class Plan:
     diagnoses: bool = True  # Whether aliasing and separation are looked for.
     refines: bool = False  # Whether least squares is taken to its last digit.
     why_robust: str = ""  # If y alone has made the errors so.
+    is_in_path: bool = False  # If so, the passes were shared with other fits.
     may_narrow: bool = False  # Whether the accuracy leaves room for Hessians in float32.
 
 

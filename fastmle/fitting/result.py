@@ -26,6 +26,9 @@ from fastmle.objective.face import Face
 from fastmle.objective.penalty import Penalty
 from fastmle.solvers.protocol import Stop
 
+# A path takes a Hessian for each penalty only up to this many products. More would slow it.
+_SMALL_HESSIAN = 2 * 10**6
+
 
 def _half_deviance(problem: FitProblem, solution: Solution) -> float:
     """What is left of the objective without the penalty, in the caller's units of weight."""
@@ -55,6 +58,8 @@ def _count_estimated(problem: FitProblem, plan: Plan, solution: Solution) -> flo
         # A lasso's solver has Hessians of the columns in use, however many there are in all.
         has_hessian = plan.name == "newton" or (options.l1 and options.solver == "auto")
         is_cheap = has_hessian and objective.allows_hessian and np.sum(leaders >= 0) <= WIDE
+        if plan.is_in_path:
+            is_cheap = is_cheap and objective.n_rows * objective.size**2 <= _SMALL_HESSIAN
         return effective_count(objective, solution.outcome, leaders, bool(is_cheap))
     if solution.outcome.may_hide_aliases:
         return math.nan
@@ -72,7 +77,7 @@ def build_model(
 ) -> Model:
     """`concerns` are being collected. The model records them, with those that are found here."""
     solution = solution._replace(params=break_ties(problem, solution.params))
-    (repairs, outcome, params, shape, _), family = solution, problem.objective.family
+    (repairs, outcome, _, shape, _), family = solution, problem.objective.family
     weighting, response = problem.data.weighting, problem.data.response
     half_deviance = _half_deviance(problem, solution)
     n_absorbed = effects.rank if effects else 0
@@ -84,7 +89,9 @@ def build_model(
         dispersion = sigma_unbiased**2
     elif family.dispersion.is_estimated:
         pearson = problem.unit * repairs.objective.pearson(outcome.params)
-        dispersion = pearson / df_resid if df_resid > 0 else math.nan
+        # `log_prob` and `sample` need one. Where the count is unknown, it is as `sigma` is.
+        divisor = weighting.n_obs if math.isnan(df_resid) else df_resid
+        dispersion = pearson / divisor if divisor > 0 else math.nan
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
     warn_of_solution(plan, outcome, aliased, separated, family)
     estimates_theta = problem.options.family.options.get("theta", 0) is None

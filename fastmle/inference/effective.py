@@ -37,6 +37,13 @@ def _trace(objective: Objective, root: np.ndarray) -> float:
     return len(root) - float(np.vdot(rows, objective.penalty.pull(rows))) if len(root) else 0.0
 
 
+def _in_use(objective: Objective, is_used: np.ndarray) -> tuple[Objective, np.ndarray]:
+    """Without the columns that are not. Also the parameters that are left."""
+    if objective.coordinates.whitening is not None or is_used.all():
+        return objective, np.arange(objective.size)
+    return objective.select(np.flatnonzero(objective.largest_by_column(is_used)))
+
+
 def effective_count(
     objective: Objective, outcome: Outcome, leaders: np.ndarray, may_take_hessian: bool
 ) -> float:
@@ -46,23 +53,30 @@ def effective_count(
         return _trace(objective, cholesky.root)
     if cholesky and cholesky.hessian is not None:
         hessian = cholesky.hessian
-    elif not may_take_hessian:
-        return math.nan
-    else:
-        if objective.coordinates.whitening is None and (leaders < 0).any():
-            is_used = objective.largest_by_column((leaders >= 0) | (params != 0))
-            objective, kept = objective.select(np.flatnonzero(is_used))
-            params, leaders = params[kept], leaders[kept]
-        objective, curvature = _curvature(objective, params)
+    elif outcome.path_hessian:
+        places, hessian = outcome.path_hessian
+        if len(places) < objective.size:
+            is_in_play = np.zeros(objective.size, bool)
+            is_in_play[places] = True
+            objective = _in_use(objective, is_in_play)[0]
+    elif may_take_hessian:
+        objective, places = _in_use(objective, (leaders >= 0) | (params != 0))
+        objective, curvature = _curvature(objective, params[places])
         assert curvature is not None
         hessian = curvature.values
+    else:
+        return math.nan
+    if np.array_equal(leaders := leaders[places], places):
+        return _trace(objective, factorised(hessian).root)
     # Parameters that move together are one, whose column is the sum of theirs.
     free = np.flatnonzero(leaders >= 0)
-    free = free[np.argsort(leaders[free], kind="stable")]
-    _, starts, pools = np.unique(leaders[free], return_index=True, return_inverse=True)
-    hessian = hessian[np.ix_(free, free)]
-    if len(starts) < len(free):
-        hessian = np.add.reduceat(np.add.reduceat(hessian, starts), starts, axis=1)
-    root = np.zeros((len(starts), len(leaders)))
+    groups, pools = np.unique(leaders[free], return_inverse=True)
+    hessian = hessian[free][:, free]
+    if len(groups) < len(free):
+        members = np.equal.outer(np.arange(len(groups)), pools).astype(np.float64)
+        hessian = members @ hessian @ members.T
+    else:
+        pools = np.arange(len(free))
+    root = np.zeros((len(groups), len(leaders)))
     root[:, free] = factorised(hessian).root[:, pools]
     return _trace(objective, root)

@@ -102,7 +102,7 @@ def _is_unlikely(z: float, skewness: float) -> bool:
 def wrong_dispersion(
     objective: Objective, params: np.ndarray, weighting: Weighting, deviance: float, df_resid: float
 ) -> float | None:
-    """The dispersion, if it is clearly over 1. It may be under 1 if y times the weights is no count.
+    """The dispersion, if it is clearly over 1. It may be under 1 if weights * y is no count.
 
     `params` are in the caller's units.
     """

@@ -211,8 +211,10 @@ def beside_effects(
 ) -> np.ndarray:
     """It leaves the columns demeaned under other weights, so it must come last."""
     found = [np.zeros((0, at.objective.size))]
-    if (sample := _sample(at.objective)) and (rows := _Rows.of(at, sample)).is_representative():
-        if not (any(map(rows.suspects, ways)) if ways else rows.leverages().max() > 0.05):
+    if sample := _sample(at.objective):
+        rows = _Rows.of(at, sample)
+        has_suspects = any(map(rows.suspects, ways)) if ways else rows.leverages().max() > 0.05
+        if rows.is_representative() and not has_suspects:
             return found[0]
     rows = _Rows.of(at, None)
 

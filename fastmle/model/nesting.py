@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import columns_of, operands
+from fastmle.data.formula.evaluation import columns_of, constant, operands
 from fastmle.data.formula.syntax import Node, column_node, quoted
 from fastmle.data.sources.source import PILOT, Pilot
 from fastmle.data.terms.new_data import Matcher
@@ -134,7 +134,7 @@ def _numbers_between(edges: np.ndarray, n_rows: int, rng: np.random.Generator) -
 def _made_up_column(
     name: str, models: Sequence["Model"], n_rows: int, rng: np.random.Generator
 ) -> Any:
-    values, marks, may_be_missing = list[Any](), list[Any](), False
+    values, marks, steps, may_be_missing = list[Any](), list[Any](), list[float](), False
     for terms in (model._terms for model in models):
         recipe, text = terms.recipe, quoted(name)
         may_be_missing |= name in recipe.fills
@@ -147,6 +147,9 @@ def _made_up_column(
             for node in root.walk():
                 may_be_missing |= node.is_call("is_missing", "fill")
                 marks += [node.value] * (node.op == "constant")
+                if node.op in ("<", "<=", ">", ">=", "==", "!=") or node.is_call("clip"):
+                    limits = (constant(arg) for arg in node.args if not arg.columns)
+                    steps += [at for at in limits if isinstance(at, float) and math.isfinite(at)]
                 for learnt in recipe.learnt.get(node.text, {}).values():
                     marks += np.ravel(learnt).tolist()
     span = widened(*(model._record.spans for model in models)).get(name)
@@ -155,6 +158,8 @@ def _made_up_column(
         values = sorted(values, key=str) + [None] * may_be_missing
         return [values[k] for k in rng.integers(len(values), size=n_rows)]
     inner = [mark for mark in marks if isinstance(mark, float) and span.low < mark < span.high]
+    # A span leaves out the extreme rows, which a step or a cap may be there for.
+    inner += [at + side * abs(at or span.high) / 16 for at in steps for side in (-1, 0, 1)]
     numbers = _numbers_between(np.unique([span.low, *inner, span.high]), n_rows, rng)
     return span.values(np.where(rng.random(n_rows) < 0.1 * may_be_missing, np.nan, numbers))
 

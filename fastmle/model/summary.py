@@ -228,7 +228,7 @@ def _footing(model: "Model") -> list[str]:
         lines.append(f"Theta: {number(model.theta)}{how}")
     freedom = f" on {round(model.df_resid, 2):,.12g} degrees of freedom"
     if math.isnan(model.df_resid):
-        freedom = ". With no Hessian, its degrees of freedom are unknown"
+        freedom = ". As the fit had no Hessian, its degrees of freedom are unknown"
     elif model._record.l2:
         lines.append(f"Effective number of coefficients: {model.edf:,.2f}")
     return [

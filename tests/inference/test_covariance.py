@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -8,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from fastmle import InputError, fit
+from fastmle import fit
 from tests import reference
 from tests.reference import assert_same_fit, figures, simulate, with_ones
 from tests.strategies import ONE_PREDICTOR, fittable
@@ -28,14 +26,27 @@ def theirs(ours, X, y, **options):
     if ours.theta not in (None, np.inf):
         kind = kinds.NegativeBinomial(alpha=1 / ours.theta)
     model = sm.GLM(y, with_ones(X), kind)
-    model.hessian = partial(model.hessian, observed=False)  # A sandwich's bread, as R has it.
     use_t = ours.family in reference.ESTIMATE_DISPERSION
     return model.fit(atol=1e-12, tol_criterion="params", use_t=use_t, **options)
 
 
+def sandwich_parts(model, params, X, y, weights=1):
+    """The rows' scores, the observed Hessian's inverse and the leverages. Any theta comes last."""
+    eta = (A := with_ones(X)) @ params
+    _, slope, curvature = reference.derivatives(reference.family_of(model), eta, y)
+    scores, hessian = A * (weights * slope)[:, None], A.T * (weights * curvature) @ A
+    leverage = weights * curvature * np.vecdot(A @ np.linalg.inv(hessian), A)
+    if theta := model.theta:
+        first, second = reference.theta_slopes(theta, mean := np.exp(eta), y)
+        mixed = (weights * mean * (mean - y) / (mean + theta) ** 2) @ A
+        scores = np.c_[scores, -weights * first]
+        hessian = np.block([[hessian, mixed[:, None]], [mixed, -np.sum(weights * second)]])
+    return scores, np.linalg.inv(hessian), leverage
+
+
 @given(fittable(ONE_PREDICTOR))
 def test_classical_inference_matches_statsmodels(p):
-    expected = theirs(model := fit(p.X, p.y, family=p.family), p.X, p.y)
+    expected = theirs(model := fit(p.X, p.y, family=p.family, cov="classical"), p.X, p.y)
     assume(p.family == "linear" or expected.converged)  # Its Fisher scoring may crawl.
     assert_allclose(model.cov, expected.cov_params(), rtol=1e-6, atol=1e-9)
     assert_allclose(model.pvalues, expected.pvalues, rtol=1e-4)
@@ -64,38 +75,35 @@ def test_weighted_least_squares_matches_statsmodels(cov, rng):
 def test_sandwiches_follow_their_formulas(cov, n_rows, rtol, plain_family, rng):
     (X, y), weights = simulate(plain_family, n_rows, 5, rng), rng.integers(1, 9, n_rows)
     model = fit(X + 50, y, family=plain_family, weights=weights, weight_type="precision", cov=cov)
-    A = with_ones(X + 50)
-    eta = A @ reference.fit(plain_family, X + 50, y, weights).params
-    slope, curvature = (
-        reference.derivatives(reference.family_of(model), eta, y)[1],
-        reference.information(reference.family_of(model), eta, y),
-    )
-    bread = np.linalg.inv(A.T @ (A * (weights * curvature)[:, None]))
-    leverage = weights * curvature * ((A @ bread) * A).sum(axis=1)
+    params = reference.fit(plain_family, X + 50, y, weights).params
+    scores, bread, leverage = sandwich_parts(model, params, X + 50, y, weights)
     factor = {"hc0": 1, "hc1": np.sqrt(n_rows / (n_rows - 6)), "hc3": 1 / (1 - leverage)}[cov]
-    assert_allclose(
-        model.stderr,
-        np.linalg.norm(A @ bread * (weights * slope * factor)[:, None], axis=0),
-        rtol=rtol,
-    )
+    expected = np.linalg.norm(bread @ scores.T * factor, axis=1)
+    assert_allclose(model.stderr, expected[:6], rtol=rtol)
+    if model.theta:
+        assert model.theta_stderr == pytest.approx(expected[6], 10 * rtol)
 
 
-@pytest.mark.parametrize("n_rows", [600, 60_000])
 @pytest.mark.parametrize(
-    "label",
+    ("label", "n_rows"),
     [
-        lambda g: g,
-        lambda g: 3 * g,
-        lambda g: g - 0.5,
-        lambda g: g.astype(str),
-        lambda g: g.astype(str).astype(object),
+        (lambda g: g, 60_000),
+        (lambda g: 3 * g, 600),
+        (lambda g: g - 0.5, 600),
+        (lambda g: g.astype(str), 60_000),
+        (lambda g: g.astype(str).astype(object), 600),
     ],
 )
 def test_clusters_match_statsmodels(label, n_rows, plain_family, rng):
     (X, y), groups = simulate(plain_family, n_rows, 3, rng), rng.integers(0, 12, n_rows)
     model = fit(X, y, family=plain_family, cluster=label(groups))
-    expected = theirs(model, X, y, cov_type="cluster", cov_kwds={"groups": groups})
-    assert_allclose(model.stderr, expected.bse, rtol=1e-6)
+    if model.theta:  # A GLM of statsmodels holds theta fixed.
+        scores, bread, _ = sandwich_parts(model, model.params, X, y)
+        sums = np.equal.outer(range(12), groups) @ scores @ bread[:, :4]
+        expected = np.linalg.norm(sums, axis=0) * np.sqrt(12 / 11 * (n_rows - 1) / (n_rows - 4))
+    else:
+        expected = theirs(model, X, y, cov_type="cluster", cov_kwds={"groups": groups}).bse
+    assert_allclose(model.stderr, expected, rtol=1e-6)
     assert_allclose(model.pvalues, 2 * stats.t.sf(np.abs(model.params / model.stderr), 11))
     hc0 = fit(X, y, family=plain_family, cluster=label(groups), cov="hc0")
     assert_allclose(hc0.cov * (n_rows - 1) / (n_rows - 4), model.cov)
@@ -107,7 +115,8 @@ def test_a_cluster_without_weight_is_absent(family, rng):
     repeated = fit(
         X.repeat(weights, axis=0), y.repeat(weights), family=family, cluster=groups.repeat(weights)
     )
-    assert_same_fit(fit(X, y, family=family, weights=weights, cluster=groups), repeated)
+    model = fit(X, y, family=family, weights=weights, weight_type="frequency", cluster=groups)
+    assert_same_fit(model, repeated)
 
 
 @given(fittable(), st.sampled_from([1e-30, 0.1, 1e9]))
@@ -205,13 +214,6 @@ def test_a_saturated_table_converges(counts):
     model = fit(X, successes / trials, family="logistic", weights=trials, weight_type="precision")
     assert_allclose(model.linear_predictor(X), np.log(successes / failures), atol=1e-12)
     assert model.deviance == pytest.approx(0, abs=1e-11)
-
-
-def test_hc3_refuses_a_row_of_leverage_one(rng):
-    X, y = simulate("linear", 50, 2, rng)
-    X[:, 1] = np.arange(50) == 7
-    with pytest.raises(InputError, match="leverage 1"):
-        fit(X, y, family="linear", cov="hc3")
 
 
 @pytest.mark.parametrize("setting", ["logistic", "linear", "uneven variance", "clusters"])

@@ -49,18 +49,17 @@ def test_sources_and_shares_of_the_clusters(family, rng, tmp_path, monkeypatch):
         assert_allclose([model.stderr, model.pvalues], [expected.stderr, expected.pvalues], 1e-6)
 
 
-@pytest.mark.parametrize("unit", [1, 1e9])
-def test_an_indefinite_matrix_is_mended(unit, rng):
+def test_an_indefinite_matrix_is_mended_alike_in_any_units(rng):
     table = table_of("linear", rng, (3, 3))
-    table["x0"] *= unit
     with pytest.warns(InferenceWarning, match="negative eigenvalues"):
-        model = fit(table, "y ~ x0 + x1 + x2", family="linear", cluster=["a", "b"])
+        model, scaled = (
+            fit(rows, "y ~ x0 + x1 + x2", family="linear", cluster=["a", "b"])
+            for rows in (table, table.eval("x0 = 1e9 * x0"))
+        )
     raw = by_inclusion_and_exclusion(table, "linear", ["a", "b"])
-    assert (model.stderr**2 >= raw.diagonal() * (1 - 1e-9)).all()
-    if unit == 1:
-        values, vectors = np.linalg.eigh(raw)
-        assert values.min() < 0
-        assert_allclose(model.cov, vectors * values.clip(0) @ vectors.T, atol=1e-12)
+    assert np.linalg.eigvalsh(raw)[0] < 0 < np.linalg.eigvalsh(model.cov)[0]
+    assert np.linalg.eigvalsh(model.cov - raw)[0] > -1e-15
+    assert_allclose(scaled.stderr * [1, 1e9, 1, 1], model.stderr, 1e-6)
 
 
 def test_a_list_of_the_rows_own_labels_is_still_that():

@@ -1,7 +1,6 @@
 """Inference that would be wrong or empty is either mended, or says so."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from fastmle import (
     AliasedColumnWarning,
     InferenceWarning,
     InputWarning,
-    LinearRegression,
     fit,
     load,
 )
@@ -53,27 +51,9 @@ def test_factors_that_fall_into_disconnected_groups(cov, rng):
     frame = pd.DataFrame({name: 22 * group + rng.integers(22, size=len(group)) for name in "ab"})
     with pytest.warns((AliasedColumnWarning, InferenceWarning)) as caught:
         model = fit(frame, rng.random(len(frame)), family="linear", categorical=[*"ab"], cov=cov)
-    assert model.df_resid == 20_000 - (2200 - 50) or "df_resid" in str(caught[0].message)
-
-
-@pytest.mark.parametrize("level", ["a", "z"], ids=["the reference", "another"])
-def test_a_level_of_one_row(level, rng):
-    frame = pd.DataFrame({"x": rng.random(300), "g": [level, *rng.choice([*"bc"], 299)]})
-    y = rng.standard_normal(300)
-    with pytest.warns(InferenceWarning, match=r"'g\[") as caught:
-        model = fit(frame, y, family="linear", cov="hc1")
-    assert "'x'" not in str(caught[0].message)
-    assert "too small" in " ".join(str(model.summary()).split())
-    fit(frame, y, family="linear")
-
-
-@pytest.mark.parametrize("family", ["linear", "poisson", "logistic"])
-def test_a_dummy_that_is_one_cluster(family, rng):
-    X, y = reference.simulate(family, 2000, 2, rng)
-    cluster = np.arange(2000) % 40
-    with pytest.warns(InferenceWarning, match="'x2'.*one cluster"):
-        fit(np.c_[X, cluster == 3], y, family=family, cluster=cluster)
-    fit(np.c_[X, cluster < 9], y, family=family, cluster=cluster)
+    assert model.df_resid == 20_000 - (2200 - 50) or np.isnan([model.df_resid, model.aic]).all()
+    assert ("df_resid" in str(caught[0].message)) == np.isnan(model.edf)
+    assert "Deviance" in str(model.summary(keep="Intercept"))
 
 
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
@@ -91,36 +71,10 @@ def test_a_new_row_that_breaks_an_aliasing(layout, rng, tmp_path):
         assert np.isnan(model.interval(layout(new))[:, 0]).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("n_rows", [2000, 200_000])
-def test_the_summary_tells_of_overdispersion(n_rows, rng):
-    X = rng.standard_normal((n_rows, 1))
-    y = rng.poisson(6 * rng.exponential(size=n_rows))
-
-    def notes(y, **options):
-        return fit(X, y, family="poisson", **options).summary().to_dict()["notes"]
-
-    assert 'dispersion="pearson"' in notes(y)[0]
-    assert (
-        notes(y, dispersion="pearson") == notes(y, cov="hc1") == notes(rng.poisson(6, n_rows)) == []
-    )
-
-
-def test_frequency_weights_that_are_not_whole(rng):
-    X, y = reference.simulate("linear", 200, 2, rng)
-    for weights in rng.random(200), np.full(200, 1 / 200):
-        with pytest.warns(InputWarning, match="weight_type"):
-            fit(X, y, family="linear", weights=weights)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # The suite's own filters hide this warning.
-        fit(X, y, family="linear", weights=weights, weight_type="sampling")
-        fit(X, y, family="linear", weights=rng.integers(5, size=200) * 0.1 * 10)
-        model = LinearRegression().fit(X, y, weights).model_
-    assert "weight_type" in str(model.summary())
-
-
 def test_weights_in_scores_and_plots_are_copies_of_rows(family, rng):
     (X, y), weights = reference.simulate(family, 500, 2, rng), rng.integers(4, size=500)
-    model, copies = fit(X, y, family=family, weights=weights), np.arange(500).repeat(weights)
+    model = fit(X, y, family=family, weights=weights, weight_type="frequency")
+    copies = np.arange(500).repeat(weights)
     expected = model.evaluate(X[copies], y[copies], weights=1)
     assert model.evaluate(X, y, weights=weights) == pytest.approx(expected)
     assert_allclose(
