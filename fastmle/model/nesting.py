@@ -179,7 +179,7 @@ def _design(terms: Terms, table: dict[str, Any], n_rows: int) -> np.ndarray:
     """A row that has no value there is NaN."""
     if not terms.terms:
         return np.zeros((n_rows, 0))
-    pieces = Matcher(terms, False, False, "nan", allows_missing=True).rows(table, None)
+    pieces = Matcher(terms, False, "nan", allows_missing=True).rows(table, None)
     units = np.eye(len(terms.names) + 1)[1:]
     requests = [Request(Kind.EACH_ETA, None, unit, np.zeros(len(units))) for unit in units]
     return np.hstack([[each_row(piece.block, r) for r in requests] for piece in pieces]).T

@@ -82,7 +82,7 @@ def test_it_is_found_without_standard_errors(family, rng):
 def test_a_column_that_varies_only_in_absent_rows(family, rng):
     (X, y), weights = simulate(family, 300, 3, rng), rng.integers(0, 3, 300)
     X[weights > 0, 1] = 2.5
-    assert_left_out(X, y, [1], family=family, weights=weights)
+    assert_left_out(X, y, [1], family=family, weights=weights, weight_type="frequency")
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (5, 9), (40, 300)])

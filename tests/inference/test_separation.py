@@ -103,7 +103,10 @@ def test_an_offset_against_the_labels(size, family):
 def test_only_rows_with_weight_count(family, rng):
     X, y = simulate(family, 500, 2, rng)
     X[:, 1] = np.arange(500) < 20
-    assert separated_fit(family, X, y, weights=np.where(X[:, 1], y, 1)).separated == ("x1",)
+    weights = np.where(X[:, 1], y, 1)
+    assert separated_fit(family, X, y, weights=weights, weight_type="frequency").separated == (
+        "x1",
+    )
 
 
 def test_a_penalty_gives_a_finite_fit(family, rng):

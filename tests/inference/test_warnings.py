@@ -8,14 +8,9 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 
-from fastmle import (
-    AliasedColumnWarning,
-    InferenceWarning,
-    InputWarning,
-    fit,
-    load,
-)
+from fastmle import AliasedColumnWarning, InferenceWarning, InputError, fit, load
 from fastmle.model.metrics import binned
+from fastmle.model.reading import with_outcome, with_weights
 from fastmle.model.rows import new_data
 from tests import reference
 from tests.solvers.test_proof import errors
@@ -65,10 +60,17 @@ def test_a_new_row_that_breaks_an_aliasing(layout, rng, tmp_path):
     model, new = pickle.loads(pickle.dumps(load(tmp_path / "m.json"))), X[:3].copy()
     assert np.isfinite(model.interval(layout(X))).all()
     new[1, 2] += 0.1
-    with pytest.warns(InferenceWarning, match="'x2'"):
+    with pytest.raises(InputError, match=r"row 1.*'x2'"):
         model.predict(layout(new))
-    with pytest.warns(InferenceWarning):
-        assert np.isnan(model.interval(layout(new))[:, 0]).tolist() == [False, True, False]
+    assert np.isnan(model.interval(layout(new), unseen="nan")[:, 0]).tolist() == [
+        False,
+        True,
+        False,
+    ]
+
+
+def bins_of(model, X, y, weights=None):
+    return binned(with_weights(with_outcome(new_data(model, X), y), weights), None)
 
 
 def test_weights_in_scores_and_plots_are_copies_of_rows(family, rng):
@@ -77,16 +79,13 @@ def test_weights_in_scores_and_plots_are_copies_of_rows(family, rng):
     copies = np.arange(500).repeat(weights)
     expected = model.evaluate(X[copies], y[copies], weights=1)
     assert model.evaluate(X, y, weights=weights) == pytest.approx(expected)
-    assert_allclose(
-        binned(new_data(model, X, y, None, weights), None),
-        binned(new_data(model, X[copies], y[copies], None, 1), None),
-    )
-    with pytest.warns(InputWarning, match="weights=1"):
-        assert model.evaluate(X[copies], y[copies]) == expected
+    assert_allclose(bins_of(model, X, y, weights), bins_of(model, X[copies], y[copies], 1))
+    with pytest.raises(InputError, match="weights=1"):
+        model.evaluate(X[copies], y[copies])
 
 
 def test_a_misfit_does_not_widen_its_own_band(rng):
     X = rng.random((160, 1))
     y = np.exp(5 * X[:, 0])
-    _, residual, error = binned(new_data(fit(X, y, family="linear"), X, y), None)
+    _, residual, error = bins_of(fit(X, y, family="linear"), X, y)
     assert np.mean(np.abs(residual) > 2 * error) > 0.5
