@@ -7,6 +7,7 @@ observed Hessian, because the expected one is right only if the model is (White 
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -199,7 +200,7 @@ def sandwich(
         roots = [white]
         if len(ways) > 1:
             roots = [_times(_factorise(m.copy()) * scale, bread, True) for m in meats[: len(ways)]]
-        for way, root in zip(ways or [None], roots, strict=True):
+        for way, root in zip_longest(ways, roots):
             if _has_quiet_direction(root, max(variance, usual * scale)):
                 found = on_one_cluster(at, way) if way else on_one_row(at, usual, replicated)
                 unmeasured = np.vstack([unmeasured, found])

@@ -106,7 +106,7 @@ def wald(
             )
     spread, misses = root @ rows[:, :-1].T, rows @ np.append(model.params.ravel()[used], 1.0)
     sizes = np.linalg.norm(spread, axis=0).clip(1e-300)
-    upper = np.linalg.qr(spread / sizes, "r")
+    upper = np.asarray(np.linalg.qr(spread / sizes, "r"))
     if len(upper) < len(rows) or np.linalg.svd(upper, compute_uv=False)[-1] < 1e-11:
         raise InputError(
             "The covariance of these restrictions is singular, as when the fit is perfect. Test "

@@ -148,7 +148,7 @@ def _heading(model: "Model") -> list[str]:
     if model._effects:
         n_parameters = len(model.names) - len(model.aliased)
         if model._record.l1:
-            n_parameters = np.count_nonzero(model.params)
+            n_parameters = int(np.count_nonzero(model.params))
         for text in _of_effects(model._effects, n_parameters):
             lines += textwrap.wrap(text, WIDTH, subsequent_indent="  ")
     if record.l1:

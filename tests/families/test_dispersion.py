@@ -37,7 +37,7 @@ def test_weights_equal_repeated_rows_and_a_sandwich_is_unscaled(family, rng):
     (X, y), weights = simulate(family, 300, 2, rng), rng.integers(0, 4, 300)
     quasi = {"family": family, "dispersion": "pearson"}
     repeated = fit(X.repeat(weights, axis=0), y.repeat(weights), **quasi)
-    assert_same_fit(fit(X, y, weights=weights, **quasi), repeated)
+    assert_same_fit(fit(X, y, weights=weights, weight_type="frequency", **quasi), repeated)
     assert_same_fit(fit(X, y, cov="hc3", **quasi), fit(X, y, cov="hc3", family=family))
 
 

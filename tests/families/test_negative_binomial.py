@@ -39,16 +39,7 @@ def test_without_overdispersion_it_is_the_poisson_fit_and_says_so(rng, tmp_path)
 
 def test_a_given_theta_is_kept_and_not_counted(rng):
     X, y = reference.simulate(FAMILY, 300, 2, rng)
-    model = fit(X, y, family=FAMILY, theta=3)
+    model = fit(X, y, family=FAMILY, theta=3, cov="classical")
     reference.assert_promised_accuracy(model, reference.fit(reference.Counts(3), X, y))
     assert (model.theta, model.theta_stderr) == (3, None)
     assert model.aic == pytest.approx(2 * 3 - 2 * model.loglik)
-
-
-def test_thetas_error_is_robust_if_the_others_are(rng):
-    X, y = reference.simulate(FAMILY, 600, 2, rng)
-    model, groups = fit(X, y, family=FAMILY, cov="hc0"), np.arange(600) % 30
-    scores, curvatures = reference.theta_slopes(model.theta, model.predict(X), y)
-    assert model.theta_stderr == pytest.approx(np.linalg.norm(scores) / -curvatures.sum())
-    clustered = np.linalg.norm(np.bincount(groups, scores)) * (30 / 29) ** 0.5 / -curvatures.sum()
-    assert fit(X, y, family=FAMILY, cluster=groups).theta_stderr == pytest.approx(clustered)

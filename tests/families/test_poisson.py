@@ -13,7 +13,15 @@ from tests.reference import assert_promised_accuracy, assert_same_fit, figures, 
 def test_every_figure_matches_statsmodels(rng):
     (X, y), weights = simulate("poisson", 500, 3, rng), rng.integers(1, 4, 500)
     offset = rng.normal(0, 1, 500)
-    model = fit(X, y, family="poisson", offset=offset, weights=weights)
+    model = fit(
+        X,
+        y,
+        family="poisson",
+        offset=offset,
+        weights=weights,
+        weight_type="frequency",
+        cov="classical",
+    )
     A, family = reference.with_ones(X), sm.families.Poisson()
     theirs = sm.GLM(y, A, family, offset=offset, freq_weights=weights).fit(tol=1e-13)
     assert_allclose([model.params, model.stderr], [theirs.params, theirs.bse], rtol=1e-7)
@@ -97,7 +105,8 @@ def test_draws_are_counts_with_the_fitted_mean(rng):
 def test_bad_counts_are_named_unless_their_rows_are_absent(rng):
     X, y = simulate("poisson", 100, 2, rng)
     model, bad = fit(X[1:], y[1:], family="poisson"), np.append(-1, y[1:])
-    assert figures(fit(X, bad, family="poisson", weights=bad >= 0)) == pytest.approx(figures(model))
+    weighted = fit(X, bad, family="poisson", weights=bad >= 0, weight_type="frequency")
+    assert figures(weighted) == pytest.approx(figures(model))
     for call in (lambda: fit(X, bad, family="poisson"), lambda: model.log_prob(X, bad)):
         with pytest.raises(InputError, match="row 0 is negative"):
             call()
