@@ -57,13 +57,13 @@ class ThetaTerms(NamedTuple):
         return total
 
     def _mixed_sums(self, source: LocalSource) -> np.ndarray:
-        return np.sum([self._sum_of_rows(b, self.of_rows(b)[2]) for b in source.chunks()], axis=0)
+        return np.sum([self._sum_of_rows(b, self.of_rows(b)[2]) for b in source.chunks(8)], axis=0)
 
     def _meat_sums(
         self, replicated: bool, leverages: Leverages | None, source: LocalSource
     ) -> np.ndarray:
         total = np.zeros(len(self.summing.params) + 1)
-        for block in source.chunks():
+        for block in source.chunks(8):
             slopes, scores, _ = self.of_rows(block)
             divisors = weights_of(block) if replicated else np.ones(block.n_rows)
             divisors = divisors * (1 - leverages(block)) ** 2 if leverages else divisors
