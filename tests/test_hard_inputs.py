@@ -29,7 +29,7 @@ COLUMNS = {
 def test_awkward_units(kind, n_rows, tolerance, family, rng):
     Z, y = simulate(family, n_rows, 2, rng)
     X = COLUMNS[kind](Z)
-    model, exact = fit(X, y, family=family), reference.fit(family, X, y)
+    model, exact = fit(X, y, family=family, cov="classical"), reference.fit(family, X, y)
     assert reference.distance(model, exact) < tolerance
     assert_allclose(model.stderr, exact.stderr, rtol=tolerance)
 

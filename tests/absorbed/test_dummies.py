@@ -172,7 +172,7 @@ def test_threads_change_no_bit(family, rng):
 @pytest.mark.parametrize("name", ["gravity", "gravity_pairs", "fatalities"])
 def test_fixest(name, reference_data):
     case, table = formula_case(reference_data, name)
-    model = fit(table, case["formula"], **case["options"])
+    model = fit(table, case["formula"], cov="classical", **case["options"])
     assert [*model.names] == case["names"]
     found = [*model.params, *model.stderr, model.loglik, model.n_obs]
     assert_allclose(found, [*case["coef"], *case["stderr"], case["loglik"], case["n_obs"]], 1e-6)
