@@ -57,6 +57,7 @@ class FitRecord:
     flags: Sequence[str] | None  # The numbers that seemed to be only 0 or 1, if that is known.
     clustered_by: Mapping[str, int]  # Each column's number of clusters, where they are named.
     outcome_sums: Sequence[float]  # Of y and the weights. They differ for most other rows.
+    fingerprints: Sequence[int] = ()  # By which `lr_test` tells other offsets and arrays.
 
     @property
     def is_penalised(self) -> bool:
