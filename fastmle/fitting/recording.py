@@ -13,6 +13,7 @@ from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.model import Model
+from fastmle.model.nesting import fingerprints
 from fastmle.model.privacy import off_the_data
 from fastmle.model.record import FitRecord
 
@@ -76,6 +77,7 @@ def new_model(
         spans=_spans(data),
         flags=_flags(data),
         outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
+        fingerprints=fingerprints(data.pilot, data.terms),
         clustered_by=dict(
             zip(
                 (key.name for key in data.clustered_by),

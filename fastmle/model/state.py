@@ -41,7 +41,7 @@ _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
 _RECIPE = "formula expressions learnt fills offsets has_other_offset truths".split()
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
-_COVARIANCE = "kind df n_clusters shift root".split()
+_COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason".split()
 
 
 def _term_state(term: Term) -> State:
@@ -139,6 +139,7 @@ def state_of(model: "Model") -> State:
         **{key: getattr(model._record, key) for key in (*_RECORD, *_TEXTS)},
         "sample": model._record.sample._asdict(),
         "alias_checks": model._alias_checks,
+        "fingerprints": [*model._record.fingerprints],
         "history": [*map(list, model.history)],
         "terms": [*map(_term_state, model._terms.terms)],
         **{key: getattr(model._terms, key) for key in _TERMS},
@@ -228,7 +229,9 @@ def _from_version_3(state: State) -> State:
         n_rows=None if state["weight_type"] == "frequency" else state["n_obs"],
     )
     spans = {name: _span_from_version_3(*its).blurred() for name, its in state["spans"].items()}
-    return state | {"sample": sample._asdict(), "flags": None, "spans": spans}
+    unrecorded = {"unmeasured": None, "aliases": None, "reason": ""}
+    state = state | {"covariance": state["covariance"] and unrecorded | state["covariance"]}
+    return state | {"sample": sample._asdict(), "flags": None, "spans": spans, "fingerprints": []}
 
 
 _MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
@@ -245,6 +248,7 @@ def _reals(values: Any, *shape: int) -> np.ndarray:
 
 def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int) -> Uncertainty:
     size = n_predictors * width
+    unmeasured, aliases = saved["unmeasured"], saved["aliases"]
     return Uncertainty(
         kind=saved["kind"],
         root=_reals(saved["root"], -1, size),
@@ -254,6 +258,9 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int)
         separating=None if saved["limits"] is None else _reals(saved["limits"], -1, size),
         df=saved["df"],
         n_clusters=saved["n_clusters"],
+        unmeasured=None if unmeasured is None else _reals(unmeasured, -1, size),
+        aliases=None if aliases is None else _reals(aliases, len(aliases), -1),
+        reason=str(saved["reason"]),
     )
 
 
@@ -271,6 +278,7 @@ def fields_from(state: State) -> State:
     options = {key: float(v) if v == "inf" else v for key, v in state["family_options"].items()}
     settings: State = {key: state[key] for key in _RECORD}
     settings["family_options"] = options
+    settings["fingerprints"] = [*map(int, state["fingerprints"])]
     record = FitRecord(**settings, **texts, spans=spans, sample=Sample(**state["sample"]))
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)

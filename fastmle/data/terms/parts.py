@@ -213,3 +213,7 @@ class Interaction:
 
 
 Term = Part | Interaction
+
+
+def parts_of(term: Term) -> tuple[Part, ...]:
+    return term.parts if isinstance(term, Interaction) else (term,)
