@@ -69,7 +69,7 @@ class Demeaner:
             np.zeros(1),
         )
         self._pairs: Preconditioner | None = None
-        self.has_failed, self.n_iterations = False, 0
+        self.has_failed, self.n_iterations, self._tight = False, 0, _TIGHT
         self._pass = GroupPass(
             n_levels,
             group_starts=panel.starts,
@@ -85,6 +85,17 @@ class Demeaner:
             by_group=self._taken,
             parameters=self._most,
         )
+
+    def tighten(self) -> bool:
+        """Solve to rounding from now on, if the levels are so well connected that it is cheap."""
+        if self._pairs or not self.panel.others or self._tight == _ROUNDING:
+            return False
+        self._tight = _ROUNDING
+        return True
+
+    @property
+    def is_at_rounding(self) -> bool:
+        return self._tight == _ROUNDING and not (self._pairs or self.has_failed)
 
     def _weigh(self) -> None:
         diagonal = self._pass.run(sweeps.weigh(len(self.panel.others)))[:, :1]
@@ -107,7 +118,7 @@ class Demeaner:
             step = self._pairs.solve(residual, inverse) if self._pairs else residual * inverse
             sizes.append(size := _dots(residual, step))
             aim = np.maximum(
-                (_TIGHT_WITH_PAIRS if self._pairs else _TIGHT) * left, _ROUNDING * squares
+                (_TIGHT_WITH_PAIRS if self._pairs else self._tight) * left, _ROUNDING * squares
             )
             aim = np.maximum(aim, _VANISHED if is_tight else _LOOSE * sizes[0] + _VANISHED)
             if not (is_open := is_open & (size > aim)).any():

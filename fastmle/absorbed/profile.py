@@ -38,6 +38,7 @@ _MOST_STEPS, _MOST_ROUNDS = 200, 4
 # What demeaning may leave wrong in a column, beside its spread before and its size after.
 # One factor alone is eliminated exactly.
 _BEFORE, _AFTER = 1e-9, 1e-7
+_AT_ROUNDING = 1e-4  # The share of those that is left by solves that go on to rounding.
 
 
 class RowsLeftError(Exception):
@@ -51,6 +52,7 @@ class _State:
     demeaner: Demeaner
     accuracy: Accuracy
     noise: np.ndarray  # The error in each demeaned column, with 0 for the intercept's place.
+    stored_noise: np.ndarray  # The part of it that no solve can remove.
     reach: float = 0.0  # Of the last step. The first solve is tight, to show any aliases.
     is_screened: bool = False
     is_always_tight: bool = False
@@ -144,10 +146,10 @@ class Absorbed(Objective):
         squares, sums = _column_sums(plain)
         spread = np.sqrt(np.maximum(squares - sums**2 / squares[0], 0.0))[1:]
         noise = np.maximum(panel.rounding, 1e-13) * np.sqrt(squares[1:])
-        noise += _BEFORE * spread * bool(panel.others)
+        stored, noise = np.append(0.0, noise), noise + _BEFORE * spread * bool(panel.others)
         curvature = 1.0 if objective.has_constant_hessian else accuracy.unit**2
         demeaner = Demeaner(panel, base, first, curvature / plain.weight_scale)
-        state = _State(demeaner, accuracy, np.append(0.0, noise))
+        state = _State(demeaner, accuracy, np.append(0.0, noise), stored)
         plain = replace(plain, may_narrow=False, noise=state.noise, spreads=np.append(0.0, spread))
         return cls(**_fields(plain), state=state)
 
@@ -167,8 +169,19 @@ class Absorbed(Objective):
             if self.state.demeaner.demean(True, 0.0).is_exact:
                 return
 
+    def _sharpen(self) -> None:
+        """Columns that nearly cancel, as g and g * timestamp do, take more digits to tell apart."""
+        state = self.state
+        if self.separating is None and not state.demeaned_for and state.demeaner.tighten():
+            at = self.coordinates.from_centred(np.append(0.0, state.demeaner.coef))
+            self._demean_for(self.plain, at)
+            if state.demeaner.is_at_rounding:
+                is_left = _column_sums(self.plain)[0] > 0  # One that was set to 0 gained nothing.
+                state.noise -= is_left * (1 - _AT_ROUNDING) * (state.noise - state.stored_noise)
+
     def least_squares(self, coordinates: Coordinates) -> Objective:
         """Separation leaves rows out, and the effects may determine a column in the others."""
+        self._sharpen()
         squares, last = self.plain.least_squares(coordinates), self.state.demeaned_for
         if self.separating is not None and (last is None or last.separating is not self.separating):
             self._demean_for(squares, np.zeros(squares.size))
