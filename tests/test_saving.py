@@ -92,6 +92,15 @@ def test_a_version_1_file_keeps_what_was_undetermined():
     assert np.isnan(bounds).all(axis=1).tolist() == [False, True]
 
 
+def test_the_version_4_file_still_opens():
+    """It was fitted where x < 3, to cells whose means are 1 + 2 x, with frequencies in n."""
+    model = fastmle.load(FIXTURE.with_stem("model-v4"))
+    table = pd.DataFrame({"x": [0, 1, 1, 3], "n": [3, 1, 0, 5]})
+    assert_allclose(model.predict(table), [1, 3, 3, 7])
+    assert_allclose(model.average_prediction(table)["estimate"], 1.5)
+    assert model.marginal_effects(table)["contrast"] == ["1 - 0"]
+
+
 def test_the_version_3_file_still_opens():
     """It was fitted to y = 1 + 2 x^2 + 3 (arm is b), plus and minus 0.5."""
     model = fastmle.load(FIXTURE.with_stem("model-v3"))

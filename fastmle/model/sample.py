@@ -54,7 +54,7 @@ def offsets_for(model: "Model", has: HasColumn, offset: Any, exposure: Any) -> O
     if offset is not None:
         needs_exposure = needs_exposure and record.has_offset
         # Beside the formula's offsets, the fit's own `offset` must be able to be passed again.
-        if not (had_argument and (isinstance(offset, str) or np.ndim(offset))):
+        if not had_argument or np.array_equal(offset, 0):
             written = []
     if exposure is not None and not record.has_exposure:
         logs = [text for text in written if parse_expression(text).is_call("log")]

@@ -101,7 +101,10 @@ def test_classes_counts_and_the_elastic_net(both, options):
     frame = table(options["family"], 1500)
     model, expected, X, dense = both(frame, **options)
     assert_allclose(model.params, expected.params, rtol=1e-6, atol=1e-8)
-    assert figures(model) == pytest.approx(figures(expected), rel=1e-8, nan_ok=True)
+    has_no_hessian = "l2" in options and "solver" in options
+    unknown = ("aic", "bic", "df_resid") * has_no_hessian
+    known = {name: value for name, value in figures(expected).items() if name not in unknown}
+    assert figures(model) == pytest.approx(known, rel=1e-8)
     scores = expected.evaluate(dense, frame["y"], offset=0, weights=1)
     assert model.evaluate(X, frame["y"], offset=0, weights=1) == pytest.approx(scores, nan_ok=True)
     if "cov" in options:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline, CubicSpline
 
-from fastmle import AliasedColumnWarning, InputError, InputWarning, fit
+from fastmle import AliasedColumnWarning, InputError, fit
 from fastmle.data.formula import sample
 from tests.formulas.conftest import people
 from tests.reference import assert_same_fit
@@ -226,12 +226,13 @@ def test_offsets():
     both = linear("y ~ k + offset(log(z))", offset="x")
     assert_allclose(both.predict(FRAME), bare + log_z + x)
     assert_allclose(both.predict(FRAME, offset=1), bare + log_z + 1)
+    assert_allclose(both.predict(FRAME, offset=0), bare)
 
 
 def test_a_transformed_outcome():
     model = linear("log(z) ~ .", FRAME[["x", "z"]])
     assert model.evaluate(FRAME)["rmse"] == pytest.approx(model.sigma)
-    with pytest.warns(InputWarning, match="outcome is 'log"):
+    with pytest.raises(InputError, match="outcome is 'log"):
         model.evaluate(FRAME, "z")
     assert linear("scale(y) ~ scale(x)").coef[0] == pytest.approx(FRAME["x"].corr(FRAME["y"]))
     assert fit(FRAME, "y > 1 ~ x", family="logistic").classes.tolist() == [False, True]
