@@ -1,16 +1,16 @@
-"""The laws that every fit obeys, and each option of `fit`."""
-
-from dataclasses import replace
+"""Fits of arrays against the reference, and each option of `fit`."""
 
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import fastmle
 from bench.timing import extra_memory
 from fastmle import fit
+from fastmle.families import FAMILIES
 from tests import reference
 from tests.reference import assert_same_fit, figures, simulate
 from tests.strategies import LAYOUTS, ONE_PREDICTOR, fittable
@@ -23,7 +23,7 @@ def test_small_fits_reach_rounding_level(p, weighted, shifted, intercept):
     if shifted and p.family != "multinomial":
         options["offset"] = np.sin(np.arange(len(p.y)))
     assert_same_fit(
-        fit(p.X, p.y, family=p.family, **options),
+        fit(p.X, p.y, family=p.family, weight_type="frequency" if weighted else None, **options),
         reference.fit(p.family, p.X, p.y, **options),
         1e-7,
     )
@@ -47,9 +47,11 @@ def test_ridge(p, l2, intercept):
 def test_loglik_is_the_summed_loss(p):
     model, n = fit(p.X, p.y, family=p.family), len(p.y)
     assume(p.family != "tweedie")  # It has none, as in R.
-    if p.family == "gamma":
-        model = replace(model, dispersion=model.deviance / n)
-    assert model.loglik == pytest.approx(model.log_prob(p.X, p.y).sum(), rel=1e-12)
+    each = model.log_prob(p.X, p.y)
+    if p.family == "gamma":  # As in R, its `loglik` is at a dispersion of deviance / n.
+        shape = n / model.deviance
+        each = stats.gamma.logpdf(p.y, shape, scale=model.predict(p.X) / shape)
+    assert model.loglik == pytest.approx(each.sum(), rel=1e-12)
     if p.family == "logistic":
         assert model.loglik == pytest.approx(
             -n * fastmle.log_loss(model.params, p.X, p.y)[0], rel=1e-12
@@ -58,15 +60,6 @@ def test_loglik_is_the_summed_loss(p):
         variance = fastmle.squared_loss(model.params, p.X, p.y)[0]
         assert model.sigma**2 == pytest.approx(variance, rel=1e-12)
         assert model.sigma_unbiased**2 == pytest.approx(variance * n / (n - len(model.params)))
-
-
-@given(fittable(), st.sampled_from(["classical", "hc0", "hc1", "hc3"]))
-def test_weights_equal_repeated_rows(p, cov):
-    assume(cov != "hc3" or p.family in ONE_PREDICTOR)
-    weighted = fit(p.X, p.y, family=p.family, weights=p.weights, cov=cov)
-    repeated = fit(p.X.repeat(p.weights, axis=0), p.y.repeat(p.weights), family=p.family, cov=cov)
-    assert_same_fit(weighted, repeated)
-    assert figures(weighted) == pytest.approx(figures(repeated), rel=1e-9)
 
 
 @given(fittable(), st.sampled_from(["frequency", "precision", "sampling"]))
@@ -95,19 +88,6 @@ def test_scaling_a_column_scales_only_its_parameter(p, power):
     assert model.loglik == pytest.approx(expected.loglik, rel=1e-12, nan_ok=True)
 
 
-@given(fittable(), st.integers(-(10**12), 10**12))
-def test_shifting_a_column_changes_only_the_intercept(p, shift):
-    X = np.round(p.X * 1000)  # Whole numbers shift without rounding.
-    expected = fit(X, p.y, family=p.family)
-    X[:, 0] += shift
-    model = fit(X, p.y, family=p.family)
-    assert_allclose(model.coef, expected.coef, atol=1e-13)
-    own, sign = slice(-X.shape[1], None), 1 if model.thresholds is None else -1
-    assert_allclose(model.stderr[..., own], expected.stderr[..., own], rtol=1e-6)
-    moved = expected.params[..., 0] - sign * shift * expected.coef[..., 0]
-    assert model.params[..., 0] == pytest.approx(moved, rel=1e-8)
-
-
 @given(fittable())
 def test_fitting_a_models_samples_recovers_it(p):
     model, X = fit(p.X, p.y, family=p.family), np.tile(p.X, (20, 1))
@@ -129,9 +109,9 @@ def test_every_layout_gives_the_same_model_and_is_untouched(layout, dtype, famil
     assert_array_equal(given_y, y)
 
 
-@pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("options", [{}, {"solver": "sgd"}, {"cov": "hc3"}])
-def test_a_read_only_memmap_is_not_copied(order, options, family, tmp_path, rng):
+def test_a_read_only_memmap_is_not_copied(options, family, tmp_path, rng):
+    order = "CF"[([*FAMILIES].index(family) + len(options)) % 2]  # Each family meets both.
     options = {"cov": "hc1"} if "cov" in options and family not in ONE_PREDICTOR else options
     X, y = simulate(family, 400_000, 20, rng)
     np.save(tmp_path / "X.npy", X.astype(np.float32, order=order))

@@ -66,7 +66,8 @@ def test_labels_of_one_class_can_be_scored(logistic):
 
 def test_immutable_picklable_and_free_of_data(plain_family, rng):
     X, y = simulate(plain_family, 20_000, 3, rng)
-    model = fit(X, y, family=plain_family, weights=np.ones(len(y)), cluster=np.arange(len(y)) // 2)
+    vectors = {"weights": np.ones(len(y)), "cluster": np.arange(len(y)) // 2}
+    model = fit(X, y, family=plain_family, weight_type="frequency", **vectors)
     assert len(pickle.dumps(model)) < 4000
     for each in (model, pickle.loads(pickle.dumps(model, protocol=4))):
         assert_array_equal(each.interval(X), model.interval(X))

@@ -1,0 +1,151 @@
+"""The families, and the small healthy data sets that the laws start from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from hypothesis import settings
+from hypothesis import strategies as st
+from scipy.special import expit, ndtr
+
+from tests.laws.containers import CONTAINERS
+
+# An example takes a fifth of a second. The quick profile runs two of each property: the simplest
+# case, which is the first of every choice below, and a drawn one. The deep profile runs twelve.
+few_examples = settings(max_examples=2 + settings.default.max_examples // 300)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the laws know of a family. They do not ask the code that they check."""
+
+    draw: Callable  # From a generator and each row's eta to y.
+    n_classes: int = 0
+    power: float | None = None  # If y has units, its variance goes with the mean to this power.
+    takes_exposure: bool = False
+    variants: dict[str, dict] = field(default_factory=dict)  # Its own arguments of `fit`, by name.
+
+
+def _binary(chance, **more):
+    return Traits(lambda rng, eta: rng.random(len(eta)) < chance(eta), n_classes=2, **more)
+
+
+def _log_linear(draw, **more):
+    return Traits(lambda rng, eta: draw(rng, np.exp(eta)), takes_exposure=True, **more)
+
+
+def _likeliest(rng, eta):
+    return (np.outer(eta, [0, 1, -0.5]) + rng.gumbel(size=(len(eta), 3))).argmax(axis=1)
+
+
+TRAITS = {
+    "linear": Traits(lambda rng, eta: rng.normal(eta), power=0),
+    "logistic": _binary(expit, variants={"Firth": {"firth": True}}),
+    "probit": _binary(ndtr),
+    "cloglog": _binary(lambda eta: -np.expm1(-np.exp(eta)), takes_exposure=True),
+    "multinomial": Traits(_likeliest, n_classes=3),
+    "ordinal": Traits(lambda rng, eta: np.digitize(rng.logistic(eta), [-0.7, 0.7]), n_classes=3),
+    "poisson": _log_linear(
+        lambda rng, mean: rng.poisson(mean), power=1, variants={"quasi": {"dispersion": "pearson"}}
+    ),
+    "negative-binomial": _log_linear(
+        lambda rng, mean: rng.poisson(mean * rng.gamma(1, 3, len(mean))),
+        variants={"given theta": {"theta": 2}},
+    ),
+    "gamma": _log_linear(lambda rng, mean: rng.gamma(3, mean / 3), power=2),
+    "tweedie": _log_linear(lambda rng, mean: rng.gamma(rng.poisson(2 * mean), 0.5), power=1.5),
+}
+
+SHAPES_OF_X = {
+    "with an outlier": lambda rng, n: np.append(rng.normal(size=n - 1), 16),
+    "skewed": lambda rng, n: rng.lognormal(0, 0.8, n) - 1,
+    "normal": lambda rng, n: rng.normal(size=n),
+}
+# Every formula has these, and then `z + t`, of which t is 0 or 1.
+TERMS = ["x + g", "x + g + x:g", "ns(x, df=2) + g", "poly(x, 2) + g + z:t"]
+HELD_OUT = {
+    "folds": {"cv": "fold"},
+    "validation": {"validation": "fold == 1"},
+    "validation and refit": {"validation": "fold == 1", "refit": True},
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A recipe for data, and for the arguments that both sides of a law share."""
+
+    family: str
+    seed: int = 0
+    n_rows: int = 240
+    x: str = "with an outlier"
+    terms: str = "x + g"
+    avoids_formula: bool = False  # Where `columns=` can say the same.
+    variant: str = ""
+    weight_type: str | None = None
+    cov: str = "auto"
+    has_exposure: bool = False
+    absorbed: str = ""
+    container: str = "dict"
+    l1_ratio: float = 0.5
+    held_out: str = "folds"
+
+    @property
+    def traits(self):
+        return TRAITS[self.family]
+
+    def columns(self):
+        rng, n_rows = np.random.default_rng(self.seed), self.n_rows
+
+        def balanced(levels):
+            return rng.permutation(np.resize(levels, n_rows))
+
+        # On this grid, x can be shifted by 1.7e9 without rounding.
+        x = np.round(SHAPES_OF_X[self.x](rng, n_rows) * 2**20) / 2**20
+        z, t, g = rng.normal(size=n_rows), balanced([0, 1]), balanced(["a", "b", "c"])
+        firm, fold = balanced(range(5)), balanced([0, 1])
+        years = rng.uniform(0.5, 1.5, n_rows)
+        years /= (np.bincount(fold, years) / np.bincount(fold))[fold]  # Each fold's mean is 1.
+        eta = 0.25 * x - 0.4 * z + 0.3 * t + 0.3 * (g == "b") + 0.1 * firm - 0.6
+        return {
+            "id": np.arange(n_rows),
+            "y": 1 * self.traits.draw(rng, eta + self.has_exposure * np.log(years)),
+            "x": x,
+            "z": z,
+            "t": t,
+            "g": g,
+            "firm": np.array([*"ABCDE"])[firm],
+            "season": balanced(["dry", "wet"]),
+            "site": balanced(range(30)),
+            "fold": fold,
+            "years": years,
+            "w": rng.integers(1, 4, n_rows),
+        }
+
+
+@st.composite
+def cases(draw, family, **fixed):
+    """Cases that `fit` accepts, with the fields in `fixed` as they are given."""
+    traits, chosen = TRAITS[family], {"seed": draw(st.integers(0, 2**32))} | fixed
+
+    def choose(name, first, *others, only_first=False):
+        if name not in chosen:
+            chosen[name] = first if only_first else draw(st.sampled_from([first, *others]))
+        return chosen[name]
+
+    choose("n_rows", 240, 240, 3000)  # A larger fit starts on samples of its rows.
+    choose("x", *SHAPES_OF_X)
+    choose("terms", *TERMS)
+    choose("avoids_formula", False, True)
+    choose("container", *CONTAINERS)
+    choose("has_exposure", False, True, only_first=not traits.takes_exposure)
+    absorbed = choose("absorbed", "", "", "firm", "firm + season", only_first=traits.n_classes > 2)
+    weights = choose("weight_type", None, "frequency", "precision", "sampling")
+    takes_hc3, is_sampled = traits.n_classes < 3 and not absorbed, weights == "sampling"
+    others = ["hc3"] * takes_hc3 + ["classical"] * (not is_sampled)
+    cov = choose("cov", "auto", "hc1", "clustered", *others)
+    refuses_firth = absorbed or is_sampled or cov not in ("auto", "classical")
+    choose("variant", "", *(v for v in traits.variants if v != "Firth" or not refuses_firth))
+    # With a level and a class each free to take a share, a lasso has many answers.
+    choose("l1_ratio", 0.5, 0.0, *[1.0] * (family != "multinomial"))
+    choose("held_out", *HELD_OUT)
+    return Case(family, **chosen)

@@ -1,0 +1,146 @@
+"""One side of a law: data, a call of `fit`, and how to put its answers in common terms."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+import fastmle
+from tests.laws.cases import HELD_OUT, Case
+from tests.laws.containers import CONTAINERS
+
+
+def take(columns, rows):
+    return {name: values[rows] for name, values in columns.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Rows are matched with the other side's by `id`, which is -1 if they are to be left out."""
+
+    case: Case
+    columns: dict
+    options: dict  # Of `fit`.
+    path_options: dict
+    terms: str
+    absorbed: str
+    container: str
+    outcome: str = "y"
+    units: dict = field(default_factory=dict)  # What each column has been multiplied by.
+    arrays: dict = field(default_factory=dict)  # Those of `options` that methods must get again.
+    row_options: dict = field(default_factory=dict)  # For methods that give a result for each row.
+    evaluate_options: dict = field(default_factory=dict)
+    restored: Callable = lambda fitted: fitted  # Each model and path goes through this.
+
+    def but(self, **changes):
+        """A copy, in which any dicts are updated and other fields replaced."""
+        for name, value in changes.items():
+            changes[name] = getattr(self, name) | value if isinstance(value, dict) else value
+        return replace(self, **changes)
+
+    # What is fitted.
+
+    @cached_property
+    def X(self):
+        return CONTAINERS[self.container](self.columns)
+
+    @property
+    def formula(self):
+        if self.case.avoids_formula and not {*"(:"} & {*self.outcome, *self.terms}:
+            return None
+        return f"{self.outcome} ~ {self.terms}" + f" | {self.absorbed}" * bool(self.absorbed)
+
+    def _fitted_by(self, function, options):
+        if not self.formula:
+            options = options | {"columns": self.terms.split(" + ")}
+            options["absorb"] = self.absorbed.split(" + ") if self.absorbed else None
+        return self.restored(function(self.X, self.formula or self.outcome, **options))
+
+    @cached_property
+    def model(self):
+        return self._fitted_by(fastmle.fit, self.options)
+
+    @cached_property
+    def classical(self):
+        """The same with classical errors, which tests of the likelihood need."""
+        errors = self.model.summary().to_dict()["cov"]
+        if errors == "classical" or self.options.get("weight_type") == "sampling":
+            return self
+        return self.but(options={"cov": "classical", "cluster": None})
+
+    @cached_property
+    def smaller(self):
+        """A classical model that is nested in this one: it has no t."""
+        terms = [term for term in self.terms.split(" + ") if "t" not in term.split(":")]
+        return self.classical.but(terms=" + ".join(terms)).model
+
+    @cached_property
+    def path(self):
+        options = self.options | {"cov": "auto", "cluster": None, "firth": False}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The best penalty is at an end of the grid")
+            return self._fitted_by(fastmle.fit_path, options | self.path_options)
+
+    @cached_property
+    def answers(self):
+        """By observer, so that laws which share this side ask it only once."""
+        return {}
+
+    # Units.
+
+    def unit(self, column):
+        return self.units.get(column, 1.0)
+
+    @property
+    def eta_unit(self):
+        """With a log link, y's unit is added to eta as `eta_origin` instead."""
+        return 1.0 if self.case.traits.takes_exposure else self.unit("y")
+
+    @property
+    def eta_origin(self):
+        return np.log(self.unit("y") / self.eta_unit)
+
+    @property
+    def deviance_unit(self):
+        return self.unit("y") ** (2 - (self.case.traits.power or 0))
+
+    def parameter_unit(self, name):
+        return self.eta_unit / np.prod([self.unit(column) for column in name.split(":")])
+
+    # Rows.
+
+    def by_id(self, values, only_fitted=False):
+        """From a value for each row, or each fitted row, to one for each id in order."""
+        ids, values = self.columns["id"], np.asarray(values)
+        ids = ids[ids >= 0] if only_fitted else ids
+        assert len(values) == len(ids), f"There are {len(values)} values for {len(ids)} rows"
+        distinct, firsts = np.unique(ids, return_index=True)
+        return values[firsts[distinct >= 0]]
+
+    def on_rows(self, method, **options):
+        takes = {"exposure", *inspect.signature(method).parameters}
+        return method(self.X, **{k: v for k, v in self.arrays.items() if k in takes} | options)
+
+    def each_row(self, method, **options):
+        return self.by_id(self.on_rows(method, **self.row_options | options))
+
+    @cached_property
+    def few_rows(self):
+        """The same rows on both sides."""
+        return take(self.columns, self.by_id(range(len(self.columns["id"])))[-8:])
+
+
+@lru_cache(maxsize=32)
+def plain(case):
+    """The case as it is. Most laws compare it with a changed copy."""
+    options = {"family": case.family, **case.traits.variants.get(case.variant, {})}
+    options |= {"cluster": "site"} if case.cov == "clustered" else {"cov": case.cov}
+    options |= {"weights": "w", "weight_type": case.weight_type} if case.weight_type else {}
+    options |= {"exposure": "years"} if case.has_exposure else {}
+    path_options = {"alphas": 3, "min_ratio": 0.02, "l1_ratio": case.l1_ratio, "standardize": True}
+    path_options |= HELD_OUT[case.held_out]
+    terms = f"{case.terms} + z + t"
+    return Fit(case, case.columns(), options, path_options, terms, case.absorbed, case.container)

@@ -1,0 +1,366 @@
+"""How to ask for each public attribute and method, and how to compare the answers.
+
+An observer takes a `Fit`, and gives its answer in common terms: in the units of the plain data,
+with rows in the order of their ids, and with parameters, terms and classes by name. An answer is a
+number, an array, text, or a dict of answers. So each value has a label, which is the words of the
+observer's name and of the keys that lead to it, such as `Model.stderr parameter:g g[b]`.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import fastmle
+from tests.laws.containers import new_file
+from tests.laws.fits import plain
+
+# In common terms most values are near 1, so these tolerances are both relative and absolute.
+# A small fit's estimates are at rounding level, which sums and conditioning may raise to this.
+ESTIMATES = 1e-9
+# The manual promises this of standard errors, as the last Hessian is a short step from the optimum.
+ERRORS = 1e-6
+# A path stops when its objective is at rounding level, which leaves the root of that in estimates.
+PATHS = 2e-7
+# `compare` prints four digits, of which the last may round either way.
+PRINTED = 1e-3
+
+
+class Refusal(NamedTuple):
+    """Where an observer must get an InputError. Everywhere else it must get an answer."""
+
+    reason: str
+    applies: Callable
+
+
+def _has(option, value):
+    return lambda fit: fit.options.get(option) == value
+
+
+ABSORBED = Refusal("absorbed effects have no errors or folds", lambda f: f.absorbed)
+CURVED = Refusal("it needs the effects' errors", lambda f: f.absorbed and f.case.family != "linear")
+NO_CLASSES = Refusal("y is a quantity", lambda f: not f.case.traits.n_classes)
+MANY_CLASSES = Refusal("a row has no one mean", lambda f: f.case.traits.n_classes > 2)
+NOT_LINEAR = Refusal("it is for linear models", lambda f: f.case.family != "linear")
+NO_EXPOSURE = Refusal("the family takes none", lambda f: not f.case.traits.takes_exposure)
+QUASI = Refusal("a quasi model has no distribution", _has("dispersion", "pearson"))
+SAMPLED = Refusal("sampling weights give no likelihood", _has("weight_type", "sampling"))
+FIRTH = Refusal("two models' priors differ", _has("firth", True))
+
+
+@dataclass(frozen=True)
+class Observer:
+    ask: Callable
+    tolerance: float = ESTIMATES
+    refusals: tuple[Refusal, ...] = ()
+
+
+def estimate(ask, *refusals):
+    return Observer(ask, ESTIMATES, refusals)
+
+
+def error(ask, *refusals):
+    return Observer(ask, ERRORS, refusals)
+
+
+def on_path(ask):
+    return Observer(ask, PATHS, (ABSORBED,))
+
+
+# Common terms.
+
+
+def log_p(pvalues):
+    """So that small p-values are compared too."""
+    return np.log(np.maximum(pvalues, 1e-300))
+
+
+def over(value, unit):
+    return None if value is None else value / unit
+
+
+def unordered(name):
+    """`g[b]:x` and `x:g[b]` are one parameter."""
+    return ":".join(sorted(name.replace(" ", "").split(":")))
+
+
+def by_parameter(fit, values, has_units=True, model=None):
+    """`values` has parameters on its last axis. Thresholds count as the term `Intercept`."""
+    model = model or fit.model
+    terms = {name: term for term, names in model.terms.items() for name in names}
+    return {
+        f"parameter:{unordered(terms.get(name, 'Intercept'))} [{unordered(name)}]": (
+            values[..., j] / (fit.parameter_unit(name) if has_units else 1)
+        )
+        for j, name in enumerate(model.names[len(model.names) - values.shape[-1] :])
+    }
+
+
+def by_class(model, values):
+    """Where there is a column for each class."""
+    if values.ndim == 1:
+        return values
+    return {f"class:{float(k)}": column for k, column in zip(model.classes, values.T, strict=True)}
+
+
+def in_y(fit, values):
+    return values / fit.unit("y")
+
+
+def etas(fit, **options):
+    """An ordinal model has no intercept, so its etas are measured from its first threshold."""
+    origin = fit.eta_origin if fit.model.thresholds is None else fit.model.thresholds[0]
+    return (fit.each_row(fit.model.linear_predictor, **options) - origin) / fit.eta_unit
+
+
+def means(fit, model):
+    """Or each class's probability."""
+    method = model.predict_proba if fit.case.traits.n_classes else model.predict
+    return by_class(model, in_y(fit, fit.each_row(method)))
+
+
+def with_gain(name, unit=lambda fit: 1):
+    """A measure of fit, and its gain on a smaller model, in which its constants cancel."""
+
+    def ask(fit):
+        value, smaller = (getattr(model, name) / unit(fit) for model in (fit.model, fit.smaller))
+        return {"with-constants": value, "gain": value - smaller}
+
+    return estimate(ask)
+
+
+def of_test(test):
+    return test._asdict() | {"pvalue": log_p(test.pvalue)}
+
+
+def of_table(table, labels, unit=lambda row: 1):
+    """Each row by its labels. Estimates and their errors and bounds are divided by its unit."""
+    answer = {}
+    for cells in zip(*(columns := table.to_dict()).values(), strict=True):
+        row = dict(zip(columns, cells, strict=True))
+        row |= {
+            k: row[k] / unit(row) for k in row.keys() & {"estimate", "stderr", "lower", "upper"}
+        }
+        row |= {"class": float(row["class"])} if "class" in row else {}
+        row["pvalue"] = log_p(row["pvalue"])
+        answer[" ".join(f"{k}:{unordered(str(row.pop(k)))}" for k in labels if k in row)] = row
+    return answer
+
+
+# The observers that take more than a line.
+
+
+def covariances(fit):
+    """Of each parameter with z's. Tests and effects rest on the others."""
+    model = fit.model
+    place = model.params.size - len(model.names) + model.names.index("z")
+    values = model.cov[place].reshape(model.params.shape)
+    return by_parameter(fit, values / fit.parameter_unit("z"))
+
+
+def fixed_effects(fit):
+    """Less the first level's, which holds the intercept."""
+    return {
+        factor: {level: (v - effects[min(effects)]) / fit.eta_unit for level, v in effects.items()}
+        for factor, effects in fit.model.fixed_effects.items()
+    }
+
+
+def summary(fit):
+    facts = (table := fit.model.summary()).to_dict()
+    assert "\nz " in str(table).replace(": z ", "\nz ")
+    shown = {name: facts.get(name) for name in ("cov", "warnings", "adjusted_r2", "f_statistic")}
+    return shown | {name: by_parameter(fit, np.array(facts[name])) for name in ("lower", "stderr")}
+
+
+def tests(fit):
+    x, z, t = (f"{float(1 / fit.parameter_unit(name))!r} * {name}" for name in "xzt")
+    answer = {"z-and-t": of_test(fit.model.test(f"{z} = -0.3", f"{t} + {z} = 0"))}
+    if "x" in fit.model.terms:
+        answer["parameter:x"] = of_test(fit.model.test(f"{x} + {z} = 0", f"{t} + {z} = 0"))
+    return answer
+
+
+def log_prob(fit):
+    """A density is per unit of y. Tweedie's mass at 0 is not."""
+    is_density = fit.by_id(fit.columns["y"]) != 0
+    return fit.each_row(fit.model.log_prob) + is_density * np.log(fit.unit("y"))
+
+
+def evaluate(fit, by=None):
+    n_classes = fit.case.traits.n_classes
+    metrics = ["deviance", *["brier"] * (n_classes > 0), *["auc", "ks"] * (n_classes == 2)]
+    metrics += ["gini", "mae", "actual_over_expected"] * (n_classes < 3)
+    scores = fit.on_rows(fit.model.evaluate, metrics=metrics, by=by, **fit.evaluate_options)
+    units = {"deviance": fit.deviance_unit, "mae": fit.unit("y"), "rmse": fit.unit("y")}
+    scores = scores.to_dict() if by else scores
+    return {k: np.divide(v, units[k]) if k in units else v for k, v in scores.items()}
+
+
+def marginal_effects(fit, variables, **options):
+    table = fit.on_rows(fit.model.marginal_effects, variables=variables, **options)
+    labels = ["season", "variable", "contrast", "class"]
+    return of_table(table, labels, lambda row: fit.unit("y") / fit.unit(row["variable"]))
+
+
+def average_prediction(fit, **options):
+    table = fit.on_rows(fit.model.average_prediction, **options)
+    return of_table(table, ["g", "class"], lambda row: fit.unit("y"))
+
+
+def influence(fit):
+    return {
+        k: fit.by_id(v, only_fitted=True)
+        for k, v in fit.on_rows(fit.model.influence)._asdict().items()
+    }
+
+
+def scored(fit):
+    """By `scorer`, with a column for each class if there are many."""
+    scorer = fit.model.scorer()
+    scores = [scorer(row) for row in pd.DataFrame(fit.few_rows).to_dict("records")]
+    return np.array([[*s.values()] if isinstance(s, dict) else s for s in scores])
+
+
+def queried(fit):
+    """The same by `to_sql`."""
+    sql, names = fit.model.to_sql(table="given"), [*fit.few_rows]
+    selected = ", ".join(sql.values()) if isinstance(sql, dict) else sql
+    rows = zip(*(values.tolist() for values in fit.few_rows.values()), strict=True)
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute(f"CREATE TABLE given ({', '.join(names)})")
+        database.executemany(f"INSERT INTO given VALUES ({', '.join('?' * len(names))})", rows)
+        return np.squeeze(database.execute(f"SELECT {selected} FROM given").fetchall())
+
+
+def reloaded(model):
+    model.save(path := new_file(".json"))
+    return fastmle.load(path)
+
+
+def compared(fit):
+    """Each parameter's printed estimate, and whether it shares its row with the plain fit's."""
+    table = fastmle.compare({"own": fit.model, "plain": plain(fit.case).model})
+    rows = zip(*table.to_dict().values(), strict=True)
+    cells = {unordered(label.split(": ")[-1]): (own, other) for label, own, other in rows if own}
+    own, other = zip(*(cells[unordered(name)] for name in fit.model.names), strict=True)
+    estimates = np.array([float(cell.rstrip("*")) for cell in own])
+    answer = {"shared": by_parameter(fit, np.not_equal(other, ""), False), "n_obs": cells["N"][0]}
+    return answer | by_parameter(fit, estimates)
+
+
+def path_model(fit):
+    """The chosen one's predictions, and facts of the last, which uses the most columns."""
+    facts = {k: getattr(fit.path.model(-1), k) for k in ("n_obs", "df_resid", "edf", "converged")}
+    return facts | {"means": means(fit, fit.path.model())}
+
+
+def _as_it_is(*names):
+    return {
+        f"Model.{name}": estimate(lambda f, name=name: getattr(f.model, name)) for name in names
+    }
+
+
+OBSERVERS = {
+    # Facts and measures of fit.
+    **_as_it_is("family", "power", "n_obs", "n_dropped", "df_resid", "edf", "r2", "theta"),
+    **_as_it_is("converged", "aliased", "separated", "classes"),
+    "Model.formula": estimate(lambda f: f.model.formula == f.formula),
+    "Model.names": estimate(lambda f: by_parameter(f, np.ones(len(f.model.names)), False)),
+    "Model.terms": estimate(
+        lambda f: {f"term:{unordered(k)}": len(v) for k, v in f.model.terms.items()}
+    ),
+    "Model.levels": estimate(lambda f: {f"term:{k}": sorted(v) for k, v in f.model.levels.items()}),
+    "Model.loglik": with_gain("loglik"),
+    "Model.aic": with_gain("aic"),
+    "Model.bic": with_gain("bic"),
+    "Model.deviance": with_gain("deviance", lambda f: f.deviance_unit),
+    "Model.null_deviance": estimate(lambda f: f.model.null_deviance / f.deviance_unit),
+    "Model.dispersion": estimate(lambda f: f.model.dispersion / f.deviance_unit),
+    "Model.sigma": estimate(lambda f: over(f.model.sigma, f.unit("y"))),
+    "Model.sigma_unbiased": estimate(lambda f: over(f.model.sigma_unbiased, f.unit("y"))),
+    # The solver may take another route, but it must end in the same place.
+    "Model.history": estimate(lambda f: f.model.history[-1].objective / f.deviance_unit),
+    "Model.n_iter": estimate(lambda f: f.model.n_iter == len(f.model.history)),
+    "Model.n_passes": estimate(lambda f: f.model.n_passes >= 1),
+    # Parameters.
+    "Model.params": estimate(lambda f: by_parameter(f, f.model.params)),
+    "Model.coef": estimate(lambda f: by_parameter(f, f.model.coef)),
+    "Model.intercept": estimate(lambda f: {"parameter:Intercept": f.model.intercept / f.eta_unit}),
+    "Model.thresholds": estimate(lambda f: {"parameter:Intercept": f.model.thresholds}),
+    "Model.fixed_effects": estimate(fixed_effects),
+    # Inference.
+    "Model.cov": error(covariances),
+    "Model.stderr": error(lambda f: by_parameter(f, f.model.stderr)),
+    "Model.theta_stderr": error(lambda f: f.model.theta_stderr),
+    "Model.statistics": error(lambda f: by_parameter(f, f.model.statistics, False)),
+    "Model.pvalues": error(lambda f: by_parameter(f, log_p(f.model.pvalues), False)),
+    "Model.conf_int": error(lambda f: by_parameter(f, np.moveaxis(f.model.conf_int(0.9), -1, 0))),
+    "Model.summary": error(summary),
+    "Model.test": error(tests),
+    "Model.anova": error(lambda f: of_table(f.model.anova(), ["term"])),
+    "Model.profile_int": error(
+        lambda f: f.on_rows(f.classical.model.profile_int, names="z") / f.parameter_unit("z"),
+        SAMPLED,
+        ABSORBED,
+    ),
+    "lr_test": estimate(
+        lambda f: of_test(fastmle.lr_test(f.smaller, f.classical.model)), SAMPLED, FIRTH
+    ),
+    "compare": Observer(compared, PRINTED),
+    # A result for each row.
+    "Model.linear_predictor": estimate(etas),
+    "Model.predict": estimate(lambda f: in_y(f, f.each_row(f.model.predict))),
+    "Model.linear_predictor exposure=2": estimate(lambda f: etas(f, exposure=2), NO_EXPOSURE),
+    "Model.linear_predictor offset=0": estimate(lambda f: etas(f, offset=0)),
+    "Model.predict_proba": estimate(
+        lambda f: by_class(f.model, f.each_row(f.model.predict_proba)), NO_CLASSES
+    ),
+    "Model.log_prob": estimate(log_prob, QUASI),
+    "Model.sample": estimate(lambda f: in_y(f, f.model.sample(f.few_rows, 0)), QUASI),
+    "Model.interval": error(
+        lambda f: in_y(f, f.each_row(f.model.interval)), MANY_CLASSES, ABSORBED
+    ),
+    "Model.interval observation": error(
+        lambda f: in_y(f, f.each_row(f.model.interval, kind="observation")), NOT_LINEAR, ABSORBED
+    ),
+    "Model.residuals response": estimate(
+        lambda f: by_class(f.model, in_y(f, f.each_row(f.model.residuals)))
+    ),
+    **{
+        f"Model.residuals {kind}": estimate(
+            lambda f, kind=kind: f.each_row(f.model.residuals, kind=kind) / f.deviance_unit**0.5,
+            MANY_CLASSES,
+        )
+        for kind in ("pearson", "deviance")
+    },
+    "Model.influence": error(influence, MANY_CLASSES, ABSORBED, SAMPLED),
+    "Model.scorer": estimate(lambda f: by_class(f.model, in_y(f, scored(f)))),
+    "Model.to_sql": estimate(lambda f: by_class(f.model, in_y(f, queried(f)))),
+    "Model.save": estimate(lambda f: in_y(f, reloaded(f.model).predict(f.few_rows))),
+    # Averages over rows.
+    "Model.evaluate": estimate(evaluate),
+    "Model.evaluate by": estimate(lambda f: evaluate(f, by="season")),
+    "Model.marginal_effects": error(lambda f: marginal_effects(f, [*"xztg"]), CURVED),
+    "Model.marginal_effects by": error(lambda f: marginal_effects(f, "x", by="season"), CURVED),
+    "Model.average_prediction": error(
+        lambda f: average_prediction(f, at={"g": ["a", "c"]}), ABSORBED
+    ),
+    # Paths.
+    "Path.alphas": on_path(lambda f: f.path.alphas * f.eta_unit / f.deviance_unit),
+    "Path.l1_ratio": on_path(lambda f: f.path.l1_ratio),
+    "Path.names": on_path(lambda f: sorted(map(unordered, f.path.names))),
+    "Path.params": on_path(lambda f: by_parameter(f, f.path.params, model=f.path.model(0))),
+    "Path.cv_deviance": on_path(lambda f: f.path.cv_deviance / f.deviance_unit),
+    "Path.cv_stderr": on_path(lambda f: f.path.cv_stderr / f.deviance_unit),
+    "Path.best": on_path(lambda f: f.path.best),
+    "Path.best_1se": on_path(lambda f: f.path.best_1se),
+    "Path.model": on_path(path_model),
+    "Path.summary": on_path(
+        lambda f: {k: f.path.summary()[k] for k in ("nonzero", "r2", "chosen")}
+    ),
+}

@@ -1,0 +1,322 @@
+"""Each law makes two fits that are one model, and every observer must find them the same."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastmle
+from fastmle.families import FAMILIES
+from tests.laws.cases import TERMS, TRAITS, Case, cases, few_examples
+from tests.laws.comparing import Pair, assert_holds, faults
+from tests.laws.containers import CONTAINERS
+from tests.laws.fits import plain, take
+from tests.laws.observers import OBSERVERS, reloaded
+
+LAWS = {}
+
+
+def law(families=lambda traits: True, **fixed):
+    """Register a function from a case's plain fit to a Pair. It may `choose` among values.
+
+    `families` says which it holds for, and `fixed` settles fields of the case.
+    """
+
+    def register(function):
+        names = [name for name, traits in TRAITS.items() if families(traits)]
+        assert names
+        LAWS[function.__name__] = function, names, fixed
+        return function
+
+    return register
+
+
+def has_one_mean(traits):
+    return traits.n_classes < 3
+
+
+def rescaled(fit, **units):
+    return fit.but(columns={k: fit.columns[k] * unit for k, unit in units.items()}, units=units)
+
+
+# Units.
+
+DENSITIES = {
+    "A density is per unit of y": "with-constants loglik, with-constants aic, with-constants bic, "
+    "evaluate log_prob"
+}
+
+
+def intercept_of_log_link(fit):
+    return {"It gains the unit's log": "parameter:Intercept" * fit.case.traits.takes_exposure}
+
+
+# A lasso's grid scales with y. A ridge's is a convention, which does not.
+@law(lambda traits: traits.power not in (None, 1), l1_ratio=1.0)
+def y_in_other_units(fit, choose):
+    return Pair(fit, rescaled(fit, y=choose(1e15, 1e-15)), DENSITIES | intercept_of_log_link(fit))
+
+
+@law(lambda traits: traits.power == 1, l1_ratio=1.0, variant="", weight_type=None, cov="auto")
+def amounts_in_other_units_in_a_model_of_counts(fit, choose):
+    amounts = fit.but(columns={"y": fit.columns["y"] * fit.columns["years"]})
+    exceptions = {
+        "These take y for a count": "loglik, aic, bic, log_prob, sample, dispersion, lr_test, "
+        "profile_int, cooks_distance"
+    }
+    scaled = rescaled(amounts, y=choose(1e15, 1e-15))
+    return Pair(amounts, scaled, exceptions | intercept_of_log_link(fit))
+
+
+@law()
+def columns_in_other_units(fit, choose):
+    unit = choose(1e15, 1e-15)
+    return Pair(fit, rescaled(fit, x=unit, z=1 / unit))
+
+
+@law()
+def a_column_far_from_zero(fit, choose):
+    exceptions = {"It is the value at x = 0": "parameter:Intercept"}
+    if "x:g" in fit.terms:
+        exceptions["They are differences at x = 0, and are penalised there"] = "parameter:g, Path"
+    # Eta is a sum of terms near 1.7e9, where floats are 2.4e-7 apart.
+    return Pair(fit, fit.but(columns={"x": fit.columns["x"] + 1.7e9}), exceptions, tolerance=1e-5)
+
+
+# Weights.
+
+
+def repeated(fit):
+    return take(fit.columns, np.repeat(fit.columns["id"], fit.columns["w"]))
+
+
+@law(weight_type="frequency")
+def weights_are_repeated_rows(fit, choose):
+    options = {k: v for k, v in fit.options.items() if k not in ("weights", "weight_type")}
+    return Pair(replace(fit, columns=repeated(fit), options=options), fit)
+
+
+# As in R, a row of many trials is one row to a spline's knots, and to a sandwich.
+@law(lambda traits: traits.n_classes == 2, weight_type=None, cov="classical", terms=TERMS[1])
+def cbind_is_single_trials(fit, choose):
+    trials = repeated(fit)
+    others = np.random.default_rng(fit.case.seed).permutation(trials["y"])
+    trials["y"] = np.where(np.diff(trials["id"], prepend=-1), trials["y"], others)
+    wins = np.bincount(trials["id"], trials["y"]).astype(int)
+    counts = {"wins": wins, "losses": fit.columns["w"] - wins}
+    exceptions = {
+        "They count rows": "n_obs, df_resid, bic",
+        "A row of trials has another perfect fit, and a binomial coefficient": "with-constants, "
+        "null_deviance, r2, history, cv_deviance, cv_stderr, best_1se, chosen, evaluate deviance",
+        "They are of a row's share of wins": "log_prob, residuals, influence, mae, sample",
+    }
+    grouped = fit.but(columns=counts, outcome="cbind(wins, losses)")
+    return Pair(fit.but(columns=trials), grouped, exceptions)
+
+
+# Subsets. Afterwards, methods get all the rows, and only `evaluate` is told which were fitted.
+
+
+def among_others(fit, **changes):
+    """With more rows, which would change every answer. Some have a level of their own."""
+    rng, n_others = np.random.default_rng(fit.case.seed), 60
+    others = {name: rng.choice(values, n_others) for name, values in fit.columns.items()}
+    others |= {"id": np.full(n_others, -1), "x": others["x"] + 3, "z": 2 * others["z"]}
+    others["g"][:5] = "d"
+    for name, (rows, value) in changes.items():
+        others[name] = others[name].astype(np.result_type(others[name], value))
+        others[name][rows] = value
+    places = rng.integers(len(fit.columns["id"]), size=n_others)
+    columns = {
+        name: np.insert(values.astype(others[name].dtype), places, others[name])
+        for name, values in fit.columns.items()
+    }
+    return fit.but(columns=columns, row_options={"unseen": "nan"})
+
+
+@law()
+def where_is_the_subset(fit, choose):
+    full = among_others(fit)
+    full = full.but(columns={"is_kept": full.columns["id"] >= 0})
+    where = {"where": choose("id >= 0", "is_kept")}
+    return Pair(fit, full.but(options=where, evaluate_options=where))
+
+
+@law()
+def dropping_is_the_subset(fit, choose):
+    fit = fit.but(columns={"y": 1.0 * fit.columns["y"]})  # As a column with a NaN must be.
+    roles = [fit.options.get(role) for role in ("weights", "exposure", "cluster")]
+    names = ["z", "y", *filter(None, roles)]
+    gaps = {name: (np.s_[k :: len(names)], np.nan) for k, name in enumerate(names)}
+    full = among_others(fit, **gaps).but(
+        options={"missing": "drop"},
+        row_options={"missing": "nan"},
+        evaluate_options={"where": "id >= 0"},
+    )
+    assert full.model.n_dropped == (full.columns["id"] < 0).sum()
+    exceptions = {"It counts them": "n_dropped"}
+    if "site" in gaps:
+        exceptions["Their fits keep rows that lack a cluster"] = "gain, lr_test, profile_int, Path"
+    return Pair(fit, full, exceptions)
+
+
+@law(weight_type="frequency")
+def weights_of_zero_are_the_subset(fit, choose):
+    fit = fit.but(options={"weight_type": choose("frequency", "precision")})
+    return Pair(fit, among_others(fit, w=(np.s_[:], 0)))
+
+
+# Absorbed effects.
+
+
+@law(has_one_mean, absorbed="firm + season")
+def absorbed_effects_are_dummies(fit, choose):
+    fit = fit.but(absorbed=choose("firm + season", "firm"))
+    dummies = fit.but(terms=f"{fit.terms} + {fit.absorbed}", absorbed="")
+    exceptions = {
+        "Only one side has them, and `linear_predictor` checks their sum": "fixed_effects, "
+        "parameter:Intercept, parameter:firm, parameter:season, term:firm, term:season",
+        "It tests the terms before the bar": "f_statistic",
+    }
+    return Pair(dummies, fit, exceptions)
+
+
+# Exposures.
+
+
+@law(lambda traits: traits.takes_exposure, has_exposure=True)
+def an_exposure_is_an_offset(fit, choose):
+    other = fit.but(columns={"log_years": np.log(fit.columns["years"])}, options={"exposure": None})
+    in_formula = other.but(terms=f"{fit.terms} + offset(log(years))")
+    return Pair(fit, choose(in_formula, other.but(options={"offset": "log_years"})))
+
+
+@law(lambda traits: traits.power, has_exposure=True, weight_type=None)
+def an_exposure_is_a_weighted_rate(fit, choose):
+    years, power = fit.columns["years"], fit.case.traits.power
+    fit = fit.but(path_options={"standardize": False})  # Its SDs are weighted.
+    rates = fit.but(
+        columns={"y": fit.columns["y"] / years, "w": years ** (2 - power)},
+        options={"exposure": None, "weights": "w", "weight_type": "precision"},
+    )
+    exceptions = {
+        "One is of a rate, and the other of a total": "loglik, aic, bic, log_prob, sample, "
+        "residuals, rmse, scorer, to_sql, save",
+        "Only in all, and in each fold, is the mean exposure 1": "by",
+    }
+    if power != 1:
+        exceptions["They weigh rows by another power of the exposure"] = (
+            "evaluate, marginal_effects, average_prediction, history, Path"
+        )
+    return Pair(fit.but(row_options={"exposure": 1}), rates, exceptions)
+
+
+# Order.
+
+
+@law(terms=TERMS[1])
+def any_reference_level(fit, choose):
+    exceptions = {
+        "They are measured from the reference": "parameter:Intercept, parameter:g, parameter:x, "
+        "parameter:g:x, variable:g"
+    }
+    return Pair(fit, fit.but(options={"reference": {"g": choose("c", "b")}}), exceptions)
+
+
+@law(lambda traits: traits is TRAITS["multinomial"])
+def any_reference_class(fit, choose):
+    exceptions = {
+        "They are measured from the reference, which comes first": "classes, params, coef, "
+        "intercept, cov, stderr, statistics, pvalues, conf_int, summary, test, profile_int, "
+        "compare, linear_predictor, sample"
+    }
+    return Pair(fit, fit.but(outcome=f"factor(y, ref={choose(2, 1)})"), exceptions)
+
+
+@law(terms=TERMS[1])
+def any_order_of_terms(fit, choose):
+    terms = [":".join(term.split(":")[::-1]) for term in fit.terms.split(" + ")]
+    return Pair(fit, fit.but(terms=" + ".join(terms[::-1])))
+
+
+@law()
+def any_order_of_rows(fit, choose):
+    order = np.argsort(fit.columns[choose("y", "g", "x", "w")], kind="stable")[::-1]
+    return Pair(fit, fit.but(columns=take(fit.columns, order)))
+
+
+# Storage.
+
+
+@law(container="dict")
+def any_container(fit, choose):
+    return Pair(fit, fit.but(container=choose(*[*CONTAINERS][1:])))
+
+
+@law(weight_type="precision", container="pandas")
+def arrays_are_columns(fit, choose):
+    fit = fit.but(options={"weight_type": choose("precision", "frequency")})
+    full = among_others(fit)
+    names = {role: fit.options.get(role) for role in ("weights", "exposure")}
+    arrays = {role: full.columns[name] for role, name in names.items() if name}
+    arrays["where"] = full.columns["id"] >= 0
+    exceptions = {}
+    if "exposure" in arrays:
+        exceptions["They are not given the exposure"] = "sample, scorer, to_sql, save, offset=0"
+    return Pair(fit, full.but(options=arrays, arrays=arrays), exceptions)
+
+
+@law()
+def a_saved_model_is_the_model(fit, choose):
+    def restored(fitted):
+        unpickled = pickle.loads(pickle.dumps(fitted))
+        return reloaded(unpickled) if isinstance(fitted, fastmle.Model) else unpickled
+
+    return Pair(fit, fit.but(restored=restored))
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [(name, family) for name in LAWS for family in LAWS[name][1]]
+)
+@few_examples
+@given(st.data())
+def test_law(name, family, data):
+    function, _, fixed = LAWS[name]
+    case = data.draw(cases(family, **fixed))
+    assert_holds(function(plain(case), lambda *values: data.draw(st.sampled_from(values))))
+
+
+# Cases that broke a law, and are seldom drawn.
+@pytest.mark.parametrize(
+    ("function", "case"),
+    [
+        (y_in_other_units, Case("linear", absorbed="firm + season")),
+        (absorbed_effects_are_dummies, Case("poisson", seed=11, n_rows=3000)),
+    ],
+)
+def test_known_case(function, case):
+    assert_holds(function(plain(case), lambda first, *others: first))
+
+
+def test_a_small_change_in_one_cell_is_noticed():
+    fit = plain(Case("linear"))
+    nudged = fit.but(columns={"y": fit.columns["y"] + 0.01 * (fit.columns["id"] == 0)})
+    noticed = {fault.split()[0].rstrip(":") for fault in faults(Pair(fit, nudged))}
+    assert {"Model.stderr", "Model.influence", "Model.to_sql", "Path.params", "lr_test"} <= noticed
+
+
+def test_every_public_name_has_an_observer():
+    public = {
+        f"{owner.__name__}.{name}"
+        for owner in (fastmle.Model, fastmle.Path)
+        for name in [*dir(owner), *owner.__annotations__]
+        if not name.startswith("_")
+    }
+    assert {name.split()[0] for name in OBSERVERS} == public | {"lr_test", "compare"}
+
+
+def test_every_family_has_traits():
+    assert TRAITS.keys() == FAMILIES.keys()

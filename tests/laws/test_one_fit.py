@@ -1,0 +1,71 @@
+"""Laws that are not a pair of fits with the same answers."""
+
+import pickle
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from fastmle import InputError
+from tests.laws.cases import TRAITS, cases, few_examples
+from tests.laws.comparing import Pair, ask, assert_holds
+from tests.laws.containers import new_file
+from tests.laws.fits import plain
+from tests.laws.observers import OBSERVERS, queried, scored
+
+each_family = pytest.mark.parametrize("family", TRAITS)
+
+
+@each_family
+@few_examples
+@given(st.data())
+def test_predict_and_the_scorer_and_sql_agree(family, data):
+    fit = plain(data.draw(cases(family)))
+    n_classes, model = fit.case.traits.n_classes, fit.model
+    expected = (model.predict_proba if n_classes else model.predict)(fit.few_rows)
+    for scores in scored(fit), queried(fit):
+        assert_allclose(scores, expected[:, 1] if n_classes == 2 else expected, rtol=1e-10)
+
+
+@each_family
+@few_examples
+@given(st.data())
+def test_weights_of_no_type_give_only_what_every_type_shares(family, data):
+    untyped = plain(data.draw(cases(family, weight_type=None, variant="", cov="auto")))
+    untyped = untyped.but(options={"weights": "w"})
+    answered = []
+    for name in OBSERVERS.keys() - {"Model.summary"}:  # It says why it has no errors.
+        try:
+            ask(untyped, name)
+        except InputError:
+            continue
+        answered.append(name)
+    assert {"Model.params", "Model.predict"} <= {*answered}
+    for kind in "frequency", "precision":
+        assert_holds(Pair(untyped, untyped.but(options={"weight_type": kind})), answered)
+
+
+@each_family
+@few_examples
+@given(st.data())
+def test_a_saved_model_holds_no_cell_but_levels_and_knots(family, data):
+    fit = plain(data.draw(cases(family)))
+    ids = fit.columns["id"]
+    private = {
+        "salary": 5e4 * np.exp(np.random.default_rng(fit.case.seed + 1).normal(size=len(ids))),
+        "email": [None if i % 3 else f"person{i}@example.org" for i in ids],
+    }
+    fit = fit.but(columns=private, terms=f"{fit.terms} + log(salary) + is_missing(email)")
+    fit.model.save(file := new_file(".json"))
+    stored = file.read_bytes() + pickle.dumps([fit.model, None if fit.absorbed else fit.path])
+
+    assert b"example.org" not in stored
+    columns = fit.columns | {"log(salary)": np.log(private["salary"])}
+    for name in ["y", "z", "years", "salary", "log(salary)", *["x"] * ("ns(" not in fit.terms)]:
+        # A whole number could be anything.
+        for cell in filter(lambda cell: not cell.is_integer(), columns[name].tolist()):
+            forms = repr(cell).encode(), struct.pack("<d", cell), struct.pack(">d", cell)
+            assert not any(form in stored for form in forms), f"It holds {name} = {cell}"
