@@ -8,11 +8,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from scipy.special import expit, ndtr
 
-from tests.laws.containers import CONTAINERS
+from tests.laws.containers import EVERYDAY
 
-# An example takes a fifth of a second. The quick profile runs two of each property: the simplest
-# case, which is the first of every choice below, and a drawn one. The deep profile runs twelve.
-few_examples = settings(max_examples=2 + settings.default.max_examples // 300)
+# An example takes a fifth of a second. So the quick profile runs only the first of each property,
+# which `STARTS` describes, and the deep one runs 30.
+few_examples = settings(max_examples=max(1, settings.default.max_examples // 100))
 
 
 @dataclass(frozen=True)
@@ -122,23 +122,46 @@ class Case:
         }
 
 
-@st.composite
-def cases(draw, family, **fixed):
-    """Cases that `fit` accepts, with the fields in `fixed` as they are given."""
-    traits, chosen = TRAITS[family], {"seed": draw(st.integers(0, 2**32))} | fixed
+# Where each property starts: a family, and the choices of its first example. Between them the quick
+# profile meets every choice. Laws that leave these alone share one fit, and its answers.
+STARTS = {family: {"family": family} for family in TRAITS} | {
+    name: {"family": name.removeprefix("absorbed ")} | first
+    for name, first in {
+        "linear": {"weight_type": "precision", "terms": TERMS[1], "l1_ratio": 1.0},
+        "logistic": {"variant": "Firth", "terms": TERMS[2], "held_out": "validation"},
+        "probit": {"cov": "hc3", "weight_type": "frequency", "container": "Polars", "l1_ratio": 0},
+        "cloglog": {"cov": "clustered", "has_exposure": True, "x": "normal", "terms": TERMS[1]},
+        "multinomial": {"weight_type": "frequency", "terms": TERMS[1], "held_out": "validation"},
+        "ordinal": {"weight_type": "sampling", "x": "skewed", "terms": TERMS[1], "l1_ratio": 0},
+        "poisson": {"has_exposure": True, "avoids_formula": True, "container": "pandas"},
+        "negative-binomial": {"cov": "hc1", "has_exposure": True, "held_out": "validation"},
+        "gamma": {"terms": TERMS[3], "l1_ratio": 1.0, "held_out": "validation and refit"},
+        "tweedie": {"weight_type": "frequency", "container": "Parquet", "l1_ratio": 1.0},
+        "absorbed linear": {"absorbed": "firm + season", "cov": "clustered", "container": "CSV"},
+        "absorbed poisson": {"absorbed": "firm", "n_rows": 3000, "seed": 11, "variant": "quasi"},
+    }.items()
+}
 
-    def choose(name, first, *others, only_first=False):
-        if name not in chosen:
-            chosen[name] = first if only_first else draw(st.sampled_from([first, *others]))
+
+@st.composite
+def cases(draw, start, **allowed):
+    """Cases that `fit` accepts. `allowed` narrows a field to one value, or a list of them."""
+    first, chosen = STARTS[start], {}
+    family, traits = first["family"], TRAITS[first["family"]]
+
+    def choose(name, *values):
+        values = allowed.get(name, [*values])
+        values = values if isinstance(values, list) else [values]
+        chosen[name] = draw(st.sampled_from(sorted(values, key=lambda v: v != first.get(name))))
         return chosen[name]
 
     choose("n_rows", 240, 240, 3000)  # A larger fit starts on samples of its rows.
     choose("x", *SHAPES_OF_X)
     choose("terms", *TERMS)
     choose("avoids_formula", False, True)
-    choose("container", *CONTAINERS)
-    choose("has_exposure", False, True, only_first=not traits.takes_exposure)
-    absorbed = choose("absorbed", "", "", "firm", "firm + season", only_first=traits.n_classes > 2)
+    choose("container", *EVERYDAY)
+    choose("has_exposure", False, *[True] * traits.takes_exposure)
+    absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * (traits.n_classes < 3))
     weights = choose("weight_type", None, "frequency", "precision", "sampling")
     takes_hc3, is_sampled = traits.n_classes < 3 and not absorbed, weights == "sampling"
     others = ["hc3"] * takes_hc3 + ["classical"] * (not is_sampled)
@@ -148,4 +171,4 @@ def cases(draw, family, **fixed):
     # With a level and a class each free to take a share, a lasso has many answers.
     choose("l1_ratio", 0.5, 0.0, *[1.0] * (family != "multinomial"))
     choose("held_out", *HELD_OUT)
-    return Case(family, **chosen)
+    return Case(family, seed=first.get("seed", 0) + draw(st.integers(0, 2**32)), **chosen)

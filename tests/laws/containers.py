@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 import polars as pl
 
+from tests.sources import TABLES
+
 _FOLDER = tempfile.TemporaryDirectory()
 atexit.register(_FOLDER.cleanup)
 
@@ -28,10 +30,26 @@ def _written(write, suffix):
     return container
 
 
-CONTAINERS = {
+def _from_frame(make):
+    def container(columns):
+        (folder := new_file("")).mkdir()
+        return make(pd.DataFrame(columns), folder)
+
+    return container
+
+
+# Any law may draw these. The others are slower, and have a law of their own.
+EVERYDAY = {
     "dict": dict,
     "pandas": pd.DataFrame,
     "Polars": _polars,
     "Parquet": _written(pl.DataFrame.write_parquet, ".parquet"),
     "CSV": _written(pl.DataFrame.write_csv, ".csv"),
+}
+CONTAINERS = EVERYDAY | {
+    name: _from_frame(TABLES[name])
+    for name in [
+        *["pandas nullable", "pandas on Arrow", "Polars in pieces", "Arrow in pieces"],
+        *["DuckDB query", "Polars LazyFrame", "mixed list", "Arrow batches", "Dask frame"],
+    ]
 }

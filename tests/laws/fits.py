@@ -133,14 +133,14 @@ class Fit:
         return take(self.columns, self.by_id(range(len(self.columns["id"])))[-8:])
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def plain(case):
     """The case as it is. Most laws compare it with a changed copy."""
     options = {"family": case.family, **case.traits.variants.get(case.variant, {})}
     options |= {"cluster": "site"} if case.cov == "clustered" else {"cov": case.cov}
     options |= {"weights": "w", "weight_type": case.weight_type} if case.weight_type else {}
     options |= {"exposure": "years"} if case.has_exposure else {}
-    path_options = {"alphas": 3, "min_ratio": 0.02, "l1_ratio": case.l1_ratio, "standardize": True}
+    path_options = {"alphas": 2, "min_ratio": 0.1, "l1_ratio": case.l1_ratio, "standardize": True}
     path_options |= HELD_OUT[case.held_out]
     terms = f"{case.terms} + z + t"
     return Fit(case, case.columns(), options, path_options, terms, case.absorbed, case.container)

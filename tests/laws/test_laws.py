@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fastmle
 from fastmle.families import FAMILIES
-from tests.laws.cases import TERMS, TRAITS, Case, cases, few_examples
+from tests.laws.cases import STARTS, TERMS, TRAITS, Case, cases, few_examples
 from tests.laws.comparing import Pair, assert_holds, faults
 from tests.laws.containers import CONTAINERS
 from tests.laws.fits import plain, take
@@ -19,16 +19,16 @@ from tests.laws.observers import OBSERVERS, reloaded
 LAWS = {}
 
 
-def law(families=lambda traits: True, **fixed):
+def law(families=lambda traits: True, **allowed):
     """Register a function from a case's plain fit to a Pair. It may `choose` among values.
 
-    `families` says which it holds for, and `fixed` settles fields of the case.
+    `families` says which it holds for, and `allowed` narrows fields of the case.
     """
 
     def register(function):
-        names = [name for name, traits in TRAITS.items() if families(traits)]
-        assert names
-        LAWS[function.__name__] = function, names, fixed
+        starts = [name for name, first in STARTS.items() if families(TRAITS[first["family"]])]
+        assert starts
+        LAWS[function.__name__] = function, starts, allowed
         return function
 
     return register
@@ -147,7 +147,8 @@ def where_is_the_subset(fit, choose):
 
 @law()
 def dropping_is_the_subset(fit, choose):
-    fit = fit.but(columns={"y": 1.0 * fit.columns["y"]})  # As a column with a NaN must be.
+    if fit.case.traits.n_classes > 2:  # A column with a NaN is of floats, and names show that.
+        fit = fit.but(columns={"y": 1.0 * fit.columns["y"]})
     roles = [fit.options.get(role) for role in ("weights", "exposure", "cluster")]
     names = ["z", "y", *filter(None, roles)]
     gaps = {name: (np.s_[k :: len(names)], np.nan) for k, name in enumerate(names)}
@@ -163,18 +164,16 @@ def dropping_is_the_subset(fit, choose):
     return Pair(fit, full, exceptions)
 
 
-@law(weight_type="frequency")
+@law(weight_type=["frequency", "precision", "sampling"])
 def weights_of_zero_are_the_subset(fit, choose):
-    fit = fit.but(options={"weight_type": choose("frequency", "precision")})
     return Pair(fit, among_others(fit, w=(np.s_[:], 0)))
 
 
 # Absorbed effects.
 
 
-@law(has_one_mean, absorbed="firm + season")
+@law(has_one_mean, absorbed=["firm + season", "firm"])
 def absorbed_effects_are_dummies(fit, choose):
-    fit = fit.but(absorbed=choose("firm + season", "firm"))
     dummies = fit.but(terms=f"{fit.terms} + {fit.absorbed}", absorbed="")
     exceptions = {
         "Only one side has them, and `linear_predictor` checks their sum": "fixed_effects, "
@@ -251,14 +250,14 @@ def any_order_of_rows(fit, choose):
 # Storage.
 
 
-@law(container="dict")
+@law()
 def any_container(fit, choose):
-    return Pair(fit, fit.but(container=choose(*[*CONTAINERS][1:])))
+    others = [name for name in CONTAINERS if name != fit.container]
+    return Pair(fit, fit.but(container=choose(*others)))
 
 
-@law(weight_type="precision", container="pandas")
+@law(weight_type=["frequency", "precision", "sampling"])
 def arrays_are_columns(fit, choose):
-    fit = fit.but(options={"weight_type": choose("precision", "frequency")})
     full = among_others(fit)
     names = {role: fit.options.get(role) for role in ("weights", "exposure")}
     arrays = {role: full.columns[name] for role, name in names.items() if name}
@@ -279,26 +278,21 @@ def a_saved_model_is_the_model(fit, choose):
 
 
 @pytest.mark.parametrize(
-    ("name", "family"), [(name, family) for name in LAWS for family in LAWS[name][1]]
+    ("start", "name"),
+    [(start, name) for start in STARTS for name in LAWS if start in LAWS[name][1]],
 )
 @few_examples
 @given(st.data())
-def test_law(name, family, data):
-    function, _, fixed = LAWS[name]
-    case = data.draw(cases(family, **fixed))
-    assert_holds(function(plain(case), lambda *values: data.draw(st.sampled_from(values))))
+def test_law(start, name, data):
+    function, starts, allowed = LAWS[name]
 
+    def choose(*values):
+        """In turn, each start has another value first."""
+        return values[
+            (starts.index(start) + data.draw(st.integers(0, len(values) - 1))) % len(values)
+        ]
 
-# Cases that broke a law, and are seldom drawn.
-@pytest.mark.parametrize(
-    ("function", "case"),
-    [
-        (y_in_other_units, Case("linear", absorbed="firm + season")),
-        (absorbed_effects_are_dummies, Case("poisson", seed=11, n_rows=3000)),
-    ],
-)
-def test_known_case(function, case):
-    assert_holds(function(plain(case), lambda first, *others: first))
+    assert_holds(function(plain(data.draw(cases(start, **allowed))), choose))
 
 
 def test_a_small_change_in_one_cell_is_noticed():

@@ -10,31 +10,31 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import InputError
-from tests.laws.cases import TRAITS, cases, few_examples
+from tests.laws.cases import STARTS, cases, few_examples
 from tests.laws.comparing import Pair, ask, assert_holds
 from tests.laws.containers import new_file
 from tests.laws.fits import plain
 from tests.laws.observers import OBSERVERS, queried, scored
 
-each_family = pytest.mark.parametrize("family", TRAITS)
+each_start = pytest.mark.parametrize("start", STARTS)
 
 
-@each_family
+@each_start
 @few_examples
 @given(st.data())
-def test_predict_and_the_scorer_and_sql_agree(family, data):
-    fit = plain(data.draw(cases(family)))
+def test_predict_and_the_scorer_and_sql_agree(start, data):
+    fit = plain(data.draw(cases(start)))
     n_classes, model = fit.case.traits.n_classes, fit.model
     expected = (model.predict_proba if n_classes else model.predict)(fit.few_rows)
     for scores in scored(fit), queried(fit):
         assert_allclose(scores, expected[:, 1] if n_classes == 2 else expected, rtol=1e-10)
 
 
-@each_family
+@each_start
 @few_examples
 @given(st.data())
-def test_weights_of_no_type_give_only_what_every_type_shares(family, data):
-    untyped = plain(data.draw(cases(family, weight_type=None, variant="", cov="auto")))
+def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
+    untyped = plain(data.draw(cases(start, weight_type=None, variant="", cov="auto")))
     untyped = untyped.but(options={"weights": "w"})
     answered = []
     for name in OBSERVERS.keys() - {"Model.summary"}:  # It says why it has no errors.
@@ -48,11 +48,11 @@ def test_weights_of_no_type_give_only_what_every_type_shares(family, data):
         assert_holds(Pair(untyped, untyped.but(options={"weight_type": kind})), answered)
 
 
-@each_family
+@each_start
 @few_examples
 @given(st.data())
-def test_a_saved_model_holds_no_cell_but_levels_and_knots(family, data):
-    fit = plain(data.draw(cases(family)))
+def test_a_saved_model_holds_no_cell_but_levels_and_knots(start, data):
+    fit = plain(data.draw(cases(start)))
     ids = fit.columns["id"]
     private = {
         "salary": 5e4 * np.exp(np.random.default_rng(fit.case.seed + 1).normal(size=len(ids))),
