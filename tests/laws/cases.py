@@ -63,6 +63,7 @@ SHAPES_OF_X = {
 }
 # Every formula has these, and then `z + t`, of which t is 0 or 1.
 TERMS = ["x + g", "x + g + x:g", "ns(x, df=2) + g", "poly(x, 2) + g + z:t"]
+WEIGHT_TYPES = ["frequency", "precision", "sampling"]
 HELD_OUT = {
     "folds": {"cv": "fold"},
     "validation": {"validation": "fold == 1"},
@@ -162,7 +163,7 @@ def cases(draw, start, **allowed):
     choose("container", *EVERYDAY)
     choose("has_exposure", False, *[True] * traits.takes_exposure)
     absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * (traits.n_classes < 3))
-    weights = choose("weight_type", None, "frequency", "precision", "sampling")
+    weights = choose("weight_type", None, *WEIGHT_TYPES)
     takes_hc3, is_sampled = traits.n_classes < 3 and not absorbed, weights == "sampling"
     others = ["hc3"] * takes_hc3 + ["classical"] * (not is_sampled)
     cov = choose("cov", "auto", "hc1", "clustered", *others)

@@ -63,13 +63,19 @@ class Fit:
     def model(self):
         return self._fitted_by(fastmle.fit, self.options)
 
+    @property
+    def _unclustered(self):
+        """Options that keep the same rows, though some were dropped for lack of a cluster."""
+        drops = self.options.get("cluster") and self.options.get("missing") == "drop"
+        return self.options | {"cluster": None} | ({"where": "site >= 0"} if drops else {})
+
     @cached_property
     def classical(self):
         """The same with classical errors, which tests of the likelihood need."""
         errors = self.model.summary().to_dict()["cov"]
         if errors == "classical" or self.options.get("weight_type") == "sampling":
             return self
-        return self.but(options={"cov": "classical", "cluster": None})
+        return self.but(options=self._unclustered | {"cov": "classical"})
 
     @cached_property
     def smaller(self):
@@ -79,7 +85,7 @@ class Fit:
 
     @cached_property
     def path(self):
-        options = self.options | {"cov": "auto", "cluster": None, "firth": False}
+        options = self._unclustered | {"cov": "auto", "firth": False}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The best penalty is at an end of the grid")
             return self._fitted_by(fastmle.fit_path, options | self.path_options)
@@ -120,17 +126,27 @@ class Fit:
         distinct, firsts = np.unique(ids, return_index=True)
         return values[firsts[distinct >= 0]]
 
-    def on_rows(self, method, **options):
+    def _arrays_for(self, method):
         takes = {"exposure", *inspect.signature(method).parameters}
-        return method(self.X, **{k: v for k, v in self.arrays.items() if k in takes} | options)
+        return {role: values for role, values in self.arrays.items() if role in takes}
+
+    def on_rows(self, method, **options):
+        return method(self.X, **self._arrays_for(method) | options)
 
     def each_row(self, method, **options):
         return self.by_id(self.on_rows(method, **self.row_options | options))
 
     @cached_property
+    def _few(self):
+        return self.by_id(range(len(self.columns["id"])))[-8:]
+
+    @property
     def few_rows(self):
         """The same rows on both sides."""
-        return take(self.columns, self.by_id(range(len(self.columns["id"])))[-8:])
+        return take(self.columns, self._few)
+
+    def on_few_rows(self, method, **options):
+        return method(self.few_rows, **take(self._arrays_for(method), self._few) | options)
 
 
 @lru_cache(maxsize=64)

@@ -124,11 +124,11 @@ def means(fit, model):
 
 
 def with_gain(name, unit=lambda fit: 1):
-    """A measure of fit, and its gain on a smaller model, in which its constants cancel."""
+    """A measure of fit, and its gain a row on a smaller model, in which its constants cancel."""
 
     def ask(fit):
         value, smaller = (getattr(model, name) / unit(fit) for model in (fit.model, fit.smaller))
-        return {"with-constants": value, "gain": value - smaller}
+        return {"with-constants": value, "gain": (value - smaller) / fit.case.n_rows}
 
     return estimate(ask)
 
@@ -321,7 +321,9 @@ OBSERVERS = {
         lambda f: by_class(f.model, f.each_row(f.model.predict_proba)), NO_CLASSES
     ),
     "Model.log_prob": estimate(log_prob, QUASI),
-    "Model.sample": estimate(lambda f: in_y(f, f.model.sample(f.few_rows, 0)), QUASI),
+    "Model.sample": estimate(
+        lambda f: in_y(f, f.on_few_rows(f.model.sample, random_state=0)), QUASI
+    ),
     "Model.interval": error(
         lambda f: in_y(f, f.each_row(f.model.interval)), MANY_CLASSES, ABSORBED
     ),
@@ -341,7 +343,7 @@ OBSERVERS = {
     "Model.influence": error(influence, MANY_CLASSES, ABSORBED, SAMPLED),
     "Model.scorer": estimate(lambda f: by_class(f.model, in_y(f, scored(f)))),
     "Model.to_sql": estimate(lambda f: by_class(f.model, in_y(f, queried(f)))),
-    "Model.save": estimate(lambda f: in_y(f, reloaded(f.model).predict(f.few_rows))),
+    "Model.save": estimate(lambda f: in_y(f, f.on_few_rows(reloaded(f.model).predict))),
     # Averages over rows.
     "Model.evaluate": estimate(evaluate),
     "Model.evaluate by": estimate(lambda f: evaluate(f, by="season")),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fastmle
 from fastmle.families import FAMILIES
-from tests.laws.cases import STARTS, TERMS, TRAITS, Case, cases, few_examples
+from tests.laws.cases import STARTS, TERMS, TRAITS, WEIGHT_TYPES, Case, cases, few_examples
 from tests.laws.comparing import Pair, assert_holds, faults
 from tests.laws.containers import CONTAINERS
 from tests.laws.fits import plain, take
@@ -158,13 +158,10 @@ def dropping_is_the_subset(fit, choose):
         evaluate_options={"where": "id >= 0"},
     )
     assert full.model.n_dropped == (full.columns["id"] < 0).sum()
-    exceptions = {"It counts them": "n_dropped"}
-    if "site" in gaps:
-        exceptions["Their fits keep rows that lack a cluster"] = "gain, lr_test, profile_int, Path"
-    return Pair(fit, full, exceptions)
+    return Pair(fit, full, {"It counts them": "n_dropped"})
 
 
-@law(weight_type=["frequency", "precision", "sampling"])
+@law(weight_type=WEIGHT_TYPES)
 def weights_of_zero_are_the_subset(fit, choose):
     return Pair(fit, among_others(fit, w=(np.s_[:], 0)))
 
@@ -256,7 +253,7 @@ def any_container(fit, choose):
     return Pair(fit, fit.but(container=choose(*others)))
 
 
-@law(weight_type=["frequency", "precision", "sampling"])
+@law(weight_type=WEIGHT_TYPES)
 def arrays_are_columns(fit, choose):
     full = among_others(fit)
     names = {role: fit.options.get(role) for role in ("weights", "exposure")}
@@ -264,7 +261,7 @@ def arrays_are_columns(fit, choose):
     arrays["where"] = full.columns["id"] >= 0
     exceptions = {}
     if "exposure" in arrays:
-        exceptions["They are not given the exposure"] = "sample, scorer, to_sql, save, offset=0"
+        exceptions["They are not given the exposure"] = "scorer, to_sql, offset=0"
     return Pair(fit, full.but(options=arrays, arrays=arrays), exceptions)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import InputError
-from tests.laws.cases import STARTS, cases, few_examples
+from tests.laws.cases import STARTS, WEIGHT_TYPES, cases, few_examples
 from tests.laws.comparing import Pair, ask, assert_holds
 from tests.laws.containers import new_file
 from tests.laws.fits import plain
@@ -44,8 +44,13 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
             continue
         answered.append(name)
     assert {"Model.params", "Model.predict"} <= {*answered}
-    for kind in "frequency", "precision":
-        assert_holds(Pair(untyped, untyped.but(options={"weight_type": kind})), answered)
+    unknown = ["stderr", "pvalue", "lower", "upper"]
+    for name in answered:
+        for label, value in ask(untyped, name).items():
+            assert label.split()[-1] not in unknown or np.isnan(value), label
+    exceptions = {"They are NaN": ", ".join(unknown), "It counts the rows": "n_obs"}
+    typed = untyped.but(options={"weight_type": data.draw(st.sampled_from(WEIGHT_TYPES))})
+    assert_holds(Pair(untyped, typed, exceptions), answered)
 
 
 @each_start
@@ -66,6 +71,6 @@ def test_a_saved_model_holds_no_cell_but_levels_and_knots(start, data):
     columns = fit.columns | {"log(salary)": np.log(private["salary"])}
     for name in ["y", "z", "years", "salary", "log(salary)", *["x"] * ("ns(" not in fit.terms)]:
         # A whole number could be anything.
-        for cell in filter(lambda cell: not cell.is_integer(), columns[name].tolist()):
+        for cell in filter(lambda cell: cell % 1, columns[name].tolist()):
             forms = repr(cell).encode(), struct.pack("<d", cell), struct.pack(">d", cell)
             assert not any(form in stored for form in forms), f"It holds {name} = {cell}"
