@@ -81,6 +81,15 @@ class _Scored(NamedTuple):
         weights = self.exposures if self.weights is None else self.weights * self.exposures
         return _Scored(self.log_rates, self.y / self.exposures, weights)
 
+    def as_trials(self) -> "_Scored":
+        """Each share as a win and a loss, weighted by their parts of it."""
+        if ((self.y == 0) | (self.y == 1)).all():
+            return self
+        both = self.at(np.tile(np.arange(len(self.y)), 2))
+        parts = np.concatenate([self.y, 1.0 - self.y])
+        weights = parts if both.weights is None else both.weights * parts
+        return both._replace(y=np.repeat([1.0, 0.0], len(self.y)), weights=weights)
+
 
 def _by_group(
     function: Callable[["Model", _Scored], Any], needs_rates: bool, data: NewData
@@ -146,7 +155,9 @@ def _tally(names: Sequence[str], most: float, model: "Model", scored: _Scored) -
         rates = scored.as_rates()
         is_ranked = rates is scored and "by_score" in sums
         sums["by_rate"] = sums["by_score"] if is_ranked else _ranked(*rates[:3], most)
-        sums["by_y"] = _ranked(rates.y.astype(np.float64), rates.y, rates.weights, most)
+        # A perfect ranking sets a row's wins apart from its losses.
+        best = scored.as_trials().as_rates() if isinstance(family, Binary) else rates
+        sums["by_y"] = _ranked(best.y.astype(np.float64), best.y, best.weights, most)
     return _Tally(sums)
 
 
