@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastmle.data.readers.opening import is_stream
+from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.weights import require_stated
 from fastmle.errors import InputError
 from fastmle.families import Family
@@ -16,11 +17,13 @@ from fastmle.model.reading import with_weights
 from fastmle.model.record import full_params, refuse_absorbed
 from fastmle.model.reread import reread
 from fastmle.model.rows import NewData, joined, reduce_rows
-from fastmle.solvers.cholesky import Cholesky
+from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.support.checks import require_choice
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
+
+_MOST_WHITENINGS = 4
 
 
 class Influence(NamedTuple):
@@ -103,8 +106,14 @@ def _bread(data: NewData) -> Uncertainty:
         )
     with reread(data, "influence") as objective:
         coordinates = objective.coordinates
-        params = coordinates.from_centred(coordinates.centre(full_params(model)))
-        cholesky = Cholesky(replace(objective, expected=True).evaluate(params, hessian=True))
+        centred = coordinates.centre(full_params(model))
+        # The inverse for nearly dependent columns is mostly rounding, until they are whitened.
+        for attempt in range(_MOST_WHITENINGS + 1):
+            expected = replace(objective, coordinates=coordinates, expected=True)
+            cholesky = Cholesky(expected.evaluate(coordinates.from_centred(centred), hessian=True))
+            if cholesky.amplification <= WELL_CONDITIONED or attempt == _MOST_WHITENINGS:
+                break
+            coordinates = coordinates.whitened(cholesky.whitening(is_sparse(data.X)))
     root, separating = coordinates.centred(cholesky.root), errors.separating if errors else None
     return Uncertainty(
         "classical", root, coordinates.shift, coordinates.free, (), separating, None, None
