@@ -15,6 +15,11 @@ from tests.laws.containers import EVERYDAY
 few_examples = settings(max_examples=max(1, settings.default.max_examples // 100))
 
 
+def thinned(starts, turn=0):
+    """A third of them under the quick profile, for laws that hardly depend on the family."""
+    return starts if few_examples.max_examples > 1 else starts[turn % 3 :: 3]
+
+
 @dataclass(frozen=True)
 class Traits:
     """What the laws know of a family. They do not ask the code that they check."""

@@ -245,8 +245,11 @@ def reloaded(model):
 def compared(fit):
     """Each parameter's printed estimate, and whether it shares its row with the plain fit's."""
     table = fastmle.compare({"own": fit.model, "plain": plain(fit.case).model})
-    rows = zip(*table.to_dict().values(), strict=True)
-    cells = {unordered(label.split(": ")[-1]): (own, other) for label, own, other in rows if own}
+    cells = {
+        unordered(label.split(": ")[-1].split(", against ")[0]): (own, other)
+        for label, own, other in zip(*table.to_dict().values(), strict=True)
+        if own
+    }
     own, other = zip(*(cells[unordered(name)] for name in fit.model.names), strict=True)
     estimates = np.array([float(cell.rstrip("*")) for cell in own])
     answer = {"shared": by_parameter(fit, np.not_equal(other, ""), False), "n_obs": cells["N"][0]}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fastmle
 from fastmle.families import FAMILIES
-from tests.laws.cases import STARTS, TERMS, TRAITS, WEIGHT_TYPES, Case, cases, few_examples
+from tests.laws.cases import STARTS, TERMS, TRAITS, WEIGHT_TYPES, Case, cases, few_examples, thinned
 from tests.laws.comparing import Pair, assert_holds, faults
 from tests.laws.containers import CONTAINERS
 from tests.laws.fits import plain, take
@@ -19,7 +19,7 @@ from tests.laws.observers import OBSERVERS, reloaded
 LAWS = {}
 
 
-def law(families=lambda traits: True, **allowed):
+def law(families=lambda traits: True, *, is_thinned=False, **allowed):
     """Register a function from a case's plain fit to a Pair. It may `choose` among values.
 
     `families` says which it holds for, and `allowed` narrows fields of the case.
@@ -28,7 +28,11 @@ def law(families=lambda traits: True, **allowed):
     def register(function):
         starts = [name for name, first in STARTS.items() if families(TRAITS[first["family"]])]
         assert starts
-        LAWS[function.__name__] = function, starts, allowed
+        LAWS[function.__name__] = (
+            function,
+            thinned(starts, len(LAWS)) if is_thinned else starts,
+            allowed,
+        )
         return function
 
     return register
@@ -161,7 +165,7 @@ def dropping_is_the_subset(fit, choose):
     return Pair(fit, full, {"It counts them": "n_dropped"})
 
 
-@law(weight_type=WEIGHT_TYPES)
+@law(is_thinned=True, weight_type=WEIGHT_TYPES)
 def weights_of_zero_are_the_subset(fit, choose):
     return Pair(fit, among_others(fit, w=(np.s_[:], 0)))
 
@@ -247,13 +251,13 @@ def any_order_of_rows(fit, choose):
 # Storage.
 
 
-@law()
+@law(is_thinned=True)
 def any_container(fit, choose):
     others = [name for name in CONTAINERS if name != fit.container]
     return Pair(fit, fit.but(container=choose(*others)))
 
 
-@law(weight_type=WEIGHT_TYPES)
+@law(is_thinned=True, weight_type=WEIGHT_TYPES)
 def arrays_are_columns(fit, choose):
     full = among_others(fit)
     names = {role: fit.options.get(role) for role in ("weights", "exposure")}
@@ -265,7 +269,7 @@ def arrays_are_columns(fit, choose):
     return Pair(fit, full.but(options=arrays, arrays=arrays), exceptions)
 
 
-@law()
+@law(is_thinned=True)
 def a_saved_model_is_the_model(fit, choose):
     def restored(fitted):
         unpickled = pickle.loads(pickle.dumps(fitted))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import InputError
-from tests.laws.cases import STARTS, WEIGHT_TYPES, cases, few_examples
+from tests.laws.cases import STARTS, WEIGHT_TYPES, cases, few_examples, thinned
 from tests.laws.comparing import Pair, ask, assert_holds
 from tests.laws.containers import new_file
 from tests.laws.fits import plain
@@ -30,7 +30,7 @@ def test_predict_and_the_scorer_and_sql_agree(start, data):
         assert_allclose(scores, expected[:, 1] if n_classes == 2 else expected, rtol=1e-10)
 
 
-@each_start
+@pytest.mark.parametrize("start", thinned([*STARTS]))
 @few_examples
 @given(st.data())
 def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
@@ -44,10 +44,11 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
             continue
         answered.append(name)
     assert {"Model.params", "Model.predict"} <= {*answered}
-    unknown = ["stderr", "pvalue", "lower", "upper"]
+    has_dispersion = untyped.case.traits.power not in (None, 1)
+    unknown = ["stderr", "pvalue", "lower", "upper", *["log_prob"] * has_dispersion]
     for name in answered:
         for label, value in ask(untyped, name).items():
-            assert label.split()[-1] not in unknown or np.isnan(value), label
+            assert label.split()[-1] not in unknown or np.isnan(value).all(), label
     exceptions = {"They are NaN": ", ".join(unknown), "It counts the rows": "n_obs"}
     typed = untyped.but(options={"weight_type": data.draw(st.sampled_from(WEIGHT_TYPES))})
     assert_holds(Pair(untyped, typed, exceptions), answered)
