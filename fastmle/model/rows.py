@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastmle.data.formula.syntax import Node, quoted
-from fastmle.data.readers.opening import open_table
+from fastmle.data.readers.opening import open_table, with_missing_values
 from fastmle.data.readers.table import Table, find_name
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.weights import sum_weights
@@ -81,6 +81,7 @@ class NewData:
     proviso: Proviso | None = None
     watched: Sequence[Node] = ()  # As for Matcher.
     keep: Sequence[str] = ()  # Columns of files that are to be passed through.
+    by_row: bool = True  # Whether each row gets a result, and not only a share in a total.
     partition: int | None = None  # On Dask, a number that no other task of the same call has.
 
     def has_column(self, name: str) -> bool:
@@ -112,6 +113,7 @@ class NewData:
             self.written_offset,
             self.screen,
             self.watched,
+            self.by_row,
         )
         X = self.X if self.table is None else self.table
         return matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure)
@@ -203,6 +205,7 @@ def new_data(
     """Every row of X, with the offset and exposure that are given or else the fit's own."""
     require_choice("missing", missing or "raise", ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
+    X = with_missing_values(X, model._record.sample.missing_values)
     terms, example = model._terms, X
     if is_dask(X):
         from fastmle.data.sources.dask.align import sample_of
@@ -238,7 +241,7 @@ def reduce_rows(
     and become the chunks of a lazy array.
     """
     if not is_dask(data.X):
-        return function(data)
+        return function(replace(data, by_row=False) if plus else data)
     from fastmle.data.sources.dask.predict import lazily, total
 
     if data.proviso and function is not _count_rows:  # No one partition can tell.
