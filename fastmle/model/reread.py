@@ -26,9 +26,7 @@ from fastmle.passes.request import Request, Sums
 
 def _blocks(data: NewData) -> Iterator[Block]:
     for eta, y, weights, rows in outcomes(data):
-        vectors = {**rows.block.vectors, "y": y, "eta": eta} | (
-            {} if weights is None else {"weights": weights}
-        )
+        vectors = {**rows.block.vectors, "y": y} | ({} if weights is None else {"weights": weights})
         block, some = Block(rows.block.design, vectors), counted_rows(eta, weights)
         block = (
             block
@@ -36,7 +34,9 @@ def _blocks(data: NewData) -> Iterator[Block]:
             else Block(block.design.keep(some), block.vectors_at(some))
         )
         if block.n_rows:
-            yield block
+            # A spilled vector has one number a row, and eta may have one for each class.
+            deviances = data.model._family.deviances(eta[some], block.y)
+            yield Block(block.design, {**block.vectors, "deviances": deviances})
 
 
 def _plus(plus: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
@@ -96,16 +96,14 @@ class Reread:
         raise InputError("Sums over X overflow. Rescale its columns, and fit again.")
 
 
-def _figures(family: Any, block: Block) -> np.ndarray:
+def _figures(block: Block) -> np.ndarray:
     weights = np.ones(block.n_rows) if block.weights is None else block.weights
-    return np.array(
-        [block.n_rows, weights.sum(), weights @ family.deviances(block.vectors["eta"], block.y)]
-    )
+    return np.array([block.n_rows, weights.sum(), weights @ block.vectors["deviances"]])
 
 
 def _require_fitted_rows(source: Reread, what: str) -> None:
     model = source.data.model
-    found = source.total(partial(_figures, model._family))
+    found = source.total(_figures)
     n_rows, weight, deviance = (0, 0, 0) if found is None else found.tolist()
     n_obs = weight if model._record.weight_type == "frequency" else n_rows
     slack = 1e-12 * model.null_deviance
