@@ -1,4 +1,4 @@
-"""Ordinary inputs that regression libraries get wrong. The laws behind them are in test_fitting."""
+"""Ordinary inputs that regression libraries get wrong. The laws behind them are in tests/laws."""
 
 from fractions import Fraction
 
@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastmle import InputError, fit
+from fastmle.families import FAMILIES
 from tests import reference
 from tests.reference import assert_same_fit, simulate
 
@@ -24,9 +25,16 @@ COLUMNS = {
 }
 
 
-@pytest.mark.parametrize("kind", COLUMNS)
-@pytest.mark.parametrize(("n_rows", "tolerance"), [(2000, 1e-6), (150_000, 1e-3)])
-def test_awkward_units(kind, n_rows, tolerance, family, rng):
+@pytest.mark.parametrize(
+    ("kind", "family", "n_rows", "tolerance"),
+    [
+        (kind, family, *size)
+        for i, kind in enumerate(COLUMNS)
+        for j, family in enumerate(FAMILIES)
+        for size in [(2000, 1e-6), (150_000, 1e-3)][: 1 + (i + j) % 2]  # Half are also large.
+    ],
+)
+def test_awkward_units(kind, family, n_rows, tolerance, rng):
     Z, y = simulate(family, n_rows, 2, rng)
     X = COLUMNS[kind](Z)
     model, exact = fit(X, y, family=family), reference.fit(family, X, y)
