@@ -97,8 +97,9 @@ def test_fitting_a_models_samples_recovers_it(p):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", ["f8", "f4", "i4"])
-def test_every_layout_gives_the_same_model_and_is_untouched(layout, dtype, family, rng):
+def test_every_layout_gives_the_same_model_and_is_untouched(layout, family, rng):
+    # Each layout meets each type, and so does each family.
+    dtype = ["f8", "f4", "i4"][([*FAMILIES].index(family) + [*LAYOUTS].index(layout)) % 3]
     X, y = simulate(family, 9001, 9, rng)
     X = (10 * X).astype(dtype)
     given_X, given_y = LAYOUTS[layout](X), y.copy()

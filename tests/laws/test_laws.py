@@ -254,6 +254,7 @@ def any_order_of_rows(fit, choose):
 @law(is_thinned=True)
 def any_container(fit, choose):
     others = [name for name in CONTAINERS if name != fit.container]
+    others = [name for name in others if not (fit.absorbed and "Dask" in name)]  # It is refused.
     return Pair(fit, fit.but(container=choose(*others)))
 
 
@@ -294,6 +295,18 @@ def test_law(start, name, data):
         ]
 
     assert_holds(function(plain(data.draw(cases(start, **allowed))), choose))
+
+
+# Cases that broke a law, and that no start leads to.
+@pytest.mark.parametrize(
+    ("function", "case"),
+    [
+        (y_in_other_units, Case("linear", absorbed="firm")),
+        (y_in_other_units, Case("linear", absorbed="firm + season")),
+    ],
+)
+def test_known_case(function, case):
+    assert_holds(function(plain(case), lambda first, *others: first))
 
 
 def test_a_small_change_in_one_cell_is_noticed():
