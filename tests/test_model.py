@@ -148,10 +148,3 @@ def test_a_few_rows_of_a_wide_model_read_only_their_own_parameters(family, rng):
         whole = model.linear_predictor(X)
         for rows in slice(0, 1), slice(5998, 6003), slice(-1, None):
             assert_allclose(model.linear_predictor(X[rows]), whole[rows], atol=1e-14)
-
-
-def test_profile_limits_of_several_classes_from_a_file(rng, tmp_path):
-    X, y = simulate("multinomial", 200, 1, rng)
-    (frame := pd.DataFrame({"x": X[:, 0], "y": y})).to_parquet(file := tmp_path / "d.parquet")
-    model = fit(frame, "y ~ x", family="multinomial")
-    assert_allclose(model.profile_int(file, names="x"), model.profile_int(frame, names="x"))

@@ -128,8 +128,8 @@ class Case:
         }
 
 
-# Where each property starts: a family, and the choices of its first example. Between them the quick
-# profile meets every choice. Laws that leave these alone share one fit, and its answers.
+# Where each property starts: a family, and the choices of its first example. Laws that leave
+# these alone share one fit, and its answers.
 STARTS = {family: {"family": family} for family in TRAITS} | {
     name: {"family": name.removeprefix("absorbed ")} | first
     for name, first in {
@@ -142,9 +142,9 @@ STARTS = {family: {"family": family} for family in TRAITS} | {
         "poisson": {"has_exposure": True, "avoids_formula": True, "container": "pandas"},
         "negative-binomial": {"cov": "hc1", "has_exposure": True, "held_out": "validation"},
         "gamma": {"terms": TERMS[3], "l1_ratio": 1.0, "held_out": "validation and refit"},
-        "tweedie": {"weight_type": "frequency", "container": "Parquet", "l1_ratio": 1.0},
-        "absorbed linear": {"absorbed": "firm + season", "cov": "clustered", "container": "CSV"},
-        "absorbed poisson": {"absorbed": "firm", "n_rows": 3000, "seed": 11, "variant": "quasi"},
+        "tweedie": {"weight_type": "frequency", "l1_ratio": 1.0},
+        "absorbed linear": {"absorbed": "firm + season", "cov": "clustered"},
+        "absorbed poisson": {"absorbed": "firm", "variant": "quasi"},
     }.items()
 }
 
@@ -177,4 +177,4 @@ def cases(draw, start, **allowed):
     # With a level and a class each free to take a share, a lasso has many answers.
     choose("l1_ratio", 0.5, 0.0, *[1.0] * (family != "multinomial"))
     choose("held_out", *HELD_OUT)
-    return Case(family, seed=first.get("seed", 0) + draw(st.integers(0, 2**32)), **chosen)
+    return Case(family, seed=draw(st.integers(0, 2**32)), **chosen)

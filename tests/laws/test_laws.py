@@ -303,6 +303,8 @@ def test_law(start, name, data):
     [
         (y_in_other_units, Case("linear", absorbed="firm")),
         (y_in_other_units, Case("linear", absorbed="firm + season")),
+        (absorbed_effects_are_dummies, Case("poisson", seed=11, n_rows=3000, absorbed="firm")),
+        (any_container, Case("multinomial", container="CSV")),
     ],
 )
 def test_known_case(function, case):
