@@ -37,7 +37,7 @@ COLUMNS = {
 def test_awkward_units(kind, family, n_rows, tolerance, rng):
     Z, y = simulate(family, n_rows, 2, rng)
     X = COLUMNS[kind](Z)
-    model, exact = fit(X, y, family=family), reference.fit(family, X, y)
+    model, exact = fit(X, y, family=family, cov="classical"), reference.fit(family, X, y)
     assert reference.distance(model, exact) < tolerance
     assert_allclose(model.stderr, exact.stderr, rtol=tolerance)
 
@@ -66,7 +66,10 @@ def exact_least_squares(X, y, weights):
 def test_polynomials_to_the_last_digits(degree, noise, rng):
     X, weights = rng.uniform(3, 9, (60, 1)) ** np.arange(1, degree + 1), rng.random(60)
     y = X.sum(axis=1) + noise * rng.standard_normal(60)
-    model, exact = fit(X, y, family="linear", weights=weights), exact_least_squares(X, y, weights)
+    model, exact = (
+        fit(X, y, family="linear", weights=weights, weight_type="frequency"),
+        exact_least_squares(X, y, weights),
+    )
     assert (np.abs(model.params - exact) <= 1e-14 * np.abs(exact) + 1e-9 * model.stderr).all()
 
 

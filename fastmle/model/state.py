@@ -4,11 +4,12 @@ Every key is named here, so that renaming an attribute cannot change the format 
 change of format takes a new version, a migration from the last, and a fixture in the tests.
 """
 
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmle.absorbed.effects import AbsorbedFactor, Effects, Link
+from fastmle.absorbed.effects import AbsorbedFactor, Aliasing, Effects, Link
 from fastmle.data.formula.evaluation import is_basis, learns, walk
 from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe
@@ -40,7 +41,7 @@ _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
 _RECIPE = "formula expressions learnt fills offsets has_other_offset truths".split()
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
-_COVARIANCE = "kind df n_clusters shift root".split()
+_COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason".split()
 
 
 def _term_state(term: Term) -> State:
@@ -102,7 +103,8 @@ def _effects_state(effects: Effects) -> State:
         for factor in effects.factors
     ]
     counts = {key: getattr(effects, key) for key in _EFFECTS}
-    return {"factors": factors, "links": [*map(list, effects.links)], **counts}
+    links, aliasing = [*map(list, effects.links)], effects.aliasing and [*effects.aliasing]
+    return {"factors": factors, "links": links, "aliasing": aliasing, **counts}
 
 
 def _labels_from(saved: Any, count: int) -> np.ndarray:
@@ -111,7 +113,7 @@ def _labels_from(saved: Any, count: int) -> np.ndarray:
     return np.array(saved, np.int64 if is_whole else object).reshape(count)
 
 
-def _effects_from(state: State) -> Effects:
+def _effects_from(state: State, width: int) -> Effects:
     factors = [
         AbsorbedFactor(
             tuple(map(Key, its["variables"])),
@@ -121,7 +123,11 @@ def _effects_from(state: State) -> Effects:
         for its in state["factors"]
     ]
     links = [Link(own, partner, np.array(its, np.int32)) for own, partner, its in state["links"]]
-    return Effects(factors, links, **{key: state[key] for key in _EFFECTS})
+    if aliasing := state.get("aliasing"):  # Earlier releases did not keep it.
+        names, columns, values = aliasing
+        sized = zip(values, (len(factor.values) for factor in factors), strict=True)
+        aliasing = Aliasing([*map(str, names)], _reals(columns, width), [*starmap(_reals, sized)])
+    return Effects(factors, links, **{key: state[key] for key in _EFFECTS}, aliasing=aliasing)
 
 
 def state_of(model: "Model") -> State:
@@ -133,6 +139,7 @@ def state_of(model: "Model") -> State:
         **{key: getattr(model._record, key) for key in (*_RECORD, *_TEXTS)},
         "sample": model._record.sample._asdict(),
         "alias_checks": model._alias_checks,
+        "fingerprints": [*model._record.fingerprints],
         "history": [*map(list, model.history)],
         "terms": [*map(_term_state, model._terms.terms)],
         **{key: getattr(model._terms, key) for key in _TERMS},
@@ -222,7 +229,9 @@ def _from_version_3(state: State) -> State:
         n_rows=None if state["weight_type"] == "frequency" else state["n_obs"],
     )
     spans = {name: _span_from_version_3(*its).blurred() for name, its in state["spans"].items()}
-    return state | {"sample": sample._asdict(), "flags": None, "spans": spans}
+    unrecorded = {"unmeasured": None, "aliases": None, "reason": ""}
+    state = state | {"covariance": state["covariance"] and unrecorded | state["covariance"]}
+    return state | {"sample": sample._asdict(), "flags": None, "spans": spans, "fingerprints": []}
 
 
 _MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
@@ -239,6 +248,7 @@ def _reals(values: Any, *shape: int) -> np.ndarray:
 
 def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int) -> Uncertainty:
     size = n_predictors * width
+    unmeasured, aliases = saved["unmeasured"], saved["aliases"]
     return Uncertainty(
         kind=saved["kind"],
         root=_reals(saved["root"], -1, size),
@@ -248,6 +258,9 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int)
         separating=None if saved["limits"] is None else _reals(saved["limits"], -1, size),
         df=saved["df"],
         n_clusters=saved["n_clusters"],
+        unmeasured=None if unmeasured is None else _reals(unmeasured, -1, size),
+        aliases=None if aliases is None else _reals(aliases, len(aliases), -1),
+        reason=str(saved["reason"]),
     )
 
 
@@ -265,6 +278,7 @@ def fields_from(state: State) -> State:
     options = {key: float(v) if v == "inf" else v for key, v in state["family_options"].items()}
     settings: State = {key: state[key] for key in _RECORD}
     settings["family_options"] = options
+    settings["fingerprints"] = [*map(int, state["fingerprints"])]
     record = FitRecord(**settings, **texts, spans=spans, sample=Sample(**state["sample"]))
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)
@@ -282,7 +296,7 @@ def fields_from(state: State) -> State:
         "params": _reals(state["params"], *[count] * (count > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
         "_alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
-        "_effects": state["absorbed"] and _effects_from(state["absorbed"]),
+        "_effects": state["absorbed"] and _effects_from(state["absorbed"], len(terms.names) + 1),
         "_terms": terms,
         "_record": record,
         "_uncertainty": errors

@@ -172,7 +172,7 @@ def test_threads_change_no_bit(family, rng):
 @pytest.mark.parametrize("name", ["gravity", "gravity_pairs", "fatalities"])
 def test_fixest(name, reference_data):
     case, table = formula_case(reference_data, name)
-    model = fit(table, case["formula"], **case["options"])
+    model = fit(table, case["formula"], cov="classical", **case["options"])
     assert [*model.names] == case["names"]
     found = [*model.params, *model.stderr, model.loglik, model.n_obs]
     assert_allclose(found, [*case["coef"], *case["stderr"], case["loglik"], case["n_obs"]], 1e-6)
@@ -249,6 +249,36 @@ def test_means_of_very_different_sizes(family, rng):
     dense = fit(table, "y ~ x0 + x1 + C(f0) + C(f1)", family=family, cov="hc1")
     assert model.converged
     assert_allclose([model.params, model.stderr], [dense.params[1:3], dense.stderr[1:3]], 1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e12, 1e15])
+def test_group_means_in_any_units(unit):
+    table = {"g": [*"aaabbb"], "x": [0, 1, 2] * 2, "y": np.array([1, 2, 6, 3, 7, 8]) * unit}
+    assert_allclose(fit(table, "y ~ x | g", family="linear").params, 2.5 * unit, rtol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e15])
+@pytest.mark.parametrize("family", ["linear", "poisson", "gamma", "tweedie"])
+def test_y_and_columns_in_any_units(family, unit, rng):
+    table, options = panel(family, rng), {"family": family, "cov": "hc1"}
+    scaled = table.assign(y=table["y"] * unit, x0=table["x0"] / unit, x1=table["x1"] + 1.7e9)
+    model, other = (fit(its, "y ~ x0 + x1 | f0 + f1", **options) for its in (table, scaled))
+    units = np.array([unit, 1]) * (unit if family == "linear" else 1)
+    assert other.converged
+    assert_allclose([other.params, other.stderr] / units, [model.params, model.stderr], 1e-5)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative-binomial", "tweedie", "logistic"])
+@pytest.mark.parametrize(("outlier", "seed"), [(16, 1), (16, 3), (None, 4), (None, 16)])
+def test_skewed_columns_and_outliers(family, outlier, seed):
+    """With these seeds, Poisson's first trial step is ruinous for the furthest row."""
+    rng = np.random.default_rng(seed)
+    x = np.append(outlier, rng.standard_normal(2999)) if outlier else rng.lognormal(size=3000)
+    table = pd.DataFrame({"x": x, "g": rng.integers(10, size=3000)})
+    table["y"] = outcome(family, np.minimum(x, 4) + rng.normal(0, 0.5, 10)[table["g"]], rng)
+    model, dense = (fit(table, f"y ~ x {g}", family=family) for g in ("| g", "+ C(g)"))
+    assert model.converged
+    assert abs(model.params[0] - dense.params[1]) < 1e-3 * dense.stderr[1]
 
 
 @pytest.mark.parametrize("standardize", [False, True])
