@@ -108,7 +108,8 @@ def by_class(model, values):
 
 
 def in_y(fit, values):
-    return values / fit.unit("y")
+    """Labels count as their numbers, as a CSV keeps the text of a declared category."""
+    return np.asarray(values, float) / fit.unit("y")
 
 
 def etas(fit, **options):

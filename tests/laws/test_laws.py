@@ -28,6 +28,8 @@ def law(families=lambda traits: True, *, is_thinned=False, **allowed):
     def register(function):
         starts = [name for name, first in STARTS.items() if families(TRAITS[first["family"]])]
         assert starts
+        if len(absorbing := [name for name in starts if "absorbed" in STARTS[name]]) > 1:
+            starts.remove(absorbing[len(LAWS) % len(absorbing)])  # They take turns, to save time.
         LAWS[function.__name__] = (
             function,
             thinned(starts, len(LAWS)) if is_thinned else starts,

@@ -50,7 +50,9 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
         for label, value in ask(untyped, name).items():
             assert label.split()[-1] not in unknown or np.isnan(value).all(), label
     exceptions = {"They are NaN": ", ".join(unknown), "It counts the rows": "n_obs"}
-    typed = untyped.but(options={"weight_type": data.draw(st.sampled_from(WEIGHT_TYPES))})
+    # A basis is learnt from the rows, as in R. Only frequency weights make more of those.
+    kinds = [kind for kind in WEIGHT_TYPES if kind != "frequency" or "(" not in untyped.terms]
+    typed = untyped.but(options={"weight_type": data.draw(st.sampled_from(kinds))})
     assert_holds(Pair(untyped, typed, exceptions), answered)
 
 
