@@ -1,4 +1,5 @@
 import pickle
+import pickletools
 import subprocess
 import sys
 
@@ -9,12 +10,14 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import fastmle
+import fastmle.sklearn
 from fastmle import InputError, LinearRegression, LogisticRegression, PoissonRegressor
 from tests.reference import simulate
 
@@ -83,10 +86,10 @@ def test_regressors_agree(ours, theirs, rng):
     assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
 
 
-@pytest.mark.parametrize("n_targets", [1, 2])
+@pytest.mark.parametrize("n_targets", [1, 2, 4])
 def test_several_targets(n_targets, rng):
-    X, y = rng.random((50, 3)), rng.random((50, n_targets))
-    ours, theirs = LinearRegression().fit(X, y), linear_model.LinearRegression().fit(X, y)
+    X, y, weights = rng.random((50, 3)), rng.random((50, n_targets)), rng.random(50)
+    ours, theirs = (home.LinearRegression().fit(X, y, weights) for home in (fastmle, linear_model))
     assert_same(ours, theirs, X)
     assert_allclose(ours.predict(X), theirs.predict(X))
 
@@ -102,6 +105,15 @@ def test_pipeline_search_and_calibration(rng):
     assert best.model_.stderr[1:].all()
     calibrated = CalibratedClassifierCV(LogisticRegression()).fit(X, y)
     assert calibrated.score(X, y) == pytest.approx(search.score(X, y), abs=0.03)
+
+
+def test_a_row_that_breaks_an_aliasing_is_unseen(rng):
+    X, y = rng.normal(size=(20, 2))[:, [0, 1, 1]], rng.normal(size=20)
+    with pytest.warns(fastmle.AliasedColumnWarning):
+        ours = LinearRegression().fit(X, y)
+    with pytest.raises(InputError, match='unseen="nan"'):
+        ours.predict(np.eye(3))
+    assert np.isnan(ours.set_params(unseen="nan").predict(np.eye(3))).tolist() == [0, 1, 1]
 
 
 def test_warm_start(rng):
@@ -195,11 +207,194 @@ def test_partial_fit_refuses_a_continuous_y(rng):
         LogisticRegression().partial_fit(np.eye(3), rng.random(3), classes=[0, 1])
 
 
-def test_what_scikit_learn_reads_as_numbers_stays_numbers(rng):
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_category_of_integers_becomes_dummies(method, rng):
+    codes = rng.choice([1, 2, 10], 300)
+    frame, y = pd.DataFrame({"g": pd.Categorical(codes)}), 3.0 * (codes == 2)
+    ours = getattr(LinearRegression(n_jobs=-2), method)(frame, y)
+    for new in frame, frame.astype(int):
+        assert_allclose(ours.predict(new), y, atol=0.1)
+
+
+def test_a_column_that_was_fitted_as_numbers_stays_numbers(rng):
+    frame = pd.DataFrame({"x": rng.choice([1, 2, 10], 300)})
+    ours = LogisticRegression(C=1, l1_ratio=None).fit(frame, rng.integers(2, size=300))
+    assert_allclose(ours.predict_proba(frame.astype("category")), ours.predict_proba(frame))
+    assert np.isfinite(ours.predict_log_proba(frame * 1e6)).all()
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LinearRegression, PoissonRegressor])
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "score"])
+@pytest.mark.parametrize("name", ["X", "y", "sample_weight"])
+def test_masks_and_other_orders_are_refused(kind, method, name, rng):
+    X, y = simulate("logistic", 100, 2, rng)
+    given = {"X": X, "y": y, "sample_weight": rng.uniform(1, 2, 100)}
+    call, values = getattr(kind().fit(X, y), method), given[name]
+    with pytest.raises(InputError, match=rf"{name} at row \d.* masked"):
+        call(**given | {name: np.ma.masked_equal(values, values.max())})
+    call(**given | {name: np.ma.masked_array(values)})
+    if name != "X":
+        given["X"], shuffled = pd.DataFrame(X), pd.Series(values).sample(frac=1, random_state=0)
+        with pytest.raises(InputError, match=f"index of {name}"):
+            call(**given | {name: shuffled})
+        call(**given | {name: shuffled.loc[given["X"].index]})
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(l1_ratio=1),
+        LogisticRegression(1, penalty=None),
+        LogisticRegression(penalty=None, l1_ratio=1),
+        LogisticRegression(1, penalty="l2", l1_ratio=1),
+        LogisticRegression(1, penalty="l1", l1_ratio=0.5),
+        LinearRegression(l1_ratio=0.5),
+        PoissonRegressor(l1_ratio=1),
+    ],
+    ids=repr,
+)
+def test_an_option_that_would_be_ignored_is_refused(estimator, rng):
+    X, y = simulate("logistic", 60, 2, rng)
+    with pytest.raises(InputError, match="ignore"):
+        estimator.fit(X, y)
+    with pytest.raises(InputError, match="ignore"):
+        stream(estimator, X, y, 60)
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+def test_weights_need_a_type_only_for_errors(family, rng):
+    (X, y), weights = simulate(family, 300, 2, rng), rng.uniform(0, 2, 300)
+    ours = ESTIMATORS[family]().fit(X, y, weights)
+    typed = ESTIMATORS[family](weight_type="sampling").fit(X, y, weights)
+    assert_same(ours, typed, X)
+    assert ours.score(X, y, weights) == pytest.approx(typed.score(X, y, weights))
+    assert typed.model_.stderr[-1].all()
+    with pytest.raises(InputError, match="weight_type"):
+        ours.model_.stderr  # noqa: B018
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+@pytest.mark.parametrize("weight_type", [None, "sampling"])
+def test_partial_fit_goes_on_from_weights_of_any_type(family, weight_type, rng):
+    (X, y), weights = simulate(family, 300, 2, rng), rng.uniform(100, 200, 300)
+    ours, copies = (
+        ESTIMATORS[family](0.01, weight_type=kind)
+        .fit(X[:200], y[:200], weights[:200])
+        .partial_fit(X[200:], y[200:], sample_weight=weights[200:])
+        for kind in (weight_type, "frequency")
+    )
+    assert_same(ours, copies, X)
+    assert ours.model_.dispersion == pytest.approx(copies.model_.dispersion)
+
+
+@pytest.mark.parametrize(("weight_type", "why"), [(None, "weight_type"), ("frequency", "repeat")])
+def test_class_weights_do_not_settle_the_type_of_other_weights(weight_type, why, rng):
     X, y = simulate("logistic", 300, 2, rng)
-    X[:, 1] = X[:, 1].round()
-    frame = pd.DataFrame(X, columns=["a", "b"]).astype({"b": "category"})
-    with pytest.warns(fastmle.InputWarning, match="'b' is read as its numbers"):
-        ours = LogisticRegression(C=1, l1_ratio=None, n_jobs=-2).fit(frame, y)
-    assert_allclose(ours.coef_, LogisticRegression(C=1).fit(X, y).coef_)
-    assert np.isfinite(ours.predict_log_proba(frame.assign(a=1e5))).all()
+    ours = LogisticRegression(class_weight="balanced", weight_type=weight_type)
+    assert ours.fit(X, y).model_.stderr.all()
+    with pytest.raises(InputError, match=why):
+        ours.fit(X, y, rng.integers(1, 9, 300)).model_.stderr  # noqa: B018
+
+
+@pytest.mark.parametrize("family", ["logistic", "multinomial", "poisson"])
+@pytest.mark.parametrize(("size", "sign"), [(10, 1), (200, -1), (500, 1)])
+def test_partial_fit_refuses_rows_that_are_sorted_by_y(family, size, sign, rng):
+    X, y = simulate(family, 1000, 2, rng)
+    order = np.argsort(sign * y, kind="stable")
+    with pytest.raises(InputError, match="sorted by y"):
+        stream(ESTIMATORS[family](), X[order], y[order], size)
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+def test_partial_fit_takes_rows_that_are_sorted_by_a_column(family, rng):
+    X, y = simulate(family, 2000, 2, rng)
+    order, exact = X[:, 0].argsort(), ESTIMATORS[family]().fit(X, y).model_
+    ours = stream(ESTIMATORS[family](), X[order], y[order], 100)
+    assert (np.abs(ours.model_.params - exact.params) <= exact.stderr).all()
+
+
+@pytest.mark.parametrize("family", ["logistic", "multinomial"])
+def test_the_rows_of_an_earlier_fit_count_in_the_order(family, rng):
+    X, y = simulate(family, 2000, 2, rng)
+    is_late = (y == 1) & (np.arange(2000) > 200)
+    ours = LogisticRegression().fit(X[~is_late], y[~is_late])
+    with pytest.raises(InputError, match="sorted by y"):
+        ours.partial_fit(X[is_late], y[is_late])
+
+
+def test_partial_fit_tells_uneven_rows_from_a_few_sorted_ones():
+    X, y = load_breast_cancer(return_X_y=True)  # Its first 50 rows have a fifth of the usual 1s.
+    X, order = X[:, :2], y[::9].argsort()
+    assert stream(LogisticRegression(), X, y, 50).score(X, y) > 0.88
+    with pytest.raises(InputError, match="sorted by y"):
+        stream(LogisticRegression(), X[::9][order], y[::9][order], 10)
+
+
+def test_partial_fit_takes_a_skewed_column(rng):
+    X = rng.lognormal(0, 2, size=(4000, 1))
+    y = X[:, 0] + rng.logistic(size=4000) > 1
+    exact, ours = LogisticRegression().fit(X, y).model_, stream(LogisticRegression(), X, y, 500)
+    assert (np.abs(ours.model_.params - exact.params) <= 1.5 * exact.stderr).all()
+
+
+def test_partial_fit_takes_a_category_and_a_first_batch_of_zeros(rng):
+    frame = pd.DataFrame({"g": [*"ab"] * 200, "x": rng.normal(size=400)})
+    y = rng.poisson(1, 400) * (np.arange(400) >= 5)
+    ours = PoissonRegressor().partial_fit(frame[:5], y[:5]).partial_fit(frame[5:], y[5:])
+    assert_allclose(ours.predict(frame), PoissonRegressor().fit(frame, y).predict(frame), rtol=0.05)
+
+
+def test_partial_fit_takes_rare_events(rng):
+    X = rng.normal(size=(20_000, 2))
+    y = (X[:, 0] + rng.logistic(size=20_000) > 6) & (np.arange(20_000) > 1000)
+    exact = LogisticRegression().fit(X, y).model_
+    ours = stream(LogisticRegression(), X, y, 500)
+    assert (np.abs(ours.model_.params - exact.params) <= exact.stderr).all()
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+def test_partial_fit_can_meet_a_new_level(family, rng):
+    X, y = simulate(family, 400, 1, rng)
+    frame = pd.DataFrame({"x": X[:, 0], "g": [*"ab"] * 100 + [*"abcb"] * 50})
+    with pytest.raises(InputError, match='unseen="zero"'):
+        stream(ESTIMATORS[family](), frame, y, 200)
+    ours = stream(ESTIMATORS[family](unseen="zero"), frame, y, 200)
+    dummies = pd.get_dummies(frame, dtype=float).drop(columns="g_c")
+    exact = ESTIMATORS[family]().fit(dummies, y).model_
+    assert (np.abs(ours.model_.params - exact.params) <= exact.stderr / 4).all()
+
+
+def cells_in(thing, cells):
+    """Those that its pickle holds, as a float or in an array, or as the sum of two such numbers."""
+    found = [np.zeros(1)]
+    for _, value, _ in pickletools.genops(pickle.dumps(thing, protocol=4)):
+        if isinstance(value, bytes):
+            found.append(np.frombuffer(value, count=len(value) // 8))
+        elif isinstance(value, float):
+            found.append([value])
+    numbers = np.unique(np.abs(np.concatenate(found)))
+    numbers = numbers[numbers < 1e100]
+    derived = np.append(numbers + numbers[:, None], numbers - numbers[:, None])
+    return np.intersect1d(derived.round(11), np.abs(cells).round(11)).tolist()
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+@pytest.mark.parametrize(("size", "fit_intercept"), [(1, True), (31, True), (31, False)])
+def test_a_pickled_stream_holds_no_cell_and_goes_on_alike(family, size, fit_intercept, rng):
+    X, y = simulate(family, 31, 2, rng)
+    y = y if ESTIMATORS[family] is LogisticRegression else rng.random(31)
+    ours = stream(ESTIMATORS[family](fit_intercept=fit_intercept), X, y, size)
+    assert cells_in(ours, np.append(X, y[y % 1 > 0])) == []
+    assert_same(pickle.loads(pickle.dumps(ours)).partial_fit(X, y), ours.partial_fit(X, y), X, 0)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [LinearRegression, *(getattr(fastmle.sklearn, name) for name in fastmle.sklearn.__all__)],
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_pickled_estimator_holds_no_cell(kind, rng):
+    X, y, weights = rng.normal(size=(61, 2)), rng.random(61), rng.random(61)
+    options = {key: 3 for key in ("Cs", "alphas") if key in kind().get_params()}
+    ours = kind(**options).fit(X, y > 0.5 if hasattr(kind, "predict_proba") else y, weights)
+    assert cells_in(ours, np.column_stack([X, y, weights])) == []

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle._pickles import restore
+from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.opened import open_data
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import Terms
+from fastmle.estimators.row_order import history_of, require_mixed
 from fastmle.families import FAMILIES
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import MOST_FOR_PAST_HESSIAN, plan
@@ -33,7 +35,19 @@ from fastmle.solvers.protocol import Start
 from fastmle.solvers.warm_start import weak_ridge
 from fastmle.support.checks import require_known_version
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
+_MOST_SOLVES = 20  # Of one batch, while its ridge weakens. One is usual.
+
+
+def _rough(values: Any) -> Any:
+    """The nearest power of 2."""
+    return np.exp2(np.log2(values).round())
+
+
+def _middles(rows: np.ndarray) -> np.ndarray:
+    """Means of each column's middle half. Like medians they resist outliers, but are no cells."""
+    quarter = len(rows) // 4
+    return np.asarray(np.sort(rows, axis=0)[quarter : len(rows) - quarter].mean(axis=0))
 
 
 class PastBatches(NamedTuple):
@@ -46,12 +60,43 @@ class PastBatches(NamedTuple):
         gram = self.sums.gram
         return np.asarray(gram @ vector if gram.ndim == 2 else gram * vector)
 
+    @property
+    def curvatures(self) -> np.ndarray:
+        gram = self.sums.gram
+        return gram.diagonal() if gram.ndim == 2 else gram
+
+    def shifted(self, move: np.ndarray) -> "PastBatches":
+        """The same quadratic, with `move` added to the shift of the columns. A diagonal stays."""
+
+        def of_sums(sums: np.ndarray) -> np.ndarray:
+            rows = sums.reshape(-1, len(move) + 1)
+            return np.asarray(rows - rows[:, :1] * np.append(0.0, move)).reshape(sums.shape)
+
+        centre, gram = self.centre.reshape(-1, len(move) + 1).copy(), self.sums.gram
+        centre[:, 0] += centre[:, 1:] @ move
+        gram = of_sums(of_sums(gram).T) if gram.ndim == 2 else gram
+        sums = self.sums._replace(gradient=of_sums(self.sums.gradient), gram=gram)
+        return PastBatches(centre.ravel(), sums)
+
+    def with_rough_extent(self, width: int) -> "PastBatches":
+        """Each extent becomes the column's root mean square times a power of 2, so has no unit."""
+        squares, extent = self.curvatures.reshape(-1, width).sum(axis=0), self.sums.extent
+        unit = np.resize(np.sqrt(squares / squares[0]), len(extent))
+        unit = np.where((unit > 0) & np.isfinite(unit), unit, 1.0)
+        return self._replace(sums=self.sums._replace(extent=unit * _rough(extent / unit)))
+
+    def drift(self, params: np.ndarray, width: int) -> np.ndarray:
+        """How far `params` move each linear predictor, as a mean that is weighted by curvature."""
+        curvatures = self.curvatures[::width]  # The intercepts'.
+        moves = self.times(params - self.centre)[::width]
+        return np.asarray(moves / np.where(curvatures > 0, curvatures, np.inf))
+
     def added_to(self, new: Sums, params: np.ndarray) -> Sums:
         (loss, gradient, gram, extent, _), step = self.sums, params - self.centre
         change = self.times(step)
         loss += float((gradient + change / 2) @ step)
-        if not new.gram.size:
-            gram = new.gram
+        if not new.gram.size:  # Such a pass leaves the sparse columns out of its extent, too.
+            gram, extent = new.gram, new.extent
         elif gram.ndim > new.gram.ndim:
             gram = gram.diagonal()
         return new.plus(Sums(loss, gradient + change, gram, extent))
@@ -85,13 +130,23 @@ class Stream:
     shift: np.ndarray | None = None
     n_rows: int = 0
     weight: float = 0.0
-    largest_y: float = 0.0
+    largest_y: float = 0.0  # Roughly, and no more than 1.
+    totals: np.ndarray | None = None  # See `require_mixed`. Version 1 had none.
 
     @classmethod
     def after(cls, model: Model) -> "Stream":
-        return cls(
-            model.family, model.classes, settings_of(model).record.fit_intercept, model, model
-        )
+        record = settings_of(model).record
+        stream = cls(model.family, model.classes, record.fit_intercept, model, model)
+        if model.classes is None or record.weight_type or not record.outcome_sums:
+            return stream
+        return replace(stream, totals=history_of(record.outcome_sums[2:]))
+
+    @property
+    def _origin_weight(self) -> float:
+        """Only for frequency weights is it `n_obs`, but the oldest pickles have nothing else."""
+        if self.origin is None:
+            return 0.0
+        return float([*settings_of(self.origin).record.outcome_sums, self.origin.n_obs][0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         seen = self.seen and (self.seen.centre, self.seen.sums[:4])
@@ -108,24 +163,38 @@ class Stream:
         with ExitStack() as stack:
             return open_data(X, meaning, stack, lambda _: None).terms
 
-    def _anchor(self, objective: Objective, streamed: Sums) -> PastBatches:
-        """A weak ridge that keeps early batches finite, and the rows of any fit that came first.
+    def _ridge(self, objective: Objective, streamed: PastBatches) -> np.ndarray:
+        """It keeps early batches finite, and moves no slope by more than half its standard error.
+
+        A ridge that suited a skewed column's largest value would swamp the rest of that column.
+        """
+        # A Poisson row's curvature is its rate. Where rates are tiny, the ridge must be so too.
+        unit = min(self.largest_y or 1, 1)
+        ridge = unit * weak_ridge(objective, streamed.sums.extent) / objective.weight_scale
+        if objective.has_constant_hessian:
+            return ridge
+        information = unit * streamed.curvatures / objective.weight_scale
+        most = np.sqrt(information) / np.abs(2 * streamed.centre)
+        most[:: objective.coordinates.width] = np.inf
+        return np.where(most > 0, np.minimum(ridge, most), ridge)
+
+    def _anchor(self, objective: Objective, streamed: Sums, ridge: np.ndarray) -> PastBatches:
+        """The ridge, and the rows of any fit that came first.
 
         That fit kept no Hessian, so its rows are taken to be like those that have come since.
         """
         coordinates, origin, size = objective.coordinates, self.origin, objective.coordinates.size
-        # A Poisson row's curvature is its rate. Where rates are tiny, the ridge must be so too.
-        unit = min(self.largest_y or 1, 1)
-        ridge = unit * weak_ridge(objective, streamed.extent) / objective.weight_scale
         gram = np.diag(ridge) if streamed.gram.ndim == 2 else ridge
         if origin is None:
             return PastBatches(np.zeros(size), Sums(0.0, np.zeros(size), gram, streamed.extent))
         centre, record = coordinates.centre(full_params(origin)), settings_of(origin).record
         # At that fit's optimum, the gradient of its loss balanced that of its penalty.
         sizes = np.tile(np.arange(coordinates.width) > 0, coordinates.n_predictors)
-        gradient = -origin.n_obs * sizes * (record.l2 * centre + record.l1 * np.sign(centre))
-        gram = gram + origin.n_obs / self.weight * streamed.gram
-        sums = Sums(origin.deviance / 2, gradient, gram, streamed.extent)
+        weight = self._origin_weight
+        gradient = -weight * sizes * (record.l2 * centre + record.l1 * np.sign(centre))
+        gram = gram + weight / self.weight * streamed.gram
+        unit = weight / origin.n_obs if record.weight_type == "sampling" else 1.0
+        sums = Sums(unit * origin.deviance / 2, gradient, gram, streamed.extent)
         return PastBatches(coordinates.against_reference(centre), sums)
 
     def _problem(
@@ -149,10 +218,12 @@ class Stream:
         )
 
     @np.errstate(all="ignore")
-    def step(self, X: Any, y: Any, weights: Any, strengths: Any) -> "Stream":
+    def step(self, X: Any, y: Any, weights: Any, strengths: Any, unseen: str) -> "Stream":
         """Learn from one more batch. `strengths` gives l1 and l2 from the total weight."""
         family = FAMILIES[self.family]
-        data = prepare_batch(X, y, weights, family, self._terms(X), self.classes, self.shift)
+        data = prepare_batch(
+            X, y, weights, family, self._terms(X), self.classes, self.shift, unseen
+        )
         counted = replace(
             self,
             n_rows=self.n_rows + data.source.n_rows,
@@ -160,10 +231,40 @@ class Stream:
             largest_y=max(self.largest_y, float(data.source.total(lambda rows: rows.y.max(), max))),
         )
         with single_threaded_blas():
-            return counted.solved(data, strengths)
+            return counted.solved(data, strengths).without_cells(data)
+
+    def without_cells(self, data: Prepared) -> "Stream":
+        """A step leaves medians and extremes, which are cells of the data. A pickle must hold none.
+
+        The shift becomes a running mean, because a batch may be a single row.
+        """
+        assert self.seen is not None
+        assert self.shift is not None
+        move, places = np.zeros(len(self.shift)), data.source.example.places
+        if self.fit_intercept:
+            share = data.source.n_rows / self.n_rows
+            move[places] = share * (_middles(data.pilot.X) - self.shift[places])
+        return replace(
+            self,
+            seen=self.seen.shifted(move).with_rough_extent(len(move) + 1),
+            shift=self.shift + move,
+            largest_y=float(_rough(min(self.largest_y, 1.0))),
+        )
+
+    def _totals_with(self, data: Prepared, drift: np.ndarray) -> np.ndarray | None:
+        if self.family == "linear":  # Its loss is a quadratic, so no order of rows is worse.
+            return None
+        assert isinstance(data.source, LocalSource)
+        y, weights = data.source.vectors["y"], data.source.weights
+        return require_mixed(
+            self.totals,
+            np.asarray(y if weights is None else y[weights > 0], np.float64),
+            0 if self.classes is None else len(self.classes),
+            drift,
+        )
 
     def solved(self, data: Prepared, strengths: Any) -> "Stream":
-        n_obs = self.weight + (self.origin.n_obs if self.origin else 0)
+        n_obs = self.weight + self._origin_weight
         (l1, l2), family = strengths(n_obs), FAMILIES[self.family]
         options = Options(
             family=family, fit_intercept=self.fit_intercept, l1=l1, l2=l2, is_online=True
@@ -177,16 +278,22 @@ class Stream:
         )
         params = coordinates.against_reference(start)[coordinates.free]
 
-        streamed = objective.sums(params, hessian=True)
-        if not math.isfinite(streamed.loss):
-            objective.source.explain_non_finite()
-        past = *objective.past, self._anchor(objective, streamed)
-        problem = replace(problem, objective=replace(objective, past=past))
-        chosen = plan(problem)
-        solution = solve(problem, chosen, Start(params))
-
-        params = solution.outcome.params
         seen = PastBatches(coordinates.padded(params), objective.sums(params, hessian=True))
+        if not math.isfinite(seen.sums.loss):
+            objective.source.explain_non_finite()
+        earlier, ridge = self.seen or seen, self._ridge(objective, seen)
+        for _ in range(_MOST_SOLVES):
+            past = *objective.past, self._anchor(objective, seen.sums, ridge)
+            problem = replace(problem, objective=replace(objective, past=past))
+            chosen = plan(problem)
+            solution = solve(problem, chosen, Start(params))
+            params = solution.outcome.params
+            seen = PastBatches(coordinates.padded(params), objective.sums(params, hessian=True))
+            used, ridge = ridge, np.minimum(ridge, self._ridge(objective, seen))
+            if (ridge > used / 2).all():
+                break
+
+        totals = self._totals_with(data, earlier.drift(seen.centre, coordinates.width))
         variance = 2 * max(seen.sums.loss, 0.0) / self.weight
         sigma = math.sqrt(variance) if family.dispersion.is_variance else None
         unknown = dict.fromkeys(["_loglik", "deviance", "null_deviance"], math.nan)
@@ -207,7 +314,7 @@ class Stream:
             _uncertainty=None,
             **unknown,  # type: ignore[arg-type]
         )
-        return replace(self, model=model, seen=seen, shift=coordinates.shift)
+        return replace(self, model=model, seen=seen, shift=coordinates.shift, totals=totals)
 
 
 def stream_from_state(state: Mapping[str, Any]) -> Stream:
