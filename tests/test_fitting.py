@@ -22,8 +22,10 @@ def test_small_fits_reach_rounding_level(p, weighted, shifted, intercept):
     options = {"weights": p.weights if weighted else None, "fit_intercept": intercept}
     if shifted and p.family != "multinomial":
         options["offset"] = np.sin(np.arange(len(p.y)))
+    # The offset is no part of the truth, so counts may look overdispersed.
+    errors = {"cov": "classical", "weight_type": "frequency" if weighted else None}
     assert_same_fit(
-        fit(p.X, p.y, family=p.family, weight_type="frequency" if weighted else None, **options),
+        fit(p.X, p.y, family=p.family, **errors, **options),
         reference.fit(p.family, p.X, p.y, **options),
         1e-7,
     )
