@@ -50,9 +50,11 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
         for label, value in ask(untyped, name).items():
             assert label.split()[-1] not in unknown or np.isnan(value).all(), label
     exceptions = {"They are NaN": ", ".join(unknown), "It counts the rows": "n_obs"}
-    # A basis is learnt from the rows, as in R. Only frequency weights make more of those.
-    kinds = [kind for kind in WEIGHT_TYPES if kind != "frequency" or "(" not in untyped.terms]
-    typed = untyped.but(options={"weight_type": data.draw(st.sampled_from(kinds))})
+    # Whole weights count towards a basis's knots, unless they are said to be no copies.
+    kinds = ["frequency"] if "(" in untyped.terms else [*WEIGHT_TYPES]
+    typed = untyped.but(options={"weight_type": (kind := data.draw(st.sampled_from(kinds)))})
+    if kind == "sampling":
+        exceptions["Sampling weights are scaled to a mean of 1"] = "Model deviance, null_deviance"
     assert_holds(Pair(untyped, typed, exceptions), answered)
 
 
