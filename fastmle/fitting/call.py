@@ -25,6 +25,8 @@ from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.model.record import Sample
 from fastmle.support.checks import Seed, as_seed, require_choice
 
+_SAMPLED = "y where weights offset exposure".split()
+_ROLES = {role.value: role for role in Role}
 _PASSED_ON = "l1 l2 standardize firth solver tol max_iter cov n_threads callback".split()
 
 
@@ -57,17 +59,18 @@ def _read_weight_type(given: SimpleNamespace) -> str:
 
 def _read_sample(given: SimpleNamespace, cluster: Any, keys: Iterable[Key]) -> Sample:
     """Names and conditions can be applied to other tables. A value for each row is not kept."""
-    roles = Role.Y, Role.WHERE, Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE
-    vectors = {role.value: getattr(given, role.value) for role in roles} | {"cluster": cluster}
+    vectors = [(name, getattr(given, name)) for name in _SAMPLED] + [("cluster", cluster)]
     groups = [key.text for key in keys] + ([quoted(cluster)] if isinstance(cluster, str) else [])
-    weights = given.weights if isinstance(given.weights, str) else None
+    weights = given.weights
+    if not isinstance(weights, str | None):
+        weights = float(weights) if isinstance(weights, Real) else None
     return Sample(
         where=given.where if isinstance(given.where, str) else None,
-        weights=float(given.weights) if isinstance(given.weights, Real) else weights,
+        weights=weights,
         missing=given.missing,
         missing_values=given.X.missing_values if isinstance(given.X, Csv) else None,
         groups=tuple(dict.fromkeys(groups)),
-        unnamed=tuple(name for name, v in vectors.items() if not (v is None or np.isscalar(v))),
+        unnamed=tuple(name for name, v in vectors if not (v is None or np.isscalar(v))),
     )
 
 
@@ -100,7 +103,7 @@ def read_call(given: SimpleNamespace) -> Call:
         **{name: getattr(given, name) for name in _PASSED_ON},
     )
     by_name = vars(given) | {"y": y, "cluster": cluster}
-    vectors: dict[Beside, Any] = {r: v for r in Role if (v := by_name.get(r.value)) is not None}
+    vectors: dict[Beside, Any] = {r: v for n, r in _ROLES.items() if (v := by_name.get(n)) is not None}
     meaning = DataOptions(
         vectors=vectors | {key: key.given for key in keys},
         absorbed=absorbed,

@@ -1,6 +1,7 @@
 """What a Model records of its fit: the options, and the sample that it stands on."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def _spans(data: Prepared) -> dict[str, Span]:
 
 def _ranges(data: Prepared, width: int) -> np.ndarray:
     ranges = np.zeros(width)
-    ranges[data.source.example.places] = np.ptp(data.pilot.X, axis=0)
+    ranges[data.source.example.places] = data.pilot.X.max(axis=0) - data.pilot.X.min(axis=0)
     return ranges
 
 
@@ -43,8 +44,10 @@ def _flags(data: Prepared) -> list[str] | None:
     if data.source.example.is_csr:
         return None
     X, names, places = data.pilot.X, data.terms.names, data.source.example.places
-    likely = np.flatnonzero(is_zero_or_one(X[:4]).all(axis=0))
-    plain = [names[j] for j in places[likely[is_zero_or_one(X[:, likely]).all(axis=0)]].tolist()]
+    # The first row rules out most columns, and on so few values Python is faster than NumPy.
+    likely = [j for j, value in enumerate(X[0].tolist()) if value in (0, 1)]
+    are_flags = is_zero_or_one(X[:, likely]).all(axis=0) if likely else ()
+    plain = (names[places[j]] for j in compress(likely, are_flags))
     return sorted({*plain, *(name for name, span in data.spans.items() if span.is_flag)})
 
 

@@ -23,7 +23,7 @@ def _folded(texts: Collection[str]) -> list[str]:
 def require_one_spelling(label: str, levels: Iterable[Any]) -> None:
     """For levels that nobody has declared to be a category's."""
     texts = [*{level for level in levels if isinstance(level, str)}]
-    if len({*(keys := _folded(texts))}) == len(texts):
+    if len(texts) < 2 or len({*(keys := _folded(texts))}) == len(texts):
         return
     alike: dict[str, list[str]] = {}
     for key, text in zip(keys, texts, strict=True):

@@ -64,8 +64,9 @@ class LocalSource(Source, HasVectors):
         """One pass in blocks small enough for NumPy to work on their results."""
         for block in self.blocks():
             if block.runs is not None:
-                block = block.take(np.concatenate([np.arange(*run) for run in block.runs]))
-                block = Block.join([block])
+                stops, lengths = block.runs[:, 1], block.runs[:, 1] - block.runs[:, 0]
+                picks = np.arange(block.n_rows) + (stops - lengths.cumsum()).repeat(lengths)
+                block = Block(block.design.keep(picks), block.vectors_at(picks))
             for rows in chunks(block.n_rows, 2 * CHUNK // finer):
                 yield block.slice(rows.start, rows.stop)
 
