@@ -18,7 +18,7 @@ from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
 from fastmle.fitting.constraints import Constraints
-from fastmle.fitting.formulas import read_formula, require_fit_for
+from fastmle.fitting.formulas import order_of_y_matters, read_formula, require_fit_for
 from fastmle.fitting.groups import read_absorbed, read_clusters
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
@@ -103,7 +103,10 @@ def read_call(given: SimpleNamespace) -> Call:
         **{name: getattr(given, name) for name in _PASSED_ON},
     )
     by_name = vars(given) | {"y": y, "cluster": cluster}
-    vectors: dict[Beside, Any] = {r: v for n, r in _ROLES.items() if (v := by_name.get(n)) is not None}
+    vectors: dict[Beside, Any] = {
+        r: v for n, r in _ROLES.items() if (v := by_name.get(n)) is not None
+    }
+    ordered = [Role.Y] * order_of_y_matters(family, formula, given.positive)
     meaning = DataOptions(
         vectors=vectors | {key: key.given for key in keys},
         absorbed=absorbed,
@@ -121,6 +124,7 @@ def read_call(given: SimpleNamespace) -> Call:
         penalised=options.penalised,
         unpenalised=options.constraints.unpenalised,
         is_lasso=options.has_corners,
+        needs_order=[*(options.constraints.monotone or ()), *ordered],
     )
     seed = as_seed(given.random_state)
     if is_partitioned(X):  # One generator draws the subsample that is fetched, and then the rest.

@@ -58,6 +58,11 @@ def with_first_class(tally: OutcomeSummary, ref: Any) -> OutcomeSummary:
     return replace(tally, order=[classes.pop(first), *classes], is_ranked=True)
 
 
+def order_of_y_matters(family: Family, formula: Formula | None, positive: Any) -> bool:
+    is_open = positive is None and reference_class(formula) is None
+    return isinstance(family, Ordinal) or (isinstance(family, Binary) and is_open)
+
+
 def require_fit_for(
     formula: Formula, family: Family, columns: Any, weights: Any, fit_intercept: Any
 ) -> None:

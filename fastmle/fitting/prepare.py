@@ -26,8 +26,6 @@ from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family, Response
-from fastmle.families.binary import Binary
-from fastmle.families.ordinal import Ordinal
 from fastmle.fitting.formulas import reference_class, with_first_class
 from fastmle.fitting.groups import require_factor
 from fastmle.fitting.options import Options
@@ -80,15 +78,6 @@ def _describe(data: Opened, summary: RowSummary, positive: Any, family: Family) 
     ):
         return replace(response, classes=classes.astype(np.int64))
     return response
-
-
-def _needing_order(meaning: DataOptions, options: Options, positive: Any) -> DataOptions:
-    family, keys = options.family, [*(options.constraints.monotone or ())]
-    if isinstance(family, Ordinal) or (
-        isinstance(family, Binary) and positive is None and reference_class(meaning.formula) is None
-    ):
-        keys.append(Role.Y)
-    return replace(meaning, needs_order=keys)
 
 
 def _require_parameters(terms: Terms, options: Options) -> None:
@@ -144,7 +133,6 @@ def prepare(
         stack.enter_context(thread_limit(options.n_threads))
         stack.enter_context(single_threaded_blas())
         summarise = partial(RowSummary.of, options.family.tally, options.weight_type)
-        meaning = _needing_order(meaning, options, positive)
         data: Opened
         if is_partitioned(X):
             from fastmle.data.sources.dask.open import PartitionedData

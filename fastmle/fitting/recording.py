@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.spans import Span, blurred_spans, is_zero_or_one
+from fastmle.data.terms.spans import Span, is_zero_or_one
 from fastmle.errors import respelt
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.prepare import Prepared
@@ -18,7 +18,7 @@ from fastmle.model.nesting import fingerprints
 from fastmle.model.privacy import off_the_data
 from fastmle.model.record import FitRecord
 
-_MOST_SPANS = 1000
+_MOST_SPANS, _ROWS_APART = 1000, 15
 
 
 def _spans(data: Prepared) -> dict[str, Span]:
@@ -28,15 +28,19 @@ def _spans(data: Prepared) -> dict[str, Span]:
     columns = {*terms.columns, *(offset.columns if offset else ())}
     if terms.named and data.pilot.X.shape[1] <= _MOST_SPANS:
         ordered, places = np.sort(data.pilot.X, axis=0), data.source.example.places.tolist()
-        spans = zip(places, blurred_spans(*ordered[[len(ordered) // 2, 0, -1]]), strict=True)
-        plain = {terms.names[j]: span for j, span in spans if terms.names[j] in columns}
-    return plain | {name: span.blurred() for name, span in data.spans.items() if name in columns}
+        found = zip(places, ordered[[len(ordered) // 2, 0, -1]].T.tolist(), strict=True)
+        plain = {terms.names[j]: Span(*its) for j, its in found}
+    return {
+        name: its.blurred() for name, its in (plain | {**data.spans}).items() if name in columns
+    }
 
 
-def _ranges(data: Prepared, width: int) -> np.ndarray:
-    ranges = np.zeros(width)
-    ranges[data.source.example.places] = data.pilot.X.max(axis=0) - data.pilot.X.min(axis=0)
-    return ranges
+def _widths(data: Prepared, size: int) -> list[float]:
+    """Rough ranges of the columns, from a few rows."""
+    widths, rows = [0.0] * size, data.pilot.X[::_ROWS_APART].T.tolist()
+    for place, values in zip(data.source.example.places.tolist(), rows, strict=True):
+        widths[place] = max(values) - min(values)
+    return widths
 
 
 def _flags(data: Prepared) -> list[str] | None:
@@ -46,7 +50,7 @@ def _flags(data: Prepared) -> list[str] | None:
     X, names, places = data.pilot.X, data.terms.names, data.source.example.places
     # The first row rules out most columns, and on so few values Python is faster than NumPy.
     likely = [j for j, value in enumerate(X[0].tolist()) if value in (0, 1)]
-    are_flags = is_zero_or_one(X[:, likely]).all(axis=0) if likely else ()
+    are_flags: Any = is_zero_or_one(X[:, likely]).all(axis=0) if likely else ()
     plain = (names[places[j]] for j in compress(likely, are_flags))
     return sorted({*plain, *(name for name, span in data.spans.items() if span.is_flag)})
 
@@ -91,7 +95,7 @@ def new_model(
         why_no_cov=respelt(plan.why_no_cov),
     )
     if errors := figures.get("_uncertainty"):
-        figures["_uncertainty"] = off_the_data(errors, _ranges(data, len(errors.shift)))
+        figures["_uncertainty"] = off_the_data(errors, _widths(data, len(errors.shift)))
     return Model(
         family=options.family.name,
         names=problem.names,

@@ -43,7 +43,11 @@ def _half_deviance(problem: FitProblem, solution: Solution) -> float:
 def _count_estimated(problem: FitProblem, plan: Plan, solution: Solution) -> float:
     """The effective number of coefficients."""
     objective, options = problem.objective, problem.options
-    coordinates = objective.coordinates
+    coordinates, n_aliased = objective.coordinates, len(solution.repairs.aliased)
+    if solution.outcome.may_hide_aliases and not options.l2:
+        return math.nan
+    if not (options.penalised or objective.limits):
+        return len(coordinates.free) - n_aliased
     leaders = np.arange(coordinates.size)  # By place: the one that it moves with, or -1 if held.
     if objective.limits:
         face = solution.face or Face.at(objective, solution.outcome.params)
@@ -61,10 +65,8 @@ def _count_estimated(problem: FitProblem, plan: Plan, solution: Solution) -> flo
         if plan.is_in_path:
             is_cheap = is_cheap and objective.n_rows * objective.size**2 <= _SMALL_HESSIAN
         return effective_count(objective, solution.outcome, leaders, bool(is_cheap))
-    if solution.outcome.may_hide_aliases:
-        return math.nan
     is_counted = (leaders == np.arange(coordinates.size))[coordinates.free]
-    return int(np.count_nonzero(is_counted)) - len(solution.repairs.aliased) * (not options.l1)
+    return int(np.count_nonzero(is_counted)) - n_aliased * (not options.l1)
 
 
 def build_model(

@@ -33,15 +33,15 @@ _MOST_COLUMNS = 1000
 _ROUNDING = 1e-7
 
 
-def _hashes(values: np.ndarray) -> Any:
+def _hashes(values: np.ndarray) -> list[int]:
     """Of each column: 20 bits from the leading digits of a sum, too few to give a value back."""
-    sums = np.asarray(_MULTIPLIERS[: len(values)] @ values)
-    return ((sums.view(np.int64) >> 30) % 1_048_573).tolist()
+    sums = _MULTIPLIERS[: len(values)].dot(values.reshape(len(values), -1))
+    return [(bits >> 30) % 1_048_573 for bits in sums.view(np.int64).tolist()]
 
 
 def fingerprints(pilot: Pilot, terms: Terms) -> list[int]:
     """Hashes of a few rows: of y, of the offset or else -1, and of any columns with no names."""
-    found = [_hashes(pilot.y), -1 if pilot.offset is None else _hashes(pilot.offset)]
+    found = _hashes(pilot.y) + ([-1] if pilot.offset is None else _hashes(pilot.offset))
     is_hashed = not terms.named and pilot.X.shape[1] == len(terms.names) <= _MOST_COLUMNS
     return found + _hashes(pilot.X) if is_hashed else found
 
@@ -251,7 +251,7 @@ def _lacking_columns(smaller: "Model", larger: "Model") -> list[str]:
         return []
     hashes = dict(zip(smaller._terms.names, first, strict=True))
     if _has_constant(smaller) and not _has_constant(larger):
-        hashes[INTERCEPT] = _hashes(np.ones(len(PILOT)))
+        [hashes[INTERCEPT]] = _hashes(np.ones(len(PILOT)))
     return [name for name, value in hashes.items() if value not in second]
 
 

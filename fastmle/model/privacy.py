@@ -1,6 +1,8 @@
 """A model that is shipped must hold no cell of its data. A fit's centres are such cells."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from operator import sub
 
 import numpy as np
 
@@ -8,19 +10,25 @@ from fastmle.data.terms.spans import blurred
 from fastmle.inference.wald import Uncertainty
 
 
-def off_the_data(errors: Uncertainty, ranges: np.ndarray) -> Uncertainty:
-    """The same covariance about a rounded shift. `ranges` are those of the columns."""
-    if not errors.shift.any():
+def off_the_data(errors: Uncertainty, widths: Sequence[float]) -> Uncertainty:
+    """The same covariance about a rounded shift. `widths` are the columns' ranges."""
+    old = errors.shift.tolist()
+    new = [*map(blurred, old, widths)]
+    if new == old:
         return errors
-    shift = blurred(errors.shift, ranges, np.rint)
+    move = np.array([1.0, *map(sub, new, old)])
 
-    def moved(multipliers: np.ndarray | None) -> np.ndarray | None:
+    def moved(multipliers: np.ndarray) -> np.ndarray:
         """a + b (x - old) is (a + b (new - old)) + b (x - new)."""
-        if multipliers is None:
-            return None
-        by_class = multipliers.reshape(-1, len(shift) + 1).copy()
-        by_class[:, 0] += by_class[:, 1:] @ (shift - errors.shift)
+        by_class = multipliers.reshape(-1, len(move)).copy()
+        by_class[:, 0] = by_class.dot(move)
         return by_class.reshape(multipliers.shape)
 
-    fields = {name: moved(getattr(errors, name)) for name in ("root", "separating", "unmeasured")}
-    return replace(errors, shift=shift, **fields)  # type: ignore[arg-type]
+    separating, unmeasured = errors.separating, errors.unmeasured
+    return replace(
+        errors,
+        shift=np.array(new),
+        root=moved(errors.root),
+        separating=None if separating is None else moved(separating),
+        unmeasured=None if unmeasured is None else moved(unmeasured),
+    )

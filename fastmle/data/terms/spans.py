@@ -1,7 +1,7 @@
 """The range and a typical value of each raw column, so that a model can be drawn without data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +18,16 @@ def is_zero_or_one(values: np.ndarray) -> np.ndarray:
     return np.asarray((values == 0) | (values == 1))
 
 
-def blurred(values: Any, ranges: Any, rounding: Any) -> Any:
-    """Rounded to a power of two of about a sixteenth of the range, or a quarter of the value."""
-    sizes = np.abs(values) / 4
-    steps = np.ldexp(0.5, np.frexp(np.where(ranges > 0, np.minimum(ranges / 16, sizes), sizes))[1])
-    return rounding(values / steps) * steps
+def blurred(value: float, width: float, rounding: Callable[[float], int] = round) -> float:
+    """Rounded to a power of two: about a sixteenth of a range's width, or a quarter of the value.
+
+    It takes one number, as a small fit would spend a tenth of its time on NumPy's overhead.
+    """
+    if not math.isfinite(value):
+        return value
+    size = min(abs(value) / 4, width / 16 if width > 0 else math.inf)
+    step = math.ldexp(0.5, math.frexp(size)[1])
+    return rounding(value / step) * step
 
 
 class Span(NamedTuple):
@@ -78,25 +83,21 @@ class Span(NamedTuple):
         )
 
     def blurred(self) -> "Span":
-        """With no cell of the data."""
-        has_no_range = self.is_date and not self.high > self.low
-        ends = (self.typical - 200, self.typical + 200) if has_no_range else (self.low, self.high)
-        [span] = blurred_spans(*np.array([self.typical, *ends])[:, None])
-        return span._replace(is_date=self.is_date, is_text=self.is_text)
+        """With no cell of the data. The ends move inwards, so a term is defined between them."""
+        typical, low, high = self[:3]
+        if self.is_date and not high > low:
+            low, high = typical - 200, typical + 200
+        typical = blurred(typical, width := high - low)
+        if width > 0:
+            low, high = blurred(low, width, math.ceil), blurred(high, width, math.floor)
+            typical = min(max(typical, low), high)
+        elif width == 0:
+            low = high = typical
+        return Span(typical, low, high, self.is_date, self.is_text)
 
     def values(self, numbers: Any) -> Any:
         """As a table would hold them."""
         return from_days(numbers) if self.is_date else numbers
-
-
-def blurred_spans(typical: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[Span]:
-    """The ends move inwards, so a term stays defined between them."""
-    ranges = high - low
-    typical = blurred(typical, ranges, np.rint)
-    low = np.where(ranges == 0, typical, blurred(low, ranges, np.ceil))
-    high = np.where(ranges == 0, typical, blurred(high, ranges, np.floor))
-    typical = np.fmin(np.fmax(typical, low), high)
-    return [Span(*its) for its in np.column_stack([typical, low, high]).tolist()]
 
 
 def widened(spans: Mapping[str, Span], others: Mapping[str, Span]) -> dict[str, Span]:
