@@ -41,6 +41,8 @@ def test_code_prints_and_draws_what_the_page_shows(page):
 
 @pytest.mark.parametrize("name", ["insurance", "panel", "text"])
 def test_an_example_runs(name, capsys):
+    if name == "text":  # It passes arguments that older versions lack.
+        pytest.importorskip("sklearn", minversion="1.8")
     import_module(f"examples.{name}").main()
     assert capsys.readouterr().out.count("\n") > 3
 

@@ -175,7 +175,8 @@ def test_every_fit_reaches_the_optimum_or_warns(family, kind, solver, layout, pe
     with np.errstate(all="ignore"):
         least = least_objective(X, y, l1, l2, mix, model)
     assert objective(model, X, y, l1, l2) < least * (1 + (1e-4 if solver == "sgd" else 1e-8))
-    if cov and not caught and family != "ordinal":  # Its errors have no QR form.
+    has_qr_form = family != "ordinal" and (family, cov) != ("negative-binomial", "hc0")
+    if cov and not caught and has_qr_form:
         np.testing.assert_allclose(model.stderr[..., 1:], errors(model, X, y, mix, cov), rtol=2e-3)
 
 
@@ -192,8 +193,9 @@ def errors(model, X, y, mix, cov):
         )
         slopes = (p - np.eye(3)[y.astype(int)])[:, 1:]
     else:
-        rows = A * np.sqrt(reference.information(reference.family_of(model), eta, y))[:, None]
-        slopes = reference.derivatives(reference.family_of(model), eta, y)[1][:, None]
+        _, slopes, observed = reference.derivatives(reference.family_of(model), eta, y)
+        expected = reference.information(reference.family_of(model), eta, y)
+        rows, slopes = A * np.sqrt(observed if cov == "hc0" else expected)[:, None], slopes[:, None]
     inverse = np.linalg.inv(np.linalg.qr(rows, "r"))
     root = inverse.T * np.sqrt(model.dispersion)
     if cov == "hc0":

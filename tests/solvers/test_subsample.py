@@ -88,7 +88,7 @@ def problem(kind, family):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("cov", ["auto", None])
+@pytest.mark.parametrize("cov", ["classical", None])
 def test_newton_is_exact_whatever_the_sample(kind, cov, family):
     X, y, exact = problem(kind, family)
     for seed in range(2):
@@ -113,7 +113,7 @@ def test_uneven_weights_offset_and_penalty(plain_family, rng):
         "offset": X[::-1, 0] - 3,
     }
     reference.assert_promised_accuracy(
-        fit(X, y, family=plain_family, weight_type="frequency", **options),
+        fit(X, y, family=plain_family, weight_type="frequency", cov="classical", **options),
         reference.fit(plain_family, X, y, **options),
     )
     exact = reference.fit(plain_family, X, y, l2=0.01, **options)
