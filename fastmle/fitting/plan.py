@@ -185,7 +185,7 @@ def _covariance(
             when = f"past {WIDE:,} parameters" if n_parameters > WIDE else f'with solver="{solver}"'
             kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{usual}".'
     if options.weight_type == UNSTATED:
-        kind, reason = None, f"They depend on what the weights mean. {CHOOSE_A_TYPE}"
+        kind, reason = None, f"Errors depend on what the weights mean. {CHOOSE_A_TYPE}"
     if options.penalised:
         kind, reason = (
             None,

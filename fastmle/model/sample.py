@@ -31,7 +31,9 @@ class Offsets(NamedTuple):
 def _own_vector(role: str, name: str | None, has: HasColumn, opt_out: str) -> str:
     if name is not None and has(name):
         return name
-    whence = "with no column's name" if name is None else f"and X lacks its column {name!r}"
+    whence = (
+        "which it does not know as a column" if name is None else f"and X lacks its column {name!r}"
+    )
     raise InputError(f"The model was fitted with {role}, {whence}. {opt_out}")
 
 

@@ -23,7 +23,7 @@ _GRAM_RESOLUTION = 1e-7
 
 def _without_weight_type(model: Model) -> Model:
     """As if fitted with weights of no stated type, which is all that the caller gave."""
-    why = f"They depend on what the weights mean. {CHOOSE_A_TYPE}"
+    why = f"Errors depend on what the weights mean. {CHOOSE_A_TYPE}"
     record = replace(settings_of(model).record, weight_type=UNSTATED, why_no_cov=why)
     return replace(model, _record=record, _uncertainty=None)
 

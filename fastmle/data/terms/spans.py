@@ -85,9 +85,8 @@ class Span(NamedTuple):
     def blurred(self) -> "Span":
         """With no cell of the data. The ends move inwards, so a term is defined between them."""
         typical, low, high = self[:3]
-        if self.is_date and not high > low:
-            low, high = typical - 200, typical + 200
-        typical = blurred(typical, width := high - low)
+        width = high - low
+        typical = blurred(typical, 365 if self.is_date and not width > 0 else width)
         if width > 0:
             low, high = blurred(low, width, math.ceil), blurred(high, width, math.floor)
             typical = min(max(typical, low), high)
