@@ -47,6 +47,9 @@ class Probes:
     @classmethod
     def of_model(cls, model: "Model") -> "Probes":
         width, checks = model.coef.shape[-1] + 1, model._alias_checks
+        # The effects' share of the check is left out, as it cancels in a linear model's steps.
+        if model._effects and model._effects.aliasing:
+            checks = model._effects.aliasing.columns[None]
         checks = np.zeros((0, width)) if checks is None else checks
         both = np.vstack([checks, _separating(model, width)])
         return cls(both, len(checks), model._family.has_constant_hessian)

@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 def _without_arbitrary(model: "Model", doubts: np.ndarray, means: np.ndarray) -> np.ndarray:
     """The estimates, which `means` has before their gradients."""
     is_lost = is_arbitrary(doubts)
-    if model._effects and model.aliased:  # Rows cannot be checked for aliases that effects make.
-        is_lost |= means[:, 1:][:, np.isin(model.names, model.aliased)].any(axis=1)
+    if effects := model._effects:  # Reference levels have no check, and nor do older models.
+        unchecked = {*model.aliased} - {*(effects.aliasing.names if effects.aliasing else ())}
+        is_lost |= means[:, 1:][:, np.isin(model.names, [*unchecked])].any(axis=1)
     if is_lost.any():
         warn(
             InferenceWarning(

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import dask.dataframe as dd
@@ -193,6 +194,31 @@ def test_no_effect_is_given_that_absorbed_factors_share(table):
     assert model.marginal_effects(table)["variable"] == ["x"]
     with pytest.raises(InputError, match="may hold part"):
         model.marginal_effects(table, "k")
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+@pytest.mark.parametrize(
+    ("terms", "is_lost"),
+    [
+        ("x + z + total", [True, True, True]),
+        ("x + z + ahead", [True, False, True]),
+        ("x + z + level", [False, False, True]),
+        ("x + z + I(x + z)", [False, False]),
+    ],
+)
+def test_aliases_beside_absorbed_effects_are_as_with_dummies(terms, is_lost, unit, table):
+    table = table.assign(x=unit * table["x"], level=unit * table["k"] ** 2)
+    table = table.assign(total=table["x"] / unit + table["z"], ahead=table["x"] + table["level"])
+    with pytest.warns(AliasedColumnWarning):
+        models = [
+            fit(table, f"y ~ {its}", family="linear")
+            for its in (f"{terms} | k + a", f"C(k) + a + {terms}")
+        ]
+    names = [name for name in models[0].terms if name in table]
+    with pytest.warns(InferenceWarning) if any(is_lost) else nullcontext():
+        found, dense = (model.marginal_effects(table, names) for model in models)
+    assert np.isnan(found["estimate"]).tolist() == is_lost
+    assert_allclose(numbers(found), numbers(dense), rtol=1e-6)
 
 
 def test_an_effect_that_a_bound_holds_has_no_error(table):
