@@ -14,6 +14,7 @@ import numpy as np
 from fastmle.data.terms.parts import Factor, Interaction, Part, Term, Truth, parts_of
 from fastmle.errors import InputError, printable
 from fastmle.model.hypotheses import HypothesisTest, wald
+from fastmle.model.nesting import uncoded
 from fastmle.support.table import Table, table_of
 
 if TYPE_CHECKING:
@@ -25,6 +26,16 @@ _CANCELLED = 1e-6
 
 def _has_every_level(part: Part) -> bool:
     return isinstance(part, Truth) or (isinstance(part, Factor) and not part.has_reference)
+
+
+def _variables(model: "Model", term: Term) -> set[str]:
+    """A category is one variable however it is coded, as `g` and as `C(g, ref='b')`."""
+    recipe = model._terms.recipe
+    categories = {part.variable for part in parts_of(term) if isinstance(part, Factor)}
+    return {
+        f"C({uncoded(recipe.node(v)).text})" if v in categories or v in recipe.truths else v
+        for v in term.variables
+    }
 
 
 def _lent_margins(model: "Model", terms: Sequence[Term]) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -85,7 +96,7 @@ def _for_each_class(model: "Model", columns: np.ndarray, rows: np.ndarray) -> np
 def anova(model: "Model") -> Table:
     errors, by_label = model._errors, dict(model._terms.by_label())
     terms, n_columns = [*by_label.values()], model.coef.shape[-1]
-    variables = [{*term.variables} for term in terms]
+    variables = [_variables(model, term) for term in terms]
     places = np.split(np.arange(n_columns), np.cumsum([term.width for term in terms])[:-1])
     products = [k for k, term in enumerate(terms) if isinstance(term, Interaction)]
     lent, results, notes = [*_lent_margins(model, terms)], [], []

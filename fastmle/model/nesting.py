@@ -98,8 +98,8 @@ def _unshared_offsets(smaller: "Model", larger: "Model") -> list[str]:
     return sorted(map(str, unshared))
 
 
-def _uncoded(node: Node) -> Node:
-    return _uncoded(operands(node)[0]) if node.is_call("factor", "C") else node
+def uncoded(node: Node) -> Node:
+    return uncoded(operands(node)[0]) if node.is_call("factor", "C") else node
 
 
 def _absorbed(model: "Model") -> dict[str, list[Node]]:
@@ -119,8 +119,8 @@ def _nodes(terms: Terms, term: Term) -> list[Node]:
 def _is_grouped_by(nodes: Sequence[Node], groupings: Iterable[Sequence[Node]]) -> bool:
     """Whether some grouping of the rows leaves all these variables constant in each group."""
     return any(
-        all(_uncoded(n).text in keys or {*map(quoted, columns_of(n))} <= keys for n in nodes)
-        for keys in ({_uncoded(key).text for key in grouping} for grouping in groupings)
+        all(uncoded(n).text in keys or {*map(quoted, columns_of(n))} <= keys for n in nodes)
+        for keys in ({uncoded(key).text for key in grouping} for grouping in groupings)
     )
 
 
@@ -141,7 +141,7 @@ def _made_up_column(
         for variable in terms.variables:
             if name not in columns_of(root := recipe.node(variable)):
                 continue
-            if _uncoded(root).text == text:
+            if uncoded(root).text == text:
                 values = values or [*terms.levels.get(variable, ())]
                 values = values or [False, True] * (variable in recipe.truths)
             for node in root.walk():

@@ -31,6 +31,8 @@ def quietly(table, terms, **options):
         ("x:a + x:b", "x:a", "x:b"),
         ("I(a == 'q') + a + x", "a", "I(a == 'q') + x"),
         ("a * x | k", "x", "a + C(k)"),
+        ("C(a, ref='r') + b + a:b", "C(a, ref='r')", "b"),
+        ("C(k) + C(k, ref=2):x + x | b", "C(k)", "x + b"),
     ],
 )
 def test_sums_of_squares(terms, term, others, has_empty_cell, rng):
