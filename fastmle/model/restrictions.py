@@ -115,10 +115,25 @@ def zero_restrictions(model: "Model", names: list[str]) -> np.ndarray:
     return _units(model, [at for name in names for at in places[name]])
 
 
+def _without_references(model: "Model", names: list[str]) -> list[str]:
+    """The aliased ones go if only the others and the effects determine them, as in an event study.
+
+    Such a one is 0 by choice, and the others are measured from it.
+    """
+    aliases = model._uncertainty.aliases if model._uncertainty else None
+    free = [name for name in names if name not in model.aliased]
+    if aliases is None or not free:
+        return names
+    is_outside = ~np.isin(model.names[model._n_intercepts :], names)
+    n_own = np.count_nonzero(~aliases[:, is_outside].any(axis=1))
+    return free if len(free) + n_own == len(names) else names
+
+
 def restrictions(model: "Model", text: str) -> np.ndarray:
     """Rows R, for the hypothesis R @ (parameters, 1) = 0."""
     if not isinstance(text, str):
         raise InputError(f"A hypothesis is text, such as 'a = b', and not {type(text).__name__}.")
     with suppress(InputError):
-        return zero_restrictions(model, names_meant(model, re.sub(r"\s*==?\s*0\s*$", "", text)))
+        names = names_meant(model, re.sub(r"\s*==?\s*0\s*$", "", text))
+        return zero_restrictions(model, _without_references(model, names))
     return _Parser(model, text).equations()

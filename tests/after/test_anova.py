@@ -57,3 +57,15 @@ def test_no_reference_level_or_centring_matters(family, cov, rng):
     )
     assert np.isfinite(first["statistic"]).all()
     assert_allclose(first["statistic"], second["statistic"], 1e-5)
+
+
+@pytest.mark.parametrize("treated", ["treated", "I(1e9 * treated)"])
+def test_an_event_study_is_tested_as_a_whole(treated, rng):
+    unit, year = np.indices((30, 4)).reshape(2, -1)
+    table = {"unit": unit, "year": year, "treated": unit < 15}
+    table |= {name: rng.standard_normal(120) for name in "xy"}
+    term = f"C(year, ref=1):{treated}"
+    smaller, model = (quietly(table, f"x{its} | unit + year") for its in ("", f" + {term}"))
+    expected = (smaller.deviance - model.deviance) / 3 / model.dispersion, 3
+    assert model.test(term)[:2] == pytest.approx(expected)
+    assert [model.anova()[key][-1] for key in ("statistic", "df")] == pytest.approx(expected)
