@@ -65,6 +65,13 @@ def _require_same_rows(smaller: "Model", larger: "Model", have_same_offset: bool
     if have_same_offset and is_null_alike:
         pairs.append((smaller.null_deviance, larger.null_deviance))
     if not all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
+        ours, theirs = (np.asarray(model.classes).ravel().tolist() for model in (smaller, larger))
+        if ours != theirs and {*ours} == {*theirs}:
+            raise InputError(
+                f"The models put y's classes in different orders: {listing(ours)} in the first, "
+                f"and {listing(theirs)} in the second. Fit both with the same `positive`, `ref` or "
+                "`levels`."
+            )
         raise InputError(
             f"The models were fitted to different rows, outcomes, weights or offsets "
             f"({smaller.n_obs:,} and {larger.n_obs:,} observations). Fit both to the same rows, "

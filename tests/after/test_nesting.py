@@ -150,3 +150,10 @@ def test_the_smaller_model_may_be_overdispersed_for_want_of_the_term(counts, rng
     smaller, larger = pair(counts, "1", "x")
     assert [model.summary().to_dict()["cov"] for model in (smaller, larger)] == ["hc1", "classical"]
     assert lr_test(smaller, larger).statistic == pytest.approx(smaller.deviance - larger.deviance)
+
+
+@pytest.mark.parametrize(("family", "y"), [("logistic", "b"), ("multinomial", "a")])
+def test_another_order_of_classes_is_named_as_the_cause(family, y, counts):
+    smaller = fit(counts, f"C({y}, ref='{counts[y].max()}') ~ x", family=family)
+    with pytest.raises(InputError, match="classes in different orders"):
+        lr_test(smaller, fit(counts, f"{y} ~ x + z", family=family))
