@@ -238,8 +238,16 @@ def _lacking_terms(smaller: "Model", larger: "Model", offsets: Collection[str]) 
         for term in theirs
         if all(isinstance(part, Factor) for part in parts_of(term))
     ]
+    # Beside a constant, a column of two values is its own dummy.
+    plain = [
+        [node.text for node in _nodes(larger._terms, term)]
+        for term in (theirs if smaller._effects else ())
+        if isinstance(term, Truth) or (isinstance(term, Numbers) and _has_constant(larger))
+    ]
     for name, keys in _absorbed(smaller).items():
-        if not _is_grouped_by(keys, absorbed + dummies):
+        texts = [uncoded(key).text for key in keys]
+        is_dummy = texts in plain and len(smaller.fixed_effects[name]) == 2
+        if not (is_dummy or _is_grouped_by(keys, absorbed + dummies)):
             yield name
     aliased = {*smaller.aliased}
     unshared = [

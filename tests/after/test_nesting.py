@@ -52,6 +52,7 @@ def pair(table, *right_sides, **options):
         ("x + C(g)", "x + z | g"),
         ("x + g", "x | g"),
         ("x | g", "x + z + C(g)"),
+        ("x | t", "x + z + t"),
     ],
 )
 def test_nested(first, second, counts):
@@ -78,6 +79,7 @@ def test_nested(first, second, counts):
         ("1 + offset(z / 9)", "x"),
         ("1", "x + offset(z / 9)"),
         ("1 | g", "x | h"),
+        ("1 | t", "x + z + x:t"),
         ("b | g", "x + z | g"),
         ("1 | g", "g + x + z + a + b"),
     ],
