@@ -116,7 +116,8 @@ def term(
 
     Other columns are held at a typical value or their reference level, or as `at` maps them, and
     the offset at 0 and any exposure at 1. `by` gives a curve for each level of a category. By
-    default it is one that the column interacts with.
+    default it is one that the column interacts with. A point that the data cannot tell, such as an
+    empty cell, is left out.
     """
     column, values, are_levels, curves = profiles(model, name, by, at, values, level)
     ax = _axes(ax)

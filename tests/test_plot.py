@@ -85,6 +85,20 @@ def test_a_term_is_drawn_for_each_level_that_it_interacts_with():
         fastmle.plot.term(model, "k")
 
 
+def test_a_term_is_not_drawn_where_an_alias_makes_it_arbitrary():
+    frame = people().query("a != 'r' or b != 'v'").eval("total = x + z")
+    with pytest.warns(fastmle.AliasedColumnWarning):
+        cells, sums = (
+            fastmle.fit(frame, f"y ~ {terms}", family="linear")
+            for terms in ("a * b", "x + z + total + a")
+        )
+    means = [line.get_ydata() for line in fastmle.plot.term(cells, "a").lines]
+    assert_allclose(means, frame.pivot_table("y", "b", "a"))
+    assert np.isfinite(fastmle.plot.term(sums, "a").lines[0].get_ydata()).all()
+    with pytest.raises(fastmle.InputError, match="cannot tell what 'x' does"):
+        fastmle.plot.term(sums, "x")
+
+
 def test_a_term_without_a_formula():
     model = fastmle.fit(people(), "a", family="multinomial", columns=["x", "b"])
     assert_allclose(sum(line.get_ydata() for line in fastmle.plot.term(model, "x").lines), 1)

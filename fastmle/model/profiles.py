@@ -6,15 +6,17 @@ import numpy as np
 
 from fastmle.data.formula.evaluation import columns_of
 from fastmle.data.terms.spans import Span
-from fastmle.errors import InputError, collecting
+from fastmle.errors import InputError, collecting, listing
 from fastmle.model.dummies import OTHER
 from fastmle.model.record import refuse_absorbed
+from fastmle.model.rows import new_data, products
 from fastmle.model.variables import levels_by_column, require_column
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
 
 _N_POINTS, _MOST_LEVELS, _MOST_CURVES = 200, 200, 8
+_OPTIONS: Any = {"offset": 0, "exposure": 1, "missing": "nan", "unseen": "zero"}
 
 
 class Profile(NamedTuple):
@@ -32,6 +34,30 @@ def _partner(model: "Model", column: str, levels: dict[str, tuple[Any, ...]]) ->
                 if other != column and 0 < len(levels.get(other, ())) <= _MOST_CURVES:
                     return other
     return None
+
+
+def _checks(model: "Model", X: dict[str, Any]) -> np.ndarray:
+    """For each row, the fit's checks of its aliases."""
+    if (checks := model._alias_checks) is None:
+        return np.zeros((len(next(iter(X.values()))), 1))
+    scored = new_data(model, X, **_OPTIONS).scored(may_prune=False)
+    return np.vstack([products(rows.block.design, checks) for rows, _ in scored])
+
+
+def _arbitrary(model: "Model", column: str, tables: list[dict[str, Any]]) -> np.ndarray:
+    """For each curve, a mask of the points that break an aliasing, such as empty cells.
+
+    If the held values break it alike everywhere, that only shifts the curves, and all is drawn.
+    """
+    checks = np.array([_checks(model, X) for X in tables])
+    known = checks[np.isfinite(checks).all(axis=-1)]
+    is_broken = (np.abs(checks) > 1).any(axis=-1) & (np.abs(known - known[:1]) > 2).any()
+    if is_broken.sum() == len(known) > 0:
+        raise InputError(
+            f"In the fit, other columns determined {listing(model.aliased)}, so the data cannot "
+            f"tell what {column!r} does while they are held. Fit again without the aliased columns."
+        )
+    return np.asarray(is_broken)
 
 
 def profiles(
@@ -60,16 +86,22 @@ def profiles(
 
     row = {n: OTHER if span.is_text else span.values(span.typical) for n, span in spans.items()}
     row = dict.fromkeys(terms.columns, 0.0) | row | {n: its[0] for n, its in levels.items()} | held
-    curves = []
+    tables = {}
     for its in [None] if by is None or by in held else levels[by]:
         given = row | ({} if by is None or by in held else {by: its})
         X = {n: np.repeat(np.array([v]), len(values)) for n, v in given.items()} | {column: values}
-        options: Any = {"offset": 0, "exposure": 1, "missing": "nan", "unseen": "zero"}
-        label = None if by is None or by in held else f"{by} = {its}"
-        with collecting():  # Made-up rows may well fall in an empty cell.
-            mean = model._family.mean(model.linear_predictor(X, **options))
+        tables[None if by is None or by in held else f"{by} = {its}"] = X
+    curves = []
+    with collecting():  # Made-up rows may well fall in an empty cell.
+        masks = _arbitrary(model, column, [*tables.values()])
+    for (label, X), is_arbitrary in zip(tables.items(), masks, strict=True):
+        with collecting():
+            mean = model._family.mean(model.linear_predictor(X, **_OPTIONS))
             has_band = model._uncertainty is not None and mean.ndim == 1
-            band = model.interval(X, level, **options) if has_band else None
+            band = model.interval(X, level, **_OPTIONS) if has_band else None
+        mean[is_arbitrary] = np.nan
+        if band is not None:
+            band[is_arbitrary] = np.nan
         if mean.ndim == 1:
             curves.append(Profile(label, mean, band))
         else:
