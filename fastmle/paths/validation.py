@@ -20,7 +20,7 @@ from fastmle.data.readers.opening import is_stream, matrix_design, open_table
 from fastmle.data.readers.table import Read, Table, find_name, is_absent
 from fastmle.data.sources.dask import SharedFiles, is_dask
 from fastmle.data.sources.opened import require_fit_for_matrix
-from fastmle.data.terms.chunks import read_chunks
+from fastmle.data.terms.chunks import read_chunks, require_pairing
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import CONDITION_ROLES, Beside, Role, RowVector
@@ -88,8 +88,11 @@ def _spooled(stream: Table, meaning: DataOptions, cleanup: ExitStack) -> Any:
     from pyarrow.dataset import dataset
 
     with collecting():  # Its warnings come again when the copy is read.
-        for role, given in meaning.vectors.items():  # This refuses arrays that it cannot line up.
-            RowVector.beside(stream, given, role, meaning.has_labels)
+        vectors = {
+            role: RowVector.beside(stream, given, role, meaning.has_labels)
+            for role, given in meaning.vectors.items()
+        }
+        require_pairing(stream, vectors, by_row=False)  # The copy has an order, whatever X had.
         used = Selection.of(stream, meaning).columns(stream.names)
     wanted = {name: Read.AS_HELD for name in stream.names if name in used}
     file, writer = cleanup.enter_context(tempfile.TemporaryFile(prefix="fastmle-")), None  # noqa: SIM115

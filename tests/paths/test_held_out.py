@@ -7,6 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
@@ -213,3 +214,14 @@ def test_a_pickle_holds_no_labels_of_rows(split, rng):
     assert b"@x.org" not in data
     assert not any(struct.pack(">d", cell) in data for cell in (*table["x"], *table["y"]))
     assert len(data) < len(table)
+
+
+def test_a_query_with_no_order_is_split_only_by_its_own_columns(rng):
+    table = rows("linear", rng)[["x", "z", "y"]]
+    query = pl.from_pandas(table).lazy().unique()
+    options = {"family": "linear", "alphas": ALPHAS, "columns": "x"}
+    for y, validation in (table["y"].to_numpy(), "z > 4"), ("y", table["z"].to_numpy() > 4):
+        with pytest.raises(InputError, match="new order each time"):
+            fit_path(query, y, validation=validation, **options)
+    ours, exact = (fit_path(X, "y", validation="z > 4", **options) for X in (query, table))
+    assert_allclose(ours.cv_deviance, exact.cv_deviance)

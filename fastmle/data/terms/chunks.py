@@ -85,7 +85,7 @@ def _wanted(
     return wanted | {v.name: v.reading for v in vectors if v.name is not None} | {**names}, theirs
 
 
-def _require_pairing(table: Table, vectors: Mapping[Beside, RowVector], by_row: bool) -> None:
+def require_pairing(table: Table, vectors: Mapping[Beside, RowVector], by_row: bool) -> None:
     """What lies outside the table is paired with its rows by position."""
     arrays = {
         role.value if isinstance(role, Role) else "by": vector.row_labels
@@ -136,7 +136,7 @@ def read_chunks(
     `by_row` says that the caller gives a result for each row. If it does not, the rows' order is
     free, and a file's empty rows are passed over. `categories` were declared by the caller.
     """
-    _require_pairing(table, vectors, by_row)
+    require_pairing(table, vectors, by_row)
     # An empty row is an observation if it has a y. And `drop` counts it, as it does in a frame.
     skips_empty = not (by_row or drop or (Role.Y in vectors and vectors[Role.Y].is_array))
     others, start = {role: v for role, v in vectors.items() if role is not Role.WHERE}, 0
