@@ -225,3 +225,11 @@ def test_a_query_with_no_order_is_split_only_by_its_own_columns(rng):
             fit_path(query, y, validation=validation, **options)
     ours, exact = (fit_path(X, "y", validation="z > 4", **options) for X in (query, table))
     assert_allclose(ours.cv_deviance, exact.cv_deviance)
+
+
+def test_a_files_empty_rows_are_on_neither_side(rng, tmp_path):
+    table, file = rows("linear", rng)[["x", "z", "y"]], tmp_path / "sheet.csv"
+    file.write_text(table.to_csv(index=False, lineterminator="\n") + ",,\n,,\n")
+    options = {"family": "linear", "alphas": ALPHAS, "validation": "z > 4"}
+    ours, exact = (fit_path(X, "y ~ x", **options) for X in (file, table))
+    assert_allclose(ours.cv_deviance, exact.cv_deviance)
