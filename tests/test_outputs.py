@@ -128,3 +128,11 @@ def test_saving_leaves_the_handlers_of_signals_as_they_were(model):
     before = signal.getsignal(signal.SIGTERM)
     model.save("model.json")
     assert signal.getsignal(signal.SIGTERM) is before
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz"])
+def test_a_row_with_no_prediction_is_no_blank_line(name, model):
+    Path("new.csv").write_text("id,x\na,1\n,\nc,3\nd,\n")
+    assert main(f"predict model.json new.csv --out {name}".split()) == 0
+    expected = model.predict("new.csv", missing="nan")
+    assert pd.read_csv(name)["prediction"].tolist() == pytest.approx(expected, nan_ok=True)

@@ -94,6 +94,12 @@ def _writer(sink: Any, schema: Any, name: str) -> Any:
     return pa.csv.CSVWriter(sink, schema, write_options=style)
 
 
+def _lone_column(column: Any) -> bytes:
+    """Its gaps are quoted. Most readers skip a blank line, which would shift the later rows."""
+    cells = column.cast(pa.string()).fill_null('""').to_pylist()
+    return "".join(f"{cell}\n" for cell in cells).encode()
+
+
 def _holds_predictions(name: str, needed: Sequence[str], path: Path) -> bool:
     """Whether a file ends in the columns that `predict` writes. Data may have those too, so a file
     with all the `needed` columns does not count."""
@@ -150,7 +156,10 @@ def write_predictions(
                 if writer is None:
                     schema = table.schema
                     writer = stack.enter_context(_writer(sink, schema, name))
-                writer.write_table(table.cast(schema))
+                if table.num_columns == 1 and table[0].null_count and not name.endswith(_PARQUET):
+                    sink.write(_lone_column(table[0]))
+                else:
+                    writer.write_table(table.cast(schema))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
                 raise InputError(
                     f"A --keep column cannot be written ({error}). Give it one plain type in all "
