@@ -398,3 +398,13 @@ def test_a_pickled_estimator_holds_no_cell(kind, rng):
     options = {key: 3 for key in ("Cs", "alphas") if key in kind().get_params()}
     ours = kind(**options).fit(X, y > 0.5 if hasattr(kind, "predict_proba") else y, weights)
     assert cells_in(ours, np.column_stack([X, y, weights])) == []
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+def test_partial_fit_refuses_y_among_the_columns(family, rng):
+    X, y = simulate(family, 200, 1, rng)
+    frame = pd.DataFrame({"x": X[:, 0], "y": y})
+    with pytest.raises(InputError, match="y equals the column 'y'"):
+        stream(ESTIMATORS[family](), frame, frame["y"], 100)
+    ours, plain = (stream(ESTIMATORS[family](), rows, y, 100) for rows in (frame[["x"]], X))
+    assert_allclose(ours.coef_, plain.coef_)

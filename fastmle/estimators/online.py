@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle._pickles import restore
+from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.opened import open_data
+from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import Terms
 from fastmle.estimators.row_order import history_of, require_mixed
@@ -37,6 +39,8 @@ from fastmle.support.checks import require_known_version
 
 _STATE_VERSION = 2
 _MOST_SOLVES = 20  # Of one batch, while its ridge weakens. One is usual.
+# A first batch is searched for the column that y came from. A few rows may match one by chance.
+_FEWEST_TO_SEARCH = 50
 
 
 def _rough(values: Any) -> Any:
@@ -156,10 +160,18 @@ class Stream:
         """For pickles of releases whose state had no version. It has the same keys as version 1."""
         vars(self).update(vars(stream_from_state(state | {"version": 1})))
 
-    def _terms(self, X: Any) -> Terms:
+    def _terms(self, X: Any, y: Any) -> Terms:
         if self.model:
             return settings_of(self.model).terms
-        meaning = DataOptions(fit_intercept=self.fit_intercept, penalised=True)
+        is_searched = len(y) >= _FEWEST_TO_SEARCH and not (
+            isinstance(X, np.ndarray) or is_sparse(X)
+        )
+        meaning = DataOptions(
+            vectors={Role.Y: y} if is_searched else {},
+            has_labels=self.classes is not None,
+            fit_intercept=self.fit_intercept,
+            penalised=True,
+        )
         with ExitStack() as stack:
             return open_data(X, meaning, stack, lambda _: None).terms
 
@@ -222,7 +234,7 @@ class Stream:
         """Learn from one more batch. `strengths` gives l1 and l2 from the total weight."""
         family = FAMILIES[self.family]
         data = prepare_batch(
-            X, y, weights, family, self._terms(X), self.classes, self.shift, unseen
+            X, y, weights, family, self._terms(X, y), self.classes, self.shift, unseen
         )
         counted = replace(
             self,
