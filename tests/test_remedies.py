@@ -121,3 +121,19 @@ def test_the_command_leaves_the_callers_names_alone(tmp_path, capsys):
     assert "'l2=1'" in capsys.readouterr().err
     assert main(["--version"]) == 0
     assert capsys.readouterr().out == f"fastmle {fastmle.__version__}\n"
+
+
+def test_an_estimator_is_told_only_what_it_can_do(rng):
+    X = pd.DataFrame(rng.normal(size=(60, 2)), columns=["x", "z"])
+    with pytest.raises(InputError, match=r"Drop it from X\. .* pass X as a matrix"):
+        LinearRegression().fit(X, 2 * X["x"])
+    assert_allclose(LinearRegression().fit(X.to_numpy(), 2 * X["x"]).coef_, [2, 0], atol=1e-12)
+
+    genes = pd.Series(["AA", "Aa", "aa"] * 20, dtype="category")
+    with pytest.raises(InputError, match="number the classes of y"):
+        LogisticRegression().fit(X, genes)
+    assert len(LogisticRegression().fit(X, genes.cat.codes).classes_) == 3
+
+    begun = LinearRegression(unseen="nan").partial_fit(X.assign(g=["a", "b"] * 30), rng.random(60))
+    with pytest.raises(InputError, match=r'Pass unseen="zero"\.'):
+        begun.partial_fit(X.assign(g="c"), rng.random(60))

@@ -35,7 +35,13 @@ _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
 _SPELLINGS = {
     ', or pass missing="drop" (--drop-missing)': "",
     'dispersion="pearson" or ': "",
+    ", or leave it out with `exclude`. If it is meant to be a predictor, list the predictors in "
+    "`columns`": ". If it is meant to be a predictor, pass X as a matrix of numbers",
     " with `exclude`": " of X",
+    "Name a column of X as y, or sort X": "Sort X",
+    "name the column in `categorical`, or give it a categorical type": (
+        'give a column of X the dtype "category", or number the classes of y'
+    ),
     "name it in `categorical`": 'give it the dtype "category"',
 }
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -188,9 +194,13 @@ class Estimator(BaseEstimator):
             raise InputError(f"y has {len(targets)} columns, and had {len(streams)} before.")
         pairs = zip(streams or [fresh] * len(targets), targets, strict=True)
         unseen = "zero" if self.unseen == "zero" else "raise"  # Nothing can be learnt from NaN.
-        self._streams: Any = [
-            stream.step(X, y, weights, self._strengths, unseen) for stream, y in pairs
-        ]
+        try:
+            self._streams: Any = [
+                stream.step(X, y, weights, self._strengths, unseen) for stream, y in pairs
+            ]
+        except InputError as error:
+            error.args = (str(error).replace(' or unseen="nan"', ""),)
+            raise
         return [stream.model for stream in self._streams]
 
     def _keep(self, model: Model | tuple[Model, ...]) -> Self:
