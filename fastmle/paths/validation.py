@@ -17,7 +17,7 @@ import numpy as np
 from fastmle.data.formula.syntax import quoted
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import is_stream, matrix_design, open_table
-from fastmle.data.readers.table import Read, Table, find_name, is_absent
+from fastmle.data.readers.table import Read, find_name, is_absent
 from fastmle.data.sources.dask import SharedFiles, is_dask
 from fastmle.data.sources.opened import require_fit_for_matrix
 from fastmle.data.terms.chunks import read_chunks, require_pairing
@@ -83,7 +83,7 @@ def _count_sides(meaning: DataOptions, X: Any, **conditions: Any) -> np.ndarray:
     return np.bincount(_sides(meaning, X, **conditions), minlength=3)
 
 
-def _spooled(stream: Table, meaning: DataOptions, cleanup: ExitStack) -> Any:
+def _spooled(stream: Any, meaning: DataOptions, cleanup: ExitStack) -> Any:
     """The columns in use, from a nameless file. A stream may not give the same rows twice."""
     import pyarrow as pa
     from pyarrow.dataset import dataset
@@ -106,7 +106,7 @@ def _spooled(stream: Table, meaning: DataOptions, cleanup: ExitStack) -> Any:
     writer.close()
     file.flush()
     stored = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return dataset(pa.ipc.open_stream(stored).read_all())
+    return stream.reading_from(dataset(pa.ipc.open_stream(stored).read_all()))
 
 
 def _as_condition(given: str, names: list[str]) -> str:
@@ -123,7 +123,7 @@ def split_rows(X: Any, call: Call, cleanup: ExitStack) -> Split:
     else:
         table = open_table(X.paths if isinstance(X, SharedFiles) else call.X, meaning.landmarks)
         if table and is_stream(X):
-            table = open_table(X := _spooled(table, meaning, cleanup), ())
+            table = X = _spooled(table, meaning, cleanup)
             exclude = [name for name in exclude if table and find_name(name, table.names)]
         names = table.names if table else []
     texts = [given for given in conditions.values() if isinstance(given, str)]

@@ -5,6 +5,7 @@ import struct
 
 import dask.array as da
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -233,3 +234,16 @@ def test_a_files_empty_rows_are_on_neither_side(rng, tmp_path):
     options = {"family": "linear", "alphas": ALPHAS, "validation": "z > 4"}
     ours, exact = (fit_path(X, "y ~ x", **options) for X in (file, table))
     assert_allclose(ours.cv_deviance, exact.cv_deviance)
+
+
+@pytest.mark.parametrize("query", [duckdb.from_df, lambda table: pl.from_pandas(table).lazy()])
+def test_a_querys_classes_keep_their_order_when_it_is_split(query, rng):
+    table = rows("linear", rng)[["x", "z", "y"]]
+    table["y"] = pd.qcut(table["y"], 2, labels=["low", "high"])
+    X = query(table)
+    if isinstance(X, pl.LazyFrame):
+        X = X.cast({"y": pl.String}).cast({"y": pl.Enum(["low", "high"])})
+    options = {"family": "logistic", "alphas": ALPHAS, "validation": "z > 4", "refit": True}
+    ours, exact = (fit_path(source, "y ~ x", **options) for source in (X, table))
+    assert ours.model().classes.tolist() == ["low", "high"]
+    assert_allclose(ours.params, exact.params)

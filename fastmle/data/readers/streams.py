@@ -55,6 +55,12 @@ class ArrowStream:
         check = {"polars": polars_keeps_order, "duckdb": duckdb_keeps_order}.get(self._home)
         return check is None or check(self._source)
 
+    def reading_from(self, copy: Any) -> "ArrowStream":
+        """A copy of its batches, read as they would be. Arrow's types do not mark an ENUM."""
+        stream = ArrowStream(copy)
+        stream._notes = self._notes
+        return stream
+
     def _pieces(self, names: list[str], n_rows: int) -> Any:
         """A source that can leave out columns is asked for just those in use."""
         X = self._source
