@@ -218,3 +218,15 @@ def test_vectors_that_are_only_named_after_a_predictor(frame, rng):
     assert "z" in linear(X.assign(z=X["w"].cumsum()), trend).names
     assert "z" in linear(X.assign(z=1400 + shuffled), trend[shuffled]).names
     assert linear(X[["x"]], 2 * X["x"]).params == pytest.approx([0, 2])
+
+
+def test_the_order_of_a_query_follows_duckdbs_settings(frame):
+    model, connection = linear(frame, "y ~ x"), duckdb.connect()
+    connection.execute("set explain_output = 'all'")
+    query = connection.from_df(frame)
+    np.testing.assert_array_equal(model.predict(query), model.predict(frame))
+    connection.execute("set preserve_insertion_order = false")
+    with pytest.raises(InputError, match="new order each time"):
+        model.predict(query)
+    expected = model.predict(frame.sort_values("w"))
+    np.testing.assert_array_equal(model.predict(query.order("w")), expected)

@@ -40,7 +40,7 @@ def polars_keeps_order(query: Any) -> bool:
     return True
 
 
-def _duckdb_step_keeps_order(query: Any, step: Any) -> bool:
+def _duckdb_step_keeps_order(query: Any, step: Any, scans_in_order: bool) -> bool:
     if step["name"] in ("ORDER_BY", "TOP_N"):
         written = step["extra_info"]["Order By"]  # Such as "main.sales.day ASC".
         keys = {
@@ -51,11 +51,14 @@ def _duckdb_step_keeps_order(query: Any, step: Any) -> bool:
             return "random()" not in str(step["children"])
         sorted_by = query.project(", ".join(map(quoted_in_sql, keys)))
         return len(sorted_by.distinct()) == len(sorted_by)  # Ties may come in any order.
-    return not _DUCKDB_UNORDERED.search(step["name"]) and all(
-        _duckdb_step_keeps_order(query, source) for source in step["children"]
-    )
+    if _DUCKDB_UNORDERED.search(step["name"]) or not (step["children"] or scans_in_order):
+        return False
+    return all(_duckdb_step_keeps_order(query, its, scans_in_order) for its in step["children"])
 
 
 def duckdb_keeps_order(query: Any) -> bool:
-    ((_, plan),) = query.query("planned", "explain (format json) from planned").fetchall()
-    return all(_duckdb_step_keeps_order(query, step) for step in json.loads(plan))
+    # The setting explain_output may put logical plans before the physical one.
+    *_, (_, plan) = query.query("planned", "explain (format json) from planned").fetchall()
+    setting = "select current_setting('preserve_insertion_order')"
+    ((scans_in_order,),) = query.query("planned", setting).fetchall()
+    return all(_duckdb_step_keeps_order(query, step, scans_in_order) for step in json.loads(plan))
