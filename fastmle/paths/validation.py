@@ -17,10 +17,10 @@ import numpy as np
 from fastmle.data.formula.syntax import quoted
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import is_stream, matrix_design, open_table
-from fastmle.data.readers.table import Read, Table, find_name, is_absent
+from fastmle.data.readers.table import Read, find_name, is_absent
 from fastmle.data.sources.dask import SharedFiles, is_dask
 from fastmle.data.sources.opened import require_fit_for_matrix
-from fastmle.data.terms.chunks import read_chunks
+from fastmle.data.terms.chunks import read_chunks, require_pairing
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import CONDITION_ROLES, Beside, Role, RowVector
@@ -70,7 +70,8 @@ def _sides(meaning: DataOptions, X: Any, where: Any = None, validation: Any = No
         if given is not None
     }
     found = [np.zeros(0, np.int8)]
-    for chunk in read_chunks(table, {}, (), vectors, meaning.drop, Recipe()):
+    by_row = any(vector.is_array for vector in vectors.values())
+    for chunk in read_chunks(table, {}, (), vectors, meaning.drop, Recipe(), by_row=by_row):
         found.append(sides := np.zeros(chunk.batch.n_rows, np.int8))
         if chunk.n_rows:
             kept = slice(None) if chunk.picks is None else chunk.picks
@@ -82,14 +83,17 @@ def _count_sides(meaning: DataOptions, X: Any, **conditions: Any) -> np.ndarray:
     return np.bincount(_sides(meaning, X, **conditions), minlength=3)
 
 
-def _spooled(stream: Table, meaning: DataOptions, cleanup: ExitStack) -> Any:
+def _spooled(stream: Any, meaning: DataOptions, cleanup: ExitStack) -> Any:
     """The columns in use, from a nameless file. A stream may not give the same rows twice."""
     import pyarrow as pa
     from pyarrow.dataset import dataset
 
     with collecting():  # Its warnings come again when the copy is read.
-        for role, given in meaning.vectors.items():  # This refuses arrays that it cannot line up.
-            RowVector.beside(stream, given, role, meaning.has_labels)
+        vectors = {
+            role: RowVector.beside(stream, given, role, meaning.has_labels)
+            for role, given in meaning.vectors.items()
+        }
+        require_pairing(stream, vectors, by_row=False)  # The copy has an order, whatever X had.
         used = Selection.of(stream, meaning).columns(stream.names)
     wanted = {name: Read.AS_HELD for name in stream.names if name in used}
     file, writer = cleanup.enter_context(tempfile.TemporaryFile(prefix="fastmle-")), None  # noqa: SIM115
@@ -102,7 +106,7 @@ def _spooled(stream: Table, meaning: DataOptions, cleanup: ExitStack) -> Any:
     writer.close()
     file.flush()
     stored = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return dataset(pa.ipc.open_stream(stored).read_all())
+    return stream.reading_from(dataset(pa.ipc.open_stream(stored).read_all()))
 
 
 def _as_condition(given: str, names: list[str]) -> str:
@@ -119,7 +123,7 @@ def split_rows(X: Any, call: Call, cleanup: ExitStack) -> Split:
     else:
         table = open_table(X.paths if isinstance(X, SharedFiles) else call.X, meaning.landmarks)
         if table and is_stream(X):
-            table = open_table(X := _spooled(table, meaning, cleanup), ())
+            table = X = _spooled(table, meaning, cleanup)
             exclude = [name for name in exclude if table and find_name(name, table.names)]
         names = table.names if table else []
     texts = [given for given in conditions.values() if isinstance(given, str)]

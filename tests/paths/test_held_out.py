@@ -5,8 +5,10 @@ import struct
 
 import dask.array as da
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
@@ -213,3 +215,35 @@ def test_a_pickle_holds_no_labels_of_rows(split, rng):
     assert b"@x.org" not in data
     assert not any(struct.pack(">d", cell) in data for cell in (*table["x"], *table["y"]))
     assert len(data) < len(table)
+
+
+def test_a_query_with_no_order_is_split_only_by_its_own_columns(rng):
+    table = rows("linear", rng)[["x", "z", "y"]]
+    query = pl.from_pandas(table).lazy().unique()
+    options = {"family": "linear", "alphas": ALPHAS, "columns": "x"}
+    for y, validation in (table["y"].to_numpy(), "z > 4"), ("y", table["z"].to_numpy() > 4):
+        with pytest.raises(InputError, match="new order each time"):
+            fit_path(query, y, validation=validation, **options)
+    ours, exact = (fit_path(X, "y", validation="z > 4", **options) for X in (query, table))
+    assert_allclose(ours.cv_deviance, exact.cv_deviance)
+
+
+def test_a_files_empty_rows_are_on_neither_side(rng, tmp_path):
+    table, file = rows("linear", rng)[["x", "z", "y"]], tmp_path / "sheet.csv"
+    file.write_text(table.to_csv(index=False, lineterminator="\n") + ",,\n,,\n")
+    options = {"family": "linear", "alphas": ALPHAS, "validation": "z > 4"}
+    ours, exact = (fit_path(X, "y ~ x", **options) for X in (file, table))
+    assert_allclose(ours.cv_deviance, exact.cv_deviance)
+
+
+@pytest.mark.parametrize("query", [duckdb.from_df, lambda table: pl.from_pandas(table).lazy()])
+def test_a_querys_classes_keep_their_order_when_it_is_split(query, rng):
+    table = rows("linear", rng)[["x", "z", "y"]]
+    table["y"] = pd.qcut(table["y"], 2, labels=["low", "high"])
+    X = query(table)
+    if isinstance(X, pl.LazyFrame):
+        X = X.cast({"y": pl.String}).cast({"y": pl.Enum(["low", "high"])})
+    options = {"family": "logistic", "alphas": ALPHAS, "validation": "z > 4", "refit": True}
+    ours, exact = (fit_path(source, "y ~ x", **options) for source in (X, table))
+    assert ours.model().classes.tolist() == ["low", "high"]
+    assert_allclose(ours.params, exact.params)
