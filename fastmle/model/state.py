@@ -39,7 +39,7 @@ _RECORD = """
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
-_RECIPE = "formula expressions learnt fills offsets has_other_offset truths".split()
+_RECIPE = "formula expressions learnt fills offsets has_other_offset truths categories".split()
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
 _COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason".split()
 
@@ -231,7 +231,13 @@ def _from_version_3(state: State) -> State:
     spans = {name: _span_from_version_3(*its).blurred() for name, its in state["spans"].items()}
     unrecorded = {"unmeasured": None, "aliases": None, "reason": ""}
     state = state | {"covariance": state["covariance"] and unrecorded | state["covariance"]}
-    return state | {"sample": sample._asdict(), "flags": None, "spans": spans, "fingerprints": []}
+    return state | {
+        "sample": sample._asdict(),
+        "categories": [],
+        "flags": None,
+        "spans": spans,
+        "fingerprints": [],
+    }
 
 
 _MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}

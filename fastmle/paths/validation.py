@@ -71,7 +71,8 @@ def _sides(meaning: DataOptions, X: Any, where: Any = None, validation: Any = No
     }
     found = [np.zeros(0, np.int8)]
     by_row = any(vector.is_array for vector in vectors.values())
-    for chunk in read_chunks(table, {}, (), vectors, meaning.drop, Recipe(), by_row=by_row):
+    recipe = Recipe(categories=tuple(map(str, as_list(meaning.categorical))))
+    for chunk in read_chunks(table, {}, (), vectors, meaning.drop, recipe, by_row=by_row):
         found.append(sides := np.zeros(chunk.batch.n_rows, np.int8))
         if chunk.n_rows:
             kept = slice(None) if chunk.picks is None else chunk.picks

@@ -1,5 +1,6 @@
 """A model remembers its rows, weights, trials and exposure. The laws cross these with families."""
 
+import pickle
 import sqlite3
 
 import dask.dataframe as dd
@@ -179,3 +180,11 @@ def test_a_row_that_breaks_an_aliasing_is_unseen(terms, table):
     assert_allclose(model.predict(new, unseen="nan"), expected)
     assert_allclose(in_sql(model, new), expected, rtol=1e-6)
     assert_allclose([*map(model.scorer(unseen="nan"), new.to_dict("records"))], expected, rtol=1e-6)
+
+
+def test_a_column_that_was_declared_a_category_stays_one(table):
+    table = table.assign(sex=table["a"].map({"p": "male", "q": "Male", "r": "female"}))
+    options = {"family": "linear", "categorical": "sex", "where": "sex != 'Male' | t"}
+    model = pickle.loads(pickle.dumps(fit(table, "x ~ I(sex == 'male')", **options)))
+    assert_allclose(model.predict(table), model.intercept + model.coef * (table["a"] == "p"))
+    assert f"N = {model.n_obs}." in str(model.marginal_effects(table))

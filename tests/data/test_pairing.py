@@ -230,3 +230,12 @@ def test_the_order_of_a_query_follows_duckdbs_settings(frame):
         model.predict(query)
     expected = model.predict(frame.sort_values("w"))
     np.testing.assert_array_equal(model.predict(query.order("w")), expected)
+
+
+def test_the_index_that_an_arrow_table_kept_is_compared(rng):
+    frame = pd.DataFrame(rng.normal(size=(50, 2)), columns=["x", "y"])
+    X = pa.Table.from_pandas((shuffled := frame.sample(frac=1, random_state=0))[["x"]])
+    with pytest.raises(InputError, match="another order"):
+        fit(X, frame["y"], family="linear")
+    expected = fit(frame, "y", family="linear").params
+    np.testing.assert_allclose(fit(X, shuffled["y"], family="linear").params, expected)

@@ -1,9 +1,17 @@
 """Rows are paired by position. Refuse the inputs whose pandas indexes say otherwise."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from fastmle.errors import InputError
+
+
+def _stored_index(table: Any) -> Any:
+    """The index that an Arrow table kept of its frame. Without pandas, no vector has one."""
+    notes = getattr(table.schema, "pandas_metadata", None) or {}
+    names = [name for name in notes.get("index_columns", ()) if name in table.schema.names]
+    return table.select(names).to_pandas().index if names and "pandas" in sys.modules else None
 
 
 def row_labels(values: Any) -> Any:
@@ -11,6 +19,8 @@ def row_labels(values: Any) -> Any:
     if isinstance(values, Mapping):
         indexes = map(row_labels, values.values())
         return next((index for index in indexes if index is not None), None)
+    if hasattr(type(values), "from_pandas") and hasattr(values, "schema"):
+        return _stored_index(values)
     if hasattr(type(values), "loc"):
         return getattr(values, "index", None)
     return vars(values).get("row_labels") if hasattr(values, "__dict__") else None

@@ -199,7 +199,6 @@ class Gatherer:
             self.options.drop,
             selection.recipe,
             by_row=False,
-            categories=selection.categorical,
         ):
             if chunk.n_rows:
                 chunk = self._complete(self._typed(chunk))

@@ -108,10 +108,9 @@ def _scope(
     names: Collection[str],
     theirs: Mapping[str, str],
     recipe: Recipe,
-    categories: Collection[str],
 ) -> tuple[Scope, Chunk]:
     columns = chunk.batch.read([*names], chunk.picks)
-    for name in categories:
+    for name in recipe.categories:
         if isinstance(read := columns.get(name), Coded):
             columns[name] = replace(read, is_chosen=True)
     raw = replace(chunk, columns=columns)
@@ -128,13 +127,12 @@ def read_chunks(
     recipe: Recipe,
     unconverted: Sequence[str] = (),
     by_row: bool = True,
-    categories: Collection[str] = (),
 ) -> Iterator[Chunk]:
     """Each has the columns in `names`, the vectors, and a scope in which `nodes` can be evaluated.
 
     With `drop`, a row whose `where` is missing is left out. A chunk may be left with none.
     `by_row` says that the caller gives a result for each row. If it does not, the rows' order is
-    free, and a file's empty rows are passed over. `categories` were declared by the caller.
+    free, and a file's empty rows are passed over.
     """
     require_pairing(table, vectors, by_row)
     # An empty row is an observation if it has a y. And `drop` counts it, as it does in a frame.
@@ -145,7 +143,7 @@ def read_chunks(
     for batch in table.batches(dict.fromkeys(unconverted, Read.AS_HELD) | tested | wanted):
         chunk = Chunk(batch, start, {}, batch.filled if skips_empty else None)
         if where and (chunk.n_rows or chunk.picks is None):
-            scope, _ = _scope(chunk, tested, also_theirs, Recipe(), categories)
+            scope, _ = _scope(chunk, tested, also_theirs, Recipe(categories=recipe.categories))
             if where.expression:
                 scope.require_defined(where.expression, or_missing=not drop, droppable=True)
             values = where.piece(scope, start, batch.n_rows, chunk.picks)
@@ -154,7 +152,7 @@ def read_chunks(
                 picks = row_numbers(mask) if chunk.picks is None else chunk.picks[mask]
                 chunk = Chunk(batch, start, {}, picks, n_dropped)
         if chunk.n_rows or chunk.picks is None:
-            scope, raw = _scope(chunk, wanted, theirs, recipe, categories)
+            scope, raw = _scope(chunk, wanted, theirs, recipe)
             unfilled = replace(scope, fills={})  # A missing y stays missing.
             columns: dict[Any, Column] = {name: raw.columns[name] for name in names}
             columns |= {

@@ -23,6 +23,7 @@ class Recipe:
     offsets: tuple[str, ...] = ()  # The formula's own.
     has_other_offset: bool = False  # Whether `offset` was given beside those.
     truths: tuple[str, ...] = ()  # The variables that are true or false.
+    categories: tuple[str, ...] = ()  # The columns that `categorical` named.
 
     @cached_property
     def nodes(self) -> dict[str, Node]:

@@ -194,6 +194,7 @@ class Selection:
             implied=[n for n in selection.implied if n not in named or n == namesakes.get(Role.Y)],
             namesakes=namesakes,
             categorical=categorical,
+            recipe=replace(selection.recipe, categories=tuple(categorical)),
             reference=reference,
             fills=options.fills,
         )
