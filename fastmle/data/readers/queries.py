@@ -10,6 +10,7 @@ _POLARS_UNORDERED = re.compile(
     r"|(?!AS.?OF)[A-Z]+ JOIN)|\.(unique|value_counts|mode|shuffle|sample\w*)\("
 )
 _DUCKDB_UNORDERED = re.compile(r"GROUP_BY|(?<!POSITIONAL)_JOIN|CROSS_PRODUCT|^WINDOW|SAMPLE")
+_VIEW = "fastmle_query"  # A name that hides none of the caller's tables.
 
 
 def quoted_in_sql(name: str) -> str:
@@ -58,7 +59,7 @@ def _duckdb_step_keeps_order(query: Any, step: Any, scans_in_order: bool) -> boo
 
 def duckdb_keeps_order(query: Any) -> bool:
     # The setting explain_output may put logical plans before the physical one.
-    *_, (_, plan) = query.query("planned", "explain (format json) from planned").fetchall()
+    *_, (_, plan) = query.query(_VIEW, f"explain (format json) from {_VIEW}").fetchall()
     setting = "select current_setting('preserve_insertion_order')"
-    ((scans_in_order,),) = query.query("planned", setting).fetchall()
+    ((scans_in_order,),) = query.query(_VIEW, setting).fetchall()
     return all(_duckdb_step_keeps_order(query, step, scans_in_order) for step in json.loads(plan))
