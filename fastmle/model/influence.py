@@ -6,24 +6,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.readers.opening import is_stream
-from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.weights import require_stated
 from fastmle.errors import InputError
 from fastmle.families import Family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model.outcomes import Outcomes, outcomes
 from fastmle.model.reading import with_weights
-from fastmle.model.record import full_params, refuse_absorbed
-from fastmle.model.reread import reread
+from fastmle.model.record import refuse_absorbed
+from fastmle.model.reread import reread, whitened
 from fastmle.model.rows import NewData, joined, reduce_rows
-from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.support.checks import require_choice
 
 if TYPE_CHECKING:
     from fastmle.model.model import Model
-
-_MOST_WHITENINGS = 4
 
 
 class Influence(NamedTuple):
@@ -99,21 +94,14 @@ def _bread(data: NewData) -> Uncertainty:
             "Leverage is not defined for sampling weights. For R's figures, fit again with "
             'weight_type="precision".'
         )
-    if is_stream(data.X):
+    if getattr(data.table, "is_read_once", False):
         raise InputError(
             "influence reads X twice unless the errors are classical, and a stream is read once. "
             'Pass a table or a file, or fit again with cov="classical".'
         )
     with reread(data, "influence") as objective:
-        coordinates = objective.coordinates
-        centred = coordinates.centre(full_params(model))
-        # The inverse for nearly dependent columns is mostly rounding, until they are whitened.
-        for attempt in range(_MOST_WHITENINGS + 1):
-            expected = replace(objective, coordinates=coordinates, expected=True)
-            cholesky = Cholesky(expected.evaluate(coordinates.from_centred(centred), hessian=True))
-            if cholesky.amplification <= WELL_CONDITIONED or attempt == _MOST_WHITENINGS:
-                break
-            coordinates = coordinates.whitened(cholesky.whitening(is_sparse(data.X)))
+        objective, cholesky = whitened(replace(objective, expected=True), data)
+    coordinates = objective.coordinates
     root, separating = coordinates.centred(cholesky.root), errors.separating if errors else None
     return Uncertainty(
         "classical", root, coordinates.shift, coordinates.free, (), separating, None, None

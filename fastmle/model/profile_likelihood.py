@@ -19,7 +19,7 @@ from fastmle.model.grouped import column_sums
 from fastmle.model.hypotheses import require_classical, require_likelihood
 from fastmle.model.naming import names_meant
 from fastmle.model.record import full_params, refuse_absorbed
-from fastmle.model.reread import reread
+from fastmle.model.reread import reread, whitened
 from fastmle.model.rows import NewData, predictors
 from fastmle.objective.objective import Objective
 from fastmle.passes.block import Block
@@ -55,8 +55,10 @@ def _loss(model: "Model", objective: Objective, params: np.ndarray) -> tuple[flo
         return sums[0], sums[1:]
     centred = coordinates.centre(full_params(model))
     if model._record.firth:
-        point = WithPrior(objective, 1.0).evaluate(centred[coordinates.free], trial=True)
-        value, gradient = point.value, coordinates.padded(point.gradient)
+        point = WithPrior(objective, 1.0).evaluate(coordinates.from_centred(centred), trial=True)
+        # This undoes any whitening of the gradient.
+        gradient = coordinates.from_centred(np.eye(coordinates.size)) @ point.gradient
+        value = point.value
     else:
         value, gradient, *_ = source.sums(
             Request(Kind.GRADIENT, model._family.loss, centred, coordinates.shift)
@@ -122,6 +124,8 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     ]
     limits = np.repeat((0 * model.stderr).ravel()[places][..., None], 2, axis=-1)
     with reread(data, "profile_int") as objective, np.errstate(all="ignore"):
+        if model._record.firth:  # Its penalty is the log of a Hessian's determinant.
+            objective = whitened(objective, data)[0]
 
         def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = _loss(model, objective, params + change)
