@@ -84,19 +84,25 @@ def _influence(model: "Model", bread: Uncertainty, known: Outcomes) -> np.ndarra
     return np.column_stack([leverage, np.where(leverage > 1 - 1e-10, np.nan, distance)])
 
 
+def _has_own_bread(model: "Model") -> bool:
+    """If not, finding it takes a read of X, which must then be opened again."""
+    errors = model._uncertainty
+    return bool(errors and errors.kind == "classical" and model.dispersion > 0)
+
+
 def _bread(data: NewData) -> Uncertainty:
     """With the inverse of the expected information as its covariance."""
     model, errors = data.model, data.model._uncertainty
-    if errors and errors.kind == "classical" and model.dispersion > 0:
+    if errors and _has_own_bread(model):
         return replace(errors, root=errors.root / model.dispersion**0.5)
     if model._record.weight_type == "sampling":
         raise InputError(
             "Leverage is not defined for sampling weights. For R's figures, fit again with "
             'weight_type="precision".'
         )
-    if getattr(data.table, "is_read_once", False):
+    if hasattr(type(data.X), "read_next_batch"):
         raise InputError(
-            "influence reads X twice unless the errors are classical, and a stream is read once. "
+            "influence reads X twice unless the errors are classical, and a reader is read once. "
             'Pass a table or a file, or fit again with cov="classical".'
         )
     with reread(data, "influence") as objective:
@@ -117,6 +123,7 @@ def influence(data: NewData) -> Influence:
     if model._record.is_limited:
         raise InputError("Leverage is not defined within `bounds` or `monotone`. Use residuals.")
     require_stated(model._record.weight_type, "Leverage")
-    both = reduce_rows(data, partial(_each, partial(_influence, bread=_bread(data))))
+    bread, data = _bread(data), data if _has_own_bread(model) else replace(data, table=None)
+    both = reduce_rows(data, partial(_each, partial(_influence, bread=bread)))
     both = both if both.ndim > 1 else both.reshape(0, 2)
     return Influence(both[:, 0], both[:, 1])

@@ -195,7 +195,9 @@ def log_prob(fit):
 def evaluate(fit, by=None):
     n_classes = fit.case.traits.n_classes
     metrics = ["deviance", *["brier"] * (n_classes > 0), *["auc", "ks"] * (n_classes == 2)]
-    metrics += ["gini", "mae", "actual_over_expected"] * (n_classes < 3)
+    metrics += ["gini", "mae"] * (n_classes < 3)
+    # A linear model's y may sum to nearly 0, and a ratio of such sums is mostly rounding.
+    metrics += ["actual_over_expected"] * (n_classes < 3 and fit.case.family != "linear")
     scores = fit.on_rows(fit.model.evaluate, metrics=metrics, by=by, **fit.evaluate_options)
     units = {"deviance": fit.deviance_unit, "mae": fit.unit("y"), "rmse": fit.unit("y")}
     scores = scores.to_dict() if by else scores

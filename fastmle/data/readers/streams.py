@@ -50,11 +50,6 @@ class ArrowStream:
             self.names, self._notes = self._source.schema.names, PandasNotes.of(self._source.schema)
         self.index_names, self.lost_orders = self._notes.index_names, self._notes.lost_orders
 
-    @property
-    def is_read_once(self) -> bool:
-        """A query or a Dataset can be run again."""
-        return isinstance(self._source, pa.RecordBatchReader)
-
     def keeps_order(self) -> bool:
         """Whether its rows have positions that something outside it can rely on."""
         check = {"polars": polars_keeps_order, "duckdb": duckdb_keeps_order}.get(self._home)
@@ -93,7 +88,7 @@ class ArrowStream:
         start, size = 0, batch_rows(len(wanted))
         try:
             for whole in self._pieces([*wanted] or self.names[:1], size):
-                if not start and len(whole) and self.is_read_once:
+                if not start and len(whole) and isinstance(self._source, pa.RecordBatchReader):
                     _require_from_its_start(self._given, whole)
                 for first in range(0, len(whole), size):
                     piece = whole.slice(first, size)
@@ -108,5 +103,5 @@ class ArrowStream:
             raise InputError(
                 f"The stream X failed after {start:,} rows ({error}). Check its query or files."
             ) from error
-        if not start and self.is_read_once:
+        if not start and isinstance(self._source, pa.RecordBatchReader):
             raise InputError(f"X has no rows. {_READ_ONCE}")
