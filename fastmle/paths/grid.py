@@ -95,6 +95,18 @@ def _largest_pull(point: Point) -> float:
     return max(float((-slopes / costs)[costs > 0].max(initial=0.0)) for slopes, costs in moves)
 
 
+def _pull_on_reference(objective: Objective, point: Point) -> float:
+    """A ridge ties the first class to the others. The slopes of all the classes sum to 0."""
+    coordinates = objective.coordinates
+    if coordinates.n_predictors == 1 or point.lasso is None:
+        return 0.0
+    slopes, costs = (
+        coordinates.by_predictor(coordinates.padded(its)) for its in (point.gradient, point.lasso)
+    )
+    tied = coordinates.tied[costs[1, coordinates.tied] > 0]
+    return float((np.abs(slopes[:, tied].sum(axis=0)) / costs[1, tied]).max(initial=0.0))
+
+
 def choose_alphas(
     problem: FitProblem, base: np.ndarray, count: int, min_ratio: float | None
 ) -> np.ndarray:
@@ -103,8 +115,9 @@ def choose_alphas(
     assert objective.lasso is not None
     if not objective.lasso.any():
         raise InputError("No coefficient is penalised, so there is no path. Use fit.")
+    point = objective.evaluate(base)
     # The margin keeps rounding from letting a coefficient in.
-    pull = _largest_pull(objective.evaluate(base)) * (1 + 1e-10)
+    pull = max(_largest_pull(point), _pull_on_reference(objective, point)) * (1 + 1e-10)
     if not pull:
         pull, cause = (
             1e-12,

@@ -261,7 +261,9 @@ def compared(fit):
 
 def path_model(fit):
     """The chosen one's predictions, and facts of the last, which uses the most columns."""
-    facts = {k: getattr(fit.path.model(-1), k) for k in ("n_obs", "df_resid", "edf", "converged")}
+    # On many rows a path need not keep the Hessian that a ridge's `edf` comes from.
+    counts = ["df_resid", "edf"] * (fit.case.n_rows < 1000)
+    facts = {k: getattr(fit.path.model(-1), k) for k in ("n_obs", "converged", *counts)}
     return facts | {"means": means(fit, fit.path.model())}
 
 

@@ -307,6 +307,7 @@ def test_law(start, name, data):
         (y_in_other_units, Case("linear", absorbed="firm + season")),
         (absorbed_effects_are_dummies, Case("poisson", seed=11, n_rows=3000, absorbed="firm")),
         (any_container, Case("multinomial", container="CSV")),
+        (any_reference_class, Case("multinomial", seed=104, l1_ratio=0.0)),
         (any_container, Case("linear", cov="hc1", container="Arrow batches")),
         (a_column_far_from_zero, Case("logistic", variant="Firth", terms="x + g + x:g")),
         (a_column_far_from_zero, Case("linear", terms="x + g + x:g", absorbed="firm + season")),
