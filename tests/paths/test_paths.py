@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
@@ -330,6 +330,9 @@ def test_memory_does_not_grow_with_folds_times_rows(solver, rng):
 )
 def test_awkward_data_gives_the_objective_of_fit(problem, l1_ratio, standardize, far_out):
     X, y = problem.X, problem.y
+    is_present = np.ones(len(y), bool) if problem.weights is None else problem.weights > 0
+    # No folds can share a class, or the events, of just one row.
+    assume(1 not in np.unique(y[is_present] > 0, return_counts=True)[1])
     if far_out > 1:
         X = X.astype(float)
         X[0, 0] = far_out * np.abs(X[:, 0]).max()
