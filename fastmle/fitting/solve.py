@@ -19,8 +19,8 @@ from fastmle.objective.objective import Objective
 from fastmle.solvers.protocol import Outcome, Start, Stop
 from fastmle.solvers.refinement import lost_digits, refine
 
-# With this amplification a Hessian has lost ten digits.
-_BLURRED = 1e5
+# With this amplification a Hessian has lost ten digits. A sandwich has the Hessian twice.
+_BLURRED, _BLURRED_FOR_SANDWICH = 1e5, 300
 # A value is far out at this many times its column's usual distance from its median.
 _FAR_OUT, _MOST_REFERENCES = 1e4, 2
 
@@ -54,8 +54,9 @@ def _run(
     return repairs, outcome
 
 
-def _is_sound(repairs: Repairs, outcome: Outcome) -> bool:
-    is_blurred = outcome.cholesky is not None and outcome.cholesky.amplification > _BLURRED
+def _is_sound(repairs: Repairs, outcome: Outcome, cov: str | None) -> bool:
+    most = _BLURRED if cov in (None, "classical") else _BLURRED_FOR_SANDWICH
+    is_blurred = outcome.cholesky is not None and outcome.cholesky.amplification > most
     return outcome.stop is Stop.CONVERGED and not repairs.separations and not is_blurred
 
 
@@ -83,8 +84,9 @@ def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
     if limits := problem.objective.limits:
         outcome = outcome._replace(params=limits.project(outcome.params))
     params = repairs.in_callers_units(outcome.params)
-    may_retry = coordinates.n_predictors > 1 and plan.name == "newton" and not problem.options.l1
-    if may_retry and not problem.options.max_iter and not _is_sound(repairs, outcome):
+    has_hessian = (plan.name == "newton" or plan.cov) and not problem.options.l1
+    may_retry = coordinates.n_predictors > 1 and has_hessian and not problem.options.max_iter
+    if may_retry and not _is_sound(repairs, outcome, plan.cov):
         for other in _other_references(problem, coordinates.centre(params)):
             fresh = replace(plan.trace, rows=[])
             solvers = [replace(solver, trace=fresh) for solver in plan.solvers]  # type: ignore[type-var]
@@ -94,7 +96,7 @@ def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
                 replace(plan, solvers=solvers, trace=fresh),
                 Start(np.zeros(other.size)),
             )
-            if _is_sound(*again):
+            if _is_sound(*again, plan.cov):
                 (repairs, outcome), plan.trace.rows[:] = again, fresh.rows
                 params = coordinates.against_reference(repairs.in_callers_units(outcome.params))
                 break

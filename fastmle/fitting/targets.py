@@ -7,15 +7,14 @@ import numpy as np
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.terms.new_data import Matcher
 from fastmle.fitting.options import WIDE
+from fastmle.inference.covariance import factorised
 from fastmle.kernels.kinds import Kind
 from fastmle.model import Model
 from fastmle.model.record import settings_of, uncertainty_of
 from fastmle.model.rescaling import rescaled
 from fastmle.objective.coordinates import Coordinates
-from fastmle.objective.point import Curvature, Point
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.request import Request
-from fastmle.solvers.cholesky import Cholesky
 
 # A Gram matrix's rounding grows by amplification^2, and by the total over the residual sum of
 # squares. Up to this product, eleven digits are left.
@@ -63,8 +62,7 @@ def other_targets(first: Model, X: Any, Y: np.ndarray, weights: Any) -> dict[int
         free = slice(int(not record.fit_intercept), width)
         ridge = record.l2 * gram[0, 0] * (np.arange(width)[free] > 0)
         hessian, products = gram[free, free] + np.diag(ridge), gram[free, width:]
-        blank, squares = np.zeros(len(ridge)), gram.diagonal()[width:]
-        cholesky = Cholesky(Point(blank, 0.0, blank, Curvature(hessian, blank + 1, 0.0)))
+        cholesky, squares = factorised(hessian), gram.diagonal()[width:]
         centred = cholesky.root.T @ (cholesky.root @ products)
         objectives = squares - np.vecdot(centred.T, products.T)
         residual = objectives - ridge @ centred**2

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from fastmle.diagnostics.aliasing import NEGLIGIBLE
 from fastmle.fitting.concerns import (
     describe_dispersion,
     dispersion_note,
@@ -16,19 +17,18 @@ from fastmle.fitting.concerns import (
 from fastmle.fitting.plan import SMALL, Plan, no_robust_firth
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
-from fastmle.inference.covariance import Information, classical_root, information
+from fastmle.inference.covariance import Information, classical_root, information, whitened
 from fastmle.inference.overdispersion import wrong_dispersion
 from fastmle.inference.rowwise import Demean
 from fastmle.inference.sandwich import Sandwich, sandwich
 from fastmle.inference.theta import theta_terms, with_effects_following
 from fastmle.inference.wald import Uncertainty
 from fastmle.objective.objective import Objective
+from fastmle.solvers.cholesky import NEARLY_DEPENDENT
 from fastmle.solvers.protocol import Stop
 
 # Rounding is 1e-16 times its square, which here reaches the errors' third digit.
 _TOO_AMPLIFIED = 3e6
-# A column with under this share of an aliasing is not in it.
-_NEGLIGIBLE = 1e-6
 
 
 def check_dispersion(
@@ -84,11 +84,18 @@ def _robust(
     if demean and curvature:
         terms = theta_terms(objective, outcome.params, curvature)
         objective, curvature = with_effects_following(objective, terms, demean)
-    at = information(objective, outcome, expected=False)
-    theta = theta_terms(at.objective, at.params, curvature) if curvature else None
-    return at, sandwich(
-        at, outcome.value, kind, data.weighting, df_resid, data.clusters, theta, demean
-    )
+
+    def found_at(at: Information) -> tuple[Information, Sandwich]:
+        theta = theta_terms(at.objective, at.params, curvature) if curvature else None
+        return at, sandwich(
+            at, outcome.value, kind, data.weighting, df_resid, data.clusters, theta, demean
+        )
+
+    at, found = found_at(information(objective, outcome, expected=False))
+    # The meat's rounding grows by amplification^2, which swamps a variance that is nearly 0.
+    if found.is_quiet and NEARLY_DEPENDENT < at.cholesky.amplification < math.inf:
+        return found_at(whitened(at, NEARLY_DEPENDENT))
+    return at, found
 
 
 def _lost_directions(at: Information, root: np.ndarray) -> np.ndarray:
@@ -132,7 +139,7 @@ def _aliases(problem: FitProblem, solution: Solution) -> np.ndarray | None:
     null = null[null.any(axis=1)][: len({*np.mod(rank.aliased, own.width).tolist()})]
     norms = rank.norms[: own.width]
     sizes = np.abs(null) * norms
-    is_in = (sizes >= _NEGLIGIBLE * sizes.max(axis=1, keepdims=True)) | (norms == 0)
+    is_in = (sizes >= NEGLIGIBLE * sizes.max(axis=1, keepdims=True)) | (norms == 0)
     return np.asarray((null * is_in)[:, 1 : own.width - own.n_steps])
 
 
@@ -166,7 +173,7 @@ def find_errors(
             theta_stderr = 1 / math.sqrt(curvature * problem.data.weighting.unit)
     else:
         at, found = _robust(problem, solution, plan.cov, df_resid + n_nested)
-        root, blind, is_mended, theta_stderr = found
+        root, blind, is_mended, theta_stderr, _ = found
         lost = _lost_directions(at, root)
         if is_mended:
             warn_of_mended_covariance()

@@ -11,7 +11,7 @@ from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.protocol import Outcome
 
 KINDS = ("classical", "hc0", "hc1", "hc3")
-_MOST_WHITENINGS = 3
+_MOST_WHITENINGS = 4
 
 
 class Information(NamedTuple):
@@ -25,26 +25,36 @@ def factorised(hessian: np.ndarray) -> Cholesky:
     return Cholesky(Point(zeros, 0.0, zeros, Curvature(hessian, zeros + 1, 0.0)))
 
 
-def information(objective: Objective, outcome: Outcome, expected: bool) -> Information:
-    """Classical errors take the `expected` information, and robust ones the observed."""
-    params = outcome.params
-    if objective.family.is_canonical:
-        cholesky = outcome.cholesky or Cholesky(objective.evaluate(params, hessian=True))
-        return Information(objective, params, cholesky)
-    objective = replace(objective, expected=expected)
-    cholesky = Cholesky(objective.evaluate(params, hessian=True))
-    # A badly predicted row has much observed information and little expected. So coordinates that
-    # suited the solver may not suit this matrix.
+def whitened(at: Information, most_amplification: float = WELL_CONDITIONED) -> Information:
+    """The same in coordinates that keep the Hessian's digits, if columns are nearly dependent.
+
+    Classes share one whitening, so a model with several cannot be helped.
+    """
     for _ in range(_MOST_WHITENINGS):
-        if cholesky.amplification <= WELL_CONDITIONED:
+        objective, params, cholesky = at
+        if cholesky.amplification <= most_amplification or objective.coordinates.n_predictors > 1:
             break
         coordinates = objective.coordinates.whitened(
             cholesky.whitening(objective.source.example.is_mostly_sparse)
         )
         params = coordinates.from_centred(objective.coordinates.centred(params))
-        objective = replace(objective, coordinates=coordinates)
-        cholesky = Cholesky(objective.evaluate(params, hessian=True))
-    return Information(objective, params, cholesky)
+        at = evaluated(replace(objective, coordinates=coordinates), params)
+    return at
+
+
+def evaluated(objective: Objective, params: np.ndarray) -> Information:
+    return Information(objective, params, Cholesky(objective.evaluate(params, hessian=True)))
+
+
+def information(objective: Objective, outcome: Outcome, expected: bool) -> Information:
+    """Classical errors take the `expected` information, and robust ones the observed."""
+    if not objective.family.is_canonical:
+        # A badly predicted row has much observed information and little expected. So coordinates
+        # that suited the solver may not suit this matrix.
+        return whitened(evaluated(replace(objective, expected=expected), outcome.params))
+    if outcome.cholesky is None:
+        return evaluated(objective, outcome.params)
+    return Information(objective, outcome.params, outcome.cholesky)
 
 
 def classical_root(objective: Objective, cholesky: Cholesky, variance: float) -> np.ndarray:

@@ -38,6 +38,7 @@ class Sandwich(NamedTuple):
     unmeasured: np.ndarray  # As in `Uncertainty`.
     is_mended: bool  # Whether it had negative eigenvalues.
     theta_stderr: float
+    is_quiet: bool  # Whether the scores nearly vanish in some direction.
 
 
 def _factorise(meat: np.ndarray) -> np.ndarray:
@@ -190,7 +191,7 @@ def sandwich(
     if (whitening := mixing if is_whitened else bread) is not None:
         white = _times(white, whitening, transposed=True)
     variance = float(np.vdot(white, white)) / max(1, white.shape[1])
-    unmeasured = np.zeros((0, size))
+    unmeasured, is_quiet = np.zeros((0, size)), False
     if size and demean:
         unmeasured = beside_effects(at, demean, ways, usual, replicated)
     elif size and clusters and clusters.n_present <= size:  # Scores sum to 0, so some are quiet.
@@ -203,7 +204,7 @@ def sandwich(
         for way, root in zip_longest(ways, roots):
             if _has_quiet_direction(root, max(variance, usual * scale)):
                 found = on_one_cluster(at, way) if way else on_one_row(at, usual, replicated)
-                unmeasured = np.vstack([unmeasured, found])
+                unmeasured, is_quiet = np.vstack([unmeasured, found]), True
 
     is_mended = False
     if clusters and len(ways) > 1:
@@ -216,4 +217,5 @@ def sandwich(
         centred(unmeasured * math.sqrt(max(variance, usual * scale))),
         is_mended,
         float(np.linalg.norm(root[:, size])) if theta else math.nan,
+        is_quiet,
     )

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastmle.data.terms.parts import Factor, Interaction, Part, Term, Truth, parts_of
+from fastmle.data.terms.parts import (
+    Factor,
+    Interaction,
+    Term,
+    has_every_level,
+    parts_of,
+)
 from fastmle.errors import InputError, printable
 from fastmle.model.hypotheses import HypothesisTest, wald
 from fastmle.model.nesting import uncoded
@@ -22,10 +28,6 @@ if TYPE_CHECKING:
 
 # What is left of a difference, beside its two sides, if it is 0 but for rounding.
 _CANCELLED = 1e-6
-
-
-def _has_every_level(part: Part) -> bool:
-    return isinstance(part, Truth) or (isinstance(part, Factor) and not part.has_reference)
 
 
 def _variables(model: "Model", term: Term) -> set[str]:
@@ -47,19 +49,19 @@ def _lent_margins(model: "Model", terms: Sequence[Term]) -> Iterator[tuple[int, 
     present = {frozenset(term.variables) for term in terms}
     if model._n_intercepts or model._effects:
         present.add(frozenset())
-    lenders = [k for k, term in enumerate(terms) if any(map(_has_every_level, parts_of(term)))]
+    lenders = [k for k, term in enumerate(terms) if any(map(has_every_level, parts_of(term)))]
     for borrower, term in enumerate(terms if lenders else ()):
         for part in parts_of(term):
             is_category = (
                 isinstance(part, Factor) or part.variables[0] in model._terms.recipe.truths
             )
             margin = frozenset(term.variables) - {*part.variables}
-            if not is_category or _has_every_level(part) or margin in present:
+            if not is_category or has_every_level(part) or margin in present:
                 continue
             for lender in lenders:
                 parts = parts_of(terms[lender])
                 summed = [p for p in parts if p.variables[0] not in margin]
-                if len(parts) - len(summed) == len(margin) and all(map(_has_every_level, summed)):
+                if len(parts) - len(summed) == len(margin) and all(map(has_every_level, summed)):
                     mixes = [
                         np.ones((1, p.width)) if p in summed else np.eye(p.width) for p in parts
                     ]

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from fastmle.data.readers.table import plain_level
-from fastmle.data.terms.parts import Factor, Interaction
+from fastmle.data.terms.parts import Factor, parts_of
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.model import Model
@@ -50,7 +50,7 @@ def _reference(factor: Factor) -> str:
 def _factors_by_name(model: Model) -> dict[str, tuple[frozenset[str], frozenset[str]]]:
     found = {}
     for _, term in model._terms.by_label():
-        parts = term.parts if isinstance(term, Interaction) else (term,)
+        parts = parts_of(term)
         against = frozenset(
             f"{part.variable}[{_reference(part)}]" for part in parts if isinstance(part, Factor)
         )

@@ -13,7 +13,7 @@ from fastmle.inference.wald import Uncertainty
 from fastmle.model.outcomes import Outcomes, outcomes
 from fastmle.model.reading import with_weights
 from fastmle.model.record import refuse_absorbed
-from fastmle.model.reread import reread, whitened
+from fastmle.model.reread import information_at_fit, reread
 from fastmle.model.rows import NewData, joined, reduce_rows
 from fastmle.support.checks import require_choice
 
@@ -106,7 +106,7 @@ def _bread(data: NewData) -> Uncertainty:
             'Pass a table or a file, or fit again with cov="classical".'
         )
     with reread(data, "influence") as objective:
-        objective, cholesky = whitened(replace(objective, expected=True), data)
+        objective, _, cholesky = information_at_fit(replace(objective, expected=True), data)
     coordinates = objective.coordinates
     root, separating = coordinates.centred(cholesky.root), errors.separating if errors else None
     return Uncertainty(

@@ -19,7 +19,7 @@ from fastmle.model.grouped import column_sums
 from fastmle.model.hypotheses import require_classical, require_likelihood
 from fastmle.model.naming import names_meant
 from fastmle.model.record import full_params, refuse_absorbed
-from fastmle.model.reread import reread, whitened
+from fastmle.model.reread import information_at_fit, reread
 from fastmle.model.rows import NewData, predictors
 from fastmle.objective.objective import Objective
 from fastmle.passes.block import Block
@@ -125,7 +125,7 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     limits = np.repeat((0 * model.stderr).ravel()[places][..., None], 2, axis=-1)
     with reread(data, "profile_int") as objective, np.errstate(all="ignore"):
         if model._record.firth:  # Its penalty is the log of a Hessian's determinant.
-            objective = whitened(objective, data)[0]
+            objective = information_at_fit(objective, data).objective
 
         def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = _loss(model, objective, params + change)

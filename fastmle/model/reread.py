@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.store import SpillStore
 from fastmle.errors import InputError
+from fastmle.inference.covariance import Information, evaluated, whitened
 from fastmle.model.outcomes import outcomes
 from fastmle.model.record import full_params
 from fastmle.model.rows import NewData, counted_rows, reduce_rows
@@ -23,9 +24,6 @@ from fastmle.passes import run
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Request, Sums
-from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
-
-_MOST_WHITENINGS = 4
 
 
 def _blocks(data: NewData) -> Iterator[Block]:
@@ -123,17 +121,10 @@ def _require_fitted_rows(source: Reread, what: str) -> None:
         )
 
 
-def whitened(objective: Objective, data: NewData) -> tuple[Objective, Cholesky]:
-    """Also its Hessian at the fit, which for nearly dependent columns is else mostly rounding."""
-    centred = objective.coordinates.centre(full_params(data.model))
-    for attempt in range(_MOST_WHITENINGS + 1):
-        coordinates = objective.coordinates
-        cholesky = Cholesky(objective.evaluate(coordinates.from_centred(centred), hessian=True))
-        if cholesky.amplification <= WELL_CONDITIONED or attempt == _MOST_WHITENINGS:
-            break
-        whiter = coordinates.whitened(cholesky.whitening(is_sparse(data.X)))
-        objective = replace(objective, coordinates=whiter)
-    return objective, cholesky
+def information_at_fit(objective: Objective, data: NewData) -> Information:
+    coordinates = objective.coordinates
+    params = coordinates.from_centred(coordinates.centre(full_params(data.model)))
+    return whitened(evaluated(objective, params))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import event, given, settings
+from hypothesis import event, example, given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, log_softmax
 
@@ -160,6 +160,7 @@ def least_objective(X, y, l1, l2, mix, start):
     cov=st.sampled_from([None, "classical", "hc0"]),
     seed=st.integers(0, 2**32),
 )
+@example("multinomial", "sentinels", "newton-cg", np.asarray, (0, 0), "hc0", 10960882)
 def test_every_fit_reaches_the_optimum_or_warns(family, kind, solver, layout, penalty, cov, seed):
     (l1, l2), (X, y, mix) = penalty, awkward(kind, family, np.random.default_rng(seed))
     solver, cov = "auto" if l1 and solver == "sgd" else solver, None if l1 or l2 else cov

@@ -141,6 +141,10 @@ class Basis(_OfOne):
 Part = Numbers | Truth | Factor | Basis
 
 
+def has_every_level(part: Part) -> bool:
+    return isinstance(part, Truth) or (isinstance(part, Factor) and not part.has_reference)
+
+
 def _times(a: Any, b: Any) -> Any:
     return b if a is None else a if b is None else np.multiply(a, b, dtype=np.float64)
 
@@ -166,9 +170,7 @@ class Interaction:
         """The columns that are at a first level which was kept, and first those at the most."""
         counts = np.zeros(1, int)
         for part in self.parts:
-            is_full = isinstance(part, Truth) or (
-                isinstance(part, Factor) and not part.has_reference
-            )
+            is_full = has_every_level(part)
             counts = np.add.outer(is_full & (np.arange(part.width) == 0), counts).ravel()
         return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 

@@ -14,7 +14,17 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.formula.evaluation import columns_of
-from fastmle.data.terms.parts import NAN, ZERO, Factor, Interaction, Numbers, Part, Term, Values
+from fastmle.data.terms.parts import (
+    NAN,
+    ZERO,
+    Factor,
+    Interaction,
+    Numbers,
+    Part,
+    Term,
+    Values,
+    parts_of,
+)
 from fastmle.data.terms.recipe import Recipe
 from fastmle.errors import InputError
 from fastmle.passes.design import Design, Factors
@@ -141,9 +151,7 @@ class Terms:
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
-        return tuple(
-            p for t in self.terms for p in (t.parts if isinstance(t, Interaction) else [t])
-        )
+        return tuple(part for term in self.terms for part in parts_of(term))
 
     @cached_property
     def factors(self) -> dict[str, Factor]:

@@ -14,7 +14,7 @@ from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.formula.transforms import Cut, Poly
 from fastmle.data.formula.values import is_iso_date, to_days
 from fastmle.data.readers.table import plain_level
-from fastmle.data.terms.parts import Basis, Factor, Interaction, Part, Truth
+from fastmle.data.terms.parts import Basis, Factor, Part, Truth, parts_of
 from fastmle.errors import InputError
 from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.model.scoring.expression import OPERATIONS, Expression, call, constant, total
@@ -278,7 +278,7 @@ class Lowering:
     def _linear(self, intercept: float, coef: np.ndarray, skips_zeros: bool) -> list[Expression]:
         terms, start = [constant(intercept)], 0
         for _, term in self._model._terms.by_label():
-            parts = term.parts if isinstance(term, Interaction) else (term,)
+            parts = parts_of(term)
             own = coef[start : (start := start + term.width)]
             if skips_zeros and not own.any():
                 continue
