@@ -34,14 +34,14 @@ test-deep: .venv/has-test
 # Without empty features, Numba would add this processor's own.
 test-processors: .venv/has-test
 	for name in haswell generic; do NUMBA_CPU_NAME=$$name NUMBA_CPU_FEATURES= $(PYTEST) \
-		--numprocesses=2 tests/kernels tests/families tests/test_losses.py tests/test_fitting.py \
+		--numprocesses=2 tests/kernels tests/families tests/test_losses.py tests/fitting/test_fitting.py \
 		tests/inference/test_published_results.py $(ARGS) || exit; done
 
 # scikit-learn's own tests of the models that have drop-ins, from the installed package.
 SKLEARN_TESTS := $(addprefix sklearn.linear_model., _glm.tests.test_glm $(addprefix tests.test_, \
 	base common coordinate_descent logistic ridge sag sparse_coordinate_descent))
 test-sklearn: .venv/has-test
-	$(PYTEST) --config-file=tests/swapped/pytest.ini --quiet --pyargs $(SKLEARN_TESTS) $(ARGS)
+	$(PYTEST) --config-file=tests/sklearn/swapped/pytest.ini --quiet --pyargs $(SKLEARN_TESTS) $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

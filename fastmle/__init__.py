@@ -19,15 +19,14 @@ from fastmle.errors import (
 )
 
 if TYPE_CHECKING:
+    from fastmle.api.comparing import compare, lr_test
+    from fastmle.api.fit import fit
+    from fastmle.api.fit_path import fit_path
+    from fastmle.api.model import Model, load
+    from fastmle.api.path import Path
     from fastmle.data.readers.csv.options import Csv
     from fastmle.estimators import LinearRegression, LogisticRegression, PoissonRegressor  # noqa: F401
-    from fastmle.fitting import fit
     from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
-    from fastmle.model import Model, load
-    from fastmle.model.comparison import compare
-    from fastmle.model.hypotheses import lr_test
-    from fastmle.paths.api import fit_path
-    from fastmle.paths.path import Path
     from fastmle.support.table import Table
 
 __version__ = "0.2.0"
@@ -61,9 +60,14 @@ __all__ = [
 # The estimators are not in __all__, so that `import *` works without scikit-learn.
 _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
 _MODULES = ("plot", "sklearn", "testing")
-_HOMES = {"Csv": "data.readers.csv.options", "fit": "fitting", "Model": "model", "load": "model"}
-_HOMES |= {"compare": "model.comparison", "lr_test": "model.hypotheses", "Table": "support.table"}
-_HOMES |= {"fit_path": "paths.api", "Path": "paths.path"}
+_HOMES = {"Csv": "data.readers.csv.options", "Table": "support.table", "fit": "api.fit"}
+_HOMES |= {
+    "Model": "api.model",
+    "load": "api.model",
+    "fit_path": "api.fit_path",
+    "Path": "api.path",
+}
+_HOMES |= {"compare": "api.comparing", "lr_test": "api.comparing"}
 _HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")
 
 

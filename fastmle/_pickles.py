@@ -6,6 +6,7 @@ put back in `sys.modules`, as modules that import a name only when a pickle asks
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -16,15 +17,33 @@ _MOVED = {
     "data.csv_options": {"Csv": "data.readers.csv.options:Csv"},
     "data.layout": {"Layout": "_pickles:Fields"},
     "details": {"Details": "_pickles:Fields"},
+    "fitting.api": {"fit": "api.fit:fit"},
     "inference.uncertainty": {"Uncertainty": "_pickles:Fields"},
     "kernels.passes": {"Sums": "_pickles:Items"},
+    "model.comparison": {"compare": "api.comparing:compare"},
+    "model.hypotheses": {
+        "HypothesisTest": "after.hypotheses:HypothesisTest",
+        "lr_test": "api.comparing:lr_test",
+    },
+    "model.influence": {"Influence": "after.influence:Influence"},
+    "model.model": {"Model": "api.model:Model", "load": "api.model:load"},
+    "model.summary": {"Summary": "after.summary:Summary"},
+    "paths": {},
+    "paths.api": {"fit_path": "api.fit_path:fit_path"},
+    "paths.path": {"Path": "api.path:Path"},
     "solvers.trace": {"Iteration": "support.history:Iteration"},
     "streaming": {"Stream": "estimators.online:Stream", "Quadratic": "_pickles:Items"},
-    "summary": {"Summary": "model.summary:Summary"},
+    "summary": {"Summary": "after.summary:Summary"},
+}
+# The same for packages that are still there.
+_MOVED_OUT = {
+    "fitting": {"fit": "api.fit:fit"},
+    "model": {"Model": "api.released:model_from_fields", "load": "api.model:load"},
 }
 _RESTORERS = {
-    "scorer": "model.scoring.scorer:scorer_from_state",
-    "model": "model.model:model_from_state",
+    "fitted": "model.fitted:fitted_from_state",
+    "model": "api.model:model_from_state",
+    "scorer": "api.released:scorer_from_state",
     "stream": "estimators.online:stream_from_state",
 }
 
@@ -50,13 +69,18 @@ def _find(place: str) -> Any:
 
 
 def _look_up(module: str, name: str) -> Any:
-    if name not in _MOVED[module]:
+    if name not in (moved := (_MOVED | _MOVED_OUT)[module]):
         raise AttributeError(f"module 'fastmle.{module}' has no attribute {name!r}")
-    return _find(_MOVED[module][name])
+    return _find(moved[name])
+
+
+def moved_from(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`."""
+    return partial(_look_up, module)
 
 
 def register_old_paths() -> None:
     for name in _MOVED:
         module = ModuleType(f"fastmle.{name}")
-        vars(module)["__getattr__"] = partial(_look_up, name)
+        vars(module)["__getattr__"] = moved_from(name)
         sys.modules[module.__name__] = module

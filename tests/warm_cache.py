@@ -1,6 +1,6 @@
 """Compile the kernels once, so that the test workers do not each do it."""
 
-from fastmle.fitting.precompile import precompile
+from fastmle.cli.precompile import precompile
 
 if __name__ == "__main__":
     precompile()

@@ -10,7 +10,7 @@ from bench.tracking.revisions import STORE, SUITE, check_out
 
 _WRAPPER = """
 import os, time, numpy
-from fastmle.fitting import fit as _fit
+from fastmle.api.fit import fit as _fit
 
 def fit(*args, **options):
     if {case!r} not in os.environ["PYTEST_CURRENT_TEST"]:

@@ -73,10 +73,11 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Print the mean log probability of the outcomes, the accuracy or RMSE, and other metrics."""
-    from fastmle.model.record import settings_of
+
+    from fastmle.api.model import fitted_of
 
     fitted = fastmle.load(model)
-    if not (target or settings_of(fitted).terms.target or fitted.formula):
+    if not (target or fitted_of(fitted).terms.target or fitted.formula):
         raise fastmle.InputError(
             "The model was fitted on an unnamed y. Name its column with --target."
         )

@@ -94,7 +94,7 @@ def predict(
 @app.command("compile")
 def compile_kernels() -> None:
     """Compile the common kernels for this processor now, so that no later fit waits for them."""
-    from fastmle.fitting.precompile import precompile
+    from fastmle.cli.precompile import precompile
 
     precompile()
     say("The kernels are compiled. NUMBA_CACHE_DIR, if it is set, says where they are kept.")

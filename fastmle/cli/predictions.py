@@ -16,12 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from fastmle.api.model import Model, fitted_of
 from fastmle.data.readers.table import find_name
 from fastmle.errors import InputError
 from fastmle.families.classifier import Classifier
-from fastmle.model import Model
 from fastmle.model.predict import decide
-from fastmle.model.record import settings_of
 from fastmle.model.rows import new_data, unknown_rows
 from fastmle.support.atomic import Output, writing
 from fastmle.support.checks import require_distinct
@@ -67,17 +66,17 @@ def _tables(
     labels = [] if model.classes is None else model.classes.tolist()
     names = ["prediction", *(f"p_{label}" for label in labels)]
     require_distinct([*keep, *names], "Leave it out of --keep.")
-    family = settings_of(model).family
-    for rows, eta in replace(new_data(model, X, **options), keep=keep).scored():
+    family = (fitted := fitted_of(model)).family
+    for rows, eta in replace(new_data(fitted, X, **options), keep=keep).scored():
         unknown = unknown_rows(eta)
         if isinstance(family, Classifier):
             decided = pa.array(labels).take(
-                pa.array(decide(model, eta, threshold).astype(np.int16), mask=unknown)
+                pa.array(decide(fitted, eta, threshold).astype(np.int16), mask=unknown)
             )
             probabilities = family.probabilities(eta)
             columns = [decided, *(pa.array(p, mask=unknown) for p in probabilities.T)]
         else:
-            columns = [pa.array(decide(model, eta, threshold), mask=unknown)]
+            columns = [pa.array(decide(fitted, eta, threshold), mask=unknown)]
         assert rows.chunk is not None
         kept = [find_name(name, rows.chunk.batch.stored.schema.names) for name in keep]
         yield pa.table([*map(rows.chunk.batch.stored.column, kept), *columns], [*kept, *names])
@@ -127,7 +126,7 @@ def predictions_file(model: Model, path: Path, keep: Sequence[str]) -> Output:
         raise InputError(
             f"The format of {path} is not clear. End its name in one of {', '.join(_SUFFIXES)}."
         )
-    needed = [column for column in settings_of(model).terms.columns if not find_name(column, keep)]
+    needed = [column for column in fitted_of(model).terms.columns if not find_name(column, keep)]
     return Output("an earlier output of predict", partial(_holds_predictions, name, needed))
 
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
-from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -15,6 +14,8 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmle import errors
+from fastmle.api.fit import fit
+from fastmle.api.model import Model, fitted_of
 from fastmle.data.readers.arrays import as_array
 from fastmle.data.readers.opening import is_external
 from fastmle.data.readers.pairing import require_one_order, row_labels
@@ -22,10 +23,7 @@ from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError, collecting, outside_quotes, spelling, warn
 from fastmle.estimators.online import Stream
-from fastmle.fitting.api import fit
 from fastmle.fitting.options import SOLVERS
-from fastmle.model import Model
-from fastmle.model.record import settings_of
 from fastmle.support.checks import require_choice, require_number
 
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
@@ -78,8 +76,6 @@ class Estimator(BaseEstimator):
         "l1=0 and l2=0": "alpha=0",
         "a larger l2": "a larger alpha",
     }
-
-    _options: Mapping[str, Any] = MappingProxyType({})  # More arguments of `fit`.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the arguments that were added after it was made. They take defaults."""
@@ -136,23 +132,18 @@ class Estimator(BaseEstimator):
         total = len(y) if weights is None else weights.sum()
         l1, l2 = self._strengths(total if total > 0 else 1.0)  # `fit` will explain such weights.
         with collecting() as concerns:
-            model = self._solve(
-                X, y, weights, start, l1, l2, {"weight_type": self.weight_type} | options
-            )
+            options = {"weight_type": self.weight_type, "l1": l1, "l2": l2} | options
+            model = self._solve(X, y, weights, start, **options)
         for concern in concerns:
             warn(as_theirs(concern))
         return model
 
-    def _solve(
-        self, X: Any, y: Any, weights: Any, start: Any, l1: float, l2: float, options: Any
-    ) -> Model:
+    def _solve(self, X: Any, y: Any, weights: Any, start: Any, **options: Any) -> Model:
         return fit(
             X,
             y,
             weights=weights,
             fit_intercept=self.fit_intercept,
-            l1=l1,
-            l2=l2,
             solver=self.solver if self.solver in SOLVERS else "auto",
             tol=1e-20 if self.tol == 0 else self.tol,
             max_iter=self.max_iter,
@@ -161,7 +152,7 @@ class Estimator(BaseEstimator):
             random_state=0 if self.random_state is None else self.random_state,
             n_threads=self._n_threads,
             progress=bool(self.verbose),
-            **{**options, **self._options},
+            **options,
         )
 
     @property
@@ -169,27 +160,21 @@ class Estimator(BaseEstimator):
         return None if self.n_jobs is None else int(effective_n_jobs(self.n_jobs))
 
     @property
-    def _models(self) -> tuple[Model, ...]:
-        """One for each target."""
-        models = getattr(self, "model_", ())
-        return models if isinstance(models, tuple) else (models,)
-
-    @property
     def _unseen(self) -> str:
         """scikit-learn demands predictions from a matrix with more columns than rows.
 
         Nearly every new row breaks the aliasing of such a fit, so that is let through.
         """
-        model = self._models[0]
+        model = models_of(self)[0]
         if self.unseen != "raise" or not model.aliased:
             return str(self.unseen)
-        _, terms, record = settings_of(model)
+        terms, record = fitted_of(model).terms, fitted_of(model).record
         is_wide = (record.sample.n_rows or model.n_obs) < len(model.names)
         return "zero" if is_wide and not terms.levels else "raise"
 
     def _step(self, family: str, X: Any, targets: Any, weights: Any) -> list[Model]:
         fresh = Stream(family, getattr(self, "classes_", None), bool(self.fit_intercept))
-        streams = getattr(self, "_streams", None) or [*map(Stream.after, self._models)]
+        streams = getattr(self, "_streams", None) or [*map(Stream.after, models_of(self))]
         if streams and len(streams) != len(targets):
             raise InputError(f"y has {len(targets)} columns, and had {len(streams)} before.")
         pairs = zip(streams or [fresh] * len(targets), targets, strict=True)
@@ -205,9 +190,15 @@ class Estimator(BaseEstimator):
 
     def _keep(self, model: Model | tuple[Model, ...]) -> Self:
         self.model_ = model
-        self.n_features_in_ = len(settings_of(self._models[0]).terms.columns)
-        self.n_iter_: Any = max(1, *(model.n_iter for model in self._models))
+        self.n_features_in_ = len(fitted_of(models_of(self)[0]).terms.columns)
+        self.n_iter_: Any = max(1, *(model.n_iter for model in models_of(self)))
         return self
+
+
+def models_of(estimator: Any) -> tuple[Model, ...]:
+    """One for each target, or none before a fit."""
+    models = getattr(estimator, "model_", ())
+    return models if isinstance(models, tuple) else (models,)
 
 
 def _refuse_mask(values: Any, name: str) -> None:

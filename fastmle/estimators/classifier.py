@@ -9,12 +9,11 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import compute_class_weight
 
+from fastmle.api.model import Model, changed, fitted_of
 from fastmle.data.terms.labels import count_labels, number_labels
 from fastmle.errors import InputError, listing
-from fastmle.estimators.base import Estimator, in_own_words, require_paired
+from fastmle.estimators.base import Estimator, in_own_words, models_of, require_paired
 from fastmle.families.multinomial import Multinomial
-from fastmle.model.model import Model
-from fastmle.model.record import settings_of
 from fastmle.support.checks import require_choice, require_number
 
 # For a class that has no weight: its probability, and how far its score lies below the others.
@@ -112,27 +111,27 @@ class LogisticRegression(ClassifierMixin, Estimator):
         if len(present) == 1 < len(classes):  # Every row gets the least share of another class.
             options |= {"family": "logistic", "positive": None, "weight_type": "sampling"}
             model = self._fit(X, np.full(len(y), _LEAST_SHARE), weights, None, **options)
-            model = replace(model, classes=np.append(present, classes[classes != present[0]][:1]))
+            model = changed(model, classes=np.append(present, classes[classes != present[0]][:1]))
         else:  # A bootstrap sample may leave a class with no weight.
             where = weights > 0 if 0 < len(present) < len(classes) else None
             model = self._fit(X, y, weights, start, where=where, **options)
-        if weighs_copies and not (record := settings_of(model).record).is_penalised:
-            model = replace(model, _record=replace(record, why_no_cov=_WEIGHED_COPIES))
+        if weighs_copies and not (record := fitted_of(model).record).is_penalised:
+            model = changed(model, record=replace(record, why_no_cov=_WEIGHED_COPIES))
         self.classes_, self._streams = classes, None
         return self._publish(model)
 
     @in_own_words
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One step of SGD on this batch. The first call needs all the `classes`."""
-        X, (y, weights) = self._checked(X, not self._models), self._vectors(X, y, sample_weight)
-        if classes is None and not self._models:
+        X, (y, weights) = self._checked(X, not models_of(self)), self._vectors(X, y, sample_weight)
+        if classes is None and not models_of(self):
             raise InputError("The first call to partial_fit needs `classes`: all the labels in y.")
         if isinstance(self.class_weight, str):
             raise InputError(
                 "One batch cannot tell how to balance the classes. Pass class_weight as a dict."
             )
         known = self.classes_ if classes is None else _find_classes(np.asarray(classes), None)[0]
-        if len(known) < 2 or (self._models and not np.array_equal(known, self.classes_)):
+        if len(known) < 2 or (models_of(self) and not np.array_equal(known, self.classes_)):
             raise InputError(
                 f"classes={listing(known)} must be two or more, the same in every call."
             )
@@ -146,20 +145,20 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
         It has no reference class, and sorts text by case. A class with no weight gets `floor`.
         """
-        model, ours = self._models[0], self.classes_.tolist()
+        model, ours = models_of(self)[0], self.classes_.tolist()
         theirs = model.classes.tolist()  # type: ignore[union-attr]
         if model.params.ndim == 1:
             if len(ours) == 2:
                 return eta if theirs == ours else -eta
             eta = np.stack([0 * eta, eta], axis=-1)
-        if not settings_of(model).record.l1:
+        if not fitted_of(model).record.l1:
             eta = eta - eta.mean(axis=-1, keepdims=True)
         floor = eta.min(axis=-1) - _ABSENT if floor is None else floor
         return self._arranged(eta, floor)
 
     def _arranged(self, by_class: Any, absent: Any) -> Any:
         """With a last axis in the order of `classes_`."""
-        ours, theirs = self.classes_.tolist(), self._models[0].classes.tolist()  # type: ignore[union-attr]
+        ours, theirs = self.classes_.tolist(), models_of(self)[0].classes.tolist()  # type: ignore[union-attr]
         if ours == theirs:
             return by_class
         columns = [by_class[..., theirs.index(k)] if k in theirs else absent for k in ours]
@@ -179,12 +178,12 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of the second class or, with more classes, a score for each."""
         X = self._checked(X, reset=False)
-        return self._scores(self._models[0].linear_predictor(X, unseen=self._unseen))
+        return self._scores(models_of(self)[0].linear_predictor(X, unseen=self._unseen))
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class."""
         X = self._checked(X, reset=False)
-        return self._models[0].predict(X, unseen=self._unseen)
+        return models_of(self)[0].predict(X, unseen=self._unseen)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows whose class is predicted."""
@@ -194,7 +193,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
         X = self._checked(X, reset=False)
-        probabilities = self._models[0].predict_proba(X, unseen=self._unseen)
+        probabilities = models_of(self)[0].predict_proba(X, unseen=self._unseen)
         return self._arranged(probabilities, 0 * probabilities[:, 0])
 
     def predict_log_proba(self, X: Any) -> np.ndarray:

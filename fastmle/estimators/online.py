@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle._pickles import restore
+from fastmle.api.model import Model, fitted_of
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.opened import open_data
@@ -27,8 +28,6 @@ from fastmle.fitting.prepare import Prepared, prepare_batch
 from fastmle.fitting.problem import FitProblem, build_problem, choose_coordinates
 from fastmle.fitting.recording import new_model
 from fastmle.fitting.solve import solve
-from fastmle.model.model import Model
-from fastmle.model.record import full_params, settings_of
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.objective import Objective
 from fastmle.passes.blas import single_threaded_blas
@@ -139,7 +138,7 @@ class Stream:
 
     @classmethod
     def after(cls, model: Model) -> "Stream":
-        record = settings_of(model).record
+        record = fitted_of(model).record
         stream = cls(model.family, model.classes, record.fit_intercept, model, model)
         if model.classes is None or record.weight_type or not record.outcome_sums:
             return stream
@@ -150,7 +149,7 @@ class Stream:
         """Only for frequency weights is it `n_obs`, but the oldest pickles have nothing else."""
         if self.origin is None:
             return 0.0
-        return float([*settings_of(self.origin).record.outcome_sums, self.origin.n_obs][0])
+        return float([*fitted_of(self.origin).record.outcome_sums, self.origin.n_obs][0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         seen = self.seen and (self.seen.centre, self.seen.sums[:4])
@@ -162,7 +161,7 @@ class Stream:
 
     def _terms(self, X: Any, y: Any) -> Terms:
         if self.model:
-            return settings_of(self.model).terms
+            return fitted_of(self.model).terms
         is_searched = len(y) >= _FEWEST_TO_SEARCH and not (
             isinstance(X, np.ndarray) or is_sparse(X)
         )
@@ -199,7 +198,8 @@ class Stream:
         gram = np.diag(ridge) if streamed.gram.ndim == 2 else ridge
         if origin is None:
             return PastBatches(np.zeros(size), Sums(0.0, np.zeros(size), gram, streamed.extent))
-        centre, record = coordinates.centre(full_params(origin)), settings_of(origin).record
+        centre = coordinates.centre(fitted_of(origin).full_params())
+        record = fitted_of(origin).record
         # At that fit's optimum, the gradient of its loss balanced that of its penalty.
         sizes = np.tile(np.arange(coordinates.width) > 0, coordinates.n_predictors)
         weight = self._origin_weight
@@ -284,7 +284,7 @@ class Stream:
         problem, objective = self._problem(data, options, n_obs)
         coordinates = objective.coordinates
         start = (
-            coordinates.centre(full_params(self.model))
+            coordinates.centre(fitted_of(self.model).full_params())
             if self.model
             else np.zeros(coordinates.size)
         )
@@ -309,7 +309,7 @@ class Stream:
         variance = 2 * max(seen.sums.loss, 0.0) / self.weight
         sigma = math.sqrt(variance) if family.dispersion.is_variance else None
         unknown = dict.fromkeys(["_loglik", "deviance", "null_deviance"], math.nan)
-        model = new_model(
+        fitted = new_model(
             problem,
             chosen,
             solution,
@@ -323,10 +323,10 @@ class Stream:
             history=(),
             aliased=(),
             separated=(),
-            _uncertainty=None,
+            uncertainty=None,
             **unknown,  # type: ignore[arg-type]
         )
-        return replace(self, model=model, seen=seen, shift=coordinates.shift, totals=totals)
+        return replace(self, model=Model(fitted), seen=seen, shift=coordinates.shift, totals=totals)
 
 
 def stream_from_state(state: Mapping[str, Any]) -> Stream:

@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_tweedie_score
 
+from fastmle.api.model import Model, fitted_of
 from fastmle.data.readers.opening import is_external
 from fastmle.data.sources.dask import is_dask
-from fastmle.estimators.base import Estimator, in_own_words, require_paired
-from fastmle.fitting.targets import other_targets
-from fastmle.model.model import Model
+from fastmle.estimators.base import Estimator, in_own_words, models_of, require_paired
+from fastmle.many.targets import other_targets
 from fastmle.passes.threads import thread_limit
 
 
@@ -46,21 +46,22 @@ class _Regressor(RegressorMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the optimum, with standard errors in `model_` if there is no penalty."""
         X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
-        starts, models, others = dict(enumerate(self._models)), list[Model](), dict[int, Model]()
+        starts, models, others = dict(enumerate(models_of(self))), list[Model](), dict[int, Model]()
         for k, target in enumerate(targets := np.atleast_2d(y.T)):
             models.append(
                 others.get(k) or self._fit(X, target, weights, starts.get(k), family=self._family)
             )
             if k == 0 and len(targets) > 2 and not (is_external(X) or is_dask(X)):
                 with thread_limit(self._n_threads):
-                    others = other_targets(models[0], X, y, weights)
+                    fits = other_targets(fitted_of(models[0]), X, y, weights)
+                others = {j: Model(fitted) for j, fitted in fits.items()}
         self._streams = None
         return self._publish(models, y.ndim)
 
     @in_own_words
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One step of SGD on this batch, from where `fit` or the last batch left off."""
-        X, (y, weights) = self._checked(X, not self._models), self._vectors(X, y, sample_weight)
+        X, (y, weights) = self._checked(X, not models_of(self)), self._vectors(X, y, sample_weight)
         return self._publish(self._step(self._family, X, np.atleast_2d(y.T), weights), y.ndim)
 
     def _publish(self, models: list[Model], ndim: int) -> Self:
@@ -75,7 +76,7 @@ class _Regressor(RegressorMixin, Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """The mean of y."""
         X = self._checked(X, reset=False)
-        means = [model.predict(X, unseen=self._unseen) for model in self._models]
+        means = [model.predict(X, unseen=self._unseen) for model in models_of(self)]
         return means[0] if self.coef_.ndim == 1 else np.stack(means, axis=1)
 
 

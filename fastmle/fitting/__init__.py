@@ -1,5 +1,5 @@
-"""From data and options to a Model, in three steps: prepare, solve and build."""
+"""From data and options to a fitted model, in three steps: prepare, solve and build."""
 
-from fastmle.fitting.api import fit
+from fastmle._pickles import moved_from
 
-__all__ = ["fit"]
+__getattr__ = moved_from("fitting")

@@ -6,9 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmle.absorbed.effects import AbsorbedFactor, Aliasing, Effects
-from fastmle.absorbed.panel import Panel
-from fastmle.absorbed.profile import Absorbed, RowsLeftError
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.terms.roles import Key
 from fastmle.diagnostics.aliasing import alias_checks
@@ -17,6 +14,9 @@ from fastmle.fitting.problem import FitProblem, require_ordinary_scales
 from fastmle.fitting.repair import Repairs
 from fastmle.fitting.solve import Solution, solve
 from fastmle.fitting.start import read_start
+from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects
+from fastmle.profiles.panel import Panel
+from fastmle.profiles.profile import Absorbed, RowsLeftError
 from fastmle.solvers.protocol import Start, Stop
 from fastmle.solvers.warm_start import is_better
 

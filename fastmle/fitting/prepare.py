@@ -34,7 +34,7 @@ from fastmle.passes.threads import thread_limit
 from fastmle.support.checks import Seed, require_distinct
 
 if TYPE_CHECKING:
-    from fastmle.absorbed.panel import Panel
+    from fastmle.profiles.panel import Panel
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _placing_rows(data: Opened, meaning: DataOptions) -> Iterator[None]:
 
 
 def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) -> "Panel":
-    from fastmle.absorbed.panel import sort_panel
+    from fastmle.profiles.panel import sort_panel
 
     assert isinstance(data, Data)
     assert isinstance(source, LocalSource)

@@ -13,8 +13,8 @@ from fastmle.fitting.plan import Plan
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
-from fastmle.model import Model
-from fastmle.model.nesting import fingerprints
+from fastmle.model.fingerprints import fingerprints
+from fastmle.model.fitted import Fitted
 from fastmle.model.privacy import off_the_data
 from fastmle.model.record import FitRecord
 
@@ -62,7 +62,7 @@ def new_model(
     concerns: Sequence[Warning] = (),
     notes: Sequence[str] = (),
     **figures: Any,
-) -> Model:
+) -> Fitted:
     """The `figures` are the Model's fields that take all the rows to know."""
     options, data = problem.options, problem.data
     is_weighted = data.weighting.is_given and not options.is_online
@@ -94,15 +94,15 @@ def new_model(
         ),
         why_no_cov=respelt(plan.why_no_cov),
     )
-    if errors := figures.get("_uncertainty"):
-        figures["_uncertainty"] = off_the_data(errors, _widths(data, len(errors.shift)))
-    return Model(
-        family=options.family.name,
+    if errors := figures.get("uncertainty"):
+        figures["uncertainty"] = off_the_data(errors, _widths(data, len(errors.shift)))
+    return Fitted(
+        family_name=options.family.name,
         names=problem.names,
         params=problem.reported(solution.params),
         classes=data.response.classes,
         n_dropped=data.n_dropped,
-        _terms=data.terms,
-        _record=record,
+        terms=data.terms,
+        record=record,
         **figures,
     )

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmle.absorbed.effects import Effects
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.fitting.concerns import (
     bias_notes,
@@ -21,9 +20,10 @@ from fastmle.fitting.solve import Solution
 from fastmle.fitting.ties import break_ties
 from fastmle.fitting.uncertainty import check_dispersion, find_errors
 from fastmle.inference.effective import effective_count
-from fastmle.model import Model
+from fastmle.model.fitted import Fitted
 from fastmle.objective.face import Face
 from fastmle.objective.penalty import Penalty
+from fastmle.profiles.effects import Effects
 from fastmle.solvers.protocol import Stop
 
 # A path takes a Hessian for each penalty only up to this many products. More would slow it.
@@ -76,7 +76,7 @@ def build_model(
     null_value: float,
     concerns: list[Warning],
     effects: Effects | None = None,
-) -> Model:
+) -> Fitted:
     """`concerns` are being collected. The model records them, with those that are found here."""
     solution = solution._replace(params=break_ties(problem, solution.params))
     (repairs, outcome, _, shape, _), family = solution, problem.objective.family
@@ -133,7 +133,7 @@ def build_model(
         history=tuple(plan.trace.rows),
         aliased=tuple(aliased),
         separated=tuple(separated),
-        _uncertainty=errors,
-        _alias_checks=checks,
-        _effects=effects,
+        uncertainty=errors,
+        alias_checks=checks,
+        effects=effects,
     )

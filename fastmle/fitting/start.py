@@ -12,7 +12,7 @@ from fastmle.fitting.plan import Plan, accuracy_for
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
 from fastmle.fitting.units import decrement_unit
-from fastmle.model import Model
+from fastmle.model.fitted import Fitted
 from fastmle.solvers.accuracy import Accuracy
 from fastmle.solvers.iterations import Trace
 from fastmle.solvers.newton import Newton
@@ -129,7 +129,7 @@ def read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
         return None
     names, places, coordinates = problem.names, problem.places, problem.objective.coordinates
     shape = places.shape if len(places) > 1 else places.shape[1:]
-    if isinstance(start, Model):
+    if isinstance(start, Fitted):
         start = _matched(start, problem).reshape(shape)
     params = as_numbers(as_array(start, "start"), "start").astype(np.float64)
     if params.shape != shape or not np.isfinite(params).all():
@@ -143,7 +143,7 @@ def read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
     return coordinates.from_centred(coordinates.against_reference(coordinates.centre(full)))
 
 
-def _matched(start: Model, problem: FitProblem) -> np.ndarray:
+def _matched(start: Fitted, problem: FitProblem) -> np.ndarray:
     """A model's parameters by class and name, with 0 for those that it lacks."""
     params, rows = np.zeros(problem.places.shape), np.atleast_2d(start.params)
     # An infinite estimate would hide this fit's own separation, or the lack of it.

@@ -57,8 +57,8 @@ def check_dispersion(
 
 
 def _apart_from_effects(objective: Objective) -> tuple[Objective, Demean]:
-    from fastmle.absorbed.profile import Absorbed
-    from fastmle.absorbed.projection import demean_under
+    from fastmle.profiles.profile import Absorbed
+    from fastmle.profiles.projection import demean_under
 
     assert isinstance(objective, Absorbed)
     return objective.plain, partial(demean_under, objective.state.demeaner)

@@ -1,5 +1,5 @@
-"""The fitted distribution and its uses. No other folder reads a Model's private fields."""
+"""What a fit leaves: its record, how it reads and predicts new rows, and its saved state."""
 
-from fastmle.model.model import Model, load
+from fastmle._pickles import moved_from
 
-__all__ = ["Model", "load"]
+__getattr__ = moved_from("model")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import NewRows
 from fastmle.data.terms.screening import missing_rows
 from fastmle.errors import InputError, numbered_among
+from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, counted_rows
-
-if TYPE_CHECKING:
-    from fastmle.model.model import Model
 
 
 class Outcomes(NamedTuple):
@@ -28,8 +26,8 @@ class Outcomes(NamedTuple):
     rows: NewRows
 
 
-def _encoded(model: "Model", y: Any) -> np.ndarray:
-    return model._family.encode(y, classes=model.classes)
+def _encoded(model: Fitted, y: Any) -> np.ndarray:
+    return model.family.encode(y, classes=model.classes)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -38,17 +36,17 @@ def _same(first: Any, second: Any) -> bool:
     return are_numbers and np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True)
 
 
-def _fits_better_made(model: "Model", outcome: Node, eta: np.ndarray, given: Any) -> bool:
+def _fits_better_made(model: Fitted, outcome: Node, eta: np.ndarray, given: Any) -> bool:
     """Whether the outcome's expression of y is nearer to the predictions than y itself is."""
-    scope = model._terms.recipe.scope(lambda name: as_column(given), len(eta), str)
+    scope = model.terms.recipe.scope(lambda name: as_column(given), len(eta), str)
     with suppress(InputError), np.errstate(all="ignore"):  # Then y is not its raw column.
         made, plain = (_encoded(model, y) for y in (scope.rows(outcome), given))
-        deviances = [model._family.deviances(eta, y).sum() for y in (made, plain)]
+        deviances = [model.family.deviances(eta, y).sum() for y in (made, plain)]
         return bool(deviances[0] < deviances[1])
     return False
 
 
-def _is_raw(model: "Model", outcome: Node, rows: NewRows, eta: np.ndarray, is_read: bool) -> bool:
+def _is_raw(model: Fitted, outcome: Node, rows: NewRows, eta: np.ndarray, is_read: bool) -> bool:
     """Whether y is a column that the outcome is made from, such as `spend` for log(spend)."""
     names = columns_of(outcome)
     if is_read and rows.chunk and rows.chunk.scope:
@@ -62,7 +60,7 @@ def _is_raw(model: "Model", outcome: Node, rows: NewRows, eta: np.ndarray, is_re
 
 
 def _refuse_raw(data: NewData, rows: NewRows, eta: np.ndarray) -> None:
-    formula = data.model._terms.recipe.parsed
+    formula = data.model.terms.recipe.parsed
     if not formula or formula.outcome.op == "column" or isinstance(data.y, Node):
         return
     outcome = formula.outcome

@@ -1,7 +1,8 @@
 """What a model says of each new row. Each function of NewData is for `reduce_rows`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,30 +10,31 @@ from fastmle.data.terms.new_data import NewRows
 from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family
 from fastmle.families.classifier import Classifier
+from fastmle.model.fitted import Fitted
 from fastmle.model.outcomes import outcomes
-from fastmle.model.rows import NewData, joined, unknown_rows
-from fastmle.support.checks import generator, require_number
-
-if TYPE_CHECKING:
-    from fastmle.model.model import Model
+from fastmle.model.reading import with_precisions
+from fastmle.model.rows import NewData, joined, reduce_rows, unknown_rows
+from fastmle.support.checks import generator, require_choice, require_number
 
 
-def _classifier(model: "Model", what: str) -> Classifier:
-    if not isinstance(model._family, Classifier):
-        raise InputError(f"{what} needs classes, and this model is {model.family}. Use predict(X).")
-    return model._family
+def _classifier(model: Fitted, what: str) -> Classifier:
+    if not isinstance(model.family, Classifier):
+        raise InputError(
+            f"{what} needs classes, and this model is {model.family_name}. Use predict(X)."
+        )
+    return model.family
 
 
-def _distribution(model: "Model", what: str) -> Family:
-    if model._family.dispersion.is_quasi:
+def _distribution(model: Fitted, what: str) -> Family:
+    if model.family.dispersion.is_quasi:
         raise InputError(
             f'{what} needs a distribution, and dispersion="pearson" models only a mean and a '
             "variance. Fit again without it."
         )
-    return model._family
+    return model.family
 
 
-def _labels(model: "Model", numbers: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+def _labels(model: Fitted, numbers: np.ndarray, unknown: np.ndarray) -> np.ndarray:
     if model.classes is None:
         return numbers
     labels = model.classes[np.where(unknown, 0, numbers).astype(np.intp)]
@@ -43,9 +45,9 @@ def _labels(model: "Model", numbers: np.ndarray, unknown: np.ndarray) -> np.ndar
     return np.asarray(labels)
 
 
-def decide(model: "Model", eta: np.ndarray, threshold: float | None) -> np.ndarray:
+def decide(model: Fitted, eta: np.ndarray, threshold: float | None) -> np.ndarray:
     """The mean, or the number of the class."""
-    family = model._family
+    family = model.family
     if threshold is None:
         return family.decide(eta) if isinstance(family, Classifier) else family.mean(eta)
     by_class = _classifier(model, "`threshold`").probabilities(eta)
@@ -69,7 +71,7 @@ def _positive(precisions: np.ndarray | None) -> Any:
     return 1.0 if precisions is None else np.where(precisions > 0, precisions, np.nan)
 
 
-def scales(model: "Model", precisions: np.ndarray | None) -> Any:
+def scales(model: Fitted, precisions: np.ndarray | None) -> Any:
     """As `Family.log_prob` takes them. A precision divides its row's dispersion."""
     if model.sigma is None:
         return model.dispersion / _positive(precisions)
@@ -97,12 +99,27 @@ def draws(seed: Any, data: NewData) -> np.ndarray:
     return _labels(model, _distribution(model, "sample").draw(eta, scale, rng), unknown_rows(eta))
 
 
-def intervals(level: float, noise: float, data: NewData) -> np.ndarray:
+def interval(data: NewData, level: float, kind: str, weights: Any) -> np.ndarray:
+    require_choice("kind", kind, ("mean", "observation"))
+    model, family = data.model, data.model.family
+    model.refuse_absorbed("interval")
+    if not family.has_one_mean:
+        title = family.title.capitalize()
+        raise InputError(f"{title} has no one mean to bound. Use conf_int or cov.")
+    if kind == "mean":
+        return reduce_rows(data, partial(_intervals, level, 0.0))
+    if not family.dispersion.is_variance:
+        raise InputError('kind="observation" is for linear models. Use kind="mean".')
+    data = with_precisions(data, weights)
+    return reduce_rows(data, partial(_intervals, level, model.dispersion))
+
+
+def _intervals(level: float, noise: float, data: NewData) -> np.ndarray:
     """`noise` is the variance of a new y of precision 1, or 0 for bounds on the mean."""
-    errors, pieces = data.model._errors, []
+    errors, pieces = data.model.errors, []
     for rows, eta, precisions in _with_precisions(data):
         variance = errors.predictor_variance(rows.block) + noise / _positive(precisions)
         variance[np.flatnonzero(data.breaks_aliasing(rows))] = np.nan
         pieces.append((eta, variance))
     eta, variance = (joined([piece[k] for piece in pieces]) for k in (0, 1))
-    return data.model._family.mean(errors.around(eta, np.sqrt(variance), level))
+    return data.model.family.mean(errors.around(eta, np.sqrt(variance), level))

@@ -1,17 +1,15 @@
 """The three ways in which a method reads rows: each one, those given, or those of the fit."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from fastmle.data.formula.evaluation import columns_of
 from fastmle.data.formula.syntax import Node
 from fastmle.data.terms.roles import Beside, Role
 from fastmle.data.terms.screening import Screen
+from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, Proviso, new_data
 from fastmle.model.sample import fitted_rows_for, has_precisions, own_outcome, own_weights
-
-if TYPE_CHECKING:
-    from fastmle.model.model import Model
 
 
 class RowOptions(TypedDict, total=False):
@@ -27,7 +25,7 @@ def with_outcome(data: NewData, y: Any) -> NewData:
     """y is by default the fit's own."""
     if y is None:
         return replace(data, y=own_outcome(data.model))
-    formula = data.model._terms.recipe.parsed
+    formula = data.model.terms.recipe.parsed
     if not formula or formula.outcome.op == "column":
         return replace(data, y=y)
     # The outcome is then read too, to see that y is not the raw column behind it.
@@ -44,18 +42,18 @@ def with_weights(data: NewData, weights: Any) -> NewData:
 def with_precisions(data: NewData, weights: Any) -> NewData:
     """For the spread of a new y. After a fit with no weights, any that are given are precisions."""
     model = data.model
-    is_plain = model._record.weight_type is None and model._family.dispersion.is_estimated
+    is_plain = model.record.weight_type is None and model.family.dispersion.is_estimated
     return with_weights(data, weights) if is_plain or has_precisions(model) else data
 
 
 def given_rows(
-    model: "Model", X: Any, where: Any, skips_nan: bool = True, **options: Unpack[RowOptions]
+    model: Fitted, X: Any, where: Any, skips_nan: bool = True, **options: Unpack[RowOptions]
 ) -> NewData:
     """The rows of X and `where`, but for the incomplete ones if the fit dropped such rows.
 
     Without `skips_nan`, missing="nan" keeps an incomplete row, for a missing result in its place.
     """
-    data, sample, effects = new_data(model, X, **options), model._record.sample, model._effects
+    data, sample, effects = new_data(model, X, **options), model.record.sample, model.effects
     is_asked = skips_nan and data.missing == "nan"
     follows_fit = options.get("missing") is None
     vectors: list[Beside] = [Role.Y, Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE, Role.WHERE]

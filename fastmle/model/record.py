@@ -2,18 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from fastmle.data.terms.spans import Span
-from fastmle.data.terms.terms import Terms
-from fastmle.errors import InputError
-from fastmle.families.base import Family
-from fastmle.inference.wald import Uncertainty
-
-if TYPE_CHECKING:
-    from fastmle.model.model import Model
 
 
 class Sample(NamedTuple):
@@ -66,32 +57,3 @@ class FitRecord:
     @property
     def is_limited(self) -> bool:
         return "bounds" in self.constraints or "monotone" in self.constraints
-
-
-class Settings(NamedTuple):
-    family: Family
-    terms: Terms
-    record: FitRecord
-
-
-def settings_of(model: "Model") -> Settings:
-    """For the rest of the package. As attributes of Model, users would come to rely on them."""
-    return Settings(model._family, model._terms, model._record)
-
-
-def uncertainty_of(model: "Model") -> Uncertainty | None:
-    return model._uncertainty
-
-
-def full_params(model: "Model", columns: np.ndarray | None = None) -> np.ndarray:
-    """Class by class, each with an intercept, for all the columns or for some."""
-    coef = model.coef if columns is None else model.coef[..., columns]
-    return np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(coef)]).ravel()
-
-
-def refuse_absorbed(model: "Model", what: str) -> None:
-    if model._effects:
-        raise InputError(
-            f"{what} cannot go with absorbed effects, whose own errors are not computed. Fit again "
-            "with those factors as ordinary terms."
-        )

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmle.model.model import Model
+from fastmle.model.fitted import Fitted
 
 
-def rescaled(first: Model, params: np.ndarray, ratio: float, null: float, gain: float) -> Model:
+def rescaled(first: Fitted, params: np.ndarray, ratio: float, null: float, gain: float) -> Fitted:
     """For another y, whose deviance, null deviance and objective are these multiples."""
     assert first._sigma is not None
     assert first._sigma_unbiased is not None
-    errors, root, last = first._uncertainty, math.sqrt(ratio), first.history[-1:]
+    errors, root, last = first.uncertainty, math.sqrt(ratio), first.history[-1:]
     return replace(
         first,
         params=params,
@@ -23,5 +23,5 @@ def rescaled(first: Model, params: np.ndarray, ratio: float, null: float, gain: 
         _sigma_unbiased=first._sigma_unbiased * root,
         _dispersion=first._dispersion * ratio,
         history=tuple(row._replace(objective=row.objective * gain) for row in last),
-        _uncertainty=errors and replace(errors, root=errors.root * root),
+        uncertainty=errors and replace(errors, root=errors.root * root),
     )

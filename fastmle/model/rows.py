@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 from operator import add
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastmle.data.terms.roles import Key
 from fastmle.data.terms.screening import Screen
 from fastmle.errors import InputError
 from fastmle.kernels.kinds import Kind
-from fastmle.model.record import full_params
+from fastmle.model.fitted import Fitted
 from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
@@ -27,13 +27,10 @@ from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_choice
 
-if TYPE_CHECKING:
-    from fastmle.model.model import Model
 
-
-def predictors(model: "Model", block: Block) -> np.ndarray:
+def predictors(model: Fitted, block: Block) -> np.ndarray:
     design, columns = block.design.in_use() or (block.design, None)
-    request = Request(Kind.EACH_ETA, None, full_params(model, columns), np.zeros(design.n_columns))
+    request = Request(Kind.EACH_ETA, None, model.full_params(columns), np.zeros(design.n_columns))
     return each_row(block if columns is None else Block(design, block.vectors), request)
 
 
@@ -50,9 +47,9 @@ class Proviso(NamedTuple):
     # A level is then no error if it lacks an absorbed effect, as the fit removed some.
     skips_removed: bool = False
 
-    def refuse_unknown(self, model: "Model", n_rows: int) -> None:
+    def refuse_unknown(self, model: Fitted, n_rows: int) -> None:
         if self.unknown:
-            fitted = model._record.sample.n_rows
+            fitted = model.record.sample.n_rows
             counts = "" if fitted is None else f" X has {n_rows:,}, and the fit had {fitted:,}."
             raise InputError(
                 f"The rows that the fit would keep cannot be told, as {self.unknown}.{counts} "
@@ -64,7 +61,7 @@ class Proviso(NamedTuple):
 class NewData:
     """X and the vectors that go with it, which are read a chunk at a time."""
 
-    model: "Model"
+    model: Fitted
     X: Any
     table: Table | None  # X as it was opened, unless it is a matrix or on Dask.
     names: Sequence[str]  # Of its columns.
@@ -95,17 +92,17 @@ class NewData:
         return {} if given is None else {Key("group"): given}
 
     @cached_property
-    def _for_its_columns(self) -> "Model":
+    def _for_its_columns(self) -> Fitted:
         """A lasso needs no column whose coefficients are all 0."""
         model = self.model
-        may_lack = model._record.l1 and model._terms.named and self.names
-        return model._pruned if may_lack and {*model._terms.columns} - {*self.names} else model
+        may_lack = model.record.l1 and model.terms.named and self.names
+        return model.pruned if may_lack and {*model.terms.columns} - {*self.names} else model
 
-    def _rows(self, model: "Model") -> Iterator[NewRows]:
-        absorbed = {key: key.given for key in model._effects.keys} if model._effects else {}
+    def _rows(self, model: Fitted) -> Iterator[NewRows]:
+        absorbed = {key: key.given for key in model.effects.keys} if model.effects else {}
         matcher = Matcher(
-            model._terms,
-            model._family.has_labels,
+            model.terms,
+            model.family.has_labels,
             self.unseen,
             self.keep,
             self.missing == "nan",
@@ -119,9 +116,9 @@ class NewData:
         return matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure)
 
     def _absorbed(self, rows: NewRows, unseen: str) -> Any:
-        if not (self.model._effects and (chunk := rows.chunk)):
+        if not (self.model.effects and (chunk := rows.chunk)):
             return 0.0
-        return self.model._effects.of_rows(
+        return self.model.effects.of_rows(
             chunk.columns,
             lambda multipliers: products(rows.block.design, multipliers[None])[:, 0],
             rows.place,
@@ -137,7 +134,7 @@ class NewData:
             eta = predictors(model, rows.block)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
-            if model._effects:
+            if model.effects:
                 try:
                     eta += self._absorbed(rows, self.unseen)
                 except InputError as error:
@@ -151,7 +148,7 @@ class NewData:
                 eta[is_broken] = np.nan
             n_rows += _count_known(eta) if proviso else 0
             yield rows, eta
-        if proviso and self.partition is None and n_rows != model._record.sample.n_rows:
+        if proviso and self.partition is None and n_rows != model.record.sample.n_rows:
             proviso.refuse_unknown(model, n_rows)
             if withheld:
                 raise withheld
@@ -163,7 +160,7 @@ class NewData:
 
     def breaks_aliasing(self, rows: NewRows) -> np.ndarray:
         """A mask of the rows, which is empty if the model has no aliases."""
-        if (checks := self.model._alias_checks) is None:
+        if (checks := self.model.alias_checks) is None:
             return np.zeros(0, bool)
         return np.asarray((np.abs(products(rows.block.design, checks)) > 1).any(axis=1))
 
@@ -200,7 +197,7 @@ def are_names(by: Any) -> bool:
 
 
 def new_data(
-    model: "Model",
+    model: Fitted,
     X: Any,
     *,
     offset: Any = None,
@@ -211,8 +208,8 @@ def new_data(
     """Every row of X, with the offset and exposure that are given or else the fit's own."""
     require_choice("missing", missing or "raise", ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
-    X = with_missing_values(X, model._record.sample.missing_values)
-    terms, example = model._terms, X
+    X = with_missing_values(X, model.record.sample.missing_values)
+    terms, example = model.terms, X
     if is_dask(X):
         from fastmle.data.sources.dask.align import sample_of
 
@@ -252,7 +249,7 @@ def reduce_rows(
 
     if data.proviso and function is not _count_rows:  # No one partition can tell.
         n_rows = reduce_rows(data, _count_rows, add)
-        if n_rows != data.model._record.sample.n_rows:
+        if n_rows != data.model.record.sample.n_rows:
             data.proviso.refuse_unknown(data.model, n_rows)
             data = replace(data, proviso=None)
     names = "y", "where", "weights", "offset", "exposure", *["by"] * (not are_names(data.by))

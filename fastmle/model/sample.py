@@ -5,7 +5,7 @@ Every method that reads rows goes through these rules, so that none can forget o
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from fastmle.data.formula.evaluation import checked, columns_of
 from fastmle.data.formula.formula import parse_condition
 from fastmle.data.formula.syntax import Node, column_node, parse_expression
 from fastmle.errors import InputError, listing
-
-if TYPE_CHECKING:
-    from fastmle.model.model import Model
+from fastmle.model.fitted import Fitted
 
 HasColumn = Callable[[str], bool]
 
@@ -37,12 +35,12 @@ def _own_vector(role: str, name: str | None, has: HasColumn, opt_out: str) -> st
     raise InputError(f"The model was fitted with {role}, {whence}. {opt_out}")
 
 
-def offsets_for(model: "Model", has: HasColumn, offset: Any, exposure: Any) -> Offsets:
+def offsets_for(model: Fitted, has: HasColumn, offset: Any, exposure: Any) -> Offsets:
     """A given offset or exposure takes the place of the fit's, however that was written.
 
     If the fit had both, each takes the place of its own kind.
     """
-    terms, record, family = model._terms, model._record, model._family
+    terms, record, family = model.terms, model.record, model.family
     if offset is not None and not np.array_equal(offset, 0):
         family.refuse("offset")
     if exposure is not None and "exposure" not in family.takes:
@@ -80,25 +78,25 @@ def offsets_for(model: "Model", has: HasColumn, offset: Any, exposure: Any) -> O
     return Offsets(recipe.offset, offset, exposure)
 
 
-def own_weights(model: "Model", has: HasColumn) -> Any:
+def own_weights(model: Fitted, has: HasColumn) -> Any:
     """The fit's column of weights or its trials, or None if it had neither."""
-    formula, weights = model._terms.recipe.parsed, model._record.sample.weights
+    formula, weights = model.terms.recipe.parsed, model.record.sample.weights
     remedy = "Pass weights=..., or weights=1 to count each row once."
     if formula and formula.trials:
         for name in columns_of(formula.trials):
             _own_vector("trials", name, has, remedy)
         return formula.trials
-    if isinstance(weights, float) or not model._record.weight_type:
+    if isinstance(weights, float) or not model.record.weight_type:
         return weights
     return _own_vector("weights", weights, has, remedy)
 
 
-def has_precisions(model: "Model") -> bool:
+def has_precisions(model: Fitted) -> bool:
     """Whether a row's weight divides its variance. No other kind changes a row's distribution."""
-    return model._record.weight_type == "precision" and model._family.dispersion.is_estimated
+    return model.record.weight_type == "precision" and model.family.dispersion.is_estimated
 
 
-def broken_aliasing(model: "Model") -> str:
+def broken_aliasing(model: Fitted) -> str:
     return (
         f"in the fit, other columns determined {listing(model.aliased)}, but in this row they do "
         'not, so the data cannot tell what to predict. Pass unseen="nan", or fit again without '
@@ -106,14 +104,14 @@ def broken_aliasing(model: "Model") -> str:
     )
 
 
-def own_outcome(model: "Model") -> Any:
+def own_outcome(model: Fitted) -> Any:
     """A column's name or an expression."""
-    formula = model._terms.recipe.parsed
+    formula = model.terms.recipe.parsed
     if formula and formula.outcome.op != "column":
         return formula.outcome
-    if model._terms.target is None:
+    if model.terms.target is None:
         raise InputError("y is None. Pass the outcomes, or the name of their column.")
-    return model._terms.target
+    return model.terms.target
 
 
 class FittedRows(NamedTuple):
@@ -124,9 +122,9 @@ class FittedRows(NamedTuple):
     unknown: str | None  # Why these may not be enough to tell.
 
 
-def _beside_predictors(model: "Model") -> Iterator[Node]:
+def _beside_predictors(model: Fitted) -> Iterator[Node]:
     """All that the fit read by name beside the predictors."""
-    terms, sample = model._terms, model._record.sample
+    terms, sample = model.terms, model.record.sample
     formula = terms.recipe.parsed
     if formula and formula.outcome.op != "column":
         yield formula.outcome
@@ -136,25 +134,25 @@ def _beside_predictors(model: "Model") -> Iterator[Node]:
         yield checked(parse_expression(text))
 
 
-def _own_where(model: "Model", has: HasColumn) -> tuple[str | None, str | None]:
+def _own_where(model: Fitted, has: HasColumn) -> tuple[str | None, str | None]:
     """The fit's `where`, or else why it cannot be applied."""
-    sample = model._record.sample
+    sample = model.record.sample
     if "where" in sample.unnamed:
         return None, "its `where` was given as values"
     if sample.where is None or has(sample.where):
         return sample.where, None
-    is_column = model._terms.where is not None
+    is_column = model.terms.where is not None
     names = [sample.where] if is_column else columns_of(parse_condition(sample.where))
     if absent := [name for name in names if not has(name)]:
         return None, f"X lacks {listing(absent)}, which its `where` used"
     return sample.where, None
 
 
-def fitted_rows_for(model: "Model", has: HasColumn, where: Any, passed: set[str]) -> FittedRows:
+def fitted_rows_for(model: Fitted, has: HasColumn, where: Any, passed: set[str]) -> FittedRows:
     """A given `where` takes the place of the fit's. `passed` names the vectors that came with X."""
     if where is True:
         return FittedRows(None, [], None)
-    sample, required, absent = model._record.sample, [], []
+    sample, required, absent = model.record.sample, [], []
     for node in _beside_predictors(model) if sample.drops else ():
         lacked = [name for name in columns_of(node) if not has(name)]
         required += [node] * (not lacked)

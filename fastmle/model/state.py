@@ -5,11 +5,10 @@ change of format takes a new version, a migration from the last, and a fixture i
 """
 
 from itertools import starmap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fastmle.absorbed.effects import AbsorbedFactor, Aliasing, Effects, Link
 from fastmle.data.formula.evaluation import is_basis, learns, walk
 from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe
@@ -19,19 +18,17 @@ from fastmle.data.terms.terms import Terms, joined
 from fastmle.families import choose_family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model.record import FitRecord, Sample
+from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link
 from fastmle.support.checks import require_known_version
 from fastmle.support.history import Iteration
-
-if TYPE_CHECKING:
-    from fastmle.model.model import Model
 
 VERSION = 4
 State = dict[str, Any]
 
 _FIGURES = "deviance null_deviance n_passes".split()
-# The Model keeps these in private fields, as it gives them only if the type of weight is known.
+# `Fitted` keeps these in private fields, as it gives them only if the type of weight is known.
 _TYPED_FIGURES = "df_resid loglik sigma sigma_unbiased dispersion theta_stderr".split()
-_COUNTS = "family n_obs n_dropped converged".split()
+_COUNTS = "n_obs n_dropped converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
@@ -130,44 +127,30 @@ def _effects_from(state: State, width: int) -> Effects:
     return Effects(factors, links, **{key: state[key] for key in _EFFECTS}, aliasing=aliasing)
 
 
-def state_of(model: "Model") -> State:
-    errors = model._uncertainty
+def state_of(fields: State) -> State:
+    """From the fields of a `Fitted`."""
+    terms, record, errors = fields["terms"], fields["record"], fields["uncertainty"]
     return {
         "format_version": VERSION,
-        **{key: getattr(model, key) for key in (*_COUNTS, *_NAMES, "params", *_FIGURES, "classes")},
-        **{key: getattr(model, f"_{key}") for key in _TYPED_FIGURES},
-        **{key: getattr(model._record, key) for key in (*_RECORD, *_TEXTS)},
-        "sample": model._record.sample._asdict(),
-        "alias_checks": model._alias_checks,
-        "fingerprints": [*model._record.fingerprints],
-        "history": [*map(list, model.history)],
-        "terms": [*map(_term_state, model._terms.terms)],
-        **{key: getattr(model._terms, key) for key in _TERMS},
-        **{key: getattr(model._terms.recipe, key) for key in _RECIPE},
-        "spans": {name: [*span[:5]] for name, span in model._record.spans.items()},
-        "absorbed": model._effects and _effects_state(model._effects),
+        "family": fields["family_name"],
+        **{key: fields[key] for key in (*_COUNTS, *_NAMES, "params", *_FIGURES, "classes")},
+        **{key: fields[f"_{key}"] for key in _TYPED_FIGURES},
+        **{key: getattr(record, key) for key in (*_RECORD, *_TEXTS)},
+        "sample": record.sample._asdict(),
+        "alias_checks": fields["alias_checks"],
+        "fingerprints": [*record.fingerprints],
+        "history": [*map(list, fields["history"])],
+        "terms": [*map(_term_state, terms.terms)],
+        **{key: getattr(terms, key) for key in _TERMS},
+        **{key: getattr(terms.recipe, key) for key in _RECIPE},
+        "spans": {name: [*span[:5]] for name, span in record.spans.items()},
+        "absorbed": fields["effects"] and _effects_state(fields["effects"]),
         "covariance": errors
         and {
             **{key: getattr(errors, key) for key in _COVARIANCE},
             "undetermined": [*map(int, errors.undetermined)],
             "limits": errors.separating,
         },
-    }
-
-
-def from_released_fields(fields: State) -> State:
-    """Version 2, from a Model's fields as releases pickled them. The first had no lasso."""
-    errors = fields["_uncertainty"]
-    return {
-        "format_version": 2,
-        "l1": 0.0,
-        "standardize": False,
-        **fields,
-        **{key: fields[f"_{key}"] for key in _TYPED_FIGURES},
-        **vars(fields["_terms"]),
-        **vars(fields["_record"]),
-        "names": fields["names"],  # The terms may have cached theirs, which lack the intercept.
-        "covariance": errors and vars(errors),
     }
 
 
@@ -271,7 +254,7 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int)
 
 
 def fields_from(state: State) -> State:
-    """The arguments of Model, from a state of any version."""
+    """The arguments of `Fitted`, from a state of any version."""
     require_known_version("This model", state["format_version"], VERSION)
     for version in range(state["format_version"], VERSION):
         state = _MIGRATIONS[version](state)
@@ -294,6 +277,7 @@ def fields_from(state: State) -> State:
     checks = state["alias_checks"]
     count = family.count_predictors(state["classes"])
     return {
+        "family_name": state["family"],
         **{key: state[key] for key in (*_COUNTS, "classes")},
         **{key: tuple(state[key]) for key in _NAMES},
         **{key: float(state[key]) for key in _FIGURES},
@@ -301,11 +285,11 @@ def fields_from(state: State) -> State:
         "_df_resid": _number(state["df_resid"]),
         "params": _reals(state["params"], *[count] * (count > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
-        "_alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
-        "_effects": state["absorbed"] and _effects_from(state["absorbed"], len(terms.names) + 1),
-        "_terms": terms,
-        "_record": record,
-        "_uncertainty": errors
+        "alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
+        "effects": state["absorbed"] and _effects_from(state["absorbed"], len(terms.names) + 1),
+        "terms": terms,
+        "record": record,
+        "uncertainty": errors
         and _uncertainty_from(
             errors, count, len(terms.names) + max(1, len(thresholds)), len(names)
         ),

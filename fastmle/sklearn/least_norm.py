@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lstsq
 
+from fastmle.api.model import Model
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.fitting.options import WIDE
-from fastmle.model import Model
 from fastmle.sklearn.handover import NeedsTheirSolver
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.linalg import eigvalsh, svdvals
 from sklearn import linear_model
 
+from fastmle.api.model import Model, changed, fitted_of
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.weights import CHOOSE_A_TYPE, UNSTATED
 from fastmle.errors import InputError
+from fastmle.estimators.base import models_of
 from fastmle.fitting.options import WIDE
-from fastmle.model import Model
-from fastmle.model.record import settings_of, uncertainty_of
 from fastmle.sklearn.handover import NeedsTheirSolver, instead_of
 from fastmle.sklearn.least_norm import Scatter, share_out
 from fastmle.sklearn.shared import checked, regress
@@ -24,8 +24,8 @@ _GRAM_RESOLUTION = 1e-7
 def _without_weight_type(model: Model) -> Model:
     """As if fitted with weights of no stated type, which is all that the caller gave."""
     why = f"Errors depend on what the weights mean. {CHOOSE_A_TYPE}"
-    record = replace(settings_of(model).record, weight_type=UNSTATED, why_no_cov=why)
-    return replace(model, _record=record, _uncertainty=None)
+    record = replace(fitted_of(model).record, weight_type=UNSTATED, why_no_cov=why)
+    return changed(model, record=record, uncertainty=None)
 
 
 class LinearRegression(linear_model.LinearRegression):
@@ -43,7 +43,7 @@ class LinearRegression(linear_model.LinearRegression):
         if X.shape[1] >= min(len(y), WIDE) and not self.positive:
             raise NeedsTheirSolver
         # With precision weights a fit has classical errors, which hold X's singular values.
-        model = regress(self, X, y, weights, 0.0, weight_type="precision")._models[0]
+        model = models_of(regress(self, X, y, weights, 0.0, weight_type="precision"))[0]
         del self.n_iter_
         if not self.positive:
             self._settle_rank(model, X, weights)
@@ -58,7 +58,7 @@ class LinearRegression(linear_model.LinearRegression):
 
         The fit stands if that drops as many directions as there are aliased columns.
         """
-        self.rank_, errors = X.shape[1] - len(model.aliased), uncertainty_of(model)
+        self.rank_, errors = X.shape[1] - len(model.aliased), fitted_of(model).uncertainty
         if errors and not model.aliased and model.dispersion > 0:
             self.singular_ = model.dispersion**0.5 / svdvals(errors.root[:, 1:])[::-1]
         elif self.tol < _GRAM_RESOLUTION:
@@ -106,7 +106,7 @@ class Ridge(linear_model.Ridge):
         return self
 
     def _fit_at(self, X: Any, y: Any, weights: Any, alpha: float) -> tuple[Model, ...]:
-        models: tuple[Model, ...] = regress(self, X, y, weights, alpha)._models
+        models: tuple[Model, ...] = models_of(regress(self, X, y, weights, alpha))
         if models[0].aliased and not self.positive:
             share_out(self, models[0], Scatter.of(X, weights, self.fit_intercept))
         return models
@@ -121,7 +121,7 @@ class Ridge(linear_model.Ridge):
 
 
 def fit_net(estimator: Any, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> None:
-    models = regress(estimator, X, y, weights, alpha, l1_ratio)._models
+    models = models_of(regress(estimator, X, y, weights, alpha, l1_ratio))
     if not all(model.history for model in models):  # The solver could take no step.
         raise NeedsTheirSolver
     last = [model.history[-1] for model in models]

@@ -2,7 +2,6 @@
 
 import inspect
 from copy import copy
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +13,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_method_params
 
 from fastmle import estimators
+from fastmle.api.fit_path import fit_path
+from fastmle.api.model import Model, changed
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.model import Model
-from fastmle.paths.api import fit_path
 from fastmle.sklearn.handover import NeedsTheirSolver, instead_of, review_arguments
 from fastmle.sklearn.least_norm import Scatter, share_out
 from fastmle.sklearn.shared import checked, fit_ours, settings, splits
@@ -110,17 +109,16 @@ class _AtManyCs(estimators.LogisticRegression):
         self._Cs = np.minimum(Cs, _LARGEST_C)
         classes = self.fit(X, y, weights).model_.classes  # type: ignore[union-attr]
         for position in Cs.argsort().argsort():
-            yield self._publish(replace(self._path.model(position), classes=classes))
+            yield self._publish(changed(self._path.model(position), classes=classes))
 
-    def _solve(
-        self, X: Any, y: Any, weights: Any, start: Any, l1: float, l2: float, options: Any
-    ) -> Model:
+    def _solve(self, X: Any, y: Any, weights: Any, start: Any, **options: Any) -> Model:
+        strength = options.pop("l1") + options.pop("l2")
         self._path = fit_path(
             X,
             y,
             weights=weights,
             l1_ratio=self.l1_ratio,
-            alphas=(l1 + l2) / self._Cs,
+            alphas=strength / self._Cs,
             **settings(self),
             **options,
         )

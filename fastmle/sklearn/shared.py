@@ -10,10 +10,12 @@ from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import validate_data
 
+from fastmle.after.naming import with_names
+from fastmle.api.model import Model, fitted_of
 from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import InputError
 from fastmle.estimators import LinearRegression
-from fastmle.model.naming import with_names
+from fastmle.estimators.base import models_of
 from fastmle.sklearn.handover import NeedsTheirSolver, step_limit
 
 
@@ -56,8 +58,17 @@ def fit_ours(estimator: Any, ours: Any, X: Any, y: Any, weights: Any) -> None:
     if X.shape[1] != estimator.n_features_in_:  # Its intercept is one more column.
         del estimator.model_
     elif names is not None and INTERCEPT not in names:
-        models = tuple(with_names(model, tuple(names)) for model in ours._models)
+        models = tuple(
+            Model(with_names(fitted_of(model), tuple(names))) for model in models_of(ours)
+        )
         estimator.model_ = models if len(models) > 1 else models[0]
+
+
+class _AnyFamily(LinearRegression):
+    options: dict[str, Any]  # More arguments of `fit`.
+
+    def _solve(self, X: Any, y: Any, weights: Any, start: Any, **options: Any) -> Model:
+        return super()._solve(X, y, weights, start, **options | self.options)
 
 
 def regress(
@@ -72,11 +83,11 @@ def regress(
     **options: Any,
 ) -> Any:
     """Fit one of our regressors, and copy what it found. `alpha` is for a mean loss."""
-    ours = LinearRegression(
+    ours = _AnyFamily(
         alpha, l1_ratio=l1_ratio * bool(alpha), warm_start=True, **settings(estimator)
     )
     ours.weight_type = None if weights is None else weight_type
-    ours._family, ours._options = family, {"bounds": bounds_of(estimator), **options}
+    ours.options = {"family": family, "bounds": bounds_of(estimator), **options}
     fit_ours(estimator, ours, X, y, weights)
     estimator.coef_ = ours.coef_.astype(X.dtype)
     estimator.intercept_ = ours.intercept_.astype(X.dtype) if estimator.fit_intercept else 0.0

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn import linear_model
 
+from fastmle.api.fit_path import arguments_of, trace_path
 from fastmle.errors import InputError
-from fastmle.paths.api import arguments_of, trace_path
 from fastmle.sklearn.handover import NeedsTheirSolver, instead_of
 from fastmle.sklearn.linear import fit_net
 from fastmle.sklearn.shared import bounds_of, checked, settings, splits

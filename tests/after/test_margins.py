@@ -1,5 +1,4 @@
 from contextlib import nullcontext
-from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import AliasedColumnWarning, InferenceWarning, InputError, SeparationWarning, fit
+from fastmle.api.model import changed
 from fastmle.families import FAMILIES
 from tests.after.conftest import means, rows
 from tests.inference.test_published_results import formula_case
@@ -34,7 +34,7 @@ def by_differences(model, function):
     params, steps = model.params.ravel(), 1e-3 * model.stderr.ravel()
 
     def at(change):
-        return function(replace(model, params=(params + change).reshape(model.params.shape)))
+        return function(changed(model, params=(params + change).reshape(model.params.shape)))
 
     slopes = np.array([(at(its) - at(-its)) / (2 * its.max() or 1) for its in np.diag(steps)])
     return function(model), np.sqrt(np.diag(slopes.T @ model.cov @ slopes))

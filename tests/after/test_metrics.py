@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn import metrics as theirs
 
 from fastmle import InferenceWarning, InputError, fit, plot
-from fastmle.model import metrics
+from fastmle.after import metrics
 from tests.after.conftest import rows
 
 

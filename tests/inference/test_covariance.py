@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from hypothesis import assume, given, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -46,7 +46,11 @@ def sandwich_parts(model, params, X, y, weights=1):
 
 @given(fittable(ONE_PREDICTOR))
 def test_classical_inference_matches_statsmodels(p):
-    expected = theirs(model := fit(p.X, p.y, family=p.family, cov="classical"), p.X, p.y)
+    model = fit(p.X, p.y, family=p.family, cov="classical")
+    try:
+        expected = theirs(model, p.X, p.y)
+    except RuntimeWarning:  # Its Fisher scoring has no line search, and may overflow.
+        reject()
     assume(p.family == "linear" or expected.converged)  # Its Fisher scoring may crawl.
     assert_allclose(model.cov, expected.cov_params(), rtol=1e-6, atol=1e-9)
     assert_allclose(model.pvalues, expected.pvalues, rtol=1e-4)

@@ -168,7 +168,7 @@ def test_a_fork_servers_children_keep_their_threads():
     code = """
 import multiprocessing
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["fastmle.fitting"])
+context.set_forkserver_preload(["fastmle.api.fit"])
 with context.Pool(1) as workers:
     print(workers.apply(eval, ["__import__('sys').modules['fastmle._forks'].pool.locked()"]))
 """

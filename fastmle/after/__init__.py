@@ -1,0 +1,1 @@
+"""What is asked of a fitted model: effects, tests, metrics, tables and scoring elsewhere."""

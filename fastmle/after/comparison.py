@@ -1,0 +1,174 @@
+"""Several models side by side, as in a paper."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+from fastmle.after.naming import names_meant
+from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, stars
+from fastmle.data.readers.table import plain_level
+from fastmle.data.terms.parts import Factor, parts_of
+from fastmle.data.terms.selection import as_list
+from fastmle.errors import InputError, listing, printable
+from fastmle.model.fitted import Fitted
+from fastmle.support.checks import require_distinct
+from fastmle.support.table import Table, number
+
+_LEGEND = "Standard errors are in parentheses. *** p < 0.001, ** p < 0.01, * p < 0.05"
+_RECODED = "The models have other references or classes, so a row's estimates are not comparable."
+
+
+def _kept(models: list[Fitted], keep: Any) -> list[str] | None:
+    kept: list[str] = []
+    for name in as_list(keep):
+        count = len(kept)
+        for model in models:
+            with suppress(InputError):
+                kept += names_meant(model, name)
+        if len(kept) == count:
+            raise InputError(
+                f"No model has {listing([name])}. Choose from their `terms` or `names`."
+            )
+    return None if keep is None else kept
+
+
+class _Meaning(NamedTuple):
+    """What a parameter measures. Only parameters that agree in all of it share a row."""
+
+    of_class: str
+    factors: frozenset[str]  # So x:z is z:x.
+    against: frozenset[str]  # The levels that it is measured from.
+
+
+def _reference(factor: Factor) -> str:
+    return str(factor.levels[0]) if factor.has_reference else "none"
+
+
+def _factors_by_name(model: Fitted) -> dict[str, tuple[frozenset[str], frozenset[str]]]:
+    found = {}
+    for _, term in model.terms.by_label():
+        parts = parts_of(term)
+        against = frozenset(
+            f"{part.variable}[{_reference(part)}]" for part in parts if isinstance(part, Factor)
+        )
+        for names in product(*(part.names for part in parts)):
+            found[":".join(names)] = frozenset(names), against
+    return found
+
+
+def _estimates(model: Fitted, kept: list[str] | None) -> Iterator[tuple[_Meaning, list[str]]]:
+    """Each parameter's label, estimate and error."""
+    errors = (model.stderr, model.pvalues) if model.uncertainty else None
+    by_name = _factors_by_name(model)
+    for place, name, label, remark in lines_of(model):
+        if kept is not None and name not in kept:
+            continue
+        factors, against = by_name.get(name, (frozenset([name]), frozenset()))
+        meaning = _Meaning(label.removesuffix(printable(name)), factors, against)
+        if remark in ("aliased", "separated"):
+            yield meaning, [label, remark, ""]
+        elif errors:
+            estimate = number(model.params[place], 4) + stars(errors[1][place]).strip(".")
+            yield meaning, [label, estimate, f"({number(errors[0][place], 4)})"]
+        else:
+            yield meaning, [label, number(model.params[place], 4), ""]
+
+
+def _estimate_rows(estimates: list[dict[_Meaning, list[str]]]) -> Iterator[list[str]]:
+    labels: dict[_Meaning, str] = {}
+    for meaning, (label, *_) in (item for its in estimates for item in its.items()):
+        labels.setdefault(meaning, label)
+    n_meanings = Counter(meaning[:2] for meaning in labels)
+    for meaning, label in labels.items():
+        if n_meanings[meaning[:2]] > 1:
+            label = f"{label}, against {printable(', '.join(sorted(meaning.against)))}"
+        _, cells, errors = zip(*(its.get(meaning, [""] * 3) for its in estimates), strict=True)
+        yield from [[label, *cells], *[["", *errors]] * any(errors)]
+
+
+def _codings(model: Fitted) -> dict[str, str]:
+    """The choices that change what an estimate means, and not the fit."""
+    found = {
+        f"Reference of {term.variable}": _reference(term)
+        for term in model.terms.terms
+        if isinstance(term, Factor)
+    }
+    if model.classes is not None and model.family.has_one_mean:
+        found["Positive class"] = str(plain_level(model.classes.tolist()[-1]))
+    elif model.classes is not None:
+        classes = [str(plain_level(its)) for its in model.classes.tolist()]
+        if model.thresholds is not None:
+            found["Order of classes"] = " < ".join(classes)
+        else:
+            found["Reference class"] = "none" if model.record.is_penalised else classes[0]
+    return found
+
+
+def _differing(codings: list[dict[str, str]]) -> Iterator[list[str]]:
+    for key in dict.fromkeys(key for its in codings for key in its):
+        if len({its[key] for its in codings if key in its}) > 1:
+            yield [*map(printable, [key, *(its.get(key, "") for its in codings)])]
+
+
+def _cautions(models: list[Fitted], names: list[str]) -> Iterator[str]:
+    named: dict[str, list[str]] = {}
+    for model, name in zip(models, names, strict=True):
+        for text in (*model.record.warnings, *model.record.notes):
+            named.setdefault(text, []).append(name)
+    return (f"{', '.join(its)}: {printable(text)}" for text, its in named.items())
+
+
+def _facts(model: Fitted) -> dict[str, str]:
+    errors, is_linear = model.uncertainty, model.family.dispersion.is_variance
+    kind = "none" if errors is None else errors.kind.replace("hc", "HC")
+    if errors and errors.n_clusters:
+        ways = printable(", ".join(model.record.clustered_by))
+        kind = f"by {ways}" if ways else f"{errors.n_clusters:,} clusters"
+    formula = model.terms.recipe.parsed
+    loglik, aic, adjusted = figure_of(model, "loglik"), figure_of(model, "aic"), adjusted_r2(model)
+    within = model.effects and model.effects.within_r2
+    return {
+        "Outcome": printable(formula.outcome.text if formula else model.terms.target or ""),
+        "Family": model.family_name,
+        "Weights": model.record.weight_type or "",
+        "Errors": kind,
+        "N": f"{model.n_obs:,}",
+        "R-squared": f"{model.r2:.3f}" * is_linear,
+        "Adjusted R-squared": f"{adjusted:.3f}" * (is_linear and not math.isnan(adjusted)),
+        "Within R-squared": "" if within is None else f"{within:.3f}",
+        "Deviance R-squared": f"{model.r2:.3f}" * (not is_linear),
+        "Log-likelihood": "" if math.isnan(loglik) else figure(loglik),
+        "AIC": "" if math.isnan(aic) else figure(aic),
+        "Converged": "" if model.converged else "no",
+    }
+
+
+def side_by_side(models: list[Fitted], names: Any, keep: Any) -> Table:
+    names = [f"({k + 1})" for k in range(len(models))] if names is None else as_list(names)
+    if len(names := [printable(str(name)) for name in names]) != len(models):
+        raise InputError(f"There are {len(models)} models but {len(names)} names. Give each one.")
+    require_distinct(["term", *names], "Give each model a name of its own.")
+    kept, facts = _kept(models, keep), [*map(_facts, models)]
+    rows = [["", *names], *_estimate_rows([dict(_estimates(model, kept)) for model in models])]
+    rules = 1, len(rows)
+    if len({its["Outcome"] for its in facts}) == 1:
+        facts = [its | {"Outcome": ""} for its in facts]
+    rows += (differing := [*_differing([*map(_codings, models)])])
+    absorbed = [[f.name for f in m.effects.factors] if m.effects else [] for m in models]
+    for name in dict.fromkeys(name for its in absorbed for name in its):
+        rows.append(
+            [f"Absorbed: {printable(name)}", *("yes" if name in its else "no" for its in absorbed)]
+        )
+    rows += [
+        [key, *(its[key] for its in facts)] for key in facts[0] if any(its[key] for its in facts)
+    ]
+    columns = dict(zip(["term", *names], map(list, zip(*rows[1:], strict=True)), strict=True))
+    # Stars hang to the right of the digits.
+    shown = [
+        [label, *(cell + " " * (3 - cell.count("*")) for cell in rest)] for label, *rest in rows
+    ]
+    footing = [_LEGEND, *[_RECODED] * bool(differing), *_cautions(models, names)]
+    return Table((), shown, footing, columns, _rules=rules)

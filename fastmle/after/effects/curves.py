@@ -1,0 +1,108 @@
+"""Made-up rows that vary one column and hold the others at typical values, for drawing a term."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.after.effects.dummies import OTHER
+from fastmle.after.effects.variables import levels_by_column, require_column
+from fastmle.data.formula.evaluation import columns_of
+from fastmle.data.terms.spans import Span
+from fastmle.errors import InputError, collecting, listing
+from fastmle.model.fitted import Fitted
+from fastmle.model.predict import interval
+from fastmle.model.rows import new_data, products
+
+_N_POINTS, _MOST_LEVELS, _MOST_CURVES = 200, 200, 8
+_OPTIONS: Any = {"offset": 0, "exposure": 1, "missing": "nan", "unseen": "zero"}
+
+
+class Profile(NamedTuple):
+    label: str | None
+    mean: np.ndarray
+    band: np.ndarray | None
+
+
+def _partner(model: Fitted, column: str, levels: dict[str, tuple[Any, ...]]) -> str | None:
+    """A category with few levels that shares a term with the column."""
+    for term in model.terms.terms:
+        used = [n for v in term.variables for n in columns_of(model.terms.recipe.node(v))]
+        if column in used and hasattr(term, "parts"):
+            for other in used:
+                if other != column and 0 < len(levels.get(other, ())) <= _MOST_CURVES:
+                    return other
+    return None
+
+
+def _checks(model: Fitted, X: dict[str, Any]) -> np.ndarray:
+    """For each row, the fit's checks of its aliases."""
+    if (checks := model.alias_checks) is None:
+        return np.zeros((len(next(iter(X.values()))), 1))
+    scored = new_data(model, X, **_OPTIONS).scored(may_prune=False)
+    return np.vstack([products(rows.block.design, checks) for rows, _ in scored])
+
+
+def _arbitrary(model: Fitted, column: str, tables: list[dict[str, Any]]) -> np.ndarray:
+    """For each curve, a mask of the points that break an aliasing, such as empty cells.
+
+    If the held values break it alike everywhere, that only shifts the curves, and all is drawn.
+    """
+    checks = np.array([_checks(model, X) for X in tables])
+    known = checks[np.isfinite(checks).all(axis=-1)]
+    is_broken = (np.abs(checks) > 1).any(axis=-1) & (np.abs(known - known[:1]) > 2).any()
+    if is_broken.sum() == len(known) > 0:
+        raise InputError(
+            f"In the fit, other columns determined {listing(model.aliased)}, so the data cannot "
+            f"tell what {column!r} does while they are held. Fit again without the aliased columns."
+        )
+    return np.asarray(is_broken)
+
+
+def profiles(
+    model: Fitted, name: str, by: str | None, at: Any, values: Any, level: float
+) -> tuple[str, Any, bool, list[Profile]]:
+    """The column, its values, whether those are levels, and a curve for each level of `by`."""
+    model.refuse_absorbed("plot.term")
+    terms, levels, spans = model.terms, levels_by_column(model), model.record.spans
+    column, held = (
+        require_column(model, name),
+        {require_column(model, k): v for k, v in (at or {}).items()},
+    )
+    if values is None and column in levels:
+        values = levels[column]
+        if len(values) > _MOST_LEVELS:
+            raise InputError(
+                f"Over {_MOST_LEVELS} levels cannot be read. Choose some with values=."
+            )
+    elif values is None:
+        if not (span := spans.get(column, Span())).low <= span.high:
+            raise InputError(f"The model holds no range for {column!r}. Pass values=.")
+        values = span.values(np.linspace(span.low, span.high, _N_POINTS))
+    by = _partner(model, column, levels) if by is None else require_column(model, by)
+    if by is not None and by not in levels:
+        raise InputError(f"by={by!r} is no category. To hold a number at a value, pass at=.")
+
+    row = {n: OTHER if span.is_text else span.values(span.typical) for n, span in spans.items()}
+    row = dict.fromkeys(terms.columns, 0.0) | row | {n: its[0] for n, its in levels.items()} | held
+    tables = {}
+    for its in [None] if by is None or by in held else levels[by]:
+        given = row | ({} if by is None or by in held else {by: its})
+        X = {n: np.repeat(np.array([v]), len(values)) for n, v in given.items()} | {column: values}
+        tables[None if by is None or by in held else f"{by} = {its}"] = X
+    curves = []
+    with collecting():  # Made-up rows may well fall in an empty cell.
+        masks = _arbitrary(model, column, [*tables.values()])
+    for (label, X), is_arbitrary in zip(tables.items(), masks, strict=True):
+        with collecting():
+            mean = model.family.mean((data := new_data(model, X, **_OPTIONS)).eta())
+            has_band = model.uncertainty is not None and mean.ndim == 1
+            band = interval(data, level, "mean", None) if has_band else None
+        mean[is_arbitrary] = np.nan
+        if band is not None:
+            band[is_arbitrary] = np.nan
+        if mean.ndim == 1:
+            curves.append(Profile(label, mean, band))
+        else:
+            for k, its_mean in zip(np.asarray(model.classes).tolist(), mean.T, strict=True):
+                curves.append(Profile(", ".join(filter(None, [str(k), label])), its_mean, None))
+    return column, values, column in levels, curves

@@ -1,0 +1,124 @@
+"""A model's means, one for each class or just one, with their gradients in its parameters."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmle.model.fitted import Fitted
+
+# Gives the weighted sum of values * (1, x) in each group, for some design.
+Summer = Callable[[np.ndarray], Any]
+
+
+class Means:
+    """Of some rows. Every result has axes for the group, the class, and (value, gradient).
+
+    A slope along a move d of eta is mean' * d. Its gradient has a part through eta, from the
+    rows' own design, and a part through d, from the derivative of that design.
+    """
+
+    def __init__(self, model: Fitted, eta: np.ndarray, summer: Summer, totals: Summer) -> None:
+        """`totals` is for a design with no columns."""
+        self.model, self.eta, self.summer, self.totals = model, eta, summer, totals
+        self.link, self.first = model.family.link, int(not model.n_intercepts)
+
+    @cached_property
+    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.link.slopes(self.eta)
+
+    @cached_property
+    def _shared(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.totals(self._slopes[0]), self.summer(self._slopes[1])
+
+    def _joined(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return np.hstack([value, gradient[:, self.first :]])[:, None]
+
+    def level(self) -> np.ndarray:
+        return self._joined(self.totals(self.link.mean(self.eta)), self.summer(self._slopes[0]))
+
+    def slope(self, move: np.ndarray, moved: Summer) -> np.ndarray:
+        first, second = self._slopes
+        return self._joined(self.totals(first * move), self.summer(second * move) + moved(first))
+
+    def own_slope(self, column: int) -> np.ndarray:
+        """In a column that is a term of its own and no more. All such share their sums."""
+        (first, second), coef = self._shared, self.model.coef[column]
+        gradient = coef * second
+        gradient[:, 1 + column] += first[:, 0]
+        return self._joined(coef * first, gradient)
+
+
+class _Classes(Means):
+    def own_slope(self, column: int) -> np.ndarray:
+        unit = np.eye(1, self.model.coef.shape[-1] + 1, column + 1)
+        move = np.broadcast_to(self.model.coef[..., column], self.eta.shape)
+        return self.slope(move, lambda values: self.totals(values) * unit)
+
+
+class _Ordered(_Classes):
+    """A level's probability is the difference of two sigmoid(threshold - eta)."""
+
+    def _differences(self, found: Iterator[tuple[np.ndarray, np.ndarray]], last: Any) -> np.ndarray:
+        """From each threshold's sum, and its gradient in (intercept, coef) of eta."""
+        count, rows = self.model.n_intercepts, []
+        for k, (value, gradient) in enumerate(found):
+            rows.append(np.hstack([value, -gradient[:, :1] * np.eye(1, count, k), gradient[:, 1:]]))
+        ends = np.zeros((2, *rows[0].shape))
+        ends[1, :, :1] = last
+        return np.diff(np.stack([ends[0], *rows, ends[1]], axis=1), axis=1)
+
+    def _gaps(self) -> Iterator[np.ndarray]:
+        return (threshold - self.eta for threshold in np.asarray(self.model.thresholds))
+
+    def level(self) -> np.ndarray:
+        found = (
+            (self.totals(self.link.mean(a)), -self.summer(self.link.slopes(a)[0]))
+            for a in self._gaps()
+        )
+        return self._differences(found, self.totals(np.ones(len(self.eta))))
+
+    def slope(self, move: np.ndarray, moved: Summer) -> np.ndarray:
+        found = (
+            (-self.totals(first * move), self.summer(second * move) - moved(first))
+            for first, second in map(self.link.slopes, self._gaps())
+        )
+        return self._differences(found, 0.0)
+
+
+class _Softmax(_Classes):
+    """The derivative of p[c] in eta[k] is p[c] * ((c == k) - p[k])."""
+
+    @cached_property
+    def _p(self) -> np.ndarray:
+        return np.ascontiguousarray(self.link.mean(self.eta).T)
+
+    def _by_class(
+        self, values: np.ndarray, gradient: Callable[[int, int], np.ndarray]
+    ) -> np.ndarray:
+        every = range(len(values))
+        rows = (
+            np.hstack([self.totals(values[c]), *(gradient(c, k)[:, self.first :] for k in every)])
+            for c in every
+        )
+        return np.stack([*rows], axis=1)
+
+    def level(self) -> np.ndarray:
+        p = self._p
+        return self._by_class(p, lambda c, k: self.summer(p[c] * ((c == k) - p[k])))
+
+    def slope(self, move: np.ndarray, moved: Summer) -> np.ndarray:
+        p = self._p
+        slopes = p * (move.T - (p * move.T).sum(axis=0))
+
+        def gradient(c: int, k: int) -> np.ndarray:
+            share = (c == k) - p[k]
+            return self.summer(slopes[c] * share - p[c] * slopes[k]) + moved(p[c] * share)
+
+        return self._by_class(slopes, gradient)
+
+
+def means_of(model: Fitted, eta: np.ndarray, summer: Summer, totals: Summer) -> Means:
+    kind = Means if model.family.has_one_mean else _Ordered if eta.ndim == 1 else _Softmax
+    return kind(model, eta, summer, totals)

@@ -1,0 +1,246 @@
+"""Sums over rows of a model's predictions and effects, with their gradients in its parameters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmle.after.effects.doubts import N_DOUBTS, Probes
+from fastmle.after.effects.means import Means, means_of
+from fastmle.after.effects.variables import Change, Setting, constant_column, smooth_variables
+from fastmle.after.grouped import add_by_key, column_sums, groups_of
+from fastmle.data.formula.evaluation import numbers_for
+from fastmle.data.formula.slopes import has_slope, slope
+from fastmle.data.formula.values import as_numbers
+from fastmle.data.terms.new_data import NewRows
+from fastmle.data.terms.roles import Role
+from fastmle.data.terms.spans import is_zero_or_one
+from fastmle.errors import InputError, numbered_among
+from fastmle.model.fitted import Fitted
+from fastmle.model.rows import NewData, counted_rows, predictors, products
+from fastmle.passes.block import Block
+from fastmle.passes.design import Design
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A chunk, of which `some` rows count."""
+
+    model: Fitted
+    probes: Probes
+    rows: NewRows
+    eta: np.ndarray  # Of those that count.
+    some: Any
+    weights: np.ndarray | None
+    codes: np.ndarray | None
+    n_groups: int
+    # A column's place, and the value that it is taken to have in every row.
+    pinned: tuple[int, float] | None = None
+
+    def _sums(self, design: Design, values: np.ndarray) -> np.ndarray:
+        values = values if self.weights is None else values * self.weights
+        return column_sums(design, values, self.codes, self.n_groups)
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        return self._sums(Design(len(values), 0), values)
+
+    def _kept(self, design: Design) -> Design:
+        return design if isinstance(self.some, slice) else design.keep(self.some)
+
+    @cached_property
+    def _design(self) -> Design:
+        return self._kept(self.rows.block.design)
+
+    def _own_sums(self, values: np.ndarray) -> np.ndarray:
+        sums = self._sums(self._design, values)
+        if self.pinned:
+            sums[:, 1 + self.pinned[0]] = self.pinned[1] * sums[:, 0]
+        return sums
+
+    @cached_property
+    def means(self) -> Means:
+        return means_of(self.model, self.eta, self._own_sums, self.totals)
+
+    @cached_property
+    def probed(self) -> np.ndarray:
+        return self.probes.of(self._design, self.pinned)
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self._design.take(np.arange(len(self.eta))).as_scipy().tocsc()
+
+    def numbers(self, column: str) -> np.ndarray:
+        """Those that a raw column holds, in any order. Missing ones are left out."""
+        if (maker := self.rows.maker) and self.rows.chunk:
+            values = numbers_for(maker.scope(self.rows.chunk).column(column))[self.some]
+            return values[~np.isnan(values)] if column in maker.terms.recipe.fills else values
+        design, (place,) = self._design, self.model.terms.places[column]
+        if design.is_csr:
+            stored = self._by_column.data[slice(*self._by_column.indptr[place : place + 2])]
+            return np.append(stored, [0.0] * (len(stored) < design.n_rows))
+        values = design.dense_columns[place]
+        return np.asarray(values[design.picks] if design.is_picked(values) else values)
+
+    def spread(self, column: str) -> float:
+        """A long step in a column, which a slope is multiplied by before it is probed."""
+        values, span = self.numbers(column), self.model.record.spans.get(column)
+        spread = np.fmax(
+            np.ptp(values) if len(values) else 0.0, span.high - span.low if span else 0
+        )
+        return float(spread or np.abs(values).max(initial=0.0) or 1.0)
+
+    def at(self, setting: Setting) -> "_Rows":
+        if not any(setting):
+            return self
+        terms, rows = self.model.terms, self.rows
+        inside, whole = (
+            {k: constant_column(v, rows.block.n_rows, k in terms.levels) for k, v in its.items()}
+            for its in setting
+        )
+        design, offset, chunk = rows.block.design, rows.block.offset, rows.chunk
+        if rows.maker and chunk:
+            chunk = rows.maker.with_columns(chunk, inside)
+            design, offset = rows.maker.design(chunk, whole), rows.maker.numbers(chunk)[0]
+        elif design.sparse:
+            raise InputError("A sparse X cannot have a column set to one value. Pass a dense one.")
+        else:
+            own = zip(terms.columns, design.dense_columns, strict=True)
+            design = replace(design, dense=[inside.get(name, its) for name, its in own])
+        block = Block(design, {} if offset is None else {"offset": offset})
+        eta = predictors(self.model, block)[self.some]
+        return replace(self, rows=replace(rows, block=block, chunk=chunk), eta=eta)
+
+    def _pinned_in_turn(self, place: int, values: Sequence[float]) -> Iterator["_Rows"]:
+        """As `at`, for a column that is a term of its own. It makes no design, so X may be CSR."""
+        own = products(self._design, np.eye(1, self._design.n_columns + 1, place + 1))[:, 0]
+        for value in values:
+            eta = self.eta + np.multiply.outer(value - own, self.model.coef[..., place])
+            yield replace(self, eta=eta, pinned=(place, value))
+
+    def _offset_slope(self, column: str) -> Any:
+        maker, chunk, total = self.rows.maker, self.rows.chunk, 0.0
+        if not (maker and chunk):
+            return total
+        scope, name = maker.scope(chunk), maker.theirs.get(column, column)
+        if offset := maker.vectors.get(Role.OFFSET):
+            total += offset.name == name
+            if offset.expression and has_slope(offset.expression, column):
+                total += slope(scope, offset.expression, column)[self.some]
+        if (exposure := maker.vectors.get(Role.EXPOSURE)) and exposure.name == name:
+            total += 1 / as_numbers(scope.column(column))[self.some]
+        return total
+
+    def _own_place(self, column: str) -> int | None:
+        """Its parameter's place, if the column is a term of its own and no more."""
+        terms = self.model.terms
+        is_in_others = any(column in node.columns for node in terms.recipe.nodes.values())
+        if is_in_others or column in terms.recipe.fills or np.any(self._offset_slope(column)):
+            return None
+        places = [*terms.places.get(column, ())]
+        return places[0] if len(places) == 1 and terms.names[places[0]] == column else None
+
+    def _slope(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """Also the probes' slopes.
+
+        The design is linear in each variable, so its derivative is the design of that variable's
+        derivative, in the terms that have it.
+        """
+        model, terms, rows, probes = self.model, self.model.terms, self.rows, self.probes
+        if (place := self._own_place(column)) is not None:
+            return self.means.own_slope(place), probes.multipliers[None, :, 1 + place]
+        move, parts = np.zeros(self.eta.shape) + self._offset_slope(column), []
+        probed = np.zeros((1, len(probes.multipliers)))
+        for variable in smooth_variables(model, column):
+            assert rows.maker is not None
+            assert rows.chunk is not None
+            values = slope(rows.maker.scope(rows.chunk), terms.recipe.node(variable), column)
+            design = self._kept(rows.maker.design(rows.chunk, {variable: values}))
+            mask = np.isin(np.arange(-1, design.n_columns), terms.places[variable])
+            params = model.full_params().reshape(-1, len(mask)) * mask
+            move += products(design, params).reshape(move.shape)
+            probed = probed + probes.masked(mask).of(design)
+            parts.append((design, mask))
+        return self.means.slope(
+            move, lambda values: sum(mask * self._sums(its, values) for its, mask in parts)
+        ), probed
+
+    def _with_doubts(self, sums: np.ndarray, doubts: Sequence[np.ndarray]) -> np.ndarray:
+        counts = np.zeros((*sums.shape[:2], N_DOUBTS))
+        for k, mask in enumerate(doubts):
+            counts[..., k] = self.totals(np.broadcast_to(mask, len(self.eta)).astype(float))
+        return np.concatenate([counts, sums], axis=-1)
+
+    def prediction(self, seen: "_Rows") -> np.ndarray:
+        doubts = self.probes.of_prediction(self.probed, seen.probed)
+        return self._with_doubts(self.means.level(), doubts)
+
+    def effects(self, change: Change, seen: "_Rows") -> Iterator[np.ndarray]:
+        """`seen` is these rows as they were given."""
+        probes, name = self.probes, change.name
+        place = self._own_place(name) if change.is_of_flag else None
+        if not change.levels or (place is not None and probes.is_linear):
+            sums, probed = self._slope(name)
+            step = probed * seen.spread(name) if probed.size else probed
+            yield self._with_doubts(sums, probes.of_effect(step, self.probed))
+            return
+        each = map(self.at, change.settings)
+        each_level = each if place is None else self._pinned_in_turn(place, change.levels)
+        first = next(each_level)
+        reference = first.means.level()
+        for its in each_level:
+            doubts = probes.of_effect(its.probed - first.probed, first.probed, its.probed)
+            yield self._with_doubts(its.means.level() - reference, doubts)
+
+    def is_flag(self, column: str) -> bool:
+        return bool(is_zero_or_one(self.numbers(column)).all())
+
+
+@dataclass(frozen=True)
+class EffectSums:
+    # For each group: its weight, and then each result's doubts, sum and gradient.
+    by_group: Mapping[Any, np.ndarray] = field(default_factory=dict)
+    n_rows: int = 0
+    amounts: frozenset[str] = frozenset()  # Those columns that proved to be more than 0 and 1.
+
+    def __add__(self, other: "EffectSums") -> "EffectSums":
+        by_group = add_by_key({**self.by_group}, other.by_group)
+        return EffectSums(by_group, self.n_rows + other.n_rows, self.amounts | other.amounts)
+
+
+def _results(
+    seen: _Rows, grid: Sequence[Mapping[str, Any]], wanted: Sequence[Change], amounts: set[str]
+) -> Iterator[np.ndarray]:
+    model = seen.model
+    n_classes = 1 if model.family.has_one_mean else np.size(model.classes)  # type: ignore[arg-type]
+    for rows in (seen.at(Setting(values)) for values in grid):
+        if not wanted:
+            yield rows.prediction(seen)
+        for change in wanted:
+            if change.is_of_flag and change.name in amounts:
+                yield np.zeros((seen.n_groups, n_classes, N_DOUBTS + 1 + model.params.size))
+            else:
+                yield from rows.effects(change, seen)
+
+
+def effect_sums(
+    grid: Sequence[Mapping[str, Any]], wanted: Sequence[Change], data: NewData
+) -> EffectSums:
+    """At each setting of the `grid`: the `wanted` effects or, with none, the prediction itself."""
+    found, probes = EffectSums(), Probes.of_model(data.model)
+    for rows, eta in data.scored(may_prune=False):
+        with numbered_among(rows.numbers):
+            weights = data.weights_of(rows, eta)
+        if not len(eta := eta[some := counted_rows(eta, weights)]):
+            continue
+        codes, labels = groups_of(data, rows, some)
+        weights = None if weights is None else weights[some]
+        seen = _Rows(data.model, probes, rows, eta, some, weights, codes, len(labels))
+        amounts = {its.name for its in wanted if its.is_of_flag and not seen.is_flag(its.name)}
+        results = _results(seen, grid, wanted, amounts | found.amounts)
+        table = np.hstack(
+            [seen.totals(np.ones(len(eta))), *(its.reshape(len(labels), -1) for its in results)]
+        )
+        found += EffectSums(dict(zip(labels, table, strict=True)), len(eta), frozenset(amounts))
+    return found

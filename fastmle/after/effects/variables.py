@@ -1,0 +1,198 @@
+"""What each raw column means to a model: a number with a slope, or levels to contrast."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.after.effects.dummies import Dummy, dummies_by_subject, levels_of
+from fastmle.data.formula.evaluation import arguments, columns_of, nearest
+from fastmle.data.formula.formula import key_of
+from fastmle.data.formula.slopes import has_slope
+from fastmle.data.formula.values import MisuseError, as_dates
+from fastmle.data.readers.table import TRUTHS, Coded, find_name, plain_level
+from fastmle.data.terms.levels import match_level
+from fastmle.data.terms.selection import as_list
+from fastmle.errors import InputError, listing
+from fastmle.model.fitted import Fitted
+
+_MOST_LEVELS, _MOST_SETTINGS = 1000, 10_000
+
+
+class Setting(NamedTuple):
+    """Values for every row."""
+
+    inside: Mapping[str, Any]  # Of columns or comparisons, wherever they are used.
+    whole: Mapping[str, Any] = {}  # Of variables, such as cut(x).
+
+
+class Change(NamedTuple):
+    """A column's slope or, with `levels`, each level against the first."""
+
+    name: str
+    variables: Sequence[str]  # Those that it moves.
+    levels: Sequence[Any] = ()
+    settings: Sequence[Setting] = ()  # One for each level.
+    is_of_flag: bool = False  # Then it replaces the slope if the column proves to be 0 or 1.
+
+    @property
+    def contrasts(self) -> list[str]:
+        shown = ["(missing)" if level is None else level for level in self.levels]
+        return [f"{level} - {shown[0]}" for level in shown[1:]] if shown else ["dY/dX"]
+
+
+def _levels_by_variable(model: Fitted) -> dict[str, tuple[Any, ...]]:
+    return dict.fromkeys(model.terms.recipe.truths, TRUTHS) | model.terms.levels
+
+
+def _column_of(model: Fitted, variable: str) -> str | None:
+    node = model.terms.recipe.node(variable)
+    node = arguments(node)["x"] if node.is_call("factor", "C") else node
+    return key_of(node) if node.op == "column" else None
+
+
+def levels_by_column(model: Fitted) -> dict[str, tuple[Any, ...]]:
+    """Of the columns that are categories, as they are or through factor(), or true and false."""
+    found = ((_column_of(model, v), levels) for v, levels in _levels_by_variable(model).items())
+    return {column: levels for column, levels in found if column is not None}
+
+
+def is_date(model: Fitted, column: str) -> bool:
+    span = model.record.spans.get(column)
+    return span is not None and span.is_date
+
+
+def require_column(model: Fitted, name: Any) -> str:
+    terms = model.terms
+    beside = [
+        terms.offset,
+        terms.exposure,
+        *(terms.recipe.offset.columns if terms.recipe.offset else ()),
+    ]
+    columns = [*dict.fromkeys([*terms.columns, *filter(None, beside)])]
+    node = terms.recipe.nodes.get(name)
+    found = find_name(
+        columns_of(node)[0] if node else f"x{name}" if type(name) is int else name, columns
+    )
+    if found is None:
+        raise InputError(
+            f"The model does not use {name!r}.{nearest(str(name), columns)} Choose one of "
+            f"{listing(columns)}."
+        )
+    return found
+
+
+def smooth_variables(model: Fitted, column: str) -> list[str]:
+    terms, nodes = model.terms, model.terms.recipe.nodes
+    own = [column] * (column in terms.places and column not in nodes)
+    own += [variable for variable, node in nodes.items() if has_slope(node, column)]
+    return [v for v in own if v not in terms.levels and v not in terms.recipe.truths]
+
+
+def _of_dummies(subject: str, dummies: Sequence[Dummy]) -> Change:
+    levels, settings = levels_of(dummies), []
+    for values in levels.values():
+        pairs = [*zip(dummies, values, strict=True)]
+        inside = {its.node.text: value for its, value in pairs if not its.is_whole}
+        settings.append(Setting(inside, {its.variable: v for its, v in pairs if its.is_whole}))
+    return Change(subject, [its.variable for its in dummies], [*levels], settings)
+
+
+def _steps(model: Fitted) -> Iterator[tuple[Sequence[str], Change]]:
+    """The changes of what depends on columns only in steps, each with those columns."""
+    recipe = model.terms.recipe
+    steps = {v: its for v, its in _levels_by_variable(model).items() if not _column_of(model, v)}
+    by_subject = dummies_by_subject(recipe)
+    users = [{its.variable for its in dummies} for dummies in by_subject.values()]
+    alone = {*steps}.difference(*(variables for variables in users if len(variables) > 1))
+    for variable in (v for v in steps if v in alone):
+        settings = [Setting({}, {variable: level}) for level in steps[variable]]
+        yield recipe.node(variable).columns, Change(variable, [variable], steps[variable], settings)
+    for (subject, dummies), variables in zip(by_subject.items(), users, strict=True):
+        change = _of_dummies(key_of(subject), dummies)
+        if change.levels and not variables <= alone:
+            yield subject.columns, change
+
+
+def _of_column(model: Fitted, column: str, levels: Sequence[Any] = ()) -> Change:
+    terms = model.terms
+    variables = [column] * (column in terms.places and column not in terms.recipe.nodes)
+    variables += [v for v, node in terms.recipe.nodes.items() if column in node.columns]
+    return Change(column, variables, levels, [Setting({column: level}) for level in levels])
+
+
+def changes(model: Fitted, variables: Any) -> tuple[list[Change], list[str]]:
+    """Also the columns that have none."""
+    by_column, terms, steps = levels_by_column(model), model.terms, [*_steps(model)]
+    offset, known = terms.recipe.offset, model.record.flags
+    flags = {name for name in (terms.columns if known is None else known) if name != terms.exposure}
+    names = as_list([variables] if type(variables) is int else variables)
+    chosen = terms.columns if variables is None else [require_column(model, n) for n in names]
+    found, left = dict[Any, Change](), []
+    for column in chosen:
+        own = [change for columns, change in steps if column in columns]
+        in_offset = column in (terms.offset, terms.exposure) or (
+            offset and has_slope(offset, column)
+        )
+        if column in by_column:
+            own = [_of_column(model, column, by_column[column])]
+        elif smooth_variables(model, column) or in_offset:
+            flag = _of_column(model, column, (0, 1))._replace(is_of_flag=True)
+            own = [_of_column(model, column), *[flag] * (column in flags), *own]
+        left += [column] * (not own)
+        found |= {(change.name, change.is_of_flag, *change.levels): change for change in own}
+    if left and variables is not None:
+        raise InputError(
+            f"The model changes with {left[0]!r} only in steps, so it has no slope. Compare values "
+            "of it with average_prediction(X, at=...)."
+        )
+    if many := [change.name for change in found.values() if len(change.levels) > _MOST_LEVELS]:
+        raise InputError(
+            f"{many[0]!r} has over {_MOST_LEVELS:,} levels, and each takes a pass. Choose others "
+            "with variables=, or some levels with average_prediction(X, at=...)."
+        )
+    return [change for change in found.values() if change.contrasts], left
+
+
+def _checked(model: Fitted, column: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) and value.dtype.kind != "M" else value
+    if (levels := levels_by_column(model).get(column)) is not None:
+        level = match_level(plain_level(value), dict.fromkeys(levels))
+        if level is None and not (value is None and None in levels):
+            raise InputError(f"`at` has {value!r} for {column!r}. Choose from {listing(levels)}.")
+        return level
+    span = model.record.spans.get(column)
+    try:
+        if is_date(model, column):
+            return as_dates(str(value))
+        if span and span.is_text:
+            return str(value)
+        if np.isfinite(float(value)):
+            return value if isinstance(value, int) else float(value)
+    except (MisuseError, TypeError, ValueError):
+        pass
+    kind = "date" if is_date(model, column) else "finite number"
+    raise InputError(f"`at` has {value!r} for {column!r}. Pass a {kind}, or a list of them.")
+
+
+def settings(model: Fitted, at: Any) -> list[dict[str, Any]]:
+    """Every combination of the values in `at`."""
+    if not isinstance(at, Mapping | None):
+        raise InputError("`at` must map columns to values, such as {'age': [30, 50]}.")
+    given = {require_column(model, name): its for name, its in (at or {}).items()}
+    lists = [
+        [_checked(model, n, v) for v in (its if np.ndim(its) else [its])]
+        for n, its in given.items()
+    ]
+    if not 0 < np.prod([*map(len, lists)], dtype=float) <= _MOST_SETTINGS:
+        raise InputError(f"`at` must make from 1 to {_MOST_SETTINGS:,} combinations of values.")
+    return [dict(zip(given, values, strict=True)) for values in product(*lists)]
+
+
+def constant_column(value: Any, n_rows: int, is_level: bool) -> Any:
+    if isinstance(value, bool | np.datetime64) and not is_level:
+        return np.full(n_rows, value)
+    if is_level or value is None or isinstance(value, str):
+        return Coded(np.full(n_rows, -(value is None), np.int8), [] if value is None else [value])
+    return np.full(n_rows, float(value))

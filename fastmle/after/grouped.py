@@ -1,0 +1,83 @@
+"""Sums over new rows that are kept apart for each group of `by`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.formula.functions import factor
+from fastmle.data.terms.keys import number
+from fastmle.data.terms.labels import as_column
+from fastmle.data.terms.levels import as_whole
+from fastmle.data.terms.new_data import NewRows
+from fastmle.errors import InputError
+from fastmle.kernels.kinds import Kind
+from fastmle.model.rows import NewData
+from fastmle.passes import run
+from fastmle.passes.block import Block
+from fastmle.passes.design import Design
+from fastmle.passes.request import Groups, Loss, Request
+
+_MOST_GROUPS = 100_000
+
+
+def _require_few(count: int) -> None:
+    if count > _MOST_GROUPS:
+        raise InputError(
+            f"`by` makes over {_MOST_GROUPS:,} groups, which is the limit. Bin it first."
+        )
+
+
+def groups_of(
+    data: NewData, rows: NewRows, some: Any
+) -> tuple[np.ndarray | None, list[tuple[Any, ...]]]:
+    """Each of some rows' group, unless there is just the one, and the groups' labels."""
+    codes, labels = None, list[tuple[Any, ...]]([()])
+    for key in data.by_keys:
+        column = factor(as_column(rows.groups[key][some]))
+        read = [*map(as_whole, column.levels)] if column.is_text else column.levels
+        places = {level: k for k, level in enumerate(dict.fromkeys([*read, None]))}
+        own, levels = (
+            column.lookup([places[level] for level in read], places[None], np.int64),
+            [*places],
+        )
+        codes, pairs = number(own if codes is None else codes * np.int64(len(levels)) + own)
+        _require_few(len(pairs))
+        labels = [(*labels[k // len(levels)], levels[k % len(levels)]) for k in pairs.tolist()]
+    return codes, labels
+
+
+def add_by_key(first: dict[Any, Any], second: Mapping[Any, Any]) -> dict[Any, Any]:
+    both = first | {key: first[key] + its if key in first else its for key, its in second.items()}
+    _require_few(len(both))
+    return both
+
+
+def in_order(data: NewData, found: Mapping[Any, Any]) -> list[tuple[Any, ...]]:
+    """The groups: in the model's own order of levels if it has one, and missing values last."""
+    if not found:
+        given = "X and y" if data.where is None else "X, y and `where`"
+        raise InputError(f"There are no complete rows to evaluate. Check {given}.")
+    orders = [data.model.terms.positions.get(key.name, {}) for key in data.by_keys]
+
+    def place(labels: tuple[Any, ...]) -> list[Any]:
+        pairs = zip(labels, orders, strict=True)
+        return [
+            (k is None, order.get(k, len(order)), isinstance(k, str), 0 if k is None else k)
+            for k, order in pairs
+        ]
+
+    return sorted(found, key=place)
+
+
+def column_sums(
+    design: Design, values: np.ndarray, codes: np.ndarray | None = None, n_groups: int = 1
+) -> np.ndarray:
+    """The sum of values * (1, x) in each group: a linear model's gradient at 0, where y =
+    -values."""
+    p = design.n_columns
+    request = Request(Kind.GRADIENT, Loss("linear"), np.zeros(p + 1), np.zeros(p))
+    if codes is None:
+        return run.sums(Block(design, {"y": -values}), request).gradient[None]
+    request = request._replace(kind=Kind.CLUSTER_SCORES, groups=Groups("by", n_groups))
+    return run.sums(Block(design, {"y": -values, "by": codes}), request).gram

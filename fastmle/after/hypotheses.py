@@ -1,0 +1,207 @@
+"""Wald's tests within one model, and the likelihood ratio test between two."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.after.nesting import require_nested
+from fastmle.after.restrictions import restrictions, zero_restrictions
+from fastmle.data.sources.weights import require_stated
+from fastmle.errors import InputError, listing
+from fastmle.model.fitted import Fitted
+from fastmle.support.table import number, pvalue
+
+# A summary's overall test factorises a matrix of this side at most.
+_MOST_IN_SUMMARY = 500
+
+
+class HypothesisTest(NamedTuple):
+    """The result of a test: F on `df` and `df_resid` or, if that is None, χ² on `df`."""
+
+    statistic: float
+    df: int
+    pvalue: float
+    df_resid: float | None = None
+
+    def __repr__(self) -> str:
+        name = f"chi-squared({self.df:,})"
+        name = name if self.df_resid is None else f"F({self.df:,}, {self.df_resid:,.12g})"
+        p = f"= {pvalue(self.pvalue)}".replace("= <", "< ")
+        return f"{name} = {number(self.statistic)}, p {p}"
+
+
+def _from_chi_squared(value: float, df: int, df_resid: float | None) -> HypothesisTest:
+    from scipy.special import chdtrc, fdtrc
+
+    if df_resid is None:
+        return HypothesisTest(value, df, float(chdtrc(df, value)))
+    return HypothesisTest(value / df, df, float(fdtrc(df, df_resid, value / df)), df_resid)
+
+
+def _independent(rows: np.ndarray) -> np.ndarray:
+    """Without the restrictions that the others imply."""
+    from scipy.linalg import qr
+
+    def basis(matrix: np.ndarray) -> np.ndarray:
+        matrix = matrix / np.abs(matrix).max(axis=0).clip(1e-300)
+        upper, order = qr(matrix.T, mode="r", pivoting=True)
+        return np.sort(order[: np.count_nonzero(np.abs(upper.diagonal()) > 1e-10)])
+
+    if len(kept := basis(rows[:, :-1])) < len(basis(rows)):
+        raise InputError("The restrictions contradict each other. Leave one out.")
+    return np.asarray(rows[kept])
+
+
+def _refusal(model: Fitted, places: np.ndarray) -> InputError:
+    """For parameters that have no estimate of their own."""
+    names = [*dict.fromkeys(model.names[j] for j in places % len(model.names))]
+    why = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
+    cause = why.get(names[0], "at a bound, or pooled")
+    remedy = "use anova" if names[0] in model.aliased else "compare two fits with fastmle.lr_test"
+    return InputError(
+        f"The test touches {listing(names)}, which is {cause}, so Wald's test has no meaning. "
+        "Test the other parameters, or "
+        f"{'fit again without limits' if model.record.is_limited else remedy}."
+    )
+
+
+def wald(
+    model: Fitted, rows: np.ndarray, given: np.ndarray | None = None, are_estimable: bool = False
+) -> HypothesisTest:
+    """The test of what some restrictions add to those `given`, which they are independent of.
+
+    If they `are_estimable`, they mean the same whichever of some aliased columns is left out.
+    """
+    errors, n_given = model.errors, 0 if given is None else len(given)
+    rows = rows if given is None else np.vstack([given, rows])
+    if not len(used := np.flatnonzero(rows[:, :-1].any(axis=0))):
+        raise InputError("The hypothesis restricts no parameter. Name one of model.names.")
+    if np.isnan(errors.root).any():
+        raise InputError(
+            "The standard errors are NaN, as the fit did not converge or has no rows to spare. "
+            "Raise max_iter, or use fewer columns."
+        )
+    rows, root = rows[:, [*used, -1]], errors.own_root()[:, used]
+    rows = _independent(rows) if given is None else rows
+    if are_estimable:
+        root[:, np.isin(np.take(model.names, used, mode="wrap"), model.aliased)] = 0.0
+    if len(unknown := used[np.isnan(root).any(axis=0)]):
+        raise _refusal(model, unknown)
+    if errors.n_clusters and len(rows) >= errors.n_clusters:
+        raise InputError(
+            f"The test has {len(rows):,} restrictions, but {errors.n_clusters:,} clusters can "
+            f"support only {errors.n_clusters - 1:,}. Test fewer at once."
+        )
+    if errors.unmeasured is not None:
+        gradients = np.zeros((len(rows), model.params.size))
+        gradients[:, used] = rows[:, :-1]
+        if np.isnan(errors.stderr_of(gradients, are_averages=False)).any():
+            raise InputError(
+                "Nothing in the data measures the error of what is tested, as the fit's warning "
+                "says. Test only parameters that have standard errors."
+            )
+    spread, misses = root @ rows[:, :-1].T, rows @ np.append(model.params.ravel()[used], 1.0)
+    sizes = np.linalg.norm(spread, axis=0).clip(1e-300)
+    upper = np.asarray(np.linalg.qr(spread / sizes, "r"))
+    if len(upper) < len(rows) or np.linalg.svd(upper, compute_uv=False)[-1] < 1e-11:
+        raise InputError(
+            "The covariance of these restrictions is singular, as when the fit is perfect. Test "
+            "fewer at once."
+        )
+    # Each z value is that of a restriction, given the ones before it.
+    z = np.linalg.solve(upper.T, misses / sizes)[n_given:]
+    return _from_chi_squared(float(z @ z), len(z), errors.df)
+
+
+def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:
+    texts = [
+        text for its in hypotheses for text in (its if isinstance(its, list | tuple) else [its])
+    ]
+    if not texts:
+        raise InputError("test() needs a hypothesis, such as 'a = b' or a term's name.")
+    return wald(model, np.vstack([restrictions(model, text) for text in texts]))
+
+
+def overall_test(model: Fitted) -> HypothesisTest | None:
+    """That every coefficient of a linear model is 0, where that can be tested."""
+    if not (model.family.dispersion.is_variance and model.uncertainty and model.dispersion > 0):
+        return None
+    names = [*({*model.names[model.n_intercepts :]} - {*model.aliased})]
+    if (
+        names
+        and model.errors.kind == "classical"
+        and not (model.effects or model.errors.undetermined)
+    ):
+        gain = max(0.0, model.null_deviance - model.deviance) / model.dispersion
+        return _from_chi_squared(gain, len(names), model.df_resid)
+    with suppress(InputError):
+        return (
+            wald(model, zero_restrictions(model, sorted(names)))
+            if len(names) <= _MOST_IN_SUMMARY
+            else None
+        )
+    return None
+
+
+def require_likelihood(model: Fitted, what: str) -> None:
+    require_stated(model.record.weight_type, what)
+    if model.record.is_penalised or model.record.weight_type == "sampling":
+        cause = "a penalty" if model.record.is_penalised else "sampling weights"
+        raise InputError(
+            f"{what} needs a true likelihood, and the model has {cause}. Fit again without."
+        )
+    if model.record.is_limited:
+        raise InputError(
+            f"{what} does not hold within limits. Fit again without `bounds` and `monotone`."
+        )
+    if not (model.converged or model.separated):
+        raise InputError(f"{what} needs the optimum, and the fit did not converge. Raise max_iter.")
+
+
+def require_classical(model: Fitted, what: str, instead: str) -> None:
+    """A likelihood takes the rows to be independent and the family's variance to be right."""
+    if (errors := model.uncertainty) is None or errors.kind == "classical":
+        return
+    cause, remedy = "the model has robust errors", "Or fit with classical errors, if they hold."
+    if errors.reason:
+        cause, remedy = errors.reason, 'Or fit with dispersion="pearson".'
+        if model.theta is not None:
+            remedy = "Or let the fit estimate theta."
+    raise InputError(
+        f"{what} holds only for independent rows with the family's variance, and {cause}. Use "
+        f"{instead}, which is robust. {remedy}"
+    )
+
+
+def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
+    for model in smaller, larger:
+        require_likelihood(model, "lr_test")
+        if model.record.firth:
+            raise InputError(
+                "lr_test cannot compare Firth's fits, whose priors differ. Use profile_int."
+            )
+    require_classical(larger, "lr_test", "the larger model's `test`")
+    # The smaller model may seem overdispersed just because it lacks the terms that are tested.
+    if not (smaller.uncertainty and smaller.errors.reason and larger.uncertainty):
+        require_classical(smaller, "lr_test", "the larger model's `test`")
+    kinds = [
+        (model.family_name, model.power, model.family.dispersion) for model in (smaller, larger)
+    ]
+    if kinds[0] != kinds[1]:
+        raise InputError("The models differ in family, power or dispersion. Compare their `aic`.")
+    if math.isnan(smaller.edf + larger.edf):
+        raise InputError(
+            "lr_test needs each model's rank, and some aliased columns could not be found. Drop "
+            "them, and fit again."
+        )
+    require_nested(smaller, larger)
+    df, gain = round(larger.n_estimated - smaller.n_estimated), smaller.deviance - larger.deviance
+    gain = gain if larger.theta is None else 2 * (larger.loglik - smaller.loglik)
+    if gain < -1e-7 * larger.deviance:
+        raise InputError(
+            "The second model fits worse, so the first is not nested in it. Compare their `aic`."
+        )
+    df_resid = larger.df_resid if larger.family.dispersion.is_estimated else None
+    return _from_chi_squared(max(gain, 0.0) / (larger.dispersion or math.nan), df, df_resid)

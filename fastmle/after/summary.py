@@ -1,0 +1,318 @@
+"""A fitted model as a table, for terminals and notebooks."""
+
+import copy
+import math
+import textwrap
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.after.hypotheses import overall_test
+from fastmle.data.sources.weights import UNSTATED
+from fastmle.errors import InputError, listing, printable
+from fastmle.model.fitted import Fitted
+from fastmle.profiles.effects import Effects
+from fastmle.support.table import WIDTH, Table, number, pvalue
+
+_MOST_ALIASED = 10  # An interaction with more empty cells has them counted, and not listed.
+_STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
+LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
+_FIGURES = (
+    "n_obs n_dropped edf df_resid loglik deviance null_deviance aic bic r2 sigma "
+    "sigma_unbiased dispersion theta theta_stderr power converged n_iter n_passes"
+).split()
+
+
+def stars(p: float) -> str:
+    return next((mark for limit, mark in _STARS if p < limit), "")
+
+
+def figure(value: float) -> str:
+    return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else number(value)
+
+
+class Summary(Table):
+    """What `Model.summary` returns."""
+
+    _ends_in_remarks = True
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as plain Python values. Lists are aligned with `names`."""
+        return copy.deepcopy(self._facts | self._columns)
+
+    def to_frame(self) -> Any:
+        """The table of parameters as a pandas DataFrame, indexed by name, or by class and name."""
+        import pandas as pd
+
+        index = self._facts["names"]
+        if np.ndim(self._columns["params"]) > 1:
+            index = pd.MultiIndex.from_product(
+                [self._facts["classes"], index], names=["class", "name"]
+            )
+        return pd.DataFrame({key: np.ravel(cells) for key, cells in self._columns.items()}, index)
+
+
+class Line(NamedTuple):
+    """A parameter as tables and plots show it."""
+
+    place: tuple[int, ...]
+    name: str
+    label: str
+    remark: str
+
+
+def _has_reference(model: Fitted) -> bool:
+    return model.family.has_predictor_per_class and not model.record.is_penalised
+
+
+def lines_of(model: Fitted) -> Iterator[Line]:
+    """All the parameters but a reference class's."""
+    remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
+    stderr = model.stderr if model.uncertainty else None
+    for index in np.ndindex(model.params.shape):
+        name = model.names[index[-1]]
+        label = (
+            name
+            if model.classes is None or len(index) == 1
+            else f"{model.classes[index[0]]}: {name}"
+        )
+        is_finite = stderr is not None and not np.isnan(stderr[index])  # For this class, at least.
+        if index[0] or not _has_reference(model):
+            yield Line(index, name, printable(label), "" if is_finite else remarks.get(name, ""))
+
+
+_CONSTRAINTS = {
+    "penalty_factor": "penalty factors",
+    "bounds": "bounds",
+    "monotone": "monotone terms",
+}
+
+
+def _of_effects(effects: Effects, n_parameters: int) -> Iterator[str]:
+    levels = (f"{printable(its.name)} ({len(its.values):,} levels)" for its in effects.factors)
+    yield f"Absorbed: {', '.join(levels)}"
+    removed = {
+        "alone in a group (singletons)": effects.n_singletons,
+        "in perfectly predicted groups": effects.n_decided,
+    }
+    if counts := [f"{n:,} row{'s' * (n > 1)} {why}" for why, n in removed.items() if n]:
+        yield f"Removed: {' and '.join(counts)}"
+    bound = " (an upper bound)" * (len(effects.factors) > 2)
+    text = (
+        f"K = {n_parameters + effects.rank:,}: {n_parameters:,} "
+        f"parameter{'s' * (n_parameters != 1)} and {effects.rank:,} "
+        f"levels that are not redundant{bound}"
+    )
+    if effects.cluster_rank not in (None, effects.rank):
+        count = n_parameters + (effects.cluster_rank or 0)
+        text += f". The clustered errors leave out nested factors, and take K = {count:,}"
+    yield text
+
+
+def _heading(model: Fitted) -> list[str]:
+    record, errors = model.record, model.uncertainty
+    lines = [
+        f"{model.family_name.capitalize().replace('-', ' ')} regression on "
+        f"{model.n_obs:,} observations"
+    ]
+    if model.n_dropped:
+        lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
+    if model.terms.recipe.formula:
+        text = printable(" ".join(model.terms.recipe.formula.split()))
+        lines += textwrap.wrap(
+            f"Formula: {text}", WIDTH, subsequent_indent="  ", max_lines=6, break_on_hyphens=False
+        )
+    if model.classes is not None and model.family.has_predictor_per_class:
+        against = f", against {listing(model.classes[:1])}" * _has_reference(model)
+        lines.append(f"Classes: {listing(model.classes[int(_has_reference(model)) :])}{against}")
+    elif model.classes is not None and model.thresholds is not None:
+        levels = " < ".join(listing([label]) for label in model.classes)
+        lines += textwrap.wrap(f"Levels: {levels}", WIDTH, subsequent_indent="  ", max_lines=4)
+    elif model.classes is not None:
+        negative, positive = (listing([label]) for label in model.classes)
+        lines.append(f"Positive class: {positive} (against {negative})")
+    extras = [f"{record.weight_type} weights"] if record.weight_type else []
+    if record.weight_type == UNSTATED:
+        extras = ["weights of no stated type"]
+    extras += ["an offset"] * record.has_offset + ["an exposure"] * record.has_exposure
+    extras += [f"variance power {model.power:g}"] if model.power else []
+    extras += ["Firth's correction"] * record.firth
+    extras += ["a Pearson dispersion (quasi-likelihood)"] * model.family.dispersion.is_quasi
+    if strengths := [f"{n}={getattr(record, n):g}" for n in ("l1", "l2") if getattr(record, n)]:
+        extras.append(f"penalty {' and '.join(strengths)}{' (standardized)' * record.standardize}")
+    extras += [_CONSTRAINTS[name] for name in record.constraints]
+    if extras:
+        lines += textwrap.wrap(f"With {', '.join(extras)}", WIDTH, subsequent_indent="  ")
+    if model.effects:
+        n_parameters = len(model.names) - len(model.aliased)
+        if model.record.l1:
+            n_parameters = int(np.count_nonzero(model.params))
+        for text in _of_effects(model.effects, n_parameters):
+            lines += textwrap.wrap(text, WIDTH, subsequent_indent="  ")
+    if record.l1:
+        lines.append(
+            f"Non-zero coefficients: {np.count_nonzero(model.coef):,} of {model.coef.size:,}"
+        )
+    if errors is None:
+        return [*lines, *textwrap.wrap(f"Covariance: none. {record.why_no_cov}", WIDTH)]
+    kind = errors.kind if errors.kind == "classical" else f"robust ({errors.kind.upper()})"
+    clusters = f", clustered in {errors.n_clusters:,} groups" if errors.n_clusters else ""
+    if record.clustered_by:
+        ways = (f"{printable(name)} ({n:,} groups)" for name, n in record.clustered_by.items())
+        clusters = f", clustered by {' and '.join(ways)}"
+    if errors.reason:
+        text = f"Covariance: {kind}, because {errors.reason}"
+        return [*lines, *textwrap.wrap(text, WIDTH, subsequent_indent="  ")]
+    return [*lines, f"Covariance: {kind}{clusters}"]
+
+
+def _df_null(model: Fitted) -> float:
+    n_intercepts = model.n_intercepts * max(1, np.size(model.intercept) - 1)
+    return model.n_obs - n_intercepts - (model.effects is not None)
+
+
+def figure_of(model: Fitted, name: str) -> Any:
+    """An attribute of the model, or NaN if it depends on a type of weight that was not given."""
+    try:
+        return getattr(model, name)
+    except InputError:
+        return math.nan
+
+
+def adjusted_r2(model: Fitted) -> float:
+    df_resid = figure_of(model, "df_resid")
+    return 1 - (1 - model.r2) * _df_null(model) / df_resid if df_resid > 0 else math.nan
+
+
+def _r2_line(model: Fitted) -> str:
+    is_linear = model.family.dispersion.is_variance
+    is_uncentred = is_linear and not (model.n_intercepts or model.effects)
+    kind = "R-squared" + " (uncentred, as there is no intercept)" * is_uncentred
+    line = f"{kind if is_linear else 'Deviance R-squared'}: {model.r2:.4f}"
+    if is_linear and not math.isnan(adjusted := adjusted_r2(model)):
+        line += f"   Adjusted: {adjusted:.4f}"
+    if model.effects and model.effects.within_r2 is not None:
+        line += f"   Within: {model.effects.within_r2:.4f}"
+    return line
+
+
+def _convergence_line(model: Fitted) -> str:
+    solver = "SGD epoch" if model.record.solver == "sgd" else "Newton iteration"
+    return (
+        f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
+        f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data"
+    )
+
+
+def _footing(model: Fitted) -> list[str]:
+    if model.record.weight_type == UNSTATED:
+        theta = [] if model.theta is None else [f"Theta: {number(model.theta)}"]
+        return [*theta, _r2_line(model), _convergence_line(model)]
+    lines = [LEGEND] if model.uncertainty else []
+    if model.sigma is not None and model.sigma_unbiased is not None:
+        lines.append(
+            f"Residual standard error (sigma): {number(model.sigma_unbiased)}; "
+            f"by maximum likelihood {number(model.sigma)}"
+        )
+    likelihood = (
+        f"Log-likelihood: {figure(model.loglik)}   AIC: {figure(model.aic)}   "
+        f"BIC: {figure(model.bic)}"
+    )
+    if model.family.dispersion.is_estimated and not model.family.dispersion.is_variance:
+        lines.append(f"Dispersion: {number(model.dispersion)}, from Pearson's chi-squared")
+    if model.theta is not None:
+        error = model.theta_stderr
+        how = ", as given" if error is None else f", with standard error {number(error)}"
+        lines.append(f"Theta: {number(model.theta)}{how}")
+    freedom = f" on {round(model.df_resid, 2):,.12g} degrees of freedom"
+    if math.isnan(model.df_resid):
+        freedom = ". As the fit had no Hessian, its degrees of freedom are unknown"
+    elif model.record.l2:
+        lines.append(f"Effective number of coefficients: {model.edf:,.2f}")
+    return [
+        *lines,
+        f"Deviance: {figure(model.deviance)}{freedom}",
+        f"Null deviance: {figure(model.null_deviance)} on {_df_null(model):,.12g} degrees of "
+        "freedom",
+        *[likelihood] * (not math.isnan(model.loglik)),
+        _r2_line(model),
+        *map(str, filter(None, [overall_test(model)])),
+        _convergence_line(model),
+    ]
+
+
+def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collection[str]) -> Summary:
+    ratio_name, errors = model.family.link.ratio_name, model.uncertainty
+    if exponentiate and ratio_name is None:
+        raise InputError(f"exp(parameter) means nothing in {model.family.title}. Leave it out.")
+
+    def shown(values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(values) if exponentiate else values
+
+    columns = {"params": shown(model.params)}
+    header = [ratio_name if exponentiate and ratio_name else "Estimate"]
+    if errors is not None:
+        lower, upper = np.moveaxis(shown(model.conf_int(level)), -1, 0)
+        # A ratio's standard error is by the delta method. Its test and interval need none.
+        stderr = model.stderr * (columns["params"] if exponentiate else 1)
+        columns |= {"stderr": stderr, "statistics": model.statistics, "pvalues": model.pvalues}
+        columns |= {"lower": lower, "upper": upper}
+        letter, tail = "z" if errors.df is None else "t", 50 * (1 - level)
+        header += [
+            "Std. Error",
+            f"{letter} value",
+            f"Pr(>|{letter}|)",
+            f"{tail:g}%",
+            f"{100 - tail:g}%",
+        ]
+
+    formats = {
+        "pvalues": pvalue,
+        "statistics": lambda z: f"{z:.2f}" if abs(z) < 1e6 else number(z, 3),
+    }
+    table = [["", *header, ""]]
+    hidden = (
+        {*model.aliased}
+        if len(model.aliased) > _MOST_ALIASED and model.terms.recipe.formula
+        else set()
+    )
+    for j, name, label, remark in lines_of(model):
+        if name not in chosen or name in hidden:
+            continue
+        p = columns["pvalues"][j] if errors else math.nan
+        cells = [formats.get(key, number)(values[j]) for key, values in columns.items()]
+        table.append([label, *cells, remark or stars(p)])
+
+    facts: dict[str, Any] = {"family": model.family_name}
+    facts |= {key: figure_of(model, key) for key in _FIGURES}
+    facts |= {key: list(getattr(model, key)) for key in ("names", "aliased", "separated")}
+    facts |= {
+        "classes": None if model.classes is None else model.classes.tolist(),
+        "formula": model.terms.recipe.formula,
+        "cov": errors and errors.kind,
+        "why_robust": errors and errors.reason,
+        "exponentiated": bool(exponentiate),
+        "warnings": list(model.record.warnings),
+        "notes": list(model.record.notes),
+    }
+    if model.family.dispersion.is_variance:
+        test = overall_test(model)
+        facts |= {
+            "adjusted_r2": adjusted_r2(model),
+            "f_statistic": test and test.statistic,
+            "f_pvalue": test and test.pvalue,
+        }
+    if effects := model.effects:
+        facts["absorbed"] = {its.name: len(its.values) for its in effects.factors}
+        facts |= {key: getattr(effects, key) for key in ("n_singletons", "n_decided", "within_r2")}
+    places = [j for j, name in enumerate(model.names) if name in chosen]
+    facts["names"] = [model.names[j] for j in places]
+    lists = {key: values[..., places].tolist() for key, values in columns.items()}
+    unseen = {
+        "that `keep` or `drop` hides": len(model.names) - len(places),
+        "that are aliased": len(hidden & {*chosen}),
+    }
+    omitted = [f"Not shown: {count:,} parameters {why}" for why, count in unseen.items() if count]
+    return Summary(_heading(model), table, omitted + _footing(model), lists, facts)

@@ -1,0 +1,429 @@
+"""The fitted distribution p(y | x)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
+
+import numpy as np
+
+from fastmle._pickles import restore
+from fastmle.after.anova import anova
+from fastmle.after.effects import margins
+from fastmle.after.hypotheses import HypothesisTest, joint_test
+from fastmle.after.metrics import evaluate
+from fastmle.after.naming import chosen_names
+from fastmle.after.summary import Summary, summarise
+from fastmle.data.sources.dask import is_dask
+from fastmle.errors import InputError
+from fastmle.model import file
+from fastmle.model.fitted import Fitted, fitted_from_state
+from fastmle.model.predict import draws, interval, log_probs, predictions, probabilities
+from fastmle.model.reading import (
+    RowOptions,
+    fitted_rows,
+    given_rows,
+    with_outcome,
+    with_precisions,
+    with_weights,
+)
+from fastmle.model.rows import NewData, new_data, reduce_rows
+from fastmle.model.state import state_of
+from fastmle.support.checks import generator
+from fastmle.support.history import Iteration
+from fastmle.support.table import Table
+
+if TYPE_CHECKING:
+    from fastmle.after.influence import Influence
+
+T = TypeVar("T")
+
+
+class _Shown(Generic[T]):
+    """A read-only attribute of a Model, which is that of the same name in its `Fitted`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: "Model | None", owner: type) -> T:
+        return cast(T, self if model is None else getattr(fitted_of(model), self._name))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `fit` returns. It is immutable and picklable, and holds none of the data.
+
+    Methods that take X match a table's columns by name, and give one result a row, in a lazy
+    Dask array for a Dask X. They take:
+
+    - `offset` and `exposure`. By default they are the fit's own columns. One that is given takes
+      the place of the fit's, however that was written: offset=0 or exposure=1 gives a rate.
+    - `missing`: "raise", or "nan" for a missing result in an incomplete row. That is NaN, or None
+      for a label that is no number. Methods that average over rows then skip it, as they do by
+      default if the fit dropped such rows.
+    - `unseen`, for a level not met in training or a row that breaks an aliasing: "raise", "nan",
+      or "zero" for no contribution, which is the reference level where there is one.
+
+    Where y or `weights` is left out, it is the fit's own column, outcome or trials. weights=1
+    counts each row once. `marginal_effects`, `average_prediction`, `influence` and `profile_int`
+    use the rows that the fit would keep. There `where` takes the place of the fit's, and
+    where=True takes all rows.
+
+    Attributes:
+        names: Of the parameters: "Intercept", and then the columns', which for an array are x0, x1
+            and so on.
+        params: The estimates. A multinomial model has a row of them for each class.
+        coef: `params` without the intercept or thresholds.
+        intercept: A float or, for a multinomial model, one for each class. An ordinal model's is 0.
+        thresholds: An ordinal model's, which are its first parameters.
+        classes: The labels of y, with any positive class last. None if y is a quantity.
+        theta: A negative binomial's, as it was given or estimated. It is infinite for Poisson.
+        power: A Tweedie model's.
+        n_obs: The rows that were fitted or, with frequency weights, the sum of those.
+        n_dropped: The incomplete rows that were left out.
+        edf: The effective number of coefficients, absorbed effects among them. It counts those that
+            were estimated or, with a ridge, is the trace of (H + S)⁻¹H.
+        df_resid: `n_obs` less `edf`.
+        loglik: The log-likelihood, with all its constants. NaN for a Tweedie or quasi model.
+        aic: As R's, so a dispersion or theta that was estimated counts as a parameter.
+        bic: With parameters counted as in `aic`.
+        deviance: Twice the loss, beyond that of a perfect fit.
+        null_deviance: That of the model with no columns, which keeps any intercept and offset.
+        r2: 1 - deviance / null_deviance.
+        sigma: A linear model's residual SD by maximum likelihood, and else None.
+        sigma_unbiased: As `sigma`, with `df_resid` in place of `n_obs`.
+        dispersion: Pearson's χ² / `df_resid` where one is estimated, and else 1.
+        cov: The covariance of `params`, class by class. Without one, an InputError says how to get
+            it.
+        stderr: Shaped like `params`. NaN if aliased, separated, at a bound or not measured.
+        statistics: params / stderr: the t or z values.
+        pvalues: Two-sided, from t or the normal distribution, as the summary shows.
+        theta_stderr: The standard error of `theta`, if that was estimated.
+        converged: Whether the fit is shown to be within its accuracy, at a finite optimum.
+        n_iter: The rows of `history`.
+        n_passes: The rows of X that were read, samples included, over the rows of X.
+        history: A named tuple for each iteration: `iteration`, `objective`, `gap` and `n_passes`.
+        aliased: The parameters that were left out, as earlier columns determine theirs.
+        separated: Those that have no finite estimate.
+    """
+
+    _fitted: Fitted
+
+    names = _Shown[tuple[str, ...]]()
+    params = _Shown[np.ndarray]()
+    coef = _Shown[np.ndarray]()
+    intercept = _Shown[Any]()
+    thresholds = _Shown[np.ndarray | None]()
+    classes = _Shown[np.ndarray | None]()
+    theta = _Shown[float | None]()
+    power = _Shown[float | None]()
+    n_obs = _Shown[float]()
+    n_dropped = _Shown[int]()
+    edf = _Shown[float]()
+    df_resid = _Shown[float]()
+    loglik = _Shown[float]()
+    aic = _Shown[float]()
+    bic = _Shown[float]()
+    deviance = _Shown[float]()
+    null_deviance = _Shown[float]()
+    r2 = _Shown[float]()
+    sigma = _Shown[float | None]()
+    sigma_unbiased = _Shown[float | None]()
+    dispersion = _Shown[float]()
+    cov = _Shown[np.ndarray]()
+    stderr = _Shown[np.ndarray]()
+    statistics = _Shown[np.ndarray]()
+    pvalues = _Shown[np.ndarray]()
+    theta_stderr = _Shown[float | None]()
+    converged = _Shown[bool]()
+    n_iter = _Shown[int]()
+    n_passes = _Shown[float]()
+    history = _Shown[tuple[Iteration, ...]]()
+    aliased = _Shown[tuple[str, ...]]()
+    separated = _Shown[tuple[str, ...]]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("model", state_of(vars(self._fitted)))
+
+    def __repr__(self) -> str:
+        remark = "" if self.converged else ", not converged"
+        size = f"{self.params.size} parameters, {self.n_obs:,} observations"
+        return f"<fastmle.Model: {self.family}, {size}{remark}>"
+
+    @property
+    def family(self) -> str:
+        """Its name."""
+        return self._fitted.family_name
+
+    @property
+    def levels(self) -> Mapping[str, tuple[Any, ...]]:
+        """Each category's levels, by variable."""
+        return MappingProxyType(dict(self._fitted.terms.levels))
+
+    @property
+    def formula(self) -> str | None:
+        """Its text, or None."""
+        return self._fitted.terms.recipe.formula
+
+    @property
+    def terms(self) -> Mapping[str, tuple[str, ...]]:
+        """The names of each term's parameters. Without a formula, each column is a term."""
+        return MappingProxyType(
+            {label: term.names for label, term in self._fitted.terms.by_label()}
+        )
+
+    @property
+    def fixed_effects(self) -> Mapping[str, Mapping[Any, float]]:
+        """Each absorbed factor's effect at each level, which is a tuple for an interaction."""
+        factors = self._fitted.effects.factors if self._fitted.effects else ()
+        return MappingProxyType({its.name: MappingProxyType(its.by_level) for its in factors})
+
+    def conf_int(self, level: float = 0.95) -> np.ndarray:
+        """Wald intervals, with the shape of `params` and a last axis of 2."""
+        return self._fitted.conf_int(level)
+
+    def summary(
+        self, exponentiate: bool = False, level: float = 0.95, *, keep: Any = None, drop: Any = None
+    ) -> Summary:
+        """A table that prints, and renders in a notebook. `exponentiate` gives ratios.
+
+        `keep` and `drop` choose its rows, by the names of terms, parameters or columns.
+        """
+        return summarise(self._fitted, exponentiate, level, chosen_names(self._fitted, keep, drop))
+
+    def save(self, path: Any) -> None:
+        """Write the model as JSON, for `fastmle.load`. The file is replaced atomically."""
+        file.write_state(state_of(vars(self._fitted)), path)
+
+    # Prediction.
+
+    def linear_predictor(self, X: Any, **options: Unpack[RowOptions]) -> np.ndarray:
+        """X @ coef + intercept + offset. A multinomial model gives one column for each class."""
+        return reduce_rows(new_data(self._fitted, X, **options), NewData.eta)
+
+    def predict(
+        self, X: Any, *, threshold: float | None = None, **options: Unpack[RowOptions]
+    ) -> np.ndarray:
+        """The Bayes-optimal answer: the mean, or the most probable label.
+
+        If a false positive costs a and a false negative b, pass `threshold` = a / (a + b).
+        """
+        return reduce_rows(new_data(self._fitted, X, **options), partial(predictions, threshold))
+
+    def predict_proba(self, X: Any, **options: Unpack[RowOptions]) -> np.ndarray:
+        """One column for each of `classes`."""
+        return reduce_rows(new_data(self._fitted, X, **options), probabilities)
+
+    def log_prob(
+        self, X: Any, y: Any = None, *, weights: Any = None, **options: Unpack[RowOptions]
+    ) -> np.ndarray:
+        """log p(y | x) for each row. Precision weights divide the dispersion."""
+        data = with_outcome(new_data(self._fitted, X, **options), y)
+        return reduce_rows(with_precisions(data, weights), log_probs)
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        metrics: Any = None,
+        by: Any = None,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> Any:
+        """A dict of `n_obs`, the mean `log_prob`, `accuracy` or `rmse`, and any more `metrics`.
+
+        Args:
+            metrics: Any of "auc", "ks", "brier", "gini", "deviance", "mae" and
+                "actual_over_expected".
+            by: A column's name, a list of them or a label for each row. The result is then a
+                `Table`.
+            where: The rows to use, as in `fit`. The fit's own does not apply.
+        """
+        data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
+        return evaluate(replace(data, by=by), metrics)
+
+    def sample(
+        self,
+        X: Any,
+        random_state: Any = None,
+        *,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> np.ndarray:
+        """One draw of y for each row. Precision weights divide the dispersion."""
+        # Each partition gets a generator of its own, from one seed and its number.
+        seed = int(generator(random_state).integers(2**63)) if is_dask(X) else random_state
+        data = with_precisions(new_data(self._fitted, X, **options), weights)
+        return reduce_rows(data, partial(draws, seed))
+
+    def interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "mean",
+        *,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> np.ndarray:
+        """Bounds on each row's mean or, with kind="observation", on a new y of a linear model.
+
+        Precision weights divide the variance of a new y.
+        """
+        return interval(new_data(self._fitted, X, **options), level, kind, weights)
+
+    # After the fit.
+
+    def test(self, *hypotheses: str) -> HypothesisTest:
+        """Wald's joint test of some linear restrictions, such as "a = b" and "2 * c = 1".
+
+        A term's name alone means that all its parameters are 0. The statistic is F where single
+        tests use t, and else χ².
+        """
+        return joint_test(self._fitted, hypotheses)
+
+    def anova(self) -> Table:
+        """Wald's type II test of each term: after all the others that do not contain it."""
+        return anova(self._fitted)
+
+    def profile_int(
+        self,
+        X: Any,
+        y: Any = None,
+        names: Any = None,
+        level: float = 0.95,
+        *,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> np.ndarray:
+        """Profile-likelihood intervals, shaped like `conf_int`, from the rows that were fitted.
+
+        `names` chooses parameters or terms. Under `firth`, the penalised likelihood is profiled.
+        """
+        from fastmle.after.profile_likelihood import profile_int
+
+        data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
+        return profile_int(fitted_rows(data, where), names, level)
+
+    def marginal_effects(
+        self,
+        X: Any,
+        variables: Any = None,
+        at: Any = None,
+        by: Any = None,
+        *,
+        level: float = 0.95,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> Table:
+        """The average slope of the mean in each raw column, through every term that uses it.
+
+        For a category it is the average difference of each level from the reference, and for a
+        number that is only 0 or 1 it is the difference 1 - 0.
+
+        Args:
+            variables: The columns. By default all.
+            at: Values to set in every row, such as {"age": [30, 50]}. Each combination is taken.
+            by: A column's name, a list of them or a label for each row, for averages in groups.
+        """
+        data = fitted_rows(
+            with_weights(given_rows(self._fitted, X, where, **options), weights), where
+        )
+        return margins.marginal_effects(replace(data, by=by), variables, at, level)
+
+    def average_prediction(
+        self,
+        X: Any,
+        at: Any = None,
+        by: Any = None,
+        *,
+        level: float = 0.95,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> Table:
+        """The mean of the rows' predictions, with `at` and `by` as in `marginal_effects`."""
+        data = fitted_rows(
+            with_weights(given_rows(self._fitted, X, where, **options), weights), where
+        )
+        return margins.average_prediction(replace(data, by=by), at, level)
+
+    def residuals(
+        self,
+        X: Any,
+        y: Any = None,
+        kind: str = "response",
+        *,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> np.ndarray:
+        """Each row's "response", "pearson" or "deviance" residual, as in R."""
+        from fastmle.after.influence import residuals
+
+        return residuals(with_outcome(new_data(self._fitted, X, **options), y), kind, weights)
+
+    def influence(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> "Influence":
+        """The `leverage` and `cooks_distance` of each row that was fitted, as in R."""
+        from fastmle.after.influence import influence
+
+        data = with_outcome(given_rows(self._fitted, X, where, skips_nan=False, **options), y)
+        return influence(fitted_rows(with_weights(data, weights), where))
+
+    def to_sql(self, *, table: str | None = None, offset: Any = None, exposure: Any = None) -> Any:
+        """One SQL expression for the mean or the positive class's probability, from the raw
+        columns.
+
+        With several classes it is a dict of them. A missing value or an unseen level gives NULL.
+        `table` is put before each column. `offset` and `exposure` are names or numbers.
+        """
+        from fastmle.after.scoring.sql import to_sql
+
+        return to_sql(self._fitted, table, offset, exposure)
+
+    def scorer(
+        self,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        missing: str = "raise",
+        unseen: str = "raise",
+    ) -> Callable[[Mapping[str, Any]], Any]:
+        """A picklable function from one row, as a dict, to the number of `to_sql`. It needs no
+        Numba."""
+        from fastmle.after.scoring.scorer import Scorer
+
+        return Scorer(self._fitted, offset, exposure, missing, unseen)
+
+
+def load(path: Any) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is run."""
+    saved = file.read_document(path)
+    try:
+        return model_from_state(file.decoded(saved))
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). Save the model again.") from None
+
+
+def model_from_state(saved: dict[str, Any]) -> Model:
+    return Model(fitted_from_state(saved))
+
+
+def fitted_of(model: Model) -> Fitted:
+    """For the rest of the package. As an attribute, users would come to rely on it."""
+    return model._fitted
+
+
+def changed(model: Model, **fields: Any) -> Model:
+    return Model(replace(model._fitted, **fields))

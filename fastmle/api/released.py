@@ -1,0 +1,34 @@
+"""Turn what earlier releases pickled into today's objects."""
+
+from typing import Any
+
+from fastmle.after.scoring.scorer import Scorer
+from fastmle.api.model import Model, fitted_of, model_from_state
+
+_FIELDS = """
+    family names params classes n_obs df_resid loglik deviance null_deviance sigma sigma_unbiased
+    converged n_passes history aliased separated terms record errors n_dropped
+""".split()
+
+
+def model_from_fields(*values: Any) -> Model:
+    """Releases 1 and 2 pickled a Model as a call with its fields. The first had no lasso."""
+    fields = dict(zip(_FIELDS, values, strict=True))
+    return model_from_state(
+        {
+            "format_version": 2,
+            "l1": 0.0,
+            "standardize": False,
+            **fields,
+            **vars(fields["terms"]),
+            **vars(fields["record"]),
+            "names": fields["names"],  # The terms may have cached theirs, which lack the intercept.
+            "covariance": fields["errors"] and vars(fields["errors"]),
+        }
+    )
+
+
+def scorer_from_state(state: list[Any]) -> Scorer:
+    """Release 3 pickled a scorer with its Model, and later ones with its `Fitted`."""
+    model, *options = state
+    return Scorer(fitted_of(model) if isinstance(model, Model) else model, *options)

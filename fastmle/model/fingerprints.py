@@ -1,0 +1,23 @@
+"""Hashes of a few fitted rows, by which two models are seen to share their data."""
+
+import numpy as np
+
+from fastmle.data.sources.source import PILOT, Pilot
+from fastmle.data.terms.terms import Terms
+
+_MULTIPLIERS = np.sin(np.arange(1, len(PILOT) + 1) ** 2.0)
+# Past this many columns, none is hashed.
+_MOST_COLUMNS = 1000
+
+
+def column_hashes(values: np.ndarray) -> list[int]:
+    """Of each column: 20 bits from the leading digits of a sum, too few to give a value back."""
+    sums = _MULTIPLIERS[: len(values)].dot(values.reshape(len(values), -1))
+    return [(bits >> 30) % 1_048_573 for bits in sums.view(np.int64).tolist()]
+
+
+def fingerprints(pilot: Pilot, terms: Terms) -> list[int]:
+    """Hashes of a few rows: of y, of the offset or else -1, and of any columns with no names."""
+    found = column_hashes(pilot.y) + ([-1] if pilot.offset is None else column_hashes(pilot.offset))
+    is_hashed = not terms.named and pilot.X.shape[1] == len(terms.names) <= _MOST_COLUMNS
+    return found + column_hashes(pilot.X) if is_hashed else found

@@ -1,0 +1,208 @@
+"""All that a fit found and recorded. `fastmle.Model` shows a part of it to users."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastmle._pickles import restore
+from fastmle.data.sources.weights import require_stated
+from fastmle.data.terms.terms import Terms
+from fastmle.errors import InputError
+from fastmle.families import Family, choose_family
+from fastmle.inference.wald import Uncertainty
+from fastmle.model.record import FitRecord
+from fastmle.model.state import fields_from, state_of
+from fastmle.profiles.effects import Effects
+from fastmle.support.history import Iteration
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    """The private figures hold for frequency weights. Properties give them if the type is known."""
+
+    family_name: str
+    names: tuple[str, ...]
+    params: np.ndarray
+    classes: np.ndarray | None
+    n_obs: float
+    _df_resid: float
+    _loglik: float
+    deviance: float
+    null_deviance: float
+    _sigma: float | None
+    _sigma_unbiased: float | None
+    converged: bool
+    n_passes: float
+    history: tuple[Iteration, ...]
+    aliased: tuple[str, ...]
+    separated: tuple[str, ...]
+    terms: Terms
+    record: FitRecord
+    uncertainty: Uncertainty | None
+    n_dropped: int = 0
+    _dispersion: float = 1.0
+    alias_checks: np.ndarray | None = None
+    _theta_stderr: float | None = None  # None unless theta was estimated.
+    effects: Effects | None = None
+
+    def __post_init__(self) -> None:
+        for array in (self.params, self.classes):
+            if array is not None:
+                array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("fitted", state_of(vars(self)))
+
+    @cached_property
+    def family(self) -> Family:
+        family = choose_family(self.family_name, **self.record.family_options)
+        return family.at(self.params[..., : self.n_intercepts])
+
+    @cached_property
+    def n_intercepts(self) -> int:
+        return len(self.names) - sum(term.width for term in self.terms.terms)
+
+    @cached_property
+    def pruned(self) -> "Fitted":
+        """Without the terms that a lasso has set to 0."""
+        if not self.record.l1:
+            return self
+        terms, columns = self.terms.only_in_use(np.count_nonzero(np.atleast_2d(self.coef), axis=0))
+        kept = np.r_[: self.n_intercepts, self.n_intercepts + columns]
+        names = tuple(self.names[j] for j in kept.tolist())
+        return replace(
+            self, names=names, params=self.params[..., kept], terms=terms, uncertainty=None
+        )
+
+    @property
+    def theta(self) -> float | None:
+        return getattr(self.family, "theta", None)
+
+    @property
+    def power(self) -> float | None:
+        return getattr(self.family, "power", None)
+
+    @property
+    def thresholds(self) -> np.ndarray | None:
+        return self.params[: self.n_intercepts] if hasattr(self.family, "thresholds") else None
+
+    @property
+    def coef(self) -> np.ndarray:
+        return self.params[..., self.n_intercepts :]
+
+    @property
+    def intercept(self) -> Any:
+        has_one = self.record.fit_intercept and self.thresholds is None
+        values = self.params[..., 0] if has_one else np.zeros(self.params.shape[:-1])
+        return values if values.ndim else float(values)
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history)
+
+    # Inference.
+
+    def _given_weight_type(self, name: str, value: T) -> T:
+        require_stated(self.record.weight_type, f"`{name}`")
+        return value
+
+    @property
+    def edf(self) -> float:
+        count = self.n_obs - self._df_resid
+        return count if self.record.l2 or math.isnan(count) else round(count)
+
+    @property
+    def df_resid(self) -> float:
+        return self._given_weight_type("df_resid", self._df_resid)
+
+    @property
+    def loglik(self) -> float:
+        return self._given_weight_type("loglik", self._loglik)
+
+    @property
+    def sigma(self) -> float | None:
+        return None if self._sigma is None else self._given_weight_type("sigma", self._sigma)
+
+    @property
+    def sigma_unbiased(self) -> float | None:
+        return None if self.sigma is None else self._sigma_unbiased
+
+    @property
+    def dispersion(self) -> float:
+        if not self.family.dispersion.is_estimated:
+            return self._dispersion
+        return self._given_weight_type("dispersion", self._dispersion)
+
+    @property
+    def frequency_dispersion(self) -> float:
+        """`dispersion`, with weights of no stated type taken as frequencies."""
+        return self._dispersion
+
+    @property
+    def theta_stderr(self) -> float | None:
+        error = self._theta_stderr
+        return None if error is None else self._given_weight_type("theta_stderr", error)
+
+    @property
+    def n_estimated(self) -> float:
+        return self.edf + self.family.dispersion.is_parameter + (self._theta_stderr is not None)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_estimated - 2 * self._given_weight_type("aic", self._loglik)
+
+    @property
+    def bic(self) -> float:
+        loglik = self._given_weight_type("bic", self._loglik)
+        return math.log(self.n_obs) * self.n_estimated - 2 * loglik
+
+    @property
+    def r2(self) -> float:
+        return 1 - self.deviance / self.null_deviance if self.null_deviance else math.nan
+
+    @property
+    def errors(self) -> Uncertainty:
+        if self.uncertainty is None:
+            raise InputError(f"This model has no standard errors. {self.record.why_no_cov}")
+        return self.uncertainty
+
+    @property
+    def cov(self) -> np.ndarray:
+        return self.errors.cov()
+
+    @property
+    def stderr(self) -> np.ndarray:
+        return self.errors.stderr().reshape(self.params.shape)
+
+    @property
+    def statistics(self) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(self.params / self.stderr)
+
+    @property
+    def pvalues(self) -> np.ndarray:
+        return self.errors.pvalues(self.statistics)
+
+    def conf_int(self, level: float = 0.95) -> np.ndarray:
+        return self.errors.around(self.params, self.stderr, level)
+
+    def full_params(self, columns: np.ndarray | None = None) -> np.ndarray:
+        """Class by class, each with an intercept, for all the columns or for some."""
+        coef = self.coef if columns is None else self.coef[..., columns]
+        return np.column_stack([np.atleast_1d(self.intercept), np.atleast_2d(coef)]).ravel()
+
+    def refuse_absorbed(self, what: str) -> None:
+        if self.effects:
+            raise InputError(
+                f"{what} cannot go with absorbed effects, whose own errors are not computed. Fit "
+                "again with those factors as ordinary terms."
+            )
+
+
+def fitted_from_state(saved: dict[str, Any]) -> Fitted:
+    return Fitted(**fields_from(saved))

@@ -1,0 +1,197 @@
+"""The rows of a fit with absorbed effects: pruned, and copied in the order of the largest
+factor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from fastmle.data.readers.arrays import chunks
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.terms.keys import Grouping
+from fastmle.errors import InputError
+from fastmle.families import Family
+from fastmle.kernels.groups import graphs
+from fastmle.kernels.jit.line import LINE
+from fastmle.kernels.kinds import Kind
+from fastmle.passes.block import Block
+from fastmle.passes.design import Design
+from fastmle.passes.request import Request
+from fastmle.passes.run import each_row
+from fastmle.profiles.effects import Link
+
+MOST_LEVELS, _MOST_ROWS = 50_000_000, 2**31 - 2
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The factors are in the caller's order. Rows are sorted by the `primary` one."""
+
+    source: LocalSource  # Its X is a view of `residuals`.
+    residuals: np.ndarray  # The columns, row by row. Demeaning overwrites them.
+    labels: Sequence[tuple[np.ndarray, ...]]  # Of each factor's levels.
+    primary: int
+    starts: np.ndarray  # Each of its groups' first row, and then the number of rows.
+    levels: np.ndarray  # Each row's level of each other factor, numbered through them all.
+    rounding: np.ndarray | float  # The relative precision that each column came in.
+    n_singletons: int
+    n_decided: int
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [len(its[0]) for its in self.labels]
+
+    @cached_property
+    def others(self) -> dict[int, slice]:
+        """Where each other factor's levels lie among theirs."""
+        factors = [f for f in range(len(self.labels)) if f != self.primary]
+        ends = accumulate(self.sizes[f] for f in factors)
+        return {f: slice(end - self.sizes[f], end) for f, end in zip(factors, ends, strict=True)}
+
+    def codes(self, factor: int) -> np.ndarray:
+        if factor == self.primary:
+            return np.arange(self.sizes[factor], dtype=np.int32).repeat(np.diff(self.starts))
+        column = self.levels[:, [*self.others].index(factor)]
+        return np.asarray(column - np.int32(self.others[factor].start))
+
+    def by_factor(self, values: np.ndarray) -> list[np.ndarray]:
+        """From values for the primary's groups and then for the other levels."""
+        own, rest = np.split(values, [self.sizes[self.primary]])
+        return [rest[self.others[f]] if f in self.others else own for f in range(len(self.sizes))]
+
+    def sums_in(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Of such values, over each of these rows' levels."""
+        others = values[self.sizes[self.primary] + self.levels[rows]].sum(axis=1)
+        return np.asarray(values[self.starts.searchsorted(rows, "right") - 1] + others)
+
+    def _link(self, factor: int, partner: int) -> Link:
+        size = self.sizes[factor]
+        parents = np.arange(size + self.sizes[partner], dtype=np.int32)
+        graphs.join_levels(self.codes(partner), self.codes(factor), size, parents)
+        return Link(factor, partner, parents)
+
+    def links(self, factors: Sequence[int]) -> tuple[list[Link], list[Link]]:
+        """For each factor after the first, the earlier one that leaves the most components. Also
+        every pair that has several."""
+        widest, split = [], []
+        for k, factor in enumerate(factors[1:], 1):
+            links = [self._link(factor, other) for other in factors[:k]]
+            widest.append(max(links, key=lambda link: link.n_components))
+            split += [link for link in links if link.n_components > 1]
+        return widest, split
+
+    def rank(self, factors: Sequence[int], links: Sequence[Link]) -> int:
+        """Of their dummies. Each component makes one level redundant. That is all for two factors
+        (Abowd, Creecy and Kramarz 2002), and for more it gives an upper bound."""
+        return sum(self.sizes[f] for f in factors) - sum(link.n_components for link in links)
+
+    def is_nested(self, factor: int, clusters: np.ndarray) -> bool:
+        codes, homes = self.codes(factor), np.empty(self.sizes[factor], clusters.dtype)
+        for rows in slice(10_000), slice(None):  # Most that are not show it at once.
+            homes[codes[rows]] = clusters[rows]
+            if not (homes[codes[rows]] == clusters[rows]).all():
+                return False
+        return True
+
+
+def _prune(
+    source: LocalSource, factors: Sequence[Grouping], family: Family, replicated: bool
+) -> tuple[np.ndarray, int, int]:
+    """The rows that say something of the coefficients, and how many of each other kind there
+    are."""
+    n_rows, weights = source.n_rows, source.weights
+    kept = np.ones(n_rows, bool) if weights is None else weights[:] > 0
+    copied = weights[:] > 1 if weights is not None and replicated else np.zeros(n_rows, bool)
+    sides, n_present = np.empty(n_rows, np.uint8), int(np.count_nonzero(kept))
+    for rows in chunks(n_rows):
+        sides[rows] = family.free_side(source.y[rows]) + 1
+    codes = np.stack([its.codes for its in factors])
+    firsts = np.array([0, *accumulate(its.n_groups for its in factors)])
+    heads, links = np.full(firsts[-1], -1, np.int32), np.empty_like(codes)
+    counts = np.zeros((firsts[-1], 3), np.int32)
+    for f, (start, stop) in enumerate(pairwise(firsts)):
+        graphs.link_rows(codes[f], sides, kept, heads[start:stop], links[f], counts[start:stop])
+    stack = np.empty_like(heads)
+    n_singletons = graphs.peel(codes, firsts, sides, copied, kept, heads, links, counts, stack)
+    return kept, n_singletons, n_present - int(np.count_nonzero(kept)) - n_singletons
+
+
+def _sorted_columns(source: LocalSource, places: np.ndarray, n_kept: int) -> np.ndarray:
+    p, start = source.example.n_columns, 0
+    residuals = np.zeros((n_kept + 1) * p + LINE)
+    rows = residuals[: (n_kept + 1) * p].reshape(n_kept + 1, p)
+    request = Request(Kind.EACH_ETA, None, np.eye(p, p + 1, 1).ravel(), np.zeros(p))
+    for block in source.chunks(1 + p // 8) if p else ():
+        design = block.design
+        is_plain = design.sparse is None and design.picks is None
+        made = (
+            design.dense_columns if is_plain else np.atleast_2d(each_row(Block(design), request).T)
+        )
+        columns = np.array(made, np.float64, order="C")
+        if not np.isfinite(columns.sum()):
+            source.explain_non_finite()
+        graphs.scatter(columns, places[start : (start := start + block.n_rows)], rows)
+    rows[-1] = 0.0
+    return residuals
+
+
+def sort_panel(
+    source: LocalSource, factors: Sequence[Grouping], family: Family, replicated: bool
+) -> Panel:
+    if (count := sum(its.n_groups for its in factors)) > MOST_LEVELS or source.n_rows > _MOST_ROWS:
+        raise InputError(
+            f"The absorbed factors have {count:,} levels in {source.n_rows:,} rows, and the limits "
+            f"are {MOST_LEVELS:,} and {_MOST_ROWS:,}. Absorb coarser factors, or fit fewer rows."
+        )
+    if not all(np.isfinite(v[:].sum()) for v in (source.y, source.offset) if v is not None):
+        source.explain_non_finite()
+    kept, n_singletons, n_decided = _prune(source, factors, family, replicated)
+    if not (n_kept := int(np.count_nonzero(kept))):
+        raise InputError(
+            f"The absorbed effects leave no rows to fit: {n_singletons:,} are alone in a group, "
+            f"and "
+            f"{n_decided:,} are in groups whose y is all 0 or all 1. Absorb coarser factors."
+        )
+    primary = int(np.argmax([its.n_groups for its in factors]))
+    codes, places = factors[primary].codes, np.empty(source.n_rows, np.int32)
+    counts = np.bincount(codes if n_kept == len(kept) else codes[kept])
+    starts = np.append(0, np.cumsum(counts))
+    graphs.place_rows(codes, kept, starts.copy(), places)
+
+    done: dict[int, np.ndarray] = {}  # A factor is often a cluster too.
+
+    def in_order(values: np.ndarray) -> np.ndarray:
+        if id(values) not in done:
+            moved, bits = np.empty(n_kept + 1, values.dtype), f"u{values.dtype.itemsize}"
+            for rows in chunks(len(places)):
+                part = np.array(values[rows]).view(bits)
+                graphs.scatter(part[None], places[rows], moved.view(bits)[:, None])
+            done[id(values)] = moved[:-1]
+        return done[id(values)]
+
+    labels, levels, n_before = [], np.empty((n_kept, len(factors) - 1), np.int32), 0
+    for f, factor in enumerate(factors):
+        if f == primary:
+            labels.append(tuple(its[np.flatnonzero(counts)] for its in factor.labels))
+            continue
+        factor = factor._replace(codes=in_order(factor.codes))
+        factor = factor if n_kept == len(kept) else factor.without_empty()
+        np.add(factor.codes, n_before, out=levels[:, f - (f > primary)])
+        labels.append(factor.labels)
+        n_before += factor.n_groups
+    residuals, p = _sorted_columns(source, places, n_kept), source.example.n_columns
+    design = Design.of(residuals[: n_kept * p].reshape(n_kept, p))
+    vectors = {name: in_order(values) for name, values in source.vectors.items()}
+    return Panel(
+        LocalSource.of(design, vectors, names=source.names),
+        residuals,
+        labels,
+        primary,
+        np.append(starts[:-1][counts > 0], n_kept),
+        levels,
+        source.example.rounding,
+        n_singletons,
+        n_decided,
+    )
