@@ -1,9 +1,8 @@
 """What fastmle raises and warns."""
 
-import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -15,6 +14,21 @@ class InputError(ValueError):
 
 class FormulaError(InputError):
     """Its last two lines show the formula, with a caret under the place."""
+
+
+class RowError(InputError):
+    """Its arguments are a text, a row's number and more text. A filter's caller may renumber it."""
+
+    @property
+    def row(self) -> int:
+        return int(self.args[1])
+
+    @row.setter
+    def row(self, row: int) -> None:
+        self.args = self.args[0], row, self.args[2]
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.args))
 
 
 class ConvergenceWarning(UserWarning):
@@ -42,43 +56,20 @@ def numbered_among(numbers: Any) -> Iterator[None]:
     """For checks on filtered rows: an error about their row k is made to name row `numbers[k]`."""
     try:
         yield
-    except InputError as error:
-        if numbers is None:
-            raise
-        text = re.sub(
-            r"(?:(?<=at row )|(?<=^Row ))\d+",
-            lambda k: str(numbers[int(k[0])]),
-            str(error),
-            count=1,
-        )
-        raise InputError(text) from None
-
-
-_spelling: ContextVar[Callable[[str], str]] = ContextVar("spelling", default=str)
+    except RowError as error:
+        if numbers is not None:
+            error.row = int(numbers[error.row])
+        raise
 
 
 @contextmanager
-def spelling(respell: Callable[[str], str]) -> Iterator[None]:
-    """Remedies are written as arguments of `fit`. Within this, they name the caller's own."""
-    token = _spelling.set(respell)
+def prefixed(text: str) -> Iterator[None]:
+    """An error within this starts with the text."""
     try:
         yield
     except InputError as error:
-        first, *rest = str(error).split("\n")  # The rest may be the caller's own formula.
-        error.args = ("\n".join([respell(first), *rest]),)
+        error.args = (f"{text} {error.args[0]}", *error.args[1:])
         raise
-    finally:
-        _spelling.reset(token)
-
-
-def respelt(text: str) -> str:
-    return _spelling.get()(text)
-
-
-def outside_quotes(pattern: str, replace: Callable[[re.Match[str]], str], text: str) -> str:
-    """re.sub, but for the names and values that a message quotes from the caller's data."""
-    either = rf"(?P<quoted>(?<!\w)'(?:[^'\\]|\\.)*'(?!\w))|{pattern}"
-    return re.sub(either, lambda match: match["quoted"] or replace(match), text)
 
 
 _collected: ContextVar[list[Warning] | None] = ContextVar("concerns", default=None)
@@ -97,7 +88,6 @@ def collecting() -> Iterator[list[Warning]]:
 
 def warn(concern: Warning) -> None:
     """The warning points at the caller's own line, however deep in the package it arises."""
-    concern.args = (respelt(str(concern)),)
     if (concerns := _collected.get()) is not None:
         if str(concern) not in map(str, concerns):
             concerns.append(concern)

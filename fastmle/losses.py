@@ -10,7 +10,7 @@ from fastmle.data.readers.opening import matrix_design
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.weights import describe_weights
 from fastmle.data.terms.labels import count_labels
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, RowError, listing
 from fastmle.kernels import elementwise
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.request import Loss, Request
@@ -35,9 +35,11 @@ def _require_labels(y: np.ndarray, weights: np.ndarray | None) -> None:
     for label, seen in count_labels(y, weights, 2).items():
         met.add(label)
         if not (met <= {0, 1} or met <= {-1, 1}):
-            raise InputError(
-                f"y at row {seen.first_row} is {listing([label])}. log_loss needs labels that are "
-                "all -1 or +1, or all 0 or 1. Recode y, or use fit()."
+            raise RowError(
+                "y at row ",
+                seen.first_row,
+                f" is {listing([label])}. log_loss needs labels that are "
+                "all -1 or +1, or all 0 or 1. Recode y, or use fit().",
             )
 
 

@@ -15,6 +15,7 @@ from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.fitted import Fitted
 from fastmle.support.checks import require_distinct
+from fastmle.support.remedies import spelt
 from fastmle.support.table import Table, number
 
 _LEGEND = "Standard errors are in parentheses. *** p < 0.001, ** p < 0.01, * p < 0.05"
@@ -30,7 +31,7 @@ def _kept(models: list[Fitted], keep: Any) -> list[str] | None:
                 kept += names_meant(model, name)
         if len(kept) == count:
             raise InputError(
-                f"No model has {listing([name])}. Choose from their `terms` or `names`."
+                f"No model has {listing([name])}. Choose from their `terms` or {spelt('names')}."
             )
     return None if keep is None else kept
 

@@ -17,6 +17,7 @@ from fastmle.passes import run
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Groups, Loss, Request
+from fastmle.support.remedies import spelt
 
 _MOST_GROUPS = 100_000
 
@@ -56,7 +57,7 @@ def add_by_key(first: dict[Any, Any], second: Mapping[Any, Any]) -> dict[Any, An
 def in_order(data: NewData, found: Mapping[Any, Any]) -> list[tuple[Any, ...]]:
     """The groups: in the model's own order of levels if it has one, and missing values last."""
     if not found:
-        given = "X and y" if data.where is None else "X, y and `where`"
+        given = "X and y" if data.where is None else f"X, y and {spelt('where')}"
         raise InputError(f"There are no complete rows to evaluate. Check {given}.")
     orders = [data.model.terms.positions.get(key.name, {}) for key in data.by_keys]
 

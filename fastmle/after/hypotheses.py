@@ -11,6 +11,7 @@ from fastmle.after.restrictions import restrictions, zero_restrictions
 from fastmle.data.sources.weights import require_stated
 from fastmle.errors import InputError, listing
 from fastmle.model.fitted import Fitted
+from fastmle.support.remedies import spelt
 from fastmle.support.table import number, pvalue
 
 # A summary's overall test factorises a matrix of this side at most.
@@ -81,7 +82,7 @@ def wald(
     if np.isnan(errors.root).any():
         raise InputError(
             "The standard errors are NaN, as the fit did not converge or has no rows to spare. "
-            "Raise max_iter, or use fewer columns."
+            f"Raise {spelt('max_iter')}, or use fewer columns."
         )
     rows, root = rows[:, [*used, -1]], errors.own_root()[:, used]
     rows = _independent(rows) if given is None else rows
@@ -154,10 +155,13 @@ def require_likelihood(model: Fitted, what: str) -> None:
         )
     if model.record.is_limited:
         raise InputError(
-            f"{what} does not hold within limits. Fit again without `bounds` and `monotone`."
+            f"{what} does not hold within limits. Fit again without {spelt('bounds')} and "
+            f"{spelt('monotone')}."
         )
     if not (model.converged or model.separated):
-        raise InputError(f"{what} needs the optimum, and the fit did not converge. Raise max_iter.")
+        raise InputError(
+            f"{what} needs the optimum, and the fit did not converge. Raise {spelt('max_iter')}."
+        )
 
 
 def require_classical(model: Fitted, what: str, instead: str) -> None:
@@ -166,7 +170,7 @@ def require_classical(model: Fitted, what: str, instead: str) -> None:
         return
     cause, remedy = "the model has robust errors", "Or fit with classical errors, if they hold."
     if errors.reason:
-        cause, remedy = errors.reason, 'Or fit with dispersion="pearson".'
+        cause, remedy = errors.reason, f"Or fit with {spelt('dispersion', 'pearson')}."
         if model.theta is not None:
             remedy = "Or let the fit estimate theta."
     raise InputError(

@@ -16,6 +16,7 @@ from fastmle.model.outcomes import Outcomes, outcomes
 from fastmle.model.reading import with_weights
 from fastmle.model.rows import NewData, joined, reduce_rows
 from fastmle.support.checks import require_choice
+from fastmle.support.remedies import spelt
 
 
 class Influence(NamedTuple):
@@ -95,12 +96,12 @@ def _bread(data: NewData) -> Uncertainty:
     if model.record.weight_type == "sampling":
         raise InputError(
             "Leverage is not defined for sampling weights. For R's figures, fit again with "
-            'weight_type="precision".'
+            f"{spelt('weight_type', 'precision')}."
         )
     if hasattr(type(data.X), "read_next_batch"):
         raise InputError(
             "influence reads X twice unless the errors are classical, and a reader is read once. "
-            'Pass a table or a file, or fit again with cov="classical".'
+            f"Pass a table or a file, or fit again with {spelt('cov', 'classical')}."
         )
     with reread(data, "influence") as objective:
         objective, _, cholesky = information_at_fit(replace(objective, expected=True), data)
@@ -118,7 +119,10 @@ def influence(data: NewData) -> Influence:
         cause = "a penalty" if model.record.is_penalised else model.family.title
         raise InputError(f"Leverage is not defined for {cause}. Use residuals.")
     if model.record.is_limited:
-        raise InputError("Leverage is not defined within `bounds` or `monotone`. Use residuals.")
+        raise InputError(
+            f"Leverage is not defined within {spelt('bounds')} or {spelt('monotone')}. Use "
+            "residuals."
+        )
     require_stated(model.record.weight_type, "Leverage")
     bread, data = _bread(data), data if _has_own_bread(model) else replace(data, table=None)
     both = reduce_rows(data, partial(_each, partial(_influence, bread=bread)))

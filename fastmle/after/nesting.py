@@ -24,6 +24,7 @@ from fastmle.model.fingerprints import column_hashes
 from fastmle.model.fitted import Fitted
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
+from fastmle.support.remedies import spelt
 
 # Past this many columns, none is evaluated.
 _MOST_COLUMNS = 1000
@@ -54,13 +55,13 @@ def _require_same_rows(smaller: Fitted, larger: Fitted, have_same_offset: bool) 
         if ours != theirs and {*ours} == {*theirs}:
             raise InputError(
                 f"The models put y's classes in different orders: {listing(ours)} in the first, "
-                f"and {listing(theirs)} in the second. Fit both with the same `positive`, `ref` or "
-                "`levels`."
+                f"and {listing(theirs)} in the second. Fit both with the same "
+                f"{spelt('positive')}, `ref` or `levels`."
             )
         raise InputError(
-            f"The models were fitted to different rows, outcomes, weights or offsets "
+            "The models were fitted to different rows, outcomes, weights or offsets "
             f"({smaller.n_obs:,} and {larger.n_obs:,} observations). Fit both to the same rows, "
-            "with `where` if need be."
+            f"with {spelt('where')} if need be."
         )
 
 
@@ -260,7 +261,7 @@ def require_nested(smaller: Fitted, larger: Fitted) -> None:
     if is_given and (smaller.theta_stderr is not None or smaller.theta != larger.theta):
         raise InputError(
             "The second model's theta was given, and the first has another, so they are not "
-            "nested. Give both the same `theta`, or let the second estimate it."
+            f"nested. Give both the same {spelt('theta')}, or let the second estimate it."
         )
     offsets = _unshared_offsets(smaller, larger)
     _require_same_rows(smaller, larger, not offsets)

@@ -25,6 +25,7 @@ from fastmle.objective.objective import Objective
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request
 from fastmle.solvers.firth import WithPrior
+from fastmle.support.remedies import spelt
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # A Newton step from within this many standard errors leaves about its square.
@@ -103,7 +104,8 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     model.refuse_absorbed("profile_int")
     if model.separated:
         raise InputError(
-            f"{listing(model.separated)} has no finite estimate to profile. Fit with firth=True."
+            f"{listing(model.separated)} has no finite estimate to profile. Fit with "
+            f"{spelt('firth', True)}."
         )
     chosen = (
         model.names

@@ -23,6 +23,7 @@ from fastmle.passes import run
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Request, Sums
+from fastmle.support.remedies import spelt
 
 
 def _blocks(data: NewData) -> Iterator[Block]:
@@ -115,8 +116,8 @@ def _require_fitted_rows(source: Reread, what: str) -> None:
         raise InputError(
             f"{what} needs the rows that were fitted. These have {n_obs:,.12g} observations and a "
             f"deviance of {deviance:.8g}, and those had {model.n_obs:,} and {model.deviance:.8g}. "
-            f"Pass "
-            "the same X and y, with the same `where`, `weights` and `offset`."
+            f"Pass the same X and y, with the same {spelt('where')}, {spelt('weights')} and "
+            f"{spelt('offset')}."
         )
 
 

@@ -16,7 +16,7 @@ from fastmle.data.formula.evaluation import nearest
 from fastmle.data.formula.syntax import quoted
 from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.roles import Role
-from fastmle.errors import InputError, InputWarning, collecting, warn
+from fastmle.errors import InputError, InputWarning, collecting, prefixed, warn
 from fastmle.fitting.call import Call, read_call
 from fastmle.many.paths.folds import MOST_FOLDS, with_folds
 from fastmle.many.paths.grid import read_alphas
@@ -26,14 +26,9 @@ from fastmle.many.paths.trace import Scores, trace
 from fastmle.many.paths.validation import split_rows
 from fastmle.support.checks import require_number
 from fastmle.support.progress import Progress
+from fastmle.support.remedies import spelt
 
-_REFUSED = {
-    "l1": "Pass `alphas` and `l1_ratio`",
-    "l2": "Pass `alphas` and `l1_ratio`",
-    "start": "Each fit starts from the last, so leave it out",
-    "cluster": "Penalised fits have no standard errors. To keep clusters whole, pass `groups`",
-    "absorb": "Held-out groups would have no effects. Make the factors ordinary terms",
-}
+_NO_ABSORBING = "Held-out groups would have no effects. Make the factors ordinary terms"
 _USUAL_FOLDS = 5
 _SHARE = r"0?\.\d+|\d+%"  # As the command line passes one on.
 # The share of the held-out deviance that a ten times smaller penalty must save, to matter.
@@ -50,13 +45,14 @@ def _count_folds(cv: Any, groups: Any) -> int | None:
     if isinstance(cv, int | float | np.number) or are_splits:
         if not isinstance(cv, int | np.integer) or not 2 <= cv <= MOST_FOLDS:
             raise InputError(
-                f"cv={cv!r:.40} must be from 2 to {MOST_FOLDS:,} folds, a label for each row, or a "
-                f"column's name."
+                f"{spelt('cv', cv)} must be from 2 to {MOST_FOLDS:,} folds, a label for each row, "
+                "or a column's name."
             )
         return int(cv)
     if groups is not None:
         raise InputError(
-            "With labels in `cv`, the folds are settled. Leave out `groups`, or pass cv=5."
+            f"With labels in {spelt('cv')}, the folds are settled. Leave out {spelt('groups')}, "
+            f"or pass {spelt('cv', 5)}."
         )
     return None
 
@@ -79,9 +75,12 @@ def _warn_of_ends(path: Path, is_at_base: bool) -> None:
     if path.best and _has_levelled_off(path):
         return
     if path.best:
-        text = "smallest, so a smaller one may be better. Lower `min_ratio`, or use no penalty"
+        text = (
+            f"smallest, so a smaller one may be better. Lower {spelt('min_ratio')}, or use no "
+            "penalty"
+        )
     elif path.model(0).coef.any() and not is_at_base:
-        text = "largest, so a larger one may be better. Pass larger `alphas`"
+        text = f"largest, so a larger one may be better. Pass larger {spelt('alphas')}"
     else:
         text = "largest, at which no penalised column is used. They seem to predict nothing"
     warn(InputWarning(f"The best penalty is at an end of the grid. It is the {text}."))
@@ -90,7 +89,7 @@ def _warn_of_ends(path: Path, is_at_base: bool) -> None:
 def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
     call = read_call(SimpleNamespace(**vars(given) | changes))
     if call.options.absorbs:
-        raise InputError(f"fit_path cannot absorb effects. {_REFUSED['absorb']}.")
+        raise InputError(f"fit_path cannot absorb effects. {_NO_ABSORBING}.")
     # A row with no label is dropped, as one with no cluster is, so the model must know of them.
     sample = call.options.sample
     for role in Role.CV, Role.GROUPS:
@@ -123,13 +122,14 @@ def _validated_path(given: SimpleNamespace, refit: bool) -> Path:
     """The path of the training rows, scored on the others."""
     if given.cv is not None or given.groups is not None:
         raise InputError(
-            "`validation` takes the place of `cv` and `groups`. Pass one or the other."
+            f"{spelt('validation')} takes the place of {spelt('cv')} and {spelt('groups')}. Pass "
+            "one or the other."
         )
     is_share = isinstance(given.validation, str) and re.fullmatch(_SHARE, given.validation)
     if is_share or isinstance(given.validation, int | float):
         raise InputError(
-            "`validation` says which rows to hold out, as `where` does. For a random share, pass "
-            "cv=5."
+            f"{spelt('validation')} says which rows to hold out, as {spelt('where')} does. For a "
+            f"random share, pass {spelt('cv', 5)}."
         )
     with ExitStack() as cleanup:
         with collecting():  # Its warnings come again when the training rows are read.
@@ -139,12 +139,8 @@ def _validated_path(given: SimpleNamespace, refit: bool) -> Path:
             "exclude": split.exclude,
             "validation": None,
         }
-        try:
+        with prefixed("The training rows cannot be fitted."):
             path = trace_path(SimpleNamespace(**every | {"where": split.training}))[0]
-        except InputError as error:
-            first, *rest = str(error).split("\n")  # The rest shows a formula.
-            error.args = ("\n".join([f"The training rows cannot be fitted. {first}", *rest]),)
-            raise
         models = [fitted_of(path.model(k)) for k in range(len(path.alphas))]
         deviances = validation_deviances(models, split.X, split.held_out, given)
         path = replace(path, cv_deviance=deviances, cv_stderr=np.full(len(models), np.nan))
@@ -161,9 +157,18 @@ def arguments_of(
 ) -> SimpleNamespace:
     """With the defaults of `fit`, and the penalty at an alpha of 1."""
     require_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1")
-    for name, remedy in _REFUSED.items():
+    refused = {
+        **dict.fromkeys(["l1", "l2"], f"Pass {spelt('alphas')} and {spelt('l1_ratio')}"),
+        "start": "Each fit starts from the last, so leave it out",
+        "cluster": (
+            "Penalised fits have no standard errors. To keep clusters whole, pass "
+            f"{spelt('groups')}"
+        ),
+        "absorb": _NO_ABSORBING,
+    }
+    for name, remedy in refused.items():
         if options.get(name) is not None:
-            raise InputError(f"fit_path cannot take `{name}`. {remedy}.")
+            raise InputError(f"fit_path cannot take {spelt(name)}. {remedy}.")
     signature = inspect.signature(fit)
     for name in options.keys() - signature.parameters.keys():
         advice = nearest(name, [*signature.parameters, *own, "l1_ratio", "refit"])
@@ -222,10 +227,11 @@ def fit_path(
     }
     given = arguments_of(X, y, l1_ratio, options | {"family": family}, **own)
     if not isinstance(refit, bool | np.bool_):
-        raise InputError(f"refit={refit!r} must be True or False.")
+        raise InputError(f"{spelt('refit', refit)} must be True or False.")
     if refit and validation is None and cv is None and groups is None:
         raise InputError(
-            "No rows are held out, so `refit` has no choice to fit. Pass `validation`."
+            f"No rows are held out, so {spelt('refit')} has no choice to fit. Pass "
+            f"{spelt('validation')}."
         )
     is_at_base = isinstance(read_alphas(alphas, min_ratio), int) and l1_ratio > 0
     with collecting() as concerns:

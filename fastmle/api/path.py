@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmle.api.model import Model, fitted_of
 from fastmle.errors import InputError
+from fastmle.support.remedies import spelt
 from fastmle.support.table import Table, table_of
 
 
@@ -67,7 +68,7 @@ class Path:
         if i is None and self.best is None:
             raise InputError(
                 "No rows were held out, so no penalty is best. Pass a position, or fit the path "
-                "with cv=5."
+                f"with {spelt('cv', 5)}."
             )
         i = self.best if i is None else i
         if not isinstance(i, int | np.integer) or not -count <= i < count:

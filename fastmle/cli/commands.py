@@ -24,8 +24,9 @@ from fastmle.cli.shared import (
     reads_files,
     say,
 )
-from fastmle.cli.spelling import as_flags
-from fastmle.errors import FormulaError, collecting, spelling
+from fastmle.cli.spelling import as_flag
+from fastmle.errors import FormulaError, collecting
+from fastmle.support.remedies import Vocabulary, speaking
 
 
 def _print_version(is_asked: bool) -> None:
@@ -105,7 +106,7 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        with spelling(as_flags), collecting() as concerns:
+        with speaking(Vocabulary(as_flag)), collecting() as concerns:
             status = app(arguments or ["--help"], prog_name="fastmle", standalone_mode=False)
         for concern in concerns:
             say(f"Warning: {concern}")

@@ -1,9 +1,8 @@
 """What the estimators share: checks on input, and the translation of their arguments."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -21,26 +20,22 @@ from fastmle.data.readers.opening import is_external
 from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
-from fastmle.errors import InputError, collecting, outside_quotes, spelling, warn
+from fastmle.errors import InputError, collecting, warn
 from fastmle.estimators.online import Stream
 from fastmle.fitting.options import SOLVERS
 from fastmle.support.checks import require_choice, require_number
+from fastmle.support.remedies import Vocabulary, speaking, spelt, stock
 
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
 
 
-# What the remedies for `fit` come to here, whatever the estimator.
-_SPELLINGS = {
-    ', or pass missing="drop" (--drop-missing)': "",
-    'dispersion="pearson" or ': "",
-    ", or leave it out with `exclude`. If it is meant to be a predictor, list the predictors in "
-    "`columns`": ". If it is meant to be a predictor, pass X as a matrix of numbers",
-    " with `exclude`": " of X",
-    "Name a column of X as y, or sort X": "Sort X",
-    "name the column in `categorical`, or give it a categorical type": (
-        'give a column of X the dtype "category", or number the classes of y'
-    ),
-    "name it in `categorical`": 'give it the dtype "category"',
+# What the stock remedies come to here, whatever the estimator.
+_REMEDIES = {
+    "or_drop_from_fit": "",
+    "or_name_a_column": "",
+    "leave_out": "leave it out of X",
+    "make_category": 'give it the dtype "category"',
+    "keep_predictor": "pass X as a matrix of numbers",
 }
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -62,19 +57,17 @@ def in_own_words(method: Method) -> Method:
 
     @wraps(method)
     def respelt(self: Any, *arguments: Any, **options: Any) -> Any:
-        table = _SPELLINGS | self.penalty_spellings
-        pattern = "|".join(map(re.escape, table))
-        with spelling(partial(outside_quotes, pattern, lambda match: table[match[0]])):
+        with speaking(Vocabulary(own=_REMEDIES | self.penalty_remedies)):
             return method(self, *arguments, **options)
 
     return cast(Method, respelt)
 
 
 class Estimator(BaseEstimator):
-    penalty_spellings: ClassVar[dict[str, str]] = {
-        "l2=1e-4": "alpha=1e-4",
-        "l1=0 and l2=0": "alpha=0",
-        "a larger l2": "a larger alpha",
+    penalty_remedies: ClassVar[dict[str, str]] = {
+        "some_penalty": "alpha=1e-4",
+        "no_penalty": "alpha=0",
+        "more_penalty": "a larger alpha",
     }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -96,8 +89,9 @@ class Estimator(BaseEstimator):
         require_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1")
         if l1_ratio and not strength:
             raise InputError(
-                f"l1_ratio={l1_ratio} would be ignored, as there is no penalty by default. Pass "
-                "one, such as l2=1e-4, or leave out `l1_ratio`."
+                f"{spelt('l1_ratio', l1_ratio)} would be ignored, as there is no penalty by "
+                f"default. Pass one, such as {stock('some_penalty')}, or leave out "
+                f"{spelt('l1_ratio')}."
             )
         return strength * l1_ratio, strength * (1 - l1_ratio)
 
@@ -179,13 +173,10 @@ class Estimator(BaseEstimator):
             raise InputError(f"y has {len(targets)} columns, and had {len(streams)} before.")
         pairs = zip(streams or [fresh] * len(targets), targets, strict=True)
         unseen = "zero" if self.unseen == "zero" else "raise"  # Nothing can be learnt from NaN.
-        try:
+        with speaking(or_unseen_nan=""):
             self._streams: Any = [
                 stream.step(X, y, weights, self._strengths, unseen) for stream, y in pairs
             ]
-        except InputError as error:
-            error.args = (str(error).replace(' or unseen="nan"', ""),)
-            raise
         return [stream.model for stream in self._streams]
 
     def _keep(self, model: Model | tuple[Model, ...]) -> Self:

@@ -27,10 +27,10 @@ _WEIGHED_COPIES = (
 class LogisticRegression(ClassifierMixin, Estimator):
     """Two classes or more. By default there is no penalty. The fitted Model is `model_`."""
 
-    penalty_spellings: ClassVar[dict[str, str]] = {
-        "l2=1e-4": "C=1.0",
-        "l1=0 and l2=0": "C=np.inf",
-        "a larger l2": "a smaller C",
+    penalty_remedies: ClassVar[dict[str, str]] = {
+        "some_penalty": "C=1.0",
+        "no_penalty": "C=np.inf",
+        "more_penalty": "a smaller C",
     }
 
     def __init__(

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -20,13 +20,14 @@ from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Loss, Request
 from fastmle.passes.run import each_row
+from fastmle.support.remedies import ALONE, spelt
 
 # The arguments of `fit` that few families take.
-_SPECIAL = {
-    "exposure": "It is for a family with a log link, or for cloglog",
-    "firth": "It is for family='logistic'",
-    "power": "It is for family='tweedie'",
-    "theta": "It is for family='negative-binomial'",
+_SPECIAL: dict[str, Callable[[], str]] = {
+    "exposure": lambda: "It is for a family with a log link, or for cloglog",
+    "firth": lambda: f"It is for {spelt('family', 'logistic')}",
+    "power": lambda: f"It is for {spelt('family', 'tweedie')}",
+    "theta": lambda: f"It is for {spelt('family', 'negative-binomial')}",
 }
 
 
@@ -72,7 +73,7 @@ class Family(ABC):
     has_predictor_per_class: ClassVar[bool] = False
     has_one_mean: ClassVar[bool] = True  # If not, `mean` has a column for each class.
     # The arguments of `fit` that it cannot take, each with the reason.
-    refuses: ClassVar[Mapping[str, str]] = {"positive": "It has no classes"}
+    refuses: ClassVar[Mapping[Any, str]] = {"positive": "It has no classes"}
     takes: ClassVar[tuple[str, ...]] = ()  # Those of `_SPECIAL` that it can.
 
     @property
@@ -117,12 +118,15 @@ class Family(ABC):
         """Of any parameters that take the intercept's place."""
         return ()
 
-    def refuse(self, argument: str) -> None:
+    def refuse(self, name: str, value: Any = ALONE) -> None:
         """Raise if this family cannot take an argument that was given."""
-        reason = self.refuses.get(argument) or _SPECIAL.get(argument)
-        if reason and argument not in self.takes:
+        reason = self.refuses.get(name if value is ALONE else (name, value))
+        if name in _SPECIAL and not reason:
+            reason = _SPECIAL[name]()
+        if reason and name not in self.takes:
             raise InputError(
-                f"{self.title.capitalize()} cannot take {argument}. {reason}, so leave it out."
+                f"{self.title.capitalize()} cannot take {spelt(name, value)}. {reason}, so leave "
+                "it out."
             )
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
@@ -134,7 +138,7 @@ class Family(ABC):
 
     def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
         """Check a y that is given to a fitted model."""
-        return require_numbers(y, "y", lambda row: f"Row {row}")
+        return require_numbers(y, "y", None)
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
         """The log-likelihood with all its constants, from the summed loss."""

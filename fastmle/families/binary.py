@@ -12,9 +12,10 @@ from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, caseless, match_label, sort_labels
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, RowError, listing
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier, as_classes
+from fastmle.support.remedies import spelt
 
 
 class Binary(Classifier):
@@ -44,9 +45,11 @@ class Binary(Classifier):
             return self.with_null(response, [tally.sums["zeros"], tally.sums["ones"]], weighting)
         if tally.outside and len(labels) > 2 and any(0 < label < 1 for label in labels):
             row, value = tally.outside
-            raise InputError(
-                f"y at row {row} is {value}, but a {self.name} model needs two labels, or "
-                "proportions in [0, 1]. Correct it, or use family='linear'."
+            raise RowError(
+                "y at row ",
+                row,
+                f" is {value}, but a {self.name} model needs two labels, or "
+                f"proportions in [0, 1]. Correct it, or use {spelt('family', 'linear')}.",
             )
         classes = _two_classes(tally, positive, self.name)
         numbers = {label: match_label(label, classes) or 0 for label in labels}
@@ -117,10 +120,12 @@ def _two_classes(tally: OutcomeSummary, positive: Any, family: str) -> list[Any]
         classes = [label for label, _ in spellings.values()]
         if len(classes) > 2 or len(labels) > Binary.most_labels:
             third, row = [*spellings.values(), last][2]
-            raise InputError(
-                f"y has more than two labels: {listing(classes[:2])} and, at row {row}, "
+            raise RowError(
+                f"y has more than two labels: {listing(classes[:2])} and, at row ",
+                row,
+                f", "
                 f"{listing([third])}. A {family} model needs two: recode y, drop those rows, or "
-                "use family='multinomial'."
+                f"use {spelt('family', 'multinomial')}.",
             )
     if len(classes) == 1:
         raise InputError(
@@ -134,7 +139,9 @@ def _two_classes(tally: OutcomeSummary, positive: Any, family: str) -> list[Any]
         return classes[::-1] if _is_declared_first(classes[1], tally) else classes
     number = match_label(positive, classes)
     if number is None:
-        raise InputError(f"positive={positive!r} is not in y. Use one of {listing(classes)}.")
+        raise InputError(
+            f"{spelt('positive', positive)} is not in y. Use one of {listing(classes)}."
+        )
     return [classes[1 - number], classes[number]]
 
 
@@ -165,11 +172,13 @@ def _sum_proportions(y: np.ndarray, weights: np.ndarray | None) -> Mapping[str, 
 def _describe_proportions(tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
     sums = tally.sums
     if positive not in (None, 1):
-        raise InputError("y holds proportions, so `positive` does not apply. Pass 1 - y instead.")
+        raise InputError(
+            f"y holds proportions, so {spelt('positive')} does not apply. Pass 1 - y instead."
+        )
     if "log_choose" in sums and weighting.replicated:
         raise InputError(
             "y holds proportions, so the weights are taken to be numbers of trials, not copies of "
-            'rows. Pass weight_type="precision".'
+            f"rows. Pass {spelt('weight_type', 'precision')}."
         )
     return Response(
         np.array([0.0, 1.0]),

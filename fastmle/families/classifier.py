@@ -12,7 +12,7 @@ from fastmle.data.readers.table import RANKED, Coded
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import count_labels, match_label, number_labels, sort_labels
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, RowError, listing
 from fastmle.families.base import Family, Response
 
 
@@ -34,9 +34,11 @@ class Classifier(Family):
         labels, numbers = count_labels(y, None, self.most_labels), {}
         for label, seen in labels.items():
             if (number := match_label(label, classes.tolist())) is None:
-                raise InputError(
-                    f"y at row {seen.first_row} is {listing([label])}, but the classes are "
-                    f"{listing(classes)}. Use those labels."
+                raise RowError(
+                    "y at row ",
+                    seen.first_row,
+                    f" is {listing([label])}, but the classes are "
+                    f"{listing(classes)}. Use those labels.",
                 )
             numbers[label] = number
         if len(labels) > self.most_labels:

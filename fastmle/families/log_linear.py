@@ -9,7 +9,7 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks, require_finite
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
-from fastmle.errors import InputError
+from fastmle.errors import InputError, RowError
 from fastmle.families.base import Family, Response
 from fastmle.families.links import Link, Log
 
@@ -66,8 +66,8 @@ class LogLinear(Family):
         if is_outside.any():
             value = y[row := int(is_outside.argmax())]
             shown = f"negative ({value})" if value < 0 else value
-            raise InputError(
-                f"y at row {first_row + row} is {shown}, but {self.range_advice(value)}"
+            raise RowError(
+                "y at row ", first_row + row, f" is {shown}, but {self.range_advice(value)}"
             )
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
@@ -120,7 +120,7 @@ class LogLinear(Family):
 def draw_counts(means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Poisson's, with NaN for an unknown mean."""
     if (is_huge := means > 4e18).any():
-        raise InputError(f"Row {is_huge.argmax()} has a mean past any int64. Check its X.")
+        raise RowError("Row ", is_huge.argmax(), " has a mean past any int64. Check its X.")
     unknown = np.isnan(means)
     counts = rng.poisson(np.where(unknown, 0.0, means))
     return np.where(unknown, np.nan, counts) if unknown.any() else counts

@@ -9,7 +9,7 @@ from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, sort_labels
-from fastmle.errors import InputError
+from fastmle.errors import InputError, RowError
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier
 from fastmle.families.links import Softmax
@@ -20,13 +20,13 @@ class Multinomial(Classifier):
     link = Softmax()
     curvature_rate = 1.0  # As for the logistic loss, in each class's lead over another.
     has_predictor_per_class, has_one_mean = True, False
-    refuses: ClassVar[Mapping[str, str]] = {
+    refuses: ClassVar[Mapping[Any, str]] = {
         "positive": "Its reference is the first class, in a categorical y's own order",
         "offset": "It would add the same to every class",
-        "`bounds`": "Only differences between its classes' coefficients have a meaning",
-        "`monotone`": "Only differences between its classes' coefficients have a meaning",
+        "bounds": "Only differences between its classes' coefficients have a meaning",
+        "monotone": "Only differences between its classes' coefficients have a meaning",
         "dispersion": "A row has no single variance to scale",
-        'cov="hc3"': "A row has no single leverage",
+        ("cov", "hc3"): "A row has no single leverage",
     }
     most_labels = 2000
     skips_absent_labels = False
@@ -35,9 +35,11 @@ class Multinomial(Classifier):
     def require_discrete(cls, labels: Mapping[Any, Seen]) -> None:
         for label, seen in labels.items():
             if isinstance(label, float | np.floating) and label % 1:
-                raise InputError(
-                    f"y at row {seen.first_row} is {label}, so y seems continuous. Classes "
-                    "must be text or whole numbers. Recode y, or fit a linear model."
+                raise RowError(
+                    "y at row ",
+                    seen.first_row,
+                    f" is {label}, so y seems continuous. Classes "
+                    "must be text or whole numbers. Recode y, or fit a linear model.",
                 )
         if len(labels) > cls.most_labels:
             raise InputError(

@@ -18,6 +18,7 @@ from fastmle.families.log_linear import LogLinear, draw_counts, tabulated, weigh
 from fastmle.families.stirling import digamma_remainder, log_peak
 from fastmle.passes.request import Loss
 from fastmle.support.checks import require_number
+from fastmle.support.remedies import spelt
 
 # Past this, theta changes no digit of any fit.
 _POISSON = 1e30
@@ -77,7 +78,7 @@ class NegativeBinomial(LogLinear):
         other = "linear" if value < 0 else "tweedie"
         return (
             "a negative binomial model needs whole counts. For a rate, pass the count and an "
-            f"`exposure`. For an amount, use family='{other}'."
+            f"{spelt('exposure')}. For an amount, use family='{other}'."
         )
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:

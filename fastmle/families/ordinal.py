@@ -33,11 +33,11 @@ class Ordinal(Classifier):
     link = Logit()
     curvature_rate = 2.0  # The gap between two thresholds may move twice as far as either.
     has_one_mean = False
-    refuses: ClassVar[Mapping[str, str]] = {
+    refuses: ClassVar[Mapping[Any, str]] = {
         "positive": "Its levels have an order of their own",
         "dispersion": "A row has no single variance to scale",
-        'cov="hc3"': "A row has no single leverage",
-        "fit_intercept=False": "Its thresholds are its intercepts",
+        ("cov", "hc3"): "A row has no single leverage",
+        ("fit_intercept", False): "Its thresholds are its intercepts",
     }
     most_labels = 250
     skips_absent_labels = False

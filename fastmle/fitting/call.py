@@ -24,6 +24,7 @@ from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.model.record import Sample
 from fastmle.support.checks import Seed, as_seed, require_choice
+from fastmle.support.remedies import spelt
 
 _SAMPLED = "y where weights offset exposure".split()
 _ROLES = {role.value: role for role in Role}
@@ -46,7 +47,7 @@ def _read_family(given: SimpleNamespace) -> Family:
     for name in "positive", "offset", "exposure":
         if getattr(given, name) is not None:
             family.refuse(name)
-    family.refuse(f'cov="{given.cov}"')
+    family.refuse("cov", str(given.cov))
     return family
 
 
@@ -82,7 +83,9 @@ def read_call(given: SimpleNamespace) -> Call:
     if y is None:
         raise InputError("y is None. Pass the outcomes, the name of their column or a formula.")
     if not isinstance(given.reference, Mapping | None):
-        raise InputError("`reference` must map columns to levels, such as {'carrier': 'UA'}.")
+        raise InputError(
+            f"{spelt('reference')} must map columns to levels, such as {{'carrier': 'UA'}}."
+        )
     X, formula = read_formula(given.X, y)
     if formula:
         require_fit_for(formula, family, given.columns, given.weights, fit_intercept)

@@ -13,22 +13,29 @@ from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.solvers.protocol import Outcome, Stop
+from fastmle.support.remedies import spelt, stock
 
-_REMEDIES = {
-    Stop.MAX_ITER: "Raise max_iter",
-    Stop.STALLED: "Rounding hides further progress: look for extreme values in X or the offset",
-    Stop.UNBOUNDED: "Some parameters seem infinite, by separation: pass a penalty, such as l2=1e-4",
-    Stop.UNPROVEN: (
-        "Some columns are too nearly dependent for that estimate to be trusted: centre them, drop "
-        "one, or pass a larger l2"
-    ),
-    Stop.UNABSORBED: (
-        "That leaves out the absorbed effects, which did not settle: drop a factor that nearly "
-        "repeats another, or look for extreme weights"
-    ),
-}
 # With this many rows for each effect, a binary model's bias is down to about 2%.
 _FEW_ROWS = 50
+
+
+def _remedy_for(stop: Stop) -> str:
+    return {
+        Stop.MAX_ITER: f"Raise {spelt('max_iter')}",
+        Stop.STALLED: "Rounding hides further progress: look for extreme values in X or the offset",
+        Stop.UNBOUNDED: (
+            "Some parameters seem infinite, by separation: pass a penalty, such as "
+            f"{stock('some_penalty')}"
+        ),
+        Stop.UNPROVEN: (
+            "Some columns are too nearly dependent for that estimate to be trusted: centre them, "
+            f"drop one, or pass {stock('more_penalty')}"
+        ),
+        Stop.UNABSORBED: (
+            "That leaves out the absorbed effects, which did not settle: drop a factor that nearly "
+            "repeats another, or look for extreme weights"
+        ),
+    }[stop]
 
 
 def warn_of_solution(
@@ -42,13 +49,15 @@ def warn_of_solution(
             )
         )
     if separated:
-        firth = "firth=True, which keeps the intervals, or " * ("firth" in family.takes)
+        firth = f"{spelt('firth', True)}, which keeps the intervals, or " * (
+            "firth" in family.takes
+        )
         warn(
             SeparationWarning(
-                f"Separation: some rows are predicted perfectly, so no finite estimate exists for "
+                "Separation: some rows are predicted perfectly, so no finite estimate exists for "
                 f"{listing(separated)}. They are given large values of the right sign, and any "
                 f"others their finite limits. For finite estimates pass {firth}a penalty, such as "
-                "l2=1e-4, or drop or merge those columns."
+                f"{stock('some_penalty')}, or drop or merge those columns."
             )
         )
     if outcome.may_hide_aliases:
@@ -56,13 +65,13 @@ def warn_of_solution(
             InferenceWarning(
                 "Some columns seem to be determined by others, and there are too many to find "
                 "which. Their parameters are one solution of many, and df_resid, AIC and BIC are "
-                "NaN. Drop such columns, or pass a penalty, such as l2=1e-4."
+                f"NaN. Drop such columns, or pass a penalty, such as {stock('some_penalty')}."
             )
         )
     if outcome.stop is not Stop.CONVERGED:
-        n_iter, remedy = len(plan.trace.rows), _REMEDIES[outcome.stop]
+        n_iter, remedy = len(plan.trace.rows), _remedy_for(outcome.stop)
         if outcome.stop is Stop.MAX_ITER and plan.name == "sgd":
-            remedy += ', or use solver="auto"'
+            remedy += f", or use {spelt('solver', 'auto')}"
         warn(
             ConvergenceWarning(
                 f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The "
@@ -74,11 +83,12 @@ def warn_of_solution(
 
 def warn_of_unmeasured(names: list[str], is_clustered: bool) -> None:
     cause = (
-        "one cluster, whose noise the fit takes up. An effect needs several clusters on each side. "
-        "If they are only controls, `absorb` them"
+        "one cluster, whose noise the fit takes up. An effect needs several clusters on each "
+        f"side. If they are only controls, {spelt('absorb')} them"
         if is_clustered
         else "one row, or on a few with the same y, whose noise the fit takes up. Merge such "
-        'levels with others, or use cov="classical" if the model\'s variance holds'
+        f"levels with others, or use {spelt('cov', 'classical')} if the model's variance "
+        "holds"
     )
     warn(
         InferenceWarning(
@@ -102,7 +112,7 @@ def warn_of_no_overdispersion() -> None:
     warn(
         InferenceWarning(
             "y shows no overdispersion, so theta is infinite and has no standard error. This is "
-            'the Poisson fit. Use family="poisson" to silence this.'
+            f"the Poisson fit. Use {spelt('family', 'poisson')} to silence this."
         )
     )
 
@@ -126,8 +136,8 @@ def dispersion_note(dispersion: float) -> str:
     """For classical errors that were asked for."""
     ratio, side = (dispersion**0.5, "small") if dispersion > 1 else (dispersion**-0.5, "large")
     return (
-        f"{describe_dispersion(dispersion)}. So these classical errors are about {ratio:.1f} times "
-        f'too {side}. Fit with cov="auto" for robust ones.'
+        f"{describe_dispersion(dispersion)}. So these classical errors are about {ratio:.1f} "
+        f"times too {side}. Fit with {spelt('cov', 'auto')} for robust ones."
     )
 
 

@@ -15,6 +15,7 @@ from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError, listing
 from fastmle.objective.limits import Limits
 from fastmle.support.checks import require_choice, require_number
+from fastmle.support.remedies import spelt
 
 
 def _key(name: Any) -> str:
@@ -48,12 +49,12 @@ def _named(
             later.append((name, None, np.array(alike[:1]), value))
         elif name == INTERCEPT:
             raise InputError(
-                f"`{option}` cannot name the intercept, which is never penalised or limited. Pass "
-                "fit_intercept=False and a column of ones."
+                f"{spelt(option)} cannot name the intercept, which is never penalised or limited. "
+                f"Pass {spelt('fit_intercept', False)} and a column of ones."
             )
         else:
             raise InputError(
-                f"`{option}` names {name!r}, which is not one term or parameter."
+                f"{spelt(option)} names {name!r}, which is not one term or parameter."
                 f"{nearest(name, [*by_label, *places])} The terms are {listing(by_label)}. A "
                 "reference level has no parameter."
             )
@@ -90,7 +91,7 @@ def _rising(name: str, term: Term | None, terms: Terms) -> list[int]:
             "Its levels have no order. Make it an ordered categorical, or use factor(x, levels=)"
         )
     elif isinstance(term, Numbers):
-        remedy = "For the sign of one slope, give it a bound of 0 in `bounds`"
+        remedy = f"For the sign of one slope, give it a bound of 0 in {spelt('bounds')}"
     raise InputError(f"{name!r} cannot be monotone. {remedy}.")
 
 
@@ -105,7 +106,7 @@ class Constraints:
     def __post_init__(self) -> None:
         if not isinstance(self.monotone, Mapping | None):
             raise InputError(
-                "`monotone` must map terms to directions, as in {'band': 'increasing'}."
+                f"{spelt('monotone')} must map terms to directions, as in {{'band': 'increasing'}}."
             )
         for name, value in vars(self).items():
             if isinstance(value, Mapping) and not value:
@@ -114,7 +115,7 @@ class Constraints:
     @property
     def limit(self) -> str | None:
         """The name of an option that limits the parameters, if any does."""
-        return "`monotone`" if self.monotone else None if self.bounds is None else "`bounds`"
+        return "monotone" if self.monotone else None if self.bounds is None else "bounds"
 
     @property
     def unpenalised(self) -> list[str]:
@@ -147,8 +148,8 @@ class Constraints:
         if not isinstance(given, Mapping):
             if np.shape(given) != factors.shape:
                 raise InputError(
-                    "`penalty_factor` must map terms to numbers, as in {'age': 0}, or have one "
-                    f"number for each of the {n_columns:,} coefficients."
+                    f"{spelt('penalty_factor')} must map terms to numbers, as in {{'age': 0}}, or "
+                    f"have one number for each of the {n_columns:,} coefficients."
                 )
             given = dict(zip(terms.names, given, strict=True))
         for name, _, columns, factor in _named(terms, "penalty_factor", given):

@@ -14,6 +14,7 @@ from fastmle.errors import InputError, listing
 from fastmle.families.base import Family
 from fastmle.families.binary import Binary
 from fastmle.families.ordinal import Ordinal
+from fastmle.support.remedies import spelt
 
 
 def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
@@ -67,9 +68,11 @@ def require_fit_for(
     formula: Formula, family: Family, columns: Any, weights: Any, fit_intercept: Any
 ) -> None:
     if columns is not None:
-        raise InputError("A formula names its own columns. Leave out `columns`.")
+        raise InputError(f"A formula names its own columns. Leave out {spelt('columns')}.")
     if formula.intercept and not fit_intercept:
-        raise InputError("The formula has + 1, but fit_intercept=False. Leave out one of them.")
+        raise InputError(
+            f"The formula has + 1, but {spelt('fit_intercept', False)}. Leave out one of them."
+        )
     if any(node.is_call("offset") for node in formula.right.walk()):
         family.refuse("offset")
     if reference_class(formula) is not None and (
@@ -86,6 +89,6 @@ def require_fit_for(
         )
     if formula.trials and weights is not None:
         raise InputError(
-            "cbind() cannot go with `weights`, as its trials are the weights. Multiply both counts "
-            "by them in the formula."
+            f"cbind() cannot go with {spelt('weights')}, as its trials are the weights. Multiply "
+            "both counts by them in the formula."
         )

@@ -11,6 +11,7 @@ from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.roles import Key
 from fastmle.errors import FormulaError, InputError
+from fastmle.support.remedies import spelt
 
 _MOST_WAYS, _MOST_FACTORS = 4, 20
 # Fractions are taken for amounts if this share of their levels occur only once.
@@ -21,7 +22,9 @@ _ALONE_ROWS, _SPARSE = 0.75, 5
 
 def _factors(text: Any) -> list[tuple[Key, ...]]:
     if not isinstance(text, str):
-        raise InputError("`absorb` takes names of columns, as in ['firm', 'origin:year'].")
+        raise InputError(
+            f"{spelt('absorb')} takes names of columns, as in ['firm', 'origin:year']."
+        )
     try:
         terms = absorbed_terms(parse_expression(text))
     except FormulaError:  # It is a name with spaces or signs in it.
@@ -101,5 +104,7 @@ def read_clusters(X: Any, cluster: Any, absorbed: Sequence[Any]) -> list[Key]:
     if not are_names or (isinstance(n_rows, int) and n_rows == len(cluster)):
         return []  # They are the rows' own labels.
     if len(cluster) > _MOST_WAYS:
-        raise InputError(f"`cluster` takes at most {_MOST_WAYS} columns. Leave out nested ones.")
+        raise InputError(
+            f"{spelt('cluster')} takes at most {_MOST_WAYS} columns. Leave out nested ones."
+        )
     return [Key(quoted(name)) for name in cluster]

@@ -14,14 +14,11 @@ from fastmle.fitting.solve import Solution, solve
 from fastmle.fitting.start import Null
 from fastmle.objective.face import Face
 from fastmle.solvers.protocol import Start, Stop
+from fastmle.support.remedies import stock
 
 # A start may hide separation if one standard error moves a row's linear predictor further than
 # this.
 _LOOSE = 5.0
-_NOT_UNIQUE = (
-    "Limited columns are aliased with others, so their parameters are one solution of many and "
-    "have no standard errors. Drop such columns, or pass a penalty, such as l2=1e-4."
-)
 
 
 def finish_on_face(
@@ -50,8 +47,13 @@ def finish_on_face(
     if not limits.admit(found) and not objective.evaluate(
         params, trial=True
     ).value <= outcome.value * (1 + 1e-9):
-        warn(InferenceWarning(_NOT_UNIQUE))
-        return replace(first_plan, cov=None, why_no_cov=_NOT_UNIQUE), first
+        why = (
+            "Limited columns are aliased with others, so their parameters are one solution of "
+            "many and have no standard errors. Drop such columns, or pass a penalty, such as "
+            f"{stock('some_penalty')}."
+        )
+        warn(InferenceWarning(why))
+        return replace(first_plan, cov=None, why_no_cov=why), first
     first_plan.trace.rows += [
         row._replace(iteration=len(first_plan.trace.rows) + k + 1)
         for k, row in enumerate(chosen.trace.rows)

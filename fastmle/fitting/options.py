@@ -16,6 +16,7 @@ from fastmle.inference.covariance import KINDS
 from fastmle.model.record import Sample
 from fastmle.objective.objective import MOST_CLASSES_FOR_HESSIAN
 from fastmle.support.checks import require_choice, require_count, require_number
+from fastmle.support.remedies import spelt
 
 SOLVERS = ("auto", "newton", "newton-cg", "sgd")
 # Beyond this, factorising a Hessian takes longer than solving without one.
@@ -52,7 +53,9 @@ class Options:
             require_number(name, getattr(self, name), lambda x: 0 <= x < math.inf, "0 or more")
             object.__setattr__(self, name, float(getattr(self, name)))  # A float32 would spread.
         if self.l1 and self.solver == "sgd":
-            raise InputError('SGD cannot find the exact zeros of `l1`. Use solver="auto".')
+            raise InputError(
+                f"SGD cannot find the exact zeros of {spelt('l1')}. Use {spelt('solver', 'auto')}."
+            )
         if self.tol is not None:
             require_number("tol", self.tol, lambda tol: 0 < tol < math.inf, "above 0")
             object.__setattr__(self, "tol", float(self.tol))
@@ -60,20 +63,21 @@ class Options:
         require_count("n_threads", self.n_threads)
         for name in "fit_intercept", "standardize", "firth":
             if not isinstance(getattr(self, name), bool | np.bool_):
-                raise InputError(f"{name}={getattr(self, name)!r} must be True or False.")
+                raise InputError(f"{spelt(name, getattr(self, name))} must be True or False.")
         if self.callback is not None and not callable(self.callback):
             raise InputError("callback must be a function of one argument, a row of the history.")
         if not self.fit_intercept:
-            self.family.refuse("fit_intercept=False")
+            self.family.refuse("fit_intercept", False)
         if self.constraints.penalty_factor is not None and not self.penalised:
             raise InputError(
-                "`penalty_factor` multiplies a penalty, and there is none. Pass l1 or l2."
+                f"{spelt('penalty_factor')} multiplies a penalty, and there is none. Pass l1 or l2."
             )
         if limit := self.constraints.limit:
             self.family.refuse(limit)
             if self.solver == "sgd":
                 raise InputError(
-                    f'SGD cannot stop exactly at the limits of {limit}. Use solver="auto".'
+                    f"SGD cannot stop exactly at the limits of {spelt(limit)}. Use "
+                    f"{spelt('solver', 'auto')}."
                 )
         if self.names_a_cov or self.clustered:
             require_stated(self.weight_type, "A standard error")
@@ -85,11 +89,15 @@ class Options:
     def _require_fit_for_absorbing(self) -> None:
         clashes = [
             (not self.family.has_one_mean, self.family.title, "Use a family with one mean"),
-            (self.l1, "`l1`", "Use `l2`"),
-            (self.constraints.limit, self.constraints.limit, "Leave it out"),
-            (self.firth, "firth=True", "Leave it out"),
-            (self.cov == "hc3", 'cov="hc3"', 'Use cov="hc1"'),
-            (self.solver not in ("auto", "newton"), f'solver="{self.solver}"', 'Use solver="auto"'),
+            (self.l1, spelt("l1"), f"Use {spelt('l2')}"),
+            (self.constraints.limit, spelt(self.constraints.limit or ""), "Leave it out"),
+            (self.firth, spelt("firth", True), "Leave it out"),
+            (self.cov == "hc3", spelt("cov", "hc3"), f"Use {spelt('cov', 'hc1')}"),
+            (
+                self.solver not in ("auto", "newton"),
+                f"{spelt('solver', self.solver)}",
+                f"Use {spelt('solver', 'auto')}",
+            ),
         ]
         for is_met, what, remedy in clashes:
             if is_met:
@@ -103,20 +111,35 @@ class Options:
         require_stated(self.weight_type, "Firth's correction")
         is_robust = self.clustered or self.cov not in ("auto", "classical", None)
         clashes = [
-            (self.penalised, "a penalty, as it is one itself", "Leave out `l1` and `l2`"),
+            (
+                self.penalised,
+                "a penalty, as it is one itself",
+                f"Leave out {spelt('l1')} and {spelt('l2')}",
+            ),
             (
                 self.solver not in ("auto", "newton"),
                 "a solver with no Hessian",
-                'Use solver="auto"',
+                f"Use {spelt('solver', 'auto')}",
             ),
-            (is_robust, "robust errors, as its rows share scores", "Leave out `cov` and `cluster`"),
-            (self.weight_type == "sampling", "sampling weights", 'Use weight_type="frequency"'),
-            (self.constraints.limit, self.constraints.limit, "Leave it out"),
-            (self.family.dispersion.is_quasi, "a quasi model", "Leave out `dispersion`"),
+            (
+                is_robust,
+                "robust errors, as its rows share scores",
+                f"Leave out {spelt('cov')} and {spelt('cluster')}",
+            ),
+            (
+                self.weight_type == "sampling",
+                "sampling weights",
+                f"Use {spelt('weight_type', 'frequency')}",
+            ),
+            (self.constraints.limit, spelt(self.constraints.limit or ""), "Leave it out"),
+            (self.family.dispersion.is_quasi, "a quasi model", f"Leave out {spelt('dispersion')}"),
         ]
         for is_met, what, remedy in clashes:
             if is_met:
-                raise InputError(f"firth=True cannot go with {what}. {remedy}, or drop `firth`.")
+                raise InputError(
+                    f"{spelt('firth', True)} cannot go with {what}. {remedy}, or drop "
+                    f"{spelt('firth')}."
+                )
 
     @property
     def penalised(self) -> bool:
@@ -140,20 +163,25 @@ class Options:
             )
         if self.constraints.monotone and n_parameters > MOST_FOR_HESSIAN // 2:
             raise InputError(
-                f"With `monotone` the limit is {MOST_FOR_HESSIAN // 2:,} parameters, and this "
-                f"model "
-                f"has {n_parameters:,}. Use fewer columns or levels."
+                f"With {spelt('monotone')} the limit is {MOST_FOR_HESSIAN // 2:,} parameters, and "
+                f"this model has {n_parameters:,}. Use fewer columns or levels."
             )
         needs_hessian = self.firth or self.names_a_cov or (self.solver == "newton" and not self.l1)
         if needs_hessian and n_predictors > MOST_CLASSES_FOR_HESSIAN:
             raise InputError(
                 f"A Hessian needs at most {MOST_CLASSES_FOR_HESSIAN} classes, and y has "
-                f'{n_predictors:,}. Use solver="newton-cg" and cov=None, or merge rare classes.'
+                f"{n_predictors:,}. Use {spelt('solver', 'newton-cg')} and {spelt('cov', None)}, "
+                "or merge rare classes."
             )
         if needs_hessian and n_parameters > MOST_FOR_HESSIAN:
-            without = " without `cluster`" * self.clustered + " without `firth`" * self.firth
+            without = (
+                f" without {spelt('cluster')}" * self.clustered
+                + f" without {spelt('firth')}" * self.firth
+            )
             raise InputError(
-                f"A Hessian of {n_parameters:,} parameters would take {8e-9 * n_parameters**2:.1f} "
-                f'GB, and the limit is {MOST_FOR_HESSIAN:,} parameters. Use solver="newton-cg" '
-                f"and cov=None{without}, or fewer columns, or `absorb` a large factor."
+                f"A Hessian of {n_parameters:,} parameters would take "
+                f"{8e-9 * n_parameters**2:.1f} GB, and the limit is {MOST_FOR_HESSIAN:,} "
+                f"parameters. Use {spelt('solver', 'newton-cg')} and "
+                f"{spelt('cov', None)}{without}, or fewer columns, or {spelt('absorb')} a large "
+                "factor."
             )

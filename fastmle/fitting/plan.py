@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from fastmle.data.sources.weights import CHOOSE_A_TYPE, UNSTATED
+from fastmle.data.sources.weights import UNSTATED
 from fastmle.errors import InputError
 from fastmle.fitting.options import MOST_FOR_HESSIAN, WIDE, Options
 from fastmle.fitting.prepare import count_parameters
@@ -29,6 +29,7 @@ from fastmle.solvers.newton_cg import NewtonCg
 from fastmle.solvers.protocol import Solver
 from fastmle.solvers.sgd import Sgd
 from fastmle.support.checks import Seed
+from fastmle.support.remedies import spelt, stock
 
 # Up to this many rows Newton runs to rounding level, which costs next to nothing.
 SMALL = 100_000
@@ -166,7 +167,7 @@ def _why_no_variance(problem: FitProblem) -> str:
 def no_robust_firth(why_robust: str) -> str:
     return (
         f"Classical errors cannot hold, as {why_robust}, and Firth's fit has no robust ones. Fit "
-        'again without `firth`, or with cov="classical".'
+        f"again without {spelt('firth')}, or with {spelt('cov', 'classical')}."
     )
 
 
@@ -178,39 +179,54 @@ def _covariance(
     usual = "hc1" if robust else "classical"
     is_skipped = solver != "newton" or n_parameters > WIDE
     asking = usual if is_skipped else "auto"
-    kind, reason = options.cov, f'The fit had cov=None. Fit again with cov="{asking}".'
+    kind, reason = (
+        options.cov,
+        f"The fit had {spelt('cov', None)}. Fit again with {spelt('cov', asking)}.",
+    )
     if kind == "auto":
         kind = usual
         if is_skipped:
-            when = f"past {WIDE:,} parameters" if n_parameters > WIDE else f'with solver="{solver}"'
-            kind, reason = None, f'cov="auto" skips them {when}. Fit again with cov="{usual}".'
+            when = (
+                f"past {WIDE:,} parameters"
+                if n_parameters > WIDE
+                else f"with {spelt('solver', solver)}"
+            )
+            kind, reason = (
+                None,
+                f"{spelt('cov', 'auto')} skips them {when}. Fit again with {spelt('cov', usual)}.",
+            )
     if options.weight_type == UNSTATED:
-        kind, reason = None, f"Errors depend on what the weights mean. {CHOOSE_A_TYPE}"
+        kind, reason = None, f"Errors depend on what the weights mean. {stock('choose_a_type')}"
     if options.penalised:
         kind, reason = (
             None,
             (
                 "A penalty biases the estimates towards 0, so standard errors and p-values would "
-                "mislead. Fit again with l1=0 and l2=0."
+                f"mislead. Fit again with {stock('no_penalty')}."
             ),
         )
         if options.names_a_cov:
-            raise InputError(f"cov={options.cov!r} cannot go with a penalty. {reason}")
+            raise InputError(f"{spelt('cov', options.cov)} cannot go with a penalty. {reason}")
     if n_parameters > MOST_FOR_HESSIAN:
         reason = (
             f"They need at most {MOST_FOR_HESSIAN:,} parameters, and this model has "
-            f"{n_parameters:,}. Use fewer columns or levels, or `absorb` a large factor."
+            f"{n_parameters:,}. Use fewer columns or levels, or {spelt('absorb')} a large factor."
         )
     if n_classes > MOST_CLASSES_FOR_HESSIAN:
         reason = f"They need at most {MOST_CLASSES_FOR_HESSIAN} classes. Merge rare ones."
 
     if options.clustered and kind is None:
         raise InputError(
-            f"`cluster` changes only the standard errors, and there are none. {reason} Or leave "
-            "out `cluster`."
+            f"{spelt('cluster')} changes only the standard errors, and there are none. {reason} "
+            f"Or leave out {spelt('cluster')}."
         )
     if options.clustered and kind not in ("hc0", "hc1"):
-        raise InputError(f'cov={kind!r} cannot go with `cluster`. Use "hc0" or "hc1".')
+        raise InputError(
+            f'{spelt("cov", kind)} cannot go with {spelt("cluster")}. Use "hc0" or "hc1".'
+        )
     if robust and kind == "classical":
-        raise InputError('Sampling weights need robust errors. Use cov="hc0" or cov="hc1".')
+        raise InputError(
+            f"Sampling weights need robust errors. Use {spelt('cov', 'hc0')} or "
+            f"{spelt('cov', 'hc1')}."
+        )
     return kind, "" if kind else reason

@@ -24,7 +24,7 @@ from fastmle.data.terms.roles import Beside, Key, Role
 from fastmle.data.terms.selection import DataOptions, as_list
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
-from fastmle.errors import InputError, numbered_among
+from fastmle.errors import InputError, RowError, numbered_among
 from fastmle.families.base import Family, Response
 from fastmle.fitting.formulas import reference_class, with_first_class
 from fastmle.fitting.groups import require_factor
@@ -32,6 +32,7 @@ from fastmle.fitting.options import Options
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.threads import thread_limit
 from fastmle.support.checks import Seed, require_distinct
+from fastmle.support.remedies import spelt
 
 if TYPE_CHECKING:
     from fastmle.profiles.panel import Panel
@@ -82,9 +83,13 @@ def _describe(data: Opened, summary: RowSummary, positive: Any, family: Family) 
 
 def _require_parameters(terms: Terms, options: Options) -> None:
     if not terms.names and not options.fit_intercept:
-        raise InputError("X has no columns and fit_intercept=False, so there is nothing to fit.")
+        raise InputError(
+            f"X has no columns and {spelt('fit_intercept', False)}, so there is nothing to fit."
+        )
     if terms.named:
-        remedy = f"Rename it or, for {INTERCEPT!r}, drop it or pass fit_intercept=False."
+        remedy = (
+            f"Rename it or, for {INTERCEPT!r}, drop it or pass {spelt('fit_intercept', False)}."
+        )
         require_distinct(terms.parameter_names(options.fit_intercept), remedy)
 
 
@@ -94,10 +99,10 @@ def _placing_rows(data: Opened, meaning: DataOptions) -> Iterator[None]:
     try:
         with numbered_among(data.row_numbers):
             yield
-    except InputError as error:
+    except RowError as error:
         gone = [f"the {data.n_dropped:,} dropped"] * bool(data.n_dropped)
-        gone += ["those that `where` leaves out"] * (Role.WHERE in meaning.vectors)
-        if not gone or data.row_numbers is not None or "at row" not in str(error):
+        gone += [f"those that {spelt('where')} leaves out"] * (Role.WHERE in meaning.vectors)
+        if not gone or data.row_numbers is not None:
             raise
         raise InputError(f"{error} (Rows are counted without {' and '.join(gone)}.)") from None
 
@@ -159,7 +164,9 @@ def prepare(
             )
             clusters = clusters and clusters.among(panel.source.vectors)
         if options.clustered and clusters and clusters.n_present < 2:
-            raise InputError("`cluster` has only one cluster. Clustered errors need many.")
+            raise InputError(
+                f"{spelt('cluster')} has only one cluster. Clustered errors need many."
+            )
         yield Prepared(
             source,
             data.terms,

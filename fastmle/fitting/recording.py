@@ -8,7 +8,6 @@ import numpy as np
 
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.spans import Span, is_zero_or_one
-from fastmle.errors import respelt
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
@@ -80,7 +79,7 @@ def new_model(
         constraints=options.constraints.plain,
         solver=plan.name,
         warnings=tuple(map(str, concerns)),
-        notes=tuple(map(respelt, notes)),
+        notes=tuple(notes),
         spans=_spans(data),
         flags=_flags(data),
         outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
@@ -92,7 +91,7 @@ def new_model(
                 strict=False,
             )
         ),
-        why_no_cov=respelt(plan.why_no_cov),
+        why_no_cov=plan.why_no_cov,
     )
     if errors := figures.get("uncertainty"):
         figures["uncertainty"] = off_the_data(errors, _widths(data, len(errors.shift)))

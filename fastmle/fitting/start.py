@@ -19,6 +19,7 @@ from fastmle.solvers.newton import Newton
 from fastmle.solvers.protocol import Start
 from fastmle.solvers.warm_start import is_better, warm_start
 from fastmle.support.checks import Seed
+from fastmle.support.remedies import spelt
 
 
 class Null(NamedTuple):
@@ -79,8 +80,8 @@ def _within_limits(problem: FitProblem, null: Null) -> np.ndarray:
     if not math.isfinite(problem.objective.evaluate(params, trial=True).value):
         problem.objective.source.require_finite()
         raise InputError(
-            "Within `bounds` the likelihood is 0, as the means overflow. Widen the bounds that "
-            "exclude 0."
+            f"Within {spelt('bounds')} the likelihood is 0, as the means overflow. Widen the "
+            "bounds that exclude 0."
         )
     return params
 

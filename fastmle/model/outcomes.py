@@ -10,11 +10,11 @@ import numpy as np
 from fastmle.data.formula.evaluation import Scope, columns_of
 from fastmle.data.formula.syntax import Node
 from fastmle.data.formula.values import is_truth, truth_numbers
-from fastmle.data.readers.arrays import require_finite, unusable
+from fastmle.data.readers.arrays import require_finite, why_unusable
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import NewRows
 from fastmle.data.terms.screening import missing_rows
-from fastmle.errors import InputError, numbered_among
+from fastmle.errors import InputError, RowError, numbered_among
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, counted_rows
 
@@ -77,7 +77,7 @@ def outcomes(data: NewData) -> Iterator[Outcomes]:
         given, unknown = rows.y, missing_rows(rows.y)
         with numbered_among(rows.numbers):
             if unknown.any() and data.missing != "nan":
-                raise unusable(f"y at row {unknown.argmax()}", None)
+                raise RowError("y at row ", unknown.argmax(), why_unusable(None))
             eta[unknown] = np.nan
             _refuse_raw(data, rows, eta)
             if unknown.any():

@@ -15,6 +15,7 @@ from fastmle.model.outcomes import outcomes
 from fastmle.model.reading import with_precisions
 from fastmle.model.rows import NewData, joined, reduce_rows, unknown_rows
 from fastmle.support.checks import generator, require_choice, require_number
+from fastmle.support.remedies import spelt
 
 
 def _classifier(model: Fitted, what: str) -> Classifier:
@@ -28,8 +29,8 @@ def _classifier(model: Fitted, what: str) -> Classifier:
 def _distribution(model: Fitted, what: str) -> Family:
     if model.family.dispersion.is_quasi:
         raise InputError(
-            f'{what} needs a distribution, and dispersion="pearson" models only a mean and a '
-            "variance. Fit again without it."
+            f"{what} needs a distribution, and {spelt('dispersion', 'pearson')} models only a "
+            "mean and a variance. Fit again without it."
         )
     return model.family
 
@@ -50,9 +51,11 @@ def decide(model: Fitted, eta: np.ndarray, threshold: float | None) -> np.ndarra
     family = model.family
     if threshold is None:
         return family.decide(eta) if isinstance(family, Classifier) else family.mean(eta)
-    by_class = _classifier(model, "`threshold`").probabilities(eta)
+    by_class = _classifier(model, spelt("threshold")).probabilities(eta)
     if by_class.shape[1] > 2:
-        raise InputError("`threshold` needs two classes. Apply your costs to predict_proba(X).")
+        raise InputError(
+            f"{spelt('threshold')} needs two classes. Apply your costs to predict_proba(X)."
+        )
     require_number("threshold", threshold, lambda p: 0 <= p <= 1, "a probability")
     return by_class[:, 1] > threshold
 

@@ -26,6 +26,7 @@ from fastmle.passes.design import Design
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_choice
+from fastmle.support.remedies import spelt
 
 
 def predictors(model: Fitted, block: Block) -> np.ndarray:
@@ -53,7 +54,8 @@ class Proviso(NamedTuple):
             counts = "" if fitted is None else f" X has {n_rows:,}, and the fit had {fitted:,}."
             raise InputError(
                 f"The rows that the fit would keep cannot be told, as {self.unknown}.{counts} "
-                "Pass `where` to choose the rows, or where=True for all of them."
+                f"Pass {spelt('where')} to choose the rows, or {spelt('where', True)} for all of "
+                "them."
             )
 
 

@@ -14,6 +14,7 @@ from fastmle.data.formula.formula import parse_condition
 from fastmle.data.formula.syntax import Node, column_node, parse_expression
 from fastmle.errors import InputError, listing
 from fastmle.model.fitted import Fitted
+from fastmle.support.remedies import spelt
 
 HasColumn = Callable[[str], bool]
 
@@ -62,15 +63,18 @@ def offsets_for(model: Fitted, has: HasColumn, offset: Any, exposure: Any) -> Of
             written.remove(logs[0])
         elif offset is None and len(written) + needs_offset > 1:
             raise InputError(
-                "The model was fitted with several offsets, and `exposure` could take the place of "
-                "any. Pass their new sum as `offset`, or offset=0 beside `exposure`."
+                f"The model was fitted with several offsets, and {spelt('exposure')} could take "
+                f"the place of any. Pass their new sum as {spelt('offset')}, or "
+                f"{spelt('offset', 0)} beside {spelt('exposure')}."
             )
         elif offset is None:
             written, needs_offset = [], False
     if needs_offset:
-        offset = _own_vector("an offset", terms.offset, has, "Pass offset=..., or offset=0.")
+        offset = _own_vector(
+            "an offset", terms.offset, has, f"Pass {spelt('offset', ...)}, or {spelt('offset', 0)}."
+        )
     if needs_exposure:
-        remedy = "Pass exposure=..., or exposure=1 for a rate."
+        remedy = f"Pass {spelt('exposure', ...)}, or {spelt('exposure', 1)} for a rate."
         exposure = _own_vector("an exposure", terms.exposure, has, remedy)
     recipe = terms.recipe
     if len(written) < len(recipe.offsets):
@@ -81,7 +85,7 @@ def offsets_for(model: Fitted, has: HasColumn, offset: Any, exposure: Any) -> Of
 def own_weights(model: Fitted, has: HasColumn) -> Any:
     """The fit's column of weights or its trials, or None if it had neither."""
     formula, weights = model.terms.recipe.parsed, model.record.sample.weights
-    remedy = "Pass weights=..., or weights=1 to count each row once."
+    remedy = f"Pass {spelt('weights', ...)}, or {spelt('weights', 1)} to count each row once."
     if formula and formula.trials:
         for name in columns_of(formula.trials):
             _own_vector("trials", name, has, remedy)
@@ -99,8 +103,8 @@ def has_precisions(model: Fitted) -> bool:
 def broken_aliasing(model: Fitted) -> str:
     return (
         f"in the fit, other columns determined {listing(model.aliased)}, but in this row they do "
-        'not, so the data cannot tell what to predict. Pass unseen="nan", or fit again without '
-        "the aliased columns or with rows like this one."
+        f"not, so the data cannot tell what to predict. Pass {spelt('unseen', 'nan')}, or fit "
+        "again without the aliased columns or with rows like this one."
     )
 
 
@@ -138,13 +142,13 @@ def _own_where(model: Fitted, has: HasColumn) -> tuple[str | None, str | None]:
     """The fit's `where`, or else why it cannot be applied."""
     sample = model.record.sample
     if "where" in sample.unnamed:
-        return None, "its `where` was given as values"
+        return None, f"its {spelt('where')} was given as values"
     if sample.where is None or has(sample.where):
         return sample.where, None
     is_column = model.terms.where is not None
     names = [sample.where] if is_column else columns_of(parse_condition(sample.where))
     if absent := [name for name in names if not has(name)]:
-        return None, f"X lacks {listing(absent)}, which its `where` used"
+        return None, f"X lacks {listing(absent)}, which its {spelt('where')} used"
     return sample.where, None
 
 
@@ -161,7 +165,7 @@ def fitted_rows_for(model: Fitted, has: HasColumn, where: Any, passed: set[str])
         return FittedRows(where, required, None)
     where, unknown = _own_where(model, has)
     if model.n_dropped and (unnamed := sorted({*sample.unnamed} - passed - {"where"})):
-        unknown = f"it dropped incomplete rows, and its `{unnamed[0]}` was given as values"
+        unknown = f"it dropped incomplete rows, and its {spelt(unnamed[0])} was given as values"
     if model.n_dropped and absent:
         unknown = f"it dropped incomplete rows, and X lacks {listing([*dict.fromkeys(absent)])}"
     return FittedRows(where, required, unknown)

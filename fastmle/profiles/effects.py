@@ -11,6 +11,7 @@ from fastmle.data.readers.table import Coded, Place, require_usable
 from fastmle.data.terms.keys import MISSING, KeyFinder, labels_of, number
 from fastmle.data.terms.roles import Key
 from fastmle.errors import InputError, listing
+from fastmle.support.remedies import spelt
 
 
 class Link(NamedTuple):
@@ -118,8 +119,7 @@ class Effects:
         return InputError(
             f"{place(row)}, absorbed factor {factor.name!r}: the level "
             f"{listing(labels if len(labels) == 1 else [labels])} was not met in "
-            f"training{removed}. "
-            'Pass unseen="nan".'
+            f"training{removed}. Pass {spelt('unseen', 'nan')}."
         )
 
     @cached_property
@@ -130,7 +130,8 @@ class Effects:
             why = (
                 f"no chain of fitted rows connects its levels of {self.factors[partner].name!r} "
                 f"and {self.factors[own].name!r}, so the data cannot tell the sum of their "
-                'effects. Pass unseen="nan", or fit again with rows that connect them.'
+                f"effects. Pass {spelt('unseen', 'nan')}, or fit again with rows that connect "
+                "them."
             )
             found.append(Tie(None, {own: ours, partner: -theirs}, why))
         if self.aliasing:
@@ -138,7 +139,8 @@ class Effects:
             why = (
                 f"in the fit, the absorbed effects and other columns determined {listing(names)}, "
                 "but in this row they do not, so the data cannot tell what to predict. Pass "
-                'unseen="nan", or fit again without the aliased columns or with rows like this one.'
+                f"{spelt('unseen', 'nan')}, or fit again without the aliased columns or with rows "
+                "like this one."
             )
             found.append(Tie(columns, dict(enumerate(values)), why))
         return found

@@ -9,13 +9,14 @@ from sklearn import linear_model
 
 from fastmle.api.model import Model, changed, fitted_of
 from fastmle.data.readers.sparse import is_sparse
-from fastmle.data.sources.weights import CHOOSE_A_TYPE, UNSTATED
+from fastmle.data.sources.weights import UNSTATED
 from fastmle.errors import InputError
 from fastmle.estimators.base import models_of
 from fastmle.fitting.options import WIDE
 from fastmle.sklearn.handover import NeedsTheirSolver, instead_of
 from fastmle.sklearn.least_norm import Scatter, share_out
 from fastmle.sklearn.shared import checked, regress
+from fastmle.support.remedies import stock
 
 # A Gram matrix holds squares, so a singular value under this share of the largest is lost in it.
 _GRAM_RESOLUTION = 1e-7
@@ -23,7 +24,7 @@ _GRAM_RESOLUTION = 1e-7
 
 def _without_weight_type(model: Model) -> Model:
     """As if fitted with weights of no stated type, which is all that the caller gave."""
-    why = f"Errors depend on what the weights mean. {CHOOSE_A_TYPE}"
+    why = f"Errors depend on what the weights mean. {stock('choose_a_type')}"
     record = replace(fitted_of(model).record, weight_type=UNSTATED, why_no_cov=why)
     return changed(model, record=record, uncertainty=None)
 

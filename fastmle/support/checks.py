@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from fastmle.errors import InputError, listing
+from fastmle.support.remedies import spelt
 
 Seed = int | np.random.Generator
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not (value is None or isinstance(value, str)) or value not in choices:
-        raise InputError(f"{name}={value!r} is not known. Use one of {listing(choices)}.")
+        raise InputError(f"{spelt(name, value)} is not known. Use one of {listing(choices)}.")
 
 
 def require_number(name: str, value: Any, valid: Callable[[Any], bool], wanted: str) -> None:
     if not isinstance(value, Real) or not valid(value):
-        raise InputError(f"{name}={value!r} cannot be used. It must be {wanted}.")
+        raise InputError(f"{spelt(name, value)} cannot be used. It must be {wanted}.")
 
 
 def require_count(name: str, value: Any) -> None:

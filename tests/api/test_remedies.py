@@ -93,11 +93,11 @@ def test_bagging_with_a_rare_class(rng):
 @pytest.mark.parametrize(
     ("change", "flags", "remedy"),
     [
-        ({"x": lambda d: d["y"]}, "", r"--l2 1e-4"),
+        ({"x": lambda d: d["y"]}, "", r"--l2 0.0001"),
         ({"w": 0.5}, "--weights w --cov hc1", "--weight-type sampling"),
         ({"g": ["NA", "EU"] * 50}, "", r"--missing-values ''"),
         ({"x": [None, *range(99)]}, "", "--drop-missing"),
-        ({"y": [0, 1, 2, 3] * 25}, "", r"--family 'multinomial'"),
+        ({"y": [0, 1, 2, 3] * 25}, "", r"--family multinomial"),
         ({"z": ["?", *range(99)]}, "--drop-missing", "--missing-values|?"),
         ({"zip": ["02116", "10001"] * 50}, "", "--text|zip"),
         ({"day": "2024-01-31"}, "", "--exclude|day"),
@@ -125,7 +125,7 @@ def test_the_command_leaves_the_callers_names_alone(tmp_path, capsys):
 
 def test_an_estimator_is_told_only_what_it_can_do(rng):
     X = pd.DataFrame(rng.normal(size=(60, 2)), columns=["x", "z"])
-    with pytest.raises(InputError, match=r"Drop it from X\. .* pass X as a matrix"):
+    with pytest.raises(InputError, match=r"leave it out of X\. .* pass X as a matrix"):
         LinearRegression().fit(X, 2 * X["x"])
     assert_allclose(LinearRegression().fit(X.to_numpy(), 2 * X["x"]).coef_, [2, 0], atol=1e-12)
 

@@ -101,7 +101,7 @@ def test_a_query_with_no_order(query, has_order, frame):
         assert_same_fit(linear(X, rows["y"].to_numpy(), columns="x"), model)
         np.testing.assert_array_equal(model.predict(X), model.predict(rows))
         return
-    with pytest.raises(InputError, match=r"new order each time.*Name a column of X as y"):
+    with pytest.raises(InputError, match=r"new order each time.*name a column of X"):
         linear(X, rows["y"].to_numpy(), columns="x")
     with pytest.raises(InputError, match="cannot be paired with a result for each row"):
         model.predict(X)

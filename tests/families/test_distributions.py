@@ -118,7 +118,7 @@ def test_an_exposure_is_an_offset_of_its_log(family, rng, tmp_path):
     X, y = reference.simulate(family, 300, 1, rng)
     frame = pd.DataFrame({"x": X[:, 0], "y": y, "years": rng.uniform(0.5, 2, 300)})
     if "exposure" not in FAMILIES[family].takes:
-        with pytest.raises(InputError, match="cannot take exposure"):
+        with pytest.raises(InputError, match="cannot take `exposure`"):
             fit(frame, "y", family=family, exposure="years")
         return
     logs = np.log(frame["years"])

@@ -158,9 +158,9 @@ def test_a_start_is_matched_by_class_and_name(rng):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"offset": np.zeros(300)}, "cannot take offset"),
+        ({"offset": np.zeros(300)}, "cannot take `offset`"),
         ({"cov": "hc3"}, "cannot take cov"),
-        ({"positive": 1}, "cannot take positive"),
+        ({"positive": 1}, "cannot take `positive`"),
         ({"weights": np.arange(300) % 3}, "class 0 has weight 0"),
         ({"y": np.arange(300) / 7}, "row 1 .* continuous"),
         ({"y": np.arange(300), "cov": "hc0"}, "at most 250 classes"),

@@ -197,7 +197,7 @@ def test_the_callback_gets_each_row_of_a_falling_history(solver, n_rows, family,
 
 def test_a_fit_that_did_not_converge_says_so(rng):
     X, y = simulate("logistic", 500, 4, rng)
-    with pytest.warns(fastmle.ConvergenceWarning, match="1 iteration.*Raise max_iter"):
+    with pytest.warns(fastmle.ConvergenceWarning, match="1 iteration.*Raise `max_iter`"):
         model = fit(X, y, family="logistic", max_iter=1)
     assert not model.converged
     assert model.n_iter == 1

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastmle
-from fastmle.model.state import state_of
 
 
 @pytest.fixture
@@ -59,7 +58,9 @@ def test_no_cell_is_kept(formula, options, staff, tmp_path):
     model = fastmle.fit(staff, formula, **options)
     model.save(tmp_path / "m.json")
     pickled = [argument for _, argument, _ in pickletools.genops(pickle.dumps(model))]
-    kept = leaves([json.loads((tmp_path / "m.json").read_text()), state_of(model), pickled])
+    kept = leaves(
+        [json.loads((tmp_path / "m.json").read_text()), model.__reduce__()[1][1], pickled]
+    )
     text = " ".join(its for its in kept if isinstance(its, str))
     assert not any(word in text for word in ("example.org", "Ayr", "Bath", "Cork", "03:04"))
     days = (staff["born"] - pd.Timestamp(0)) / pd.Timedelta("1D")

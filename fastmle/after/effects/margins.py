@@ -17,6 +17,7 @@ from fastmle.errors import InferenceWarning, InputError, listing, warn
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, reduce_rows
 from fastmle.support.checks import require_distinct
+from fastmle.support.remedies import spelt
 from fastmle.support.table import Table, table_of
 
 
@@ -74,8 +75,9 @@ def _numbers(
             is_held = is_held | is_separated(doubts)
             warn(
                 InferenceWarning(
-                    f"Some errors are NaN, as they rest on the separated "
-                    f"{listing(model.separated)}. Fit with firth=True, or merge those levels."
+                    "Some errors are NaN, as they rest on the separated "
+                    f"{listing(model.separated)}. Fit with {spelt('firth', True)}, or merge those "
+                    "levels."
                 )
             )
         stderr = np.where(is_held, np.nan, errors.stderr_of(means[:, 1:]) + 0 * estimates)

@@ -21,6 +21,7 @@ from fastmle.errors import InputError
 from fastmle.model.fitted import Fitted
 from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.profiles.effects import AbsorbedFactor, Effects
+from fastmle.support.remedies import spelt
 
 NULL = constant(math.nan)
 _DATE_PARTS = {"year": (1, 4), "month": (6, 2), "hour": (12, 2)}
@@ -267,7 +268,7 @@ class Lowering:
         found = [self.number(written)] if written else []
         for name, its, none in zip(("offset", "exposure"), given, (0, 1), strict=True):
             if not (its is None or np.isscalar(its)):
-                raise InputError(f"Pass `{name}` as a column's name or as one number.")
+                raise InputError(f"Pass {spelt(name)} as a column's name or as one number.")
             if its not in (None, none):
                 value = Expression("number", value=its) if isinstance(its, str) else constant(its)
                 found.append(call("log", value) if name == "exposure" else value)

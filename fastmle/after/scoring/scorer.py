@@ -18,6 +18,7 @@ from fastmle.data.terms.levels import match_level
 from fastmle.errors import InputError
 from fastmle.model.fitted import Fitted
 from fastmle.support.checks import require_choice
+from fastmle.support.remedies import spelt
 
 Row = Mapping[str, Any]
 Function = Callable[[Row], Any]
@@ -110,7 +111,8 @@ class Scorer:
                 )
                 if found is None:
                     raise _UnseenError(
-                        f'{name!r}: the level {value!r} was not met in training. Pass unseen="nan".'
+                        f"{name!r}: the level {value!r} was not met in training. Pass "
+                        f"{spelt('unseen', 'nan')}."
                     )
             return found if type(found) is float else found(row)
 

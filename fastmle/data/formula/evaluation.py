@@ -28,7 +28,7 @@ from fastmle.data.formula.values import (
     to_days,
     with_missing_level,
 )
-from fastmle.data.readers.arrays import unusable
+from fastmle.data.readers.arrays import why_unusable
 from fastmle.data.readers.table import Coded, Place, Read, plain_level
 from fastmle.errors import InputError, listing
 
@@ -312,7 +312,9 @@ class Scope:
             return self.explain(inner, row, droppable)
         if node.op == "column":
             value = None if absent(self.rows(node))[row] else self.rows(node)[row]
-            return unusable(f"{self.place(row)}, column {node.value!r}", value, droppable)
+            return InputError(
+                f"{self.place(row)}, column {node.value!r}{why_unusable(value, droppable)}"
+            )
         causes = " and ".join(
             f"{n.text[:80]!r} is {listing([self._shown(n, row)])}" for n in varying
         )

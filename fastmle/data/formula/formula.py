@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fastmle.data.formula.evaluation import arguments, checked, columns_of, learns, walk
 from fastmle.data.formula.syntax import Node, column_node, parse_expression, parse_sides
+from fastmle.support.remedies import spelt
 
 MOST_TERMS = 20_000
 # Products of terms that may be tried, which bounds the time before a refusal.
@@ -129,7 +130,7 @@ def _require_rowwise(root: Node, what: str) -> Node:
 
 
 def parse_condition(text: str) -> Node:
-    return _require_rowwise(parse_expression(text), "`where`")
+    return _require_rowwise(parse_expression(text), spelt("where"))
 
 
 def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:

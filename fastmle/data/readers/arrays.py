@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, RowError, listing
 from fastmle.kernels.columns import readable
 from fastmle.passes.design import Csr, Design
+from fastmle.support.remedies import stock
 
 # NumPy works through this many values at a time, so that temporaries stay in cache.
 CHUNK = 2**16
@@ -17,14 +18,15 @@ def chunks(n_rows: int, size: int = CHUNK) -> Iterator[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
-def position(name: str, index: Sequence[int]) -> str:
-    return f"{name} at row {index[0]}" + (f", column {index[1]}" if len(index) > 1 else "")
+def _cell_error(name: str, index: Sequence[int], text: str) -> RowError:
+    column = f", column {index[1]}" if len(index) > 1 else ""
+    return RowError(f"{name} at row ", index[0], column + text)
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
     if np.ma.is_masked(values):
         index = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0]
-        raise InputError(f"{position(name, index)} is masked. Drop or fill the masked rows.")
+        raise _cell_error(name, index, " is masked. Drop or fill the masked rows.")
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -48,9 +50,11 @@ def as_numbers(array: np.ndarray, name: str) -> np.ndarray:
             try:
                 np.float64(value)
             except (TypeError, ValueError):
-                raise InputError(
-                    f"{position(name, index)} is {listing([value])}, which is not a number. "
-                    "Correct it, drop the row, or code the column as numbers."
+                raise _cell_error(
+                    name,
+                    index,
+                    f" is {listing([value])}, which is not a number. "
+                    "Correct it, drop the row, or code the column as numbers.",
                 ) from None
         raise InputError(f"{name} holds sequences. Pass one number in each place.") from None
 
@@ -90,12 +94,13 @@ def as_numeric_vector(values: Any, name: str, n_rows: int) -> np.ndarray | None:
     return as_numbers(as_vector(values, name, n_rows), name)
 
 
-def unusable(place: str, value: Any, droppable: bool = False) -> InputError:
+def why_unusable(value: Any, droppable: bool = False) -> str:
+    """What follows the place of a value that is infinite or missing."""
     if value is not None and np.isinf(value):
         cause = ", as the log of 0 is" if value < 0 else ""
-        return InputError(f"{place} is infinite{cause}. Drop that row or correct it.")
-    also = ', or pass missing="drop" (--drop-missing)' if droppable else ""
-    return InputError(f"{place} is NaN or missing. Drop that row or fill it in{also}.")
+        return f" is infinite{cause}. Drop that row or correct it."
+    also = stock("or_drop_from_fit" if droppable else "or_drop_new_rows")
+    return f" is NaN or missing. Drop that row or fill it in{also}."
 
 
 def are_whole(weights: np.ndarray) -> bool:
@@ -110,7 +115,7 @@ def require_finite(values: Any, name: str, allow_nan: bool = False) -> None:
     for rows in chunks(len(values)):
         part = values[rows]
         if (bad := np.isinf(part) if allow_nan else ~np.isfinite(part)).any():
-            raise unusable(position(name, [rows.start + bad.argmax()]), part[bad.argmax()])
+            raise _cell_error(name, [rows.start + bad.argmax()], why_unusable(part[bad.argmax()]))
 
 
 def require_valid_indices(design: Design) -> None:
@@ -129,8 +134,8 @@ def require_finite_design(
         if len(refused):
             k = refused[np.lexsort((columns[refused], rows[refused]))[0]]
             label = f" ({names[columns[k]]!r})" if names else ""
-            where = position("X", (first_row + rows[k], columns[k])) + label
-            raise unusable(where, values[k], droppable=not allow_nan)
+            why = why_unusable(values[k], droppable=not allow_nan)
+            raise _cell_error("X", (first_row + rows[k], columns[k]), label + why)
 
 
 def row_numbers(mask: np.ndarray) -> np.ndarray:

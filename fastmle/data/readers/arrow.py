@@ -19,6 +19,7 @@ from fastmle.data.readers.table import (
     from_levels,
 )
 from fastmle.errors import InputError
+from fastmle.support.remedies import stock
 
 
 class PandasNotes(NamedTuple):
@@ -65,8 +66,8 @@ class PandasNotes(NamedTuple):
 def dates_error(name: str) -> InputError:
     return InputError(
         f"Column {name!r} holds dates or times. Turn it into a number, such as days since a "
-        "start, or into categories, such as its month. A formula can do both. Or leave it out "
-        "with `exclude`."
+        "start, or into categories, such as its month. A formula can do both. Or "
+        f"{stock('leave_out')}."
     )
 
 
@@ -137,7 +138,7 @@ def from_arrow(array: Any, name: str, wanted: Read) -> Column:
         raise dates_error(name)
     if types.is_nested(kind):
         raise InputError(
-            f"Column {name!r} holds {kind}. Split it into columns, or leave it out with `exclude`."
+            f"Column {name!r} holds {kind}. Split it into columns, or {stock('leave_out')}."
         )
     is_plain = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
     is_numeric = is_plain or types.is_decimal(kind) or types.is_null(kind)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from copy import copy
 from functools import partial
 from typing import Any
@@ -19,14 +20,16 @@ from fastmle.data.readers.paths import find_files
 from fastmle.data.readers.table import Batch, Column, Place, Read, among, find_name
 from fastmle.errors import InputError, listing
 from fastmle.support.checks import require_distinct
+from fastmle.support.remedies import spelt
 
 
 def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
     """Decode the next batch while this one is used."""
     with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(next, batches, None)
+        fetch = partial(copy_context().run, next, batches, None)  # Messages need the context.
+        upcoming = pool.submit(fetch)
         while (batch := upcoming.result()) is not None:
-            upcoming = pool.submit(next, batches, None)
+            upcoming = pool.submit(fetch)
             yield batch
 
 
@@ -84,8 +87,8 @@ class Files:
         self._literal = {find_name(name, self.names) or name for name in options.text or ()}
         if unknown := self._literal.difference(self.names):
             raise InputError(
-                f"`text` names {listing(sorted(unknown))}, but X has no such column. It has "
-                f"{listing(self.names, 12)}."
+                f"{spelt('text')} names {listing(sorted(unknown))}, but X has no such column. It "
+                f"has {listing(self.names, 12)}."
             )
         self._notes = PandasNotes(categories=categories)
 
@@ -123,7 +126,7 @@ class Files:
             raise InputError(
                 f"The files disagree about the columns {listing(absent)}: {lacking} lacks "
                 f"{absent[0]!r}. Give every file the same columns, or leave those out with "
-                "`exclude`."
+                f"{spelt('exclude')}."
             )
 
     def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.readers.table import NO_MARKS, Coded
+from fastmle.data.readers.table import Coded
 from fastmle.errors import InputError, listing
+from fastmle.support.remedies import spelt, stock
 
 _ALIKE = "differ only in case, spaces, letter width or a full stop"
 
@@ -33,8 +34,8 @@ def require_one_spelling(label: str, levels: Iterable[Any]) -> None:
         rest = f" (and {len(groups) - 3:,} more sets)" * (len(groups) > 3)
         raise InputError(
             f"{label} has levels that {_ALIKE}: {'; '.join(groups[:3])}{rest}. If they mean the "
-            "same, spell them alike. If they do not, name the column in `categorical`, or give it "
-            "a categorical type."
+            f"same, spell them alike. If they do not, {stock('make_category')}. A "
+            "categorical type keeps them apart too."
         )
 
 
@@ -43,7 +44,8 @@ def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
     if marks := [word for word in words if word in column.missing_marks]:
         return (
             f"the file's {listing(marks)} was read as a missing value, so nothing matches it. If "
-            f"it is a real value, pass {NO_MARKS}. If it is not, test for it with is_missing()."
+            f"it is a real value, pass {spelt('missing_values', [])}. If it is not, test for it "
+            "with is_missing()."
         )
     if column.is_category:
         return None
@@ -65,8 +67,8 @@ def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
 
 def one_number_error(label: str, first: Any, second: Any) -> InputError:
     return InputError(
-        f"{label} has {first!r} and {second!r}, which are one number but may be two codes. To keep "
-        "them apart, name the column in fastmle.Csv(path, text=...). To join them, write them "
+        f"{label} has {first!r} and {second!r}, which are one number but may be two codes. To "
+        f"keep them apart, name the column in {spelt('text', ...)}. To join them, write them "
         "alike or, in a formula, write factor(I(x)) for the column x."
     )
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastmle.data.readers.arrays import as_numbers, unusable
-from fastmle.errors import InputError
+from fastmle.data.readers.arrays import as_numbers, why_unusable
+from fastmle.errors import InputError, RowError
+from fastmle.support.remedies import spelt
 
 # Generous on purpose: "$1,234.50" and "(12)" are numbers that need correcting, not categories.
 _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]?\d*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)-]?")
 
-NO_MARKS = "fastmle.Csv(path, missing_values=[])"
 # Past this, a float64 cannot tell neighbouring integers apart.
 LARGEST_EXACT = 2**53
 # A category may list its levels in some order, or declare that each is more than the last.
@@ -86,6 +86,13 @@ def among(place: Place, picks: np.ndarray | None) -> Place:
     return place if picks is None else lambda row: place(int(picks[row]))
 
 
+def placed(place: Place | None, row: int, text: str) -> InputError:
+    """An error in a row. With no `place`, the row goes by a number that callers may change."""
+    return (
+        RowError("Row ", row, f": {text}") if place is None else InputError(f"{place(row)}: {text}")
+    )
+
+
 def place_in_x(start: int, row: int) -> str:
     return f"X at row {start + row}"
 
@@ -142,10 +149,10 @@ def require_usable(
     if refused.any():
         row = int(refused.argmax())
         value = None if isinstance(column, Coded) else column[row]
-        error = unusable(f"{place(row)}, {label}", value, droppable)
+        text = f"{place(row)}, {label}{why_unusable(value, droppable)}"
         if isinstance(column, Coded) and (column.is_text or column.is_literal):
-            raise InputError(f"{error} If a word such as NA is a real value, pass {NO_MARKS}.")
-        raise error
+            text += f" If a word such as NA is a real value, pass {spelt('missing_values', [])}."
+        raise InputError(text)
 
 
 def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: int = 0) -> Coded:
@@ -156,16 +163,18 @@ def from_levels(codes: np.ndarray, levels: Sequence[Any], declared: int = 0) -> 
     return Coded(column.lookup(renumbered, -1, np.int32), column.levels, declared)
 
 
-def require_numbers(column: Column, label: str, place: Place) -> np.ndarray:
+def require_numbers(column: Column, label: str, place: Place | None) -> np.ndarray:
     if not isinstance(column, Coded):
         return as_numbers(column, label)
     if any(isinstance(level, str) for level in column.levels):
         words = column.lookup([isinstance(level, str) for level in column.levels], False, bool)
         if words.any():
             row = int(words.argmax())
-            raise InputError(
-                f"{place(row)}: {label} is {column.levels[column.codes[row]]!r}, which is not a "
-                "number. Convert that column to numbers."
+            raise placed(
+                place,
+                row,
+                f"{label} is {column.levels[column.codes[row]]!r}, which is not a "
+                "number. Convert that column to numbers.",
             )
     numbers = [
         np.nan if level is None or isinstance(level, str) else level for level in column.levels

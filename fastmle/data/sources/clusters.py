@@ -14,6 +14,7 @@ from fastmle.data.readers.table import Coded
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import is_missing, reject_missing, reject_missing_codes
 from fastmle.data.terms.roles import GROUPING_ROLES, Key
+from fastmle.support.remedies import spelt
 
 
 def _number(cluster: np.ndarray, name: str) -> Coded:
@@ -107,6 +108,6 @@ def with_clusters(
     for name, cluster in cluster_vectors(vectors, keys).items():
         coded, present = number_clusters(cluster, vectors.get("weights"), name)
         if may_be_misspelt(coded):
-            require_one_spelling(f"`{name}`", compress(coded.levels, present))
+            require_one_spelling(spelt(name), compress(coded.levels, present))
         found[name], sizes[name] = coded.codes, (len(present), int(present.sum()))
     return found, Clusters.of(sizes)

@@ -35,6 +35,7 @@ from fastmle.data.terms.roles import Beside, Key, Role, RowVector, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection, lost_order_error, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
+from fastmle.support.remedies import spelt, stock
 
 
 def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
@@ -44,7 +45,7 @@ def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
     if n_dropped:
         cause = "every row has a missing value. Leave out empty columns"
     elif Role.WHERE in options.vectors:
-        cause = "`where` keeps none, or it is empty. Check the condition"
+        cause = f"{spelt('where')} keeps none, or it is empty. Check the condition"
     raise InputError(f"X has no rows to fit: {cause}.")
 
 
@@ -173,7 +174,7 @@ class Gatherer:
             if self._is_coded.setdefault(key, is_coded) != is_coded:
                 raise InputError(
                     f"{chunk.place(0)}: {self._label(key)} holds numbers in one file and text in "
-                    "another. Give it one type in all of them, or name it in `categorical`."
+                    f"another. Give it one type in all of them, or {stock('make_category')}."
                 )
             if isinstance(column, Coded):
                 if key not in self.finders:

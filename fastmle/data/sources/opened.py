@@ -30,6 +30,7 @@ from fastmle.data.terms.terms import Terms, require_within_limit
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, numbered_among
 from fastmle.passes.design import Design
+from fastmle.support.remedies import spelt
 
 # A formula may make a few columns into many, so its parts are kept short.
 _MOST_DERIVED_ROWS = 2**17
@@ -106,9 +107,8 @@ def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
         )
     if options.needs_table and is_sparse(X):
         raise InputError(
-            "A formula, `columns`, `categorical`, `reference` and indicators of missing values "
-            "need a "
-            "table. Slice a sparse X yourself."
+            f"A formula, {spelt('columns')}, {spelt('categorical')}, {spelt('reference')} and "
+            "indicators of missing values need a table. Slice a sparse X yourself."
         )
 
 
@@ -125,7 +125,7 @@ def _complete_rows(design: Design, vectors: Mapping[str, Any]) -> np.ndarray:
 
 def _as_numbers(vectors: Mapping[str, Any], has_labels: bool) -> dict[str, Any]:
     return {
-        name: require_numbers(values, name, "Row {}".format)
+        name: require_numbers(values, name, None)
         if Role(name).holds_numbers(has_labels)
         else values
         for name, values in vectors.items()
@@ -151,7 +151,7 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
     with numbered_among(design.picks):
         vectors = _as_numbers(vectors, options.has_labels)
         if (exposure := vectors.pop("exposure", None)) is not None:
-            vectors["offset"] = with_exposure(vectors.get("offset"), exposure, "Row {}".format)
+            vectors["offset"] = with_exposure(vectors.get("offset"), exposure, None)
             require_finite(exposure, "exposure", allow_nan=options.drop)
         source = LocalSource.of(design, vectors)
         # With y = 0, a loss can be finite at an offset of -inf, so the kernels would not object.

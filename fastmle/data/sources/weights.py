@@ -5,24 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks, require_finite
-from fastmle.errors import InputError
+from fastmle.errors import InputError, RowError
+from fastmle.support.remedies import spelt, stock
 
 WEIGHT_TYPES = ("frequency", "precision", "sampling")
 # The type of weights that came with none. It gives the estimates, which the three types share.
 UNSTATED = "unstated"
-CHOOSE_A_TYPE = (
-    'Fit with weight_type="frequency" if a weight counts copies of its row, '
-    'weight_type="precision" if its row is a mean of that many (as in R), or '
-    'weight_type="sampling" for survey, population or class weights.'
-)
 
 
 def require_stated(weight_type: str | None, what: str) -> None:
     """Refuse `what`, which differs among the types of weight, unless the type is known."""
     if weight_type == UNSTATED:
         raise InputError(
-            f"{what} depends on what the weights mean, and no `weight_type` was given. "
-            f"{CHOOSE_A_TYPE}"
+            f"{what} depends on what the weights mean, and no {spelt('weight_type')} was given. "
+            f"{stock('choose_a_type')}"
         )
 
 
@@ -82,7 +78,7 @@ def sum_weights(weights: np.ndarray | None, kind: str, n_rows: int) -> Weighting
         if not 0 <= part.min() <= part.max() < np.inf:
             require_finite(weights, "weights")
             row = rows.start + int(np.argmax(part < 0))
-            raise InputError(f"weights at row {row} is negative ({weights[row]}). Use 0 or more.")
+            raise RowError("weights at row ", row, f" is negative ({weights[row]}). Use 0 or more.")
         present = part > 0
         total += float(part.sum())
         n_present += int(np.count_nonzero(present))

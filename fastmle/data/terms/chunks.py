@@ -17,6 +17,7 @@ from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Beside, Role, RowVector, require_name
 from fastmle.data.terms.where import kept_rows
 from fastmle.errors import InputError
+from fastmle.support.remedies import stock
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,11 @@ def require_pairing(table: Table, vectors: Mapping[Beside, RowVector], by_row: b
     require_one_order({"X": row_labels(table), **arrays})
     if (arrays or by_row) and hasattr(table, "keeps_order") and not table.keeps_order():
         other = next(iter(arrays), "a result for each row")
-        remedy = f"Name a column of X as {other}, or sort X" if arrays else "Sort X"
+        also = stock("or_name_a_column") * bool(arrays)
         raise InputError(
             "X is a query whose rows may come in a new order each time, as after a group by, a "
-            f"join or a sort with ties, so it cannot be paired with {other}. {remedy} by a unique "
-            "key, or collect it as a data frame and take everything from that."
+            f"join or a sort with ties, so it cannot be paired with {other}. Sort X by a unique "
+            f"key{also}, or collect it as a data frame and take everything from that."
         )
 
 

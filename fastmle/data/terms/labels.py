@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.table import Coded, Column, from_levels, plain_level
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError, RowError, listing
 from fastmle.kernels.columns import readable
 
 # Up to this many labels, comparing y with each is faster than sorting it.
@@ -26,9 +26,10 @@ def reject_missing(values: np.ndarray, name: str, first_row: int = 0) -> None:
         for row, value in enumerate(values, first_row):
             if is_missing(value):
                 shown = "NaN" if str(value) == "nan" else value
-                raise InputError(
-                    f"{name} at row {row} is missing or infinite ({shown}). "
-                    "Drop that row or fill it in."
+                raise RowError(
+                    f"{name} at row ",
+                    row,
+                    f" is missing or infinite ({shown}). Drop that row or fill it in.",
                 )
 
 

@@ -14,6 +14,7 @@ from fastmle.data.readers.table import Coded
 from fastmle.data.terms.chunks import Chunk
 from fastmle.data.terms.roles import Beside, Role
 from fastmle.errors import InputError
+from fastmle.support.remedies import spelt, stock
 
 # A vector is made from a column if it is a straight line in one of these.
 _TRANSFORMS: tuple[Callable[[Any], Any], ...] = (
@@ -225,12 +226,12 @@ def parts_of_y(chunk: Chunk, names: Collection[str]) -> Suspects:
 
 
 def _leak_error(role: Beside, name: str, is_copy: bool, has_formula: bool) -> InputError:
-    argument = "y" if role is Role.Y else f"`{role.value}`"
-    keep = "write it in the formula" if has_formula else "list the predictors in `columns`"
+    argument = "y" if role is Role.Y else spelt(role.value)
+    keep = "write it in the formula" if has_formula else stock("keep_predictor")
     return InputError(
         f"{argument} {'equals' if is_copy else 'is made from'} the column {name!r}, which would "
-        f"be a predictor too, as every column is by default. Drop it from X, or leave it out with "
-        f"`exclude`. If it is meant to be a predictor, {keep}."
+        "be a predictor too, as every column is by default. If it is not meant to be one, "
+        f"{stock('leave_out')}. If it is, {keep}."
     )
 
 

@@ -41,6 +41,7 @@ from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.terms import DesignBuilder, Terms, joined
 from fastmle.errors import InputError, listing
 from fastmle.passes.design import Design
+from fastmle.support.remedies import spelt
 
 Total = Callable[[Callable[["Held"], Any], Callable[[Any, Any], Any]], Any]
 
@@ -268,7 +269,7 @@ def learn_coding(
     if numeric := [name for name in selection.reference if name not in finders]:
         raise InputError(
             f"{listing(numeric)} holds numbers, so it has no reference level. Name it in "
-            "`categorical`."
+            f"{spelt('categorical')}."
         )
     parts: dict[str, Part] = {text: Basis(text, recipe.shape(text)) for text in bases}
     if options.formula:  # Without one, a truth value is just a number.

@@ -11,6 +11,7 @@ from fastmle.data.readers.spelling import require_one_spelling, require_one_way_
 from fastmle.data.readers.table import RANKED, Coded, looks_numeric, plain_level
 from fastmle.data.terms.roles import GROUPING_ROLES, Role
 from fastmle.errors import InputError, listing
+from fastmle.support.remedies import spelt, stock
 
 MOST_LEVELS = 1_000_000
 # A text column is an ID if nearly every row has a level of its own. 100,000 true levels look like
@@ -134,13 +135,13 @@ class LevelFinder:
             self._check_for_numbers()
             raise InputError(
                 f"Column {self.name!r} looks like an ID: it has {n_levels:,} different values in "
-                f"{self._n_rows:,} rows. Leave it out with `exclude` or, if it is a category, name "
-                "it in `categorical` or `absorb`."
+                f"{self._n_rows:,} rows. Either {stock('leave_out')} or, if it is a "
+                f"category, {stock('make_category')} or {spelt('absorb')}."
             )
         if n_levels > MOST_LEVELS:
             raise InputError(
                 f"Column {self.name!r} has over {MOST_LEVELS:,} levels, which is the limit. Merge "
-                "rare levels, `absorb` it, or leave it out with `exclude`."
+                f"rare levels, {spelt('absorb')} it, or {stock('leave_out')}."
             )
 
     def _check_for_numbers(self) -> None:
@@ -153,7 +154,7 @@ class LevelFinder:
             among = f", among them {listing(words, 3)}" if words else ""
             raise InputError(
                 f"Column {self.name!r} holds numbers as text{among}. Convert it to numbers or, if "
-                "they are categories, name it in `categorical`."
+                f"they are categories, {stock('make_category')}."
             )
 
     def finish(self, reference: Any) -> tuple[tuple[Any, ...], list[Any]]:

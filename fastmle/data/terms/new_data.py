@@ -165,7 +165,7 @@ class Matcher:
                 None if v is None else v[mask] for v in (y, offset, weights, exposure)
             )
         with numbered_among(design.picks):
-            offset = with_exposure(offset, exposure, "Row {}".format)
+            offset = with_exposure(offset, exposure, None)
             require_finite(exposure, "exposure", self.allows_missing)
         return NewRows(_block(design, offset), y, None, weights, groups)
 

@@ -13,15 +13,24 @@ from fastmle.data.formula.formula import parse_condition
 from fastmle.data.formula.syntax import Node, parse_expression
 from fastmle.data.readers.frames import open_vector
 from fastmle.data.readers.pairing import row_labels
-from fastmle.data.readers.table import Place, Read, Table, find_name, looks_numeric, require_numbers
+from fastmle.data.readers.table import (
+    Place,
+    Read,
+    Table,
+    find_name,
+    looks_numeric,
+    placed,
+    require_numbers,
+)
 from fastmle.data.terms.where import open_where
 from fastmle.errors import InputError, listing
+from fastmle.support.remedies import spelt
 
 
 def _advice(name: Any, names: Sequence[str]) -> str:
     text = f" It has {listing(names, 12)}.{nearest(str(name), names)}"
     if any(map(looks_numeric, names[:12])):
-        text += " For a file with no header, pass fastmle.Csv(path, names=...)."
+        text += f" For a file with no header, pass {spelt('names', ...)}."
     return text
 
 
@@ -49,7 +58,9 @@ def condition_of(given: Any, names: Sequence[str]) -> Node | None:
         return None
     node = require_columns(parse_condition(given), names)
     if not columns_of(node):
-        raise node.error("`where` uses no column. Put backticks, not quotes, round a name.")
+        raise node.error(
+            f"{spelt('where')} uses no column. Put backticks, not quotes, round a name."
+        )
     return node
 
 
@@ -121,15 +132,17 @@ def beside_named(name: str) -> Beside:
     return Role(name) if text == name else Key(text)
 
 
-def with_exposure(offset: Any, exposure: Any, place: Place) -> Any:
+def with_exposure(offset: Any, exposure: Any, place: Place | None) -> Any:
     """The offset plus log(exposure). Either may be None. A missing exposure stays missing."""
     if exposure is None:
         return offset
     if (is_bad := (exposure <= 0) | np.isinf(exposure)).any():
         row = int(is_bad.argmax())
-        raise InputError(
-            f"{place(row)}: the exposure is {exposure[row]}, and must be finite and over 0. Pass "
-            "it as it is, not as a logarithm, and leave out unexposed rows with `where`."
+        raise placed(
+            place,
+            row,
+            f"the exposure is {exposure[row]}, and must be finite and over 0. Pass "
+            f"it as it is, not as a logarithm, and leave out unexposed rows with {spelt('where')}.",
         )
     logs = np.log(exposure, dtype=np.float64)
     return logs if offset is None else logs + offset

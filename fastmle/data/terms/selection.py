@@ -30,6 +30,7 @@ from fastmle.data.terms.roles import (
 )
 from fastmle.errors import InputError, listing
 from fastmle.support.checks import require_distinct
+from fastmle.support.remedies import spelt
 
 
 def as_list(names: Any) -> list[Any]:
@@ -91,7 +92,8 @@ def _default_predictors(
 def lost_order_error(name: str, cause: str) -> InputError:
     return InputError(
         f"The order of the levels of {name} is not known, as {cause}. Give it in a formula, as "
-        "factor(x, levels=c(3, 2, 1)) for the column x. For two classes, `positive` will do."
+        f"factor(x, levels=c(3, 2, 1)) for the column x. For two classes, {spelt('positive')} "
+        "will do."
     )
 
 
@@ -164,7 +166,8 @@ class Selection:
         excluded = {require_name(n, names, "An excluded column") for n in as_list(options.exclude)}
         if both := excluded & {find_name(name, names) for name in as_list(options.categorical)}:
             raise InputError(
-                f"{listing(sorted(both))} is in both `categorical` and `exclude`. Choose one."
+                f"{listing(sorted(both))} is in both {spelt('categorical')} and "
+                f"{spelt('exclude')}. Choose one."
             )
         if options.formula:
             selection = _of_formula(table, options, by_name, excluded)
@@ -175,9 +178,11 @@ class Selection:
                 predictors = [
                     require_name(n, names, "A predictor") for n in as_list(options.columns)
                 ]
-                require_distinct(predictors, "List each once in `columns`.")
+                require_distinct(predictors, f"List each once in {spelt('columns')}.")
             if by_name.get(Role.Y) in predictors:
-                raise InputError(f"{by_name[Role.Y]!r} is the target. Take it out of `columns`.")
+                raise InputError(
+                    f"{by_name[Role.Y]!r} is the target. Take it out of {spelt('columns')}."
+                )
             layout = [(name,) for name in predictors if name not in excluded]
             selection = cls(layout, by_name, implied=predictors * (options.columns is None))
         selection = replace(selection, conditions=[*conditions.values()])
@@ -215,7 +220,7 @@ class Selection:
         }
         found = {v: constant(its["ref"]) for v, its in calls.items() if "ref" in its}
         for name, level in given.items():
-            name = require_name(name, [*self.variables, *aliases], "A key of `reference`")
+            name = require_name(name, [*self.variables, *aliases], f"A key of {spelt('reference')}")
             found[aliases.get(name, name)] = level
         return found
 

@@ -10,13 +10,14 @@ from fastmle.data.formula.evaluation import Scope, blaming
 from fastmle.data.formula.functions import factor
 from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.formula.values import BasisValues, as_numbers
-from fastmle.data.readers.table import NO_MARKS, Coded, require_numbers
+from fastmle.data.readers.table import Coded, require_numbers
 from fastmle.data.terms.chunks import Chunk
 from fastmle.data.terms.levels import is_odd_spelling, match_level
 from fastmle.data.terms.roles import Beside, Role, RowVector, with_exposure
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
 from fastmle.passes.design import Design
+from fastmle.support.remedies import spelt, stock
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class TableRows:
         known, spellings = self.terms.positions[variable], {*self.terms.factors[variable].spellings}
         if marks := sorted(column.missing_marks.intersection(known)):
             raise InputError(
-                f"Column {variable!r} has the level {listing(marks)} in the model, but in the file "
-                f"that is read as a missing value. Pass {NO_MARKS}."
+                f"Column {variable!r} has the level {listing(marks)} in the model, but in the "
+                f"file that is read as a missing value. Pass {spelt('missing_values', [])}."
             )
         meanings = [
             level if level in known else match_level(level, known) for level in column.levels
@@ -53,7 +54,7 @@ class TableRows:
                         f"{chunk.place(int(np.argmax(column.codes == k)))}, column {variable!r}: "
                         f"{text!r} is the number {level!r}, which the fitted file wrote another "
                         "way, so it may be another code. If it is, name the column in "
-                        "fastmle.Csv(path, text=...), in the fit too. If not, write them alike."
+                        f"{spelt('text', ...)}, in the fit too. If not, write them alike."
                     )
         missing = known.get(None, len(known) + 1)
         found = [
@@ -67,7 +68,7 @@ class TableRows:
                 raise InputError(
                     f"{chunk.place(row)}, column {variable!r}: the level "
                     f"{column.levels[column.codes[row]]!r} was not met in training. Pass "
-                    'unseen="zero" or unseen="nan".'
+                    f"{spelt('unseen', 'zero')}{stock('or_unseen_nan')}."
                 )
         other = len(known) + (self.unseen != "zero")
         return [missing, *(other if position is None else position for position in found)]

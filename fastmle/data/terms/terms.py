@@ -28,6 +28,7 @@ from fastmle.data.terms.parts import (
 from fastmle.data.terms.recipe import Recipe
 from fastmle.errors import InputError
 from fastmle.passes.design import Design, Factors
+from fastmle.support.remedies import spelt
 
 INTERCEPT = "Intercept"
 # The terms of a narrow matrix are kept for the next fit, which saves a small one 2%.
@@ -54,9 +55,8 @@ def _require_size(term: Interaction) -> None:
     ):
         raise InputError(
             f"The term {':'.join(term.variables)[:200]!r} is too large, with {term.width:,} "
-            f"columns. "
-            f"The limit is {_MOST_CELLS:,}, of which {_MOST_ENTRIES:,} may be non-zero in a row. "
-            "Use fewer variables, levels or knots in it, or `absorb` it."
+            f"columns. The limit is {_MOST_CELLS:,}, of which {_MOST_ENTRIES:,} may be non-zero "
+            f"in a row. Use fewer variables, levels or knots in it, or {spelt('absorb')} it."
         )
 
 

@@ -9,17 +9,20 @@ from fastmle.data.readers.frames import open_vector
 from fastmle.data.readers.table import Coded, Place, is_absent, require_usable
 from fastmle.data.terms.labels import as_column
 from fastmle.errors import InputError, listing
+from fastmle.support.remedies import spelt
 
-_REMEDY = "`where` needs True or False for each row of X, such as X['year'] > 2020."
+
+def _remedy() -> str:
+    return f"{spelt('where')} needs True or False for each row of X, such as X['year'] > 2020."
 
 
 def open_where(given: Any, n_rows: int | None) -> Any:
     """Integers are refused, because they could as well be the numbers of the rows to keep."""
     if np.isscalar(given):
-        raise InputError(f"where is {listing([given])}. {_REMEDY}")
+        raise InputError(f"where is {listing([given])}. {_remedy()}")
     values = open_vector(given, "where", None)
     if values.dtype.kind in "iu":
-        raise InputError(f"where holds integers. {_REMEDY}")
+        raise InputError(f"where holds integers. {_remedy()}")
     if n_rows is not None:
         as_vector(np.broadcast_to(0, len(values)), "where", n_rows)
     return values
@@ -41,7 +44,7 @@ def kept_rows(values: Any, label: str, place: Place, drop: bool) -> tuple[np.nda
     if not (is_clear := is_true | is_false | absent).all():
         row = int(is_clear.argmin())
         value = column.levels[column.codes[row]] if isinstance(column, Coded) else column[row]
-        raise InputError(f"{place(row)}, {label} is {listing([value])}. {_REMEDY}")
+        raise InputError(f"{place(row)}, {label} is {listing([value])}. {_remedy()}")
     return is_true, int(absent.sum())
 
 

@@ -19,6 +19,7 @@ from fastmle.lockstep.sums import FOLD
 from fastmle.many.paths.copies import has_independent_trials, share_copies
 from fastmle.many.paths.dealing import Dealer
 from fastmle.passes.block import Block
+from fastmle.support.remedies import spelt
 
 MOST_FOLDS = 1000
 
@@ -90,8 +91,9 @@ def _by_group(data: Prepared, count: int | None, seed: int) -> np.ndarray:
     order = np.argsort(firsts, kind="stable")[: np.count_nonzero(sizes)]
     if count is None and not 2 <= len(order) <= MOST_FOLDS:
         raise InputError(
-            f"`cv` has {len(order):,} different label{'s' * (len(order) > 1)}, and needs from 2 to "
-            f"{MOST_FOLDS:,}. To keep many groups whole, pass them as `groups`, with cv=5."
+            f"{spelt('cv')} has {len(order):,} different label{'s' * (len(order) > 1)}, and needs "
+            f"from 2 to {MOST_FOLDS:,}. To keep many groups whole, pass them as "
+            f"{spelt('groups')}, with {spelt('cv', 5)}."
         )
     if count is not None and len(order) < count:
         raise InputError(

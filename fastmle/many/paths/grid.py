@@ -19,6 +19,7 @@ from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
 from fastmle.solvers.protocol import Start
 from fastmle.support.checks import require_number
+from fastmle.support.remedies import spelt
 
 MOST_ALPHAS = 10_000
 # No ridge sets a coefficient to 0. As in glmnet, its path begins as if l1_ratio were this.
@@ -39,11 +40,13 @@ def read_alphas(alphas: Any, min_ratio: float | None) -> np.ndarray | int:
     is_usable = values.dtype.kind in "fiu" and values.ndim == 1 and 0 < len(values) <= MOST_ALPHAS
     if not (is_usable and np.isfinite(values).all() and (values > 0).all()):
         raise InputError(
-            f"alphas={alphas!r:.60} must be a count, or a list of penalties over 0, with at most "
-            f"{MOST_ALPHAS:,} either way. For no penalty, use fit."
+            f"{spelt('alphas', alphas)} must be a count, or a list of penalties over 0, with at "
+            f"most {MOST_ALPHAS:,} either way. For no penalty, use fit."
         )
     if min_ratio is not None:
-        raise InputError("`min_ratio` is for a count of alphas. Leave it out beside their values.")
+        raise InputError(
+            f"{spelt('min_ratio')} is for a count of alphas. Leave it out beside their values."
+        )
     return np.sort(values.astype(np.float64))[::-1]
 
 

@@ -13,7 +13,7 @@ from fastmle.data.readers.table import Coded, from_levels
 from fastmle.data.sources.dask import SharedFiles
 from fastmle.data.terms.labels import as_column, match_label
 from fastmle.data.terms.new_data import NewRows
-from fastmle.errors import InputError, InputWarning, warn
+from fastmle.errors import InputError, InputWarning, prefixed, warn
 from fastmle.families import Family
 from fastmle.kernels.kinds import Kind
 from fastmle.many.paths.scoring import score_rows
@@ -25,6 +25,7 @@ from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request
 from fastmle.passes.threads import thread_limit
+from fastmle.support.remedies import speaking, spelt, stock
 
 # Without more of the held-out weight than this, the score would be that of other rows.
 _MOST_UNSCORED = 0.1
@@ -92,13 +93,14 @@ def validation_deviances(
         families = families[-1:] * len(models)
     params = np.concatenate([*map(Fitted.full_params, models)])
     function = partial(_sums, params, families)
-    try:
-        with thread_limit(given.n_threads), single_threaded_blas(), np.errstate(all="ignore"):
-            sums = reduce_rows(_held_out_rows(models[0], X, where, given), function, np.add)
-    except InputError as error:
-        text = str(error).replace("fill it in.", 'fill it in, or pass missing="drop".')
-        error.args = (f"The held-out rows cannot be scored. {text}",)
-        raise
+    with (
+        prefixed("The held-out rows cannot be scored."),
+        speaking(or_drop_new_rows=stock("or_drop_from_fit")),
+        thread_limit(given.n_threads),
+        single_threaded_blas(),
+        np.errstate(all="ignore"),
+    ):
+        sums = reduce_rows(_held_out_rows(models[0], X, where, given), function, np.add)
     deviances, (scored, unscored, n_unscored) = sums[:-3], sums[-3:]
     if n_unscored:
         cause = f"The training rows' fit cannot predict {n_unscored:,.0f} of the held-out rows"
@@ -106,5 +108,7 @@ def validation_deviances(
             raise InputError(f"{cause}. {_WHY_UNSCORED}")
         warn(InputWarning(f"{cause}, so cv_deviance leaves those out. {_WHY_UNSCORED}"))
     if not scored:
-        raise InputError("No held-out row is complete and has weight. Check `validation`.")
+        raise InputError(
+            f"No held-out row is complete and has weight. Check {spelt('validation')}."
+        )
     return np.asarray(np.where(np.isnan(deviances), np.inf, deviances / scored))

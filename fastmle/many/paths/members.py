@@ -16,6 +16,7 @@ from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem, build_problem
 from fastmle.lockstep.sums import split
 from fastmle.many.paths.folds import Training
+from fastmle.support.remedies import spelt
 
 
 class Member(NamedTuple):
@@ -81,8 +82,8 @@ def _member(
     except InputError:  # There is just one class, or there are no events.
         raise InputError(
             "One fold has all the events, or all the rows of a class, so the others cannot be "
-            "fitted. Pass folds that share those rows or, if there is only one such row, leave out "
-            "`cv`."
+            "fitted. Pass folds that share those rows or, if there is only one such row, leave "
+            f"out {spelt('cv')}."
         ) from None
     # The last two set only the units of the loss, which fits must share to share a pass.
     response = replace(

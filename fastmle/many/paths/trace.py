@@ -17,6 +17,7 @@ from fastmle.many.paths.members import Member
 from fastmle.many.paths.scoring import held_out_deviances
 from fastmle.model.fitted import Fitted
 from fastmle.solvers.protocol import Stop
+from fastmle.support.remedies import spelt
 
 
 @dataclass
@@ -103,8 +104,9 @@ def trace(
     if n_failed:
         warn(
             ConvergenceWarning(
-                f"{n_failed:,} of the path's {n_done:,} fits did not converge. Raise max_iter or "
-                "`min_ratio`, or look for separation by a column that has no penalty."
+                f"{n_failed:,} of the path's {n_done:,} fits did not converge. Raise "
+                f"{spelt('max_iter')} or {spelt('min_ratio')}, or look for separation by a column "
+                "that has no penalty."
             )
         )
     scores = [(sums / weight, weight) for sums, weight in scores if weight]

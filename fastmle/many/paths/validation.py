@@ -28,6 +28,7 @@ from fastmle.data.terms.selection import DataOptions, Selection, as_list
 from fastmle.data.terms.where import kept_rows, matrix_rows
 from fastmle.errors import InputError, collecting
 from fastmle.fitting.call import Call
+from fastmle.support.remedies import speaking, spelt
 
 _LEFT_OUT, _TRAINING, _HELD_OUT = range(3)  # The sides that a row can be on.
 
@@ -41,10 +42,8 @@ class Split(NamedTuple):
 
 def _as_sides(values: Any, place: Any, drop: bool) -> np.ndarray:
     """From the values of `validation`. A row that does not say is left out."""
-    try:
+    with speaking(where=spelt("validation")):
         is_held_out, n_unknown = kept_rows(values, "validation", place, drop)
-    except InputError as error:
-        raise InputError(str(error).replace("`where`", "`validation`")) from None
     sides = np.where(is_held_out, _HELD_OUT, _TRAINING).astype(np.int8)
     if n_unknown:
         sides[is_absent(as_column(values))] = _LEFT_OUT
@@ -141,7 +140,9 @@ def split_rows(X: Any, call: Call, cleanup: ExitStack) -> Split:
         sides = _sides(bare, table or X, **conditions)
         counts = np.bincount(sides, minlength=3)
     if not (counts[_TRAINING] and counts[_HELD_OUT]):
-        raise InputError("`validation` must hold out some rows, and not all. Check the condition.")
+        raise InputError(
+            f"{spelt('validation')} must hold out some rows, and not all. Check the condition."
+        )
 
     if meaning.columns is None:  # A column with a role is no predictor, unless it is a category.
         categories = {find_name(name, names) for name in as_list(meaning.categorical)}

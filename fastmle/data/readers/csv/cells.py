@@ -24,6 +24,7 @@ from fastmle.data.readers.table import (
     looks_numeric,
 )
 from fastmle.errors import InputError
+from fastmle.support.remedies import spelt, stock
 
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _NUMBERS, _TRUTHS, _DATES, _WORDS = "numbers", "truth values", "dates", "words"
@@ -187,10 +188,10 @@ class CellReader:
                 return Coded(words.codes, [text and int(text) for text in words.levels])
         if style.may_be_codes and (row := _first_padded(numbers, cells)) is not None:
             raise InputError(
-                f"{place(row)}, column {name!r}: {cells[row].as_py()!r} has a leading zero, so the "
-                "column may hold codes. For a category, name it in fastmle.Csv(path, text=...) or "
-                "in `categorical`. For one slope, write I(x) for the column x in a formula. Or "
-                "leave it out with `exclude`."
+                f"{place(row)}, column {name!r}: {cells[row].as_py()!r} has a leading zero, so "
+                f"the column may hold codes. For a category, name it in {spelt('text', ...)} or "
+                f"in {spelt('categorical')}. For one slope, write I(x) for the column x in a "
+                f"formula. Or {stock('leave_out')}."
             )
         return numbers
 
@@ -217,7 +218,7 @@ class CellReader:
             row = int((truths == 2).argmax())
             raise InputError(
                 f"{place(row)}, column {name!r}: {cells[row].as_py()!r} is neither true nor "
-                "false. Correct it, or name the column in `categorical`."
+                f"false. Correct it, or {stock('make_category')}."
             )
         if not np.isnan(truths).any():
             return truths.astype(bool)

@@ -9,6 +9,7 @@ from fastmle.data.readers.csv.cells import clean_text
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.readers.table import find_name, looks_numeric
 from fastmle.errors import InputError
+from fastmle.support.remedies import spelt
 
 _DELIMITERS = ",;\t|"
 _MOST_LINES, _FEWEST_LINES, _MOST_CHARACTERS = 100, 12, 2**18
@@ -107,7 +108,7 @@ def find_header(path: Any, lines: list[str], options: Csv, landmarks: Sequence[s
             return header
         raise InputError(
             f"The first line of {path} does not have {len(options.names)} fields, one for each of "
-            "`names`. Name every column, or set --delimiter."
+            f"{spelt('names')}. Name every column, or set --delimiter."
         )
     rated = [
         c for d in options.delimiter or _DELIMITERS for c in _candidates(lines, d, landmarks[:20])
@@ -119,7 +120,7 @@ def find_header(path: Any, lines: list[str], options: Csv, landmarks: Sequence[s
     (found, *_), header = max(rated, key=lambda candidate: candidate[0])
     if not found and all(map(looks_numeric, header.names)):
         raise InputError(
-            f"{path} starts with numbers, so it has no header. Add one, or give the columns' names "
-            "with fastmle.Csv(path, names=...)."
+            f"{path} starts with numbers, so it has no header. Add one, or give the columns' "
+            f"names with {spelt('names', ...)}."
         )
     return header

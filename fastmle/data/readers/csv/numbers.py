@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.readers.table import Place
 from fastmle.errors import InputError
+from fastmle.support.remedies import spelt, stock
 
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
 # With a mark in place of @: a number in which it cannot separate thousands, and one where it could.
@@ -112,6 +113,7 @@ def _why_no_number(text: str, unit: str | None) -> str:
             f"--decimal and --thousands {_SAME}."
         )
     return (
-        f"{text!r} is not a number, unlike the rest of the column. Correct it, or name the column "
-        "in `categorical`. If it means missing, list it in fastmle.Csv(path, missing_values=...)."
+        f"{text!r} is not a number, unlike the rest of the column. Correct it, or "
+        f"{stock('make_category')}. If it means missing, list it in "
+        f"{spelt('missing_values', ...)}."
     )

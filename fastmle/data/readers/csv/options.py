@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from fastmle.errors import InputError
+from fastmle.support.remedies import spelt
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,14 @@ class Csv:
                 is_one = isinstance(given, str) or not isinstance(given, Iterable)
                 object.__setattr__(self, option, tuple(map(str, [given] if is_one else given)))
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"decimal={self.decimal!r} cannot be used. It must be '.' or ','.")
+            raise InputError(
+                f"{spelt('decimal', self.decimal)} cannot be used. It must be '.' or ','."
+            )
         if self.delimiter is not None and (
             len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
         ):
             raise InputError(
-                f"delimiter={self.delimiter!r} cannot be used. Give one ASCII character."
+                f"{spelt('delimiter', self.delimiter)} cannot be used. Give one ASCII character."
             )
         if self.thousands is not None and (
             len(self.thousands) != 1 or self.thousands == self.decimal

@@ -15,18 +15,24 @@ from dask.task_spec import Task, TaskRef
 from fastmle.errors import InputError
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.threads import requested_threads, thread_limit
+from fastmle.support.remedies import Vocabulary, current_vocabulary, speaking
 
 # Each level of the tree adds a wait on the network, and each branch a copy of the sums in memory.
 _BRANCHES = 8
 
 
-def run_task(function: Callable[..., Any], number: int, *values: Any) -> Any:
+def _run_task(function: Callable[..., Any], number: int, words: Vocabulary, *values: Any) -> Any:
     """Dask gives each task one core. An error is told where it is."""
-    with thread_limit(1), single_threaded_blas(), np.errstate(all="ignore"):
+    with thread_limit(1), single_threaded_blas(), np.errstate(all="ignore"), speaking(words):
         try:
             return function(*values)
         except InputError as error:
             raise InputError(f"Partition {number}: {error}") from None
+
+
+def task_of(function: Callable[..., Any], number: int) -> Callable[..., Any]:
+    """For one partition. A worker's messages are in the words of the caller here."""
+    return partial(_run_task, function, number, current_vocabulary())
 
 
 def _unless_failed(function: Callable[..., Any], *values: Any) -> Any:
@@ -67,7 +73,7 @@ class Parts:
         for k, ((number, inputs), function) in enumerate(
             zip(self.keys.items(), functions, strict=False)
         ):
-            call = partial(_unless_failed, partial(run_task, function, number))
+            call = partial(_unless_failed, task_of(function, number))
             graph[name, k], keys[number] = Task((name, k), call, *map(TaskRef, inputs)), [(name, k)]
         return Parts(graph, keys)
 

@@ -41,6 +41,7 @@ from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, numbered_among
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
+from fastmle.support.remedies import spelt
 
 
 class _Findings(NamedTuple):
@@ -237,7 +238,7 @@ class PartitionedData:
         require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped, options)
         self._coding = Coding(Terms.of_matrix(len(table.names)))
         for name in found.undeclared:
-            require_one_spelling(f"`{name.split()[0]}`", found.clusters[name])
+            require_one_spelling(spelt(name.split()[0]), found.clusters[name])
         if selection:
             selection = selection.without_leaks(found.suspects)
             self._coding = learn_coding(selection, found.kinds, named, options, self._total)

@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from fastmle.data.sources.dask.align import align, known_lengths, require_fixed_order, sample_of
-from fastmle.data.sources.dask.graph import new_name, run_task
+from fastmle.data.sources.dask.graph import new_name, task_of
 
 
 def _as_type(function: Callable[..., np.ndarray], dtype: np.dtype, *values: Any) -> np.ndarray:
@@ -33,7 +33,7 @@ def lazily(
     graph = dict(parts.graph)
     for (number, inputs), method in zip(parts.keys.items(), methods, strict=False):
         key = name, number, *(0,) * (meta.ndim - 1)
-        call = partial(run_task, partial(_as_type, with_vectors(method), meta.dtype), number)
+        call = task_of(partial(_as_type, with_vectors(method), meta.dtype), number)
         graph[key] = Task(key, call, *map(TaskRef, inputs))
     lengths = known_lengths(X) or (math.nan,) * len(parts.keys)
     return da.Array(graph, name, (lengths, *((n,) for n in meta.shape[1:])), meta=meta)

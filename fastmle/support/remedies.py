@@ -1,0 +1,75 @@
+"""Remedies in the caller's own words: the arguments of `fit`, an estimator's, or a command's flags.
+
+A message asks for each option or stock remedy as it is written, so no finished text is searched.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+ALONE = object()  # In place of a value, where only the option's name is wanted.
+_CSV_OPTIONS = "delimiter decimal thousands encoding missing_values names text date_format".split()
+
+
+def as_keyword(name: str, value: Any) -> str:
+    if value is ALONE:
+        return f"`{name}`"
+    shown = "..." if value is ... else f"{value!r:.60}"
+    is_word = isinstance(value, str) and value.replace("-", "_").isidentifier()
+    written = f'{name}="{value}"' if is_word else f"{name}={shown}"
+    return f"fastmle.Csv(path, {written})" if name in _CSV_OPTIONS else written
+
+
+class Vocabulary(NamedTuple):
+    spell: Callable[[str, Any], str] = as_keyword
+    own: Mapping[str, str] = {}  # In the place of some stock remedies, or of options' names.
+
+
+_vocabulary: ContextVar[Vocabulary] = ContextVar("vocabulary")
+
+
+def current_vocabulary() -> Vocabulary:
+    return _vocabulary.get(Vocabulary())
+
+
+@contextmanager
+def speaking(vocabulary: Vocabulary | None = None, **own: str) -> Iterator[None]:
+    """Within this, messages use that vocabulary, or else the current one with these changes."""
+    spell, known = vocabulary or current_vocabulary()
+    token = _vocabulary.set(Vocabulary(spell, {**known, **own}))
+    try:
+        yield
+    finally:
+        _vocabulary.reset(token)
+
+
+def spelt(name: str, value: Any = ALONE) -> str:
+    """An option as the caller would write it. A value of ... stands for one of their choice."""
+    spell, own = current_vocabulary()
+    return own[name] if value is ALONE and name in own else spell(name, value)
+
+
+# The remedies that are more than another spelling for some callers.
+_STOCK: dict[str, Callable[[], str]] = {
+    "some_penalty": lambda: spelt("l2", 0.0001),
+    "no_penalty": lambda: f"{spelt('l1', 0)} and {spelt('l2', 0)}",
+    "more_penalty": lambda: f"a larger {spelt('l2')}",
+    "or_drop_from_fit": lambda: f", or pass {spelt('missing', 'drop')}",
+    "or_drop_new_rows": lambda: "",
+    "or_unseen_nan": lambda: f" or {spelt('unseen', 'nan')}",
+    "or_name_a_column": lambda: ", or name a column of X in place of the values",
+    "leave_out": lambda: f"leave it out with {spelt('exclude')}",
+    "make_category": lambda: f"name it in {spelt('categorical')}",
+    "keep_predictor": lambda: f"list the predictors in {spelt('columns')}",
+    "choose_a_type": lambda: (
+        f"Fit with {spelt('weight_type', 'frequency')} if a weight counts copies of its row, "
+        f"{spelt('weight_type', 'precision')} if its row is a mean of that many (as in R), or "
+        f"{spelt('weight_type', 'sampling')} for survey, population or class weights."
+    ),
+}
+
+
+def stock(key: str) -> str:
+    own = current_vocabulary().own
+    return own[key] if key in own else _STOCK[key]()
