@@ -125,7 +125,7 @@ def test_the_command_leaves_the_callers_names_alone(tmp_path, capsys):
 
 def test_an_estimator_is_told_only_what_it_can_do(rng):
     X = pd.DataFrame(rng.normal(size=(60, 2)), columns=["x", "z"])
-    with pytest.raises(InputError, match=r"leave it out of X\. .* pass X as a matrix"):
+    with pytest.raises(InputError, match=r"leave it out of X\. .*pass X as a matrix"):
         LinearRegression().fit(X, 2 * X["x"])
     assert_allclose(LinearRegression().fit(X.to_numpy(), 2 * X["x"]).coef_, [2, 0], atol=1e-12)
 

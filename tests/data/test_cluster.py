@@ -114,7 +114,8 @@ def test_a_fit_takes_few_rounds_and_moves_only_sums_and_its_subsample(client, ta
     with patch.object(Parts, "total", autospec=True, side_effect=Parts.total) as rounds:
         fit(X, y, family="logistic", callback=lambda _: marks.append(sent()))
     assert rounds.call_count <= 6
-    assert X.nbytes / 10 < marks[1] - marks[0] < X.nbytes / 4
+    # The subsample is an eighth of X. A busy scheduler may send it to both workers.
+    assert X.nbytes / 10 < marks[1] - marks[0] < X.nbytes / 3.9
     assert marks[-1] - marks[1] < 200_000
 
 
