@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from fastmle.after.hypotheses import HypothesisTest, wald
-from fastmle.after.nesting import uncoded
+from fastmle.data.formula.calls import uncoded
 from fastmle.data.terms.parts import (
     Factor,
     Interaction,

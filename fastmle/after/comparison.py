@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from fastmle.after.naming import names_meant
 from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, stars
-from fastmle.data.readers.table import plain_level
 from fastmle.data.terms.parts import Factor, parts_of
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
+from fastmle.expression.levels import plain_level
 from fastmle.model.fitted import Fitted
 from fastmle.support.checks import require_distinct
 from fastmle.support.remedies import spelt

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.functions import factor
 from fastmle.data.terms.keys import number
 from fastmle.data.terms.labels import as_column
-from fastmle.data.terms.levels import as_whole
 from fastmle.data.terms.new_data import NewRows
 from fastmle.errors import InputError
+from fastmle.expression.conversion import as_category
+from fastmle.expression.levels import as_whole
 from fastmle.kernels.kinds import Kind
 from fastmle.model.rows import NewData
 from fastmle.passes import run
@@ -35,7 +35,7 @@ def groups_of(
     """Each of some rows' group, unless there is just the one, and the groups' labels."""
     codes, labels = None, list[tuple[Any, ...]]([()])
     for key in data.by_keys:
-        column = factor(as_column(rows.groups[key][some]))
+        column = as_category(as_column(rows.groups[key][some]))
         read = [*map(as_whole, column.levels)] if column.is_text else column.levels
         places = {level: k for k, level in enumerate(dict.fromkeys([*read, None]))}
         own, levels = (

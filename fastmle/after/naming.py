@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from fastmle.data.formula.evaluation import columns_of, nearest
+from fastmle.data.formula.calls import columns_of, nearest
 from fastmle.data.terms.parts import Numbers
 from fastmle.data.terms.recipe import squeezed
 from fastmle.data.terms.selection import as_list

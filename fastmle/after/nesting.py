@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import columns_of, constant, operands
-from fastmle.data.formula.syntax import Node, column_node, quoted
+from fastmle.after.effects.variables import as_fitted
+from fastmle.data.formula.calls import columns_of, constant_of, uncoded
 from fastmle.data.sources.source import PILOT
 from fastmle.data.terms.new_data import Matcher
 from fastmle.data.terms.parts import Factor, Interaction, Numbers, Term, Truth, parts_of
 from fastmle.data.terms.spans import widened
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError, listing
+from fastmle.expression.syntax import Node, column_node, quoted
 from fastmle.kernels.kinds import Kind
 from fastmle.model.fingerprints import column_hashes
 from fastmle.model.fitted import Fitted
@@ -91,10 +92,6 @@ def _unshared_offsets(smaller: Fitted, larger: Fitted) -> list[str]:
     return sorted(map(str, unshared))
 
 
-def uncoded(node: Node) -> Node:
-    return uncoded(operands(node)[0]) if node.is_call("factor", "C") else node
-
-
 def _absorbed(model: Fitted) -> dict[str, list[Node]]:
     return {
         factor.name: [
@@ -141,7 +138,7 @@ def _made_up_column(
                 may_be_missing |= node.is_call("is_missing", "fill")
                 marks += [node.value] * (node.op == "constant")
                 if node.op in ("<", "<=", ">", ">=", "==", "!=") or node.is_call("clip"):
-                    limits = (constant(arg) for arg in node.args if not arg.columns)
+                    limits = (constant_of(arg) for arg in node.args if not arg.columns)
                     steps += [at for at in limits if isinstance(at, float) and math.isfinite(at)]
                 for learnt in recipe.learnt.get(node.text, {}).values():
                     marks += np.ravel(learnt).tolist()
@@ -196,6 +193,7 @@ def _outside_span(smaller: Fitted, larger: Fitted, wanted: Terms) -> list[str]:
     n_rows, rng = 2000 + 6 * width, np.random.default_rng(0)
     names = dict.fromkeys(wanted.columns + offered.columns)
     table = {name: _made_up_column(name, (smaller, larger), n_rows, rng) for name in names}
+    table = {name: as_fitted(larger.terms, name, values) for name, values in table.items()}
     try:
         targets, columns = (_design(terms, table, n_rows) for terms in (wanted, offered))
     except InputError:  # An expression has no value on rows that the data never had.

@@ -1,17 +1,22 @@
 """Read a hypothesis such as "2 * a = b + 1" as linear restrictions on a model's parameters."""
 
 import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from fastmle.after.naming import names_meant
-from fastmle.data.formula.evaluation import nearest
-from fastmle.data.formula.syntax import MOST_DEPTH, error_at
+from fastmle.data.formula.building import Builder
+from fastmle.data.formula.calls import checked, nearest
 from fastmle.errors import InputError
+from fastmle.expression.arrays import evaluate
+from fastmle.expression.column_types import NUMBER
+from fastmle.expression.graph import nodes_of
+from fastmle.expression.slopes import slope_of
+from fastmle.expression.syntax import Node, parse_equations
 from fastmle.model.fitted import Fitted
-
-_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 
 
 def _places(model: Fitted) -> dict[str, list[int]]:
@@ -32,79 +37,43 @@ def _units(model: Fitted, places: list[int]) -> np.ndarray:
     return rows
 
 
-class _Parser:
-    """A value is rows of multipliers of (parameters, 1). Names may hold any sign, so the longest
-    one that fits is taken."""
+def _name_at(text: str, names: Collection[str], start: int) -> tuple[str, int] | None:
+    """Names may hold any sign, so the longest one that fits is taken."""
+    spellings = ((name, written) for name in names for written in (name, f"`{name}`"))
+    ends = (
+        (name, start + len(written))
+        for name, written in spellings
+        if text.startswith(written, start)
+    )
+    whole = (pair for pair in ends if not re.match(r"[\w.\[:]", text[pair[1] : pair[1] + 1]))
+    return max(whole, key=lambda pair: pair[1], default=None)
 
-    def __init__(self, model: Fitted, text: str) -> None:
-        self._model, self._text, self._at, self._places = model, text, 0, _places(model)
 
-    def _accept(self, *signs: str) -> str | None:
-        self._at = len(self._text) - len(self._text[self._at :].lstrip())
-        sign = next((its for its in signs if self._text.startswith(its, self._at)), None)
-        self._at += len(sign or "")
-        return sign
+def _linear_rows(model: Fitted, side: Node, places: Mapping[str, list[int]]) -> np.ndarray:
+    """Rows of multipliers of (parameters, 1). They are its slopes, which must be constants."""
+    expr = Builder(lambda name: NUMBER, {}, {}).number(checked(side))
+    rows = _units(model, [-1]) * evaluate(expr, lambda name: np.zeros(1), 1)
+    has_steps = any(e.args and e.op not in ("+", "-", "*", "/", "negate") for e in nodes_of(expr))
+    for name in side.columns:
+        slope = slope_of(expr, name)
+        if has_steps or slope is None or not slope.is_constant:
+            raise side.error("A test must be linear in the parameters. Multiply it out.")
+        rows = rows + slope.value * _units(model, places[name])
+    if not np.isfinite(rows).all():
+        raise side.error("A test must be linear in the parameters, with finite numbers.")
+    return np.asarray(rows)
 
-    def _error(self, message: str) -> InputError:
-        return error_at(self._text, self._at, message)
 
-    def _name(self) -> tuple[str, str] | None:
-        rest = self._text[self._at :]
-        spellings = ((its, name) for name in self._places for its in (name, f"`{name}`"))
-        whole = (
-            pair
-            for pair in spellings
-            if rest.startswith(pair[0]) and not re.match(r"[\w.\[:]", rest[len(pair[0]) :])
-        )
-        return max(whole, key=lambda pair: len(pair[0]), default=None)
-
-    def _factor(self, depth: int) -> np.ndarray:
-        self._accept()
-        if depth > MOST_DEPTH:
-            raise self._error("This is nested too deeply. Simplify it.")
-        number, name = _NUMBER.match(self._text, self._at), self._name()
-        if name and not (number and len(number[0]) >= len(name[0])):
-            self._at += len(name[0])
-            return _units(self._model, self._places[name[1]])
-        if number:
-            self._at = number.end()
-            return float(number[0]) * _units(self._model, [-1])
-        if sign := self._accept("-", "+"):
-            return self._factor(depth + 1) * (-1 if sign == "-" else 1)
-        if not self._accept("("):
-            word = re.split(r"\s", self._text[self._at :])[0]
-            raise self._error(
-                f"Expected a number or one of model.names.{nearest(word, self._places)}"
-            )
-        value = self._sum(depth + 1)
-        if not self._accept(")"):
-            raise self._error("Expected ')'.")
-        return value
-
-    def _product(self, depth: int) -> np.ndarray:
-        value = self._factor(depth)
-        while sign := self._accept("*", "/"):
-            other = self._factor(depth)
-            if sign == "*" and other[:, :-1].any():
-                value, other = other, value
-            if other[:, :-1].any() or (sign == "/" and not other[0, -1]):
-                raise self._error("A test must be linear in the parameters. Multiply it out.")
-            value = value * other[0, -1] if sign == "*" else value / other[0, -1]
-        return value
-
-    def _sum(self, depth: int) -> np.ndarray:
-        value = self._product(depth)
-        while sign := self._accept("+", "-"):
-            value = value + self._product(depth) * (-1 if sign == "-" else 1)
-        return value
-
-    def equations(self) -> np.ndarray:
-        sides = [self._sum(0)]
-        while self._accept("==", "="):
-            sides.append(self._sum(0))
-        if self._at < len(self._text):
-            raise self._error("Expected +, -, *, / or =. Pass each restriction as an argument.")
-        return np.vstack([sides[0] - side for side in sides[1:]] or sides)
+def _equations(model: Fitted, text: str) -> np.ndarray:
+    places = _places(model)
+    sides = parse_equations(text, partial(_name_at, text, places))
+    for part in (part for side in sides for part in side.walk()):
+        is_unknown = part.op == "column" and part.value not in places
+        if is_unknown or part.op == ":" or (part.op == "call" and part.columns):
+            advice = nearest(part.text, places)
+            raise part.error(f"Expected a number or one of model.names.{advice}")
+    first, *others = (_linear_rows(model, side, places) for side in sides)
+    return np.vstack([first - other for other in others] or [first])
 
 
 def zero_restrictions(model: Fitted, names: list[str]) -> np.ndarray:
@@ -133,4 +102,4 @@ def restrictions(model: Fitted, text: str) -> np.ndarray:
     with suppress(InputError):
         names = names_meant(model, re.sub(r"\s*==?\s*0\s*$", "", text))
         return zero_restrictions(model, _without_references(model, names))
-    return _Parser(model, text).equations()
+    return _equations(model, text)

@@ -12,11 +12,11 @@ import numpy as np
 from fastmle.api.fit import fit
 from fastmle.api.model import Model, fitted_of
 from fastmle.api.path import Path
-from fastmle.data.formula.evaluation import nearest
-from fastmle.data.formula.syntax import quoted
+from fastmle.data.formula.calls import nearest
 from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.roles import Role
 from fastmle.errors import InputError, InputWarning, collecting, prefixed, warn
+from fastmle.expression.syntax import quoted
 from fastmle.fitting.call import Call, read_call
 from fastmle.many.paths.folds import MOST_FOLDS, with_folds
 from fastmle.many.paths.grid import read_alphas

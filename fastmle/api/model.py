@@ -17,6 +17,7 @@ from fastmle.after.naming import chosen_names
 from fastmle.after.summary import Summary, summarise
 from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError
+from fastmle.expression.column_types import ColumnType
 from fastmle.model import file
 from fastmle.model.fitted import Fitted, fitted_from_state
 from fastmle.model.predict import draws, interval, log_probs, predictions, probabilities
@@ -29,6 +30,7 @@ from fastmle.model.reading import (
     with_weights,
 )
 from fastmle.model.rows import NewData, new_data, reduce_rows
+from fastmle.model.sample import input_types
 from fastmle.model.state import state_of
 from fastmle.support.checks import generator
 from fastmle.support.history import Iteration
@@ -160,6 +162,11 @@ class Model:
     def levels(self) -> Mapping[str, tuple[Any, ...]]:
         """Each category's levels, by variable."""
         return MappingProxyType(dict(self._fitted.terms.levels))
+
+    @property
+    def columns(self) -> Mapping[str, ColumnType]:
+        """The type of each column that predictions need. New data is converted to it."""
+        return MappingProxyType(input_types(self._fitted))
 
     @property
     def formula(self) -> str | None:
@@ -381,16 +388,29 @@ class Model:
         data = with_outcome(given_rows(self._fitted, X, where, skips_nan=False, **options), y)
         return influence(fitted_rows(with_weights(data, weights), where))
 
-    def to_sql(self, *, table: str | None = None, offset: Any = None, exposure: Any = None) -> Any:
-        """One SQL expression for the mean or the positive class's probability, from the raw
-        columns.
+    def to_sql(
+        self,
+        *,
+        table: str | None = None,
+        offset: Any = None,
+        exposure: Any = None,
+        dialect: str | None = None,
+        unseen: str = "nan",
+    ) -> Any:
+        """One SQL expression of the raw columns: the mean, or the positive class's probability.
 
-        With several classes it is a dict of them. A missing value or an unseen level gives NULL.
-        `table` is put before each column. `offset` and `exposure` are names or numbers.
+        With several classes it is a dict of them. A row that `predict` would refuse gives NULL.
+
+        Args:
+            table: A name to put before each column.
+            offset: A column's name or a number. So is `exposure`.
+            dialect: "sqlite", "duckdb" or "postgres". Without one the SQL is right on all three,
+                or an error says why it cannot be.
+            unseen: "nan" gives NULL for a level that the fit never met, and "zero" no contribution.
         """
         from fastmle.after.scoring.sql import to_sql
 
-        return to_sql(self._fitted, table, offset, exposure)
+        return to_sql(self._fitted, table, offset, exposure, dialect, unseen)
 
     def scorer(
         self,

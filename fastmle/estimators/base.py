@@ -35,6 +35,7 @@ _REMEDIES = {
     "or_name_a_column": "",
     "leave_out": "leave it out of X",
     "make_category": 'give it the dtype "category"',
+    "keep_spellings": 'give a column of X the dtype "category", or number the classes of y',
     "keep_predictor": "pass X as a matrix of numbers",
 }
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastmle.data.readers.arrays import CHUNK, chunks, require_finite
-from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, caseless, match_label, sort_labels
 from fastmle.errors import InputError, RowError, listing
+from fastmle.expression.spelling import require_one_spelling
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier, as_classes
 from fastmle.support.remedies import spelt

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.readers.table import RANKED, Coded
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import count_labels, match_label, number_labels, sort_labels
 from fastmle.errors import InputError, RowError, listing
+from fastmle.expression.values import RANKED, Coded
 from fastmle.families.base import Family, Response
 
 

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmle.data.readers.spelling import require_one_spelling
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.labels import Seen, sort_labels
 from fastmle.errors import InputError, RowError
+from fastmle.expression.spelling import require_one_spelling
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier
 from fastmle.families.links import Softmax

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.syntax import quoted
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.sources.weights import UNSTATED, WEIGHT_TYPES
 from fastmle.data.terms.roles import Beside, Key, Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
+from fastmle.expression.syntax import quoted
 from fastmle.families import Family, choose_family
 from fastmle.fitting.constraints import Constraints
 from fastmle.fitting.formulas import order_of_y_matters, read_formula, require_fit_for

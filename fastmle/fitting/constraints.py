@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import nearest
+from fastmle.data.formula.calls import nearest
 from fastmle.data.terms.parts import Basis, Factor, Numbers, Term
 from fastmle.data.terms.recipe import is_called, squeezed
 from fastmle.data.terms.terms import INTERCEPT, Terms

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from fastmle.data.formula.evaluation import arguments, constant
+from fastmle.data.formula.calls import arguments, constant_of
 from fastmle.data.formula.formula import Formula
 from fastmle.data.readers.opening import open_table
 from fastmle.data.readers.table import find_name
@@ -42,10 +42,10 @@ def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
 
 def reference_class(formula: Formula | None) -> Any:
     """The `ref` of an outcome such as factor(y, ref='no'), or None."""
-    if formula is None or not formula.outcome.is_call("factor", "C"):
+    if formula is None or not formula.outcome.is_call("factor"):
         return None
     ref = arguments(formula.outcome).get("ref")
-    return None if ref is None else constant(ref)
+    return None if ref is None else constant_of(ref)
 
 
 def with_first_class(tally: OutcomeSummary, ref: Any) -> OutcomeSummary:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.formula.formula import Formula, absorbed_terms
-from fastmle.data.formula.syntax import parse_expression, quoted
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.roles import Key
 from fastmle.errors import FormulaError, InputError
+from fastmle.expression.syntax import parse_expression, quoted
 from fastmle.support.remedies import spelt
 
 _MOST_WAYS, _MOST_FACTORS = 4, 20
@@ -72,7 +72,7 @@ def _is_amount(grouping: Grouping, is_text: bool) -> bool:
 
 def require_factor(key: Key, grouping: Grouping, is_text: bool) -> None:
     """Other packages take an instrument after a bar. `is_text` is for a file with no types."""
-    is_declared = not isinstance(key.given, str) and key.given.is_call("factor", "C")
+    is_declared = not isinstance(key.given, str) and key.given.is_call("factor")
     if not is_declared and _is_amount(grouping, is_text):
         raise InputError(
             f"The absorbed factor {key.name!r} looks continuous, with {grouping.n_groups:,} "

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import Scope, columns_of
-from fastmle.data.formula.syntax import Node
-from fastmle.data.formula.values import is_truth, truth_numbers
+from fastmle.data.formula.calls import columns_of
+from fastmle.data.formula.evaluation import Scope
 from fastmle.data.readers.arrays import require_finite, why_unusable
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import NewRows
 from fastmle.data.terms.screening import missing_rows
 from fastmle.errors import InputError, RowError, numbered_among
+from fastmle.expression.syntax import Node
+from fastmle.expression.values import is_truth, truth_numbers
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, counted_rows
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
-from fastmle.data.formula.evaluation import columns_of
-from fastmle.data.formula.syntax import Node
+from fastmle.data.formula.calls import columns_of
 from fastmle.data.terms.roles import Beside, Role
 from fastmle.data.terms.screening import Screen
+from fastmle.expression.syntax import Node
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, Proviso, new_data
 from fastmle.model.sample import fitted_rows_for, has_precisions, own_outcome, own_weights

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.syntax import Node, quoted
 from fastmle.data.readers.opening import open_table, with_missing_values
 from fastmle.data.readers.table import Table, find_name
 from fastmle.data.sources.dask import is_dask
@@ -18,6 +17,7 @@ from fastmle.data.terms.new_data import Matcher, NewRows, column_names
 from fastmle.data.terms.roles import Key
 from fastmle.data.terms.screening import Screen
 from fastmle.errors import InputError
+from fastmle.expression.syntax import Node, quoted
 from fastmle.kernels.kinds import Kind
 from fastmle.model.fitted import Fitted
 from fastmle.model.sample import broken_aliasing, offsets_for

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import checked, columns_of
-from fastmle.data.formula.formula import parse_condition
-from fastmle.data.formula.syntax import Node, column_node, parse_expression
+from fastmle.data.formula.calls import checked, columns_of, uncoded
+from fastmle.data.formula.formula import key_of, parse_condition
 from fastmle.errors import InputError, listing
+from fastmle.expression.column_types import BOOLEAN, NUMBER, ColumnType
+from fastmle.expression.syntax import PI, Node, column_node, parse_expression
 from fastmle.model.fitted import Fitted
 from fastmle.support.remedies import spelt
 
@@ -134,8 +135,8 @@ def _beside_predictors(model: Fitted) -> Iterator[Node]:
         yield formula.outcome
     names = terms.target, terms.offset, terms.exposure, sample.weights
     yield from (column_node(name) for name in names if isinstance(name, str))
-    for text in (*terms.recipe.offsets, *sample.groups):
-        yield checked(parse_expression(text))
+    yield from map(terms.recipe.parse, terms.recipe.offsets)
+    yield from (checked(parse_expression(text)) for text in sample.groups)
 
 
 def _own_where(model: Fitted, has: HasColumn) -> tuple[str | None, str | None]:
@@ -146,7 +147,7 @@ def _own_where(model: Fitted, has: HasColumn) -> tuple[str | None, str | None]:
     if sample.where is None or has(sample.where):
         return sample.where, None
     is_column = model.terms.where is not None
-    names = [sample.where] if is_column else columns_of(parse_condition(sample.where))
+    names = [sample.where] if is_column else columns_of(parse_condition(sample.where, has(PI)))
     if absent := [name for name in names if not has(name)]:
         return None, f"X lacks {listing(absent)}, which its {spelt('where')} used"
     return sample.where, None
@@ -169,3 +170,26 @@ def fitted_rows_for(model: Fitted, has: HasColumn, where: Any, passed: set[str])
     if model.n_dropped and absent:
         unknown = f"it dropped incomplete rows, and X lacks {listing([*dict.fromkeys(absent)])}"
     return FittedRows(where, required, unknown)
+
+
+def input_types(model: Fitted) -> dict[str, ColumnType]:
+    """A column that the model uses as a category is shown as one, with its levels."""
+    terms, recipe, levels = model.terms, model.terms.recipe, dict[str, Any]()
+    names = [*terms.columns, *(recipe.offset.columns if recipe.offset else ())]
+    names += filter(None, [terms.offset, terms.exposure])
+    for factor in model.effects.factors if model.effects else ():
+        for key, labels in zip(factor.keys, factor.labels, strict=True):
+            names += [key.given] if isinstance(key.given, str) else columns_of(key.given)
+            levels[key.name] = tuple(dict.fromkeys(labels.tolist()))
+    for variable, known in terms.levels.items():
+        levels[key_of(uncoded(recipe.node(variable)))] = tuple(k for k in known if k is not None)
+    types = {name: recipe.types.get(name, NUMBER) for name in names}
+    for name in types.keys() & levels.keys():
+        fitted = types[name]
+        if fitted.kind != BOOLEAN.kind and not fitted.ordered:
+            types[name] = (
+                replace(fitted, levels=levels[name])
+                if fitted.is_time
+                else ColumnType("category", levels[name])
+            )
+    return types

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import is_basis, learns, walk
+from fastmle.data.formula.calls import is_basis, learns, walk
 from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Key
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, joined
+from fastmle.expression.column_types import type_from_state, type_state
 from fastmle.families import choose_family
 from fastmle.inference.wald import Uncertainty
 from fastmle.model.record import FitRecord, Sample
@@ -36,7 +37,9 @@ _RECORD = """
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
-_RECIPE = "formula expressions learnt fills offsets has_other_offset truths categories".split()
+_RECIPE = (
+    "formula expressions learnt fills offsets has_other_offset truths categories has_pi".split()
+)
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
 _COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason".split()
 
@@ -72,7 +75,9 @@ def _part_from(state: State, recipe: Recipe) -> Part:
 
 def _terms_from(state: State) -> Terms:
     saved = {key: state[key] for key in _RECIPE}
-    recipe = Recipe(**{key: tuple(v) if isinstance(v, list) else v for key, v in saved.items()})  # type: ignore[arg-type]
+    saved = {key: tuple(v) if isinstance(v, list) else v for key, v in saved.items()}
+    types = {name: type_from_state(found) for name, found in state["columns"].items()}
+    recipe = Recipe(**saved, types=types)
     if {n.text for e in recipe.nodes.values() for n in walk(e) if learns(n)} - {*recipe.learnt}:
         raise ValueError("it lacks what its transforms learnt")
     terms = tuple(
@@ -143,6 +148,7 @@ def state_of(fields: State) -> State:
         "terms": [*map(_term_state, terms.terms)],
         **{key: getattr(terms, key) for key in _TERMS},
         **{key: getattr(terms.recipe, key) for key in _RECIPE},
+        "columns": {name: type_state(found) for name, found in terms.recipe.types.items()},
         "spans": {name: [*span[:5]] for name, span in record.spans.items()},
         "absorbed": fields["effects"] and _effects_state(fields["effects"]),
         "covariance": errors
@@ -202,6 +208,19 @@ def _span_from_version_3(typical: Any, low: Any, high: Any, is_date: bool, *_: A
     return Span(float(typical), float(low), float(high), is_date)
 
 
+def _types_from_version_3(spans: dict[str, Span], truths: list[str]) -> State:
+    """It knew which columns were dates or text, but not their zones or orders."""
+    kinds = {
+        name: "instant" if span.is_date else "category" if span.is_text else "number"
+        for name, span in spans.items()
+    }
+    kinds |= dict.fromkeys(truths, "boolean")
+    return {
+        name: {"kind": kind, "is_recorded": kind in ("number", "boolean")}
+        for name, kind in kinds.items()
+    }
+
+
 def _from_version_3(state: State) -> State:
     """Its spans held cells. Of its sample it kept only a column of `where`, and some counts."""
     factors = state["absorbed"]["factors"] if state["absorbed"] else ()
@@ -217,6 +236,8 @@ def _from_version_3(state: State) -> State:
     return state | {
         "sample": sample._asdict(),
         "categories": [],
+        "has_pi": False,
+        "columns": _types_from_version_3(spans, state["truths"]),
         "flags": None,
         "spans": spans,
         "fingerprints": [],

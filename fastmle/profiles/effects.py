@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.readers.table import Coded, Place, require_usable
+from fastmle.data.readers.table import Place, require_usable
 from fastmle.data.terms.keys import MISSING, KeyFinder, labels_of, number
 from fastmle.data.terms.roles import Key
 from fastmle.errors import InputError, listing
+from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt
 
 

@@ -61,6 +61,7 @@ _STOCK: dict[str, Callable[[], str]] = {
     "or_name_a_column": lambda: ", or name a column of X in place of the values",
     "leave_out": lambda: f"leave it out with {spelt('exclude')}",
     "make_category": lambda: f"name it in {spelt('categorical')}",
+    "keep_spellings": lambda: f"name it in {spelt('categorical')}, or give it a categorical type",
     "keep_predictor": lambda: f"list the predictors in {spelt('columns')}",
     "choose_a_type": lambda: (
         f"Fit with {spelt('weight_type', 'frequency')} if a weight counts copies of its row, "

@@ -90,7 +90,7 @@ def test_a_scorer_explains_bad_rows_and_needs_no_numba(table):
     row = {"x": 1, "k": np.float32(2), "z": 2.0, "a": "q"}
     for change, match in [
         ({"x": None}, "'x' is missing"),
-        ({"k": "2"}, "no finite"),
+        ({"k": "two"}, "not a number"),
         ({"a": "s"}, "not met"),
     ]:
         with pytest.raises(InputError, match=match):

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from bench.timing import extra_memory
 from fastmle import InputError, fit
-from fastmle.data.readers.table import Coded
 from fastmle.data.terms.levels import LevelFinder
+from fastmle.expression.values import Coded
 from tests.reference import assert_same_fit, simulate
 from tests.sources import TABLES, table
 

@@ -19,7 +19,7 @@ def linear(formula, frame=FRAME, **options):
     ("formula", "message"),
     [
         ("y ~ x + ¦incme", "Did you mean 'income'"),
-        ("y ~ ¦lgo(x)", "not known. Did you mean 'log'.*bs, C, center"),
+        ("y ~ ¦lgo(x)", "not known. Did you mean 'log'.*bs, C, ceiling, center"),
         ("y ~ ¦i(k)", r"not known. For levels write C\(g"),
         ("y ~ ¦l(x, 1)", "not known. Make lags"),
         ("y ~ x | k¦[x]", "a slope in each group"),

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.after.effects.dummies import OTHER
-from fastmle.after.effects.variables import levels_by_column, require_column
-from fastmle.data.formula.evaluation import columns_of
+from fastmle.after.effects.variables import as_fitted, levels_by_column, require_column
+from fastmle.data.formula.calls import columns_of
 from fastmle.data.terms.spans import Span
 from fastmle.errors import InputError, collecting, listing
+from fastmle.expression.categories import OTHER
 from fastmle.model.fitted import Fitted
 from fastmle.model.predict import interval
 from fastmle.model.rows import new_data, products
@@ -88,6 +88,7 @@ def profiles(
     for its in [None] if by is None or by in held else levels[by]:
         given = row | ({} if by is None or by in held else {by: its})
         X = {n: np.repeat(np.array([v]), len(values)) for n, v in given.items()} | {column: values}
+        X = {name: as_fitted(terms, name, made_up) for name, made_up in X.items()}
         tables[None if by is None or by in held else f"{by} = {its}"] = X
     curves = []
     with collecting():  # Made-up rows may well fall in an empty cell.

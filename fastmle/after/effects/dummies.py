@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from fastmle.data.formula.evaluation import columns_of, constant, walk
-from fastmle.data.formula.slopes import has_slope
-from fastmle.data.formula.syntax import Node
-from fastmle.data.formula.values import is_iso_date
-from fastmle.data.readers.table import plain_level
+from fastmle.data.formula.calls import columns_of, constant_of, walk
 from fastmle.data.terms.recipe import Recipe
+from fastmle.expression.categories import OTHER
+from fastmle.expression.levels import plain_level
+from fastmle.expression.syntax import Node
+from fastmle.expression.times import is_iso
 
-OTHER = "(other)"
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MATCHES = {"==": True, "in": True, "!=": False, "not in": False}
 _FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
@@ -39,7 +38,7 @@ def _bare(node: Node) -> Node:
     return _bare(node.args[0]) if node.op == "group" or node.is_call("I") else node
 
 
-def _comparisons(variable: str, root: Node) -> Iterator[tuple[Node, Dummy]]:
+def _comparisons(recipe: Recipe, variable: str, root: Node) -> Iterator[tuple[Node, Dummy]]:
     for node in walk(root):
         if node.op not in _ORDERS and node.op not in _MATCHES:
             continue
@@ -48,15 +47,19 @@ def _comparisons(variable: str, root: Node) -> Iterator[tuple[Node, Dummy]]:
             subject, other, op = other, subject, _FLIPPED[op]
         names = columns_of(subject)
         # In a hinge, such as (x - 3) * (x > 3), the comparison only shapes a slope.
-        if names and not columns_of(other) and not any(has_slope(root, name) for name in names):
-            values = its if isinstance(its := constant(other), tuple) else (its,)
+        if (
+            names
+            and not columns_of(other)
+            and not any(recipe.has_slope(root, name) for name in names)
+        ):
+            values = its if isinstance(its := constant_of(other), tuple) else (its,)
             yield _bare(subject), Dummy(variable, node, _bare(root) is node, op, values)
 
 
 def dummies_by_subject(recipe: Recipe) -> dict[Node, list[Dummy]]:
     found: dict[Node, list[Dummy]] = {}
     for variable, root in recipe.nodes.items():
-        for subject, dummy in _comparisons(variable, root):
+        for subject, dummy in _comparisons(recipe, variable, root):
             found.setdefault(subject, []).append(dummy)
     return found
 
@@ -76,7 +79,7 @@ def levels_of(dummies: Sequence[Dummy]) -> dict[str, tuple[bool, ...]]:
     """
     constants = {value for dummy in dummies for value in dummy.constants}
     is_ordered = any(dummy.op in _ORDERS for dummy in dummies)
-    if is_ordered and any(isinstance(v, str) and not is_iso_date(v) for v in constants):
+    if is_ordered and any(isinstance(v, str) and not is_iso(v) for v in constants):
         return {}
     rising = sorted(constants, key=lambda value: (isinstance(value, str), value))
     places, shown = {v: 2 * k + 1 for k, v in enumerate(rising)}, [*map(plain_level, rising)]

@@ -12,8 +12,8 @@ from fastmle.after.effects.doubts import N_DOUBTS, is_arbitrary, is_separated
 from fastmle.after.effects.sums import EffectSums, effect_sums
 from fastmle.after.effects.variables import Change, changes, settings
 from fastmle.after.grouped import in_order
-from fastmle.data.formula.syntax import parse_expression
 from fastmle.errors import InferenceWarning, InputError, listing, warn
+from fastmle.expression.syntax import parse_expression
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, reduce_rows
 from fastmle.support.checks import require_distinct

@@ -11,13 +11,11 @@ from fastmle.after.effects.doubts import N_DOUBTS, Probes
 from fastmle.after.effects.means import Means, means_of
 from fastmle.after.effects.variables import Change, Setting, constant_column, smooth_variables
 from fastmle.after.grouped import add_by_key, column_sums, groups_of
-from fastmle.data.formula.evaluation import numbers_for
-from fastmle.data.formula.slopes import has_slope, slope
-from fastmle.data.formula.values import as_numbers
 from fastmle.data.terms.new_data import NewRows
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.spans import is_zero_or_one
 from fastmle.errors import InputError, numbered_among
+from fastmle.expression.syntax import column_node
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, counted_rows, predictors, products
 from fastmle.passes.block import Block
@@ -74,7 +72,9 @@ class _Rows:
     def numbers(self, column: str) -> np.ndarray:
         """Those that a raw column holds, in any order. Missing ones are left out."""
         if (maker := self.rows.maker) and self.rows.chunk:
-            values = numbers_for(maker.scope(self.rows.chunk).column(column))[self.some]
+            values = replace(maker.scope(self.rows.chunk), fills={}).numbers(column_node(column))[
+                self.some
+            ]
             return values[~np.isnan(values)] if column in maker.terms.recipe.fills else values
         design, (place,) = self._design, self.model.terms.places[column]
         if design.is_csr:
@@ -96,7 +96,7 @@ class _Rows:
             return self
         terms, rows = self.model.terms, self.rows
         inside, whole = (
-            {k: constant_column(v, rows.block.n_rows, k in terms.levels) for k, v in its.items()}
+            {k: constant_column(terms, k, v, rows.block.n_rows) for k, v in its.items()}
             for its in setting
         )
         design, offset, chunk = rows.block.design, rows.block.offset, rows.chunk
@@ -126,10 +126,10 @@ class _Rows:
         scope, name = maker.scope(chunk), maker.theirs.get(column, column)
         if offset := maker.vectors.get(Role.OFFSET):
             total += offset.name == name
-            if offset.expression and has_slope(offset.expression, column):
-                total += slope(scope, offset.expression, column)[self.some]
+            if offset.expression and self.model.terms.recipe.has_slope(offset.expression, column):
+                total += scope.slope(offset.expression, column)[self.some]
         if (exposure := maker.vectors.get(Role.EXPOSURE)) and exposure.name == name:
-            total += 1 / as_numbers(scope.column(column))[self.some]
+            total += 1 / scope.numbers(column_node(column))[self.some]
         return total
 
     def _own_place(self, column: str) -> int | None:
@@ -155,7 +155,7 @@ class _Rows:
         for variable in smooth_variables(model, column):
             assert rows.maker is not None
             assert rows.chunk is not None
-            values = slope(rows.maker.scope(rows.chunk), terms.recipe.node(variable), column)
+            values = rows.maker.scope(rows.chunk).slope(terms.recipe.node(variable), column)
             design = self._kept(rows.maker.design(rows.chunk, {variable: values}))
             mask = np.isin(np.arange(-1, design.n_columns), terms.places[variable])
             params = model.full_params().reshape(-1, len(mask)) * mask

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.after.effects.dummies import Dummy, dummies_by_subject, levels_of
-from fastmle.data.formula.evaluation import arguments, columns_of, nearest
+from fastmle.data.formula.calls import columns_of, nearest, uncoded
 from fastmle.data.formula.formula import key_of
-from fastmle.data.formula.slopes import has_slope
-from fastmle.data.formula.values import MisuseError, as_dates
-from fastmle.data.readers.table import TRUTHS, Coded, find_name, plain_level
-from fastmle.data.terms.levels import match_level
+from fastmle.data.readers.table import find_name
 from fastmle.data.terms.selection import as_list
+from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
+from fastmle.expression.column_types import BOOLEAN, INSTANT
+from fastmle.expression.levels import match_level, plain_level
+from fastmle.expression.times import fixed_zone, offsets_in, read_time, zone_named
+from fastmle.expression.values import LARGEST_EXACT, TRUTHS, Coded
 from fastmle.model.fitted import Fitted
 
 _MOST_LEVELS, _MOST_SETTINGS = 1000, 10_000
@@ -47,8 +49,7 @@ def _levels_by_variable(model: Fitted) -> dict[str, tuple[Any, ...]]:
 
 
 def _column_of(model: Fitted, variable: str) -> str | None:
-    node = model.terms.recipe.node(variable)
-    node = arguments(node)["x"] if node.is_call("factor", "C") else node
+    node = uncoded(model.terms.recipe.node(variable))
     return key_of(node) if node.op == "column" else None
 
 
@@ -86,7 +87,7 @@ def require_column(model: Fitted, name: Any) -> str:
 def smooth_variables(model: Fitted, column: str) -> list[str]:
     terms, nodes = model.terms, model.terms.recipe.nodes
     own = [column] * (column in terms.places and column not in nodes)
-    own += [variable for variable, node in nodes.items() if has_slope(node, column)]
+    own += [variable for variable, node in nodes.items() if terms.recipe.has_slope(node, column)]
     return [v for v in own if v not in terms.levels and v not in terms.recipe.truths]
 
 
@@ -133,7 +134,7 @@ def changes(model: Fitted, variables: Any) -> tuple[list[Change], list[str]]:
     for column in chosen:
         own = [change for columns, change in steps if column in columns]
         in_offset = column in (terms.offset, terms.exposure) or (
-            offset and has_slope(offset, column)
+            offset and terms.recipe.has_slope(offset, column)
         )
         if column in by_column:
             own = [_of_column(model, column, by_column[column])]
@@ -158,19 +159,23 @@ def changes(model: Fitted, variables: Any) -> tuple[list[Change], list[str]]:
 def _checked(model: Fitted, column: str, value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) and value.dtype.kind != "M" else value
     if (levels := levels_by_column(model).get(column)) is not None:
-        level = match_level(plain_level(value), dict.fromkeys(levels))
+        level = match_level(value, dict.fromkeys(levels))
         if level is None and not (value is None and None in levels):
             raise InputError(f"`at` has {value!r} for {column!r}. Choose from {listing(levels)}.")
         return level
     span = model.record.spans.get(column)
     try:
         if is_date(model, column):
-            return as_dates(str(value))
+            clock, offset = read_time(value)
+            zone = model.terms.recipe.types.get(column, INSTANT).zone
+            if offset is not None and zone:
+                clock += offsets_in(zone, clock - offset) - offset
+            return np.datetime64(int(clock), "us")
         if span and span.is_text:
             return str(value)
         if np.isfinite(float(value)):
             return value if isinstance(value, int) else float(value)
-    except (MisuseError, TypeError, ValueError):
+    except (TypeError, ValueError):
         pass
     kind = "date" if is_date(model, column) else "finite number"
     raise InputError(f"`at` has {value!r} for {column!r}. Pass a {kind}, or a list of them.")
@@ -190,9 +195,22 @@ def settings(model: Fitted, at: Any) -> list[dict[str, Any]]:
     return [dict(zip(given, values, strict=True)) for values in product(*lists)]
 
 
-def constant_column(value: Any, n_rows: int, is_level: bool) -> Any:
-    if isinstance(value, bool | np.datetime64) and not is_level:
-        return np.full(n_rows, value)
-    if is_level or value is None or isinstance(value, str):
+def as_fitted(terms: Terms, name: str, values: Any) -> Any:
+    """Made-up values of a column. Times are those that its clock shows, and get its zone."""
+    fitted = terms.recipe.types.get(name, INSTANT)
+    if fitted == BOOLEAN and np.asarray(values).dtype.kind == "f":
+        return np.rint(values)
+    if not fitted.is_zoned or np.asarray(values).dtype.kind != "M":
+        return values
+    zone = zone_named(fitted.zone or fixed_zone(fitted.offsets[0]))
+    clocks = np.asarray(values, "M8[us]").tolist()
+    return [clock and clock.replace(tzinfo=zone).isoformat() for clock in clocks]
+
+
+def constant_column(terms: Terms, name: str, value: Any, n_rows: int) -> Any:
+    if name not in terms.levels and isinstance(value, np.datetime64):
+        value = plain_level(as_fitted(terms, name, [value])[0])
+    is_long = isinstance(value, int) and abs(value) >= LARGEST_EXACT
+    if name in terms.levels or value is None or isinstance(value, str) or is_long:
         return Coded(np.full(n_rows, -(value is None), np.int8), [] if value is None else [value])
-    return np.full(n_rows, float(value))
+    return np.full(n_rows, value if isinstance(value, bool) else float(value))

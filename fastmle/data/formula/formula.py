@@ -1,12 +1,12 @@
 """A formula's terms, by the rules of Wilkinson and Rogers (1973) as R applies them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from fastmle.data.formula.evaluation import arguments, checked, columns_of, learns, walk
-from fastmle.data.formula.syntax import Node, column_node, parse_expression, parse_sides
+from fastmle.data.formula.calls import arguments, checked, columns_of, learns, walk
+from fastmle.expression.syntax import Node, column_node, parse_expression, parse_sides, with_pi
 from fastmle.support.remedies import spelt
 
 MOST_TERMS = 20_000
@@ -102,11 +102,14 @@ class _Expander:
         if node.op == "^":
             return self._power(node, keeps)
         if node.op not in (":", "*", "/", "in"):
-            hint = (
-                "Put backticks, not quotes, round a name."
-                if isinstance(node.value, str)
-                else "For arithmetic or a comparison, wrap it in I()."
-            )
+            hint = "For arithmetic or a comparison, wrap it in I()."
+            if isinstance(node.value, str):
+                hint = "Put backticks, not quotes, round a name."
+            elif node.op == "|":
+                hint = (
+                    "Random effects are not supported. For a fixed effect of each group, write "
+                    "y ~ x | g. For `or`, wrap it in I()."
+                )
             raise node.error(f"This is no term of a formula. {hint}")
         left, right = (self.terms(arg, keeps) for arg in node.args)
         if not (left and right):
@@ -129,8 +132,9 @@ def _require_rowwise(root: Node, what: str) -> Node:
     return root
 
 
-def parse_condition(text: str) -> Node:
-    return _require_rowwise(parse_expression(text), spelt("where"))
+def parse_condition(text: str, has_column_pi: bool) -> Node:
+    node = parse_expression(text)
+    return _require_rowwise(node if has_column_pi else with_pi(node), spelt("where"))
 
 
 def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:
@@ -180,6 +184,13 @@ class Formula:
             )
         formula.intercept  # noqa: B018  Its mistakes are found before any data is opened.
         return formula
+
+    def with_pi(self) -> "Formula":
+        """For a table that has no column of that name."""
+        trials = self.trials and with_pi(self.trials)
+        return replace(
+            self, outcome=with_pi(self.outcome), right=with_pi(self.right), trials=trials
+        )
 
     @cached_property
     def intercept(self) -> bool | None:

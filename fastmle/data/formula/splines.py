@@ -19,7 +19,8 @@ from fastmle.data.formula.transforms import (
     sorted_numbers,
     whole_number,
 )
-from fastmle.data.formula.values import BasisValues, MisuseError
+from fastmle.expression.graph import Expr, node
+from fastmle.expression.values import BasisValues, MisuseError
 
 _MOST_DEGREE = 10
 # A natural spline is dense, so its table of pieces grows as the square of this.
@@ -161,13 +162,13 @@ class _Spline(Transform):
     def slope(self, x: np.ndarray, learnt: Learnt) -> Any:
         return self._values(self.pieces(learnt).derivative(), x, learnt)
 
-    def polynomials(self, coef: np.ndarray, learnt: Learnt) -> tuple[np.ndarray, np.ndarray]:
-        """For a mix of its columns: each piece's start, and its coefficients in x - start."""
+    def mixed(self, x: Expr, coef: np.ndarray, learnt: Learnt) -> Expr:
         (starts, local, first), shape = self.pieces(learnt), self.shape(learnt)
         places = np.arange(shape.n_values) + first[:, None] * bool(shape.n_firsts)
-        return starts, np.einsum(
-            "pj,pjk->pk", np.append(np.zeros(shape.n_skipped), coef)[places], local
-        )
+        rows = np.einsum("pj,pjk->pk", np.append(np.zeros(shape.n_skipped), coef)[places], local)
+        pairs = zip(starts.tolist(), rows.tolist(), strict=True)
+        pieces = (node("polynomial", x - start, value=tuple(row)) for start, row in pairs)
+        return node("steps", x, *pieces, value=(tuple(starts[1:].tolist()), False, False))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The functions that learn from the fitted rows, with R's meaning. `splines` has two more."""
 
+import operator
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -9,8 +11,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastmle.data.formula.sample import Copies, Sample
-from fastmle.data.formula.values import BasisValues, MisuseError
-from fastmle.data.readers.table import RANKED, Coded, plain_level
+from fastmle.expression.categories import OTHER, Bands
+from fastmle.expression.column_types import ColumnType
+from fastmle.expression.functions import at_thresholds
+from fastmle.expression.graph import Expr, node
+from fastmle.expression.levels import as_whole, plain_level, tidied
+from fastmle.expression.values import BasisValues, MisuseError
 
 Learnt = dict[str, Any]  # Numbers and lists of them, which a model saves.
 MOST_DEGREE, MOST_PIECES = 25, 1000
@@ -38,9 +44,9 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
 
 def sorted_numbers(name: str, values: Any) -> list[float]:
     values = values if isinstance(values, tuple) else (values,)
-    if len(values) > MOST_PIECES or not all(isinstance(v, float) and v == v for v in values):
+    if len(values) > MOST_PIECES or not all(type(v) in (float, int) and v == v for v in values):
         raise MisuseError(f"`{name}` must be at most {MOST_PIECES:,} numbers, such as c(1, 5).")
-    return sorted(values)
+    return sorted(map(float, values))
 
 
 def require_flags(**flags: Any) -> None:
@@ -58,6 +64,7 @@ class Transform(ABC):
     """Its fields are the call's arguments after the first, which must all be constants."""
 
     is_basis: ClassVar[bool] = False
+    takes_levels: ClassVar[bool] = False  # In place of numbers.
 
     @property
     def learns(self) -> bool:
@@ -66,12 +73,21 @@ class Transform(ABC):
     @abstractmethod
     def learn(self, sample: Sample) -> Learnt: ...
 
-    @abstractmethod
-    def apply(self, x: np.ndarray, learnt: Learnt) -> Any: ...
+    def express(self, x: Expr, learnt: Learnt) -> Expr:
+        """In the graph. A basis has several columns, so the graph stops at its x."""
+        return x
 
-    def slope(self, x: np.ndarray, learnt: Learnt) -> Any:
-        """The derivative of `apply`, or None for a step function."""
-        return None
+    # The rest is for a basis.
+
+    def apply(self, x: np.ndarray, learnt: Learnt) -> BasisValues:
+        raise NotImplementedError
+
+    def slope(self, x: np.ndarray, learnt: Learnt) -> BasisValues:
+        raise NotImplementedError
+
+    def mixed(self, x: Expr, coef: np.ndarray, learnt: Learnt) -> Expr:
+        """The sum of its columns times these coefficients."""
+        raise NotImplementedError
 
     def shape(self, learnt: Learnt) -> Shape:
         raise NotImplementedError
@@ -94,11 +110,8 @@ class Scale(Transform):
             scale = ((squares + count * (mean - center) ** 2) / (count - 1)) ** 0.5
         return {"center": center, "scale": 1.0 if scale is False else scale}
 
-    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
+    def express(self, x: Expr, learnt: Learnt) -> Expr:
         return (x - learnt["center"]) / learnt["scale"]
-
-    def slope(self, x: np.ndarray, learnt: Learnt) -> Any:
-        return 1 / learnt["scale"]
 
 
 def center() -> Scale:
@@ -173,6 +186,10 @@ class Poly(Transform):
         centre, scale, rows = self.powers(learnt)
         return BasisValues([*polyval((x - centre) / scale, polyder(rows.T) / scale)])
 
+    def mixed(self, x: Expr, coef: np.ndarray, learnt: Learnt) -> Expr:
+        centre, scale, rows = self.powers(learnt)
+        return node("polynomial", (x - centre) / scale, value=tuple((coef @ rows).tolist()))
+
     def shape(self, learnt: Learnt) -> Shape:
         width = int(self.degree) if self.raw else len(learnt["alpha"])
         if not (self.raw or len(learnt["norms"]) == width + 1):
@@ -226,10 +243,66 @@ class Cut(Transform):
             labels[end] = f"[{labels[end][1:-1]}]"
         return labels
 
-    def apply(self, x: np.ndarray, learnt: Learnt) -> Any:
-        breaks = learnt["breaks"] if self.learns else sorted(self.breaks)
-        codes = np.searchsorted(breaks, x, "left" if self.right else "right").astype(np.int16) - 1
-        if self.include_lowest:
-            codes[x == breaks[0 if self.right else -1]] = 0 if self.right else len(breaks) - 2
-        codes[codes >= len(breaks) - 1] = -1
-        return Coded(codes, self.labels_for(breaks), declared=RANKED)
+    def edges(self, learnt: Learnt) -> list[float]:
+        return [*learnt["breaks"]] if self.learns else sorted_numbers("breaks", self.breaks)
+
+    def express(self, x: Expr, learnt: Learnt) -> Expr:
+        labels = tuple(self.labels_for(edges := self.edges(learnt)))
+        bands = Bands(tuple(edges), labels, bool(self.right), bool(self.include_lowest))
+        ranked = ColumnType("category", tuple(dict.fromkeys(labels)), ordered=True)
+        return node("cut", at_thresholds(x, edges), value=bands, type=ranked)
+
+
+class QuantileCut(Cut):
+    """Quantiles that are equal make one edge. The outer intervals have no end."""
+
+    def __init__(self, n: Any, labels: Any = None) -> None:
+        super().__init__(float(whole_number("n", n, 2, MOST_PIECES)), labels)
+
+    def learn(self, sample: Sample) -> Learnt:
+        require_spread(sample)
+        inner = np.unique(sample.quantiles(np.arange(1, self.breaks) / self.breaks))
+        inner = inner[inner < sample.moments.high]
+        if not len(inner) or (self.labels is not None and len(inner) + 1 != len(self.labels)):
+            raise MisuseError(
+                f"so many rows are tied that it has only {len(inner) + 1} intervals. Ask for more "
+                "quantiles with no labels, or give cut() its breaks."
+            )
+        return {"breaks": inner.tolist()}
+
+    def edges(self, learnt: Learnt) -> list[float]:
+        return [-np.inf, *learnt["breaks"], np.inf]
+
+
+def _count_levels(x: Any, copies: Copies) -> Counter[Any]:
+    counts = np.bincount(x.codes.astype(np.intp), copies, len(x.levels)).tolist()
+    levels = [*map(as_whole if x.is_text else tidied, x.levels)]
+    found = Counter[Any]()
+    for level, count in zip(levels, counts, strict=True):
+        found[level] += count
+    return found
+
+
+@dataclass(frozen=True)
+class Lump(Transform):
+    """It keeps only the common levels, so a model holds none of the rare ones."""
+
+    min: Any = 50.0
+
+    takes_levels = True
+
+    def __post_init__(self) -> None:
+        whole_number("min", self.min, 1, 10**15)
+
+    def learn(self, sample: Sample) -> Learnt:
+        counts = sample.total(_count_levels, operator.add)
+        common = [level for level, n in counts.items() if n >= self.min and level is not None]
+        if not common:
+            raise MisuseError(f"no level has {self.min:,.0f} rows. Lower `min`.")
+        if len({isinstance(level, str) for level in common}) > 1:
+            common = [*map(str, common)]
+        return {"levels": sorted(common)}
+
+    def express(self, x: Expr, learnt: Learnt) -> Expr:
+        levels = tuple(learnt["levels"])
+        return node("lump", x, value=levels, type=ColumnType("category", (*levels, OTHER)))

@@ -1,6 +1,7 @@
 """Arrow's arrays as columns, and what pandas writes into Arrow's schemas."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -8,17 +9,19 @@ from uuid import UUID
 import numpy as np
 
 from fastmle.data.readers.arrays import as_numbers
-from fastmle.data.readers.table import (
+from fastmle.data.readers.table import Column, Read, from_levels
+from fastmle.errors import InputError
+from fastmle.expression.conversion import as_category, require_exact_codes
+from fastmle.expression.times import times_of
+from fastmle.expression.values import (
     LARGEST_EXACT,
     LISTED,
     RANKED,
     TRUTHS,
+    WHOLE_FLOATS,
+    CellError,
     Coded,
-    Column,
-    Read,
-    from_levels,
 )
-from fastmle.errors import InputError
 from fastmle.support.remedies import stock
 
 
@@ -26,6 +29,7 @@ class PandasNotes(NamedTuple):
     index_names: Collection[str] = ()
     categories: Collection[str] = ()  # Parquet stores a category of numbers as plain numbers.
     lost_orders: Collection[str] = ()  # The ordered ones among those, whose order is gone.
+    ranked: Collection[str] = ()  # Those whose order Arrow does not mark, such as an ENUM.
 
     @classmethod
     def of(cls, schema: Any) -> "PandasNotes":
@@ -59,7 +63,9 @@ class PandasNotes(NamedTuple):
         """A category keeps the order in which it listed its levels, as it does in a frame."""
         column = from_arrow(array, name, self.reading(name, wanted))
         if name in self.categories and isinstance(column, Coded) and column.is_chosen:
-            return replace(column, declared=column.declared or LISTED)
+            return replace(
+                column, declared=RANKED if name in self.ranked else column.declared or LISTED
+            )
         return column
 
 
@@ -71,34 +77,49 @@ def dates_error(name: str) -> InputError:
     )
 
 
-def require_exact_codes(codes: np.ndarray, label: str) -> None:
-    if codes.dtype.kind != "f":
-        return
-    limit = 2 ** (np.finfo(codes.dtype).nmant + 1)  # Up to here, it holds every whole number.
-    if np.isfinite(codes[np.abs(codes) > limit]).any():
-        raise InputError(
-            f"{label} holds codes over {limit:,} as {codes.dtype}, which is too coarse to tell "
-            "them apart, so some may have merged. Load them again as integers or text. If they are "
-            "exact, convert them to those."
-        )
-
-
-def local_dates(array: Any) -> np.ndarray:
-    """As a clock in their own time zone shows them."""
-    import pyarrow.compute as pc
-
-    array = pc.local_timestamp(array) if getattr(array.type, "tz", None) else array
-    return np.asarray(array.to_numpy(zero_copy_only=False), "M8[us]")
+@contextmanager
+def about(label: str) -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        raise InputError(f"{label}: {error}") from None
 
 
 def _is_too_long(array: Any) -> bool:
     import pyarrow.compute as pc
 
     ends = pc.min_max(array).as_py().values()
-    return any(end is not None and abs(end) > LARGEST_EXACT for end in ends)
+    return any(end is not None and abs(end) >= LARGEST_EXACT for end in ends)
 
 
-def _categories(array: Any, name: str, is_uuid: bool) -> Column:
+def _levels(values: Any) -> list[Any]:
+    import pyarrow as pa
+
+    if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
+        return [*values.to_pylist()]
+    found = as_category(times_of(values))
+    return [None if code < 0 else found.levels[code] for code in found.codes.tolist()]
+
+
+def _joined_categories(chunks: Sequence[Any], name: str) -> Coded:
+    """Arrow cannot join dictionaries that hold a null."""
+    parts, ids = [_categories(chunk, name, False) for chunk in chunks], dict[Any, int]()
+    tables = ([ids.setdefault(level, len(ids)) for level in part.levels] for part in parts)
+    codes = [part.lookup(table, -1, np.int32) for part, table in zip(parts, tables, strict=True)]
+    return replace(parts[0], codes=np.concatenate(codes), levels=[*ids])
+
+
+def _floats(array: Any) -> np.ndarray:
+    """A decimal goes through its text, as Arrow's own cast may miss the nearest float."""
+    import pyarrow as pa
+
+    is_whole = pa.types.is_integer(array.type) or getattr(array.type, "scale", None) == 0
+    array = array.cast(pa.string()) if pa.types.is_decimal(array.type) else array
+    floats = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.asarray(floats).view(WHOLE_FLOATS) if is_whole else np.asarray(floats)
+
+
+def _categories(array: Any, name: str, is_uuid: bool) -> Coded:
     import pyarrow as pa
 
     if not (is_chosen := pa.types.is_dictionary(array.type)):
@@ -108,11 +129,12 @@ def _categories(array: Any, name: str, is_uuid: bool) -> Column:
             raise InputError(
                 f"Column {name!r} has the type {array.type}. Make it numbers or text."
             ) from None
-    codes, levels = array.indices, array.dictionary.to_pylist()
+    codes, levels = array.indices, _levels(array.dictionary)
     if codes.null_count or not pa.types.is_signed_integer(codes.type):
         codes = codes.cast(pa.int32()).fill_null(-1)
     if pa.types.is_floating(array.dictionary.type):
-        require_exact_codes(array.dictionary.to_numpy(zero_copy_only=False), f"Column {name!r}")
+        with about(f"Column {name!r}"):
+            require_exact_codes(array.dictionary.to_numpy(zero_copy_only=False))
     levels = [UUID(bytes=level) for level in levels] if is_uuid else levels
     column = from_levels(codes.to_numpy(), levels, RANKED * array.type.ordered)
     return replace(column, is_chosen=is_chosen)
@@ -124,14 +146,17 @@ def from_arrow(array: Any, name: str, wanted: Read) -> Column:
 
     if isinstance(array, pa.ChunkedArray):
         filled = [chunk for chunk in array.chunks if len(chunk)]
+        if len(filled) > 1 and pa.types.is_dictionary(array.type):
+            return _joined_categories(filled, name)
         array = filled[0] if len(filled) == 1 else array.combine_chunks()
     extension = getattr(array.type, "extension_name", None)
     array = array.storage if extension else array
+    array = array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
     kind, types = array.type, pa.types
     if wanted is Read.KEY:
         wanted = Read.LABEL if types.is_integer(kind) or types.is_floating(kind) else Read.CATEGORY
     if wanted is Read.ANY and (types.is_timestamp(kind) or types.is_date(kind)):
-        return local_dates(array)
+        return times_of(array)
     if wanted in (Read.AS_HELD, Read.ANY) and types.is_boolean(kind) and array.null_count:
         return Coded(array.cast(pa.int8()).fill_null(-1).to_numpy(), TRUTHS)
     if (types.is_temporal(kind) or extension == "pandas.period") and wanted is not Read.CATEGORY:
@@ -145,8 +170,8 @@ def from_arrow(array: Any, name: str, wanted: Read) -> Column:
     if is_numeric and wanted is not Read.CATEGORY:
         if types.is_floating(kind) or (is_plain and not array.null_count):
             return as_numbers(array.to_numpy(zero_copy_only=False), name)
-        if wanted is not Read.LABEL or types.is_null(kind) or not _is_too_long(array):
-            return as_numbers(
-                array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), name
-            )
+        is_whole = types.is_integer(kind) or getattr(kind, "scale", None) == 0
+        is_exact = wanted is Read.LABEL or (wanted is Read.ANY and is_whole)
+        if not is_exact or types.is_null(kind) or not _is_too_long(array):
+            return _floats(array)
     return _categories(array, name, extension == "arrow.uuid")

@@ -12,17 +12,9 @@ import numpy as np
 from fastmle.data.readers.arrays import as_array, as_matrix, as_numbers, as_vector
 from fastmle.data.readers.arrow import PandasNotes, from_arrow
 from fastmle.data.readers.pairing import require_one_order, row_labels
-from fastmle.data.readers.table import (
-    LISTED,
-    RANKED,
-    Batch,
-    Coded,
-    Column,
-    Read,
-    from_levels,
-    place_in_x,
-)
+from fastmle.data.readers.table import Batch, Column, Read, from_levels, place_in_x
 from fastmle.errors import InputError, numbered_among
+from fastmle.expression.values import LISTED, RANKED, Coded
 from fastmle.kernels.columns import readable
 
 # Shorter pieces of a frame are joined, as each costs a call in every pass.
@@ -58,6 +50,8 @@ def _from_series(series: Any, name: str, wanted: Read) -> Column:
     import narwhals as nw
 
     native = series.to_native()
+    if series.implementation.is_pyarrow():  # narwhals would copy it, and knows fewer types.
+        return from_arrow(native, name, wanted)
     if series.implementation.is_pandas():
         if (
             isinstance(native.dtype, np.dtype)
@@ -65,17 +59,15 @@ def _from_series(series: Any, name: str, wanted: Read) -> Column:
             and wanted is not Read.CATEGORY
         ):
             return as_numbers(native.to_numpy(), name)
-        if series.dtype in (nw.Categorical, nw.Enum) and hasattr(native, "cat"):
+        if native.dtype == "category":
             declared = RANKED if native.cat.ordered else LISTED
             return from_levels(native.array.codes, native.cat.categories.tolist(), declared)
-        if series.dtype == nw.Datetime:
+        if native.dtype.kind == "M":
             return _from_values(native, name, wanted)
         if isinstance(native.dtype, np.dtype) or not hasattr(native.array, "__arrow_array__"):
             return _from_values(native.to_numpy(), name, wanted)
     try:
-        # narwhals would copy an Arrow column to join its chunks, even if there is only one.
-        array = native if series.implementation.is_pyarrow() else series.to_arrow()
-        column = from_arrow(array, name, wanted)
+        column = from_arrow(series.to_arrow(), name, wanted)
     except (ValueError, NotImplementedError) as error:
         if isinstance(error, InputError):
             raise
@@ -84,9 +76,31 @@ def _from_series(series: Any, name: str, wanted: Read) -> Column:
         ) from error
     return (
         replace(column, declared=RANKED)
-        if series.dtype == nw.Enum and isinstance(column, Coded)
+        if series.implementation.is_polars()
+        and series.dtype == nw.Enum
+        and isinstance(column, Coded)
         else column
     )
+
+
+def _holds_numbers(series: Any) -> bool:
+    if not series.implementation.is_pyarrow():
+        return getattr(series.to_native().dtype, "kind", "") != "M" and series.dtype.is_numeric()
+    import pyarrow as pa
+
+    kind = series.to_native().type
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def _taken(array: Any, picks: Any) -> Any:
+    """Arrow cannot take from views of strings, nor across dictionaries that hold a null."""
+    import pyarrow as pa
+
+    array = array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
+    starts = [*accumulate(map(len, array.chunks), initial=0)]
+    by_chunk = np.split(picks, picks.searchsorted(starts[1:-1]))
+    pieces = zip(array.chunks, by_chunk, starts, strict=False)
+    return pa.chunked_array([chunk.take(rows - start) for chunk, rows, start in pieces], array.type)
 
 
 def _as_series(values: Any) -> Any:
@@ -196,15 +210,16 @@ class Frame:
         for name in names:
             series = frame.get_column(self._labels[name])
             reading = self._notes.reading(name, wanted[name])
-            if picks is not None and (
-                reading in (Read.CATEGORY, Read.LABEL, Read.KEY) or not series.dtype.is_numeric()
-            ):
-                series = series[picks]
-            columns[name] = (
-                self._notes.read(series.to_native(), name, reading)
-                if name in self._notes.categories
-                else _from_series(series, name, reading)
+            is_cut = picks is not None and (
+                reading in (Read.CATEGORY, Read.LABEL, Read.KEY) or not _holds_numbers(series)
             )
+            if frame.implementation.is_pyarrow():
+                array = series.to_native()
+                columns[name] = self._notes.read(
+                    _taken(array, picks) if is_cut else array, name, reading
+                )
+            else:
+                columns[name] = _from_series(series[picks] if is_cut else series, name, reading)
         return columns
 
     def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:

@@ -21,7 +21,9 @@ _beginnings: dict[int, int] = {}
 
 def _require_from_its_start(X: Any, first_batch: Any) -> None:
     """A second read of a stream may go on from where the first stopped, as after an error."""
-    beginning = hash(repr(first_batch.slice(0, 100).to_pydict()))
+    beginning = hash(
+        tuple(column.slice(0, 100).to_string(window=100) for column in first_batch.columns)
+    )
     if id(X) not in _beginnings:
         with suppress(TypeError):  # Some types allow no weak reference.
             weakref.finalize(X, _beginnings.pop, id(X))
@@ -43,7 +45,9 @@ class ArrowStream:
         elif self._home == "duckdb":
             self.names = [*X.columns]
             types = zip(self.names, X.types, strict=True)
-            self._notes = PandasNotes(categories={name for name, t in types if t.id == "enum"})
+            self._notes = PandasNotes(
+                categories=(enums := {n for n, t in types if t.id == "enum"}), ranked=enums
+            )
         else:
             if not hasattr(X, "scanner"):
                 self._source = pa.RecordBatchReader.from_stream(X)

@@ -1,9 +1,7 @@
 """One column of a table: an array of numbers, or `Coded` categories."""
 
-import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -11,16 +9,12 @@ import numpy as np
 
 from fastmle.data.readers.arrays import as_numbers, why_unusable
 from fastmle.errors import InputError, RowError
+from fastmle.expression.levels import plain_level
+from fastmle.expression.values import Coded, is_absent
 from fastmle.support.remedies import spelt
 
 # Generous on purpose: "$1,234.50" and "(12)" are numbers that need correcting, not categories.
 _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]?\d*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)-]?")
-
-# Past this, a float64 cannot tell neighbouring integers apart.
-LARGEST_EXACT = 2**53
-# A category may list its levels in some order, or declare that each is more than the last.
-LISTED, RANKED = 1, 2
-TRUTHS = (False, True)  # The levels of truth values that may be missing. A category has a list.
 
 
 class Read(Enum):
@@ -34,38 +28,7 @@ class Read(Enum):
     KEY = auto()  # As a label if it holds numbers, and else as a category.
 
 
-@dataclass(frozen=True)
-class Coded:
-    """Row i holds `levels[codes[i]]`, or nothing where the code is -1. Levels may repeat."""
-
-    codes: Any
-    levels: Sequence[Any]
-    declared: int = 0  # LISTED or RANKED, if the levels' order was chosen.
-    is_text: bool = False  # From a text file, where "1" may mean the number.
-    is_literal: bool = False  # From one too, but to be kept as it is written.
-    is_chosen: bool = False  # Whether its type, or the caller, made it a category.
-    missing_marks: frozenset[str] = frozenset()  # A text file's words that were read as missing.
-
-    @property
-    def is_category(self) -> bool:
-        """Whether it was declared one, so that its levels are taken just as they are spelt."""
-        return self.is_chosen or self.is_literal or bool(self.declared)
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def __getitem__(self, rows: Any) -> "Coded":
-        return replace(self, codes=self.codes[rows])
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(object)
-
-    def lookup(self, by_level: Sequence[Any], missing: Any, dtype: Any) -> np.ndarray:
-        return np.array([*by_level, missing], dtype).take(self.codes, mode="wrap")
-
-
-Column = np.ndarray | Coded
+Column = Any  # An array, `Coded` or, for an expression, `Times`.
 Place = Callable[[int], str]  # Says where a row lies, for a message.
 
 
@@ -126,29 +89,16 @@ def looks_numeric(text: Any) -> bool:
     return isinstance(text, str) and _NUMBER_LIKE.fullmatch(text.strip()) is not None
 
 
-def plain_level(level: Any) -> Any:
-    """A level as JSON can hold it, and month 1.0 as 1. None if it stands for a missing value."""
-    if isinstance(level, float):
-        return None if not math.isfinite(level) else int(level) if level.is_integer() else level
-    return level if level is None or isinstance(level, str | int) else str(level)
-
-
-def is_absent(column: Column) -> np.ndarray:
-    if isinstance(column, Coded):
-        return np.asarray(column.codes < 0)
-    return np.isnan(column) if column.dtype.kind in "fM" else np.zeros(len(column), bool)
-
-
 def require_usable(
     column: Column, label: str, place: Place, allow_absent: bool, droppable: bool
 ) -> None:
     """Refuse the first infinite value or, unless they are allowed, the first missing one."""
     refused = np.zeros(len(column), bool) if allow_absent else is_absent(column)
-    if not isinstance(column, Coded):
+    if isinstance(column, np.ndarray):
         refused = refused | np.isinf(column)
     if refused.any():
         row = int(refused.argmax())
-        value = None if isinstance(column, Coded) else column[row]
+        value = column[row] if isinstance(column, np.ndarray) else None
         text = f"{place(row)}, {label}{why_unusable(value, droppable)}"
         if isinstance(column, Coded) and (column.is_text or column.is_literal):
             text += f" If a word such as NA is a real value, pass {spelt('missing_values', [])}."

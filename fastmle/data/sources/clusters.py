@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks
-from fastmle.data.readers.arrow import require_exact_codes
-from fastmle.data.readers.spelling import require_one_spelling
-from fastmle.data.readers.table import Coded
+from fastmle.data.readers.arrow import about
 from fastmle.data.terms.keys import Grouping
-from fastmle.data.terms.labels import is_missing, reject_missing, reject_missing_codes
+from fastmle.data.terms.labels import reject_missing, reject_missing_codes
 from fastmle.data.terms.roles import GROUPING_ROLES, Key
+from fastmle.expression.conversion import require_exact_codes
+from fastmle.expression.levels import is_missing
+from fastmle.expression.spelling import require_one_spelling
+from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt
 
 
@@ -26,7 +28,8 @@ def _number(cluster: np.ndarray, name: str) -> Coded:
         ids = ends = list(numbers)
     else:
         ids = np.unique(cluster)  # type: ignore[assignment]
-        require_exact_codes(np.asarray(ids), name)
+        with about(name):
+            require_exact_codes(np.asarray(ids))
         codes, ends = (
             np.empty(len(cluster), np.int32 if len(ids) < 2**31 else np.int64),
             [ids[0], ids[-1]],

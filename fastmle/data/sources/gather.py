@@ -6,36 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import columns_of
-from fastmle.data.formula.syntax import Node
-from fastmle.data.formula.values import (
-    is_truth,
-    not_finite,
-    to_days,
-    truth_numbers,
-    with_missing_level,
-)
-from fastmle.data.readers.spelling import require_one_spelling
-from fastmle.data.readers.table import (
-    Coded,
-    Read,
-    Table,
-    is_absent,
-    require_numbers,
-    require_usable,
-)
+from fastmle.data.formula.calls import columns_of, readings
+from fastmle.data.readers.arrow import dates_error
+from fastmle.data.readers.table import Read, Table, require_numbers, require_usable
 from fastmle.data.sources.store import MemoryStore
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
 from fastmle.data.terms.keys import KeyFinder
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.leaks import NO_SUSPECTS, in_both, parts_of_y, suspects_in
-from fastmle.data.terms.learning import Held, Kinds
+from fastmle.data.terms.learning import Held, Kinds, merged_types, offsets_key
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.roles import Beside, Key, Role, RowVector, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection, lost_order_error, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
+from fastmle.expression.column_types import NUMBER, ColumnType, type_of
+from fastmle.expression.conversion import converted
+from fastmle.expression.spelling import require_one_spelling
+from fastmle.expression.syntax import Node
+from fastmle.expression.values import (
+    Coded,
+    Times,
+    is_absent,
+    is_truth,
+    not_finite,
+    truth_numbers,
+    with_missing_level,
+)
 from fastmle.support.remedies import spelt, stock
+
+_INPUTS = Role.OFFSET, Role.EXPOSURE  # Predictions need them too.
 
 
 def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
@@ -73,7 +73,8 @@ class Gatherer:
         self.suspects = NO_SUSPECTS
         self.categories = set[Beside]()  # The vectors that were declared to be categories.
         self._is_coded: dict[Any, bool] = {}
-        self._truths, self._dates, self._incomplete = set[str](), set[str](), set[str]()
+        self._truths, self._incomplete = set[str](), set[str]()
+        self._times, self._types = dict[str, Times](), dict[str, ColumnType]()
         self._nodes: dict[Any, Node] = {
             **selection.inputs,
             **{
@@ -87,6 +88,7 @@ class Gatherer:
         self._transformed = crossed & {*selection.wanted} | {
             n for e in selection.nodes for n in columns_of(e)
         }
+        self._readings = readings([*self._nodes.values(), *selection.nodes])
         is_lazy = self.table.in_memory and not self.options.drop
         self._unchecked = {*selection.wanted} - self._transformed if is_lazy else set()
 
@@ -94,7 +96,7 @@ class Gatherer:
         return self.vectors[key].label if isinstance(key, Beside) else f"column {key!r}"
 
     def _typed(self, chunk: Chunk) -> Chunk:
-        """With the expressions evaluated, and truth values and dates as numbers."""
+        """With the expressions evaluated, and truth values as numbers."""
         assert chunk.scope is not None
         columns = {
             **chunk.columns,
@@ -105,10 +107,14 @@ class Gatherer:
                 self._truths.add(key)
                 columns[key] = truth_numbers(column)
             elif isinstance(key, Beside):
+                if isinstance(column, Times) and key.holds_numbers(self.options.has_labels):
+                    raise dates_error(
+                        self._nodes[key].text if key in self._nodes else self._label(key)
+                    )
                 columns[key] = as_column(column)
-            elif column.dtype.kind == "M":
-                self._dates.add(key)
-                columns[key] = to_days(column)
+            elif self._readings.get(key) is Read.ANY and chunk.scope.type_of(key).is_long:
+                # Those with gaps are levels, of which there could be too many to store.
+                columns[key] = converted(column, NUMBER) if isinstance(column, Coded) else column
             if isinstance(key, Beside) and key.holds_numbers(self.options.has_labels):
                 columns[key] = require_numbers(columns[key], self._label(key), chunk.place)
         return replace(chunk, columns=columns)
@@ -160,14 +166,28 @@ class Gatherer:
                 found.update(suspects_in(chunk, role, names, self.selection.namesakes.get(role)))
         self.suspects = found if is_first else in_both(self.suspects, found)
 
+    def _note_types(self, chunk: Chunk) -> None:
+        scope = chunk.scope
+        assert scope is not None
+        inputs = (v.name for r, v in self.vectors.items() if r in _INPUTS or isinstance(r, Key))
+        plain = {n: type_of(chunk.columns[n], False) for n in self.selection.wanted}
+        plain |= {n: type_of(scope.column(n), False) for n in filter(None, inputs)}
+        found = {name: scope.type_of(name) for name in self._readings}
+        self._types = merged_types(self._types, {**plain, **chunk.where_types, **found})
+
     def _add(self, chunk: Chunk) -> None:
         weights: Any = chunk.columns.get(Role.WEIGHTS)
-        present, arrays = None if weights is None else weights != 0, {}
+        present, arrays = None if weights is None else weights != 0, dict[Any, Any]()
         self._find_suspects(chunk)
         for key, column in chunk.columns.items():
             if isinstance(key, Beside) and isinstance(column, Coded) and column.is_category:
                 self.categories.add(key)
             column = self._keys[key].keys(column) if key in self._keys else column
+            if isinstance(column, Times):
+                self._times[key] = replace(column, micros=np.zeros(0), offsets=None)
+                if column.offsets is not None:
+                    arrays[offsets_key(key)] = column.offsets
+                column = column.micros
             if key is Role.Y and key in self._truths:  # Missing values, now gone, made it numbers.
                 column = np.asarray(column) != 0
             is_coded = isinstance(column, Coded)
@@ -202,6 +222,7 @@ class Gatherer:
             by_row=False,
         ):
             if chunk.n_rows:
+                self._note_types(chunk)
                 chunk = self._complete(self._typed(chunk))
             if chunk.n_rows and chunk.scope:
                 self.spans = widened(
@@ -216,7 +237,9 @@ class Gatherer:
     def kinds(self) -> Kinds:
         finders = {key: found for key, found in self.finders.items() if not isinstance(key, Beside)}
         truths = {key for key in self._truths if not isinstance(key, Beside)}
-        return Kinds(finders, *map(frozenset, (truths, self._dates, self._incomplete)))
+        return Kinds(
+            finders, frozenset(truths), frozenset(self._incomplete), self._times, self._types
+        )
 
     def held(self, part: int) -> Held:
         start, stop = self.store.edges[part : part + 2]

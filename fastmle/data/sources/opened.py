@@ -14,7 +14,7 @@ from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
-from fastmle.data.readers.table import Table, is_absent, require_numbers
+from fastmle.data.readers.table import Table, require_numbers
 from fastmle.data.sources.clusters import Clusters, with_clusters
 from fastmle.data.sources.gather import Gatherer, require_rows
 from fastmle.data.sources.local import LocalSource
@@ -29,6 +29,7 @@ from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, require_within_limit
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, numbered_among
+from fastmle.expression.values import Coded, is_absent
 from fastmle.passes.design import Design
 from fastmle.support.remedies import spelt
 
@@ -218,9 +219,11 @@ def _open_table(
     if coding.outcome:
         cleanup.callback((outcomes := type(store)()).close)
         for held in map(gatherer.held, parts):
-            outcomes.add(held.n_rows, {Role.Y: coding.y(held)})
+            y = coding.y(held)
+            outcomes.add(held.n_rows, {Role.Y: y.codes if isinstance(y, Coded) else y})
         outcomes.finish()
-        vectors["y"] = outcomes.vector(Role.Y)
+        stored = outcomes.vector(Role.Y)
+        vectors["y"] = replace(y, codes=stored) if isinstance(y, Coded) else stored
 
     def view(part: int) -> Design:
         return coding.design(builder, gatherer.held(part))

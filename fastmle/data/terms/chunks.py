@@ -2,21 +2,24 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import Scope, readings
-from fastmle.data.formula.syntax import Node
+from fastmle.data.formula.calls import readings
+from fastmle.data.formula.evaluation import Scope
 from fastmle.data.readers.arrays import row_numbers
 from fastmle.data.readers.pairing import require_one_order, row_labels
-from fastmle.data.readers.table import Batch, Coded, Column, Place, Read, Table, among
+from fastmle.data.readers.table import Batch, Column, Place, Read, Table, among
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Beside, Role, RowVector, require_name
 from fastmle.data.terms.where import kept_rows
 from fastmle.errors import InputError
+from fastmle.expression.column_types import ColumnType
+from fastmle.expression.syntax import Node
+from fastmle.expression.values import Coded
 from fastmle.support.remedies import stock
 
 
@@ -33,6 +36,7 @@ class Chunk:
     picks: np.ndarray | None = None
     n_dropped: int = 0  # For their missing values.
     scope: Scope | None = None  # On the rows as they were before any was dropped.
+    where_types: Mapping[str, ColumnType] = field(default_factory=dict)
 
     @property
     def n_rows(self) -> int:
@@ -144,7 +148,9 @@ def read_chunks(
     for batch in table.batches(dict.fromkeys(unconverted, Read.AS_HELD) | tested | wanted):
         chunk = Chunk(batch, start, {}, batch.filled if skips_empty else None)
         if where and (chunk.n_rows or chunk.picks is None):
-            scope, _ = _scope(chunk, tested, also_theirs, Recipe(categories=recipe.categories))
+            scope, _ = _scope(
+                chunk, tested, also_theirs, Recipe(categories=recipe.categories, types=recipe.types)
+            )
             if where.expression:
                 scope.require_defined(where.expression, or_missing=not drop, droppable=True)
             values = where.piece(scope, start, batch.n_rows, chunk.picks)
@@ -152,6 +158,7 @@ def read_chunks(
             if not mask.all():
                 picks = row_numbers(mask) if chunk.picks is None else chunk.picks[mask]
                 chunk = Chunk(batch, start, {}, picks, n_dropped)
+            chunk = replace(chunk, where_types=scope.found_types)
         if chunk.n_rows or chunk.picks is None:
             scope, raw = _scope(chunk, wanted, theirs, recipe)
             unfilled = replace(scope, fills={})  # A missing y stays missing.

@@ -7,17 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fastmle.data.formula.evaluation import operands
+from fastmle.data.formula.calls import uncoded
 from fastmle.data.formula.formula import key_of
-from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.terms.parts import Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.roles import Key
 from fastmle.data.terms.selection import Selection
+from fastmle.expression.syntax import Node, column_node
 
 
 def _grouped(node: Node) -> str:
-    """What a category sorts the rows by. It is the same for t, factor(t) and C(t, ref=2)."""
-    return _grouped(operands(node)[0]) if node.is_call("factor", "C") else key_of(node)
+    return key_of(uncoded(node))
 
 
 def _full_codings(

@@ -1,16 +1,17 @@
 """Number the groups of a variable that may have millions, without a Python object for each ID."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.functions import factor
 from fastmle.data.readers.arrays import chunks
-from fastmle.data.readers.arrow import require_exact_codes
-from fastmle.data.readers.spelling import require_one_way_to_write
-from fastmle.data.readers.table import Coded
-from fastmle.data.terms.levels import as_whole
+from fastmle.data.readers.arrow import about
+from fastmle.expression.conversion import as_category, require_exact_codes
+from fastmle.expression.levels import ANSWERS, LevelIndex, as_whole, tidied
+from fastmle.expression.spelling import require_one_way_to_write
+from fastmle.expression.values import Coded
 
 # A whole number is its own key. Any other label takes one of the keys from _FIRST_OTHER on.
 MISSING, UNKNOWN, _FIRST_OTHER = range(-(2**63), -(2**63) + 3)
@@ -90,8 +91,25 @@ class KeyFinder:
         return labels if is_whole else np.fromiter(map(self._key, labels), np.int64, len(labels))
 
     def keys(self, column: Any) -> np.ndarray:
-        if not isinstance(column, Coded) and column.dtype.kind in "biuf":
-            require_exact_codes(column, self._label)
+        with about(self._label):
+            return self._keys(column)
+
+    def _meant(self, level: Any) -> Any:
+        """The known label that a new one means, though its source gave it another type."""
+        if level is None or (found := self._index.find(level)) is not None:
+            return None if level is None else found
+        if isinstance(answer := ANSWERS.get(str(level).lower()), int):
+            return answer
+        return as_whole(level) if not self._others else tidied(level)
+
+    @cached_property
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self._others)
+
+    def _keys(self, column: Any) -> np.ndarray:
+        may_mean_others = self.is_closed and bool(self._others)
+        if column.dtype.kind in "biuf" and not may_mean_others:
+            require_exact_codes(column)
             if np.can_cast(column.dtype, np.int32):
                 return np.asarray(column)
             with np.errstate(invalid="ignore"):
@@ -100,10 +118,11 @@ class KeyFinder:
                 initial=0
             ) >= _LEAST_WHOLE:
                 return np.asarray(whole)
-        column = factor(column)
+        column = as_category(column)
         if (levels := column.levels) and column.is_text:
             levels = [level if level in self._others else as_whole(level) for level in levels]
             require_one_way_to_write(self._label, column.levels, levels, self._written)
+        levels = [*map(self._meant if self.is_closed else tidied, levels)]
         return column.lookup([*map(self._key, levels)], MISSING, np.int64)
 
     def grouping(self, keys: np.ndarray) -> Grouping:

@@ -6,25 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.readers.arrays import chunks
-from fastmle.data.readers.table import Coded, Column, from_levels, plain_level
+from fastmle.data.readers.table import Column, from_levels
 from fastmle.errors import InputError, RowError, listing
+from fastmle.expression.conversion import as_category
+from fastmle.expression.levels import is_missing, plain_level
+from fastmle.expression.values import Coded, Times
 from fastmle.kernels.columns import readable
 
 # Up to this many labels, comparing y with each is faster than sorting it.
 _FEW = 64
 
 
-def is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value) or value in (np.inf, -np.inf)
-    except TypeError:  # pandas.NA is neither equal nor unequal to itself.
-        return True
+def is_unusable(value: Any) -> bool:
+    return is_missing(value) or value in (np.inf, -np.inf)
 
 
 def reject_missing(values: np.ndarray, name: str, first_row: int = 0) -> None:
     if values.dtype.kind in "fOTmM":
         for row, value in enumerate(values, first_row):
-            if is_missing(value):
+            if is_unusable(value):
                 shown = "NaN" if str(value) == "nan" else value
                 raise RowError(
                     f"{name} at row ",
@@ -172,6 +172,8 @@ def as_column(values: Any) -> Column:
     """Labels in an array of text or objects are coded, so that they can be stored."""
     if isinstance(values, Coded) or values.dtype.kind in "biuf":
         return values
+    if isinstance(values, Times):
+        return as_category(values)
     ids: dict[Any, int] = {}
-    codes = [-1 if is_missing(v) else ids.setdefault(v, len(ids)) for v in values.tolist()]
+    codes = [-1 if is_unusable(v) else ids.setdefault(v, len(ids)) for v in values.tolist()]
     return from_levels(np.array(codes, np.int32), list(ids))

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.readers.table import Coded
 from fastmle.data.terms.chunks import Chunk
 from fastmle.data.terms.roles import Beside, Role
 from fastmle.errors import InputError
+from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt, stock
 
 # A vector is made from a column if it is a straight line in one of these.

@@ -7,31 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import (
+from fastmle.data.formula.calls import (
     HAS_MISSING_BAND,
-    Scope,
     banded_columns,
     blaming,
     is_basis,
     learns,
-    numbers_for,
     operands,
     transform_of,
     walk,
 )
+from fastmle.data.formula.evaluation import Scope
 from fastmle.data.formula.sample import Copies, Moments, Sample
-from fastmle.data.formula.syntax import Node, column_node, parse_expression, quoted
-from fastmle.data.formula.values import (
-    absent,
-    from_days,
-    is_truth,
-    truth_numbers,
-    truths,
-    with_missing_level,
-)
 from fastmle.data.readers.arrays import are_whole
-from fastmle.data.readers.arrow import dates_error
-from fastmle.data.readers.table import Coded, Place, require_numbers
+from fastmle.data.readers.arrow import about, dates_error
+from fastmle.data.readers.table import Place, require_numbers
 from fastmle.data.terms.contrasts import code_terms
 from fastmle.data.terms.levels import LevelFinder
 from fastmle.data.terms.parts import Basis, Factor, Numbers, Part, Truth
@@ -40,6 +30,18 @@ from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.terms import DesignBuilder, Terms, joined
 from fastmle.errors import InputError, listing
+from fastmle.expression.column_types import ColumnType
+from fastmle.expression.syntax import Node, column_node, parse_expression, quoted
+from fastmle.expression.values import (
+    Coded,
+    Times,
+    absent,
+    is_absent,
+    is_truth,
+    truth_numbers,
+    truths,
+    with_missing_level,
+)
 from fastmle.passes.design import Design
 from fastmle.support.remedies import spelt
 
@@ -51,8 +53,9 @@ class Kinds(NamedTuple):
 
     finders: Mapping[Any, LevelFinder] = {}
     truths: frozenset[str] = frozenset()
-    dates: frozenset[str] = frozenset()  # They are stored as days.
     incomplete: frozenset[str] = frozenset()
+    times: Mapping[str, Times] = {}  # Each with no rows. They are stored as microseconds.
+    types: Mapping[str, ColumnType] = {}  # Of the table's columns.
 
     def plus(self, later: "Kinds") -> "Kinds":
         if mixed := {*self.finders} ^ {*later.finders}:
@@ -61,7 +64,29 @@ class Kinds(NamedTuple):
                 "another. Give it one type in all of them."
             )
         finders = {name: found.plus(later.finders[name]) for name, found in self.finders.items()}
-        return Kinds(finders, *map(frozenset.union, self[1:], later[1:]))
+        return Kinds(
+            finders,
+            self.truths | later.truths,
+            self.incomplete | later.incomplete,
+            {**self.times, **later.times},
+            merged_types(self.types, later.types),
+        )
+
+
+def merged_types(
+    types: Mapping[str, ColumnType], later: Mapping[str, ColumnType]
+) -> dict[str, ColumnType]:
+    merged = {**types}
+    for name, found in later.items():
+        if merged.setdefault(name, found) is not found:
+            with about(f"Column {name!r}"):
+                merged[name] = merged[name].plus(found)
+    return merged
+
+
+def offsets_key(key: str) -> tuple[str, str]:
+    """Where times that were written with their offsets from UTC keep those."""
+    return key, "offsets"
 
 
 class Held(NamedTuple):
@@ -79,7 +104,10 @@ class Held(NamedTuple):
             return self.kinds.finders[key].column(values)
         if key in self.kinds.truths:
             return truths(values == 1, absent(values))
-        return from_days(values) if key in self.kinds.dates else values
+        if key not in self.kinds.times:
+            return values
+        offsets = self.column(offsets_key(key)) if offsets_key(key) in self.arrays else None
+        return replace(self.kinds.times[key], micros=values, offsets=offsets)
 
     def scope(self, recipe: Recipe) -> Scope:
         return recipe.scope(cache(self.column), self.n_rows, self.place, self.arrays)
@@ -100,12 +128,13 @@ def _has_whole_weights(held: Held) -> bool:
 def _of_values(
     recipe: Recipe, node: Node, are_copies: bool, function: Callable[..., Any], held: Held
 ) -> Any:
-    """`function` of an expression's values, in the rows that have one and count."""
+    """`function` of a column's values or a transform's x, in the rows that have one and count."""
     scope, copies = held.scope(recipe), held.copies(are_copies)
-    scope.require_defined(node, or_missing=False)
+    is_column = node.op == "column"
+    scope.require_defined(node if is_column else operands(node)[0], or_missing=False)
     with blaming(node):
-        x = numbers_for(scope.rows(node))
-    if not (kept := ~np.isnan(x) & (True if copies is None else copies > 0)).all():
+        x = scope.numbers(node) if is_column else scope.evaluate(scope.builder.operand(node))
+    if not (kept := ~is_absent(x) & (True if copies is None else copies > 0)).all():
         x, copies = x[kept], None if copies is None else copies[kept]
     return function(x, copies)
 
@@ -115,7 +144,7 @@ def _variable(scope: Scope, node: Node, fills: bool) -> Any:
     value = scope.rows(node)
     if is_truth(value):
         return value
-    if getattr(value, "dtype", np.dtype(float)).kind == "M":
+    if isinstance(value, Times):
         raise dates_error(node.text)
     return with_missing_level(value) if fills and isinstance(value, Coded) else value
 
@@ -126,7 +155,7 @@ def _kinds_of(recipe: Recipe, variables: Sequence[str], fills: bool, held: Held)
         if is_truth(value := _variable(scope, node := recipe.node(variable), fills)):
             truths.add(variable)
         elif isinstance(value, Coded):
-            finders[variable] = LevelFinder(variable, chosen=node.is_call("factor", "C"))
+            finders[variable] = LevelFinder(variable, chosen=node.is_call("factor", "lump"))
             finders[variable].recode(value, None if copies is None else copies > 0)
     return Kinds(finders, frozenset(truths))
 
@@ -141,6 +170,7 @@ class Coding:
     late: Sequence[str] = ()  # The variables that were not stored as they are.
     outcome: Node | None = None  # If y was not either.
     fills: bool = False
+    has_labels: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -167,10 +197,13 @@ class Coding:
             values[variable] = truth_numbers(value)
         return builder(held.n_rows, values, held.arrays.get(Role.WHERE))
 
-    def y(self, held: Held) -> np.ndarray:
+    def y(self, held: Held) -> Any:
+        """Numbers or, from the likes of cut(), `Coded` levels that are the same in every part."""
         assert self.outcome is not None
-        value = _variable(held.scope(self.terms.recipe), self.outcome, False)
-        return require_numbers(value, "y", held.place)
+        y = _variable(held.scope(self.terms.recipe), self.outcome, False)
+        if self.has_labels and isinstance(y, Coded) and y.declared:
+            return y
+        return require_numbers(y, "y", held.place)
 
 
 def _only_in_bands(selection: Selection, incomplete: set[str]) -> set[str]:
@@ -178,7 +211,7 @@ def _only_in_bands(selection: Selection, incomplete: set[str]) -> set[str]:
     banded, elsewhere, alone = set[str](), set[str](), set[str]()
     for term in selection.layout:
         for node in map(selection.recipe.node, term):
-            while node.is_call("factor", "C", "I"):
+            while node.is_call("factor", "I"):
                 node = operands(node)[0]
             banded.update(columns := banded_columns(node))
             elsewhere.update(() if columns else node.columns)
@@ -213,7 +246,7 @@ def _with_indicators(selection: Selection, recipe: Recipe) -> tuple[list[tuple[s
 
 def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Total) -> Recipe:
     recipe, nodes = (
-        selection.recipe,
+        replace(selection.recipe, types=kinds.types),
         [*selection.expressions.values(), *filter(None, [selection.late_outcome])],
     )
     calls = {call.text: call for node in nodes for call in walk(node) if learns(call)}
@@ -235,7 +268,7 @@ def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Tota
         fills[name] = None if name in kinds.finders else moments.mean
     recipe = replace(recipe, fills=fills)
     for text, call in calls.items():
-        transform, values = transform_of(call), sample(operands(call)[0], not banded_columns(call))
+        transform, values = transform_of(call), sample(call, not banded_columns(call))
         assert transform is not None
         with blaming(call):
             recipe = replace(recipe, learnt={**recipe.learnt, text: transform.learn(values)})
@@ -252,7 +285,7 @@ def learn_coding(
     selection: Selection, kinds: Kinds, named: bool, options: DataOptions, total: Total
 ) -> Coding:
     """`total(function, plus)` adds up a function of each stored part."""
-    if dates := [variable for variable in kinds.dates if variable in selection.variables]:
+    if dates := [variable for variable in kinds.times if variable in selection.variables]:
         raise dates_error(min(dates))
     layout, recipe = selection.layout, _learn(selection, kinds, options, total)
     if recipe.fills:
@@ -302,4 +335,5 @@ def learn_coding(
         late,
         selection.late_outcome,
         options.fills,
+        options.has_labels,
     )

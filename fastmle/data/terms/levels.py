@@ -1,16 +1,25 @@
 """Gather a factor's levels as its chunks go by, and match them again at prediction."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastmle.data.readers.arrays import CHUNK, chunks
-from fastmle.data.readers.spelling import require_one_spelling, require_one_way_to_write
-from fastmle.data.readers.table import RANKED, Coded, looks_numeric, plain_level
+from fastmle.data.readers.table import looks_numeric
 from fastmle.data.terms.roles import GROUPING_ROLES, Role
 from fastmle.errors import InputError, listing
+from fastmle.expression.levels import (
+    ANSWERS,
+    as_whole,
+    match_level,
+    read_decimal,
+    tidied,
+)
+from fastmle.expression.spelling import require_one_spelling, require_one_way_to_write
+from fastmle.expression.times import is_iso, read_time, time_text
+from fastmle.expression.values import RANKED, CellError, Coded
 from fastmle.support.remedies import spelt, stock
 
 MOST_LEVELS = 1_000_000
@@ -19,21 +28,6 @@ MOST_LEVELS = 1_000_000
 _ID_SHARE, _ID_EARLY_ROWS, _ID_FEWEST_ROWS = 0.9, 200_000, 50
 # With fewer levels than this, a mix such as 1, 2, 3, "4+" is a plausible factor.
 _FEW_LEVELS = 20
-# Stricter than float(), which reads the codes 1_11 and 0E1 as numbers too.
-_DECIMAL = re.compile(r"(?P<whole>[-+]?[0-9]{1,30})(?P<fraction>\.[0-9]*)?")
-_WHOLE = re.compile(r"(?P<whole>0|-?[1-9][0-9]{0,29})(?P<fraction>\.0*)?")
-_ANSWERS = {"yes", "no", "true", "false"}
-
-
-def _as_number(level: Any, pattern: re.Pattern[str] = _DECIMAL) -> Any:
-    if not isinstance(level, str) or not (match := pattern.fullmatch(level)):
-        return level
-    return float(level) if (match["fraction"] or "").strip(".0") else int(match["whole"])
-
-
-def as_whole(level: Any) -> Any:
-    """A text file's 7 or 7.0 as that number. Any other text stays as it is."""
-    return _as_number(level, _WHOLE)
 
 
 def _count(codes: np.ndarray, n_levels: int) -> np.ndarray:
@@ -75,13 +69,15 @@ class LevelFinder:
             require_one_way_to_write(
                 f"The {Role(self.name).value} column", column.levels, levels, self._written
             )
+        if limited and float in map(type, levels):
+            levels = [*map(tidied, levels)]
         ids = [self.ids.setdefault(level, len(self.ids)) for level in levels]
         same = ids == list(range(len(ids)))
         codes = (
             column.codes if same else column.lookup(ids, -1, np.min_scalar_type(-len(self.ids) - 1))
         )
         self._declared = min(self._declared, column.declared)
-        self._order = max(self._order, column.levels, key=len)  # Files may declare only a part.
+        self._order = max(self._order, levels, key=len)  # Files may declare only a part.
         if limited:
             counts = _count(codes if present is None else codes[present], len(self.ids))
             counts[: len(self._counts)] += self._counts
@@ -165,7 +161,9 @@ class LevelFinder:
         meanings = list(self.ids)
         if self._is_text and not self._declared:
             meanings = _unify(meanings, self._counts)
-            require_one_way_to_write(f"Column {self.name!r}", self.ids, meanings, {})
+            require_one_way_to_write(
+                f"Column {self.name!r}", self.ids, _unrounded(self.ids, meanings), {}
+            )
             pairs = zip(self.ids, meanings, strict=True)
             self.spellings = sorted(
                 text for text, level in pairs if _is_read_as_number(text, level)
@@ -191,9 +189,7 @@ class LevelFinder:
             self.ranked = tuple(sorted(levels))
         levels += [None] * (None in used)  # Where missing values are a level, it is the last.
         if reference is not None:
-            first = match_level(
-                plain_level(getattr(reference, "item", lambda: reference)()), dict.fromkeys(levels)
-            )
+            first = match_level(reference, dict.fromkeys(levels))
             if first is None:
                 raise InputError(
                     f"The reference level {reference!r} is not in column {self.name!r}. Choose one "
@@ -203,24 +199,25 @@ class LevelFinder:
         return tuple(levels), meanings
 
 
+def _unrounded(texts: Iterable[Any], meanings: Iterable[Any]) -> Iterator[Any]:
+    """0.3 and 0.30000000000000004 are one level, but not two spellings of one number."""
+    pairs = zip(texts, meanings, strict=True)
+    return (read_decimal(text) if isinstance(level, float) else level for text, level in pairs)
+
+
 def _unify(levels: list[Any], counts: np.ndarray) -> list[Any]:
     """In a text file 1 and 1.0 are one number, and YES and yes one answer."""
-    numbers = [*map(_as_number, levels)]
+    numbers = [*map(read_decimal, levels)]
     distinct = len({*numbers}) == len({as_whole(level) for level in levels})
     if distinct and not any(isinstance(number, str) for number in numbers):  # Not 01 beside 1.
-        return numbers
-    if not {str(level).lower() for level in levels if level is not None} <= _ANSWERS:
+        return [*map(tidied, numbers)]
+    if all(level is None or is_iso(level) for level in levels):
+        with suppress(CellError):
+            return [level and time_text(read_time(level)) for level in levels]
+    if not {str(level).lower() for level in levels if level is not None} <= ANSWERS.keys():
         return levels
     commonest = {str(levels[k]).lower(): levels[k] for k in np.argsort(counts, kind="stable")}
     return [commonest[str(level).lower()] for level in levels]
-
-
-def match_level(level: Any, known: Mapping[Any, Any]) -> Any:
-    """The known level that this one means, though it may have been read as another type."""
-    candidates: Sequence[Any] = (level, _as_number(level), str(level))
-    if str(level).lower() in _ANSWERS:
-        candidates = [level, *(k for k in known if str(k).lower() == str(level).lower())]
-    return next((candidate for candidate in candidates if candidate in known), None)
 
 
 def _is_read_as_number(text: Any, level: Any) -> bool:
@@ -229,4 +226,4 @@ def _is_read_as_number(text: Any, level: Any) -> bool:
 
 def is_odd_spelling(text: Any, level: Any) -> bool:
     """Whether text that was read as a number is not how Python or pandas would write it."""
-    return _is_read_as_number(text, level) and text not in (str(level), f"{level}.0")
+    return _is_read_as_number(text, level) and text not in (str(read_decimal(text)), f"{level}.0")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.syntax import Node
 from fastmle.data.readers.arrays import (
     as_numeric_vector,
     require_finite,
@@ -25,6 +24,7 @@ from fastmle.data.terms.table_rows import TableRows
 from fastmle.data.terms.terms import Terms
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError, listing, numbered_among
+from fastmle.expression.syntax import Node
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 

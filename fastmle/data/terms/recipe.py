@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from fastmle.data.formula.evaluation import Scope, checked, transform_of
+from fastmle.data.formula.building import Builder
+from fastmle.data.formula.calls import checked, transform_of
+from fastmle.data.formula.evaluation import Scope
 from fastmle.data.formula.formula import Formula
-from fastmle.data.formula.syntax import Node, column_node, parse_expression
 from fastmle.data.formula.transforms import Learnt, Shape
 from fastmle.data.readers.table import Place
+from fastmle.expression.column_types import UNKNOWN, ColumnType
+from fastmle.expression.slopes import slope_of
+from fastmle.expression.syntax import Node, column_node, parse_expression, with_pi
 
 
 @dataclass(frozen=True)
@@ -24,21 +28,28 @@ class Recipe:
     has_other_offset: bool = False  # Whether `offset` was given beside those.
     truths: tuple[str, ...] = ()  # The variables that are true or false.
     categories: tuple[str, ...] = ()  # The columns that `categorical` named.
+    types: Mapping[str, ColumnType] = field(default_factory=dict)  # Of each column that was read.
+    has_pi: bool = False  # Whether `pi` is the number, as the table had no such column.
+
+    def parse(self, text: str, may_be_basis: bool = False) -> Node:
+        node = parse_expression(text)
+        return checked(with_pi(node) if self.has_pi else node, may_be_basis)
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
-        return {text: checked(parse_expression(text), True) for text in self.expressions}
+        return {text: self.parse(text, True) for text in self.expressions}
 
     @cached_property
     def parsed(self) -> Formula | None:
-        return None if self.formula is None else Formula.parse(self.formula)
+        formula = None if self.formula is None else Formula.parse(self.formula)
+        return formula.with_pi() if formula and self.has_pi else formula
 
     @cached_property
     def offset(self) -> Node | None:
         """The sum of the formula's offsets."""
         if not self.offsets:
             return None
-        args = tuple(checked(parse_expression(text)) for text in self.offsets)
+        args = tuple(self.parse(text) for text in self.offsets)
         return Node("sum", " + ".join(f"offset({t})" for t in self.offsets), args, "+" * len(args))
 
     def node(self, variable: str) -> Node:
@@ -53,7 +64,15 @@ class Recipe:
     def scope(
         self, column: Callable[[str], Any], n_rows: int, place: Place, known: Any = ()
     ) -> Scope:
-        return Scope(column, n_rows, place, self.learnt, self.fills, known)
+        return Scope(column, n_rows, place, self.learnt, self.fills, known, self.types)
+
+    @property
+    def builder(self) -> Builder:
+        return Builder(lambda name: self.types.get(name, UNKNOWN), self.learnt, self.fills)
+
+    def has_slope(self, node: Node, name: str) -> bool:
+        """False if it changes with the column only in steps, or not at all."""
+        return name in node.columns and slope_of(self.builder.build(node), name) is not None
 
 
 def squeezed(text: Any) -> str:
@@ -65,6 +84,6 @@ def is_called(term: Sequence[str], recipe: Recipe, name: Any) -> bool:
     operand = recipe.node(term[0]).args[:1] if len(term) == 1 else ()
     is_its_column = any(its.op == "column" and its.value == name for its in operand)
     is_call = is_its_column and recipe.node(term[0]).is_call(
-        "cut", "bs", "ns", "poly", "factor", "C"
+        "cut", "qcut", "lump", "bs", "ns", "poly", "factor"
     )
     return is_call or squeezed(name) == squeezed(":".join(term))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import Scope, checked, columns_of, nearest, walk
+from fastmle.data.formula.calls import checked, columns_of, nearest, walk
+from fastmle.data.formula.evaluation import Scope
 from fastmle.data.formula.formula import parse_condition
-from fastmle.data.formula.syntax import Node, parse_expression
 from fastmle.data.readers.frames import open_vector
 from fastmle.data.readers.pairing import row_labels
 from fastmle.data.readers.table import (
@@ -24,6 +24,7 @@ from fastmle.data.readers.table import (
 )
 from fastmle.data.terms.where import open_where
 from fastmle.errors import InputError, listing
+from fastmle.expression.syntax import PI, Node, parse_expression
 from fastmle.support.remedies import spelt
 
 
@@ -56,7 +57,7 @@ def condition_of(given: Any, names: Sequence[str]) -> Node | None:
     """`where` as an expression, unless it is an array or a column's name."""
     if not isinstance(given, str) or find_name(given, names) is not None:
         return None
-    node = require_columns(parse_condition(given), names)
+    node = require_columns(parse_condition(given, find_name(PI, names) is not None), names)
     if not columns_of(node):
         raise node.error(
             f"{spelt('where')} uses no column. Put backticks, not quotes, round a name."
@@ -156,6 +157,7 @@ class RowVector:
     reading: Read = Read.AS_HELD
     expression: Node | None = None  # For an offset, it may be added to one of the others.
     row_labels: Any = None  # The pandas index that `values` came with.
+    is_key: bool = False  # Whether its expression gives labels, which must stay exact.
 
     @classmethod
     def beside(cls, table: Table, given: Any, role: Beside, has_labels: bool) -> "RowVector":
@@ -165,7 +167,8 @@ class RowVector:
         if role in CONDITION_ROLES:
             given = condition_of(given, table.names) or given
         if isinstance(given, Node):
-            return cls(what, expression=require_columns(given, table.names))
+            is_key = isinstance(role, Key)
+            return cls(what, expression=require_columns(given, table.names), is_key=is_key)
         if isinstance(given, str):
             return cls(what, require_name(given, table.names, what), reading=reading)
         if role is Role.WHERE:
@@ -202,7 +205,7 @@ class RowVector:
             )
         if self.expression is None:
             return given
-        made = scope.rows(self.expression)
+        made = (scope.labels if self.is_key else scope.rows)(self.expression)
         return made if given is None else made + require_numbers(given, self.label, scope.place)
 
     def require_length(self, n_rows: int) -> None:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import Scope, columns_of
-from fastmle.data.formula.syntax import Node
-from fastmle.data.formula.values import absent, not_finite
-from fastmle.data.readers.table import Coded, is_absent
+from fastmle.data.formula.calls import columns_of
+from fastmle.data.formula.evaluation import Scope
 from fastmle.data.terms.chunks import Chunk
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.roles import Beside, Role
 from fastmle.data.terms.table_rows import TableRows
+from fastmle.expression.syntax import Node
+from fastmle.expression.values import Coded, absent, is_absent, not_finite
 from fastmle.passes.design import Design
 
 

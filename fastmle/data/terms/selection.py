@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from fastmle.data.formula.evaluation import (
+from fastmle.data.formula.calls import (
     arguments,
     columns_of,
-    constant,
+    constant_of,
     learns,
     operands,
     readings,
+    uncoded,
     walk,
 )
 from fastmle.data.formula.formula import Formula, key_of
-from fastmle.data.formula.syntax import Node, column_node
 from fastmle.data.readers.table import Read, Table, find_name
 from fastmle.data.terms.leaks import Suspects, columns_with_roles
-from fastmle.data.terms.recipe import Recipe
+from fastmle.data.terms.recipe import Recipe, squeezed
 from fastmle.data.terms.roles import (
     CONDITION_ROLES,
     Beside,
@@ -29,6 +29,7 @@ from fastmle.data.terms.roles import (
     require_name,
 )
 from fastmle.errors import InputError, listing
+from fastmle.expression.syntax import PI, Node, column_node
 from fastmle.support.checks import require_distinct
 from fastmle.support.remedies import spelt
 
@@ -102,7 +103,7 @@ def _ranked_columns(selection: "Selection", options: DataOptions) -> Iterator[st
     for key in options.needs_order:
         name = selection.by_name.get(key, key)
         node = selection.made.get(key) or selection.expressions.get(name)
-        if node and node.is_call("factor", "C") and len(given := arguments(node)) == 1:
+        if node and node.is_call("factor") and len(given := arguments(node)) == 1:
             name = key_of(given["x"])
         if isinstance(name, str):
             yield name
@@ -134,7 +135,7 @@ def _rowwise_parts(node: Node) -> Iterator[Node]:
 def missing_where(node: Node) -> Node:
     """An expression that learns nothing, and is missing in the same rows."""
     parts = tuple(_rowwise_parts(node))
-    return Node("sum", " + ".join(f"({part.text})" for part in parts), parts, "+" * len(parts))
+    return Node("gaps", f"gaps of {node.text}", parts)
 
 
 @dataclass(frozen=True)
@@ -211,15 +212,18 @@ class Selection:
         return [*dict.fromkeys([*self.variables, *self.by_name.values(), *filter(None, words)])]
 
     def _references(self, given: Mapping[Any, Any]) -> dict[str, Any]:
-        """By variable. A column's name also stands for factor() of it."""
-        calls = {v: arguments(n) for v, n in self.expressions.items() if n.is_call("factor", "C")}
+        """By variable. A column's name also stands for factor() or cut() of it."""
+        calls = {v: arguments(n) for v, n in self.expressions.items() if n.is_call("factor")}
         aliases = {
-            key_of(its["x"]): v
-            for v, its in calls.items()
-            if key_of(its["x"]) not in self.variables
+            key_of(subject): v
+            for v, n in self.expressions.items()
+            if n.is_call("factor", "cut", "qcut", "lump")
+            and key_of(subject := uncoded(operands(n)[0])) not in self.variables
         }
-        found = {v: constant(its["ref"]) for v, its in calls.items() if "ref" in its}
+        aliases |= {squeezed(v): v for v in self.expressions}
+        found = {v: constant_of(its["ref"]) for v, its in calls.items() if "ref" in its}
         for name, level in given.items():
+            name = squeezed(name) if squeezed(name) in aliases else name
             name = require_name(name, [*self.variables, *aliases], f"A key of {spelt('reference')}")
             found[aliases.get(name, name)] = level
         return found
@@ -282,6 +286,8 @@ def _of_formula(
 ) -> Selection:
     formula, names = options.formula, table.names
     assert formula is not None
+    if has_pi := PI in formula.columns and find_name(PI, names) is None:
+        formula = formula.with_pi()
 
     def resolve(node: Node) -> Node:
         require_columns(node, names)
@@ -304,6 +310,7 @@ def _of_formula(
     recipe = Recipe(
         formula.text,
         tuple(expressions),
+        has_pi=has_pi,
         offsets=tuple(node.text for node in offsets),
         has_other_offset=bool(offsets) and Role.OFFSET in options.vectors,
     )

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.values import from_days, is_iso_date, is_truth, to_days, truth_numbers
-from fastmle.data.readers.table import Coded
+from fastmle.expression.times import DAY, is_iso, own_offsets, read_time
+from fastmle.expression.values import CellError, Coded, Times, is_truth, truth_numbers
 from fastmle.support.grain import grain_of
 
 # A plot needs no more rows than this from each chunk.
@@ -31,7 +32,7 @@ def blurred(value: float, width: float, rounding: Callable[[float], int] = round
 
 
 class Span(NamedTuple):
-    """Of numbers, or of dates as days. Of a category it tells only whether that is text."""
+    """Of numbers, or of dates as their clocks' days. Of a category, only whether it is text."""
 
     typical: float = 0.0
     low: float = math.nan
@@ -45,27 +46,26 @@ class Span(NamedTuple):
     @classmethod
     def of_level(cls, level: Any, n_rows: int = 0) -> "Span":
         """From a category's most common level."""
-        if is_iso_date(level):
-            return cls(float(to_days(level)), is_date=True, n_rows=n_rows)
+        if is_iso(level):
+            with suppress(CellError):
+                return cls(read_time(level).clock / DAY, is_date=True, n_rows=n_rows)
         is_text = isinstance(level, str)
         return cls(0.0 if is_text else float(level or 0), is_text=is_text, n_rows=n_rows)
 
     @classmethod
     def of(cls, column: Any) -> "Span":
         column = truth_numbers(column) if is_truth(column) else column
+        if is_date := isinstance(column, Times):
+            offsets = own_offsets(column)
+            column = (column.micros if offsets is None else column.micros + offsets) / DAY
         some = column[:: 1 + len(column) // _MOST_ROWS]
         if isinstance(some, Coded):
             if not len(codes := some.codes[some.codes >= 0].astype(np.intp)):
                 return cls()
             return cls.of_level(some.levels[int(np.bincount(codes).argmax())], len(column))
-        is_date = column.dtype.kind == "M"
-        some = to_days(some) if is_date else some
         if not len(some := np.sort(some[np.isfinite(some)])):
             return cls()
-        ends = (
-            to_days(end) if is_date else end
-            for end in (np.fmin.reduce(column), np.fmax.reduce(column))
-        )
+        ends = np.fmin.reduce(column), np.fmax.reduce(column)
         low, high = (
             float(end if np.isfinite(end) else its)
             for end, its in zip(ends, some[[0, -1]], strict=True)
@@ -96,7 +96,9 @@ class Span(NamedTuple):
 
     def values(self, numbers: Any) -> Any:
         """As a table would hold them."""
-        return from_days(numbers) if self.is_date else numbers
+        if not self.is_date:
+            return numbers
+        return np.datetime64(0, "us") + np.rint(np.multiply(numbers, DAY / 1e3)).astype("m8[ms]")
 
 
 def widened(spans: Mapping[str, Span], others: Mapping[str, Span]) -> dict[str, Span]:

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import Scope, blaming
-from fastmle.data.formula.functions import factor
-from fastmle.data.formula.syntax import Node, column_node
-from fastmle.data.formula.values import BasisValues, as_numbers
-from fastmle.data.readers.table import Coded, require_numbers
+from fastmle.data.formula.evaluation import Scope
+from fastmle.data.readers.table import require_numbers
 from fastmle.data.terms.chunks import Chunk
-from fastmle.data.terms.levels import is_odd_spelling, match_level
+from fastmle.data.terms.levels import is_odd_spelling
 from fastmle.data.terms.roles import Beside, Role, RowVector, with_exposure
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
+from fastmle.expression import graph
+from fastmle.expression.column_types import BOOLEAN, NUMBER
+from fastmle.expression.conversion import as_category
+from fastmle.expression.levels import LevelIndex
+from fastmle.expression.syntax import Node, column_node
+from fastmle.expression.values import BasisValues, Coded
 from fastmle.passes.design import Design
 from fastmle.support.remedies import spelt, stock
 
@@ -42,9 +45,7 @@ class TableRows:
                 f"Column {variable!r} has the level {listing(marks)} in the model, but in the "
                 f"file that is read as a missing value. Pass {spelt('missing_values', [])}."
             )
-        meanings = [
-            level if level in known else match_level(level, known) for level in column.levels
-        ]
+        meanings = [*map(LevelIndex(known).find, column.levels)]
         for k, (text, level) in enumerate(zip(column.levels, meanings, strict=True)):
             if is_odd_spelling(text, level) and text not in spellings:
                 if column.is_literal:
@@ -82,16 +83,23 @@ class TableRows:
         if is_category:
             if mask is not None and has_level:  # It must not pass for the level of missing values.
                 raise scope.explain(node, int(mask.argmax()), droppable=False)
-            return factor(value)
+            return as_category(value)
         if isinstance(value, BasisValues):
             return (
                 value
                 if mask is None
                 else value._replace(columns=[np.where(mask, np.nan, c) for c in value.columns])
             )
-        with blaming(node):
-            value = as_numbers(value)
+        if not isinstance(value, np.ndarray) or value.dtype != float:
+            value = scope.numbers(node)
         return value if mask is None else np.where(mask, np.nan, value)
+
+    def _as_fitted(self, name: str, value: Any, scope: Scope) -> Any:
+        """A plain column of numbers is read in place. Any other is converted to its type."""
+        is_flag = self.terms.recipe.types.get(name) == BOOLEAN
+        if isinstance(value, np.ndarray) and (value.dtype == bool or not is_flag):
+            return value
+        return scope.evaluate(graph.column(name, BOOLEAN if is_flag else NUMBER))
 
     def design(self, chunk: Chunk, replaced: Mapping[str, Any] | None = None) -> Design:
         """With any `replaced` values in the place of some variables' own."""
@@ -107,6 +115,7 @@ class TableRows:
                 value = scope.rows(column_node(variable))
             else:
                 value = chunk.columns[theirs[variable]]
+                value = value if is_category else self._as_fitted(variable, value, scope)
             if is_category and isinstance(value, Coded):
                 value, positions[variable] = value.codes, self._positions(variable, value, chunk)
             elif not isinstance(value, BasisValues):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import columns_of
+from fastmle.data.formula.calls import columns_of
 from fastmle.data.terms.parts import (
     NAN,
     ZERO,

@@ -6,9 +6,10 @@ import numpy as np
 
 from fastmle.data.readers.arrays import as_vector
 from fastmle.data.readers.frames import open_vector
-from fastmle.data.readers.table import Coded, Place, is_absent, require_usable
+from fastmle.data.readers.table import Place, require_usable
 from fastmle.data.terms.labels import as_column
 from fastmle.errors import InputError, listing
+from fastmle.expression.values import Coded, is_absent
 from fastmle.support.remedies import spelt
 
 

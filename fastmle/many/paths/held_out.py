@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.formula.evaluation import learns, walk
-from fastmle.data.readers.table import Coded, from_levels
+from fastmle.data.formula.calls import learns, walk
+from fastmle.data.readers.table import from_levels
 from fastmle.data.sources.dask import SharedFiles
 from fastmle.data.terms.labels import as_column, match_label
 from fastmle.data.terms.new_data import NewRows
 from fastmle.errors import InputError, InputWarning, prefixed, warn
+from fastmle.expression.values import Coded
 from fastmle.families import Family
 from fastmle.kernels.kinds import Kind
 from fastmle.many.paths.scoring import score_rows

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.formula.syntax import quoted
 from fastmle.data.readers.frames import ArrayTable, open_vector
 from fastmle.data.readers.opening import is_stream, matrix_design, open_table
-from fastmle.data.readers.table import Read, find_name, is_absent
+from fastmle.data.readers.table import Read, find_name
 from fastmle.data.sources.dask import SharedFiles, is_dask
 from fastmle.data.sources.opened import require_fit_for_matrix
 from fastmle.data.terms.chunks import read_chunks, require_pairing
@@ -27,6 +26,8 @@ from fastmle.data.terms.roles import CONDITION_ROLES, Beside, Role, RowVector
 from fastmle.data.terms.selection import DataOptions, Selection, as_list
 from fastmle.data.terms.where import kept_rows, matrix_rows
 from fastmle.errors import InputError, collecting
+from fastmle.expression.syntax import quoted
+from fastmle.expression.values import is_absent
 from fastmle.fitting.call import Call
 from fastmle.support.remedies import speaking, spelt
 

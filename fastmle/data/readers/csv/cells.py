@@ -10,20 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmle.data.readers.arrow import dates_error, local_dates
+from fastmle.data.readers.arrow import dates_error
 from fastmle.data.readers.csv.numbers import NumberReader, find_unit, first
 from fastmle.data.readers.csv.options import Csv
-from fastmle.data.readers.table import (
-    LARGEST_EXACT,
-    TRUTHS,
-    Coded,
-    Column,
-    Place,
-    Read,
-    from_levels,
-    looks_numeric,
-)
+from fastmle.data.readers.table import Column, Place, Read, from_levels, looks_numeric
 from fastmle.errors import InputError
+from fastmle.expression.times import read_iso
+from fastmle.expression.values import LARGEST_EXACT, TRUTHS, CellError, Coded, Times
 from fastmle.support.remedies import spelt, stock
 
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
@@ -62,22 +55,12 @@ def _first_padded(numbers: np.ndarray, cells: Any) -> int | None:
     return None
 
 
-def _dates(name: str, cells: Any, place: Place) -> np.ndarray:
+def _dates(name: str, cells: Any, place: Place) -> Times:
     """Only year-month-day is read, as 01/02/2024 is ambiguous. A time is kept as it is written."""
-    text = pc.replace_substring_regex(
-        cells, r"(:\d\d(\.\d{1,6})?)\d*(Z| UTC| ?[-+]\d\d(:?\d\d)?)?$", r"\1"
-    )
     try:
-        return local_dates(text.cast(pa.timestamp("us")))
-    except pa.ArrowInvalid:
-        read = pc.strptime(
-            pc.utf8_slice_codeunits(text, 0, 10), "%Y-%m-%d", "s", error_is_null=True
-        )
-        row = first(pc.and_(read.is_null(), text.is_valid())) or 0
-        raise InputError(
-            f"{place(row)}, column {name!r}: its dates must all be written as 2013-07-01 or "
-            f"2013-07-01 18:30, and this is {cells[row].as_py()!r}. Export them that way."
-        ) from None
+        return read_iso(cells)
+    except CellError as error:
+        raise InputError(f"{place(error.row)}, column {name!r}: {error}") from None
 
 
 @dataclass

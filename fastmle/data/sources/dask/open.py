@@ -12,8 +12,6 @@ from dask.task_spec import DataNode
 
 from fastmle.data.readers.frames import ArrayTable, Frame
 from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
-from fastmle.data.readers.spelling import require_one_spelling
-from fastmle.data.readers.table import Coded
 from fastmle.data.sources.clusters import (
     Clusters,
     cluster_vectors,
@@ -39,6 +37,8 @@ from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span, widened
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, numbered_among
+from fastmle.expression.spelling import require_one_spelling
+from fastmle.expression.values import Coded
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.support.remedies import spelt

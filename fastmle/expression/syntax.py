@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fastmle.errors import FormulaError, InputError, printable
@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     r"""\s*(?:
     (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
     |(?P<name>(?:[^\W\d]|\.[^\W\d])[\w.]*)
-    |(?P<quoted>`[^`]*`)
+    |(?P<quoted>`(?:[^`]|``)*`)
     |(?P<text>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")
     |(?P<sign>%in%|%%|%/%|\*\*|[<>=!]=|&&|\|\||[-+*/:^~!&|<>=,()\[\].])
     |(?P<end>\Z)
@@ -37,7 +37,9 @@ _PRECEDENCE = {
 }
 _PRECEDENCE |= dict.fromkeys(["<", "<=", ">", ">=", "==", "!=", "in", "not in"], _COMPARISON)
 _CONSTANTS = {"TRUE": True, "True": True, "FALSE": False, "False": False, "Inf": math.inf}
-_CONSTANTS |= {"np.inf": math.inf}
+_CONSTANTS |= {"np.inf": math.inf, "np.pi": math.pi}
+PI = "pi"  # It is parsed as a column, and is the number only where a table has no such column.
+OTHER_NAMES = {"C": "factor", "as.factor": "factor", "relevel": "factor", "is.na": "is_missing"}
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,24 @@ def quoted(name: str) -> str:
     """A column's name as a formula writes it."""
     token = _TOKEN.fullmatch(name)
     is_plain = token and token["name"] == name and name not in {*_CONSTANTS, *_SYNONYMS, "in"}
-    return name if is_plain else f"`{name}`"
+    return name if is_plain else "`{}`".format(name.replace("`", "``"))
 
 
 def column_node(name: str) -> Node:
     return Node("column", quoted(name), value=name)
+
+
+def with_pi(node: Node) -> Node:
+    """With `pi` as the number."""
+    if node.op == "column" and node.value == PI:
+        return replace(node, op="constant", value=math.pi)
+    return replace(node, args=tuple(map(with_pi, node.args))) if PI in node.columns else node
+
+
+def _number(text: str) -> float | int:
+    """A float, but for an integer that a float would round."""
+    is_long = text.isdigit() and 15 < len(text) < 38 and int(text) != float(text)
+    return int(text) if is_long else float(text)
 
 
 class _Token(NamedTuple):
@@ -98,15 +113,34 @@ class _Token(NamedTuple):
         return _SYNONYMS.get(self.text, self.text) if self.kind in ("sign", "name") else None
 
 
+def _tokens(
+    source: str, name_at: Callable[[int], tuple[str, int] | None] | None
+) -> Iterator[_Token]:
+    at, kind = 0, ""
+    while kind != "end":
+        match: Any = _TOKEN.match(source, at)
+        kind, at = match.lastgroup, match.end()
+        start = match.start(kind)
+        # A name wins over a number only if it is longer, so that 1 stays a number.
+        if name_at and (found := name_at(start)) and (kind != "number" or found[1] > at):
+            kind, at = "quoted", found[1]
+            yield _Token(kind, "`{}`".format(found[0].replace("`", "``")), start)
+        else:
+            yield _Token(kind, match[kind], start)
+
+
 class Parser:
-    def __init__(self, source: str) -> None:
+    """`name_at` gives any name that starts at a place, and its end. It may hold any sign."""
+
+    def __init__(
+        self, source: str, name_at: Callable[[int], tuple[str, int] | None] | None = None
+    ) -> None:
         if len(source) > MOST_CHARACTERS:
             raise InputError(
                 f"The formula has {len(source):,} characters, and the limit is "
                 f"{MOST_CHARACTERS:,}. Write . for all the other columns."
             )
-        found = ((match, match.lastgroup or "") for match in _TOKEN.finditer(source))
-        self._tokens = [_Token(kind, match[kind], match.start(kind)) for match, kind in found]
+        self._tokens = [*_tokens(source, name_at)]
         self._source, self._next, self._nesting = source, 0, 0
 
     def _peek(self, ahead: int = 0) -> _Token:
@@ -194,7 +228,7 @@ class Parser:
         if kind == "name" and self._peek().text == "(":
             self._take()
             args, keywords, inner = self._arguments(")")
-            name = text.removeprefix("np.")
+            name = OTHER_NAMES.get(text, text.removeprefix("np."))
             op = "list" if name == "c" else "call"
             return self._node(token, op, f"{text}({inner})", args, name, tuple(keywords))
         if kind == "text":
@@ -202,9 +236,10 @@ class Parser:
                 token, "constant", text, (), re.sub(r"\\([\\'\"])", r"\1", text[1:-1])
             )
         if kind == "number" or text in _CONSTANTS:
-            value = float(text) if kind == "number" else _CONSTANTS[text]
+            value = _number(text) if kind == "number" else _CONSTANTS[text]
             return self._node(token, "constant", text, (), value)
-        return self._node(token, "column", quoted(text.strip("`")), (), text.strip("`"))
+        name = text[1:-1].replace("``", "`") if kind == "quoted" else text
+        return self._node(token, "column", quoted(name), (), name)
 
     def _sum(self, first: Node) -> Node:
         """As one node, so that a sum of many terms is not deep."""
@@ -249,6 +284,15 @@ def parse_expression(source: str) -> Node:
     node = (parser := Parser(source)).expression()
     parser.expect("")
     return node
+
+
+def parse_equations(source: str, name_at: Callable[[int], tuple[str, int] | None]) -> list[Node]:
+    """The sides of a = b = c."""
+    sides = [(parser := Parser(source, name_at)).expression(_COMPARISON)]
+    while parser.accept("==") or parser.accept("="):
+        sides.append(parser.expression(_COMPARISON))
+    parser.expect("")
+    return sides
 
 
 def parse_sides(source: str) -> tuple[Node, Node, Node | None]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.data.readers.table import Coded
 from fastmle.errors import InputError, listing
+from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt, stock
 
 _ALIKE = "differ only in case, spaces, letter width or a full stop"
@@ -34,8 +34,7 @@ def require_one_spelling(label: str, levels: Iterable[Any]) -> None:
         rest = f" (and {len(groups) - 3:,} more sets)" * (len(groups) > 3)
         raise InputError(
             f"{label} has levels that {_ALIKE}: {'; '.join(groups[:3])}{rest}. If they mean the "
-            f"same, spell them alike. If they do not, {stock('make_category')}. A "
-            "categorical type keeps them apart too."
+            f"same, spell them alike. If they do not, {stock('keep_spellings')}."
         )
 
 

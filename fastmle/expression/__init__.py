@@ -1,0 +1,1 @@
+"""One typed graph of expressions, with its derivatives and its writers: NumPy, Python and SQL."""

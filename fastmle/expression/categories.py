@@ -1,0 +1,347 @@
+"""The operations on categories. NumPy makes their codes, and row by row they become look-ups."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.expression.column_types import BOOLEAN, CATEGORY, NUMBER, ColumnType
+from fastmle.expression.conversion import as_category, to_number
+from fastmle.expression.graph import NULL, Expr, choose, column, constant, logical, node
+from fastmle.expression.levels import LevelIndex, read_decimal
+from fastmle.expression.operations import COMPARISONS, define
+from fastmle.expression.spelling import why_no_clear_match
+from fastmle.expression.values import (
+    LISTED,
+    RANKED,
+    CellError,
+    Coded,
+    MisuseError,
+    Times,
+    absent,
+    is_absent,
+    truths,
+)
+
+OTHER = "(other)"
+NO_LEVEL = constant(None, CATEGORY)  # As a constant, it is the level that missing values may have.
+
+
+class Bands(NamedTuple):
+    """Of a cut(). Labels may repeat."""
+
+    edges: tuple[float, ...]
+    labels: tuple[Any, ...]
+    is_right_closed: bool
+    includes_lowest: bool
+
+
+def _cut(bands: Bands, x: np.ndarray) -> Coded:
+    edges, labels, right, includes_lowest = bands
+    codes = np.searchsorted(edges, x, "left" if right else "right").astype(np.int16) - 1
+    if includes_lowest:
+        codes[x == edges[0 if right else -1]] = 0 if right else len(edges) - 2
+    codes[codes >= len(edges) - 1] = -1
+    found, order = Coded(codes, [*labels], RANKED), [*dict.fromkeys(labels)]
+    return found if len(order) == len(labels) else found.relabelled(labels, order, RANKED)
+
+
+def _factor(source: ColumnType, x: Any) -> Coded:
+    if source.kind == "boolean":
+        x = truths(x == 1, is_absent(x))
+    elif source.is_time:
+        x = Times(x, source.zone or ("UTC" if source.offsets else None))
+    return replace(as_category(x), is_chosen=True)
+
+
+def _require_clear_match(words: Sequence[Any], x: Coded) -> None:
+    if cause := why_no_clear_match(x, [word for word in words if isinstance(word, str)]):
+        raise MisuseError(cause)
+
+
+def _known_labels(levels: Sequence[Any], x: Coded) -> list[Any]:
+    index = LevelIndex(dict.fromkeys(levels))
+    return [None if level is None else index.find(level) for level in x.levels]
+
+
+def _with_levels(levels: tuple[Any, ...], x: Coded) -> Coded:
+    _require_clear_match(levels, x)
+    return x.relabelled(_known_labels(levels, x), levels, RANKED)
+
+
+def _lump(levels: tuple[Any, ...], x: Coded) -> Coded:
+    pairs = zip(x.levels, _known_labels(levels, x), strict=True)
+    labels = [OTHER if label is None and level is not None else label for level, label in pairs]
+    return x.relabelled(labels, [*dict.fromkeys([*levels, OTHER])], LISTED)
+
+
+def _pick(condition: Any, yes: Coded, no: Coded) -> Coded:
+    codes = np.where(
+        condition == 1, np.where(yes.codes < 0, -1, yes.codes + np.int32(len(no.levels))), no.codes
+    )
+    levels = [*no.levels, *yes.levels]
+    if (
+        no.is_text
+        or no.is_literal
+        or not (no.declared or len({*map(type, levels)} - {type(None)}) < 2)
+    ):
+        levels = [None if level is None else str(level) for level in levels]
+    codes = np.where(is_absent(condition), -1, codes)
+    return replace(no, codes=codes, levels=levels, missing_marks=frozenset())
+
+
+def _fill(x: Coded, other: Coded) -> Coded:
+    return _pick(absent(x), other, x)
+
+
+def lower_case(level: Any) -> Any:
+    return level.lower() if isinstance(level, str) else level
+
+
+def _lower(x: Coded) -> Coded:
+    return replace(x, levels=[*map(lower_case, x.levels)], declared=0)
+
+
+def spellings_of(words: Sequence[Any]) -> list[str]:
+    """A whole number may be written 2 or 2.0."""
+    texts = [*map(str, words)]
+    return [*dict.fromkeys(texts + [f"{text}.0" for text in texts if text.isdigit()])]
+
+
+def _among(words: tuple[Any, ...], x: Coded) -> Any:
+    _require_clear_match(words, x)
+    wanted = {*spellings_of(words)}
+    hits = [level is not None and str(level) in wanted for level in x.levels]
+    return x.lookup(hits, np.nan, float) if is_absent(x).any() else x.lookup(hits, False, bool)
+
+
+def _not_in_order(level: Any) -> CellError:
+    return CellError(f"{level!r:.60} has no place in the order that was fitted. Correct it.")
+
+
+def _rank(levels: tuple[Any, ...], x: Coded) -> np.ndarray:
+    index = LevelIndex(places := {level: k for k, level in enumerate(levels)})
+
+    def place(level: Any) -> int:
+        if (found := index.find(level)) is None:
+            raise _not_in_order(level)
+        return places[found]
+
+    return x.converted(place, np.nan, float)
+
+
+def _in_own_order(comparison: tuple[str, str], x: Coded) -> np.ndarray:
+    """For a model that saved no orders: by any that the column declares, or else as text."""
+    compare, word = getattr(operator, COMPARISONS[comparison[0]]), comparison[1]
+    texts = [None if level is None else str(level) for level in x.levels]
+    if x.declared and word in texts:
+        return x.lookup([compare(k, texts.index(word)) for k in range(len(texts))], np.nan, float)
+    return x.lookup([text is not None and compare(text, word) for text in texts], np.nan, float)
+
+
+def _by_alphabet(comparison: tuple[str, str], level: Any) -> float:
+    compare = getattr(operator, COMPARISONS[comparison[0]])
+    return np.nan if level is None else float(compare(str(level), comparison[1]))
+
+
+def _by_alphabet_in_sql(writer: Any, expr: Expr) -> str:
+    collations = {"sqlite": "", "duckdb": "", "postgres": ' COLLATE "C"'}
+    collation = writer.by_dialect(collations, "PostgreSQL orders text by its locale")
+    return f"({{0}}{collation} {expr.value[0]} {writer.verbatim(writer.literal(expr.value[1]))})"
+
+
+def _numbers(x: Coded) -> np.ndarray:
+    def number(level: Any) -> float:
+        if isinstance(level, str) and not x.is_text:
+            raise CellError(
+                f"it needs numbers, and {level!r:.60} is text. Convert the column to numbers, or "
+                "use it as a category."
+            )
+        return to_number(level)
+
+    try:
+        return x.converted(number, np.nan, float)
+    except CellError as error:
+        raise MisuseError(str(error)) from None
+
+
+def _same_text(a: Coded, b: Coded) -> np.ndarray:
+    ids: dict[str, int] = {}
+    first, second = (
+        x.converted(lambda level: ids.setdefault(str(level), len(ids)), np.nan, float)
+        for x in (a, b)
+    )
+    return np.where(np.isnan(first + second), np.nan, first == second)
+
+
+def by_level(
+    x: Expr, results: Mapping[Any, Expr], missing: Expr, otherwise: Expr, is_exact: bool = False
+) -> Expr:
+    """The result for x's level, or `otherwise`. The key None is the level of missing values.
+
+    Derived categories are undone, so that Python and SQL look up only columns and numbers.
+    With `is_exact`, a column's text must be just that of a key.
+    """
+    index, kind = LevelIndex(results), missing.type
+
+    def result(level: Any) -> Expr:
+        found = level if level in results or is_exact else index.find(level)
+        if is_exact and level is not None and str(level) in results:
+            found = str(level)
+        return results.get(found, otherwise) if found is not None or level is None else otherwise
+
+    def within(inner: Expr, its_missing: Expr = missing) -> Expr:
+        return by_level(inner, results, its_missing, otherwise, is_exact)
+
+    if x.is_constant:
+        return result(x.value)
+    if x.op == "pick_level":
+        condition, yes, no = x.args
+        picked = choose(condition, within(yes), within(no), kind)
+        return choose(logical("is_missing", condition), missing, picked, kind)
+    if x.op == "fill_level":
+        return within(x.args[0], within(x.args[1]))
+    if x.op == "cut":
+        bands, (number,) = x.value, x.args
+        found = node(
+            "steps",
+            number,
+            missing,
+            *map(result, bands.labels),
+            missing,
+            value=bands[:1] + bands[2:],
+            type=kind,
+        )
+        return (
+            found
+            if missing is NULL
+            else choose(logical("is_missing", number), missing, found, kind)
+        )
+    if x.op in ("with_levels", "lump"):
+        rest = result(OTHER) if x.op == "lump" else missing
+        return by_level(x.args[0], {level: result(level) for level in x.value}, missing, rest)
+    if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
+        return within(x.args[0])
+    key = x.args[0] if x.op == "factor" else x
+    if key.type.kind != CATEGORY.kind:  # Its levels are not text, whatever a formula wrote.
+        results, is_exact = {read_decimal(level): found for level, found in results.items()}, False
+    levels = tuple(level for level in results if level is not None)
+    branches = (results[level] for level in levels)
+    return node("lookup", key, missing, otherwise, *branches, value=(levels, is_exact), type=kind)
+
+
+def _truth(value: Any) -> Expr:
+    return constant(value, BOOLEAN)
+
+
+def _expand_among(expr: Expr) -> Expr:
+    (x,), words = expr.args, expr.value
+    hits = dict.fromkeys(spellings_of(words), _truth(True))
+    found = by_level(x, hits, _truth(np.nan), _truth(False), is_exact=True)
+    return _if_clear(x, words, found)
+
+
+def _if_clear(x: Expr, words: Sequence[Any], result: Expr) -> Expr:
+    """Where NumPy would refuse a spelling, such as Male for male, so do the others."""
+    while x.op == "fill_level":
+        x = x.args[0]
+    if x.op != "column" or x.type.is_declared:
+        return result
+    words = tuple(word for word in words if isinstance(word, str))
+    return node("if_clear", x, result, value=words, type=result.type) if words else result
+
+
+def _expand_rank(expr: Expr) -> Expr:
+    places = {level: constant(k) for k, level in enumerate(expr.value)}
+    return by_level(expr.args[0], places | {None: NULL}, NULL, node("not_in_order", expr.args[0]))
+
+
+def _expand_numbers(expr: Expr) -> Expr:
+    (x,) = expr.args
+    if x.op == "column":
+        return column(x.value, NUMBER)
+    if x.op == "fill_level" and x.args[1] is NO_LEVEL:
+        return _expand_numbers(node("numbers", x.args[0]))
+    if x.op == "factor":
+        inner = x.args[0]
+        if inner.type.kind == CATEGORY.kind:
+            return _expand_numbers(node("numbers", inner))
+        return inner if inner.type == NUMBER else node("number", inner)
+    if not x.type.levels:
+        return node("only_in_predict", value="it uses a derived category as a number")
+    numbers = {k: constant(k) for k in x.type.levels if not isinstance(k, str)}
+    return by_level(x, numbers, NULL, NULL)
+
+
+def _as_text(x: Expr) -> Expr:
+    if x.op in ("column", "lower", "constant"):
+        return x
+    if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
+        return _as_text(x.args[0])
+    if x.op == "fill_level":
+        inner, other = x.args
+        if other is NO_LEVEL:
+            return _as_text(inner)
+        return node("fill_text", _as_text(inner), _as_text(other), type=CATEGORY)
+    return node("only_in_predict", value="it takes the text of a derived category", type=CATEGORY)
+
+
+def _expand_is_missing(expr: Expr) -> Expr:
+    return by_level(expr.args[0], {None: _truth(True)}, _truth(True), _truth(False))
+
+
+define("factor", _factor)
+define("cut", _cut)
+define("with_levels", _with_levels)
+define("lump", _lump)
+define("pick_level", _pick)
+define("fill_level", _fill)
+define(
+    "lower",
+    _lower,
+    lower_case,
+    "LOWER({0})",
+    expand=lambda expr: node("lower", _as_text(expr.args[0]), type=CATEGORY),
+)
+define(
+    "fill_text",
+    None,
+    lambda x, other: other if x is None else x,
+    "COALESCE({0}, {1})",
+    sees_missing=True,
+)
+define("among", _among, expand=_expand_among)
+define("rank", _rank, expand=_expand_rank)
+define("numbers", _numbers, partials=lambda expr, x: [1.0], expand=_expand_numbers)
+define("has_no_level", absent, expand=_expand_is_missing)
+define(
+    "same_text",
+    _same_text,
+    lambda a, b: np.nan if a is None or b is None else float(str(a) == str(b)),
+    "({0} = {1})",
+    expand=lambda expr: logical("same_text", *map(_as_text, expr.args)),
+)
+define(
+    "by_alphabet",
+    lambda comparison, x: x.converted(partial(_by_alphabet, comparison), np.nan, float),
+    _by_alphabet,
+    _by_alphabet_in_sql,
+    expand=lambda expr: logical("by_alphabet", _as_text(expr.args[0]), value=expr.value),
+)
+define(
+    "in_own_order",
+    _in_own_order,
+    expand=lambda expr: node(
+        "only_in_predict", value="it was saved without the order of a category that it compares"
+    ),
+)
+
+
+def _refuse_level(level: Any) -> float:
+    raise _not_in_order(level)
+
+
+define("not_in_order", None, _refuse_level, "NULL")

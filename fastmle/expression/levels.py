@@ -1,0 +1,114 @@
+"""When two values are one level of a category, though each source gives them another type."""
+
+import math
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmle.expression.times import is_iso, read_time, time_text
+from fastmle.expression.values import CellError
+
+# Stricter than float(), which reads the codes 1_11 and 0E1 as numbers too.
+_DECIMAL = re.compile(r"(?P<whole>[-+]?[0-9]{1,30})(?P<fraction>\.[0-9]*)?")
+_WHOLE = re.compile(r"(?P<whole>0|-?[1-9][0-9]{0,29})(?P<fraction>\.0*)?")
+ANSWERS = {"yes": "yes", "no": "no", "true": 1, "false": 0}
+# A float64 that is a float32 and needs this many characters was widened from one.
+_WIDENED_LENGTH = 15
+
+
+def is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself.
+        return True
+
+
+def plain_level(level: Any) -> Any:
+    """A level as JSON can hold it, and month 1.0 as 1. None if it stands for a missing value."""
+    if level is None or isinstance(level, str | int):
+        return level
+    if isinstance(level, date | np.datetime64):
+        return None if is_missing(level) else time_text(read_time(level))
+    if isinstance(level, Decimal) and level.is_finite() and not level % 1:
+        return int(level)
+    if isinstance(level, float | Decimal):
+        level = float(level)
+        return None if not math.isfinite(level) else int(level) if level.is_integer() else level
+    if isinstance(level, np.generic):
+        return plain_level(level.item())
+    return None if is_missing(level) else str(level)
+
+
+def read_decimal(level: Any, pattern: re.Pattern[str] = _DECIMAL) -> Any:
+    """Text such as 007 or 2.50 as a number. Anything else stays as it is."""
+    if not isinstance(level, str) or not (match := pattern.fullmatch(level)):
+        return level
+    return float(level) if (match["fraction"] or "").strip(".0") else int(match["whole"])
+
+
+def as_whole(level: Any) -> Any:
+    """A text file's 7 or 7.0 as that number. Any other text stays as it is."""
+    return read_decimal(level, _WHOLE)
+
+
+def float32_twin(number: float) -> float | None:
+    """What this decimal becomes if it is stored as a float32, where that is no plausible float64.
+
+    The twin of 0.3 is 0.30000001192092896. It counts as 0.3 at thresholds and in levels.
+    """
+    if not (0 < abs(number) < 2**24 and float(str(single := np.float32(number))) == number):
+        return None
+    twin = float(single)
+    return twin if twin != number and len(repr(abs(twin))) >= _WIDENED_LENGTH else None
+
+
+def tidied(level: Any) -> Any:
+    """A fraction to 15 digits, as in R, so that 0.1 + 0.2 is the level 0.3. So is its twin."""
+    if not isinstance(level, float):
+        return level
+    if float32_twin(decimal := float(str(np.float32(min(max(level, -1e9), 1e9))))) == level:
+        return decimal
+    return plain_level(float(f"{level:.15g}"))
+
+
+def _loose_key(level: Any) -> Any:
+    """The same for every spelling of an answer, or of a time. None for other levels."""
+    if isinstance(level, str) and is_iso(level):
+        with suppress(CellError):
+            clock, offset = read_time(level)
+            return clock - (offset or 0.0), offset is None
+    return ANSWERS.get(level.lower()) if isinstance(level, str) else {0: 0, 1: 1}.get(level)
+
+
+class LevelIndex:
+    """Finds the known level that another one means."""
+
+    def __init__(self, known: Collection[Any]) -> None:
+        self._known = known
+
+    @cached_property
+    def _by_loose_key(self) -> dict[Any, Any]:
+        return {_loose_key(level): level for level in reversed([*self._known])} | {None: None}
+
+    def find(self, level: Any) -> Any:
+        """None if it is not known."""
+        if level in self._known:
+            return level
+        number = read_decimal(level)
+        others = [number, tidied(number)]
+        if not isinstance(level, str):
+            others += str(tidied(level)), f"{level}.0"
+        found = next((other for other in others if other in self._known), None)
+        if found is None and (key := _loose_key(level)) is not None:
+            return self._by_loose_key.get(key)
+        return found
+
+
+def match_level(level: Any, known: Collection[Any]) -> Any:
+    return LevelIndex(known).find(plain_level(level))

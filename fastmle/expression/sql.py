@@ -1,0 +1,387 @@
+"""Write the graph as SQL that SQLite, DuckDB and PostgreSQL all run, or as one of them prefers.
+
+A missing value is NULL. So is an infinite one, except below an operation that can tell them apart.
+Each column is checked once, in a CASE round the whole, so a row that `predict` refuses is NULL.
+"""
+
+import math
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from fastmle.errors import InputError, listing
+from fastmle.expression.column_types import BOOLEAN, INSTANT, NUMBER, ColumnType
+from fastmle.expression.conversion import BLANKS, TRUTH_TEXTS
+from fastmle.expression.graph import Expr, nodes_of
+from fastmle.expression.levels import ANSWERS, float32_twin, tidied
+from fastmle.expression.operations import OPERATIONS
+from fastmle.expression.rowwise import expanded
+from fastmle.expression.sql_times import IsoText
+from fastmle.expression.times import is_iso, read_time
+from fastmle.expression.values import LARGEST_EXACT, CellError
+from fastmle.support.remedies import spelt
+
+DIALECTS = "sqlite", "duckdb", "postgres"
+MOST_CHARACTERS = 10_000_000
+# Databases limit the depth of an expression, and a + b + c is as deep as it is long.
+_LONGEST_CHAIN = 30
+_DOUBLE = "CAST({} AS DOUBLE PRECISION)".format
+# SQLite reads the word as 0, and PostgreSQL refuses the number.
+_INFINITY: dict[Any, str] = {
+    "sqlite": _DOUBLE("9e999"),
+    **dict.fromkeys(["duckdb", "postgres"], _DOUBLE("'Infinity'")),
+    None: _DOUBLE(f"""CASE WHEN {_DOUBLE("'Infinity'")} > 1 THEN 'Infinity' ELSE '9e999' END"""),
+}
+_MAY_OVERFLOW = "/", "^", "exp", "log", "log1p"
+_MAY_CANCEL = "+", "-", "*", "/"  # As inf - inf does. Only SQLite makes that NULL.
+
+
+def too_long() -> InputError:
+    return InputError(
+        f"The SQL would pass {MOST_CHARACTERS:,} characters, which is the limit. Use scorer(). Or "
+        "make deeply nested parts columns of their own, and join large factors as tables."
+    )
+
+
+def _within_limit(texts: Iterator[str]) -> Iterator[str]:
+    length = 0
+    for text in texts:
+        if (length := length + len(text)) > MOST_CHARACTERS:
+            raise too_long()
+        yield text
+
+
+def _needed_columns(root: Expr) -> set[Expr]:
+    """Those that leave the result with no value if they are missing or infinite."""
+    found, stack = {root}, [root]
+    while stack:
+        expr = stack.pop()
+        if (operation := OPERATIONS.get(expr.op)) and not operation.sees_missing:
+            args = {arg for k, arg in enumerate(expr.args) if k not in operation.sees_infinity}
+            stack += args - found
+            found |= args
+    return {expr for expr in found if expr.op == "column"}
+
+
+class Writer:
+    """For one expression. An operation's `sql` function gets it, and returns a template."""
+
+    def __init__(self, root: Expr, dialect: str | None, table: str | None) -> None:
+        self.dialect, self._table, self._root = dialect, table, root
+        self.keeps_infinity = False  # Of the node whose template is being made.
+        self._needed, self._checks = _needed_columns(root), dict[str, None]()
+        self._written: dict[tuple[Expr, bool], str] = {}
+        self._may_be_infinite: dict[Expr, bool] = {}
+        names = set[str]()
+        for expr in nodes_of(root):
+            self._may_be_infinite[expr] = self._finds_infinity(expr)
+            names.update([expr.value] * (expr.op == "column"))
+        self._require_distinct(names)
+        self.alias = "fastmle_value"  # A subquery's name for a value, which hides no column.
+        while any(name.lower().startswith(self.alias) for name in names):
+            self.alias += "_"
+
+    def _require_distinct(self, names: set[str]) -> None:
+        first = {name.lower(): name for name in sorted(names)}
+        if self.dialect != "postgres" and (twins := sorted(names - {*first.values()})):
+            raise InputError(
+                f"The columns {listing([twins[0], first[twins[0].lower()]])} differ only in case, "
+                "which SQLite and DuckDB ignore. Rename one and fit again, or pass "
+                f"{spelt('dialect', 'postgres')}."
+            )
+
+    def _finds_infinity(self, expr: Expr) -> bool:
+        if expr.type != NUMBER:
+            return False
+        if expr.is_constant:
+            return math.isinf(expr.value)
+        if expr.op == "column":
+            return expr not in self._needed
+        is_by_constant = expr.op == "/" and expr.args[1].is_constant and expr.args[1].value
+        if expr.op in _MAY_OVERFLOW and not is_by_constant:
+            return True
+        operands = expr.args[1:] if expr.op in ("lookup", "steps") else expr.args
+        return not OPERATIONS[expr.op].is_finite and any(map(self._may_be_infinite.get, operands))
+
+    # For the operations' templates.
+
+    def literal(self, value: Any) -> str:
+        if isinstance(value, str):
+            return "'{}'".format(value.replace("'", "''"))
+        if value is None or value != value:
+            return "NULL"
+        if isinstance(value, int):
+            return f"({value})" if value < 0 else str(value).upper()
+        if math.isinf(value):
+            return _INFINITY[self.dialect] if value > 0 else f"(- {_INFINITY[self.dialect]})"
+        return repr(value) if "e" in repr(value) else f"{value!r}e0"  # Or DuckDB takes a DECIMAL.
+
+    @staticmethod
+    def verbatim(text: str) -> str:
+        """A template that is just this text."""
+        return text.replace("{", "{{").replace("}", "}}")
+
+    def joined(self, terms: Sequence[str], sign: str) -> str:
+        while len(terms) > _LONGEST_CHAIN:
+            starts = range(0, len(terms), _LONGEST_CHAIN)
+            terms = [self.joined(terms[k : k + _LONGEST_CHAIN], sign) for k in starts]
+        return f"({f' {sign} '.join(terms)})"
+
+    def horner(self, x: str, coef: Sequence[float]) -> str:
+        text = self.literal(coef[-1])
+        for value in reversed(coef[:-1]):
+            text = f"({text} * {x} + {self.literal(value)})"
+        return text if coef[1:] else f"({text} + 0 * {x})"
+
+    def let(self, value: str, body: str) -> str:
+        """`body`, in which `alias` is the value."""
+        return f"(SELECT {body} FROM (SELECT {value} AS {self.alias}) AS {self.alias}_row)"
+
+    def by_dialect(self, choices: Mapping[str, str], why: str) -> str:
+        if self.dialect is None:
+            raise InputError(
+                f"This model's SQL needs a dialect, as {why}. Pass {spelt('dialect', ...)}, with "
+                f"one of {listing(DIALECTS)}."
+            )
+        return choices[self.dialect]
+
+    def require(self, condition: str) -> None:
+        """The whole result is NULL in a row where this does not hold."""
+        self._checks[condition] = None
+
+    # Columns.
+
+    def _name(self, name: str) -> str:
+        """SQLite reads a name in double quotes as text if there is no such column."""
+        quote = "`" if self.dialect == "sqlite" else '"'
+        parts = [name] if self._table is None else [self._table, name]
+        return ".".join(quote + part.replace(quote, 2 * quote) + quote for part in parts)
+
+    def text_of(self, name: str) -> str:
+        return f"CAST({self._name(name)} AS VARCHAR)"
+
+    def _typed(self, name: str, target: ColumnType, may_be_infinite: bool) -> tuple[str, str]:
+        """Whether a column's value has a type, and the value if it has."""
+        raw, text = self._name(name), self.text_of(name)
+        if target.is_time:
+            return IsoText(text).is_valid(target), IsoText(text).micros(target)
+        if target.kind == BOOLEAN.kind:
+            texts = [*map(self.literal, TRUTH_TEXTS)]
+            return tuple(f"(LOWER({text}) IN ({', '.join(some)}))" for some in (texts, texts[:3]))  # type: ignore[return-value]
+        if target.is_long:
+            whole = "HUGEINT" if self.dialect == "duckdb" else "DECIMAL(38, 0)"
+            is_whole = f"{text} <> '' AND LTRIM({text}, '-0123456789') IN ('', '.0')"
+            return f"({is_whole})", f"CAST({raw} AS {whole})"
+        # In SQLite, the casts make it compare text such as '1.5' as a number. Other text is beyond.
+        most = LARGEST_EXACT - 1.0 if target.kind == "integer" else sys.float_info.max
+        high = _INFINITY[self.dialect] if may_be_infinite else _DOUBLE(self.literal(most))
+        low = _DOUBLE(f"- {high}" if may_be_infinite else self.literal(-most))
+        return f"({raw} BETWEEN {low} AND {high})", _DOUBLE(raw)
+
+    def _column(self, expr: Expr, keeps_infinity: bool) -> str:
+        name, text = expr.value, self.text_of(expr.value)
+        if expr.type.kind in ("category", "unknown"):
+            return text
+        is_valid, value = self._typed(name, expr.type, self._may_be_infinite[expr])
+        if expr in self._needed:
+            self.require(is_valid)
+            return value
+        if expr.type.is_time:
+            self.require(f"({text} IS NULL OR {is_valid})")
+            return value
+        blanks = ", ".join(map(self.literal, BLANKS))
+        self.require(f"({is_valid} OR COALESCE(LOWER(TRIM({text})), '') IN ({blanks}))")
+        return f"CASE WHEN {self._typed(name, expr.type, keeps_infinity)[0]} THEN {value} END"
+
+    # Branches.
+
+    def _number_is(self, x: str, level: Any) -> str:
+        """Whether `tidied` makes x this level."""
+        if tidied(level) != level or not 1e-300 < abs(level) < 1e15:
+            return f"{x} = {self.literal(level)}"
+        decimal = Decimal(repr(level))
+        half = Decimal(5).scaleb(decimal.adjusted() - 15)
+        inward = half / 10 if decimal.normalize().as_tuple().digits == (1,) else half
+        ends = sorted(
+            float(end.copy_sign(decimal)) for end in (abs(decimal) - inward, abs(decimal) + half)
+        )
+        found = f"{x} BETWEEN {self.literal(ends[0])} AND {self.literal(ends[1])}"
+        twin = float32_twin(float(level))
+        return f"{found} OR {x} = {self.literal(twin)}" if twin else found
+
+    def _lower(self, text: str, words: Sequence[Any]) -> str:
+        """SQLite's LOWER knows only ASCII, so the words' other letters are replaced by name."""
+        for letter in sorted({c for word in words for c in str(word) if not c.isascii()}):
+            if letter.upper() != letter and letter.upper().lower() == letter:
+                text = f"REPLACE({text}, {self.literal(letter.upper())}, {self.literal(letter)})"
+        return f"LOWER({text})"
+
+    def _view(self, key: Expr, levels: Sequence[Any], is_exact: bool) -> tuple[str, list[Any], str]:
+        """A key as its levels need it, those levels to match, and whether it is missing."""
+        x = self.write(key, False)
+        if key.op != "column" or key.type.kind != "category":
+            if key.op == "lower":
+                x = self._lower(self.write(key.args[0]), levels)
+            if key.type.is_time:
+                return x, [*map(_instant_of, levels)], f"{x} IS NULL"
+            if key.type.kind == BOOLEAN.kind:
+                return (
+                    x,
+                    [_truth_of(k) for k in levels],
+                    f"{x} IS NULL",
+                )
+            is_text = key.type.kind == "category"
+            values = [str(k) if is_text else None if isinstance(k, str) else k for k in levels]
+            return x, values, f"{x} IS NULL"
+        if self._table is None and self.dialect is None and key.value not in levels:
+            self.require(f"COALESCE({x} <> {self.literal(key.value)}, TRUE)")  # See `_name`.
+        # The text of a NaN. A category of text may have such a level.
+        is_number = bool(levels) and not any(isinstance(level, str) for level in levels)
+        absent = f"COALESCE(LOWER({x}), 'nan') = 'nan'" if is_number else f"{x} IS NULL"
+        answers = [ANSWERS.get(str(level).lower(), level) for level in levels]
+        if is_exact or not levels:
+            return x, [*map(str, levels)], absent
+        if {*answers} <= {0, 1}:
+            is_valid, value = self._typed(key.value, BOOLEAN, False)
+            return f"CASE WHEN {is_valid} THEN {value} END", [*map(bool, answers)], absent
+        if {*answers} <= {"yes", "no"} and len({*answers}) == len(levels):
+            return f"LOWER({x})", answers, absent
+        if is_number and max(map(abs, levels)) < LARGEST_EXACT:
+            is_valid, value = self._typed(key.value, NUMBER, False)
+            return f"CASE WHEN {is_valid} THEN {value} END", [*levels], absent
+        if all(map(is_iso, levels)) and None not in (instants := [*map(_instant_of, levels)]):
+            target = (
+                INSTANT
+                if read_time(levels[0]).offset is None
+                else ColumnType("instant", zone="UTC")
+            )
+            if max(map(len, levels)) == 10:  # A time at midnight is that date too.
+                return f"REPLACE(REPLACE({x}, 'T', ' '), ' 00:00:00', '')", [*levels], absent
+            is_valid, value = self._typed(key.value, target, False)
+            return f"CASE WHEN {is_valid} THEN {value} END", instants, absent
+        return x, [*map(str, levels)], absent
+
+    def _lookup(self, expr: Expr, keeps_infinity: bool) -> str:
+        (key, *branches), (levels, is_exact) = expr.args, expr.value
+        missing, otherwise, *results = (self.write(arg, keeps_infinity) for arg in branches)
+        x, values, is_absent = self._view(key, levels, is_exact)
+        pairs = [
+            (value, result)
+            for value, result in zip(values, results, strict=True)
+            if value is not None
+        ]
+        is_rounded = key.type == NUMBER or (
+            not key.type.is_time
+            and any(isinstance(v, float) and not v.is_integer() for v in values)
+        )
+        if not pairs:
+            found = otherwise
+        elif is_rounded:  # A level that an earlier format left unrounded comes first.
+            pairs.sort(key=lambda pair: tidied(pair[0]) == pair[0])
+            cases = (f"WHEN {self._number_is(x, value)} THEN {result}" for value, result in pairs)
+            found = f"CASE {' '.join(_within_limit(cases))} ELSE {otherwise} END"
+        else:
+            cases = (f"WHEN {self.literal(value)} THEN {result}" for value, result in pairs)
+            found = f"CASE {x} {' '.join(_within_limit(cases))} ELSE {otherwise} END"
+        if missing == otherwise:
+            return found
+        return f"CASE WHEN {is_absent} THEN {missing} ELSE {found} END"
+
+    def _steps(self, expr: Expr, keeps_infinity: bool) -> str:
+        x, (edges, is_right_closed, includes_lowest) = self.write(expr.args[0], True), expr.value
+        *results, last = (self.write(arg, keeps_infinity) for arg in expr.args[1:])
+        signs = ["<=" if is_right_closed else "<"] * len(edges)
+        if includes_lowest:
+            signs[0 if is_right_closed else -1] = "<" if is_right_closed else "<="
+        triples = zip(signs, edges, results, strict=True)
+        cases = (
+            f"WHEN {x} {sign} {self.literal(edge)} THEN {then}" for sign, edge, then in triples
+        )
+        return f"CASE {' '.join(_within_limit(cases))} WHEN {x} IS NOT NULL THEN {last} END"
+
+    def _if_clear(self, expr: Expr, keeps_infinity: bool) -> str:
+        x, words = self.write(expr.args[0]), expr.value
+        folded = [word.lower().strip().rstrip(".") for word in words]
+        exact, alike = (", ".join(map(self.literal, some)) for some in (words, folded))
+        loose = f"RTRIM(TRIM({self._lower(x, folded)}), '.')"
+        self.require(
+            f"COALESCE({x} IN ({exact}) OR {loose} NOT IN ({alike}) OR {loose} = '', TRUE)"
+        )
+        return self.write(expr.args[1], keeps_infinity)
+
+    # The rest.
+
+    def _operation(self, expr: Expr, keeps_infinity: bool) -> str:
+        operation, infinity = OPERATIONS[expr.op], _INFINITY[self.dialect]
+        self.keeps_infinity = keeps_infinity
+        template = (keeps_infinity and operation.sql_with_infinity) or operation.sql
+        template = template if isinstance(template, str) else template(self, expr)
+        passes_on = keeps_infinity and not operation.is_finite
+        used = [int(k) for k in re.findall(r"(?<!\{)\{(\d+)\}", template)]
+        args = {
+            k: self.write(expr.args[k], passes_on or k in operation.sees_infinity) for k in used
+        }
+        if sum(len(args[k]) for k in used) > MOST_CHARACTERS:
+            raise too_long()
+        text: str = template.format(*map(args.get, range(len(expr.args))), inf=infinity)
+        if keeps_infinity and expr.op in _MAY_CANCEL and self.dialect != "sqlite":
+            return f"NULLIF({text}, {infinity} - {infinity})"
+        may_leak = any(self._may_be_infinite[expr.args[k]] for k in operation.sees_infinity)
+        if (
+            may_leak
+            and not keeps_infinity
+            and self._may_be_infinite[expr]
+            and expr.op not in ("/", "exp")
+        ):
+            return f"NULLIF(NULLIF({text}, {infinity}), - {infinity})"
+        return text
+
+    def _constant(self, expr: Expr, keeps_infinity: bool) -> str:
+        value = expr.value
+        if expr.type.kind == BOOLEAN.kind:
+            return "CAST(NULL AS BOOLEAN)" if math.isnan(value) else self.literal(bool(value))
+        if isinstance(value, float) and not (
+            math.isfinite(value) or (keeps_infinity and value == value)
+        ):
+            return _DOUBLE("NULL")
+        return self.literal(str(value) if expr.type.kind == "category" else value)
+
+    def write(self, expr: Expr, keeps_infinity: bool = False) -> str:
+        key = expr, keeps_infinity and self._may_be_infinite[expr]
+        if key not in self._written:
+            own = {
+                "constant": self._constant,
+                "column": self._column,
+                "lookup": self._lookup,
+                "steps": self._steps,
+                "if_clear": self._if_clear,
+                "unseen": lambda *_: _DOUBLE("NULL"),
+            }
+            self._written[key] = own.get(expr.op, self._operation)(*key)
+        return self._written[key]
+
+    def whole(self) -> str:
+        text = _DOUBLE(self.write(self._root))
+        if not self._checks:
+            return text
+        return f"CASE WHEN {self.joined([*self._checks], 'AND')} THEN {text} END"
+
+
+def _truth_of(level: Any) -> bool | None:
+    answer = ANSWERS.get(str(level).lower(), level)
+    return bool(answer) if answer in (0, 1) else None
+
+
+def _instant_of(level: Any) -> float | None:
+    try:
+        clock, offset = read_time(level)
+    except CellError:
+        return None
+    return clock - (offset or 0.0)
+
+
+def write_sql(roots: Sequence[Expr], dialect: str | None, table: str | None) -> list[str]:
+    texts = (Writer(root, dialect, table).whole() for root in expanded(roots, for_sql=True))
+    return [*_within_limit(texts)]
