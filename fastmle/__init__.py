@@ -5,6 +5,7 @@ All other modules are private.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from fastmle._forks import watch_forks
@@ -81,4 +82,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_ESTIMATORS, *_MODULES]
+    """Only what can be loaded, as `help` and `inspect` fetch every name."""
+    extras = {"sklearn": [*_ESTIMATORS, "sklearn"], "hypothesis": ["testing"]}
+    usable = (name for extra, names in extras.items() if find_spec(extra) for name in names)
+    return [*__all__, "plot", *usable]
