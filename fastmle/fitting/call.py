@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from glob import glob
 from itertools import chain
 from numbers import Real
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.data.formula.formula import Formula
 from fastmle.data.formula.syntax import quoted
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.sources.dask import is_partitioned
@@ -16,19 +18,20 @@ from fastmle.data.sources.weights import UNSTATED, WEIGHT_TYPES
 from fastmle.data.terms.roles import Beside, Key, Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
-from fastmle.families import Family, choose_family
+from fastmle.families import Family, choose_family, usual_name
 from fastmle.fitting.constraints import Constraints
 from fastmle.fitting.formulas import order_of_y_matters, read_formula, require_fit_for
 from fastmle.fitting.groups import read_absorbed, read_clusters
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
+from fastmle.inference.covariance import KINDS
 from fastmle.model.record import Sample
 from fastmle.support.checks import Seed, as_seed, require_choice
 from fastmle.support.remedies import spelt
 
 _SAMPLED = "y where weights offset exposure".split()
 _ROLES = {role.value: role for role in Role}
-_PASSED_ON = "l1 l2 standardize firth solver tol max_iter cov n_threads callback".split()
+_PASSED_ON = "l1 l2 standardize firth solver tol max_iter n_threads callback".split()
 
 
 class Call(NamedTuple):
@@ -43,12 +46,33 @@ class Call(NamedTuple):
 
 
 def _read_family(given: SimpleNamespace) -> Family:
-    family = choose_family(given.family, given.dispersion, power=given.power, theta=given.theta)
+    family = choose_family(
+        usual_name(given.family), given.dispersion, power=given.power, theta=given.theta
+    )
     for name in "positive", "offset", "exposure":
         if getattr(given, name) is not None:
             family.refuse(name)
-    family.refuse("cov", str(given.cov))
     return family
+
+
+def _read_cov(cov: Any, family: Family) -> Any:
+    """R, statsmodels and our own summary write HC1 in capitals."""
+    cov = cov.lower() if isinstance(cov, str) and cov.lower() in KINDS else cov
+    family.refuse("cov", str(cov))
+    return cov
+
+
+def _require_data_first(X: Any) -> None:
+    """R and statsmodels take the formula first. A path may have a tilde too."""
+    if not isinstance(X, str) or X.find("~") < 1 or glob(X):
+        return
+    try:
+        Formula.parse(X)
+    except InputError:
+        return
+    raise InputError(
+        f"X is {X!r}, which is a formula and no file. Pass the data first, and then the formula."
+    )
 
 
 def _read_weight_type(given: SimpleNamespace) -> str:
@@ -78,7 +102,9 @@ def _read_sample(given: SimpleNamespace, cluster: Any, keys: Iterable[Key]) -> S
 def read_call(given: SimpleNamespace) -> Call:
     """`given` has all the arguments of `fit`, and any more that have a Role."""
     require_choice("missing", given.missing, ("raise", "drop", "indicator"))
+    _require_data_first(given.X)
     family, y = _read_family(given), given.y
+    cov = _read_cov(given.cov, family)
     fit_intercept, weight_type = given.fit_intercept, _read_weight_type(given)
     if y is None:
         raise InputError("y is None. Pass the outcomes, the name of their column or a formula.")
@@ -101,6 +127,7 @@ def read_call(given: SimpleNamespace) -> Call:
         sample=_read_sample(given, cluster, keys),
         fit_intercept=True if absorbed else fit_intercept,  # The effects hold one.
         constraints=Constraints(given.penalty_factor, given.bounds, given.monotone),
+        cov=cov,
         clustered=given.cluster is not None,
         absorbs=bool(absorbed),
         **{name: getattr(given, name) for name in _PASSED_ON},

@@ -15,7 +15,8 @@ Seed = int | np.random.Generator
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not (value is None or isinstance(value, str)) or value not in choices:
-        raise InputError(f"{spelt(name, value)} is not known. Use one of {listing(choices)}.")
+        every = listing(choices, most=len(choices))
+        raise InputError(f"{spelt(name, value)} is not known. Use one of {every}.")
 
 
 def require_number(name: str, value: Any, valid: Callable[[Any], bool], wanted: str) -> None:
