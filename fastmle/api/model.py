@@ -15,6 +15,8 @@ from fastmle.after.hypotheses import HypothesisTest, joint_test
 from fastmle.after.metrics import evaluate
 from fastmle.after.naming import chosen_names
 from fastmle.after.summary import Summary, summarise
+from fastmle.api.by_name import ByName
+from fastmle.api.keywords import checks_keywords
 from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError
 from fastmle.model import file
@@ -50,6 +52,14 @@ class _Shown(Generic[T]):
         return cast(T, self if model is None else getattr(fitted_of(model), self._name))
 
 
+class _ShownByName(_Shown[np.ndarray]):
+    """One with a value for each parameter."""
+
+    def __get__(self, model: "Model | None", owner: type) -> np.ndarray:
+        values = super().__get__(model, owner)
+        return values if model is None else ByName.of(values, fitted_of(model))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """What `fit` returns. It is immutable and picklable, and holds none of the data.
@@ -73,7 +83,9 @@ class Model:
     Attributes:
         names: Of the parameters: "Intercept", and then the columns', which for an array are x0, x1
             and so on.
-        params: The estimates. A multinomial model has a row of them for each class.
+        params: The estimates. A multinomial model has a row of them for each class. Like `coef`,
+            `stderr`, `statistics` and `pvalues`, it is an array that also takes names as indices:
+            params["age"] or params[["age", "income"]].
         coef: `params` without the intercept or thresholds.
         intercept: A float or, for a multinomial model, one for each class. An ordinal model's is 0.
         thresholds: An ordinal model's, which are its first parameters.
@@ -111,8 +123,8 @@ class Model:
     _fitted: Fitted
 
     names = _Shown[tuple[str, ...]]()
-    params = _Shown[np.ndarray]()
-    coef = _Shown[np.ndarray]()
+    params = _ShownByName()
+    coef = _ShownByName()
     intercept = _Shown[Any]()
     thresholds = _Shown[np.ndarray | None]()
     classes = _Shown[np.ndarray | None]()
@@ -132,9 +144,9 @@ class Model:
     sigma_unbiased = _Shown[float | None]()
     dispersion = _Shown[float]()
     cov = _Shown[np.ndarray]()
-    stderr = _Shown[np.ndarray]()
-    statistics = _Shown[np.ndarray]()
-    pvalues = _Shown[np.ndarray]()
+    stderr = _ShownByName()
+    statistics = _ShownByName()
+    pvalues = _ShownByName()
     theta_stderr = _Shown[float | None]()
     converged = _Shown[bool]()
     n_iter = _Shown[int]()
@@ -179,16 +191,19 @@ class Model:
         factors = self._fitted.effects.factors if self._fitted.effects else ()
         return MappingProxyType({its.name: MappingProxyType(its.by_level) for its in factors})
 
+    @checks_keywords
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Wald intervals, with the shape of `params` and a last axis of 2."""
         return self._fitted.conf_int(level)
 
+    @checks_keywords
     def summary(
         self, exponentiate: bool = False, level: float = 0.95, *, keep: Any = None, drop: Any = None
     ) -> Summary:
         """A table that prints, and renders in a notebook. `exponentiate` gives ratios.
 
-        `keep` and `drop` choose its rows, by the names of terms, parameters or columns.
+        `keep` and `drop` choose its rows, by the names of terms, parameters or columns. Of over
+        2,000 rows only the first are shown, but `to_frame` and `to_dict` have them all.
         """
         return summarise(self._fitted, exponentiate, level, chosen_names(self._fitted, keep, drop))
 
@@ -198,10 +213,12 @@ class Model:
 
     # Prediction.
 
+    @checks_keywords
     def linear_predictor(self, X: Any, **options: Unpack[RowOptions]) -> np.ndarray:
         """X @ coef + intercept + offset. A multinomial model gives one column for each class."""
         return reduce_rows(new_data(self._fitted, X, **options), NewData.eta)
 
+    @checks_keywords
     def predict(
         self, X: Any, *, threshold: float | None = None, **options: Unpack[RowOptions]
     ) -> np.ndarray:
@@ -211,10 +228,12 @@ class Model:
         """
         return reduce_rows(new_data(self._fitted, X, **options), partial(predictions, threshold))
 
+    @checks_keywords
     def predict_proba(self, X: Any, **options: Unpack[RowOptions]) -> np.ndarray:
         """One column for each of `classes`."""
         return reduce_rows(new_data(self._fitted, X, **options), probabilities)
 
+    @checks_keywords
     def log_prob(
         self, X: Any, y: Any = None, *, weights: Any = None, **options: Unpack[RowOptions]
     ) -> np.ndarray:
@@ -222,6 +241,7 @@ class Model:
         data = with_outcome(new_data(self._fitted, X, **options), y)
         return reduce_rows(with_precisions(data, weights), log_probs)
 
+    @checks_keywords
     def evaluate(
         self,
         X: Any,
@@ -245,6 +265,7 @@ class Model:
         data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
         return evaluate(replace(data, by=by), metrics)
 
+    @checks_keywords
     def sample(
         self,
         X: Any,
@@ -259,6 +280,7 @@ class Model:
         data = with_precisions(new_data(self._fitted, X, **options), weights)
         return reduce_rows(data, partial(draws, seed))
 
+    @checks_keywords
     def interval(
         self,
         X: Any,
@@ -288,6 +310,7 @@ class Model:
         """Wald's type II test of each term: after all the others that do not contain it."""
         return anova(self._fitted)
 
+    @checks_keywords
     def profile_int(
         self,
         X: Any,
@@ -308,6 +331,7 @@ class Model:
         data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
         return profile_int(fitted_rows(data, where), names, level)
 
+    @checks_keywords
     def marginal_effects(
         self,
         X: Any,
@@ -335,6 +359,7 @@ class Model:
         )
         return margins.marginal_effects(replace(data, by=by), variables, at, level)
 
+    @checks_keywords
     def average_prediction(
         self,
         X: Any,
@@ -352,6 +377,7 @@ class Model:
         )
         return margins.average_prediction(replace(data, by=by), at, level)
 
+    @checks_keywords
     def residuals(
         self,
         X: Any,
@@ -366,6 +392,7 @@ class Model:
 
         return residuals(with_outcome(new_data(self._fitted, X, **options), y), kind, weights)
 
+    @checks_keywords
     def influence(
         self,
         X: Any,

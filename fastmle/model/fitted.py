@@ -68,6 +68,10 @@ class Fitted:
         return len(self.names) - sum(term.width for term in self.terms.terms)
 
     @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
+    @cached_property
     def pruned(self) -> "Fitted":
         """Without the terms that a lasso has set to 0."""
         if not self.record.l1:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.after.metrics import binned, ranked_rows, require_metric
+from fastmle.api.keywords import checks_keywords
 from fastmle.api.model import Model, fitted_of
 from fastmle.errors import InputError
 from fastmle.model.reading import given_rows, with_outcome, with_weights
@@ -13,11 +14,14 @@ from fastmle.plot.axes import axes_for
 from fastmle.support.checks import require_count
 
 
-def _rows(model: Model, X: Any, y: Any, weights: Any, options: dict[str, Any]) -> NewData:
-    data = given_rows(fitted_of(model), X, options.pop("where", None), **options)
+def _rows(
+    model: Model, X: Any, y: Any, where: Any, weights: Any, options: dict[str, Any]
+) -> NewData:
+    data = given_rows(fitted_of(model), X, where, **options)
     return with_weights(with_outcome(data, y), weights)
 
 
+@checks_keywords
 def calibration(
     model: Model,
     X: Any,
@@ -25,11 +29,12 @@ def calibration(
     ax: Any = None,
     *,
     bins: int = 20,
+    where: Any = None,
     weights: Any = None,
     **options: Any,
 ) -> Any:
     """Observed against predicted means, with two standard errors. Options are as for `log_prob`."""
-    predicted, residual, error = binned(_rows(model, X, y, weights, options), bins)
+    predicted, residual, error = binned(_rows(model, X, y, where, weights, options), bins)
     ax, what = axes_for(ax), "mean" if model.classes is None else "probability"
     ax.axline((predicted[0], predicted[0]), slope=1, color="0.6", linewidth=0.8)
     ax.errorbar(predicted, predicted + residual, 2 * error, fmt="o", markersize=4)
@@ -40,6 +45,7 @@ def calibration(
     return ax
 
 
+@checks_keywords
 def binned_residuals(
     model: Model,
     X: Any,
@@ -47,11 +53,12 @@ def binned_residuals(
     ax: Any = None,
     *,
     bins: int | None = None,
+    where: Any = None,
     weights: Any = None,
     **options: Any,
 ) -> Any:
     """Mean residuals by prediction. If the model is right, 95% of them lie in the band."""
-    predicted, residual, error = binned(_rows(model, X, y, weights, options), bins)
+    predicted, residual, error = binned(_rows(model, X, y, where, weights, options), bins)
     ax = axes_for(ax)
     ax.fill_between(predicted, -2 * error, 2 * error, color="0.88", label="±2 standard errors")
     ax.axhline(0, color="0.6", linewidth=0.8)
@@ -61,12 +68,22 @@ def binned_residuals(
     return ax
 
 
+@checks_keywords
 def roc(
-    model: Model, X: Any, y: Any = None, ax: Any = None, *, weights: Any = None, **options: Any
+    model: Model,
+    X: Any,
+    y: Any = None,
+    ax: Any = None,
+    *,
+    where: Any = None,
+    weights: Any = None,
+    **options: Any,
 ) -> Any:
     """The share of positive rows that each threshold finds, against that of the negative rows."""
     require_metric(fitted_of(model).family, "auc", "plot.roc")
-    total, ones = (its[::-1] for its in ranked_rows(_rows(model, X, y, weights, options)).sums[:2])
+    total, ones = (
+        its[::-1] for its in ranked_rows(_rows(model, X, y, where, weights, options)).sums[:2]
+    )
     false, true = (np.append(0.0, np.cumsum(its)) for its in (total - ones, ones))
     if not (false[-1] and true[-1]):
         raise InputError("These rows have only one class, so they have no ROC curve. Check y.")
@@ -78,6 +95,7 @@ def roc(
     return ax
 
 
+@checks_keywords
 def lift(
     model: Model,
     X: Any,
@@ -85,6 +103,7 @@ def lift(
     ax: Any = None,
     *,
     bins: int = 10,
+    where: Any = None,
     weights: Any = None,
     **options: Any,
 ) -> Any:
@@ -94,7 +113,7 @@ def lift(
     """
     require_metric(fitted_of(model).family, "gini", "plot.lift")
     require_count("bins", bins)
-    ranking = ranked_rows(_rows(model, X, y, weights, options), by_rate=True)
+    ranking = ranked_rows(_rows(model, X, y, where, weights, options), by_rate=True)
     total, observed, predicted, *_ = ranking.binned(bins)
     ax, places, usual = (
         axes_for(ax),

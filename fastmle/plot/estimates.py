@@ -1,13 +1,16 @@
 """Plots of parameters, terms and effects."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fastmle.after.effects.curves import profiles
+from fastmle.after.naming import names_meant
 from fastmle.after.summary import lines_of
 from fastmle.api.model import Model, fitted_of
-from fastmle.errors import InputError, listing, printable
+from fastmle.data.terms.selection import as_list
+from fastmle.errors import InputError, printable
 from fastmle.plot.axes import MOST_ROWS, axes_for
 
 
@@ -22,6 +25,14 @@ def _with_plain_ratios(ax: Any) -> None:
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:.10g}")
 
 
+def _parameters_meant(model: Model, names: Any) -> list[str]:
+    own = {*model.names}
+    meant = (
+        [name] if name in own else names_meant(fitted_of(model), name) for name in as_list(names)
+    )
+    return [*dict.fromkeys(chain(*meant))]
+
+
 def coefficients(
     model: Model,
     ax: Any = None,
@@ -30,12 +41,15 @@ def coefficients(
     level: float = 0.95,
     exponentiate: bool = False,
 ) -> Any:
-    """Estimates, with intervals if the model has them. By default all but the intercept."""
+    """Estimates, with intervals if the model has them.
+
+    `names` chooses parameters, terms or columns. By default it is all but the intercept.
+    """
     table = model.summary(exponentiate, level).to_dict()
     if names is None:
         names = model.names[len(model.names) - model.coef.shape[-1] :] or model.names
-    if unknown := [name for name in names if name not in model.names]:
-        raise InputError(f"The model has no {listing(unknown)}. Choose from model.names.")
+    else:
+        names = _parameters_meant(model, names)
     order = {name: k for k, name in enumerate(names)}
     lines = sorted(
         (line for line in lines_of(fitted_of(model)) if line.name in order),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.api.path import Path
+from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.plot.axes import MOST_ROWS, axes_for
 
@@ -26,9 +27,9 @@ def _along_alphas(path: Path, ax: Any) -> Any:
 def path(path: Path, ax: Any = None, *, names: Any = None) -> Any:
     """Each coefficient against the penalty. `names` are labelled, or else the first ten to
     enter."""
-    first = path.model(0)
+    first, names = path.model(0), as_list(names)
     own = first.names[len(first.names) - first.coef.shape[-1] :]
-    if unknown := [name for name in names or () if name not in own]:
+    if unknown := [name for name in names if name not in own]:
         raise InputError(f"The path has no coefficient {listing(unknown)}. Choose from path.names.")
     coef = path.params[..., len(first.names) - len(own) :].reshape(len(path.alphas), -1, len(own))
     sizes = np.abs(coef).max(axis=1)

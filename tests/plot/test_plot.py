@@ -40,7 +40,7 @@ def test_coefficients(rng):
     assert_allclose(
         np.array(ax.collections[0].get_segments())[..., 0], np.exp(model.conf_int()[[1, 3]])
     )
-    with pytest.raises(fastmle.InputError, match="no 'c'"):
+    with pytest.raises(fastmle.InputError, match="parameter or column 'c'"):
         fastmle.plot.coefficients(model, names=["c"])
 
 
