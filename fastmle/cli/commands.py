@@ -24,9 +24,9 @@ from fastmle.cli.shared import (
     reads_files,
     say,
 )
-from fastmle.cli.spelling import as_flag
+from fastmle.cli.spelling import FLAGS
 from fastmle.errors import FormulaError, collecting
-from fastmle.support.remedies import Vocabulary, speaking
+from fastmle.support.remedies import speaking
 
 
 def _print_version(is_asked: bool) -> None:
@@ -69,7 +69,7 @@ def predict(
 
     fitted, kept = fastmle.load(model), joined(keep) or []
     check_output(out, predictions_file(fitted, out, kept), data, model)
-    with closing(Progress(progress)) as bar:
+    with closing(Progress(progress)) as bar, speaking(or_drop_new_rows=", or pass --missing nan"):
         written = write_predictions(
             fitted,
             data,
@@ -106,7 +106,7 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        with speaking(Vocabulary(as_flag)), collecting() as concerns:
+        with speaking(FLAGS), collecting() as concerns:
             status = app(arguments or ["--help"], prog_name="fastmle", standalone_mode=False)
         for concern in concerns:
             say(f"Warning: {concern}")

@@ -3,10 +3,11 @@
 import shlex
 from typing import Any
 
-from fastmle.support.remedies import ALONE
+from fastmle.support.remedies import ALONE, Vocabulary
 
 _SWITCHES = {
     ("missing", "drop"): "--drop-missing",
+    ("missing", "nan"): "--drop-missing",
     ("fit_intercept", False): "--no-intercept",
     ("firth", True): "--firth",
     ("refit", True): "--refit",
@@ -23,3 +24,6 @@ def as_flag(name: str, value: Any) -> str:
         return f"{flag} {shlex.quote(','.join(map(str, value)))}"
     text = str(value).lower() if isinstance(value, bool | None) else str(value)[:60]
     return f"{flag} {shlex.quote(text)}"
+
+
+FLAGS = Vocabulary(as_flag, {"whole_summary": "--json"})

@@ -32,6 +32,8 @@ _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
 # What the stock remedies come to here, whatever the estimator.
 _REMEDIES = {
     "or_drop_from_fit": "",
+    "or_fill": "",
+    "or_allow_missing": "",
     "or_name_a_column": "",
     "leave_out": "leave it out of X",
     "make_category": 'give it the dtype "category"',

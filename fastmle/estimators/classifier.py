@@ -175,11 +175,13 @@ class LogisticRegression(ClassifierMixin, Estimator):
         self.n_iter_ = np.array([self.n_iter_], np.int32)
         return self
 
+    @in_own_words
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of the second class or, with more classes, a score for each."""
         X = self._checked(X, reset=False)
         return self._scores(models_of(self)[0].linear_predictor(X, unseen=self._unseen))
 
+    @in_own_words
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class."""
         X = self._checked(X, reset=False)
@@ -190,6 +192,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         require_paired(X, y, sample_weight)
         return float(super().score(X, y, sample_weight))
 
+    @in_own_words
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
         X = self._checked(X, reset=False)

@@ -73,6 +73,7 @@ class _Regressor(RegressorMixin, Estimator):
         self.rank_ = coef.shape[1] - len(models[0].aliased)
         return self._keep(models[0] if len(models) == 1 else tuple(models))
 
+    @in_own_words
     def predict(self, X: Any) -> np.ndarray:
         """The mean of y."""
         X = self._checked(X, reset=False)

@@ -26,7 +26,7 @@ from fastmle.passes.design import Design
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_choice
-from fastmle.support.remedies import spelt
+from fastmle.support.remedies import after_the_fit, spelt
 
 
 def predictors(model: Fitted, block: Block) -> np.ndarray:
@@ -245,8 +245,15 @@ def reduce_rows(
     The partitions' results are added with `plus`. Without one, they have a value for each row,
     and become the chunks of a lazy array.
     """
-    if not is_dask(data.X):
+    with after_the_fit():
+        if is_dask(data.X):
+            return _reduce_partitions(data, function, plus)
         return function(replace(data, by_row=False) if plus else data)
+
+
+def _reduce_partitions(
+    data: NewData, function: Callable[[NewData], Any], plus: Callable[[Any, Any], Any] | None
+) -> Any:
     from fastmle.data.sources.dask.predict import lazily, total
 
     if data.proviso and function is not _count_rows:  # No one partition can tell.

@@ -4,7 +4,7 @@ A message asks for each option or stock remedy as it is written, so no finished 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -56,7 +56,10 @@ _STOCK: dict[str, Callable[[], str]] = {
     "no_penalty": lambda: f"{spelt('l1', 0)} and {spelt('l2', 0)}",
     "more_penalty": lambda: f"a larger {spelt('l2')}",
     "or_drop_from_fit": lambda: f", or pass {spelt('missing', 'drop')}",
+    "or_fill": lambda: f" or, to keep the row, {spelt('missing', 'indicator')}",
     "or_drop_new_rows": lambda: "",
+    "or_allow_missing": lambda: f", or pass {spelt('missing', 'nan')}",
+    "whole_summary": lambda: "summary().to_frame() or .to_dict()",
     "or_unseen_nan": lambda: f" or {spelt('unseen', 'nan')}",
     "or_name_a_column": lambda: ", or name a column of X in place of the values",
     "leave_out": lambda: f"leave it out with {spelt('exclude')}",
@@ -73,3 +76,14 @@ _STOCK: dict[str, Callable[[], str]] = {
 def stock(key: str) -> str:
     own = current_vocabulary().own
     return own[key] if key in own else _STOCK[key]()
+
+
+def offering_to_fill(can_fill: bool) -> AbstractContextManager[None]:
+    """For a check on a fit's column. Only a predictor's missing values can be filled."""
+    return speaking(or_drop_from_fit=stock("or_drop_from_fit") + stock("or_fill") * can_fill)
+
+
+def after_the_fit() -> AbstractContextManager[None]:
+    """For checks on a model's new rows, whose `missing` has other values than that of `fit`."""
+    remedy = stock("or_allow_missing")
+    return speaking(or_drop_from_fit=remedy, or_drop_new_rows=remedy, or_fill="")

@@ -8,7 +8,7 @@ import numpy as np
 from fastmle.errors import InputError, RowError, listing
 from fastmle.kernels.columns import readable
 from fastmle.passes.design import Csr, Design
-from fastmle.support.remedies import stock
+from fastmle.support.remedies import offering_to_fill, stock
 
 # NumPy works through this many values at a time, so that temporaries stay in cache.
 CHUNK = 2**16
@@ -134,7 +134,8 @@ def require_finite_design(
         if len(refused):
             k = refused[np.lexsort((columns[refused], rows[refused]))[0]]
             label = f" ({names[columns[k]]!r})" if names else ""
-            why = why_unusable(values[k], droppable=not allow_nan)
+            with offering_to_fill(not design.is_csr):
+                why = why_unusable(values[k], droppable=not allow_nan)
             raise _cell_error("X", (first_row + rows[k], columns[k]), label + why)
 
 

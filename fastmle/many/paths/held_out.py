@@ -95,7 +95,7 @@ def validation_deviances(
     function = partial(_sums, params, families)
     with (
         prefixed("The held-out rows cannot be scored."),
-        speaking(or_drop_new_rows=stock("or_drop_from_fit")),
+        speaking(or_allow_missing=stock("or_drop_from_fit")),
         thread_limit(given.n_threads),
         single_threaded_blas(),
         np.errstate(all="ignore"),
