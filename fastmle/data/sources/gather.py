@@ -35,7 +35,7 @@ from fastmle.data.terms.roles import Beside, Key, Role, RowVector, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection, lost_order_error, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
-from fastmle.support.remedies import spelt, stock
+from fastmle.support.remedies import offering_to_fill, spelt, stock
 
 
 def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
@@ -130,7 +130,8 @@ class Gatherer:
             ):
                 lacking[key] = lacking[key] & ~undefined
             else:
-                require_usable(column, self._label(key), chunk.place, drop, droppable=True)
+                with offering_to_fill(not isinstance(key, Beside)):
+                    require_usable(column, self._label(key), chunk.place, drop, droppable=True)
         if not lacking:
             return chunk
         filled = [key for key in lacking if self.options.fills and not isinstance(key, Beside)]
@@ -140,7 +141,8 @@ class Gatherer:
         for key in filter(self._nodes.__contains__, lacking):
             undefined = scope.undefined(self._nodes[key], not drop)
             if undefined is not None and (undefined := undefined & complete).any():
-                raise scope.explain(self._nodes[key], int(undefined.argmax()), droppable=True)
+                with offering_to_fill(not isinstance(key, Beside)):
+                    raise scope.explain(self._nodes[key], int(undefined.argmax()), droppable=True)
         self._incomplete.update(key for key in filled if (lacking[key] & complete).any())
         levels = {
             k: with_missing_level(c) for k in filled if isinstance(c := chunk.columns[k], Coded)
