@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import math
+import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -60,9 +61,19 @@ def say(text: str) -> None:
 
 
 def split(text: str | None) -> list[str] | None:
+    """At commas outside quotes and brackets. Any bracket closes any other, as in (0, 1]."""
     import csv
 
-    return None if text is None else [name.strip() for name in next(csv.reader([text]), [])]
+    if text is None:
+        return None
+    masked, opened = text, []
+    for mark in re.finditer(r'"[^"]*"|([(\[{])|([)\]}])', text):
+        if mark[1]:
+            opened.append(mark.start())
+        elif mark[2] and opened:
+            start, end = opened.pop(), mark.end()
+            masked = masked[:start] + text[start:end].replace(",", "\0") + masked[end:]
+    return [name.strip().replace("\0", ",") for name in next(csv.reader([masked]), [])]
 
 
 def joined(lists: list[str] | None) -> list[str] | None:
