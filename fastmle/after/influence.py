@@ -16,7 +16,7 @@ from fastmle.model.outcomes import Outcomes, outcomes
 from fastmle.model.reading import with_weights
 from fastmle.model.rows import NewData, joined, reduce_rows
 from fastmle.support.checks import require_choice
-from fastmle.support.remedies import spelt
+from fastmle.support.remedies import speaking, spelt
 
 
 class Influence(NamedTuple):
@@ -93,15 +93,10 @@ def _bread(data: NewData) -> Uncertainty:
     model, errors = data.model, data.model.uncertainty
     if errors and _has_own_bread(model):
         return replace(errors, root=errors.root / model.dispersion**0.5)
-    if model.record.weight_type == "sampling":
-        raise InputError(
-            "Leverage is not defined for sampling weights. For R's figures, fit again with "
-            f"{spelt('weight_type', 'precision')}."
-        )
     if hasattr(type(data.X), "read_next_batch"):
         raise InputError(
             "influence reads X twice unless the errors are classical, and a reader is read once. "
-            f"Pass a table or a file, or fit again with {spelt('cov', 'classical')}."
+            "Pass a table or a file."
         )
     with reread(data, "influence") as objective:
         objective, _, cholesky = information_at_fit(replace(objective, expected=True), data)
@@ -109,6 +104,13 @@ def _bread(data: NewData) -> Uncertainty:
     root, separating = coordinates.centred(cholesky.root), errors.separating if errors else None
     return Uncertainty(
         "classical", root, coordinates.shift, coordinates.free, (), separating, None, None
+    )
+
+
+def _types_with_leverage() -> str:
+    return (
+        f"Fit with {spelt('weight_type', 'frequency')} if a weight counts copies of its row, or "
+        f"else with {spelt('weight_type', 'precision')}, which gives R's figures."
     )
 
 
@@ -123,7 +125,13 @@ def influence(data: NewData) -> Influence:
             f"Leverage is not defined within {spelt('bounds')} or {spelt('monotone')}. Use "
             "residuals."
         )
-    require_stated(model.record.weight_type, "Leverage")
+    if model.record.weight_type == "sampling":
+        raise InputError(
+            "Leverage is not defined for sampling weights. For R's figures, fit again with "
+            f"{spelt('weight_type', 'precision')}."
+        )
+    with speaking(choose_a_type=_types_with_leverage()):
+        require_stated(model.record.weight_type, "Leverage")
     bread, data = _bread(data), data if _has_own_bread(model) else replace(data, table=None)
     both = reduce_rows(data, partial(_each, partial(_influence, bread=bread)))
     both = both if both.ndim > 1 else both.reshape(0, 2)
