@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fastmle.after.naming import names_meant
 from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, stars
+from fastmle.data.formula.evaluation import arguments
 from fastmle.data.readers.table import plain_level
 from fastmle.data.terms.parts import Factor, parts_of
 from fastmle.data.terms.selection import as_list
@@ -48,15 +49,34 @@ def _reference(factor: Factor) -> str:
     return str(factor.levels[0]) if factor.has_reference else "none"
 
 
+def _plain_variables(model: Fitted) -> dict[str, str]:
+    """Each category's name, where C(g) and factor(g) are g unless the model has two of those."""
+    plain = {}
+    for variable in model.terms.levels:
+        node = model.terms.recipe.node(variable)
+        inner = arguments(node)["x"] if node.is_call("factor", "C") else node
+        plain[variable] = inner.value if inner.op == "column" else variable
+    counts = Counter(plain.values())
+    return {variable: name if counts[name] == 1 else variable for variable, name in plain.items()}
+
+
 def _factors_by_name(model: Fitted) -> dict[str, tuple[frozenset[str], frozenset[str]]]:
-    found = {}
+    found, plain = {}, _plain_variables(model)
+
+    def respelt(part: Any, name: str) -> str:
+        if not isinstance(part, Factor):
+            return name
+        return plain.get(part.variable, part.variable) + name.removeprefix(part.variable)
+
     for _, term in model.terms.by_label():
         parts = parts_of(term)
         against = frozenset(
-            f"{part.variable}[{_reference(part)}]" for part in parts if isinstance(part, Factor)
+            respelt(part, f"{part.variable}[{_reference(part)}]")
+            for part in parts
+            if isinstance(part, Factor)
         )
         for names in product(*(part.names for part in parts)):
-            found[":".join(names)] = frozenset(names), against
+            found[":".join(names)] = frozenset(map(respelt, parts, names)), against
     return found
 
 
@@ -92,8 +112,9 @@ def _estimate_rows(estimates: list[dict[_Meaning, list[str]]]) -> Iterator[list[
 
 def _codings(model: Fitted) -> dict[str, str]:
     """The choices that change what an estimate means, and not the fit."""
+    plain = _plain_variables(model)
     found = {
-        f"Reference of {term.variable}": _reference(term)
+        f"Reference of {plain.get(term.variable, term.variable)}": _reference(term)
         for term in model.terms.terms
         if isinstance(term, Factor)
     }

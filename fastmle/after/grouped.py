@@ -1,6 +1,6 @@
 """Sums over new rows that are kept apart for each group of `by`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,18 @@ from fastmle.support.remedies import spelt
 _MOST_GROUPS = 100_000
 
 
+class _Group(tuple[Any, ...]):
+    """A label from each column of `by`. As a key, it brings their orders from any partition."""
+
+    orders: Sequence[Mapping[Any, int]]  # Each column's declared places, which may be none.
+
+    @classmethod
+    def of(cls, labels: tuple[Any, ...], orders: Sequence[Mapping[Any, int]]) -> "_Group":
+        group = cls(labels)
+        group.orders = orders
+        return group
+
+
 def _require_few(count: int) -> None:
     if count > _MOST_GROUPS:
         raise InputError(
@@ -34,10 +46,12 @@ def groups_of(
 ) -> tuple[np.ndarray | None, list[tuple[Any, ...]]]:
     """Each of some rows' group, unless there is just the one, and the groups' labels."""
     codes, labels = None, list[tuple[Any, ...]]([()])
+    orders = []
     for key in data.by_keys:
         column = factor(as_column(rows.groups[key][some]))
         read = [*map(as_whole, column.levels)] if column.is_text else column.levels
         places = {level: k for k, level in enumerate(dict.fromkeys([*read, None]))}
+        orders.append(places if column.declared else {})
         own, levels = (
             column.lookup([places[level] for level in read], places[None], np.int64),
             [*places],
@@ -45,7 +59,7 @@ def groups_of(
         codes, pairs = number(own if codes is None else codes * np.int64(len(levels)) + own)
         _require_few(len(pairs))
         labels = [(*labels[k // len(levels)], levels[k % len(levels)]) for k in pairs.tolist()]
-    return codes, labels
+    return codes, [_Group.of(group, orders) for group in labels]
 
 
 def add_by_key(first: dict[Any, Any], second: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -54,12 +68,21 @@ def add_by_key(first: dict[Any, Any], second: Mapping[Any, Any]) -> dict[Any, An
     return both
 
 
+def _declared_order(groups: Collection[_Group], column: int) -> Mapping[Any, int]:
+    """Chunks that each list only their own levels have declared no order for them all."""
+    longest = max((group.orders[column] for group in groups), key=len)
+    return longest if all(group[column] in longest for group in groups) else {}
+
+
 def in_order(data: NewData, found: Mapping[Any, Any]) -> list[tuple[Any, ...]]:
-    """The groups: in the model's own order of levels if it has one, and missing values last."""
+    """The groups: in their declared order, or else the model's, and missing values last."""
     if not found:
         given = "X and y" if data.where is None else f"X, y and {spelt('where')}"
         raise InputError(f"There are no complete rows to evaluate. Check {given}.")
-    orders = [data.model.terms.positions.get(key.name, {}) for key in data.by_keys]
+    orders = [
+        _declared_order(found, k) or data.model.terms.positions.get(key.name, {})
+        for k, key in enumerate(data.by_keys)
+    ]
 
     def place(labels: tuple[Any, ...]) -> list[Any]:
         pairs = zip(labels, orders, strict=True)

@@ -13,9 +13,12 @@ from fastmle.data.sources.weights import UNSTATED
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.fitted import Fitted
 from fastmle.profiles.effects import Effects
+from fastmle.support.remedies import stock
 from fastmle.support.table import WIDTH, Table, number, pvalue
 
 _MOST_ALIASED = 10  # An interaction with more empty cells has them counted, and not listed.
+# A longer table is cut to its start, as nobody reads it and a notebook would stall on it.
+_MOST_LINES, _FIRST_LINES = 2000, 50
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
 LEGEND = "Significance: " + "   ".join(f"{mark} p < {level}" for level, mark in _STARS)
 _FIGURES = (
@@ -66,11 +69,18 @@ def _has_reference(model: Fitted) -> bool:
     return model.family.has_predictor_per_class and not model.record.is_penalised
 
 
-def lines_of(model: Fitted) -> Iterator[Line]:
-    """All the parameters but a reference class's."""
+def _has_line(model: Fitted) -> np.ndarray:
+    """A mask of all the parameters but a reference class's."""
+    mask = np.ones(model.params.shape, bool)
+    mask[: int(_has_reference(model))] = False
+    return mask
+
+
+def lines_of(model: Fitted, mask: np.ndarray | None = None) -> Iterator[Line]:
+    """The parameters of a mask, or else all but a reference class's."""
     remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
     stderr = model.stderr if model.uncertainty else None
-    for index in np.ndindex(model.params.shape):
+    for index in map(tuple, np.argwhere(_has_line(model) if mask is None else mask).tolist()):
         name = model.names[index[-1]]
         label = (
             name
@@ -78,8 +88,22 @@ def lines_of(model: Fitted) -> Iterator[Line]:
             else f"{model.classes[index[0]]}: {name}"
         )
         is_finite = stderr is not None and not np.isnan(stderr[index])  # For this class, at least.
-        if index[0] or not _has_reference(model):
-            yield Line(index, name, printable(label), "" if is_finite else remarks.get(name, ""))
+        yield Line(index, name, printable(label), "" if is_finite else remarks.get(name, ""))
+
+
+def _shortened(model: Fitted, mask: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A mask of few enough parameters to show, and lines that count the others."""
+    notes = []
+    if mask.sum() > _MOST_LINES and model.record.l1:
+        if n_zeros := np.count_nonzero(mask & (model.params == 0)):
+            notes.append(f"Not shown: {n_zeros:,} parameters that are 0")
+        mask = mask & (model.params != 0)
+    if (count := mask.sum()) > _MOST_LINES:
+        notes.append(f"Not shown: {count - _FIRST_LINES:,} more parameters")
+        mask = mask & (mask.cumsum().reshape(mask.shape) <= _FIRST_LINES)
+    if notes:
+        notes.append(f"For every parameter, use {stock('whole_summary')}")
+    return mask, notes
 
 
 _CONSTRAINTS = {
@@ -278,9 +302,9 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
         if len(model.aliased) > _MOST_ALIASED and model.terms.recipe.formula
         else set()
     )
-    for j, name, label, remark in lines_of(model):
-        if name not in chosen or name in hidden:
-            continue
+    is_chosen = np.array([name in chosen and name not in hidden for name in model.names], bool)
+    is_shown, cuts = _shortened(model, _has_line(model) & is_chosen)
+    for j, _, label, remark in lines_of(model, is_shown):
         p = columns["pvalues"][j] if errors else math.nan
         cells = [formats.get(key, number)(values[j]) for key, values in columns.items()]
         table.append([label, *cells, remark or stars(p)])
@@ -315,4 +339,4 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
         "that are aliased": len(hidden & {*chosen}),
     }
     omitted = [f"Not shown: {count:,} parameters {why}" for why, count in unseen.items() if count]
-    return Summary(_heading(model), table, omitted + _footing(model), lists, facts)
+    return Summary(_heading(model), table, omitted + cuts + _footing(model), lists, facts)
