@@ -3,6 +3,7 @@
 import dask.dataframe as dd
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 from fastmle import InputError, fit
 from fastmle.data.sources.dask import align
@@ -93,3 +94,13 @@ def test_a_series_is_paired_rightly_without_dasks_private_helper(frame, monkeypa
     monkeypatch.undo()
     monkeypatch.setattr(align, "_is_sibling", lambda *_: False)
     assert_same_fit(linear(X, y), linear(frame, "y", columns=["x0"]))
+
+
+def test_columns_of_a_categorized_frame(rng):
+    frame = pd.DataFrame({"x": rng.random(90), "g": [*"abc"] * 30, "y": rng.random(90), "z": 1})
+    coded = dd.from_pandas(frame, npartitions=3).categorize()
+    model = fit(coded[["x", "g"]], coded.y, family="linear")
+    assert_allclose(model.params, fit(frame[["x", "g"]], frame.y, family="linear").params)
+    assert model.evaluate(coded[["x", "g"]], coded.y) == pytest.approx(model.evaluate(frame, "y"))
+    filtered = fit(coded[coded.x > 0.5], "y ~ g", family="linear")
+    assert_allclose(filtered.params, fit(frame[frame.x > 0.5], "y ~ g", family="linear").params)

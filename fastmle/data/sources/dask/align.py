@@ -38,12 +38,34 @@ def sample_of(X: Any) -> Any:
     return np.zeros((0, X.shape[1]), X.dtype)
 
 
+def _without_categorize(collection: Any) -> Any:
+    """With each `categorize()` as a plain map over partitions, which reads all the columns.
+
+    Dask's optimiser fails on one from which two different sets of columns are taken.
+    """
+    from dask.dataframe import get_collection_type
+
+    while steps := [e for e in collection.expr.walk() if type(e).__name__ == "Categorize"]:
+        step = steps[0]
+        frame, *arguments = step.operands
+        mapped = get_collection_type(frame._meta)(frame).map_partitions(
+            step.operation, *arguments, meta=step._meta
+        )
+        collection = type(collection)(collection.expr.substitute(step, mapped.expr))
+    return collection
+
+
 def _blocks(collection: Any) -> list[Any]:
     if isinstance(collection, da.Array):
         whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
         return [*whole_rows.to_delayed(optimize_graph=False).ravel()]
     # Optimised as `compute` would. Without that, a repartition by size can lose rows.
-    return list(collection.to_delayed())
+    try:
+        return list(collection.to_delayed())
+    except ValueError:
+        if (plain := _without_categorize(collection)) is collection:
+            raise
+        return list(plain.to_delayed())
 
 
 def _is_sibling(vector: Any, X: Any) -> bool:
