@@ -239,3 +239,10 @@ def test_the_index_that_an_arrow_table_kept_is_compared(rng):
         fit(X, frame["y"], family="linear")
     expected = fit(frame, "y", family="linear").params
     np.testing.assert_allclose(fit(X, shuffled["y"], family="linear").params, expected)
+
+
+def test_a_sorted_query_of_a_reader_is_refused_with_a_remedy(rng):
+    table = pa.table({"x": rng.random(50), "y": rng.random(50)})
+    model = fit(table, "y", family="linear")
+    with pytest.raises(InputError, match=r"(?i)collect .* as a data frame"):
+        model.predict(duckdb.from_arrow(table.to_reader()).order("x"))

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from fastmle.errors import InputError
+
 # The steps that leave rows in whatever order their hash tables and threads produce.
 _POLARS_UNORDERED = re.compile(
     r"^(AGGREGATE(?!\[maintain_order: true)|(UNIQUE|UNION)\[maintain_order: false"
@@ -41,6 +43,19 @@ def polars_keeps_order(query: Any) -> bool:
     return True
 
 
+def _has_no_ties(keys: Any) -> bool:
+    """Ties may come in any order."""
+    import duckdb
+
+    try:
+        return len(keys.distinct()) == len(keys)
+    except duckdb.Error as error:
+        raise InputError(
+            "X is a sorted query, which must be run more than once to check its order, and that "
+            f"failed ({error}). Collect a new one as a data frame, and take everything from that."
+        ) from error
+
+
 def _duckdb_step_keeps_order(query: Any, step: Any, scans_in_order: bool) -> bool:
     if step["name"] in ("ORDER_BY", "TOP_N"):
         written = step["extra_info"]["Order By"]  # Such as "main.sales.day ASC".
@@ -51,7 +66,7 @@ def _duckdb_step_keeps_order(query: Any, step: Any, scans_in_order: bool) -> boo
         if not keys <= {*query.columns}:
             return "random()" not in str(step["children"])
         sorted_by = query.project(", ".join(map(quoted_in_sql, keys)))
-        return len(sorted_by.distinct()) == len(sorted_by)  # Ties may come in any order.
+        return _has_no_ties(sorted_by)
     if _DUCKDB_UNORDERED.search(step["name"]) or not (step["children"] or scans_in_order):
         return False
     return all(_duckdb_step_keeps_order(query, its, scans_in_order) for its in step["children"])
