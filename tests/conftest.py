@@ -53,3 +53,11 @@ def reference_data():
     if not folder:
         pytest.skip("FASTMLE_REFERENCE_DATA does not name a folder of NIST and R results")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def databases():
+    from tests.databases import open_databases
+
+    with open_databases() as found:
+        yield found

@@ -168,15 +168,32 @@ def sql(
     table: Annotated[str | None, Option(help="A table's name, to put before each column.")] = None,
     offset: NewOffset = None,
     exposure: NewExposure = None,
+    dialect: Annotated[
+        str | None, Option(help="sqlite, duckdb or postgres. By default all.")
+    ] = None,
+    unseen: Annotated[str, Option(help="For a new level: nan, which is NULL, or zero.")] = "nan",
 ) -> None:
     """Print a saved model as a SQL expression or, with several classes, as JSON of one for each."""
     options = row_options(None, False, offset, exposure)
     found: Any = fastmle.load(model).to_sql(
-        table=table, offset=options["offset"], exposure=options["exposure"]
+        table=table,
+        offset=options["offset"],
+        exposure=options["exposure"],
+        dialect=dialect,
+        unseen=unseen,
     )
     if isinstance(found, dict):
         found = json.dumps({str(label): text for label, text in found.items()}, indent=2)
     # Escaping a control character would change the SQL.
     if sys.stdout.isatty() and not found.replace("\n", "").isprintable():
         raise fastmle.InputError("A name or level has control characters. Send the SQL to a file.")
+    if hasattr(sys.stdout, "reconfigure") and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # So would another encoding.
+    elif (
+        not found.isascii()
+        and found.encode(code := sys.stdout.encoding or "utf-8", "replace").decode(code) != found
+    ):
+        raise fastmle.InputError(
+            "This terminal cannot show a name or level. Send the SQL to a file."
+        )
     print(found)

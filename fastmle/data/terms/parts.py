@@ -13,6 +13,7 @@ from fastmle.data.formula.transforms import Shape
 
 # In a table of columns, these stand for no contribution, and for a missing result.
 ZERO, NAN = -1, -2
+_MOST_DENSE_TRUTHS = 4
 Values = Mapping[Any, Any]  # By variable: its numbers, its levels' positions, or its BasisValues.
 
 
@@ -78,6 +79,17 @@ class Truth(_OfOne):
 
     def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
         return None, [1.0 - values[self.variable], values[self.variable]]
+
+
+class _CodedTruth(Truth):
+    @property
+    def coding(self) -> Coding:
+        return Coding(np.arange(2)[None], True)
+
+    def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
+        """The entry's value is 1, or NaN where it is missing."""
+        truths = values[self.variable]
+        return (truths == 1).view(np.int8), [None if truths.dtype == bool else 1 + 0 * truths]
 
 
 @dataclass(frozen=True)
@@ -175,13 +187,23 @@ class Interaction:
         return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 
     @cached_property
-    def _codings(self) -> list[Coding]:
-        return [part.coding for part in self.parts]
+    def _coded_parts(self) -> list[Any]:
+        """Each truth value with both sides would double a row's entries, so many become codes."""
+        are_many = sum(isinstance(part, Truth) for part in self.parts) > _MOST_DENSE_TRUTHS
+        return [
+            _CodedTruth(p.variable) if are_many and isinstance(p, Truth) else p for p in self.parts
+        ]
+
+    @cached_property
+    def _tables(self) -> list[np.ndarray]:
+        """Without each factor's two spare codes. The whole term has just one such pair."""
+        codings = ((part, part.coding.tables) for part in self._coded_parts)
+        return [tables[:, :-2] if isinstance(part, Factor) else tables for part, tables in codings]
 
     @property
     def size(self) -> tuple[int, int]:
-        """The entries of a row, and the number of codes."""
-        n_entries, n_codes = zip(*(coding.tables.shape for coding in self._codings), strict=True)
+        """The entries of a row, and the number of codes but for the spare ones."""
+        n_entries, n_codes = zip(*(tables.shape for tables in self._tables), strict=True)
         return math.prod(n_entries), math.prod(n_codes)
 
     @cached_property
@@ -192,24 +214,29 @@ class Interaction:
     @cached_property
     def coding(self) -> Coding:
         tables, stride = np.zeros((1, 1), np.int64), 1
-        for part, coding in zip(self.parts, self._codings, strict=True):
-            new, old = coding.tables[:, None, :, None], tables[None, :, None, :]
+        for part, own in zip(self.parts, self._tables, strict=True):
+            new, old = own[:, None, :, None], tables[None, :, None, :]
             least = np.minimum(new, old)
             tables = np.where(least < 0, least, new * stride + old)
             tables, stride = tables.reshape(-1, new.shape[2] * old.shape[3]), stride * part.width
-        return Coding(tables, any(coding.has_codes for coding in self._codings))
+        if not any(part.coding.has_codes for part in self._coded_parts):
+            return Coding(tables, False)
+        return Coding(np.hstack([tables, np.tile([ZERO, NAN], (len(tables), 1))]), True)
 
     def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
-        found = [part.entries(values) for part in self.parts]
-        dtype, codes, stride = np.min_scalar_type(-self.size[1] - 1), None, 1
-        for (its, _), coding in zip(found, self._codings, strict=True):
-            if its is not None:
-                codes = (
-                    its
-                    if codes is None
-                    else np.multiply(its, stride, dtype=dtype, casting="unsafe") + codes
-                )
-                stride *= coding.tables.shape[1]
+        found, n_codes = [part.entries(values) for part in self._coded_parts], self.size[1]
+        dtype, codes, stride = np.min_scalar_type(-n_codes - 3), None, 1
+        spares = []  # Where a factor has them: 0 for ZERO and 1 for NAN, and else below 0.
+        for (own, _), tables in zip(found, self._tables, strict=True):
+            if own is not None:
+                step = np.multiply(own, stride, dtype=dtype, casting="unsafe")
+                codes = step if codes is None else np.add(step, codes, out=step)
+                stride *= (count := tables.shape[1])
+                if own.max(initial=0) >= count:
+                    spares.append(own.astype(np.int64) - count)
+        if spares:
+            spare = np.maximum.reduce(spares)
+            codes = np.where(spare < 0, codes, n_codes + spare).astype(dtype)
         slowest_first = product(*(columns for _, columns in reversed(found)))
         return codes, [reduce(_times, columns) for columns in slowest_first]
 
