@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.errors import InputError
 from fastmle.expression.column_types import BOOLEAN, CATEGORY, NUMBER, ColumnType
 from fastmle.expression.conversion import as_category, to_number
 from fastmle.expression.graph import NULL, Expr, choose, column, constant, logical, node
@@ -103,6 +104,13 @@ def lower_case(level: Any) -> Any:
 
 def _lower(x: Coded) -> Coded:
     return replace(x, levels=[*map(lower_case, x.levels)], declared=0)
+
+
+def _lower_in_sql(writer: Any, expr: Expr) -> str:
+    raise InputError(
+        "In SQL, tolower() can only be looked up among known words, as the databases differ on "
+        "letters beyond ASCII. Make it a column of its own, and fit again."
+    )
 
 
 def spellings_of(words: Sequence[Any]) -> list[str]:
@@ -276,17 +284,22 @@ def _expand_numbers(expr: Expr) -> Expr:
     return by_level(x, numbers, NULL, NULL)
 
 
-def _as_text(x: Expr) -> Expr:
+def as_text(x: Expr) -> Expr:
     if x.op in ("column", "lower", "constant"):
         return x
     if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
-        return _as_text(x.args[0])
+        return as_text(x.args[0])
     if x.op == "fill_level":
         inner, other = x.args
         if other is NO_LEVEL:
-            return _as_text(inner)
-        return node("fill_text", _as_text(inner), _as_text(other), type=CATEGORY)
+            return as_text(inner)
+        return node("fill_text", as_text(inner), as_text(other), type=CATEGORY)
     return node("only_in_predict", value="it takes the text of a derived category", type=CATEGORY)
+
+
+def _expand_lower(expr: Expr) -> Expr:
+    x = as_text(expr.args[0])
+    return x if x.op == "lower" else node("lower", x, type=CATEGORY)
 
 
 def _expand_is_missing(expr: Expr) -> Expr:
@@ -303,8 +316,8 @@ define(
     "lower",
     _lower,
     lower_case,
-    "LOWER({0})",
-    expand=lambda expr: node("lower", _as_text(expr.args[0]), type=CATEGORY),
+    _lower_in_sql,
+    expand=_expand_lower,
 )
 define(
     "fill_text",
@@ -322,14 +335,14 @@ define(
     _same_text,
     lambda a, b: np.nan if a is None or b is None else float(str(a) == str(b)),
     "({0} = {1})",
-    expand=lambda expr: logical("same_text", *map(_as_text, expr.args)),
+    expand=lambda expr: logical("same_text", *map(as_text, expr.args)),
 )
 define(
     "by_alphabet",
     lambda comparison, x: x.converted(partial(_by_alphabet, comparison), np.nan, float),
     _by_alphabet,
     _by_alphabet_in_sql,
-    expand=lambda expr: logical("by_alphabet", _as_text(expr.args[0]), value=expr.value),
+    expand=lambda expr: logical("by_alphabet", as_text(expr.args[0]), value=expr.value),
 )
 define(
     "in_own_order",

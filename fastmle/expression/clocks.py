@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.expression import sql_times
+from fastmle.expression.categories import as_text
 from fastmle.expression.column_types import INSTANT, UNKNOWN, ColumnType
 from fastmle.expression.conversion import as_times
 from fastmle.expression.graph import Expr, column, constant, node, nodes_of
@@ -77,6 +78,10 @@ def _parse_dates(form: str, values: Coded) -> np.ndarray:
     return values.converted(partial(_parse_date, form), np.nan, float)
 
 
+def _of_plain_text(expr: Expr) -> Expr:
+    return node("date", as_text(expr.args[0]), value=expr.value, type=expr.type)
+
+
 define("zone_offset", offsets_in, _offset_in, sql_times.zone_offset)
 # Its argument is a column of the type UNKNOWN, which is read just as it is held.
 define("written_offset", _written_offsets, _written_offset, sql_times.written_offset)
@@ -87,7 +92,7 @@ define(
     sql_times.calendar_part,
     is_finite=True,
 )
-define("date", _parse_dates, _parse_date, sql_times.formatted)
+define("date", _parse_dates, _parse_date, sql_times.formatted, expand=_of_plain_text)
 
 
 def clock_of(time: Expr) -> Expr:

@@ -111,6 +111,8 @@ def _of_levels(column: Coded, may_be_dates: bool) -> ColumnType:
 
         with suppress(CellError):
             return _of_times(read_iso(pa.array(levels)))
+    if column.is_text and all(str(level).lower() in ("true", "false") for level in levels):
+        return BOOLEAN
     if column.is_category or isinstance(levels[0], str):
         is_ranked = column.declared == RANKED
         order = tuple(dict.fromkeys(levels)) if is_ranked else ()

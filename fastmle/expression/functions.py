@@ -13,7 +13,7 @@ from functools import partial, reduce
 from typing import Any
 
 from fastmle.errors import listing
-from fastmle.expression.categories import NO_LEVEL
+from fastmle.expression.categories import NO_LEVEL, lower_case
 from fastmle.expression.clocks import clock_of, time_literal
 from fastmle.expression.column_types import (
     BOOLEAN,
@@ -151,9 +151,12 @@ def _alike(*values: Any) -> list[Expr]:
     exprs = [*map(one, values)]
     if timed := [x for x in exprs if x.type.is_time]:
         times = [time(x, timed[0].type) for x in exprs]
-        for other in times:
-            _on_one_clock(timed[0], other)
-        return times if len({x.type.is_zoned for x in times}) == 1 else [*map(clock_of, times)]
+        if len({x.type.is_zoned for x in times}) > 1:
+            raise MisuseError(
+                "it mixes times that have a zone or an offset from UTC with times that have none. "
+                "Give them all one, as in '2013-07-01T00:00Z'."
+            )
+        return times
     if any(map(_is_category, exprs)):
         return [*map(category, exprs)]
     if all(x.type == BOOLEAN for x in exprs):
@@ -446,6 +449,20 @@ def factor(x: Any, ref: Any = None, levels: Any = None) -> Expr:
     return node("with_levels", chosen, value=order, type=ColumnType("category", order, True))
 
 
+def _lower(x: Any) -> Expr:
+    x = category(x)
+    if x.op in ("fill_level", "pick_level"):  # Row by row, only a column's text can be changed.
+        *condition, first, second = x.args
+        return node(x.op, *condition, _lower(first), _lower(second), type=CATEGORY)
+    if x.op == "factor" and _is_category(x.args[0]):
+        return _lower(x.args[0])
+    return (
+        constant(lower_case(x.value), CATEGORY)
+        if x.is_constant
+        else node("lower", x, type=CATEGORY)
+    )
+
+
 def _date(x: Any, format: Any) -> Expr:
     if not _is_word(one(format)) or not re.fullmatch(r"([^%]|%[YymdbBHIMSfp%])+", format.value):
         raise MisuseError(
@@ -481,7 +498,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "fill": fill,
     "is_missing": gaps_in,
     "factor": factor,
-    "tolower": lambda x: node("lower", category(x), type=CATEGORY),
+    "tolower": _lower,
     "date": _date,
     "year": lambda x: node("calendar", clock_of(time(x)), value="Y"),
     "month": lambda x: node("calendar", clock_of(time(x)), value="M"),

@@ -2,6 +2,7 @@
 
 A missing value is NULL. So is an infinite one, except below an operation that can tell them apart.
 Each column is checked once, in a CASE round the whole, so a row that `predict` refuses is NULL.
+An expression cannot name its parts, so a model with long or deep ones becomes a subquery.
 """
 
 import math
@@ -27,6 +28,10 @@ DIALECTS = "sqlite", "duckdb", "postgres"
 MOST_CHARACTERS = 10_000_000
 # Databases limit the depth of an expression, and a + b + c is as deep as it is long.
 _LONGEST_CHAIN = 30
+# A value gets a name if its copies would take this many characters, or it is nested this deep.
+# SQLite's parser has room for about 25 levels of CASE and calls.
+_MOST_WASTED, _MOST_DEPTH, _MOST_NAMES = 8000, 9, 200
+_NESTING = re.compile(r"'[^']*'|\"[^\"]*\"|(\w?\(|\bCASE\b)|(\)|\bEND\b)")
 _DOUBLE = "CAST({} AS DOUBLE PRECISION)".format
 # SQLite reads the word as 0, and PostgreSQL refuses the number.
 _INFINITY: dict[Any, str] = {
@@ -43,6 +48,18 @@ def too_long() -> InputError:
         f"The SQL would pass {MOST_CHARACTERS:,} characters, which is the limit. Use scorer(). Or "
         "make deeply nested parts columns of their own, and join large factors as tables."
     )
+
+
+def _depth(text: str) -> float:
+    """Of calls and of CASE. A plain bracket costs a parser a quarter as much."""
+    depths, deepest = [0.0], 0.0
+    for opening, closing in _NESTING.findall(text):
+        if opening:
+            depths.append(depths[-1] + (0.25 if opening == "(" else 1))
+            deepest = max(deepest, depths[-1])
+        elif closing and depths[1:]:
+            depths.pop()
+    return deepest
 
 
 def _within_limit(texts: Iterator[str]) -> Iterator[str]:
@@ -72,6 +89,7 @@ class Writer:
         self.dialect, self._table, self._root = dialect, table, root
         self.keeps_infinity = False  # Of the node whose template is being made.
         self._needed, self._checks = _needed_columns(root), dict[str, None]()
+        self._names: dict[str, str] = {}
         self._written: dict[tuple[Expr, bool], str] = {}
         self._may_be_infinite: dict[Expr, bool] = {}
         names = set[str]()
@@ -79,7 +97,7 @@ class Writer:
             self._may_be_infinite[expr] = self._finds_infinity(expr)
             names.update([expr.value] * (expr.op == "column"))
         self._require_distinct(names)
-        self.alias = "fastmle_value"  # A subquery's name for a value, which hides no column.
+        self.alias = "fastmle"  # Names in subqueries start with it, and must hide no column.
         while any(name.lower().startswith(self.alias) for name in names):
             self.alias += "_"
 
@@ -135,9 +153,14 @@ class Writer:
             text = f"({text} * {x} + {self.literal(value)})"
         return text if coef[1:] else f"({text} + 0 * {x})"
 
-    def let(self, value: str, body: str) -> str:
-        """`body`, in which `alias` is the value."""
-        return f"(SELECT {body} FROM (SELECT {value} AS {self.alias}) AS {self.alias}_row)"
+    def named(self, text: str) -> str:
+        """A name for a value, which is then worked out once in a subquery of its own."""
+        if text not in self._names:
+            self._names[text] = f"{self.alias}_{len(self._names)}"
+        return self._names[text]
+
+    def _repeated(self, text: str, count: int, most_wasted: int = _MOST_WASTED) -> str:
+        return self.named(text) if len(text) * (count - 1) > most_wasted else text
 
     def by_dialect(self, choices: Mapping[str, str], why: str) -> str:
         if self.dialect is None:
@@ -174,11 +197,12 @@ class Writer:
             whole = "HUGEINT" if self.dialect == "duckdb" else "DECIMAL(38, 0)"
             is_whole = f"{text} <> '' AND LTRIM({text}, '-0123456789') IN ('', '.0')"
             return f"({is_whole})", f"CAST({raw} AS {whole})"
-        # In SQLite, the casts make it compare text such as '1.5' as a number. Other text is beyond.
         most = LARGEST_EXACT - 1.0 if target.kind == "integer" else sys.float_info.max
-        high = _INFINITY[self.dialect] if may_be_infinite else _DOUBLE(self.literal(most))
-        low = _DOUBLE(f"- {high}" if may_be_infinite else self.literal(-most))
-        return f"({raw} BETWEEN {low} AND {high})", _DOUBLE(raw)
+        high, value = self.literal(math.inf if may_be_infinite else most), _DOUBLE(raw)
+        is_valid = f"{value} BETWEEN - {high} AND {high}"  # NaN is above infinity.
+        if self.dialect in (None, "sqlite"):  # It casts any text to a number, which it then is not.
+            is_valid += f" AND ({raw} = {value} OR ABS({value}) > 9e15)"
+        return f"({is_valid})", value
 
     def _column(self, expr: Expr, keeps_infinity: bool) -> str:
         name, text = expr.value, self.text_of(expr.value)
@@ -220,10 +244,8 @@ class Writer:
 
     def _view(self, key: Expr, levels: Sequence[Any], is_exact: bool) -> tuple[str, list[Any], str]:
         """A key as its levels need it, those levels to match, and whether it is missing."""
-        x = self.write(key, False)
+        x = self._lower(self.write(key.args[0]), levels) if key.op == "lower" else self.write(key)
         if key.op != "column" or key.type.kind != "category":
-            if key.op == "lower":
-                x = self._lower(self.write(key.args[0]), levels)
             if key.type.is_time:
                 return x, [*map(_instant_of, levels)], f"{x} IS NULL"
             if key.type.kind == BOOLEAN.kind:
@@ -267,6 +289,7 @@ class Writer:
         (key, *branches), (levels, is_exact) = expr.args, expr.value
         missing, otherwise, *results = (self.write(arg, keeps_infinity) for arg in branches)
         x, values, is_absent = self._view(key, levels, is_exact)
+        x = self._repeated(x, 3 * len(values))  # DuckDB copies it for each level.
         pairs = [
             (value, result)
             for value, result in zip(values, results, strict=True)
@@ -292,6 +315,7 @@ class Writer:
     def _steps(self, expr: Expr, keeps_infinity: bool) -> str:
         x, (edges, is_right_closed, includes_lowest) = self.write(expr.args[0], True), expr.value
         *results, last = (self.write(arg, keeps_infinity) for arg in expr.args[1:])
+        x = self._repeated(x, len(edges) + 1)
         signs = ["<=" if is_right_closed else "<"] * len(edges)
         if includes_lowest:
             signs[0 if is_right_closed else -1] = "<" if is_right_closed else "<="
@@ -323,6 +347,9 @@ class Writer:
         args = {
             k: self.write(expr.args[k], passes_on or k in operation.sees_infinity) for k in used
         }
+        # A link repeats all the rest, but a subquery there would make every model's SQL one.
+        most = MOST_CHARACTERS // 10 if expr is self._root else _MOST_WASTED
+        args = {k: self._repeated(text, used.count(k), most) for k, text in args.items()}
         if sum(len(args[k]) for k in used) > MOST_CHARACTERS:
             raise too_long()
         text: str = template.format(*map(args.get, range(len(expr.args))), inf=infinity)
@@ -359,11 +386,27 @@ class Writer:
                 "if_clear": self._if_clear,
                 "unseen": lambda *_: _DOUBLE("NULL"),
             }
-            self._written[key] = own.get(expr.op, self._operation)(*key)
+            text = own.get(expr.op, self._operation)(*key)
+            is_deep = expr.args and expr is not self._root and _depth(text) > _MOST_DEPTH
+            self._written[key] = self.named(text) if is_deep else text
         return self._written[key]
 
     def whole(self) -> str:
-        text = _DOUBLE(self.write(self._root))
+        text, steps = _DOUBLE(self.write(self._root)), list[str]()
+        for k, (value, name) in enumerate(self._names.items()):
+            before = f"{self.alias}_step_{k - 1}"
+            query = (
+                f"SELECT {before}.*, {value} AS {name} FROM {before}"
+                if k
+                else f"SELECT {value} AS {name}"
+            )
+            steps.append(f"{self.alias}_step_{k} AS MATERIALIZED ({query})")
+        if len(steps) > _MOST_NAMES:
+            raise too_long()
+        if steps:
+            text = (
+                f"(WITH {', '.join(steps)} SELECT {text} FROM {self.alias}_step_{len(steps) - 1})"
+            )
         if not self._checks:
             return text
         return f"CASE WHEN {self.joined([*self._checks], 'AND')} THEN {text} END"

@@ -42,7 +42,7 @@ def _normal_tail() -> list[float]:
 
 def ndtr(writer: Any, expr: Expr) -> str:
     """No two databases share a normal distribution."""
-    x = writer.alias
+    x = writer.named(writer.write(expr.args[0]))
     series = writer.horner(f"((4 - ABS({x})) / (4 + ABS({x})))", _normal_tail())
     tail = f"CASE WHEN ABS({x}) > 37 THEN 0 ELSE EXP(-0.5e0 * {x} * {x}) * {series} END"
-    return str(writer.let("{0}", f"CASE WHEN {x} < 0 THEN {tail} ELSE 1 - {tail} END"))
+    return f"CASE WHEN {x} < 0 THEN {tail} ELSE 1 - {tail} END"

@@ -105,7 +105,10 @@ def zone_offset(writer: Any, expr: Expr) -> str:
     )
     table = f"WITH {name}_zone({name}_from, {name}_by) AS (VALUES {rows})"
     total = f"CAST(SUM({name}_by) AS DOUBLE PRECISION) * 1e6"
-    return f"({table} SELECT {total} FROM {name}_zone WHERE {name}_from * 1e6 <= {{0}})"
+    time = writer.named(writer.write(expr.args[0]))
+    return str(
+        writer.named(f"({table} SELECT {total} FROM {name}_zone WHERE {name}_from * 1e6 <= {time})")
+    )
 
 
 def calendar_part(writer: Any, expr: Expr) -> str:
@@ -115,14 +118,13 @@ def calendar_part(writer: Any, expr: Expr) -> str:
         writer.write(time)  # For its check.
         text = writer.text_of(time.value)
         return str(writer.verbatim(IsoText(text).fields[0 if is_year else 1]))
-    julian = writer.alias
+    julian = writer.named(f"(FLOOR({writer.write(time)} / {DAY:.0f}e0) + 2440588)")
     centuries = f"FLOOR(({julian} - 1867216.25e0) / 36524.25e0)"
     days = f"({julian} + 1525 + {centuries} - FLOOR({centuries} / 4))"
     years = f"FLOOR(({days} - 122.1e0) / 365.25e0)"
     months = f"FLOOR(({days} - FLOOR(365.25e0 * {years})) / 30.6001e0)"
     is_early = f"FLOOR({months} / 14)"  # January and February count as months 14 and 15.
-    part = f"({years} - 4716 + {is_early})" if is_year else f"({months} - 1 - 12 * {is_early})"
-    return str(writer.let(f"(FLOOR({{0}} / {DAY:.0f}e0) + 2440588)", part))
+    return f"({years} - 4716 + {is_early})" if is_year else f"({months} - 1 - 12 * {is_early})"
 
 
 def formatted(writer: Any, expr: Expr) -> str:

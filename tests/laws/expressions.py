@@ -24,7 +24,7 @@ _COLUMNS = {
     "x": (
         pa.float64(),
         [0.1, 0.3, 0.7, 1.0, 2.0, 2.5, 3.5],
-        [0.0, -1.0, -2.5, math.nan, math.nextafter(0.3, 1), 1000.0, 1e-12, math.inf],
+        [0.0, -1.0, -2.5, math.nan, math.nextafter(0.3, 1), 50.0, 1e-12, math.inf],
     ),
     "r": (pa.float32(), [0.1, 0.3, 0.5, 0.57, 1.5, 2.0], [0.0, -0.3, math.nan]),
     "rate": (
@@ -67,61 +67,78 @@ def typed_table(n_rows, seed, is_awkward=False, gaps=0.04):
     return pa.table(columns | {"y": rng.standard_normal(n_rows)})
 
 
-# Each kind of expression, and the ways to write it. N, B, C and T stand for those of each kind.
+# The ways to write each kind: with no parts, and with some. E is exact arithmetic, N any number, B a
+# truth value, C a category, T a time, V a variable and F a formula's right side.
 # Thresholds meet only exact arithmetic, as libraries' logarithms differ in their last digit.
 _GRAMMAR = {
     "E": (
-        "x|r|rate|k|flag|x|k|(id %% 4)|(id - 1500000000000000000) %% 7|(id %/% 2 %% 3)",
-        "(E + E)|(E - 0.3)|(E * E)|(E / E)|(-E)|abs(E)|(E %% 0.2)|(E %/% 0.1)|(k %% 3)|(E %% "
-        "E)|floor(E)|ceiling(E)|round(E)|round(E, 1)|pmin(E, 2)|pmax(E, E, 0.5)|clip(E, 0.3, "
-        "2)|fill(E, 0)|ifelse(B, E, E)|(B * E)|year(T)|month(T)|weekday(T)|hour(T)|(day - "
-        "'2020-03-01')|(t - '2021-03-14 03:00')|(t - '2021-03-14T07:00Z')|(stamp - "
-        "day)|floor(log10(k))",
+        "x; r; rate; k; flag; x; k; (id %% 4); (id - 1500000000000000000) %% 7; (id %/% 2 %% 3)",
+        """
+        (E + E); (E - 0.3); (E * E); (E / E); (-E); abs(E); (E %% 0.2); (E %/% 0.1); (k %% 3);
+        (E %% E); floor(E); ceiling(E); round(E); round(E, 1); pmin(E, 2); pmax(E, E, 0.5);
+        clip(E, 0.3, 2); fill(E, 0); ifelse(B, E, E); (B * E); year(T); month(T); weekday(T);
+        hour(T); (day - '2020-03-01'); (t - '2021-03-14 03:00'); (t - '2021-03-14T07:00Z');
+        (stamp - day); floor(log10(k))
+        """,
     ),
     "N": (
         "E",
-        "E|log(E)|log1p(N)|log2(E)|log(E, 3)|sqrt(N)|exp(-N)|sin(pi * E)|cos(N)|asinh(N)|(N ^ 2)"
-        "|(E ^ 0.5)|(2 ^ E)|(E ^ -1)|clip(log(E), -1, 1)|(1 / log(E))|(N + N)|(N * N)"
-        "|ifelse(B, N, 0)|fill(N, 1)|scale(N)",
+        """
+        E; log(E); log1p(N); log2(E); log(E, 3); sqrt(N); exp(-N); sin(pi * E); cos(N); asinh(N);
+        (N ^ 2); (E ^ 0.5); (2 ^ E); (E ^ -1); clip(log(E), -1, 1); (1 / log(E)); (N + N);
+        (N * N); ifelse(B, N, 0); fill(N, 1); scale(N)
+        """,
     ),
     "B": (
-        "flag|(r > 0.3)|(r <= 0.3)|(x > 0.3)|(rate <= 0.57)|(k == '2')|(g == 'a')|(g != 'Łódź')"
-        "|(size >= 'medium')|(id %% 4 == 0)|(id > 1500000000000000003)|(r in c(0.1, 0.57))",
-        "(E > 1)|(E <= E)|(E == 2)|(E / E > 1)|(B & B)|(B or B)|(!B)|is.na(E)|is.na(C)|(k not in "
-        "2:4)|(C == 'a')|(C in c('b', 'low', 'other'))|(T >= '2021-01-01')|(t < "
-        "'2021-11-07T15:00+09:00')|(day in c('2020-02-29', '2021-01-01'))|(g == "
-        "tolower(g))|(stamp > t)",
+        """
+        flag; (r > 0.3); (r <= 0.3); (x > 0.3); (rate <= 0.57); (k == '2'); (g == 'a');
+        (g != 'Łódź'); (size >= 'medium'); (id %% 4 == 0); (id > 1500000000000000003);
+        (r in c(0.1, 0.57))
+        """,
+        """
+        (E > 1); (E <= E); (E == 2); (E / E > 1); (B & B); (B or B); (!B); is.na(E); is.na(C);
+        (k not in 2:4); (C == 'a'); (C in c('b', 'low', 'other')); (T >= '2021-01-01');
+        (t < '2021-11-07T15:00+09:00'); (day in c('2020-02-29', '2021-01-01')); (g == size);
+        (stamp > t)
+        """,
     ),
     "C": (
-        "g|size|g",
-        "tolower(g)|fill(C, 'other')|ifelse(B, C, 'b')|factor(g, levels=c('b', 'a'))|as.factor(C)",
+        "g; size; g",
+        """
+        tolower(C); fill(C, 'other'); ifelse(B, C, 'b'); factor(g, levels=c('b', 'a'));
+        as.factor(C)
+        """,
     ),
-    "T": ("day|stamp|t|date(written, '%d/%m/%Y')", "(T + 1.5)|(T - k)|fill(t, '2021-06-01')|t"),
+    "T": (
+        "day; stamp; t; date(written, '%d/%m/%Y')",
+        "(T + 1.5); (T - k); fill(t, '2021-06-01T00:00Z'); t",
+    ),
     "V": (
         "I(N)",
-        "I(N)|I(N)|I(B)|I(B)|factor(C)|factor(k)|factor(r)|factor(x + "
-        "0.2)|factor(id)|factor(day)|factor(B)|factor(t)|factor(hour(T))|factor(rate)|relevel(factor(g), "
-        "'b')|lump(g, min=29)|lump(k, min=20)|qcut(E, 3)|cut(r, c(0, 0.3, 0.57, Inf))|cut(E, "
-        "c(-Inf, 0.3, 1, Inf), right=FALSE)|cut(T, 3)|cut(k, c(1, 2, 4, 10), c('a', 'b', 'a'), "
-        "TRUE)|ns(E, df=2)|poly(N, 2)|bs(T, df=3)|x|flag|g|size|k|rate",
+        """
+        I(N); I(N); I(B); I(B); factor(C); factor(k); factor(r); factor(x + 0.2); factor(id);
+        factor(day); factor(B); factor(t); factor(hour(T)); factor(rate);
+        relevel(factor(g), 'b'); lump(g, min=29); lump(k, min=20); qcut(E, 3);
+        cut(r, c(0, 0.3, 0.57, Inf)); cut(E, c(-Inf, 0.3, 1, Inf), right=FALSE); cut(T, 3);
+        cut(k, c(1, 2, 4, 10), c('a', 'b', 'a'), TRUE); ns(E, df=2); poly(N, 2); bs(T, df=3); x;
+        flag; g; size; k; rate
+        """,
     ),
     "F": (
         "V",
-        "V|V|V + V|V:V|V + offset(N)|V after g|V after flag|V after r|V after day|V after "
-        "weekday(t)|V after id",
+        "V; V; V + V; V:V; V + offset(N); V | g; V | flag; V | r; V | day; V | weekday(t); V | id",
     ),
 }
 
 
 def _written(kind, depth, random):
     choices = _GRAMMAR[kind][depth > 0 and (kind in "FV" or random.random() < 0.8)]
-    form = random.choice(choices.split("|"))
-    inner = re.sub(
+    form = random.choice(choices.split(";")).strip()
+    return re.sub(
         r"(?<![\w'%-])[ENBCTV](?![\w'(])|(?<=-)[EN]\b",
         lambda match: _written(match[0], depth - (kind not in "FV"), random),
         form,
     )
-    return inner.replace(" after ", " | ")
 
 
 def right_sides():

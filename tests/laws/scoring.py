@@ -35,7 +35,7 @@ def assert_one_number(model, table, databases, unseen="nan", dialects=(False, Tr
     """The databases must hold the table. It returns the predictions."""
     expected = predicted(model, table, unseen=unseen, **options)
     # Terms cancel, so rounding is relative to the largest of them.
-    close = {"rtol": 1e-9, "atol": 1e-13 * (1 + np.abs(model.params).max())}
+    close = {"rtol": 1e-9, "atol": 1e-13 * (1 + np.abs(model.params).max(initial=0))}
     scorer = pickle.loads(pickle.dumps(model.scorer(missing="nan", unseen=unseen, **options)))
     found = np.array([_scored(scorer, row, expected.shape[1]) for row in table.to_pylist()])
     assert_allclose(np.where(np.isinf(found), np.nan, found), expected, **close, err_msg="scorer")

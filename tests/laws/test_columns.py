@@ -75,7 +75,10 @@ def test_every_source_gives_one_model_and_predicts_from_the_others(sources, righ
     # A CSV file has the decimal that a float32 stands for, which is 1e-8 away. So a step that is
     # computed from one may differ.
     has_float32 = "r" in first.columns or "(r" in right
-    if has_float32 and re.search(r"floor|ceil|round|%|[<>=]=? [^0]|qcut|cut\(\(", right):
+    is_stepped = has_float32 and re.search(r"floor|ceil|round|%|[<>=]=? [^0]|qcut|cut\(\(", right)
+    # It has offsets from UTC but no zone, so it knows the clock only at its own rows' instants.
+    needs_zone = re.search(r"\(t - '[^']*:00'|\(t [-+] [1k]|fill\(t", right)
+    if is_stepped or needs_zone:
         sources = {name: X for name, X in sources.items() if name != "CSV"}
     for name, X in sources.items():
         note(name)

@@ -88,8 +88,10 @@ def a_column_far_from_zero(fit, choose):
     exceptions = {"It is the value at x = 0": "parameter:Intercept"}
     if "x:g" in fit.terms:
         exceptions["They are differences at x = 0, and are penalised there"] = "parameter:g, Path"
-    # Eta is a sum of terms near 1.7e9, where floats are 2.4e-7 apart.
-    return Pair(fit, fit.but(columns={"x": fit.columns["x"] + 1.7e9}), exceptions, tolerance=1e-5)
+    # Eta is a sum of terms near 1.7e9, where floats are 2.4e-7 apart. With x:g, the difference of
+    # two levels is one of two such sums, and is then divided by a small standard error.
+    tolerance = 1e-4 if "x:g" in fit.terms else 1e-5
+    return Pair(fit, fit.but(columns={"x": fit.columns["x"] + 1.7e9}), exceptions, tolerance)
 
 
 # Weights.
@@ -183,7 +185,8 @@ def absorbed_effects_are_dummies(fit, choose):
         "parameter:Intercept, parameter:firm, parameter:season, term:firm, term:season",
         "It tests the terms before the bar": "f_statistic",
     }
-    return Pair(dummies, fit, exceptions)
+    # Each solve stops within 1e-9 in eta, and a residual has that times the mean.
+    return Pair(dummies, fit, exceptions, tolerance=1e-7)
 
 
 # Exposures.

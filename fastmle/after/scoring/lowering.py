@@ -15,7 +15,7 @@ from fastmle.errors import InputError
 from fastmle.expression import graph
 from fastmle.expression.categories import by_level
 from fastmle.expression.column_types import NUMBER
-from fastmle.expression.functions import category, gaps_in
+from fastmle.expression.functions import category, gaps_in, truth
 from fastmle.expression.graph import NULL, Expr, choose, logical, node, total
 from fastmle.expression.syntax import Node, column_node
 from fastmle.model.fitted import Fitted
@@ -74,7 +74,7 @@ class _Lowering:
             results = dict(zip(part.levels, [zero] * part.has_reference + rest, strict=True))
             return self._by_level(syntax, results, zero)
         if isinstance(part, Truth):
-            return rest[0] + (rest[1] - rest[0]) * self._number(syntax)
+            return choose(truth(self._builder.build(syntax)), rest[1], rest[0])
         if isinstance(part, Basis):
             columns = [self._basis(part.variable, unit) for unit in np.eye(len(coef))]
             return total([a * b for a, b in zip(rest, columns, strict=True)])

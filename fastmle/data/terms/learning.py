@@ -31,6 +31,7 @@ from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.terms import DesignBuilder, Terms, joined
 from fastmle.errors import InputError, listing
 from fastmle.expression.column_types import ColumnType
+from fastmle.expression.levels import tidied
 from fastmle.expression.syntax import Node, column_node, parse_expression, quoted
 from fastmle.expression.values import (
     Coded,
@@ -192,7 +193,7 @@ class Coding:
         for variable in self.late:
             value = _variable(scope, recipe.node(variable), self.fills)
             if variable in self.positions:
-                missing, *table = self._table(variable, value.levels)
+                missing, *table = self._table(variable, map(tidied, value.levels))
                 value = value.lookup(table, missing, np.min_scalar_type(-missing - 1))
             values[variable] = truth_numbers(value)
         return builder(held.n_rows, values, held.arrays.get(Role.WHERE))

@@ -226,7 +226,9 @@ class Interaction:
     def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
         found, n_codes = [part.entries(values) for part in self._coded_parts], self.size[1]
         dtype, codes, stride = np.min_scalar_type(-n_codes - 3), None, 1
-        spares = []  # Where a factor has them: 0 for ZERO and 1 for NAN, and else below 0.
+        spares: list[
+            Any
+        ] = []  # Where a factor has them: 0 for ZERO and 1 for NAN, and else below 0.
         for (own, _), tables in zip(found, self._tables, strict=True):
             if own is not None:
                 step = np.multiply(own, stride, dtype=dtype, casting="unsafe")
@@ -236,7 +238,7 @@ class Interaction:
                     spares.append(own.astype(np.int64) - count)
         if spares:
             spare = np.maximum.reduce(spares)
-            codes = np.where(spare < 0, codes, n_codes + spare).astype(dtype)
+            codes = np.where(spare < 0, np.asarray(codes), n_codes + spare).astype(dtype)
         slowest_first = product(*(columns for _, columns in reversed(found)))
         return codes, [reduce(_times, columns) for columns in slowest_first]
 
