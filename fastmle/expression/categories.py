@@ -196,13 +196,13 @@ def by_level(
     index, kind = LevelIndex(results), missing.type
 
     def result(level: Any) -> Expr:
-        found = level if level in results or is_exact else index.find(level)
-        if is_exact and level is not None and str(level) in results:
-            found = str(level)
-        return results.get(found, otherwise) if found is not None or level is None else otherwise
+        if level is None:
+            return results.get(None, otherwise)
+        found = str(level) if is_exact else index.find(level)
+        return otherwise if found is None else results.get(found, otherwise)
 
-    def within(inner: Expr, its_missing: Expr = missing) -> Expr:
-        return by_level(inner, results, its_missing, otherwise, is_exact)
+    def within(inner: Expr) -> Expr:
+        return by_level(inner, results, missing, otherwise, is_exact)
 
     if x.is_constant:
         return result(x.value)
@@ -211,7 +211,8 @@ def by_level(
         picked = choose(condition, within(yes), within(no), kind)
         return choose(logical("is_missing", condition), missing, picked, kind)
     if x.op == "fill_level":
-        return within(x.args[0], within(x.args[1]))
+        filled = within(x.args[1])
+        return by_level(x.args[0], {**results, None: filled}, filled, otherwise, is_exact)
     if x.op == "cut":
         bands, (number,) = x.value, x.args
         found = node(
@@ -310,7 +311,7 @@ define("factor", _factor)
 define("cut", _cut)
 define("with_levels", _with_levels)
 define("lump", _lump)
-define("pick_level", _pick)
+define("pick_level", lambda *args: replace(_pick(*args), is_chosen=True))
 define("fill_level", _fill)
 define(
     "lower",

@@ -104,6 +104,7 @@ def clock_of(time: Expr) -> Expr:
     elif offsets:
         name = next(e.value for e in nodes_of(time) if e.op == "column" and e.type.offsets)
         shift = node("written_offset", column(name, UNKNOWN), value=offsets)
+        shift = node("fill", shift, offsets[0])  # A time that was filled in has none of its own.
     else:
         return time
     return node("+", time, shift, type=INSTANT)

@@ -1,20 +1,23 @@
 """SQL and `scorer` agree with `predict`."""
 
+import os
 import pickle
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from functools import reduce
 
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
+import fastmle
 from fastmle import InputError, fit
-from tests.after.conftest import means, rows
+from tests.after.conftest import rows
 from tests.after.test_margins import TERMS
+from tests.laws.scoring import assert_one_number, load
 
 MORE_TERMS = [
     "0 + t + t:x + a:b:z",
@@ -27,52 +30,41 @@ MORE_TERMS = [
 ]
 
 
-def assert_all_agree(model, table):
-    expected, sql = means(model, table, missing="nan", unseen="nan"), model.to_sql()
-    query = f"SELECT {', '.join(sql.values()) if isinstance(sql, dict) else sql} FROM held"
-    with closing(sqlite3.connect(":memory:")) as lite, duckdb.connect() as duck:
-        (table.astype({"day": str}) if "day" in table else table).to_sql("held", lite)
-        duck.register("held", table)
-        for database in lite, duck:
-            assert_allclose(
-                np.array(database.execute(query).fetchall(), float), expected, 1e-10, 1e-12
-            )
-    scorer = pickle.loads(pickle.dumps(model.scorer(missing="nan", unseen="nan")))
-    found = pd.DataFrame([*map(scorer, table.to_dict("records"))])
-    assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
-    return expected
+def assert_all_agree(model, table, databases):
+    load(databases, table := pa.Table.from_pandas(table, preserve_index=False))
+    return assert_one_number(model, table, databases)
 
 
 @pytest.mark.parametrize("terms", TERMS + MORE_TERMS)
-def test_every_term(terms, rng):
+def test_every_term(terms, rng, databases):
     model, new = fit(rows("linear", rng), f"y ~ {terms}", family="linear"), rows("linear", rng, 60)
     new["z"] = 1.2 * new["z"] - 0.6  # Beyond the knots too.
     for k, column in enumerate(["x", "z", "a", "k"]):
         new[column] = new[column].mask(new.index == k)
     new.loc[5, "b"] = "new"
-    assert np.isfinite(assert_all_agree(model, new)).sum() > 30
+    assert np.isfinite(assert_all_agree(model, new, databases)).sum() > 30
 
 
-def test_every_family(family, rng):
+def test_every_family(family, rng, databases):
     table = rows(family, rng)
     options = {"exposure": "z"} if family == "poisson" else {}
     model = fit(table, "y ~ x + z + a", family=family, **options)
-    assert_all_agree(model, table.eval("x = x * 8"))
+    assert_all_agree(model, table.eval("x = x * 8"), databases)
 
 
-def test_awkward_names_and_missing_indicators(table):
+def test_awkward_names_and_missing_indicators(table, databases):
     name = 'it\'s "x"; DROP TABLE held; -- {0}'
     table[name] = table["x"].mask(table["k"] == 1)
     table["select"] = table["a"].map({"p": "O'Hare", "q": "é\\\n"})
     model = fit(table, "y", columns=[name, "select", "t"], family="logistic", missing="indicator")
-    assert np.isfinite(assert_all_agree(model, table)).all()
+    assert np.isfinite(assert_all_agree(model, table, databases)).all()
     model = fit(table, "y ~ fill(select, 'none') + fill(z, 1)", family="logistic")
-    assert np.isfinite(assert_all_agree(model, table)).all()
+    assert np.isfinite(assert_all_agree(model, table, databases)).all()
 
 
-def test_thousands_of_columns(rng):
+def test_thousands_of_columns(rng, databases):
     table = pd.DataFrame(rng.standard_normal((20, 1500))).add_prefix("x")
-    assert_all_agree(fit(table, np.arange(20), family="linear", l2=1), table)
+    assert_all_agree(fit(table, np.arange(20), family="linear", l2=1), table, databases)
 
 
 def test_a_lasso_needs_only_its_columns(table):
@@ -103,3 +95,81 @@ def test_a_scorer_explains_bad_rows_and_needs_no_numba(table):
         [sys.executable, "-c", code], input=pickle.dumps((scorer, row)), capture_output=True
     )
     assert float(done.stdout) == scorer(row), done.stderr
+
+
+def scores(model, columns, databases, **options):
+    load(databases, table := pa.table(columns))
+    return assert_one_number(model, table, databases, **options)[:, 0]
+
+
+@pytest.mark.parametrize("terms", ["x + a * b", "x | a + b", "x:a + lump(b, 5)"])
+def test_unseen_levels_may_add_nothing(terms, table, databases):
+    model = fit(table, f"y ~ {terms}", family="logistic")
+    new = {"x": [1.0, 1.0, 1.0], "a": ["new", "p", None], "b": ["new", "new", "new"]}
+    assert np.isnan(scores(model, new, databases, unseen="zero")).tolist() == [False, False, True]
+
+
+def test_the_tails_of_every_link(family, rng, databases):
+    model = fit(rows(family, rng), "y ~ x", family=family)
+    scores(model, {"x": [-1e6, -2000.0, -40.0, 0.0, 40.0, 2000.0, 1e6]}, databases)
+
+
+@pytest.mark.parametrize("value", ["20220115", "01/02/2020", "", "1642204800000", "2021-02-30"])
+def test_what_is_no_date_has_no_score(value, table, databases):
+    model = fit(table, "y ~ month(day) + I(day - '2020-01-01')", family="logistic")
+    found = scores(model, {"day": ["2020-05-01", value, "2020-05-01T10:30:00.5"]}, databases)
+    assert np.isnan(found).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("missing", ["raise", "indicator"])
+def test_text_among_numbers_in_sqlite(missing, table, databases):
+    gappy = table.assign(x=table["x"].mask((table["k"] == 1) & (missing == "indicator")))
+    model = fit(gappy, "y ~ x", family="logistic", missing=missing)
+    found = scores(model, {"x": ["1.5", "", "NA", "True", "$67,349", "67,349"]}, databases[:1])
+    assert np.isnan(found).tolist() == [False, *[missing == "raise"] * 2, True, True, True]
+
+
+def test_an_absent_column_in_sqlite(table, databases):
+    model, (sqlite, *_) = fit(table, "y ~ I(a == 'p')", family="logistic"), databases
+    sqlite.load(pa.table({"other": [1]}))
+    assert np.isnan(sqlite.scores(model.to_sql())).all()
+    with pytest.raises(sqlite3.OperationalError, match="no such column"):
+        sqlite.scores(model.to_sql(dialect="sqlite"))
+
+
+def test_names_that_databases_confuse(table, databases):
+    table = table.assign(n=table["x"], N=table["z"], eta=table["x"], fastmle_0=table["z"])
+    model = fit(table, "y ~ eta + fastmle_0", family="probit")
+    assert_all_agree(model, table[["eta", "fastmle_0"]], databases)
+    model = fit(table, "y ~ n + N", family="probit")
+    with pytest.raises(InputError, match="differ only in case"):
+        model.to_sql()
+    assert np.isfinite(scores(model, {"n": [1.0], "N": [2.0]}, databases[2:], dialects=[True]))
+
+
+@pytest.mark.parametrize("call", ["log1p({})", "clip({}, z / 9, 9)", "round({}, 1)"])
+def test_deep_nesting_stays_short(call, table, databases):
+    text = reduce(lambda inner, _: call.format(inner), range(14 if "clip" in call else 20), "z")
+    model = fit(table, f"y ~ {text}", family="logistic")
+    assert len(model.to_sql()) < 200_000
+    assert np.isfinite(assert_all_agree(model, table[["z"]][:5], databases)).all()
+
+
+def test_limits_and_dialects(table):
+    many = pd.DataFrame({"id": np.arange(600_000) // 2, "y": np.arange(600_000) % 7})
+    with pytest.raises(InputError, match="10,000,000 characters"):
+        fit(many, "y ~ 1 | id", family="linear", cov=None).to_sql()
+    model = fit(table, "y ~ I(a < 'q')", family="logistic")
+    with pytest.raises(InputError, match="needs a dialect"):
+        model.to_sql()
+    with pytest.raises(InputError, match="'sqlite', 'duckdb', 'postgres'"):
+        model.to_sql(dialect="mysql")
+
+
+def test_the_command_writes_sql_as_utf8(table, tmp_path):
+    fit(table.replace({"p": "Łódź"}), "y ~ a", family="logistic").save(path := tmp_path / "m.json")
+    command = [sys.executable, "-m", "fastmle", "sql", path, "--unseen", "zero"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert done.stdout.decode().strip() == fastmle.load(path).to_sql(unseen="zero")

@@ -1,11 +1,14 @@
 """A mistake in a formula, or a row that it cannot take, is pointed at."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastmle import InputError, fit
+from fastmle.expression.functions import FUNCTIONS
 from tests.expression.conftest import people
 
 FRAME = people().rename(columns={"z": "income"})
@@ -20,6 +23,9 @@ def linear(formula, frame=FRAME, **options):
     [
         ("y ~ x + ¦incme", "Did you mean 'income'"),
         ("y ~ ¦lgo(x)", "not known. Did you mean 'log'.*bs, C, ceiling, center"),
+        ("y ~ ¦Surv(x, k)", "not known. Censored"),
+        ("y ~ x + (1 ¦| k)", "Random effects"),
+        ("y ~ I(day ¦> a)", "needs dates, and this holds text"),
         ("y ~ ¦i(k)", r"not known. For levels write C\(g"),
         ("y ~ ¦l(x, 1)", "not known. Make lags"),
         ("y ~ x | k¦[x]", "a slope in each group"),
@@ -136,14 +142,16 @@ def test_arguments_that_do_not_fit(formula, options, message):
         linear(formula, **options)
 
 
-ATOMS = st.sampled_from("x k a flag day 0 1 2.5 'p' '2013-05-01' TRUE c(1,2) c() .".split())
-FUNCTIONS = "I log scale center poly bs ns cut offset factor clip fill is_missing month abs".split()
+ATOMS = st.sampled_from(
+    "x k a flag day 0 1 2.5 'p' '2013-05-01' TRUE c(1,2) c() . pi Inf '%Y'".split()
+)
+NAMES = [*FUNCTIONS, *"scale center poly bs ns cut qcut lump relevel".split()]
 SIGNS = "+ - * / : ^ < == & | in %%".split()
 EXPRESSIONS = st.recursive(
     ATOMS,
     lambda inner: (
         st.builds(
-            "{}({})".format, st.sampled_from(FUNCTIONS), st.lists(inner, max_size=2).map(", ".join)
+            "{}({})".format, st.sampled_from(NAMES), st.lists(inner, max_size=3).map(", ".join)
         )
         | st.builds("{} {} {}".format, inner, st.sampled_from(SIGNS), inner)
         | st.builds("I({}{})".format, st.sampled_from(["", "-", "!"]), inner)
@@ -166,3 +174,6 @@ def test_any_formula_fits_or_is_explained(text, frame, missing):
     except InputError:
         return
     assert model.evaluate(table, missing="nan")["n_obs"] >= model.n_obs
+    with suppress(InputError):
+        model.scorer(missing="nan")(table.iloc[0].to_dict())
+        assert model.to_sql(dialect="duckdb")

@@ -67,8 +67,8 @@ def typed_table(n_rows, seed, is_awkward=False, gaps=0.04):
     return pa.table(columns | {"y": rng.standard_normal(n_rows)})
 
 
-# The ways to write each kind: with no parts, and with some. E is exact arithmetic, N any number, B a
-# truth value, C a category, T a time, V a variable and F a formula's right side.
+# The ways to write each kind: with no parts, and with some. E is exact arithmetic, N any number,
+# B a truth value, C a category, T a time, V a variable and F a formula's right side.
 # Thresholds meet only exact arithmetic, as libraries' logarithms differ in their last digit.
 _GRAMMAR = {
     "E": (

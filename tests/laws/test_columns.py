@@ -78,6 +78,7 @@ def test_every_source_gives_one_model_and_predicts_from_the_others(sources, righ
     is_stepped = has_float32 and re.search(r"floor|ceil|round|%|[<>=]=? [^0]|qcut|cut\(\(", right)
     # It has offsets from UTC but no zone, so it knows the clock only at its own rows' instants.
     needs_zone = re.search(r"\(t - '[^']*:00'|\(t [-+] [1k]|fill\(t", right)
+    needs_zone = needs_zone or (missing == "indicator" and "(t)" in right)
     if is_stepped or needs_zone:
         sources = {name: X for name, X in sources.items() if name != "CSV"}
     for name, X in sources.items():
