@@ -26,7 +26,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[list[str], Argument(help="Parquet, Arrow, CSV or TSV files, folders or globs.")]
+Data = Annotated[
+    list[str],
+    Argument(help="Files, folders or globs: CSV, Parquet, Arrow, Excel, Stata, SPSS or SAS."),
+]
 ModelFile = Annotated[Path, Argument(help="A model written by `fit --out`.")]
 AsJson = Annotated[bool, Option("--json", help="Print strict JSON, with null for NaN.")]
 Delimiter = Annotated[
@@ -40,6 +43,14 @@ MissingValues = Annotated[
 ]
 Names = Annotated[str | None, Option(help="CSV: the columns of a file with no header, as a,b.")]
 Text = Annotated[list[str] | None, Option(help="CSV: columns of codes to keep as written, as a,b.")]
+DateFormat = Annotated[str | None, Option(help="CSV: the format of dates, such as %d/%m/%Y.")]
+ShortRows = Annotated[
+    bool, Option("--short-rows", help="CSV: rows may leave off their last fields.")
+]
+Sheet = Annotated[str | None, Option(help="Workbooks: the name of the sheet.")]
+Codes = Annotated[
+    list[str] | None, Option(help="Stata, SPSS: columns to read without labels, as a,b.")
+]
 Weights = Annotated[str | None, Option(help="The column of weights.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out incomplete rows.")]
 Where = Annotated[
@@ -79,6 +90,10 @@ def _source(
     missing_values: MissingValues = None,
     names: Names = None,
     text: Text = None,
+    date_format: DateFormat = None,
+    short_rows: ShortRows = False,
+    sheet: Sheet = None,
+    codes: Codes = None,
 ) -> Any:
     return fastmle.Csv(
         data,
@@ -89,6 +104,10 @@ def _source(
         missing_values=joined(missing_values),
         names=split(names),
         text=joined(text),
+        date_format=date_format,
+        short_rows=short_rows,
+        sheet=sheet,
+        codes=joined(codes),
     )
 
 

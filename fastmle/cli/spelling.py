@@ -9,6 +9,7 @@ _SWITCHES = {
     ("missing", "drop"): "--drop-missing",
     ("fit_intercept", False): "--no-intercept",
     ("firth", True): "--firth",
+    ("short_rows", True): "--short-rows",
     ("refit", True): "--refit",
 }
 

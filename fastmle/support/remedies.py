@@ -9,7 +9,10 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 ALONE = object()  # In place of a value, where only the option's name is wanted.
-_CSV_OPTIONS = "delimiter decimal thousands encoding missing_values names text date_format".split()
+_CSV_OPTIONS = (
+    "delimiter decimal thousands encoding missing_values names text date_format short_rows sheet "
+    "codes"
+).split()
 
 
 def as_keyword(name: str, value: Any) -> str:

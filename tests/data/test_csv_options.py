@@ -33,6 +33,15 @@ def linear(X, **options):
         ("8,9%|1%|12%|0,5%|100%|7%", [0.089, 0.01, 0.12, 0.005, 1, 0.07]),
         ("$1,200.50|$3|-$4.25|($5.00)|$1,000,000|$-2", [1200.5, 3, -4.25, -5, 1e6, -2]),
         ("12,50 €|3 €|4,25 €|5 €|1 €|2 €", [12.5, 3, 4.25, 5, 1, 2]),
+        (" $ 1,200.50 | $ -   | $ (4.25)|-$ 5|$(1.00)| $ 2 ", [1200.5, 0, -4.25, -5, -1, 2]),
+        (
+            "1,731.28|987.10|2,000|1,000,000.5|-1,234.00|3",
+            [1731.28, 987.1, 2e3, 1e6 + 0.5, -1234, 3],
+        ),
+        ("1.200,50 €|3 €|4,25 €|2.000 €|-1.000,00 €|2 €", [1200.5, 3, 4.25, 2000, -1000, 2]),
+        ("1.234.567|1.234|987|1|2|3", [1234567, 1234, 987, 1, 2, 3]),
+        ("1 234,5|12\u00a0000|\u22123,5|1|2|3", [1234.5, 12000, -3.5, 1, 2, 3]),
+        ("1'234.5|12\u2019000|3.5|1|2|3", [1234.5, 12000, 3.5, 1, 2, 3]),
         ("987|1.234|2.5|1|2|3", [987, 1.234, 2.5, 1, 2, 3]),
     ],
 )
@@ -50,9 +59,10 @@ def test_a_sign_must_be_on_the_whole_column(cells, saved):
         linear(saved(column(cells.split("|"))))
 
 
-def test_a_point_is_ambiguous_among_semicolons(saved):
-    path = saved(column([987, "1.234", 12, "2.500", 5, 6], ";"))
-    with pytest.raises(InputError, match=r"'1\.234' is ambiguous.*--thousands \."):
+@pytest.mark.parametrize("sep", ";\t|")
+def test_a_point_is_ambiguous_where_commas_are_free(sep, saved):
+    path = saved(column([987, "1.234", 12, "2.500", 5, 6], sep))
+    with pytest.raises(InputError, match=r"'1\.234' is ambiguous.*thousands='\.'"):
         linear(path)
     for options, scale in ({"thousands": "."}, 1000), ({"decimal": "."}, 1):
         x = np.c_[[987, 1.234 * scale, 12, 2.5 * scale, 5, 6]]
@@ -200,7 +210,7 @@ def test_folders_of_numbers_and_words(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("d.csv.zip", b"PK\3\4\xff", "zip archive"),
+        ("d.csv.zip", b"PK\3\4\xff", "cut off"),
         ("d.csv", b"PK\3\4\xff", "zip archive"),
         ("d.csv.xz", lzma.compress(b"a,y"), "xz"),
         ("d.dta", b"\xff\xfe", "Stata"),

@@ -124,7 +124,7 @@ def test_other_labels(no, yes, classes, saved):
 def test_blanks(blank, column, saved):
     path = saved(with_cell(7, column, blank))
     with pytest.raises(
-        InputError, match=f"data.csv, line 9, column '{FRAME.columns[column]}'.*--drop-missing"
+        InputError, match=f"data.csv, line 9, column '{FRAME.columns[column]}'.*missing=.drop"
     ):
         logistic(path)
     assert_same_fit(logistic(path, missing="drop"), logistic(FRAME.drop(index=7)))
@@ -142,7 +142,7 @@ def test_a_first_decimal_or_word_after_a_million_integers(saved):
 def test_an_ambiguous_comma_names_the_flags_that_settle_it(saved):
     path = saved("x;y\n1,234;1\n2,500;3\n12;2\n")
     with pytest.raises(
-        InputError, match=r"line 2, column 'x': '1,234' is ambiguous.*--decimal.*--thousands"
+        InputError, match=r"line 2, column 'x': '1,234' is ambiguous.*decimal=.*thousands="
     ):
         fit(path, "y", family="linear")
     for options, x in [
@@ -158,10 +158,10 @@ def test_an_ambiguous_comma_names_the_flags_that_settle_it(saved):
 def test_encodings_are_never_guessed(saved):
     for encoding in ("cp1252", "utf-16"):
         path = saved(CLEAN.encode(encoding))
-        with pytest.raises(InputError, match="--encoding"):
+        with pytest.raises(InputError, match="encoding="):
             logistic(path)
         assert logistic(Csv(path, encoding=encoding)).names == logistic(FRAME).names
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding="):
         logistic(
             saved(
                 (CLEAN.replace("é", "e") + CLEAN.split("\n", 1)[1].replace("é", "e") * 50).encode()
@@ -183,8 +183,8 @@ def test_encodings_are_never_guessed(saved):
             "Title\n\n" + with_cell(150, 2, "3+").replace("\n", "\n\n", 1),
             "line 155, column 'count'",
         ),
-        ("d.csv", with_cell(5, 0, '"1,234.5"'), "line 7, column 'a'.*--thousands"),
-        ("d.csv", with_cell(5, 0, '"12,5"'), "line 7, column 'a'.*--decimal"),
+        ("d.csv", with_cell(5, 0, '"1,234"'), "line 7, column 'a'.*thousands="),
+        ("d.csv", with_cell(5, 0, '"12,5"'), "line 7, column 'a'.*decimal="),
         ("d.csv", with_cell(5, 0, "inf"), "line 7, column 'a' is infinite"),
         ("d.csv", with_cell(5, 1, "x,y"), "line 7: 6 fields"),
         ("d.csv", CLEAN[:-12], "line 201: . fields.*cut off"),
@@ -196,7 +196,7 @@ def test_encodings_are_never_guessed(saved):
         ("d.csv", "", "is empty"),
         ("d.csv.gz", gzip.compress(CLEAN.encode())[:-20], "cut off"),
         ("d.parquet", FRAME.to_parquet()[:-20], "cut off"),
-        ("d.xlsx", "PK", "Save the sheet as CSV"),
+        ("d.xlsx", "PK", "cannot be read as a workbook"),
     ],
     ids=range(16),
 )

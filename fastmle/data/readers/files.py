@@ -1,7 +1,7 @@
 """A set of files as one table, read a batch at a time."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from copy import copy
@@ -10,14 +10,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastmle.data.readers.arrow import PandasNotes
 from fastmle.data.readers.csv.cells import CellReader
 from fastmle.data.readers.csv.file import CsvFile
 from fastmle.data.readers.csv.options import Csv
-from fastmle.data.readers.formats import TypedFile, open_file
+from fastmle.data.readers.formats import Reader, TypedFile, open_file
+from fastmle.data.readers.json_lines import JsonFile
+from fastmle.data.readers.labelled import LabelledFile
+from fastmle.data.readers.limits import require_few_columns
+from fastmle.data.readers.margins import Totals, require_no_units
 from fastmle.data.readers.paths import find_files
 from fastmle.data.readers.table import Batch, Column, Place, Read, among, find_name
+from fastmle.data.readers.workbooks import Workbook
 from fastmle.errors import InputError, listing
 from fastmle.support.checks import require_distinct
 from fastmle.support.remedies import spelt
@@ -33,8 +39,37 @@ def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
             yield batch
 
 
-def _place(reader: TypedFile | CsvFile, start: int, row: int) -> str:
+def _with_last(batches: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
+    """Each batch that has rows, and whether it is the last."""
+    held = None
+    for batch in filter(len, batches):
+        if held is not None:
+            yield held, False
+        held = batch
+    if held is not None:
+        yield held, True
+
+
+def _filled_rows(batch: Any) -> np.ndarray | None:
+    blank = None
+    for column in batch.columns:
+        empty = column.is_null()
+        if pa.types.is_string(column.type):
+            empty = pc.equal(pc.utf8_ltrim_whitespace(column), "").fill_null(True)
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not pc.any(blank).as_py():
+            return None
+    return np.flatnonzero(pc.invert(blank).to_numpy(zero_copy_only=False))
+
+
+def _place(reader: Reader, start: int, row: int) -> str:
     return reader.place(start + row)
+
+
+def _with_keys(batch: Any, keys: Mapping[str, str | None]) -> Any:
+    for key, value in keys.items():
+        batch = batch.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
+    return batch
 
 
 def _convert(
@@ -58,6 +93,32 @@ def _convert(
     }
 
 
+class _EdgeRead:
+    """`Batch.read` for the first or last batch of a file that people may have added rows to."""
+
+    def __init__(
+        self,
+        read: Callable[..., dict[str, Column]],
+        n_wanted: int,
+        require_no_totals: Callable[[np.ndarray | None], None],
+        explain: Callable[[], None] | None,
+    ) -> None:
+        self._read, self._n_wanted, self._has_read = read, n_wanted, False
+        self._require_no_totals, self._explain = require_no_totals, explain
+
+    def __call__(self, names: Sequence[str], picks: np.ndarray | None) -> dict[str, Column]:
+        # A first read of only some columns is for a filter, which may leave the totals out.
+        if self._has_read or len(names) == self._n_wanted:
+            self._require_no_totals(picks)
+        self._has_read = True
+        try:
+            return self._read(names, picks)
+        except InputError:
+            if self._explain and (picks is None or 0 in picks[:1]):
+                self._explain()
+            raise
+
+
 class Files:
     in_memory = False
 
@@ -70,7 +131,7 @@ class Files:
         categories, index_names, self.lost_orders = set[str](), set[str](), set[str]()
         self._keys: dict[str, set[str | None]] = defaultdict(set)  # With their folders' values.
         for file, reader in self._files:
-            require_distinct(reader.names, f"Rename them in {file.path}.")
+            require_few_columns(file.path, len(reader.names))
             stored |= dict.fromkeys(reader.names)
             below |= file.partition
             categories.update(reader.notes.categories)
@@ -85,11 +146,12 @@ class Files:
         self.index_names: Collection[str] = {*index_names, *above}
         self.is_text = bool(below) or any(reader.is_text for _, reader in self._files)
         self._literal = {find_name(name, self.names) or name for name in options.text or ()}
-        if unknown := self._literal.difference(self.names):
-            raise InputError(
-                f"{spelt('text')} names {listing(sorted(unknown))}, but X has no such column. It "
-                f"has {listing(self.names, 12)}."
-            )
+        for option, names in ("text", options.text), ("codes", options.codes):
+            if unknown := [name for name in names or () if not find_name(name, self.names)]:
+                raise InputError(
+                    f"{spelt(option)} names {listing(sorted(unknown))}, but X has no such column. "
+                    f"It has {listing(self.names, 12)}."
+                )
         self._notes = PandasNotes(categories=categories)
 
     def pieces(self) -> list["Files"]:
@@ -129,25 +191,69 @@ class Files:
                 f"{spelt('exclude')}."
             )
 
+    def _whole_column(self, name: str) -> Iterator[Any]:
+        """Its cells of text, from all the files."""
+        if name in self._keys:
+            yield pa.array(self._keys[name], pa.string())
+        for _, reader in self._files:
+            if isinstance(reader, CsvFile | Workbook) and name in reader.names:
+                columns = (batch[name] for batch in reader.batches())
+                yield from (cells for cells in columns if pa.types.is_string(cells.type))
+
     def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:
         self._require_everywhere(wanted)
+        for file, reader in self._files:
+            used = (name for name in reader.names if name in wanted)
+            require_distinct(used, f"Rename them in {file.path}.")
         wanted = {
             name: Read.CATEGORY if name in self._literal else self._notes.reading(name, reading)
             for name, reading in wanted.items()
         }
-        cells = CellReader(self._options, wanted, self._literal, self._keys)
+        cells = CellReader(self._options, wanted, self._literal, self._keys, self._whole_column)
         for file, reader in self._files:
-            own, start = {*reader.names}, 0
-            stored = [name for name in wanted if name in own]
+            own = {*reader.names}
+            stored = {name: reading for name, reading in wanted.items() if name in own}
             keys = {name: (file.above | file.partition)[name] for name in wanted if name not in own}
-            as_text = wanted if reader.is_text else keys
-            convert = partial(_convert, cells, self._notes, as_text, reader.delimiter)
-            for batch, filled in _ahead(reader.batches(stored or reader.names[:1])):
-                for key, value in keys.items():
-                    batch = batch.append_column(
-                        key, pa.repeat(pa.scalar(value, pa.string()), len(batch))
-                    )
-                if len(batch):
-                    place = partial(_place, reader, start)
-                    yield Batch(len(batch), place, partial(convert, batch, place), batch, filled)
-                start += len(batch)
+            if isinstance(reader, CsvFile | Workbook):
+                yield from self._written_batches(reader, [*stored], keys, cells)
+            else:
+                stored = stored or {reader.names[0]: Read.CATEGORY}
+                yield from self._typed_batches(reader, stored, keys, cells)
+
+    def _typed_batches(
+        self,
+        reader: TypedFile | JsonFile | LabelledFile,
+        stored: Mapping[str, Read],
+        keys: Mapping[str, str | None],
+        cells: CellReader,
+    ) -> Iterator[Batch]:
+        start = 0
+        for batch in _ahead(filter(len, reader.batches(stored))):
+            batch, place = _with_keys(batch, keys), partial(_place, reader, start)
+            read = partial(_convert, cells, self._notes, keys, None, batch, place)
+            yield Batch(len(batch), place, read, batch)
+            start += len(batch)
+
+    def _written_batches(
+        self,
+        reader: CsvFile | Workbook,
+        stored: Sequence[str],
+        keys: Mapping[str, str | None],
+        cells: CellReader,
+    ) -> Iterator[Batch]:
+        """These files come with all their columns, as any may mark a row as empty or as totals."""
+        numeric = [name for name in stored if cells.wanted[name] is not Read.CATEGORY]
+        totals, start = Totals(numeric, cells.as_numbers, reader.batches), 0
+        for whole, is_last in _ahead(_with_last(reader.batches())):
+            batch, filled = _with_keys(whole.select(stored), keys), _filled_rows(whole)
+            place = partial(_place, reader, start)
+            as_text = {field.name for field in batch.schema if pa.types.is_string(field.type)}
+            read: Any = partial(
+                _convert, cells, self._notes, as_text, reader.delimiter, batch, place
+            )
+            if is_last or not start:
+                check = partial(totals.require_none, whole, start, filled, is_last, place)
+                explain = partial(require_no_units, whole, numeric, cells.as_numbers, place)
+                read = _EdgeRead(read, len(cells.wanted), check, None if start else explain)
+            yield Batch(len(batch), place, read, batch, filled)
+            start += len(batch)

@@ -1,6 +1,7 @@
 """One file, whatever its format, as batches of Arrow."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from itertools import accumulate, groupby
@@ -8,30 +9,36 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.json
 import pyarrow.parquet
 
 from fastmle.data.readers.arrow import PandasNotes
 from fastmle.data.readers.csv.file import CsvFile
 from fastmle.data.readers.csv.options import Csv
+from fastmle.data.readers.csv.source import COMPRESSIONS
+from fastmle.data.readers.json_lines import JsonFile
+from fastmle.data.readers.labelled import LabelledFile
+from fastmle.data.readers.limits import MOST_COLUMNS
 from fastmle.data.readers.table import batch_rows
+from fastmle.data.readers.workbooks import Workbook
 from fastmle.errors import InputError
 
 _PARQUET, _ARROW = (".parquet", ".pq", ".parq"), (".arrow", ".feather", ".ipc", ".arrows")
 _JSON_LINES = (".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PROGRAMS = {".dta": "Stata", ".sav": "SPSS", ".zsav": "SPSS", ".sas7bdat": "SAS"}
 _UNPACK, _CONVERT = "Unpack it first", "Convert it to Parquet or CSV, or pass it as a data frame"
 # By suffix or by first bytes.
 _REFUSED: dict[tuple[str | bytes, ...], str] = {
-    (".xlsx", ".xlsm", ".xls", ".ods"): "an Excel or OpenDocument workbook. Save the sheet as CSV",
-    (".dta", b"<sta"): f"a Stata file. {_CONVERT}",
-    (".sav", ".zsav", b"$FL2"): f"an SPSS file. {_CONVERT}",
-    (".sas7bdat", ".xpt"): f"a SAS file. {_CONVERT}",
+    (b"<sta",): "a Stata file. End its name in .dta",
+    (b"$FL2", b"$FL3"): "an SPSS file. End its name in .sav",
+    (b"\xd0\xcf\x11\xe0",): "an Excel workbook or another Office file. End its name in .xls",
+    (".xpt",): f"a SAS transport file. {_CONVERT}",
     (".rds", ".rdata", ".rda"): f"a file of R's own. {_CONVERT}",
     (".json",): "JSON. If it has one row a line, name it .jsonl. If not, convert it to CSV",
     (".orc",): 'ORC. In Python, pass pyarrow.dataset.dataset(path, format="orc")',
     (".npy", ".npz", b"\x93NUM"): "a NumPy file. In Python, pass the array that np.load gives",
     (".pkl", ".pickle", ".avro", ".h5", ".db", ".sqlite", ".duckdb"): "a {} file. " + _CONVERT,
-    (".zip", b"PK\3\4"): f"a zip archive. {_UNPACK}",
+    (b"PK\3\4",): "a zip archive or a workbook. End its name in .zip or .xlsx",
     (".xz", b"\xfd7zX"): f"compressed with xz. {_UNPACK}",
     (".7z", ".rar", ".tar", ".tgz"): "a {} archive. " + _UNPACK,
 }
@@ -40,7 +47,7 @@ _PIECE_VALUES = 2**24
 
 
 class TypedFile:
-    """A file whose columns have types of their own: Parquet, Arrow or lines of JSON."""
+    """A file whose columns have types of their own: Parquet or Arrow."""
 
     is_text, delimiter = False, None
 
@@ -58,20 +65,20 @@ class TypedFile:
             with pa.input_stream(str(self.path)) as file:
                 if self.kind == "Parquet":  # Without the first two, whole row groups are held.
                     yield pa.parquet.ParquetFile(
-                        file, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
+                        file,
+                        pre_buffer=False,
+                        buffer_size=2**16,
+                        page_checksum_verification=True,
+                        thrift_container_size_limit=MOST_COLUMNS + 1,
                     )
-                elif self.kind == "JSON":
-                    yield pa.json.open_json(file)
                 else:
                     yield (pa.ipc.open_file if self.kind == "Arrow" else pa.ipc.open_stream)(file)
         except (pa.ArrowException, OSError) as error:
-            if self.kind == "JSON":
-                raise InputError(
-                    f"{self.path} is not lines of JSON whose fields each keep one type ({error}). "
-                    "Convert it to Parquet or CSV."
-                ) from None
+            or_wide = f", or has over {MOST_COLUMNS:,} columns, the limit" * (
+                self.kind == "Parquet"
+            )
             raise InputError(
-                f"{self.path} is cut off or damaged ({error}). Copy or write it again."
+                f"{self.path} is cut off or damaged{or_wide} ({error}). Copy or write it again."
             ) from None
 
     def place(self, row: int) -> str:
@@ -91,11 +98,8 @@ class TypedFile:
             piece._first_row = starts[piece._groups[0]]
         return pieces
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[tuple[Any, None]]:
-        """As a CSV file's, but that every row counts as filled."""
-        return ((batch, None) for batch in self._batches(wanted))
-
-    def _batches(self, wanted: Sequence[str]) -> Iterator[Any]:
+    def batches(self, names: Collection[str]) -> Iterator[Any]:
+        wanted = [*names]
         with self._reader() as reader:
             if self.kind == "Parquet":
                 yield from reader.iter_batches(batch_rows(len(wanted)), self._groups, wanted)
@@ -107,23 +111,53 @@ class TypedFile:
                 yield from (batch.select(wanted) for batch in reader)
 
 
-def open_file(path: Path, options: Csv, landmarks: Sequence[str]) -> TypedFile | CsvFile:
+Reader = TypedFile | JsonFile | LabelledFile | CsvFile | Workbook
+
+
+def _require_true_suffix(path: Path, start: bytes) -> None:
+    suffix = path.suffix.lower()
+    for known, (compression, magic) in COMPRESSIONS.items():
+        if re.match(magic, start) and suffix != known:
+            raise InputError(
+                f"{path} is compressed with {compression}, but its name does not say so. End its "
+                f"name in {known}."
+            )
+    magics = {known: magic for known, (_, magic) in COMPRESSIONS.items()} | {".zip": b"PK"}
+    if suffix in magics and not re.match(magics[suffix], start):
+        raise InputError(
+            f"{path} is not compressed as its name says. If it has been unpacked, as a browser may "
+            f"do, take {path.suffix} off its name."
+        )
+
+
+def open_file(path: Path, options: Csv, landmarks: Sequence[str]) -> Reader:
     try:
         with path.open("rb") as file:
-            magic, suffix = file.read(4), path.suffix.lower()
+            start = file.read(8)
     except OSError as error:
         raise InputError(
             f"{path} cannot be opened ({error.strerror}). Check its permissions or its link."
         ) from None
+    if not start:
+        raise InputError(f"{path} is empty. Check the export that made it.")
+    magic, suffix = start[:4], path.suffix.lower()
     if magic == b"PAR1" or suffix in _PARQUET:
         return TypedFile(path, "Parquet")
     if suffix in _ARROW or magic == b"\xff" * 4 or (magic == b"ARRO" and suffix != ".csv"):
         return TypedFile(path, "Arrow" if magic == b"ARRO" else "Arrow stream")
-    if suffix in (".gz", ".bz2", ".zst", ".lz4"):  # Arrow unpacks these as it reads.
+    if suffix in _WORKBOOKS:
+        return Workbook(path, options, landmarks)
+    if suffix in _PROGRAMS:
+        return LabelledFile(path, _PROGRAMS[suffix], options)
+    if suffix == ".zip":
+        _require_true_suffix(path, start)
+        return CsvFile(path, options, landmarks)
+    if suffix in COMPRESSIONS:  # Arrow unpacks these as it reads.
         suffix = Path(path.stem).suffix.lower()
-    if suffix in _JSON_LINES:
-        return TypedFile(path, "JSON")
+        if suffix in (*_WORKBOOKS, *_PROGRAMS, *_PARQUET, *_ARROW):
+            raise InputError(f"{path} is a compressed {suffix} file. {_UNPACK}.")
     for marks, what in _REFUSED.items():
         if any(mark in (suffix, magic) for mark in marks):
             raise InputError(f"{path} is {what.format(suffix)}.")
-    return CsvFile(path, options, landmarks)
+    _require_true_suffix(path, start)
+    return JsonFile(path) if suffix in _JSON_LINES else CsvFile(path, options, landmarks)

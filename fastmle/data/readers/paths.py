@@ -13,11 +13,12 @@ from urllib.parse import unquote
 from fastmle.errors import InputError
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# What Hadoop, Spark, Hive, Impala, Databricks, Delta and Arrow write beside their data.
+# What Hadoop, Spark, Hive, Impala, Databricks, Delta and Arrow write beside their data, and the
+# lock that Excel keeps beside an open workbook.
 _WRITERS_OWN = re.compile(
     r"_(SUCCESS|FAILED|(common_|spark_)?metadata|temporary|logs|manifest|delta_log|change_data"
     r"|symlink_format_manifest|impala_insert_staging|orc_acid_version|\$folder\$"
-    r"|(started|committed)_.*|tmp\..*|.*\.(crc|json|log|md|xml|ya?ml))"
+    r"|(started|committed)_.*|tmp\..*|.*\.(crc|json|log|md|xml|ya?ml))|~\$.*"
 )
 # Tables whose folders keep the files of deleted rows: what marks each, and how to read it.
 _LOGGED_TABLES = {

@@ -2,16 +2,25 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmle.data.readers.arrow import dates_error, local_dates
-from fastmle.data.readers.csv.numbers import NumberReader, find_unit, first
+from fastmle.data.readers.arrow import dates_error
+from fastmle.data.readers.csv.dates import DateReader, fits, iso_levels, looks_like_date
+from fastmle.data.readers.csv.numbers import (
+    NumberReader,
+    find_measure,
+    find_unit,
+    first,
+    is_number_like,
+)
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.readers.table import (
     LARGEST_EXACT,
@@ -21,16 +30,12 @@ from fastmle.data.readers.table import (
     Place,
     Read,
     from_levels,
-    looks_numeric,
 )
 from fastmle.errors import InputError
 from fastmle.support.remedies import spelt, stock
 
 _BLANKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _NUMBERS, _TRUTHS, _DATES, _WORDS = "numbers", "truth values", "dates", "words"
-_DATE = re.compile(
-    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{2,4})([ T].*)?|\d\d?:\d\d(:[\d.]+)?"
-)
 _SAMPLE = 1000
 
 
@@ -62,22 +67,31 @@ def _first_padded(numbers: np.ndarray, cells: Any) -> int | None:
     return None
 
 
-def _dates(name: str, cells: Any, place: Place) -> np.ndarray:
-    """Only year-month-day is read, as 01/02/2024 is ambiguous. A time is kept as it is written."""
-    text = pc.replace_substring_regex(
-        cells, r"(:\d\d(\.\d{1,6})?)\d*(Z| UTC| ?[-+]\d\d(:?\d\d)?)?$", r"\1"
-    )
-    try:
-        return local_dates(text.cast(pa.timestamp("us")))
-    except pa.ArrowInvalid:
-        read = pc.strptime(
-            pc.utf8_slice_codeunits(text, 0, 10), "%Y-%m-%d", "s", error_is_null=True
-        )
-        row = first(pc.and_(read.is_null(), text.is_valid())) or 0
+def _require_no_measure(name: str, texts: Any) -> None:
+    if example := find_measure(texts[:_SAMPLE].to_pylist()):
         raise InputError(
-            f"{place(row)}, column {name!r}: its dates must all be written as 2013-07-01 or "
-            f"2013-07-01 18:30, and this is {cells[row].as_py()!r}. Export them that way."
-        ) from None
+            f"Column {name!r} holds amounts with their units, such as {example!r}. For one slope, "
+            "write them as bare numbers, all in one unit. For a category, "
+            f"{stock('make_category')}."
+        )
+
+
+class Blanks(NamedTuple):
+    """The cells that mean missing."""
+
+    among_words: Sequence[str]
+    among_numbers: Sequence[str]
+    numbers: Sequence[float]  # So that -200 also stands for -200.0.
+
+    @classmethod
+    def of(cls, options: Csv) -> "Blanks":
+        if options.missing_values is None:
+            return cls(_BLANKS, (*_BLANKS, "."), ())  # SAS and Stata write a point.
+        given = [*map(clean_text, options.missing_values)]
+        return cls(given, given, [x for x in map(_as_float, given) if x is not None])
+
+    def without_numbers(self, floats: Any) -> Any:
+        return pc.if_else(pc.is_in(floats, pa.array(self.numbers, pa.float64())), None, floats)
 
 
 @dataclass
@@ -89,12 +103,15 @@ class _Style:
     unit: str | None = None
     is_plain: bool = True  # Until the fast way fails, which is slow.
     may_be_codes: bool = False
+    dates: DateReader | None = None
+    date_format: str | None = None  # Of a category's levels.
 
 
 class CellReader:
     """A column's style is settled by its first values, and holds for all the files.
 
     `literal` columns are kept as written. `folders` has the values of the key=value columns.
+    `whole_column` reads a column's cells afresh, from all the files.
     """
 
     def __init__(
@@ -103,14 +120,33 @@ class CellReader:
         wanted: Mapping[str, Read],
         literal: Collection[str],
         folders: Mapping[str, Collection[str | None]],
+        whole_column: Callable[[str], Iterable[Any]],
     ) -> None:
         self.wanted, self._literal, self._folders = wanted, literal, folders
         self._reader, self._styles = NumberReader(options), dict[str, _Style]()
-        given = options.missing_values
-        self._blanks = _BLANKS if given is None else [*map(clean_text, given)]
-        self._numeric_blanks = (*_BLANKS, ".") if given is None else self._blanks  # SAS and Stata.
-        # So that -200 also stands for -200.0.
-        self._blank_numbers = [x for x in map(_as_float, given or ()) if x is not None]
+        self._blanks, self._numeric_blanks, self._blank_numbers = Blanks.of(options)
+        self._date_format, self._whole_column = options.date_format, whole_column
+
+    def as_numbers(self, batch: Any, name: str) -> np.ndarray | None:
+        """None if the column holds anything else. This settles nothing for later reads."""
+        cells = batch[name]
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            return np.asarray(cells.to_numpy(zero_copy_only=False), float)
+        if not pa.types.is_string(cells.type):
+            return None
+        text, reader = _trimmed(cells, self._numeric_blanks), deepcopy(self._reader)
+        sample = text.drop_null()[:9].to_pylist()
+        if not all(map(is_number_like, sample)):
+            return None
+        if (numbers := reader.parse_plain(text)) is None:
+            bare = reader.bare(text, unit := find_unit(sample))
+            try:
+                if reader.decimal is None:
+                    reader.find_decimal({name: bare}, str, doubts_points=False)
+                numbers = reader.parse(bare, unit, name, cells, str)
+            except InputError:
+                return None
+        return np.where(np.isin(numbers, self._blank_numbers), np.nan, numbers)
 
     def _find_style(self, name: str, cells: Any) -> _Style | None:
         """None while the column is all blank."""
@@ -122,19 +158,26 @@ class CellReader:
         if not sample:
             return None
         is_numeric = (
-            all(map(looks_numeric, sample)) if is_folder else _mostly(sample, looks_numeric)
+            all(map(is_number_like, sample)) if is_folder else _mostly(sample, is_number_like)
         )
         blanks = () if is_folder else self._numeric_blanks if is_numeric else self._blanks
+        form = self._date_format
+        if form and (name in self._literal or not fits(sample, form)):
+            form = None
         if wanted is Read.CATEGORY:
-            return _Style(_WORDS, self._blanks if name in self._literal and blanks else blanks)
+            blanks = self._blanks if name in self._literal and blanks else blanks
+            return _Style(_WORDS, blanks, date_format=form)
         if all(text.lower() in ("true", "false") for text in sample):
             return _Style(_TRUTHS, blanks)
-        if wanted is not Read.NUMBER and _mostly(sample, _DATE.fullmatch):
+        if wanted is not Read.NUMBER and (form or _mostly(sample, looks_like_date)):
             if wanted is not Read.ANY:
                 raise dates_error(name)
-            return _Style(_DATES, self._blanks)
+            dates = DateReader(name, sample, self._date_format, partial(self._whole_column, name))
+            return _Style(_DATES, self._numeric_blanks, dates=dates)
         unit = find_unit(sample)
         if not (is_numeric or wanted is Read.NUMBER):
+            if wanted is Read.AS_HELD and not is_folder:
+                _require_no_measure(name, _trimmed(cells.unique(), blanks).drop_null())
             return _Style(_WORDS, blanks)
         return _Style(_NUMBERS, blanks, unit, not unit, may_be_codes=wanted is Read.AS_HELD)
 
@@ -142,8 +185,8 @@ class CellReader:
         self, cells: Mapping[str, Any], place: Place, delimiter: str | None
     ) -> dict[str, Column]:
         styles = {}
-        for name, its in cells.items():
-            if style := self._styles.get(name) or self._find_style(name, its):
+        for name, column in cells.items():
+            if style := self._styles.get(name) or self._find_style(name, column):
                 self._styles[name] = style
             kind = _WORDS if self.wanted[name] is Read.CATEGORY else _NUMBERS
             styles[name] = style or _Style(kind, self._numeric_blanks)
@@ -163,7 +206,7 @@ class CellReader:
                 for name in cells
                 if name in bare or name in numbers
             }
-            reader.find_decimal(texts, place, doubts_points=delimiter == ";")
+            reader.find_decimal(texts, place, doubts_points=delimiter not in (",", None))
             if reader.decimal == ",":  # What was read the fast way took a point for that mark.
                 bare = texts
         for name, text in bare.items():
@@ -196,15 +239,16 @@ class CellReader:
         return numbers
 
     def _words(self, name: str, style: _Style, cells: Any, place: Place) -> Column:
-        if style.kind == _DATES:
-            return _dates(name, _trimmed(cells, style.blanks), place)
+        if style.dates:
+            return style.dates.read(_trimmed(cells, style.blanks), place)
         coded, blanks = cells.dictionary_encode(), {"", *style.blanks}
         texts = [clean_text(text) for text in coded.dictionary.to_pylist()]
         if self._blank_numbers and name not in self._literal:
             blanks |= {text for text in texts if _as_float(text) in self._blank_numbers}
-        words = from_levels(
-            coded.indices.fill_null(-1).to_numpy(), [None if t in blanks else t for t in texts]
-        )
+        levels = [None if text in blanks else text for text in texts]
+        if style.date_format:
+            levels = iso_levels(levels, style.date_format)
+        words = from_levels(coded.indices.fill_null(-1).to_numpy(), levels)
         if style.kind == _WORDS:
             is_literal = name in self._literal
             marks = frozenset(blanks).intersection(texts)

@@ -13,11 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastmle.data.readers.arrow import PandasNotes
-from fastmle.data.readers.csv.header import find_header, first_lines, is_blank, next_record
+from fastmle.data.readers.csv.header import (
+    LONGEST_LINE,
+    find_header,
+    first_lines,
+    is_blank,
+    name_columns,
+    next_record,
+    quoted_whole_error,
+    split_again,
+)
 from fastmle.data.readers.csv.options import Csv
-from fastmle.data.readers.table import looks_numeric
+from fastmle.data.readers.csv.source import DAMAGE, unpacked
+from fastmle.data.readers.table import batch_rows, looks_numeric
 from fastmle.errors import InputError, listing
+from fastmle.support.remedies import spelt
 
 # Small blocks stay in cache between parsing and conversion. No row may be longer. Very wide
 # files get larger ones, as each column of each block costs a few calls.
@@ -28,39 +38,47 @@ class CsvFile:
     is_text = True
 
     def __init__(self, path: Path, options: Csv, landmarks: Sequence[str]) -> None:
-        self.path, self._encoding = path, options.encoding
+        self.path, self._encoding, self._pads = path, options.encoding, options.short_rows
         self.has_stray_row = False  # Whether empty cells were met, too few or too many for a row.
         with self._text() as text:
             names, self.delimiter, self._skipped = find_header(
                 path, first_lines(text), options, landmarks
             )
-        self.names = [name or f"Unnamed: {j}" for j, name in enumerate(names)]
-        # pandas and R write their index under no name, and pandas reads that back like this.
-        self.notes = PandasNotes([name for name in self.names if name.startswith("Unnamed: ")])
-
-    def _bytes(self) -> Any:
-        return pa.input_stream(
-            str(self.path), compression="gzip" if self.path.suffix.lower() == ".gz" else "detect"
-        )
+        self.names, self.notes = name_columns(names)
 
     @contextmanager
-    def _text(self) -> Iterator[Any]:
+    def _utf8(self) -> Iterator[Any]:
+        """The one place where the file is decoded. The header and the body both come from here."""
+        with unpacked(self.path) as stream:
+            yield pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+
+    def _lines(self, text: Any) -> Iterator[str]:
+        while line := text.readline(LONGEST_LINE):
+            if len(line) == LONGEST_LINE:
+                raise InputError(
+                    f"{self.path} has a line of over {LONGEST_LINE >> 20} MB, which is the limit. "
+                    "Check that it is CSV, and save only the columns in use."
+                )
+            yield line
+
+    @contextmanager
+    def _text(self) -> Iterator[Iterator[str]]:
         try:
-            with io.TextIOWrapper(self._bytes(), self._encoding, newline="") as text:
-                yield text
+            with self._utf8() as stream:
+                yield self._lines(io.TextIOWrapper(stream, "utf-8", newline=""))
         except UnicodeError as error:
             raise InputError(
                 f"{self.path} is not {self._encoding} text ({getattr(error, 'reason', error)}). "
-                "Name its encoding with --encoding, such as cp1252 or utf-16 (in Python, "
-                "fastmle.Csv's encoding)."
+                f"Name its encoding, as in {spelt('encoding', 'cp1252')} or "
+                f"{spelt('encoding', 'utf-16')}."
             ) from None
-        except (OSError, csv.Error) as error:
+        except (*DAMAGE, csv.Error) as error:
             raise InputError(
                 f"{self.path} is cut off or unreadable ({error}). Copy it again."
             ) from None
 
     def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each row of data with its first line. This is slow, and serves only to word errors."""
+        """Each row of data with its first line. It is slow, so only errors and padding use it."""
         with self._text() as text:
             reader = csv.reader(
                 islice(text, self._skipped, None), delimiter=self.delimiter, strict=strict
@@ -68,7 +86,8 @@ class CsvFile:
             line = self._skipped + 1
             try:
                 while (cells := next_record(reader)) is not None:
-                    if not is_blank(cells) or max(len(cells), 1) == len(self.names):
+                    is_padded = self._pads and 1 < len(cells) < len(self.names)
+                    if not is_blank(cells) or max(len(cells), 1) == len(self.names) or is_padded:
                         yield line, cells
                     line = self._skipped + 1 + reader.line_num
             except csv.Error:
@@ -86,8 +105,8 @@ class CsvFile:
         return any(pc.any(pc.match_substring_regex(column, row)).as_py() for column in breaks)
 
     def _may_end_in_quotes(self) -> bool:
-        with self._bytes() as stream:
-            if not stream.seekable():  # Compressed files have their own check.
+        with unpacked(self.path) as stream:
+            if not isinstance(stream, pa.OSFile):  # Compressed files have their own check.
                 return False
             stream.seek(max(0, stream.size() - 4096))
             return bool(stream.read().rpartition(b"\n")[2].count(b'"') % 2)
@@ -100,34 +119,57 @@ class CsvFile:
         line = next((line for line, _ in islice(self._records(), row, None)), "?")
         return f"{self.path}, line {line}"
 
+    def _misfit_error(self, line: int, cells: list[str]) -> InputError:
+        place, width = f"{self.path}, line {line}", len(self.names)
+        if len(cells) == 1 < width and len(split_again(cells[0])) == width:
+            if self.delimiter in cells[0]:
+                return quoted_whole_error(place)
+            return InputError(f"{place} has another delimiter than the header. Use one throughout.")
+        if len(cells) == 1 < width and not looks_numeric(cells[0]):
+            return InputError(
+                f"{place} has one field, {cells[0][:60]!r}, so it seems to be a footer or a note. "
+                "Delete that line."
+            )
+        cause = (
+            "The file may be cut off. If its rows leave off their last empty fields, pass "
+            f"{spelt('short_rows', True)}"
+            if len(cells) < width
+            else "A value may need quotes"
+        )
+        return InputError(
+            f"{place}: {len(cells)} fields, but the header has {width} ({listing(self.names, 4)}). "
+            f"{cause}. If not, set {spelt('delimiter', ...)}."
+        )
+
     def _explain(self, error: Exception) -> InputError:
         for line, cells in self._records():
-            if len(cells) == 1 < len(self.names) and not looks_numeric(cells[0]):
-                return InputError(
-                    f"{self.path}, line {line} has one field, {cells[0][:60]!r}, so it seems to be "
-                    "a footer or a note. Delete that line."
-                )
             if cells and len(cells) != len(self.names):
-                cause = (
-                    "The file may be cut off"
-                    if len(cells) < len(self.names)
-                    else "A value may need quotes"
-                )
-                return InputError(
-                    f"{self.path}, line {line}: {len(cells)} fields, but the header has "
-                    f"{len(self.names)} ({listing(self.names, 4)}). {cause}. If not, set "
-                    "--delimiter."
-                )
+                return self._misfit_error(line, cells)
         return InputError(
             f"{self.path} cannot be read as CSV ({error}). Check its quotes, and that no row "
             "is over 2 MB."
         )
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[tuple[Any, np.ndarray | None]]:
-        """Batches of strings, each with its `Batch.filled`.
+    def _padded(self) -> Iterator[Any]:
+        """Arrow cannot complete a short row."""
+        records, width = self._records(strict=True), len(self.names)
+        while some := [*islice(records, batch_rows(width))]:
+            for line, cells in some:
+                if len(cells) > width:
+                    raise self._misfit_error(line, cells)
+                cells += [""] * (width - len(cells))
+            columns = zip(*(cells for _, cells in some), strict=True)
+            arrays = [pa.array([cell or None for cell in cells], pa.string()) for cells in columns]
+            yield pa.record_batch(arrays, self.names)
+
+    def batches(self) -> Iterator[Any]:
+        """Every column, as strings.
 
         An empty line is no row. But `,,` is one, and so is an empty line in a file of one column.
         """
+        return self._padded() if self._pads and len(self.names) > 1 else self._parsed()
+
+    def _parsed(self) -> Iterator[Any]:
         has_one_column = len(self.names) == 1
 
         def on_misfit(row: Any) -> str:
@@ -141,7 +183,6 @@ class CsvFile:
             block_size=min(max(_BLOCK_BYTES, 2**12 * len(self.names)), 2**25),
             skip_rows=self._skipped,
             column_names=self.names,
-            encoding=self._encoding,
         )
         parsing = pa.csv.ParseOptions(
             delimiter=self.delimiter,
@@ -161,13 +202,13 @@ class CsvFile:
         if checked := self._may_end_in_quotes():
             self._check_quotes()
         try:
-            with self._bytes() as stream:
+            with self._utf8() as stream:
                 batches = pa.csv.open_csv(stream, reading, parsing, converting)
                 for batch in _without_last_lines(batches) if has_one_column else batches:
                     if not checked and (checked := self._may_hide_rows(batch)):
                         self._check_quotes()
-                    yield batch.select(wanted), _filled_rows(batch)
-        except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+                    yield batch
+        except (pa.ArrowInvalid, UnicodeError, *DAMAGE) as error:
             raise self._explain(error) from None
 
 
@@ -181,13 +222,3 @@ def _without_last_lines(batches: Iterator[Any]) -> Iterator[Any]:
             yield from (*waiting, batch[:stop])
             waiting.clear()
         waiting.append(batch[stop:])
-
-
-def _filled_rows(batch: Any) -> np.ndarray | None:
-    blank = None
-    for column in batch.columns:
-        empty = pc.equal(pc.utf8_ltrim_whitespace(column), "").fill_null(True)
-        blank = empty if blank is None else pc.and_(blank, empty)
-        if not pc.any(blank).as_py():
-            return None
-    return np.flatnonzero(pc.invert(blank).to_numpy(zero_copy_only=False))

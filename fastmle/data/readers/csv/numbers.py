@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmle.data.readers.csv.options import Csv
-from fastmle.data.readers.table import Place
+from fastmle.data.readers.table import Place, looks_numeric
 from fastmle.errors import InputError
 from fastmle.support.remedies import spelt, stock
 
@@ -17,8 +17,21 @@ _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
 # With a mark in place of @: a number in which it cannot separate thousands, and one where it could.
 _DECIMAL = r"^[-+]?(\d*@(\d{1,2}|\d{4,})|(0?|\d{4,})@\d+|\d*@\d+[eE][-+]?\d+)$"
 _EITHER = r"^[-+]?\d{1,3}@\d{3}$"
-_UNITS = "%$£€"
-_SAME = "(in Python, the same options of fastmle.Csv)"
+# Numbers that show both marks: @ separates their thousands, so # is the decimal mark.
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(@\d{3})+(@\d{3}|#\d+)$"
+_OTHER_MARK = {".": ",", ",": "."}
+_SPACING = r"[\s\pZ'\x{2019}]"  # These separate only thousands.
+_UNITS = "%$£€¥₹"
+_SIGNS = re.compile(rf"\s*[{_UNITS}]\s*")
+_AMOUNT = r"(?P<number>[-+]?\d[\d.,]*|\.\d+)"
+_MEASURES = (
+    re.compile(rf"[<>~]?\s*{_AMOUNT}\s*(?P<unit>(°|[^\W\d])[^\s\d]{{0,11}}[23]?)"),
+    re.compile(
+        rf"(?P<unit>USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?|[A-Z]{{1,2}}\$)\s*{_AMOUNT}"
+    ),
+)
+# With no more different numbers than this, such as 36 and 60 months, they are plausible levels.
+_FEW_WHOLE, _FEW_FRACTIONS = 20, 8
 
 
 def first(mask: Any) -> int | None:
@@ -26,13 +39,30 @@ def first(mask: Any) -> int | None:
     return None if row < 0 else int(row)
 
 
+def is_number_like(text: Any) -> bool:
+    """Accountants' formats put the sign anywhere, with spaces round it, and write 0 as a dash."""
+    if not isinstance(text, str):
+        return False
+    bare, n_signs = _SIGNS.subn("", text.replace("\u2019", "'"), 1)
+    return looks_numeric(bare) or (n_signs > 0 and bare.strip() == "-")
+
+
+def find_measure(texts: Sequence[str]) -> str | None:
+    """One of these distinct cells, if they are many amounts in a few units, such as 2.5 mg."""
+    found = [match for text in texts for form in _MEASURES if (match := form.fullmatch(text))]
+    numbers, units = {m["number"] for m in found}, {m["unit"].lower() for m in found}
+    few = _FEW_FRACTIONS if any(not n.isdigit() for n in numbers) else _FEW_WHOLE
+    is_measure = 2 * len(found) > len(texts) and len(numbers) > few and len(units) <= 3
+    return found[0][0] if is_measure else None
+
+
 def find_unit(sample: Sequence[str]) -> str | None:
     """The sign that most of these numbers carry. All of their column must then carry it."""
     return next((u for u in _UNITS if 2 * sum(u in text for text in sample) > len(sample)), None)
 
 
-def _without_thousands(text: Any, separator: str) -> Any:
-    mark = r"[\s\pZ]" if separator.isspace() else re.escape(separator)
+def _without_thousands(text: Any, mark: str) -> Any:
+    """`mark` is a pattern."""
     # Only in whole groups of three, so that a wrong flag cannot turn 1.5 into 15.
     grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+(\D\d*)?$")
     return pc.if_else(grouped, pc.replace_substring_regex(text, mark + r"(\d{3})", r"\1"), text)
@@ -41,7 +71,8 @@ def _without_thousands(text: Any, separator: str) -> Any:
 def _first_like(text: Any, pattern: str, mark: str) -> int | None:
     if not pc.any(pc.match_substring(text, mark)).as_py():  # This is much faster.
         return None
-    return first(pc.match_substring_regex(text, pattern.replace("@", re.escape(mark))))
+    pattern = pattern.replace("@", re.escape(mark)).replace("#", re.escape(_OTHER_MARK[mark]))
+    return first(pc.match_substring_regex(text, pattern))
 
 
 class NumberReader:
@@ -49,7 +80,8 @@ class NumberReader:
 
     def __init__(self, options: Csv) -> None:
         self._thousands = options.thousands
-        self.decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
+        self.decimal = options.decimal_mark
+        self._grouped = set[str]()  # The columns in which the other mark separates thousands.
 
     def parse_plain(self, text: Any) -> np.ndarray | None:
         """The fast way, for cells that need no tidying. Otherwise None."""
@@ -65,20 +97,29 @@ class NumberReader:
         thousands = self._thousands
         if unit:
             sign = rf"[\s\pZ]*{re.escape(unit)}[\s\pZ]*"
-            text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # As accountants write.
             bare = pc.replace_substring_regex(
-                text, rf"^([-+]?){sign}|{sign}$", r"\1", max_replacements=1
+                text, rf"^([-+(\x{{2212}}]?){sign}|{sign}(\)?)$", r"\1\2", max_replacements=1
             )
             text = pc.if_else(pc.match_substring(text, unit), bare, "?")
-            thousands = thousands or ("," if unit in "$£" and self.decimal != "," else None)
-        return _without_thousands(text, thousands) if thousands else text
+            text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # As accountants write.
+            text = pc.if_else(pc.equal(text, "-"), "0", text)
+        if pc.any(pc.match_substring_regex(text, rf"{_SPACING}|\x{{2212}}")).as_py():
+            text = _without_thousands(pc.replace_substring(text, "\u2212", "-"), _SPACING)
+        if unit and unit in "$£" and not thousands and self.decimal != ",":
+            thousands = ","
+        return _without_thousands(text, re.escape(thousands)) if thousands else text
 
     def find_decimal(self, columns: Mapping[str, Any], place: Place, doubts_points: bool) -> None:
-        """Where semicolons separate the fields, 1.234 is as ambiguous as 1,234 is anywhere."""
+        """With `doubts_points`, or beside any comma, 1.234 is as ambiguous as 1,234."""
+        has_commas = (pc.any(pc.match_substring(text, ",")).as_py() for text in columns.values())
+        doubts_points = doubts_points or any(has_commas)
         for text in columns.values():
-            for mark in ".,":
-                pattern = _DECIMAL if mark == "," or doubts_points else "@"
-                if _first_like(text, pattern, mark) is not None:
+            for mark, other in _OTHER_MARK.items():
+                pattern = _DECIMAL if doubts_points else "@"
+                if _first_like(text, _GROUPED, other) is not None or (
+                    _first_like(text, pattern, mark) is not None
+                    and _first_like(text, _GROUPED, mark) is None
+                ):
                     self.decimal = mark
                     return
         for name, text in columns.items():
@@ -86,12 +127,27 @@ class NumberReader:
                 if (row := _first_like(text, _EITHER, mark)) is not None:
                     raise InputError(
                         f"{place(row)}, column {name!r}: {text[row].as_py()!r} is ambiguous. Pass "
-                        f"--decimal {mark} if that is a decimal mark, or --thousands {mark} if it "
-                        f"is not {_SAME}."
+                        f"{spelt('decimal', mark)} if that is a decimal mark, or "
+                        f"{spelt('thousands', mark)} if it is not."
                     )
+
+    def _ungrouped(self, text: Any, name: str) -> Any:
+        """A column groups its thousands if a cell shows it, or if it has only whole numbers.
+
+        A lone 1,234 among fractions may be a slip for 1.234, so it is left to fail.
+        """
+        if self.decimal is None or self._thousands:
+            return text
+        mark = _OTHER_MARK[self.decimal]
+        if name not in self._grouped and _first_like(text, "@", mark) is not None:
+            is_whole = _first_like(text, "@", self.decimal) is None
+            if is_whole or _first_like(text, _GROUPED, mark) is not None:
+                self._grouped.add(name)
+        return _without_thousands(text, re.escape(mark)) if name in self._grouped else text
 
     def parse(self, text: Any, unit: str | None, name: str, cells: Any, place: Place) -> np.ndarray:
         """`text` is bare, and `cells` are the same as they were written."""
+        text = self._ungrouped(text, name)
         if self.decimal == ",":  # A point must fail, as it may stand for thousands.
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
         if unit == "%":  # Dividing by 100 would round twice.
@@ -110,7 +166,7 @@ def _why_no_number(text: str, unit: str | None) -> str:
     if re.fullmatch(r"[-+]?[\d.,'\s]*\d[.,'\s]\d[\d.,]*", text.strip(f"{unit or ''} ")):
         return (
             f"{text!r} has separators that do not match the other numbers'. Name them with "
-            f"--decimal and --thousands {_SAME}."
+            f"{spelt('decimal', ...)} and {spelt('thousands', ...)}."
         )
     return (
         f"{text!r} is not a number, unlike the rest of the column. Correct it, or "
