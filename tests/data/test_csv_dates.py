@@ -43,6 +43,8 @@ def test_unpadded_numbers_and_times_left_off_at_midnight(saved):
     assert_array_equal(months(saved(written(["3/25/2022", "4/1/2022 9:05"]))), [3, 4])
     assert_array_equal(months(saved(written(["2022-03-25", "2022-4-1"]))), [3, 4])
     assert_array_equal(months(saved(written(["1/1/2022", "2/2/2022"]))), [1, 2])
+    for cells in ["Mar 2022", "April 2022"], ["03/2022", "04/2022"]:
+        assert_array_equal(months(saved(written(cells))), [3, 4])
 
 
 def test_an_open_order_needs_the_option(saved):
@@ -79,11 +81,17 @@ def test_a_settled_order_must_hold(saved, monkeypatch):
         (["25/03/2022", "26/03/2022", "25/03/22"], "%d/%m/%Y", "line 4.*'25/03/22' is no date"),
         (["16-Mar-39", "01-Apr-85"], None, "century.*date_format='%d-%b-%y'"),
         (["3/25/22", "4/1/22"], None, "century.*date_format='%m/%d/%y'"),
-        (["3/25/2022", "4/26/2022"], "%d/%m/%Y", "does not have the format"),
+        (["3/25/2022", "4/26/2022"], "%d/%m/%Y", "is no date in the format of"),
         (["March 3rd, 2022", "April 1st, 2022"], None, "not a date in a known format"),
         (["Fri, 25 Mar 2022"], None, "not a date in a known format"),
         (["25. März 2022"], None, "not a date in a known format"),
         (["2022-03-25", "25/03/2022"], None, "line 3"),
+        (["Mar-22", "Apr-22"], None, "century.*date_format='%b-%y'"),
+        (
+            ["28/02/2022 10:00 +0200", "1/3/2022 10:00 Z", "30/02/2022 10:00 Z"],
+            "%d/%m/%Y %H:%M %z",
+            "line 4",
+        ),
         (["2022-03-25"], "dd/mm/yyyy", "has no year"),
     ],
 )

@@ -57,6 +57,14 @@ def test_a_row_of_totals(parts, line, style, saved, monkeypatch):
             linear(path, **options)
 
 
+def test_an_error_in_a_filter_says_what_the_row_is(saved):
+    header, rows = SHOPS.assign(age=3).to_csv(index=False).split("\n", 1)
+    total = f"Total,{SHOPS['x'].sum():.2f},{SHOPS['y'].sum()},\n"
+    for text, what in (rows + total, "totals"), (",kg,,\n" + rows, "units"):
+        with pytest.raises(InputError, match=f"seems to be a row of {what}.*'age'"):
+            linear(saved(f"{header}\n{text}"), where="age > 1")
+
+
 def test_rows_that_are_no_totals(saved):
     path = saved(pd.concat([SHOPS, summary("Total", "sum")]).to_csv(index=False))
     assert_same_fit(linear(path, where="shop != 'Total'"), linear(SHOPS))
@@ -108,6 +116,10 @@ def test_json_types_come_from_every_row(saved):
     assert_allclose(linear(path).params, [0, 2], atol=1e-9)
     assert len(fit(path, "y ~ C(id)", family="linear").names) == 2
     assert fit(path, "y ~ 1", family="linear", where="late == 1 | x == 1", missing="drop").n_obs
+    path = saved('{"x": 1, "y": 2, "n": 1}\n{"x": 2.5, "y": 5, "n": "a"}\n' * 2, "d.jsonl")
+    assert_allclose(linear(path).params, [0, 2], atol=1e-9)
+    with pytest.raises(InputError, match=r"'n' does not keep one type.*exclude"):
+        fit(path, "y", family="linear")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -125,6 +137,7 @@ CAUSES = [
     ("d.csv", gzip.compress(CLEAN.encode()), r"compressed with gzip.*End its name in \.gz"),
     ("d.jsonl", gzip.compress(b"{}"), "compressed with gzip"),
     ("d.csv.gz", CLEAN, r"not compressed.*take \.gz off"),
+    ("d.csv", "a,y\n".encode("utf-16-le"), "NUL characters.*utf-16-le"),
     ("d.zip", CLEAN, "not compressed"),
     ("d.xls", CLEAN, r"If it is text, end its name in \.csv"),
     ("d.csv", f"{_HEADER}\nkg,,items,,\n{_ROWS}", "line 2 has 'kg', 'items'.*row of units"),

@@ -20,7 +20,7 @@ from fastmle.data.readers.formats import Reader, TypedFile, open_file
 from fastmle.data.readers.json_lines import JsonFile
 from fastmle.data.readers.labelled import LabelledFile
 from fastmle.data.readers.limits import require_few_columns
-from fastmle.data.readers.margins import Totals, require_no_units
+from fastmle.data.readers.margins import Margins
 from fastmle.data.readers.paths import find_files
 from fastmle.data.readers.table import Batch, Column, Place, Read, among, find_name
 from fastmle.data.readers.workbooks import Workbook
@@ -52,7 +52,7 @@ def _with_last(batches: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
 
 def _filled_rows(batch: Any) -> np.ndarray | None:
     blank = None
-    for column in batch.columns:
+    for column in batch.itercolumns():
         empty = column.is_null()
         if pa.types.is_string(column.type):
             empty = pc.equal(pc.utf8_ltrim_whitespace(column), "").fill_null(True)
@@ -96,26 +96,18 @@ def _convert(
 class _EdgeRead:
     """`Batch.read` for the first or last batch of a file that people may have added rows to."""
 
-    def __init__(
-        self,
-        read: Callable[..., dict[str, Column]],
-        n_wanted: int,
-        require_no_totals: Callable[[np.ndarray | None], None],
-        explain: Callable[[], None] | None,
-    ) -> None:
-        self._read, self._n_wanted, self._has_read = read, n_wanted, False
-        self._require_no_totals, self._explain = require_no_totals, explain
+    def __init__(self, read: Callable[..., Any], n_wanted: int, margins: Margins) -> None:
+        self._read, self._n_wanted, self._margins, self._has_read = read, n_wanted, margins, False
 
     def __call__(self, names: Sequence[str], picks: np.ndarray | None) -> dict[str, Column]:
         # A first read of only some columns is for a filter, which may leave the totals out.
         if self._has_read or len(names) == self._n_wanted:
-            self._require_no_totals(picks)
+            self._margins.require_observations(picks)
         self._has_read = True
         try:
             return self._read(names, picks)
         except InputError:
-            if self._explain and (picks is None or 0 in picks[:1]):
-                self._explain()
+            self._margins.require_no_units(picks)
             raise
 
 
@@ -243,17 +235,21 @@ class Files:
     ) -> Iterator[Batch]:
         """These files come with all their columns, as any may mark a row as empty or as totals."""
         numeric = [name for name in stored if cells.wanted[name] is not Read.CATEGORY]
-        totals, start = Totals(numeric, cells.as_numbers, reader.batches), 0
+        start = 0
         for whole, is_last in _ahead(_with_last(reader.batches())):
             batch, filled = _with_keys(whole.select(stored), keys), _filled_rows(whole)
-            place = partial(_place, reader, start)
+            place: Place = partial(_place, reader, start)
             as_text = {field.name for field in batch.schema if pa.types.is_string(field.type)}
+            margins = None
+            if is_last or not start:
+                margins = Margins(
+                    whole, start, is_last, filled, place, numeric, cells.as_numbers, reader.batches
+                )
+                place = margins.place
             read: Any = partial(
                 _convert, cells, self._notes, as_text, reader.delimiter, batch, place
             )
-            if is_last or not start:
-                check = partial(totals.require_none, whole, start, filled, is_last, place)
-                explain = partial(require_no_units, whole, numeric, cells.as_numbers, place)
-                read = _EdgeRead(read, len(cells.wanted), check, None if start else explain)
+            if margins:
+                read = _EdgeRead(read, len(cells.wanted), margins)
             yield Batch(len(batch), place, read, batch, filled)
             start += len(batch)

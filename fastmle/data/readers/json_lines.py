@@ -1,8 +1,10 @@
 """Lines of JSON, whose fields take the types that all their rows fit."""
 
 import io
+import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,8 @@ _BLOCK_BYTES = 2**20
 
 def _common_type(one: Any, other: Any) -> Any:
     """None if there is none. Arrow takes text for times while all of it looks like them."""
-    if one is None or one == other:
-        return one
+    if one is None or other is None or one == other:
+        return one if one == other else None
     if {one, other} == {pa.string(), pa.timestamp("s")}:
         return pa.string()
     schemas = [pa.schema({"field": kind}) for kind in (one, other)]
@@ -29,6 +31,25 @@ def _common_type(one: Any, other: Any) -> Any:
         return pa.unify_schemas(schemas, promote_options="permissive")[0].type
     except pa.ArrowException:
         return None
+
+
+def _field_types(block: bytes) -> dict[str, Any]:
+    """None for a field of mixed types. Arrow then gives none at all, though it can skip it."""
+    try:
+        whole = pa.json.ReadOptions(use_threads=False, block_size=len(block))
+        return {f.name: f.type for f in pa.json.read_json(pa.BufferReader(block), whole).schema}
+    except pa.ArrowInvalid:
+        fields = defaultdict(list)
+        for row in map(json.loads, filter(bytes.strip, block.splitlines())):
+            if not isinstance(row, dict):
+                raise
+            for name, value in row.items():
+                fields[name].append(value)
+    types = dict[str, Any].fromkeys(fields)
+    for name, values in fields.items():
+        with suppress(pa.ArrowException, OverflowError):
+            types[name] = pa.array(values).type
+    return types
 
 
 class JsonFile:
@@ -52,10 +73,8 @@ class JsonFile:
         self.names = [*self._types]
 
     def _learn(self, block: bytes) -> None:
-        whole = pa.json.ReadOptions(use_threads=False, block_size=len(block))
-        for field in pa.json.read_json(pa.BufferReader(block), whole).schema:
-            known = self._types.get(field.name, field.type)
-            self._types[field.name] = _common_type(known, field.type)
+        for name, kind in _field_types(block).items():
+            self._types[name] = _common_type(self._types.get(name, kind), kind)
         require_few_columns(self.path, len(self._types))
 
     @contextmanager
@@ -63,9 +82,9 @@ class JsonFile:
         try:
             with unpacked(self.path) as stream:
                 yield stream
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError, RecursionError) as error:
             raise InputError(
-                f"{self.path} is not lines of JSON whose fields each keep one type ({error}). "
+                f"{self.path} is not lines of JSON, with one object on each ({error}). "
                 "Convert it to Parquet or CSV."
             ) from None
 

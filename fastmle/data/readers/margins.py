@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmle.data.readers.csv.numbers import is_number_like
@@ -18,7 +19,8 @@ _LABEL = re.compile(
     r"|overall|итого|合计|合計)(\W.*)?",
     re.IGNORECASE,
 )
-_NEARBY_ROWS, _FOOT_ROWS, _MOST_COLUMNS = 200, 3, 12
+_NEARBY_ROWS, _FOOT_ROWS = 200, 3
+_COLUMNS_SEARCHED, _COLUMNS_ADDED = 100, 12
 # Without a label, the sum of this many values is no coincidence. They may lie in several columns.
 _FEWEST_ADDED, _FEWEST_IN_A_COLUMN = 10, 5
 
@@ -67,7 +69,7 @@ def _last_digit(value: float) -> float:
 
 def _label(rows: Any, row: int) -> str | None:
     """A word such as Total, unless the other rows have it too, as a level."""
-    for column in rows.columns[:100]:
+    for column in islice(rows.itercolumns(), _COLUMNS_SEARCHED):
         text = column[row].as_py()
         is_label = isinstance(text, str) and len(text) < 60 and _LABEL.fullmatch(text.strip())
         if is_label and pc.equal(column, text).true_count == 1:
@@ -75,13 +77,28 @@ def _label(rows: Any, row: int) -> str | None:
     return None
 
 
-class Totals:
-    """Looks for a file's row of totals. Only a row that looks like one costs another reading."""
+class Margins:
+    """The edges of a file's first or last batch, which begins at its row `start`.
+
+    `names` are the columns in use that may hold numbers, and `reread` gives all the file's batches.
+    Only a row that looks like totals costs that second reading.
+    """
 
     def __init__(
-        self, names: Sequence[str], as_numbers: AsNumbers, reread: Callable[[], Iterable[Any]]
+        self,
+        batch: Any,
+        start: int,
+        is_last: bool,
+        filled: np.ndarray | None,
+        place: Place,
+        names: Sequence[str],
+        as_numbers: AsNumbers,
+        reread: Callable[[], Iterable[Any]],
     ) -> None:
-        self._names, self._as_numbers, self._reread = names[:_MOST_COLUMNS], as_numbers, reread
+        self._batch, self._start, self._is_last, self._place = batch, start, is_last, place
+        self._rows = np.arange(len(batch)) if filled is None else filled
+        self._names, self._as_numbers, self._reread = names[:_COLUMNS_SEARCHED], as_numbers, reread
+        self._has_first_row = not start and 0 in self._rows[:1]
 
     def _sums(self, names: Sequence[str], start: int, stop: float) -> dict[str, _Others]:
         sums, offset = dict.fromkeys(names, _Others()), 0
@@ -114,54 +131,57 @@ class Totals:
             return f"it holds the sum of the other rows in {listing(added)}"
         return None
 
-    def require_none(
-        self,
-        batch: Any,
-        start: int,
-        filled: np.ndarray | None,
-        is_last: bool,
-        place: Place,
-        picks: np.ndarray | None,
-    ) -> None:
-        """Among the picked rows of a batch, which begins at the file's row `start`."""
-        rows = np.arange(len(batch)) if filled is None else filled
-        edges = []
-        if is_last:
-            foot = rows[-_NEARBY_ROWS:]
+    @cached_property
+    def _totals(self) -> dict[int, str]:
+        """The batch's rows of totals, each with what shows it."""
+        edges, found = [], {}
+        if self._is_last:
+            foot = self._rows[-_NEARBY_ROWS:]
             edges.append((foot, range(max(len(foot) - _FOOT_ROWS, 0), len(foot))))
-        if not start and len(rows) and not rows[0]:
-            edges.append((rows[:_NEARBY_ROWS], range(1)))
+        if self._has_first_row:
+            edges.append((self._rows[:_NEARBY_ROWS], range(1)))
         for edge, suspects in edges:
-            nearby = batch.take(edge)
-            read = {name: self._as_numbers(nearby, name) for name in self._names}
-            near = {name: values for name, values in read.items() if values is not None}
+            nearby = self._batch.take(edge)
+            read = ((name, self._as_numbers(nearby, name)) for name in self._names)
+            near = dict(islice(((n, v) for n, v in read if v is not None), _COLUMNS_ADDED))
             for k in suspects:
-                row = int(edge[k])
-                if (picks is None or row in picks) and (
-                    cause := self._cause(nearby, near, k, start + row)
-                ):
-                    raise InputError(
-                        f"{place(row)} seems to be a row of totals, not an observation: {cause}. "
-                        "Delete that row."
-                    )
+                if cause := self._cause(nearby, near, k, self._start + int(edge[k])):
+                    found[int(edge[k])] = cause
+        return found
 
+    @cached_property
+    def _units(self) -> list[str]:
+        """The words above the numbers in use, if the file's first row has no number at all."""
+        if not self._has_first_row or len(self._batch) < 2:
+            return []
+        top, below = self._batch[:1], self._batch[1:_NEARBY_ROWS]
+        cells = (column[0].as_py() for column in top.itercolumns())
+        if any(isinstance(cell, int | float) or is_number_like(cell) for cell in cells):
+            return []
+        return [
+            top[name][0].as_py()
+            for name in self._names
+            if self._as_numbers(top, name) is None and self._as_numbers(below, name) is not None
+        ]
 
-def require_no_units(batch: Any, names: Sequence[str], as_numbers: AsNumbers, place: Place) -> None:
-    """For a file's first batch, once its columns `names` have failed to convert."""
-    top = [column[0].as_py() for column in batch.columns]
-    if len(batch) < 2 or any(isinstance(c, int | float) or is_number_like(c) for c in top):
-        return
-    below = batch[1:_NEARBY_ROWS]
-    words = [
-        batch[name][0].as_py()
-        for name in names[:_MOST_COLUMNS]
-        if pa.types.is_string(batch[name].type)
-        and as_numbers(batch[:1], name) is None
-        and as_numbers(below, name) is not None
-    ]
-    if words:
-        raise InputError(
-            f"{place(0)} has {listing(words, 3)} above the numbers, so it seems to be a row of "
-            "units or a second header. Delete that row. If those cells mean missing, list them in "
-            f"{spelt('missing_values', ...)}."
-        ) from None
+    def place(self, row: int) -> str:
+        """Any error in such a row says what the row is."""
+        what = "totals" if row in self._totals else "units" if not row and self._units else None
+        return self._place(row) + f" (which seems to be a row of {what})" * bool(what)
+
+    def require_observations(self, picks: np.ndarray | None) -> None:
+        for row, cause in self._totals.items():
+            if picks is None or row in picks:
+                raise InputError(
+                    f"{self._place(row)} seems to be a row of totals, not an observation: {cause}. "
+                    "Delete that row."
+                )
+
+    def require_no_units(self, picks: np.ndarray | None) -> None:
+        """For when these rows have failed to convert."""
+        if (picks is None or 0 in picks[:1]) and self._units:
+            raise InputError(
+                f"{self._place(0)} has {listing(self._units, 3)} above the numbers, so it seems to "
+                "be a row of units or a second header. Delete that row. If those cells mean "
+                f"missing, list them in {spelt('missing_values', ...)}."
+            ) from None

@@ -13,7 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmle.data.readers.arrow import dates_error
-from fastmle.data.readers.csv.dates import DateReader, fits, iso_levels, looks_like_date
+from fastmle.data.readers.csv.dates import (
+    DateReader,
+    fits,
+    iso_levels,
+    looks_like_date,
+    looks_like_month,
+)
 from fastmle.data.readers.csv.numbers import (
     NumberReader,
     find_measure,
@@ -169,7 +175,8 @@ class CellReader:
             return _Style(_WORDS, blanks, date_format=form)
         if all(text.lower() in ("true", "false") for text in sample):
             return _Style(_TRUTHS, blanks)
-        if wanted is not Read.NUMBER and (form or _mostly(sample, looks_like_date)):
+        has_months = wanted is Read.ANY and _mostly(sample, looks_like_month)
+        if wanted is not Read.NUMBER and (form or has_months or _mostly(sample, looks_like_date)):
             if wanted is not Read.ANY:
                 raise dates_error(name)
             dates = DateReader(name, sample, self._date_format, partial(self._whole_column, name))

@@ -19,8 +19,10 @@ _EITHER_ORDER = [f"%{a}{mark}%{b}{mark}%Y" for mark in "/.-" for a, b in ("dm", 
 _ONE_ORDER = [
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%b-%d", "%Y %b %d"),
     *("%d %b %Y", "%d-%b-%Y", "%d/%b/%Y", "%b %d, %Y", "%b %d %Y", "%b-%d-%Y"),
+    *("%b %Y", "%b-%Y", "%m/%Y"),
 ]
 _TIMES = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "T%H:%M:%S", ":%H:%M:%S")
+_SHORTHANDS = {".%f": "", "%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%T": "%H:%M:%S", "%e": "%d"}
 _FRACTION = r"(?P<whole>:\d\d)(?P<fraction>\.\d+)"
 
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[^\W\d]{0,6}\.?"
@@ -35,6 +37,14 @@ _DATE_LIKE = re.compile(
     re.IGNORECASE,
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?!.*[AP]M)", re.IGNORECASE)
+
+
+# A month of a year is a fair level, but in an expression it must not be compared as text.
+_MONTH_LIKE = re.compile(rf"{_MONTH}[-/, ]*{_YEAR}|(0?[1-9]|1[0-2])/\d{{4}}", re.IGNORECASE)
+
+
+def looks_like_month(text: str) -> bool:
+    return _MONTH_LIKE.fullmatch(text) is not None
 
 
 def looks_like_date(text: str) -> bool:
@@ -63,7 +73,10 @@ def _strptime(texts: Any, form: str) -> Any:
     if read.null_count == len(read):
         return read
     is_sound = pc.greater_equal(pc.year(read.cast(pa.timestamp("us"))), 1000)
-    if "%d" in form and "%z" not in form:
+    if "%z" in form:  # The day as written is that of its own zone.
+        local = pc.replace_substring_regex(texts, r"\s*(Z|[-+]\d\d(:?\d\d)?)$", "")
+        is_sound = _strptime(local, form.replace("%z", "").strip()).is_valid()
+    elif "%d" in form:
         # Some versions turn 31 February into March. Read as seconds, the day stays as written.
         day_as_seconds = form.replace("%S", "%M").replace("%d", "%S")
         written = pc.second(pc.strptime(texts, day_as_seconds, "us", error_is_null=True))
@@ -79,7 +92,8 @@ def _parse(texts: Any, form: str) -> Any:
         scaled = pc.round(pc.multiply(fractions.cast(pa.float64()).fill_null(0), 1e6))
         microseconds = scaled.cast(pa.int64()).cast(pa.duration("us"))
         texts = pc.replace_substring_regex(texts, _FRACTION, r"\1")
-    form = form.replace(".%f", "")
+    for short, full in _SHORTHANDS.items():
+        form = form.replace(short, full)
     read = _strptime(texts, form)
     if not _has_time(form) and pc.any(pc.match_substring(texts, ":")).as_py():
         for time in _TIMES[1:]:
@@ -96,7 +110,7 @@ def fits(sample: Sequence[str], form: str) -> bool:
     """Whether most of these cells have that format. Bare digits must all have it, in full."""
     texts = pa.array([*{*sample}], pa.string())
     read = _parse(texts, form)
-    if all(map(str.isdigit, sample)):
+    if read.null_count < len(read) and all(map(str.isdigit, sample)):
         written = pc.strftime(read.cast(pa.timestamp("s")), form)
         return bool(pc.all(pc.equal(written, texts), skip_nulls=False).as_py())
     return bool(2 * read.null_count < len(read))
@@ -129,11 +143,13 @@ class DateReader:
         if given and fits(sample, given):
             self._formats = [given]
         else:
-            dates = [*filter(looks_like_date, sample)]
+            dates = [text for text in sample if looks_like_date(text) or looks_like_month(text)]
             self._is_iso = all(map(_ISO.match, dates)) or (
                 bool(_ISO.match(dates[0])) and not all(re.match(r"\d{4}-", text) for text in dates)
             )
             self._formats = [*([given] if given else _EITHER_ORDER), *_ONE_ORDER]
+            if not self._is_iso:  # Most formats fail on a few cells, which spares trying them all.
+                self._keep_best(pa.array(dates[:50], pa.string()))
 
     def read(self, cells: Any, place: Place) -> Column:
         if self._is_iso:
@@ -168,22 +184,29 @@ class DateReader:
             dates if self._has_times else dates.cast(pa.date32()), self._name, Read.ANY
         )
 
+    def _keep_best(self, texts: Any) -> None:
+        """Keep the formats that read as many of these cells as any does."""
+        misfits = {form: _parse(texts, form).null_count for form in self._formats}
+        self._formats = [form for form, n in misfits.items() if n == min(misfits.values())]
+
     def _narrow(self) -> None:
-        """Keep the formats that read as many of the column's cells as any does."""
         for cells in self._whole_column():
-            texts = pc.utf8_trim_whitespace(cells.unique())
-            misfits = {form: _parse(texts, form).null_count for form in self._formats}
-            self._formats = [form for form, n in misfits.items() if n == min(misfits.values())]
+            self._keep_best(pc.utf8_trim_whitespace(cells.unique()))
             if len(self._formats) == 1:
                 return
 
     def _why_no_date(self, texts: Any, misfit: int, form: str | None) -> str:
         """`form` is the format of the column's other dates, if that is known."""
-        if form:
-            whose = spelt("date_format") if form == self._given else "the column's other dates"
+        if form and form != self._given:
             return (
-                f"is no date in the format {form}, of {whose}. Correct it, so that they are all "
-                f"written alike. If it means missing, list it in {spelt('missing_values', ...)}."
+                f"is no date in the format {form}, of the column's other dates. Correct it, so "
+                "that they are all written alike. If it means missing, list it in "
+                f"{spelt('missing_values', ...)}."
+            )
+        if self._given:
+            return (
+                f"is no date in the format of {spelt('date_format', self._given)}. Correct one or "
+                "the other."
             )
         short = [known.replace("%Y", "%y") for known in (*_EITHER_ORDER, *_ONE_ORDER)]
         if fitting := [known for known in short if not _parse(texts, known).null_count]:
@@ -191,11 +214,6 @@ class DateReader:
             return (
                 "has a year of two digits, so its century is not clear. Write years in full, or "
                 f"pass {choices}, where %y is a year from 1969 to 2068."
-            )
-        if self._given:
-            return (
-                f"does not have the format of {spelt('date_format', self._given)}. Correct one or "
-                "the other."
             )
         return (
             "is not a date in a known format. Write it as 2013-07-01 or 2013-07-01 18:30, or "

@@ -175,6 +175,11 @@ def find_header(path: Any, lines: list[str], options: Csv, landmarks: Sequence[s
         inner = [*map(clean_text, split_again(header.names[0]))]
         if len(inner) > 1 and (not landmarks or any(find_name(n, inner) for n in landmarks[:20])):
             raise quoted_whole_error(f"{path}, line {header.n_lines}")
+    if not found and any("\0" in name for name in header.names):
+        raise InputError(
+            f"{path} has NUL characters, so it is not {options.encoding} text. If it is text, name "
+            f"its encoding, as in {spelt('encoding', 'utf-16-le')}."
+        )
     if not found and all(map(looks_numeric, header.names)):
         raise InputError(
             f"{path} starts with numbers, so it has no header. Add one, or give the columns' "
