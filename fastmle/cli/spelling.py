@@ -10,6 +10,7 @@ _SWITCHES = {
     ("missing", "nan"): "--drop-missing",
     ("fit_intercept", False): "--no-intercept",
     ("firth", True): "--firth",
+    ("short_rows", True): "--short-rows",
     ("refit", True): "--refit",
 }
 

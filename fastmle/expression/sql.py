@@ -392,24 +392,23 @@ class Writer:
         return self._written[key]
 
     def whole(self) -> str:
-        text, steps = _DOUBLE(self.write(self._root)), list[str]()
-        for k, (value, name) in enumerate(self._names.items()):
-            before = f"{self.alias}_step_{k - 1}"
-            query = (
-                f"SELECT {before}.*, {value} AS {name} FROM {before}"
-                if k
-                else f"SELECT {value} AS {name}"
-            )
-            steps.append(f"{self.alias}_step_{k} AS MATERIALIZED ({query})")
-        if len(steps) > _MOST_NAMES:
+        text, checks = _DOUBLE(self.write(self._root)), [*self._checks]
+        is_valid = self.joined(checks, "AND") if checks else "TRUE"
+        if not self._names:
+            return f"CASE WHEN {is_valid} THEN {text} END" if checks else text
+        if len(self._names) > _MOST_NAMES:
             raise too_long()
-        if steps:
-            text = (
-                f"(WITH {', '.join(steps)} SELECT {text} FROM {self.alias}_step_{len(steps) - 1})"
-            )
-        if not self._checks:
-            return text
-        return f"CASE WHEN {self.joined([*self._checks], 'AND')} THEN {text} END"
+        # DuckDB works out a subquery for every row, so each step needs the check.
+        valid, steps = (
+            f"{self.alias}_valid",
+            [f"{self.alias}_step_{k}" for k in range(len(self._names) + 1)],
+        )
+        queries = [f"SELECT {is_valid} AS {valid}"] + [
+            f"SELECT {before}.*, CASE WHEN {valid} THEN {value} END AS {name} FROM {before}"
+            for before, (value, name) in zip(steps, self._names.items(), strict=False)
+        ]
+        tables = ", ".join(map("{} AS MATERIALIZED ({})".format, steps, queries))
+        return f"(WITH {tables} SELECT CASE WHEN {valid} THEN {text} END FROM {steps[-1]})"
 
 
 def _truth_of(level: Any) -> bool | None:

@@ -25,7 +25,7 @@ from fastmle.fitting.groups import read_absorbed, read_clusters
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.inference.covariance import KINDS
-from fastmle.model.record import Sample
+from fastmle.model.record import FILE_OPTIONS, Sample
 from fastmle.support.checks import Seed, as_seed, require_choice
 from fastmle.support.remedies import spelt
 
@@ -93,7 +93,7 @@ def _read_sample(given: SimpleNamespace, cluster: Any, keys: Iterable[Key]) -> S
         where=given.where if isinstance(given.where, str) else None,
         weights=weights,
         missing=given.missing,
-        missing_values=given.X.missing_values if isinstance(given.X, Csv) else None,
+        **{key: getattr(given.X, key) for key in FILE_OPTIONS if isinstance(given.X, Csv)},
         groups=tuple(dict.fromkeys(groups)),
         unnamed=tuple(name for name, v in vectors if not (v is None or np.isscalar(v))),
     )

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from fastmle.data.terms.spans import Span
 
+# The options of `Csv` that say what cells mean, and so hold for later files too.
+FILE_OPTIONS = "missing_values", "date_format", "codes"
+
 
 class Sample(NamedTuple):
     """Which of a table's rows a fit stood on, and how much each counted."""
@@ -13,7 +16,9 @@ class Sample(NamedTuple):
     where: str | None = None  # A column's name or a condition.
     weights: str | float | None = None  # A column's name, or one number for every row.
     missing: str = "raise"
-    missing_values: Sequence[str] | None = None  # As `Csv` was given them.
+    missing_values: Sequence[str] | None = None
+    date_format: str | None = None
+    codes: Sequence[str] | None = None
     groups: Sequence[str] = ()  # The expressions of absorbed factors and clusters.
     unnamed: Sequence[str] = ()  # The arguments that came as a value for each row.
     n_rows: int | None = None  # Those that had weight. Older files do not say.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.readers.opening import open_table, with_missing_values
+from fastmle.data.readers.opening import open_table, with_options
 from fastmle.data.readers.table import Table, find_name
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.weights import sum_weights
@@ -20,6 +20,7 @@ from fastmle.errors import InputError
 from fastmle.expression.syntax import Node, quoted
 from fastmle.kernels.kinds import Kind
 from fastmle.model.fitted import Fitted
+from fastmle.model.record import FILE_OPTIONS
 from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
@@ -210,7 +211,7 @@ def new_data(
     """Every row of X, with the offset and exposure that are given or else the fit's own."""
     require_choice("missing", missing or "raise", ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
-    X = with_missing_values(X, model.record.sample.missing_values)
+    X = with_options(X, **{key: getattr(model.record.sample, key) for key in FILE_OPTIONS})
     terms, example = model.terms, X
     if is_dask(X):
         from fastmle.data.sources.dask.align import sample_of

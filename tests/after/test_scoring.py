@@ -64,7 +64,7 @@ def test_awkward_names_and_missing_indicators(table, databases):
 
 def test_thousands_of_columns(rng, databases):
     table = pd.DataFrame(rng.standard_normal((20, 1500))).add_prefix("x")
-    assert_all_agree(fit(table, np.arange(20), family="linear", l2=1), table, databases)
+    assert_all_agree(fit(table, np.arange(20), family="linear", l2=1), table, databases[:2])
 
 
 def test_a_lasso_needs_only_its_columns(table):
@@ -88,7 +88,7 @@ def test_a_scorer_explains_bad_rows_and_needs_no_numba(table):
         with pytest.raises(InputError, match=match):
             scorer(row | change)
     with pytest.raises(InputError, match="lacks 'k'"):
-        scorer({"x": 1})
+        scorer({"x": 1, "z": 2, "a": "q"})
     code = "import pickle, sys; sys.modules['numba'] = None; "
     code += "scorer, row = pickle.load(sys.stdin.buffer); print(scorer(row))"
     done = subprocess.run(

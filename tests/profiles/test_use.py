@@ -88,10 +88,10 @@ def test_a_prediction_is_the_sum_of_the_effects(table):
     assert np.isnan(found[1])
 
 
-def assert_last_is_unseen(model, rows, match, tmp_path):
+def assert_last_is_unseen(model, rows, match, tmp_path, databases):
     model.save(tmp_path / "model.json")
     for copy in model, load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
-        is_nan = np.isnan(assert_all_agree(copy, rows))
+        is_nan = np.isnan(assert_all_agree(copy, rows, databases))
         assert is_nan.ravel().tolist() == [False] * (len(rows) - 1) + [True]
     with pytest.raises(InputError, match=f"row {len(rows) - 1}: .*{match}"):
         model.predict(rows)
@@ -101,23 +101,25 @@ def assert_last_is_unseen(model, rows, match, tmp_path):
 
 
 @pytest.mark.parametrize("factors", ["f0 + f1", "f0 + f2 + f1", "f3 + f0 + f1"])
-def test_levels_that_no_rows_connect_are_unseen(factors, table, tmp_path):
+def test_levels_that_no_rows_connect_are_unseen(factors, table, tmp_path, databases):
     table = table.eval("f1 = f1 + 10 * (f0 % 2)").eval("f3 = f1 % 10")
     model, row = fit(table, f"y ~ x0 | {factors}", family="linear"), table[:1]
     rows = pd.concat([table[:50], row.assign(f0=row["f0"] ^ 1)])
-    assert_last_is_unseen(model, rows, "chain of fitted rows", tmp_path)
+    assert_last_is_unseen(model, rows, "chain of fitted rows", tmp_path, databases)
 
 
 @pytest.mark.parametrize("family", ["linear", "poisson"])
 @pytest.mark.parametrize("column", ["f0 % 5", "1.7e9 + f0 + 3 * f1", "1e-15 * (x0 + sqrt(f1))"])
 def test_a_row_in_which_the_effects_do_not_determine_a_column_is_unseen(
-    column, family, rng, tmp_path
+    column, family, rng, tmp_path, databases
 ):
     table = panel(family, rng).eval(f"z = {column}")
     with pytest.warns(AliasedColumnWarning):
         model = fit(table, "y ~ x0 + z + x1 | f0 + f1", family=family)
     odd = table[:1].assign(z=table["z"][0] + table["z"].std() / 100)
-    assert_last_is_unseen(model, pd.concat([table.assign(x1=7), odd]), "determined 'z'", tmp_path)
+    assert_last_is_unseen(
+        model, pd.concat([table.assign(x1=7), odd]), "determined 'z'", tmp_path, databases
+    )
 
 
 @pytest.mark.parametrize("kind", ["frame", "whole", "csv"])

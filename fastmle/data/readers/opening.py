@@ -29,13 +29,13 @@ def is_external(X: Any) -> bool:
     return _names_files(X) or is_stream(X)
 
 
-def with_missing_values(X: Any, missing_values: Sequence[str] | None) -> Any:
-    """Files are then read with these codes for a missing value, unless they name their own."""
-    if missing_values is None or not _names_files(X):
+def with_options(X: Any, **fitted: Any) -> Any:
+    """Files are then read with these options of `Csv`, unless they name their own."""
+    if not _names_files(X):
         return X
     options = X if isinstance(X, Csv) else Csv(X)
-    has_own = options.missing_values is not None
-    return options if has_own else replace(options, missing_values=missing_values)
+    lacking = {k: v for k, v in fitted.items() if v is not None and getattr(options, k) is None}
+    return replace(options, **lacking) if lacking else X
 
 
 def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
