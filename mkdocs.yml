@@ -37,6 +37,7 @@ nav:
       - scikit-learn.md
       - families.md
       - formulas.md
+      - columns.md
       - absorbed.md
       - penalties.md
       - interpreting.md

@@ -33,6 +33,7 @@ from fastmle.model.reading import (
 )
 from fastmle.model.rows import NewData, new_data, reduce_rows
 from fastmle.model.sample import input_types
+from fastmle.model.schema import checked_fit
 from fastmle.model.state import state_of
 from fastmle.support.checks import generator
 from fastmle.support.history import Iteration
@@ -458,8 +459,8 @@ def load(path: Any) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is run."""
     saved = file.read_document(path)
     try:
-        return model_from_state(file.decoded(saved))
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        return Model(checked_fit(file.decoded(saved)))
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Save the model again.") from None
 
 

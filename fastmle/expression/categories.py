@@ -91,11 +91,13 @@ def _pick(condition: Any, yes: Coded, no: Coded) -> Coded:
     ):
         levels = [None if level is None else str(level) for level in levels]
     codes = np.where(is_absent(condition), -1, codes)
-    return replace(no, codes=codes, levels=levels, missing_marks=frozenset())
+    return replace(no, codes=codes, levels=levels)
 
 
 def _fill(x: Coded, other: Coded) -> Coded:
-    return _pick(absent(x), other, x)
+    filled = _pick(absent(x), other, x)
+    # A word that was read as missing can still be searched for by mistake, unless it is filled in.
+    return filled if other.levels == [None] else replace(filled, missing_marks=frozenset())
 
 
 def lower_case(level: Any) -> Any:

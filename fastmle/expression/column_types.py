@@ -1,11 +1,13 @@
 """The type of a column, as a fit finds it and a model saves it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastmle.expression.levels import as_whole
 from fastmle.expression.times import fixed_zone, is_iso, read_iso
 from fastmle.expression.values import LARGEST_EXACT, RANKED, CellError, Coded, Times, is_truth
 
@@ -102,15 +104,21 @@ def _of_times(times: Times) -> ColumnType:
     return DATE if times.are_dates else replace(INSTANT, zone=times.zone)
 
 
-def _of_levels(column: Coded, may_be_dates: bool) -> ColumnType:
+def _are_long(levels: Sequence[Any]) -> bool:
+    return all(type(level) is int for level in levels) and max(map(abs, levels)) >= LARGEST_EXACT
+
+
+def _of_levels(column: Coded, is_in_expression: bool) -> ColumnType:
     levels = [level for level in column.levels if level is not None]
     if not levels:
         return UNKNOWN
-    if may_be_dates and not column.is_literal and all(map(is_iso, levels)):
+    if is_in_expression and not column.is_literal and all(map(is_iso, levels)):
         import pyarrow as pa
 
         with suppress(CellError):
             return _of_times(read_iso(pa.array(levels)))
+    if column.is_text and is_in_expression and _are_long([*map(as_whole, levels)]):
+        return LONG
     if column.is_text and all(str(level).lower() in ("true", "false") for level in levels):
         return BOOLEAN
     if column.is_category or isinstance(levels[0], str):
@@ -122,7 +130,7 @@ def _of_levels(column: Coded, may_be_dates: bool) -> ColumnType:
     if all(isinstance(level, bool) for level in levels):
         return BOOLEAN
     if all(isinstance(level, int) for level in levels):
-        return LONG if max(map(abs, levels)) >= LARGEST_EXACT else INTEGER
+        return LONG if _are_long(levels) else INTEGER
     return NUMBER
 
 
@@ -155,7 +163,6 @@ def type_state(column_type: ColumnType) -> dict[str, Any]:
 def type_from_state(state: dict[str, Any]) -> ColumnType:
     found = ColumnType(**state)
     found = replace(found, levels=tuple(found.levels), offsets=tuple(map(float, found.offsets)))
-    is_sound = found.kind in (*KINDS, UNKNOWN.kind) and isinstance(found.zone, str | None)
-    if not (is_sound and all(isinstance(level, str | int | float) for level in found.levels)):
+    if found.kind not in (*KINDS, UNKNOWN.kind) or (found.is_long and found.kind != INTEGER.kind):
         raise ValueError("a column's type is not known")
     return found

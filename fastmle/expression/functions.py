@@ -32,7 +32,7 @@ from fastmle.expression.operations import COMPARISONS
 from fastmle.expression.times import DAY, HOUR, is_iso
 from fastmle.expression.values import CellError, MisuseError
 
-_LONGEST_RANGE = 10_000
+LONGEST_RANGE, MOST_LISTED = 10_000, 50_000
 _FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
@@ -141,7 +141,7 @@ def _exact(x: Expr) -> Expr:
 
 def at_thresholds(x: Expr, thresholds: Any) -> Expr:
     """A column's float32 0.3 is 0.3 here, however it has been widened."""
-    is_column = x.op == "column" or (x.op == "fill" and x.args[0].op == "column")
+    is_column = x.op in ("column", "numbers") or (x.op == "fill" and x.args[0].op == "column")
     pairs = tuple((twin, at) for at in thresholds if (twin := float32_twin(at)))
     return node("snap", x, value=pairs) if pairs and is_column else x
 
@@ -305,10 +305,7 @@ def _is_in(x: Any, choices: Any) -> Expr:
 
 def _range(first: Any, last: Any) -> tuple[Expr, ...]:
     ends: Any = [plain_level(end.value) if one(end).is_constant else None for end in (first, last)]
-    if (
-        not all(isinstance(end, int) for end in ends)
-        or not 0 <= ends[1] - ends[0] <= _LONGEST_RANGE
-    ):
+    if not all(isinstance(end, int) for end in ends) or not 0 <= ends[1] - ends[0] <= LONGEST_RANGE:
         raise MisuseError("inside a call, : needs two whole numbers, as in 1:12. Multiply with *.")
     return tuple(map(constant, range(ends[0], ends[1] + 1)))
 
@@ -325,10 +322,7 @@ def _share(successes: Any, failures: Any) -> Expr:
 
 
 def _list(*items: Any) -> tuple[Expr, ...]:
-    found = tuple(x for item in items for x in (item if isinstance(item, tuple) else [item]))
-    if len(found) > 10 * _LONGEST_RANGE:
-        raise MisuseError(f"a list may have at most {10 * _LONGEST_RANGE:,} values.")
-    return found
+    return tuple(x for item in items for x in (item if isinstance(item, tuple) else [item]))
 
 
 def _of_numbers(op: str) -> Callable[..., Expr]:

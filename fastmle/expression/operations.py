@@ -376,10 +376,18 @@ define(
     sees_missing=True,
     sees_infinity=(0,),
 )
+
+
+def _is_in(choices: Sequence[Any], x: np.ndarray) -> np.ndarray:
+    if x.dtype == float:
+        return np.isin(x, choices)
+    return np.asarray(np.frompyfunc({*choices}.__contains__, 1, 1)(x), bool)  # Long integers.
+
+
 # Its value lists numbers. As in R, a missing value is in no list.
 define(
     "in",
-    lambda choices, x: reduce(operator.or_, (np.asarray(x == k, bool) for k in choices)),
+    _is_in,
     lambda choices, x: float(x in choices),
     lambda writer, expr: (
         f"COALESCE({{0}} IN ({', '.join(map(writer.literal, expr.value))}), FALSE)"

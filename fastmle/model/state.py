@@ -23,7 +23,7 @@ from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link
 from fastmle.support.checks import require_known_version
 from fastmle.support.history import Iteration
 
-VERSION = 4
+VERSION = 5
 State = dict[str, Any]
 
 _FIGURES = "deviance null_deviance n_passes".split()
@@ -208,19 +208,6 @@ def _span_from_version_3(typical: Any, low: Any, high: Any, is_date: bool, *_: A
     return Span(float(typical), float(low), float(high), is_date)
 
 
-def _types_from_version_3(spans: dict[str, Span], truths: list[str]) -> State:
-    """It knew which columns were dates or text, but not their zones or orders."""
-    kinds = {
-        name: "instant" if span.is_date else "category" if span.is_text else "number"
-        for name, span in spans.items()
-    }
-    kinds |= dict.fromkeys(truths, "boolean")
-    return {
-        name: {"kind": kind, "is_recorded": kind in ("number", "boolean")}
-        for name, kind in kinds.items()
-    }
-
-
 def _from_version_3(state: State) -> State:
     """Its spans held cells. Of its sample it kept only a column of `where`, and some counts."""
     factors = state["absorbed"]["factors"] if state["absorbed"] else ()
@@ -230,21 +217,33 @@ def _from_version_3(state: State) -> State:
         groups=[text for factor in factors for text in factor["variables"]],
         n_rows=None if state["weight_type"] == "frequency" else state["n_obs"],
     )
-    spans = {name: _span_from_version_3(*its).blurred() for name, its in state["spans"].items()}
+    spans = {
+        name: _span_from_version_3(*span).blurred()[:5] for name, span in state["spans"].items()
+    }
     unrecorded = {"unmeasured": None, "aliases": None, "reason": ""}
     state = state | {"covariance": state["covariance"] and unrecorded | state["covariance"]}
     return state | {
         "sample": sample._asdict(),
         "categories": [],
-        "has_pi": False,
-        "columns": _types_from_version_3(spans, state["truths"]),
         "flags": None,
         "spans": spans,
         "fingerprints": [],
     }
 
 
-_MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
+def _from_version_4(state: State) -> State:
+    """It knew which columns were dates or text, but not their zones or orders."""
+    columns = {
+        name: {"kind": "instant" if is_date else "category", "is_recorded": False}
+        if is_date or is_text
+        else {"kind": "number"}
+        for name, (_, _, _, is_date, is_text) in state["spans"].items()
+    }
+    columns |= {name: {"kind": "boolean"} for name in state["truths"]}
+    return state | {"columns": columns, "has_pi": False}
+
+
+_MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3, 4: _from_version_4}
 
 
 def _number(saved: Any) -> float:
@@ -274,11 +273,16 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int)
     )
 
 
-def fields_from(state: State) -> State:
-    """The arguments of `Fitted`, from a state of any version."""
+def migrated(state: State) -> State:
     require_known_version("This model", state["format_version"], VERSION)
     for version in range(state["format_version"], VERSION):
         state = _MIGRATIONS[version](state)
+    return state | {"format_version": VERSION}
+
+
+def fields_from(state: State) -> State:
+    """The arguments of `Fitted`, from a state of any version."""
+    state = migrated(state)
     terms = _terms_from(state)
     spans = {
         name: Span(float(typical), float(low), float(high), *rest)
@@ -307,11 +311,14 @@ def fields_from(state: State) -> State:
         "params": _reals(state["params"], *[count] * (count > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
         "alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
-        "effects": state["absorbed"] and _effects_from(state["absorbed"], len(terms.names) + 1),
+        "effects": None
+        if state["absorbed"] is None
+        else _effects_from(state["absorbed"], len(terms.names) + 1),
         "terms": terms,
         "record": record,
-        "uncertainty": errors
-        and _uncertainty_from(
+        "uncertainty": None
+        if errors is None
+        else _uncertainty_from(
             errors, count, len(terms.names) + max(1, len(thresholds)), len(names)
         ),
     }

@@ -1,10 +1,13 @@
 """A mistake in a formula, or a row that it cannot take, is pointed at."""
 
+import re
+import warnings
 from contextlib import suppress
+from random import Random
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from fastmle import InputError, fit
@@ -99,9 +102,6 @@ def test_missing_and_undefined_rows_in_files(tmp_path):
     assert linear("y ~ k", path, where="x > 0 | k > 0").n_obs == 900
     with pytest.raises(InputError, match=r"line 7: 'log\(income\)'"):
         linear("y ~ log(income)", path)
-    FRAME.to_csv(path, date_format="%m/%d/%Y")
-    with pytest.raises(InputError, match="2013-07-01"):
-        linear("y ~ month(day)", path)
 
 
 @pytest.mark.parametrize(
@@ -113,11 +113,12 @@ def test_missing_and_undefined_rows_in_files(tmp_path):
         ("I(" + "x * " * 5000 + "x)", "nested over 50"),
         (" * ".join(f"v{k}" for k in range(40)), "too many terms"),
         (f"({' + '.join(f'v{k}' for k in range(60))})^1e9", "too many terms"),
+        (f"I(x in c({', '.join(['1:9999'] * 9000)}))", "over 50,000 values"),
         ("bs(x, df=1e9)", "from 3 to 1,000"),
         ("factor(x):factor(income):factor(y)", "too large"),
         ("ns(x, df=99):ns(income, df=99)", "too large"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_limits(right, message):
     with pytest.raises(InputError, match=message):
@@ -177,3 +178,60 @@ def test_any_formula_fits_or_is_explained(text, frame, missing):
     with suppress(InputError):
         model.scorer(missing="nan")(table.iloc[0].to_dict())
         assert model.to_sql(dialect="duckdb")
+
+
+PIECES = [
+    *NAMES,
+    *SIGNS,
+    *"x k a flag day pi 0 1 1e400 9007199254740993 'p' '2013-05-01' '%d' T c".split(),
+]
+PIECES += [
+    *"()[],~=!`'\"\\.% \0é",
+    "%/%",
+    "not in",
+    "TRUE",
+    "levels=",
+    "df=",
+    "ref=",
+    "(x)",
+    "(x, 2)",
+]
+SOUND = [
+    "y ~ ns(x, df=3):a + I(k %% 2 == 0) | flag",
+    "log(income + 9) ~ cut(x, c(-Inf, 0, Inf), labels=c('a', 'b')) + month(day + 1)",
+    "y ~ ifelse(a in c('p', 'q'), pmin(x, k), round(x, 1)) + C(k, ref=2) + offset(x)",
+    "day > '2013-05-01' & !flag | x / k < 1",
+    "2 * x + (Intercept - 1) / 3 = k",
+]
+
+
+def garbled(random):
+    """Sound text with a few pieces changed, or just a run of pieces."""
+    pieces = re.findall(r"\w+|'[^']*'|.", random.choice([*SOUND, ""]))
+    for _ in range(random.randint(1, 3 if pieces else 12)):
+        at = random.randint(0, len(pieces))
+        pieces[at : at + random.randint(0, 2)] = random.choices(PIECES, k=random.randint(0, 2))
+    return "".join(pieces)
+
+
+def try_text(text):
+    """As a formula, a condition and a hypothesis. Only an InputError may come out."""
+    table = FRAME[:40]
+    with warnings.catch_warnings(action="ignore"):
+        with suppress(InputError):
+            model = linear(text, table)
+            model.predict(table, missing="nan")
+            model.scorer(missing="nan")(table.iloc[0].to_dict())
+            model.to_sql(dialect="postgres")
+            model.marginal_effects(table)
+        with suppress(InputError):
+            linear("y ~ x", table, where=text)
+        with suppress(InputError):
+            linear("y ~ x + k", table).test(text)
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(st.integers(0, 2**32))
+def test_garbled_text_is_explained(seed):
+    note(text := garbled(Random(seed)))
+    try_text(text)

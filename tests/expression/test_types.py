@@ -217,7 +217,7 @@ def test_twelve_flags_interact(as_words, rng):
 def test_a_backtick_in_a_name():
     table = TYPED.append_column("o`k", TYPED["k"])
     assert linear(table, "y ~ `o``k`", cluster=["o`k"]).names[1] == "o`k"
-    assert len(linear(table, "y ~ x").evaluate(table, by="o`k")) == 6
+    assert len(linear(table, "y ~ x").evaluate(table, by="o`k")["n_obs"]) == 6
 
 
 @pytest.mark.parametrize(

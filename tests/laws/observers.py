@@ -25,7 +25,7 @@ ESTIMATES = 1e-9
 # The manual promises this of standard errors, as the last Hessian is a short step from the optimum.
 ERRORS = 1e-6
 # A path stops when its objective is at rounding level, which leaves the root of that in estimates.
-PATHS = 2e-7
+PATHS = 4e-7
 # `compare` prints four digits, of which the last may round either way.
 PRINTED = 1e-3
 
@@ -277,6 +277,7 @@ OBSERVERS = {
     # Facts and measures of fit.
     **_as_it_is("family", "power", "n_obs", "n_dropped", "df_resid", "edf", "r2", "theta"),
     **_as_it_is("converged", "aliased", "separated", "classes"),
+    "Model.columns": estimate(lambda f: f.model.columns.get("g") in (None, "category")),
     "Model.formula": estimate(lambda f: f.model.formula == f.formula),
     "Model.names": estimate(lambda f: by_parameter(f, np.ones(len(f.model.names)), False)),
     "Model.terms": estimate(

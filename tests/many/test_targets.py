@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import fastmle
 from fastmle import InputError, LinearRegression
+from fastmle.api.model import fitted_of
 from fastmle.many.targets import other_targets
 
 FIGURES = "params loglik deviance null_deviance sigma sigma_unbiased dispersion aic df_resid"
@@ -31,7 +32,7 @@ def with_category(X):
 def test_each_is_its_own_fit(data, layout, weights, options):
     X, Y, options = layout(data[0]), data[1], {"weight_type": "frequency"} | options
     models = LinearRegression(**options).fit(X, Y, weights).model_
-    assert [*other_targets(models[0], X, Y, weights)] == [1, 2, 3]
+    assert [*other_targets(fitted_of(models[0]), X, Y, weights)] == [1, 2, 3]
     for model, y in zip(models, Y.T, strict=True):
         alone = LinearRegression(**options).fit(X, y, weights).model_
         for name in FIGURES.split() + ["stderr"] * ("alpha" not in options):

@@ -92,6 +92,14 @@ def test_a_version_1_file_keeps_what_was_undetermined():
     assert np.isnan(bounds).all(axis=1).tolist() == [False, True]
 
 
+def test_the_version_5_file_still_opens():
+    """It was fitted to y = hour(t) + 10 (size >= 'mid'), with t in New York."""
+    model = fastmle.load(FIXTURE.with_stem("model-v5"))
+    new = {"t": ["2024-07-01T13:00Z", "2024-01-01T13:00Z"], "size": ["low", "high"]}
+    assert_allclose(model.predict(new), [9, 18])
+    assert (model.columns["t"].zone, model.columns["size"].ordered) == ("America/New_York", True)
+
+
 def test_the_version_4_file_still_opens():
     """It was fitted where x < 3, to cells whose means are 1 + 2 x, with frequencies in n."""
     model = fastmle.load(FIXTURE.with_stem("model-v4"))
