@@ -84,8 +84,10 @@ def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
     if limits := problem.objective.limits:
         outcome = outcome._replace(params=limits.project(outcome.params))
     params = repairs.in_callers_units(outcome.params)
-    has_hessian = (plan.name == "newton" or plan.cov) and not problem.options.l1
-    may_retry = coordinates.n_predictors > 1 and has_hessian and not problem.options.max_iter
+    may_retry = coordinates.n_predictors > 1 and not (
+        problem.options.l1 or problem.options.max_iter
+    )
+    may_retry = may_retry and bool(plan.name == "newton" or plan.cov or repairs.separations)
     if may_retry and not _is_sound(repairs, outcome, plan.cov):
         for other in _other_references(problem, coordinates.centre(params)):
             fresh = replace(plan.trace, rows=[])

@@ -161,6 +161,7 @@ def least_objective(X, y, l1, l2, mix, start):
     seed=st.integers(0, 2**32),
 )
 @example("multinomial", "sentinels", "newton-cg", np.asarray, (0, 0), "hc0", 10960882)
+@example("multinomial", "sentinels", "sgd", np.asarray, (0, 0), None, 163)
 def test_every_fit_reaches_the_optimum_or_warns(family, kind, solver, layout, penalty, cov, seed):
     (l1, l2), (X, y, mix) = penalty, awkward(kind, family, np.random.default_rng(seed))
     solver, cov = "auto" if l1 and solver == "sgd" else solver, None if l1 or l2 else cov
