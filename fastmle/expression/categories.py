@@ -1,6 +1,7 @@
 """The operations on categories. NumPy makes their codes, and row by row they become look-ups."""
 
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from fastmle.expression.conversion import as_category, to_number
 from fastmle.expression.graph import NULL, Expr, choose, column, constant, logical, node
 from fastmle.expression.levels import LevelIndex, read_decimal
 from fastmle.expression.operations import COMPARISONS, define
-from fastmle.expression.spelling import why_no_clear_match
+from fastmle.expression.spelling import as_other_types, why_no_clear_match, why_retyped
 from fastmle.expression.values import (
     LISTED,
     RANKED,
@@ -74,9 +75,12 @@ def _with_levels(levels: tuple[Any, ...], x: Coded) -> Coded:
 
 
 def _lump(levels: tuple[Any, ...], x: Coded) -> Coded:
+    if cause := why_retyped(x.levels, levels):
+        raise MisuseError(cause)
     pairs = zip(x.levels, _known_labels(levels, x), strict=True)
     labels = [OTHER if label is None and level is not None else label for level, label in pairs]
-    return x.relabelled(labels, [*dict.fromkeys([*levels, OTHER])], LISTED)
+    order = [*dict.fromkeys([*levels, OTHER]), *[None] * (None in x.levels)]
+    return x.relabelled(labels, order, LISTED)
 
 
 def _pick(condition: Any, yes: Coded, no: Coded) -> Coded:
@@ -152,15 +156,28 @@ def _in_own_order(comparison: tuple[str, str], x: Coded) -> np.ndarray:
     return x.lookup([text is not None and compare(text, word) for text in texts], np.nan, float)
 
 
+def _shape(text: str) -> str | None:
+    """Of a month or a time of day, whose text sorts rightly beside others of the same shape."""
+    return re.sub(r"\d", "_", text) if text[:1].isdigit() else None
+
+
 def _by_alphabet(comparison: tuple[str, str], level: Any) -> float:
-    compare = getattr(operator, COMPARISONS[comparison[0]])
-    return np.nan if level is None else float(compare(str(level), comparison[1]))
+    sign, word = comparison
+    if level is not None and _shape(word) not in (None, _shape(str(level))):
+        raise CellError(f"{level!r:.60} is not written as {word!r} is. Write them alike.")
+    return (
+        np.nan if level is None else float(getattr(operator, COMPARISONS[sign])(str(level), word))
+    )
 
 
 def _by_alphabet_in_sql(writer: Any, expr: Expr) -> str:
-    collations = {"sqlite": "", "duckdb": "", "postgres": ' COLLATE "C"'}
-    collation = writer.by_dialect(collations, "PostgreSQL orders text by its locale")
-    return f"({{0}}{collation} {expr.value[0]} {writer.verbatim(writer.literal(expr.value[1]))})"
+    (sign, word), collation = expr.value, ""
+    if shape := _shape(word):
+        writer.require(f"COALESCE({writer.write(expr.args[0])} LIKE '{shape}', TRUE)")
+    else:
+        collations = {"sqlite": "", "duckdb": "", "postgres": ' COLLATE "C"'}
+        collation = writer.by_dialect(collations, "PostgreSQL orders text by its locale")
+    return f"({{0}}{collation} {sign} {writer.verbatim(writer.literal(word))})"
 
 
 def _numbers(x: Coded) -> np.ndarray:
@@ -233,7 +250,8 @@ def by_level(
         )
     if x.op in ("with_levels", "lump"):
         rest = result(OTHER) if x.op == "lump" else missing
-        return by_level(x.args[0], {level: result(level) for level in x.value}, missing, rest)
+        known = {level: result(level) for level in (*x.value, None)}
+        return _if_clear(x.args[0], x.value, by_level(x.args[0], known, missing, rest), False)
     if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
         return within(x.args[0])
     key = x.args[0] if x.op == "factor" else x
@@ -252,22 +270,24 @@ def _expand_among(expr: Expr) -> Expr:
     (x,), words = expr.args, expr.value
     hits = dict.fromkeys(spellings_of(words), _truth(True))
     found = by_level(x, hits, _truth(np.nan), _truth(False), is_exact=True)
-    return _if_clear(x, words, found)
+    return _if_clear(x, words, found, not x.type.is_declared)
 
 
-def _if_clear(x: Expr, words: Sequence[Any], result: Expr) -> Expr:
-    """Where NumPy would refuse a spelling, such as Male for male, so do the others."""
-    while x.op == "fill_level":
+def _if_clear(x: Expr, words: Sequence[Any], result: Expr, checks_spelling: bool) -> Expr:
+    """Where NumPy would refuse a value, such as Male for male or 2 for '02', so do the others."""
+    while x.op in ("fill_level", "factor"):
         x = x.args[0]
-    if x.op != "column" or x.type.is_declared:
-        return result
     words = tuple(word for word in words if isinstance(word, str))
-    return node("if_clear", x, result, value=words, type=result.type) if words else result
+    if x.op != "column" or not (words if checks_spelling else as_other_types(words)):
+        return result
+    return node("if_clear", x, result, value=(words, checks_spelling), type=result.type)
 
 
 def _expand_rank(expr: Expr) -> Expr:
     places = {level: constant(k) for k, level in enumerate(expr.value)}
-    return by_level(expr.args[0], places | {None: NULL}, NULL, node("not_in_order", expr.args[0]))
+    return by_level(
+        expr.args[0], places | {None: NULL}, NULL, node("not_in_order", as_text(expr.args[0]))
+    )
 
 
 def _expand_numbers(expr: Expr) -> Expr:

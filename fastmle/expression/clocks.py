@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.expression import sql_times
 from fastmle.expression.categories import as_text
 from fastmle.expression.column_types import INSTANT, UNKNOWN, ColumnType
 from fastmle.expression.conversion import as_times
 from fastmle.expression.graph import Expr, column, constant, node, nodes_of
 from fastmle.expression.levels import is_missing, plain_level
 from fastmle.expression.operations import define
+from fastmle.expression.sql import times as sql_times
 from fastmle.expression.times import (
     clock_changes,
+    digits_of,
     instant_in,
     is_iso,
     offsets_in,
@@ -65,8 +66,12 @@ def _parse_date(form: str, value: Any) -> float:
     """A value that is a date already is taken as it is."""
     if (text := plain_level(value)) is None:
         return math.nan
+    written = str(text)
+    if digits := digits_of(form):
+        written, (width, n_zeros) = written.removesuffix(".0"), digits
+        written = written.zfill(width) if width - n_zeros <= len(written) <= width else ""
     try:
-        clock, offset = read_time(datetime.strptime(str(text), form))
+        clock, offset = read_time(datetime.strptime(written, form))
     except ValueError:
         clock, offset = read_time(text) if is_iso(text) else (None, None)  # type: ignore[assignment]
     if clock is None or offset is not None:

@@ -102,7 +102,9 @@ class LevelIndex:
             return level
         number = read_decimal(level)
         others = [number, tidied(number)]
-        if not isinstance(level, str):
+        if isinstance(level, str):
+            others += [level[:-2]] * (level.endswith(".0") and level[:-2] == str(number))
+        else:
             others += str(tidied(level)), f"{level}.0"
         found = next((other for other in others if other in self._known), None)
         if found is None and (key := _loose_key(level)) is not None:

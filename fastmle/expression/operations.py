@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.expression.graph import FOLDERS, Expr, choose, logical, node
-from fastmle.expression.values import absent, is_absent
+from fastmle.expression.values import LARGEST_EXACT, absent, is_absent
 
 NAN, INF = math.nan, math.inf
 
@@ -150,12 +150,17 @@ _define(
     partials=lambda expr, a, b: (b * node("^", a, b - 1), expr * node("log", a)),
     sees_infinity=(0, 1),
 )
+# Past 2^53 a float has lost the digits that a remainder is made of, so it has none.
 _define(
     "%%",
-    _by_nonzero(np.mod),
-    lambda a, b: NAN if math.isinf(b) else a % b,
+    _by_nonzero(lambda a, b: np.where(np.abs(a) < LARGEST_EXACT, np.mod(a, b), np.nan)),
+    lambda a, b: NAN if math.isinf(b) or abs(a) >= LARGEST_EXACT else a % b,
     partials=lambda expr, a, b: (1.0, -node("%/%", a, b)),
-    expand_for_sql=lambda expr: node("finite", _floor_and_remainder(expr)[1]),
+    expand_for_sql=lambda expr: choose(
+        logical("<", node("abs", expr.args[0]), LARGEST_EXACT),
+        node("finite", _floor_and_remainder(expr)[1]),
+        NAN,
+    ),
     is_finite=True,
 )
 _define(

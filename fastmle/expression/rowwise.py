@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastmle.errors import InputError
-from fastmle.expression import sql_means
 from fastmle.expression.graph import Expr, nodes_of, rewritten
 from fastmle.expression.operations import OPERATIONS, define
+from fastmle.expression.sql import means as sql_means
 
 # The writers call themselves for each step, and Python limits how deep they may go.
 _MOST_DEPTH = 200

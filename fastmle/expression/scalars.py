@@ -133,11 +133,12 @@ class _Compiler:
 
     def _if_clear(self, expr: Expr) -> Function:
         read, result = map(self.compile, expr.args)
-        words, code = expr.value, np.zeros(1, np.int8)
+        (words, checks_spelling), code = expr.value, np.zeros(1, np.int8)
 
         def checked(row: Row, known: Any) -> Any:
             level = read(row, known)
-            if level not in words and (cause := why_no_clear_match(Coded(code, [level]), words)):
+            column = Coded(code, [level], is_chosen=not checks_spelling)
+            if level not in words and (cause := why_no_clear_match(column, words)):
                 raise ColumnError(CellError(cause), expr.args[0].value)
             return result(row, known)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.errors import InputError, listing
+from fastmle.expression.levels import read_decimal
 from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt, stock
 
@@ -38,6 +39,34 @@ def require_one_spelling(label: str, levels: Iterable[Any]) -> None:
         )
 
 
+def as_other_types(words: Iterable[Any]) -> dict[str, str]:
+    """What a reader that guesses types makes of some words, such as 2 of '02', and each word.
+
+    Each is in lower case, as a database would write it.
+    """
+    found: dict[str, str] = {}
+    for word in (word for word in words if isinstance(word, str)):
+        answer = {"yes": 1, "true": 1, "no": 0, "false": 0}.get(word.lower())
+        if answer is not None:
+            found |= {str(answer): word, str(bool(answer)).lower(): word}
+        elif (number := read_decimal(word)) != word and word not in (str(number), f"{number}.0"):
+            found[str(number)] = word
+    return found
+
+
+def why_retyped(levels: Iterable[Any], words: Collection[Any]) -> str | None:
+    """Why a column of numbers or truth values may have lost the words that are sought."""
+    if retyped := as_other_types(words):
+        for level in levels:
+            word = retyped.get(str(level).lower())
+            if word and not isinstance(level, str) and str(level) not in words:
+                return (
+                    f"the column has {level!r}, which may once have been the text {word!r}. Load "
+                    "it as text."
+                )
+    return None
+
+
 def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
     """Why a search of a column for these words may miss rows that are meant, or else None."""
     if marks := [word for word in words if word in column.missing_marks]:
@@ -46,8 +75,8 @@ def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
             f"it is a real value, pass {spelt('missing_values', [])}. If it is not, test for it "
             "with is_missing()."
         )
-    if column.is_category:
-        return None
+    if (cause := why_retyped(column.levels, words)) or column.is_category:
+        return cause
     others = {
         level: code
         for code, level in enumerate(column.levels)

@@ -17,6 +17,7 @@ _OFFSET = r"Z| UTC| ?[-+]\d\d(?::?\d\d)?"
 _ISO = re.compile(
     rf"\d{{4}}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?P<offset>{_OFFSET})?)?", re.ASCII
 )
+FIELD_WIDTHS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "M": 2, "S": 2}  # By strptime's code.
 # Clock changes are tabled for these years. Outside them a zone keeps its nearest offset.
 _FIRST_YEAR, _LAST_YEAR = 1900, 2100
 
@@ -96,7 +97,7 @@ def read_iso(cells: Any) -> Times:
     except pa.ArrowInvalid:
         for row, text in enumerate(cells.to_pylist()):
             try:
-                read_time(text or "1970-01-01")
+                read_time("1970-01-01" if text is None else text)
             except CellError:
                 raise _no_date(text, row) from None
         raise _no_date(cells[0].as_py()) from None
@@ -112,6 +113,16 @@ def read_iso(cells: Any) -> Times:
         text = cells[row := int(lacks.argmax())].as_py()
         raise CellError(f"{text!r} has no offset from UTC, but other rows do. Add it.", row)
     return Times(clocks - offsets, offsets=offsets)
+
+
+def digits_of(form: str) -> tuple[int, int] | None:
+    """For a format of only numbers: how many digits it has, and how many may be leading zeros.
+
+    A column of integers has lost those. Without them, 1012020 could be 1 or 10 January.
+    """
+    if not re.fullmatch(f"(%[{''.join(FIELD_WIDTHS)}])+", form):
+        return None
+    return sum(FIELD_WIDTHS[code] for code in form[1::2]), {"Y": 0, "y": 3}.get(form[1], 1)
 
 
 def fixed_zone(offset: float) -> str:

@@ -235,9 +235,9 @@ def _from_version_4(state: State) -> State:
     """It knew which columns were dates or text, but not their zones or orders."""
     columns = {
         name: {"kind": "instant" if is_date else "category", "is_recorded": False}
-        if is_date or is_text
+        if is_date or is_text or np.isnan(float(low))
         else {"kind": "number"}
-        for name, (_, _, _, is_date, is_text) in state["spans"].items()
+        for name, (_, low, _, is_date, is_text) in state["spans"].items()
     }
     columns |= {name: {"kind": "boolean"} for name in state["truths"]}
     return state | {"columns": columns, "has_pi": False}

@@ -17,6 +17,7 @@ import fastmle
 from fastmle import InputError, fit
 from tests.after.conftest import rows
 from tests.after.test_margins import TERMS
+from tests.laws.expressions import typed_table
 from tests.laws.scoring import assert_one_number, load
 
 MORE_TERMS = [
@@ -173,3 +174,12 @@ def test_the_command_writes_sql_as_utf8(table, tmp_path):
         command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
     )
     assert done.stdout.decode().strip() == fastmle.load(path).to_sql(unseen="zero")
+
+
+def test_a_time_beside_hundreds_of_levels(databases, rng):
+    table = typed_table(3000, 0, gaps=0).append_column("shop", [rng.integers(300, size=3000)])
+    model = fit(
+        table, "y ~ factor(shop):I(stamp - day) + factor(shop):hour(t)", family="linear", l2=1
+    )
+    load(databases, table[:5])
+    assert np.isfinite(assert_one_number(model, table[:5], databases, dialects=[False])).all()

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import fastmle
 from fastmle import InputError, fit
 from tests.laws.expressions import SIZES, typed_table
+from tests.laws.scoring import assert_one_number, load
 
 TYPED = typed_table(120, 0, gaps=0)
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -269,3 +270,64 @@ def test_an_older_model_reads_zones_and_orders_as_it_did():
     frame = TYPED.to_pandas()[:12]
     plain = frame.assign(t=frame["t"].dt.tz_convert("UTC"), size=frame["size"].astype(str))
     assert_allclose([model.predict(X) for X in (frame, plain)], expected)
+
+
+@pytest.mark.parametrize(
+    ("term", "fitted", "new", "n_scored"),
+    [
+        (
+            "I(date(v, '%m%d%Y') - '2020-01-01')",
+            [1012020, 11012020, 1112020],
+            [1012020.0, 12020],
+            1,
+        ),
+        ("year(date(v, '%y%m%d'))", [51001, 101, 991231], [51001, 101], 2),
+        ("lump(v, 2)", ["1", "1", "2", "2", "x"], [1.0, 2.0, 3.0], 3),
+        ("lump(v, 2)", ["01", "01", "02", "02", "x"], [2], 0),
+        (
+            "factor(v)",
+            ["2021-03-21", "2021-03-22"],
+            ["2021-03-22 00:00:00.000000", "2021-03-21T00:00"],
+            2,
+        ),
+        ("factor(v, levels=1:3)", ["1", "2", "3"], ["1", "3", "x", "1-2"], 2),
+        ("I(v == 'Yes')", ["Yes", "No"], [True], 0),
+        ("I(v == '02')", ["01", "02"], [2], 0),
+        ("I(v >= '2021-04')", ["2021-03", "2021-11"], ["2021-04", "2021-4"], 1),
+        ("I(abs(v) %% 4)", [2**60 + 1, -(2**60) - 3], [-(2**60) - 2], 1),
+        ("I(v %% 4)", [1.5, 2.0], [3.0, 2.0**60], 1),
+        (
+            "hour(v)",
+            ["2021-03-05 10:00 -0500", "2021-03-05 11:00 -0500"],
+            ["2021-03-05 15:00 +0100"],
+            1,
+        ),
+        ("I(factor(v) > 'lo')", pd.Categorical(["lo", "hi"], ["lo", "hi"], True), ["hi", "mid"], 1),
+    ],
+)
+def test_a_column_that_comes_back_in_another_form(term, fitted, new, n_scored, databases):
+    X = pd.DataFrame({"v": fitted}).loc[[*range(len(fitted))] * (1 if "lump" in term else 2)]
+    model = linear(X.assign(y=np.arange(len(X)) ** 2), f"y ~ {term}", cov=None)
+    load(databases, table := pa.table({"v": new}))
+    assert np.isfinite(assert_one_number(model, table, databases, "zero")).sum() == n_scored
+
+
+def test_dates_that_have_lost_a_leading_zero():
+    assert values("month(date(day, '%m%d%Y'))", day=[1012020, 10012020]) == [1, 10]
+
+
+def test_numbers_in_a_declared_order():
+    assert values("k > 2", k=pd.Categorical([1, 2, 3], [3, 2, 1], ordered=True)) == [1, 0, 0]
+    assert values("k > 1.5", k=pd.Categorical([1, 2, 3], ordered=True)) == [0, 1, 1]
+
+
+def test_gaps_in_lumped_levels_and_in_dates_as_text():
+    table = typed_table(120, 0, gaps=0.1)
+    as_text = table.set_column(
+        table.column_names.index("day"), "day", table["day"].cast(pa.string())
+    )
+    models = [
+        linear(X, "y ~ lump(g, 5) + month(day)", missing="indicator") for X in (table, as_text)
+    ]
+    assert "lump(g, 5)[(missing)]" in models[0].names
+    assert_allclose(*(model.params for model in models))

@@ -14,8 +14,8 @@ from fastmle.data.terms.parts import Basis, Factor, Part, Truth, parts_of
 from fastmle.errors import InputError
 from fastmle.expression import graph
 from fastmle.expression.categories import by_level
+from fastmle.expression.coercion import category, gaps_in, truth
 from fastmle.expression.column_types import NUMBER
-from fastmle.expression.functions import category, gaps_in, truth
 from fastmle.expression.graph import NULL, Expr, choose, logical, node, total
 from fastmle.expression.syntax import Node, column_node
 from fastmle.model.fitted import Fitted

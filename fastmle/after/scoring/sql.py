@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastmle.after.scoring.lowering import means_of
-from fastmle.expression.sql import DIALECTS, MOST_CHARACTERS, too_long, write_sql
+from fastmle.expression.sql.limits import MOST_CHARACTERS, too_long
+from fastmle.expression.sql.writer import DIALECTS, write_sql
 from fastmle.model.fitted import Fitted
 from fastmle.support.checks import require_choice
 

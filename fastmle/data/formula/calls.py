@@ -20,7 +20,8 @@ from fastmle.data.formula.transforms import (
 )
 from fastmle.data.readers.table import Read
 from fastmle.expression import graph
-from fastmle.expression.functions import FUNCTIONS, LONGEST_RANGE, MOST_LISTED, OPERATORS, sum_of
+from fastmle.expression.functions import FUNCTIONS
+from fastmle.expression.operators import LONGEST_RANGE, MOST_LISTED, OPERATORS, sum_of
 from fastmle.expression.syntax import OTHER_NAMES, PI, Node, with_pi
 from fastmle.expression.times import is_iso
 from fastmle.expression.values import (

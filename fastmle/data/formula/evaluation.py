@@ -13,8 +13,8 @@ from fastmle.data.readers.arrays import why_unusable
 from fastmle.data.readers.table import Place
 from fastmle.errors import InputError, listing
 from fastmle.expression.arrays import ColumnError, evaluate
+from fastmle.expression.coercion import category, days_or_number
 from fastmle.expression.column_types import UNKNOWN, ColumnType, type_of
-from fastmle.expression.functions import category, days_or_number
 from fastmle.expression.graph import ZERO, Expr
 from fastmle.expression.levels import plain_level
 from fastmle.expression.slopes import slope_of

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastmle.data.formula.sample import Copies, Sample
 from fastmle.expression.categories import OTHER, Bands
+from fastmle.expression.coercion import at_thresholds
 from fastmle.expression.column_types import ColumnType
-from fastmle.expression.functions import at_thresholds
 from fastmle.expression.graph import Expr, node
 from fastmle.expression.levels import as_whole, plain_level, tidied
 from fastmle.expression.values import BasisValues, MisuseError
@@ -228,6 +228,8 @@ class Cut(Transform):
         low, high = sample.moments.low, sample.moments.high
         breaks = np.linspace(low, high, int(self.breaks) + 1)
         breaks[[0, -1]] = low - (high - low) / 1000, high + (high - low) / 1000
+        if not (np.diff(breaks) > 0).all():
+            raise MisuseError("its values are too close for their size. Subtract a constant first.")
         return {"breaks": breaks.tolist()}
 
     def labels_for(self, breaks: list[float]) -> list[Any]:

@@ -21,7 +21,7 @@ from fastmle.data.terms.selection import DataOptions, Selection, lost_order_erro
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
 from fastmle.expression.column_types import NUMBER, ColumnType, type_of
-from fastmle.expression.conversion import converted
+from fastmle.expression.conversion import as_times, converted
 from fastmle.expression.spelling import require_one_spelling
 from fastmle.expression.syntax import Node
 from fastmle.expression.values import (
@@ -112,6 +112,8 @@ class Gatherer:
                         self._nodes[key].text if key in self._nodes else self._label(key)
                     )
                 columns[key] = as_column(column)
+            elif self._readings.get(key) is Read.ANY and chunk.scope.type_of(key).is_time:
+                columns[key] = column if key in self.selection.wanted else as_times(column)
             elif self._readings.get(key) is Read.ANY and chunk.scope.type_of(key).is_long:
                 # Those with gaps are levels, of which there could be too many to store.
                 columns[key] = converted(column, NUMBER) if isinstance(column, Coded) else column

@@ -8,24 +8,24 @@ An expression cannot name its parts, so a model with long or deep ones becomes a
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fastmle.errors import InputError, listing
-from fastmle.expression.column_types import BOOLEAN, INSTANT, NUMBER, ColumnType
+from fastmle.expression.column_types import BOOLEAN, NUMBER, ColumnType
 from fastmle.expression.conversion import BLANKS, TRUTH_TEXTS
 from fastmle.expression.graph import Expr, nodes_of
-from fastmle.expression.levels import ANSWERS, float32_twin, tidied
 from fastmle.expression.operations import OPERATIONS
 from fastmle.expression.rowwise import expanded
-from fastmle.expression.sql_times import IsoText
-from fastmle.expression.times import is_iso, read_time
-from fastmle.expression.values import LARGEST_EXACT, CellError
+from fastmle.expression.sql import branches
+from fastmle.expression.sql.limits import MOST_CHARACTERS, too_long, within_limit
+from fastmle.expression.sql.times import IsoText
+from fastmle.expression.values import LARGEST_EXACT
 from fastmle.support.remedies import spelt
 
 DIALECTS = "sqlite", "duckdb", "postgres"
-MOST_CHARACTERS = 10_000_000
 # Databases limit the depth of an expression, and a + b + c is as deep as it is long.
 _LONGEST_CHAIN = 30
 # A value gets a name if its copies would take this many characters, or it is nested this deep.
@@ -43,13 +43,6 @@ _MAY_OVERFLOW = "/", "^", "exp", "log", "log1p"
 _MAY_CANCEL = "+", "-", "*", "/"  # As inf - inf does. Only SQLite makes that NULL.
 
 
-def too_long() -> InputError:
-    return InputError(
-        f"The SQL would pass {MOST_CHARACTERS:,} characters, which is the limit. Use scorer(). Or "
-        "make deeply nested parts columns of their own, and join large factors as tables."
-    )
-
-
 def _depth(text: str) -> float:
     """Of calls and of CASE. A plain bracket costs a parser a quarter as much."""
     depths, deepest = [0.0], 0.0
@@ -60,14 +53,6 @@ def _depth(text: str) -> float:
         elif closing and depths[1:]:
             depths.pop()
     return deepest
-
-
-def _within_limit(texts: Iterator[str]) -> Iterator[str]:
-    length = 0
-    for text in texts:
-        if (length := length + len(text)) > MOST_CHARACTERS:
-            raise too_long()
-        yield text
 
 
 def _needed_columns(root: Expr) -> set[Expr]:
@@ -87,6 +72,7 @@ class Writer:
 
     def __init__(self, root: Expr, dialect: str | None, table: str | None) -> None:
         self.dialect, self._table, self._root = dialect, table, root
+        self.may_misread_names = dialect is None and table is None  # See `_name`.
         self.keeps_infinity = False  # Of the node whose template is being made.
         self._needed, self._checks = _needed_columns(root), dict[str, None]()
         self._names: dict[str, str] = {}
@@ -97,6 +83,7 @@ class Writer:
             self._may_be_infinite[expr] = self._finds_infinity(expr)
             names.update([expr.value] * (expr.op == "column"))
         self._require_distinct(names)
+        self._n_uses = Counter(arg for expr in nodes_of(root) for arg in expr.args)
         self.alias = "fastmle"  # Names in subqueries start with it, and must hide no column.
         while any(name.lower().startswith(self.alias) for name in names):
             self.alias += "_"
@@ -159,7 +146,7 @@ class Writer:
             self._names[text] = f"{self.alias}_{len(self._names)}"
         return self._names[text]
 
-    def _repeated(self, text: str, count: int, most_wasted: int = _MOST_WASTED) -> str:
+    def repeated(self, text: str, count: int, most_wasted: int = _MOST_WASTED) -> str:
         return self.named(text) if len(text) * (count - 1) > most_wasted else text
 
     def by_dialect(self, choices: Mapping[str, str], why: str) -> str:
@@ -185,7 +172,7 @@ class Writer:
     def text_of(self, name: str) -> str:
         return f"CAST({self._name(name)} AS VARCHAR)"
 
-    def _typed(self, name: str, target: ColumnType, may_be_infinite: bool) -> tuple[str, str]:
+    def typed(self, name: str, target: ColumnType, may_be_infinite: bool) -> tuple[str, str]:
         """Whether a column's value has a type, and the value if it has."""
         raw, text = self._name(name), self.text_of(name)
         if target.is_time:
@@ -208,7 +195,7 @@ class Writer:
         name, text = expr.value, self.text_of(expr.value)
         if expr.type.kind in ("category", "unknown"):
             return text
-        is_valid, value = self._typed(name, expr.type, self._may_be_infinite[expr])
+        is_valid, value = self.typed(name, expr.type, self._may_be_infinite[expr])
         if expr in self._needed:
             self.require(is_valid)
             return value
@@ -217,123 +204,7 @@ class Writer:
             return value
         blanks = ", ".join(map(self.literal, BLANKS))
         self.require(f"({is_valid} OR COALESCE(LOWER(TRIM({text})), '') IN ({blanks}))")
-        return f"CASE WHEN {self._typed(name, expr.type, keeps_infinity)[0]} THEN {value} END"
-
-    # Branches.
-
-    def _number_is(self, x: str, level: Any) -> str:
-        """Whether `tidied` makes x this level."""
-        if tidied(level) != level or not 1e-300 < abs(level) < 1e15:
-            return f"{x} = {self.literal(level)}"
-        decimal = Decimal(repr(level))
-        half = Decimal(5).scaleb(decimal.adjusted() - 15)
-        inward = half / 10 if decimal.normalize().as_tuple().digits == (1,) else half
-        ends = sorted(
-            float(end.copy_sign(decimal)) for end in (abs(decimal) - inward, abs(decimal) + half)
-        )
-        found = f"{x} BETWEEN {self.literal(ends[0])} AND {self.literal(ends[1])}"
-        twin = float32_twin(float(level))
-        return f"{found} OR {x} = {self.literal(twin)}" if twin else found
-
-    def _lower(self, text: str, words: Sequence[Any]) -> str:
-        """SQLite's LOWER knows only ASCII, so the words' other letters are replaced by name."""
-        for letter in sorted({c for word in words for c in str(word) if not c.isascii()}):
-            if letter.upper() != letter and letter.upper().lower() == letter:
-                text = f"REPLACE({text}, {self.literal(letter.upper())}, {self.literal(letter)})"
-        return f"LOWER({text})"
-
-    def _view(self, key: Expr, levels: Sequence[Any], is_exact: bool) -> tuple[str, list[Any], str]:
-        """A key as its levels need it, those levels to match, and whether it is missing."""
-        x = self._lower(self.write(key.args[0]), levels) if key.op == "lower" else self.write(key)
-        if key.op != "column" or key.type.kind != "category":
-            if key.type.is_time:
-                return x, [*map(_instant_of, levels)], f"{x} IS NULL"
-            if key.type.kind == BOOLEAN.kind:
-                return (
-                    x,
-                    [_truth_of(k) for k in levels],
-                    f"{x} IS NULL",
-                )
-            is_text = key.type.kind == "category"
-            values = [str(k) if is_text else None if isinstance(k, str) else k for k in levels]
-            return x, values, f"{x} IS NULL"
-        if self._table is None and self.dialect is None and key.value not in levels:
-            self.require(f"COALESCE({x} <> {self.literal(key.value)}, TRUE)")  # See `_name`.
-        # The text of a NaN. A category of text may have such a level.
-        is_number = bool(levels) and not any(isinstance(level, str) for level in levels)
-        absent = f"COALESCE(LOWER({x}), 'nan') = 'nan'" if is_number else f"{x} IS NULL"
-        answers = [ANSWERS.get(str(level).lower(), level) for level in levels]
-        if is_exact or not levels:
-            return x, [*map(str, levels)], absent
-        if {*answers} <= {0, 1}:
-            is_valid, value = self._typed(key.value, BOOLEAN, False)
-            return f"CASE WHEN {is_valid} THEN {value} END", [*map(bool, answers)], absent
-        if {*answers} <= {"yes", "no"} and len({*answers}) == len(levels):
-            return f"LOWER({x})", answers, absent
-        if is_number and max(map(abs, levels)) < LARGEST_EXACT:
-            is_valid, value = self._typed(key.value, NUMBER, False)
-            return f"CASE WHEN {is_valid} THEN {value} END", [*levels], absent
-        if all(map(is_iso, levels)) and None not in (instants := [*map(_instant_of, levels)]):
-            target = (
-                INSTANT
-                if read_time(levels[0]).offset is None
-                else ColumnType("instant", zone="UTC")
-            )
-            if max(map(len, levels)) == 10:  # A time at midnight is that date too.
-                return f"REPLACE(REPLACE({x}, 'T', ' '), ' 00:00:00', '')", [*levels], absent
-            is_valid, value = self._typed(key.value, target, False)
-            return f"CASE WHEN {is_valid} THEN {value} END", instants, absent
-        return x, [*map(str, levels)], absent
-
-    def _lookup(self, expr: Expr, keeps_infinity: bool) -> str:
-        (key, *branches), (levels, is_exact) = expr.args, expr.value
-        missing, otherwise, *results = (self.write(arg, keeps_infinity) for arg in branches)
-        x, values, is_absent = self._view(key, levels, is_exact)
-        x = self._repeated(x, 3 * len(values))  # DuckDB copies it for each level.
-        pairs = [
-            (value, result)
-            for value, result in zip(values, results, strict=True)
-            if value is not None
-        ]
-        is_rounded = key.type == NUMBER or (
-            not key.type.is_time
-            and any(isinstance(v, float) and not v.is_integer() for v in values)
-        )
-        if not pairs:
-            found = otherwise
-        elif is_rounded:  # A level that an earlier format left unrounded comes first.
-            pairs.sort(key=lambda pair: tidied(pair[0]) == pair[0])
-            cases = (f"WHEN {self._number_is(x, value)} THEN {result}" for value, result in pairs)
-            found = f"CASE {' '.join(_within_limit(cases))} ELSE {otherwise} END"
-        else:
-            cases = (f"WHEN {self.literal(value)} THEN {result}" for value, result in pairs)
-            found = f"CASE {x} {' '.join(_within_limit(cases))} ELSE {otherwise} END"
-        if missing == otherwise:
-            return found
-        return f"CASE WHEN {is_absent} THEN {missing} ELSE {found} END"
-
-    def _steps(self, expr: Expr, keeps_infinity: bool) -> str:
-        x, (edges, is_right_closed, includes_lowest) = self.write(expr.args[0], True), expr.value
-        *results, last = (self.write(arg, keeps_infinity) for arg in expr.args[1:])
-        x = self._repeated(x, len(edges) + 1)
-        signs = ["<=" if is_right_closed else "<"] * len(edges)
-        if includes_lowest:
-            signs[0 if is_right_closed else -1] = "<" if is_right_closed else "<="
-        triples = zip(signs, edges, results, strict=True)
-        cases = (
-            f"WHEN {x} {sign} {self.literal(edge)} THEN {then}" for sign, edge, then in triples
-        )
-        return f"CASE {' '.join(_within_limit(cases))} WHEN {x} IS NOT NULL THEN {last} END"
-
-    def _if_clear(self, expr: Expr, keeps_infinity: bool) -> str:
-        x, words = self.write(expr.args[0]), expr.value
-        folded = [word.lower().strip().rstrip(".") for word in words]
-        exact, alike = (", ".join(map(self.literal, some)) for some in (words, folded))
-        loose = f"RTRIM(TRIM({self._lower(x, folded)}), '.')"
-        self.require(
-            f"COALESCE({x} IN ({exact}) OR {loose} NOT IN ({alike}) OR {loose} = '', TRUE)"
-        )
-        return self.write(expr.args[1], keeps_infinity)
+        return f"CASE WHEN {self.typed(name, expr.type, keeps_infinity)[0]} THEN {value} END"
 
     # The rest.
 
@@ -349,7 +220,7 @@ class Writer:
         }
         # A link repeats all the rest, but a subquery there would make every model's SQL one.
         most = MOST_CHARACTERS // 10 if expr is self._root else _MOST_WASTED
-        args = {k: self._repeated(text, used.count(k), most) for k, text in args.items()}
+        args = {k: self.repeated(text, used.count(k), most) for k, text in args.items()}
         if sum(len(args[k]) for k in used) > MOST_CHARACTERS:
             raise too_long()
         text: str = template.format(*map(args.get, range(len(expr.args))), inf=infinity)
@@ -378,16 +249,18 @@ class Writer:
     def write(self, expr: Expr, keeps_infinity: bool = False) -> str:
         key = expr, keeps_infinity and self._may_be_infinite[expr]
         if key not in self._written:
-            own = {
+            own: dict[str, Callable[[Expr, bool], str]] = {
                 "constant": self._constant,
                 "column": self._column,
-                "lookup": self._lookup,
-                "steps": self._steps,
-                "if_clear": self._if_clear,
+                "lookup": partial(branches.lookup, self),
+                "steps": partial(branches.steps, self),
+                "if_clear": partial(branches.if_clear, self),
                 "unseen": lambda *_: _DOUBLE("NULL"),
             }
             text = own.get(expr.op, self._operation)(*key)
-            is_deep = expr.args and expr is not self._root and _depth(text) > _MOST_DEPTH
+            # One name for a shared part spares one for each of the many that it would make deep.
+            most = _MOST_DEPTH / 2 if self._n_uses[expr] > 3 else _MOST_DEPTH
+            is_deep = expr is not self._root and not expr.is_constant and _depth(text) > most
             self._written[key] = self.named(text) if is_deep else text
         return self._written[key]
 
@@ -411,19 +284,6 @@ class Writer:
         return f"(WITH {tables} SELECT CASE WHEN {valid} THEN {text} END FROM {steps[-1]})"
 
 
-def _truth_of(level: Any) -> bool | None:
-    answer = ANSWERS.get(str(level).lower(), level)
-    return bool(answer) if answer in (0, 1) else None
-
-
-def _instant_of(level: Any) -> float | None:
-    try:
-        clock, offset = read_time(level)
-    except CellError:
-        return None
-    return clock - (offset or 0.0)
-
-
 def write_sql(roots: Sequence[Expr], dialect: str | None, table: str | None) -> list[str]:
     texts = (Writer(root, dialect, table).whole() for root in expanded(roots, for_sql=True))
-    return [*_within_limit(texts)]
+    return [*within_limit(texts)]

@@ -7,13 +7,12 @@ from typing import Any
 from fastmle.errors import InputError
 from fastmle.expression.column_types import ColumnType
 from fastmle.expression.graph import Expr
-from fastmle.expression.times import DAY, clock_changes
+from fastmle.expression.times import DAY, FIELD_WIDTHS, clock_changes, digits_of
 
 _DIGITS = "'0123456789'"
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
-_WIDTHS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "M": 2, "S": 2}
 _OFFSET_SHAPES = "'Z', ' UTC', " + ", ".join(
-    f"'{sign}{digits}'" for sign in "+-" for digits in ("00", "00:00", "0000")
+    f"'{sign}{digits}'" for sign in ("+", "-", " +", " -") for digits in ("00", "00:00", "0000")
 )
 
 
@@ -67,7 +66,7 @@ class IsoText:
     def offset(self) -> str:
         digits = f"LTRIM(REPLACE({self.ending}, ':', ''), '+-Z UTC')"
         size = f"{_number(f'SUBSTR({digits}, 1, 2)')} * 60 + {_number(f'SUBSTR({digits}, 3)')}"
-        return f"(CASE WHEN {self.ending} LIKE '-%' THEN -6e7 ELSE 6e7 END * ({size}))"
+        return f"(CASE WHEN LTRIM({self.ending}) LIKE '-%' THEN -6e7 ELSE 6e7 END * ({size}))"
 
     def is_valid(self, target: ColumnType) -> str:
         endings = _OFFSET_SHAPES if target.is_zoned else "''"
@@ -131,13 +130,19 @@ def formatted(writer: Any, expr: Expr) -> str:
     """As strptime, for numbers and short names of months. ISO text is read too."""
     (source,), fields = expr.args, {"m": "1e0", "d": "1e0", "H": "0e0", "M": "0e0", "S": "0e0"}
     pieces = re.findall("%.|[^%]+", expr.value)
-    if source.op != "column" or any(p[0] == "%" and p[1] not in (*_WIDTHS, "b") for p in pieces):
+    if source.op != "column" or any(
+        p[0] == "%" and p[1] not in (*FIELD_WIDTHS, "b") for p in pieces
+    ):
         raise InputError(
             "In SQL, date() takes a plain column, and only %Y %y %m %d %b %H %M %S. Convert the "
             "column to dates, and fit again."
         )
     rest = text = writer.text_of(source.value)
     checks = []
+    if sizes := digits_of(expr.value):
+        bare = f"REPLACE(REPLACE({text} || '#', '.0#', '#'), '#', '')"
+        checks.append(f"LENGTH({bare}) BETWEEN {sizes[0] - sizes[1]} AND {sizes[0]}")
+        rest = f"SUBSTR('000' || {bare}, LENGTH({bare}) + {4 - sizes[0]})"
     for piece, following in zip(pieces, [*pieces[1:], ""], strict=True):
         if piece == "%b":
             names = " ".join(f"WHEN '{name}' THEN {k}e0" for k, name in enumerate(_MONTHS, 1))
@@ -146,7 +151,7 @@ def formatted(writer: Any, expr: Expr) -> str:
             width = len(piece)
             checks.append(f"SUBSTR({rest}, 1, {width}) = {writer.literal(piece)}")
         elif piece[1] in "Yy" or following[:1] == "%":
-            digits = f"SUBSTR({rest}, 1, {(width := _WIDTHS[piece[1]])})"
+            digits = f"SUBSTR({rest}, 1, {(width := FIELD_WIDTHS[piece[1]])})"
             checks.append(f"LENGTH({digits}) = {width} AND LTRIM({digits}, {_DIGITS}) = ''")
             fields[piece[1]] = _number(digits)
         else:  # One digit or two.
