@@ -60,6 +60,7 @@ class Scope:
             cause, name = error.args
             raise InputError(f"{self.place(cause.row)}, column {name!r}: {cause}") from None
 
+    @np.errstate(all="ignore")
     def _compute(self, node: Node) -> Any:
         if node.op == "column" and node.value not in self.fills:
             return self.column(node.value)
@@ -90,6 +91,7 @@ class Scope:
         with blaming(node):
             return np.asarray(self.evaluate(days_or_number(self.builder.build(node))))
 
+    @np.errstate(all="ignore")
     def slope(self, node: Node, name: str) -> Any:
         """In each row, for a node that has one in this column. A date's is for one day."""
         expr = self.builder.build(node)

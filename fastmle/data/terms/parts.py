@@ -157,6 +157,7 @@ def has_every_level(part: Part) -> bool:
     return isinstance(part, Truth) or (isinstance(part, Factor) and not part.has_reference)
 
 
+@np.errstate(all="ignore")  # An infinite value is refused later, with its row.
 def _times(a: Any, b: Any) -> Any:
     return b if a is None else a if b is None else np.multiply(a, b, dtype=np.float64)
 
