@@ -42,7 +42,7 @@ def number(x: Any) -> Expr:
         raise MisuseError(
             "it needs numbers, not dates. Subtract a date for days, as in day - '2013-01-01'."
         )
-    if is_word(x):
+    if x.is_constant and is_category(x):
         raise MisuseError(f"it needs numbers, and {x.value!r:.60} is text.")
     if is_category(x):
         return node("numbers", x)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.expression.column_types import CATEGORY, ColumnType
+from fastmle.expression.column_types import CATEGORY, INTEGER, ColumnType, type_of
 from fastmle.expression.levels import is_missing, plain_level
 from fastmle.expression.times import Reading, own_offsets, read_iso, read_time, time_text
 from fastmle.expression.values import (
@@ -31,6 +31,7 @@ BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 TRUTH_TEXTS = {"true": 1.0, "1": 1.0, "1.0": 1.0, "false": 0.0, "0": 0.0, "0.0": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WHOLE = re.compile(r"(-?\d{1,38})(\.0)?", re.ASCII)
+_NUMBERS = float, int, Real, Decimal, np.bool_  # The test for Real is slow, so it comes late.
 _AS_FITTED = "as it was in the fit. Correct it"
 
 
@@ -39,7 +40,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def to_number(value: Any) -> float:
-    if isinstance(value, Real | Decimal | np.bool_):
+    if isinstance(value, _NUMBERS):
         return float(value)
     if _is_blank(value):
         return math.nan
@@ -196,6 +197,8 @@ def converted(column: Any, target: ColumnType) -> Any:
     if target.is_long and column.dtype.kind in "iu":
         return column
     numbers = np.asarray(column, np.float64)
+    if column.dtype.kind in "iu" and target == INTEGER and type_of(column) == INTEGER:
+        return numbers
     if target.kind == "boolean":
         is_bad = (numbers != 0) & (numbers != 1) & ~np.isnan(numbers)
     elif target.kind == "integer":

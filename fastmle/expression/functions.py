@@ -99,6 +99,8 @@ def _clip(x: Any, low: Any = None, high: Any = None) -> Expr:
 
 def fill(x: Any, value: Any) -> Expr:
     x, value = alike(x, value)
+    if x.is_constant:
+        raise MisuseError("it needs a column.")
     if not is_category(x):
         return node("fill", x, value, type=x.type)
     keeps_order = value.is_constant and (value is NO_LEVEL or value.value in x.type.levels)

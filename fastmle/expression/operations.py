@@ -114,8 +114,13 @@ def _floor_and_remainder(expr: Expr) -> tuple[Expr, Expr]:
     return quotient - is_over, rest + is_over * b
 
 
-def _by_nonzero(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: np.where(np.isinf(b) | (b == 0), np.nan, function(a, b))
+def _by_finite(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: function(a, np.where(np.isinf(b) | (b == 0), np.nan, b))
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    is_exact = np.min(a, initial=0) > -LARGEST_EXACT and np.max(a, initial=0) < LARGEST_EXACT
+    return np.mod(a if is_exact else np.where(np.abs(a) < LARGEST_EXACT, a, np.nan), b)
 
 
 define(
@@ -153,7 +158,7 @@ _define(
 # Past 2^53 a float has lost the digits that a remainder is made of, so it has none.
 _define(
     "%%",
-    _by_nonzero(lambda a, b: np.where(np.abs(a) < LARGEST_EXACT, np.mod(a, b), np.nan)),
+    _by_finite(_remainder),
     lambda a, b: NAN if math.isinf(b) or abs(a) >= LARGEST_EXACT else a % b,
     partials=lambda expr, a, b: (1.0, -node("%/%", a, b)),
     expand_for_sql=lambda expr: choose(
@@ -165,7 +170,7 @@ _define(
 )
 _define(
     "%/%",
-    _by_nonzero(np.floor_divide),
+    _by_finite(np.floor_divide),
     lambda a, b: NAN if math.isinf(b) else a // b,
     expand_for_sql=lambda expr: node("finite", _floor_and_remainder(expr)[0]),
     is_finite=True,

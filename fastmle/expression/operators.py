@@ -166,13 +166,15 @@ def compare(sign: str, a: Any, b: Any) -> Expr:
 def _is_in(x: Any, choices: Any) -> Expr:
     """As in R, a missing value is in no list."""
     choices = choices if isinstance(choices, tuple) else (choices,)
-    if not all(choice.is_constant for choice in choices):
+    if not all(choice.is_constant and choice.value is not None for choice in choices):
         raise MisuseError("`in` needs a list of constants, such as c('a', 'b').")
     if not choices:
         return logical("and", gaps_in(x), False)
     if (is_category(one(x)) or x.type == UNKNOWN) and not x.is_constant:
         words = tuple(category(choice).value for choice in choices)
         return logical("fill", logical("among", category(x), value=words), False)
+    if any(is_category(choice) and not is_word(choice) for choice in choices):
+        raise MisuseError("`in` needs a list of constants, such as c('a', 'b').")
     matches = [compare("==", x, choice) for choice in choices]
     subjects = {match.args[0] for match in matches if match.args}
     if x.is_constant or len(bare := {s.args[0] if s.op == "snap" else s for s in subjects}) > 1:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.expression.arrays import ColumnError
-from fastmle.expression.column_types import NUMBER, UNKNOWN
+from fastmle.expression.column_types import CATEGORY, NUMBER, UNKNOWN
 from fastmle.expression.conversion import converter
 from fastmle.expression.graph import Expr, nodes_of
 from fastmle.expression.levels import LevelIndex, plain_level
@@ -62,7 +62,10 @@ class _Compiler:
         if expr.type == UNKNOWN:
             return lambda row, known: row[name]
         convert = converter(expr.type)
-        return lambda row, known: _naming(name, convert, row[name])
+        ready = {NUMBER.kind: float, CATEGORY.kind: str}.get(expr.type.kind)  # It needs no change.
+        return lambda row, known: (
+            value if type(value := row[name]) is ready else _naming(name, convert, value)
+        )
 
     def _sum(self, expr: Expr) -> Function:
         """Plain numbers are taken all at once, which saves three calls for each."""
@@ -98,11 +101,12 @@ class _Compiler:
         )
 
         def lookup(row: Row, known: Any) -> Any:
-            if (level := as_level(read(row, known))) is None:
-                return missing(row, known)
-            if (found := table.get(str(level) if is_exact else index.find(level))) is None:
-                known[None] = level  # For the message.
-                return otherwise(row, known)
+            if (found := table.get(value := read(row, known))) is None:
+                if (level := as_level(value)) is None:
+                    return missing(row, known)
+                if (found := table.get(str(level) if is_exact else index.find(level))) is None:
+                    known[None] = level  # For the message.
+                    return otherwise(row, known)
             return found if type(found) is float else found(row, known)
 
         return lookup
@@ -154,10 +158,13 @@ class _Compiler:
         function: Any = OPERATIONS[expr.op].scalar
         function = function if expr.value is None else partial(function, expr.value)
         first, *rest = args = [*map(self.compile, expr.args)]
-        if expr.args[0].op == "column":
+        if expr.args[0].type.kind in (CATEGORY.kind, UNKNOWN.kind) and expr.args[0].op == "column":
             function = partial(_naming, expr.args[0].value, function)
         if not rest:
             return lambda row, known: function(first(row, known))
+        if len(rest) == 1:
+            second = rest[0]
+            return lambda row, known: function(first(row, known), second(row, known))
         return lambda row, known: function(*[arg(row, known) for arg in args])
 
     def compile(self, expr: Expr) -> Function:
@@ -175,7 +182,9 @@ class _Compiler:
                 "unseen": self._unseen,
             }
             function = own.get(expr.op, self._operation)(expr)
-            self._functions[expr] = _once(expr, function) if self._n_uses[expr] > 1 else function
+            is_cheap = expr.op == "column" and not expr.type.is_time
+            is_shared = self._n_uses[expr] > 1 and not is_cheap
+            self._functions[expr] = _once(expr, function) if is_shared else function
         return self._functions[expr]
 
 
@@ -188,6 +197,11 @@ def _once(expr: Expr, function: Function) -> Function:
     return remembered
 
 
+def _may_refuse(expr: Expr) -> bool:
+    is_converted = expr.op == "column" and expr.type.kind not in (CATEGORY.kind, UNKNOWN.kind)
+    return is_converted or expr.op in ("if_clear", "date", "written_offset")
+
+
 def compile_rows(roots: Sequence[Expr]) -> Callable[[Row], list[float]]:
     """Every column that an expression needs is converted, even in a branch that is not taken."""
     roots = expanded(roots, for_sql=False)
@@ -198,9 +212,7 @@ def compile_rows(roots: Sequence[Expr]) -> Callable[[Row], list[float]]:
         if expr.op in ("if", "lookup", "steps")
         for arg in expr.args[1:]
     )
-    checked = [
-        e for e in nodes_of(*lazy) if e.op in ("column", "if_clear", "date", "written_offset")
-    ]
+    checked = [e for e in nodes_of(*lazy) if _may_refuse(e)]
     functions = [*map(compiler.compile, [*checked, *roots])]
 
     def values(row: Row) -> list[float]:

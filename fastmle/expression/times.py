@@ -68,7 +68,10 @@ def read_time(value: Any) -> Reading:
 
 def as_datetime(reading: Reading) -> datetime:
     zone = None if reading.offset is None else timezone(reading.offset * _MICROSECOND)
-    return (_EPOCH + reading.clock * _MICROSECOND).replace(tzinfo=zone)
+    try:
+        return (_EPOCH + reading.clock * _MICROSECOND).replace(tzinfo=zone)
+    except OverflowError:
+        raise CellError("a time lies outside the years 1 to 9999. Correct it.") from None
 
 
 def time_text(reading: Reading) -> str:

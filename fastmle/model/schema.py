@@ -10,6 +10,8 @@ import re
 from datetime import date, timedelta
 from typing import Any
 
+import numpy as np
+
 from fastmle.model.fitted import Fitted, fitted_from_state
 from fastmle.model.state import migrated
 
@@ -64,7 +66,8 @@ _SCHEMA: dict[str, Any] = {
     "fills": {str: (_is_finite, _NONE)},
     "learnt": {
         str: {"levels": [_LEVEL], "center": _is_finite, "scale": _is_finite}
-        | dict.fromkeys("alpha norms knots boundary breaks".split(), [_is_finite])  # noqa: RUF024
+        | dict.fromkeys("alpha norms knots boundary".split(), [_is_finite])  # noqa: RUF024
+        | {"breaks": lambda edges: bool(edges) and _holds([_is_finite], edges)}
     },
     "spans": {str: lambda span: len(span) == 5 and {*map(type, span[3:])} == {bool}},
     "columns": {
@@ -129,6 +132,9 @@ def _require_consistent(model: Fitted) -> None:
         raise ValueError("it has expressions, but no formula")
     if recipe.formula is None and len({*terms.variables}) < len(terms.variables):
         raise ValueError("it has interactions, but no formula")
+    errors = model.uncertainty
+    if errors and np.isinf(errors.root).any():
+        raise ValueError("its covariance is infinite")
     labels = [] if model.classes is None else model.classes.tolist()
     if not _holds([(str, int, float, bytes, date, timedelta)], labels) or len({*labels}) < len(
         labels

@@ -129,7 +129,9 @@ def _effects_from(state: State, width: int) -> Effects:
         names, columns, values = aliasing
         sized = zip(values, (len(factor.values) for factor in factors), strict=True)
         aliasing = Aliasing([*map(str, names)], _reals(columns, width), [*starmap(_reals, sized)])
-    return Effects(factors, links, **{key: state[key] for key in _EFFECTS}, aliasing=aliasing)
+    counts = {key: state[key] for key in _EFFECTS}
+    counts["within_r2"] = state["within_r2"] and float(state["within_r2"])  # It may be "nan".
+    return Effects(factors, links, **counts, aliasing=aliasing)
 
 
 def state_of(fields: State) -> State:

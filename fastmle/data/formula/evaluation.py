@@ -84,7 +84,8 @@ class Scope:
     def labels(self, node: Node) -> Any:
         """The same, but that long integers stay exact, as levels."""
         expr = self.builder.build(node)
-        return self.evaluate(category(expr)) if expr.type.is_long else self.rows(node)
+        is_exact = expr.type.is_long or expr.type.is_time
+        return self.evaluate(category(expr)) if is_exact else self.rows(node)
 
     def numbers(self, node: Node) -> np.ndarray:
         """As floats, with a date as its days since 1970."""
