@@ -13,7 +13,7 @@ from fastmle.data.formula.calls import checked, nearest
 from fastmle.errors import InputError
 from fastmle.expression.arrays import evaluate
 from fastmle.expression.column_types import NUMBER
-from fastmle.expression.graph import nodes_of
+from fastmle.expression.graph import NULL, nodes_of
 from fastmle.expression.slopes import slope_of
 from fastmle.expression.syntax import Node, parse_equations
 from fastmle.model.fitted import Fitted
@@ -52,12 +52,12 @@ def _name_at(text: str, names: Collection[str], start: int) -> tuple[str, int] |
 def _linear_rows(model: Fitted, side: Node, places: Mapping[str, list[int]]) -> np.ndarray:
     """Rows of multipliers of (parameters, 1). They are its slopes, which must be constants."""
     expr = Builder(lambda name: NUMBER, {}, {}).number(checked(side))
-    rows = _units(model, [-1]) * evaluate(expr, lambda name: np.zeros(1), 1)
+    slopes = {name: slope_of(expr, name) or NULL for name in side.columns}
     has_steps = any(e.args and e.op not in ("+", "-", "*", "/", "negate") for e in nodes_of(expr))
-    for name in side.columns:
-        slope = slope_of(expr, name)
-        if has_steps or slope is None or not slope.is_constant:
-            raise side.error("A test must be linear in the parameters. Multiply it out.")
+    if has_steps or not all(slope.is_constant for slope in slopes.values()):
+        raise side.error("A test must be linear in the parameters. Multiply it out.")
+    rows = _units(model, [-1]) * evaluate(expr, lambda name: np.zeros(1), 1)
+    for name, slope in slopes.items():
         rows = rows + slope.value * _units(model, places[name])
     if not np.isfinite(rows).all():
         raise side.error("A test must be linear in the parameters, with finite numbers.")

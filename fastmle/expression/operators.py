@@ -34,10 +34,10 @@ from fastmle.expression.conversion import TRUTH_TEXTS, to_number
 from fastmle.expression.graph import NULL, Expr, choose, constant, logical, node, total
 from fastmle.expression.levels import plain_level, read_decimal
 from fastmle.expression.operations import COMPARISONS
+from fastmle.expression.syntax import LONGEST_RANGE
 from fastmle.expression.times import DAY
 from fastmle.expression.values import CellError, MisuseError
 
-LONGEST_RANGE, MOST_LISTED = 10_000, 50_000
 _SORTS_AS_TEXT = re.compile(r"[^\W\d_][\d.]*|\d{4}-\d\d|\d\d:\d\d(:\d\d)?")
 _FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from fastmle.errors import FormulaError, InputError, printable
 
 MOST_CHARACTERS, MOST_DEPTH = 100_000, 50
+LONGEST_RANGE, _MOST_IN_RANGES = 10_000, 50_000
 _TOKEN = re.compile(
     r"""\s*(?:
     (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
@@ -135,13 +136,14 @@ class Parser:
     def __init__(
         self, source: str, name_at: Callable[[int], tuple[str, int] | None] | None = None
     ) -> None:
-        if len(source) > MOST_CHARACTERS:
+        # Spaces do not count, as a node's text gains some, and is parsed again.
+        if len(source) > 4 * MOST_CHARACTERS or len(source.replace(" ", "")) > MOST_CHARACTERS:
             raise InputError(
                 f"The formula has {len(source):,} characters, and the limit is "
                 f"{MOST_CHARACTERS:,}. Write . for all the other columns."
             )
         self._tokens = [*_tokens(source, name_at)]
-        self._source, self._next, self._nesting = source, 0, 0
+        self._source, self._next, self._nesting, self._n_in_ranges = source, 0, 0, 0.0
 
     def _peek(self, ahead: int = 0) -> _Token:
         return self._tokens[min(self._next + ahead, len(self._tokens) - 1)]
@@ -185,6 +187,16 @@ class Parser:
         if depth > MOST_DEPTH:
             raise self._too_deep(token.at)
         return Node(op, text, tuple(args), *rest, source=self._source, at=token.at, depth=depth)  # type: ignore[misc]
+
+    def _count_range(self, token: _Token, first: Any, last: Any) -> None:
+        """One whose ends are not plain numbers, such as -5:5, counts as a tenth of the longest."""
+        is_plain = {type(first), type(last)} == {float}
+        self._n_in_ranges += (
+            min(abs(last - first), LONGEST_RANGE) if is_plain else LONGEST_RANGE / 10
+        )
+        if self._n_in_ranges > _MOST_IN_RANGES:
+            message = f"The ranges hold over {_MOST_IN_RANGES:,} values, which is the limit."
+            raise error_at(self._source, token.at, f"{message} Compare with their ends.")
 
     def _arguments(self, closing: str) -> tuple[list[Node], list[str | None], str]:
         args, keywords = [], list[str | None]()
@@ -274,6 +286,8 @@ class Parser:
                 )
             has_compared, self._next = precedence == _COMPARISON, self._next + 1 + is_not_in
             right = self.expression(precedence - (op == "^"))
+            if op == ":" and not (left.columns or right.columns):
+                self._count_range(token, left.value, right.value)
             space = "" if op in ("^", ":") else " "
             left = self._node(token, op, space.join([left.text, text, right.text]), [left, right])
         self._nesting -= 1

@@ -179,10 +179,9 @@ def _covariance(
     usual = "hc1" if robust else "classical"
     is_skipped = solver != "newton" or n_parameters > WIDE
     asking = usual if is_skipped else "auto"
-    kind, reason = (
-        options.cov,
-        f"The fit had {spelt('cov', None)}. Fit again with {spelt('cov', asking)}.",
-    )
+    kind, reason = options.cov, ""
+    if kind is None:
+        reason = f"The fit had {spelt('cov', None)}. Fit again with {spelt('cov', asking)}."
     if kind == "auto":
         kind = usual
         if is_skipped:

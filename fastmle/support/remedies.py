@@ -29,11 +29,12 @@ class Vocabulary(NamedTuple):
     own: Mapping[str, str] = {}  # In the place of some stock remedies, or of options' names.
 
 
+_OF_FIT = Vocabulary()
 _vocabulary: ContextVar[Vocabulary] = ContextVar("vocabulary")
 
 
 def current_vocabulary() -> Vocabulary:
-    return _vocabulary.get(Vocabulary())
+    return _vocabulary.get(_OF_FIT)
 
 
 @contextmanager

@@ -107,7 +107,7 @@ def test_missing_and_undefined_rows_in_files(tmp_path):
 @pytest.mark.parametrize(
     ("right", "message"),
     [
-        ("x + " * 30_000 + "x", "limit is 100,000"),
+        ("x + " * 60_000 + "x", "limit is 100,000"),
         ("(" * 5000 + "x" + ")" * 5000, "nested over 50"),
         ("I(" + "-" * 5000 + "x)", "nested over 50"),
         ("I(" + "x * " * 5000 + "x)", "nested over 50"),

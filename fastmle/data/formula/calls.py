@@ -21,7 +21,7 @@ from fastmle.data.formula.transforms import (
 from fastmle.data.readers.table import Read
 from fastmle.expression import graph
 from fastmle.expression.functions import FUNCTIONS
-from fastmle.expression.operators import LONGEST_RANGE, MOST_LISTED, OPERATORS, sum_of
+from fastmle.expression.operators import OPERATORS, sum_of
 from fastmle.expression.syntax import OTHER_NAMES, PI, Node, with_pi
 from fastmle.expression.times import is_iso
 from fastmle.expression.values import (
@@ -193,25 +193,8 @@ def is_basis(node: Node) -> bool:
     return (transform := transform_of(node)) is not None and transform.is_basis
 
 
-def _range_length(node: Node) -> float:
-    """A guess, if its ends are not plain numbers."""
-    if node.op != ":":
-        return 0
-    first, last = (end.value for end in node.args)
-    return (
-        min(abs(last - first), LONGEST_RANGE)
-        if {type(first), type(last)} == {float}
-        else LONGEST_RANGE / 10
-    )
-
-
 def checked(root: Node, may_be_basis: bool = False) -> Node:
     """Refuse all that can be refused without the data."""
-    if sum(map(_range_length, root.walk())) > MOST_LISTED:
-        raise root.error(
-            f"Its ranges hold over {MOST_LISTED:,} values, which is the limit. Compare with their "
-            "ends."
-        )
     for node in walk(root):
         if node.op == "call":
             for name, arg in arguments(node).items():

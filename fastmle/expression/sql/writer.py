@@ -214,14 +214,14 @@ class Writer:
         template = (keeps_infinity and operation.sql_with_infinity) or operation.sql
         template = template if isinstance(template, str) else template(self, expr)
         passes_on = keeps_infinity and not operation.is_finite
-        used = [int(k) for k in re.findall(r"(?<!\{)\{(\d+)\}", template)]
+        used = Counter(map(int, re.findall(r"(?<!\{)\{(\d+)\}", template)))
         args = {
             k: self.write(expr.args[k], passes_on or k in operation.sees_infinity) for k in used
         }
         # A link repeats all the rest, but a subquery there would make every model's SQL one.
         most = MOST_CHARACTERS // 10 if expr is self._root else _MOST_WASTED
-        args = {k: self.repeated(text, used.count(k), most) for k, text in args.items()}
-        if sum(len(args[k]) for k in used) > MOST_CHARACTERS:
+        args = {k: self.repeated(text, used[k], most) for k, text in args.items()}
+        if sum(len(args[k]) * count for k, count in used.items()) > MOST_CHARACTERS:
             raise too_long()
         text: str = template.format(*map(args.get, range(len(expr.args))), inf=infinity)
         if keeps_infinity and expr.op in _MAY_CANCEL and self.dialect != "sqlite":
