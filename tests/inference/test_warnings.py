@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from fastmle import AliasedColumnWarning, InferenceWarning, InputError, fit, load
 from fastmle.after.metrics import binned
+from fastmle.api.model import fitted_of
 from fastmle.model.reading import with_outcome, with_weights
 from fastmle.model.rows import new_data
 from tests import reference
@@ -70,7 +71,7 @@ def test_a_new_row_that_breaks_an_aliasing(layout, rng, tmp_path):
 
 
 def bins_of(model, X, y, weights=None):
-    return binned(with_weights(with_outcome(new_data(model, X), y), weights), None)
+    return binned(with_weights(with_outcome(new_data(fitted_of(model), X), y), weights), None)
 
 
 def test_weights_in_scores_and_plots_are_copies_of_rows(family, rng):

@@ -59,7 +59,7 @@ def test_a_loaded_model_is_the_same_to_the_bit(frame, options, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         model = fit(frame, "y", **options)
     model.save(tmp_path / "m.json")
-    assert strict((tmp_path / "m.json").read_text())["format_version"] == 4
+    assert strict((tmp_path / "m.json").read_text())["format_version"] == 5
     loaded = fastmle.load(tmp_path / "m.json")
     assert str(loaded.summary()) == str(model.summary())
     assert (loaded.history, loaded.levels) == (model.history, model.levels)
