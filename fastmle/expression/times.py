@@ -18,8 +18,8 @@ _ISO = re.compile(
     rf"\d{{4}}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?P<offset>{_OFFSET})?)?", re.ASCII
 )
 FIELD_WIDTHS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "M": 2, "S": 2}  # By strptime's code.
-# Clock changes are tabled for these years. Outside them a zone keeps its nearest offset.
-_FIRST_YEAR, _LAST_YEAR = 1900, 2100
+# Clock changes are tabled from 1900 to 2100. Outside those, a zone keeps its nearest offset.
+TABLED_SECONDS = tuple((datetime(year, 1, 1) - _EPOCH).days * 86_400 for year in (1900, 2100))
 
 
 class Reading(NamedTuple):
@@ -153,9 +153,7 @@ def _changes(zone: tzinfo) -> Iterator[tuple[float, float]]:
         offset = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(0, second)).astimezone(zone)
         return (offset.utcoffset() or timedelta()) / _MICROSECOND
 
-    first, last = (
-        int((datetime(y, 1, 1) - _EPOCH).total_seconds()) for y in (_FIRST_YEAR, _LAST_YEAR)
-    )
+    first, last = TABLED_SECONDS
     step, known = 3 * 86_400, offset_at(first)
     yield -np.inf, known
     for high in range(first + step, last, step) if isinstance(zone, ZoneInfo) else ():

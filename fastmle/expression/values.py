@@ -140,6 +140,7 @@ def absent(value: Any) -> np.ndarray:
     return is_absent(value.columns[0] if isinstance(value, BasisValues) else value)
 
 
+@np.errstate(all="ignore")  # The sum of inf and -inf is NaN.
 def not_finite(value: Any) -> np.ndarray | None:
     """A mask of the rows that are missing or infinite, or None if there are none."""
     if isinstance(value, Coded):

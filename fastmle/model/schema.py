@@ -58,6 +58,7 @@ _SCHEMA: dict[str, Any] = {
         lambda value: value == "nan",
     ),
     "n_dropped": _is_count,
+    "alias_checks": (_NONE, len),
     "flags": (_TEXTS, _NONE),
     "outcome_sums": [_is_figure],
     "constraints": lambda given: {*given.keys()} <= {"penalty_factor", "bounds", "monotone"},

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from functools import reduce
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +19,7 @@ from fastmle import InputError, fit
 from tests.after.conftest import rows
 from tests.after.test_margins import TERMS
 from tests.laws.expressions import typed_table
-from tests.laws.scoring import assert_one_number, load
+from tests.laws.scoring import assert_one_number, load, predicted
 
 MORE_TERMS = [
     "0 + t + t:x + a:b:z",
@@ -183,3 +184,14 @@ def test_a_time_beside_hundreds_of_levels(databases, rng):
     )
     load(databases, table[:5])
     assert np.isfinite(assert_one_number(model, table[:5], databases, dialects=[False])).all()
+
+
+@pytest.mark.parametrize("terms", ["x + month(day) + ns(stamp, 2)", "month(day + 1) + hour(t)"])
+@pytest.mark.parametrize("family", ["linear", "probit"])
+def test_duckdb_keeps_the_order_of_the_rows(family, terms):
+    table = typed_table(120, 0, gaps=0)
+    model = fit(table, f"{'y > 0' if family == 'probit' else 'y'} ~ {terms}", family=family)
+    many = table.take(np.random.default_rng(0).integers(120, size=10_000))
+    for dialect in ["duckdb", None][: 1 if "hour" in terms else 2]:
+        found = duckdb.from_arrow(many).select(model.to_sql(dialect=dialect)).fetchall()
+        assert_allclose(found, predicted(model, many), 1e-9, 1e-12)

@@ -156,3 +156,10 @@ CAUSES = [
 def test_the_true_cause_is_named(name, content, message, saved):
     with pytest.raises(InputError, match=message):
         logistic(saved(content, name))
+
+
+def test_an_outlier_near_the_sum_of_both_signs_is_an_observation(saved, rng):
+    x = rng.normal(size=239)
+    x = np.append(x + (16.1 - x.sum()) / len(x), 16)
+    path = saved(pd.DataFrame({"x": x, "y": rng.normal(size=240)}).to_csv(index=False))
+    assert fit(path, "y ~ x", family="linear").n_obs == 240

@@ -79,7 +79,9 @@ def test_every_source_gives_one_model_and_predicts_from_the_others(sources, righ
     # It has offsets from UTC but no zone, so it knows the clock only at its own rows' instants.
     needs_zone = re.search(r"\(t - '[^']*:00'|\(t [-+] [1k]|fill\(t", right)
     needs_zone = needs_zone or (missing == "indicator" and "(t)" in right)
-    if is_stepped or needs_zone:
+    # Whether a float32 term is aliased with its own absorbed levels turns on that rounding too.
+    is_absorbed = re.search(r"\br\b.*\|.*\br\b", right)
+    if is_stepped or needs_zone or is_absorbed:
         sources = {name: X for name, X in sources.items() if name != "CSV"}
     for name, X in sources.items():
         note(name)

@@ -35,6 +35,7 @@ class _Others(NamedTuple):
     largest: float = 0.0
     n: int = 0
     n_nonzero: int = 0
+    absolute_total: float = 0.0
 
     def plus(self, values: np.ndarray) -> "_Others":
         values = values[np.isfinite(values)]
@@ -43,12 +44,17 @@ class _Others(NamedTuple):
             max(self.largest, float(np.abs(values).max(initial=0))),
             self.n + len(values),
             self.n_nonzero + int(np.count_nonzero(values)),
+            self.absolute_total + float(np.abs(values).sum()),
         )
 
     def add_up_to(self, value: float, copies: int = 1) -> bool:
-        """Each of them may have been rounded, unless they are whole."""
+        """Each of them may have been rounded, unless they are whole.
+
+        Values of both signs may add up to nearly an outlier by chance, so they must come closer.
+        """
         is_whole = value.is_integer() and self.total.is_integer()
-        slack = 0 if is_whole else min(_last_digit(value) * self.n**0.5, abs(value) / 100)
+        share = 1e-4 if self.absolute_total > 3 * abs(self.total) else 1e-2
+        slack = 0 if is_whole else min(_last_digit(value) * self.n**0.5, abs(value) * share)
         return value != 0 and abs(value * copies - self.total) <= slack + 1e-9 * abs(value)
 
     def dwarfed_by(self, value: float) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from fastmle.errors import InputError
 from fastmle.expression.column_types import ColumnType
 from fastmle.expression.graph import Expr
-from fastmle.expression.times import DAY, FIELD_WIDTHS, clock_changes, digits_of
+from fastmle.expression.times import DAY, FIELD_WIDTHS, TABLED_SECONDS, clock_changes, digits_of
 
 _DIGITS = "'0123456789'"
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
@@ -96,7 +96,18 @@ def written_offset(writer: Any, expr: Expr) -> str:
 
 
 def zone_offset(writer: Any, expr: Expr) -> str:
-    """SQLite knows no zones, so their changes are listed. Their sum up to a time is its offset."""
+    """SQLite knows no zones, so their changes are listed. Their sum up to a time is its offset.
+
+    That list serves PostgreSQL too. DuckDB is asked, as a subquery would shuffle its rows.
+    """
+    choices = {"sqlite": True, "postgres": True, "duckdb": False}
+    is_listed = writer.by_dialect(choices, "each database has its own way with time zones")
+    time = writer.named(writer.write(expr.args[0]))
+    if not is_listed:
+        first, last = TABLED_SECONDS
+        second = f"LEAST(GREATEST(FLOOR({time} / 1e6), {first}), {last})"
+        clock = f"EPOCH(TIMEZONE({writer.literal(expr.value)}, TO_TIMESTAMP({second})))"
+        return str(writer.named(f"(({clock} - {second}) * 1e6)"))
     (starts, offsets), name = clock_changes(expr.value), writer.alias
     changes = zip(starts, offsets, [0.0, *offsets], strict=False)
     rows = ", ".join(
@@ -104,7 +115,6 @@ def zone_offset(writer: Any, expr: Expr) -> str:
     )
     table = f"WITH {name}_zone({name}_from, {name}_by) AS (VALUES {rows})"
     total = f"CAST(SUM({name}_by) AS DOUBLE PRECISION) * 1e6"
-    time = writer.named(writer.write(expr.args[0]))
     return str(
         writer.named(f"({table} SELECT {total} FROM {name}_zone WHERE {name}_from * 1e6 <= {time})")
     )
@@ -117,13 +127,14 @@ def calendar_part(writer: Any, expr: Expr) -> str:
         writer.write(time)  # For its check.
         text = writer.text_of(time.value)
         return str(writer.verbatim(IsoText(text).fields[0 if is_year else 1]))
-    julian = writer.named(f"(FLOOR({writer.write(time)} / {DAY:.0f}e0) + 2440588)")
+    julian = writer.repeated(f"(FLOOR({writer.write(time)} / {DAY:.0f}e0) + 2440588)", 20)
     centuries = f"FLOOR(({julian} - 1867216.25e0) / 36524.25e0)"
     days = f"({julian} + 1525 + {centuries} - FLOOR({centuries} / 4))"
     years = f"FLOOR(({days} - 122.1e0) / 365.25e0)"
     months = f"FLOOR(({days} - FLOOR(365.25e0 * {years})) / 30.6001e0)"
     is_early = f"FLOOR({months} / 14)"  # January and February count as months 14 and 15.
-    return f"({years} - 4716 + {is_early})" if is_year else f"({months} - 1 - 12 * {is_early})"
+    part = f"({years} - 4716 + {is_early})" if is_year else f"({months} - 1 - 12 * {is_early})"
+    return str(writer.verbatim(part))
 
 
 def formatted(writer: Any, expr: Expr) -> str:

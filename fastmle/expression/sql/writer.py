@@ -2,7 +2,9 @@
 
 A missing value is NULL. So is an infinite one, except below an operation that can tell them apart.
 Each column is checked once, in a CASE round the whole, so a row that `predict` refuses is NULL.
-An expression cannot name its parts, so a model with long or deep ones becomes a subquery.
+
+Long or deep parts get names, in a subquery. DuckDB runs that as a join, which shuffles the rows, so
+SQL that DuckDB may run is written inline for as long as it can be.
 """
 
 import math
@@ -10,6 +12,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -29,8 +32,11 @@ DIALECTS = "sqlite", "duckdb", "postgres"
 # Databases limit the depth of an expression, and a + b + c is as deep as it is long.
 _LONGEST_CHAIN = 30
 # A value gets a name if its copies would take this many characters, or it is nested this deep.
-# SQLite's parser has room for about 25 levels of CASE and calls.
+# SQLite's parser has room for about 20 levels of CASE and calls.
 _MOST_WASTED, _MOST_DEPTH, _MOST_NAMES = 8000, 9, 200
+# The same for inline SQL. A short text, such as a column's, is copied however often it is needed.
+_MOST_WASTED_INLINE, _MOST_DEPTH_INLINE, _SHORT_TEXT = 200_000, 18, 1000
+_MOST_COMPREHENSIONS = 4  # Each one that is nested doubles the time that DuckDB takes to plan.
 _NESTING = re.compile(r"'[^']*'|\"[^\"]*\"|(\w?\(|\bCASE\b)|(\)|\bEND\b)")
 _DOUBLE = "CAST({} AS DOUBLE PRECISION)".format
 # SQLite reads the word as 0, and PostgreSQL refuses the number.
@@ -67,11 +73,15 @@ def _needed_columns(root: Expr) -> set[Expr]:
     return {expr for expr in found if expr.op == "column"}
 
 
+class _NeedsNames(Exception):
+    """The expression is too long or too deep to be written inline."""
+
+
 class Writer:
     """For one expression. An operation's `sql` function gets it, and returns a template."""
 
-    def __init__(self, root: Expr, dialect: str | None, table: str | None) -> None:
-        self.dialect, self._table, self._root = dialect, table, root
+    def __init__(self, root: Expr, dialect: str | None, table: str | None, is_inline: bool) -> None:
+        self.dialect, self._table, self._root, self._is_inline = dialect, table, root, is_inline
         self.may_misread_names = dialect is None and table is None  # See `_name`.
         self.keeps_infinity = False  # Of the node whose template is being made.
         self._needed, self._checks = _needed_columns(root), dict[str, None]()
@@ -141,15 +151,21 @@ class Writer:
         return text if coef[1:] else f"({text} + 0 * {x})"
 
     def named(self, text: str) -> str:
-        """A name for a value, which is then worked out once in a subquery of its own."""
+        """A name for a value, which is then worked out once."""
         if text not in self._names:
             self._names[text] = f"{self.alias}_{len(self._names)}"
         return self._names[text]
 
     def repeated(self, text: str, count: int, most_wasted: int = _MOST_WASTED) -> str:
-        return self.named(text) if len(text) * (count - 1) > most_wasted else text
+        """The text itself or, if so many copies would be long, a name."""
+        wasted = len(text) * (count - 1)
+        if not self._is_inline:
+            return self.named(text) if wasted > most_wasted else text
+        if len(text) > _SHORT_TEXT and wasted > max(most_wasted, _MOST_WASTED_INLINE):
+            raise _NeedsNames
+        return text
 
-    def by_dialect(self, choices: Mapping[str, str], why: str) -> str:
+    def by_dialect(self, choices: Mapping[str, Any], why: str) -> Any:
         if self.dialect is None:
             raise InputError(
                 f"This model's SQL needs a dialect, as {why}. Pass {spelt('dialect', ...)}, with "
@@ -258,32 +274,48 @@ class Writer:
                 "unseen": lambda *_: _DOUBLE("NULL"),
             }
             text = own.get(expr.op, self._operation)(*key)
+            if self._is_inline:
+                self.repeated(text, self._n_uses[expr])
             # One name for a shared part spares one for each of the many that it would make deep.
             most = _MOST_DEPTH / 2 if self._n_uses[expr] > 3 else _MOST_DEPTH
-            is_deep = expr is not self._root and not expr.is_constant and _depth(text) > most
-            self._written[key] = self.named(text) if is_deep else text
+            is_deep = not self._is_inline and expr is not self._root and expr.op != "constant"
+            self._written[key] = self.named(text) if is_deep and _depth(text) > most else text
         return self._written[key]
+
+    def _in_steps(self, is_valid: str, text: str) -> str:
+        """Each name is a column of one more table, which the database may not merge."""
+        steps = [f"{self.alias}_step_{k}" for k in range(len(self._names))]
+        (first, first_name), *later = self._names.items()
+        queries = [f"SELECT {first} AS {first_name}"] + [
+            f"SELECT {before}.*, {value} AS {name} FROM {before}"
+            for before, (value, name) in zip(steps, later, strict=False)
+        ]
+        tables = ", ".join(map("{} AS MATERIALIZED ({})".format, steps, queries))
+        return f"CASE WHEN {is_valid} THEN (WITH {tables} SELECT {text} FROM {steps[-1]}) END"
 
     def whole(self) -> str:
         text, checks = _DOUBLE(self.write(self._root)), [*self._checks]
         is_valid = self.joined(checks, "AND") if checks else "TRUE"
-        if not self._names:
-            return f"CASE WHEN {is_valid} THEN {text} END" if checks else text
         if len(self._names) > _MOST_NAMES:
             raise too_long()
-        # DuckDB works out a subquery for every row, so each step needs the check.
-        valid, steps = (
-            f"{self.alias}_valid",
-            [f"{self.alias}_step_{k}" for k in range(len(self._names) + 1)],
-        )
-        queries = [f"SELECT {is_valid} AS {valid}"] + [
-            f"SELECT {before}.*, CASE WHEN {valid} THEN {value} END AS {name} FROM {before}"
-            for before, (value, name) in zip(steps, self._names.items(), strict=False)
-        ]
-        tables = ", ".join(map("{} AS MATERIALIZED ({})".format, steps, queries))
-        return f"(WITH {tables} SELECT CASE WHEN {valid} THEN {text} END FROM {steps[-1]})"
+        if self._is_inline and max(map(_depth, [text, *self._names])) > _MOST_DEPTH_INLINE:
+            raise _NeedsNames
+        if self._is_inline and self._names and self.dialect is None:  # It is a link's argument.
+            ((value, name),) = self._names.items()
+            row = f"(SELECT CASE WHEN {is_valid} THEN {value} END AS {name}) AS {self.alias}_row"
+            return f"(SELECT {text} FROM {row})"
+        if len(self._names) > _MOST_COMPREHENSIONS * (self.dialect == "duckdb"):
+            return self._in_steps(is_valid, text)
+        for value, name in reversed(self._names.items()):
+            text = f"[{text} FOR {name} IN [{value}]][1]"
+        return f"CASE WHEN {is_valid} THEN {text} END" if checks else text
 
 
 def write_sql(roots: Sequence[Expr], dialect: str | None, table: str | None) -> list[str]:
-    texts = (Writer(root, dialect, table).whole() for root in expanded(roots, for_sql=True))
-    return [*within_limit(texts)]
+    def written(root: Expr) -> str:
+        if dialect in (None, "duckdb"):
+            with suppress(_NeedsNames):
+                return Writer(root, dialect, table, is_inline=True).whole()
+        return Writer(root, dialect, table, is_inline=False).whole()
+
+    return [*within_limit(map(written, expanded(roots, for_sql=True)))]
