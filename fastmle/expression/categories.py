@@ -204,6 +204,13 @@ def _same_text(a: Coded, b: Coded) -> np.ndarray:
     return np.where(np.isnan(first + second), np.nan, first == second)
 
 
+def _own_levels(x: Expr) -> tuple[Any, ...]:
+    """All that a derived category can take, if it lists them."""
+    if x.op == "cut":
+        return tuple(x.value.labels)
+    return (*x.value, *[OTHER] * (x.op == "lump")) if x.op in ("with_levels", "lump") else ()
+
+
 def by_level(
     x: Expr, results: Mapping[Any, Expr], missing: Expr, otherwise: Expr, is_exact: bool = False
 ) -> Expr:
@@ -252,6 +259,9 @@ def by_level(
         rest = result(OTHER) if x.op == "lump" else missing
         known = {level: result(level) for level in (*x.value, None)}
         return _if_clear(x.args[0], x.value, by_level(x.args[0], known, missing, rest), False)
+    if x.op == "lower" and (own := _own_levels(x.args[0])):
+        known = {level: result(lower_case(level)) for level in (*own, None)}
+        return by_level(x.args[0], known, missing, otherwise)
     if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
         return within(x.args[0])
     key = x.args[0] if x.op == "factor" else x
@@ -308,7 +318,7 @@ def _expand_numbers(expr: Expr) -> Expr:
 
 
 def as_text(x: Expr) -> Expr:
-    if x.op in ("column", "lower", "constant"):
+    if x.op in ("column", "constant") or (x.op == "lower" and not _own_levels(x.args[0])):
         return x
     if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
         return as_text(x.args[0])
@@ -321,7 +331,9 @@ def as_text(x: Expr) -> Expr:
 
 
 def _expand_lower(expr: Expr) -> Expr:
-    x = as_text(expr.args[0])
+    x = expr.args[0]
+    if x.op != "lower" and not _own_levels(x):
+        x = as_text(x)
     return x if x.op == "lower" else node("lower", x, type=CATEGORY)
 
 

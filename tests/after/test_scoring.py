@@ -195,3 +195,12 @@ def test_duckdb_keeps_the_order_of_the_rows(family, terms):
     for dialect in ["duckdb", None][: 1 if "hour" in terms else 2]:
         found = duckdb.from_arrow(many).select(model.to_sql(dialect=dialect)).fetchall()
         assert_allclose(found, predicted(model, many), 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("derived", ["lump(g, 5)", "cut(x, c(-9, 0.4, 9), labels=c('A', 'B'))"])
+@pytest.mark.parametrize("term", ["tolower({})", "I(tolower(tolower({})) == 'a')"])
+def test_the_lower_case_of_a_derived_category(term, derived, databases):
+    table = typed_table(120, 0, gaps=0)
+    model = fit(table, f"y ~ {term.format(derived)}", family="linear", missing="drop")
+    load(databases, table)
+    assert np.isfinite(assert_one_number(model, table, databases)).any()
