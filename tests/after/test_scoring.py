@@ -204,3 +204,10 @@ def test_the_lower_case_of_a_derived_category(term, derived, databases):
     model = fit(table, f"y ~ {term.format(derived)}", family="linear", missing="drop")
     load(databases, table)
     assert np.isfinite(assert_one_number(model, table, databases)).any()
+
+
+def test_what_is_no_date_has_no_score_in_a_subquery(table, databases):
+    model = fit(table, "y ~ month(day + 1)", family="logistic")
+    assert "WITH" in model.to_sql()
+    found = scores(model, {"day": ["2020-05-01", "01/02/2020", ""]}, databases)
+    assert np.isnan(found).tolist() == [False, True, True]

@@ -284,14 +284,15 @@ class Writer:
 
     def _in_steps(self, is_valid: str, text: str) -> str:
         """Each name is a column of one more table, which the database may not merge."""
-        steps = [f"{self.alias}_step_{k}" for k in range(len(self._names))]
-        (first, first_name), *later = self._names.items()
-        queries = [f"SELECT {first} AS {first_name}"] + [
-            f"SELECT {before}.*, {value} AS {name} FROM {before}"
-            for before, (value, name) in zip(steps, later, strict=False)
+        steps = [f"{self.alias}_step_{k}" for k in range(len(self._names) + 1)]
+        # DuckDB works out a subquery for every row, so each step needs the check.
+        valid = f"{self.alias}_valid"
+        queries = [f"SELECT {is_valid} AS {valid}"] + [
+            f"SELECT {before}.*, CASE WHEN {valid} THEN {value} END AS {name} FROM {before}"
+            for before, (value, name) in zip(steps, self._names.items(), strict=False)
         ]
         tables = ", ".join(map("{} AS MATERIALIZED ({})".format, steps, queries))
-        return f"CASE WHEN {is_valid} THEN (WITH {tables} SELECT {text} FROM {steps[-1]}) END"
+        return f"(WITH {tables} SELECT CASE WHEN {valid} THEN {text} END FROM {steps[-1]})"
 
     def whole(self) -> str:
         text, checks = _DOUBLE(self.write(self._root)), [*self._checks]
