@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fastmle.api.path import Path
     from fastmle.data.readers.csv.options import Csv
     from fastmle.estimators import LinearRegression, LogisticRegression, PoissonRegressor  # noqa: F401
+    from fastmle.families.likelihood import Likelihood
     from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
     from fastmle.support.table import Table
 
@@ -42,6 +43,7 @@ __all__ = [
     "InferenceWarning",
     "InputError",
     "InputWarning",
+    "Likelihood",
     "Model",
     "Path",
     "SeparationWarning",
@@ -63,6 +65,7 @@ _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
 _MODULES = ("plot", "sklearn", "testing")
 _HOMES = {"Csv": "data.readers.csv.options", "Table": "support.table", "fit": "api.fit"}
 _HOMES |= {
+    "Likelihood": "families.likelihood",
     "Model": "api.model",
     "load": "api.model",
     "fit_path": "api.fit_path",

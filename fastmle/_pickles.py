@@ -42,6 +42,7 @@ _MOVED_OUT = {
 }
 _RESTORERS = {
     "fitted": "model.fitted:fitted_from_state",
+    "likelihood": "families.likelihood:likelihood_from_state",
     "model": "api.model:model_from_state",
     "scorer": "api.released:scorer_from_state",
     "stream": "estimators.online:stream_from_state",

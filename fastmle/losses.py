@@ -11,23 +11,38 @@ from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.weights import describe_weights
 from fastmle.data.terms.labels import count_labels
 from fastmle.errors import InputError, RowError, listing
-from fastmle.kernels import elementwise
+from fastmle.expression.tracing import Symbol
+from fastmle.families.linear import Linear
+from fastmle.families.links import SIGMOID, applied
+from fastmle.families.logistic import Logistic
+from fastmle.families.losses import as_json, stated
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.request import Loss, Request
 
+_LOG_SIGMOID = as_json([(-np.logaddexp(0, -Symbol.named("a"))).expr])
 
-def _elementwise(function: int, a: Any) -> Any:
-    return elementwise.apply(function, as_numbers(as_array(a, "a"), "a"))[()]
+
+def _elementwise(graph: str, a: Any) -> Any:
+    return applied(graph, as_numbers(as_array(a, "a"), "a"))[0][()]
 
 
 def sigmoid(a: Any) -> Any:
     """1 / (1 + exp(-a)), as float64: accurate in both tails, and monotone."""
-    return _elementwise(elementwise.SIGMOID, a)
+    return _elementwise(SIGMOID, a)
 
 
 def log_sigmoid(a: Any) -> Any:
     """log(sigmoid(a)), finite wherever `a` is."""
-    return _elementwise(elementwise.LOG_SIGMOID, a)
+    return _elementwise(_LOG_SIGMOID, a)
+
+
+def _checked_logistic(eta: Any, y: Any, negative: Any) -> tuple[Any, ...]:
+    """Any label but 1 and the negative one gives NaN.
+
+    Checking the labels in a read of their own would add up to a third to the time.
+    """
+    is_negative = y == np.where(Symbol.named("weight") > 0, negative, 0)
+    return Logistic.row_loss(eta, np.where(y == 1, y, np.where(is_negative, 0, math.nan)))
 
 
 def _require_labels(y: np.ndarray, weights: np.ndarray | None) -> None:
@@ -69,7 +84,9 @@ def _mean_loss(
         )
 
     loss = (
-        Loss("checked_logistic", (_negative_label(y, weights),)) if has_labels else Loss("linear")
+        Loss(stated(_checked_logistic), (_negative_label(y, weights),))
+        if has_labels
+        else Linear().loss
     )
     source = LocalSource.of(design, {"y": y} if weights is None else {"y": y, "weights": weights})
     kind = Kind.HESSIAN if hessian else Kind.GRADIENT

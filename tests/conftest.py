@@ -6,8 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.database import DirectoryBasedExampleDatabase
 
-from fastmle.families import FAMILIES
-from tests.strategies import ONE_PREDICTOR
+from tests.strategies import CONVEX, ONE_PREDICTOR, TRACED
 
 # The first example pays for compilation, so there is no deadline.
 settings.register_profile(
@@ -35,9 +34,14 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=CONVEX)
 def family(request):
-    """Every registered family, so that a new one cannot miss the laws."""
+    """Each with a convex loss. These and `traced_family` are all, so a new one misses no test."""
+    return request.param
+
+
+@pytest.fixture(params=TRACED)
+def traced_family(request):
     return request.param
 
 

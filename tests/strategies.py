@@ -9,7 +9,10 @@ LAYOUTS = strategies.LAYOUTS | {
     "big-endian": lambda X: X.astype(X.dtype.newbyteorder(">")),
     "lists": lambda X: X.tolist(),
 }
-ONE_PREDICTOR = [name for name, family in FAMILIES.items() if family.has_one_mean]
+TRACED = [name for name, family in FAMILIES.items() if family.predictors]
+# The families that every solver, penalty and path takes.
+CONVEX = {name: family for name, family in FAMILIES.items() if name not in TRACED}
+ONE_PREDICTOR = [name for name, family in CONVEX.items() if family.has_one_mean]
 
 
 def plain(families, rows=(1, 300), columns=(1, 19)):
@@ -19,6 +22,6 @@ def plain(families, rows=(1, 300), columns=(1, 19)):
     return drawn.map(lambda problem: replace(problem, weighting="counts"))
 
 
-def fittable(families=tuple(FAMILIES)):
+def fittable(families=tuple(CONVEX)):
     """Enough rows for a finite, well-determined estimate."""
     return plain(families, rows=(200, 600), columns=(1, 6))

@@ -37,14 +37,16 @@ def _variables(model: Fitted, term: Term) -> set[str]:
     }
 
 
-def _lent_margins(model: Fitted, terms: Sequence[Term]) -> Iterator[tuple[int, int, np.ndarray]]:
+def _lent_margins(
+    model: Fitted, terms: Sequence[Term], has_constant: bool
+) -> Iterator[tuple[int, int, np.ndarray]]:
     """A term that keeps all its levels may stand in for a margin that another term relies on.
 
     So `a` is the intercept of `b` in 0 + a + b. This gives the borrower, the lender, and the mixes
     of the lender's columns that make the margin.
     """
     present = {frozenset(term.variables) for term in terms}
-    if model.n_intercepts or model.effects:
+    if has_constant:
         present.add(frozenset())
     lenders = [k for k, term in enumerate(terms) if any(map(has_every_level, parts_of(term)))]
     for borrower, term in enumerate(terms if lenders else ()):
@@ -85,18 +87,28 @@ def _for_each_class(model: Fitted, columns: np.ndarray, rows: np.ndarray) -> np.
     n_classes, width = np.atleast_2d(model.params).shape
     classes = np.arange(n_classes > 1, n_classes)
     found = np.zeros((len(rows), len(classes), model.params.size + 1))
-    for k, first in enumerate(classes * width + model.n_intercepts):
-        found[:, k, first + columns] = rows
+    for k, first in enumerate(classes * width):
+        found[:, k, first + model.column_places[columns]] = rows
     return found.reshape(-1, found.shape[-1])
 
 
 def anova(model: Fitted) -> Table:
     errors, by_label = model.errors, dict(model.terms.by_label())
-    terms, n_columns = [*by_label.values()], model.coef.shape[-1]
-    variables = [_variables(model, term) for term in terms]
+    terms, n_columns = [*by_label.values()], len(model.terms.names)
+    variables, lent = list[set[tuple[int, str]]](), []
+    for k, (its, has_constant) in enumerate(
+        zip(model.terms.split(), model.have_constants, strict=True)
+    ):
+        # A term contains, and lends to, only those of its own predictor.
+        first, its_terms = len(variables), [term for _, term in its.by_label()]
+        variables += [{(k, name) for name in _variables(model, term)} for term in its_terms]
+        lent += [
+            (first + a, first + b, mixes)
+            for a, b, mixes in _lent_margins(model, its_terms, has_constant)
+        ]
     places = np.split(np.arange(n_columns), np.cumsum([term.width for term in terms])[:-1])
     products = [k for k, term in enumerate(terms) if isinstance(term, Interaction)]
-    lent, results, notes = [*_lent_margins(model, terms)], [], []
+    results, notes = [], []
     for k, label in enumerate(by_label):
         tested = [other for other in products if variables[k] < variables[other]] + [k]
         # The terms that stay can make these mixes of the columns, so those cannot be tested.

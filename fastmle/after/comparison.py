@@ -161,7 +161,7 @@ def _facts(model: Fitted) -> dict[str, str]:
         "R-squared": f"{model.r2:.3f}" * is_linear,
         "Adjusted R-squared": f"{adjusted:.3f}" * (is_linear and not math.isnan(adjusted)),
         "Within R-squared": "" if within is None else f"{within:.3f}",
-        "Deviance R-squared": f"{model.r2:.3f}" * (not is_linear),
+        "Deviance R-squared": f"{model.r2:.3f}" * (not (is_linear or model.family.predictors)),
         "Log-likelihood": "" if math.isnan(loglik) else figure(loglik),
         "AIC": "" if math.isnan(aic) else figure(aic),
         "Converged": "" if model.converged else "no",

@@ -11,12 +11,13 @@ from fastmle.data.terms.new_data import NewRows
 from fastmle.errors import InputError
 from fastmle.expression.conversion import as_category
 from fastmle.expression.levels import as_whole
+from fastmle.families.linear import Linear
 from fastmle.kernels.kinds import Kind
 from fastmle.model.rows import NewData
 from fastmle.passes import run
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
-from fastmle.passes.request import Groups, Loss, Request
+from fastmle.passes.request import Groups, Request
 from fastmle.support.remedies import spelt
 
 _MOST_GROUPS = 100_000
@@ -100,7 +101,7 @@ def column_sums(
     """The sum of values * (1, x) in each group: a linear model's gradient at 0, where y =
     -values."""
     p = design.n_columns
-    request = Request(Kind.GRADIENT, Loss("linear"), np.zeros(p + 1), np.zeros(p))
+    request = Request(Kind.GRADIENT, Linear().loss, np.zeros(p + 1), np.zeros(p))
     if codes is None:
         return run.sums(Block(design, {"y": -values}), request).gradient[None]
     request = request._replace(kind=Kind.CLUSTER_SCORES, groups=Groups("by", n_groups))

@@ -16,6 +16,8 @@ from fastmle.support.table import number, pvalue
 
 # A summary's overall test factorises a matrix of this side at most.
 _MOST_IN_SUMMARY = 500
+# Two fits of one model differ by less than this, in twice the log-likelihood.
+_NO_GAIN = 1e-6
 
 
 class HypothesisTest(NamedTuple):
@@ -158,7 +160,7 @@ def require_likelihood(model: Fitted, what: str) -> None:
             f"{what} does not hold within limits. Fit again without {spelt('bounds')} and "
             f"{spelt('monotone')}."
         )
-    if not (model.converged or model.separated):
+    if not (model.converged or model.separated) or math.isnan(model.deviance):
         raise InputError(
             f"{what} needs the optimum, and the fit did not converge. Raise {spelt('max_iter')}."
         )
@@ -179,6 +181,33 @@ def require_classical(model: Fitted, what: str, instead: str) -> None:
     )
 
 
+def _is_at_edge(smaller: Fitted, larger: Fitted) -> bool:
+    """Whether the first family is the second's limit. If not, they must be the same."""
+    first, second = (
+        (
+            model.family_name,
+            model.power,
+            model.family.dispersion,
+            model.record.family_options.get("likelihood"),
+        )
+        for model in (smaller, larger)
+    )
+    if first == second:
+        if smaller.family.predictors and not larger.family.predictors:
+            raise InputError("Only the first model's theta has a formula. Pass the smaller first.")
+        return False
+    predictor = larger.family.limits.get(smaller.family_name)
+    is_given = larger.theta is not None and larger.theta_stderr is None
+    if not predictor or first[1:] != second[1:] or is_given:
+        raise InputError("The models differ in family, power or dispersion. Compare their `aic`.")
+    if any(name.startswith(f"{predictor}~") for name in larger.terms.names):
+        raise InputError(
+            f"In {smaller.family.title} `{predictor}` is infinite, so its coefficients have no "
+            "meaning, and the ratio has no known distribution. Give it only an intercept."
+        )
+    return True
+
+
 def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
     for model in smaller, larger:
         require_likelihood(model, "lr_test")
@@ -190,11 +219,7 @@ def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
     # The smaller model may seem overdispersed just because it lacks the terms that are tested.
     if not (smaller.uncertainty and smaller.errors.reason and larger.uncertainty):
         require_classical(smaller, "lr_test", "the larger model's `test`")
-    kinds = [
-        (model.family_name, model.power, model.family.dispersion) for model in (smaller, larger)
-    ]
-    if kinds[0] != kinds[1]:
-        raise InputError("The models differ in family, power or dispersion. Compare their `aic`.")
+    is_at_edge = _is_at_edge(smaller, larger)
     if math.isnan(smaller.edf + larger.edf):
         raise InputError(
             "lr_test needs each model's rank, and some aliased columns could not be found. Drop "
@@ -202,10 +227,18 @@ def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
         )
     require_nested(smaller, larger)
     df, gain = round(larger.n_estimated - smaller.n_estimated), smaller.deviance - larger.deviance
-    gain = gain if larger.theta is None else 2 * (larger.loglik - smaller.loglik)
-    if gain < -1e-7 * larger.deviance:
+    gain = (
+        gain if smaller.theta is None and not is_at_edge else 2 * (larger.loglik - smaller.loglik)
+    )
+    if gain < -1e-7 * abs(larger.deviance):
         raise InputError(
             "The second model fits worse, so the first is not nested in it. Compare their `aic`."
         )
+    if is_at_edge:
+        # Half the time the parameter would go beyond its edge, and so adds nothing (Self and
+        # Liang 1987, "Asymptotic properties of maximum likelihood estimators ...", case 6).
+        gain = gain if gain > _NO_GAIN else 0.0
+        fewer = _from_chi_squared(gain, df - 1, None).pvalue if df > 1 else float(not gain)
+        return HypothesisTest(gain, df, (fewer + _from_chi_squared(gain, df, None).pvalue) / 2)
     df_resid = larger.df_resid if larger.family.dispersion.is_estimated else None
     return _from_chi_squared(max(gain, 0.0) / (larger.dispersion or math.nan), df, df_resid)

@@ -59,7 +59,13 @@ def _each(function: Any, data: NewData) -> np.ndarray:
 def residuals(data: NewData, kind: str, weights: Any) -> np.ndarray:
     require_choice("kind", kind, ("response", "pearson", "deviance"))
     model, weight_type = data.model, data.model.record.weight_type
+    model.refuse_censored("A residual")
     if kind != "response":
+        if model.family.predictors:
+            raise InputError(
+                f'{model.family.title.capitalize()} has no {kind} residual. Use kind="response", '
+                "or model.cdf(X), which is uniform for a continuous y if the model is right."
+            )
         if not model.family.has_one_mean:
             raise InputError(
                 f'{model.family.title.capitalize()} has no one residual. Use kind="response".'
@@ -117,7 +123,7 @@ def _types_with_leverage() -> str:
 def influence(data: NewData) -> Influence:
     model = data.model
     model.refuse_absorbed("influence")
-    if model.record.is_penalised or not model.family.has_one_mean:
+    if model.record.is_penalised or model.family.predictors or not model.family.has_one_mean:
         cause = "a penalty" if model.record.is_penalised else model.family.title
         raise InputError(f"Leverage is not defined for {cause}. Use residuals.")
     if model.record.is_limited:

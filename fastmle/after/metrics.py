@@ -152,7 +152,8 @@ def _tally(names: Sequence[str], most: float, model: Fitted, scored: _Scored) ->
     if "gini" in names:
         rates = scored.as_rates()
         is_ranked = rates is scored and "by_score" in sums
-        sums["by_rate"] = sums["by_score"] if is_ranked else _ranked(*rates[:3], most)
+        scores = family.score(rates.eta)
+        sums["by_rate"] = sums["by_score"] if is_ranked else _ranked(scores, *rates[1:3], most)
         # A perfect ranking sets a row's wins apart from its losses.
         best = scored.as_trials().as_rates() if isinstance(family, Binary) else rates
         sums["by_y"] = _ranked(best.y.astype(np.float64), best.y, best.weights, most)
@@ -228,9 +229,13 @@ def require_metric(family: Family, name: str, what: str | None = None) -> None:
 
 def evaluate(data: NewData, metrics: Any = None) -> dict[str, float] | Table:
     model, names = data.model, ["rmse" if data.model.classes is None else "accuracy"]
+    if model.is_censored or not model.family.has_mean:
+        names = []
     for name in as_list(metrics):
-        require_choice("metrics", name, (*METRICS, names[0], "log_prob", "n_obs"))
-        if name in METRICS and name not in names:
+        require_choice("metrics", name, (*METRICS, *(names[:1] or ["rmse"]), "log_prob", "n_obs"))
+        if name not in ("deviance", "log_prob", "n_obs"):
+            model.refuse_censored(repr(name))
+        if name in (*METRICS, "rmse") and name not in names:
             require_metric(model.family, name)
             names.append(name)
     summed = names + ["actual", "expected"] * ("actual_over_expected" in names)
@@ -262,14 +267,20 @@ def _for_plots(model: Fitted, scored: _Scored) -> Ranking:
         eta = mean = mean.ravel()
     # A survey weight scales its row's noise. The other kinds stand for that many rows.
     scale = weights if kind == "sampling" else math.nan if kind == UNSTATED else 1
-    variance = model.frequency_dispersion * family.variance(mean) * scale
+    if family.predictors:  # Its mean does not tell its variance, so the residuals must.
+        variance = (y - mean) ** 2 * scale
+    else:
+        variance = model.frequency_dispersion * family.variance(mean) * scale
     return Ranking.of(
-        eta, [weights, weights * y, weights * mean, weights * variance, n_obs], _MOST_PLOTTED
+        family.score(eta),
+        [weights, weights * y, weights * mean, weights * variance, n_obs],
+        _MOST_PLOTTED,
     )
 
 
 def ranked_rows(data: NewData, by_rate: bool = False) -> Ranking:
     """By prediction: the weight, the weighted y, mean and variance, and the observations."""
+    data.model.refuse_censored("This plot")
     found = reduce_rows(data, partial(_by_group, _for_plots, by_rate), add_by_key)
     if not found:
         raise InputError("There are no complete rows to plot. Check X and y.")

@@ -14,17 +14,23 @@ from fastmle.model.fitted import Fitted
 
 def names_meant(model: Fitted, name: Any) -> list[str]:
     """A term's, else the parameter itself, else those of every term that uses a column."""
-    terms, recipe = dict(model.terms.by_label()), model.terms.recipe
+    terms, recipe, names = (
+        dict(model.terms.by_label()),
+        model.terms.recipe,
+        model.terms.names_by_label,
+    )
     for same in (str, squeezed):
-        for label, term in terms.items():
+        for label in terms:
             if same(name) == same(label):
-                return [*term.names]
+                return [*names[label]]
         if found := [its for its in model.names if same(name) == same(its)]:
             return found
     using = (
-        t for t in terms.values() if any(name in columns_of(recipe.node(v)) for v in t.variables)
+        label
+        for label, t in terms.items()
+        if any(name in columns_of(recipe.node(v)) for v in t.variables)
     )
-    if found := [its for term in using for its in term.names]:
+    if found := [its for label in using for its in names[label]]:
         return found
     raise InputError(
         f"The model has no term, parameter or column {name!r}.{nearest(str(name), terms)} Choose "

@@ -40,15 +40,16 @@ def _are_aligned(smaller: Fitted, larger: Fitted) -> bool:
 
 
 def _has_constant(model: Fitted) -> bool:
-    return bool(model.n_intercepts or model.effects)
+    return model.have_constants[0]
 
 
 def _require_same_rows(smaller: Fitted, larger: Fitted, have_same_offset: bool) -> None:
     first, second = ([model.n_obs, *model.record.outcome_sums] for model in (smaller, larger))
     pairs = [*zip(first, second, strict=False)]
-    is_null_alike = smaller.theta == larger.theta and _has_constant(smaller) == _has_constant(
-        larger
+    is_null_alike = (
+        len({(m.family_name, m.theta, *m.have_constants) for m in (smaller, larger)}) == 1
     )
+    is_null_alike = is_null_alike and not math.isnan(smaller.null_deviance + larger.null_deviance)
     if have_same_offset and is_null_alike:
         pairs.append((smaller.null_deviance, larger.null_deviance))
     if not all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
@@ -253,8 +254,41 @@ def _lacking_columns(smaller: Fitted, larger: Fitted) -> list[str]:
     return [name for name, value in hashes.items() if value not in second]
 
 
+def _by_predictor(model: Fitted) -> dict[str, Fitted]:
+    """Each later one as a model of its own, as far as its terms go."""
+    found = {}
+    for its, terms in zip(model.terms.later, model.terms.split()[1:], strict=True):
+        aliased = (
+            name.removeprefix(f"{its.name}~") for name in model.aliased if f"{its.name}~" in name
+        )
+        recipe = replace(terms.recipe, formula=terms.recipe.formula or "y ~ 1")
+        names = terms.parameter_names(its.has_intercept)
+        found[its.name] = replace(
+            model, terms=replace(terms, recipe=recipe), names=names, aliased=tuple(aliased)
+        )
+    return found
+
+
+def _first_alone(model: Fitted) -> Fitted:
+    if not model.terms.later:
+        return model
+    terms = model.terms.split()[0]
+    return replace(model, terms=terms, names=terms.parameter_names(model.record.fit_intercept))
+
+
+def _lacking_later(smaller: Fitted, larger: Fitted) -> Iterator[str]:
+    theirs = _by_predictor(larger)
+    for name, own in _by_predictor(smaller).items():
+        yield from (f"{name}~{label}" for label in _lacking_terms(own, theirs[name], ()))
+
+
 def require_nested(smaller: Fitted, larger: Fitted) -> None:
-    """Of two models of one family."""
+    """Of two models of one family, or of a family and one whose limit it is."""
+    formulas = [model.terms.recipe.parsed for model in (smaller, larger)]
+    if len({tuple(n.text for n in its.limits.values()) if its else () for its in formulas}) > 1:
+        raise InputError("The models' outcomes are censored differently. Give both the same.")
+    if smaller.theta is not None and smaller.theta_stderr is None and larger.theta is None:
+        raise InputError(f"The first model's theta was given. Leave out {spelt('theta')}.")
     is_given = larger.theta is not None and larger.theta_stderr is None
     if is_given and (smaller.theta_stderr is not None or smaller.theta != larger.theta):
         raise InputError(
@@ -268,6 +302,11 @@ def require_nested(smaller: Fitted, larger: Fitted) -> None:
             "The second model has no more parameters, so the first is not nested in it. Pass the "
             "smaller first, or compare their `aic`."
         )
+    later, smaller, larger = (
+        [*_lacking_later(smaller, larger)],
+        _first_alone(smaller),
+        _first_alone(larger),
+    )
     if smaller.terms.names and smaller.terms.named != larger.terms.named:
         raise InputError(
             "Only one model's columns have names, so nothing shows that they are nested. Fit both "
@@ -277,7 +316,7 @@ def require_nested(smaller: Fitted, larger: Fitted) -> None:
         lacking = [*offsets, *_lacking_columns(smaller, larger)]
     else:
         lacking = [*_lacking_terms(smaller, larger, offsets)]
-    if lacking:
+    if lacking := lacking + later:
         what = "terms or offsets" if offsets else "terms"
         raise InputError(
             f"The models are not nested, as far as their {what} show: the second lacks "

@@ -59,11 +59,17 @@ def _loss(model: Fitted, objective: Objective, params: np.ndarray) -> tuple[floa
         value = point.value
     else:
         value, gradient, *_ = source.sums(
-            Request(Kind.GRADIENT, model.family.loss, centred, coordinates.shift)
+            Request(
+                Kind.GRADIENT,
+                model.family.loss,
+                centred,
+                coordinates.shift,
+                edges=coordinates.edges,
+            )
         )
     rows = coordinates.by_predictor(gradient).copy()
     rows[:, 1:] += rows[:, :1] * coordinates.shift
-    return value, rows[:, 1 - model.n_intercepts :].ravel()
+    return value, rows.ravel()[model.full_places]
 
 
 def _limit(loss: Loss, least: float, along: np.ndarray, across: np.ndarray, wanted: float) -> float:
@@ -103,10 +109,8 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     require_classical(model, "profile_int", "conf_int")
     model.refuse_absorbed("profile_int")
     if model.separated:
-        raise InputError(
-            f"{listing(model.separated)} has no finite estimate to profile. Fit with "
-            f"{spelt('firth', True)}."
-        )
+        remedy = f"Fit with {spelt('firth', True)}" if "firth" in model.family.takes else "Drop it"
+        raise InputError(f"{listing(model.separated)} has no finite estimate to profile. {remedy}.")
     chosen = (
         model.names
         if names is None

@@ -29,6 +29,8 @@ from fastmle.support.remedies import spelt
 def _blocks(data: NewData) -> Iterator[Block]:
     for eta, y, weights, rows in outcomes(data):
         vectors = {**rows.block.vectors, "y": y} | ({} if weights is None else {"weights": weights})
+        own = np.atleast_2d(eta.T)[data.model.n_predictors :]
+        vectors |= dict(zip(data.model.family.loss.columns, own, strict=True))
         block, some = Block(rows.block.design, vectors), counted_rows(eta, weights)
         block = (
             block
@@ -108,7 +110,7 @@ def _require_fitted_rows(source: Reread, what: str) -> None:
     found = source.total(_figures)
     n_rows, weight, deviance = (0, 0, 0) if found is None else found.tolist()
     n_obs = weight if model.record.weight_type == "frequency" else n_rows
-    slack = 1e-12 * model.null_deviance
+    slack = 1e-12 * np.fmax(abs(model.null_deviance), n_rows * bool(model.family.predictors))
     if not (
         math.isclose(n_obs, model.n_obs)
         and math.isclose(deviance, model.deviance, rel_tol=1e-8, abs_tol=slack)
@@ -140,13 +142,15 @@ def reread(data: NewData, what: str) -> Iterator[Objective]:
                 for its in _blocks(data)
             ]
         _require_fitted_rows(source := Reread(data, parts), what)
-        width, errors = model.coef.shape[-1] + 1, model.uncertainty
+        width, errors = len(model.terms.names) + 1, model.uncertainty
         shift = (
             np.zeros(width - 1)
             if errors is None or is_sparse(data.X)
             else errors.shift[: width - 1]
         )
-        is_free = np.append(
-            model.n_intercepts > 0, ~np.isin(model.names[model.n_intercepts :], model.aliased)
-        )
-        yield Objective(model.family, source, Coordinates(shift, np.flatnonzero(is_free)))  # type: ignore[arg-type]
+        is_free = np.append(model.n_intercepts > 0, ~np.isin(model.terms.names, model.aliased))
+        coordinates = Coordinates(shift, np.flatnonzero(is_free))
+        if model.family.predictors:
+            free = model.full_places[~np.isin(model.names, model.aliased)]
+            coordinates = coordinates.for_predictors(model.terms.edges, free)
+        yield Objective(model.family, source, coordinates)  # type: ignore[arg-type]

@@ -90,7 +90,7 @@ def _without_references(model: Fitted, names: list[str]) -> list[str]:
     free = [name for name in names if name not in model.aliased]
     if aliases is None or not free:
         return names
-    is_outside = ~np.isin(model.names[model.n_intercepts :], names)
+    is_outside = ~np.isin(model.terms.names, names)
     n_own = np.count_nonzero(~aliases[:, is_outside].any(axis=1))
     return free if len(free) + n_own == len(names) else names
 

@@ -78,7 +78,8 @@ def _has_line(model: Fitted) -> np.ndarray:
 
 def lines_of(model: Fitted, mask: np.ndarray | None = None) -> Iterator[Line]:
     """The parameters of a mask, or else all but a reference class's."""
-    remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
+    unbounded = "runs off" if model.family.predictors else "separated"
+    remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, unbounded)
     stderr = model.stderr if model.uncertainty else None
     for index in map(tuple, np.argwhere(_has_line(model) if mask is None else mask).tolist()):
         name = model.names[index[-1]]
@@ -136,17 +137,15 @@ def _of_effects(effects: Effects, n_parameters: int) -> Iterator[str]:
 
 def _heading(model: Fitted) -> list[str]:
     record, errors = model.record, model.uncertainty
-    lines = [
-        f"{model.family_name.capitalize().replace('-', ' ')} regression on "
-        f"{model.n_obs:,} observations"
-    ]
+    lines = [f"{printable(model.family.heading)} on {model.n_obs:,} observations"]
     if model.n_dropped:
         lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
-    if model.terms.recipe.formula:
-        text = printable(" ".join(model.terms.recipe.formula.split()))
-        lines += textwrap.wrap(
-            f"Formula: {text}", WIDTH, subsequent_indent="  ", max_lines=6, break_on_hyphens=False
-        )
+    formulas = {"Formula": model.terms.recipe.formula}
+    formulas |= {f"Formula of {its.name}": its.formula for its in model.terms.later}
+    for label, formula in formulas.items():
+        text = printable(" ".join(f"{label}: {formula}".split()))
+        style: dict[str, Any] = {"subsequent_indent": "  ", "break_on_hyphens": False}
+        lines += textwrap.wrap(text, WIDTH, max_lines=6, **style) if formula else []
     if model.classes is not None and model.family.has_predictor_per_class:
         against = f", against {listing(model.classes[:1])}" * _has_reference(model)
         lines.append(f"Classes: {listing(model.classes[int(_has_reference(model)) :])}{against}")
@@ -223,13 +222,35 @@ def _r2_line(model: Fitted) -> str:
 
 def _convergence_line(model: Fitted) -> str:
     solver = "SGD epoch" if model.record.solver == "sgd" else "Newton iteration"
+    outcome = "Converged" + " to a local maximum" * bool(model.family.predictors)
     return (
-        f"{'Converged' if model.converged else 'Not converged'} after {model.n_iter} "
+        f"{outcome if model.converged else 'Not converged'} after {model.n_iter} "
         f"{solver}{'s' * (model.n_iter != 1)} and {model.n_passes:.1f} passes over the data"
     )
 
 
+def _traced_footing(model: Fitted) -> list[str]:
+    """Its deviance is only -2 log-likelihood, which has no natural zero for an R-squared."""
+    lines = [LEGEND] if model.uncertainty else []
+    if model.record.weight_type != UNSTATED:
+        if model.record.l2:
+            lines.append(f"Effective number of parameters: {model.edf:,.2f}")
+        lines.append(_likelihood_line(model))
+        if not math.isnan(model.null_deviance):
+            lines.append(f"Log-likelihood with only intercepts: {figure(-model.null_deviance / 2)}")
+    return [*lines, _convergence_line(model)]
+
+
+def _likelihood_line(model: Fitted) -> str:
+    return (
+        f"Log-likelihood: {figure(model.loglik)}   AIC: {figure(model.aic)}   "
+        f"BIC: {figure(model.bic)}"
+    )
+
+
 def _footing(model: Fitted) -> list[str]:
+    if model.family.predictors:
+        return _traced_footing(model)
     if model.record.weight_type == UNSTATED:
         theta = [] if model.theta is None else [f"Theta: {number(model.theta)}"]
         return [*theta, _r2_line(model), _convergence_line(model)]
@@ -239,10 +260,6 @@ def _footing(model: Fitted) -> list[str]:
             f"Residual standard error (sigma): {number(model.sigma_unbiased)}; "
             f"by maximum likelihood {number(model.sigma)}"
         )
-    likelihood = (
-        f"Log-likelihood: {figure(model.loglik)}   AIC: {figure(model.aic)}   "
-        f"BIC: {figure(model.bic)}"
-    )
     if model.family.dispersion.is_estimated and not model.family.dispersion.is_variance:
         lines.append(f"Dispersion: {number(model.dispersion)}, from Pearson's chi-squared")
     if model.theta is not None:
@@ -259,7 +276,7 @@ def _footing(model: Fitted) -> list[str]:
         f"Deviance: {figure(model.deviance)}{freedom}",
         f"Null deviance: {figure(model.null_deviance)} on {_df_null(model):,.12g} degrees of "
         "freedom",
-        *[likelihood] * (not math.isnan(model.loglik)),
+        *[_likelihood_line(model)] * (not math.isnan(model.loglik)),
         _r2_line(model),
         *map(str, filter(None, [overall_test(model)])),
         _convergence_line(model),
@@ -299,7 +316,7 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
     table = [["", *header, ""]]
     hidden = (
         {*model.aliased}
-        if len(model.aliased) > _MOST_ALIASED and model.terms.recipe.formula
+        if len(model.aliased) > _MOST_ALIASED and model.terms.has_formula
         else set()
     )
     is_chosen = np.array([name in chosen and name not in hidden for name in model.names], bool)
@@ -315,6 +332,7 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
     facts |= {
         "classes": None if model.classes is None else model.classes.tolist(),
         "formula": model.terms.recipe.formula,
+        "predictors": {its.name: its.formula or "~ 1" for its in model.terms.later},
         "cov": errors and errors.kind,
         "why_robust": errors and errors.reason,
         "exponentiated": bool(exponentiate),

@@ -18,7 +18,7 @@ class ByName(np.ndarray):
 
     @classmethod
     def of(cls, values: np.ndarray, model: Fitted) -> "ByName":
-        """The values belong to the last of its names, as `coef` lacks the intercept."""
+        """The values belong to all its names, or to those of `coef`."""
         named = values.view(cls)
         named._model = model  # noqa: SLF001
         return named
@@ -34,8 +34,8 @@ class ByName(np.ndarray):
                 f"The model has no parameter {name!r}.{nearest(name, model.names)} Choose from "
                 "model.names. For all of a term's parameters, index with model.terms[term]."
             )
-        place = model.places[name] - (len(model.names) - self.shape[-1])
-        if place < 0:
+        place = model.places[name] - model.n_intercepts * (self.shape[-1] < len(model.names))
+        if not 0 <= place < self.shape[-1]:
             raise InputError(f"`coef` leaves out {name!r}. Use model.params[{name!r}].")
         return place
 

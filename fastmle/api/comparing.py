@@ -15,6 +15,8 @@ def lr_test(smaller: Model, larger: Model) -> HypothesisTest:
     """The likelihood ratio test of two nested models of the same rows.
 
     It is χ² or, where a dispersion is estimated, F with the larger model's, as in R's `anova`.
+    A Poisson model may be tested within a negative binomial, and likewise other families within
+    those whose limits they are. The p-value then allows for the parameter's boundary.
     It refuses robust errors, and models whose terms do not show that they are nested.
     """
     if not (isinstance(smaller, Model) and isinstance(larger, Model)):

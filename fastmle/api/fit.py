@@ -8,6 +8,7 @@ from typing import Any
 from fastmle.api.model import Model, fitted_of, load
 from fastmle.data.readers.paths import is_path
 from fastmle.errors import collecting, warn
+from fastmle.families.likelihood import Likelihood
 from fastmle.fitting.call import read_call
 from fastmle.fitting.run import fit_prepared
 from fastmle.support.history import Iteration
@@ -18,7 +19,8 @@ def fit(
     X: Any,
     y: Any,
     *,
-    family: str,
+    family: str | Likelihood,
+    predictors: Mapping[str, str] | None = None,
     dispersion: str | None = None,
     power: float | None = None,
     theta: float | None = None,
@@ -62,10 +64,14 @@ def fit(
             list of files or `Csv`; a stream of Arrow batches; or a Dask array or data frame. With
             names, y, weights, offset, exposure and cluster may be names too.
         y: Two labels or proportions; numbers; any labels; counts; or amounts, as the family needs.
-            Or a formula such as "y ~ ns(age, df=4) * region + log(income)".
+            Or a formula such as "y ~ ns(age, df=4) * region + log(income)". A censored outcome is
+            written Surv(time, event) or censored(y, lower=0).
         family: For two labels, "logistic", "probit" or "cloglog". For more, "multinomial" or
-            "ordinal". For counts, "poisson" or "negative-binomial". For other numbers, "linear",
-            "gamma" or "tweedie".
+            "ordinal". For counts, "poisson" or "negative-binomial", or either after
+            "zero-inflated-" or "hurdle-". For other numbers, "linear", "gamma", "tweedie", "beta",
+            "student-t", "normal", "lognormal" or "weibull". Or a `Likelihood` of your own.
+        predictors: Formulas for a family's linear predictors after the first, by name, as in
+            {"log_scale": "~ age"}. By default each is an intercept.
         dispersion: "pearson" scales a Poisson or binary model's errors, as R's quasi families do.
         power: Tweedie's variance is a multiple of mean^power. Between 1 and 2, and by default 1.5.
         theta: The negative binomial's variance is mean + mean^2 / theta. By default it is
@@ -99,7 +105,8 @@ def fit(
             for SGD.
         max_iter: The most Newton steps on all the rows, by default 100, or epochs of SGD, 50.
         start: A vector like `params`, or a Model or its path, matched by name with new names at 0.
-            One that fits worse than the intercept alone, or is separated, is not used.
+            One that fits worse than the intercept alone, or is separated, is not used. Where a
+            likelihood may have several maxima, it picks which is found.
         random_state: Seeds the subsamples and the batches.
         cov: "classical", "hc0", "hc1", "hc3", "auto", or None to skip standard errors.
         cluster: A label for each row, for clustered standard errors. A list of columns' names

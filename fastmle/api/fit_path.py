@@ -17,6 +17,7 @@ from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.roles import Role
 from fastmle.errors import InputError, InputWarning, collecting, prefixed, warn
 from fastmle.expression.syntax import quoted
+from fastmle.families import choose_family
 from fastmle.fitting.call import Call, read_call
 from fastmle.many.paths.folds import MOST_FOLDS, with_folds
 from fastmle.many.paths.grid import read_alphas
@@ -87,6 +88,11 @@ def _warn_of_ends(path: Path, is_at_base: bool) -> None:
 
 
 def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
+    if (family := choose_family(given.family)).predictors:
+        raise InputError(
+            f"fit_path needs a loss that is known to be convex, which {family.title} has not. For "
+            f"a ridge, call fit with each {spelt('l2')}."
+        )
     call = read_call(SimpleNamespace(**vars(given) | changes))
     if call.options.absorbs:
         raise InputError(f"fit_path cannot absorb effects. {_NO_ABSORBING}.")

@@ -22,7 +22,16 @@ from fastmle.errors import InputError
 from fastmle.expression.column_types import ColumnType
 from fastmle.model import file
 from fastmle.model.fitted import Fitted, fitted_from_state
-from fastmle.model.predict import draws, interval, log_probs, predictions, probabilities
+from fastmle.model.predict import (
+    cdfs,
+    draws,
+    interval,
+    log_probs,
+    predictions,
+    probabilities,
+    quantiles,
+    read_levels,
+)
 from fastmle.model.reading import (
     RowOptions,
     fitted_rows,
@@ -85,11 +94,11 @@ class Model:
 
     Attributes:
         names: Of the parameters: "Intercept", and then the columns', which for an array are x0, x1
-            and so on.
+            and so on. Those of any later predictor follow, as in "zero~Intercept" and "zero~age".
         params: The estimates. A multinomial model has a row of them for each class. Like `coef`,
             `stderr`, `statistics` and `pvalues`, it is an array that also takes names as indices:
             params["age"] or params[["age", "income"]].
-        coef: `params` without the intercept or thresholds.
+        coef: `params` without the intercept or thresholds, and without any later predictor's.
         intercept: A float or, for a multinomial model, one for each class. An ordinal model's is 0.
         thresholds: An ordinal model's, which are its first parameters.
         classes: The labels of y, with any positive class last. None if y is a quantity.
@@ -103,9 +112,10 @@ class Model:
         loglik: The log-likelihood, with all its constants. NaN for a Tweedie or quasi model.
         aic: As R's, so a dispersion or theta that was estimated counts as a parameter.
         bic: With parameters counted as in `aic`.
-        deviance: Twice the loss, beyond that of a perfect fit.
+        deviance: Twice the loss, beyond that of a perfect fit. For a family with named predictors
+            it is -2 `loglik`.
         null_deviance: That of the model with no columns, which keeps any intercept and offset.
-        r2: 1 - deviance / null_deviance.
+        r2: 1 - deviance / null_deviance. NaN for a family with named predictors.
         sigma: A linear model's residual SD by maximum likelihood, and else None.
         sigma_unbiased: As `sigma`, with `df_resid` in place of `n_obs`.
         dispersion: Pearson's χ² / `df_resid` where one is estimated, and else 1.
@@ -187,11 +197,14 @@ class Model:
         return self._fitted.terms.recipe.formula
 
     @property
+    def predictors(self) -> tuple[str, ...]:
+        """The names of the columns of `linear_predictor`, if the family names them."""
+        return self._fitted.family.predictors
+
+    @property
     def terms(self) -> Mapping[str, tuple[str, ...]]:
         """The names of each term's parameters. Without a formula, each column is a term."""
-        return MappingProxyType(
-            {label: term.names for label, term in self._fitted.terms.by_label()}
-        )
+        return MappingProxyType(self._fitted.terms.names_by_label)
 
     @property
     def fixed_effects(self) -> Mapping[str, Mapping[Any, float]]:
@@ -223,7 +236,7 @@ class Model:
 
     @checks_keywords
     def linear_predictor(self, X: Any, **options: Unpack[RowOptions]) -> np.ndarray:
-        """X @ coef + intercept + offset. A multinomial model gives one column for each class."""
+        """X @ coef + intercept + offset. With several classes or predictors, a column for each."""
         return reduce_rows(new_data(self._fitted, X, **options), NewData.eta)
 
     @checks_keywords
@@ -289,6 +302,25 @@ class Model:
         return reduce_rows(data, partial(draws, seed))
 
     @checks_keywords
+    def quantile(
+        self, X: Any, q: Any, *, weights: Any = None, **options: Unpack[RowOptions]
+    ) -> np.ndarray:
+        """The quantiles of y before any censoring: a column for each of a list of probabilities.
+
+        For one probability there is one value a row. Precision weights divide the dispersion.
+        """
+        data = with_precisions(new_data(self._fitted, X, **options), weights)
+        return reduce_rows(data, partial(quantiles, read_levels(self._fitted, q)))
+
+    @checks_keywords
+    def cdf(
+        self, X: Any, y: Any = None, *, weights: Any = None, **options: Unpack[RowOptions]
+    ) -> np.ndarray:
+        """P(Y <= y | x) for each row, before any censoring."""
+        data = with_outcome(new_data(self._fitted, X, **options), y, needs_extras=False)
+        return reduce_rows(with_precisions(data, weights), cdfs)
+
+    @checks_keywords
     def interval(
         self,
         X: Any,
@@ -298,9 +330,10 @@ class Model:
         weights: Any = None,
         **options: Unpack[RowOptions],
     ) -> np.ndarray:
-        """Bounds on each row's mean or, with kind="observation", on a new y of a linear model.
+        """Bounds on each row's mean or, with kind="observation", on a new y.
 
-        Precision weights divide the variance of a new y.
+        For a new y they are its quantiles. Only a linear model's allow for the estimates' own
+        error too. Precision weights divide the variance of a new y.
         """
         return interval(new_data(self._fitted, X, **options), level, kind, weights)
 

@@ -21,8 +21,10 @@ from fastmle.cli.shared import (
     Unseen,
     app,
     joined,
+    number_in,
     reads_files,
     say,
+    split,
 )
 from fastmle.cli.spelling import FLAGS
 from fastmle.errors import FormulaError, collecting
@@ -54,6 +56,9 @@ def predict(
     threshold: Annotated[
         float | None, Option(help="Predict the positive class above this probability.")
     ] = None,
+    quantiles: Annotated[
+        str | None, Option(help="Write these quantiles of y too, as 0.1,0.9.")
+    ] = None,
     missing: Annotated[
         str, Option(help="For an incomplete row: nan (an empty prediction) or raise.")
     ] = "nan",
@@ -77,6 +82,7 @@ def predict(
             bar.reading,
             keep=kept,
             threshold=threshold,
+            quantiles=[number_in("--quantiles", text) for text in split(quantiles) or ()],
             missing=missing,
             unseen=unseen,
             offset=0 if offset == "0" else offset,

@@ -1,5 +1,6 @@
 """The commands that fit: one model, or a path of them."""
 
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,6 +23,7 @@ from fastmle.cli.shared import (
     app,
     cluster_columns,
     joined,
+    number_in,
     on_cluster,
     reads_files,
     require_style,
@@ -38,13 +40,6 @@ Scheduler = Annotated[
 ]
 
 
-def _number(flag: str, text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise fastmle.InputError(f"{flag} has {text!r}, which is no number. See --help.") from None
-
-
 def _by_term(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]:
     """A term's name may itself have an equals sign."""
     if not all("=" in pair for pair in pairs or ()):
@@ -52,10 +47,17 @@ def _by_term(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]
     return dict(pair.rsplit("=", 1) for pair in pairs or ())
 
 
+def _formulas(pairs: list[str] | None) -> dict[str, str]:
+    found = [re.fullmatch(r"\s*(\w+)\s*(?:=|(?=~))(.+)", pair, re.DOTALL) for pair in pairs or ()]
+    if not all(found):
+        raise fastmle.InputError("--predictors needs name=formula, such as 'log_scale=~ age'.")
+    return {match[1]: match[2] for match in found if match}
+
+
 def _ends(text: str) -> list[float | None]:
     if len(ends := text.replace(",", ":").split(":")) != 2:
         raise fastmle.InputError("--bounds needs term=lower:upper, such as price=:0 or age=0:2.")
-    return [None if end.strip() in ("", "None") else _number("--bounds", end) for end in ends]
+    return [None if end.strip() in ("", "None") else number_in("--bounds", end) for end in ends]
 
 
 def _check_model_output(out: Path | None, data: Any) -> None:
@@ -71,7 +73,8 @@ def _arguments(
         str,
         Option(
             help="logistic, probit, cloglog, multinomial, ordinal, poisson, negative-binomial, "
-            "linear, gamma or tweedie."
+            "either of those two after zero-inflated- or hurdle-, linear, gamma, tweedie, beta, "
+            "student-t, normal, lognormal or weibull."
         ),
     ],
     target: Annotated[str | None, Option(help="The column to model.")] = None,
@@ -161,7 +164,7 @@ def _arguments(
         "reference": dict(pair.split("=", 1) for pair in reference or ()),
         "missing": missing or ("drop" if drop_missing else "raise"),
         "penalty_factor": {
-            name: _number("--penalty-factor", text) for name, text in factors.items()
+            name: number_in("--penalty-factor", text) for name, text in factors.items()
         },
         "bounds": {
             name: _ends(text) for name, text in _by_term("--bounds", bounds, "price=:0").items()
@@ -177,6 +180,10 @@ def fit(
     data: Data,
     arguments: dict[str, Any],
     out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
+    predictors: Annotated[
+        list[str] | None,
+        Option(help="A later predictor's formula, as 'log_scale=~ age'. Repeatable."),
+    ] = None,
     firth: Annotated[
         bool, Option("--firth", help="Keep a separated logistic model finite.")
     ] = False,
@@ -202,6 +209,7 @@ def fit(
         concerns = stack.enter_context(collecting())
         model = fastmle.fit(
             X,
+            predictors=_formulas(predictors),
             firth=firth,
             l1=l1,
             l2=l2,
@@ -273,7 +281,7 @@ def path(
             l1_ratio=l1_ratio,
             alphas=int(alphas)
             if alphas.isdecimal()
-            else [_number("--alphas", text) for text in alphas.split(",")],
+            else [number_in("--alphas", text) for text in alphas.split(",")],
             min_ratio=min_ratio,
             cv=int(cv) if cv and cv.isdecimal() else cv,
             groups=groups,

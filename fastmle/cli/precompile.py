@@ -46,8 +46,12 @@ def precompile() -> None:
                 fit(data, groups, family="multinomial", **meaning, **options).predict(data)
             fit(data, y, family="linear", where=few, **meaning).interval(data)
         for family in FAMILIES:
-            outcome = (y if isinstance(FAMILIES[family], Binary) else 1 + groups**2)[few]
+            outcome: Any = (y if isinstance(FAMILIES[family], Binary) else 1 + groups**2)[few]
+            outcome = outcome / 20 if family == "beta" else outcome
             fit(X[few], outcome, family=family).evaluate(X[few], outcome)
+        for data, meaning in _layouts(X, groups):
+            for options in {}, {"cov": "hc1"}, choices[2]:
+                fit(data, X[:, 1], family="normal", **meaning, **options).interval(data)
         fit(X, y, family="logistic", firth=True)
         formula, table = "y ~ bs(x, df=5) + C(g):x", {"x": X[:, 0], "g": groups, "y": y}
         for options in choices[:3]:

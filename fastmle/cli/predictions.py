@@ -20,7 +20,8 @@ from fastmle.api.model import Model, fitted_of
 from fastmle.data.readers.table import find_name
 from fastmle.errors import InputError
 from fastmle.families.classifier import Classifier
-from fastmle.model.predict import decide
+from fastmle.model.predict import decide, quantiles_of, read_levels, scored_with_precisions
+from fastmle.model.reading import with_precisions
 from fastmle.model.rows import new_data, unknown_rows
 from fastmle.support.atomic import Output, writing
 from fastmle.support.checks import require_distinct
@@ -61,13 +62,22 @@ def _inert(column: Any, written: Written) -> Any:
 
 
 def _tables(
-    model: Model, X: Any, keep: Sequence[str], threshold: float | None, **options: Any
+    model: Model,
+    X: Any,
+    keep: Sequence[str],
+    threshold: float | None,
+    quantiles: Sequence[float],
+    **options: Any,
 ) -> Iterator[Any]:
     labels = [] if model.classes is None else model.classes.tolist()
-    names = ["prediction", *(f"p_{label}" for label in labels)]
+    names = ["prediction", *(f"p_{label}" for label in labels), *(f"q_{q:g}" for q in quantiles)]
     require_distinct([*keep, *names], "Leave it out of --keep.")
     family = (fitted := fitted_of(model)).family
-    for rows, eta in replace(new_data(fitted, X, **options), keep=keep).scored():
+    data = replace(new_data(fitted, X, **options), keep=keep)
+    levels = read_levels(fitted, quantiles) if quantiles else np.zeros(0)
+    for rows, eta, precisions in scored_with_precisions(
+        with_precisions(data, None) if quantiles else data
+    ):
         unknown = unknown_rows(eta)
         if isinstance(family, Classifier):
             decided = pa.array(labels).take(
@@ -77,6 +87,8 @@ def _tables(
             columns = [decided, *(pa.array(p, mask=unknown) for p in probabilities.T)]
         else:
             columns = [pa.array(decide(fitted, eta, threshold), mask=unknown)]
+        found = quantiles_of(fitted, eta, precisions, levels)
+        columns += [pa.array(values, mask=unknown) for values in found]
         assert rows.chunk is not None
         kept = [find_name(name, rows.chunk.batch.stored.schema.names) for name in keep]
         yield pa.table([*map(rows.chunk.batch.stored.column, kept), *columns], [*kept, *names])
@@ -114,7 +126,7 @@ def _holds_predictions(name: str, needed: Sequence[str], path: Path) -> bool:
                     return True
     except (ValueError, EOFError, csv.Error, gzip.BadGzipFile):
         return False
-    last = next(dropwhile(lambda column: column.startswith("p_"), reversed(header)), None)
+    last = next(dropwhile(lambda column: column.startswith(("p_", "q_")), reversed(header)), None)
     is_data = needed and all(find_name(column, header) for column in needed)
     return last == "prediction" and not is_data
 

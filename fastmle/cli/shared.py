@@ -217,3 +217,10 @@ def show_table(table: Any, as_json: bool, style: str) -> None:
         print(json.dumps(strict_json(table.to_dict()), default=str))
     else:
         print(table if style == "text" else getattr(table, f"to_{style}")())
+
+
+def number_in(flag: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise fastmle.InputError(f"{flag} has {text!r}, which is no number. See --help.") from None

@@ -140,6 +140,35 @@ def find_rank(objective: Objective, references: References = ()) -> Rank:
     )
 
 
+def rank_by_predictor(objective: Objective, references: References) -> Rank:
+    """Where each predictor has columns of its own. Their rows of a whitening are then apart too."""
+    coordinates, width = objective.coordinates, objective.coordinates.width
+    whitening, norms, chosen = np.eye(width), np.zeros(width), list[int]()
+    free, aliased, null = list[int](), list[int](), [np.zeros((0, coordinates.size))]
+    for k, own in enumerate(coordinates.apart()):
+        if not (columns := own.free[own.free > 0]).size:
+            free += (k * width + own.free).tolist()
+            continue
+        within = [pair for pair in references if pair[1].start in columns]
+        rank = find_rank(replace(objective, coordinates=own), within)
+        if rank.coordinates.whitening is not None:
+            whitening[columns] = rank.coordinates.whitening[columns]
+        free += (k * width + rank.coordinates.free).tolist()
+        aliased += (k * width + rank.aliased).tolist()
+        null.append(np.pad(rank.null, [(0, 0), (k * width, coordinates.size - (k + 1) * width)]))
+        norms, chosen = np.maximum(norms, rank.norms), [*chosen, *rank.references]
+    is_plain = np.array_equal(whitening, np.eye(width))
+    return Rank(
+        replace(
+            coordinates, free=np.array(free, np.int64), whitening=None if is_plain else whitening
+        ),
+        np.array(aliased, np.int64),
+        np.vstack(null),
+        np.tile(norms, coordinates.n_predictors),
+        tuple(chosen),
+    )
+
+
 def _class_rank(objective: Objective) -> Rank:
     """Separation rules out different classes in different rows, so each parameter is judged.
 

@@ -4,7 +4,7 @@ The functions here take numbers as they are. `functions` converts whatever a for
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -126,6 +126,17 @@ def rewritten(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> list[Expr]
             expr if args == expr.args else _interned(expr.op, args, expr.value, expr.type)
         )
     return [new[root] for root in roots]
+
+
+def substituted(root: Expr, columns: Mapping[str, Expr]) -> Expr:
+    """With graphs in the place of its columns. Operations on constants are then worked out."""
+
+    def rule(expr: Expr) -> Expr:
+        if expr.op == "column" or expr.is_constant:
+            return expr if expr.is_constant else columns[expr.value]
+        return node(expr.op, *expr.args, value=expr.value, type=expr.type)
+
+    return rewritten([root], rule)[0]
 
 
 ZERO, ONE, NULL = constant(0), constant(1), constant(math.nan)

@@ -64,7 +64,8 @@ def _like_numpy(function: Callable[..., Any], array: Callable[..., Any]) -> Call
     return scalar
 
 
-def _define(name: str, array: Any, scalar: Any, *sql: Any, **traits: Any) -> None:
+def define_numeric(name: str, array: Any, scalar: Any, *sql: Any, **traits: Any) -> None:
+    """For one whose function from `math` may raise."""
     define(name, array, _like_numpy(scalar, array), *sql, **traits)
 
 
@@ -133,7 +134,7 @@ define(
 define("-", np.subtract, operator.sub, "({0} - {1})", partials=lambda expr, a, b: (1.0, -1.0))
 define("negate", np.negative, operator.neg, "(- {0})", partials=lambda expr, x: [-1.0])
 define("*", np.multiply, operator.mul, "({0} * {1})", partials=lambda expr, a, b: (b, a))
-_define(
+define_numeric(
     "/",
     lambda a, b: a / (b + 0.0),  # No database keeps the sign of a zero.
     operator.truediv,
@@ -147,7 +148,7 @@ _define(
     partials=lambda expr, a, b: (1 / b, -expr / b),
     sees_infinity=(1,),
 )
-_define(
+define_numeric(
     "^",
     _power,
     lambda a, b: math.pow(a, b) if a == a and b == b else NAN,
@@ -156,7 +157,7 @@ _define(
     sees_infinity=(0, 1),
 )
 # Past 2^53 a float has lost the digits that a remainder is made of, so it has none.
-_define(
+define_numeric(
     "%%",
     _by_finite(_remainder),
     lambda a, b: NAN if math.isinf(b) or abs(a) >= LARGEST_EXACT else a % b,
@@ -168,7 +169,7 @@ _define(
     ),
     is_finite=True,
 )
-_define(
+define_numeric(
     "%/%",
     _by_finite(np.floor_divide),
     lambda a, b: NAN if math.isinf(b) else a // b,
@@ -260,15 +261,17 @@ def _rounding(function: Callable[[float], int]) -> Callable[[float], float]:
     return lambda x: float(function(x))
 
 
-_define("exp", np.exp, math.exp, _exp_in_sql, partials=lambda expr, x: [expr], sees_infinity=(0,))
-_define(
+define_numeric(
+    "exp", np.exp, math.exp, _exp_in_sql, partials=lambda expr, x: [expr], sees_infinity=(0,)
+)
+define_numeric(
     "log",
     np.log,
     math.log,
     *_logarithm("WHEN {0} > 0 THEN LN({0})", 0),
     partials=lambda expr, x: [1 / x],
 )
-_define(
+define_numeric(
     "log1p",
     np.log1p,
     math.log1p,
@@ -279,14 +282,14 @@ _define(
     partials=lambda expr, x: [1 / (1 + x)],
 )
 for _base in 2, 10:
-    _define(
+    define_numeric(
         f"log{_base}",
         getattr(np, f"log{_base}"),
         getattr(math, f"log{_base}"),
         partials=lambda expr, x, base=_base: [1 / (x * math.log(base))],
         expand_for_sql=_log_in_base(_base),
     )
-_define(
+define_numeric(
     "sqrt",
     np.sqrt,
     math.sqrt,
@@ -301,15 +304,15 @@ define(
     "CAST(SIGN({0}) AS DOUBLE PRECISION)",
     sees_infinity=(0,),
 )
-_define("floor", np.floor, _rounding(math.floor), "FLOOR({0})")
-_define("ceiling", np.ceil, _rounding(math.ceil), "CEIL({0})")
-_define(
+define_numeric("floor", np.floor, _rounding(math.floor), "FLOOR({0})")
+define_numeric("ceiling", np.ceil, _rounding(math.ceil), "CEIL({0})")
+define_numeric(
     "sin", np.sin, math.sin, "SIN({0})", partials=lambda expr, x: [node("cos", x)], is_finite=True
 )
-_define(
+define_numeric(
     "cos", np.cos, math.cos, "COS({0})", partials=lambda expr, x: [-node("sin", x)], is_finite=True
 )
-_define(
+define_numeric(
     "asinh",
     np.arcsinh,
     math.asinh,

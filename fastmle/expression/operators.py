@@ -202,6 +202,13 @@ def _share(successes: Any, failures: Any) -> Expr:
     return choose(logical("==", trials, 0), 0, number(successes) / trials)
 
 
+def _censored(y: Any, lower: Any, upper: Any) -> Expr:
+    """A y that is at or beyond a limit becomes exactly that limit. Crossed limits give none."""
+    y, lower, upper = map(number, (y, lower, upper))
+    within = choose(compare("<=", y, lower), lower, choose(compare(">=", y, upper), upper, y))
+    return choose(logical("<", lower, upper), within, NULL)
+
+
 def _list(*items: Any) -> tuple[Expr, ...]:
     return tuple(x for item in items for x in (item if isinstance(item, tuple) else [item]))
 
@@ -220,6 +227,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ":": _range,
     "trials": _trials,
     "share": _share,
+    "censored": _censored,
     "gaps": lambda *parts: total([choose(gaps_in(x), NULL, 0) for x in parts]),
     "in": _is_in,
     "not in": lambda x, choices: logical("not", _is_in(x, choices)),

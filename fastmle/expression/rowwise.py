@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastmle.errors import InputError
+from fastmle.expression import special  # noqa: F401  It defines operations.
 from fastmle.expression.graph import Expr, nodes_of, rewritten
 from fastmle.expression.operations import OPERATIONS, define
 from fastmle.expression.sql import means as sql_means
@@ -25,40 +26,11 @@ for _name in "lookup", "steps", "unseen", "if_clear", "only_in_predict":
     define(_name, sees_missing=True)
 
 
-def _horner(coef: Sequence[float], x: float) -> float:
-    found = 0.0
-    for value in reversed(coef):
-        found = found * x + value
-    return found
-
-
-def _expit(x: float) -> float:
-    odds = math.exp(-abs(x))
-    return (odds if x < 0 else 1.0) / (1 + odds)
-
-
 def _softmax_share(own: int, *etas: float) -> float:
     top = max(etas)
     return math.exp(etas[own] - top) / sum(math.exp(eta - top) for eta in etas)
 
 
-# Its value has the coefficients, from the lowest power up.
-define(
-    "polynomial",
-    None,
-    _horner,
-    lambda writer, expr: writer.horner("{0}", expr.value),
-    is_finite=True,
-)
-define("expit", None, _expit, sql_means.expit, is_finite=True)
-define("ndtr", None, lambda x: math.erfc(-x / math.sqrt(2)) / 2, sql_means.ndtr, is_finite=True)
-define(
-    "cexpexp",
-    None,
-    lambda x: -math.expm1(-math.exp(min(x, 700.0))),
-    sql_means.cexpexp,
-    is_finite=True,
-)
 define("softmax", None, _softmax_share, sql_means.softmax, is_finite=True)
 
 

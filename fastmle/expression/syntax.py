@@ -315,7 +315,18 @@ def parse_sides(source: str) -> tuple[Node, Node, Node | None]:
         raise error_at(source, source.index("~"), "The formula has no outcome. Write y ~ x.")
     left = (parser := Parser(source)).expression()
     parser.expect("~")
+    return left, *_after_tilde(parser)
+
+
+def parse_right_side(source: str) -> tuple[Node, Node | None]:
+    """The same for a formula that has no outcome, and so may leave out its ~."""
+    if not (parser := Parser(source)).accept("~") and re.match(r"[^`'\"]*~", source):
+        raise error_at(source, 0, "Only the main formula has an outcome. Write ~ x.")
+    return _after_tilde(parser)
+
+
+def _after_tilde(parser: Parser) -> tuple[Node, Node | None]:
     right = parser.expression(_PRECEDENCE["|"])
     absorbed = parser.expression() if parser.accept("|") else None
     parser.expect("")
-    return left, right, absorbed
+    return right, absorbed

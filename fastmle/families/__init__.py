@@ -1,21 +1,26 @@
-"""The distributions p(y | x), one to a file."""
+"""The distributions p(y | x)."""
 
 import re
 from dataclasses import replace
 from typing import Any
 
 from fastmle.errors import InputError
+from fastmle.families import counts
 from fastmle.families.base import Family
+from fastmle.families.beta import Beta
 from fastmle.families.cloglog import Cloglog
 from fastmle.families.dispersion import PEARSON
 from fastmle.families.gamma import Gamma
+from fastmle.families.likelihood import Likelihood, likelihood_from_state
 from fastmle.families.linear import Linear
+from fastmle.families.location_scale import Lognormal, Normal, StudentT, Weibull
 from fastmle.families.logistic import Logistic
 from fastmle.families.multinomial import Multinomial
 from fastmle.families.negative_binomial import NegativeBinomial
 from fastmle.families.ordinal import Ordinal
 from fastmle.families.poisson import Poisson
 from fastmle.families.probit import Probit
+from fastmle.families.traced import Custom
 from fastmle.families.tweedie import Tweedie
 from fastmle.support.checks import require_choice
 from fastmle.support.remedies import spelt
@@ -36,6 +41,15 @@ FAMILIES: dict[str, Family] = {
         Tweedie(),
         NegativeBinomial(),
         Ordinal(),
+        Normal(),
+        Lognormal(),
+        StudentT(),
+        Weibull(),
+        Beta(),
+        counts.ZeroInflatedPoisson(),
+        counts.ZeroInflatedNegativeBinomial(),
+        counts.HurdlePoisson(),
+        counts.HurdleNegativeBinomial(),
     )
 }
 
@@ -43,10 +57,12 @@ FAMILIES: dict[str, Family] = {
 _SPELLINGS = {
     **{name.replace("-", ""): name for name in FAMILIES},
     **dict.fromkeys(["binomial", "bernoulli", "logit"], "logistic"),
-    **dict.fromkeys(["gaussian", "normal", "ols", "lm"], "linear"),
+    **dict.fromkeys(["gaussian", "ols", "lm"], "linear"),
     **dict.fromkeys(["negbin", "nb", "glmnb"], "negative-binomial"),
     **dict.fromkeys(["multinom", "mnlogit"], "multinomial"),
     "polr": "ordinal",
+    **{"t": "student-t", "tobit": "normal", "betareg": "beta"},
+    **{"zip": "zero-inflated-poisson", "zinb": "zero-inflated-negative-binomial"},
 }
 
 
@@ -69,12 +85,23 @@ def usual_name(given: Any) -> Any:
     return _SPELLINGS.get(letters, given)
 
 
-def choose_family(name: str, dispersion: str | None = None, **options: Any) -> Family:
+def choose_family(name: Any, dispersion: str | None = None, **options: Any) -> Family:
     """From the arguments of `fit`. The inverse is `Family.options`."""
-    require_choice("family", name, FAMILIES)
+    is_varying = options.pop("varying", None)  # Whether later predictors were given formulas.
+    if name == Custom.name and "likelihood" in options:
+        name = likelihood_from_state(options.pop("likelihood"))
+    if isinstance(name, Likelihood):
+        family: Family = Custom(given=name)
+    elif is_varying and name == NegativeBinomial.name:
+        family = counts.VaryingTheta()
+    elif callable(name) and not isinstance(name, type):
+        raise InputError("family is a function. Pass it as family=fastmle.Likelihood(log_prob).")
+    else:
+        require_choice("family", name, FAMILIES)
+        family = FAMILIES[name]
     require_choice("dispersion", dispersion, (None, "pearson"))
     options["dispersion"] = dispersion and PEARSON
-    family, given = FAMILIES[name], {key: v for key, v in options.items() if v is not None}
+    given = {key: v for key, v in options.items() if v is not None}
     for key in given:
         family.refuse(key)
     return replace(family, **given) if given else family

@@ -1,8 +1,8 @@
-"""What a family must provide, beside its tile function in `kernels.losses.likelihoods`."""
+"""What a family must provide."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,11 +10,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastmle.data.readers.table import require_numbers
+from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError
 from fastmle.families.dispersion import FIXED, Dispersion
 from fastmle.families.links import Link
+from fastmle.families.losses import stated
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
@@ -51,7 +53,9 @@ class Response:
     shows_dispersion: bool = False  # Whether y could vary more than the family allows.
     is_whole: bool = True  # False if y should be a count, and is not.
     mean: float = 1.0  # Of y, if it is a count or an amount.
-    totals: tuple[float, ...] = ()  # Each class's weight, where the rows' weights have mean 1.
+    # Each class's weight, where the rows' weights have mean 1. For a traced family, the mean of
+    # |y| and the share of y that is over 0.
+    totals: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ class Family(ABC):
 
     dispersion: Dispersion = FIXED
 
-    name: ClassVar[str]  # Also of its tile function.
+    name: ClassVar[str]
+    # Half the deviance of a row, and its derivatives in eta. See `losses.stated`.
+    row_loss: ClassVar[Callable[..., Sequence[Any]]]
     link: ClassVar[Link]
     # A bound M on how fast a row's curvature changes: |l'''| <= M l'', for its loss l(eta).
     # Newton's proofs of a finite optimum and of its accuracy rest on it, so there is no default.
@@ -75,15 +81,49 @@ class Family(ABC):
     # The arguments of `fit` that it cannot take, each with the reason.
     refuses: ClassVar[Mapping[Any, str]] = {"positive": "It has no classes"}
     takes: ClassVar[tuple[str, ...]] = ()  # Those of `_SPECIAL` that it can.
+    # By predictor, what it usually means when its intercept runs off.
+    if_unbounded: ClassVar[Mapping[str, str]] = {}
+    # The families that it becomes at an edge of its parameters, each with the predictor that
+    # goes there.
+    limits: ClassVar[Mapping[str, str]] = {}
 
     @property
     def title(self) -> str:
         return f"{'an' if self.name[0] in 'aeiou' else 'a'} {self.name} model"
 
     @property
+    def heading(self) -> str:
+        return f"{self.name.capitalize().replace('-', ' ')} regression"
+
+    @property
     def options(self) -> dict[str, Any]:
         """The arguments of `fit` that choose it, beside its name. A model saves them."""
         return {"dispersion": "pearson"} if self.dispersion.is_quasi else {}
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """Their names, if each may have a formula of its own. See `traced.py`."""
+        return ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of what it reads of each row beside y."""
+        return ()
+
+    @property
+    def has_mean(self) -> bool:
+        return True
+
+    @property
+    def is_censored(self) -> bool:
+        return False
+
+    def censored(self, limits: Sequence[str]) -> Self:
+        """For an outcome whose formula gives these columns."""
+        raise InputError(
+            f"The outcome is censored, which {self.title} cannot allow for. Use "
+            f"{spelt('family', 'normal')}, 'lognormal' or 'weibull'."
+        )
 
     def suited_to(self, response: Response) -> Self:
         """As solvers are to see it, once y has been read."""
@@ -95,17 +135,17 @@ class Family(ABC):
 
     @property
     def loss_unit(self) -> float:
-        """Half the deviance over the tile function's loss."""
+        """Half the deviance over `row_loss`."""
         return 1.0
 
     @property
     def parameters(self) -> tuple[float, ...]:
-        """What its tile function needs beside each row's eta and y."""
+        """What `row_loss` needs beside each row's eta and y."""
         return ()
 
     @cached_property
     def loss(self) -> Loss:
-        return Loss(self.name.replace("-", "_"), self.parameters)
+        return Loss(stated(type(self).row_loss), self.parameters)
 
     @property
     def has_constant_hessian(self) -> bool:
@@ -128,6 +168,9 @@ class Family(ABC):
                 f"{self.title.capitalize()} cannot take {spelt(name, value)}. {reason}, so leave "
                 "it out."
             )
+
+    def read(self, source: LocalSource) -> OutcomeSummary:
+        return self.tally(source.y, source.weights, source.offset)
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         """Read some rows of y, and check what can be checked row by row. Tallies are added up."""
@@ -157,6 +200,10 @@ class Family(ABC):
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return self.link.mean(eta)
+
+    def score(self, eta: np.ndarray) -> np.ndarray:
+        """A number that puts the rows in the order of their one mean."""
+        return eta
 
     @abstractmethod
     def variance(self, mean: np.ndarray) -> np.ndarray:

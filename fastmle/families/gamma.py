@@ -13,6 +13,10 @@ from fastmle.families.base import Family, Response
 from fastmle.families.dispersion import ESTIMATED, Dispersion
 from fastmle.families.links import LogOfAmount
 from fastmle.families.log_linear import LogLinear, weighted_sum
+from fastmle.families.losses import (
+    exp_excess,
+    log_in_range,
+)
 from fastmle.families.stirling import log_peak
 
 
@@ -33,6 +37,12 @@ class Gamma(LogLinear):
         **Family.refuses,
         "dispersion": "It always estimates its dispersion",
     }
+
+    @staticmethod
+    def row_loss(eta: Any, y: Any) -> tuple[Any, ...]:
+        y = np.where(y == 0, 1, y)  # Only in rows without weight.
+        ratio = np.exp(log_ratio := log_in_range(y, y - 1) - eta)
+        return exp_excess(log_ratio), 1 - ratio, ratio, 1.0
 
     @property
     def variance_power(self) -> float:
@@ -61,6 +71,17 @@ class Gamma(LogLinear):
             return np.select([losses > 0, losses == 0], [-np.inf, np.inf], np.nan)
         logs = np.log(np.where(np.isnan(eta), 1.0, y))
         return np.asarray(_log_constant(1 / scale) - logs - losses / scale)
+
+    def cdf(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        from scipy.special import gammainc
+
+        ratios = np.maximum(y, 0.0) / self.mean(eta)
+        return gammainc(1 / scale, ratios / scale) if np.any(scale) else np.heaviside(ratios - 1, 1)
+
+    def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
+        from scipy.special import gammaincinv
+
+        return self.mean(eta) * (scale * gammaincinv(1 / scale, q) if np.any(scale) else 1.0)
 
     def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
         return self.mean(eta) * (rng.gamma(1 / scale, scale, len(eta)) if np.any(scale) else 1.0)

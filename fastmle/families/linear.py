@@ -12,10 +12,11 @@ from fastmle.data.sources.weights import Weighting
 from fastmle.families.base import Family, Response
 from fastmle.families.dispersion import VARIANCE, Dispersion
 from fastmle.families.links import Identity
+from fastmle.families.quantity import Quantity
 
 
 @dataclass(frozen=True)
-class Linear(Family):
+class Linear(Quantity):
     dispersion: Dispersion = VARIANCE
 
     name = "linear"
@@ -25,6 +26,10 @@ class Linear(Family):
         **Family.refuses,
         "dispersion": "It always estimates its variance",
     }
+
+    @staticmethod
+    def row_loss(eta: Any, y: Any) -> tuple[Any, ...]:
+        return 0.5 * (eta - y) * (eta - y), eta - y, 1.0
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         # A row of precision w has variance sigma^2 / w.
@@ -48,6 +53,17 @@ class Linear(Family):
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return np.ones_like(mean)
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def cdf(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        from scipy.special import ndtr
+
+        return np.where((y == eta) & (scale == 0), 1.0, ndtr((y - eta) / scale))
+
+    def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
+        from scipy.special import ndtri
+
+        return np.asarray(eta + scale * ndtri(q))
 
     def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(eta, scale)

@@ -1,22 +1,51 @@
-"""Links: how the linear predictor eta sets the mean of y."""
+"""Links: how the linear predictor eta sets the mean of y.
+
+Each is written once, as a graph. Its arrays, its slopes, the scorer and SQL all come from that.
+"""
 
 import math
-from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastmle.expression.column_types import NUMBER
+from fastmle.expression.graph import Expr, column, node
+from fastmle.families.losses import as_json, eta_name, with_derivatives
 
-class Link(ABC):
+_ETA = column(eta_name(0), NUMBER)
+# The same as "expit" but for its last digit, in which it never falls as eta rises.
+SIGMOID = as_json([node("monotone_expit", _ETA)])
+
+
+def applied(graph: str, eta: np.ndarray) -> list[np.ndarray]:
+    from fastmle.kernels.elementwise import apply
+
+    return apply(graph, np.asarray(eta))
+
+
+class Link:
+    op: str | None  # The operation that inverts it, or None for the identity.
     ratio_name: str | None = None  # What exp(parameter) is called, where it means something.
     median = 0.0  # The eta at which a probability is one half.
 
-    @abstractmethod
-    def mean(self, eta: np.ndarray) -> np.ndarray: ...
+    def inverse(self, eta: Expr) -> Expr:
+        return node(self.op, eta) if self.op else eta
 
-    @abstractmethod
-    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def _mean(self) -> str:
+        return as_json([self.inverse(_ETA)])
+
+    @cached_property
+    def _slopes(self) -> str:
+        return as_json(with_derivatives(self.inverse(_ETA), 1)[1:])
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return applied(self._mean, eta)[0] if self.op else eta
+
+    def slopes(self, eta: np.ndarray) -> list[np.ndarray]:
         """The mean's first and second derivatives."""
+        return applied(self._slopes, eta)
 
     def complement(self, eta: np.ndarray) -> np.ndarray:
         """1 - mean, for a probability. The subtraction would lose the tail."""
@@ -35,25 +64,20 @@ class Link(ABC):
 
 
 class Identity(Link):
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return eta
-
-    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.ones_like(eta), np.zeros_like(eta)
+    op = None
 
     def eta(self, mean: np.ndarray) -> np.ndarray:
         return mean
 
 
+class Unstated(Identity):
+    """A user's likelihood has a mean of its own, or none."""
+
+    ratio_name = "exp(Estimate)"
+
+
 class Log(Link):
-    ratio_name = "Rate ratio"
-
-    @np.errstate(over="ignore")
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return np.asarray(np.exp(eta))
-
-    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (mean := self.mean(eta)), mean
+    op, ratio_name = "exp", "Rate ratio"
 
     def eta(self, mean: np.ndarray) -> np.ndarray:
         return np.asarray(np.log(mean))
@@ -63,28 +87,22 @@ class LogOfAmount(Log):
     ratio_name = "Mean ratio"
 
 
+class LogOfSeveral(Log):
+    """Beside other predictors, exp(parameter) may be a ratio of times, rates, odds or scales."""
+
+    ratio_name = "Ratio"
+
+
 class Logit(Link):
-    ratio_name = "Odds ratio"
+    op, ratio_name, _mean = "expit", "Odds ratio", SIGMOID
 
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        from fastmle.kernels import elementwise
 
-        return elementwise.apply(elementwise.SIGMOID, eta)
-
-    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        p, q = self.mean(eta), self.mean(-eta)
-        return (first := p * q), first * (q - p)
+class LogitOfSeveral(Logit):
+    ratio_name = LogOfSeveral.ratio_name
 
 
 class Probit(Link):
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtr
-
-        return np.asarray(ndtr(eta))
-
-    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        density = np.exp(-eta * eta / 2) / math.sqrt(2 * math.pi)
-        return density, -eta * density
+    op = "ndtr"
 
     def from_logit(self, logit: Any) -> Any:
         from scipy.special import log_expit, ndtri_exp
@@ -93,15 +111,7 @@ class Probit(Link):
 
 
 class Cloglog(Link):
-    ratio_name, median = "Hazard ratio", math.log(math.log(2))
-
-    @np.errstate(over="ignore")
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return np.asarray(-np.expm1(-np.exp(eta)))
-
-    def slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rate = np.exp(eta.clip(max=700))
-        return (first := np.exp(eta - rate)), first * (1 - rate)
+    op, ratio_name, median = "cexpexp", "Hazard ratio", math.log(math.log(2))
 
     @np.errstate(over="ignore")
     def complement(self, eta: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """What the families of counts and amounts have in common. Their mean is exp(eta)."""
 
 import math
-from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +9,9 @@ from fastmle.data.readers.arrays import chunks, require_finite
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.errors import InputError, RowError
-from fastmle.families.base import Family, Response
+from fastmle.families.base import Response
 from fastmle.families.links import Link, Log
+from fastmle.families.quantity import Quantity
 
 # Whole counts below this are tabulated, because gammaln on every row would take half of a fit.
 _TABULATED = 4096
@@ -38,7 +38,7 @@ def _log_sum(logs: np.ndarray, weights: Any) -> float:
     return float(top if top == -math.inf else top + np.log(np.exp(logs - top).sum()))
 
 
-class LogLinear(Family):
+class LogLinear(Quantity):
     link: ClassVar[Link] = Log()
     takes: ClassVar[tuple[str, ...]] = ("exposure",)
 
@@ -51,24 +51,11 @@ class LogLinear(Family):
         return np.asarray(mean**self.variance_power)
 
     def is_outside(self, y: np.ndarray) -> np.ndarray:
-        """A mask of the values that the distribution never takes."""
         return y < 0
-
-    @abstractmethod
-    def range_advice(self, value: float) -> str:
-        """What y must be, and what to do about this value."""
 
     def own_sums(self, y: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
         """Over some rows. "constant" is what the log-likelihood needs of y alone."""
         return {"constant": 0.0}
-
-    def _require_range(self, y: np.ndarray, first_row: int, is_outside: np.ndarray) -> None:
-        if is_outside.any():
-            value = y[row := int(is_outside.argmax())]
-            shown = f"negative ({value})" if value < 0 else value
-            raise RowError(
-                "y at row ", first_row + row, f" is {shown}, but {self.range_advice(value)}"
-            )
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
         sums: dict[str, float] = dict.fromkeys(["total", "positive", "constant"], 0.0)
@@ -78,7 +65,7 @@ class LogLinear(Family):
             if not -math.inf < part.min() <= part.max() < math.inf:
                 require_finite(y, "y")
             if (is_outside := self.is_outside(part)).any():
-                self._require_range(part, rows.start, is_outside & (weight is None or weight > 0))
+                self.require_range(part, rows.start, is_outside & (weight is None or weight > 0))
                 part = np.where(is_outside, 1, part)
             total = float(part.sum(dtype=np.float64) if weight is None else weight @ part)
             n_positive = np.count_nonzero(part > 0) if weight is None else weight @ (part > 0)
@@ -107,11 +94,6 @@ class LogLinear(Family):
             information=min(1.0, 2 * sums["positive"] / weighting.total),
             mean=mean,
         )
-
-    def encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
-        values = super().encode(y, classes)
-        self._require_range(values, 0, self.is_outside(values))
-        return values
 
     def free_side(self, y: np.ndarray) -> np.ndarray:
         return -(y == 0).astype(np.float64)

@@ -1,7 +1,15 @@
 """p(y | x) = 1 / (1 + exp(-y eta)) for y = +-1."""
 
+from typing import Any
+
+import numpy as np
+
 from fastmle.families.binary import Binary
 from fastmle.families.links import Logit
+from fastmle.families.losses import (
+    log1p_unit,
+    muladd,
+)
 
 
 class Logistic(Binary):
@@ -10,3 +18,12 @@ class Logistic(Binary):
     curvature_rate = 1.0  # The curvature p (1 - p) has the derivative p (1 - p) (1 - 2p).
     takes = ("firth",)
     starts_at_discriminant = True
+
+    @staticmethod
+    def row_loss(eta: Any, y: Any) -> tuple[Any, ...]:
+        """It is written about the less likely class, so that nothing cancels in either tail."""
+        odds = np.exp(-abs(eta))
+        likely = 1 / (1 + odds)
+        unlikely, missed = odds * likely, np.where(eta > 0, 1 - y, y)
+        slope = np.where(eta > 0, missed - unlikely, unlikely - missed)
+        return muladd(missed, abs(eta), log1p_unit(odds)), slope, unlikely * likely

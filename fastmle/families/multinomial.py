@@ -13,11 +13,12 @@ from fastmle.expression.spelling import require_one_spelling
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier
 from fastmle.families.links import Softmax
+from fastmle.passes.request import SOFTMAX
 
 
 class Multinomial(Classifier):
     name = "multinomial"
-    link = Softmax()
+    link, loss = Softmax(), SOFTMAX
     curvature_rate = 1.0  # As for the logistic loss, in each class's lead over another.
     has_predictor_per_class, has_one_mean = True, False
     refuses: ClassVar[Mapping[Any, str]] = {

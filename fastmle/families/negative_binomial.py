@@ -14,7 +14,15 @@ import numpy as np
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.families.base import Family, Response
+from fastmle.families.count_tails import count_tail
 from fastmle.families.log_linear import LogLinear, draw_counts, tabulated, weighted_sum
+from fastmle.families.losses import (
+    log_deficit,
+    muladd,
+    stated,
+)
+from fastmle.families.poisson import Poisson
+from fastmle.families.quantity import is_no_count
 from fastmle.families.stirling import digamma_remainder, log_peak
 from fastmle.passes.request import Loss
 from fastmle.support.checks import require_number
@@ -23,6 +31,22 @@ from fastmle.support.remedies import spelt
 # Past this, theta changes no digit of any fit.
 _POISSON = 1e30
 LEAST_THETA = 1e-10
+# Within this, a mean and its ratios to y and theta stay in the range of `log_deficit`.
+_LARGEST_ETA = 550.0
+
+
+def _count_terms(eta: Any, y: Any, theta: Any) -> tuple[Any, Any, Any, Any]:
+    """The mean, mean / (mean + theta), z = (y - mean) / that sum, and 1 + z."""
+    mean = np.exp(np.where(eta > _LARGEST_ETA, _LARGEST_ETA, eta))
+    inverse = 1 / (mean + theta)
+    return mean, mean * inverse, (y - mean) * inverse, (y + theta) * inverse
+
+
+def _shape_loss(eta: Any, y: Any, theta: Any) -> tuple[Any, ...]:
+    """The loss's derivative in theta as the loss, and minus its second derivative as the slope."""
+    _, _, z, growth = _count_terms(eta, y, theta)
+    rest = np.where(eta > _LARGEST_ETA, eta - _LARGEST_ETA, 0)
+    return log_deficit(growth, z) + rest, z * z / (y + theta), 0.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +61,7 @@ class NegativeBinomial(LogLinear):
         "dispersion": "Its theta already models the overdispersion",
     }
     takes = ("exposure", "theta")
+    limits: ClassVar[Mapping[str, str]] = {"poisson": "log_theta"}
 
     def __post_init__(self) -> None:
         if self.theta is not None:
@@ -53,17 +78,34 @@ class NegativeBinomial(LogLinear):
         assert self.theta is not None
         return min(self.theta, _POISSON)
 
+    @staticmethod
+    def row_loss(eta: Any, y: Any, theta: Any) -> tuple[Any, ...]:
+        """It is y d(r) + theta d(1 + z), for r = mean (1 + z) / y and d(x) = x - 1 - log(x).
+
+        Both terms are positive, so nothing cancels for any theta.
+        """
+        mean, share, z, growth = _count_terms(eta, y, theta)
+        inverse = 1 / np.where(y == 0, 1, y)
+        ratio = np.where(eta < -_LARGEST_ETA, math.exp(-_LARGEST_ETA), mean) * growth * inverse
+        own = np.where(y == 0, mean * growth, y * log_deficit(ratio, -theta * z * inverse))
+        beyond = abs(eta) - _LARGEST_ETA  # Out there the loss is a straight line.
+        rest = np.where(beyond > 0, beyond * np.where(eta > 0, theta, y), 0)
+        curvature = np.where(eta > _LARGEST_ETA, 0, theta * share * growth)
+        return (
+            muladd(theta, log_deficit(growth, z), own + rest),
+            -theta * z,
+            curvature,
+            theta * share,
+        )
+
     @cached_property
     def loss(self) -> Loss:
-        return (
-            Loss("poisson")
-            if self._theta == _POISSON
-            else Loss("negative_binomial", (self._theta,))
-        )
+        is_poisson = self._theta == _POISSON
+        return Poisson().loss if is_poisson else Loss(stated(self.row_loss), (self._theta,))
 
     @property
     def shape_loss(self) -> Loss:
-        return Loss("negative_binomial_shape", (self._theta,))
+        return Loss(stated(_shape_loss), (self._theta,))
 
     def suited_to(self, response: Response) -> Self:
         return self if self.theta else replace(self, theta=1.0)
@@ -72,7 +114,7 @@ class NegativeBinomial(LogLinear):
         return mean + mean**2 / self._theta
 
     def is_outside(self, y: np.ndarray) -> np.ndarray:
-        return (y < 0) | (np.floor(y) < y) if y.dtype.kind == "f" else y < 0
+        return is_no_count(y)
 
     def range_advice(self, value: float) -> str:
         other = "linear" if value < 0 else "tweedie"
@@ -107,6 +149,9 @@ class NegativeBinomial(LogLinear):
 
     def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
         return np.asarray(self.saturated(y.astype(np.float64)) - self.losses(eta, y))
+
+    def cdf(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        return count_tail(y, self.mean(eta), self._theta)
 
     def draw(self, eta: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
         return draw_counts(self.mean(eta) * rng.gamma(self._theta, 1 / self._theta, len(eta)), rng)

@@ -10,7 +10,6 @@ x. Kernels and solvers see just that. `objective/thresholds.py` makes the rows a
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -22,7 +21,7 @@ from fastmle.errors import InputError, listing
 from fastmle.families.base import Response
 from fastmle.families.classifier import Classifier
 from fastmle.families.links import Logit
-from fastmle.passes.request import Loss
+from fastmle.families.logistic import Logistic
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Ordinal(Classifier):
 
     name = "ordinal"
     link = Logit()
+    row_loss = staticmethod(Logistic.row_loss)
     curvature_rate = 2.0  # The gap between two thresholds may move twice as far as either.
     has_one_mean = False
     refuses: ClassVar[Mapping[Any, str]] = {
@@ -41,10 +41,6 @@ class Ordinal(Classifier):
     }
     most_labels = 250
     skips_absent_labels = False
-
-    @cached_property
-    def loss(self) -> Loss:
-        return Loss("logistic")
 
     def threshold_names(self, classes: np.ndarray | None) -> tuple[str, ...]:
         assert classes is not None

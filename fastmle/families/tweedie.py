@@ -16,6 +16,11 @@ from fastmle.families.dispersion import ESTIMATED, Dispersion
 from fastmle.families.gamma import Gamma
 from fastmle.families.links import LogOfAmount
 from fastmle.families.log_linear import LogLinear, draw_counts
+from fastmle.families.losses import (
+    exp_excess,
+    log_in_range,
+    muladd,
+)
 from fastmle.families.stirling import log_peak
 from fastmle.support.checks import require_number
 
@@ -42,11 +47,28 @@ def _log_saturated(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarra
     return np.asarray(total + np.log(stride / y))
 
 
+def _compound_cdf(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarray:
+    """Of the sum of a Poisson `number` of Gamma amounts whose scale is 1.
+
+    As for the density, where the terms are a wide, smooth bell every so-many-th gives their sum.
+    """
+    from scipy.special import gammainc, xlog1py
+
+    stride = np.maximum(1.0, np.floor(np.sqrt(number / (1 + shape)) / 1.5))
+    reach = np.ceil((9 * np.sqrt(number) + 10) / stride)
+    first, total = np.maximum(1.0, np.rint(number) - reach * stride), np.zeros(len(y))
+    for k in range(2 * int(np.nanmax(reach, initial=0)) + 1):
+        j = first + k * stride
+        log_poisson = log_peak(j) + xlog1py(j, (number - j) / j) + (j - number)
+        total += np.exp(log_poisson) * gammainc(j * shape, y)
+    return np.minimum(np.exp(-number) + stride * total, 1.0)
+
+
 @dataclass(frozen=True)
 class Tweedie(LogLinear):
     dispersion: Dispersion = ESTIMATED
     power: float = 1.5
-    log_typical: float = 0.0  # Of y. See the tile function.
+    log_typical: float = 0.0  # Of y. See `row_loss`.
 
     name = "tweedie"
     link = LogOfAmount()
@@ -66,7 +88,25 @@ class Tweedie(LogLinear):
 
     @property
     def parameters(self) -> tuple[float, ...]:
-        return self.power, self.log_typical
+        a, b = 2 - self.power, self.power - 1
+        return a, b, 1 / a, 1 / b, self.log_typical
+
+    @staticmethod
+    def row_loss(
+        eta: Any, y: Any, a: Any, b: Any, over_a: Any, over_b: Any, log_typical: Any
+    ) -> tuple[Any, ...]:
+        """With t = log(mean / y), it is y^a [(e^at - 1) / a + (e^-bt - 1) / b].
+
+        That is divided by typical^a, so that it is free of the units of y.
+        """
+        unit = np.where(is_zero := y < 1e-300, 1, y)
+        log_y = np.where(is_zero, log_typical, log_in_range(unit, unit - 1))
+        size, t = np.exp(a * (log_y - log_typical)), eta - log_y
+        up, down = a * t, np.where(is_zero, 0, -b * t)
+        above = np.where(is_zero, np.exp(up), exp_excess(up))
+        loss = muladd(above, over_a, exp_excess(down) * over_b)
+        rising, falling = size * np.exp(up), np.where(is_zero, 0, size * np.exp(down))
+        return size * loss, rising - falling, a * rising + b * falling, rising
 
     @property
     def variance_power(self) -> float:
@@ -94,6 +134,36 @@ class Tweedie(LogLinear):
         amounts, scale = y[y > 0].astype(np.float64), np.broadcast_to(scale, y.shape)[y > 0]
         values[y > 0] += _log_saturated(amounts, amounts**a / (a * scale), a / b)
         return values
+
+    @np.errstate(all="ignore")
+    def cdf(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        a, b, mean = 2 - self.power, self.power - 1, self.mean(eta)
+        if not np.any(scale):
+            return np.heaviside(y - mean, 1)
+        found = _compound_cdf(
+            np.maximum(y, 0.0) / (scale * b * mean**b), mean**a / (a * scale), a / b
+        )
+        return np.where(y < 0, 0 * found, found)
+
+    @np.errstate(all="ignore")
+    def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
+        from scipy.optimize.elementwise import find_root
+
+        mean, scales = self.mean(eta), np.broadcast_to(scale, eta.shape)
+        if not np.any(scale):
+            return mean
+        rows = np.flatnonzero(self.cdf(eta, 0 * mean, scales) < q)
+        # By Cantelli's inequality, no quantile lies beyond this.
+        most = mean + np.sqrt(scales * self.variance(mean) * 2 * q / (1 - q))
+        roots = find_root(
+            lambda log_y, eta, q, scale: self.cdf(eta, np.exp(log_y), scale) - q,
+            (np.full(len(rows), -750.0), np.log(most[rows])),
+            args=(eta[rows], q[rows], scales[rows]),
+            tolerances={"xatol": 1e-13},
+        )
+        found = 0 * mean * scales
+        found[rows] = np.exp(roots.x)
+        return found
 
     def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
         a, b, mean = 2 - self.power, self.power - 1, self.mean(eta)

@@ -14,13 +14,18 @@ from fastmle.data.formula.formula import Formula
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.sources.weights import UNSTATED, WEIGHT_TYPES
-from fastmle.data.terms.roles import Beside, Key, Role
+from fastmle.data.terms.roles import Beside, Extra, Key, Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
 from fastmle.expression.syntax import quoted
 from fastmle.families import Family, choose_family, usual_name
 from fastmle.fitting.constraints import Constraints
-from fastmle.fitting.formulas import order_of_y_matters, read_formula, require_fit_for
+from fastmle.fitting.formulas import (
+    order_of_y_matters,
+    read_formula,
+    read_predictors,
+    require_fit_for,
+)
 from fastmle.fitting.groups import read_absorbed, read_clusters
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
@@ -47,7 +52,11 @@ class Call(NamedTuple):
 
 def _read_family(given: SimpleNamespace) -> Family:
     family = choose_family(
-        usual_name(given.family), given.dispersion, power=given.power, theta=given.theta
+        usual_name(given.family),
+        given.dispersion,
+        power=given.power,
+        theta=given.theta,
+        varying=bool(given.predictors) or None,
     )
     for name in "positive", "offset", "exposure":
         if getattr(given, name) is not None:
@@ -113,6 +122,8 @@ def read_call(given: SimpleNamespace) -> Call:
             f"{spelt('reference')} must map columns to levels, such as {{'carrier': 'UA'}}."
         )
     X, formula = read_formula(given.X, y)
+    limits = formula.limits if formula else {}
+    family = family.censored([*limits]) if limits else family
     if formula:
         require_fit_for(formula, family, given.columns, given.weights, fit_intercept)
         y = formula.outcome.value if formula.outcome.op == "column" else None
@@ -136,12 +147,14 @@ def read_call(given: SimpleNamespace) -> Call:
     vectors: dict[Beside, Any] = {
         r: v for n, r in _ROLES.items() if (v := by_name.get(n)) is not None
     }
+    vectors |= {Extra(name): name for name in family.columns if name not in limits}
     ordered = [Role.Y] * order_of_y_matters(family, formula, given.positive)
     meaning = DataOptions(
         vectors=vectors | {key: key.given for key in keys},
         absorbed=absorbed,
         clusters=clusters,
         formula=formula,
+        later=read_predictors(given.predictors, family),
         columns=given.columns,
         exclude=given.exclude,
         categorical=given.categorical,

@@ -1,5 +1,6 @@
 """The words in which a fit says what is wrong with it, each time with a remedy."""
 
+from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import (
     AliasedColumnWarning,
     ConvergenceWarning,
@@ -38,6 +39,27 @@ def _remedy_for(stop: Stop) -> str:
     }[stop]
 
 
+def _warn_of_running(names: list[str], outcome: Outcome, family: Family) -> None:
+    if outcome.stop is not Stop.CONVERGED:
+        text = (
+            f"The fit did not converge: {listing(names)} ran off, and the likelihood kept rising. "
+            "A scale collapses in this way when some rows are fitted exactly, as in a level that "
+            "has one row or one value of y. The errors and the log-likelihood are NaN. Merge such "
+            "levels, or give the scale fewer terms."
+        )
+        return warn(ConvergenceWarning(text))
+    advice = (text for name, text in family.if_unbounded.items() if f"{name}~{INTERCEPT}" in names)
+    warn(
+        SeparationWarning(
+            f"No finite estimate exists for {listing(names)}: the likelihood levels off as they "
+            "run off, by separation or towards a simpler model, or it does not tell them apart. "
+            "They are given values near that limit, with no errors, and any others their own "
+            f"limits. {' '.join([*advice, ''])}For finite coefficients, drop or merge those "
+            f"columns, or pass a penalty, such as {stock('some_penalty')}."
+        )
+    )
+
+
 def warn_of_solution(
     plan: Plan, outcome: Outcome, aliased: list[str], separated: list[str], family: Family
 ) -> None:
@@ -48,7 +70,9 @@ def warn_of_solution(
                 "a combination of earlier columns. Drop them to silence this."
             )
         )
-    if separated:
+    if separated and family.predictors:
+        _warn_of_running(separated, outcome, family)
+    elif separated:
         firth = f"{spelt('firth', True)}, which keeps the intervals, or " * (
             "firth" in family.takes
         )
@@ -68,10 +92,12 @@ def warn_of_solution(
                 f"NaN. Drop such columns, or pass a penalty, such as {stock('some_penalty')}."
             )
         )
-    if outcome.stop is not Stop.CONVERGED:
+    if outcome.stop is not Stop.CONVERGED and not (separated and family.predictors):
         n_iter, remedy = len(plan.trace.rows), _remedy_for(outcome.stop)
         if outcome.stop is Stop.MAX_ITER and plan.name == "sgd":
             remedy += f", or use {spelt('solver', 'auto')}"
+        if outcome.stop is Stop.STALLED and family.predictors:
+            remedy += ", or for a corner in the likelihood, as abs() makes"
         warn(
             ConvergenceWarning(
                 f"The fit did not converge in {n_iter} iteration{'s' * (n_iter != 1)}. The "

@@ -1,5 +1,6 @@
 """Tell a formula from a column's name, and settle what it implies for the other arguments."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +39,26 @@ def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
     if mistake:
         raise mistake
     return X, formula
+
+
+def read_predictors(given: Any, family: Family) -> dict[str, Formula | None]:
+    """Those after the first, each with its formula or None for just an intercept."""
+    later, given = family.predictors[1:], {} if given is None else given
+    if not (isinstance(given, Mapping) and all(isinstance(its, str) for its in given.values())):
+        raise InputError(
+            f"{spelt('predictors')} must map predictors to formulas, as in {{'zero': '~ age'}}."
+        )
+    if unknown := [name for name in given if name not in later]:
+        remedy = f"Leave it out or, for a variance with a formula, use {spelt('family', 'normal')}"
+        remedy = f"Choose from {listing(later, 12)}" if later else remedy
+        if unknown[0] in family.predictors:
+            remedy = f"That is its first, which the main formula or X gives. {remedy}"
+        raise InputError(
+            f"{spelt('predictors')} names {unknown[0]!r}, which is no later predictor of "
+            f"{family.title}. {remedy}."
+        )
+    is_plain = {name: "".join(given.get(name, "1").split()) in ("1", "~1") for name in later}
+    return {name: None if is_plain[name] else Formula.parse_right(given[name]) for name in later}
 
 
 def reference_class(formula: Formula | None) -> Any:

@@ -52,6 +52,10 @@ class Options:
         for name in "l1", "l2":
             require_number(name, getattr(self, name), lambda x: 0 <= x < math.inf, "0 or more")
             object.__setattr__(self, name, float(getattr(self, name)))  # A float32 would spread.
+        self.family.refuse("solver", self.solver)
+        for name, is_given in ("l1", self.l1), ("absorb", self.absorbs):
+            if is_given:
+                self.family.refuse(name)
         if self.l1 and self.solver == "sgd":
             raise InputError(
                 f"SGD cannot find the exact zeros of {spelt('l1')}. Use {spelt('solver', 'auto')}."
@@ -156,6 +160,11 @@ class Options:
 
     def require_size(self, n_parameters: int, n_predictors: int = 1) -> None:
         require_within_limit(n_parameters)
+        if self.family.predictors and n_parameters > WIDE:
+            raise InputError(
+                f"{self.family.title.capitalize()} needs a Hessian, so its limit is {WIDE:,} "
+                f"parameters, and it has {n_parameters:,}. Use fewer columns or levels."
+            )
         if self.absorbs and n_parameters > WIDE:
             raise InputError(
                 f"Beside absorbed effects the limit is {WIDE:,} parameters, and this model has "

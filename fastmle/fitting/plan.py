@@ -94,6 +94,8 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     )
     using = partial(Plan, name, trace=trace, cov=cov, why_no_cov=why_no_cov, why_robust=why_robust)
 
+    if options.family.predictors:  # `solve_locally` makes a solver for each start.
+        return using([])
     if options.firth:
         firth = Firth(replace(accuracy, needs_hessian=True), trace, 1 / data.weighting.unit)
         return using([firth], sample_rule=free_step)

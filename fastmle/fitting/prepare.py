@@ -62,6 +62,8 @@ class Prepared:
 
 def count_parameters(terms: Terms, response: Response, options: Options) -> int:
     """Without a penalty, the first of several classes is the reference and has none."""
+    if options.family.predictors:
+        return len(terms.parameter_names(options.fit_intercept))
     count, thresholds = response.n_predictors, options.family.threshold_names(response.classes)
     width = len(terms.names) + max(options.fit_intercept, len(thresholds))
     return (count - (count > 1 and not options.penalised)) * width
@@ -82,7 +84,7 @@ def _describe(data: Opened, summary: RowSummary, positive: Any, family: Family) 
 
 
 def _require_parameters(terms: Terms, options: Options) -> None:
-    if not terms.names and not options.fit_intercept:
+    if not terms.edges[1] and not options.fit_intercept and not terms.later:
         raise InputError(
             f"X has no columns and {spelt('fit_intercept', False)}, so there is nothing to fit."
         )
@@ -94,11 +96,10 @@ def _require_parameters(terms: Terms, options: Options) -> None:
 
 
 @contextmanager
-def _placing_rows(data: Opened, meaning: DataOptions) -> Iterator[None]:
-    """An error names a row as the caller counts them or, if that is not known, says so."""
+def _telling_how_rows_count(data: Opened, meaning: DataOptions) -> Iterator[None]:
+    """An error that cannot name a row as the caller counts them says so."""
     try:
-        with numbered_among(data.row_numbers):
-            yield
+        yield
     except RowError as error:
         gone = [f"the {data.n_dropped:,} dropped"] * bool(data.n_dropped)
         gone += [f"those that {spelt('where')} leaves out"] * (Role.WHERE in meaning.vectors)
@@ -137,7 +138,7 @@ def prepare(
         stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
         stack.enter_context(thread_limit(options.n_threads))
         stack.enter_context(single_threaded_blas())
-        summarise = partial(RowSummary.of, options.family.tally, options.weight_type)
+        summarise = partial(RowSummary.of, options.family.read, options.weight_type)
         data: Opened
         if is_partitioned(X):
             from fastmle.data.sources.dask.open import PartitionedData
@@ -145,7 +146,8 @@ def prepare(
             data = PartitionedData(X, meaning, summarise, np.random.default_rng(seed))
         else:
             data = open_data(X, meaning, stack, on_read)
-        with _placing_rows(data, meaning):
+        stack.enter_context(_telling_how_rows_count(data, meaning))
+        with numbered_among(data.row_numbers):
             summary = data.summary(summarise)
             tally = with_first_class(summary.tally, reference_class(meaning.formula))
             _require_parameters(data.terms, options)

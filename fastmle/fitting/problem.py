@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,8 +50,10 @@ class FitProblem:
 
     @property
     def places(self) -> np.ndarray:
-        """Of a Model's parameters, among the centred ones. One row for each predictor."""
+        """Of a Model's parameters, among the centred ones. One row for each class, or just one."""
         coordinates = self.objective.coordinates
+        if coordinates.edges:
+            return self.data.terms.parameter_places(self.has_intercept)[None]
         if count := coordinates.n_steps:
             return np.r_[coordinates.intercepts, 1 : coordinates.width - count][None]
         return coordinates.by_predictor(np.arange(coordinates.size))[
@@ -69,13 +72,16 @@ class FitProblem:
         rows = coordinates.by_predictor(params).copy()
         if self.options.penalised and len(rows) > 1:
             rows[:, coordinates.tied] -= rows[:, coordinates.tied].mean(axis=0)
-        rows = self.signed(rows[:, self.places[0]])
+        rows = self.signed(rows.ravel()[self.places])
         return np.ascontiguousarray(rows if len(rows) > 1 else rows[0])
 
     def names_at(self, places: Sequence[int]) -> list[str]:
         if not len(places):
             return []
-        wanted = np.isin(self.places[0], np.mod(places, self.objective.coordinates.width))
+        coordinates = self.objective.coordinates
+        wanted = np.isin(
+            self.places[0], np.mod(places, coordinates.width) if coordinates.has_classes else places
+        )
         names = self.names
         return [names[j] for j in np.flatnonzero(wanted)]
 
@@ -130,7 +136,7 @@ def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predic
 def _standard_deviations(objective: Objective) -> np.ndarray:
     """Of the columns, by the rows' weights and with no correction for small samples."""
     coordinates = objective.coordinates
-    every = replace(coordinates, free=np.arange(coordinates.width), n_predictors=1)
+    every = replace(coordinates.single(), free=np.arange(coordinates.width))
     plain = replace(objective, source=objective.source.without_repeats())
     plain = plain.least_squares(every).with_diagonal()
     point = plain.evaluate(np.zeros(coordinates.width), hessian=True)
@@ -156,7 +162,11 @@ def choose_coordinates(data: Prepared, options: Options) -> Coordinates:
         data.source.explain_non_finite()
     places, width = data.source.example.places, len(data.terms.names) + 1
     keep_tiny = options.penalised and not options.standardize
-    return Coordinates.choose(data.pilot.X, places, width, options.fit_intercept, keep_tiny)
+    has_intercept: Any = bool(options.fit_intercept)
+    if later := data.terms.later:
+        intercepts = [has_intercept, *(its.has_intercept for its in later)]
+        has_intercept = np.repeat(intercepts, np.diff(data.terms.edges))
+    return Coordinates.choose(data.pilot.X, places, width, has_intercept, keep_tiny)
 
 
 def _with_thresholds(objective: Objective, totals: tuple[float, ...]) -> Objective:
@@ -192,7 +202,10 @@ def build_problem(
     coordinates = coordinates or choose_coordinates(data, options)
     if coordinates.width > WIDE:
         require_ordinary_scales(coordinates)
-    if count > 1:
+    if options.family.predictors:
+        free = data.terms.parameter_places(options.fit_intercept)
+        coordinates = coordinates.for_predictors(data.terms.edges, free)
+    elif count > 1:
         coordinates = coordinates.for_classes(count, own_coefficients=options.l1 > 0)
     # Each solve has a source of its own, so that none shares a count or a workspace with another.
     source = replace(data.source, meter=Meter(on_read=on_read))
@@ -211,9 +224,9 @@ def build_problem(
         ones = np.ones(coordinates.width - 1)
         sizes = np.append(0.0, _standard_deviations(objective) if options.standardize else ones)
         emphasis = np.sqrt(np.append(1.0, options.constraints.factors(data.terms, len(ones))))
-        penalty = Penalty(options.l1, options.l2, sizes * emphasis, emphasis).times(
-            weighting.n_present / family.loss_unit
-        )
+        penalty = Penalty(
+            options.l1, options.l2, sizes * emphasis, emphasis, coordinates.has_classes
+        ).times(weighting.n_present / family.loss_unit)
         objective = replace(objective, penalty=penalty)
     if family.threshold_names(response.classes):
         objective = _with_thresholds(objective, response.totals)

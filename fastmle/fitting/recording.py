@@ -28,7 +28,7 @@ def _spans(data: Prepared) -> dict[str, Span]:
     if terms.named and data.pilot.X.shape[1] <= _MOST_SPANS:
         ordered, places = np.sort(data.pilot.X, axis=0), data.source.example.places.tolist()
         found = zip(places, ordered[[len(ordered) // 2, 0, -1]].T.tolist(), strict=True)
-        plain = {terms.names[j]: Span(*its) for j, its in found}
+        plain = {terms.plain_names[j]: Span(*its) for j, its in found}
     return {
         name: its.blurred() for name, its in (plain | {**data.spans}).items() if name in columns
     }
@@ -46,7 +46,7 @@ def _flags(data: Prepared) -> list[str] | None:
     """The pilot rows hold only dense columns, so they cannot tell of a sparse X."""
     if data.source.example.is_csr:
         return None
-    X, names, places = data.pilot.X, data.terms.names, data.source.example.places
+    X, names, places = data.pilot.X, data.terms.plain_names, data.source.example.places
     # The first row rules out most columns, and on so few values Python is faster than NumPy.
     likely = [j for j, value in enumerate(X[0].tolist()) if value in (0, 1)]
     are_flags: Any = is_zero_or_one(X[:, likely]).all(axis=0) if likely else ()

@@ -30,6 +30,7 @@ class Repairs:
     references: Callable[[], aliasing.References] = tuple
     aliased: list[int] = field(default_factory=list)
     separations: list[separation.Separation] = field(default_factory=list)
+    running: list[int] = field(default_factory=list)  # The places that ran off, with no proof.
     rank: aliasing.Rank | None = None  # If any column is aliased.
     may_lengthen: bool = False
     solver: Solver | None = None  # The last that was run.
@@ -158,6 +159,5 @@ class Repairs:
 
     @property
     def separated(self) -> list[int]:
-        return sorted(
-            {int(j) for found in self.separations for j in np.flatnonzero(found.parameters)}
-        )
+        proved = (int(j) for found in self.separations for j in np.flatnonzero(found.parameters))
+        return sorted({*proved, *self.running})

@@ -34,7 +34,10 @@ def _half_deviance(problem: FitProblem, solution: Solution) -> float:
     """What is left of the objective without the penalty, in the caller's units of weight."""
     (repairs, outcome, params, *_), unit = solution, problem.unit
     objective = repairs.objective
-    half = max(0.0, unit * (outcome.value - objective.penalty.value(params)))
+    half = unit * (outcome.value - objective.penalty.value(params))
+    if objective.family.predictors:  # It is minus the log-likelihood, which has no bound.
+        return math.nan if repairs.running and outcome.stop is not Stop.CONVERGED else half
+    half = max(0.0, half)
     if objective.penalty and half < 1e-6 * unit * outcome.value:  # The subtraction lost digits.
         return unit * replace(objective, penalty=Penalty()).evaluate(outcome.params).value
     return half

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastmle.fitting.limited import finish_on_face
+from fastmle.fitting.local import solve_locally
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import plan
 from fastmle.fitting.prepare import Prepared
@@ -35,6 +36,9 @@ def fit_prepared(
         null = fit_null(problem.with_family(absorbed.objective.family))
         return build_model(absorbed, chosen, solution, null.value, concerns, effects)
     given = read_start(start, problem)
+    if options.family.predictors:
+        solution, null_value = solve_locally(problem, chosen, given, seed)
+        return build_model(problem, chosen, solution, null_value, concerns)
     if options.family.options.get("theta", 0) is None:  # The null model must wait for the estimate.
         problem, first = begin(problem, chosen, given, seed)
         solution = solve(problem, chosen, first)

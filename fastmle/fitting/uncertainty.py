@@ -18,10 +18,10 @@ from fastmle.fitting.plan import SMALL, Plan, no_robust_firth
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
 from fastmle.inference.covariance import Information, classical_root, information, whitened
+from fastmle.inference.joint import with_effects_following
 from fastmle.inference.overdispersion import wrong_dispersion
 from fastmle.inference.rowwise import Demean
 from fastmle.inference.sandwich import Sandwich, sandwich
-from fastmle.inference.theta import theta_terms, with_effects_following
 from fastmle.inference.wald import Uncertainty
 from fastmle.objective.objective import Objective
 from fastmle.solvers.cholesky import NEARLY_DEPENDENT
@@ -76,20 +76,19 @@ def _robust(
     problem: FitProblem, solution: Solution, kind: str, df_resid: float
 ) -> tuple[Information, Sandwich]:
     objective, outcome, data = solution.repairs.objective, solution.outcome, problem.data
-    curvature, demean = _theta_curvature(problem, solution), None
+    theta, demean = _theta_curvature(problem, solution) and objective.family.options["theta"], None
     if data.panel:
         if outcome.cholesky is None:  # Evaluating it demeans the columns at the optimum.
             objective.evaluate(outcome.params)
         objective, demean = _apart_from_effects(objective)
-    if demean and curvature:
-        terms = theta_terms(objective, outcome.params, curvature)
-        objective, curvature = with_effects_following(objective, terms, demean)
+    if demean and theta:
+        objective = with_effects_following(objective, outcome.params, theta, demean)
+
+    # A density's logarithm says nothing of the size of the scores. Whitened, they are about 1.
+    value = data.weighting.n_present / 2 if objective.family.predictors else outcome.value
 
     def found_at(at: Information) -> tuple[Information, Sandwich]:
-        theta = theta_terms(at.objective, at.params, curvature) if curvature else None
-        return at, sandwich(
-            at, outcome.value, kind, data.weighting, df_resid, data.clusters, theta, demean
-        )
+        return at, sandwich(at, value, kind, data.weighting, df_resid, data.clusters, theta, demean)
 
     at, found = found_at(information(objective, outcome, expected=False))
     # The meat's rounding grows by amplification^2, which swamps a variance that is nearly 0.
@@ -114,7 +113,7 @@ def _as_reported(problem: FitProblem, solution: Solution, root: np.ndarray) -> n
     own = problem.objective.coordinates
     if solution.face:
         root = root[:, solution.face.leaders]
-    if own.n_predictors > 1:  # The solve may have taken another class as its reference.
+    if own.has_classes:  # The solve may have taken another class as its reference.
         root = own.against_reference(root)
     if problem.thresholds:  # It has no interval for a row, so its root need not stay centred.
         root = problem.signed(own.uncentre(root)[:, problem.places.ravel()])
@@ -124,7 +123,7 @@ def _as_reported(problem: FitProblem, solution: Solution, root: np.ndarray) -> n
 def _undetermined(problem: FitProblem, solution: Solution) -> list[int]:
     repairs, own = solution.repairs, problem.objective.coordinates
     aliased = repairs.aliased
-    if own.n_predictors > 1:
+    if own.has_classes:
         aliased = own.free[np.isin(own.free % own.width, np.mod(aliased, own.width))].tolist()
     places = [*aliased, *repairs.separated, *(solution.face.held if solution.face else ())]
     return np.argsort(problem.places.ravel())[places].tolist() if problem.thresholds else places

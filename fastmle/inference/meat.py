@@ -10,7 +10,6 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.sources.clusters import Way
 from fastmle.data.sources.local import LocalSource
-from fastmle.inference.theta import ThetaTerms
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.passes.block import Block
@@ -71,12 +70,6 @@ def _group_sums(request: Request, source: LocalSource) -> np.ndarray:
     return source.sums(request).gram
 
 
-def _with_theta(
-    function: Callable[[LocalSource], Any], theta: ThetaTerms, groups: Groups, source: LocalSource
-) -> np.ndarray:
-    return np.column_stack([function(source), theta.of_groups(*groups, source)])
-
-
 def _within(
     function: Callable[[LocalSource], Any], name: str, some: slice, source: LocalSource
 ) -> Any:
@@ -89,12 +82,9 @@ def _within(
     return function(replace(source, vectors={**source.vectors, name: codes}))
 
 
-def cluster_meat(
-    objective: Objective, params: np.ndarray, way: Way, theta: ThetaTerms | None
-) -> np.ndarray:
+def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarray:
     """With many clusters, it takes a share of them at a time, and reads only those rows."""
-    size = objective.coordinates.size
-    free = np.append(objective.coordinates.free, size) if theta else objective.coordinates.free
+    size, free = objective.coordinates.size, objective.coordinates.free
     meat = np.zeros((len(free),) * 2)
     for some in chunks(way.n_codes, max(_MOST_SCORES, 2 * way.n_codes, size) // size):
         groups = Groups(way.name, some.stop - some.start)
@@ -103,8 +93,6 @@ def cluster_meat(
             if objective.barrier
             else partial(_group_sums, objective.request(Kind.CLUSTER_SCORES, params, groups=groups))
         )
-        if theta:
-            function = partial(_with_theta, function, theta, groups)
         if groups.n_groups < way.n_codes:
             function = partial(_within, function, way.name, some)
         if np.ndim(scores := objective.source.total(function, np.add)):

@@ -7,6 +7,8 @@ observed Hessian, because the expected one is right only if the model is (White 
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -18,11 +20,12 @@ from scipy.linalg.lapack import dpotrf, dpstrf
 from fastmle.data.sources.clusters import Clusters, Way
 from fastmle.data.sources.weights import Weighting
 from fastmle.inference.covariance import Information
+from fastmle.inference.joint import with_theta
 from fastmle.inference.meat import cluster_meat, row_meat
 from fastmle.inference.rowwise import Demean, Leverages, reweighed
-from fastmle.inference.theta import ThetaTerms
 from fastmle.inference.unmeasured import FittedExactly, beside_effects, on_one_cluster, on_one_row
 from fastmle.kernels.kinds import Kind
+from fastmle.passes.block import Block
 from fastmle.solvers.cholesky import Cholesky
 
 # A direction whose scores have this share of the usual squares may rest on one row or cluster.
@@ -58,10 +61,6 @@ def _times(rows: np.ndarray, lower: np.ndarray, transposed: bool = False) -> np.
     if not rows.size:
         return rows
     return np.asarray(dtrmm(1.0, lower, rows.T, lower=True, trans_a=not transposed).T)
-
-
-def _bordered(matrix: np.ndarray, row: np.ndarray, column: np.ndarray, corner: float) -> np.ndarray:
-    return np.block([[matrix, column[:, None]], [row, corner]])
 
 
 def _jackknife(at: Information, replicated: bool) -> tuple[np.ndarray, float, bool]:
@@ -132,15 +131,10 @@ def _has_quiet_direction(white_root: np.ndarray, usual: float) -> bool:
     return bool(dpotrf(white_root.T @ white_root - _QUIET * usual * np.eye(size))[1])
 
 
-def _with_theta(at: Information, theta: ThetaTerms) -> np.ndarray | None:
-    """The lower triangle that turns scores, whitened but for theta's, into whitened ones.
-
-    It is None if the Hessian has no positive curvature left for theta.
-    """
-    mixed = at.cholesky.root @ theta.hessian_row(at.objective)
-    if not (left := theta.curvature - float(mixed @ mixed)) > 0:
-        return None
-    return _bordered(np.eye(len(mixed)), -mixed / math.sqrt(left), 0 * mixed, 1 / math.sqrt(left))
+def _inflation(leverages: Leverages, block: Block) -> np.ndarray:
+    """What makes a row's score HC3's. A weight is squared in the meat, unless it counts copies."""
+    rest = 1 - leverages(block)
+    return np.asarray(np.where(rest > 0, rest, 1.0) ** (-2 if leverages.replicated else -1))
 
 
 def sandwich(
@@ -150,7 +144,7 @@ def sandwich(
     weighting: Weighting,
     df_resid: float,
     clusters: Clusters | None,
-    theta: ThetaTerms | None,
+    theta: float | None,
     demean: Demean | None,
 ) -> Sandwich:
     """`value` is the objective's, `theta` is for one that was estimated, and `demean` is for
@@ -166,30 +160,25 @@ def sandwich(
         factor *= (weighting.n_obs - (clusters is not None)) / df_resid
     if kind == "hc3":
         at, counted, meat, is_whitened = _hc3(at, replicated, usual)
-    mixing = _with_theta(at, theta) if theta else None
-    theta, bread = theta if mixing is not None else None, at.cholesky.root
+    # With theta, the bread and the meat have one more parameter, after the coefficients.
+    joint = with_theta(at, theta, bool(demean)) if theta else None
+    (scored, params, _), bread = joint or at, (joint or at).cholesky.root
+    if joint and kind == "hc3":
+        leverages = Leverages.at(objective, at.cholesky.params, at.cholesky.root, replicated)
+        scored = replace(scored, source=counted.objective.source)
+        scored, is_whitened = reweighed(scored, partial(_inflation, leverages)), False
 
     if clusters:
-        meats = [cluster_meat(objective, params, way, theta) for way in clusters.ways]
+        meats = [cluster_meat(scored, params, way) for way in clusters.ways]
         meat = meats[0] if len(meats) == 1 else np.sum(meats[: len(ways)], axis=0)
-    elif kind != "hc3":
-        meat = row_meat(objective, params, replicated)
-    if theta and not clusters:
-        leverages = Leverages.at(objective, at.cholesky.params, bread, replicated)
-        row, corner = theta.meat_row(
-            counted.objective, replicated, leverages if kind == "hc3" else None
-        )
-        row, corner = (scale * bread @ row, scale * corner) if is_whitened else (row, corner)
-        meat = _bordered(meat, row, row, corner)
+    elif kind != "hc3" or joint:
+        meat = row_meat(scored, params, replicated)
     if not np.isfinite(meat).all():
         objective.source.explain_non_finite()
-    if mixing is not None:
-        bread = mixing @ _bordered(bread, np.zeros(size), np.zeros(size), 1.0)
 
     # In the whitened parameters the classical covariance is I, and the robust one is the meat.
     white = _factorise(meat) * math.sqrt(factor * scale ** (1 if is_whitened else 2))
-    if (whitening := mixing if is_whitened else bread) is not None:
-        white = _times(white, whitening, transposed=True)
+    white = white if is_whitened else _times(white, bread, transposed=True)
     variance = float(np.vdot(white, white)) / max(1, white.shape[1])
     unmeasured, is_quiet = np.zeros((0, size)), False
     if size and demean:
@@ -212,10 +201,15 @@ def sandwich(
         padded = np.pad(unmeasured, [(0, 0), (0, len(bread) - size)])
         white, is_mended = _of_several_ways(meats, clusters, np.linalg.solve(bread.T, padded.T).T)
     root, centred = _times(white, bread), objective.coordinates.centred
+    log_stderr = math.nan
+    if joint:
+        log_stderr = float(
+            np.linalg.norm(scored.coordinates.centred(root)[:, objective.coordinates.width])
+        )
     return Sandwich(
         centred(root[:, :size]),
         centred(unmeasured * math.sqrt(max(variance, usual * scale))),
         is_mended,
-        float(np.linalg.norm(root[:, size])) if theta else math.nan,
+        theta * log_stderr if theta else math.nan,
         is_quiet,
     )

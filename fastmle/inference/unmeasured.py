@@ -111,7 +111,7 @@ def _within_one(objective: Objective, params: np.ndarray, way: Way | None) -> np
     means, vectors = np.linalg.eigh(cholesky.root @ first @ cholesky.root.T)
     directions = vectors.T @ cholesky.root
     variances = np.vecdot(directions @ second, directions) - means**2
-    return np.asarray(directions[variances < 10 * rounding])
+    return np.asarray(directions[np.abs(variances) < 10 * rounding])
 
 
 def _sample(objective: Objective) -> Objective | None:
@@ -131,7 +131,9 @@ def on_one_cluster(at: Information, way: Way | None) -> np.ndarray:
 
 
 def on_one_row(at: Information, usual: float, replicated: bool) -> np.ndarray:
-    if not at.objective.family.has_one_mean:  # Its rows have no one leverage.
+    if (
+        at.objective.family.predictors or not at.objective.family.has_one_mean
+    ):  # Its rows have no one leverage.
         return on_one_cluster(at, None)
     exact = FittedExactly.at(at, usual, replicated, _FEW_ROWS_LEVERAGE)
     return _lost(at, _hessian(reweighed(at.objective, exact.others), at.params))

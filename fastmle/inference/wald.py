@@ -8,6 +8,7 @@ import numpy as np
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.coordinates import Coordinates
 from fastmle.passes.block import Block
+from fastmle.passes.design import Design
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_number
@@ -16,6 +17,7 @@ from fastmle.support.checks import require_number
 # For a parameter or one row's prediction that is anything but rounding. An average over rows gives
 # each of them a small part, so it may have a little.
 _ROUNDING, _IN_AN_AVERAGE = 1e-6, 0.05
+_MOST_VALUES = 2**20  # Of products with the root that are held at a time.
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,28 @@ class Uncertainty:
         lower = np.flip(np.linalg.qr(square[:, ::-1], "r"))
         request = Request(Kind.EACH_SQUARED_NORM, None, np.zeros(size), self.shift, lower)
         return each_row(block, request)
+
+    def _by_predictor(self, root: np.ndarray, design: Design) -> np.ndarray:
+        """What a root does to each row's predictors, by (row, root's row, predictor)."""
+        found = each_row(Block(design), Request(Kind.EACH_ETA, None, root.ravel(), self.shift))
+        return found.reshape(design.n_rows, len(root), -1)
+
+    def predictor_moves(self, design: Design, slopes: np.ndarray) -> np.ndarray:
+        """For a function of each row's predictors, their likeliest move when it is off by one
+        standard error. That is V g / √(g' V g), for its `slopes` g and their covariance V."""
+        moves = np.full(slopes.shape, np.nan)
+        length = max(32, _MOST_VALUES // (1 + len(self.root) * slopes.shape[1]))
+        for start in range(
+            0, len(slopes) * bool(len(self.root) and np.isfinite(self.root).all()), length
+        ):
+            rows = slice(start, stop := min(start + length, len(slopes)))
+            found = self._by_predictor(self.root, part := design.slice(start, stop))
+            stderr = np.linalg.norm(along := np.matvec(found, slopes[rows]), axis=1, keepdims=True)
+            moves[rows] = np.vecmat(along, found) / np.where(stderr == 0, 1.0, stderr)
+            if self.unmeasured is not None:
+                lacking = np.matvec(self._by_predictor(self.unmeasured, part), slopes[rows])
+                moves[rows][np.vecdot(lacking, lacking) > _ROUNDING * stderr[:, 0] ** 2] = np.nan
+        return moves
 
     def predictor_variance(self, block: Block) -> np.ndarray:
         """x' cov x for each row. It is NaN where nothing measures it, or the row is separated."""

@@ -7,7 +7,8 @@ to call. This file needs no Numba.
 from typing import Any
 
 # Rows of `vectors`. PICKS holds the numbers of the rows that a filter keeps.
-Y, WEIGHTS, OFFSET, GROUPS, PICKS = range(5)
+# From N_VECTORS on come any more columns that the loss reads.
+Y, WEIGHTS, OFFSET, GROUPS, PICKS, N_VECTORS = range(6)
 # Rows of `work`, with one column for each row of the tile.
 # From ETA on there is one for each row of `params`, and then of `separating`.
 OUTCOME, WEIGHT, LOSS, SLOPE, CURVATURE, COMPLEMENT, SPARE, ETA = range(8)
@@ -69,6 +70,7 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
         None,
     ),  # Unwhitened directions. A row that one moves by over 1 is absent.
     "parameters": ("f8", 1, None),  # Of the family, such as a shape.
+    "edges": ("i8", 1, None),  # Where each predictor's own columns start. See `pairs.py`.
     "left_out": ("f8", 1, None),  # For each of many models, a group, or NaN for none.
     # Any sparse part.
     "sparse": ("i8", 2, None),  # A CSR matrix's three arrays, or else the codes of each entry.
@@ -80,6 +82,7 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
     "form": ("f8", 2, None),  # By slot and slot: the inverse Hessian, for leverages.
     # Working space.
     "work": ("f8", 2, "thread"),
+    "own_rows": ("f8", 2, "thread"),  # A loss's own columns, and then its derivatives.
     "copy": ("f8", 2, "thread"),  # By column and row. Column 0 is all ones.
     "scaled": (
         "f8",
@@ -91,6 +94,7 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
     "peaks": ("f8", 2, "thread"),
     "packed": ("f8", 2, "thread"),
     "used": ("i8", 1, "thread"),
+    "used_columns": ("i8", 1, "thread"),
     "gathered": ("i8", 1, "thread"),
     "bounds": ("i8", 2, "thread"),  # Where each row's entries start, and where they stop.
     "entry_slots": ("i4", 1, "thread"),

@@ -65,7 +65,37 @@ class Fitted:
 
     @cached_property
     def n_intercepts(self) -> int:
-        return len(self.names) - sum(term.width for term in self.terms.terms)
+        """Of the first predictor, or of each class."""
+        if self.terms.later:
+            return int(self.record.fit_intercept)
+        return len(self.names) - self.terms.edges[1]
+
+    @cached_property
+    def full_places(self) -> np.ndarray:
+        """Where each of the flat parameters lies in `full_params`. Thresholds lie in none."""
+        if self.terms.later:
+            return self.terms.parameter_places(self.record.fit_intercept)
+        places = np.arange(self.n_predictors * (self.terms.edges[1] + 1))
+        return places.reshape(self.n_predictors, -1)[:, int(not self.n_intercepts) :].ravel()
+
+    @property
+    def n_predictors(self) -> int:
+        return 1 + len(self.terms.later) if self.params.ndim == 1 else len(self.params)
+
+    @property
+    def have_constants(self) -> list[bool]:
+        """For each predictor, whether it has an intercept or absorbed effects."""
+        return [
+            bool(self.n_intercepts or self.effects),
+            *(its.has_intercept for its in self.terms.later),
+        ]
+
+    @cached_property
+    def column_places(self) -> np.ndarray:
+        """Where each column of the design has its parameter in `names`."""
+        if not self.terms.later:
+            return np.arange(self.n_intercepts, len(self.names))
+        return np.flatnonzero(self.full_places % (self.terms.edges[-1] + 1))
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -97,7 +127,7 @@ class Fitted:
 
     @property
     def coef(self) -> np.ndarray:
-        return self.params[..., self.n_intercepts :]
+        return self.params[..., self.n_intercepts : self.n_intercepts + self.terms.edges[1]]
 
     @property
     def intercept(self) -> Any:
@@ -167,6 +197,8 @@ class Fitted:
 
     @property
     def r2(self) -> float:
+        if self.family.predictors:  # Its deviance has no natural zero.
+            return math.nan
         return 1 - self.deviance / self.null_deviance if self.null_deviance else math.nan
 
     @property
@@ -196,9 +228,32 @@ class Fitted:
         return self.errors.around(self.params, self.stderr, level)
 
     def full_params(self, columns: np.ndarray | None = None) -> np.ndarray:
-        """Class by class, each with an intercept, for all the columns or for some."""
+        """Predictor by predictor, each with an intercept, for all the columns or for some."""
+        if self.terms.later:
+            full = np.zeros((self.n_predictors, self.terms.edges[-1] + 1))
+            full.ravel()[self.full_places] = self.params
+            return (full if columns is None else full[:, np.append(0, columns + 1)]).ravel()
         coef = self.coef if columns is None else self.coef[..., columns]
         return np.column_stack([np.atleast_1d(self.intercept), np.atleast_2d(coef)]).ravel()
+
+    @cached_property
+    def coef_by_predictor(self) -> np.ndarray:
+        """For every column of the design. Its other axis, if any, is a row's predictors."""
+        if not self.terms.later:
+            return self.coef
+        return self.full_params().reshape(self.n_predictors, -1)[:, 1:]
+
+    @property
+    def is_censored(self) -> bool:
+        formula = self.terms.recipe.parsed
+        return bool(formula and formula.limits)
+
+    def refuse_censored(self, what: str) -> None:
+        if self.is_censored:
+            raise InputError(
+                f"{what} compares y with its mean, but a censored y is not the outcome itself. "
+                "Judge the model by log_prob, or by the metric 'deviance'."
+            )
 
     def refuse_absorbed(self, what: str) -> None:
         if self.effects:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +11,20 @@ import numpy as np
 from fastmle.data.formula.calls import columns_of
 from fastmle.data.formula.evaluation import Scope
 from fastmle.data.readers.arrays import require_finite, why_unusable
+from fastmle.data.readers.table import require_numbers
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import NewRows
 from fastmle.data.terms.screening import missing_rows
 from fastmle.errors import InputError, RowError, numbered_among
 from fastmle.expression.syntax import Node
 from fastmle.expression.values import is_truth, truth_numbers
+from fastmle.families.traced import Traced
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, counted_rows
 
 
 class Outcomes(NamedTuple):
-    eta: np.ndarray  # NaN in an incomplete row.
+    eta: np.ndarray  # NaN in an incomplete row. Any of the family's own columns follow it.
     y: np.ndarray  # As kernels read it.
     weights: np.ndarray | None
     rows: NewRows
@@ -56,15 +59,22 @@ def _is_raw(model: Fitted, outcome: Node, rows: NewRows, eta: np.ndarray, is_rea
             return False
         if any(_same(rows.y, scope.column(name)) for name in names):
             return True
-    some = counted_rows(eta, None)
-    return len(names) == 1 and _fits_better_made(model, outcome, eta[some], rows.y[some])
+    some, has_columns = (
+        counted_rows(eta, None),
+        np.atleast_2d(eta.T).shape[0] >= model.n_predictors + len(model.family.columns),
+    )
+    return (
+        len(names) == 1
+        and has_columns
+        and _fits_better_made(model, outcome, eta[some], rows.y[some])
+    )
 
 
 def _refuse_raw(data: NewData, rows: NewRows, eta: np.ndarray) -> None:
     formula = data.model.terms.recipe.parsed
-    if not formula or formula.outcome.op == "column" or isinstance(data.y, Node):
+    if not formula or formula.uncensored.op == "column" or isinstance(data.y, Node):
         return
-    outcome = formula.outcome
+    outcome = formula.uncensored
     if _is_raw(data.model, outcome, rows, eta, outcome in data.watched):
         raise InputError(
             f"The model's outcome is {outcome.text[:80]!r}, and y seems to be a plain column that "
@@ -72,21 +82,54 @@ def _refuse_raw(data: NewData, rows: NewRows, eta: np.ndarray) -> None:
         )
 
 
-def outcomes(data: NewData) -> Iterator[Outcomes]:
-    """By chunk."""
+def _extras(data: NewData, rows: NewRows) -> dict[str, np.ndarray]:
+    """By name, as float64."""
+    found = {}
+    for role, node in data.extras.items():
+        values = require_numbers(rows.groups[role], repr(node.text), rows.place)
+        found[role.name] = values = np.asarray(values, np.float64)
+        require_finite(values, repr(node.text), allow_nan=data.missing == "nan")
+    if found and isinstance(family := data.model.family, Traced):
+        family.require_columns([*found.values()], 0)
+    return found
+
+
+def _within_limits(model: Fitted, y: Any, extras: dict[str, np.ndarray]) -> Any:
+    """A given y is censored just as the fit's was."""
+    formula = model.terms.recipe.parsed
+    if not (formula and formula.outcome.op == "censored" and extras):
+        return y
+    y = require_numbers(y, "y", None)
+    low, high = (
+        extras[name] if name in formula.limits else end
+        for name, end in (("lower", -np.inf), ("upper", np.inf))
+    )
+    # A float32 y is compared with a limit as a float32 would hold it.
+    seen = partial(np.asarray, dtype=y.dtype if y.dtype.kind == "f" else np.float64)
+    return np.where(y <= seen(low), low, np.where(y >= seen(high), high, y))
+
+
+def outcomes(data: NewData, checks_range: bool = True) -> Iterator[Outcomes]:
+    """By chunk. Without `checks_range`, y may be any number."""
+    encoded = (
+        partial(_encoded, data.model)
+        if checks_range
+        else partial(require_numbers, label="y", place=None)
+    )
     for rows, eta in data.scored():
-        given, unknown = rows.y, missing_rows(rows.y)
         with numbered_among(rows.numbers):
-            if unknown.any() and data.missing != "nan":
+            given = _within_limits(data.model, rows.y, extras := _extras(data, rows))
+            if (unknown := missing_rows(given)).any() and data.missing != "nan":
                 raise RowError("y at row ", unknown.argmax(), why_unusable(None))
+            eta = np.column_stack([eta, *extras.values()]) if extras else eta
             eta[unknown] = np.nan
             _refuse_raw(data, rows, eta)
             if unknown.any():
                 y = np.zeros(len(eta))
                 with numbered_among(known := np.flatnonzero(~unknown)):
-                    y[known] = _encoded(data.model, given[known])
+                    y[known] = encoded(given[known])
             else:
-                y = _encoded(data.model, given)
+                y = encoded(given)
             require_finite(y, "y")
             weights = data.weights_of(rows, eta)
         yield Outcomes(eta, y, weights, rows)

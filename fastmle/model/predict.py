@@ -1,19 +1,23 @@
 """What a model says of each new row. Each function of NewData is for `reduce_rows`."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.readers.arrays import as_array, as_numbers
 from fastmle.data.terms.new_data import NewRows
 from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family
 from fastmle.families.classifier import Classifier
+from fastmle.families.quantity import Quantity
+from fastmle.families.traced import Traced
 from fastmle.model.fitted import Fitted
 from fastmle.model.outcomes import outcomes
 from fastmle.model.reading import with_precisions
-from fastmle.model.rows import NewData, joined, reduce_rows, unknown_rows
+from fastmle.model.rows import NewData, joined, products, reduce_rows, unknown_rows
 from fastmle.support.checks import generator, require_choice, require_number
 from fastmle.support.remedies import spelt
 
@@ -81,7 +85,9 @@ def scales(model: Fitted, precisions: np.ndarray | None) -> Any:
     return model.sigma / np.sqrt(_positive(precisions))
 
 
-def _with_precisions(data: NewData) -> Iterator[tuple[NewRows, np.ndarray, np.ndarray | None]]:
+def scored_with_precisions(
+    data: NewData,
+) -> Iterator[tuple[NewRows, np.ndarray, np.ndarray | None]]:
     for rows, eta in data.scored():
         with numbered_among(rows.numbers):
             precisions = data.weights_of(rows, eta)
@@ -94,7 +100,7 @@ def log_probs(data: NewData) -> np.ndarray:
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
-    model, pieces = data.model, [its[1:] for its in _with_precisions(data)]
+    model, pieces = data.model, [its[1:] for its in scored_with_precisions(data)]
     eta = joined([eta for eta, _ in pieces]) if pieces else data.no_eta
     given = [precisions for _, precisions in pieces if precisions is not None]
     rng = generator(seed if data.partition is None else [seed, data.partition])
@@ -102,25 +108,99 @@ def draws(seed: Any, data: NewData) -> np.ndarray:
     return _labels(model, _distribution(model, "sample").draw(eta, scale, rng), unknown_rows(eta))
 
 
+def _quantity(model: Fitted, what: str) -> Quantity:
+    if not isinstance(family := _distribution(model, what), Quantity):
+        raise InputError(
+            f"{what} needs a y that is a number, and {family.title} has classes. Use predict_proba."
+        )
+    return family
+
+
+def read_levels(model: Fitted, q: Any) -> np.ndarray:
+    _quantity(model, "quantile")
+    levels = as_numbers(as_array(q, "q"), "q").astype(np.float64)
+    if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
+        raise InputError(
+            "The levels of quantiles must lie strictly between 0 and 1, as in [0.1, 0.9]."
+        )
+    return levels
+
+
+def quantiles_of(
+    model: Fitted, eta: np.ndarray, precisions: np.ndarray | None, levels: np.ndarray
+) -> list[np.ndarray]:
+    """One array for each level."""
+    return [
+        _quantity(model, "quantile").quantile(eta, np.full(len(eta), q), scales(model, precisions))
+        for q in levels.ravel()
+    ]
+
+
+def quantiles(levels: np.ndarray, data: NewData) -> np.ndarray:
+    """It has an axis for the levels, unless they are one number."""
+    pieces = [np.zeros((0, levels.size))]
+    for _, eta, precisions in scored_with_precisions(data):
+        pieces.append(np.column_stack(quantiles_of(data.model, eta, precisions, levels)))
+    return np.concatenate(pieces).reshape(-1, *levels.shape)
+
+
+def cdfs(data: NewData) -> np.ndarray:
+    model, family, pieces = data.model, _quantity(data.model, "cdf"), []
+    for eta, y, precisions, _ in outcomes(data, checks_range=False):
+        found = family.cdf(eta, y.astype(np.float64), scales(model, precisions))
+        pieces.append(np.where(unknown_rows(eta), np.nan, found))
+    return joined(pieces)
+
+
 def interval(data: NewData, level: float, kind: str, weights: Any) -> np.ndarray:
     require_choice("kind", kind, ("mean", "observation"))
     model, family = data.model, data.model.family
+    if kind == "observation" and not family.dispersion.is_variance:
+        _quantity(model, 'kind="observation"')
+        require_number("level", level, lambda level: 0 < level < 1, "between 0 and 1, such as 0.95")
+        levels = np.array([1 - level, 1 + level]) / 2
+        return reduce_rows(with_precisions(data, weights), partial(quantiles, levels))
     model.refuse_absorbed("interval")
     if not family.has_one_mean:
         title = family.title.capitalize()
         raise InputError(f"{title} has no one mean to bound. Use conf_int or cov.")
     if kind == "mean":
-        return reduce_rows(data, partial(_intervals, level, 0.0))
-    if not family.dispersion.is_variance:
-        raise InputError('kind="observation" is for linear models. Use kind="mean".')
+        bounds = (
+            partial(_traced_intervals, level)
+            if family.predictors
+            else partial(_intervals, level, 0.0)
+        )
+        return reduce_rows(data, bounds)
     data = with_precisions(data, weights)
     return reduce_rows(data, partial(_intervals, level, model.dispersion))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _traced_intervals(level: float, data: NewData) -> np.ndarray:
+    """The means at the two points of the predictors' confidence ellipse where its slope leads.
+
+    That is the delta method to first order, and it never leaves the mean's own range.
+    """
+    model, pieces = data.model, [np.zeros((0, 2))]
+    family, reach = model.family, model.errors.around(np.zeros(()), np.ones(()), level)
+    assert isinstance(family, Traced)
+    is_lost = np.isin(model.names, model.separated)[model.column_places]
+    for rows, eta in data.scored():
+        slopes = family.mean_slopes(eta)[0].T
+        move = model.errors.predictor_moves(rows.block.design, slopes).reshape(eta.shape)
+        ends = np.sort([family.mean(eta + end * move) for end in reach], axis=0).T
+        ends[np.flatnonzero(data.breaks_aliasing(rows))] = np.nan
+        if is_lost.any():
+            mixes = np.append(0, is_lost * np.linspace(1, math.e, len(is_lost)))
+            ends[products(rows.block.design, mixes[None])[:, 0] != 0] = np.nan
+        pieces.append(ends)
+    return np.concatenate(pieces)
 
 
 def _intervals(level: float, noise: float, data: NewData) -> np.ndarray:
     """`noise` is the variance of a new y of precision 1, or 0 for bounds on the mean."""
     errors, pieces = data.model.errors, []
-    for rows, eta, precisions in _with_precisions(data):
+    for rows, eta, precisions in scored_with_precisions(data):
         variance = errors.predictor_variance(rows.block) + noise / _positive(precisions)
         variance[np.flatnonzero(data.breaks_aliasing(rows))] = np.nan
         pieces.append((eta, variance))

@@ -9,7 +9,13 @@ from fastmle.data.terms.screening import Screen
 from fastmle.expression.syntax import Node
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, Proviso, new_data
-from fastmle.model.sample import fitted_rows_for, has_precisions, own_outcome, own_weights
+from fastmle.model.sample import (
+    fitted_rows_for,
+    has_precisions,
+    own_extras,
+    own_outcome,
+    own_weights,
+)
 
 
 class RowOptions(TypedDict, total=False):
@@ -21,16 +27,17 @@ class RowOptions(TypedDict, total=False):
     unseen: str
 
 
-def with_outcome(data: NewData, y: Any) -> NewData:
-    """y is by default the fit's own."""
+def with_outcome(data: NewData, y: Any, needs_extras: bool = True) -> NewData:
+    """y is by default the fit's own. It comes with any columns that its density reads."""
+    data = replace(data, extras=own_extras(data.model) if needs_extras else {})
     if y is None:
         return replace(data, y=own_outcome(data.model))
     formula = data.model.terms.recipe.parsed
-    if not formula or formula.outcome.op == "column":
+    if not formula or formula.uncensored.op == "column":
         return replace(data, y=y)
     # The outcome is then read too, to see that y is not the raw column behind it.
-    is_readable = all(map(data.has_column, columns_of(formula.outcome)))
-    return replace(data, y=y, watched=[formula.outcome] * is_readable)
+    is_readable = all(map(data.has_column, columns_of(formula.uncensored)))
+    return replace(data, y=y, watched=[formula.uncensored] * is_readable)
 
 
 def with_weights(data: NewData, weights: Any) -> NewData:
@@ -57,7 +64,7 @@ def given_rows(
     is_asked = skips_nan and data.missing == "nan"
     follows_fit = options.get("missing") is None
     vectors: list[Beside] = [Role.Y, Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE, Role.WHERE]
-    vectors += effects.keys if effects else []
+    vectors += [*(effects.keys if effects else ()), *own_extras(model)]
     screen = Screen(
         predictors=is_asked or (follows_fit and sample.missing == "drop"),
         vectors=vectors if is_asked or (follows_fit and sample.drops) else (),
@@ -73,7 +80,11 @@ def fitted_rows(data: NewData, where: Any) -> NewData:
     passed = {name for name in ("y", "weights") if getattr(data, name) is not None}
     found = fitted_rows_for(data.model, data.has_column, where, {*passed, "offset", "exposure"})
     # What the method reads for itself follows its own rule for missing values.
-    read = {given for given in (data.y, data.weights) if isinstance(given, str | Node)}
+    read = {
+        given
+        for given in (data.y, data.weights, *data.extras.values())
+        if isinstance(given, str | Node)
+    }
     others = [node for node in found.required if not {node, node.value} & read]
     proviso = data.proviso
     if found.unknown:

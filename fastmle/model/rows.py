@@ -1,7 +1,7 @@
 """New rows beside a model, and the one way to run a function over them, here or on Dask."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count
 from operator import add
@@ -14,7 +14,7 @@ from fastmle.data.readers.table import Table, find_name
 from fastmle.data.sources.dask import is_dask
 from fastmle.data.sources.weights import sum_weights
 from fastmle.data.terms.new_data import Matcher, NewRows, column_names
-from fastmle.data.terms.roles import Key
+from fastmle.data.terms.roles import Extra, Key
 from fastmle.data.terms.screening import Screen
 from fastmle.errors import InputError
 from fastmle.expression.syntax import Node, quoted
@@ -76,6 +76,7 @@ class NewData:
     y: Any = None
     where: Any = None
     weights: Any = None
+    extras: Mapping[Extra, Any] = field(default_factory=dict)  # What the family reads beside y.
     by: Any = None  # Names of columns, or a label for each row.
     screen: Screen | None = None
     proviso: Proviso | None = None
@@ -109,7 +110,7 @@ class NewData:
             self.unseen,
             self.keep,
             self.missing == "nan",
-            absorbed | self.by_keys,
+            {**absorbed, **self.by_keys, **self.extras},
             self.written_offset,
             self.screen,
             self.watched,
@@ -174,7 +175,8 @@ class NewData:
 
     @property
     def no_eta(self) -> np.ndarray:
-        return np.zeros((0, *self.model.params.shape[:-1]))
+        count = self.model.n_predictors
+        return np.zeros((0, count) if count > 1 else 0)
 
     def weights_of(self, rows: NewRows, eta: np.ndarray) -> np.ndarray | None:
         """Once they are checked. A row that lacks one gets a missing eta."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmle.data.formula.calls import checked, columns_of, uncoded
 from fastmle.data.formula.formula import key_of, parse_condition
+from fastmle.data.terms.roles import Extra
 from fastmle.errors import InputError, listing
 from fastmle.expression.column_types import BOOLEAN, NUMBER, ColumnType
 from fastmle.expression.syntax import PI, Node, column_node, parse_expression
@@ -119,6 +120,13 @@ def own_outcome(model: Fitted) -> Any:
     return model.terms.target
 
 
+def own_extras(model: Fitted) -> dict[Extra, Node]:
+    """What its family reads of each row beside y."""
+    formula = model.terms.recipe.parsed
+    limits = formula.limits if formula else {}
+    return {Extra(name): limits.get(name) or column_node(name) for name in model.family.columns}
+
+
 class FittedRows(NamedTuple):
     """How to tell the rows that the fit would keep."""
 
@@ -135,6 +143,7 @@ def _beside_predictors(model: Fitted) -> Iterator[Node]:
         yield formula.outcome
     names = terms.target, terms.offset, terms.exposure, sample.weights
     yield from (column_node(name) for name in names if isinstance(name, str))
+    yield from own_extras(model).values()
     yield from map(terms.recipe.parse, terms.recipe.offsets)
     yield from (checked(parse_expression(text)) for text in sample.groups)
 

@@ -63,7 +63,8 @@ _SCHEMA: dict[str, Any] = {
     "outcome_sums": [_is_figure],
     "constraints": lambda given: {*given.keys()} <= {"penalty_factor", "bounds", "monotone"},
     "clustered_by": {str: _is_count},
-    "family_options": {str: (str, _is_finite, _NONE)},
+    "family_options": {"likelihood": dict, str: (str, _is_finite, _NONE)},
+    "predictors": [{"name": str, "first_term": _is_count, "has_intercept": bool, "formula": _TEXT}],
     "fills": {str: (_is_finite, _NONE)},
     "learnt": {
         str: {"levels": [_LEVEL], "center": _is_finite, "scale": _is_finite}
@@ -127,12 +128,19 @@ def _require_consistent(model: Fitted) -> None:
             is_sound = variable not in recipe.fills or is_level == (recipe.fills[variable] is None)
         if not is_sound:
             raise ValueError(f"its term {variable!r} does not fit its type")
-    if recipe.formula is None and not all(
+    if not terms.has_formula and not all(
         node.is_call("is_missing") for node in recipe.nodes.values()
     ):
         raise ValueError("it has expressions, but no formula")
-    if recipe.formula is None and len({*terms.variables}) < len(terms.variables):
+    if not terms.has_formula and len({*terms.variables}) < len(terms.variables):
         raise ValueError("it has interactions, but no formula")
+    limits = [*recipe.parsed.limits] if recipe.parsed else []
+    if (model.family.censored(limits) if limits else model.family) != model.family or (
+        model.family.is_censored and not limits
+    ):
+        raise ValueError("its outcome does not fit its family")
+    if model.family.predictors and (model.record.l1 or effects):
+        raise ValueError("its options do not fit its family")
     errors = model.uncertainty
     if errors and np.isinf(errors.root).any():
         raise ValueError("its covariance is infinite")

@@ -14,7 +14,7 @@ from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, 
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Key
 from fastmle.data.terms.spans import Span
-from fastmle.data.terms.terms import Terms, joined
+from fastmle.data.terms.terms import Predictor, Terms, joined
 from fastmle.expression.column_types import type_from_state, type_state
 from fastmle.families import choose_family
 from fastmle.inference.wald import Uncertainty
@@ -23,7 +23,7 @@ from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link
 from fastmle.support.checks import require_known_version
 from fastmle.support.history import Iteration
 
-VERSION = 5
+VERSION = 6
 State = dict[str, Any]
 
 _FIGURES = "deviance null_deviance n_passes".split()
@@ -86,7 +86,10 @@ def _terms_from(state: State) -> Terms:
         else _part_from(its, recipe)
         for its in state["terms"]
     )
-    found = Terms(terms, **{key: state[key] for key in _TERMS}, recipe=recipe)
+    later = tuple(Predictor(**its) for its in state["predictors"])
+    if sorted(firsts := [*(its.first_term for its in later), len(terms)]) != firsts:
+        raise ValueError("its predictors do not fit its terms")
+    found = Terms(terms, **{key: state[key] for key in _TERMS}, recipe=recipe, later=later)
     # Kernels trust that a variable's codes fit its tables in every term.
     for part in found.parts:
         levels = part.levels if isinstance(part, Factor) else None
@@ -149,6 +152,7 @@ def state_of(fields: State) -> State:
         "history": [*map(list, fields["history"])],
         "terms": [*map(_term_state, terms.terms)],
         **{key: getattr(terms, key) for key in _TERMS},
+        "predictors": [its._asdict() for its in terms.later],
         **{key: getattr(terms.recipe, key) for key in _RECIPE},
         "columns": {name: type_state(found) for name, found in terms.recipe.types.items()},
         "spans": {name: [*span[:5]] for name, span in record.spans.items()},
@@ -245,7 +249,18 @@ def _from_version_4(state: State) -> State:
     return state | {"columns": columns, "has_pi": False}
 
 
-_MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3, 4: _from_version_4}
+def _from_version_5(state: State) -> State:
+    """It had no predictors with formulas of their own."""
+    return state | {"predictors": []}
+
+
+_MIGRATIONS = {
+    1: _from_version_1,
+    2: _from_version_2,
+    3: _from_version_3,
+    4: _from_version_4,
+    5: _from_version_5,
+}
 
 
 def _number(saved: Any) -> float:
@@ -257,14 +272,14 @@ def _reals(values: Any, *shape: int) -> np.ndarray:
     return np.array(values, np.float64).reshape(shape)  # Kernels trust these sizes.
 
 
-def _uncertainty_from(saved: State, n_predictors: int, width: int, n_names: int) -> Uncertainty:
+def _uncertainty_from(saved: State, n_predictors: int, width: int, kept: np.ndarray) -> Uncertainty:
     size = n_predictors * width
     unmeasured, aliases = saved["unmeasured"], saved["aliases"]
     return Uncertainty(
         kind=saved["kind"],
         root=_reals(saved["root"], -1, size),
         shift=_reals(saved["shift"], width - 1),
-        kept=np.arange(size).reshape(-1, width)[:, width - n_names :].ravel(),
+        kept=kept,
         undetermined=np.arange(size)[[*saved["undetermined"]]].tolist(),
         separating=None if saved["limits"] is None else _reals(saved["limits"], -1, size),
         df=saved["df"],
@@ -301,8 +316,14 @@ def fields_from(state: State) -> State:
     thresholds = family.threshold_names(state["classes"])
     if names != terms.parameter_names(record.fit_intercept, thresholds):
         raise ValueError("its names do not fit its terms")
-    checks = state["alias_checks"]
-    count = family.count_predictors(state["classes"])
+    if tuple(its.name for its in terms.later) != family.predictors[1:]:
+        raise ValueError("its predictors do not fit its family")
+    checks, count = state["alias_checks"], family.count_predictors(state["classes"])
+    width, n_rows = len(terms.names) + max(1, len(thresholds)), 1 if terms.later else count
+    if terms.later:
+        kept = terms.parameter_places(record.fit_intercept)
+    else:
+        kept = np.arange(count * width).reshape(-1, width)[:, width - len(names) :].ravel()
     return {
         "family_name": state["family"],
         **{key: state[key] for key in (*_COUNTS, "classes")},
@@ -310,7 +331,7 @@ def fields_from(state: State) -> State:
         **{key: float(state[key]) for key in _FIGURES},
         **{f"_{key}": None if state[key] is None else float(state[key]) for key in _TYPED_FIGURES},
         "_df_resid": _number(state["df_resid"]),
-        "params": _reals(state["params"], *[count] * (count > 1), len(names)),
+        "params": _reals(state["params"], *[n_rows] * (n_rows > 1), len(names)),
         "history": tuple(Iteration(row[0], *map(float, row[1:])) for row in state["history"]),
         "alias_checks": None if checks is None else _reals(checks, -1, len(terms.names) + 1),
         "effects": None
@@ -318,9 +339,5 @@ def fields_from(state: State) -> State:
         else _effects_from(state["absorbed"], len(terms.names) + 1),
         "terms": terms,
         "record": record,
-        "uncertainty": None
-        if errors is None
-        else _uncertainty_from(
-            errors, count, len(terms.names) + max(1, len(thresholds)), len(names)
-        ),
+        "uncertainty": None if errors is None else _uncertainty_from(errors, count, width, kept),
     }

@@ -8,6 +8,7 @@ docs/architecture.md has a diagram of the ways in which parameters are numbered.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -32,16 +33,22 @@ class Coordinates:
     # The last places belong to an ordinal model's later thresholds. Centred, each is a step from
     # the intercept. In the caller's units, each is an intercept of its own.
     n_steps: int = 0
+    # If each predictor has columns of its own: where they start in X, and where the last stop.
+    edges: tuple[int, ...] = ()
 
     @classmethod
     def choose(
-        cls, pilot: np.ndarray, places: np.ndarray, size: int, fit_intercept: bool, keep_tiny: bool
+        cls, pilot: np.ndarray, places: np.ndarray, size: int, fit_intercept: Any, keep_tiny: bool
     ) -> "Coordinates":
-        """From some rows of the dense columns. Medians resist outliers and keep dummies sparse."""
+        """From some rows of the dense columns. Medians resist outliers and keep dummies sparse.
+
+        `fit_intercept` may be an array, which tells for each column of X whether it has one.
+        """
         shift, middle = np.zeros(size - 1), len(pilot) // 2
-        if fit_intercept:
+        if has_any := fit_intercept is True or np.any(fit_intercept):
             shift[places] = np.partition(pilot, middle, axis=0)[middle]
-        plain = cls(shift, np.arange(not fit_intercept, size))
+            shift *= fit_intercept
+        plain = cls(shift, np.arange(not has_any, size))
         ranges = np.abs(pilot - shift[places]).max(axis=0)
         # On a few values, Python's comparisons have less overhead than NumPy's.
         if all(r == 0 or 1 / _EXTREME <= r <= _EXTREME for r in ranges.tolist()):
@@ -94,7 +101,19 @@ class Coordinates:
     @cached_property
     def tied(self) -> np.ndarray:
         """The places where the first predictor is the reference, since only differences count."""
-        return np.flatnonzero(self.is_free.any(axis=0) & ~self.is_free[0])
+        return np.flatnonzero(self.is_free.any(axis=0) & ~self.is_free[0] & self.has_classes)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether it has several predictors that share their columns."""
+        return self.n_predictors > 1 and not self.edges
+
+    def for_predictors(self, edges: tuple[int, ...], free: np.ndarray) -> "Coordinates":
+        return replace(self, free=free, n_predictors=len(edges) - 1, edges=edges)
+
+    def apart(self) -> list["Coordinates"]:
+        """Each predictor's, as if it were the only one."""
+        return [replace(self.single(), free=np.flatnonzero(mask)) for mask in self.is_free]
 
     def for_classes(self, count: int, own_coefficients: bool) -> "Coordinates":
         """Several predictors. The first is fixed at 0, but for any `own_coefficients`."""
@@ -103,7 +122,7 @@ class Coordinates:
         return replace(self, free=free, n_predictors=count)
 
     def single(self) -> "Coordinates":
-        return replace(self, free=self.columns, n_predictors=1)
+        return replace(self, free=self.columns, n_predictors=1, edges=())
 
     def against_reference(self, full: np.ndarray) -> np.ndarray:
         """The same probabilities, with zeros where the first predictor is tied."""
@@ -118,7 +137,9 @@ class Coordinates:
         kept = np.flatnonzero(np.isin(self.free % self.width, places))
         free, scale = np.flatnonzero(self.is_free[:, places]), self.scale
         scale = scale if scale is None else scale[places]
-        return replace(self, shift=self.shift[chosen], free=free, scale=scale).unwhitened(), kept
+        edges = tuple(chosen.searchsorted(self.edges).tolist())
+        chosen_only = replace(self, shift=self.shift[chosen], free=free, scale=scale, edges=edges)
+        return chosen_only.unwhitened(), kept
 
     def unwhitened(self) -> "Coordinates":
         return replace(self, whitening=None if self.scale is None else np.diag(self.scale))

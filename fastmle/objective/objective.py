@@ -97,6 +97,7 @@ class Objective:
             self.coordinates.whitening,
             self.separating,
             expected=self.expected,
+            edges=self.coordinates.edges,
             **options,
         )
 

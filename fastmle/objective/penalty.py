@@ -16,6 +16,7 @@ class Penalty:
     l2: float = 0.0
     sizes: np.ndarray = field(default_factory=lambda: np.zeros(1))  # 0 for the intercept.
     emphasis: np.ndarray = field(default_factory=lambda: np.ones(1))
+    has_classes: bool = False  # Whether several predictors are those of a softmax.
 
     def __bool__(self) -> bool:
         return bool(self.l1 or self.l2)
@@ -35,7 +36,7 @@ class Penalty:
         rows = centred.reshape(*centred.shape[:-1], -1, len(self.sizes)) * self.sizes
         # A ridge is least where each column's coefficients sum to 0 over the classes. Measuring
         # from there lets one class be the reference, so that a tiny ridge is not ill-conditioned.
-        if rows.shape[-2] > 1 and not self.l1:
+        if self.has_classes and rows.shape[-2] > 1 and not self.l1:
             rows -= rows.mean(axis=-2, keepdims=True)
         return np.asarray(rows)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmle.kernels.kinds import KEEPS_CURVATURE, Kind
 from fastmle.passes.block import Block
-from fastmle.passes.request import PADDING, Loss, Request, Sums
+from fastmle.passes.request import KEPT_PRODUCT, PADDING, Request, Sums
 
 # The kept values may number a share of X's, and this many at most.
 _SHARE, _MOST_VALUES = 0.25, 2**24
@@ -59,6 +59,6 @@ def with_kept_curvature(
         )
     if request.kind is Kind.PRODUCT and kept and kept.serves(request):
         assert request.direction is not None
-        moves = Request(Kind.GRADIENT, Loss("kept_product"), request.direction, request.shift)
+        moves = Request(Kind.GRADIENT, KEPT_PRODUCT, request.direction, request.shift)
         return sums(kept.bare, moves._replace(kept=kept.values))
     return sums(block, request)

@@ -9,15 +9,17 @@ import numpy as np
 from fastmle.kernels import kinds
 from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.losses import rowwise, softmax
-from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
+from fastmle.kernels.losses.tile_function import TileFunction, tile_function
 from fastmle.kernels.readers import entries, row_major, strided
 from fastmle.kernels.readers.entries import Storage
 from fastmle.kernels.readers.gather import gather
-from fastmle.kernels.sums import factors, gram, products, scores, sparse, tile
+from fastmle.kernels.sums import factors, gram, pairs, products, scores, sparse, tile
 from fastmle.kernels.sums.double_double import add_exact
+from fastmle.passes.request import KEPT_PRODUCT, SOFTMAX
 
 # From this many vectors of parameters on, their predictors are a matrix product.
 _MANY = 3
+_BY_HAND = {SOFTMAX.graph: softmax.multinomial, KEPT_PRODUCT.graph: rowwise.kept_product}
 
 
 class Route(NamedTuple):
@@ -32,11 +34,18 @@ class Route(NamedTuple):
     is_row_major: bool
     is_picked: bool
     storage: Storage | None
+    # If predictors have columns of their own, how many row vectors the loss reads beside y.
+    n_own_vectors: int | None = None
 
 
 @dataclass(frozen=True)
 class Program:
     route: Route
+
+    @property
+    def is_by_pair(self) -> bool:
+        """Whether its outputs are pairs of predictors. See `pairs.py`."""
+        return self.route.n_own_vectors is not None
 
     @cached_property
     def is_expanded(self) -> bool:
@@ -54,13 +63,17 @@ class Program:
         kind = self.route.kind
         return (
             self.route.n_predictors > 1
+            and not self.is_by_pair
             and bool(kind & kinds.SUMS_SLOPES)
             and not kind & kinds.SUMS_GRAM
         )
 
     @cached_property
     def n_outputs(self) -> int:
-        return softmax.count_outputs(self.route.kind, self.route.n_predictors)
+        kind, count = self.route.kind, self.route.n_predictors
+        if not self.is_by_pair:
+            return softmax.count_outputs(kind, count)
+        return count * (count + 1) // 2 if kind & kinds.SUMS_GRAM else count
 
     @cached_property
     def n_sums(self) -> int:
@@ -82,7 +95,8 @@ class Program:
             kinds.SUMS_SQUARES | kinds.SUMS_BY_GROUP | kinds.OVER_LEVERAGE,
         )
         is_needed = route.kind & needs_copy or route.n_separating or route.n_vectors >= _MANY
-        return bool(is_needed or self.is_expanded or self.is_by_class) and not self.is_narrow_by_row
+        is_needed = is_needed or self.is_expanded or self.is_by_class or self.is_by_pair
+        return bool(is_needed) and not self.is_narrow_by_row
 
     def _reading(self) -> list[tuple[Step, int]]:
         """As far as each row's linear predictors."""
@@ -100,7 +114,9 @@ class Program:
         found += [(tile.whiten, 0)] * route.is_whitened
         if route.kind & kinds.SUMS_EXACTLY:  # That step has its own.
             return found
-        if route.n_vectors >= _MANY:
+        if self.is_by_pair:
+            found += [(pairs.add_predictor, k) for k in range(route.n_vectors)]
+        elif route.n_vectors >= _MANY:
             found.append((products.add_predictors, 0))
         else:
             predict = tile.add_predictor if self.is_tiled else reader.add_predictor
@@ -126,6 +142,8 @@ class Program:
             steps += sparse.lay_by_row, sparse.add_gram(*storage)
         elif storage:
             steps.append(sparse.add_gradient(*storage, bool(kind & kinds.SUMS_SQUARES)))
+        if self.is_by_pair:
+            return [*steps, pairs.add_gradient, *[pairs.add_block] * bool(kind & kinds.SUMS_GRAM)]
         if not self.is_tiled:
             return [*steps, (row_major if self.route.is_row_major else strided).add_gradient]
         steps.append(tile.add_gradient_and_scale(is_narrow := bool(kind & kinds.NARROW)))
@@ -133,14 +151,28 @@ class Program:
             return [*steps, gram.add_gram(is_narrow)]
         return steps + [tile.add_squares] * bool(kind & kinds.SUMS_SQUARES)
 
-    def _of_output(self) -> list[Step]:
+    def _loss(self) -> list[Step | TileFunction]:
+        """From the predictors to each row's loss and its derivatives."""
+        kind, graph, n_own = self.route.kind, self.route.loss, self.route.n_own_vectors
+        if graph is None:
+            return []
+        if graph in _BY_HAND:
+            return [_BY_HAND[graph]]
+        return [
+            *[rowwise.drop_separated] * bool(self.route.n_separating),
+            *[pairs.read_columns] * bool(n_own),
+            tile_function(graph, kind, n_own),
+            *[rowwise.multiply_move] * bool(kind & kinds.SLOPE_IS_PRODUCT),
+        ]
+
+    def _of_output(self) -> list[Step | TileFunction]:
         kind, storage = self.route.kind, self.storage
-        steps = [TILE_FUNCTIONS[self.route.loss]] if self.route.loss else []
+        steps = [pairs.choose_output] if self.is_by_pair else self._loss()
         if kind & kinds.UNRELATED:
             steps = [rowwise.open_model, *steps, rowwise.close_model]
         if storage and kind & kinds.OVER_LEVERAGE:
             steps.append(sparse.find_forms(*storage))
-        if kind & kinds.CURVATURE_IS_SCORE:
+        if kind & kinds.CURVATURE_IS_SCORE and not self.is_by_pair:
             steps.append(scores.weigh_by_squared_score)
         elif kind & kinds.OVER_LEVERAGE:
             steps.append(scores.add_jeffreys_slope)
@@ -152,7 +184,7 @@ class Program:
             steps.append(scores.find_squared_norms)
         if kind & (kinds.PER_ROW | kinds.KEEPS_CURVATURE):
             steps.append(rowwise.write_each)
-        return steps + (self._summing() if kind & kinds.SUMS_SLOPES else [])
+        return [*steps, *(self._summing() if kind & kinds.SUMS_SLOPES else [])]
 
     def _closing(self) -> list[tuple[Step, int]]:
         if not self.is_by_class:
@@ -172,6 +204,7 @@ class Program:
         before, after = (
             [(step.address, k) for step, k in steps] for steps in (self._reading(), self._closing())
         )
+        before += [(step.address, 0) for step in self._loss()] if self.is_by_pair else []
         each = np.zeros((self.n_outputs, len(steps := self._of_output()), 2), np.int64)
         each[..., 0], each[..., 1] = (
             [step.address for step in steps],

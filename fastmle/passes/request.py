@@ -10,10 +10,15 @@ PADDING = 32  # After each line of `Request.kept`, because kernels write whole v
 
 
 class Loss(NamedTuple):
-    """A tile function, by its name in `kernels.losses.likelihoods`, and its parameters."""
+    """What a tile function is made from. See `kernels/losses/tile_function.py`."""
 
-    name: str
+    graph: str  # A listing as JSON, or else one of the two names below.
     parameters: tuple[float, ...] = ()
+    columns: tuple[str, ...] = ()  # The row vectors that it reads beside y.
+
+
+# These two are written by hand.
+SOFTMAX, KEPT_PRODUCT = Loss("softmax"), Loss("kept product")
 
 
 class Groups(NamedTuple):
@@ -42,6 +47,9 @@ class Request(NamedTuple):
     kept: np.ndarray | None = None  # Each row's curvature, to write or to read. See `kept.py`.
     left_out: np.ndarray | None = None  # For each of many models, one of the groups, or NaN.
     expected: bool = False  # Whether curvatures are expected information, and not observed.
+    # Unless the loss is convex in one predictor, or a softmax: the column of X where each
+    # predictor's own start, and where the last one's stop.
+    edges: tuple[int, ...] = ()
 
     @property
     def n_predictors(self) -> int:

@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def _new_workspace(
     program = program_for(
         Route(
             kind,
-            request.loss and request.loss.name,
+            request.loss and request.loss.graph,
             request.n_predictors,
             n_vectors,
             n_separating,
@@ -53,10 +54,11 @@ def _new_workspace(
             layout.is_row_major,
             design.picks is not None,
             layout.storage,
+            len(request.loss.columns) if request.loss and request.edges else None,
         )
     )
     size = 1 + (len(layout.stored) if program.storage else design.n_columns)
-    workspace = Workspace(block, program, size, request.groups)
+    workspace = Workspace(block, program, size, request)
     workspace.attach("replicated", request.replicated)
     if request.whitening is not None:
         workspace.attach("whitening", request.whitening)
@@ -82,7 +84,8 @@ def _run(block: Block, request: Request) -> "Workspace":
     # So the workspace of either is kept for the next pass.
     is_product = kind is Kind.PRODUCT or (kind is Kind.GRADIENT and request.kept is not None)
     is_plain = request.whitening is None and (is_product or kind is Kind.HESSIAN)
-    key = (kind, request.loss, request.expected, len(vectors), n_separating) if is_plain else None
+    key: Any = kind, request.loss, request.expected, request.edges, len(vectors), n_separating
+    key = key if is_plain else None
     workspace = block.workspaces.get(key) or _new_workspace(
         block, request, len(vectors) - n_separating, n_separating
     )
@@ -158,7 +161,7 @@ def _few_changed(block: Block, request: Request) -> np.ndarray | None:
     whitening = request.whitening
     if whitening is None or request.kind & WHOLE_ROWS or block.runs is not None:
         return None
-    if not block.design.is_mostly_sparse:
+    if request.edges or not block.design.is_mostly_sparse:
         return None
     # A row of zeros belongs to a fixed parameter, whose sums nobody reads.
     changed = np.flatnonzero(np.count_nonzero(whitening, axis=1) > (whitening.diagonal() == 1))
@@ -231,6 +234,23 @@ def _with_sparse(dense: Sums, workspace: "Workspace", size: int) -> Sums:
     return Sums(loss, gradient, gram, extent)
 
 
+def _of_pairs(by_pair: Sums, edges: tuple[int, ...]) -> Sums:
+    """Join the pairs' blocks. A predictor's sums are 0 in the columns of the others."""
+    (loss, gradients, grams, extent, _), count = by_pair, len(edges) - 1
+    width, has_gram = gradients.shape[1], bool(grams.size)
+    own = [np.r_[0, 1 + start : 1 + stop] for start, stop in pairwise(edges)]
+    gradient, gram = np.zeros((count, width)), np.zeros((count * width * has_gram,) * 2)
+    pairs = zip(*np.tril_indices(count) if has_gram else np.diag_indices(count), strict=True)
+    for output, (later, earlier) in enumerate(pairs):
+        if later == earlier:
+            gradient[later, own[later]] = gradients[output, own[later]]
+        if has_gram:
+            rows, columns = (k * width + own[k] for k in (later, earlier))
+            block = grams[output][own[later][:, None], own[earlier]]
+            gram[rows[:, None], columns], gram[columns[:, None], rows] = block, block.T
+    return Sums(loss, gradient.ravel(), gram, np.tile(extent, count))
+
+
 def sums(block: Block, request: Request) -> Sums:
     return with_kept_curvature(_sums, block, request)
 
@@ -249,6 +269,9 @@ def _sums(block: Block, request: Request) -> Sums:
         gram, column_sums = np.split(_added(workspace, "table").sum(axis=2), 2, axis=1)
     elif kind & SUMS_BY_GROUP:
         gram = _added(workspace, "table")
+    elif program.is_by_pair and kind & SUMS_GRAM:
+        gram[:, 0] = gram[:, :, 0] = _added(workspace, "table").sum(axis=2)
+        loss += 0.0 * gram.sum()
     if program.storage:
         dense = Sums(loss, gradient, gram, extent, column_sums)
         loss, gradient, gram, extent, column_sums = _with_sparse(dense, workspace, width)
@@ -263,6 +286,8 @@ def _sums(block: Block, request: Request) -> Sums:
             extent,
             None if column_sums is None else column_sums[0],
         )
+    if program.is_by_pair and not kind & SUMS_BY_GROUP:
+        return _of_pairs(Sums(float(loss), gradient, gram, extent), request.edges)
     from fastmle.kernels.losses.softmax import assemble
 
     gram = assemble(kind, gram, count) if kind & SUMS_GRAM else np.concatenate(gram, axis=-1)

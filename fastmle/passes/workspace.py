@@ -18,12 +18,13 @@ from fastmle.kernels.sums import gram, products
 from fastmle.passes.block import Block
 from fastmle.passes.layout import layout_of, plan_for, tile_rows
 from fastmle.passes.program import Program
-from fastmle.passes.request import Groups
+from fastmle.passes.request import Groups, Request
 from fastmle.passes.threads import threads
 
 # About 30 microseconds of work: less is not worth waking a thread for.
 _BLOCK_VALUES = 2**16
-_MOST_BLOCKS = 128
+_MOST_BLOCKS, _MOST_CONSTANTS = 128, 8
+_TRACED_WORK = 60  # Of a usual density, with its derivatives, in one row.
 # A kernel cannot be interrupted, so one call does about a quarter of a second of work.
 _CALL_VALUES = 2**29
 # The blocks' sums may take this many float64s, and a share of X.
@@ -127,7 +128,9 @@ def _sum_shapes(program: Program, size: int, n_slots: int, groups: Groups | None
         shapes["gram"] = (_whole(size, 4) + gram.OVERHANG,) * 2
     is_diagonal = kind & kinds.SUMS_SQUARES and not kind & kinds.SUMS_GRAM
     by_slot = _whole(size + 1) if kind & kinds.SUMS_GRAM else 4 if is_diagonal else 1
-    if program.is_by_class:
+    if program.is_by_pair and kind & kinds.SUMS_GRAM:
+        shapes["table"] = lanes
+    elif program.is_by_class:
         by_slot = _whole(program.n_outputs) * (3 if is_diagonal else 1)
         shapes["table"] = size + products.OVERHANG, by_slot
     elif groups:
@@ -156,7 +159,7 @@ def _scratch_shapes(
         shapes["copy"] = size + products.OVERHANG * program.is_by_class, span
         if route.kind & kinds.NARROW:
             shapes["narrow"] = size, length + 16
-        elif program.n_sums > 1:  # Otherwise the copy itself is scaled.
+        elif program.n_sums > 1 or program.is_by_pair:  # Otherwise the copy itself is scaled.
             shapes["scaled"] = size, span
         if "gram" in sums:
             shapes |= {
@@ -164,6 +167,10 @@ def _scratch_shapes(
                 "packed": sums["gram"],
                 "used": (size + 2 * gram.OVERHANG, 1),
             }
+    if route.n_own_vectors is not None:
+        count = route.n_predictors
+        shapes["own_rows"] = route.n_own_vectors + count + count * (count + 1) // 2, span
+        shapes["used_columns"] = shapes.get("used", (0, 1))
     if program.is_by_class or program.storage:
         widths = (
             _whole(n_etas),
@@ -182,8 +189,9 @@ def _scratch_shapes(
 class Workspace:
     """`size` counts the columns that the dense steps see, with the intercept."""
 
-    def __init__(self, block: Block, program: Program, size: int, groups: Groups | None) -> None:
+    def __init__(self, block: Block, program: Program, size: int, request: Request) -> None:
         design, route, self.program, self.size = block.design, program.route, program, size
+        groups, own = request.groups, request.loss.columns if request.loss else ()
         layout, length = layout_of(design), tile_rows(program, size, design.entries_per_row)
         n_slots = design.n_columns + 1 + SPARE_SLOTS if route.storage else 0
         shapes = _sum_shapes(program, size, n_slots * bool(program.storage), groups)
@@ -198,6 +206,7 @@ class Workspace:
             1 + bool(side) * (size / 8 + entries) / 4
         )
         work *= program.n_sums if program.n_sums > 1 else 1 + route.n_vectors / 4
+        work += _TRACED_WORK * program.is_by_pair
         n_values = program.n_sums * sum(height * width for height, width in shapes.values())
         self.n_blocks = _count_blocks(block.n_rows, size + entries, work, n_values, program.n_sums)
         work += route.is_whitened * size**2 / 8 + 8 * size * bool(route.kind & kinds.SUMS_EXACTLY)
@@ -219,10 +228,20 @@ class Workspace:
             "stored": layout.stored,
             "columns": layout.stored,
             "vectors": describe_vectors(
-                [block.y, block.weights, block.offset, codes, design.picks]
+                [
+                    block.y,
+                    block.weights,
+                    block.offset,
+                    codes,
+                    design.picks,
+                    *map(block.vectors.get, own),
+                ]
             ),
             "plan": plan_for(design, program, length),
         }
+        if program.is_by_pair:
+            dense = design.places if program.storage else np.arange(design.n_columns)
+            self.arrays["edges"] = 1 + dense.searchsorted(request.edges).astype(np.int64)
         if route.kind & kinds.PER_ROW:
             self.arrays["each"] = np.empty((program.n_outputs, block.n_rows + WIDTH))
         self.given = Arena(self._given_shapes(len(layout.stored), n_slots), 1, 0)
@@ -258,7 +277,7 @@ class Workspace:
         shapes = {
             "params": (route.n_vectors + products.OVERHANG * (route.n_vectors > 2), size),
             "bias": (n_dense, 1),
-            "parameters": (4, 1),
+            "parameters": (_MOST_CONSTANTS, 1),
             "totals": (1 + program.n_sums, size),
             "tickets": (1, 1),
         }

@@ -47,7 +47,7 @@ def coefficients(
     """
     table = model.summary(exponentiate, level).to_dict()
     if names is None:
-        names = model.names[len(model.names) - model.coef.shape[-1] :] or model.names
+        names = fitted_of(model).terms.names or model.names
     else:
         names = _parameters_meant(model, names)
     order = {name: k for k, name in enumerate(names)}

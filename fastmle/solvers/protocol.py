@@ -13,7 +13,7 @@ from fastmle.solvers.lbfgs import Lbfgs
 
 
 class Function(Protocol):
-    """A convex function: a loss summed over rows, and perhaps a penalty."""
+    """A loss summed over rows, and perhaps a penalty. Only `LocalNewton` needs no convexity."""
 
     @property
     def saturated(self) -> float:
@@ -142,6 +142,8 @@ class Outcome(NamedTuple):
     may_hide_aliases: bool = False
     # From a path of least squares: some parameters, and the Hessian in just those.
     path_hessian: tuple[np.ndarray, np.ndarray] | None = None
+    # From `LocalNewton`, if some parameters run off: rows of those directions, and of the others.
+    flat: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class StepMonitor(Protocol):

@@ -105,9 +105,12 @@ def sample_sizes(function: Divisible) -> list[int]:
     return [int(size) for size in sizes]
 
 
-def _stand_in(cholesky: Cholesky, sample: Divisible, target: Divisible) -> Lbfgs:
+def stand_in(cholesky: Cholesky, sample: Divisible, target: Divisible) -> Lbfgs:
+    """A sample's Hessian, for steps on more rows."""
     noise = 1.5 * math.sqrt(sample.size / (sample.n_rows * sample.information))
-    return Lbfgs(cholesky, sample.n_rows / target.n_rows, max(noise, cholesky.uncertainty / 2))
+    # Without a bound on the third derivative, the predictors' units are not known.
+    doubt = cholesky.uncertainty / 2 if cholesky.rate < math.inf else 0.0
+    return Lbfgs(cholesky, sample.n_rows / target.n_rows, max(noise, doubt))
 
 
 def warm_start(
@@ -137,7 +140,7 @@ def warm_start(
             # At the true optimum the squared decrement is chi-squared, with `size` degrees of
             # freedom. The sample cannot improve on a start that looks like that.
             if rule(Lbfgs(cholesky), point)[1] ** 2 < 3 * (function.size + 4):
-                return Start(given, _stand_in(cholesky, judge, function), fallback)
+                return Start(given, stand_in(cholesky, judge, function), fallback)
 
     for sample, target in zip(samples, [*samples[1:], function], strict=False):
         ridged = _Ridged(sample, null.params, start.lbfgs.cholesky.extent if start.lbfgs else None)
@@ -146,7 +149,7 @@ def warm_start(
             start = start._replace(fallback=FallbackStart(null.params, share * ceiling))
         trace = Trace(1 if function.has_constant_hessian else _MAX_ITER)
         outcome = Newton(_WithinNoise(function.size), trace, rule).minimise(ridged, start, None)
-        lbfgs = _stand_in(outcome.cholesky, sample, target) if outcome.cholesky else None
+        lbfgs = stand_in(outcome.cholesky, sample, target) if outcome.cholesky else None
         start = Start(
             outcome.params,
             lbfgs,

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 
 from fastmle import AliasedColumnWarning, InferenceWarning, InputError, SeparationWarning, fit
 from fastmle.api.model import changed
-from fastmle.families import FAMILIES
 from tests.after.conftest import means, rows
 from tests.inference.test_published_results import formula_case
+from tests.strategies import CONVEX
 
 TERMS = [
     "z",
@@ -40,7 +40,7 @@ def by_differences(model, function):
     return function(model), np.sqrt(np.diag(slopes.T @ model.cov @ slopes))
 
 
-@given(st.sampled_from([*FAMILIES]), st.sampled_from(TERMS), st.integers(0, 2**32))
+@given(st.sampled_from([*CONVEX]), st.sampled_from(TERMS), st.integers(0, 2**32))
 def test_against_finite_differences(family, terms, seed):
     table = rows(family, np.random.default_rng(seed))
     # A difference must not straddle a jump of 2^z %% 3.

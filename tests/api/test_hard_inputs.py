@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastmle import InputError, fit
-from fastmle.families import FAMILIES
 from tests import reference
 from tests.reference import assert_same_fit, simulate
+from tests.strategies import CONVEX
 
 COLUMNS = {
     "money beside a flag": lambda Z: np.column_stack([5e7 + 1e7 * Z[:, 0], Z[:, 1] > 0]),
@@ -30,7 +30,7 @@ COLUMNS = {
     [
         (kind, family, *size)
         for i, kind in enumerate(COLUMNS)
-        for j, family in enumerate(FAMILIES)
+        for j, family in enumerate(CONVEX)
         for size in [(2000, 1e-6), (150_000, 1e-3)][: 1 + (i + j) % 2]  # Half are also large.
     ],
 )

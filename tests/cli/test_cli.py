@@ -99,6 +99,18 @@ def test_many_classes_and_the_lasso(frame, run):
     assert_allclose(written[["p_blue", "p_green", "p_red"]], expected.predict_proba(frame))
 
 
+def test_later_predictors_and_quantiles(frame, run):
+    options = {"family": "normal", "predictors": {"log_scale": "~ colour"}}
+    expected = fastmle.fit(frame, "censored(a,0) ~ w", **options)
+    command = "fit data.csv --formula censored(a,0)~w --family normal --out model.json --predictors"
+    run(f"{command} log_scale=~colour")
+    run("predict model.json data.csv --quantiles 0.1,0.9 --out out.csv")
+    written = pd.read_csv("out.csv")
+    assert_allclose(written["prediction"], expected.predict(frame))
+    assert_allclose(written[["q_0.1", "q_0.9"]], expected.quantile(frame, [0.1, 0.9]))
+    assert "name=formula" in run(f"{command} colour", 2)[1]
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
 def test_predict_keeps_every_row_and_its_id(name, frame, run):
     run(FIT)

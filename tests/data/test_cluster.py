@@ -15,9 +15,10 @@ import pytest
 from distributed import Client, LocalCluster, wait
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastmle import InputError, LogisticRegression, fit
+from fastmle import InputError, Likelihood, LogisticRegression, fit
 from fastmle.cli import main
 from fastmle.data.sources.dask.graph import Parts
+from tests.densities import Sample
 from tests.reference import assert_same_fit, simulate
 from tests.sources import PREDICTORS, TABLES, table
 
@@ -230,3 +231,17 @@ def test_a_worker_is_killed_in_mid_fit(is_cold, tall, tmp_path):
         assert any(tmp_path.rglob("*.nbc")) == is_cold
         client.restart()  # These load what the first two both wrote.
         assert_identical(fit(*chunked(*tall), **options), expected)
+
+
+def test_a_likelihood_of_ones_own_reaches_the_workers_as_a_graph(client, rng):
+    def log_prob(y, mean, log_scale, *, event):
+        z = (np.log(y) - mean) * np.exp(-log_scale)
+        return event * (z - log_scale - np.log(y)) - np.exp(z)
+
+    frame = Sample("weibull", 3000, rng).frame.assign(event=rng.random(3000) < 0.7)
+    parts, options = dd.from_pandas(frame, 3), {"predictors": {"log_scale": "~ z"}, "cov": "hc1"}
+    here = fit(frame, "Surv(y, event) ~ x + g", family="weibull", **options)
+    for outcome, family in ("Surv(y, event)", "weibull"), ("y", Likelihood(log_prob)):
+        there = fit(parts, f"{outcome} ~ x + g", family=family, **options)
+        assert_allclose([there.params, there.stderr], [here.params, here.stderr], rtol=1e-6)
+        assert_allclose(there.log_prob(parts).compute(), here.log_prob(frame), rtol=1e-6)

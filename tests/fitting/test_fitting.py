@@ -10,10 +10,9 @@ from scipy import stats
 import fastmle
 from bench.timing import extra_memory
 from fastmle import fit
-from fastmle.families import FAMILIES
 from tests import reference
 from tests.reference import assert_same_fit, figures, simulate
-from tests.strategies import LAYOUTS, ONE_PREDICTOR, fittable
+from tests.strategies import CONVEX, LAYOUTS, ONE_PREDICTOR, fittable
 
 
 @given(fittable(), st.booleans(), st.booleans(), st.booleans())
@@ -101,7 +100,7 @@ def test_fitting_a_models_samples_recovers_it(p):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_model_and_is_untouched(layout, family, rng):
     # Each layout meets each type, and so does each family.
-    dtype = ["f8", "f4", "i4"][([*FAMILIES].index(family) + [*LAYOUTS].index(layout)) % 3]
+    dtype = ["f8", "f4", "i4"][([*CONVEX].index(family) + [*LAYOUTS].index(layout)) % 3]
     X, y = simulate(family, 9001, 9, rng)
     X = (10 * X).astype(dtype)
     given_X, given_y = LAYOUTS[layout](X), y.copy()
@@ -114,7 +113,7 @@ def test_every_layout_gives_the_same_model_and_is_untouched(layout, family, rng)
 
 @pytest.mark.parametrize("options", [{}, {"solver": "sgd"}, {"cov": "hc3"}])
 def test_a_read_only_memmap_is_not_copied(options, family, tmp_path, rng):
-    order = "CF"[([*FAMILIES].index(family) + len(options)) % 2]  # Each family meets both.
+    order = "CF"[([*CONVEX].index(family) + len(options)) % 2]  # Each family meets both.
     options = {"cov": "hc1"} if "cov" in options and family not in ONE_PREDICTOR else options
     X, y = simulate(family, 400_000, 20, rng)
     np.save(tmp_path / "X.npy", X.astype(np.float32, order=order))

@@ -11,10 +11,13 @@ import numba
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from fastmle.families import FAMILIES, choose_family
 from fastmle.kernels.jit.llvm import LANES
-from fastmle.kernels.losses.likelihoods import TILE_FUNCTIONS
+from fastmle.kernels.jit.objects import module_of, target_machine
+from fastmle.kernels.losses import rowwise, softmax
+from fastmle.kernels.losses.tile_function import tile_function
 from fastmle.kernels.readers import row_major, strided
-from fastmle.kernels.sums import gram, products, tile
+from fastmle.kernels.sums import gram, pairs, products, tile
 
 ARITHMETIC = re.compile(r"^\tv?(add|sub|mul|div|sqrt|fn?m(?:add|sub))\d*([ps])[ds]\t(.*)", re.M)
 LABEL = r"\.?LBB\d+_\d+"
@@ -60,7 +63,8 @@ def faults(symbol, assembly):
 
 
 def hot_steps():
-    yield from TILE_FUNCTIONS.values()
+    yield from (softmax.multinomial, rowwise.kept_product, pairs.add_predictor)
+    yield from (pairs.add_gradient, pairs.add_block)
     for reader in row_major, strided:
         yield from (reader.add_predictor, reader.add_gradient, reader.fill_copy)
     for is_narrow in False, True:
@@ -79,6 +83,11 @@ def inspect_kernels():
         problems = [fault for text in texts for fault in faults(name, text)]
         has_loop = any(ARITHMETIC.search(in_loops(text)) for text in texts)
         found[f"{number} {name}"] = problems if has_loop else ["no loop was found"]
+    for name in FAMILIES.keys() - {"multinomial"}:
+        family = choose_family(name, theta=2.0 if name == "negative-binomial" else None)
+        function = tile_function(family.loss.graph, 0, 0 if family.predictors else None)
+        text = target_machine().emit_assembly(module_of("tile", function.emit))
+        found[name] = faults(name, text) if ARITHMETIC.search(in_loops(text)) else ["no loop"]
     return found
 
 

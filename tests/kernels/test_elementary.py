@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastmle import log_sigmoid, sigmoid
-from fastmle.kernels import elementwise
+from fastmle.families.links import Log
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
 in_range = st.lists(st.floats(-745, 709.7) | st.floats(-2, 2), min_size=1, max_size=40)
@@ -23,13 +23,13 @@ def ulps(found, function, values):
 @given(in_range)
 @example(np.linspace(-745, 709.7, 5000).tolist())
 def test_exp_is_within_one_ulp(values):
-    assert ulps(elementwise.apply(elementwise.EXP, np.array(values)), mpmath.exp, values) <= 1
+    assert ulps(Log().mean(np.array(values)), mpmath.exp, values) <= 1
 
 
 def test_exp_at_the_ends():
     values = np.array([-np.inf, -1e308, -746, 0, 710, 1e308, np.inf, np.nan])
     expected = [0, 0, 0, 1, np.inf, np.inf, np.inf, np.nan]
-    np.testing.assert_array_equal(elementwise.apply(elementwise.EXP, values), expected)
+    np.testing.assert_array_equal(Log().mean(values), expected)
 
 
 @given(in_range)

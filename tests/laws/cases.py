@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
-from scipy.special import expit, ndtr
+from scipy.special import expit, gamma, ndtr
 
+import fastmle
 from tests.laws.containers import EVERYDAY
 
 # An example takes a fifth of a second. So the quick profile runs only the first of each property,
@@ -28,6 +29,9 @@ class Traits:
     n_classes: int = 0
     power: float | None = None  # If y has units, its variance goes with the mean to this power.
     takes_exposure: bool = False
+    # Of a traced family: its later predictors. The first of those gets a formula.
+    later: tuple[str, ...] = ()
+    may_be_censored: bool = False
     variants: dict[str, dict] = field(default_factory=dict)  # Its own arguments of `fit`, by name.
 
 
@@ -37,6 +41,26 @@ def _binary(chance, **more):
 
 def _log_linear(draw, **more):
     return Traits(lambda rng, eta: draw(rng, np.exp(eta)), takes_exposure=True, **more)
+
+
+def _of_logs(noise):
+    return Traits(
+        lambda rng, eta: np.exp(eta + 0.6 * noise(rng, len(eta))),
+        power=2,
+        takes_exposure=True,
+        later=("log_scale",),
+        may_be_censored=True,
+    )
+
+
+def _with_zeros(*later):
+    """Sure zeros are many, and the counts are well above 0, so that each predictor is finite."""
+
+    def draw(rng, mean):
+        mean = 12 * mean * (rng.gamma(3, 1 / 3, len(mean)) if "log_theta" in later else 1)
+        return rng.poisson(mean) * (rng.random(len(mean)) < 0.6)
+
+    return _log_linear(draw, later=later)
 
 
 def _likeliest(rng, eta):
@@ -59,7 +83,39 @@ TRAITS = {
     ),
     "gamma": _log_linear(lambda rng, mean: rng.gamma(3, mean / 3), power=2),
     "tweedie": _log_linear(lambda rng, mean: rng.gamma(rng.poisson(2 * mean), 0.5), power=1.5),
+    "normal": Traits(
+        lambda rng, eta: rng.normal(eta), power=0, later=("log_scale",), may_be_censored=True
+    ),
+    "lognormal": _of_logs(lambda rng, n: rng.normal(size=n)),
+    "weibull": _of_logs(lambda rng, n: -rng.gumbel(size=n)),
+    "student-t": Traits(
+        lambda rng, eta: eta + rng.standard_t(2.5, len(eta)), power=0, later=("log_scale", "log_df")
+    ),
+    "beta": Traits(
+        lambda rng, eta: rng.beta(20 * expit(eta), 20 * expit(-eta)), later=("log_precision",)
+    ),
+    "zero-inflated-poisson": _with_zeros("zero"),
+    "zero-inflated-negative-binomial": _with_zeros("zero", "log_theta"),
+    "hurdle-poisson": _with_zeros("positive"),
+    "hurdle-negative-binomial": _with_zeros("positive", "log_theta"),
+    "likelihood": _log_linear(
+        lambda rng, mean: mean * rng.weibull(2, len(mean)), later=("log_shape",)
+    ),
 }
+
+
+def _own_weibull(y, log_size, log_shape, *, years):
+    """The same as the built-in but for its parameters, and for a column that changes nothing."""
+    power = (y / np.exp(log_size)) ** np.exp(log_shape)
+    return np.where(years > 0, log_shape - np.log(y) + np.log(power) - power, np.nan)
+
+
+OWN = fastmle.Likelihood(
+    _own_weibull,
+    mean=lambda log_size, log_shape: np.exp(log_size) * gamma(1 + np.exp(-log_shape)),
+    quantile=lambda q, size, shape: np.exp(size) * (-np.log1p(-q)) ** np.exp(-shape),
+)
+
 
 SHAPES_OF_X = {
     "with an outlier": lambda rng, n: np.append(rng.normal(size=n - 1), 16),
@@ -94,6 +150,8 @@ class Case:
     container: str = "dict"
     l1_ratio: float = 0.5
     held_out: str = "folds"
+    later_terms: str = "1"
+    is_censored: bool = False
 
     @property
     def traits(self):
@@ -112,9 +170,10 @@ class Case:
         years = rng.uniform(0.5, 1.5, n_rows)
         years /= (np.bincount(fold, years) / np.bincount(fold))[fold]  # Each fold's mean is 1.
         eta = 0.25 * x - 0.4 * z + 0.3 * t + 0.3 * (g == "b") + 0.1 * firm - 0.6
+        y = 1 * self.traits.draw(rng, eta + self.has_exposure * np.log(years))
         return {
             "id": np.arange(n_rows),
-            "y": 1 * self.traits.draw(rng, eta + self.has_exposure * np.log(years)),
+            "y": y,
             "x": x,
             "z": z,
             "t": t,
@@ -125,6 +184,7 @@ class Case:
             "fold": fold,
             "years": years,
             "w": rng.integers(1, 4, n_rows),
+            **({"event": 1.0 * (rng.random(n_rows) < 0.7)} if self.is_censored else {}),
         }
 
 
@@ -143,6 +203,16 @@ STARTS = {family: {"family": family} for family in TRAITS} | {
         "negative-binomial": {"cov": "hc1", "has_exposure": True, "l1_ratio": 0.0},
         "gamma": {"terms": TERMS[3], "l1_ratio": 1.0, "held_out": "validation and refit"},
         "tweedie": {"weight_type": "frequency", "l1_ratio": 1.0},
+        "normal": {"later_terms": "g + z", "weight_type": "frequency", "terms": TERMS[1]},
+        "lognormal": {"is_censored": True, "cov": "clustered", "container": "Polars"},
+        "weibull": {"is_censored": True, "later_terms": "t", "avoids_formula": True},
+        "student-t": {"later_terms": "z", "weight_type": "precision", "terms": TERMS[2]},
+        "beta": {"later_terms": "season + z", "weight_type": "sampling"},
+        "zero-inflated-poisson": {"later_terms": "g + z", "has_exposure": True},
+        "zero-inflated-negative-binomial": {"cov": "hc1", "avoids_formula": True},
+        "hurdle-poisson": {"later_terms": "z", "avoids_formula": True, "container": "pandas"},
+        "hurdle-negative-binomial": {"later_terms": "t", "has_exposure": True, "terms": TERMS[3]},
+        "likelihood": {"later_terms": "g + z", "cov": "clustered"},
         "absorbed linear": {"absorbed": "firm + season", "cov": "clustered"},
         "absorbed poisson": {"absorbed": "firm", "variant": "quasi"},
     }.items()
@@ -167,9 +237,12 @@ def cases(draw, start, **allowed):
     choose("avoids_formula", False, True)
     choose("container", *EVERYDAY)
     choose("has_exposure", False, *[True] * traits.takes_exposure)
-    absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * (traits.n_classes < 3))
+    is_plain = traits.n_classes < 3 and not traits.later
+    absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * is_plain)
+    choose("later_terms", "1", *["z", "t", "g + z", "season + z"] * bool(traits.later))
+    choose("is_censored", False, *[True] * traits.may_be_censored)
     weights = choose("weight_type", None, *WEIGHT_TYPES)
-    takes_hc3, is_sampled = traits.n_classes < 3 and not absorbed, weights == "sampling"
+    takes_hc3, is_sampled = is_plain and not absorbed, weights == "sampling"
     others = ["hc3"] * takes_hc3 + ["classical"] * (not is_sampled)
     cov = choose("cov", "auto", "hc1", "clustered", *others)
     refuses_firth = absorbed or is_sampled or cov not in ("auto", "classical")

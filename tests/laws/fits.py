@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 import fastmle
-from tests.laws.cases import HELD_OUT, Case
+from tests.laws.cases import HELD_OUT, OWN, Case
 from tests.laws.containers import CONTAINERS
 
 
@@ -111,10 +111,14 @@ class Fit:
 
     @property
     def deviance_unit(self):
-        return self.unit("y") ** (2 - (self.case.traits.power or 0))
+        return (
+            1.0 if self.case.traits.later else self.unit("y") ** (2 - (self.case.traits.power or 0))
+        )
 
     def parameter_unit(self, name):
-        return self.eta_unit / np.prod([self.unit(column) for column in name.split(":")])
+        predictor, _, name = name.rpartition("~")
+        unit = 1.0 if predictor else self.eta_unit
+        return unit / np.prod([self.unit(column) for column in name.split(":")])
 
     # Rows.
 
@@ -152,11 +156,16 @@ class Fit:
 @lru_cache(maxsize=64)
 def plain(case):
     """The case as it is. Most laws compare it with a changed copy."""
-    options = {"family": case.family, **case.traits.variants.get(case.variant, {})}
+    options = {"family": OWN if case.family == "likelihood" else case.family}
+    options |= case.traits.variants.get(case.variant, {})
+    options |= {"predictors": dict.fromkeys(case.traits.later[:1], f"~ {case.later_terms}")}
     options |= {"cluster": "site"} if case.cov == "clustered" else {"cov": case.cov}
     options |= {"weights": "w", "weight_type": case.weight_type} if case.weight_type else {}
     options |= {"exposure": "years"} if case.has_exposure else {}
     path_options = {"alphas": 2, "min_ratio": 0.1, "l1_ratio": case.l1_ratio, "standardize": True}
     path_options |= HELD_OUT[case.held_out]
     terms = f"{case.terms} + z + t"
-    return Fit(case, case.columns(), options, path_options, terms, case.absorbed, case.container)
+    outcome = "Surv(y, event)" if case.is_censored else "y"
+    return Fit(
+        case, case.columns(), options, path_options, terms, case.absorbed, case.container, outcome
+    )

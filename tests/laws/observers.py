@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import fastmle
+from fastmle.api.model import fitted_of
 from tests.laws.containers import new_file
 from tests.laws.fits import plain
 
@@ -45,7 +46,12 @@ ABSORBED = Refusal("absorbed effects have no errors or folds", lambda f: f.absor
 CURVED = Refusal("it needs the effects' errors", lambda f: f.absorbed and f.case.family != "linear")
 NO_CLASSES = Refusal("y is a quantity", lambda f: not f.case.traits.n_classes)
 MANY_CLASSES = Refusal("a row has no one mean", lambda f: f.case.traits.n_classes > 2)
-NOT_LINEAR = Refusal("it is for linear models", lambda f: f.case.family != "linear")
+CLASSES = Refusal("y is no number", lambda f: f.case.traits.n_classes)
+TRACED = Refusal("it needs a convex loss of one predictor", lambda f: f.case.traits.later)
+CENSORED = Refusal("y is not the outcome itself", lambda f: f.case.is_censored)
+LINEAR_ABSORBED = Refusal(
+    "it needs the effects' errors", lambda f: f.absorbed and f.case.family == "linear"
+)
 NO_EXPOSURE = Refusal("the family takes none", lambda f: not f.case.traits.takes_exposure)
 QUASI = Refusal("a quasi model has no distribution", _has("dispersion", "pearson"))
 SAMPLED = Refusal("sampling weights give no likelihood", _has("weight_type", "sampling"))
@@ -68,7 +74,7 @@ def error(ask, *refusals):
 
 
 def on_path(ask):
-    return Observer(ask, PATHS, (ABSORBED,))
+    return Observer(ask, PATHS, (ABSORBED, TRACED))
 
 
 # Common terms.
@@ -92,11 +98,13 @@ def by_parameter(fit, values, has_units=True, model=None):
     """`values` has parameters on its last axis. Thresholds count as the term `Intercept`."""
     model = model or fit.model
     terms = {name: term for term, names in model.terms.items() for name in names}
+    terms |= {name: name for name in model.names if name.endswith("~Intercept")}
+    first = 0 if values.shape[-1] == len(model.names) else fitted_of(model).n_intercepts
     return {
         f"parameter:{unordered(terms.get(name, 'Intercept'))} [{unordered(name)}]": (
             values[..., j] / (fit.parameter_unit(name) if has_units else 1)
         )
-        for j, name in enumerate(model.names[len(model.names) - values.shape[-1] :])
+        for j, name in enumerate(model.names[first:][: values.shape[-1]])
     }
 
 
@@ -115,7 +123,13 @@ def in_y(fit, values):
 def etas(fit, **options):
     """An ordinal model has no intercept, so its etas are measured from its first threshold."""
     origin = fit.eta_origin if fit.model.thresholds is None else fit.model.thresholds[0]
-    return (fit.each_row(fit.model.linear_predictor, **options) - origin) / fit.eta_unit
+    values = fit.each_row(fit.model.linear_predictor, **options)
+    if not fit.case.traits.later:
+        return (values - origin) / fit.eta_unit
+    later = dict(zip(fit.case.traits.later, values.T[1:], strict=True))
+    if "log_scale" in later:
+        later["log_scale"] = later["log_scale"] - np.log(fit.eta_unit)
+    return {"first": (values[:, 0] - origin) / fit.eta_unit, **later}
 
 
 def means(fit, model):
@@ -187,17 +201,18 @@ def tests(fit):
 
 
 def log_prob(fit):
-    """A density is per unit of y. Tweedie's mass at 0 is not."""
-    is_density = fit.by_id(fit.columns["y"]) != 0
+    """A density is per unit of y. Tweedie's mass at 0 is not, nor is a censored row's tail."""
+    is_density = fit.by_id(fit.columns["y"] * fit.columns.get("event", 1)) != 0
     return fit.each_row(fit.model.log_prob) + is_density * np.log(fit.unit("y"))
 
 
 def evaluate(fit, by=None):
     n_classes = fit.case.traits.n_classes
     metrics = ["deviance", *["brier"] * (n_classes > 0), *["auc", "ks"] * (n_classes == 2)]
-    metrics += ["gini", "mae"] * (n_classes < 3)
+    has_mean = n_classes < 3 and not fit.case.is_censored
+    metrics += ["gini", "mae"] * has_mean
     # A linear model's y may sum to nearly 0, and a ratio of such sums is mostly rounding.
-    metrics += ["actual_over_expected"] * (n_classes < 3 and fit.case.family != "linear")
+    metrics += ["actual_over_expected"] * (has_mean and fit.case.traits.power != 0)
     scores = fit.on_rows(fit.model.evaluate, metrics=metrics, by=by, **fit.evaluate_options)
     units = {"deviance": fit.deviance_unit, "mae": fit.unit("y"), "rmse": fit.unit("y")}
     scores = scores.to_dict() if by else scores
@@ -276,7 +291,7 @@ def _as_it_is(*names):
 OBSERVERS = {
     # Facts and measures of fit.
     **_as_it_is("family", "power", "n_obs", "n_dropped", "df_resid", "edf", "r2", "theta"),
-    **_as_it_is("converged", "aliased", "separated", "classes"),
+    **_as_it_is("converged", "aliased", "separated", "classes", "predictors"),
     "Model.columns": estimate(lambda f: f.model.columns.get("g") in (None, "category")),
     "Model.formula": estimate(lambda f: f.model.formula == f.formula),
     "Model.names": estimate(lambda f: by_parameter(f, np.ones(len(f.model.names)), False)),
@@ -337,19 +352,27 @@ OBSERVERS = {
         lambda f: in_y(f, f.each_row(f.model.interval)), MANY_CLASSES, ABSORBED
     ),
     "Model.interval observation": error(
-        lambda f: in_y(f, f.each_row(f.model.interval, kind="observation")), NOT_LINEAR, ABSORBED
+        lambda f: in_y(f, f.each_row(f.model.interval, kind="observation")),
+        CLASSES,
+        QUASI,
+        LINEAR_ABSORBED,
     ),
+    "Model.quantile": estimate(
+        lambda f: in_y(f, f.on_few_rows(f.model.quantile, q=[0.1, 0.7])), CLASSES, QUASI
+    ),
+    "Model.cdf": estimate(lambda f: f.each_row(f.model.cdf), CLASSES, QUASI),
     "Model.residuals response": estimate(
-        lambda f: by_class(f.model, in_y(f, f.each_row(f.model.residuals)))
+        lambda f: by_class(f.model, in_y(f, f.each_row(f.model.residuals))), CENSORED
     ),
     **{
         f"Model.residuals {kind}": estimate(
             lambda f, kind=kind: f.each_row(f.model.residuals, kind=kind) / f.deviance_unit**0.5,
             MANY_CLASSES,
+            TRACED,
         )
         for kind in ("pearson", "deviance")
     },
-    "Model.influence": error(influence, MANY_CLASSES, ABSORBED, SAMPLED),
+    "Model.influence": error(influence, MANY_CLASSES, TRACED, ABSORBED, SAMPLED),
     "Model.scorer": estimate(lambda f: by_class(f.model, in_y(f, scored(f)))),
     "Model.to_sql": estimate(lambda f: by_class(f.model, in_y(f, queried(f)))),
     "Model.save": estimate(lambda f: in_y(f, f.on_few_rows(reloaded(f.model).predict))),

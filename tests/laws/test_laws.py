@@ -40,8 +40,8 @@ def law(families=lambda traits: True, *, is_thinned=False, **allowed):
     return register
 
 
-def has_one_mean(traits):
-    return traits.n_classes < 3
+def has_one_predictor(traits):
+    return traits.n_classes < 3 and not traits.later
 
 
 def rescaled(fit, **units):
@@ -63,7 +63,15 @@ def intercept_of_log_link(fit):
 # A lasso's grid scales with y. A ridge's is a convention, which does not.
 @law(lambda traits: traits.power not in (None, 1), l1_ratio=1.0)
 def y_in_other_units(fit, choose):
-    return Pair(fit, rescaled(fit, y=choose(1e15, 1e-15)), DENSITIES | intercept_of_log_link(fit))
+    exceptions = DENSITIES | intercept_of_log_link(fit)
+    if fit.case.traits.later:
+        exceptions["Its deviance is of densities too"] = (
+            "with-constants, null_deviance, history, evaluate deviance"
+        )
+        exceptions["A scale gains the unit's log"] = "parameter:log_scale~Intercept" * (
+            fit.case.traits.power == 0
+        )
+    return Pair(fit, rescaled(fit, y=choose(1e15, 1e-15)), exceptions)
 
 
 @law(lambda traits: traits.power == 1, l1_ratio=1.0, variant="", weight_type=None, cov="auto")
@@ -71,7 +79,7 @@ def amounts_in_other_units_in_a_model_of_counts(fit, choose):
     amounts = fit.but(columns={"y": fit.columns["y"] * fit.columns["years"]})
     exceptions = {
         "These take y for a count": "loglik, aic, bic, log_prob, sample, dispersion, lr_test, "
-        "profile_int, cooks_distance"
+        "profile_int, cooks_distance, quantile, cdf, interval observation"
     }
     scaled = rescaled(amounts, y=choose(1e15, 1e-15))
     return Pair(amounts, scaled, exceptions | intercept_of_log_link(fit))
@@ -158,7 +166,7 @@ def dropping_is_the_subset(fit, choose):
     if fit.case.traits.n_classes > 2:  # A column with a NaN is of floats, and names show that.
         fit = fit.but(columns={"y": 1.0 * fit.columns["y"]})
     roles = [fit.options.get(role) for role in ("weights", "exposure", "cluster")]
-    names = ["z", "y", *filter(None, roles)]
+    names = ["z", "y", *filter(None, roles), *["event"] * fit.case.is_censored]
     gaps = {name: (np.s_[k :: len(names)], np.nan) for k, name in enumerate(names)}
     full = among_others(fit, **gaps).but(
         options={"missing": "drop"},
@@ -177,7 +185,7 @@ def weights_of_zero_are_the_subset(fit, choose):
 # Absorbed effects.
 
 
-@law(has_one_mean, absorbed=["firm + season", "firm"])
+@law(has_one_predictor, absorbed=["firm + season", "firm"])
 def absorbed_effects_are_dummies(fit, choose):
     dummies = fit.but(terms=f"{fit.terms} + {fit.absorbed}", absorbed="")
     exceptions = {
@@ -199,7 +207,7 @@ def an_exposure_is_an_offset(fit, choose):
     return Pair(fit, choose(in_formula, other.but(options={"offset": "log_years"})))
 
 
-@law(lambda traits: traits.power, has_exposure=True, weight_type=None)
+@law(lambda traits: traits.power and not traits.later, has_exposure=True, weight_type=None)
 def an_exposure_is_a_weighted_rate(fit, choose):
     years, power = fit.columns["years"], fit.case.traits.power
     fit = fit.but(path_options={"standardize": False})  # Its SDs are weighted.
@@ -209,7 +217,7 @@ def an_exposure_is_a_weighted_rate(fit, choose):
     )
     exceptions = {
         "One is of a rate, and the other of a total": "loglik, aic, bic, log_prob, sample, "
-        "residuals, rmse, scorer, to_sql, save",
+        "quantile, cdf, interval observation, residuals, rmse, scorer, to_sql, save",
         "Only in all, and in each fold, is the mean exposure 1": "by",
     }
     if power != 1:
@@ -228,6 +236,8 @@ def any_reference_level(fit, choose):
         "They are measured from the reference": "parameter:Intercept, parameter:g, parameter:x, "
         "parameter:g:x, variable:g"
     }
+    for name in fit.case.traits.later[:1]:
+        exceptions[f"So are those of {name}"] = f"parameter:{name}~Intercept, parameter:{name}~g"
     return Pair(fit, fit.but(options={"reference": {"g": choose("c", "b")}}), exceptions)
 
 
@@ -338,4 +348,4 @@ def test_every_public_name_has_an_observer():
 
 
 def test_every_family_has_traits():
-    assert TRAITS.keys() == FAMILIES.keys()
+    assert TRAITS.keys() == FAMILIES.keys() | {"likelihood"}

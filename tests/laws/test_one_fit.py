@@ -44,7 +44,7 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
             continue
         answered.append(name)
     assert {"Model.params", "Model.predict"} <= {*answered}
-    has_dispersion = untyped.case.traits.power not in (None, 1)
+    has_dispersion = untyped.case.traits.power not in (None, 1) and not untyped.case.traits.later
     unknown = ["stderr", "pvalue", "lower", "upper", *["log_prob"] * has_dispersion]
     for name in answered:
         for label, value in ask(untyped, name).items():
@@ -70,7 +70,8 @@ def test_a_saved_model_holds_no_cell_but_levels_and_knots(start, data):
     }
     fit = fit.but(columns=private, terms=f"{fit.terms} + log(salary) + is_missing(email)")
     fit.model.save(file := new_file(".json"))
-    stored = file.read_bytes() + pickle.dumps([fit.model, None if fit.absorbed else fit.path])
+    has_path = not (fit.absorbed or fit.case.traits.later)
+    stored = file.read_bytes() + pickle.dumps([fit.model, fit.path if has_path else None])
 
     assert b"example.org" not in stored
     columns = fit.columns | {"log(salary)": np.log(private["salary"])}

@@ -14,10 +14,10 @@ from scipy.optimize import nnls
 
 from fastmle import AliasedColumnWarning, InputError, SeparationWarning, fit, load
 from fastmle.api.model import changed
-from fastmle.families import FAMILIES
 from tests.after.conftest import rows
+from tests.strategies import CONVEX
 
-ONE_PREDICTOR = [name for name in FAMILIES if name != "multinomial"]
+ONE_PREDICTOR = [name for name in CONVEX if name != "multinomial"]
 ENDS = [(None, None), (0, None), (None, 0), (-0.1, 0.2), (0.15, None), (None, -0.05), (0.1, 0.1)]
 
 

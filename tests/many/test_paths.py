@@ -16,11 +16,11 @@ from scipy.special import expit
 
 from fastmle import InputError, InputWarning, fit, fit_path
 from fastmle.errors import collecting
-from fastmle.families import FAMILIES
 from fastmle.testing import Problem, problems
 from tests import reference
 from tests.after.conftest import rows
 from tests.inference.test_published_results import formula_case
+from tests.strategies import CONVEX
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best penalty is at an end")
 
@@ -323,7 +323,7 @@ def test_memory_does_not_grow_with_folds_times_rows(solver, rng):
 
 
 @given(
-    problems(family=[*FAMILIES]),
+    problems(family=[*CONVEX]),
     st.sampled_from([1, 0.5, 0]),
     st.booleans(),
     st.sampled_from([1, 1e4, 1e9]),

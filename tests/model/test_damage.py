@@ -15,7 +15,13 @@ from tests.laws.expressions import typed_table
 from tests.released import shops
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FILES = sorted([*FIXTURES.glob("model-v?.json"), *FIXTURES.glob("pickles/*/model-*.json")])
+FILES = sorted(
+    [
+        *FIXTURES.glob("model-v?.json"),
+        *FIXTURES.glob("model-v6-*"),
+        *FIXTURES.glob("pickles/*/model-*.json"),
+    ]
+)
 ODD_VALUES = [
     None,
     True,
@@ -36,6 +42,7 @@ ODD_VALUES = [
 ]
 ODD_VALUES += [[None], [1, 2], ["a"], {"a": 1}]
 ROWS = shops("linear", 8).join(typed_table(8, 0, gaps=0).to_pandas().drop(columns=["y", "size"]))
+ARM = {"arm": "b", "time": 1.0, "event": 1}
 
 
 def documents(folder):
@@ -72,12 +79,14 @@ def use(path):
         model = fastmle.load(path)
     except fastmle.InputError:
         return
-    rows = typed_table(8, 0, gaps=0) if "t" in model.columns else ROWS
+    rows = typed_table(8, 0, gaps=0) if "t" in model.columns else ROWS.assign(**ARM)
     uses = [
         lambda: str(model.summary()),
         lambda: model.summary().to_dict(),
         lambda: model.predict(rows, missing="nan", unseen="zero"),
         lambda: model.interval(rows, unseen="zero"),
+        lambda: model.quantile(rows, 0.3, unseen="zero"),
+        lambda: model.log_prob(rows, unseen="zero"),
         lambda: model.marginal_effects(rows, where=True, weights=1, unseen="zero"),
         lambda: model.scorer()(ROWS.iloc[0].to_dict()),
         lambda: model.to_sql(dialect="duckdb"),

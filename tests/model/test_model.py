@@ -115,7 +115,7 @@ def test_misuse(logistic, linear):
         ),
         (lambda: classifier.predict(X, threshold=50), "a probability"),
         (lambda: classifier.predict(X, missing="drop"), "'raise', 'nan'"),
-        (lambda: classifier.interval(X, kind="observation"), "for linear models"),
+        (lambda: classifier.interval(X, kind="observation"), "a y that is a number"),
         (lambda: classifier.conf_int(95), "such as 0.95"),
         (lambda: regression.predict_proba(X), "needs classes"),
         (lambda: regression.predict(X, threshold=0.5), "needs classes"),

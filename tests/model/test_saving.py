@@ -59,7 +59,7 @@ def test_a_loaded_model_is_the_same_to_the_bit(frame, options, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         model = fit(frame, "y", **options)
     model.save(tmp_path / "m.json")
-    assert strict((tmp_path / "m.json").read_text())["format_version"] == 5
+    assert strict((tmp_path / "m.json").read_text())["format_version"] == 6
     loaded = fastmle.load(tmp_path / "m.json")
     assert str(loaded.summary()) == str(model.summary())
     assert (loaded.history, loaded.levels) == (model.history, model.levels)
@@ -90,6 +90,22 @@ def test_a_version_1_file_keeps_what_was_undetermined():
     assert_allclose(model.stderr**2, [first, first + 1 / 35 + 1 / 15, np.nan, np.nan])
     bounds = model.interval(pd.DataFrame({"arm": ["a", "c"], "is_b": False}))
     assert np.isnan(bounds).all(axis=1).tolist() == [False, True]
+
+
+def test_the_version_6_files_still_open():
+    """One is exponential, with times 1, 3 and over 4 in arm a, and 2 and 7 in b.
+
+    The other is normal, with y = ±1 in arm a, and 3 ± 2 in b.
+    """
+    new = {"arm": ["a", "b"]}
+    own = fastmle.load(FIXTURE.with_stem("model-v6-own"))
+    assert_allclose(own.predict(new), [4, 4.5], rtol=1e-6)
+    assert_allclose(own.quantile(new, 0.5), np.log(2) * np.array([4, 4.5]), rtol=1e-6)
+    found = own.log_prob(new | {"time": [2, 9], "event": [1, 0]})
+    assert_allclose(found, [-np.log(4) - 0.5, -2], rtol=1e-6)
+    model = fastmle.load(FIXTURE.with_stem("model-v6"))
+    assert_allclose(model.linear_predictor(new), [[0, 0], [3, np.log(2)]], atol=1e-6)
+    assert model.formula == "censored(y, lower=-9) ~ arm"
 
 
 def test_the_version_5_file_still_opens():

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import ConvergenceWarning, InputError, fit
-from fastmle.families import FAMILIES
 from fastmle.solvers.l1 import proximal
 from tests import reference
 from tests.reference import draw, simulate, violation
+from tests.strategies import CONVEX
 
 
 @given(
-    family=st.sampled_from([*FAMILIES]),
+    family=st.sampled_from([*CONVEX]),
     seed=st.integers(0, 2**32),
     shape=st.tuples(st.integers(40, 300), st.integers(1, 60)),
     l1=st.sampled_from([0.3, 0.05, 0.01, 0.002]),

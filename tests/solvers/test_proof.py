@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_softmax
 
 import fastmle
-from fastmle.families import FAMILIES
 from tests import reference
+from tests.strategies import CONVEX
 
 N_LEVELS = 2100
 
@@ -152,7 +152,7 @@ def least_objective(X, y, l1, l2, mix, start):
 
 @settings(max_examples=5 * settings().max_examples)
 @given(
-    family=st.sampled_from([*FAMILIES]),
+    family=st.sampled_from([*CONVEX]),
     kind=st.sampled_from(["sentinels", "heavy tails", "nearly equal", "far from 0"]),
     solver=st.sampled_from(["newton", "newton-cg", "sgd"]),
     layout=st.sampled_from([np.asarray, np.asfortranarray, scipy.sparse.csr_array, pd.DataFrame]),

@@ -23,8 +23,8 @@ def _separating(model: Fitted, width: int) -> np.ndarray:
     errors = model.uncertainty
     if errors is None or not model.separated:
         return np.zeros((0, width))
-    if errors.separating is None:  # An ordinal model keeps only its parameters' names.
-        places = np.flatnonzero(np.isin(model.names[model.n_intercepts :], model.separated))
+    if errors.separating is None:  # An ordinal or traced model keeps only its parameters' names.
+        places = np.flatnonzero(np.isin(model.terms.names, model.separated))
         return _FAR * np.equal.outer(places + 1, range(width))
     return Coordinates(errors.shift, errors.kept).uncentre(errors.separating).reshape(-1, width)
 
@@ -43,7 +43,7 @@ class Probes:
 
     @classmethod
     def of_model(cls, model: Fitted) -> "Probes":
-        width, checks = model.coef.shape[-1] + 1, model.alias_checks
+        width, checks = len(model.terms.names) + 1, model.alias_checks
         # The effects' share of the check is left out, as it cancels in a linear model's steps.
         if model.effects and model.effects.aliasing:
             checks = model.effects.aliasing.columns[None]

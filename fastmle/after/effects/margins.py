@@ -72,12 +72,13 @@ def _numbers(
     stderr = pvalues = lower = upper = np.nan * estimates
     if errors:
         if model.separated and is_separated(doubts).any():
-            is_held = is_held | is_separated(doubts)
+            is_held, remedy = is_held | is_separated(doubts), "Drop or merge those columns"
+            if "firth" in model.family.takes:
+                remedy = f"Fit with {spelt('firth', True)}, or merge those levels"
             warn(
                 InferenceWarning(
                     "Some errors are NaN, as they rest on the separated "
-                    f"{listing(model.separated)}. Fit with {spelt('firth', True)}, or merge those "
-                    "levels."
+                    f"{listing(model.separated)}. {remedy}."
                 )
             )
         stderr = np.where(is_held, np.nan, errors.stderr_of(means[:, 1:]) + 0 * estimates)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.families.traced import Traced
 from fastmle.model.fitted import Fitted
 
 # Gives the weighted sum of values * (1, x) in each group, for some design.
@@ -25,7 +26,7 @@ class Means:
         self.link, self.first = model.family.link, int(not model.n_intercepts)
 
     @cached_property
-    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
+    def _slopes(self) -> list[np.ndarray]:
         return self.link.slopes(self.eta)
 
     @cached_property
@@ -50,14 +51,37 @@ class Means:
         return self._joined(coef * first, gradient)
 
 
-class _Classes(Means):
+class _Several(Means):
     def own_slope(self, column: int) -> np.ndarray:
-        unit = np.eye(1, self.model.coef.shape[-1] + 1, column + 1)
-        move = np.broadcast_to(self.model.coef[..., column], self.eta.shape)
+        coef = self.model.coef_by_predictor
+        unit = np.eye(1, coef.shape[-1] + 1, column + 1)
+        move = np.broadcast_to(coef[..., column], self.eta.shape)
         return self.slope(move, lambda values: self.totals(values) * unit)
 
 
-class _Ordered(_Classes):
+class _OfPredictors(_Several):
+    """One mean, which is any function of the predictors."""
+
+    @cached_property
+    def _derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(self.model.family, Traced)
+        return self.model.family.mean_slopes(self.eta)
+
+    def _kept(self, value: np.ndarray, gradients: Iterator[np.ndarray]) -> np.ndarray:
+        gradient = np.hstack([*gradients])[:, self.model.full_places]
+        return np.hstack([self.totals(value), gradient])[:, None]
+
+    def level(self) -> np.ndarray:
+        return self._kept(self.model.family.mean(self.eta), map(self.summer, self._derivatives[0]))
+
+    def slope(self, move: np.ndarray, moved: Summer) -> np.ndarray:
+        (first, second), moves = self._derivatives, np.atleast_2d(move.T)
+        pairs = zip(first, (second * moves).sum(axis=1), strict=True)
+        gradients = (self.summer(through_eta) + moved(own) for own, through_eta in pairs)
+        return self._kept((first * moves).sum(axis=0), gradients)
+
+
+class _Ordered(_Several):
     """A level's probability is the difference of two sigmoid(threshold - eta)."""
 
     def _differences(self, found: Iterator[tuple[np.ndarray, np.ndarray]], last: Any) -> np.ndarray:
@@ -87,7 +111,7 @@ class _Ordered(_Classes):
         return self._differences(found, 0.0)
 
 
-class _Softmax(_Classes):
+class _Softmax(_Several):
     """The derivative of p[c] in eta[k] is p[c] * ((c == k) - p[k])."""
 
     @cached_property
@@ -120,5 +144,7 @@ class _Softmax(_Classes):
 
 
 def means_of(model: Fitted, eta: np.ndarray, summer: Summer, totals: Summer) -> Means:
+    if model.family.predictors:
+        return _OfPredictors(model, eta, summer, totals)
     kind = Means if model.family.has_one_mean else _Ordered if eta.ndim == 1 else _Softmax
     return kind(model, eta, summer, totals)

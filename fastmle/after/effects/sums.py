@@ -116,7 +116,9 @@ class _Rows:
         """As `at`, for a column that is a term of its own. It makes no design, so X may be CSR."""
         own = products(self._design, np.eye(1, self._design.n_columns + 1, place + 1))[:, 0]
         for value in values:
-            eta = self.eta + np.multiply.outer(value - own, self.model.coef[..., place])
+            eta = self.eta + np.multiply.outer(
+                value - own, self.model.coef_by_predictor[..., place]
+            )
             yield replace(self, eta=eta, pinned=(place, value))
 
     def _offset_slope(self, column: str) -> Any:
@@ -150,7 +152,8 @@ class _Rows:
         model, terms, rows, probes = self.model, self.model.terms, self.rows, self.probes
         if (place := self._own_place(column)) is not None:
             return self.means.own_slope(place), probes.multipliers[None, :, 1 + place]
-        move, parts = np.zeros(self.eta.shape) + self._offset_slope(column), []
+        move, parts = np.zeros(self.eta.shape), []
+        np.atleast_2d(move.T)[0] += self._offset_slope(column)  # The first predictor has it.
         probed = np.zeros((1, len(probes.multipliers)))
         for variable in smooth_variables(model, column):
             assert rows.maker is not None

@@ -11,6 +11,7 @@ import numpy as np
 from fastmle.data.formula.calls import columns_of, transform_of
 from fastmle.data.formula.formula import key_of
 from fastmle.data.terms.parts import Basis, Factor, Part, Truth, parts_of
+from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.expression import graph
 from fastmle.expression.categories import by_level
@@ -18,19 +19,12 @@ from fastmle.expression.coercion import category, gaps_in, truth
 from fastmle.expression.column_types import NUMBER
 from fastmle.expression.graph import NULL, Expr, choose, logical, node, total
 from fastmle.expression.syntax import Node, column_node
+from fastmle.families.losses import eta_name
+from fastmle.families.traced import Traced
 from fastmle.model.fitted import Fitted
 from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.profiles.effects import AbsorbedFactor, Tie
 from fastmle.support.remedies import spelt
-
-# The operation that inverts each link but the identity.
-_MEANS = {
-    "Logit": "expit",
-    "Probit": "ndtr",
-    "Cloglog": "cexpexp",
-    "Log": "exp",
-    "LogOfAmount": "exp",
-}
 
 
 class _Lowering:
@@ -116,9 +110,11 @@ class _Lowering:
                 found.append(node("log", x) if name == "exposure" else x)
         return [node("finite", x) for x in found]
 
-    def _linear(self, intercept: float, coef: np.ndarray, skips_zeros: bool) -> list[Expr]:
+    def _linear(
+        self, intercept: float, coef: np.ndarray, skips_zeros: bool, own_terms: Terms | None = None
+    ) -> list[Expr]:
         terms, start = [graph.constant(float(intercept))], 0
-        for _, term in self._model.terms.by_label():
+        for _, term in (own_terms or self._model.terms).by_label():
             parts = parts_of(term)
             own = coef[start : (start := start + term.width)]
             if skips_zeros and not own.any():
@@ -150,18 +146,30 @@ class _Lowering:
             *map(self._absorbed, model.effects.factors if model.effects else ()),
             *(self._ties() if self._unseen != "zero" else ()),
         ]
-        pairs = zip(np.atleast_1d(model.intercept), np.atleast_2d(model.coef), strict=True)
-        return [total(self._linear(intercept, coef, False) + shared) for intercept, coef in pairs]
+        rows = model.full_params().reshape(model.n_predictors, -1)
+        if not model.terms.later:
+            return [total(self._linear(row[0], row[1:], False) + shared) for row in rows]
+        parts = zip(rows, model.terms.split(), pairwise(model.terms.edges), strict=True)
+        own = [
+            self._linear(row[0], row[1 + a : 1 + b], False, terms) for row, terms, (a, b) in parts
+        ]
+        return [total(own[0] + shared), *map(total, own[1:])]
 
 
 def means_of(model: Fitted, offset: Any, exposure: Any, unseen: str) -> list[Expr]:
     """The mean or the positive class's probability, or else each class's."""
     etas = _Lowering(model := model.pruned, unseen).predictors(offset, exposure)
-    if model.family.has_one_mean:
-        link = _MEANS.get(type(model.family.link).__name__)
-        return [node(link, etas[0]) if link else etas[0]]
+    if isinstance(family := model.family, Traced):
+        mean = graph.substituted(
+            family.mean_graph, {eta_name(k): eta for k, eta in enumerate(etas)}
+        )
+        # As in `predict`, a row must have every predictor, though its mean may not use them all.
+        used = {*graph.nodes_of(mean)}
+        return [total([mean, *(0 * eta for eta in etas if not (eta in used or eta.is_constant))])]
+    if family.has_one_mean:
+        return [family.link.inverse(etas[0])]
     if model.thresholds is None:
         return [node("softmax", *etas, value=k) for k in range(len(etas))]
-    below = [node("expit", threshold - etas[0]) for threshold in model.thresholds.tolist()]
-    last = node("expit", etas[0] - float(model.thresholds[-1]))
+    below = [family.link.inverse(threshold - etas[0]) for threshold in model.thresholds.tolist()]
+    last = family.link.inverse(etas[0] - float(model.thresholds[-1]))
     return [below[0], *(high - low for low, high in pairwise(below)), last]

@@ -46,7 +46,7 @@ HAS_MISSING_BAND = "has_missing_band"
 # Those of other packages, where the nearest name would lead to another model.
 _FOREIGN = {
     "i": "For levels write C(g, ref=...), and for a slope in each write C(g):x.",
-    "Surv": "Censored times are not supported.",
+    **dict.fromkeys(["Surv", "censored"], "It can only be the whole outcome of a formula."),
     "if_else": "Write ifelse().",
     "where": "Write ifelse().",
     "s": "For a smooth curve, write ns(x, df=5).",

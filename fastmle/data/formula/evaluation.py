@@ -150,6 +150,8 @@ class Scope:
             problem, remedy = "has no interval", "Widen the breaks, as with -Inf and Inf"
         elif node.op in ("share", "trials"):
             remedy = "Give cbind() successes and failures, both 0 or more"
+        elif node.op == "censored":
+            remedy = "Give it a lower limit that is below the upper one"
         elif node.is_call("factor"):
             problem, remedy = "has no level", "Add it to its levels"
         return InputError(

@@ -1,12 +1,20 @@
 """A formula's terms, by the rules of Wilkinson and Rogers (1973) as R applies them."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from fastmle.data.formula.calls import arguments, checked, columns_of, learns, walk
-from fastmle.expression.syntax import Node, column_node, parse_expression, parse_sides, with_pi
+from fastmle.data.formula.calls import arguments, checked, columns_of, constant_of, learns, walk
+from fastmle.expression.syntax import (
+    Node,
+    column_node,
+    parse_expression,
+    parse_right_side,
+    parse_sides,
+    with_pi,
+)
 from fastmle.support.remedies import spelt
 
 MOST_TERMS = 20_000
@@ -154,6 +162,37 @@ def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:
     return [*map(variables, node.args if node.op == "sum" and "-" not in node.value else [node])]
 
 
+def _censoring(call: Node) -> tuple[Node, dict[str, Node]]:
+    """The y of Surv(time, event) or censored(y, lower, upper), and its other columns by name."""
+    names = ["time", "event"] if call.is_call("Surv") else ["y", "lower", "upper"]
+    pairs = [*zip(call.keywords, call.args, strict=True)]
+    given = {key: arg for key, arg in pairs if key}
+    places = [name for name in names if name not in given]
+    given |= dict(zip(places, (arg for key, arg in pairs if not key), strict=False))
+    if len(given) < max(2, len(pairs)) or names[0] not in given or given.keys() - {*names}:
+        raise call.error(
+            "Write Surv(time, event) for times that are censored on the right, or "
+            "censored(y, lower=0, upper=100) with one limit or both."
+        )
+    y = given.pop(names[0])
+    for arg in y, *given.values():
+        _require_rowwise(arg, f"{call.value}()")
+    if call.is_call("Surv"):
+        return y, given
+    ends = {"lower": -math.inf, "upper": math.inf}
+    limits = {
+        n: given[n]
+        for n in ends
+        if n in given and (given[n].columns or constant_of(given[n]) != ends[n])
+    }
+    if not any(arg.columns for arg in limits.values()):
+        low, high = (constant_of(limits[n]) if n in limits else end for n, end in ends.items())
+        if not (isinstance(low, float) and isinstance(high, float) and low < high):
+            raise call.error("The limits must be numbers, with `lower` below `upper`.")
+    args = y, *(limits.get(n, Node("constant", str(end), value=end)) for n, end in ends.items())
+    return Node("censored", call.text, args, source=call.source, at=call.at), limits
+
+
 @dataclass(frozen=True)
 class Formula:
     text: str
@@ -161,11 +200,14 @@ class Formula:
     right: Node
     trials: Node | None = None  # Of cbind(successes, failures), whose outcome is a proportion.
     absorbed: Sequence[tuple[Node, ...]] = ()
+    limits: Mapping[str, Node] = field(default_factory=dict)  # What tells which y are censored.
 
     @classmethod
     def parse(cls, text: str) -> "Formula":
         outcome, right, absorbed = parse_sides(text)
-        trials = None
+        trials, limits = None, dict[str, Node]()
+        if outcome.is_call("Surv", "censored"):
+            outcome, limits = _censoring(outcome)
         if outcome.is_call("cbind"):
             if len(outcome.args) != 2:
                 raise outcome.error("cbind() takes successes and failures.")
@@ -176,7 +218,12 @@ class Formula:
                 for op in ("share", "trials")
             )
         formula = cls(
-            text, checked(outcome), right, trials, absorbed_terms(absorbed) if absorbed else ()
+            text,
+            checked(outcome),
+            right,
+            trials,
+            absorbed_terms(absorbed) if absorbed else (),
+            limits,
         )
         if not columns_of(outcome):
             raise outcome.error(
@@ -185,12 +232,36 @@ class Formula:
         formula.intercept  # noqa: B018  Its mistakes are found before any data is opened.
         return formula
 
+    @classmethod
+    def parse_right(cls, text: str) -> "Formula":
+        """Of a later predictor, which has no outcome of its own."""
+        right, absorbed = parse_right_side(text)
+        offsets = [node for node in right.walk() if node.is_call("offset")]
+        if absorbed or offsets:
+            raise (absorbed or offsets[0]).error(
+                "Only the first predictor takes an offset, and none absorbs a factor. Make this "
+                "an ordinary term."
+            )
+        formula = cls(text, Node("constant", "", value=0.0), right)
+        formula.intercept  # noqa: B018
+        return formula
+
     def with_pi(self) -> "Formula":
         """For a table that has no column of that name."""
         trials = self.trials and with_pi(self.trials)
+        limits = {name: with_pi(node) for name, node in self.limits.items()}
         return replace(
-            self, outcome=with_pi(self.outcome), right=with_pi(self.right), trials=trials
+            self,
+            outcome=with_pi(self.outcome),
+            right=with_pi(self.right),
+            trials=trials,
+            limits=limits,
         )
+
+    @property
+    def uncensored(self) -> Node:
+        """The outcome, before any limits."""
+        return self.outcome.args[0] if self.outcome.op == "censored" else self.outcome
 
     @cached_property
     def intercept(self) -> bool | None:
@@ -199,7 +270,12 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         """All that it names."""
-        nodes = self.outcome, self.right, *(node for term in self.absorbed for node in term)
+        nodes = (
+            self.outcome,
+            *self.limits.values(),
+            self.right,
+            *(node for term in self.absorbed for node in term),
+        )
         return [*dict.fromkeys(name for node in nodes for name in node.columns)]
 
     def expand(self, others: Sequence[str], resolve: Callable[[Node], Node]) -> Expansion:

@@ -102,7 +102,9 @@ def open_data(
 
 
 def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
-    if options.names and not (options.formula or options.absorbed or options.clusters):
+    if options.names and not (
+        options.formula or any(options.later.values()) or options.absorbed or options.clusters
+    ):
         raise InputError(
             f"{options.names[0]!r} names a column, but X has no names. Pass the values, or a table."
         )
@@ -161,7 +163,7 @@ def open_matrix(X: Any, options: DataOptions) -> Data:
         if options.drop:
             source = source.where(_complete_rows(design, source.vectors))
     n_dropped += design.n_rows - source.n_rows
-    return Data(source, Terms.of_matrix(design.n_columns), n_dropped)
+    return Data(source, Terms.of_matrix(design.n_columns, options.later), n_dropped)
 
 
 def _spilled(

@@ -55,10 +55,10 @@ class RowSummary(NamedTuple):
 
     @classmethod
     def of(
-        cls, tally: Callable[..., OutcomeSummary], weight_type: str, source: LocalSource
+        cls, read: Callable[[LocalSource], OutcomeSummary], weight_type: str, source: LocalSource
     ) -> "RowSummary":
         weighting = sum_weights(source.weights, weight_type, source.n_rows)
-        return cls(source.n_rows, weighting, tally(source.y, source.weights, source.offset))
+        return cls(source.n_rows, weighting, read(source))
 
     def plus(self, later: "RowSummary") -> "RowSummary":
         return RowSummary(

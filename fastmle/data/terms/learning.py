@@ -24,11 +24,11 @@ from fastmle.data.readers.arrow import about, dates_error
 from fastmle.data.readers.table import Place, require_numbers
 from fastmle.data.terms.contrasts import code_terms
 from fastmle.data.terms.levels import LevelFinder
-from fastmle.data.terms.parts import Basis, Factor, Numbers, Part, Truth
+from fastmle.data.terms.parts import Basis, Factor, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe, is_called
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import DataOptions, Selection
-from fastmle.data.terms.terms import DesignBuilder, Terms, joined
+from fastmle.data.terms.selection import DataOptions, Layout, Selection
+from fastmle.data.terms.terms import DesignBuilder, Predictor, Terms, joined
 from fastmle.errors import InputError, listing
 from fastmle.expression.column_types import ColumnType
 from fastmle.expression.levels import tidied
@@ -207,11 +207,11 @@ class Coding:
         return require_numbers(y, "y", held.place)
 
 
-def _only_in_bands(selection: Selection, incomplete: set[str]) -> set[str]:
+def _only_in_bands(layout: Layout, recipe: Recipe, incomplete: set[str]) -> set[str]:
     """The columns that need no indicator, as the (missing) band of a cut() does its work."""
     banded, elsewhere, alone = set[str](), set[str](), set[str]()
-    for term in selection.layout:
-        for node in map(selection.recipe.node, term):
+    for term in layout:
+        for node in map(recipe.node, term):
             while node.is_call("factor", "I"):
                 node = operands(node)[0]
             banded.update(columns := banded_columns(node))
@@ -221,13 +221,12 @@ def _only_in_bands(selection: Selection, incomplete: set[str]) -> set[str]:
     return alone | (banded - elsewhere)
 
 
-def _with_indicators(selection: Selection, recipe: Recipe) -> tuple[list[tuple[str, ...]], Recipe]:
+def _with_indicators(terms: Layout, recipe: Recipe) -> tuple[Layout, Recipe]:
     """Each goes beside the first variable that is made from its column alone, or else last."""
-    waiting = {name for name, mean in recipe.fills.items() if mean is not None}
-    written = {
-        node.args[0].value for node in selection.expressions.values() if node.is_call("is_missing")
-    }
-    waiting -= written | _only_in_bands(selection, waiting)
+    nodes = [recipe.node(variable) for term in terms for variable in term]
+    waiting = {n for node in nodes for n in node.columns if recipe.fills.get(n) is not None}
+    written = {node.args[0].value for node in nodes if node.is_call("is_missing")}
+    waiting -= written | _only_in_bands(terms, recipe, waiting)
     layout, added = list[tuple[str, ...]](), []
 
     def add(names: Sequence[str]) -> None:
@@ -236,13 +235,13 @@ def _with_indicators(selection: Selection, recipe: Recipe) -> tuple[list[tuple[s
             added.append(parse_expression(f"is_missing({quoted(name)})").text)
             layout.append((added[-1],))
 
-    for term in selection.layout:
+    for term in terms:
         if len(term) > 1:
             add(sorted(waiting))
         layout.append(term)
         add(recipe.node(term[0]).columns)
     add(sorted(waiting))
-    return layout, replace(recipe, expressions=(*recipe.expressions, *added))
+    return layout, replace(recipe, expressions=tuple(dict.fromkeys([*recipe.expressions, *added])))
 
 
 def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Total) -> Recipe:
@@ -288,9 +287,9 @@ def learn_coding(
     """`total(function, plus)` adds up a function of each stored part."""
     if dates := [variable for variable in kinds.times if variable in selection.variables]:
         raise dates_error(min(dates))
-    layout, recipe = selection.layout, _learn(selection, kinds, options, total)
-    if recipe.fills:
-        layout, recipe = _with_indicators(selection, recipe)
+    layouts, recipe = [*selection.layouts], _learn(selection, kinds, options, total)
+    for k, layout in enumerate(layouts if recipe.fills else ()):
+        layouts[k], recipe = _with_indicators(layout, recipe)
     late = [text for text in recipe.expressions if text not in selection.inputs]
     bases = [text for text in late if is_basis(recipe.nodes[text])]
     finders, truths = dict(kinds.finders), kinds.truths - kinds.incomplete
@@ -299,14 +298,16 @@ def learn_coding(
         finders, truths = finders | found.finders, truths | found.truths
     late += [v for v in selection.variables if recipe.fills.get(v) is not None]
 
-    variables = {variable: None for term in layout for variable in term}
+    variables = {variable: None for layout in layouts for term in layout for variable in term}
     if numeric := [name for name in selection.reference if name not in finders]:
         raise InputError(
             f"{listing(numeric)} holds numbers, so it has no reference level. Name it in "
             f"{spelt('categorical')}."
         )
     parts: dict[str, Part] = {text: Basis(text, recipe.shape(text)) for text in bases}
-    if options.formula:  # Without one, a truth value is just a number.
+    if options.formula or any(
+        options.later.values()
+    ):  # Without one, a truth value is just a number.
         parts |= {variable: Truth(variable) for variable in truths}
     positions = {}
     for variable in filter(finders.__contains__, variables):
@@ -325,13 +326,29 @@ def learn_coding(
             is_called(term, recipe, n) for n in options.unpenalised
         )
 
-    terms = joined(
-        code_terms(selection, layout, parts, options.absorbed, options.fit_intercept, is_penalised)
-    )
+    def coded(layout: Layout, has_intercept: bool) -> tuple[Term, ...]:
+        return joined(
+            code_terms(selection, layout, parts, options.absorbed, has_intercept, is_penalised)
+        )
+
+    terms, later = coded(layouts[0], options.fit_intercept), []
+    for (name, formula), layout in zip(options.later.items(), layouts[1:], strict=True):
+        has_intercept = formula is None or formula.intercept is not False
+        later.append(Predictor(name, len(terms), has_intercept, formula.text if formula else None))
+        terms += coded(layout, has_intercept)
     recipe = replace(recipe, truths=tuple(filter(truths.__contains__, variables)))
     target, offset, where = map(selection.by_name.get, (Role.Y, Role.OFFSET, Role.WHERE))
     return Coding(
-        Terms(terms, named, target, offset, where, recipe, selection.by_name.get(Role.EXPOSURE)),
+        Terms(
+            terms,
+            named,
+            target,
+            offset,
+            where,
+            recipe,
+            selection.by_name.get(Role.EXPOSURE),
+            tuple(later),
+        ),
         positions,
         late,
         selection.late_outcome,

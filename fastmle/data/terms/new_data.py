@@ -18,7 +18,7 @@ from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.readers.table import Place, Read, among, find_name, place_in_x, require_usable
 from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
-from fastmle.data.terms.roles import Beside, Key, Role, RowVector, require_name, with_exposure
+from fastmle.data.terms.roles import Beside, Role, RowVector, require_name, with_exposure
 from fastmle.data.terms.screening import Screen
 from fastmle.data.terms.table_rows import TableRows
 from fastmle.data.terms.terms import Terms
@@ -69,7 +69,7 @@ def _block(design: Design, offset: np.ndarray | None) -> Block:
 
 def column_names(terms: Terms, X: Any, table: Any) -> Sequence[str]:
     """`table` is X as it was opened. Only a formula knows a matrix's columns, as x0 and so on."""
-    if table is None and terms.recipe.formula and not is_sparse(X):
+    if table is None and terms.has_formula and not is_sparse(X):
         table = ArrayTable(X)
     return () if table is None else table.names
 
@@ -82,7 +82,7 @@ class Matcher:
     keep: Sequence[str] = ()
     allows_missing: bool = False
     # What else is read: a name, an expression or an array for each key.
-    keys: Mapping[Key, Any] = field(default_factory=dict)
+    keys: Mapping[Any, Any] = field(default_factory=dict)
     written_offset: Node | None = None  # It is added to any offset that is given.
     screen: Screen | None = None
     watched: Sequence[Node] = ()  # More expressions that each chunk's scope can evaluate.
@@ -114,7 +114,7 @@ class Matcher:
         recipe = terms.recipe
         if (
             table is None
-            and not recipe.formula
+            and not terms.has_formula
             and any(isinstance(given, str) for given in (y, offset, where, weights, exposure))
         ):
             raise InputError(
@@ -124,7 +124,7 @@ class Matcher:
         if table is None and (
             terms.levels
             or terms.is_a_selection
-            or recipe.formula
+            or terms.has_formula
             or recipe.fills
             or any(isinstance(its, str | Node) for its in self.keys.values())
         ):
@@ -174,7 +174,7 @@ class Matcher:
         found = [find_name(name, table.names) for name in terms.columns]
         if None not in found and not (terms.named and isinstance(table, ArrayTable)):
             return [name for name in found if name is not None]
-        if terms.recipe.formula or (terms.named and not isinstance(table, ArrayTable)):
+        if terms.has_formula or (terms.named and not isinstance(table, ArrayTable)):
             absent = [
                 name for name, match in zip(terms.columns, found, strict=True) if match is None
             ]
@@ -207,7 +207,9 @@ class Matcher:
         }
         for role in named.keys() & {Role.OFFSET, Role.EXPOSURE}:
             wanted.setdefault(named[role], Read.NUMBER)
-        nodes = [*recipe.nodes.values()] if recipe.formula else []  # Indicators read nothing more.
+        nodes = (
+            [*recipe.nodes.values()] if terms.has_formula else []
+        )  # Indicators read nothing more.
         nodes += [*self.watched, *(screen.others if screen else ())]
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 

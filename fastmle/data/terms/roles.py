@@ -102,6 +102,23 @@ class Key(Beside):
         return self.given if isinstance(self.given, str) else self.text
 
 
+@dataclass(frozen=True)
+class Extra(Beside):
+    """A number that a likelihood reads in each row beside y, such as an event or a limit."""
+
+    name: str
+
+    @property
+    def value(self) -> str:
+        return f"The likelihood's {self.name}"
+
+    def holds_numbers(self, has_labels: bool) -> bool:
+        return True
+
+    def reading(self, has_labels: bool) -> Read:
+        return Read.NUMBER
+
+
 class Role(Beside, Enum):
     """The arguments of `fit` that have a value for each row."""
 
@@ -129,8 +146,10 @@ CONDITION_ROLES = Role.WHERE, Role.VALIDATION
 
 def beside_named(name: str) -> Beside:
     """The inverse of `value`."""
-    text = name.removeprefix(Key("").value)
-    return Role(name) if text == name else Key(text)
+    for kind in Key, Extra:
+        if name.startswith(prefix := kind("").value):
+            return kind(name.removeprefix(prefix))
+    return Role(name)
 
 
 def with_exposure(offset: Any, exposure: Any, place: Place | None) -> Any:

@@ -1,8 +1,8 @@
 """Which of a table's columns play which role, and the variables and terms that they make."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from fastmle.data.formula.calls import (
@@ -22,6 +22,7 @@ from fastmle.data.terms.recipe import Recipe, squeezed
 from fastmle.data.terms.roles import (
     CONDITION_ROLES,
     Beside,
+    Extra,
     Key,
     Role,
     condition_of,
@@ -32,6 +33,8 @@ from fastmle.errors import InputError, listing
 from fastmle.expression.syntax import PI, Node, column_node
 from fastmle.support.checks import require_distinct
 from fastmle.support.remedies import spelt
+
+Layout = Sequence[tuple[str, ...]]  # The variables of each term.
 
 
 def as_list(names: Any) -> list[Any]:
@@ -44,6 +47,8 @@ class DataOptions:
 
     vectors: Mapping[Beside, Any] = field(default_factory=dict)
     formula: Formula | None = None
+    # Each predictor after the first, with its formula if it has more than an intercept.
+    later: Mapping[str, Formula | None] = field(default_factory=dict)
     columns: Any = None
     exclude: Any = None
     categorical: Any = None
@@ -73,7 +78,7 @@ class DataOptions:
 
     @property
     def needs_table(self) -> bool:
-        chosen = self.formula, self.columns, self.exclude, self.categorical
+        chosen = self.formula, self.columns, self.exclude, self.categorical, *self.later.values()
         has_keys = any(isinstance(role, Key) for role in self.vectors)
         return any(names is not None for names in chosen) or bool(
             self.reference or self.fills or has_keys
@@ -140,11 +145,11 @@ def missing_where(node: Node) -> Node:
 
 @dataclass(frozen=True)
 class Selection:
-    layout: Sequence[tuple[str, ...]]  # The variables of each term.
+    layouts: Sequence[Layout]  # One for each predictor.
     by_name: Mapping[Beside, str]
     # The variables that are no plain columns, and what a formula makes of y, weights and offset.
     expressions: Mapping[str, Node] = field(default_factory=dict)
-    made: Mapping[Role, Node] = field(default_factory=dict)
+    made: Mapping[Beside, Node] = field(default_factory=dict)
     recipe: Recipe = field(default_factory=Recipe)
     categorical: Sequence[str] = ()
     reference: Mapping[str, Any] = field(default_factory=dict)
@@ -170,8 +175,10 @@ class Selection:
                 f"{listing(sorted(both))} is in both {spelt('categorical')} and "
                 f"{spelt('exclude')}. Choose one."
             )
+        formulas = [*filter(None, [options.formula, *options.later.values()])]
+        has_pi = any(PI in its.columns for its in formulas) and find_name(PI, names) is None
         if options.formula:
-            selection = _of_formula(table, options, by_name, excluded)
+            selection = _of_formula(table, options, by_name, excluded, has_pi)
         else:
             if options.columns is None:
                 predictors = _default_predictors(table, options, by_name, excluded)
@@ -185,7 +192,14 @@ class Selection:
                     f"{by_name[Role.Y]!r} is the target. Take it out of {spelt('columns')}."
                 )
             layout = [(name,) for name in predictors if name not in excluded]
-            selection = cls(layout, by_name, implied=predictors * (options.columns is None))
+            selection = cls(
+                [layout],
+                by_name,
+                recipe=Recipe(has_pi=has_pi),
+                implied=predictors * (options.columns is None),
+            )
+        for formula in options.later.values():
+            selection = _with_predictor(selection, formula, table, options, excluded)
         selection = replace(selection, conditions=[*conditions.values()])
         _require_orders(selection, table, options)
         used = selection._may_be_categories(names) if options.categorical is not None else []
@@ -227,6 +241,11 @@ class Selection:
             name = require_name(name, [*self.variables, *aliases], f"A key of {spelt('reference')}")
             found[aliases.get(name, name)] = level
         return found
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Of all the predictors."""
+        return [term for layout in self.layouts for term in layout]
 
     @cached_property
     def variables(self) -> dict[str, None]:
@@ -276,37 +295,62 @@ class Selection:
         has_formula = self.recipe.formula is not None
         is_y_named = has_formula or Role.Y in self.by_name
         taken = columns_with_roles(
-            suspects, self.namesakes, len(self.layout), is_y_named, has_formula
+            suspects, self.namesakes, len(self.layouts[0]), is_y_named, has_formula
         )
-        return replace(self, layout=[term for term in self.layout if taken.isdisjoint(term)])
+        return replace(self, layouts=[[*filter(taken.isdisjoint, its)] for its in self.layouts])
+
+
+def _resolved(node: Node, names: Sequence[str]) -> Node:
+    require_columns(node, names)
+    return column_node(require_name(node.value, names, "")) if node.op == "column" else node
+
+
+def _expanded(
+    formula: Formula, outcomes: Sequence[Node], table: Table, unclaimed: Callable[[], list[str]]
+) -> tuple[Layout, dict[str, Node], list[Node], list[str]]:
+    """Its layout, expressions and offsets, and the columns that only a dot stands for.
+
+    `outcomes` are y and then any columns that tell of its censoring.
+    """
+    names, others = table.names, []
+    if any(node.op == "dot" for node in formula.right.walk()):
+        taken = {find_name(name, names) for node in outcomes for name in columns_of(node)}
+        others = [name for name in unclaimed() if name not in taken]
+    terms, offsets, _ = formula.expand(others, partial(_resolved, names=names))
+    variables = {node.text: node for term in terms for node in term}
+    for node in outcomes[:1]:
+        y = node.args[0] if node.op == "censored" else node
+        if y.text in variables:
+            raise (formula.outcome if formula.outcome.source else formula.right).error(
+                f"{key_of(y)[:80]!r} is the outcome. Take it out of the right side."
+            )
+    require_distinct(map(key_of, variables.values()), "Rename the column.")
+    written = {find_name(name, names) for name in formula.columns} if others else ()
+    return (
+        [tuple(map(key_of, term)) for term in terms],
+        {text: node for text, node in variables.items() if node.op != "column"},
+        offsets,
+        [name for name in others if name not in written],
+    )
 
 
 def _of_formula(
-    table: Table, options: DataOptions, by_name: dict[Beside, str], excluded: Collection[str]
+    table: Table,
+    options: DataOptions,
+    by_name: dict[Beside, str],
+    excluded: Collection[str],
+    has_pi: bool,
 ) -> Selection:
-    formula, names = options.formula, table.names
-    assert formula is not None
-    if has_pi := PI in formula.columns and find_name(PI, names) is None:
-        formula = formula.with_pi()
-
-    def resolve(node: Node) -> Node:
-        require_columns(node, names)
-        return column_node(require_name(node.value, names, "")) if node.op == "column" else node
-
-    outcome, others = resolve(formula.outcome), []
-    if any(node.op == "dot" for node in formula.right.walk()):
-        in_outcome = {find_name(name, names) for name in columns_of(outcome)}
-        others = [
-            n for n in _default_predictors(table, options, by_name, excluded) if n not in in_outcome
-        ]
-    terms, offsets, _ = formula.expand(others, resolve)
-    variables = {node.text: node for term in terms for node in term}
-    if outcome.text in variables:
-        raise formula.outcome.error(
-            f"{key_of(outcome)[:80]!r} is the outcome. Take it out of the right side."
-        )
-    require_distinct(map(key_of, variables.values()), "Rename the column.")
-    expressions = {text: node for text, node in variables.items() if node.op != "column"}
+    assert options.formula is not None
+    formula = options.formula.with_pi() if has_pi else options.formula
+    outcome = _resolved(formula.outcome, table.names)
+    limits = {
+        Extra(name): require_columns(its, table.names) for name, its in formula.limits.items()
+    }
+    unclaimed = partial(_default_predictors, table, options, by_name, excluded)
+    layout, expressions, offsets, implied = _expanded(
+        formula, [outcome, *limits.values()], table, unclaimed
+    )
     recipe = Recipe(
         formula.text,
         tuple(expressions),
@@ -314,18 +358,41 @@ def _of_formula(
         offsets=tuple(node.text for node in offsets),
         has_other_offset=bool(offsets) and Role.OFFSET in options.vectors,
     )
-    made = {
+    own = {
         Role.Y: None if outcome.op == "column" else outcome,
         Role.WEIGHTS: formula.trials,
         Role.OFFSET: recipe.offset,
     }
-    layout = [tuple(map(key_of, term)) for term in terms]
-    written = {find_name(name, names) for name in formula.columns} if others else ()
-    return Selection(
-        layout,
-        by_name,
-        expressions,
-        {role: node for role, node in made.items() if node},
-        recipe,
-        implied=[name for name in others if name not in written],
+    made: dict[Beside, Node] = {
+        role: node for role, node in (*own.items(), *limits.items()) if node
+    }
+    return Selection([layout], by_name, expressions, made, recipe, implied=implied)
+
+
+def _with_predictor(
+    selection: Selection,
+    formula: Formula | None,
+    table: Table,
+    options: DataOptions,
+    excluded: Collection[str],
+) -> Selection:
+    """With one more, after those that it has."""
+    if formula is None:
+        return replace(selection, layouts=[*selection.layouts, []])
+    by_name, made = selection.by_name, selection.made
+    y = column_node(by_name[Role.Y]) if Role.Y in by_name else made.get(Role.Y)
+    limits = [node for role, node in made.items() if isinstance(role, Extra)]
+    layout, expressions, _, implied = _expanded(
+        formula.with_pi() if selection.recipe.has_pi else formula,
+        [*filter(None, [y]), *limits],
+        table,
+        partial(_default_predictors, table, options, by_name, excluded),
+    )
+    expressions = {**selection.expressions, **expressions}
+    return replace(
+        selection,
+        layouts=[*selection.layouts, layout],
+        expressions=expressions,
+        recipe=replace(selection.recipe, expressions=tuple(expressions)),
+        implied=[*dict.fromkeys([*selection.implied, *implied])],
     )

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, groupby
-from typing import Any
+from itertools import accumulate, chain, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,6 +69,15 @@ def joined(terms: Iterable[Term]) -> tuple[Term, ...]:
     return tuple(found)
 
 
+class Predictor(NamedTuple):
+    """A linear predictor after the first. It has the terms from its own first to the next one's."""
+
+    name: str
+    first_term: int
+    has_intercept: bool = True
+    formula: str | None = None
+
+
 @dataclass(frozen=True)
 class Terms:
     terms: tuple[Term, ...]
@@ -79,6 +88,7 @@ class Terms:
     where: str | None = None
     recipe: Recipe = field(default_factory=Recipe)
     exposure: str | None = None
+    later: tuple[Predictor, ...] = ()
 
     def __post_init__(self) -> None:
         for term in self.terms:
@@ -87,14 +97,38 @@ class Terms:
         require_within_limit(sum(term.width for term in self.terms))
 
     @classmethod
-    def of_matrix(cls, n_columns: int) -> "Terms":
+    def of_matrix(cls, n_columns: int, later: Collection[str] = ()) -> "Terms":
+        """Any `later` predictors are intercepts."""
         make = _unnamed if n_columns <= _MOST_CACHED else _unnamed.__wrapped__
-        return make(n_columns)
+        if not later:
+            return make(n_columns)
+        return replace(make(n_columns), later=tuple(Predictor(name, 1) for name in later))
+
+    @property
+    def has_formula(self) -> bool:
+        return bool(self.recipe.formula or any(its.formula for its in self.later))
+
+    @cached_property
+    def _by_predictor(self) -> list[tuple[str, tuple[Term, ...]]]:
+        """What each one's names start with, and its terms."""
+        bounds = pairwise([0, *(its.first_term for its in self.later), len(self.terms)])
+        prefixes = ["", *(f"{its.name}~" for its in self.later)]
+        return [*zip(prefixes, (self.terms[a:b] for a, b in bounds), strict=True)]
+
+    def split(self) -> list["Terms"]:
+        """Each predictor's, as if it were the only one."""
+        return [replace(self, terms=terms, later=()) for _, terms in self._by_predictor]
+
+    @cached_property
+    def edges(self) -> tuple[int, ...]:
+        """The column where each predictor's start, and where the last one's stop."""
+        widths = (sum(term.width for term in terms) for _, terms in self._by_predictor)
+        return tuple(accumulate(widths, initial=0))
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
         every = chain.from_iterable(term.variables for term in self.terms)
-        return tuple(dict.fromkeys(every) if self.recipe.formula else every)
+        return tuple(dict.fromkeys(every) if self.has_formula else every)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -105,21 +139,53 @@ class Terms:
         return tuple(dict.fromkeys(chain.from_iterable(lists)))
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
+    def plain_names(self) -> tuple[str, ...]:
+        """Of the design's columns, without their predictors' names."""
         return tuple(chain.from_iterable(term.names for term in self.terms))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        if not self.later:
+            return self.plain_names
+        return tuple(
+            prefix + n for prefix, terms in self._by_predictor for t in terms for n in t.names
+        )
 
     def parameter_names(
         self, has_intercept: bool, thresholds: tuple[str, ...] = ()
     ) -> tuple[str, ...]:
-        return (thresholds or (INTERCEPT,) * has_intercept) + self.names
+        names = (thresholds or (INTERCEPT,) * has_intercept) + self.names[: self.edges[1]]
+        for its, (start, stop) in zip(self.later, pairwise(self.edges[1:]), strict=True):
+            names += (f"{its.name}~{INTERCEPT}",) * its.has_intercept + self.names[start:stop]
+        return names
+
+    def parameter_places(self, has_intercept: bool) -> np.ndarray:
+        """Where each lies among multipliers of (1, x) for one predictor after another."""
+        intercepts = [has_intercept, *(its.has_intercept for its in self.later)]
+        width, found = self.edges[-1] + 1, list[int]()
+        for k, (start, stop) in enumerate(pairwise(self.edges)):
+            found += [k * width + j for j in [0] * intercepts[k] + [*range(start + 1, stop + 1)]]
+        return np.array(found, np.int64)
+
+    def _labelled(self) -> Iterator[tuple[str, str, Term]]:
+        for prefix, terms in self._by_predictor:
+            for term in terms:
+                if isinstance(term, Numbers):
+                    yield from ((prefix, v, Numbers((v,))) for v in term.variables)
+                else:
+                    yield prefix, ":".join(term.variables), term
 
     def by_label(self) -> Iterator[tuple[str, Term]]:
-        """Each term as a formula writes it."""
-        for term in self.terms:
-            if isinstance(term, Numbers):
-                yield from ((variable, Numbers((variable,))) for variable in term.variables)
-            else:
-                yield ":".join(term.variables), term
+        """Each term as a formula writes it, after the name of any later predictor."""
+        return ((prefix + label, term) for prefix, label, term in self._labelled())
+
+    @cached_property
+    def names_by_label(self) -> dict[str, tuple[str, ...]]:
+        """Those of each term's parameters."""
+        return {
+            prefix + label: tuple(prefix + name for name in term.names)
+            for prefix, label, term in self._labelled()
+        }
 
     @cached_property
     def places(self) -> dict[str, np.ndarray]:

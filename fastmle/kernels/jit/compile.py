@@ -36,16 +36,17 @@ def _fingerprint() -> str:
     # Processors that share a folder get separate indexes, which they would else race to write.
     processor = config.CPU_NAME, config.CPU_FEATURES, get_host_cpu_features().flatten()
     digest = hashlib.sha256(repr((config.BOUNDSCHECK, processor)).encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    kernels = Path(__file__).parents[1]
+    for path in [*sorted(kernels.rglob("*.py")), kernels.parent / "expression" / "special.py"]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
 
-_FINGERPRINT = _fingerprint()
+FINGERPRINT = _fingerprint()
 
 
 @cache
-def _announce() -> None:
+def announce() -> None:
     if sys.stderr and sys.stderr.isatty():
         print(
             "fastmle is compiling for this processor. Later runs will not need to.", file=sys.stderr
@@ -65,12 +66,20 @@ class _Cache(FunctionCache):
             with suppress(OSError):
                 self.flush()
         if found is None:
-            _announce()
+            announce()
         return found
 
     def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError, EOFError, UnpicklingError):
             super().save_overload(*arguments)
+
+
+@cache
+def cache_folder() -> Path | None:
+    """Where Numba would keep this package's kernels, if there is anywhere."""
+    with suppress(RuntimeError):
+        return Path(_Cache(announce.__wrapped__).cache_path)
+    return None
 
 
 def stage(function: Function) -> Function:
@@ -88,7 +97,7 @@ def entry(parallel: bool = False, is_wrapped: bool = True) -> Callable[[Function
     """A kernel that is cached, and free of the GIL. Python can call it only if it `is_wrapped`."""
 
     def decorate(function: Function) -> Function:
-        function.__qualname__ += f"_{_FINGERPRINT}"
+        function.__qualname__ += f"_{FINGERPRINT}"
         options: dict[str, Any] = _OPTIONS | {"parallel": parallel, "_nrt": False}
         options["no_cpython_wrapper"] = not is_wrapped
         kernel: Any = numba.njit(nogil=True, **options)(function)

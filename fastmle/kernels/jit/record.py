@@ -50,18 +50,27 @@ def _pointer(builder: Any, tile: Any, name: str, offset: int = 0) -> Any:
     return builder.inttoptr(builder.add(tile, I64(8 * (PLACES[name] + offset))), I64.as_pointer())
 
 
-@lower_getattr_generic(TileType)
-def _get(context: Any, builder: Any, kind: Any, tile: Any, name: str) -> Any:
-    if name not in ARRAYS:
-        return builder.load(_pointer(builder, tile, name))
-    (code, n_axes, index), array_type = ARRAYS[name], _type_of(name)
+def integer_in(builder: Any, tile: Any, name: str) -> Any:
+    return builder.load(_pointer(builder, tile, name))
+
+
+def array_in(builder: Any, tile: Any, name: str) -> tuple[Any, list[Any]]:
+    """Its address and its shape."""
+    _, n_axes, index = ARRAYS[name]
     address, step, *shape = (
         builder.load(_pointer(builder, tile, name, k)) for k in range(2 + n_axes)
     )
     if index:
-        address = builder.add(
-            address, builder.mul(step, builder.load(_pointer(builder, tile, index)))
-        )
+        address = builder.add(address, builder.mul(step, integer_in(builder, tile, index)))
+    return address, shape
+
+
+@lower_getattr_generic(TileType)
+def _get(context: Any, builder: Any, kind: Any, tile: Any, name: str) -> Any:
+    if name not in ARRAYS:
+        return integer_in(builder, tile, name)
+    (code, n_axes, _), array_type = ARRAYS[name], _type_of(name)
+    address, shape = array_in(builder, tile, name)
     array, size = context.make_array(array_type)(context, builder), I64(int(code[1]))
     strides = [builder.mul(shape[1], size), size] if n_axes > 1 else [size]
     data = builder.inttoptr(address, array.data.type)

@@ -16,17 +16,15 @@ from fastmle.kernels.arguments import (
     Y,
 )
 from fastmle.kernels.columns import ABSENT, ADDRESS, FLOAT64, STRIDE, TYPE
-from fastmle.kernels.jit.compile import inlined
 from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.llvm import address_of
 from fastmle.kernels.jit.prefetch import fetch_half_vector
 from fastmle.kernels.jit.simd import (
     WIDTH,
-    Vector,
     absolute,
-    add_dot,
     lane_numbers,
     load,
+    muladd,
     splat,
     store,
     where,
@@ -35,11 +33,9 @@ from fastmle.kernels.kinds import (
     KEEPS_CURVATURE,
     KEEPS_SLOPE,
     LOSS_IS_ETA,
-    LOSS_IS_PEARSON,
-    SLOPE_IS_PRODUCT,
     UNRELATED,
 )
-from fastmle.kernels.readers.strided import as_floats, copy_column, load_at
+from fastmle.kernels.readers.strided import as_floats, copy_column
 
 
 @Step
@@ -115,28 +111,37 @@ def write_each(tile: Tile) -> None:
             store(load(work, SLOPE, i), each, 1, first + i)
 
 
-@inlined
-def read_rows(tile: Tile, i: int) -> tuple[Vector, Vector]:
-    """eta and y, for a family with one predictor. Separated rows lose their weight."""
+@Step
+def drop_separated(tile: Tile) -> None:
+    """A row that a separating direction moves loses its weight."""
     work = tile.work
     for move in range(tile.first_separating, tile.last_separating):
-        moved = absolute(load(work, move, i)) > 1.0
-        store(where(moved, 0.0, load(work, WEIGHT, i)), work, WEIGHT, i)
-    # A row without weight must not overflow. Multiplying keeps a NaN in it visible.
-    present = where(load(work, WEIGHT, i) > 0.0, 1.0, 0.0)
-    return load(work, ETA, i) * present, load_at(tile.ys, i) * present
+        for i in range(0, tile.n, WIDTH):
+            moved = absolute(load(work, move, i)) > 1.0
+            store(where(moved, 0.0, load(work, WEIGHT, i)), work, WEIGHT, i)
 
 
-@inlined
-def write_rows(tile: Tile, i: int, loss: Vector, slope: Vector, curvature: Vector) -> None:
-    """Fill LOSS, and SLOPE and CURVATURE times the weight. Add the weighted loss to its sum."""
+@Step
+def multiply_move(tile: Tile) -> None:
+    """For a Hessian product, the slope becomes the curvature times the direction's move."""
     work = tile.work
-    weight = load(work, WEIGHT, i)
-    if tile.kind & LOSS_IS_PEARSON:
-        loss = where(slope == 0.0, 0.0, slope * (slope / curvature))
-    add_dot(loss, weight, tile.loss, 0)
-    store(loss, work, LOSS, i)
-    store(slope * weight, work, SLOPE, i)
-    store(curvature * weight, work, CURVATURE, i)
-    if tile.kind & SLOPE_IS_PRODUCT:
+    for i in range(0, tile.n, WIDTH):
         store(load(work, CURVATURE, i) * load(work, ETA + 1, i), work, SLOPE, i)
+
+
+@Step
+def kept_product(tile: Tile) -> None:
+    """The slopes of a Hessian product, from kept curvatures. Each eta is a direction's move."""
+    work, kept, first, k, count = tile.work, tile.each, tile.first, tile.output, tile.n_predictors
+    for i in range(0, tile.n, WIDTH):
+        move, weight = load(work, ETA + k, i), load(work, WEIGHT, i)
+        if count == 1:  # The curvature has the weight in it.
+            weight = where(weight > 0.0, 1.0, 0.0)
+        else:
+            if k == 0:
+                mean = splat(0.0)
+                for j in range(count):
+                    mean = muladd(load(kept, j, first + i), load(work, ETA + j, i), mean)
+                store(mean, work, COMPLEMENT, i)
+            move = move - load(work, COMPLEMENT, i)
+        store(move * weight * load(kept, k, first + i), work, SLOPE, i)

@@ -12,6 +12,8 @@ import numpy as np
 
 from fastmle.kernels.arguments import COMPLEMENT, CURVATURE, ETA, SLOPE, WEIGHT, Tile
 from fastmle.kernels.jit.compile import inlined
+from fastmle.kernels.jit.emitting import for_kernels
+from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.simd import (
     WIDTH,
     Vector,
@@ -29,11 +31,12 @@ from fastmle.kernels.kinds import (
     SLOPE_IS_PRODUCT,
     SUMS_GRAM,
 )
-from fastmle.kernels.losses.maths import exp, log
+from fastmle.kernels.losses import maths
 from fastmle.kernels.readers.strided import load_at
 
 # The linear predictor of a class that separation rules out for a row.
 _EXCLUDED = -1e30
+exp, log = for_kernels(maths.exp), for_kernels(maths.log_in_range)
 
 
 def count_outputs(kind: int, n_classes: int) -> int:
@@ -128,3 +131,10 @@ def write_output(tile: Tile) -> None:
             curvature = load(work, ETA + later, i) * load(work, ETA + earlier, i)
         store(slope * load(work, WEIGHT, i), work, SLOPE, i)
         store(curvature * load(work, WEIGHT, i), work, CURVATURE, i)
+
+
+@Step
+def multinomial(tile: Tile) -> None:
+    if tile.output == 0:
+        find_probabilities(tile)
+    write_output(tile)

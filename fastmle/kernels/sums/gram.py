@@ -29,9 +29,9 @@ from fastmle.kernels.jit.prefetch import emit_fetch
 from fastmle.kernels.jit.simd import WIDTH
 
 # A block of sums and its operands fit the registers: 16 on AVX2, 32 on AVX-512.
-_HEIGHT, _WIDTH = (3, 4) if LANES == 4 else (6, 4)
+HEIGHT, BREADTH = (3, 4) if LANES == 4 else (6, 4)
 # For the last few rows of the matrix.
-_THIN = (_HEIGHT + 1) // 2
+THIN = (HEIGHT + 1) // 2
 # Blocks overhang the matrix by less than this.
 OVERHANG = 8
 # So many columns of a tile stay in the L2 cache while all the others pass over them.
@@ -40,18 +40,20 @@ _PANEL = 96
 
 def _block_of(height: int, register: Any) -> Any:
     @operation(types.void)
-    def add_block(builder: Any, tile: Any, used: Any, top: Any, left: Any, *rest: Any) -> None:
-        """gram[top + a, left + b] += tile[used[top + a]] @ tile[used[left + b]].
+    def add_block(
+        builder: Any, tile: Any, used: Any, other: Any, other_used: Any, *rest: Any
+    ) -> None:
+        """gram[top + a, left + b] += tile[used[top + a]] @ other[other_used[left + b]].
 
         It fetches `n_lines` of the plan, one a step: a burst of them would stall the arithmetic.
         """
-        n, gram, plan, ahead, cursor, n_lines = rest
+        top, left, n, gram, plan, ahead, cursor, n_lines = rest
 
-        def starts(first: Any, count: int) -> list[Any]:
+        def starts(tile: Any, used: Any, first: Any, count: int) -> list[Any]:
             places = (builder.load(used(builder.add(first, I64(k)))) for k in range(count))
             return [tile(place, I64(0)) for place in places]
 
-        rows, columns = starts(top, height), starts(left, _WIDTH)
+        rows, columns = starts(tile, used, top, height), starts(other, other_used, left, BREADTH)
         zero = register(None)
         sums = [[variable(builder, zero) for _ in columns] for _ in rows]
         with loop(builder, I64(0), n, register.count) as i:
@@ -71,8 +73,8 @@ def _block_of(height: int, register: Any) -> Any:
     return add_block
 
 
-_add_block, _add_thin_block = _block_of(_HEIGHT, REGISTER), _block_of(_THIN, REGISTER)
-_add_narrow, _add_thin_narrow = (_block_of(height, NARROW_REGISTER) for height in (_HEIGHT, _THIN))
+add_block, add_thin_block = _block_of(HEIGHT, REGISTER), _block_of(THIN, REGISTER)
+_add_narrow, _add_thin_narrow = (_block_of(height, NARROW_REGISTER) for height in (HEIGHT, THIN))
 
 
 @operation(types.boolean)
@@ -102,23 +104,71 @@ def add_gram(is_narrow: bool) -> Step:
             size += _move_peak(tile.peaks, tile.extent, j)
         target = gram if size == tile.params.shape[1] else tile.packed
 
-        n_blocks = (size // _HEIGHT + 1) * (size // _WIDTH + 1) // 2 + 1
+        n_blocks = (size // HEIGHT + 1) * (size // BREADTH + 1) // 2 + 1
         share = min((len(plan) - cursor) // n_blocks + 1, n // (LANES + LANES * is_narrow))
         for panel in range(0, size, _PANEL):
-            for top in range(panel, size, _HEIGHT):
-                for left in range(panel, min(panel + _PANEL, top + _HEIGHT, size), _WIDTH):
+            for top in range(panel, size, HEIGHT):
+                for left in range(panel, min(panel + _PANEL, top + HEIGHT, size), BREADTH):
                     count = min(share, len(plan) - cursor)
-                    if is_narrow and size - top > _THIN:
-                        _add_narrow(narrow, used, top, left, n, target, plan, ahead, cursor, count)
+                    if is_narrow and size - top > THIN:
+                        _add_narrow(
+                            narrow,
+                            used,
+                            narrow,
+                            used,
+                            top,
+                            left,
+                            n,
+                            target,
+                            plan,
+                            ahead,
+                            cursor,
+                            count,
+                        )
                     elif is_narrow:
                         _add_thin_narrow(
-                            narrow, used, top, left, n, target, plan, ahead, cursor, count
+                            narrow,
+                            used,
+                            narrow,
+                            used,
+                            top,
+                            left,
+                            n,
+                            target,
+                            plan,
+                            ahead,
+                            cursor,
+                            count,
                         )
-                    elif size - top > _THIN:
-                        _add_block(scaled, used, top, left, n, target, plan, ahead, cursor, count)
+                    elif size - top > THIN:
+                        add_block(
+                            scaled,
+                            used,
+                            scaled,
+                            used,
+                            top,
+                            left,
+                            n,
+                            target,
+                            plan,
+                            ahead,
+                            cursor,
+                            count,
+                        )
                     else:
-                        _add_thin_block(
-                            scaled, used, top, left, n, target, plan, ahead, cursor, count
+                        add_thin_block(
+                            scaled,
+                            used,
+                            scaled,
+                            used,
+                            top,
+                            left,
+                            n,
+                            target,
+                            plan,
+                            ahead,
+                            cursor,
+                            count,
                         )
                     cursor += count
         tile.cursor = cursor

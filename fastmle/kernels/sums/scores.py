@@ -14,15 +14,17 @@ from fastmle.kernels.arguments import (
     Tile,
 )
 from fastmle.kernels.jit.compile import inlined
+from fastmle.kernels.jit.emitting import for_kernels
 from fastmle.kernels.jit.linking import Step
 from fastmle.kernels.jit.llvm import address_of, keep_loops_small
 from fastmle.kernels.jit.simd import WIDTH, Vector, load, muladd, raise_peak, splat, store, where
 from fastmle.kernels.kinds import OVER_LEVERAGE, WHOLE_ROWS
-from fastmle.kernels.losses.maths import sigmoid
+from fastmle.kernels.losses.maths import expit
 from fastmle.kernels.readers.strided import copy_column
 
 # Closer to 1 than this, a leverage leaves residual / (1 - leverage) as rounding noise.
 _LEVERAGE_MARGIN = 1e-9
+sigmoid = for_kernels(expit)
 
 
 @Step

@@ -48,7 +48,7 @@ def _summaries(options: Options, source: LocalSource) -> dict[int, RowSummary]:
         for block in source.without_columns().blocks():
             yield {
                 k: RowSummary.of(
-                    options.family.tally,
+                    options.family.read,
                     options.weight_type,
                     LocalSource.of(rows.design, rows.vectors),
                 )

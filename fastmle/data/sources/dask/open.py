@@ -236,7 +236,7 @@ class PartitionedData:
         self._parts = parts.map("read", repeat(task)).persist()
         self._found = found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
         require_rows(found.summary.n_rows if found.summary else 0, found.n_dropped, options)
-        self._coding = Coding(Terms.of_matrix(len(table.names)))
+        self._coding = Coding(Terms.of_matrix(len(table.names), options.later))
         for name in found.undeclared:
             require_one_spelling(spelt(name.split()[0]), found.clusters[name])
         if selection:

@@ -1,0 +1,263 @@
+"""A family that is a `Likelihood`: any density, of any number of predictors.
+
+Its loss need not be convex, and has no bound on its third derivative. So it has a solver of its
+own, `solvers/local.py`, which borrows none of Newton's proofs.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastmle.data.readers.arrays import chunks, require_finite
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.sources.row_summary import OutcomeSummary
+from fastmle.data.sources.weights import Weighting
+from fastmle.data.terms.roles import Extra
+from fastmle.errors import InputError
+from fastmle.expression.arrays import evaluate
+from fastmle.expression.graph import Expr, nodes_of
+from fastmle.families.base import Response
+from fastmle.families.likelihood import Likelihood, column_name, graph_in, likelihood_state
+from fastmle.families.links import Link, Unstated
+from fastmle.families.losses import as_json, eta_name, with_derivatives
+from fastmle.families.quantity import Quantity, least_number
+from fastmle.passes.request import Loss
+
+_NOT_CONVEX = "That needs a loss that is known to be convex"
+# Their arguments are pure numbers.
+_TRANSCENDENTAL = "exp expm1 expit logaddexp ndtr log_ndtr tanh sin cos".split()
+
+
+@cache
+def _loss_graph(likelihood: Likelihood) -> str:
+    log_prob = graph_in(likelihood, "log_prob")
+    assert log_prob is not None
+    return as_json(with_derivatives(-log_prob, len(likelihood.predictors)))
+
+
+@cache
+def _unitless(root: Expr) -> frozenset[str]:
+    """The columns that reach a transcendental function through sums and constant factors alone."""
+    linear_in, found = dict[Expr, frozenset[str]](), frozenset[str]()
+    for expr in nodes_of(root):
+        inner = frozenset[str]().union(*(linear_in[arg] for arg in expr.args))
+        is_scaled = expr.op in ("*", "/") and expr.args[1].is_constant
+        is_scaled = is_scaled or (expr.op == "*" and expr.args[0].is_constant)
+        is_linear = is_scaled or expr.op in ("+", "-", "negate", "if")
+        linear_in[expr] = frozenset(
+            [expr.value] if expr.op == "column" else inner if is_linear else ()
+        )
+        found |= inner if expr.op in _TRANSCENDENTAL else frozenset()
+    return found
+
+
+class Traced(Quantity):
+    """Its methods' eta has a column for each predictor and, beside a y, each of its own columns."""
+
+    curvature_rate = math.inf
+    refuses: ClassVar[Mapping[Any, str]] = {
+        **Quantity.refuses,
+        "dispersion": "Its own density gives its spread",
+        ("cov", "hc3"): "A row has no single leverage",
+        **dict.fromkeys(["l1", "bounds", "monotone", "absorb"], _NOT_CONVEX),
+        **dict.fromkeys([("solver", "sgd"), ("solver", "newton-cg")], _NOT_CONVEX),
+    }
+
+    @property
+    @abstractmethod
+    def likelihood(self) -> Likelihood: ...
+
+    @abstractmethod
+    def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
+        """Guesses at the intercepts, from a few typical values of y. The likeliest comes first."""
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return self.likelihood.predictors
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.likelihood.columns
+
+    @cached_property
+    def loss(self) -> Loss:
+        return Loss(_loss_graph(self.likelihood), (), tuple(Extra(n).value for n in self.columns))
+
+    @property
+    def is_unitless(self) -> np.ndarray:
+        """For each predictor, whether it is a logarithm, a logit or the like.
+
+        A move of 1 in such a predictor is a large one, whatever the units of y.
+        """
+        names = _unitless(self.graph("log_prob", ""))
+        return np.array([eta_name(k) in names for k in range(len(self.predictors))])
+
+    def count_predictors(self, classes: np.ndarray | None) -> int:
+        return len(self.predictors)
+
+    def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
+        sums = np.zeros(3)
+        for rows in chunks(len(y)):
+            part, weight = y[rows], None if weights is None else weights[rows].astype(np.float64)
+            if not -math.inf < part.min() <= part.max() < math.inf:
+                require_finite(y, "y")
+            self.require_range(
+                part, rows.start, self.is_outside(part) & (weight is None or weight > 0)
+            )
+            terms = part, np.abs(part), part > 0
+            sums += [its.sum(dtype=np.float64) if weight is None else weight @ its for its in terms]
+        return OutcomeSummary(dict(zip(["total", "size", "positive"], sums.tolist(), strict=True)))
+
+    def read(self, source: LocalSource) -> OutcomeSummary:
+        for rows in chunks(source.n_rows * bool(self.columns)):
+            own = [source.vectors[Extra(name).value][rows] for name in self.columns]
+            is_present = True if source.weights is None else source.weights[rows] > 0
+            self.require_columns([values * is_present for values in own], rows.start)
+        return super().read(source)
+
+    def require_columns(self, columns: Sequence[np.ndarray], first_row: int) -> None:
+        """Check the values of its own columns."""
+
+    def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
+        mean, size, share = (tally.sums[k] / weighting.total for k in ("total", "size", "positive"))
+        return Response(n_predictors=len(self.predictors), mean=mean, totals=(size, share))
+
+    def graph(self, role: str, what: str) -> Expr:
+        """Of "log_prob", "mean" or "quantile", which `what` needs."""
+        if (root := graph_in(self.likelihood, role)) is None:
+            raise InputError(
+                f"{what} needs the {role} of y, and this likelihood was given none. Fit with "
+                f"Likelihood({self.likelihood.name}, {role}=...), or use linear_predictor."
+            )
+        return root
+
+    def inputs(self, eta: np.ndarray, **others: np.ndarray) -> Callable[[str], np.ndarray]:
+        """The values of a graph's columns, by name."""
+        names = [
+            *map(eta_name, range(len(self.predictors))),
+            *map(column_name, range(len(self.columns))),
+        ]
+        known = dict(zip(names, np.atleast_2d(eta.T), strict=False)) | others
+        return lambda name: np.asarray(known[name], np.float64)
+
+    def _values(self, root: Expr, eta: np.ndarray, **others: np.ndarray) -> np.ndarray:
+        """A row that lacks any predictor has none, though the graph might not use that one."""
+        values = evaluate(root, self.inputs(eta, **others), len(eta))
+        return np.where(np.isnan(np.atleast_2d(eta.T)).any(axis=0), np.nan, values)
+
+    def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -self._values(self.graph("log_prob", ""), eta, y=y)
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return self._values(self.mean_graph, eta)
+
+    @property
+    def mean_graph(self) -> Expr:
+        return self.graph("mean", "A prediction")
+
+    def mean_slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean's first and second derivatives, by predictor and then by row."""
+        count = len(self.predictors)
+        found = np.array(
+            [self._values(root, eta) for root in with_derivatives(self.mean_graph, count)[1:]]
+        )
+        second, (later, earlier) = np.empty((count, count, len(eta))), np.tril_indices(count)
+        second[later, earlier] = second[earlier, later] = found[count:]
+        return found[:count], second
+
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        raise InputError(
+            f"The mean of {self.title} does not tell its variance. Use cdf or quantile."
+        )
+
+    def score(self, eta: np.ndarray) -> np.ndarray:
+        return self.mean(eta)
+
+    def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
+        return self.quantile(eta, rng.random(len(eta)).clip(2.0**-54), scale)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Custom(Traced):
+    """A user's own."""
+
+    given: Likelihood
+
+    name = "likelihood"
+    link: ClassVar[Link] = Unstated()
+    takes = ("exposure",)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.given
+
+    @property
+    def title(self) -> str:
+        return "a model of your own likelihood"
+
+    @property
+    def heading(self) -> str:
+        return f"Likelihood {self.given.name}({', '.join(self.predictors)})"
+
+    @property
+    def has_mean(self) -> bool:
+        return graph_in(self.given, "mean") is not None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"likelihood": likelihood_state(self.given)}
+
+    def censored(self, limits: Sequence[str]) -> Self:
+        if lacked := [name for name in limits if name not in self.columns]:
+            raise InputError(
+                f"The outcome is censored, but {self.given.name} takes no keyword-only argument "
+                f"`{lacked[0]}` by which to know it. Add that, or give a plain outcome."
+            )
+        return self
+
+    def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
+        """Where no start is given it is 0. If that fails, y's own size and spread are tried."""
+        size = float(np.std(y)) or response.totals[0] or 1.0
+        guesses = [(0.0, 0.0), (1.0, 0.0), (response.mean, math.log(size)), (size, math.log(size))]
+        pairs = [*zip(self.given.start, self.is_unitless.tolist(), strict=True)]
+        found = [
+            tuple(guess[is_unitless] if given is None else given for given, is_unitless in pairs)
+            for guess in guesses
+        ]
+        return [*dict.fromkeys(found)]
+
+    def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
+        return self._values(self.graph("quantile", "This"), eta, q=q)
+
+    def cdf(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        """The least probability whose quantile is over y."""
+        found = least_number(lambda q: self.quantile(eta, q, scale) > y, len(y), 1.0)
+        return np.where(np.isnan(self.quantile(eta, np.full(len(y), 0.5), scale)), np.nan, found)
+
+
+@cache
+def _likelihood_of(family: "BuiltIn") -> Likelihood:
+    return Likelihood(family.log_density, family.mean_of)
+
+
+@dataclass(frozen=True)
+class BuiltIn(Traced):
+    """One of ours. It is saved by its name, so a later release may better its formulas."""
+
+    log_density: ClassVar[Any]  # As `Likelihood` takes them.
+    mean_of: ClassVar[Any]
+
+    @property
+    def heading(self) -> str:
+        name = self.name.replace("negative-", "negative ").replace("poisson", "Poisson")
+        name = name.replace("hurdle-", "hurdle ").replace("inflated-", "inflated ")
+        return f"{name[0].upper()}{name[1:]} regression" + " with censoring" * self.is_censored
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return _likelihood_of(self)
