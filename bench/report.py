@@ -116,6 +116,15 @@ def kernel_row(case: Case) -> list[str]:
     return [case.label, duration(case.seconds), f"{case.reads:.2f}"]
 
 
+def likelihood_row(case: Case) -> list[str]:
+    peers = (
+        f"{name} {duration(its['seconds'])} (**{its['seconds'] / case.seconds:.0f}×**)"
+        + " at a lower accuracy" * (its["gap"] > EQUAL_ACCURACY)
+        for name, its in case.info["peers"].items()
+    )
+    return [*ratio_row(case), "; ".join(peers)]
+
+
 def dask_row(case: Case) -> list[str]:
     return [*source_row(case)[:-1], str(case.info["rounds"])]
 
@@ -179,6 +188,15 @@ TABLES = {
         ("test_family", "test_firth"),
         "Fit|Time|Against|Its time|Ratio",
         lambda case: source_row(case)[:-1],
+    ),
+    "likelihoods": (("test_likelihood",), "Fit|Time|In Poisson fits|Peers", likelihood_row),
+    "compiling": (
+        ("test_compiling",),
+        "First fit of 1,000 rows|New|In a later process",
+        lambda case: [
+            "A user's zero-inflated Poisson",
+            *(duration(case.info[key]) for key in ("new", "cached")),
+        ],
     ),
     "absorbed": (
         ("test_absorbed",),
