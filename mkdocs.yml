@@ -36,6 +36,7 @@ nav:
       - coming-from.md
       - scikit-learn.md
       - families.md
+      - own-likelihood.md
       - formulas.md
       - columns.md
       - absorbed.md
