@@ -40,6 +40,7 @@ nav:
       - formulas.md
       - columns.md
       - absorbed.md
+      - groups.md
       - penalties.md
       - interpreting.md
       - shipping.md

@@ -198,6 +198,11 @@ TABLES = {
             *(duration(case.info[key]) for key in ("new", "cached")),
         ],
     ),
+    "groups": (
+        ("test_groups",),
+        "Fit|Time|Against|Its time|Ratio",
+        lambda case: source_row(case)[:-1],
+    ),
     "absorbed": (
         ("test_absorbed",),
         "Panel|fastmle|Fastest peer|Its distance, in SE|Speed-up|Extra memory ÷ columns",

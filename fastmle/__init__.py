@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fastmle.api.comparing import compare, lr_test
     from fastmle.api.fit import fit
     from fastmle.api.fit_path import fit_path
+    from fastmle.api.groups import Groups, fit_groups
     from fastmle.api.model import Model, load
     from fastmle.api.path import Path
     from fastmle.data.readers.csv.options import Csv
@@ -40,6 +41,7 @@ __all__ = [
     "AliasedColumnWarning",
     "ConvergenceWarning",
     "Csv",
+    "Groups",
     "InferenceWarning",
     "InputError",
     "InputWarning",
@@ -50,6 +52,7 @@ __all__ = [
     "Table",
     "compare",
     "fit",
+    "fit_groups",
     "fit_path",
     "load",
     "log_loss",
@@ -70,6 +73,8 @@ _HOMES |= {
     "load": "api.model",
     "fit_path": "api.fit_path",
     "Path": "api.path",
+    "Groups": "api.groups",
+    "fit_groups": "api.groups",
 }
 _HOMES |= {"compare": "api.comparing", "lr_test": "api.comparing"}
 _HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")

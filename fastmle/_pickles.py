@@ -41,6 +41,8 @@ _MOVED_OUT = {
     "model": {"Model": "api.released:model_from_fields", "load": "api.model:load"},
 }
 _RESTORERS = {
+    "collection": "many.groups.collection:collection_from_state",
+    "groups": "api.groups:groups_from_state",
     "fitted": "model.fitted:fitted_from_state",
     "likelihood": "families.likelihood:likelihood_from_state",
     "model": "api.model:model_from_state",

@@ -97,6 +97,19 @@ def test_small_fits(track):
     track(repeated(fitter(problem), 10), partial(fit_facts, problem))
 
 
+def test_traced(track):
+    problem = synthetic(200_000, 32)
+    family = fastmle.Likelihood(lambda y, eta: y * eta - np.logaddexp(0, eta))
+    track(partial(fastmle.fit, problem.X, problem.y, family=family), partial(fit_facts, problem))
+
+
+def test_many_groups(track):
+    problem, by = synthetic(200_000, 6), np.arange(200_000) % 1000
+    last = Problem("logistic", problem.X[by == 999], problem.y[by == 999])
+    fit = partial(fastmle.fit_groups, problem.X, problem.y, by=by, family="logistic")
+    track(fit, lambda groups: fit_facts(last, groups[999]))
+
+
 def test_categories(track):
     plain = synthetic(200_000, 4)
     codes = np.random.default_rng(1).integers(0, 30, len(plain.y))

@@ -9,6 +9,7 @@ import numpy as np
 from fastmle.after.nesting import require_nested
 from fastmle.after.restrictions import restrictions, zero_restrictions
 from fastmle.data.sources.weights import require_stated
+from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import InputError, listing
 from fastmle.model.fitted import Fitted
 from fastmle.support.remedies import spelt
@@ -188,7 +189,7 @@ def _is_at_edge(smaller: Fitted, larger: Fitted) -> bool:
             model.family_name,
             model.power,
             model.family.dispersion,
-            model.record.family_options.get("likelihood"),
+            model.record.family_options.get("likelihood", {}).get("log_prob"),
         )
         for model in (smaller, larger)
     )
@@ -199,11 +200,18 @@ def _is_at_edge(smaller: Fitted, larger: Fitted) -> bool:
     predictor = larger.family.limits.get(smaller.family_name)
     is_given = larger.theta is not None and larger.theta_stderr is None
     if not predictor or first[1:] != second[1:] or is_given:
-        raise InputError("The models differ in family, power or dispersion. Compare their `aic`.")
-    if any(name.startswith(f"{predictor}~") for name in larger.terms.names):
+        is_linear = smaller.family_name == "linear" and "log_scale" in larger.family.predictors
+        raise InputError(
+            "The models differ in family, power or dispersion. Compare their `aic`"
+            + f", or fit the first with {spelt('family', 'normal')}" * is_linear
+            + "."
+        )
+    if [n for n in larger.names if n.startswith(f"{predictor}~")] != [
+        f"{predictor}~{INTERCEPT}"
+    ] * bool(larger.family.predictors):
         raise InputError(
             f"In {smaller.family.title} `{predictor}` is infinite, so its coefficients have no "
-            "meaning, and the ratio has no known distribution. Give it only an intercept."
+            "meaning, and the ratio has no known distribution. Give it an intercept, and no more."
         )
     return True
 

@@ -110,7 +110,10 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     model.refuse_absorbed("profile_int")
     if model.separated:
         remedy = f"Fit with {spelt('firth', True)}" if "firth" in model.family.takes else "Drop it"
-        raise InputError(f"{listing(model.separated)} has no finite estimate to profile. {remedy}.")
+        raise InputError(
+            f"{listing(model.separated)} has no finite estimate, and profile_int needs a maximum. "
+            f"{'Fit the simpler model' if model.is_at_limit else remedy}, or use conf_int."
+        )
     chosen = (
         model.names
         if names is None

@@ -1,11 +1,13 @@
 """`fit`: check the options, prepare the data, solve, and build the Model."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from types import SimpleNamespace
 from typing import Any
 
 from fastmle.api.model import Model, fitted_of, load
+from fastmle.data.formula.calls import nearest
 from fastmle.data.readers.paths import is_path
 from fastmle.errors import collecting, warn
 from fastmle.families.likelihood import Likelihood
@@ -123,10 +125,27 @@ def fit(
     arguments = SimpleNamespace(**locals())
     with collecting() as concerns:
         call = read_call(arguments)
-        start = load(start) if is_path(start) else start
-        start = fitted_of(start) if isinstance(start, Model) else start
+        start = fitted_start(start)
         with closing(Progress(progress)) as bar, call.prepare(bar.reading) as data:
             fitted = fit_prepared(data, call.options, concerns, start, call.seed, bar.fitting)
     for concern in concerns:
         warn(concern)
     return Model(fitted)
+
+
+def fitted_start(start: Any) -> Any:
+    start = load(start) if is_path(start) else start
+    return fitted_of(start) if isinstance(start, Model) else start
+
+
+def arguments_with(
+    caller: str, X: Any, y: Any, options: dict[str, Any], *others: str, **own: Any
+) -> SimpleNamespace:
+    """Those of a function that passes `options` on to `fit`. It also takes `others` and `own`."""
+    signature = inspect.signature(fit)
+    for name in options.keys() - signature.parameters.keys():
+        advice = nearest(name, [*signature.parameters, *own, *others])
+        raise TypeError(f"{caller} has no argument {name!r}.{advice}")
+    bound = signature.bind(X, y, **options)
+    bound.apply_defaults()
+    return SimpleNamespace(**bound.arguments, **own)

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.api.fit import fit
+from fastmle.api.fit import arguments_with, fit
 from fastmle.api.model import Model, fitted_of
 from fastmle.api.path import Path
-from fastmle.data.formula.calls import nearest
 from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.roles import Role
 from fastmle.errors import InputError, InputWarning, collecting, prefixed, warn
@@ -175,13 +174,8 @@ def arguments_of(
     for name, remedy in refused.items():
         if options.get(name) is not None:
             raise InputError(f"fit_path cannot take {spelt(name)}. {remedy}.")
-    signature = inspect.signature(fit)
-    for name in options.keys() - signature.parameters.keys():
-        advice = nearest(name, [*signature.parameters, *own, "l1_ratio", "refit"])
-        raise TypeError(f"fit_path has no argument {name!r}.{advice}")
-    bound = signature.bind(X, y, **options | {"l1": l1_ratio, "l2": 1 - l1_ratio})
-    bound.apply_defaults()
-    return SimpleNamespace(**bound.arguments, **own)
+    options = options | {"l1": l1_ratio, "l2": 1 - l1_ratio}
+    return arguments_with("fit_path", X, y, options, "l1_ratio", "refit", **own)
 
 
 def fit_path(

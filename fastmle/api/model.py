@@ -18,7 +18,6 @@ from fastmle.after.summary import Summary, summarise
 from fastmle.api.by_name import ByName
 from fastmle.api.keywords import checks_keywords
 from fastmle.data.sources.dask import is_dask
-from fastmle.errors import InputError
 from fastmle.expression.column_types import ColumnType
 from fastmle.model import file
 from fastmle.model.fitted import Fitted, fitted_from_state
@@ -230,7 +229,7 @@ class Model:
 
     def save(self, path: Any) -> None:
         """Write the model as JSON, for `fastmle.load`. The file is replaced atomically."""
-        file.write_state(state_of(vars(self._fitted)), path)
+        file.write_document(file.encoded(state_of(vars(self._fitted))), path)
 
     # Prediction.
 
@@ -488,13 +487,13 @@ class Model:
         return Scorer(self._fitted, offset, exposure, missing, unseen)
 
 
-def load(path: Any) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is run."""
+def load(path: Any) -> Any:
+    """Read the `Model` or `Groups` that `save` wrote. Nothing in the file is run."""
     saved = file.read_document(path)
-    try:
+    with file.reading(path):
+        if "groups" in saved:
+            return restore("groups", saved)
         return Model(checked_fit(file.decoded(saved)))
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise InputError(f"{path} is damaged ({error!r}). Save the model again.") from None
 
 
 def model_from_state(saved: dict[str, Any]) -> Model:

@@ -20,6 +20,7 @@ from fastmle.cli.shared import (
     Where,
     app,
     joined,
+    load_model,
     reads_files,
     row_options,
     show_summary,
@@ -76,7 +77,7 @@ def evaluate(
 
     from fastmle.api.model import fitted_of
 
-    fitted = fastmle.load(model)
+    fitted = load_model(model)
     if not (target or fitted_of(fitted).terms.target or fitted.formula):
         raise fastmle.InputError(
             "The model was fitted on an unnamed y. Name its column with --target."
@@ -130,7 +131,7 @@ def effects(
     if predictions and variables:
         raise fastmle.InputError("--predictions takes no --variables. Set columns with --at.")
     fitted, values = (
-        fastmle.load(model),
+        load_model(model),
         {name: split(text) for name, text in (pair.split("=", 1) for pair in at or ())},
     )
     options = row_options(weights, drop_missing, offset, exposure)
@@ -157,9 +158,7 @@ def compare(
     """Print saved models side by side."""
     stems = [path.stem for path in models]
     headings = joined(names) or (stems if len({*stems}) == len(stems) else None)
-    show_table(
-        fastmle.compare([*map(fastmle.load, models)], headings, keep or None), as_json, style
-    )
+    show_table(fastmle.compare([*map(load_model, models)], headings, keep or None), as_json, style)
 
 
 @app.command()
@@ -175,7 +174,7 @@ def sql(
 ) -> None:
     """Print a saved model as a SQL expression or, with several classes, as JSON of one for each."""
     options = row_options(None, False, offset, exposure)
-    found: Any = fastmle.load(model).to_sql(
+    found: Any = load_model(model).to_sql(
         table=table,
         offset=options["offset"],
         exposure=options["exposure"],

@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -198,16 +199,22 @@ def fit(
     absorb: Annotated[
         list[str] | None, Option(help="Factors to fit without dummies, as firm,origin:year.")
     ] = None,
+    by: Annotated[
+        list[str] | None, Option(help="Fit a model for each group of these columns, as a,b.")
+    ] = None,
     exponentiate: Exponentiate = False,
     scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a model and print its summary. Exits with 3 if it did not converge."""
     _check_model_output(out, data)
+    if by and exponentiate:
+        raise fastmle.InputError("--exponentiate cannot go with --by. Leave it out.")
     with ExitStack() as stack:
         X = data if scheduler is None else on_cluster(data, scheduler, stack)
         concerns = stack.enter_context(collecting())
-        model = fastmle.fit(
+        fitter: Any = partial(fastmle.fit_groups, by=joined(by)) if by else fastmle.fit
+        model = fitter(
             X,
             predictors=_formulas(predictors),
             firth=firth,
@@ -222,9 +229,9 @@ def fit(
     if out:
         model.save(out)
     show_summary(model, as_json, exponentiate)
-    for concern in concerns if as_json or not sys.stdout.isatty() else ():
+    for concern in concerns if by or as_json or not sys.stdout.isatty() else ():
         say(f"Warning: {concern}")
-    raise typer.Exit(0 if model.converged else NOT_CONVERGED)
+    raise typer.Exit(0 if (model.converged.all() if by else model.converged) else NOT_CONVERGED)
 
 
 @app.command()

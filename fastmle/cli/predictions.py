@@ -16,10 +16,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from fastmle.api.groups import Groups, collection_of
 from fastmle.api.model import Model, fitted_of
 from fastmle.data.readers.table import find_name
 from fastmle.errors import InputError
 from fastmle.families.classifier import Classifier
+from fastmle.many.groups.predict import grouped_data
+from fastmle.model.fitted import Fitted
 from fastmle.model.predict import decide, quantiles_of, read_levels, scored_with_precisions
 from fastmle.model.reading import with_precisions
 from fastmle.model.rows import new_data, unknown_rows
@@ -61,8 +64,12 @@ def _inert(column: Any, written: Written) -> Any:
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
 
 
+def _example(model: Model | Groups) -> Fitted:
+    return collection_of(model).example if isinstance(model, Groups) else fitted_of(model)
+
+
 def _tables(
-    model: Model,
+    model: Model | Groups,
     X: Any,
     keep: Sequence[str],
     threshold: float | None,
@@ -72,8 +79,17 @@ def _tables(
     labels = [] if model.classes is None else model.classes.tolist()
     names = ["prediction", *(f"p_{label}" for label in labels), *(f"q_{q:g}" for q in quantiles)]
     require_distinct([*keep, *names], "Leave it out of --keep.")
-    family = (fitted := fitted_of(model)).family
-    data = replace(new_data(fitted, X, **options), keep=keep)
+    family = (fitted := _example(model)).family
+    if isinstance(model, Groups) and (quantiles or fitted.thresholds is not None):
+        raise InputError(
+            "Quantiles and grades need each group's own model. In Python, use fastmle.load(path)."
+        )
+    data = replace(
+        grouped_data(collection_of(model), X, None, **options)
+        if isinstance(model, Groups)
+        else new_data(fitted, X, **options),
+        keep=keep,
+    )
     levels = read_levels(fitted, quantiles) if quantiles else np.zeros(0)
     for rows, eta, precisions in scored_with_precisions(
         with_precisions(data, None) if quantiles else data
@@ -138,7 +154,7 @@ def predictions_file(model: Model, path: Path, keep: Sequence[str]) -> Output:
         raise InputError(
             f"The format of {path} is not clear. End its name in one of {', '.join(_SUFFIXES)}."
         )
-    needed = [column for column in fitted_of(model).terms.columns if not find_name(column, keep)]
+    needed = [column for column in _example(model).terms.columns if not find_name(column, keep)]
     return Output("an earlier output of predict", partial(_holds_predictions, name, needed))
 
 

@@ -20,6 +20,8 @@ from fastmle.errors import collecting, printable
 Command = Callable[..., None]
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
+_MOST_LINES = 60
+
 app = typer.Typer(
     help="Logistic, linear, Poisson and other regression models, on files of any size.",
     add_completion=False,
@@ -159,7 +161,37 @@ def strict_json(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def load_model(path: Path) -> Any:
+    if isinstance(found := fastmle.load(path), fastmle.Groups):
+        raise fastmle.InputError(
+            f"{path} holds a model for each group, which only `summary` and `predict` read. In "
+            "Python, fastmle.load(path)[key] is one of them."
+        )
+    return found
+
+
+def _show_groups(groups: Any, as_json: bool) -> None:
+    from fastmle.api.groups import columns_of
+    from fastmle.support.table import table_of
+
+    shown = None if as_json else _MOST_LINES
+    columns = {name: its[:shown].tolist() for name, its in columns_of(groups).items()}
+    numbers = {name: columns[name] for name in ("estimate", "stderr", "n_obs")}
+    labels = {name: its for name, its in columns.items() if name not in numbers}
+    heading = f"{len(groups):,} groups, of which {groups.converged.sum():,} converged"
+    footing = ["For all the rows, pass --json."] * (groups.params.size > _MOST_LINES)
+    print(
+        json.dumps(strict_json(columns))
+        if as_json
+        else table_of(labels, numbers, [heading], footing)
+    )
+
+
 def show_summary(model: Any, as_json: bool, exponentiate: bool, **chosen: Any) -> None:
+    if isinstance(model, fastmle.Groups):
+        if exponentiate or any(chosen.values()):
+            raise fastmle.InputError("Groups are shown whole, as they are. Leave out that option.")
+        return _show_groups(model, as_json)
     table = model.summary(exponentiate, **chosen)
     print(json.dumps(strict_json({"stderr": None} | table.to_dict())) if as_json else table)
 

@@ -76,6 +76,8 @@ class Family(ABC):
     # Whether the first Newton step from the null model points along Fisher's discriminant.
     starts_at_discriminant: ClassVar[bool] = False
     has_labels: ClassVar[bool] = False
+    # Whether a predictor is its spread. Precision weights then mean only their ratios.
+    has_spread: ClassVar[bool] = False
     has_predictor_per_class: ClassVar[bool] = False
     has_one_mean: ClassVar[bool] = True  # If not, `mean` has a column for each class.
     # The arguments of `fit` that it cannot take, each with the reason.

@@ -14,7 +14,7 @@ from fastmle.support.remedies import spelt
 
 
 class Beta(BuiltIn):
-    name, link = "beta", LogitOfSeveral()
+    name, link, has_spread = "beta", LogitOfSeveral(), True
 
     @staticmethod
     def log_density(y: Any, mean: Any, log_precision: Any) -> Any:

@@ -32,6 +32,7 @@ _NORMAL_MAD = 0.6745
 class LocationScale(BuiltIn):
     link: ClassVar[Link] = Identity()
     is_of_log: ClassVar[bool] = False
+    has_spread = True
 
     @abstractmethod
     def standard_cdf(self, z: np.ndarray, eta: np.ndarray) -> Any: ...
@@ -57,13 +58,24 @@ class LocationScale(BuiltIn):
         spread = float(np.std(values)) or (1.0 if self.is_of_log else response.totals[0]) or 1.0
         return [(float(np.mean(values)), math.log(spread))]
 
+    def _widened(self, eta: np.ndarray, scale: Any) -> np.ndarray:
+        """`scale` multiplies y's variance. It would move the mean of a y whose log is modelled."""
+        if self.is_of_log or np.all(scale == 1):
+            return eta
+        return np.asarray(eta + np.multiply.outer(np.log(scale) / 2, np.arange(eta.shape[1]) == 1))
+
+    def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        return super().log_prob(self._widened(eta, scale), y, 1.0)
+
     @np.errstate(all="ignore")
     def cdf(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
+        eta = self._widened(eta, scale)
         values = np.log(np.maximum(y, 0.0)) if self.is_of_log else y
         return np.asarray(self.standard_cdf((values - eta[:, 0]) * np.exp(-eta[:, 1]), eta))
 
     @np.errstate(all="ignore")
     def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
+        eta = self._widened(eta, scale)
         values = eta[:, 0] + np.exp(eta[:, 1]) * self.standard_quantile(q, eta)
         return np.asarray(np.exp(values) if self.is_of_log else values)
 

@@ -218,6 +218,13 @@ class Custom(Traced):
                 f"The outcome is censored, but {self.given.name} takes no keyword-only argument "
                 f"`{lacked[0]}` by which to know it. Add that, or give a plain outcome."
             )
+        if len(sides := {"lower", "upper"} & {*limits}) == 1 and {"lower", "upper"} <= {
+            *self.columns
+        }:
+            raise InputError(
+                f"{self.given.name} takes both limits, and the outcome gives only `{sides.pop()}`. "
+                "Write the other as lower=-Inf or upper=Inf."
+            )
         return self
 
     def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
@@ -229,6 +236,14 @@ class Custom(Traced):
             tuple(guess[is_unitless] if given is None else given for given, is_unitless in pairs)
             for guess in guesses
         ]
+        # The parts of a mixture would stay alike if they began so.
+        places = np.quantile(y, np.resize([0.2, 0.8, 0.5], len(pairs))).tolist()
+        found.append(
+            tuple(
+                (math.log(size) if is_unitless else place) if given is None else given
+                for (given, is_unitless), place in zip(pairs, places, strict=True)
+            )
+        )
         return [*dict.fromkeys(found)]
 
     def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from fastmle.errors import (
     warn,
 )
 from fastmle.families import Family
+from fastmle.families.traced import Custom
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
@@ -48,14 +49,23 @@ def _warn_of_running(names: list[str], outcome: Outcome, family: Family) -> None
             "levels, or give the scale fewer terms."
         )
         return warn(ConvergenceWarning(text))
-    advice = (text for name, text in family.if_unbounded.items() if f"{name}~{INTERCEPT}" in names)
+    advice = [text for name, text in family.if_unbounded.items() if f"{name}~{INTERCEPT}" in names]
+    simpler = [name for name, its in family.limits.items() if f"{its}~{INTERCEPT}" in names]
+    if simpler:
+        advice.append(f"Then use {spelt('family', simpler[0])}.")
+    if not all(name.rpartition("~")[2] == INTERCEPT for name in names):
+        advice.append(
+            "For finite coefficients, drop or merge those columns, or pass a penalty, such as "
+            f"{stock('some_penalty')}."
+        )
+    if isinstance(family, Custom):
+        advice.append("If a higher maximum may lie elsewhere, give the Likelihood a `start`.")
     warn(
         SeparationWarning(
-            f"No finite estimate exists for {listing(names)}: the likelihood levels off as they "
+            f"No finite estimate was found for {listing(names)}: the likelihood levels off as they "
             "run off, by separation or towards a simpler model, or it does not tell them apart. "
             "They are given values near that limit, with no errors, and any others their own "
-            f"limits. {' '.join([*advice, ''])}For finite coefficients, drop or merge those "
-            f"columns, or pass a penalty, such as {stock('some_penalty')}."
+            f"limits. {' '.join(advice)}".rstrip()
         )
     )
 

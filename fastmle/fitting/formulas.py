@@ -94,6 +94,12 @@ def require_fit_for(
         raise InputError(
             f"The formula has + 1, but {spelt('fit_intercept', False)}. Leave out one of them."
         )
+    if formula.absorbed and len(family.predictors) > 1:
+        raise InputError(
+            f"What follows a bar is absorbed, which {family.title} cannot do. Make it an ordinary "
+            f"term or, as R's second formula, pass {spelt('predictors')} with a formula for "
+            f"{family.predictors[1]!r}."
+        )
     if any(node.is_call("offset") for node in formula.right.walk()):
         family.refuse("offset")
     if reference_class(formula) is not None and (

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from fastmle.support.checks import Seed
 _FEW_ROWS, _FEW_ROWS_A_PARAMETER = 20_000, 50
 _SAMPLE_ITERATIONS, _NULL_ITERATIONS = 25, 200
 # A predictor with no units that has gone this far, in a fit that did not converge, is running off.
-_FAR = 8.0
+_FAR, _MOST_SHELVES = 8.0, 3
 # A later start must beat an earlier one by this much of the log-likelihood.
 _CLEAR_GAIN = 1e-5
 
@@ -177,6 +178,19 @@ def _first_predictor_first(search: _Search, start: np.ndarray) -> list[np.ndarra
     return [staged.coordinates.centred(found.outcome.params)] if found and found.is_sound else []
 
 
+def _past_inflection(search: _Search, best: _Attempt, aim: Aim) -> _Attempt:
+    """A parameter that seems to run off, but has gone nowhere, may be on a shelf: a skew normal's
+    likelihood has one where its skew is 0. So the search begins again on either side."""
+    centred = search.objective.coordinates.centred(best.outcome.params)
+    sizes = np.where((search.sizes > 0) & (search.sizes < np.inf), search.sizes, 1.0)
+    near = [j for j in best.running.tolist() if abs(centred[j]) * sizes[j] < 1]
+    for place, side in product(near[:_MOST_SHELVES], (1, -1)):
+        start = centred + side / sizes[place] * (np.arange(len(centred)) == place)
+        found = search.run(start, aim, replace(best.trace, rows=[], callback=None))
+        best = found if found and found.beats(best) else best
+    return best
+
+
 def solve_locally(
     problem: FitProblem, plan: Plan, given: np.ndarray | None, seed: Seed
 ) -> tuple[Solution, float]:
@@ -221,6 +235,8 @@ def solve_locally(
     if best is None:
         explain_undefined(objective, objective.coordinates.from_centred(starts[0]))
 
+    if best.outcome.stop is Stop.CONVERGED and not problem.options.max_iter:
+        best = _past_inflection(search, best, aim)
     outcome, plan.trace.rows[:] = best.outcome, [*best.trace.rows]
     if outcome.last_decrement is not None and not plan.trace.exhausted:
         plan.trace.record(outcome.value, outcome.gap)

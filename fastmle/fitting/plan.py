@@ -159,6 +159,8 @@ def _why_no_variance(problem: FitProblem) -> str:
     family = problem.objective.family
     # Precision weights are exposures or trials, which may turn y into counts.
     is_scaled = weighting.is_given and not weighting.replicated
+    if problem.options.cov == "auto" and is_scaled and family.has_spread:
+        return "its likelihood counts a row of precision w as w rows"
     if problem.options.cov != "auto" or family.dispersion.is_estimated or is_scaled:
         return ""
     if family.has_labels and response.saturated_loss:

@@ -124,6 +124,64 @@ def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) 
     return panel
 
 
+def _summariser(options: Options) -> Callable[[LocalSource], RowSummary]:
+    return partial(RowSummary.of, options.family.read, options.weight_type)
+
+
+@contextmanager
+def opening(
+    X: Any, meaning: DataOptions, options: Options, seed: Seed, on_read: Callable[[int], None]
+) -> Iterator[Opened]:
+    """The data stays open, and the threads stay limited, until the context ends."""
+    with ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
+        stack.enter_context(thread_limit(options.n_threads))
+        stack.enter_context(single_threaded_blas())
+        data: Opened
+        if is_partitioned(X):
+            from fastmle.data.sources.dask.open import PartitionedData
+
+            data = PartitionedData(X, meaning, _summariser(options), np.random.default_rng(seed))
+        else:
+            data = open_data(X, meaning, stack, on_read)
+        stack.enter_context(_telling_how_rows_count(data, meaning))
+        yield data
+
+
+def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any) -> Prepared:
+    summarise = _summariser(options)
+    with numbered_among(data.row_numbers):
+        summary = data.summary(summarise)
+        tally = with_first_class(summary.tally, reference_class(meaning.formula))
+        _require_parameters(data.terms, options)
+        response = _describe(data, summary._replace(tally=tally), positive, options.family)
+        options.require_size(count_parameters(data.terms, response, options), response.n_predictors)
+        source, clusters = data.numbered(response.numbers)
+    panel = None
+    if meaning.absorbed:
+        panel = _sort(data, source, meaning, options)
+        source, summary = panel.source, summarise(panel.source)
+        data = replace(data, source=source)  # type: ignore[type-var]  # The unsorted codes can go.
+        response = replace(_describe(data, summary, None, options.family), classes=response.classes)
+        clusters = clusters and clusters.among(panel.source.vectors)
+    if options.clustered and clusters and clusters.n_present < 2:
+        raise InputError(f"{spelt('cluster')} has only one cluster. Clustered errors need many.")
+    return Prepared(
+        source,
+        data.terms,
+        response,
+        summary.weighting,
+        source.pilot(),
+        clusters,
+        data.n_dropped,
+        data.spans,
+        frozenset(meaning.vectors),
+        meaning.absorbed,
+        panel,
+        meaning.clusters,
+    )
+
+
 @contextmanager
 def prepare(
     X: Any,
@@ -133,56 +191,8 @@ def prepare(
     seed: Seed = 0,
     on_read: Callable[[int], None] = lambda n_rows: None,
 ) -> Iterator[Prepared]:
-    """The data stays open, and the threads stay limited, until the context ends."""
-    with ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
-        stack.enter_context(thread_limit(options.n_threads))
-        stack.enter_context(single_threaded_blas())
-        summarise = partial(RowSummary.of, options.family.read, options.weight_type)
-        data: Opened
-        if is_partitioned(X):
-            from fastmle.data.sources.dask.open import PartitionedData
-
-            data = PartitionedData(X, meaning, summarise, np.random.default_rng(seed))
-        else:
-            data = open_data(X, meaning, stack, on_read)
-        stack.enter_context(_telling_how_rows_count(data, meaning))
-        with numbered_among(data.row_numbers):
-            summary = data.summary(summarise)
-            tally = with_first_class(summary.tally, reference_class(meaning.formula))
-            _require_parameters(data.terms, options)
-            response = _describe(data, summary._replace(tally=tally), positive, options.family)
-            options.require_size(
-                count_parameters(data.terms, response, options), response.n_predictors
-            )
-            source, clusters = data.numbered(response.numbers)
-        panel = None
-        if meaning.absorbed:
-            panel = _sort(data, source, meaning, options)
-            source, summary = panel.source, summarise(panel.source)
-            data = replace(data, source=source)  # type: ignore[type-var]  # The unsorted codes can go.
-            response = replace(
-                _describe(data, summary, None, options.family), classes=response.classes
-            )
-            clusters = clusters and clusters.among(panel.source.vectors)
-        if options.clustered and clusters and clusters.n_present < 2:
-            raise InputError(
-                f"{spelt('cluster')} has only one cluster. Clustered errors need many."
-            )
-        yield Prepared(
-            source,
-            data.terms,
-            response,
-            summary.weighting,
-            source.pilot(),
-            clusters,
-            data.n_dropped,
-            data.spans,
-            frozenset(meaning.vectors),
-            meaning.absorbed,
-            panel,
-            meaning.clusters,
-        )
+    with opening(X, meaning, options, seed, on_read) as data:
+        yield prepared(data, meaning, options, positive)
 
 
 def prepare_batch(

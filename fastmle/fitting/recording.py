@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.spans import Span, is_zero_or_one
+from fastmle.families.base import Response
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem
@@ -54,6 +56,15 @@ def _flags(data: Prepared) -> list[str] | None:
     return sorted({*plain, *(name for name, span in data.spans.items() if span.is_flag)})
 
 
+def columns_record(data: Prepared) -> dict[str, Any]:
+    """What a record holds of the columns' values."""
+    return {"spans": _spans(data), "flags": _flags(data)}
+
+
+def outcome_sums(weighting: Weighting, response: Response) -> list[float]:
+    return [weighting.total, response.mean, *map(float, response.totals)]
+
+
 def new_model(
     problem: FitProblem,
     plan: Plan,
@@ -80,9 +91,8 @@ def new_model(
         solver=plan.name,
         warnings=tuple(map(str, concerns)),
         notes=tuple(notes),
-        spans=_spans(data),
-        flags=_flags(data),
-        outcome_sums=[data.weighting.total, data.response.mean, *map(float, data.response.totals)],
+        **columns_record(data),
+        outcome_sums=outcome_sums(data.weighting, data.response),
         fingerprints=fingerprints(data.pilot, data.terms),
         clustered_by=dict(
             zip(

@@ -13,7 +13,7 @@ make Pearson's huge, adds next to nothing.
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,11 +68,38 @@ class _Reader(NamedTuple):
             yield _Counts(copies, y, sizes * y, residuals, variances, slopes, curvature / sizes)
 
 
+def _terms(residuals: Any, slopes: Any, variances: Any) -> tuple[np.ndarray, ...]:
+    """U / (1 + v) with its cap, v / (1 + v), and the first without its cap."""
+    shares = 1 / (1 + variances)
+    terms = (residuals * (residuals - slopes) - variances) * shares
+    return np.minimum(terms, _MOST_OF_A_ROW), variances * shares, terms
+
+
 def _excess(rows: _Counts) -> list[float]:
-    shares = 1 / (1 + rows.variances)
-    terms = (rows.residuals * (rows.residuals - rows.slopes) - rows.variances) * shares
-    capped, expected = np.minimum(terms, _MOST_OF_A_ROW), rows.variances * shares
-    return [rows.copies @ capped, rows.copies @ expected, rows.copies @ terms, rows.copies.sum()]
+    terms = _terms(rows.residuals, rows.slopes, rows.variances)
+    return [*(rows.copies @ its for its in terms), rows.copies.sum()]
+
+
+def _is_deviant(deviance: Any, n_obs: Any) -> Any:
+    """A few huge counts, which the cap would hide, show in the deviance."""
+    return deviance > _MOST_DEVIANCE * n_obs * np.maximum(1.1, 1 + 4 * np.sqrt(2 / n_obs))
+
+
+def may_be_overdispersed(
+    y: np.ndarray,
+    means: np.ndarray,
+    total: Callable[[np.ndarray], np.ndarray],
+    deviance: np.ndarray,
+    n_obs: np.ndarray,
+    n_parameters: int,
+) -> np.ndarray:
+    """Of Poisson fits that `total` sums over. Where it is false, `wrong_dispersion` is None."""
+    excess, expected = map(total, _terms(y - means, 1.0, means)[:2])
+    inflation, squares = n_obs / (n_obs - n_parameters), total((means / (1 + means)) ** 2)
+    excess = (1 + excess / expected) * inflation - 1
+    # No right tail is thinner than the normal's, which passes the false alarms' chance at 3.7.
+    is_likely = excess * expected / np.sqrt(2 * squares * inflation) < 3.6
+    return np.asarray(_is_deviant(deviance, n_obs) | ~((excess < 0.99 * _TOLERATED) | is_likely))
 
 
 def _evidence(rows: _Counts) -> list[float]:
@@ -114,8 +141,7 @@ def wrong_dispersion(
     def total(terms: Callable[[_Counts], list[float]], rows: Source) -> list[float]:
         return [*rows.total(partial(_sum, terms, read), np.add)]
 
-    # A few huge counts, which the cap would hide, show in the deviance.
-    is_deviant = deviance > _MOST_DEVIANCE * n_obs * max(1.1, 1 + 4 * math.sqrt(2 / n_obs))
+    is_deviant = _is_deviant(deviance, n_obs)
     n_wanted = int(_SAMPLED_ROWS / max(objective.information, 1e-9))
     if 2 * n_wanted < source.n_rows and not is_deviant:
         sample = source.sample(n_wanted, np.random.default_rng(0))

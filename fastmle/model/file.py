@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +39,14 @@ def _is_model(path: Path) -> bool:
 MODEL_FILE = Output("a fastmle model", _is_model)
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     """JSON has no infinity or NaN, so those become the strings that float() reads."""
     if isinstance(value, np.ndarray) and np.isfinite(value).all():
         return value.tolist()
     if isinstance(value, np.ndarray | list):  # A tuple holds only names or levels.
-        return [*map(_strict, value)]
+        return [*map(strict, value)]
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: strict(item) for key, item in value.items()}
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -63,8 +65,13 @@ def _write_classes(classes: np.ndarray | None) -> Any:
     return {"labels": plain, "dtype": "O" if classes.dtype.kind == "T" else classes.dtype.str}
 
 
-def write_state(state: dict[str, Any], path: Any) -> None:
-    document = {"format": FORMAT, **_strict(state | {"classes": _write_classes(state["classes"])})}
+def encoded(state: dict[str, Any]) -> Any:
+    """A model's state in JSON's types."""
+    return strict(state | {"classes": _write_classes(state["classes"])})
+
+
+def write_document(content: dict[str, Any], path: Any) -> None:
+    document = {"format": FORMAT, **content}
     document["sha256"] = _checksum(document)
     lines = (
         f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
@@ -92,6 +99,15 @@ def read_document(path: Any) -> dict[str, Any]:
             f"{path} is damaged or edited: its checksum is wrong. Save the model again."
         )
     return document
+
+
+@contextmanager
+def reading(name: Any) -> Iterator[None]:
+    """Whatever a document's contents raise means that it is damaged."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"{name} is damaged ({error!r}). Save the model again.") from None
 
 
 def decoded(document: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmle._pickles import restore
 from fastmle.data.sources.weights import require_stated
-from fastmle.data.terms.terms import Terms
+from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
 from fastmle.inference.wald import Uncertainty
@@ -242,6 +242,12 @@ class Fitted:
         if not self.terms.later:
             return self.coef
         return self.full_params().reshape(self.n_predictors, -1)[:, 1:]
+
+    @property
+    def is_at_limit(self) -> bool:
+        """Whether only later intercepts ran off. It is then a simpler model, in every row."""
+        later = {f"{its.name}~{INTERCEPT}" for its in self.terms.later}
+        return bool(self.separated) and later.issuperset(self.separated)
 
     @property
     def is_censored(self) -> bool:

@@ -88,7 +88,8 @@ def _extras(data: NewData, rows: NewRows) -> dict[str, np.ndarray]:
     for role, node in data.extras.items():
         values = require_numbers(rows.groups[role], repr(node.text), rows.place)
         found[role.name] = values = np.asarray(values, np.float64)
-        require_finite(values, repr(node.text), allow_nan=data.missing == "nan")
+        finite = np.where(np.isinf(values), 0.0, values)  # A limit may be infinite.
+        require_finite(finite, repr(node.text), allow_nan=data.missing == "nan")
     if found and isinstance(family := data.model.family, Traced):
         family.require_columns([*found.values()], 0)
     return found

@@ -64,13 +64,20 @@ def decide(model: Fitted, eta: np.ndarray, threshold: float | None) -> np.ndarra
     return by_class[:, 1] > threshold
 
 
+def predicted(threshold: float | None, model: Fitted, eta: np.ndarray) -> np.ndarray:
+    return _labels(model, decide(model, eta, threshold), unknown_rows(eta))
+
+
 def predictions(threshold: float | None, data: NewData) -> np.ndarray:
-    eta = data.eta()
-    return _labels(data.model, decide(data.model, eta, threshold), unknown_rows(eta))
+    return predicted(threshold, data.model, data.eta())
+
+
+def probabilities_of(model: Fitted, eta: np.ndarray) -> np.ndarray:
+    return _classifier(model, "predict_proba").probabilities(eta)
 
 
 def probabilities(data: NewData) -> np.ndarray:
-    return _classifier(data.model, "predict_proba").probabilities(data.eta())
+    return probabilities_of(data.model, data.eta())
 
 
 def _positive(precisions: np.ndarray | None) -> Any:
@@ -80,6 +87,8 @@ def _positive(precisions: np.ndarray | None) -> Any:
 
 def scales(model: Fitted, precisions: np.ndarray | None) -> Any:
     """As `Family.log_prob` takes them. A precision divides its row's dispersion."""
+    if model.family.has_spread and precisions is not None:  # It is that of a row of mean weight.
+        return model.record.outcome_sums[0] / model.n_obs / _positive(precisions)
     if model.sigma is None:
         return model.dispersion / _positive(precisions)
     return model.sigma / np.sqrt(_positive(precisions))

@@ -90,10 +90,7 @@ class NewData:
 
     @property
     def by_keys(self) -> dict[Key, Any]:
-        given = [self.by] if isinstance(self.by, str) else self.by
-        if are_names(given):
-            return {Key(quoted(name)): name for name in given}
-        return {} if given is None else {Key("group"): given}
+        return keys_of(self.by)
 
     @cached_property
     def _for_its_columns(self) -> Fitted:
@@ -199,6 +196,13 @@ def are_names(by: Any) -> bool:
     """A few different words are taken for names of columns, and not for the rows' labels."""
     is_short = isinstance(by, list | tuple) and 0 < len(by) <= 8
     return is_short and all(isinstance(name, str) for name in by) and len({*by}) == len(by)
+
+
+def keys_of(by: Any) -> dict[Key, Any]:
+    given = [by] if isinstance(by, str) else by
+    if are_names(given):
+        return {Key(quoted(name)): name for name in given}
+    return {} if given is None else {Key("group"): given}
 
 
 def new_data(

@@ -112,7 +112,7 @@ def _effects_state(effects: Effects) -> State:
     return {"factors": factors, "links": links, "aliasing": aliasing, **counts}
 
 
-def _labels_from(saved: Any, count: int) -> np.ndarray:
+def labels_from(saved: Any, count: int) -> np.ndarray:
     kinds = {int} if isinstance(saved, np.ndarray) else {*map(type, saved)}
     is_whole = kinds == {int} and -(2**62) < np.min(saved) <= np.max(saved) < 2**63
     return np.array(saved, np.int64 if is_whole else object).reshape(count)
@@ -122,7 +122,7 @@ def _effects_from(state: State, width: int) -> Effects:
     factors = [
         AbsorbedFactor(
             tuple(map(Key, its["variables"])),
-            tuple(_labels_from(labels, len(its["values"])) for labels in its["labels"]),
+            tuple(labels_from(labels, len(its["values"])) for labels in its["labels"]),
             _reals(its["values"], -1),
         )
         for its in state["factors"]

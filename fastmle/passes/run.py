@@ -38,9 +38,7 @@ def _kernels() -> Any:
     return layout.layout_of, program.Route, program.program_for, workspace.Workspace
 
 
-def _new_workspace(
-    block: Block, request: Request, n_vectors: int, n_separating: int
-) -> "Workspace":
+def new_workspace(block: Block, request: Request, n_vectors: int, n_separating: int) -> "Workspace":
     (layout_of, Route, program_for, Workspace), design = _kernels(), block.design
     layout, kind = layout_of(design), request.kind | CURVATURE_IS_EXPECTED * request.expected
     program = program_for(
@@ -86,7 +84,7 @@ def _run(block: Block, request: Request) -> "Workspace":
     is_plain = request.whitening is None and (is_product or kind is Kind.HESSIAN)
     key: Any = kind, request.loss, request.expected, request.edges, len(vectors), n_separating
     key = key if is_plain else None
-    workspace = block.workspaces.get(key) or _new_workspace(
+    workspace = block.workspaces.get(key) or new_workspace(
         block, request, len(vectors) - n_separating, n_separating
     )
     if key and (is_product or (workspace.n_blocks == 1 and len(request.params) <= 100)):

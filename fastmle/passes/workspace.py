@@ -358,6 +358,14 @@ class Workspace:
         with threads(self.n_blocks) as count:
             self._run_on(count)
 
+    def record_for_any_run(self) -> int:
+        """The address of a record that a kernel may pass over again and again, on one thread."""
+        assert self.n_blocks == 1
+        self._prepare(1)
+        self._records[0, PLACES["n_cleared"]] = 8 * self.sums.stride * self.program.n_sums
+        self._records[0, PLACES["last_tile"]] = 2**62
+        return self._address
+
     def collected(self) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
         """The dense columns' loss, extent, and each set's gradient and Gram matrix."""
         program, totals = self.program, self._inputs["totals"]

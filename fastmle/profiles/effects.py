@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.data.readers.table import Place, require_usable
-from fastmle.data.terms.keys import MISSING, KeyFinder, labels_of, number
+from fastmle.data.terms.key_index import KeyIndex
+from fastmle.data.terms.keys import labels_of
 from fastmle.data.terms.roles import Key
 from fastmle.errors import InputError, listing
-from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt
 
 
@@ -44,21 +44,8 @@ class Tie(NamedTuple):
     why: str
 
 
-def _find(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each key's place among some sorted ones, or -1."""
-    low, high = int(known[0]) - 1, int(known[-1]) + 1
-    if high - low < 16 * len(keys) and high < 2**63:  # Then a table is faster than a search.
-        table = np.full(high - low + 1, -1)
-        table[known - low] = np.arange(len(known))
-        return table.take(keys.astype(np.int64).clip(low, high) - low)
-    places = known.searchsorted(keys).clip(max=len(known) - 1)
-    return np.where(known[places] == keys, places, -1)
-
-
 @dataclass(frozen=True, eq=False)
-class AbsorbedFactor:
-    keys: tuple[Key, ...]
-    labels: tuple[np.ndarray, ...]  # Of its levels, for each key.
+class AbsorbedFactor(KeyIndex):
     values: np.ndarray
 
     @property
@@ -68,33 +55,6 @@ class AbsorbedFactor:
     @cached_property
     def by_level(self) -> dict[Any, float]:
         return dict(zip(labels_of(self.labels), self.values.tolist(), strict=True))
-
-    @cached_property
-    def _index(self) -> tuple[list[tuple[KeyFinder, np.ndarray, np.ndarray]], np.ndarray]:
-        """For each key: its finder, its values, and their pairs with the keys before. Then, for
-        each of the last pairs, its level."""
-        steps, codes = [], np.zeros(len(self.values), np.int32)
-        for key, labels in zip(self.keys, self.labels, strict=True):
-            finder = KeyFinder(f"Column {key.name!r}")
-            own, distinct = number(finder.of_labels(labels))
-            codes, pairs = number(codes * np.int64(len(distinct)) + own)
-            finder.is_closed = True
-            steps.append((finder, distinct, pairs))
-        return steps, np.append(np.argsort(codes), -1)
-
-    def levels_of(self, columns: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's level or -1, and whether that is for a missing value."""
-        (steps, levels), codes, is_missing = self._index, np.zeros(1, np.int64), np.zeros(1, bool)
-        for key, (finder, distinct, pairs) in zip(self.keys, steps, strict=True):
-            own = _find(distinct, keys := finder.keys(columns[key]))
-            codes = np.where((own < 0) | (codes < 0), -1, codes * len(distinct) + own)
-            codes = codes if key == self.keys[0] else _find(pairs, codes)
-            is_missing = is_missing | (keys.astype(np.int64, copy=False) == MISSING)
-        return levels[codes], is_missing
-
-
-def _label_at(column: Any, row: int) -> Any:
-    return column.levels[column.codes[row]] if isinstance(column, Coded) else column[row].item()
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,13 +73,12 @@ class Effects:
         return [*dict.fromkeys(key for factor in self.factors for key in factor.keys)]
 
     def _refuse(self, factor: AbsorbedFactor, columns: Any, place: Place, row: int) -> InputError:
-        labels = tuple(_label_at(columns[key], row) for key in factor.keys)
         removed = ", or its rows were removed from the fit" * bool(
             self.n_singletons + self.n_decided
         )
         return InputError(
             f"{place(row)}, absorbed factor {factor.name!r}: the level "
-            f"{listing(labels if len(labels) == 1 else [labels])} was not met in "
+            f"{listing([factor.label_at(columns, row)])} was not met in "
             f"training{removed}. Pass {spelt('unseen', 'nan')}."
         )
 

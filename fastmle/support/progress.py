@@ -56,9 +56,9 @@ class Progress:
         if self._is_due():
             self._update(f"Fitting: pass {int(n_passes) + 1}", n_passes % 1)
 
-    def following(self, n_done: int, n_fits: int) -> None:
+    def following(self, n_done: int, n_fits: int, what: str = "path") -> None:
         if self._is_due():
-            self._update(f"Fitting the path: {n_done:,} of {n_fits:,} fits", n_done / n_fits)
+            self._update(f"Fitting the {what}: {n_done:,} of {n_fits:,} fits", n_done / n_fits)
 
     def close(self) -> None:
         if self._bar is not None:

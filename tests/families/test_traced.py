@@ -297,6 +297,16 @@ def test_each_predictor_has_its_own_aliases_indicators_and_tests(rng):
     assert difference.df == 1
 
 
+def test_precision_weights_of_any_size_give_a_linear_models_errors_and_intervals(rng):
+    x, w = rng.normal(size=20_000), 1e3 * rng.gamma(2, size=20_000)
+    rows = {"x": x, "w": w, "y": x + rng.normal(size=len(x)) / w**0.5}
+    options = {"weights": "w", "weight_type": "precision"}
+    linear, normal = (fit(rows, "y ~ x", family=f, **options) for f in ("linear", "normal"))
+    assert_allclose(normal.stderr[:2], linear.stderr, rtol=0.03)
+    assert_allclose(normal.log_prob(rows), linear.log_prob(rows))
+    assert_allclose(normal.quantile(rows, 0.9), linear.quantile(rows, 0.9), atol=1e-12)
+
+
 # Censoring.
 
 
@@ -326,6 +336,20 @@ def test_limits_are_events(times):
         fit(times[["x", "seen", "dead"]], "Surv(seen, dead) ~ .", family="weibull").names
         == by_event.names
     )
+
+
+def test_a_row_may_have_no_limit(times):
+    model, far = (
+        fit(
+            times.assign(cap=times["limit"].where(times["x"] > 0, end)),
+            "censored(time, upper=cap) ~ x",
+            family="weibull",
+        )
+        for end in (np.inf, 1e9)
+    )
+    assert_allclose(model.params, far.params)
+    rows = times.assign(cap=np.inf)
+    assert_allclose(model.log_prob(rows), model.log_prob(rows.assign(cap=1e9)))
 
 
 def test_a_tobit_has_both_tails_and_takes_float32_limits_as_written(times):
@@ -363,7 +387,8 @@ def test_a_tobit_has_both_tails_and_takes_float32_limits_as_written(times):
         ("time ~ x", {"predictors": {"log_scale": "~ time"}}, "is the outcome"),
         ("time ~ x", {"predictors": {"log_scale": "~ offset(x)"}}, "Only the first predictor"),
         ("time ~ x", {"family": "linear", "predictors": {"log_scale": "~ x"}}, '"normal"'),
-        ("time ~ x | dead", {}, "cannot take `absorb`"),
+        ("time ~ x | dead", {}, "R's second formula, pass `predictors`"),
+        ("time ~ x", {"absorb": "dead"}, "cannot take `absorb`"),
         ("time ~ x", {"l1": 0.1}, "cannot take `l1`"),
         ("time ~ x", {"bounds": (0, 1)}, "cannot take `bounds`"),
         ("time ~ x", {"solver": "sgd"}, "cannot take solver"),
@@ -402,6 +427,8 @@ def test_poisson_within_negative_binomial_has_its_size_and_half_rs_p_value(rng):
     assert test.pvalue == pytest.approx(
         stats.chi2.sf(test.statistic, [1, 2]).mean(), rel=1e-9, abs=0
     )
+    with pytest.raises(InputError, match="Give it an intercept"):
+        lr_test(smaller, fit(X, y, family="nb", predictors={"log_theta": "~ 0"}))
     with pytest.raises(InputError, match="differ in family"):
         lr_test(same, fit(X, y, family="poisson", cov="classical"))
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import expit, gammaln, log_expit
+from scipy import stats
+from scipy.special import expit, gammaln, log_expit, log_ndtr
 
 from fastmle import ConvergenceWarning, InputError, Likelihood, SeparationWarning, fit, lr_test
 
@@ -76,6 +77,29 @@ def test_at_a_boundary_it_is_the_simpler_model_and_says_so(
         assert model.loglik == pytest.approx(limit.loglik, abs=1e-6)
     if len(running) == 1 and isinstance(options["family"], str):
         assert lr_test(limit, model).pvalue == 1
+        effects = (its.marginal_effects(frame)["stderr"] for its in (model, limit))
+        assert_allclose(*effects, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [0, 5, 6])
+def test_a_shelf_is_no_limit(seed):
+    def skew_normal(y, mean, log_scale, skew):
+        z = (y - mean) / np.exp(log_scale)
+        return log_ndtr(skew * z) - z * z / 2 - log_scale
+
+    y = stats.skewnorm.rvs(-3, 100, 20, size=300, random_state=seed)
+    model = fit({"y": y}, "y ~ 1", family=Likelihood(skew_normal))
+    assert model.params[2] == pytest.approx(stats.skewnorm.fit(y, -3, loc=100, scale=20)[0], 1e-3)
+
+
+def test_a_mixtures_parts_begin_apart(rng):
+    def mixture(y, low, high, log_scale):
+        low, high = ((y - mean) / np.exp(log_scale) for mean in (low, high))
+        return np.logaddexp(-low * low / 2, -high * high / 2) - log_scale
+
+    y = rng.choice([5000, 8000], 300) + rng.normal(0, 500, 300)
+    model = fit({"y": y}, "y ~ 1", family=Likelihood(mixture))
+    assert_allclose(np.sort(model.params[:2]), [5000, 8000], rtol=0.03)
 
 
 @pytest.mark.parametrize("cov", ["classical", "hc1"])

@@ -71,7 +71,7 @@ def _numbers(
     estimates = _without_arbitrary(model, doubts, means)
     stderr = pvalues = lower = upper = np.nan * estimates
     if errors:
-        if model.separated and is_separated(doubts).any():
+        if model.separated and not model.is_at_limit and is_separated(doubts).any():
             is_held, remedy = is_held | is_separated(doubts), "Drop or merge those columns"
             if "firth" in model.family.takes:
                 remedy = f"Fit with {spelt('firth', True)}, or merge those levels"

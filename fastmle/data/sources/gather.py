@@ -16,7 +16,15 @@ from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.leaks import NO_SUSPECTS, in_both, parts_of_y, suspects_in
 from fastmle.data.terms.learning import Held, Kinds, merged_types, offsets_key
 from fastmle.data.terms.levels import LevelFinder
-from fastmle.data.terms.roles import Beside, Key, Role, RowVector, with_exposure
+from fastmle.data.terms.roles import (
+    Beside,
+    Extra,
+    Key,
+    Role,
+    RowVector,
+    undefined_in,
+    with_exposure,
+)
 from fastmle.data.terms.selection import DataOptions, Selection, lost_order_error, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
@@ -71,6 +79,7 @@ class Gatherer:
         self._keys = {k: KeyFinder(v.label) for k, v in self.vectors.items() if isinstance(k, Key)}
         self.n_dropped, self.row_numbers, self.spans = 0, RowNumbers(), dict[str, Span]()
         self.suspects = NO_SUSPECTS
+        self.dropped: list[dict[Key, Any]] = []  # Chunks of the incomplete rows' groups.
         self.categories = set[Beside]()  # The vectors that were declared to be categories.
         self._is_coded: dict[Any, bool] = {}
         self._truths, self._incomplete = set[str](), set[str]()
@@ -132,10 +141,10 @@ class Gatherer:
                 continue
             column = chunk.column(key)
             lacking[key] = is_absent(column)
-            if (
-                key in self._nodes
-                and (undefined := scope.undefined(self._nodes[key], not drop)) is not None
-            ):
+            if isinstance(key, Extra):  # A limit may be infinite, for a row that has none.
+                column = np.where(np.isinf(column), 0.0, column)
+            node = self._nodes.get(key)
+            if node and (undefined := undefined_in(scope, key, node, not drop)) is not None:
                 lacking[key] = lacking[key] & ~undefined
             else:
                 with offering_to_fill(not isinstance(key, Beside)):
@@ -147,7 +156,7 @@ class Gatherer:
             [np.zeros(chunk.n_rows, bool), *(m for k, m in lacking.items() if k not in filled)]
         )
         for key in filter(self._nodes.__contains__, lacking):
-            undefined = scope.undefined(self._nodes[key], not drop)
+            undefined = undefined_in(scope, key, self._nodes[key], not drop)
             if undefined is not None and (undefined := undefined & complete).any():
                 with offering_to_fill(not isinstance(key, Beside)):
                     raise scope.explain(self._nodes[key], int(undefined.argmax()), droppable=True)
@@ -156,6 +165,8 @@ class Gatherer:
             k: with_missing_level(c) for k in filled if isinstance(c := chunk.columns[k], Coded)
         }
         chunk = replace(chunk, columns={**chunk.columns, **levels})
+        if self.options.by and not complete.all():
+            self.dropped.append({key: chunk.column(key)[~complete] for key in self.options.by})
         return chunk if complete.all() else chunk.without_incomplete(complete, self.table.in_memory)
 
     def _find_suspects(self, chunk: Chunk) -> None:

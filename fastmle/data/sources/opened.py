@@ -70,6 +70,7 @@ class Data:
     is_text: bool = False
     spans: Mapping[str, Span] = field(default_factory=dict)
     clusters: Sequence[Key] = ()
+    dropped: Sequence[Mapping[Key, Any]] = ()  # As `Gatherer` has them.
 
     @property
     def row_numbers(self) -> Any:
@@ -103,7 +104,7 @@ def open_data(
 
 def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
     if options.names and not (
-        options.formula or any(options.later.values()) or options.absorbed or options.clusters
+        options.formula or any(options.later.values()) or options.other_keys or options.by
     ):
         raise InputError(
             f"{options.names[0]!r} names a column, but X has no names. Pass the values, or a table."
@@ -245,5 +246,11 @@ def _open_table(
     )
     source = LocalSource(design, vectors, numbers, edges=store.edges, names=names)
     return Data(
-        source, coding.terms, gatherer.n_dropped, table.is_text, gatherer.spans, options.clusters
+        source,
+        coding.terms,
+        gatherer.n_dropped,
+        table.is_text,
+        gatherer.spans,
+        options.clusters,
+        gatherer.dropped,
     )

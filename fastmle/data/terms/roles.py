@@ -144,6 +144,14 @@ GROUPING_ROLES = Role.CLUSTER, Role.CV, Role.GROUPS
 CONDITION_ROLES = Role.WHERE, Role.VALIDATION
 
 
+def undefined_in(scope: Scope, role: Any, node: Node, or_missing: bool) -> np.ndarray | None:
+    """As `Scope.undefined`. But a limit of censoring may be infinite, in a row that has none."""
+    mask = scope.undefined(node, or_missing)
+    if mask is not None and isinstance(role, Extra):
+        mask = mask & ~np.isinf(scope.rows(node))
+    return mask if mask is not None and mask.any() else None
+
+
 def beside_named(name: str) -> Beside:
     """The inverse of `value`."""
     for kind in Key, Extra:

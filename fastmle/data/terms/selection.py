@@ -65,11 +65,16 @@ class DataOptions:
     # These are among the vectors too.
     absorbed: Sequence[tuple[Key, ...]] = ()
     clusters: Sequence[Key] = ()  # In place of Role.CLUSTER.
+    by: Sequence[Key] = ()  # Of `fit_groups`.
     needs_order: Collection[Any] = ()  # Role.Y and the variables whose levels' order matters.
 
     @property
     def names(self) -> list[str]:
         return [given for given in self.vectors.values() if isinstance(given, str)]
+
+    @property
+    def other_keys(self) -> list[Key]:
+        return [*(key for keys in self.absorbed for key in keys), *self.clusters]
 
     @property
     def landmarks(self) -> list[str]:

@@ -10,7 +10,7 @@ from fastmle.data.formula.evaluation import Scope
 from fastmle.data.readers.table import require_numbers
 from fastmle.data.terms.chunks import Chunk
 from fastmle.data.terms.levels import is_odd_spelling
-from fastmle.data.terms.roles import Beside, Role, RowVector, with_exposure
+from fastmle.data.terms.roles import Beside, Role, RowVector, undefined_in, with_exposure
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
 from fastmle.expression import graph
@@ -129,7 +129,7 @@ class TableRows:
         columns = dict(chunk.columns)
         for role, vector in self.vectors.items():
             if vector.expression and role is not Role.WHERE:
-                mask = chunk.scope.undefined(vector.expression, or_missing=False)
+                mask = undefined_in(chunk.scope, role, vector.expression, or_missing=False)
                 if mask is not None and not (self.allows_missing and role is Role.OFFSET):
                     raise chunk.scope.explain(vector.expression, int(mask.argmax()), False)
                 if mask is not None:

@@ -93,6 +93,18 @@ def place_rows(
 
 
 @entry()
+def sort_rows(codes: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
+    """Another counting sort. `starts` comes as zeros, two more than there are codes."""
+    for i in range(len(codes)):
+        starts[u(codes[i] + 2)] += 1
+    for k in range(1, len(starts)):
+        starts[k] += starts[k - 1]
+    for i in range(len(codes)):
+        order[u(starts[u(codes[i] + 1)])] = i
+        starts[u(codes[i] + 1)] += 1
+
+
+@entry()
 def scatter(columns: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
     """rows[places] = columns.T. Writing whole rows takes one trip to memory for each."""
     for i in range(len(places)):
