@@ -22,6 +22,44 @@ def test_after_effects(benchmark):
     np.testing.assert_allclose(table["stderr"], results["statsmodels"].margeff_se, rtol=1e-3)
 
 
+def against_a_tenth(benchmark, call_of, size, label):
+    benchmark.extra_info["label"] = label
+    table, _ = side_by_side(benchmark, call_of(size), {"a tenth": call_of(size // 10)}, 3)
+    assert np.isfinite(table["pvalue"]).all()
+
+
+def test_ten_times_the_groups(benchmark):
+    problem = synthetic(200_000, 20)
+    model = fastmle.fit(problem.X, problem.y, family="logistic")
+
+    def call_of(count):
+        rows = np.arange(10 * count)
+        return partial(model.marginal_effects, problem.X[rows], by=rows % count)
+
+    label = "20 marginal effects in 20,000 groups of 10 rows, against 2,000"
+    against_a_tenth(benchmark, call_of, 20_000, label)
+
+
+def test_ten_times_the_terms(benchmark):
+    problem = synthetic(10_000, 1500)
+
+    def call_of(count):
+        return fastmle.fit(problem.X[:, :count], problem.y, family="linear").anova
+
+    against_a_tenth(benchmark, call_of, 1500, "`anova` of 1,500 terms, against 150")
+
+
+def test_ten_times_the_classes(benchmark):
+    X, rng = synthetic(20_000, 10).X, np.random.default_rng(0)
+
+    def call_of(count):
+        model = fastmle.fit(X, rng.integers(0, count, len(X)), family="multinomial")
+        return partial(model.marginal_effects, X)
+
+    label = "marginal effects of 30 classes in 20,000 × 10, against 3"
+    against_a_tenth(benchmark, call_of, 30, label)
+
+
 def test_after_auc(benchmark):
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import roc_auc_score

@@ -109,4 +109,6 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 def printable(text: str) -> str:
     """Control characters as escapes, so that a name cannot steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -5,12 +5,13 @@ depends on a reference level.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
 
-from fastmle.after.hypotheses import HypothesisTest, wald
+from fastmle.after.hypotheses import HypothesisTest, Wald
 from fastmle.data.formula.calls import uncoded
 from fastmle.data.terms.parts import (
     Factor,
@@ -83,7 +84,7 @@ def _testable(null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _for_each_class(model: Fitted, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Restrictions on some columns' coefficients, as `wald` takes them."""
+    """Restrictions on some columns' coefficients, as `Wald` takes them."""
     n_classes, width = np.atleast_2d(model.params).shape
     classes = np.arange(n_classes > 1, n_classes)
     found = np.zeros((len(rows), len(classes), model.params.size + 1))
@@ -95,36 +96,39 @@ def _for_each_class(model: Fitted, columns: np.ndarray, rows: np.ndarray) -> np.
 def anova(model: Fitted) -> Table:
     errors, by_label = model.errors, dict(model.terms.by_label())
     terms, n_columns = [*by_label.values()], len(model.terms.names)
-    variables, lent = list[set[tuple[int, str]]](), []
+    variables, lent = list[set[tuple[int, str]]](), defaultdict(list)
     for k, (its, has_constant) in enumerate(
         zip(model.terms.split(), model.have_constants, strict=True)
     ):
         # A term contains, and lends to, only those of its own predictor.
         first, its_terms = len(variables), [term for _, term in its.by_label()]
         variables += [{(k, name) for name in _variables(model, term)} for term in its_terms]
-        lent += [
-            (first + a, first + b, mixes)
-            for a, b, mixes in _lent_margins(model, its_terms, has_constant)
-        ]
+        for borrower, lender, mixes in _lent_margins(model, its_terms, has_constant):
+            lent[first + lender].append((first + borrower, mixes))
     places = np.split(np.arange(n_columns), np.cumsum([term.width for term in terms])[:-1])
-    products = [k for k, term in enumerate(terms) if isinstance(term, Interaction)]
-    results, notes = [], []
+    products = defaultdict(list)
+    for k, term in enumerate(terms):
+        for variable in variables[k] if isinstance(term, Interaction) else ():
+            products[variable].append(k)
+    aliases = np.zeros((0, n_columns)) if errors.aliases is None else errors.aliases
+    wald, results, notes = Wald(model), [], []
     for k, label in enumerate(by_label):
-        tested = [other for other in products if variables[k] < variables[other]] + [k]
-        # The terms that stay can make these mixes of the columns, so those cannot be tested.
-        null = [np.zeros((0, n_columns)) if errors.aliases is None else errors.aliases]
-        for borrower, lender, mixes in lent:
-            if borrower not in tested:
-                null.append(np.zeros((len(mixes), n_columns)))
-                null[-1][:, places[lender]] = mixes
+        fewest = min((products[variable] for variable in variables[k]), key=len)
+        tested = [other for other in fewest if variables[k] < variables[other]] + [k]
         columns = np.concatenate([places[other] for other in tested])
-        rows, ends = _testable(np.vstack(null)[:, columns])
+        # The terms that stay can make these mixes of the columns, so those cannot be tested.
+        null = [aliases[:, columns]]
+        for lender in tested:
+            for mixes in (its for borrower, its in lent[lender] if borrower not in tested):
+                null.append(np.zeros((len(mixes), len(columns))))
+                null[-1][:, np.isin(columns, places[lender])] = mixes
+        rows, ends = _testable(np.vstack(null))
         is_own = ends >= len(columns) - terms[k].width
         given, own = (_for_each_class(model, columns, rows[mask]) for mask in (~is_own, is_own))
         try:
             if not len(own):
                 raise InputError("It is aliased with the other terms, so it adds nothing to them.")
-            results.append(wald(model, own, given, are_estimable=errors.aliases is not None))
+            results.append(wald.test(own, given, are_estimable=errors.aliases is not None))
         except InputError as error:
             results.append(HypothesisTest(math.nan, len(own), math.nan))
             notes.append(printable(f"{label}: {error}"))

@@ -100,7 +100,11 @@ def column_sums(
 ) -> np.ndarray:
     """The sum of values * (1, x) in each group: a linear model's gradient at 0, where y =
     -values."""
-    p = design.n_columns
+    if not (p := design.n_columns):  # A pass would take longer to set up.
+        with np.errstate(invalid="ignore"):
+            if codes is None:
+                return np.full((1, 1), values.sum(dtype=float))
+        return np.bincount(codes, values, n_groups)[:, None]
     request = Request(Kind.GRADIENT, Linear().loss, np.zeros(p + 1), np.zeros(p))
     if codes is None:
         return run.sums(Block(design, {"y": -values}), request).gradient[None]

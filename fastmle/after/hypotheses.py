@@ -2,6 +2,8 @@
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from fastmle.after.restrictions import restrictions, zero_restrictions
 from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import InputError, listing
+from fastmle.inference.wald import DeltaMethod
 from fastmle.model.fitted import Fitted
 from fastmle.support.remedies import spelt
 from fastmle.support.table import number, pvalue
@@ -71,52 +74,74 @@ def _refusal(model: Fitted, places: np.ndarray) -> InputError:
     )
 
 
-def wald(
-    model: Fitted, rows: np.ndarray, given: np.ndarray | None = None, are_estimable: bool = False
-) -> HypothesisTest:
-    """The test of what some restrictions add to those `given`, which they are independent of.
+@dataclass(frozen=True)
+class Wald:
+    """Tests of one model. They share the work that reads its whole covariance."""
 
-    If they `are_estimable`, they mean the same whichever of some aliased columns is left out.
-    """
-    errors, n_given = model.errors, 0 if given is None else len(given)
-    rows = rows if given is None else np.vstack([given, rows])
-    if not len(used := np.flatnonzero(rows[:, :-1].any(axis=0))):
-        raise InputError("The hypothesis restricts no parameter. Name one of model.names.")
-    if np.isnan(errors.root).any():
-        raise InputError(
-            "The standard errors are NaN, as the fit did not converge or has no rows to spare. "
-            f"Raise {spelt('max_iter')}, or use fewer columns."
-        )
-    rows, root = rows[:, [*used, -1]], errors.own_root()[:, used]
-    rows = _independent(rows) if given is None else rows
-    if are_estimable:
-        root[:, np.isin(np.take(model.names, used, mode="wrap"), model.aliased)] = 0.0
-    if len(unknown := used[np.isnan(root).any(axis=0)]):
-        raise _refusal(model, unknown)
-    if errors.n_clusters and len(rows) >= errors.n_clusters:
-        raise InputError(
-            f"The test has {len(rows):,} restrictions, but {errors.n_clusters:,} clusters can "
-            f"support only {errors.n_clusters - 1:,}. Test fewer at once."
-        )
-    if errors.unmeasured is not None:
-        gradients = np.zeros((len(rows), model.params.size))
-        gradients[:, used] = rows[:, :-1]
-        if np.isnan(errors.stderr_of(gradients, are_averages=False)).any():
+    model: Fitted
+
+    @cached_property
+    def _has_no_errors(self) -> bool:
+        return bool(np.isnan(self.model.errors.root).any())
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return self.model.errors.own_root()
+
+    @cached_property
+    def _delta(self) -> DeltaMethod:
+        return self.model.errors.delta_method()
+
+    @cached_property
+    def _is_aliased(self) -> np.ndarray:
+        return np.isin(self.model.names, self.model.aliased)
+
+    def test(
+        self, rows: np.ndarray, given: np.ndarray | None = None, are_estimable: bool = False
+    ) -> HypothesisTest:
+        """Of what some restrictions add to those `given`, which they are independent of.
+
+        If they `are_estimable`, they mean the same whichever of some aliased columns is left out.
+        """
+        model, errors = self.model, self.model.errors
+        n_given = 0 if given is None else len(given)
+        rows = rows if given is None else np.vstack([given, rows])
+        if not len(used := np.flatnonzero(rows[:, :-1].any(axis=0))):
+            raise InputError("The hypothesis restricts no parameter. Name one of model.names.")
+        if self._has_no_errors:
+            raise InputError(
+                "The standard errors are NaN, as the fit did not converge or has no rows to "
+                f"spare. Raise {spelt('max_iter')}, or use fewer columns."
+            )
+        rows, root = rows[:, [*used, -1]], self._root[:, used]
+        rows = _independent(rows) if given is None else rows
+        if are_estimable:
+            root[:, self._is_aliased[used % len(model.names)]] = 0.0
+        if len(unknown := used[np.isnan(root).any(axis=0)]):
+            raise _refusal(model, unknown)
+        if errors.n_clusters and len(rows) >= errors.n_clusters:
+            raise InputError(
+                f"The test has {len(rows):,} restrictions, but {errors.n_clusters:,} clusters "
+                f"can support only {errors.n_clusters - 1:,}. Test fewer at once."
+            )
+        if errors.unmeasured is not None and (
+            np.isnan(self._delta.stderr_of(rows[:, :-1], used, are_averages=False)).any()
+        ):
             raise InputError(
                 "Nothing in the data measures the error of what is tested, as the fit's warning "
                 "says. Test only parameters that have standard errors."
             )
-    spread, misses = root @ rows[:, :-1].T, rows @ np.append(model.params.ravel()[used], 1.0)
-    sizes = np.linalg.norm(spread, axis=0).clip(1e-300)
-    upper = np.asarray(np.linalg.qr(spread / sizes, "r"))
-    if len(upper) < len(rows) or np.linalg.svd(upper, compute_uv=False)[-1] < 1e-11:
-        raise InputError(
-            "The covariance of these restrictions is singular, as when the fit is perfect. Test "
-            "fewer at once."
-        )
-    # Each z value is that of a restriction, given the ones before it.
-    z = np.linalg.solve(upper.T, misses / sizes)[n_given:]
-    return _from_chi_squared(float(z @ z), len(z), errors.df)
+        spread, misses = root @ rows[:, :-1].T, rows @ np.append(model.params.ravel()[used], 1.0)
+        sizes = np.linalg.norm(spread, axis=0).clip(1e-300)
+        upper = np.asarray(np.linalg.qr(spread / sizes, "r"))
+        if len(upper) < len(rows) or np.linalg.svd(upper, compute_uv=False)[-1] < 1e-11:
+            raise InputError(
+                "The covariance of these restrictions is singular, as when the fit is perfect. "
+                "Test fewer at once."
+            )
+        # Each z value is that of a restriction, given the ones before it.
+        z = np.linalg.solve(upper.T, misses / sizes)[n_given:]
+        return _from_chi_squared(float(z @ z), len(z), errors.df)
 
 
 def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:
@@ -125,7 +150,7 @@ def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:
     ]
     if not texts:
         raise InputError("test() needs a hypothesis, such as 'a = b' or a term's name.")
-    return wald(model, np.vstack([restrictions(model, text) for text in texts]))
+    return Wald(model).test(np.vstack([restrictions(model, text) for text in texts]))
 
 
 def overall_test(model: Fitted) -> HypothesisTest | None:
@@ -142,7 +167,7 @@ def overall_test(model: Fitted) -> HypothesisTest | None:
         return _from_chi_squared(gain, len(names), model.df_resid)
     with suppress(InputError):
         return (
-            wald(model, zero_restrictions(model, sorted(names)))
+            Wald(model).test(zero_restrictions(model, sorted(names)))
             if len(names) <= _MOST_IN_SUMMARY
             else None
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,31 @@ from fastmle.support.checks import require_number
 # each of them a small part, so it may have a little.
 _ROUNDING, _IN_AN_AVERAGE = 1e-6, 0.05
 _MOST_VALUES = 2**20  # Of products with the root that are held at a time.
+
+
+def _where_measured(stderr: np.ndarray, lacking: np.ndarray, share: float) -> np.ndarray:
+    is_unseen = np.abs(np.hypot.reduce(lacking, axis=-1)) > share**0.5 * stderr
+    return np.where(is_unseen, np.nan, stderr)
+
+
+class DeltaMethod(NamedTuple):
+    """The roots of an `Uncertainty` in the caller's units, with a row for each parameter.
+
+    Undetermined parameters count as fixed.
+    """
+
+    root: np.ndarray
+    unmeasured: np.ndarray | None
+
+    def stderr_of(
+        self, gradients: np.ndarray, places: Any = slice(None), are_averages: bool = True
+    ) -> np.ndarray:
+        """For each row of `gradients` in some parameters, or NaN where nothing measures it."""
+        stderr = np.linalg.norm(gradients @ self.root[places], axis=-1)
+        if self.unmeasured is None:
+            return np.asarray(stderr)
+        share = _IN_AN_AVERAGE if are_averages else _ROUNDING
+        return _where_measured(stderr, gradients @ self.unmeasured[places], share)
 
 
 @dataclass(frozen=True)
@@ -53,15 +79,6 @@ class Uncertainty:
         root[:, list(self.undetermined)] = np.nan
         return root[:, self.kept]
 
-    def _where_measured(
-        self, stderr: np.ndarray, gradients: np.ndarray | None, share: float
-    ) -> np.ndarray:
-        if self.unmeasured is None:
-            return stderr
-        lacking = self._own(self.unmeasured).T
-        lacking = np.hypot.reduce(lacking if gradients is None else gradients @ lacking, axis=-1)
-        return np.where(np.abs(lacking) > share**0.5 * stderr, np.nan, stderr)
-
     @np.errstate(over="ignore")
     def cov(self) -> np.ndarray:
         root = self.own_root()
@@ -70,17 +87,13 @@ class Uncertainty:
 
     def stderr(self) -> np.ndarray:
         stderr = np.hypot.reduce(self.own_root(), axis=0)  # The squares might overflow.
-        return self._where_measured(stderr, None, _ROUNDING)
+        if self.unmeasured is None:
+            return np.asarray(stderr)
+        return _where_measured(stderr, self._own(self.unmeasured).T, _ROUNDING)
 
-    def stderr_of(self, gradients: np.ndarray, are_averages: bool = True) -> np.ndarray:
-        """By the delta method, for each row of `gradients`, or NaN where nothing measures it.
-
-        Undetermined parameters count as fixed.
-        """
-        stderr = np.linalg.norm(gradients @ self._own(self.root).T, axis=-1)
-        return self._where_measured(
-            stderr, gradients, _IN_AN_AVERAGE if are_averages else _ROUNDING
-        )
+    def delta_method(self) -> DeltaMethod:
+        unmeasured = None if self.unmeasured is None else self._own(self.unmeasured).T
+        return DeltaMethod(self._own(self.root).T, unmeasured)
 
     def pvalues(self, statistics: np.ndarray) -> np.ndarray:
         from scipy.special import ndtr, stdtr

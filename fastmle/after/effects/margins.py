@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.after.effects.doubts import N_DOUBTS, is_arbitrary, is_separated
-from fastmle.after.effects.sums import EffectSums, effect_sums
+from fastmle.after.effects.sums import EffectSums, Question, effect_sums
 from fastmle.after.effects.variables import Change, changes, settings
 from fastmle.after.grouped import in_order
 from fastmle.errors import InferenceWarning, InputError, listing, warn
@@ -17,16 +17,34 @@ from fastmle.expression.syntax import parse_expression
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, reduce_rows
 from fastmle.support.checks import require_distinct
-from fastmle.support.remedies import spelt
+from fastmle.support.remedies import after_the_fit, spelt
 from fastmle.support.table import Table, table_of
 
 
-def _without_arbitrary(model: Fitted, doubts: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """The estimates, which `means` has before their gradients."""
-    is_lost = is_arbitrary(doubts)
+def _averages(
+    model: Fitted, question: Question, found: EffectSums, groups: Sequence[Any]
+) -> np.ndarray:
+    """By group, result and class: the doubts, the estimate and its error. No gradient is kept."""
+    delta = model.uncertainty.delta_method() if model.uncertainty else None
+    unchecked = np.zeros(0, int)
     if effects := model.effects:  # Reference levels have no check, and nor do older models.
-        unchecked = {*model.aliased} - {*(effects.aliasing.names if effects.aliasing else ())}
-        is_lost |= means[:, 1:][:, np.isin(model.names, [*unchecked])].any(axis=1)
+        names = {*model.aliased} - {*(effects.aliasing.names if effects.aliasing else ())}
+        unchecked = np.flatnonzero(np.isin(model.names, [*names]))
+    weights = np.array([found.weights[group] for group in groups])
+    averages = np.full((len(groups), *question.shape[:2], N_DOUBTS + 2), np.nan)
+    for place, means in found.pieces(question, groups):
+        means /= weights[place[0], None, None, None]
+        own, gradients = averages[place], means[..., N_DOUBTS + 1 :]
+        own[..., :-1] = means[..., : N_DOUBTS + 1]
+        own[..., 0] += gradients[..., unchecked].any(axis=-1)  # Those too are arbitrary.
+        if delta:
+            stderr = delta.stderr_of(gradients.reshape(own[..., 0].size, -1))
+            own[..., -1] = stderr.reshape(own.shape[:-1])
+    return averages
+
+
+def _without_arbitrary(model: Fitted, doubts: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+    is_lost = is_arbitrary(doubts)
     if is_lost.any():
         warn(
             InferenceWarning(
@@ -34,7 +52,7 @@ def _without_arbitrary(model: Fitted, doubts: np.ndarray, means: np.ndarray) -> 
                 "could not tell from other columns. Drop the aliased columns, or merge empty cells."
             )
         )
-    return np.where(is_lost, np.nan, means[:, 0])
+    return np.where(is_lost, np.nan, estimates)
 
 
 def _rest_on_limits(model: Fitted, wanted: Sequence[Change]) -> np.ndarray:
@@ -67,8 +85,8 @@ def _absorbed(model: Fitted, wanted: Sequence[Change]) -> list[str]:
 def _numbers(
     model: Fitted, results: np.ndarray, level: float, is_held: np.ndarray
 ) -> dict[str, list[float]]:
-    doubts, means, errors = results[:, :N_DOUBTS], results[:, N_DOUBTS:], model.uncertainty
-    estimates = _without_arbitrary(model, doubts, means)
+    doubts, errors = results[:, :N_DOUBTS], model.uncertainty
+    estimates = _without_arbitrary(model, doubts, results[:, -2])
     stderr = pvalues = lower = upper = np.nan * estimates
     if errors:
         if model.separated and not model.is_at_limit and is_separated(doubts).any():
@@ -81,7 +99,7 @@ def _numbers(
                     f"{listing(model.separated)}. {remedy}."
                 )
             )
-        stderr = np.where(is_held, np.nan, errors.stderr_of(means[:, 1:]) + 0 * estimates)
+        stderr = np.where(is_held, np.nan, results[:, -1] + 0 * estimates)
         with np.errstate(divide="ignore", invalid="ignore"):
             pvalues = errors.pvalues(estimates / stderr)
         lower, upper = errors.around(estimates, stderr, level).T
@@ -91,7 +109,7 @@ def _numbers(
 
 def _footing(model: Fitted, found: EffectSums, level: float) -> list[str]:
     are_copies = model.record.weight_type in (None, "frequency")
-    n_obs = sum(its[0] for its in found.by_group.values()) if are_copies else found.n_rows
+    n_obs = sum(found.weights.values()) if are_copies else found.n_rows
     size = f"N = {n_obs:,.12g}."
     if not model.uncertainty:
         return [f"{size} The model has no standard errors."]
@@ -109,8 +127,11 @@ def _table(
 ) -> Table:
     """With no `wanted` effects it has the predictions."""
     model, grid = data.model, settings(data.model, at)
-    found = reduce_rows(data, partial(effect_sums, grid, wanted), add)
-    groups = in_order(data, found.by_group)
+    question = Question.of(model, grid, wanted)
+    found = reduce_rows(data, partial(effect_sums, question), add)
+    groups = in_order(data, found.weights)
+    with after_the_fit():
+        means = _averages(model, question, found, groups)
     classes: Any = [()]
     if not model.family.has_one_mean:
         classes = [(k,) for k in np.asarray(model.classes).tolist()]
@@ -121,7 +142,6 @@ def _table(
         for its in wanted
     ]
     is_kept = np.repeat(is_shown or True, [len(its.contrasts) for its in wanted] or 1)
-    means = np.array([found.by_group[group][1:] / found.by_group[group][0] for group in groups])
     results = means.reshape(len(groups) * len(grid), len(is_kept), len(classes), -1)[:, is_kept]
     wanted = [*compress(wanted, is_shown)]
     is_held = np.broadcast_to(_rest_on_limits(model, wanted)[:, None], results.shape[:-1])

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.after.effects.pairs import Pairs
 from fastmle.families.traced import Traced
 from fastmle.model.fitted import Fitted
 
 # Gives the weighted sum of values * (1, x) in each group, for some design.
-Summer = Callable[[np.ndarray], Any]
+Summer = Callable[[np.ndarray | Pairs], Any]
 
 
 class Means:
@@ -56,7 +57,10 @@ class _Several(Means):
         coef = self.model.coef_by_predictor
         unit = np.eye(1, coef.shape[-1] + 1, column + 1)
         move = np.broadcast_to(coef[..., column], self.eta.shape)
-        return self.slope(move, lambda values: self.totals(values) * unit)
+        return self.slope(move, lambda values: self._totals_for_move(values) * unit)
+
+    def _totals_for_move(self, values: np.ndarray | Pairs) -> Any:
+        return self.totals(values)
 
 
 class _OfPredictors(_Several):
@@ -118,29 +122,35 @@ class _Softmax(_Several):
     def _p(self) -> np.ndarray:
         return np.ascontiguousarray(self.link.mean(self.eta).T)
 
-    def _by_class(
-        self, values: np.ndarray, gradient: Callable[[int, int], np.ndarray]
-    ) -> np.ndarray:
-        every = range(len(values))
-        rows = (
-            np.hstack([self.totals(values[c]), *(gradient(c, k)[:, self.first :] for k in every)])
-            for c in every
-        )
-        return np.stack([*rows], axis=1)
+    @cached_property
+    def _products(self) -> Pairs:
+        return Pairs(self._p / 2, self._p)
+
+    @cached_property
+    def _total_products(self) -> Any:
+        return self.totals(self._products)
+
+    def _totals_for_move(self, values: np.ndarray | Pairs) -> Any:
+        """The values are always the products, so all columns share their sums."""
+        return self._total_products
+
+    def _by_class(self, values: np.ndarray, losses: np.ndarray) -> np.ndarray:
+        """`losses` is minus each class's gradient in each other's parameters.
+
+        To move every eta alike changes nothing, so their sum is its gradient in its own.
+        """
+        gradients, every = -losses[..., self.first :], np.arange(len(values))
+        gradients[:, every, every] = -gradients.sum(axis=2)
+        totals = np.stack([*map(self.totals, values)], axis=1)
+        return np.concatenate([totals, gradients.reshape(*totals.shape[:2], -1)], axis=-1)
 
     def level(self) -> np.ndarray:
-        p = self._p
-        return self._by_class(p, lambda c, k: self.summer(p[c] * ((c == k) - p[k])))
+        return self._by_class(self._p, self.summer(self._products))
 
     def slope(self, move: np.ndarray, moved: Summer) -> np.ndarray:
         p = self._p
         slopes = p * (move.T - (p * move.T).sum(axis=0))
-
-        def gradient(c: int, k: int) -> np.ndarray:
-            share = (c == k) - p[k]
-            return self.summer(slopes[c] * share - p[c] * slopes[k]) + moved(p[c] * share)
-
-        return self._by_class(slopes, gradient)
+        return self._by_class(slopes, self.summer(Pairs(slopes, p)) + moved(self._products))
 
 
 def means_of(model: Fitted, eta: np.ndarray, summer: Summer, totals: Summer) -> Means:

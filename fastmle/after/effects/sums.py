@@ -1,16 +1,20 @@
 """Sums over rows of a model's predictions and effects, with their gradients in its parameters."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmle.after.effects.doubts import N_DOUBTS, Probes
 from fastmle.after.effects.means import Means, means_of
+from fastmle.after.effects.pairs import Pairs, pair_sums
 from fastmle.after.effects.variables import Change, Setting, constant_column, smooth_variables
 from fastmle.after.grouped import add_by_key, column_sums, groups_of
+from fastmle.data.readers.arrays import row_numbers
 from fastmle.data.terms.new_data import NewRows
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.spans import is_zero_or_one
@@ -20,6 +24,8 @@ from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, counted_rows, predictors, products
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
+
+_MOST_VALUES = 2**19  # Of gradients that are made at a time.
 
 
 @dataclass(frozen=True)
@@ -34,15 +40,45 @@ class _Rows:
     weights: np.ndarray | None
     codes: np.ndarray | None
     n_groups: int
+    # The chunk that these are some groups of.
+    whole: "_Rows | None" = None
     # A column's place, and the value that it is taken to have in every row.
     pinned: tuple[int, float] | None = None
 
-    def _sums(self, design: Design, values: np.ndarray) -> np.ndarray:
+    def _sums(self, design: Design, values: np.ndarray | Pairs) -> np.ndarray:
+        if isinstance(values, Pairs):
+            a = values.a if self.weights is None else values.a * self.weights
+            return pair_sums(design, Pairs(a, values.b), self.codes, self.n_groups)
         values = values if self.weights is None else values * self.weights
         return column_sums(design, values, self.codes, self.n_groups)
 
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        return self._sums(Design(len(values), 0), values)
+    def totals(self, values: np.ndarray | Pairs) -> np.ndarray:
+        return self._sums(Design(len(self.eta), 0), values)
+
+    @property
+    def size(self) -> float:
+        """About how many values the chunk holds."""
+        design = self.rows.block.design
+        return design.n_rows * (len(design.places) + design.entries_per_row + 2) + self.eta.size
+
+    def of_groups(self, is_chosen: np.ndarray) -> "_Rows":
+        if self.codes is None or is_chosen.all():
+            return self
+        (block, chunk), stays = (self.rows.block, self.rows.chunk), is_chosen[self.codes]
+        mask = np.zeros(block.n_rows, bool)
+        mask[self.some] = stays
+        picks, counted = row_numbers(mask), np.flatnonzero(stays)
+        block = Block(block.design.keep(picks), block.vectors_at(picks))
+        return replace(
+            self,
+            rows=NewRows(block, chunk=chunk and chunk.narrowed(mask, True), maker=self.rows.maker),
+            eta=self.eta[counted],
+            some=slice(None),
+            weights=None if self.weights is None else self.weights[counted],
+            codes=(is_chosen.cumsum(dtype=self.codes.dtype) - 1)[self.codes[counted]],
+            n_groups=int(is_chosen.sum()),
+            whole=self,
+        )
 
     def _kept(self, design: Design) -> Design:
         return design if isinstance(self.some, slice) else design.keep(self.some)
@@ -51,15 +87,16 @@ class _Rows:
     def _design(self) -> Design:
         return self._kept(self.rows.block.design)
 
-    def _own_sums(self, values: np.ndarray) -> np.ndarray:
+    def own_sums(self, values: np.ndarray | Pairs) -> np.ndarray:
         sums = self._sums(self._design, values)
         if self.pinned:
-            sums[:, 1 + self.pinned[0]] = self.pinned[1] * sums[:, 0]
+            sums[..., 1 + self.pinned[0]] = self.pinned[1] * sums[..., 0]
         return sums
 
     @cached_property
     def means(self) -> Means:
-        return means_of(self.model, self.eta, self._own_sums, self.totals)
+        copy = replace(self)  # A cycle would keep the arrays until the garbage is collected.
+        return means_of(self.model, self.eta, copy.own_sums, copy.totals)
 
     @cached_property
     def probed(self) -> np.ndarray:
@@ -185,7 +222,7 @@ class _Rows:
         place = self._own_place(name) if change.is_of_flag else None
         if not change.levels or (place is not None and probes.is_linear):
             sums, probed = self._slope(name)
-            step = probed * seen.spread(name) if probed.size else probed
+            step = probed * (seen.whole or seen).spread(name) if probed.size else probed
             yield self._with_doubts(sums, probes.of_effect(step, self.probed))
             return
         each = map(self.at, change.settings)
@@ -200,50 +237,107 @@ class _Rows:
         return bool(is_zero_or_one(self.numbers(column)).all())
 
 
+class Question(NamedTuple):
+    """At each setting of the `grid`: the `wanted` effects or, with none, the prediction itself."""
+
+    grid: Sequence[Mapping[str, Any]]
+    wanted: Sequence[Change]
+    shape: tuple[int, int, int]  # Of a group's sums: by result, class and (doubts, sum, gradient).
+
+    @classmethod
+    def of(
+        cls, model: Fitted, grid: Sequence[Mapping[str, Any]], wanted: Sequence[Change]
+    ) -> "Question":
+        n_results = len(grid) * (sum(len(its.contrasts) for its in wanted) or 1)
+        n_classes = 1 if model.family.has_one_mean else np.size(model.classes)  # type: ignore[arg-type]
+        return cls(grid, wanted, (n_results, n_classes, N_DOUBTS + 1 + model.params.size))
+
+    def results(self, seen: _Rows, amounts: frozenset[str]) -> Iterator[np.ndarray]:
+        for rows in (seen.at(Setting(values)) for values in self.grid):
+            if not self.wanted:
+                yield rows.prediction(seen)
+            for change in self.wanted:
+                if change.is_of_flag and change.name in amounts:
+                    yield np.zeros((seen.n_groups, *self.shape[1:]))
+                else:
+                    yield from rows.effects(change, seen)
+
+
 @dataclass(frozen=True)
 class EffectSums:
-    # For each group: its weight, and then each result's doubts, sum and gradient.
-    by_group: Mapping[Any, np.ndarray] = field(default_factory=dict)
+    """Many groups' gradients can be far larger than their rows, which are then held instead."""
+
+    weights: Mapping[Any, float] = field(default_factory=dict)  # Of each group.
     n_rows: int = 0
     amounts: frozenset[str] = frozenset()  # Those columns that proved to be more than 0 and 1.
+    held: Sequence[tuple[_Rows, Sequence[Any]]] = ()  # Chunks, with their groups.
+    by_group: Mapping[Any, np.ndarray] = field(default_factory=dict)  # The other chunks' sums.
 
     def __add__(self, other: "EffectSums") -> "EffectSums":
-        by_group = add_by_key({**self.by_group}, other.by_group)
-        return EffectSums(by_group, self.n_rows + other.n_rows, self.amounts | other.amounts)
+        return EffectSums(
+            add_by_key({**self.weights}, other.weights),
+            self.n_rows + other.n_rows,
+            self.amounts | other.amounts,
+            [*self.held, *other.held],
+            add_by_key({**self.by_group}, other.by_group),
+        )
+
+    def pieces(
+        self, question: Question, groups: Sequence[Any]
+    ) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+        """The sums of a few groups and results at a time, each after its place among them all."""
+        (n_results, *shape), place = question.shape, {group: k for k, group in enumerate(groups)}
+        places = [np.array([place[group] for group in labels]) for _, labels in self.held]
+        # To pick some groups is to read every row, which must not cost more than their sums.
+        most = max(_MOST_VALUES, sum(len(seen.eta) for seen, _ in self.held))
+        room, counts = max(1, most // math.prod(shape)), np.zeros(len(groups), int)
+        for own in places:  # A group takes room in each chunk that has it.
+            counts[own] += 1
+        starts = np.flatnonzero(np.diff((counts.clip(1).cumsum() - 1) // room, prepend=-1))
+        for start, stop in pairwise([*starts.tolist(), len(groups)]):
+            parts = [
+                (own[is_in] - start, question.results(seen.of_groups(is_in), self.amounts))
+                for (seen, _), own in zip(self.held, places, strict=True)
+                if (is_in := (start <= own) & (own < stop)).any()
+            ]
+            for first in range(0, n_results, step := max(1, room // (stop - start))):
+                results = slice(first, min(first + step, n_results))
+                sums = np.zeros((stop - start, results.stop - first, *shape))
+                for k, group in enumerate(groups[start:stop] if self.by_group else ()):
+                    if group in self.by_group:
+                        sums[k] = self.by_group[group][results]
+                for own, each in parts:
+                    for k, its in enumerate(islice(each, step)):
+                        sums[own, k] += its
+                yield (slice(start, stop), results), sums
+
+    def summed(self, question: Question) -> "EffectSums":
+        """With no rows held."""
+        groups = [*dict.fromkeys(group for _, labels in self.held for group in labels)]
+        table = np.empty((len(groups), *question.shape))
+        for place, sums in replace(self, by_group={}).pieces(question, groups):
+            table[place] = sums
+        by_group = add_by_key({**self.by_group}, dict(zip(groups, table, strict=True)))
+        return replace(self, held=(), by_group=by_group)
 
 
-def _results(
-    seen: _Rows, grid: Sequence[Mapping[str, Any]], wanted: Sequence[Change], amounts: set[str]
-) -> Iterator[np.ndarray]:
-    model = seen.model
-    n_classes = 1 if model.family.has_one_mean else np.size(model.classes)  # type: ignore[arg-type]
-    for rows in (seen.at(Setting(values)) for values in grid):
-        if not wanted:
-            yield rows.prediction(seen)
-        for change in wanted:
-            if change.is_of_flag and change.name in amounts:
-                yield np.zeros((seen.n_groups, n_classes, N_DOUBTS + 1 + model.params.size))
-            else:
-                yield from rows.effects(change, seen)
-
-
-def effect_sums(
-    grid: Sequence[Mapping[str, Any]], wanted: Sequence[Change], data: NewData
-) -> EffectSums:
-    """At each setting of the `grid`: the `wanted` effects or, with none, the prediction itself."""
-    found, probes = EffectSums(), Probes.of_model(data.model)
+def effect_sums(question: Question, data: NewData) -> EffectSums:
+    found, probes, size = EffectSums(), Probes.of_model(data.model), 0.0
     for rows, eta in data.scored(may_prune=False):
         with numbered_among(rows.numbers):
             weights = data.weights_of(rows, eta)
         if not len(eta := eta[some := counted_rows(eta, weights)]):
             continue
+        if size > len(found.weights) * math.prod(question.shape):
+            found, size = found.summed(question), 0.0
         codes, labels = groups_of(data, rows, some)
         weights = None if weights is None else weights[some]
         seen = _Rows(data.model, probes, rows, eta, some, weights, codes, len(labels))
-        amounts = {its.name for its in wanted if its.is_of_flag and not seen.is_flag(its.name)}
-        results = _results(seen, grid, wanted, amounts | found.amounts)
-        table = np.hstack(
-            [seen.totals(np.ones(len(eta))), *(its.reshape(len(labels), -1) for its in results)]
+        amounts = frozenset(
+            its.name for its in question.wanted if its.is_of_flag and not seen.is_flag(its.name)
         )
-        found += EffectSums(dict(zip(labels, table, strict=True)), len(eta), frozenset(amounts))
-    return found
+        totals = dict(zip(labels, seen.totals(np.ones(len(eta)))[:, 0].tolist(), strict=True))
+        found += EffectSums(totals, len(eta), amounts, [(seen, labels)])
+        size += seen.size
+    # Rows cannot leave their Dask task.
+    return found if data.partition is None else found.summed(question)

@@ -60,6 +60,15 @@ class Chunk:
         n_dropped = self.n_dropped + self.n_rows - len(picks)
         return replace(self, columns=columns, picks=picks, n_dropped=n_dropped)
 
+    def narrowed(self, stays: np.ndarray, in_place: bool) -> "Chunk":
+        """As `without_incomplete`, and its scope too has only the rows that stay."""
+        kept, scope = self.without_incomplete(stays, in_place), self.scope
+        assert scope is not None
+        column = cache(lambda name: scope.column(name)[stays])
+        return replace(
+            kept, scope=replace(scope, column=column, n_rows=kept.n_rows, place=kept.place)
+        )
+
 
 class RowNumbers:
     """Indexed by a kept row of some chunks, it gives that row's number in the table."""

@@ -5,7 +5,6 @@ That comes before a design is made, as such a row may have a level that the fit 
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -76,11 +75,4 @@ class Screen:
     def of_chunk(self, chunk: Chunk, maker: TableRows, in_memory: bool) -> Chunk:
         """With only the rows that stay."""
         masks = [mask for mask in self._by_table(chunk, maker) if mask.any()]
-        if not masks:
-            return chunk
-        stays, scope = ~np.logical_or.reduce(masks), chunk.scope
-        assert scope is not None
-        kept = chunk.without_incomplete(stays, in_memory)
-        column = cache(lambda name: scope.column(name)[stays])
-        narrowed = replace(scope, column=column, n_rows=kept.n_rows, place=kept.place)
-        return replace(kept, scope=narrowed)
+        return chunk.narrowed(~np.logical_or.reduce(masks), in_memory) if masks else chunk
