@@ -39,7 +39,7 @@ def test_groups(benchmark, family):
         return reference.derivatives(family, eta, 1.0 * y)[0].mean()
 
     best = ours().params
-    choices = [{}] if family == "linear" else [{"tol": tol} for tol in np.logspace(-2, -8, 7)]
+    choices = [{}] if family == "linear" else [{"tol": 10.0**-k} for k in range(2, 9)]
     options = next((its for its in choices if gap(peer(**its)) <= EQUAL_ACCURACY), choices[-1])
     found, results = side_by_side(benchmark, ours, {"polars-ds": partial(peer, **options)}, 7)
     label = f"{N_GROUPS:,} {family} models of 200 × 6"

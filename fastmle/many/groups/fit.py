@@ -141,7 +141,8 @@ def _in_the_loop(
     """A group's fit is fixed by its own rows, whatever its batch and its thread."""
     source = problem.data.source
     assert isinstance(source, LocalSource)
-    batches = rows.batches(np.flatnonzero(rows.sizes <= MOST_ROWS), source)
+    small = np.flatnonzero(rows.sizes <= MOST_ROWS)
+    batches = [*rows.batches(small[:1], source), *rows.batches(small[1:], source)]
     reading = Lock() if source.n_parts > 1 else nullcontext()  # One part is mapped at a time.
 
     def fit(groups: np.ndarray) -> tuple[np.ndarray, Batch]:

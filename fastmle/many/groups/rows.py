@@ -14,7 +14,7 @@ from fastmle.kernels.groups.graphs import sort_rows
 from fastmle.passes.block import Block
 
 # A batch of this many rows stays in cache, and outweighs Python's work on it.
-_BATCH_ROWS = 2**16
+_BATCH_ROWS = 2**17
 # A batch visits every part of the source, so those that have several get few batches.
 _MOST_BATCHES_OF_PARTS = 32
 
