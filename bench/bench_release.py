@@ -12,15 +12,16 @@ from pathlib import Path
 import pytest
 
 import fastmle
-from bench.problems import PROBLEMS, flights_frame, policies
+from bench.problems import PROBLEMS, flights_frame, four_splines, policies
 from bench.timing import side_by_side
 
-RELEASE, ROOT = "3451b5c", Path(__file__).parents[1]
+RELEASE, ROOT = "4a5efbe", Path(__file__).parents[1]
 CORE = {
     name: make
     for name, make in PROBLEMS.items()
     if not any(word in name for word in ("raw", "flights", "Poisson", "L1"))
 } | {"flights, as a frame": flights_frame, "Poisson on 2M policies": policies}
+CORE["logistic 1M with four splines"] = four_splines
 SERVER = """
 import sys, fastmle
 from bench.bench_release import CORE

@@ -188,3 +188,12 @@ def panel(family: str, moving: float, ring: bool = False, n_rows: int = 2_000_00
     if family == "logistic":
         return table.assign(y=1.0 * (eta + rng.logistic(size=n_rows) > 0))
     return table.assign(y=eta + rng.standard_normal(n_rows))
+
+
+def four_splines() -> Problem:
+    """Its y is a formula, which makes 19 columns."""
+    rng, n_rows = np.random.default_rng(0), 1_000_000
+    (a, b), (c, d) = rng.standard_normal((2, n_rows)), rng.gamma(2, size=(2, n_rows))
+    y = np.sin(2 * a) + b**2 / 4 - np.sqrt(c) + np.cos(d) > rng.logistic(size=n_rows)
+    formula = "y ~ ns(a, df=4) + ns(b, df=5) + bs(c, df=5) + bs(d, df=5)"
+    return Problem("logistic", {"a": a, "b": b, "c": c, "d": d, "y": y}, formula)

@@ -4,25 +4,47 @@ import numpy as np
 
 from fastmle.kernels.jit.compile import entry
 
+u = np.uint64  # An unsigned index skips Numba's test for a negative one.
+_RUN = 512
+
 
 @entry()
 def evaluate_pieces(
-    x: np.ndarray, starts: np.ndarray, coef: np.ndarray, pieces: np.ndarray, out: np.ndarray
+    x: np.ndarray,
+    starts: np.ndarray,
+    coef: np.ndarray,
+    pieces: np.ndarray,
+    out: np.ndarray,
+    first: int,
+    stop: int,
 ) -> None:
-    """out[j, i] is the sum over k of coef[piece, j, k] * (x[i] - starts[piece])^k.
+    """out[j, i] is the sum over k of coef[j, k, piece] * (x[i] - starts[piece])^k, for some rows.
 
-    The first piece takes all that lies below the second's start.
+    The first piece takes all that lies below the second's start. Rows are the inner loops, as
+    the others are too short to run well.
     """
-    last = coef.shape[2] - 1
-    for i in range(len(x)):
-        piece, length = 0, len(starts)
+    last = coef.shape[1] - 1
+    for top in range(first, stop, _RUN):
+        rows = range(u(top), u(min(top + _RUN, stop)))
+        for i in rows:
+            pieces[i] = 0
+        length = len(starts)
         while length > 1:  # A binary search with no branch that depends on x.
             half = length >> 1
-            piece += half * (starts[piece + half] <= x[i])
+            for i in rows:
+                pieces[i] += half * (starts[u(pieces[i] + half)] <= x[i])
             length -= half
-        pieces[i], distance = piece, x[i] - starts[piece]
-        for j in range(coef.shape[1]):
-            value = coef[piece, j, last]
-            for k in range(last - 1, -1, -1):
-                value = value * distance + coef[piece, j, k]
-            out[j, i] = value
+        for j in range(len(coef)):
+            if last == 3:
+                for i in rows:
+                    piece = u(pieces[i])
+                    distance = x[i] - starts[piece]
+                    value = (coef[j, 3, piece] * distance + coef[j, 2, piece]) * distance
+                    out[j, i] = (value + coef[j, 1, piece]) * distance + coef[j, 0, piece]
+                continue
+            for i in rows:
+                piece = u(pieces[i])
+                distance, value = x[i] - starts[piece], coef[j, last, piece]
+                for k in range(last - 1, -1, -1):
+                    value = value * distance + coef[j, k, piece]
+                out[j, i] = value

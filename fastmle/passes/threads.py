@@ -1,12 +1,14 @@
 """Decide how many threads a pass may use: several where that is safe, and one where it is not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
 from fastmle._forks import pool
 
+_LEAST_SHARE = 2**15  # Of rows. Less is not worth starting a thread for.
 _requested: ContextVar[int | None] = ContextVar("n_threads", default=None)
 
 
@@ -49,3 +51,13 @@ def threads(wanted: int) -> Iterator[int]:
             numba.set_num_threads(before)
     finally:
         pool.release()
+
+
+def in_shares(work: Callable[[int, int], None], n_rows: int) -> None:
+    """`work(start, stop)` on shares of some rows, side by side. It must be free of the GIL."""
+    if n_rows < 2 * _LEAST_SHARE:
+        return work(0, n_rows)
+    work(0, 0)  # It may compile, which is for one thread alone.
+    with threads(n_rows // _LEAST_SHARE) as count, ThreadPoolExecutor(count) as pool:
+        edges = [n_rows * k // count for k in range(count + 1)]
+        list(pool.map(work, edges, edges[1:]))

@@ -24,6 +24,7 @@ class Moments(NamedTuple):
     squares: float = 0.0  # About the mean.
     low: float = math.inf
     high: float = -math.inf
+    n_parts: int = 1
 
     @classmethod
     def of(cls, x: np.ndarray, copies: Copies) -> "Moments":
@@ -47,6 +48,7 @@ class Moments(NamedTuple):
             self.squares + other.squares + step * step * self.weight * share,
             min(self.low, other.low),
             max(self.high, other.high),
+            self.n_parts + other.n_parts,
         )
 
 
@@ -59,6 +61,16 @@ def _keys(x: Any) -> np.ndarray:
 def _from_key(key: int) -> float:
     bits = np.uint64(key)
     return float((bits ^ _SIGN if bits >= _SIGN else ~bits).view(np.float64))
+
+
+def _at_ranks(ranks: np.ndarray, x: np.ndarray, copies: Copies) -> np.ndarray:
+    """It is empty if x is."""
+    if not len(x):
+        return x
+    if copies is None:
+        return np.asarray(np.sort(x)[ranks])
+    order = x.argsort()
+    return x[order[copies[order].cumsum().searchsorted(ranks, "right")]]
 
 
 class _Window(NamedTuple):
@@ -89,12 +101,8 @@ class _Window(NamedTuple):
         """For each rank, a smaller window that holds it."""
         if self.n_rows <= _MOST_SORTED:
             x = np.concatenate([values for values, _ in seen])
-            places = np.array(ranks) - int(self.below)
-            if seen[0][1] is None:
-                found = np.sort(x)[places]
-            else:
-                order, copies = x.argsort(), np.concatenate([its for _, its in seen])
-                found = x[order[copies[order].cumsum().searchsorted(places, "right")]]
+            copies = None if seen[0][1] is None else np.concatenate([its for _, its in seen])
+            found = _at_ranks(np.array(ranks) - int(self.below), x, copies)
             return [_Window(value, value, 1, 0) for value in found.tolist()]
         n_rows, counts, lows, highs = zip(*seen, strict=True)
         sizes, before = (
@@ -149,7 +157,9 @@ class Sample:
 
     def _ranked(self, ranks: Sequence[int]) -> np.ndarray:
         """The values that would stand at these places, from 0, if all were sorted."""
-        n_rows, *_, low, high = self.moments
+        n_rows, *_, low, high, n_parts = self.moments
+        if n_parts == 1:  # Sorting takes a quarter of the time of narrowing.
+            return np.asarray(self.total(partial(_at_ranks, np.array(ranks)), np.append))
         windows = dict.fromkeys(ranks, _Window(low, high, n_rows, 0))
         while wide := [*{w: None for w in windows.values() if w.low < w.high}]:
             for window, seen in zip(wide, self.total(partial(_look, wide), _joined), strict=True):

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +21,13 @@ from fastmle.data.formula.transforms import (
 )
 from fastmle.expression.graph import Expr, node
 from fastmle.expression.values import BasisValues, MisuseError
+from fastmle.passes.threads import in_shares
 
 _MOST_DEGREE = 10
 # A natural spline is dense, so its table of pieces grows as the square of this.
 _MOST_NATURAL = 200
+# With so few knots, a B-spline's zeros cost less as dense columns than its non-zeros do as entries.
+_MOST_DENSE_KNOTS = 3
 
 
 class Pieces(NamedTuple):
@@ -39,7 +42,8 @@ class Pieces(NamedTuple):
 
         pieces, out = np.empty(len(x), np.int16), np.empty((self.coef.shape[1], len(x)))
         x = np.require(x, np.float64, ["C", "W"])  # So that there is one build.
-        evaluate_pieces(x, self.starts, self.coef, pieces, out)
+        coef = np.ascontiguousarray(self.coef.transpose(1, 2, 0))
+        in_shares(partial(evaluate_pieces, x, self.starts, coef, pieces, out), len(x))
         return [*out], pieces
 
     def derivative(self) -> "Pieces":
@@ -77,14 +81,20 @@ def _b_splines(inner: tuple[float, ...], low: float, high: float, degree: int) -
     return Pieces(starts, np.array(coef), (intervals - degree).astype(np.int16))
 
 
+def _spread(pieces: Pieces, n_skipped: int) -> np.ndarray:
+    """The coefficients of all the B-splines on each piece, most of which are 0 there."""
+    starts, local, first = pieces
+    coef = np.zeros((len(starts), first[-1] + local.shape[1], local.shape[2]))
+    for piece, k in enumerate(first):
+        coef[piece, k : k + local.shape[1]] = local[piece]
+    return coef[:, n_skipped:]
+
+
 @lru_cache(64)
 def _natural_splines(inner: tuple[float, ...], low: float, high: float, n_skipped: int) -> Pieces:
     """The mixes of cubic B-splines that are straight at and beyond the boundary."""
-    starts, local, first = _b_splines(inner, low, high, 3)
-    coef = np.zeros((len(starts), len(inner) + 4, 4))
-    for piece, k in enumerate(first):
-        coef[piece, k : k + 4] = local[piece]
-    coef = coef[:, n_skipped:]
+    starts, _, first = pieces = _b_splines(inner, low, high, 3)
+    coef = _spread(pieces, n_skipped)
     for k, end in enumerate([0, -1]):  # R's basis comes from these two Householder reflections.
         normal = coef[end, k:, 2].copy()
         normal[0] += math.copysign(np.linalg.norm(normal), normal[0] + 0.0)
@@ -188,10 +198,15 @@ class BSpline(_Spline):
         return self._learn(sample, int(self.degree) + bool(self.intercept))
 
     def pieces(self, learnt: Learnt) -> Pieces:
-        return _b_splines(tuple(learnt["knots"]), *learnt["boundary"], int(self.degree))
+        pieces = _b_splines(tuple(learnt["knots"]), *learnt["boundary"], int(self.degree))
+        if len(learnt["knots"]) > _MOST_DENSE_KNOTS:
+            return pieces
+        return pieces._replace(coef=_spread(pieces, int(not self.intercept)))
 
     def shape(self, learnt: Learnt) -> Shape:
         n_values, n_firsts = self.pieces(learnt).coef.shape[1], len(learnt["knots"]) + 1
+        if n_firsts - 1 <= _MOST_DENSE_KNOTS:
+            return Shape(n_values, n_values)
         n_skipped = int(not self.intercept)
         return Shape(n_firsts + n_values - 1 - n_skipped, n_values, n_firsts, n_skipped)
 
