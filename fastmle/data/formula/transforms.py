@@ -150,7 +150,7 @@ class Poly(Transform):
     def learn(self, sample: Sample) -> Learnt:
         if self.raw:
             return {}
-        _, count, mean, _, low, high = sample.moments
+        _, count, mean, _, low, high, _ = sample.moments
         alpha, norms = [mean], [count**0.5]
         for _ in range(int(self.degree)):
             square, moment = sample.total(partial(_next_sums, alpha, norms, mean), np.add).tolist()
