@@ -188,7 +188,11 @@ def _with_thresholds(objective: Objective, totals: tuple[float, ...]) -> Objecti
 def _with_limits(objective: Objective, limits: Limits) -> Objective:
     if (scale := objective.coordinates.scale) is not None:
         limits = replace(limits, lower=limits.lower / scale, upper=limits.upper / scale)
-    return replace(objective, limits=limits.at(objective.coordinates.free))
+    shift = objective.coordinates.shift.copy()
+    for chain in limits.chains:  # Its columns may be added together, so none is centred.
+        shift[chain - 1] = 0.0
+    coordinates = replace(objective.coordinates, shift=shift)
+    return replace(objective, coordinates=coordinates, limits=limits.at(coordinates.free))
 
 
 def build_problem(

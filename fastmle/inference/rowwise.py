@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmle.data.sources.local import LocalSource
 from fastmle.kernels.kinds import Kind
 from fastmle.objective.objective import Objective
 from fastmle.passes import run
@@ -70,6 +71,12 @@ def _with_weights_times(multipliers: RowFunction, block: Block) -> list[Block]:
     whole = Block(block.design, block.vectors)
     weights = weights_of(whole) * multipliers(whole)
     return [Block(block.design, {**block.vectors, "weights": weights}, block.runs)]
+
+
+def reweighed_gram(multipliers: RowFunction, request: Request, source: LocalSource) -> np.ndarray:
+    """That of one pass over a `reweighed` objective, with no array as long as the rows."""
+    blocks = (_with_weights_times(multipliers, block)[0] for block in source.chunks(8))
+    return np.asarray(sum(run.sums(block, request).gram for block in blocks))
 
 
 def reweighed(objective: Objective, multipliers: RowFunction) -> Objective:

@@ -7,7 +7,6 @@ observed Hessian, because the expected one is right only if the model is (White 
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from fastmle.data.sources.weights import Weighting
 from fastmle.inference.covariance import Information
 from fastmle.inference.joint import with_theta
 from fastmle.inference.meat import cluster_meat, row_meat
-from fastmle.inference.rowwise import Demean, Leverages, reweighed
+from fastmle.inference.rowwise import Demean, Leverages, reweighed, reweighed_gram
 from fastmle.inference.unmeasured import FittedExactly, beside_effects, on_one_cluster, on_one_row
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.block import Block
@@ -165,13 +164,13 @@ def sandwich(
     (scored, params, _), bread = joint or at, (joint or at).cholesky.root
     if joint and kind == "hc3":
         leverages = Leverages.at(objective, at.cholesky.params, at.cholesky.root, replicated)
-        scored = replace(scored, source=counted.objective.source)
-        scored, is_whitened = reweighed(scored, partial(_inflation, leverages)), False
-
-    if clusters:
+        request = scored.request(Kind.SCORES, params, replicated=replicated)
+        gram = partial(reweighed_gram, partial(_inflation, leverages), request)
+        meat, is_whitened = scored.restrict(counted.objective.source.total(gram, np.add)), False
+    elif clusters:
         meats = [cluster_meat(scored, params, way) for way in clusters.ways]
         meat = meats[0] if len(meats) == 1 else np.sum(meats[: len(ways)], axis=0)
-    elif kind != "hc3" or joint:
+    elif kind != "hc3":
         meat = row_meat(scored, params, replicated)
     if not np.isfinite(meat).all():
         objective.source.explain_non_finite()

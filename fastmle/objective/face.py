@@ -54,7 +54,14 @@ class Face:
         if self.values.any():
             request = Request(Kind.EACH_ETA, None, self.values, np.zeros(design.n_columns))
             vectors["offset"] = each_row(Block(design, vectors), request)
-        if isinstance(sparse := design.sparse, Factors):  # The terms of a chain are all coded.
+        leaders = self.leaders[1 + design.places] - 1
+        if (leaders != design.places).any():
+            columns = [*design.dense_columns]
+            for j in np.flatnonzero(leaders != design.places):
+                first = design.places.searchsorted(leaders[j])
+                columns[first] = columns[first] + columns[j]
+            design = replace(design, dense=columns)
+        if isinstance(sparse := design.sparse, Factors):
             slots = np.append(self.leaders, len(self.leaders) + np.arange(2))
             design = replace(design, sparse=sparse._replace(slots=slots[sparse.slots]))
         return [Block(design, vectors, block.runs)]

@@ -208,7 +208,8 @@ class Workspace:
         work *= program.n_sums if program.n_sums > 1 else 1 + route.n_vectors / 4
         work += _TRACED_WORK * program.is_by_pair
         n_values = program.n_sums * sum(height * width for height, width in shapes.values())
-        self.n_blocks = _count_blocks(block.n_rows, size + entries, work, n_values, program.n_sums)
+        n_tables = program.n_sums * (1 + program.is_by_pair)  # A pair has `table` beside `gram`.
+        self.n_blocks = _count_blocks(block.n_rows, size + entries, work, n_values, n_tables)
         work += route.is_whitened * size**2 / 8 + 8 * size * bool(route.kind & kinds.SUMS_EXACTLY)
         self._n_calls = 1 + int(block.n_rows * work / _CALL_VALUES)
         self.sums = Arena(shapes, self.n_blocks * program.n_sums, _APART)

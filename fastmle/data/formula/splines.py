@@ -174,7 +174,8 @@ class _Spline(Transform):
 
     def mixed(self, x: Expr, coef: np.ndarray, learnt: Learnt) -> Expr:
         (starts, local, first), shape = self.pieces(learnt), self.shape(learnt)
-        places = np.arange(shape.n_values) + first[:, None] * bool(shape.n_firsts)
+        firsts = first if shape.n_firsts else np.full(len(first), shape.n_skipped)
+        places = np.arange(shape.n_values) + firsts[:, None]
         rows = np.einsum("pj,pjk->pk", np.append(np.zeros(shape.n_skipped), coef)[places], local)
         pairs = zip(starts.tolist(), rows.tolist(), strict=True)
         pieces = (node("polynomial", x - start, value=tuple(row)) for start, row in pairs)
@@ -205,9 +206,9 @@ class BSpline(_Spline):
 
     def shape(self, learnt: Learnt) -> Shape:
         n_values, n_firsts = self.pieces(learnt).coef.shape[1], len(learnt["knots"]) + 1
-        if n_firsts - 1 <= _MOST_DENSE_KNOTS:
-            return Shape(n_values, n_values)
         n_skipped = int(not self.intercept)
+        if n_firsts - 1 <= _MOST_DENSE_KNOTS:
+            return Shape(n_values, n_values, 0, n_skipped)
         return Shape(n_firsts + n_values - 1 - n_skipped, n_values, n_firsts, n_skipped)
 
 
