@@ -69,7 +69,7 @@ def test_release_fit(benchmark, release, name):
             return float(server.stdout.readline())
 
         ours = partial(fastmle.fit, problem.X, problem.y, family=problem.family)
-        rounds = 7 if len(problem.y) > 10_000 else 300
+        rounds = 7 if ours().n_obs > 10_000 else 300
         model, results = side_by_side(benchmark, ours, {RELEASE: released}, rounds, settle=0.02)
     benchmark.extra_info.update(label=name, gaps={})
     assert model.loglik == pytest.approx(results[RELEASE], rel=1e-8)
