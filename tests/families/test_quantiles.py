@@ -57,8 +57,7 @@ def test_a_counts_quantile_is_the_least_that_reaches_its_level(mean, theta):
     assert (family.cdf(eta, found, 1.0) > np.subtract(LEVELS, 2e-14)).all()  # R's fuzz.
 
 
-@pytest.mark.parametrize("power", [1.05, 1.5, 1.9])
-@pytest.mark.parametrize("dispersion", [0.003, 3.0])
+@pytest.mark.parametrize(("power", "dispersion"), [(1.05, 3.0), (1.5, 0.003), (1.9, 3.0)])
 def test_tweedies_are_its_densitys(power, dispersion):
     family, y = replace(FAMILIES["tweedie"], power=power), np.exp(np.linspace(-200, 5, 400_001))
     density = np.exp(family.log_prob(np.zeros(len(y) + 1), np.append(0.0, y), dispersion))

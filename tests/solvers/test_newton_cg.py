@@ -14,8 +14,9 @@ from fastmle.passes import run
 from fastmle.passes.block import Block
 from fastmle.passes.request import Request
 from tests import reference
+from tests.laws.cases import thinned
 from tests.reference import simulate
-from tests.strategies import fittable
+from tests.strategies import CONVEX, fittable
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -38,6 +39,7 @@ def test_it_matches_newton_on_raw_columns(p):
         )
 
 
+@pytest.mark.parametrize("family", thinned([*CONVEX]))
 def test_large_correlated_data(family, rng):
     X, y = reference.simulate(family, 120_000, 30, rng)
     X = X.cumsum(axis=1)

@@ -7,6 +7,8 @@ import pytest
 
 from fastmle import fit
 from tests import reference
+from tests.laws.cases import thinned
+from tests.strategies import CONVEX
 
 N = 160_000
 
@@ -87,7 +89,15 @@ def problem(kind, family):
     return X, y, reference.fit(family, X, y)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# The reference is slow, so under the quick profile the later families take the kinds in turns.
+CASES = [
+    (family, kind)
+    for turn, family in enumerate(CONVEX)
+    for kind in (KINDS if family in ("logistic", "linear", "poisson") else thinned(KINDS, turn))
+]
+
+
+@pytest.mark.parametrize(("family", "kind"), CASES)
 @pytest.mark.parametrize("cov", ["classical", None])
 def test_newton_is_exact_whatever_the_sample(kind, cov, family):
     X, y, exact = problem(kind, family)
@@ -96,7 +106,7 @@ def test_newton_is_exact_whatever_the_sample(kind, cov, family):
         reference.assert_promised_accuracy(model, exact, stderr=cov is not None)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("family", "kind"), CASES)
 def test_sgd_gets_as_close_as_it_says(kind, family):
     X, y, exact = problem(kind, family)
     for seed in range(2):
