@@ -121,6 +121,8 @@ def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) 
     for key in dict.fromkeys(key for keys in meaning.absorbed for key in keys):
         if panel.n_singletons and key.name not in as_list(meaning.categorical):
             require_factor(key, groupings[key.value], data.is_text)
+    for name in [name for name, its in groupings.items() if isinstance(its, Grouping)]:
+        del groupings[name]  # type: ignore[attr-defined]  # The panel has them, sorted.
     return panel
 
 
@@ -161,7 +163,6 @@ def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any
     if meaning.absorbed:
         panel = _sort(data, source, meaning, options)
         source, summary = panel.source, summarise(panel.source)
-        data = replace(data, source=source)  # type: ignore[type-var]  # The unsorted codes can go.
         response = replace(_describe(data, summary, None, options.family), classes=response.classes)
         clusters = clusters and clusters.among(panel.source.vectors)
     if options.clustered and clusters and clusters.n_present < 2:

@@ -1,7 +1,7 @@
 """The rows in the order of their groups. Only a batch of groups is copied at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -55,7 +55,7 @@ def source_of(source: LocalSource, block: Block) -> LocalSource:
         if isinstance(values, Grouping):  # A group may have few of the clusters.
             vectors[name] = values._replace(codes=vectors[name]).without_empty()
         elif isinstance(values, Coded) and name == "y":
-            vectors[name] = Coded(**vars(values) | {"codes": vectors[name]})
+            vectors[name] = replace(values, codes=vectors[name])
     return LocalSource.of(block.design, vectors, names=source.names)
 
 
