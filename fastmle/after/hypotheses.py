@@ -260,9 +260,8 @@ def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
         )
     require_nested(smaller, larger)
     df, gain = round(larger.n_estimated - smaller.n_estimated), smaller.deviance - larger.deviance
-    gain = (
-        gain if smaller.theta is None and not is_at_edge else 2 * (larger.loglik - smaller.loglik)
-    )
+    if not smaller.family.predictors and (smaller.theta is not None or is_at_edge):
+        gain = 2 * (larger.loglik - smaller.loglik)  # Their deviances have different zeros.
     if gain < -1e-7 * abs(larger.deviance):
         raise InputError(
             "The second model fits worse, so the first is not nested in it. Compare their `aic`."

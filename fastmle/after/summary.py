@@ -236,7 +236,7 @@ def _traced_footing(model: Fitted) -> list[str]:
         if model.record.l2:
             lines.append(f"Effective number of parameters: {model.edf:,.2f}")
         lines.append(_likelihood_line(model))
-        if not math.isnan(model.null_deviance):
+        if not math.isnan(model.null_deviance + model.loglik):
             lines.append(f"Log-likelihood with only intercepts: {figure(-model.null_deviance / 2)}")
     return [*lines, _convergence_line(model)]
 

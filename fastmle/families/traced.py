@@ -127,6 +127,11 @@ class Traced(Quantity):
         mean, size, share = (tally.sums[k] / weighting.total for k in ("total", "size", "positive"))
         return Response(n_predictors=len(self.predictors), mean=mean, totals=(size, share))
 
+    def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
+        """A precision counts as copies of its row, so the sum would follow the weights' units."""
+        is_scaled = self.has_spread and weighting.is_given and weighting.kind == "precision"
+        return math.nan if is_scaled else super().loglik(loss, response, weighting)
+
     def graph(self, role: str, what: str) -> Expr:
         """Of "log_prob", "mean" or "quantile", which `what` needs."""
         if (root := graph_in(self.likelihood, role)) is None:

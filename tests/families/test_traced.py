@@ -304,6 +304,9 @@ def test_precision_weights_of_any_size_give_a_linear_models_errors_and_intervals
     linear, normal = (fit(rows, "y ~ x", family=f, **options) for f in ("linear", "normal"))
     assert_allclose(normal.stderr[:2], linear.stderr, rtol=0.03)
     assert_allclose(normal.log_prob(rows), linear.log_prob(rows))
+    assert np.isnan([normal.loglik, normal.aic]).all()
+    with pytest.raises(InputError, match="holds only for independent rows"):
+        normal.profile_int(rows)
     assert_allclose(normal.quantile(rows, 0.9), linear.quantile(rows, 0.9), atol=1e-12)
 
 
