@@ -166,12 +166,9 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def _publish(self, model: Model) -> Self:
         self._keep(model)
-        columns = np.vstack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef).T])
-        floor = -_ABSENT * (np.arange(len(columns)) == 0)
-        rows = np.atleast_2d(
-            self._scores(columns if model.params.ndim > 1 else columns[:, 0], floor).T
-        )
-        self.coef_, self.intercept_ = rows[:, 1:].copy(), rows[:, 0].copy()
+        self.coef_ = np.array(self._scores(model.coef.T, 0.0).T, order="C", ndmin=2)
+        intercepts = self._scores(np.array([model.intercept]), -_ABSENT)
+        self.intercept_ = intercepts.ravel()
         self.n_iter_ = np.array([self.n_iter_], np.int32)
         return self
 

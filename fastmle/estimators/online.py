@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from fastmle.data.sources.opened import open_data
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import Terms
+from fastmle.estimators.past import PastBatches, WithPast, replaced, rough
 from fastmle.estimators.row_order import history_of, require_mixed
 from fastmle.families import FAMILIES
 from fastmle.fitting.options import Options
 from fastmle.fitting.plan import MOST_FOR_PAST_HESSIAN, plan
-from fastmle.fitting.prepare import Prepared, prepare_batch
+from fastmle.fitting.prepare import Prepared, count_parameters, prepare_batch
 from fastmle.fitting.problem import FitProblem, build_problem, choose_coordinates
 from fastmle.fitting.recording import new_model
 from fastmle.fitting.solve import solve
@@ -40,84 +41,14 @@ _STATE_VERSION = 2
 _MOST_SOLVES = 20  # Of one batch, while its ridge weakens. One is usual.
 # A first batch is searched for the column that y came from. A few rows may match one by chance.
 _FEWEST_TO_SEARCH = 50
-
-
-def _rough(values: Any) -> Any:
-    """The nearest power of 2."""
-    return np.exp2(np.log2(values).round())
+# With fewer columns, a step on them all costs less than choosing some.
+_FEWEST_TO_NARROW = 4 * MOST_FOR_PAST_HESSIAN
 
 
 def _middles(rows: np.ndarray) -> np.ndarray:
     """Means of each column's middle half. Like medians they resist outliers, but are no cells."""
     quarter = len(rows) // 4
     return np.asarray(np.sort(rows, axis=0)[quarter : len(rows) - quarter].mean(axis=0))
-
-
-class PastBatches(NamedTuple):
-    """A quadratic that stands for rows which are gone: their sums, as they were at `centre`."""
-
-    centre: np.ndarray
-    sums: Sums  # Its `gram` may be just the diagonal.
-
-    def times(self, vector: np.ndarray) -> np.ndarray:
-        gram = self.sums.gram
-        return np.asarray(gram @ vector if gram.ndim == 2 else gram * vector)
-
-    @property
-    def curvatures(self) -> np.ndarray:
-        gram = self.sums.gram
-        return gram.diagonal() if gram.ndim == 2 else gram
-
-    def shifted(self, move: np.ndarray) -> "PastBatches":
-        """The same quadratic, with `move` added to the shift of the columns. A diagonal stays."""
-
-        def of_sums(sums: np.ndarray) -> np.ndarray:
-            rows = sums.reshape(-1, len(move) + 1)
-            return np.asarray(rows - rows[:, :1] * np.append(0.0, move)).reshape(sums.shape)
-
-        centre, gram = self.centre.reshape(-1, len(move) + 1).copy(), self.sums.gram
-        centre[:, 0] += centre[:, 1:] @ move
-        gram = of_sums(of_sums(gram).T) if gram.ndim == 2 else gram
-        sums = self.sums._replace(gradient=of_sums(self.sums.gradient), gram=gram)
-        return PastBatches(centre.ravel(), sums)
-
-    def with_rough_extent(self, width: int) -> "PastBatches":
-        """Each extent becomes the column's root mean square times a power of 2, so has no unit."""
-        squares, extent = self.curvatures.reshape(-1, width).sum(axis=0), self.sums.extent
-        unit = np.resize(np.sqrt(squares / squares[0]), len(extent))
-        unit = np.where((unit > 0) & np.isfinite(unit), unit, 1.0)
-        return self._replace(sums=self.sums._replace(extent=unit * _rough(extent / unit)))
-
-    def drift(self, params: np.ndarray, width: int) -> np.ndarray:
-        """How far `params` move each linear predictor, as a mean that is weighted by curvature."""
-        curvatures = self.curvatures[::width]  # The intercepts'.
-        moves = self.times(params - self.centre)[::width]
-        return np.asarray(moves / np.where(curvatures > 0, curvatures, np.inf))
-
-    def added_to(self, new: Sums, params: np.ndarray) -> Sums:
-        (loss, gradient, gram, extent, _), step = self.sums, params - self.centre
-        change = self.times(step)
-        loss += float((gradient + change / 2) @ step)
-        if not new.gram.size:  # Such a pass leaves the sparse columns out of its extent, too.
-            gram, extent = new.gram, new.extent
-        elif gram.ndim > new.gram.ndim:
-            gram = gram.diagonal()
-        return new.plus(Sums(loss, gradient + change, gram, extent))
-
-
-@dataclass(frozen=True)
-class _WithPast(Objective):
-    past: tuple[PastBatches, ...] = ()
-
-    def sums(self, params: np.ndarray, hessian: bool) -> Sums:
-        total = super().sums(params, hessian)
-        for quadratic in self.past:
-            total = quadratic.added_to(total, self.coordinates.padded(params))
-        return total
-
-    def _loss_product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        own = super()._loss_product(params, direction)
-        return sum((quadratic.times(direction) for quadratic in self.past), own)
 
 
 @dataclass(frozen=True)
@@ -189,7 +120,9 @@ class Stream:
         most[:: objective.coordinates.width] = np.inf
         return np.where(most > 0, np.minimum(ridge, most), ridge)
 
-    def _anchor(self, objective: Objective, streamed: Sums, ridge: np.ndarray) -> PastBatches:
+    def _anchor(
+        self, objective: Objective, streamed: Sums, ridge: np.ndarray, columns: np.ndarray | None
+    ) -> PastBatches:
         """The ridge, and the rows of any fit that came first.
 
         That fit kept no Hessian, so its rows are taken to be like those that have come since.
@@ -198,7 +131,7 @@ class Stream:
         gram = np.diag(ridge) if streamed.gram.ndim == 2 else ridge
         if origin is None:
             return PastBatches(np.zeros(size), Sums(0.0, np.zeros(size), gram, streamed.extent))
-        centre = coordinates.centre(fitted_of(origin).full_params())
+        centre = coordinates.centre(fitted_of(origin).full_params(columns))
         record = fitted_of(origin).record
         # At that fit's optimum, the gradient of its loss balanced that of its penalty.
         sizes = np.tile(np.arange(coordinates.width) > 0, coordinates.n_predictors)
@@ -210,14 +143,14 @@ class Stream:
         return PastBatches(coordinates.against_reference(centre), sums)
 
     def _problem(
-        self, data: Prepared, options: Options, n_obs: float
-    ) -> tuple[FitProblem, _WithPast]:
+        self, data: Prepared, options: Options, n_obs: float, is_wide: bool
+    ) -> tuple[FitProblem, WithPast]:
         """The batch's own problem, and its objective with the earlier batches added."""
         shift = choose_coordinates(data, options).shift if self.shift is None else self.shift
         coordinates = Coordinates(shift, np.arange(not self.fit_intercept, len(shift) + 1))
         problem = build_problem(data, options, coordinates=coordinates)
         own, scale = problem.objective, self.n_rows / self.weight
-        return problem, _WithPast(
+        return problem, WithPast(
             own.family,
             own.source,
             own.coordinates,
@@ -225,7 +158,7 @@ class Stream:
                 n_obs * self.n_rows / self.weight
             ),
             scale,
-            diagonal_only=own.size > MOST_FOR_PAST_HESSIAN,
+            diagonal_only=is_wide or own.size > MOST_FOR_PAST_HESSIAN,
             past=(self.seen,) if self.seen else (),
         )
 
@@ -243,7 +176,60 @@ class Stream:
             largest_y=max(self.largest_y, float(data.source.total(lambda rows: rows.y.max(), max))),
         )
         with single_threaded_blas():
-            return counted.solved(data, strengths).without_cells(data)
+            options = counted.options(strengths)
+            if (columns := self._columns_to_move(data, options, counted.n_obs)) is None:
+                return counted.solved(data, options)
+            return counted.solved_on(columns, data, options)
+
+    @property
+    def n_obs(self) -> float:
+        return self.weight + self._origin_weight
+
+    def options(self, strengths: Any) -> Options:
+        (l1, l2), family = strengths(self.n_obs), FAMILIES[self.family]
+        return Options(
+            family=family, fit_intercept=self.fit_intercept, l1=l1, l2=l2, is_online=True
+        )
+
+    def _columns_to_move(self, data: Prepared, options: Options, n_obs: float) -> np.ndarray | None:
+        """Those that a sparse batch can change, if they are few.
+
+        The past is a diagonal, so a column that the batch lacks is still at its optimum, unless the
+        summed penalty has changed.
+        """
+        design = data.source.example
+        if not design.sparse or data.source.n_parts > 1 or design.n_columns < _FEWEST_TO_NARROW:
+            return None
+        is_moved = design.has_entries()
+        if self.model:
+            last = fitted_of(self.model)
+            before = last.n_obs * np.array([last.record.l1, last.record.l2])
+            if not np.allclose(n_obs * np.array([options.l1, options.l2]), before, 1e-9, 0):
+                is_moved |= np.atleast_2d(last.coef).any(axis=0)
+        columns = np.flatnonzero(is_moved)
+        return columns if 0 < len(columns) < design.n_columns / 2 else None
+
+    def solved_on(self, columns: np.ndarray, data: Prepared, options: Options) -> "Stream":
+        """As `solved`, in time that is all but free of the other columns."""
+        width, count = data.source.example.n_columns + 1, data.response.n_predictors
+        places = (np.append(0, columns + 1) + width * np.arange(count)[:, None]).ravel()
+        shift = choose_coordinates(data, options).shift if self.shift is None else self.shift
+        narrow = replace(self, seen=self.seen and self.seen.at(places), shift=shift[columns])
+        found = narrow.solved(data, options, columns)
+        assert found.model is not None
+        assert found.seen is not None
+        assert found.shift is not None
+        fitted, n_intercepts = fitted_of(found.model), int(self.fit_intercept)
+        params = np.zeros((*fitted.params.shape[:-1], width - 1 + n_intercepts))
+        if self.model:
+            params[...] = fitted_of(self.model).params
+        params[..., np.r_[:n_intercepts, n_intercepts + columns]] = fitted.params
+        return replace(
+            found,
+            model=Model(replace(fitted, params=params)),
+            seen=(self.seen or PastBatches.none(count * width)).updated(places, found.seen),
+            shift=replaced(shift, columns, found.shift) if len(data.pilot.X.T) else shift,
+        )
 
     def without_cells(self, data: Prepared) -> "Stream":
         """A step leaves medians and extremes, which are cells of the data. A pickle must hold none.
@@ -260,7 +246,7 @@ class Stream:
             self,
             seen=self.seen.shifted(move).with_rough_extent(len(move) + 1),
             shift=self.shift + move,
-            largest_y=float(_rough(min(self.largest_y, 1.0))),
+            largest_y=float(rough(min(self.largest_y, 1.0))),
         )
 
     def _totals_with(self, data: Prepared, drift: np.ndarray) -> np.ndarray | None:
@@ -275,16 +261,16 @@ class Stream:
             drift,
         )
 
-    def solved(self, data: Prepared, strengths: Any) -> "Stream":
-        n_obs = self.weight + self._origin_weight
-        (l1, l2), family = strengths(n_obs), FAMILIES[self.family]
-        options = Options(
-            family=family, fit_intercept=self.fit_intercept, l1=l1, l2=l2, is_online=True
-        )
-        problem, objective = self._problem(data, options, n_obs)
+    def solved(
+        self, whole: Prepared, options: Options, columns: np.ndarray | None = None
+    ) -> "Stream":
+        """With any `columns`, the stream and the model's parameters have only those."""
+        data = whole if columns is None else replace(whole, source=whole.source.select(columns))
+        n_obs, family = self.n_obs, options.family
+        problem, objective = self._problem(data, options, n_obs, is_wide=columns is not None)
         coordinates = objective.coordinates
         start = (
-            coordinates.centre(fitted_of(self.model).full_params())
+            coordinates.centre(fitted_of(self.model).full_params(columns))
             if self.model
             else np.zeros(coordinates.size)
         )
@@ -295,7 +281,7 @@ class Stream:
             objective.source.explain_non_finite()
         earlier, ridge = self.seen or seen, self._ridge(objective, seen)
         for _ in range(_MOST_SOLVES):
-            past = *objective.past, self._anchor(objective, seen.sums, ridge)
+            past = *objective.past, self._anchor(objective, seen.sums, ridge, columns)
             problem = replace(problem, objective=replace(objective, past=past))
             chosen = plan(problem)
             solution = solve(problem, chosen, Start(params))
@@ -310,11 +296,11 @@ class Stream:
         sigma = math.sqrt(variance) if family.dispersion.is_variance else None
         unknown = dict.fromkeys(["_loglik", "deviance", "null_deviance"], math.nan)
         fitted = new_model(
-            problem,
+            replace(problem, data=whole),
             chosen,
             solution,
             n_obs=n_obs,
-            _df_resid=n_obs - objective.size,
+            _df_resid=n_obs - count_parameters(whole.terms, whole.response, options),
             _sigma=sigma,
             _sigma_unbiased=sigma,
             _dispersion=1.0 if sigma is None else variance,
@@ -326,7 +312,9 @@ class Stream:
             uncertainty=None,
             **unknown,  # type: ignore[arg-type]
         )
-        return replace(self, model=Model(fitted), seen=seen, shift=coordinates.shift, totals=totals)
+        return replace(
+            self, model=Model(fitted), seen=seen, shift=coordinates.shift, totals=totals
+        ).without_cells(data)
 
 
 def stream_from_state(state: Mapping[str, Any]) -> Stream:

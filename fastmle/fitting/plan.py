@@ -69,7 +69,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         accuracy = replace(_BATCH_ACCURACY, dispersion_rows=_dispersion_rows(objective))
         narrow, wide = (ProximalNewton, OrthantNewton) if options.l1 else (Newton, NewtonCg)
         trace = Trace(30)
-        solver = (narrow if size <= MOST_FOR_PAST_HESSIAN else wide)(accuracy, trace)
+        solver = (wide if objective.diagonal_only else narrow)(accuracy, trace)
         why = "It was learnt batch by batch. Use fit() on all the rows."
         return Plan("sgd", [solver], trace, None, why, diagnoses=False)
 

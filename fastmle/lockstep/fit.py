@@ -11,7 +11,8 @@ from fastmle.objective.point import Point
 from fastmle.passes.request import Sums
 from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
 from fastmle.solvers.iterations import relative_gap
-from fastmle.solvers.l1.step import minimise_model, minimise_on_face
+from fastmle.solvers.l1.pivoting import pivot
+from fastmle.solvers.l1.step import minimise_model
 from fastmle.solvers.protocol import Outcome, Stop
 
 # As in Newton: after this eta change, a Hessian says little.
@@ -38,9 +39,11 @@ class Fit:
         return point if point.lasso is not None else point._replace(lasso=np.zeros(len(params)))
 
     def step(self, model: Quadratic, point: Point, guess: np.ndarray) -> None:
-        hessian = model.curvature(self.objective).values
-        quick = minimise_on_face(hessian, point) if guess is point.params else None
-        self.params, self.decrement = quick or minimise_model(hessian, point, guess, _PRECISION)
+        factor = model.factor(self.objective)
+        quick = None if point.limits else pivot(factor, point, guess)
+        self.params, self.decrement = quick or minimise_model(
+            factor.hessian, point, guess, _PRECISION
+        )
         self.point = point
 
     def judge(self, model: Quadratic, is_exact: bool) -> None:

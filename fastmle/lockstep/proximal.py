@@ -8,9 +8,10 @@ here is left to the solvers of `fit`.
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +37,17 @@ _STEPS_A_DECADE = 8
 # Columns in play beyond those in use: a number, and a share of those. A miss costs another pass
 # over all the columns, so the number grows with them, until the Hessian's cost would show.
 _FEWEST_SPARE, _MOST_SPARE, _COLUMNS_A_SPARE, _SPARE = 100, 200, 100, 0.25
+# Under this many columns in play, a pass for their Gram matrix costs less than mending the last.
+_FEWEST_REGROWN = 500
 _TREND = 4  # The alphas over which a gradient's trend is measured.
 
 
 Known = tuple[np.ndarray, Sums]  # Parameters, and the sums of a pass there.
+
+
+def _positions(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Of each value among some that are sorted, or -1 if it is not there."""
+    return np.where(np.isin(values, among), among.searchsorted(values), -1)
 
 
 def _next_in(trail: list[np.ndarray]) -> np.ndarray:
@@ -97,7 +105,7 @@ class Lockstep:
         for fit in fits:
             model, trail = self._models[fit.member], trails[fit.member]
             params, sums = self._known[fit.member]
-            guess = fit.params if fit.point else _next_in(trail)
+            guess = fit.params if len(fit.params) else _next_in(trail)
             if behind:
                 missed = model.bend(*behind[fit.member], guess)
                 sums = sums._replace(gradient=sums.gradient + missed)
@@ -141,13 +149,15 @@ class Lockstep:
             return True
         return is_resolved(self._models[0].curvature(fit.objective), fit.params)
 
-    def _solve(self, alphas: np.ndarray) -> list[Fit]:
-        """On the columns in play, by alpha and then member."""
+    def _solve(self, alphas: np.ndarray, guesses: Iterable[np.ndarray] = ()) -> list[Fit]:
+        """On the columns in play, by alpha and then member. Any guesses have all the columns."""
         fits = [
             Fit(replace(part, penalty=part.penalty.times(alpha)), k, self.accuracies[k])
             for alpha in alphas.tolist()
             for k, part in enumerate(self._parts)
         ]
+        for fit, guess in zip(fits, guesses, strict=False):
+            fit.params = guess[self._kept]
         try:
             if not (self._models or self._take_hessians(self.latest[0][self._kept])):
                 return fits
@@ -183,8 +193,27 @@ class Lockstep:
         self.can_go_on = (
             part.size <= most and not part.source.example.is_csr
         ) or part.size <= MOST_IN_USE
-        self._chosen, self._kept, self._parts, self._models = chosen, kept, [part], []
+        regrown = self._regrown(part, chosen, kept) if self.can_go_on and self._models else None
+        self._chosen, self._kept, self._parts = chosen, kept, [part]
+        self._models = [regrown] if regrown else []
+        self._known = [(model.params, model.sums_at(model.params)) for model in self._models]
         return self.can_go_on
+
+    def _regrown(self, part: Objective, chosen: np.ndarray, kept: np.ndarray) -> Quadratic | None:
+        """Least squares on new columns in play. Their Gram matrix is mostly that of the last."""
+        earlier, last = (
+            _positions(np.append(-1, chosen), np.append(-1, self._chosen)),
+            self._models[0],
+        )
+        is_dense = not part.source.example.sparse
+        if not (part.has_constant_hessian and is_dense and len(chosen) > _FEWEST_REGROWN):
+            return None
+        sums = part.sums(params := self.latest[0][kept], hessian=False)
+        gram = passes.regrown(part, last.sums.gram, earlier)
+        # A column's norm bounds its extent, which least squares needs only as a scale.
+        model = Quadratic(part, params, sums._replace(gram=gram, extent=np.sqrt(gram.diagonal())))
+        model.factor(part).inherit(last.factor(part), _positions(self._kept, kept))
+        return model
 
     def _scores(self, alpha: float, params: np.ndarray, sums: Sums) -> np.ndarray:
         fit = Fit(
@@ -210,8 +239,14 @@ class Lockstep:
         room = max(_FEWEST_SPARE, min(_MOST_SPARE, len(scores) // _COLUMNS_A_SPARE) // count)
         room += int(n_used * _SPARE)
         chosen, fits = likeliest(scores, n_used + room), list[Fit]()
+        # Idle columns stay in play until they are many, as the factor may still have their rows.
+        if len(both := np.union1d(chosen, self._chosen)) < 1.15 * len(chosen):
+            chosen = both
+        models: Any = np.zeros(0)  # The last solutions, which are guesses if columns were missing.
+        n_before = 0
         while len(left := alphas[len(fits) :]) and self._bring_into_play(chosen):
-            found = self._solve(left)
+            found = self._solve(left, models[len(fits) - n_before :])
+            n_before = len(fits)
             if not (
                 n_solved := next((k for k, fit in enumerate(found) if not fit.outcome), len(found))
             ):

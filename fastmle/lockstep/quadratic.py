@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dsymv
 
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Curvature
 from fastmle.passes.request import Sums
+from fastmle.solvers.l1.pivoting import FaceFactor
 
 # Rounding in a Gram matrix changes a value by about 1e-15 times (|move| · norms)^2. Up to this
 # multiple of the value, that is a tenth of the gap that is promised.
@@ -18,7 +20,7 @@ _FURTHEST = 3.0
 
 def extrapolated(sums: Sums, move: np.ndarray) -> Sums:
     """The loss and gradient after a move, at a constant Hessian."""
-    pull, blank = sums.gram @ move, np.zeros(0)
+    pull, blank = dsymv(1.0, sums.gram.T, move), np.zeros(0)
     return Sums(
         sums.loss + float((sums.gradient + pull / 2) @ move), sums.gradient + pull, blank, blank
     )
@@ -33,7 +35,8 @@ class Quadratic:
     @cached_property
     def _unpenalised(self) -> Curvature:
         plain = replace(self.objective, penalty=self.objective.penalty.times(0.0))
-        return self._curvature(plain, self.sums.gram.copy())
+        gram = self.sums.gram
+        return self._curvature(plain, gram.copy() if plain.barrier else gram)  # That adds in place.
 
     @cached_property
     def _ridge(self) -> np.ndarray:
@@ -55,6 +58,16 @@ class Quadratic:
             return plain
         share = objective.penalty.l2 / self.objective.penalty.l2
         return plain._replace(values=plain.values + share * self._ridge)
+
+    @cached_property
+    def _factor(self) -> FaceFactor:
+        return FaceFactor(self._unpenalised.values)
+
+    def factor(self, objective: Objective) -> FaceFactor:
+        """Of that curvature. Without a ridge, one serves all the alphas."""
+        return (
+            FaceFactor(self.curvature(objective).values) if objective.penalty.l2 else self._factor
+        )
 
     def sums_at(self, params: np.ndarray) -> Sums:
         return extrapolated(self.sums, self.objective.coordinates.padded(params - self.params))

@@ -15,6 +15,7 @@ from fastmle.passes.many import side_by_side
 from fastmle.passes.request import Groups, Request, Sums
 
 FOLD = "fold"  # The name of the row vector.
+_ROWS_A_PRODUCT = 512
 
 
 def split(block: Block) -> list[tuple[int, Block]]:
@@ -73,3 +74,33 @@ def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> li
         Sums(loss, its, blank, blank)
         for loss, its in zip(losses.tolist(), total[:, 1:], strict=True)
     ]
+
+
+def _cross_products(shift: np.ndarray, places: np.ndarray, source: LocalSource) -> np.ndarray:
+    total = np.zeros((len(places), 1 + len(shift)))
+    for block in source.blocks():
+        for start in range(0, block.n_rows, _ROWS_A_PRODUCT):
+            part = block.slice(start, min(start + _ROWS_A_PRODUCT, block.n_rows))
+            rows = part.design.dense_rows(np.arange(part.n_rows))
+            rows -= shift
+            some = rows[:, places - 1].T * (1.0 if part.weights is None else part.weights)
+            total[:, 0] += some.sum(axis=1)
+            total[:, 1:] += some @ rows
+    return total
+
+
+def regrown(objective: Objective, gram: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """The Gram matrix of some dense columns, from one that had most of them.
+
+    `earlier` has each place's position in `gram`, or -1 if it is new.
+    """
+    new = np.flatnonzero(earlier < 0)
+    crossed = objective.source.total(
+        partial(_cross_products, objective.coordinates.shift, new), np.add
+    )
+    grown = np.empty((len(earlier),) * 2)
+    for row, old in zip(grown, earlier.tolist(), strict=True):  # So each is read once, in cache.
+        gram[old].take(earlier, out=row, mode="clip")
+    grown[:, new] = crossed.T
+    grown[new] = crossed
+    return grown

@@ -144,7 +144,7 @@ class Design:
         return csr_array(self.sparse[::-1], (len(self.sparse.pointers) - 1, self.n_columns))
 
     def dense_rows(self, rows: np.ndarray) -> np.ndarray:
-        values = np.array(self._map_dense(lambda values: self._at(values, rows)), np.float64)
+        values = np.asarray(self._map_dense(lambda values: self._at(values, rows)), np.float64)
         return values if isinstance(self.dense, np.ndarray) else values.reshape(-1, len(rows)).T
 
     def slice(self, start: int, stop: int) -> "Design":
@@ -232,13 +232,14 @@ class Design:
     def select(self, chosen: np.ndarray) -> "Design":
         """Some columns, in order. Only a CSR matrix's entries, or a few of a matrix's, are
         copied."""
-        if (
-            isinstance(self.dense, np.ndarray)
-            and not self.sparse
-            and len(self.dense) * len(chosen) <= _MOST_COPIED
-        ):
-            return Design(self.n_rows, len(chosen), self.dense[:, chosen], picks=self.picks)
-        sparse, kept = self.sparse, np.flatnonzero(np.isin(self.places, chosen))
+        # A copy no larger than two Gram matrices is small beside a wide fit's own memory.
+        most = max(_MOST_COPIED, min(2 * len(chosen) ** 2, 8 * _MOST_COPIED))
+        is_matrix = isinstance(self.dense, np.ndarray) and not self.sparse
+        if is_matrix and len(self.dense) * len(chosen) <= most:
+            X: Any = self.dense
+            copy = X.take(chosen, 1, mode="clip") if X.flags.c_contiguous else X[:, chosen]
+            return Design(self.n_rows, len(chosen), copy, picks=self.picks)
+        sparse, kept = self.sparse, np.flatnonzero(np.isin(self.places, chosen, kind="table"))
         if isinstance(sparse, Csr):
             sparse = Csr.of(self.as_scipy()[:, chosen])
         elif sparse:
@@ -248,6 +249,17 @@ class Design:
         dense, places = self.dense_columns, chosen.searchsorted(self.places[kept])
         columns = [dense[j] for j in kept.tolist()]
         return Design(self.n_rows, len(chosen), columns, sparse, places, self.picks)
+
+    def has_entries(self) -> np.ndarray:
+        """For each column, whether it is dense or has an entry in some row."""
+        found, sparse = np.zeros(self.n_columns + 3, bool), self.sparse
+        found[1 + self.places] = True
+        if isinstance(sparse, Csr):  # The kernels report an index that is out of range.
+            found[1:].put(sparse.indices[slice(*sparse.pointers[[0, -1]])], True, mode="clip")
+        elif sparse:
+            for start, codes in zip(sparse.starts, sparse.codes, strict=True):
+                found[sparse.slots[start + codes]] = True
+        return found[1:-2]
 
     def in_use(self) -> "tuple[Design, np.ndarray] | None":
         """Just the columns that a few sparse rows touch, in time that is free of the rest."""

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # Each column that is made apart takes a float for every row.
 _MOST_MADE = 64
+# The most parameters at which a workspace of one block is kept for the next pass.
+_MOST_KEPT = {Kind.HESSIAN: 100, Kind.KEPT_DIAGONAL: 2**15}
 
 
 @cache
@@ -81,13 +83,14 @@ def _run(block: Block, request: Request) -> "Workspace":
     # A small problem takes longer to set up than to pass over, and products come by the hundred.
     # So the workspace of either is kept for the next pass.
     is_product = kind is Kind.PRODUCT or (kind is Kind.GRADIENT and request.kept is not None)
-    is_plain = request.whitening is None and (is_product or kind is Kind.HESSIAN)
+    is_small = len(request.params) <= _MOST_KEPT.get(kind, -1)
+    is_plain = request.whitening is None and (is_product or is_small)
     key: Any = kind, request.loss, request.expected, request.edges, len(vectors), n_separating
     key = key if is_plain else None
     workspace = block.workspaces.get(key) or new_workspace(
         block, request, len(vectors) - n_separating, n_separating
     )
-    if key and (is_product or (workspace.n_blocks == 1 and len(request.params) <= 100)):
+    if key and (is_product or workspace.n_blocks == 1):
         block.workspaces[key] = workspace
     shift = request.shift[design.places] if design.sparse else request.shift
     workspace.load(

@@ -151,10 +151,17 @@ class Terms:
             prefix + n for prefix, terms in self._by_predictor for t in terms for n in t.names
         )
 
+    @cached_property
+    def _names_with_intercept(self) -> tuple[str, ...]:
+        """Every model of a path or a stream shares it, as it may hold a million."""
+        return (INTERCEPT, *self.names[: self.edges[1]])
+
     def parameter_names(
         self, has_intercept: bool, thresholds: tuple[str, ...] = ()
     ) -> tuple[str, ...]:
-        names = (thresholds or (INTERCEPT,) * has_intercept) + self.names[: self.edges[1]]
+        names = self.names[: self.edges[1]]
+        if thresholds or has_intercept:
+            names = thresholds + names if thresholds else self._names_with_intercept
         for its, (start, stop) in zip(self.later, pairwise(self.edges[1:]), strict=True):
             names += (f"{its.name}~{INTERCEPT}",) * its.has_intercept + self.names[start:stop]
         return names

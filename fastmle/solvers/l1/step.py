@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from fastmle.kernels.descent import sweep
 from fastmle.objective.limits import Limits
 from fastmle.objective.point import Point
+from fastmle.solvers.l1.pivoting import is_firm
 from fastmle.solvers.lbfgs import Lbfgs
 
 _SWEEPS, _MOST_ROUNDS = 12, 500
@@ -20,10 +21,8 @@ _SWEEPS, _MOST_ROUNDS = 12, 500
 _GRADIENT_NOISE = 4e-16
 # With so little damping, dependent columns give a long step, which ends where one reaches 0.
 _LEAST_DAMPING = 1e-15
-# A walk of many rank-one changes needs more damping, to keep some digits.
+# A walk of many rank-one changes needs more damping, to keep some digits, unless it is firm.
 _WALK_DAMPING = 1e-9
-# It needs none if each column keeps this share of its squared norm beside the earlier ones.
-_FIRM = 1e-4
 
 
 class UnsolvedError(ArithmeticError):
@@ -42,10 +41,6 @@ def _factorise(hessian: np.ndarray, damping: float) -> np.ndarray:
         if not failed or damping > 10:
             return np.asarray(lower)
         damping *= 100
-
-
-def _is_firm(lower: np.ndarray, hessian: np.ndarray) -> bool:
-    return bool((lower.diagonal() ** 2 > _FIRM * hessian.diagonal()).all())
 
 
 def _walk(
@@ -109,9 +104,9 @@ def _newton_on_face(hessian: np.ndarray, point: Point, limits: Limits) -> np.nda
     here = Point(params[face], 0.0, point.gradient[face], lasso=lasso[face])
     slopes = here.gradient + lasso[face] * np.sign(here.params)
     lower = _factorise(hessian, _LEAST_DAMPING)
-    is_firm = _is_firm(lower, hessian)
-    end, n_held = _walk(lower, here.params, slopes, cell, len(face) if is_firm else 1)
-    if n_held and not is_firm:
+    has_digits = is_firm(lower, hessian.diagonal())
+    end, n_held = _walk(lower, here.params, slopes, cell, len(face) if has_digits else 1)
+    if n_held and not has_digits:
         further, _ = _walk(_factorise(hessian, _WALK_DAMPING), here.params, slopes, cell, len(face))
         end = max(end, further, key=lambda end: _gain(hessian, here, end - here.params))
     params[face] = end
@@ -133,25 +128,6 @@ def _move_runs(hessian: np.ndarray, point: Point) -> None:
         sweep(np.full((1, 1), line[run].sum()), one * lasso[run].sum(), low, high, value, slope, 1)
         gradient += (value - params[run[0]]) * line
         params[run] = value
-
-
-def minimise_on_face(hessian: np.ndarray, point: Point) -> tuple[np.ndarray, float] | None:
-    """As `minimise_model`, in a third of the time, if the point's signs are the optimum's."""
-    lasso, signs = point.lasso, np.sign(point.params)
-    assert lasso is not None
-    is_held = point.is_cornered
-    if point.limits or not len(face := np.flatnonzero(~is_held)):
-        return None
-    inner, step = hessian.take(face, 0).take(face, 1), np.zeros(len(signs))
-    lower, failed = dpotrf(inner, lower=True, clean=False)
-    if failed or not _is_firm(lower, inner):
-        return None
-    slopes = (point.gradient + lasso * signs)[face]
-    step[face] = -dpotrs(lower, slopes, lower=True)[0]
-    params, pulls = point.params + step, np.abs(point.gradient + hessian @ step)
-    if not np.where(is_held, pulls <= lasso, params * signs * lasso >= 0).all():
-        return None
-    return params, math.sqrt(max(-float(slopes @ step[face]), 0.0))
 
 
 def minimise_model(
