@@ -1,3 +1,5 @@
+import pickle
+import pickletools
 import subprocess
 import sys
 
