@@ -171,7 +171,7 @@ def _spilled(
     designs: Iterator[tuple[Design, Held]], store: MemoryStore, cleanup: ExitStack
 ) -> Callable[[int], Design]:
     """Write out the arrays that each part's design made, so that no pass makes them again."""
-    cleanup.callback((made := SpillStore()).close)
+    cleanup.callback((made := SpillStore(most_rows=1)).close)
     outlines = []
     for design, held in designs:
         keys = {id(array): key for key, array in held.arrays.items()}
@@ -185,7 +185,7 @@ def _spilled(
 
         outlines.append(design.with_arrays(key_of))
         made.add(design.n_rows, arrays or {0: np.zeros(design.n_rows, bool)})
-        made.finish()
+    made.finish()
     return lambda part: outlines[part].with_arrays(
         {**store.load(part), **made.load(part)}.__getitem__
     )

@@ -5,6 +5,7 @@ import mmap
 import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -25,6 +26,10 @@ def _explaining_failure() -> Iterator[None]:
             f"The temporary folder is full or cannot be written ({error.strerror}). A fit on files "
             "keeps a binary copy of its columns there. Set TMPDIR to a folder with more room."
         ) from error
+
+
+def _rounded_up(count: int, step: int) -> int:
+    return count + -count % step
 
 
 class MemoryStore:
@@ -63,31 +68,50 @@ class SpillStore(MemoryStore):
         self._spans: list[tuple[int, int]] = []
         self._waiting: list[Mapping[Any, np.ndarray]] = []
         self._n_rows = self._n_bytes = 0
+        # A part is written while the next is made.
+        self._writer, self._buffer = ThreadPoolExecutor(1), np.empty(0, np.uint8)
+        self._writing: Future[None] | None = None
 
     def add(self, n_rows: int, arrays: Mapping[Any, np.ndarray]) -> None:
         self._waiting.append(arrays)
         self._n_rows += n_rows
         self._n_bytes += sum(array.nbytes for array in arrays.values())
         if self._n_bytes >= _PART_BYTES or self._n_rows >= self._most_rows:
-            self.finish()
+            self._end_part()
+
+    def _write(self, chunks: list[Mapping[Any, np.ndarray]], part: int) -> None:
+        """One long write gets large pages, which take half the time to fill, map and free."""
+        start, length = self._spans[part]
+        if len(self._buffer) < length:
+            self._buffer = np.zeros(length, np.uint8)
+        for key, place in self._parts[part].items():
+            np.concatenate([its[key] for its in chunks], out=np.frombuffer(self._buffer, *place))
+        self._file.seek(start)
+        self._file.write(self._buffer[:length].data)
+        self._file.flush()
+
+    def _wait(self) -> None:
+        with _explaining_failure():
+            if self._writing:
+                self._writing.result()
+
+    def _end_part(self) -> None:
+        index, length, start = {}, 0, sum(self._spans[-1]) if self._spans else 0
+        for key in self._waiting[0]:
+            dtype = np.result_type(*{arrays[key].dtype for arrays in self._waiting})
+            index[key] = dtype, self._n_rows, length
+            length += _rounded_up(dtype.itemsize * self._n_rows, 64)
+        self._spans.append((_rounded_up(start, mmap.ALLOCATIONGRANULARITY), length))
+        super().add(self._n_rows, index)  # type: ignore[arg-type]
+        self._wait()
+        self._writing = self._writer.submit(self._write, self._waiting, len(self._spans) - 1)
+        self._waiting, self._n_rows, self._n_bytes = [], 0, 0
 
     def finish(self) -> None:
-        if not self._waiting:
-            return
-        file, index = self._file, {}
-        with _explaining_failure():
-            start = file.seek(-file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
-            for key in self._waiting[0]:
-                pieces = [arrays[key] for arrays in self._waiting]
-                dtype = np.result_type(*{piece.dtype for piece in pieces})
-                index[key] = dtype, self._n_rows, file.tell() - start
-                for piece in pieces:
-                    file.write(np.ascontiguousarray(piece, dtype).data)
-                file.write(bytes(-file.tell() % 64))
-            file.flush()
-        self._spans.append((start, file.tell() - start))
-        super().add(self._n_rows, index)  # type: ignore[arg-type]
-        self._waiting, self._n_rows, self._n_bytes = [], 0, 0
+        if self._waiting:
+            self._end_part()
+        self._wait()
+        self._buffer = self._buffer[:0].copy()
 
     def load(self, part: int) -> Mapping[Any, np.ndarray]:
         """The mapping ends with the last of these arrays, which keeps resident memory flat."""
@@ -104,6 +128,7 @@ class SpillStore(MemoryStore):
         return _SpilledVector(self, key, np.result_type(*{part[key][0] for part in self._parts}))
 
     def close(self) -> None:
+        self._writer.shutdown()
         with suppress(OSError):  # On a full disk, closing tries the failed write again.
             self._file.close()
 
@@ -124,10 +149,13 @@ class _SpilledVector:
             return np.array([self[row] for row in rows], self.dtype)
         if not isinstance(rows, slice):
             return self[rows : rows + 1][0]
-        (start, stop, _), edges, pieces = rows.indices(len(self)), self._store.edges, []
+        (start, stop, _), edges = rows.indices(len(self)), self._store.edges
+        pieces: list[np.ndarray] = []
         while start < stop:
             part = bisect_right(edges, start) - 1
             end = min(stop, edges[part + 1])
+            if not pieces and len(edges) > 2 and [start, stop] == edges[part : part + 2]:
+                return np.asarray(self._store.load(part)[self._key], self.dtype)  # As a pass asks.
             pieces.append(self._store.read(part, self._key, start - edges[part], end - edges[part]))
             start = end
         return np.concatenate(pieces, dtype=self.dtype)
