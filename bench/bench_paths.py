@@ -21,6 +21,7 @@ LASSOS = {
     "logistic lasso 300k × 100, 5 folds": ((300_000, 100), "logistic", 5, 1e-3),
     "linear lasso 500 × 20,000, no folds, down to 1e-2": ((500, 20_000), "linear", 0, 1e-2),
 }
+_THEIR_TOL = 1e-7  # The default of both glmnet and adelie.
 
 
 def lasso_problem(shape, family):
@@ -38,20 +39,21 @@ def objective(X, y, family, params, l1=0.0, l2=0.0):
     return losses.mean() + l1 * np.abs(coef).sum() + l2 / 2 * coef @ coef
 
 
-def glmnet(r, X, y, family, alphas, folds):
+def glmnet(r, X, y, family, alphas, folds, tol=_THEIR_TOL):
     """Like the peers below, it gives a position in the path, and the parameters there."""
     for name, values in {"X": X, "y": y, "alphas": alphas}.items():
         r.assign(name, values)
     kind = "gaussian" if family == "linear" else "binomial"
     call = f"glmnet(X, y, family = '{kind}', lambda = alphas, standardize = FALSE"
+    call += f", thresh = {tol}, maxit = 1e7" * (tol != _THEIR_TOL)
     if folds is not None:
         r.assign("folds", folds + 1)
     call = f"{call})" if folds is None else f"cv.{call}, foldid = folds)$glmnet.fit"
     return lambda: (-1, r.numbers(f"coef({call})[, {len(alphas)}]"))
 
 
-def adelie(process, family, n_threads):
-    return -1, process.numbers(f"{family} {n_threads}")
+def adelie(process, family, n_threads, tol=_THEIR_TOL):
+    return -1, process.numbers(f"{family} {n_threads} {tol}")
 
 
 def scikit_learn(X, y, alphas, folds):
@@ -116,6 +118,28 @@ def test_path_lasso(benchmark, label):
         name: value(params, alphas[i]) / value(path.params[i], alphas[i]) - 1
         for name, (i, params) in results.items()
     }
+    record(benchmark, label, ours, gaps)
+
+
+def test_path_many_in_use(benchmark):
+    """Peers have the loosest tolerance, in half powers of ten, that ends within a gap of 1e-6."""
+    X = (rng := np.random.default_rng(1)).standard_normal((2200, 9000))
+    y = X[:, :500] @ rng.standard_normal(500) + rng.normal(0, 10, len(X))
+    ours = partial(fastmle.fit_path, X, y, family="linear", min_ratio=1e-2)
+    alphas, best = (path := ours()).alphas, path.params[-1]
+    value, peers = partial(objective, X, y, "linear", l1=alphas[-1]), {}
+    with adelie_with(X=X, y=y, alphas=alphas, folds=np.zeros(0)) as process, r_with("glmnet") as r:
+        makers = {"glmnet": partial(glmnet, r, X, y, "linear", alphas, None)} if r else {}
+        if process:  # More threads slow it on wide data.
+            makers["adelie"] = lambda tol: partial(adelie, process, "linear", 1, tol)
+        if not makers:
+            pytest.skip("Neither adelie nor R's glmnet is installed")
+        for name, make in makers.items():
+            tried = map(make, np.logspace(-10, -13, 7).tolist())
+            peers[name] = next(its for its in tried if value(its()[1]) / value(best) - 1 <= 1e-6)
+        _, results = side_by_side(benchmark, ours, peers, 2)
+    gaps = {name: value(params) / value(best) - 1 for name, (_, params) in results.items()}
+    label = f"linear lasso 2,200 × 9,000, no folds, to {np.count_nonzero(best):,} non-zeros"
     record(benchmark, label, ours, gaps)
 
 

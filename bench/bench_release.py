@@ -88,4 +88,4 @@ def test_release_process(benchmark, release, tmp_path, name):
         run(release, DENSE.format(1000) + "; model.save('model.json')")
     benchmark.extra_info["label"] = name
     others = {RELEASE: partial(run, release)}
-    side_by_side(benchmark, partial(run, ROOT), others, 2 if is_first else 7)
+    side_by_side(benchmark, partial(run, ROOT), others, 5 if is_first else 15)

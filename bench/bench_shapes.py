@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import fastmle
 from bench.peers import PEERS
@@ -99,3 +100,38 @@ def test_shape_small(benchmark, family):
     stderr, results = side_by_side(benchmark, ours, {"statsmodels": peer}, 300)
     benchmark.extra_info.update(label=f"{family} 1,000 × 10, with errors", gaps={})
     np.testing.assert_allclose(stderr, results["statsmodels"], rtol=1e-7)
+
+
+def hashed_words(n_rows, n_words, effects, rng):
+    """Words by Zipf's law, hashed to as many columns as there are effects."""
+    columns = (rng.zipf(1.2, n_rows * n_words) * 2654435761 % len(effects)).astype(np.int32)
+    pointers = np.arange(0, len(columns) + 1, n_words, dtype=np.int32)
+    X = csr_array((np.full(len(columns), n_words**-0.5), columns, pointers), (n_rows, len(effects)))
+    X.sum_duplicates()
+    return X, 1 * (X @ effects > rng.logistic(size=n_rows))
+
+
+@pytest.mark.parametrize(("n_rows", "n_words"), [(1000, 30), (5000, 100)])
+def test_shape_batches(benchmark, n_rows, n_words):
+    from sklearn.linear_model import SGDClassifier
+    from sklearn.metrics import log_loss
+
+    effects = (rng := np.random.default_rng(0)).normal(0, 2, 2**18)
+    batches = [hashed_words(n_rows, n_words, effects, rng) for _ in range(100)]
+    X_test, y_test = hashed_words(20_000, n_words, effects, rng)
+
+    def learn(make):
+        estimator = make()
+        for X, y in batches:
+            estimator.partial_fit(X, y, classes=[0, 1])
+        return estimator
+
+    sgd = partial(learn, partial(SGDClassifier, loss="log_loss", random_state=0))
+    ours = partial(learn, partial(fastmle.LogisticRegression, 1.0))
+    found, results = side_by_side(benchmark, ours, {"SGDClassifier": sgd}, 3)
+    own, theirs = (
+        log_loss(y_test, its.predict_proba(X_test)) for its in (found, results["SGDClassifier"])
+    )
+    label = f"`partial_fit`, C = 1, 100 hashed batches of {n_rows:,} × 2¹⁸"
+    benchmark.extra_info.update(label=f"{label}; log loss {own:.3f} against {theirs:.3f}", gaps={})
+    assert own < theirs

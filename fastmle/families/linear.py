@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from fastmle.data.readers.arrays import CHUNK
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.families.base import Family, Response
@@ -31,12 +32,25 @@ class Linear(Quantity):
     def row_loss(eta: Any, y: Any) -> tuple[Any, ...]:
         return 0.5 * (eta - y) * (eta - y), eta - y, 1.0
 
+    def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
+        """For a few plain rows, these sums spare the null model its pass: a fifth of the fit."""
+        if weights is not None or not isinstance(y, np.ndarray) or len(y) > CHUNK:
+            return OutcomeSummary()
+        y = y.astype(np.float64, copy=False)
+        return OutcomeSummary({"summed": len(y), "total": float(y.sum()), "squares": float(y @ y)})
+
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         # A row of precision w has variance sigma^2 / w.
         log_total = weighting.log_total
         if weighting.kind == "sampling":
             log_total -= weighting.n_present * math.log(weighting.mean)
-        return Response(log_constant=log_total / 2)
+        response, sums = Response(log_constant=log_total / 2), tally.sums
+        if sums.get("summed") != weighting.total:
+            return response
+        mean = sums["total"] / weighting.total
+        centred = sums["squares"] - mean * sums["total"]
+        keeps_digits = 1e-200 < 0.01 * sums["squares"] < centred < math.inf
+        return replace(response, null_eta=mean, null_loss=centred / 2) if keeps_digits else response
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
         n = weighting.n_obs

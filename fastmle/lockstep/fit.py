@@ -9,14 +9,12 @@ from fastmle.lockstep.quadratic import Quadratic
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
 from fastmle.passes.request import Sums
-from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Accuracy
+from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, STALE_DRIFT, Accuracy, most_distance
 from fastmle.solvers.iterations import relative_gap
 from fastmle.solvers.l1.pivoting import pivot
 from fastmle.solvers.l1.step import minimise_model
 from fastmle.solvers.protocol import Outcome, Stop
 
-# As in Newton: after this eta change, a Hessian says little.
-_STALE_DRIFT = 2.0
 # The relative precision of each step. The next pass shows whatever error it leaves.
 _PRECISION = 1e-12
 
@@ -52,16 +50,16 @@ class Fit:
         assert point is not None
         reach = curvature.rate * float(np.abs(self.params - point.params) @ curvature.extent)
         drift, value = model.drift(point.params) + reach, point.value - self.decrement**2 / 2
-        # The true curvature is within a factor of e^drift, and so the step's error within this.
-        error = (
-            0.0
-            if is_exact
-            else self.decrement
-            * min(math.expm1(min(drift, 9.0)) + 0.01, math.exp(min(drift, 9.0) / 2))
+        if not (reach < SAFE_ETA_CHANGE and drift < STALE_DRIFT):
+            return
+        # The step is also wrong by no more than the curvature is, which is a factor of e^drift.
+        error = min(
+            self.decrement * (math.expm1(drift) + 0.01), most_distance(self.decrement, drift)
         )
-        is_sure = reach < SAFE_ETA_CHANGE and drift < _STALE_DRIFT
+        error = 0.0 if is_exact else error
         # Far off, a curvature may underflow. That parameter then takes no step, whatever its slope.
-        if (is_flat := curvature.values.diagonal() <= 0).any():
-            is_sure = is_sure and not point.steepest()[is_flat].any()
-        if is_sure and self.accuracy.is_close(error, value):
+        is_flat = curvature.values.diagonal() <= 0
+        if is_flat.any() and point.steepest()[is_flat].any():
+            return
+        if self.accuracy.is_close(error, value):
             self.outcome = Outcome(Stop.CONVERGED, self.params, value, relative_gap(error, value))

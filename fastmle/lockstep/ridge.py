@@ -26,7 +26,7 @@ _RENEWALS = 4, 12
 class _Descent:
     objective: Objective
     fold: int
-    gap: float
+    accuracy: Accuracy
     params: np.ndarray  # The next to be evaluated.
     point: Point | None = None  # The lowest so far.
     secants: list[Secant] = field(default_factory=list)
@@ -49,10 +49,10 @@ class _Descent:
                 self.secants = [*self.secants[1 - _MOST_SECANTS :], (step, change, curvature)]
                 self.scale = curvature / float(change @ self._diagonal.solve(change))
         step = -two_loops(self.secants, point.gradient, self._diagonal.solve, self.scale)
-        self.point, self.params, allowed = point, point.params + step, 2 * self.gap * point.value
-        # The Hessian is at least the ridge, which bounds the gap.
-        if -point.gradient @ step <= allowed:
-            self.is_proven = bool(point.gradient @ self._floor.solve(point.gradient) <= allowed)
+        self.point, self.params = point, point.params + step
+        if self.accuracy.ridge_excess(-point.gradient @ step, point.value) <= 1:  # It is cheaper.
+            bound = float(point.gradient @ self._floor.solve(point.gradient))
+            self.is_proven = self.accuracy.ridge_excess(bound, point.value) <= 1
 
 
 def _renew(descents: list[_Descent]) -> None:
@@ -83,11 +83,8 @@ class RidgeLockstep:
             copied = sums._replace(gradient=sums.gradient.copy(), gram=sums.gram.copy())
             diagonal = first.diagonal(first.point(start, whole.coordinates.centred(start), copied))
             for k, member in enumerate(self.members):
-                own, gap = (
-                    replace(member, penalty=member.penalty.times(alpha)),
-                    self.accuracies[k].gap,
-                )
-                descents.append(_Descent(own, self.folds[k], gap, self.latest[k]))
+                own = replace(member, penalty=member.penalty.times(alpha))
+                descents.append(_Descent(own, self.folds[k], self.accuracies[k], self.latest[k]))
                 descents[-1].precondition(diagonal)
         going, count = descents, len(self.members)
         for n_passes in range(_MOST_PASSES):
@@ -106,7 +103,7 @@ class RidgeLockstep:
         for its in descents:
             assert its.point is not None
             stop = Stop.CONVERGED if its.is_proven else Stop.UNPROVEN
-            outcomes.append(Outcome(stop, its.point.params, its.point.value, its.gap))
+            outcomes.append(Outcome(stop, its.point.params, its.point.value, its.accuracy.gap))
         return [outcomes[k : k + count] for k in range(0, len(outcomes), count)]
 
     def held_out_loss(self, fold: int, params: np.ndarray) -> float:

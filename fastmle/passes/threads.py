@@ -1,13 +1,16 @@
 """Decide how many threads a pass may use: several where that is safe, and one where it is not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import TypeVar
 
 from fastmle._forks import pool
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _LEAST_SHARE = 2**15  # Of rows. Less is not worth starting a thread for.
 _requested: ContextVar[int | None] = ContextVar("n_threads", default=None)
 
@@ -51,6 +54,14 @@ def threads(wanted: int) -> Iterator[int]:
             numba.set_num_threads(before)
     finally:
         pool.release()
+
+
+def on_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map`, side by side. The first item runs alone, as it may compile."""
+    yield from map(work, items[:1])
+    if len(items) > 1:
+        with threads(len(items) - 1) as count, ThreadPoolExecutor(count) as pool:
+            yield from pool.map(work, items[1:])
 
 
 def in_shares(work: Callable[[int, int], None], n_rows: int) -> None:

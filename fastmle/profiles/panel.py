@@ -3,12 +3,12 @@ factor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
-from fastmle.data.readers.arrays import chunks
+from fastmle.data.readers.arrays import CHUNK, chunks
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.terms.keys import Grouping
 from fastmle.errors import InputError
@@ -20,6 +20,7 @@ from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
+from fastmle.passes.threads import in_shares, on_threads
 from fastmle.profiles.effects import Link
 
 MOST_LEVELS, _MOST_ROWS = 50_000_000, 2**31 - 2
@@ -119,20 +120,24 @@ def _prune(
 
 
 def _sorted_columns(source: LocalSource, places: np.ndarray, n_kept: int) -> np.ndarray:
-    p, start = source.example.n_columns, 0
+    p = source.example.n_columns
     residuals = np.zeros((n_kept + 1) * p + LINE)
     rows = residuals[: (n_kept + 1) * p].reshape(n_kept + 1, p)
     request = Request(Kind.EACH_ETA, None, np.eye(p, p + 1, 1).ravel(), np.zeros(p))
-    for block in source.chunks(1 + p // 8) if p else ():
-        design = block.design
+
+    def place(design: Design, own: np.ndarray, span: slice) -> bool:
+        design = design.slice(span.start, span.stop)
         is_plain = design.sparse is None and design.picks is None
         made = (
             design.dense_columns if is_plain else np.atleast_2d(each_row(Block(design), request).T)
         )
-        columns = np.array(made, np.float64, order="C")
-        if not np.isfinite(columns.sum()):
+        graphs.scatter(columns := np.array(made, np.float64, order="C"), own[span], rows)
+        return bool(np.isfinite(columns).all())
+
+    for part, (start, stop) in enumerate(pairwise(source.edges) if p else ()):
+        spans = [*chunks(stop - start, CHUNK // (1 + p // 8))]
+        if not all([*on_threads(partial(place, source.design(part), places[start:stop]), spans)]):
             source.explain_non_finite()
-        graphs.scatter(columns, places[start : (start := start + block.n_rows)], rows)
     rows[-1] = 0.0
     return residuals
 
@@ -165,9 +170,15 @@ def sort_panel(
     def in_order(values: np.ndarray) -> np.ndarray:
         if id(values) not in done:
             moved, bits = np.empty(n_kept + 1, values.dtype), f"u{values.dtype.itemsize}"
-            for rows in chunks(len(places)):
-                part = np.array(values[rows]).view(bits)
-                graphs.scatter(part[None], places[rows], moved.view(bits)[:, None])
+            whole = values[:]
+
+            def place(start: int, stop: int) -> None:
+                for rows in chunks(stop - start):
+                    part = np.array(whole[start:stop][rows]).view(bits)
+                    graphs.scatter(part[None], places[start:stop][rows], moved.view(bits)[:, None])
+
+            place(0, 1)  # It may compile, which is for one thread alone.
+            in_shares(place, len(places))
             done[id(values)] = moved[:-1]
         return done[id(values)]
 

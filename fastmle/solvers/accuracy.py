@@ -9,6 +9,16 @@ from typing import Protocol
 SAFE_ETA_CHANGE = 0.5
 # A decrement, in `Accuracy.unit`, that is good enough even where the fit is perfect.
 _LEAST_DECREMENT = 1e-10
+# After eta changes that add up to this, an old Hessian says little about the present one.
+STALE_DRIFT = 2.0
+
+
+def most_distance(decrement: float, drift: float) -> float:
+    """A bound on the true decrement, from that under a Hessian which was taken `drift` away.
+
+    No row's curvature has since fallen by more than a factor of e^drift.
+    """
+    return decrement * math.exp(drift / 2) if drift < STALE_DRIFT else math.inf
 
 
 class Goal(Protocol):
@@ -56,6 +66,11 @@ class Accuracy:
         eta_change += self.steepness * decrement
         left = decrement * eta_change / 2
         return max(eta_change / self.eta_change, math.sqrt(left / self._distance(value)))
+
+    def ridge_excess(self, bound: float, value: float) -> float:
+        """How many times too large g' R⁻¹ g is. No curvature is below the ridge R, so half of that
+        bounds the gap."""
+        return bound / max(2 * self.gap * value, 1e-300)
 
     def is_close(self, decrement: float, value: float) -> bool:
         return decrement <= self._distance(value)

@@ -5,22 +5,19 @@ generalised self-concordance, |l'''| <= M l'': see Bach (2010), "Self-concordant
 logistic regression", and docs/architecture.md.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmle.objective.point import Point
-from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, Goal
+from fastmle.solvers.accuracy import SAFE_ETA_CHANGE, STALE_DRIFT, Goal, most_distance
 from fastmle.solvers.cholesky import MOST_BLUR, Cholesky
 from fastmle.solvers.iterations import Trace, relative_gap
 from fastmle.solvers.lbfgs import Lbfgs, StepRule, free_step
 from fastmle.solvers.line_search import lengthen, line_search
 from fastmle.solvers.protocol import Function, Outcome, Start, StepMonitor, Stop
 
-# After eta changes that add up to this, an old Hessian says little about the present one.
-_STALE_DRIFT = 2.0
 # A search for a longer step takes about ten passes, so it is tried once in so many steps.
 _WAIT = 6
 # The most that float32 products may put into the reported objective, relatively.
@@ -140,11 +137,10 @@ class Newton:
     ) -> bool:
         goal = self.goal
         if not step.exact:
-            if goal.needs_hessian or not lbfgs.drift < _STALE_DRIFT:
+            if goal.needs_hessian or not lbfgs.drift < STALE_DRIFT:
                 return False
-            # All the rows have more curvature than a sample of them, and the drift has lowered it
-            # by at most a factor of e^drift. So this bounds the true decrement from above.
-            bound = self.rule(Lbfgs(lbfgs.cholesky), point)[1] * math.exp(lbfgs.drift / 2)
+            # All the rows have more curvature than a sample of them, so the bound still holds.
+            bound = most_distance(self.rule(Lbfgs(lbfgs.cholesky), point)[1], lbfgs.drift)
             return goal.is_close(bound, point.value)
         # A lasso's columns may be dependent. Its solver checks those that are in use.
         is_singular = point.lasso is None and lbfgs.cholesky.damping
@@ -163,7 +159,7 @@ class Newton:
         if _too_slow(function, lbfgs.contraction):
             return True
         if not self.goal.needs_hessian:
-            return lbfgs.drift + step.eta_change >= _STALE_DRIFT
+            return lbfgs.drift + step.eta_change >= STALE_DRIFT
         # Take the Hessian only when the next pass is likely to be the last. The forecast is
         # pessimistic, so allow a 10% margin, unless a wasted Hessian would cost four gradient
         # passes or more.

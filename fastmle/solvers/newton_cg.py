@@ -110,10 +110,9 @@ class _Run:
             return True
         if (ridge := self.function.ridge) is not None:
             bound = float(found.residual @ self.diagonal.floor(ridge).solve(found.residual))
-            allowed = 2 * self.accuracy.gap * self.point.value
-            if bound <= allowed:
+            if (excess := self.accuracy.ridge_excess(bound, self.point.value)) <= 1:
                 return True
-            if bound <= _WORTH_SOLVING * allowed:
+            if excess <= _WORTH_SOLVING:
                 self.softest = min(self.softest, found.square / bound)
                 return False
         self.is_probed, softest = True, find_softest(self.function, self.point, self.closest)

@@ -27,12 +27,14 @@ from fastmle.kernels.jit.line import (
     zeros,
 )
 from fastmle.kernels.jit.linking import Step
-from fastmle.kernels.jit.llvm import keep_loops_small
+from fastmle.kernels.jit.llvm import address_of, keep_loops_small
+from fastmle.kernels.jit.prefetch import fetch
 
 N_COLUMNS = LINE - 1
 # A row with a slope needs some curvature, or no step would heed it. So its own Newton step,
 # slope / curvature, is held to this many times the longest that a group may take.
 _FURTHEST = 3e11
+_AHEAD = 48  # Rows.
 u: Any = np.uint64  # An unsigned index skips Numba's test for a negative one.
 
 
@@ -105,10 +107,12 @@ def _sweep(n_others: int, reads_rows: bool, reads_levels: bool) -> Callable[[Til
             )
             total, mean = 0.0, zeros()
             for i in range(first, stop):
-                total, mean = (
-                    total + w[i],
-                    add_times(mean, w[i], minus(_value(rows, i, reads_rows, n_read), pivot)),
-                )
+                for f in range(n_others):  # Many levels do not fit in cache.
+                    ahead = u(levels[min(i + u(_AHEAD), u(len(levels) - 1)), f])
+                    fetch(address_of(by_level if reads_levels else sums, ahead, 0))
+                    fetch(address_of(by_level if writes else sums, ahead, 0))
+                total += w[i]
+                mean = add_times(mean, w[i], minus(_value(rows, i, reads_rows, n_read), pivot))
             mean = add_times(zeros(), 1 / total if total > 1e-290 else 0.0, mean)
             if not total > 1e-290:  # Separation took all its rows, and its direction must stand.
                 pivot = zeros()

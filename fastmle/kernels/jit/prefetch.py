@@ -45,6 +45,11 @@ def emit_fetch(builder: Any, plan: Any, row: Any, cursor: Any, count: int) -> An
 
 
 @operation(types.void)
+def fetch(builder: Any, address: Any) -> None:
+    emit_prefetch(builder, address)
+
+
+@operation(types.void)
 def fetch_half_vector(builder: Any, address: Any, stride: Any) -> None:
     """Fetch WIDTH / 2 rows of one column."""
     for row in range(0, WIDTH // 2, LINE):

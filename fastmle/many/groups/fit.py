@@ -3,7 +3,6 @@
 import math
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -37,7 +36,7 @@ from fastmle.many.groups.collection import Collection, Figures
 from fastmle.many.groups.plain import MOST_ROWS, Batch, PlainModels, fit_batch, may_be_plain
 from fastmle.many.groups.rows import SortedRows
 from fastmle.model.fitted import Fitted
-from fastmle.passes.threads import threads
+from fastmle.passes.threads import on_threads
 
 # From the gravest down, each with the warning that stands for them all if it is the first.
 _TROUBLES: dict[str, type[Warning]] = {
@@ -150,9 +149,7 @@ def _in_the_loop(
             block, starts = rows.block(groups, source)
         return groups, fit_batch(problem, chosen, block, starts)
 
-    yield from map(fit, batches[:1])  # It compiles, which is for one thread alone.
-    with threads(max(1, len(batches) - 1)) as count, ThreadPoolExecutor(count) as pool:
-        yield from pool.map(fit, batches[1:])
+    return on_threads(fit, batches)
 
 
 def _one(call: Call, data: Data, problem: FitProblem, start: Any, shared: Any) -> Fitted:
