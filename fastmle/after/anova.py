@@ -38,6 +38,10 @@ def _variables(model: Fitted, term: Term) -> set[str]:
     }
 
 
+def _is_smooth(model: Fitted, term: Term) -> bool:
+    return model.terms.recipe.node(term.variables[0]).is_call("s")
+
+
 def _lent_margins(
     model: Fitted, terms: Sequence[Term], has_constant: bool
 ) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -108,7 +112,9 @@ def anova(model: Fitted) -> Table:
     places = np.split(np.arange(n_columns), np.cumsum([term.width for term in terms])[:-1])
     products = defaultdict(list)
     for k, term in enumerate(terms):
-        for variable in variables[k] if isinstance(term, Interaction) else ():
+        # A smooth's curves each sum to 0, so they do not contain its `by`.
+        is_product = isinstance(term, Interaction) and not _is_smooth(model, term)
+        for variable in variables[k] if is_product else ():
             products[variable].append(k)
     aliases = np.zeros((0, n_columns)) if errors.aliases is None else errors.aliases
     wald, results, notes = Wald(model), [], []

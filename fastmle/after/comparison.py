@@ -152,20 +152,29 @@ def _facts(model: Fitted) -> dict[str, str]:
     formula = model.terms.recipe.parsed
     loglik, aic, adjusted = figure_of(model, "loglik"), figure_of(model, "aic"), adjusted_r2(model)
     within = model.effects and model.effects.within_r2
+    r2, is_reml = f"{model.r2:.3f}" * (not model.random), is_linear and bool(model.random)
     return {
         "Outcome": printable(formula.outcome.text if formula else model.terms.target or ""),
         "Family": model.family_name,
         "Weights": model.record.weight_type or "",
         "Errors": kind,
         "N": f"{model.n_obs:,}",
-        "R-squared": f"{model.r2:.3f}" * is_linear,
+        "R-squared": r2 * is_linear,
         "Adjusted R-squared": f"{adjusted:.3f}" * (is_linear and not math.isnan(adjusted)),
         "Within R-squared": "" if within is None else f"{within:.3f}",
-        "Deviance R-squared": f"{model.r2:.3f}" * (not (is_linear or model.family.predictors)),
-        "Log-likelihood": "" if math.isnan(loglik) else figure(loglik),
-        "AIC": "" if math.isnan(aic) else figure(aic),
+        "Deviance R-squared": r2 * (not (is_linear or model.family.predictors)),
+        "Log-likelihood": "" if math.isnan(loglik) or is_reml else figure(loglik),
+        "AIC": "" if math.isnan(aic) or is_reml else figure(aic),
+        # It cannot be compared with the others, nor between different terms.
+        "REML log-likelihood": figure(loglik) * is_reml,
         "Converged": "" if model.converged else "no",
     }
+
+
+def _strengths(model: Fitted) -> dict[str, str]:
+    sds = model.random.sd_by_name if model.random else {}
+    found = {f"edf of {label}": f"{edf:.2f}" for label, edf in model.term_edf.items()}
+    return found | {f"SD of {name}": number(sd) for name, sd in sds.items()}
 
 
 def side_by_side(models: list[Fitted], names: Any, keep: Any) -> Table:
@@ -184,6 +193,9 @@ def side_by_side(models: list[Fitted], names: Any, keep: Any) -> Table:
         rows.append(
             [f"Absorbed: {printable(name)}", *("yes" if name in its else "no" for its in absorbed)]
         )
+    strengths = [*map(_strengths, models)]
+    for name in dict.fromkeys(name for its in strengths for name in its):
+        rows.append([printable(name), *(its.get(name, "") for its in strengths)])
     rows += [
         [key, *(its[key] for its in facts)] for key in facts[0] if any(its[key] for its in facts)
     ]

@@ -108,6 +108,12 @@ class Wald:
         rows = rows if given is None else np.vstack([given, rows])
         if not len(used := np.flatnonzero(rows[:, :-1].any(axis=0))):
             raise InputError("The hypothesis restricts no parameter. Name one of model.names.")
+        if touched := model.smooth_names & {model.names[j] for j in used % len(model.names)}:
+            raise InputError(
+                f"The test touches {min(touched)!r}. REML chose that smooth's strength from the "
+                "same rows, so Wald's test does not hold. Read the band of plot.term, or test "
+                "ns(x, df=5)."
+            )
         if self._has_no_errors:
             raise InputError(
                 "The standard errors are NaN, as the fit did not converge or has no rows to "
@@ -141,7 +147,8 @@ class Wald:
             )
         # Each z value is that of a restriction, given the ones before it.
         z = np.linalg.solve(upper.T, misses / sizes)[n_given:]
-        return _from_chi_squared(float(z @ z), len(z), errors.df)
+        df = errors.df if errors.freedom is None else float(errors.freedom[used].min())
+        return _from_chi_squared(float(z @ z), len(z), df)
 
 
 def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:
@@ -161,7 +168,7 @@ def overall_test(model: Fitted) -> HypothesisTest | None:
     if (
         names
         and model.errors.kind == "classical"
-        and not (model.effects or model.errors.undetermined)
+        and not (model.by_level or model.curves or model.errors.undetermined)
     ):
         gain = max(0.0, model.null_deviance - model.deviance) / model.dispersion
         return _from_chi_squared(gain, len(names), model.df_resid)
@@ -180,6 +187,11 @@ def require_likelihood(model: Fitted, what: str) -> None:
         cause = "a penalty" if model.record.is_penalised else "sampling weights"
         raise InputError(
             f"{what} needs a true likelihood, and the model has {cause}. Fit again without."
+        )
+    if model.curves:
+        raise InputError(
+            f"{what} does not hold with a smooth, whose strength REML chose from the same rows. "
+            "Use `test` or conf_int for other terms, compare `aic`, or write ns(x, df=5)."
         )
     if model.record.is_limited:
         raise InputError(
@@ -241,6 +253,43 @@ def _is_at_edge(smaller: Fitted, larger: Fitted) -> bool:
     return True
 
 
+def _adds_a_variance(smaller: Fitted, larger: Fitted, is_at_edge: bool) -> bool:
+    """Whether the second has one more random factor. Else they must have the same."""
+    first, second = (
+        {frozenset(f.keys) for f in m.random.factors} if m.random else set()
+        for m in (smaller, larger)
+    )
+    if not first <= second or (second and smaller.effects):
+        raise InputError(
+            "The second model lacks a random or absorbed factor of the first, so they are not "
+            "nested. Compare their `aic`."
+        )
+    if len(second - first) + is_at_edge > 1:
+        raise InputError(
+            "With several variances at their edge, the ratio has no known distribution. Add one "
+            "random factor at a time."
+        )
+    is_reml = bool(second) and larger.family.dispersion.is_variance
+    if is_reml and (first == second or {*smaller.names} != {*larger.names}):
+        raise InputError(
+            "REML's likelihoods cannot be compared between different fixed terms. Use the larger "
+            "model's `test` or `anova`, or give both the same terms."
+        )
+    return first != second
+
+
+def _restricted_loglik(model: Fitted) -> float:
+    """REML's, which a linear model has as its `loglik` only if it has random intercepts."""
+    if model.random:
+        return model.loglik
+    assert model.sigma is not None
+    root = np.nan_to_num(model.errors.own_root()) / math.sqrt(model.dispersion)
+    log_det = np.log(np.abs(np.diagonal(np.linalg.qr(root[:, root.any(axis=0)], "r")))).sum()
+    plain = model.n_obs * (1 + math.log(2 * math.pi * model.sigma**2))
+    restricted = model.df_resid * (1 + math.log(2 * math.pi * model.dispersion))
+    return float(model.loglik + (plain - restricted) / 2 + log_det)
+
+
 def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
     for model in smaller, larger:
         require_likelihood(model, "lr_test")
@@ -253,6 +302,7 @@ def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
     if not (smaller.uncertainty and smaller.errors.reason and larger.uncertainty):
         require_classical(smaller, "lr_test", "the larger model's `test`")
     is_at_edge = _is_at_edge(smaller, larger)
+    is_at_edge |= _adds_a_variance(smaller, larger, is_at_edge)
     if math.isnan(smaller.edf + larger.edf):
         raise InputError(
             "lr_test needs each model's rank, and some aliased columns could not be found. Drop "
@@ -260,8 +310,10 @@ def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
         )
     require_nested(smaller, larger)
     df, gain = round(larger.n_estimated - smaller.n_estimated), smaller.deviance - larger.deviance
-    if not smaller.family.predictors and (smaller.theta is not None or is_at_edge):
+    if not smaller.family.predictors and (smaller.theta is not None or is_at_edge or larger.random):
         gain = 2 * (larger.loglik - smaller.loglik)  # Their deviances have different zeros.
+    if larger.random and larger.family.dispersion.is_variance:
+        gain = 2 * (larger.loglik - _restricted_loglik(smaller))
     if gain < -1e-7 * abs(larger.deviance):
         raise InputError(
             "The second model fits worse, so the first is not nested in it. Compare their `aic`."

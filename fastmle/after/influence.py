@@ -123,8 +123,10 @@ def _types_with_leverage() -> str:
 def influence(data: NewData) -> Influence:
     model = data.model
     model.refuse_absorbed("influence")
-    if model.record.is_penalised or model.family.predictors or not model.family.has_one_mean:
-        cause = "a penalty" if model.record.is_penalised else model.family.title
+    model.refuse_random("influence", "Use residuals")
+    is_penalised = model.record.is_penalised or bool(model.curves)
+    if is_penalised or model.family.predictors or not model.family.has_one_mean:
+        cause = "a penalty or a smooth" if is_penalised else model.family.title
         raise InputError(f"Leverage is not defined for {cause}. Use residuals.")
     if model.record.is_limited:
         raise InputError(

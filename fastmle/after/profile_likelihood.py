@@ -108,6 +108,7 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     require_likelihood(model, "profile_int")
     require_classical(model, "profile_int", "conf_int")
     model.refuse_absorbed("profile_int")
+    model.refuse_random("profile_int", "Use conf_int")
     if model.separated:
         remedy = f"Fit with {spelt('firth', True)}" if "firth" in model.family.takes else "Drop it"
         raise InputError(

@@ -70,9 +70,11 @@ def _has_reference(model: Fitted) -> bool:
 
 
 def _has_line(model: Fitted) -> np.ndarray:
-    """A mask of all the parameters but a reference class's."""
+    """A mask of all the parameters but a reference class's, and the smooths'."""
     mask = np.ones(model.params.shape, bool)
     mask[: int(_has_reference(model))] = False
+    if model.curves:
+        mask &= ~np.isin(model.names, [*model.smooth_names])
     return mask
 
 
@@ -204,7 +206,7 @@ def figure_of(model: Fitted, name: str) -> Any:
 
 
 def adjusted_r2(model: Fitted) -> float:
-    df_resid = figure_of(model, "df_resid")
+    df_resid = math.nan if model.random else figure_of(model, "df_resid")
     return 1 - (1 - model.r2) * _df_null(model) / df_resid if df_resid > 0 else math.nan
 
 
@@ -229,11 +231,49 @@ def _convergence_line(model: Fitted) -> str:
     )
 
 
+def _strength_lines(model: Fitted) -> list[str]:
+    """One for each curve of a smooth, and for each random factor."""
+    lines = []
+    for curve in model.curves:
+        name = printable(f"{curve.label} for {curve.level}" if curve.level else curve.label)
+        remark = ", a straight line" if 0.995 <= curve.edf < 1.005 else ""
+        remark = ", so k may be too small" if curve.is_cramped else remark
+        lines.append(f"Smooth {name}: {curve.edf:.2f} of {curve.width} degrees of freedom{remark}")
+    for factor, sd in (
+        zip(model.random.factors, model.random.sds, strict=True) if model.random else ()
+    ):
+        spread = (
+            f"SD {number(sd)}" if sd else "SD 0, as they differ no more than chance would make them"
+        )
+        lines.append(f"Random {printable(factor.name)}: {len(factor.values):,} levels, {spread}")
+    return lines
+
+
+def _theta_line(model: Fitted) -> list[str]:
+    if model.theta is None:
+        return []
+    error = model.theta_stderr
+    how = ", as given" if error is None else f", with standard error {number(error)}"
+    return [f"Theta: {number(model.theta)}{how}"]
+
+
+def _mixed_footing(model: Fitted) -> list[str]:
+    """The deviance is given the effects, so it has no degrees of freedom to be judged by."""
+    lines = [*_theta_line(model), "The likelihood is Laplace's approximation"]
+    if model.sigma is not None:
+        tests = ", and each t has Satterthwaite's degrees of freedom" * bool(model.uncertainty)
+        lines = [
+            f"Residual standard error (sigma): {number(model.sigma)}",
+            f"The likelihood is REML's{tests}",
+        ]
+    return [*lines, _likelihood_line(model), "Converged" if model.converged else "Not converged"]
+
+
 def _traced_footing(model: Fitted) -> list[str]:
     """Its deviance is only -2 log-likelihood, which has no natural zero for an R-squared."""
-    lines = [LEGEND] if model.uncertainty else []
+    lines = [LEGEND] * bool(model.uncertainty) + _strength_lines(model)
     if model.record.weight_type != UNSTATED:
-        if model.record.l2:
+        if model.record.l2 or model.curves:
             lines.append(f"Effective number of parameters: {model.edf:,.2f}")
         lines.append(_likelihood_line(model))
         if not math.isnan(model.null_deviance + model.loglik):
@@ -254,7 +294,9 @@ def _footing(model: Fitted) -> list[str]:
     if model.record.weight_type == UNSTATED:
         theta = [] if model.theta is None else [f"Theta: {number(model.theta)}"]
         return [*theta, _r2_line(model), _convergence_line(model)]
-    lines = [LEGEND] if model.uncertainty else []
+    lines = [LEGEND] * bool(model.uncertainty) + _strength_lines(model)
+    if model.random:
+        return [*lines, *_mixed_footing(model)]
     if model.sigma is not None and model.sigma_unbiased is not None:
         lines.append(
             f"Residual standard error (sigma): {number(model.sigma_unbiased)}; "
@@ -262,14 +304,11 @@ def _footing(model: Fitted) -> list[str]:
         )
     if model.family.dispersion.is_estimated and not model.family.dispersion.is_variance:
         lines.append(f"Dispersion: {number(model.dispersion)}, from Pearson's chi-squared")
-    if model.theta is not None:
-        error = model.theta_stderr
-        how = ", as given" if error is None else f", with standard error {number(error)}"
-        lines.append(f"Theta: {number(model.theta)}{how}")
+    lines += _theta_line(model)
     freedom = f" on {round(model.df_resid, 2):,.12g} degrees of freedom"
     if math.isnan(model.df_resid):
         freedom = ". As the fit had no Hessian, its degrees of freedom are unknown"
-    elif model.record.l2:
+    elif model.record.l2 or model.curves:
         lines.append(f"Effective number of coefficients: {model.edf:,.2f}")
     return [
         *lines,
@@ -349,6 +388,10 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
     if effects := model.effects:
         facts["absorbed"] = {its.name: len(its.values) for its in effects.factors}
         facts |= {key: getattr(effects, key) for key in ("n_singletons", "n_decided", "within_r2")}
+    if model.curves:
+        facts["term_edf"] = {**model.term_edf}
+    if model.random:
+        facts["random_sd"] = model.random.sd_by_name
     places = [j for j, name in enumerate(model.names) if name in chosen]
     facts["names"] = [model.names[j] for j in places]
     lists = {key: values[..., places].tolist() for key, values in columns.items()}

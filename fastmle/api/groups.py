@@ -191,6 +191,11 @@ def fit_groups(X: Any, y: Any, *, by: Any, family: str | Likelihood, **options: 
     given = arguments_with("fit_groups", X, y, options | {"family": family}, by=by)
     with collecting() as concerns:
         call = read_call(given)
+        if call.options.has_random:
+            raise InputError(
+                "fit_groups cannot take random intercepts. Call fit on each group's rows, or make "
+                "the factor an ordinary term."
+            )
         vectors = dict([*call.meaning.vectors.items(), *keys.items()])
         meaning = replace(call.meaning, vectors=vectors, by=[*keys])
         call, start = call._replace(meaning=meaning), fitted_start(given.start)

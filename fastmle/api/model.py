@@ -211,6 +211,22 @@ class Model:
         factors = self._fitted.effects.factors if self._fitted.effects else ()
         return MappingProxyType({its.name: MappingProxyType(its.by_level) for its in factors})
 
+    @property
+    def random_effects(self) -> Mapping[str, Mapping[Any, float]]:
+        """Each random factor's most probable effect at each level."""
+        factors = self._fitted.random.factors if self._fitted.random else ()
+        return MappingProxyType({its.name: MappingProxyType(its.by_level) for its in factors})
+
+    @property
+    def random_sd(self) -> Mapping[str, float]:
+        """Each random factor's standard deviation, which may be exactly 0."""
+        return self._fitted.random.sd_by_name if self._fitted.random else {}
+
+    @property
+    def term_edf(self) -> Mapping[str, float]:
+        """Each smooth's effective degrees of freedom, summed over the levels of any `by`."""
+        return {**self._fitted.term_edf}
+
     @checks_keywords
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Wald intervals, with the shape of `params` and a last axis of 2."""

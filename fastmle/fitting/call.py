@@ -26,7 +26,7 @@ from fastmle.fitting.formulas import (
     read_predictors,
     require_fit_for,
 )
-from fastmle.fitting.groups import read_absorbed, read_clusters
+from fastmle.fitting.groups import read_absorbed, read_clusters, read_random
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.inference.covariance import KINDS
@@ -129,9 +129,10 @@ def read_call(given: SimpleNamespace) -> Call:
         y = formula.outcome.value if formula.outcome.op == "column" else None
         fit_intercept = fit_intercept and formula.intercept is not False
         weight_type = "precision" if formula.trials else weight_type
-    absorbed = read_absorbed(X, formula, given.absorb)
+    absorbed, random = read_absorbed(X, formula, given.absorb), read_random(X, formula)
+    later = read_predictors(given.predictors, family)
     clusters = read_clusters(X, given.cluster, absorbed)
-    cluster, keys = None if clusters else given.cluster, [*chain(*absorbed, clusters)]
+    cluster, keys = None if clusters else given.cluster, [*chain(*absorbed, *random, clusters)]
     options = Options(
         family=family,
         weight_type=weight_type,
@@ -141,6 +142,8 @@ def read_call(given: SimpleNamespace) -> Call:
         cov=cov,
         clustered=given.cluster is not None,
         absorbs=bool(absorbed),
+        has_smooths=any(its and its.has_smooths for its in (formula, *later.values())),
+        has_random=bool(random),
         **{name: getattr(given, name) for name in _PASSED_ON},
     )
     by_name = vars(given) | {"y": y, "cluster": cluster}
@@ -154,7 +157,8 @@ def read_call(given: SimpleNamespace) -> Call:
         absorbed=absorbed,
         clusters=clusters,
         formula=formula,
-        later=read_predictors(given.predictors, family),
+        later=later,
+        random=random,
         columns=given.columns,
         exclude=given.exclude,
         categorical=given.categorical,

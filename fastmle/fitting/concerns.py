@@ -1,5 +1,7 @@
 """The words in which a fit says what is wrong with it, each time with a remedy."""
 
+from collections.abc import Sequence
+
 from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import (
     AliasedColumnWarning,
@@ -14,6 +16,7 @@ from fastmle.families.traced import Custom
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.solve import Solution
+from fastmle.model.record import Curve
 from fastmle.solvers.protocol import Outcome, Stop
 from fastmle.support.remedies import spelt, stock
 
@@ -202,4 +205,13 @@ def limit_notes(problem: FitProblem, solution: Solution) -> list[str]:
     return [
         f"At a bound, or pooled with a neighbour, and so with no standard error: {listing(names)}. "
         "The other errors take those limits as known."
+    ]
+
+
+def curve_notes(curves: Sequence[Curve]) -> list[str]:
+    labels = {curve.label: curve.width + 1 for curve in curves if curve.is_cramped}
+    return [
+        f"{label} uses nearly all the freedom that k={k} allows, so k may be too small. Fit again "
+        f"with k={2 * k}, and see whether the curve changes."
+        for label, k in labels.items()
     ]

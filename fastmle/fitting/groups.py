@@ -1,4 +1,4 @@
-"""Read `absorb` and a list of clusters as the variables that sort rows into groups."""
+"""Read `absorb`, (1 | g) and a list of clusters as the variables that sort rows into groups."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -108,3 +108,17 @@ def read_clusters(X: Any, cluster: Any, absorbed: Sequence[Any]) -> list[Key]:
             f"{spelt('cluster')} takes at most {_MOST_WAYS} columns. Leave out nested ones."
         )
     return [Key(quoted(name)) for name in cluster]
+
+
+def read_random(X: Any, formula: Formula | None) -> list[tuple[Key, ...]]:
+    factors = [
+        tuple(Key(node.text) for node in term) for term in (formula.random if formula else ())
+    ]
+    if factors and is_partitioned(X):
+        raise InputError(
+            "Random intercepts cannot be fitted on Dask, as they keep values for each row in "
+            "memory. Pass the files or a data frame."
+        )
+    if len(factors := [*{frozenset(its): its for its in factors}.values()]) > _MOST_FACTORS:
+        raise InputError(f"At most {_MOST_FACTORS} factors can be random. Make small ones terms.")
+    return factors

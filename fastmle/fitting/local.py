@@ -16,6 +16,7 @@ from fastmle.fitting.columns import reference_places
 from fastmle.fitting.plan import Plan, accuracy_for
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
+from fastmle.fitting.smooths import settle_strengths, with_smooths
 from fastmle.fitting.solve import Solution
 from fastmle.objective.objective import Objective
 from fastmle.solvers.cholesky import Cholesky
@@ -197,6 +198,10 @@ def solve_locally(
     """Also the value of the model with only intercepts."""
     objective, family = problem.objective, problem.objective.family
     assert isinstance(family, Traced)
+    if problem.options.has_smooths:
+        guess = _padded(_guesses(problem, family)[0], objective.coordinates.width)
+        problem = with_smooths(problem, objective.coordinates.from_centred(guess))
+        objective = problem.objective
     rng, repairs = np.random.default_rng(seed), Repairs(objective, plan.trace)
     is_small = objective.n_rows <= _FEW_ROWS
     samples = [] if is_small else [objective.sample(n, rng) for n in sample_sizes(objective)]
@@ -238,6 +243,17 @@ def solve_locally(
     if best.outcome.stop is Stop.CONVERGED and not problem.options.max_iter:
         best = _past_inflection(search, best, aim)
     outcome, plan.trace.rows[:] = best.outcome, [*best.trace.rows]
+
+    def solve_from(params: np.ndarray) -> Outcome:
+        nonlocal best
+        assert best is not None
+        again = replace(search, objective=repairs.objective, samples=[])
+        found = again.run(objective.coordinates.centred(params), aim, plan.trace)
+        best = found or best._replace(outcome=best.outcome._replace(stop=Stop.STALLED))
+        return best.outcome
+
+    if objective.roughness:
+        outcome = settle_strengths(problem, repairs, outcome, solve_from)
     if outcome.last_decrement is not None and not plan.trace.exhausted:
         plan.trace.record(outcome.value, outcome.gap)
     repairs.running = best.running.tolist()

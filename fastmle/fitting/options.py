@@ -11,6 +11,10 @@ from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.terms import require_within_limit
 from fastmle.errors import InputError
 from fastmle.families.base import Family
+from fastmle.families.binary import Binary
+from fastmle.families.linear import Linear
+from fastmle.families.negative_binomial import NegativeBinomial
+from fastmle.families.poisson import Poisson
 from fastmle.fitting.constraints import Constraints
 from fastmle.inference.covariance import KINDS
 from fastmle.model.record import Sample
@@ -42,6 +46,8 @@ class Options:
     cov: str | None = "auto"
     clustered: bool = False
     absorbs: bool = False
+    has_smooths: bool = False
+    has_random: bool = False
     n_threads: int | None = None
     callback: Callable[[Any], object] | None = None
     is_online: bool = False  # Whether the rows are one batch of `partial_fit`.
@@ -89,6 +95,43 @@ class Options:
             self._require_fit_for_firth()
         if self.absorbs:
             self._require_fit_for_absorbing()
+        if self.has_smooths or self.has_random:
+            self._require_fit_for_strengths()
+
+    def _require_fit_for_strengths(self) -> None:
+        what, instead = "A smooth", "write ns(x, df=5)"
+        family, limit = self.family, self.constraints.limit
+        clashes = [
+            (family.has_predictor_per_class, family.title, "Fit one class against the rest"),
+            (self.penalised, spelt("l1" if self.l1 else "l2"), "Leave it out"),
+            (limit, spelt(limit or ""), "Leave it out"),
+            (self.firth, spelt("firth", True), "Leave it out"),
+            (self.solver not in ("auto", "newton"), spelt("solver", self.solver), "Leave it out"),
+        ]
+        if self.has_random:
+            what, instead = "A random intercept", "make the factor an ordinary term"
+            is_taken = isinstance(family, Linear | Binary | Poisson | NegativeBinomial)
+            is_robust = self.cov not in ("auto", "classical", None)
+            clashes += [
+                (
+                    not is_taken,
+                    family.title,
+                    "Use a linear, binary, Poisson or negative binomial one",
+                ),
+                (family.dispersion.is_quasi, spelt("dispersion", "pearson"), "Leave it out"),
+                (self.absorbs, "absorbed effects", "Make those random too"),
+                (is_robust, spelt("cov", self.cov), "Leave it out"),
+                (
+                    self.clustered,
+                    spelt("cluster"),
+                    "Leave it out, as the factor models the clusters",
+                ),
+                (self.weight_type == "sampling", "sampling weights", "Fit without them"),
+            ]
+        for is_met, other, remedy in clashes:
+            if is_met:
+                raise InputError(f"{what} cannot go with {other}. {remedy}, or {instead}.")
+        require_stated(self.weight_type, f"The strength of {what.lower()}")
 
     def _require_fit_for_absorbing(self) -> None:
         clashes = [

@@ -74,6 +74,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         return Plan("sgd", [solver], trace, None, why, diagnoses=False)
 
     name, n_parameters = options.solver, count_parameters(data.terms, data.response, options)
+    name = "newton" if options.has_smooths or options.has_random else name
     options.require_size(n_parameters, n_classes := data.response.n_predictors)
     if not objective.allows_hessian:
         size = MOST_FOR_HESSIAN + 1  # So that no solver with a Hessian is chosen.
@@ -94,6 +95,11 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     )
     using = partial(Plan, name, trace=trace, cov=cov, why_no_cov=why_no_cov, why_robust=why_robust)
 
+    if options.has_random:  # This fit is only their start, and has no errors of its own.
+        accuracy = replace(
+            accuracy, gap=1e-7, decrement=0.1, eta_change=0.05, is_rounding_level=False
+        )
+        return using([Newton(accuracy, trace)], sample_rule=free_step)
     if options.family.predictors:  # `solve_locally` makes a solver for each start.
         return using([])
     if options.firth:
@@ -121,7 +127,9 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     # HC3 divides by 1 - leverage, which would magnify a Hessian's error.
     is_loose = accuracy.eta_change >= 5 * MOST_BLUR and cov != "hc3"
     # With thousands of levels, a factorisation costs as much as hundreds of passes.
-    if name == "newton" and not (size > WIDE and source.example.is_mostly_sparse):
+    if options.has_smooths or (
+        name == "newton" and not (size > WIDE and source.example.is_mostly_sparse)
+    ):
         return using([newton], sample_rule=free_step, may_narrow=is_loose and objective.may_narrow)
     if cov or name == "newton" or (size <= _MOST_FOR_NEWTONS_FINISH and not options.penalised):
         rough = replace(accuracy, needs_proof=False)

@@ -54,6 +54,7 @@ class Prepared:
     absorbed: Sequence[tuple[Key, ...]] = ()
     panel: "Panel | None" = None  # With absorbed effects. Its one solve does change it.
     clustered_by: Sequence[Key] = ()
+    random: Sequence[tuple[tuple[Key, ...], Grouping]] = ()
 
     @property
     def has_offset(self) -> bool:
@@ -108,15 +109,19 @@ def _telling_how_rows_count(data: Opened, meaning: DataOptions) -> Iterator[None
         raise InputError(f"{error} (Rows are counted without {' and '.join(gone)}.)") from None
 
 
+def _factors(data: Opened, keys: Sequence[tuple[Key, ...]]) -> list[Grouping]:
+    assert isinstance(data, Data)
+    groupings = data.source.vectors
+    return [reduce(Grouping.crossed, [groupings[key.value] for key in its]) for its in keys]
+
+
 def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) -> "Panel":
     from fastmle.profiles.panel import sort_panel
 
     assert isinstance(data, Data)
     assert isinstance(source, LocalSource)
     groupings = data.source.vectors
-    factors = [
-        reduce(Grouping.crossed, [groupings[key.value] for key in its]) for its in meaning.absorbed
-    ]
+    factors = _factors(data, meaning.absorbed)
     panel = sort_panel(source, factors, options.family, meaning.weights_may_be_copies)
     for key in dict.fromkeys(key for keys in meaning.absorbed for key in keys):
         if panel.n_singletons and key.name not in as_list(meaning.categorical):
@@ -159,7 +164,7 @@ def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any
         response = _describe(data, summary._replace(tally=tally), positive, options.family)
         options.require_size(count_parameters(data.terms, response, options), response.n_predictors)
         source, clusters = data.numbered(response.numbers)
-    panel = None
+    panel, factors = None, _factors(data, meaning.random) if meaning.random else []
     if meaning.absorbed:
         panel = _sort(data, source, meaning, options)
         source, summary = panel.source, summarise(panel.source)
@@ -180,6 +185,7 @@ def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any
         meaning.absorbed,
         panel,
         meaning.clusters,
+        [*zip(meaning.random, factors, strict=True)],
     )
 
 

@@ -94,6 +94,7 @@ class FitProblem:
             source=objective.source.without_columns(),
             coordinates=replace(coordinates, scale=None, whitening=None),
             penalty=Penalty(),
+            roughness=(),
             limits=None,
             grains=None,
             hessian_cost=1.0,

@@ -8,6 +8,7 @@ import numpy as np
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.fitting.concerns import (
     bias_notes,
+    curve_notes,
     limit_notes,
     warn_of_no_overdispersion,
     warn_of_solution,
@@ -16,11 +17,14 @@ from fastmle.fitting.options import WIDE
 from fastmle.fitting.plan import Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.recording import new_model
+from fastmle.fitting.smooths import curves_of
 from fastmle.fitting.solve import Solution
 from fastmle.fitting.ties import break_ties
 from fastmle.fitting.uncertainty import check_dispersion, find_errors
+from fastmle.inference.covariance import information
 from fastmle.inference.effective import effective_count
 from fastmle.model.fitted import Fitted
+from fastmle.model.record import Curve
 from fastmle.objective.face import Face
 from fastmle.objective.penalty import Penalty
 from fastmle.profiles.effects import Effects
@@ -34,7 +38,9 @@ def _half_deviance(problem: FitProblem, solution: Solution) -> float:
     """What is left of the objective without the penalty, in the caller's units of weight."""
     (repairs, outcome, params, *_), unit = solution, problem.unit
     objective = repairs.objective
-    half = unit * (outcome.value - objective.penalty.value(params))
+    centred = objective.coordinates.centred(outcome.params)
+    added = objective.penalty.value(params) + sum(its.at(centred)[0] for its in objective.roughness)
+    half = unit * (outcome.value - added)
     if objective.family.predictors:  # It is minus the log-likelihood, which has no bound.
         return math.nan if repairs.running and outcome.stop is not Stop.CONVERGED else half
     half = max(0.0, half)
@@ -72,6 +78,17 @@ def _count_estimated(problem: FitProblem, plan: Plan, solution: Solution) -> flo
     return int(np.count_nonzero(is_counted)) - n_aliased * (not options.l1)
 
 
+def _curves(solution: Solution) -> list[Curve]:
+    repairs, outcome, objective = solution.repairs, solution.outcome, solution.repairs.objective
+    if not objective.roughness:
+        return []
+    if solution.marginal:
+        return curves_of(objective.roughness, solution.marginal.root, repairs.aliased)
+    at = information(objective, outcome, expected=True)
+    root = at.objective.coordinates.centred(at.cholesky.root)
+    return curves_of(objective.roughness, root, repairs.aliased)
+
+
 def build_model(
     problem: FitProblem,
     plan: Plan,
@@ -82,13 +99,20 @@ def build_model(
 ) -> Fitted:
     """`concerns` are being collected. The model records them, with those that are found here."""
     solution = solution._replace(params=break_ties(problem, solution.params))
-    (repairs, outcome, _, shape, _), family = solution, problem.objective.family
+    (repairs, outcome, _, shape, _, marginal), family = solution, problem.objective.family
     weighting, response = problem.data.weighting, problem.data.response
     half_deviance = _half_deviance(problem, solution)
     n_absorbed = effects.rank if effects else 0
-    df_resid = weighting.n_obs - _count_estimated(problem, plan, solution) - n_absorbed
+    curves = _curves(solution)
+    n_spent: float = sum(
+        len({*term.places} - {*repairs.aliased}) for term in repairs.objective.roughness
+    )
+    n_spent -= sum(curve.edf for curve in curves)
+    df_resid = weighting.n_obs - _count_estimated(problem, plan, solution) + n_spent - n_absorbed
     dispersion, sigma, sigma_unbiased = 1.0, None, None
-    if family.dispersion.is_variance:
+    if marginal and family.dispersion.is_variance:
+        sigma = sigma_unbiased = math.sqrt(dispersion := marginal.dispersion)
+    elif family.dispersion.is_variance:
         sigma = math.sqrt(2 * half_deviance / weighting.n_obs)
         sigma_unbiased = math.sqrt(2 * half_deviance / df_resid) if df_resid > 0 else math.nan
         dispersion = sigma_unbiased**2
@@ -116,15 +140,16 @@ def build_model(
     if rank and solution.face:  # Pooled columns were one.
         rank = rank._replace(null=rank.null[:, solution.face.leaders])
     checks = alias_checks(problem.objective, rank) if rank else None
+    loglik = family.loglik(half_deviance + response.saturated_loss, response, weighting)
     return new_model(
         problem,
         plan,
         solution,
         concerns,
-        notes + bias_notes(problem) + limit_notes(problem, solution),
+        notes + bias_notes(problem) + limit_notes(problem, solution) + curve_notes(curves),
         n_obs=weighting.n_obs,
         _df_resid=df_resid,
-        _loglik=family.loglik(half_deviance + response.saturated_loss, response, weighting),
+        _loglik=marginal.loglik if marginal else loglik,
         deviance=2 * half_deviance,
         null_deviance=2 * problem.unit * null_value,
         _sigma=sigma,
@@ -139,4 +164,6 @@ def build_model(
         uncertainty=errors,
         alias_checks=checks,
         effects=effects,
+        random=marginal and marginal.random,
+        curves=tuple(curves),
     )

@@ -10,8 +10,9 @@ from fastmle.fitting.plan import plan
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import build_problem
 from fastmle.fitting.result import build_model
+from fastmle.fitting.smooths import with_smooths
 from fastmle.fitting.solve import solve
-from fastmle.fitting.start import choose_start, fit_null, read_start
+from fastmle.fitting.start import choose_start, fit_null, guess_null, read_start
 from fastmle.fitting.theta import begin
 from fastmle.model.fitted import Fitted
 from fastmle.support.checks import Seed
@@ -28,6 +29,8 @@ def fit_prepared(
     """One solve of open data. Its family and weights must be those that it was prepared for."""
     n_rows = data.source.n_rows
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
+    if options.has_smooths and not options.family.predictors:
+        problem = with_smooths(problem, guess_null(problem))
     chosen = plan(problem, seed)
     if data.panel:
         from fastmle.fitting.absorb import solve_absorbed
@@ -46,6 +49,11 @@ def fit_prepared(
     else:
         null = fit_null(problem)
         solution = solve(problem, chosen, choose_start(problem, chosen, null, given, seed))
+    if data.random:
+        from fastmle.fitting.mixed import solve_mixed
+
+        problem, solution = solve_mixed(problem, chosen, solution)
+        null = fit_null(problem) if solution.shape else null
     if problem.objective.limits and not options.penalised:
         chosen, solution = finish_on_face(problem, chosen, solution, null)
         problem = problem.with_family(solution.repairs.objective.family)

@@ -12,10 +12,12 @@ from fastmle.fitting.columns import reference_places
 from fastmle.fitting.plan import SMALL, Plan
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
+from fastmle.fitting.smooths import settle_strengths
 from fastmle.fitting.theta import Shape, settle_theta
 from fastmle.fitting.units import decrement_unit
 from fastmle.objective.face import Face
 from fastmle.objective.objective import Objective
+from fastmle.profiles.effects import RandomEffects
 from fastmle.solvers.protocol import Outcome, Start, Stop
 from fastmle.solvers.refinement import lost_digits, refine
 
@@ -25,12 +27,25 @@ _BLURRED, _BLURRED_FOR_SANDWICH = 1e5, 300
 _FAR_OUT, _MOST_REFERENCES = 1e4, 2
 
 
+class Marginal(NamedTuple):
+    """What a fit with random intercepts finds in place of the rows' own sums."""
+
+    random: RandomEffects
+    root: np.ndarray  # Of the inverse Hessian of the centred parameters, for weights of mean 1.
+    loglik: float
+    dispersion: float
+    freedom: np.ndarray | None  # As in `Uncertainty`.
+    theta_stderr: float
+    notes: list[str]
+
+
 class Solution(NamedTuple):
     repairs: Repairs  # With the objective as it was in the end.
     outcome: Outcome
     params: np.ndarray  # In the caller's units.
     shape: Shape | None = None  # Of a negative binomial model.
     face: Face | None = None  # The limits that hold parameters, which the objective is without.
+    marginal: Marginal | None = None
 
 
 def _run(
@@ -80,7 +95,20 @@ def _other_references(problem: FitProblem, params: np.ndarray) -> Iterator[Objec
 def solve(problem: FitProblem, plan: Plan, start: Start) -> Solution:
     weighting, coordinates = problem.data.weighting, problem.objective.coordinates
     repairs, outcome = _run(problem, problem.objective, plan, start)
-    outcome, shape = settle_theta(problem, repairs, outcome)
+    shape = None
+
+    def settled(outcome: Outcome) -> Outcome:
+        nonlocal shape
+        outcome, shape = settle_theta(problem, repairs, outcome)
+        return outcome
+
+    # A fit with random intercepts finds theta and the strengths beside their variances.
+    outcome = outcome if problem.options.has_random else settled(outcome)
+    if problem.objective.roughness and not problem.options.has_random:
+        [solver] = plan.solvers
+        outcome = settle_strengths(
+            problem, repairs, outcome, lambda params: settled(repairs.run(solver, Start(params)))
+        )
     if limits := problem.objective.limits:
         outcome = outcome._replace(params=limits.project(outcome.params))
     params = repairs.in_callers_units(outcome.params)

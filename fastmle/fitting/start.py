@@ -29,7 +29,7 @@ class Null(NamedTuple):
     value: float
 
 
-def _guess_null(problem: FitProblem) -> np.ndarray:
+def guess_null(problem: FitProblem) -> np.ndarray:
     """The intercepts of the null model, or a guess at them from the pilot rows."""
     response, pilot = problem.data.response, problem.data.pilot
     intercepts = pilot.y.mean(dtype=np.float64) if response.null_eta is None else response.null_eta
@@ -50,7 +50,7 @@ def fit_null(problem: FitProblem) -> Null:
     response, weighting, params = (
         problem.data.response,
         problem.data.weighting,
-        _guess_null(problem),
+        guess_null(problem),
     )
     if response.null_loss is not None and problem.has_intercept and not problem.data.has_offset:
         return Null(params, (response.null_loss - response.saturated_loss) / weighting.unit)

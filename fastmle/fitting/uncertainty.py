@@ -39,6 +39,8 @@ def check_dispersion(
     If they were asked for, they get a note instead.
     """
     objective, data, outcome = problem.objective, problem.data, solution.outcome
+    if solution.marginal:
+        return plan, solution, solution.marginal.notes
     is_assumed = plan.cov == "classical" and not objective.family.dispersion.is_estimated
     is_testable = data.response.shows_dispersion and df_resid > 0 and outcome.stop is Stop.CONVERGED
     if not (is_assumed and is_testable):
@@ -95,6 +97,17 @@ def _robust(
     if found.is_quiet and NEARLY_DEPENDENT < at.cholesky.amplification < math.inf:
         return found_at(whitened(at, NEARLY_DEPENDENT))
     return at, found
+
+
+def _smoothing_bias(at: Information, variance: float) -> np.ndarray:
+    """What the Bayesian covariance has beyond the sampling one: a root of V S V, where V is the
+    penalised Hessian's inverse. Without it, robust bands would be too narrow about a bend."""
+    coordinates, root = at.objective.coordinates, at.cholesky.root
+    rows = [
+        its.rows(coordinates) * np.sqrt(variance * its.strength * its.sizes)[:, None]
+        for its in at.objective.roughness
+    ]
+    return coordinates.centred(np.vstack(rows) @ root.T @ root)
 
 
 def _lost_directions(at: Information, root: np.ndarray) -> np.ndarray:
@@ -162,8 +175,12 @@ def find_errors(
     objective, outcome = solution.repairs.objective, solution.outcome
     own, clusters, theta_stderr = problem.objective.coordinates, problem.data.clusters, math.nan
     blind = lost = np.zeros((0, own.size))
+    freedom = None
     if outcome.stop is not Stop.CONVERGED or (plan.cov != "classical" and df_resid <= 0):
         root = np.full((1, own.size), np.nan)
+    elif marginal := solution.marginal:
+        root = marginal.root * math.sqrt(dispersion / problem.unit)
+        theta_stderr, freedom = marginal.theta_stderr, marginal.freedom
     elif plan.cov == "classical":
         at = information(objective, outcome, expected=True)
         root = classical_root(at.objective, at.cholesky, dispersion / problem.unit)
@@ -173,6 +190,8 @@ def find_errors(
     else:
         at, found = _robust(problem, solution, plan.cov, df_resid + n_nested)
         root, blind, is_mended, theta_stderr, _ = found
+        if objective.roughness:
+            root = np.vstack([root, _smoothing_bias(at, dispersion / problem.unit)])
         lost = _lost_directions(at, root)
         if is_mended:
             warn_of_mended_covariance()
@@ -188,7 +207,12 @@ def find_errors(
         kept=kept,
         undetermined=_undetermined(problem, solution),
         separating=separating,
-        df=clusters.n_present - 1 if clusters else df,
+        df=clusters.n_present - 1
+        if clusters
+        else df
+        if freedom is None
+        else float(freedom.min(initial=df_resid)),
+        freedom=freedom,
         n_clusters=clusters.n_present if clusters else None,
         aliases=_aliases(problem, solution),
         reason=plan.why_robust,

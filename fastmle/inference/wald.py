@@ -1,7 +1,7 @@
 """Standard errors, tests and intervals, from a square root of the covariance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,13 @@ class Uncertainty:
     # For each aliased column, multipliers of the columns whose sum is constant.
     aliases: np.ndarray | None = None
     reason: str = ""  # Why the errors are robust, if the data alone made them so.
+    # Each parameter's own degrees of freedom, by Satterthwaite's method. `df` is then their least.
+    freedom: np.ndarray | None = None
+
+    @property
+    def by_parameter(self) -> "Uncertainty":
+        """For tests and intervals that have a value for each parameter."""
+        return self if self.freedom is None else replace(self, df=self.freedom)  # type: ignore[arg-type]
 
     def _own(self, root: np.ndarray) -> np.ndarray:
         """In the caller's units, with undetermined parameters as fixed."""
@@ -107,7 +114,7 @@ class Uncertainty:
 
         require_number("level", level, lambda level: 0 < level < 1, "between 0 and 1, such as 0.95")
         tail = (1 - level) / 2
-        half_width = -float(ndtri(tail) if self.df is None else stdtrit(self.df, tail)) * stderr
+        half_width = -(ndtri(tail) if self.df is None else stdtrit(self.df, tail)) * stderr
         return np.stack([centre - half_width, centre + half_width], axis=-1)
 
     def _squared_norms(self, root: np.ndarray, block: Block) -> np.ndarray:

@@ -48,3 +48,17 @@ def evaluate_pieces(
                 for k in range(last - 1, -1, -1):
                     value = value * distance + coef[j, k, piece]
                 out[j, i] = value
+
+
+@entry()
+def add_powers(x: np.ndarray, copies: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
+    """sums[piece, k] += copies * (x - starts[piece])^k, up to k = 3. No copies means 1 of each."""
+    for i in range(len(x)):
+        piece, length = 0, len(starts)
+        while length > 1:
+            half = length >> 1
+            piece, length = piece + half * (starts[u(piece + half)] <= x[i]), length - half
+        power, distance = copies[i] if len(copies) else 1.0, x[i] - starts[u(piece)]
+        for k in range(4):
+            sums[u(piece), k] += power
+            power *= distance

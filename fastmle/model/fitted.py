@@ -13,9 +13,9 @@ from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
 from fastmle.inference.wald import Uncertainty
-from fastmle.model.record import FitRecord
+from fastmle.model.record import Curve, FitRecord
 from fastmle.model.state import fields_from, state_of
-from fastmle.profiles.effects import Effects
+from fastmle.profiles.effects import Effects, RandomEffects
 from fastmle.support.history import Iteration
 
 T = TypeVar("T")
@@ -49,6 +49,8 @@ class Fitted:
     alias_checks: np.ndarray | None = None
     _theta_stderr: float | None = None  # None unless theta was estimated.
     effects: Effects | None = None
+    random: RandomEffects | None = None
+    curves: tuple[Curve, ...] = ()
 
     def __post_init__(self) -> None:
         for array in (self.params, self.classes):
@@ -114,6 +116,27 @@ class Fitted:
         )
 
     @property
+    def by_level(self) -> Effects | RandomEffects | None:
+        """What adds a value for each level of some factors. A model has at most one kind."""
+        return self.effects or self.random
+
+    @cached_property
+    def term_edf(self) -> dict[str, float]:
+        labels = (curve.label for curve in self.curves)
+        return {label: sum(c.edf for c in self.curves if c.label == label) for label in labels}
+
+    @cached_property
+    def smooth_names(self) -> frozenset[str]:
+        """Those of the smooths' parameters, which mean nothing one by one."""
+        terms = zip(self.terms.names_by_label.items(), self.terms.by_label(), strict=True)
+        return frozenset(
+            name
+            for (_, names), (_, term) in (terms if self.curves else ())
+            if self.terms.recipe.node(term.variables[0]).is_call("s")
+            for name in names
+        )
+
+    @property
     def theta(self) -> float | None:
         return getattr(self.family, "theta", None)
 
@@ -148,7 +171,7 @@ class Fitted:
     @property
     def edf(self) -> float:
         count = self.n_obs - self._df_resid
-        return count if self.record.l2 or math.isnan(count) else round(count)
+        return count if self.record.l2 or self.curves or math.isnan(count) else round(count)
 
     @property
     def df_resid(self) -> float:
@@ -184,7 +207,13 @@ class Fitted:
 
     @property
     def n_estimated(self) -> float:
-        return self.edf + self.family.dispersion.is_parameter + (self._theta_stderr is not None)
+        n_variances = len(self.random.factors) if self.random else 0
+        return (
+            self.edf
+            + n_variances
+            + self.family.dispersion.is_parameter
+            + (self._theta_stderr is not None)
+        )
 
     @property
     def aic(self) -> float:
@@ -222,10 +251,10 @@ class Fitted:
 
     @property
     def pvalues(self) -> np.ndarray:
-        return self.errors.pvalues(self.statistics)
+        return self.errors.by_parameter.pvalues(self.statistics)
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
-        return self.errors.around(self.params, self.stderr, level)
+        return self.errors.by_parameter.around(self.params, self.stderr, level)
 
     def full_params(self, columns: np.ndarray | None = None) -> np.ndarray:
         """Predictor by predictor, each with an intercept, for all the columns or for some."""
@@ -260,6 +289,10 @@ class Fitted:
                 f"{what} compares y with its mean, but a censored y is not the outcome itself. "
                 "Judge the model by log_prob, or by the metric 'deviance'."
             )
+
+    def refuse_random(self, what: str, remedy: str) -> None:
+        if self.random:
+            raise InputError(f"{what} cannot go with random intercepts. {remedy}.")
 
     def refuse_absorbed(self, what: str) -> None:
         if self.effects:

@@ -164,6 +164,9 @@ def cdfs(data: NewData) -> np.ndarray:
 def interval(data: NewData, level: float, kind: str, weights: Any) -> np.ndarray:
     require_choice("kind", kind, ("mean", "observation"))
     model, family = data.model, data.model.family
+    model.refuse_random(
+        "interval", "Their levels' errors are not kept. Use plot.term or average_prediction"
+    )
     if kind == "observation" and not family.dispersion.is_variance:
         _quantity(model, 'kind="observation"')
         require_number("level", level, lambda level: 0 < level < 1, "between 0 and 1, such as 0.95")

@@ -64,7 +64,7 @@ def given_rows(
     is_asked = skips_nan and data.missing == "nan"
     follows_fit = options.get("missing") is None
     vectors: list[Beside] = [Role.Y, Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE, Role.WHERE]
-    vectors += [*(effects.keys if effects else ()), *own_extras(model)]
+    vectors += [*(model.by_level.keys if model.by_level else ()), *own_extras(model)]
     screen = Screen(
         predictors=is_asked or (follows_fit and sample.missing == "drop"),
         vectors=vectors if is_asked or (follows_fit and sample.drops) else (),

@@ -28,6 +28,19 @@ class Sample(NamedTuple):
         return self.missing != "raise"
 
 
+class Curve(NamedTuple):
+    """One of a smooth, which has several if it has a `by`."""
+
+    label: str
+    level: str
+    edf: float
+    width: int  # Its columns, and so the most that its edf could be.
+
+    @property
+    def is_cramped(self) -> bool:
+        return self.edf > max(0.85 * self.width, self.width - 2, 1.5)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitRecord:
     """The options of the fit, as far as predictions and summaries need to know them."""

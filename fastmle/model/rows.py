@@ -100,7 +100,7 @@ class NewData:
         return model.pruned if may_lack and {*model.terms.columns} - {*self.names} else model
 
     def _rows(self, model: Fitted) -> Iterator[NewRows]:
-        absorbed = {key: key.given for key in model.effects.keys} if model.effects else {}
+        absorbed = {key: key.given for key in model.by_level.keys} if model.by_level else {}
         matcher = Matcher(
             model.terms,
             model.family.has_labels,
@@ -117,9 +117,9 @@ class NewData:
         return matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure)
 
     def _absorbed(self, rows: NewRows, unseen: str) -> Any:
-        if not (self.model.effects and (chunk := rows.chunk)):
+        if not (self.model.by_level and (chunk := rows.chunk)):
             return 0.0
-        return self.model.effects.of_rows(
+        return self.model.by_level.of_rows(
             chunk.columns,
             lambda multipliers: products(rows.block.design, multipliers[None])[:, 0],
             rows.place,
@@ -135,7 +135,7 @@ class NewData:
             eta = predictors(model, rows.block)
             if not np.isfinite(eta).all():
                 rows.require_finite(allow_nan=self.missing == "nan")
-            if model.effects:
+            if model.by_level:
                 try:
                     eta += self._absorbed(rows, self.unseen)
                 except InputError as error:

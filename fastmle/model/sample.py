@@ -191,7 +191,7 @@ def input_types(model: Fitted) -> dict[str, ColumnType]:
     terms, recipe, levels = model.terms, model.terms.recipe, dict[str, Any]()
     names = [*terms.columns, *(recipe.offset.columns if recipe.offset else ())]
     names += filter(None, [terms.offset, terms.exposure])
-    for factor in model.effects.factors if model.effects else ():
+    for factor in model.by_level.factors if model.by_level else ():
         for key, labels in zip(factor.keys, factor.labels, strict=True):
             names += [key.given] if isinstance(key.given, str) else columns_of(key.given)
             levels[key.name] = tuple(dict.fromkeys(labels.tolist()))

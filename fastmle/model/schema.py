@@ -68,7 +68,7 @@ _SCHEMA: dict[str, Any] = {
     "fills": {str: (_is_finite, _NONE)},
     "learnt": {
         str: {"levels": [_LEVEL], "center": _is_finite, "scale": _is_finite}
-        | dict.fromkeys("alpha norms knots boundary".split(), [_is_finite])  # noqa: RUF024
+        | dict.fromkeys("alpha norms knots boundary means".split(), [_is_finite])  # noqa: RUF024
         | {"breaks": lambda edges: bool(edges) and _holds([_is_finite], edges)}
     },
     "spans": {str: lambda span: len(span) == 5 and {*map(type, span[3:])} == {bool}},
@@ -89,6 +89,8 @@ _SCHEMA: dict[str, Any] = {
         _NONE,
         {"kind": str, "df": (_is_finite, _NONE), "n_clusters": _COUNT, "undetermined": [_is_count]},
     ),
+    "random": [{"variables": _TEXTS, "labels": [[(str, int, float)]], "sd": _is_amount}],
+    "curves": [lambda curve: all(map(_holds, (str, str, _is_figure, _is_count), curve))],
     "absorbed": (
         _NONE,
         {
@@ -139,7 +141,7 @@ def _require_consistent(model: Fitted) -> None:
         model.family.is_censored and not limits
     ):
         raise ValueError("its outcome does not fit its family")
-    if model.family.predictors and (model.record.l1 or effects):
+    if model.family.predictors and (model.record.l1 or model.by_level):
         raise ValueError("its options do not fit its family")
     errors = model.uncertainty
     if errors and np.isinf(errors.root).any():
@@ -153,9 +155,9 @@ def _require_consistent(model: Fitted) -> None:
         raise ValueError("its classes do not fit its family")
     if not terms.named and not all(re.fullmatch(r"x\d+", name) for name in terms.columns):
         raise ValueError("it has names for an array's columns")
-    for factor in effects.factors if effects else ():
+    for factor in model.by_level.factors if model.by_level else ():
         if not (len(factor.keys) == len(factor.labels) > 0 and len(factor.values)):
-            raise ValueError("its absorbed factors lack levels")
+            raise ValueError("its factors lack levels")
         _ = factor.name
     for own, partner, components in effects.links if effects else ():
         assert effects is not None

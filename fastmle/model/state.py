@@ -18,12 +18,12 @@ from fastmle.data.terms.terms import Predictor, Terms, joined
 from fastmle.expression.column_types import type_from_state, type_state
 from fastmle.families import choose_family
 from fastmle.inference.wald import Uncertainty
-from fastmle.model.record import FitRecord, Sample
-from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link
+from fastmle.model.record import Curve, FitRecord, Sample
+from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link, RandomEffects
 from fastmle.support.checks import require_known_version
 from fastmle.support.history import Iteration
 
-VERSION = 6
+VERSION = 7
 State = dict[str, Any]
 
 _FIGURES = "deviance null_deviance n_passes".split()
@@ -41,7 +41,7 @@ _RECIPE = (
     "formula expressions learnt fills offsets has_other_offset truths categories has_pi".split()
 )
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
-_COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason".split()
+_COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason freedom".split()
 
 
 def _term_state(term: Term) -> State:
@@ -98,15 +98,16 @@ def _terms_from(state: State) -> Terms:
     return found
 
 
+def _factor_state(factor: AbsorbedFactor) -> State:
+    return {
+        "variables": [key.text for key in factor.keys],
+        "labels": [tuple(its) if its.dtype == object else its for its in factor.labels],
+        "values": factor.values,
+    }
+
+
 def _effects_state(effects: Effects) -> State:
-    factors = [
-        {
-            "variables": [key.text for key in factor.keys],
-            "labels": [tuple(its) if its.dtype == object else its for its in factor.labels],
-            "values": factor.values,
-        }
-        for factor in effects.factors
-    ]
+    factors = [*map(_factor_state, effects.factors)]
     counts = {key: getattr(effects, key) for key in _EFFECTS}
     links, aliasing = [*map(list, effects.links)], effects.aliasing and [*effects.aliasing]
     return {"factors": factors, "links": links, "aliasing": aliasing, **counts}
@@ -118,15 +119,16 @@ def labels_from(saved: Any, count: int) -> np.ndarray:
     return np.array(saved, np.int64 if is_whole else object).reshape(count)
 
 
+def _factor_from(state: State) -> AbsorbedFactor:
+    return AbsorbedFactor(
+        tuple(map(Key, state["variables"])),
+        tuple(labels_from(labels, len(state["values"])) for labels in state["labels"]),
+        _reals(state["values"], -1),
+    )
+
+
 def _effects_from(state: State, width: int) -> Effects:
-    factors = [
-        AbsorbedFactor(
-            tuple(map(Key, its["variables"])),
-            tuple(labels_from(labels, len(its["values"])) for labels in its["labels"]),
-            _reals(its["values"], -1),
-        )
-        for its in state["factors"]
-    ]
+    factors = [*map(_factor_from, state["factors"])]
     links = [Link(own, partner, np.array(its, np.int32)) for own, partner, its in state["links"]]
     if aliasing := state.get("aliasing"):  # Earlier releases did not keep it.
         names, columns, values = aliasing
@@ -140,6 +142,7 @@ def _effects_from(state: State, width: int) -> Effects:
 def state_of(fields: State) -> State:
     """From the fields of a `Fitted`."""
     terms, record, errors = fields["terms"], fields["record"], fields["uncertainty"]
+    random = (fields["random"].factors, fields["random"].sds) if fields["random"] else ()
     return {
         "format_version": VERSION,
         "family": fields["family_name"],
@@ -157,6 +160,8 @@ def state_of(fields: State) -> State:
         "columns": {name: type_state(found) for name, found in terms.recipe.types.items()},
         "spans": {name: [*span[:5]] for name, span in record.spans.items()},
         "absorbed": fields["effects"] and _effects_state(fields["effects"]),
+        "random": [_factor_state(factor) | {"sd": sd} for factor, sd in zip(*random, strict=True)],
+        "curves": [*map(list, fields["curves"])],
         "covariance": errors
         and {
             **{key: getattr(errors, key) for key in _COVARIANCE},
@@ -254,12 +259,19 @@ def _from_version_5(state: State) -> State:
     return state | {"predictors": []}
 
 
+def _from_version_6(state: State) -> State:
+    """It had no smooths or random intercepts."""
+    covariance = state["covariance"] and state["covariance"] | {"freedom": None}
+    return state | {"random": [], "curves": [], "covariance": covariance}
+
+
 _MIGRATIONS = {
     1: _from_version_1,
     2: _from_version_2,
     3: _from_version_3,
     4: _from_version_4,
     5: _from_version_5,
+    6: _from_version_6,
 }
 
 
@@ -287,6 +299,7 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, kept: np.ndar
         unmeasured=None if unmeasured is None else _reals(unmeasured, -1, size),
         aliases=None if aliases is None else _reals(aliases, len(aliases), -1),
         reason=str(saved["reason"]),
+        freedom=None if saved["freedom"] is None else _reals(saved["freedom"], len(kept)),
     )
 
 
@@ -318,6 +331,7 @@ def fields_from(state: State) -> State:
         raise ValueError("its names do not fit its terms")
     if tuple(its.name for its in terms.later) != family.predictors[1:]:
         raise ValueError("its predictors do not fit its family")
+    random = state["random"]
     checks, count = state["alias_checks"], family.count_predictors(state["classes"])
     width, n_rows = len(terms.names) + max(1, len(thresholds)), 1 if terms.later else count
     if terms.later:
@@ -337,6 +351,10 @@ def fields_from(state: State) -> State:
         "effects": None
         if state["absorbed"] is None
         else _effects_from(state["absorbed"], len(terms.names) + 1),
+        "random": RandomEffects([*map(_factor_from, random)], [float(its["sd"]) for its in random])
+        if random
+        else None,
+        "curves": tuple(Curve(str(a), str(b), float(c), int(d)) for a, b, c, d in state["curves"]),
         "terms": terms,
         "record": record,
         "uncertainty": None if errors is None else _uncertainty_from(errors, count, width, kept),

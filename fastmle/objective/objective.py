@@ -25,7 +25,9 @@ from fastmle.objective.limits import Limits
 from fastmle.objective.moves import Moves, Ruler
 from fastmle.objective.penalty import Penalty
 from fastmle.objective.point import FLOAT32_GRAM_ERROR, Curvature, Point
-from fastmle.objective.thresholds import Barrier
+from fastmle.objective.roughness import Roughness
+from fastmle.objective.terms import PenaltyTerm, add_terms
+from fastmle.objective.thresholds import Barrier, BarrierTerm
 from fastmle.passes.request import Request, Sums
 
 # A narrow pass leaves out curvatures under 1e-20. Those must be nothing beside a column's mean one.
@@ -57,6 +59,7 @@ class Objective:
     may_narrow: bool = False  # Whether float32 products would make its Hessians faster.
     is_narrow: bool = False
     barrier: Barrier | None = None
+    roughness: tuple[Roughness, ...] = ()
     limits: Limits | None = None  # On the solver's own parameters.
     noise: np.ndarray | float = 0.0  # The norm of any error in each column, beyond its rounding.
     # How coarsely each column of X seems to have been rounded, as a share of its spread. It is
@@ -88,6 +91,12 @@ class Objective:
     def has_constant_hessian(self) -> bool:
         return self.family.has_constant_hessian
 
+    @cached_property
+    def terms(self) -> list[PenaltyTerm]:
+        """All that is added to the rows' loss."""
+        barriers = [BarrierTerm(self.barrier, self.separating)] if self.barrier else []
+        return [*filter(None, [self.penalty]), *barriers, *self.roughness]
+
     def request(self, kind: Kind, params: np.ndarray, **options: Any) -> Request:
         return Request(
             kind,
@@ -117,7 +126,7 @@ class Objective:
             if not trial:
                 self.source.explain_non_finite()
             return Point(params, math.inf, np.zeros(self.size))
-        return self.point(params, self.coordinates.centred(params) if self.penalty else None, sums)
+        return self.point(params, None, sums)
 
     def narrowed(self) -> Self:
         is_plain = self.separating is None and self.coordinates.whitening is None
@@ -132,69 +141,37 @@ class Objective:
             math.isfinite(sums.loss) and np.isfinite(sums.gram).all() and (squares > least).all()
         ):
             return None
-        point = self.point(params, self.coordinates.centred(params) if self.penalty else None, sums)
+        point = self.point(params, None, sums)
         assert point.curvature is not None
         return point._replace(curvature=point.curvature._replace(error=FLOAT32_GRAM_ERROR))
 
     def point(self, params: np.ndarray, centred: np.ndarray | None, sums: Sums) -> Point:
-        """Add the penalty to the kernels' sums, and keep the free parameters."""
-        scale, coordinates, penalty = self.weight_scale, self.coordinates, self.penalty
+        """Add the terms to the kernels' sums, perhaps in place, and keep the free parameters."""
+        scale, coordinates = self.weight_scale, self.coordinates
         value, gradient = scale * sums.loss - self.saturated, self.restrict(sums.gradient)
         hessian = curvature = None
         if sums.gram.size:
             hessian = sums.gram if self.diagonal_only else self.restrict(sums.gram)
         if scale != 1:
             gradient, hessian = scale * gradient, None if hessian is None else scale * hessian
-        if centred is not None and penalty:
-            value += penalty.value(centred)
-            if penalty.l2:
-                gradient += coordinates.pulled_back(penalty.pull(centred))
-            if penalty.l2 and hessian is not None:
-                self._add_ridge(hessian, self._sizes)
-        if self.barrier:
-            more, slopes = self._add_barrier(self.barrier, coordinates.centred(params), hessian)
-            value, gradient = value + more, gradient + slopes
+        stiff = None
+        if self.terms:
+            centred = coordinates.centred(params) if centred is None else centred
+            added, stiff = add_terms(self.terms, coordinates, centred, gradient, hessian)
+            value += added
         if hessian is not None:
-            curvature = Curvature(hessian, self.restrict(sums.extent), self.family.curvature_rate)
+            extent, rate = self.restrict(sums.extent), self.family.curvature_rate
+            curvature = Curvature(hessian, extent, rate, stiff=stiff)
             if sums.column_sums is not None:
                 curvature = curvature._replace(column_sums=scale * sums.column_sums)
         return Point(params, value, gradient, curvature, self.lasso, self.limits)
-
-    @cached_property
-    def _sizes(self) -> np.ndarray:
-        sizes, scale = self.penalty.sizes, self.coordinates.scale
-        return np.tile(sizes if scale is None else sizes * scale, self.coordinates.n_predictors)
 
     @cached_property
     def lasso(self) -> np.ndarray | None:
         if not self.penalty.l1:
             return np.zeros(self.size) if self.limits else None
         emphasis = np.tile(self.penalty.emphasis, self.coordinates.n_predictors)
-        return self.penalty.l1 * self.restrict(self._sizes * emphasis)
-
-    def _add_ridge(self, hessian: np.ndarray, sizes: np.ndarray) -> None:
-        coordinates, penalty = self.coordinates, self.penalty
-        if self.diagonal_only:
-            hessian += penalty.l2 * sizes**2
-        elif coordinates.whitening is None and coordinates.n_predictors == 1:
-            hessian[np.diag_indices(self.size)] += penalty.l2 * self.restrict(sizes) ** 2
-        elif self.size:
-            hessian += coordinates.pulled_back(penalty.pull(coordinates.centred(np.eye(self.size))))
-
-    def _add_barrier(
-        self, barrier: Barrier, centred: np.ndarray, hessian: np.ndarray | None
-    ) -> tuple[float, np.ndarray]:
-        """To any Hessian. Its value and gradient are returned."""
-        coordinates = self.coordinates
-        values, slopes, curvatures = barrier.weights * barrier.terms(centred, self.separating)
-        if hessian is not None and self.diagonal_only:
-            hessian[-len(values) :] += curvatures + np.append(curvatures[1:], 0.0)
-        elif hessian is not None:
-            rows = coordinates.pulled_back(barrier.spread(np.eye(len(values)), coordinates.size))
-            hessian += (rows.T * curvatures) @ rows
-        return float(values.sum()), coordinates.pulled_back(
-            barrier.spread(slopes, coordinates.size)
-        )
+        return self.penalty.l1 * self.restrict(self.penalty.sizes_in(self.coordinates) * emphasis)
 
     @property
     def rounding(self) -> Any:
@@ -242,7 +219,9 @@ class Objective:
 
     def least_squares(self, coordinates: Coordinates) -> "Objective":
         """One whose Hessian is the columns' Gram matrix, under the rows' own weights."""
-        return replace(self, family=Linear(), coordinates=coordinates, barrier=None, limits=None)
+        terms = tuple(term.for_rank(coordinates.size) for term in self.roughness)
+        plain = replace(self, family=Linear(), barrier=None, limits=None, roughness=terms)
+        return replace(plain, coordinates=coordinates)
 
     @property
     def _ruler(self) -> Ruler:
@@ -289,13 +268,10 @@ class Objective:
         product = self.restrict(self._loss_product(params, full))
         if self.weight_scale != 1:
             product *= self.weight_scale
-        if self.penalty.l2:
-            centred = full if coordinates.whitening is None else coordinates.centred(direction)
-            product += coordinates.pulled_back(self.penalty.pull(centred))
-        if barrier := self.barrier:
-            curvatures = barrier.terms(coordinates.centred(params), self.separating)[2]
-            pulls = barrier.weights * curvatures * barrier.gaps(coordinates.centred(direction))
-            product += coordinates.pulled_back(barrier.spread(pulls, coordinates.size))
+        along = full if coordinates.whitening is None else coordinates.centred(direction)
+        for term in self.terms:
+            if (pulls := term.product(coordinates.centred(params), along)) is not None:
+                product += coordinates.pulled_back(pulls)
         return product
 
     def diagonal(self, point: Point) -> Diagonal:
@@ -378,6 +354,7 @@ class Objective:
             penalty=self.penalty.times(share),
             saturated=self.saturated * share,
             barrier=self.barrier and self.barrier.times(share),
+            roughness=tuple(term.times(share) for term in self.roughness),
         )
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> Self:

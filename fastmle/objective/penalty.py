@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fastmle.objective.coordinates import Coordinates
+
 
 @dataclass(frozen=True)
 class Penalty:
@@ -46,6 +48,31 @@ class Penalty:
         scaled = self._scaled(centred)
         lasso = self.l1 * float((np.abs(scaled) @ self.emphasis).sum()) if self.l1 else 0.0
         return lasso + self.l2 / 2 * float(np.vdot(scaled, scaled)) if self.l2 else lasso
+
+    def at(self, centred: np.ndarray) -> tuple[float, np.ndarray | None]:
+        return self.value(centred), self.product(centred, centred)
+
+    def product(self, centred: np.ndarray, direction: np.ndarray) -> np.ndarray | None:
+        return self.pull(direction) if self.l2 else None
+
+    def sizes_in(self, coordinates: Coordinates) -> np.ndarray:
+        """For every place of parameters that are scaled, but not whitened."""
+        sizes = self.sizes if coordinates.scale is None else self.sizes * coordinates.scale
+        return np.tile(sizes, coordinates.n_predictors)
+
+    def add_hessian(
+        self, centred: np.ndarray, hessian: np.ndarray, coordinates: Coordinates
+    ) -> None:
+        if not (self.l2 and hessian.size):
+            return
+        if hessian.ndim == 1:
+            hessian += self.l2 * self.sizes_in(coordinates) ** 2
+        elif coordinates.whitening is None and coordinates.n_predictors == 1:
+            hessian[np.diag_indices(len(hessian))] += (
+                self.l2 * self.sizes[coordinates.free_index] ** 2
+            )
+        else:
+            hessian += coordinates.pulled_back(self.pull(coordinates.centred(np.eye(len(hessian)))))
 
     def pull(self, centred: np.ndarray) -> np.ndarray:
         """The ridge's gradient, which is also its Hessian times a direction."""

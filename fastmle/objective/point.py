@@ -22,6 +22,8 @@ class Curvature(NamedTuple):
     rate: float
     error: float = FLOAT64_GRAM_ERROR  # Of each entry, relative to the diagonal.
     column_sums: np.ndarray | None = None  # Beside a diagonal. See `Sums`.
+    # Rows R, such that the Hessian is values + R'R. They are too large to be added without loss.
+    stiff: np.ndarray | None = None
 
 
 class Point(NamedTuple):

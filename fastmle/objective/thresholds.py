@@ -6,10 +6,11 @@ intercept is minus the first threshold, and a 0/1 column for each later one hold
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.objective.coordinates import Coordinates
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design, Factors
 
@@ -96,3 +97,32 @@ class Barrier:
         # Separation takes some gaps to infinity, where they add nothing.
         is_finite = separating is None or (np.abs(self.gaps(separating)) <= 1).all(axis=0)
         return np.array([value, slope + short * curvature, curvature]) * is_finite
+
+
+class BarrierTerm(NamedTuple):
+    """A barrier as a term of an objective."""
+
+    barrier: Barrier
+    separating: np.ndarray | None
+
+    def _terms(self, centred: np.ndarray) -> np.ndarray:
+        return np.asarray(self.barrier.weights * self.barrier.terms(centred, self.separating))
+
+    def at(self, centred: np.ndarray) -> tuple[float, np.ndarray]:
+        values, slopes, _ = self._terms(centred)
+        return float(values.sum()), self.barrier.spread(slopes, len(centred))
+
+    def product(self, centred: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        pulls = self._terms(centred)[2] * self.barrier.gaps(direction)
+        return self.barrier.spread(pulls, len(centred))
+
+    def add_hessian(
+        self, centred: np.ndarray, hessian: np.ndarray, coordinates: Coordinates
+    ) -> None:
+        curvatures = self._terms(centred)[2]
+        if hessian.ndim == 1:
+            hessian[-len(curvatures) :] += curvatures + np.append(curvatures[1:], 0.0)
+        else:
+            gaps = self.barrier.spread(np.eye(len(curvatures)), len(centred))
+            rows = coordinates.pulled_back(gaps)
+            hessian += (rows.T * curvatures) @ rows

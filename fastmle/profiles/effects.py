@@ -1,4 +1,4 @@
-"""The absorbed effects as a model keeps them, and their values in new rows. It needs no Numba."""
+"""Absorbed and random effects as a model keeps them, and their values in new rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -133,3 +133,33 @@ class Effects:
                 raise InputError(f"{place(int(is_broken.argmax()))}: {tie.why}")
             total[is_broken] = np.nan
         return np.asarray(total)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomEffects:
+    """Random intercepts. A level that the fit never met has their mean, which is 0."""
+
+    factors: Sequence[AbsorbedFactor]
+    sds: Sequence[float]
+
+    @property
+    def keys(self) -> list[Key]:
+        return self._as_absorbed.keys
+
+    @property
+    def sd_by_name(self) -> dict[str, float]:
+        return {factor.name: sd for factor, sd in zip(self.factors, self.sds, strict=True)}
+
+    @cached_property
+    def _as_absorbed(self) -> Effects:
+        return Effects(self.factors, (), 0, 0, 0, None, None)
+
+    def of_rows(
+        self,
+        columns: Mapping[Any, Any],
+        products: Any,
+        place: Place,
+        unseen: str,
+        allows_missing: bool,
+    ) -> np.ndarray:
+        return self._as_absorbed.of_rows(columns, products, place, "zero", allows_missing)

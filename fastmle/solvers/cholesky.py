@@ -34,7 +34,7 @@ class Cholesky:
 
     def __init__(self, point: Point) -> None:
         assert point.curvature is not None
-        (hessian, self.extent, self.rate, self.error, _), self.params = (
+        (hessian, self.extent, self.rate, self.error, _, self._stiff), self.params = (
             point.curvature,
             point.params,
         )
@@ -54,6 +54,10 @@ class Cholesky:
             # A column with no curvature left still needs a scale, for the line search to shorten.
             scale = np.where(self.norms > 0, self.norms, np.where(extent > 0, 1e-8 * extent, 1.0))
             lower, failed = dpotrf(hessian + np.diag(damping * scale**2 + 1e-300), lower=True)
+        if self._stiff is not None:  # Householder's QR keeps its digits if large rows come first.
+            order = np.argsort(-np.abs(self._stiff).max(axis=1), kind="stable")
+            upper = np.asarray(np.linalg.qr(np.vstack([self._stiff[order], lower.T]), "r"))
+            lower = upper.T * np.sign(upper.diagonal())
         return dtrtri(lower, lower=True, overwrite_c=True)[0], damping
 
     @cached_property

@@ -45,7 +45,7 @@ class Metric:
         norms = np.sqrt(np.abs(self.hessian.diagonal()))
         norms = np.where(norms > 1e-140, norms, np.where(self.extent > 0, self.extent, 1.0))
         values, vectors = np.linalg.eigh(self.hessian / norms / norms[:, None])
-        least = _LEAST_EIGENVALUE * max(1.0, np.abs(values).max())
+        least = _LEAST_EIGENVALUE * max(1.0, np.abs(values).max(initial=0.0))
         scaled = vectors * norms[:, None]
         self.matrix = (scaled * np.maximum(np.abs(values), least)) @ scaled.T
         self.cholesky = _factorised(self.point, self.matrix)
@@ -59,10 +59,15 @@ class Metric:
     def damped_step(self, damping: np.ndarray) -> np.ndarray:
         return -_factorised(self.point, self.matrix + np.diag(damping)).solve(self.point.gradient)
 
+    def _whitened(self, root: np.ndarray) -> np.ndarray:
+        assert self.point.curvature is not None
+        white, stiff = root @ self.hessian @ root.T, self.point.curvature.stiff
+        return np.asarray(white if stiff is None else white + (root @ stiff.T) @ (stiff @ root.T))
+
     def drift_from(self, earlier: "Metric") -> float:
         """The largest share by which the curvature has changed in any direction."""
         root = earlier.cholesky.root
-        return float(np.abs(np.linalg.eigvalsh(root @ self.hessian @ root.T) - 1).max(initial=0))
+        return float(np.abs(np.linalg.eigvalsh(self._whitened(root)) - 1).max(initial=0))
 
     def split_by(self, earlier: "Metric", factor: float) -> tuple[np.ndarray, np.ndarray]:
         """The directions whose curvature has changed by over a factor since then, and the others.
@@ -70,7 +75,7 @@ class Metric:
         Each is a row, and was one standard error long.
         """
         root = earlier.cholesky.root
-        ratios, vectors = np.linalg.eigh(root @ self.hessian @ root.T)
+        ratios, vectors = np.linalg.eigh(self._whitened(root))
         is_steady = (1 / factor < ratios) & (ratios < factor)
         return vectors.T[~is_steady] @ root, vectors.T[is_steady] @ root
 

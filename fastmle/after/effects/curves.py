@@ -1,5 +1,6 @@
 """Made-up rows that vary one column and hold the others at typical values, for drawing a term."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +64,7 @@ def profiles(
 ) -> tuple[str, Any, bool, list[Profile]]:
     """The column, its values, whether those are levels, and a curve for each level of `by`."""
     model.refuse_absorbed("plot.term")
+    model = replace(model, random=None)  # The curve is that of a level whose effect is 0.
     terms, levels, spans = model.terms, levels_by_column(model), model.record.spans
     column, held = (
         require_column(model, name),

@@ -114,6 +114,7 @@ def _footing(model: Fitted, found: EffectSums, level: float) -> list[str]:
     if not model.uncertainty:
         return [f"{size} The model has no standard errors."]
     notes = ["They take any limits that hold as known."] * model.record.is_limited
+    notes += ["Each row's random effects are held at their estimates."] * bool(model.random)
     return [f"{size} Intervals are {100 * level:g}%, by the delta method.", *notes]
 
 

@@ -46,7 +46,8 @@ class _Lowering:
         if not is_column and None in results:  # A row that log(-1) leaves with no level is not one.
             gaps = [gaps_in(builder.column(name)) for name in columns_of(syntax)]
             missing = choose(reduce(partial(logical, "or"), gaps), missing, NULL)
-        otherwise = zero if self._unseen == "zero" else node("unseen", value=(key_of(syntax), None))
+        is_zero = self._unseen == "zero" or (is_key and self._model.random)
+        otherwise = zero if is_zero else node("unseen", value=(key_of(syntax), None))
         return by_level(category(x), results, missing, otherwise)
 
     def _basis(self, variable: str, coef: np.ndarray) -> Expr:
@@ -143,7 +144,7 @@ class _Lowering:
         model = self._model
         shared = [
             *self._offsets(offset, exposure),
-            *map(self._absorbed, model.effects.factors if model.effects else ()),
+            *map(self._absorbed, model.by_level.factors if model.by_level else ()),
             *(self._ties() if self._unseen != "zero" else ()),
         ]
         rows = model.full_params().reshape(model.n_predictors, -1)

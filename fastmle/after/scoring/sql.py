@@ -20,7 +20,7 @@ def to_sql(
     require_choice("dialect", dialect, (None, *DIALECTS))
     require_choice("unseen", unseen, ("nan", "zero"))
     count = model.pruned.params.size * len(np.atleast_2d(model.params))
-    count += sum(len(factor.values) for factor in model.effects.factors) if model.effects else 0
+    count += sum(len(factor.values) for factor in model.by_level.factors) if model.by_level else 0
     if count * _FEWEST_CHARACTERS > MOST_CHARACTERS:  # It is known before anything is written.
         raise too_long()
     texts = write_sql(means_of(model, offset, exposure, unseen), dialect, table)

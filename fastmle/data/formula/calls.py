@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
+from fastmle.data.formula.smooths import Smooth
 from fastmle.data.formula.splines import BSpline, NaturalSpline
 from fastmle.data.formula.transforms import (
     Cut,
@@ -34,6 +35,7 @@ _TRANSFORMS: dict[str, Callable[..., Transform]] = {
     "poly": Poly,
     "bs": BSpline,
     "ns": NaturalSpline,
+    "s": Smooth,
     "cut": Cut,
     "qcut": QuantileCut,
     "lump": Lump,
@@ -49,7 +51,9 @@ _FOREIGN = {
     **dict.fromkeys(["Surv", "censored"], "It can only be the whole outcome of a formula."),
     "if_else": "Write ifelse().",
     "where": "Write ifelse().",
-    "s": "For a smooth curve, write ns(x, df=5).",
+    **dict.fromkeys(
+        ["te", "ti", "t2"], "A smooth takes one column. Write s(x) + s(z), or s(x, by=z)."
+    ),
     **dict.fromkeys(["l", "f", "d", "lag"], "Make lags, leads and differences as columns first."),
     **dict.fromkeys(
         ["sw", "sw0", "csw", "csw0"], "Fit each model apart, and pass them to compare."
@@ -149,11 +153,22 @@ def constant_of(node: Node) -> Any:
     return _plain(node, _folded(checked(with_pi(node))))
 
 
+def _require_one_curve(call: Node) -> None:
+    """mgcv's s() takes more than this one does."""
+    unnamed = [arg for key, arg in zip(call.keywords, call.args, strict=True) if not key]
+    if len(unnamed) > 1 and unnamed[1].columns:
+        raise unnamed[1].error("A smooth takes one column. Write s(x) + s(z), or s(x, by=z).")
+    if "bs" in call.keywords and (kind := call.args[call.keywords.index("bs")]).value != "cr":
+        raise kind.error('The only basis is "cr". Leave out bs or, for bs="re", write (1 | g).')
+
+
 @lru_cache(1024)
 def transform_of(node: Node) -> Transform | None:
     if not node.is_call(*_TRANSFORMS):
         return None
-    options = {name: constant_of(arg) for name, arg in arguments(node).items() if name != "x"}
+    if node.is_call("s"):
+        _require_one_curve(node)
+    options = {n: constant_of(arg) for n, arg in arguments(node).items() if n not in ("x", "by")}
     with blaming(node):
         return _TRANSFORMS[node.value](**options)
 

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from fastmle.data.formula.calls import arguments, checked, columns_of, constant_of, learns, walk
+from fastmle.data.formula.calls import (
+    arguments,
+    checked,
+    columns_of,
+    constant_of,
+    learns,
+    uncoded,
+    walk,
+)
 from fastmle.expression.syntax import (
     Node,
     column_node,
@@ -32,6 +40,7 @@ class Expansion(NamedTuple):
     terms: list[tuple[Node, ...]]  # By order of interaction, and then of appearance.
     offsets: list[Node]
     intercept: bool | None  # None if the formula does not say.
+    random: list[tuple[Node, ...]]  # The variables of each factor of (1 | g).
 
 
 class _Expander:
@@ -39,6 +48,8 @@ class _Expander:
         self._others, self._resolve, self._n_products = others, resolve, 0
         self.variables: dict[str, tuple[int, Node]] = {}
         self.intercept: bool | None = None
+        self.random: list[tuple[Node, ...]] = []
+        self.beside: set[Term] = set()  # The `by` of each smooth.
 
     def _variable(self, node: Node) -> Term:
         number, _ = self.variables.setdefault(node.text, (len(self.variables), node))
@@ -84,6 +95,8 @@ class _Expander:
             raise exponent.error(
                 "^ needs a whole number, the order of interactions. For a power, write I(x^0.5)."
             )
+        if smooth := next((its for its in base.walk() if its.is_call("s")), None):
+            raise smooth.error("A smooth cannot be crossed. Take it out of the brackets.")
         first = terms = self.terms(base, keeps)
         if len(first) == 1 and exponent.value > 1:
             raise node.error(
@@ -93,6 +106,15 @@ class _Expander:
         for _ in range(int(min(exponent.value, len(first))) - 1):
             terms = self._cross(node, first, terms)
         return terms
+
+    def _smooth(self, call: Node, own: Term) -> list[Term]:
+        """Each curve of s(x, by=g) sums to 0, so g comes with it for their levels."""
+        if (by := arguments(call).get("by")) is None:
+            return [own]
+        if by.op not in ("column", "call") or not columns_of(checked(by)) or by.is_call("offset"):
+            raise by.error("`by` must be a column, or a call such as factor(g).")
+        self.beside.add(margin := self._variable(self._resolve(by)))
+        return [margin, own | margin]
 
     def terms(self, node: Node, keeps: bool = True) -> list[Term]:
         """`keeps` is False under a minus, which turns 1 into 0."""
@@ -106,7 +128,11 @@ class _Expander:
         if node.op in ("column", "call"):
             if not columns_of(checked(node, may_be_basis=True)) and not node.is_call("offset"):
                 raise node.error("This term uses no column. Leave it out.")
-            return [self._variable(self._resolve(node))]
+            own = self._variable(self._resolve(node))
+            return self._smooth(node, own) if node.is_call("s") else [own]
+        if node.op == "|" and node.args[0].op == "constant" and node.args[0].value == 1 and keeps:
+            self.random += _random_terms(node.args[1])
+            return []
         if node.op == "^":
             return self._power(node, keeps)
         if node.op not in (":", "*", "/", "in"):
@@ -115,10 +141,14 @@ class _Expander:
                 hint = "Put backticks, not quotes, round a name."
             elif node.op == "|":
                 hint = (
-                    "Random effects are not supported. For a fixed effect of each group, write "
-                    "y ~ x | g. For `or`, wrap it in I()."
+                    "Random slopes are not supported, and a random intercept is + (1 | g). For "
+                    "`or`, wrap it in I()."
                 )
             raise node.error(f"This is no term of a formula. {hint}")
+        if smooth := next((its for its in node.walk() if its.is_call("s")), None):
+            raise smooth.error(
+                "A smooth cannot be crossed. For one in each level, write s(x, by=g)."
+            )
         left, right = (self.terms(arg, keeps) for arg in node.args)
         if not (left and right):
             raise node.error("This needs a term on each side. For arithmetic, wrap it in I().")
@@ -160,6 +190,19 @@ def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:
     if node.op == "constant" and node.value == 0:
         return []
     return [*map(variables, node.args if node.op == "sum" and "-" not in node.value else [node])]
+
+
+def _random_terms(node: Node) -> list[tuple[Node, ...]]:
+    """The variables of each factor in (1 | ...), where a/b stands for a and a:b."""
+    if node.op == "group":
+        return _random_terms(node.args[0])
+    if node.op in ("/", ":"):
+        outer, inner = map(_random_terms, node.args)
+        crossed = [tuple(dict.fromkeys(outer[-1] + its)) for its in inner]
+        return (outer if node.op == "/" else outer[:-1]) + crossed
+    if node.op not in ("column", "call") or not columns_of(node) or node.is_call("offset"):
+        raise node.error("Write one factor here, as in (1 | g), (1 | a:b) or (1 | a/b).")
+    return [(_require_rowwise(node, "A random factor"),)]
 
 
 def _censoring(call: Node) -> tuple[Node, dict[str, Node]]:
@@ -243,7 +286,10 @@ class Formula:
                 "an ordinary term."
             )
         formula = cls(text, Node("constant", "", value=0.0), right)
-        formula.intercept  # noqa: B018
+        if formula.random:
+            raise formula.random[0][0].error(
+                "A later predictor takes no random intercept. Leave it out."
+            )
         return formula
 
     def with_pi(self) -> "Formula":
@@ -265,7 +311,19 @@ class Formula:
 
     @cached_property
     def intercept(self) -> bool | None:
-        return self.expand([".", ".."], lambda node: node).intercept
+        return self._outline.intercept
+
+    @cached_property
+    def _outline(self) -> Expansion:
+        return self.expand([".", ".."], lambda node: node)
+
+    @property
+    def random(self) -> list[tuple[Node, ...]]:
+        return self._outline.random
+
+    @property
+    def has_smooths(self) -> bool:
+        return any(node.is_call("s") for term in self._outline.terms for node in term)
 
     @property
     def columns(self) -> list[str]:
@@ -283,9 +341,15 @@ class Formula:
         expander = _Expander(others, resolve)
         terms = sorted(expander.terms(self.right), key=len)
         nodes: Mapping[int, Node] = dict(expander.variables.values())
-        expansion = Expansion([], [], expander.intercept)
+        expansion = Expansion([], [], expander.intercept, expander.random)
+        grouped = {
+            uncoded(its[0]).text for its in (*expander.random, *self.absorbed) if len(its) == 1
+        }
         for term in terms:
             variables = tuple(nodes[number] for number in sorted(term))
+            if term in expander.beside and uncoded(variables[0]).text in grouped:
+                continue  # Its levels have effects already.
+            variables = tuple(sorted(variables, key=lambda node: not node.is_call("s")))
             if not (offsets := [node for node in variables if node.is_call("offset")]):
                 expansion.terms.append(variables)
             elif len(variables) > 1:

@@ -13,6 +13,7 @@ import numpy as np
 
 # A range of values is split into 2**12 bins until it holds few enough to be fetched and sorted.
 _BITS, _MOST_SORTED = 12, 2**19
+_MOST_DISTINCT, _MIXER = 2**20, np.uint64(0x9E3779B97F4A7C15)
 _SIGN = np.uint64(2**63)
 Copies = np.ndarray | None  # How many times each row counts, or None for once.
 
@@ -133,6 +134,33 @@ def _joined(first: list[list[Any]], second: list[list[Any]]) -> list[list[Any]]:
     return [*map(_join, first, second)]
 
 
+class _Distinct(NamedTuple):
+    """The different values whose hashes start with `level` zero bits. Runs may share some."""
+
+    runs: list[np.ndarray]
+    level: int = 0
+
+    @classmethod
+    def of(cls, x: np.ndarray, copies: Copies) -> "_Distinct":
+        return cls([x]).merged()
+
+    def merged(self) -> "_Distinct":
+        values, level = np.concatenate(self.runs, dtype=np.float64) + 0.0, self.level
+        values.sort()
+        values = values[np.append(True, values[1:] != values[:-1])[: len(values)]]
+        if level or len(values) > _MOST_DISTINCT:
+            hashes = values.view(np.uint64) * _MIXER
+            hashes = (hashes ^ hashes >> np.uint64(32)) * _MIXER
+            while np.count_nonzero(is_kept := hashes <= 2**64 - 1 >> level) > _MOST_DISTINCT:
+                level += 1
+            values = values[is_kept]
+        return _Distinct([values], level)
+
+    def plus(self, other: "_Distinct") -> "_Distinct":
+        both = _Distinct(self.runs + other.runs, max(self.level, other.level))
+        return both.merged() if sum(map(len, both.runs)) > 3 * _MOST_DISTINCT else both
+
+
 def _within(
     low: float, high: float, function: Callable[..., Any], x: np.ndarray, copies: Copies
 ) -> Any:
@@ -154,6 +182,11 @@ class Sample:
     @cached_property
     def moments(self) -> Moments:
         return self.total(Moments.of, Moments.plus)
+
+    def distinct(self) -> np.ndarray:
+        """The different values, in order. Of very many it is a share, which their hashes choose."""
+        found = self.total(_Distinct.of, _Distinct.plus)
+        return np.asarray((found.merged() if len(found.runs) > 1 else found).runs[0])
 
     def _ranked(self, ranks: Sequence[int]) -> np.ndarray:
         """The values that would stand at these places, from 0, if all were sorted."""

@@ -64,7 +64,7 @@ def _on_interval(knots: np.ndarray, i: int, degree: int, origin: float) -> np.nd
 
 
 @lru_cache(64)
-def _b_splines(inner: tuple[float, ...], low: float, high: float, degree: int) -> Pieces:
+def b_splines(inner: tuple[float, ...], low: float, high: float, degree: int) -> Pieces:
     """Beyond the boundary the end polynomials carry on, as R's do."""
     knots = np.array([low] * (degree + 1) + [*inner] + [high] * (degree + 1))
     intervals = np.flatnonzero(np.diff(knots) > 0)
@@ -81,7 +81,7 @@ def _b_splines(inner: tuple[float, ...], low: float, high: float, degree: int) -
     return Pieces(starts, np.array(coef), (intervals - degree).astype(np.int16))
 
 
-def _spread(pieces: Pieces, n_skipped: int) -> np.ndarray:
+def spread(pieces: Pieces, n_skipped: int) -> np.ndarray:
     """The coefficients of all the B-splines on each piece, most of which are 0 there."""
     starts, local, first = pieces
     coef = np.zeros((len(starts), first[-1] + local.shape[1], local.shape[2]))
@@ -93,8 +93,8 @@ def _spread(pieces: Pieces, n_skipped: int) -> np.ndarray:
 @lru_cache(64)
 def _natural_splines(inner: tuple[float, ...], low: float, high: float, n_skipped: int) -> Pieces:
     """The mixes of cubic B-splines that are straight at and beyond the boundary."""
-    starts, _, first = pieces = _b_splines(inner, low, high, 3)
-    coef = _spread(pieces, n_skipped)
+    starts, _, first = pieces = b_splines(inner, low, high, 3)
+    coef = spread(pieces, n_skipped)
     for k, end in enumerate([0, -1]):  # R's basis comes from these two Householder reflections.
         normal = coef[end, k:, 2].copy()
         normal[0] += math.copysign(np.linalg.norm(normal), normal[0] + 0.0)
@@ -116,7 +116,7 @@ def _moved_inside(knots: np.ndarray, low: float, high: float) -> np.ndarray:
     return knots
 
 
-class _Spline(Transform):
+class Spline(Transform):
     df: Any
     knots: Any
     intercept: Any
@@ -183,7 +183,7 @@ class _Spline(Transform):
 
 
 @dataclass(frozen=True)
-class BSpline(_Spline):
+class BSpline(Spline):
     df: Any = None
     knots: Any = None
     degree: Any = 3.0
@@ -199,10 +199,10 @@ class BSpline(_Spline):
         return self._learn(sample, int(self.degree) + bool(self.intercept))
 
     def pieces(self, learnt: Learnt) -> Pieces:
-        pieces = _b_splines(tuple(learnt["knots"]), *learnt["boundary"], int(self.degree))
+        pieces = b_splines(tuple(learnt["knots"]), *learnt["boundary"], int(self.degree))
         if len(learnt["knots"]) > _MOST_DENSE_KNOTS:
             return pieces
-        return pieces._replace(coef=_spread(pieces, int(not self.intercept)))
+        return pieces._replace(coef=spread(pieces, int(not self.intercept)))
 
     def shape(self, learnt: Learnt) -> Shape:
         n_values, n_firsts = self.pieces(learnt).coef.shape[1], len(learnt["knots"]) + 1
@@ -213,7 +213,7 @@ class BSpline(_Spline):
 
 
 @dataclass(frozen=True)
-class NaturalSpline(_Spline):
+class NaturalSpline(Spline):
     df: Any = None
     knots: Any = None
     intercept: Any = False

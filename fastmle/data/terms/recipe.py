@@ -84,6 +84,6 @@ def is_called(term: Sequence[str], recipe: Recipe, name: Any) -> bool:
     operand = recipe.node(term[0]).args[:1] if len(term) == 1 else ()
     is_its_column = any(its.op == "column" and its.value == name for its in operand)
     is_call = is_its_column and recipe.node(term[0]).is_call(
-        "cut", "qcut", "lump", "bs", "ns", "poly", "factor"
+        "cut", "qcut", "lump", "bs", "ns", "poly", "factor", "s"
     )
     return is_call or squeezed(name) == squeezed(":".join(term))

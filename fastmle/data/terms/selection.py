@@ -64,6 +64,7 @@ class DataOptions:
     is_lasso: bool = False
     # These are among the vectors too.
     absorbed: Sequence[tuple[Key, ...]] = ()
+    random: Sequence[tuple[Key, ...]] = ()
     clusters: Sequence[Key] = ()  # In place of Role.CLUSTER.
     by: Sequence[Key] = ()  # Of `fit_groups`.
     needs_order: Collection[Any] = ()  # Role.Y and the variables whose levels' order matters.
@@ -74,7 +75,7 @@ class DataOptions:
 
     @property
     def other_keys(self) -> list[Key]:
-        return [*(key for keys in self.absorbed for key in keys), *self.clusters]
+        return [*(key for keys in (*self.absorbed, *self.random) for key in keys), *self.clusters]
 
     @property
     def landmarks(self) -> list[str]:
@@ -321,7 +322,7 @@ def _expanded(
     if any(node.op == "dot" for node in formula.right.walk()):
         taken = {find_name(name, names) for node in outcomes for name in columns_of(node)}
         others = [name for name in unclaimed() if name not in taken]
-    terms, offsets, _ = formula.expand(others, partial(_resolved, names=names))
+    terms, offsets, *_ = formula.expand(others, partial(_resolved, names=names))
     variables = {node.text: node for term in terms for node in term}
     for node in outcomes[:1]:
         y = node.args[0] if node.op == "censored" else node

@@ -1,0 +1,1 @@
+"""Random intercepts: the likelihood with their levels integrated out."""

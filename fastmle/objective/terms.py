@@ -1,0 +1,46 @@
+"""What an objective adds to its rows' loss: the elastic net, a barrier, and smooths' roughness."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from fastmle.objective.coordinates import Coordinates
+
+
+class PenaltyTerm(Protocol):
+    """Its vectors are centred, and have every place."""
+
+    def at(self, centred: np.ndarray) -> tuple[float, np.ndarray | None]:
+        """Its value, and the gradient of any smooth part."""
+
+    def product(self, centred: np.ndarray, direction: np.ndarray) -> np.ndarray | None:
+        """Its Hessian times a direction."""
+
+    def add_hessian(
+        self, centred: np.ndarray, hessian: np.ndarray, coordinates: Coordinates
+    ) -> np.ndarray | None:
+        """To that of the solver's parameters, or to a diagonal that has every place.
+
+        It may return a part instead, as `Curvature.stiff` holds it.
+        """
+
+
+def add_terms(
+    terms: Sequence[PenaltyTerm],
+    coordinates: Coordinates,
+    centred: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray | None,
+) -> tuple[float, np.ndarray | None]:
+    """To the derivatives, in place. Returns the terms' value, and any stiff rows."""
+    total, stiff = 0.0, []
+    for term in terms:
+        value, slopes = term.at(centred)
+        total += value
+        if slopes is not None:
+            gradient += coordinates.pulled_back(slopes)
+        rows = None if hessian is None else term.add_hessian(centred, hessian, coordinates)
+        if rows is not None and len(rows):
+            stiff.append(rows)
+    return total, np.vstack(stiff) if stiff else None
