@@ -197,3 +197,32 @@ def four_splines() -> Problem:
     y = np.sin(2 * a) + b**2 / 4 - np.sqrt(c) + np.cos(d) > rng.logistic(size=n_rows)
     formula = "y ~ ns(a, df=4) + ns(b, df=5) + bs(c, df=5) + bs(d, df=5)"
     return Problem("logistic", {"a": a, "b": b, "c": c, "d": d, "y": y}, formula)
+
+
+def grouped(family: str, is_crossed: bool, n_rows: int = 1_000_000) -> Any:
+    """Five columns, and factors of 50,000 and 2,000 levels whose counts are log-normal."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, 5))
+    table = pd.DataFrame(X, columns=[f"x{j}" for j in range(5)])
+    eta = X @ np.array([0.3, -0.2, 0.1, 0.05, -0.1]) - 0.5
+    for name, count, sd in [("g", n_rows // 20, 0.7), ("h", 2000, 0.4)][: 1 + is_crossed]:
+        shares = rng.lognormal(size=count)
+        table[name] = codes = rng.choice(count, n_rows, p=shares / shares.sum())
+        eta += rng.normal(0, sd, count)[codes]
+    if family == "logistic":
+        return table.assign(y=1.0 * (eta + rng.logistic(size=n_rows) > 0))
+    return table.assign(y=eta + rng.standard_normal(n_rows))
+
+
+def four_curves(n_rows: int = 1_000_000) -> Any:
+    """For a logistic model: a wave, a bend, a bump and a straight line."""
+    import pandas as pd
+
+    X = (rng := np.random.default_rng(0)).random((n_rows, 4))
+    eta = (
+        np.sin(6 * X[:, 0]) + np.exp(2 * X[:, 1]) / 3 + np.exp(-50 * (X[:, 2] - 0.3) ** 2) - X[:, 3]
+    )
+    table = pd.DataFrame(X, columns=[f"x{j}" for j in range(4)])
+    return table.assign(y=1.0 * (eta - 1 + rng.logistic(size=n_rows) > 0))

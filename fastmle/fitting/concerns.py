@@ -40,6 +40,10 @@ def _remedy_for(stop: Stop) -> str:
             "That leaves out the absorbed effects, which did not settle: drop a factor that nearly "
             "repeats another, or look for extreme weights"
         ),
+        Stop.UNSETTLED: (
+            "That leaves out the smooths' strengths and random factors' variances, which did not "
+            "settle. Usually a curve or a factor fits some rows perfectly: lower k, or simplify it"
+        ),
     }[stop]
 
 

@@ -128,8 +128,8 @@ def solve_mixed(problem: FitProblem, plan: Plan, first: Solution) -> tuple[FitPr
     loss, slopes, weights = rows.derivatives(found.family, eta)
     value = objective.weight_scale * loss - objective.saturated
     value += sum(term.at(objective.coordinates.centred(found.params))[0] for term in terms)
-    stop = Stop.CONVERGED if found.is_converged else Stop.STALLED
-    plan.trace.record(value, 0.0 if found.is_converged else 1.0)
+    stop = Stop.CONVERGED if found.is_converged else Stop.UNSETTLED
+    plan.trace.record(value, 0.0)
 
     kept = []
     for own, factor, numbers in zip(keys, factors, levels.numbers, strict=True):

@@ -5,7 +5,6 @@ alone. With few rows it also allows for the way that the Hessian changes with th
 that the turns end at the optimum of the Laplace approximation, as mgcv's `gam` does.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -23,11 +22,11 @@ from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
 from fastmle.objective.roughness import Roughness
 from fastmle.solvers.protocol import Outcome, Stop
-from fastmle.solvers.reml import Choice, Reml
+from fastmle.solvers.reml import Choice, Reml, Turns
 
 # REML factorises a matrix of this side at each of its steps.
 _MOST_COLUMNS = 2000
-_SAMPLED_ROWS, _MOST_TURNS = 4000, 80
+_SAMPLED_ROWS, _MOST_TURNS = 4000, 60
 # Past this much information for each parameter, in rows, the Hessian's change with the coefficients
 # moves the curves by under a hundredth of a standard error.
 _PLENTY = 300
@@ -153,7 +152,7 @@ def settle_strengths(
     information = data.weighting.n_obs * data.response.information
     has_plenty = information > _PLENTY * max(problem.objective.size, 300)
     needs_tilt = not (family.has_constant_hessian or has_plenty or data.panel)
-    last, share = np.zeros(len(problem.objective.roughness)), 1.0
+    turns = Turns()
     for turn in range(_MOST_TURNS):
         if outcome.stop is not Stop.CONVERGED:
             return outcome
@@ -170,19 +169,15 @@ def settle_strengths(
             tilt = unit * _tilt(objective, bare, here)
             reml = Reml(terms, objective.coordinates, point, n_rows, tilt)
         if not (choice := reml.choose(strengths, tries_others=turn < 2)):
-            return outcome._replace(stop=Stop.STALLED)
+            return outcome._replace(stop=Stop.UNSETTLED)
         assert point.curvature is not None
         step = choice.params - point.params
         variance = 2 * choice.least / reml.n_spare if reml.n_spare else 1.0
         squared = abs(step @ point.curvature.values @ step) / max(variance, 1e-300)
         is_last = squared < _AIM**2 or (has_plenty and squared < _ROUGH_AIM * information**0.5)
         is_last |= family.has_constant_hessian and (turn > 3 or choice.least > 1e-3 * point.value)
-        # Turns that swing from side to side are damped.
-        move = np.log(choice.strengths / strengths)
-        if move @ last < -0.5 * (last @ last) and turn > 2:
-            share /= 2
-            is_last |= squared < 1e-8  # Only rounding is left.
-        strengths, last = strengths * np.exp(share * move), move
+        is_last |= turn > _MOST_TURNS / 2 and squared < 1e-8  # Only rounding is left.
+        strengths = turns.next_strengths(reml, strengths, choice.strengths)
         repairs.objective = at_strengths(objective, strengths / unit)
         if not problem.options.max_iter:
             repairs.trace.max_iter = len(repairs.trace.rows) + 100
@@ -190,7 +185,7 @@ def settle_strengths(
             repairs.trace.record(outcome.value, outcome.gap)
         # A long step may overshoot, as the loss is no quadratic. The solver's search will not.
         is_short = family.has_constant_hessian or squared < 0.01 * information
-        outcome = solve_from(point.params + share * step * is_short)
+        outcome = solve_from(point.params + turns.share * step * is_short)
         if is_last and outcome.stop is Stop.CONVERGED:
-            return outcome if choice.is_converged else outcome._replace(stop=Stop.STALLED)
-    return outcome._replace(stop=Stop.STALLED if math.isfinite(outcome.value) else outcome.stop)
+            return outcome if choice.is_converged else outcome._replace(stop=Stop.UNSETTLED)
+    return outcome._replace(stop=Stop.UNSETTLED)

@@ -16,7 +16,7 @@ from fastmle.mixed.rows import Rows
 from fastmle.objective.point import Curvature, Point
 from fastmle.objective.roughness import Roughness
 from fastmle.objective.terms import add_terms
-from fastmle.solvers.reml import Reml
+from fastmle.solvers.reml import Reml, Turns
 from fastmle.solvers.variances import LEAST, Box, Minimum, metric_of
 
 # The most that t may be. Past it, rounding takes the digits of the intercept.
@@ -198,20 +198,20 @@ class _Marginal:
         self.last = self.bare(x)
         return self.penalised(self.last)
 
-    def update_strengths(self, is_free: np.ndarray, is_first: bool) -> float:
-        """By REML, on the last call's Hessian with the variances profiled out. It returns the
-        squared length of the move that this calls for."""
-        point, own = self.last, np.arange(len(is_free)) < self.size
+    def update_strengths(self, turns: Turns) -> float:
+        """By REML, on the last call's Hessian. It returns the squared length of the move that this
+        calls for, or NaN if there is no optimum."""
+        point, own = self.last, slice(self.size)
         assert point.curvature is not None
-        hessian, root = point.curvature.values, metric_of(point, is_free & ~own).cholesky.root
-        through = root @ hessian[is_free & ~own][:, own]
-        curvature = Curvature(hessian[own][:, own] - through.T @ through, np.ones(self.size), 0.0)
-        gradient = point.gradient[own] - (root @ point.gradient[is_free & ~own]) @ through
-        profile = Point(point.params[own], 0.0, gradient, curvature)
+        curvature = Curvature(point.curvature.values[own, own], np.ones(self.size), 0.0)
+        profile = Point(point.params[own], 0.0, point.gradient[own], curvature)
         reml = Reml(self.terms, self.laplace.rows.objective.coordinates, profile, None)
-        if not (choice := reml.choose(np.array([its.strength for its in self.terms]), is_first)):
+        old = np.array([term.strength for term in self.terms])
+        if not (choice := reml.choose(old, tries_others=not turns.count)):
             return math.nan
-        pairs = zip(self.terms, choice.strengths.tolist(), strict=True)
+        pairs = zip(
+            self.terms, turns.next_strengths(reml, old, choice.strengths).tolist(), strict=True
+        )
         self.terms = [replace(term, strength=strength) for term, strength in pairs]
         step = choice.params - profile.params
         return abs(float(step @ curvature.values @ step))
@@ -220,13 +220,14 @@ class _Marginal:
 def _with_strengths(
     function: _Marginal, box: Box, x: np.ndarray, aim: float, noise: float
 ) -> Minimum:
-    found = box.minimise(function, x, aim, noise)
+    found, turns = box.minimise(function, x, aim, noise), Turns()
     for turn in range(_MOST_TURNS if function.terms else 0):
         if not found.is_converged:
             return found
-        squared = function.update_strengths(found.params > box.lower, not turn)
+        if math.isnan(squared := function.update_strengths(turns)):
+            break
         found = box.minimise(function, found.params, aim, noise)
-        if squared < (10 * aim) ** 2:
+        if squared < max(10 * aim, 1e-3 * (turn > _MOST_TURNS / 2)) ** 2:
             return found
     return found._replace(is_converged=False) if function.terms else found
 

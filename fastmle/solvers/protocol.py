@@ -123,6 +123,7 @@ class Stop(Enum):
     UNBOUNDED = auto()  # Steps still go far and gain nothing, and no separation was proved.
     UNPROVEN = auto()  # It seems to be the optimum, but the columns are too dependent to be sure.
     UNABSORBED = auto()  # The absorbed effects were not shown to be at their optimum.
+    UNSETTLED = auto()  # Nor were the strengths of the smooths, or the random factors' variances.
     # With these two the caller changes the objective, and solves again.
     ILL_CONDITIONED = auto()
     DIVERGING = auto()

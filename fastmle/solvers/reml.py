@@ -8,6 +8,7 @@ semiparametric generalized linear models". No step here reads a row.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ class Reml:
         return float(fit + self._log_det - np.log(root.diagonal() * np.sqrt(stiffness)).sum())
 
     def _point(self, t: np.ndarray) -> Point:
-        if not (found := self._solved(precisions(t, self._units))):
+        if not (found := self._solved(self.of_t(t))):
             return Point(t, math.inf, 0 * t)
         (stiffness, root, best, least), members = found, self._members
         inverse, pulls = root.T @ root, members * (stiffness * best)
@@ -144,21 +145,47 @@ class Reml:
             moves @ self._along,
         )
 
+    def as_t(self, strengths: np.ndarray) -> np.ndarray:
+        return np.asarray(np.log1p(1 / (strengths * self._units)))
+
+    def of_t(self, t: np.ndarray) -> np.ndarray:
+        return precisions(t, self._units)
+
     def choose(self, strengths: np.ndarray, tries_others: bool) -> Choice | None:
         """From these strengths and, as there may be several optima, perhaps from others too."""
         if not len(strengths):
             return self.at(strengths)
         stiffest = np.array([its[-1] for its in self._halves]) / self._units
         box = Box(np.full(len(strengths), LEAST), np.log(stiffest / _WEAKEST))
-        starts = [1 / strengths]
+        starts = [strengths]
         for share in (0.25, 0.75) if tries_others else ():
-            starts.append(np.array([its[int(share * len(its))] for its in self._halves]))
+            starts.append(np.array([1 / its[int(share * len(its))] for its in self._halves]))
         noise, best = 1e-12 * (1 + (self.n_spare or abs(self._value))), None
-        for variances in starts:
-            found = box.minimise(self._point, np.log1p(variances / self._units), _AIM, noise)
+        for start in starts:
+            found = box.minimise(self._point, self.as_t(start), _AIM, noise)
             if not best or found.point.value < best.point.value - _CLEAR_GAIN:
                 best = found
         assert best is not None
-        choice = self.at(precisions(best.params, self._units))
+        choice = self.at(self.of_t(best.params))
         is_perfect = bool(choice and self.n_spare and choice.least < 1e-10 * self._value + 1e-300)
         return choice and choice._replace(is_converged=best.is_converged or is_perfect)
+
+
+@dataclass
+class Turns:
+    """REML in turns with a solve. Those may swing from side to side, so the secant method sets the
+    share of each move that is taken."""
+
+    share: float = 1.0
+    count: int = 0
+    _last: np.ndarray | None = None
+
+    def next_strengths(self, reml: Reml, old: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        here, last = reml.as_t(old), self._last
+        self._last, self.count = (move := reml.as_t(wanted) - here), self.count + 1
+        if last is not None and self.count > 2:
+            shrunk = float((last - move) @ last)
+            self.share = (
+                min(max(self.share * (last @ last) / shrunk, 0.05), 1.0) if shrunk > 0 else 1.0
+            )
+        return wanted if self.share == 1 else reml.of_t(here + self.share * move)

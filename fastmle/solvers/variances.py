@@ -16,7 +16,7 @@ from fastmle.solvers.metric import Metric
 
 # A t at this bound stands for 0. Any less, and rounding would spoil the curvature there.
 LEAST = 1e-5
-_LONGEST, _MOST_STEPS, _MOST_TRIALS = 3.0, 200, 30
+_LONGEST, _MOST_STEPS, _MOST_TRIALS = 3.0, 100, 30
 # Where rounding stops the search, this many standard errors still count as the optimum.
 _NEAR = 3e-3
 
@@ -44,6 +44,30 @@ def metric_of(point: Point, is_free: np.ndarray) -> Metric:
     return Metric(Point(point.params[is_free], point.value, point.gradient[is_free], curvature))
 
 
+def _corrected(point: Point, correction: np.ndarray) -> Point:
+    assert point.curvature is not None
+    return point._replace(
+        curvature=point.curvature._replace(values=point.curvature.values + correction)
+    )
+
+
+def _learnt(correction: np.ndarray, old: Point, new: Point) -> np.ndarray:
+    """What rough Hessians lack, with a rank-one update from the change in the gradient. See Dennis,
+    Gay and Welsch (1981), "An adaptive nonlinear least-squares algorithm"."""
+    assert old.curvature is not None
+    assert new.curvature is not None
+    step, hessian = new.params - old.params, (old.curvature.values + new.curvature.values) / 2
+    missed = new.gradient - old.gradient - (hessian + correction) @ step
+    if (stiff := new.curvature.stiff) is not None:
+        missed -= (stiff @ step) @ stiff
+    missed *= step != 0
+    norms = np.sqrt(np.abs(hessian.diagonal())).clip(1e-150)
+    is_firm = abs(missed @ step) > 0.05 * np.linalg.norm(missed / norms) * np.linalg.norm(
+        step * norms
+    )
+    return correction + np.outer(missed, missed / (missed @ step)) if is_firm else correction
+
+
 class Minimum(NamedTuple):
     point: Point  # The last at which the function was called.
     params: np.ndarray  # After one more step.
@@ -58,22 +82,28 @@ class Box(NamedTuple):
     upper: np.ndarray
 
     def _step(self, point: Point) -> tuple[np.ndarray, float]:
-        x, step = point.params, -point.gradient
-        is_free = np.ones(len(x), bool)
-        for attempt in range(len(x) + 2):
-            is_held = ((x <= self.lower) & (step < 0)) | ((x >= self.upper) & (step > 0))
-            if attempt and not is_held.any():
-                break
-            is_free &= ~is_held
-            metric, step = metric_of(point, is_free), np.zeros(len(x))
-            step[is_free] = metric.step
-        longest = np.where(np.isfinite(self.lower), _LONGEST, np.inf)
-        cut = np.clip(
-            step, np.maximum(-longest, self.lower - x), np.minimum(longest, self.upper - x)
-        )
-        if not cut @ point.gradient < 0:  # Then the whole step is shortened instead.
-            cut = step * np.min(cut[step != 0] / step[step != 0], initial=1.0)
-        return cut, metric.decrement
+        """Also its length in standard errors. A parameter that would pass a bound stops there, and
+        the others allow for that."""
+        x, gradient = point.params, point.gradient
+        least, most = self.lower - x, self.upper - x
+        is_free = ~(((least >= 0) & (gradient > 0)) | ((most <= 0) & (gradient < 0)))
+        step = np.zeros(len(x))
+        step[is_free] = (metric := metric_of(point, is_free)).step
+        whole, is_bounded = step.copy(), np.isfinite(self.lower)
+        least = np.where(is_bounded, np.maximum(least, -_LONGEST), least)
+        most = np.where(is_bounded, np.minimum(most, _LONGEST), most)
+        places, inverse = np.flatnonzero(is_free), metric.cholesky.root.T @ metric.cholesky.root
+        is_held = np.zeros(len(places), bool)
+        while (is_out := ((step < least) | (step > most))[places] & ~is_held).any():
+            held = places[is_held := is_held | is_out]
+            ends = step[held].clip(least[held], most[held])
+            pulls = np.linalg.lstsq(inverse[is_held][:, is_held], ends - whole[held])[0]
+            step[places] = whole[places] + inverse[:, is_held] @ pulls
+            step[held] = ends
+        if is_held.any() and not step @ gradient < 0:  # Then the gradient's own way must do.
+            step[places] = -gradient[places] / metric.matrix.diagonal()
+            step = step.clip(least, most)
+        return step, math.sqrt(max(0.0, -float(step @ gradient)))
 
     def _moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
         """A step to a bound ends exactly there."""
@@ -86,7 +116,7 @@ class Box(NamedTuple):
         point = function(x.clip(self.lower, self.upper))
         if not math.isfinite(point.value):
             return Minimum(point, point.params, math.inf, False)
-        step, decrement = self._step(point)
+        (step, decrement), correction = self._step(point), np.zeros((len(x),) * 2)
         for _ in range(_MOST_STEPS):
             x = point.params
             reaches_bound = ((x > self.lower) & (step <= self.lower - x)).any()
@@ -95,16 +125,20 @@ class Box(NamedTuple):
             for _ in range(_MOST_TRIALS):
                 new, descent = function(self._moved(x, step)), float(step @ point.gradient)
                 if new.value <= point.value + 0.1 * descent + noise:
-                    found = self._step(new)
+                    # A long step says little of the curvature at its end, and a tiny one is noise.
+                    learnt = (
+                        _learnt(correction, point, new) if _NEAR**2 < decrement < 1 else correction
+                    )
+                    found = self._step(_corrected(new, learnt))
                     # A gain that is lost in the value's noise still shows in the gradient.
-                    if -descent > 10 * noise or found[1] < decrement:
+                    if -descent > 10 * noise or found[1] < decrement or reaches_bound:
                         break
-                step = step / 2
+                step, reaches_bound = step / 2, False
                 if -descent < noise * 1e-3:
                     return Minimum(function(x), x, decrement, decrement <= max(aim, _NEAR))
             else:
                 break
-            point, (step, decrement) = new, found
+            point, (step, decrement), correction = new, found, learnt
         return Minimum(
             function(point.params), point.params, decrement, decrement <= max(aim, _NEAR)
         )

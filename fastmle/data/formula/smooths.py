@@ -23,15 +23,16 @@ _MOST_DENSE = 6
 def _natural(knots: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The pieces' starts, and by piece the B-splines that are straight beyond the end knots.
 
-    Each end's outermost B-spline is shared between the next two, so as to cancel their bends.
+    Each end's second B-spline is shared between its neighbours, so as to cancel their bends. None
+    is then negative between the knots.
     """
     pieces = b_splines(knots[1:-1], knots[0], knots[-1], 3)
     coef = spread(pieces, 0)
-    for end, others in (0, [1, 2]), (-1, [-2, -3]):
-        shares = -coef[end, others, 2] / coef[end, end, 2]
-        coef[:, others] += shares[:, None] * coef[:, end, None]
+    for end, second, third in (0, 1, 2), (-1, -2, -3):
+        for other in end, third:
+            coef[:, other] -= coef[end, other, 2] / coef[end, second, 2] * coef[:, second]
     coef[[0, -1], :, 2:] = 0.0
-    return pieces.starts, coef[:, 1:-1]
+    return pieces.starts, np.delete(coef, [1, -2], axis=1)
 
 
 def _power_sums(starts: np.ndarray, x: np.ndarray, copies: Copies) -> np.ndarray:
