@@ -21,6 +21,7 @@ from fastmle.model.record import Curve
 from fastmle.objective.objective import Objective
 from fastmle.objective.point import Point
 from fastmle.objective.roughness import Roughness
+from fastmle.objective.terms import add_terms
 from fastmle.solvers.protocol import Outcome, Stop
 from fastmle.solvers.reml import Choice, Reml, Turns
 
@@ -114,6 +115,18 @@ def _bare_point(objective: Objective, params: np.ndarray) -> Point:
     return replace(objective, roughness=()).point(params, None, objective.sums(params, True))
 
 
+def _solvers_point(objective: Objective, outcome: Outcome) -> Point | None:
+    """The same from the solver's last Hessian, which is one short step from the optimum."""
+    point = outcome.cholesky and outcome.cholesky.point
+    if not (point and point.curvature) or outcome.flat:
+        return None
+    gradient, hessian = 0 * point.gradient, 0 * point.curvature.values
+    centred = objective.coordinates.centred(point.params)
+    value, _ = add_terms(objective.roughness, objective.coordinates, centred, gradient, hessian)
+    curvature = point.curvature._replace(values=point.curvature.values - hessian, stiff=None)
+    return Point(point.params, point.value - value, point.gradient - gradient, curvature)
+
+
 def _tilt(objective: Objective, point: Point, choice: Choice) -> np.ndarray:
     """The gradient of log|H + S| / 2, by differences along the ways that the strengths lead."""
     assert point.curvature is not None
@@ -157,7 +170,10 @@ def settle_strengths(
         if outcome.stop is not Stop.CONVERGED:
             return outcome
         objective, strengths = repairs.objective, unit * strengths_of(repairs.objective)
-        point = _in_true_units(problem, objective, bare := _bare_point(objective, outcome.params))
+        bare = _solvers_point(objective, outcome) if has_plenty else None
+        point = _in_true_units(
+            problem, objective, bare := bare or _bare_point(objective, outcome.params)
+        )
         terms = [term.times(unit) for term in objective.roughness]
         reml = Reml(terms, objective.coordinates, point, n_rows)
         if reml.n_spare is not None and reml.n_spare <= 0:

@@ -54,11 +54,11 @@ def evaluate_pieces(
 def add_powers(x: np.ndarray, copies: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
     """sums[piece, k] += copies * (x - starts[piece])^k, up to k = 3. No copies means 1 of each."""
     for i in range(len(x)):
-        piece, length = 0, len(starts)
-        while length > 1:
-            half = length >> 1
-            piece, length = piece + half * (starts[u(piece + half)] <= x[i]), length - half
-        power, distance = copies[i] if len(copies) else 1.0, x[i] - starts[u(piece)]
+        piece, length, value = u(0), u(len(starts)), x[i]
+        while length > u(1):
+            half = length >> u(1)
+            piece, length = piece + half * u(starts[piece + half] <= value), length - half
+        power, distance = copies[i] if len(copies) else 1.0, value - starts[piece]
         for k in range(4):
-            sums[u(piece), k] += power
+            sums[piece, k] += power
             power *= distance

@@ -16,6 +16,8 @@ NEARLY_DEPENDENT = 100
 # are off by a twentieth of what is promised, and the columns are surely independent.
 MOST_BLUR = 1e-4
 _LEAST_DAMPING = 1e-12
+# Up to this many parameters the point itself is kept, which may spare a later pass.
+_MOST_KEPT = 500
 
 
 def amplifications(mixes: np.ndarray, norms: np.ndarray) -> np.ndarray:
@@ -42,6 +44,7 @@ class Cholesky:
             np.sqrt(hessian.diagonal()),
             None if point.lasso is None else hessian,
         )
+        self.point = point if len(hessian) <= _MOST_KEPT else None
         if self.hessian is None:  # A lasso's steps factorise only a part, so for it this waits.
             self._factors = self._factorise(hessian)
 

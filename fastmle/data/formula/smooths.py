@@ -13,7 +13,9 @@ import numpy as np
 from fastmle.data.formula.sample import Copies, Sample
 from fastmle.data.formula.splines import Pieces, Spline, b_splines, spread
 from fastmle.data.formula.transforms import Learnt, Shape, require_spread, whole_number
+from fastmle.data.readers.arrays import chunks
 from fastmle.expression.values import MisuseError
+from fastmle.passes.threads import on_threads
 
 _MOST_KNOTS, _N_ENTRIES = 200, 5
 # With no more columns than this, dense ones cost less than entries.
@@ -39,9 +41,12 @@ def _power_sums(starts: np.ndarray, x: np.ndarray, copies: Copies) -> np.ndarray
     """For each piece, the sums of the powers of x - its start."""
     from fastmle.kernels.piecewise import add_powers
 
-    sums, x = np.zeros((len(starts), 4)), np.require(x, np.float64, ["C", "W"])
-    add_powers(x, np.zeros(0) if copies is None else copies, starts, sums)
-    return sums
+    def of_rows(rows: slice) -> np.ndarray:
+        sums, own = np.zeros((len(starts), 4)), np.require(x[rows], np.float64, ["C", "W"])
+        add_powers(own, np.zeros(0) if copies is None else copies[rows], starts, sums)
+        return sums
+
+    return np.asarray(sum(on_threads(of_rows, [*chunks(len(x))]), np.zeros((len(starts), 4))))
 
 
 @lru_cache(64)
