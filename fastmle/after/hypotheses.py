@@ -147,8 +147,8 @@ class Wald:
             )
         # Each z value is that of a restriction, given the ones before it.
         z = np.linalg.solve(upper.T, misses / sizes)[n_given:]
-        df = errors.df if errors.freedom is None else float(errors.freedom[used].min())
-        return _from_chi_squared(float(z @ z), len(z), df)
+        own = spread if errors.doubts is None else np.linalg.qr(spread / sizes)[0][:, n_given:]
+        return _from_chi_squared(float(z @ z), len(z), errors.joint_freedom(own))
 
 
 def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:

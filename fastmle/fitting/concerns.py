@@ -219,3 +219,10 @@ def curve_notes(curves: Sequence[Curve]) -> list[str]:
         f"with k={2 * k}, and see whether the curve changes."
         for label, k in labels.items()
     ]
+
+
+def undersmoothing_note() -> str:
+    return (
+        "The smooths' strengths take the family's variance to hold, so the curves may be too "
+        f"rough. Fit again with {spelt('dispersion', 'pearson')}."
+    )

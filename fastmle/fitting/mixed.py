@@ -138,15 +138,12 @@ def solve_mixed(problem: FitProblem, plan: Plan, first: Solution) -> tuple[FitPr
         )
         labels = tuple(its[has_rows] for its in factor.labels)
         kept.append(AbsorbedFactor(own, labels, effects[numbers][has_rows]))
-    root, freedom = objective.coordinates.centred(found.root), None
-    if found.freedom_of:
-        freedom = found.freedom_of(objective.coordinates.uncentre(root)[:, problem.places.ravel()])
     marginal = Marginal(
         RandomEffects(kept, np.sqrt(found.variances * found.dispersion).tolist()),
-        root * math.sqrt(unit),
+        objective.coordinates.centred(found.root) * math.sqrt(unit),
         _loglik(problem, rows, found, shape),
         found.dispersion,
-        freedom,
+        found.doubts,
         found.theta_stderr,
         _notes(problem, slopes, weights),
     )

@@ -142,11 +142,22 @@ def _tilt(objective: Objective, point: Point, choice: Choice) -> np.ndarray:
     return np.asarray((np.linalg.solve(overlaps, np.array(slopes) / norms) / norms) @ pulls)
 
 
+def has_free_dispersion(problem: FitProblem) -> bool:
+    """Amounts in a model of counts, or bare proportions, would else tie a strength to y's units."""
+    family, data = problem.objective.family, problem.data
+    if family.dispersion.is_estimated or family.predictors:
+        return family.dispersion.is_estimated
+    is_split = (
+        bool(data.response.saturated_loss) if family.has_labels else not data.response.is_whole
+    )
+    return is_split and (data.weighting.replicated or data.weighting.kind == "sampling")
+
+
 def _in_true_units(problem: FitProblem, objective: Objective, point: Point) -> Point:
     """Where the dispersion comes from Pearson's χ², that stands for the deviance."""
     assert point.curvature is not None
-    dispersion, unit, value = objective.family.dispersion, problem.unit, point.value
-    if dispersion.is_estimated and not dispersion.is_variance:
+    unit, value = problem.unit, point.value
+    if has_free_dispersion(problem) and not objective.family.dispersion.is_variance:
         value = objective.pearson(point.params) / 2
     curvature = point.curvature._replace(values=unit * point.curvature.values)
     return Point(point.params, unit * value, unit * point.gradient, curvature)
@@ -161,7 +172,7 @@ def settle_strengths(
     """`solve_from` minimises the objective of `repairs`, as that then stands."""
     data, unit, family = problem.data, problem.unit, problem.objective.family
     n_levels = sum(data.panel.sizes) - len(data.panel.others) if data.panel else 0
-    n_rows = data.weighting.n_obs - n_levels if family.dispersion.is_estimated else None
+    n_rows = data.weighting.n_obs - n_levels if has_free_dispersion(problem) else None
     information = data.weighting.n_obs * data.response.information
     has_plenty = information > _PLENTY * max(problem.objective.size, 300)
     needs_tilt = not (family.has_constant_hessian or has_plenty or data.panel)

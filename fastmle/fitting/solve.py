@@ -34,7 +34,7 @@ class Marginal(NamedTuple):
     root: np.ndarray  # Of the inverse Hessian of the centred parameters, for weights of mean 1.
     loglik: float
     dispersion: float
-    freedom: np.ndarray | None  # As in `Uncertainty`.
+    doubts: np.ndarray | None  # As in `Uncertainty`.
     theta_stderr: float
     notes: list[str]
 

@@ -10,19 +10,21 @@ from fastmle.diagnostics.aliasing import NEGLIGIBLE
 from fastmle.fitting.concerns import (
     describe_dispersion,
     dispersion_note,
+    undersmoothing_note,
     warn_of_lost_digits,
     warn_of_mended_covariance,
     warn_of_unmeasured,
 )
 from fastmle.fitting.plan import SMALL, Plan, no_robust_firth
 from fastmle.fitting.problem import FitProblem
+from fastmle.fitting.smooths import has_free_dispersion
 from fastmle.fitting.solve import Solution
 from fastmle.inference.covariance import Information, classical_root, information, whitened
 from fastmle.inference.joint import with_effects_following
 from fastmle.inference.overdispersion import wrong_dispersion
 from fastmle.inference.rowwise import Demean
 from fastmle.inference.sandwich import Sandwich, sandwich
-from fastmle.inference.wald import Uncertainty
+from fastmle.inference.wald import Uncertainty, least_freedom
 from fastmle.objective.objective import Objective
 from fastmle.solvers.cholesky import NEARLY_DEPENDENT
 from fastmle.solvers.protocol import Stop
@@ -51,11 +53,12 @@ def check_dispersion(
     if problem.options.cov != "auto":
         return plan, solution, [dispersion_note(dispersion)]
     why = describe_dispersion(dispersion)
+    notes = [undersmoothing_note()] * bool(objective.roughness)
     if problem.options.firth:
         return replace(plan, cov=None, why_no_cov=no_robust_firth(why)), solution, []
     if data.weighting.n_present > SMALL:  # The solver's Hessian is too rough to be used twice.
         solution = solution._replace(outcome=outcome._replace(cholesky=None))
-    return replace(plan, cov="hc1", why_robust=why), solution, []
+    return replace(plan, cov="hc1", why_robust=why), solution, notes
 
 
 def _apart_from_effects(objective: Objective) -> tuple[Objective, Demean]:
@@ -175,12 +178,12 @@ def find_errors(
     objective, outcome = solution.repairs.objective, solution.outcome
     own, clusters, theta_stderr = problem.objective.coordinates, problem.data.clusters, math.nan
     blind = lost = np.zeros((0, own.size))
-    freedom = None
+    doubts = None
     if outcome.stop is not Stop.CONVERGED or (plan.cov != "classical" and df_resid <= 0):
         root = np.full((1, own.size), np.nan)
     elif marginal := solution.marginal:
         root = marginal.root * math.sqrt(dispersion / problem.unit)
-        theta_stderr, freedom = marginal.theta_stderr, marginal.freedom
+        theta_stderr, doubts = marginal.theta_stderr, marginal.doubts
     elif plan.cov == "classical":
         at = information(objective, outcome, expected=True)
         root = classical_root(at.objective, at.cholesky, dispersion / problem.unit)
@@ -191,6 +194,8 @@ def find_errors(
         at, found = _robust(problem, solution, plan.cov, df_resid + n_nested)
         root, blind, is_mended, theta_stderr, _ = found
         if objective.roughness:
+            if has_free_dispersion(problem) and not objective.family.dispersion.is_estimated:
+                dispersion = problem.unit * at.objective.pearson(at.params) / df_resid
             root = np.vstack([root, _smoothing_bias(at, dispersion / problem.unit)])
         lost = _lost_directions(at, root)
         if is_mended:
@@ -200,6 +205,7 @@ def find_errors(
     if problem.thresholds:
         shift, kept, separating = np.zeros(len(shift)), np.arange(len(kept)), None
     df = df_resid if objective.family.dispersion.is_estimated else None
+    df = df if doubts is None else least_freedom(doubts)
     errors = Uncertainty(
         kind=plan.cov,
         root=_as_reported(problem, solution, root),
@@ -207,12 +213,8 @@ def find_errors(
         kept=kept,
         undetermined=_undetermined(problem, solution),
         separating=separating,
-        df=clusters.n_present - 1
-        if clusters
-        else df
-        if freedom is None
-        else float(freedom.min(initial=df_resid)),
-        freedom=freedom,
+        df=clusters.n_present - 1 if clusters else df,
+        doubts=doubts,
         n_clusters=clusters.n_present if clusters else None,
         aliases=_aliases(problem, solution),
         reason=plan.why_robust,

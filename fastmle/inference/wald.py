@@ -46,6 +46,15 @@ class DeltaMethod(NamedTuple):
         return _where_measured(stderr, gradients @ self.unmeasured[places], share)
 
 
+def _freedom(forms: np.ndarray) -> np.ndarray:
+    return np.asarray((2 / np.sum(forms**2, axis=0).clip(1e-300)).clip(min=1.0))
+
+
+def least_freedom(doubts: np.ndarray) -> float:
+    """A bound for any estimate. See `Uncertainty.doubts`."""
+    return float(_freedom(np.abs(np.linalg.eigvalsh(doubts)).max(axis=1, initial=0.0)))
+
+
 @dataclass(frozen=True)
 class Uncertainty:
     """`root`'s Gram matrix is the covariance of the multipliers of (1, x - shift).
@@ -67,13 +76,34 @@ class Uncertainty:
     # For each aliased column, multipliers of the columns whose sum is constant.
     aliases: np.ndarray | None = None
     reason: str = ""  # Why the errors are robust, if the data alone made them so.
-    # Each parameter's own degrees of freedom, by Satterthwaite's method. `df` is then their least.
-    freedom: np.ndarray | None = None
+    # For Satterthwaite's (1946) degrees of freedom. An estimate's error is root @ its gradient.
+    # With that scaled to a length of 1, the squares of these matrices' quadratic forms add up to the
+    # variance of the logarithm of its variance. `df` then holds for the worst of all estimates.
+    doubts: np.ndarray | None = None
+
+    def freedom_of(self, gradients: np.ndarray) -> np.ndarray:
+        """Of some estimates, from a row of derivatives in the parameters for each."""
+        assert self.doubts is not None
+        spreads = self._own(self.root) @ gradients.T
+        sizes = np.einsum("ij,ij->j", spreads, spreads).clip(1e-300)
+        return _freedom(np.einsum("kij,ij->kj", self.doubts @ spreads, spreads) / sizes)
+
+    def joint_freedom(self, spreads: np.ndarray) -> float | None:
+        """Of a test, from `own_root` times its restrictions. It averages over their span."""
+        if self.doubts is None:
+            return self.df
+        basis = np.linalg.qr(spreads[1:])[0]
+        return float(_freedom(np.einsum("kij,ij->k", self.doubts @ basis, basis) / basis.shape[1]))
+
+    def with_freedom(self, df: Any) -> "Uncertainty":
+        """For estimates that each have their own."""
+        return self if self.doubts is None else replace(self, df=df)
 
     @property
     def by_parameter(self) -> "Uncertainty":
-        """For tests and intervals that have a value for each parameter."""
-        return self if self.freedom is None else replace(self, df=self.freedom)  # type: ignore[arg-type]
+        if self.doubts is None:
+            return self
+        return self.with_freedom(self.freedom_of(np.eye(len(self.kept))))
 
     def _own(self, root: np.ndarray) -> np.ndarray:
         """In the caller's units, with undetermined parameters as fixed."""

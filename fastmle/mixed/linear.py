@@ -78,9 +78,9 @@ class LinearCriterion:
         gradient = (self.n_spare * gains - self.freedom) / 2
         return point_in(t, len(t), choice.value + system.log_det, gradient, hessian)
 
-    def log_variance_slopes(self, root: np.ndarray) -> np.ndarray:
-        """Of some estimates' variances, in each precision's logarithm. Each column of `root` is an
-        estimate's, in the place of `choice.root`."""
-        moves = (self._follows @ root) ** 2 * self._precisions[:, None]
-        variances = np.einsum("ij,ij->j", root, root).clip(1e-300)
-        return np.asarray(self._gains[:, None] - self.rows.levels.members @ moves / variances)
+    def variance_slopes(self) -> np.ndarray:
+        """For each factor, the derivative of the coefficients' covariance in its precision's
+        logarithm, where that covariance is the identity."""
+        follows, members = self._follows, self.rows.levels.members
+        moves = np.array([(follows.T * (own * self._precisions)) @ follows for own in members])
+        return np.asarray(self._gains[:, None, None] * np.eye(follows.shape[1]) - moves)

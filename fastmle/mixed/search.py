@@ -43,8 +43,7 @@ class Optimum(NamedTuple):
     is_converged: bool
     dispersion: float = 1.0
     theta_stderr: float = math.nan
-    # Satterthwaite's, of estimates whose roots are some columns.
-    freedom_of: Callable[[np.ndarray], np.ndarray] | None = None
+    doubts: np.ndarray | None = None  # As in `Uncertainty`.
     is_determined: np.ndarray | bool = True  # For each factor, whether rows tell its variance.
 
 
@@ -129,11 +128,8 @@ def fit_linear(rows: Rows, start: np.ndarray, n_rows: float, unit: float) -> Opt
         found = found._replace(point=criterion(_at_zero(found.params, count)), decrement=0.0)
     errors, choice = metric_of(point, is_free).cholesky.root, criterion.choice
     errors = errors / np.expm1(-point.params[is_free])  # Of the precisions' logarithms.
-
-    def freedom_of(root: np.ndarray) -> np.ndarray:
-        spread = np.sum((errors @ criterion.log_variance_slopes(root)[is_free]) ** 2, axis=0)
-        return np.asarray((2 / (2 / criterion.n_spare + spread)).clip(min=1.0))
-
+    doubts = np.tensordot(errors, criterion.variance_slopes()[is_free], 1)
+    residual = math.sqrt(2 / criterion.n_spare) * np.eye(len(start))
     pairs = zip(rows.objective.roughness, choice.strengths.tolist(), strict=True)
     return Optimum(
         choice.params,
@@ -145,7 +141,7 @@ def fit_linear(rows: Rows, start: np.ndarray, n_rows: float, unit: float) -> Opt
         family,
         found.is_converged and choice.is_converged and bool((found.params < _MOST).all()),
         2 * choice.least / criterion.n_spare,
-        freedom_of=freedom_of,
+        doubts=np.concatenate([residual[None], doubts]),
         is_determined=is_determined,
     )
 

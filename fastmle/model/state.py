@@ -41,7 +41,7 @@ _RECIPE = (
     "formula expressions learnt fills offsets has_other_offset truths categories has_pi".split()
 )
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
-_COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason freedom".split()
+_COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason doubts".split()
 
 
 def _term_state(term: Term) -> State:
@@ -261,7 +261,7 @@ def _from_version_5(state: State) -> State:
 
 def _from_version_6(state: State) -> State:
     """It had no smooths or random intercepts."""
-    covariance = state["covariance"] and state["covariance"] | {"freedom": None}
+    covariance = state["covariance"] and state["covariance"] | {"doubts": None}
     return state | {"random": [], "curves": [], "covariance": covariance}
 
 
@@ -286,7 +286,7 @@ def _reals(values: Any, *shape: int) -> np.ndarray:
 
 def _uncertainty_from(saved: State, n_predictors: int, width: int, kept: np.ndarray) -> Uncertainty:
     size = n_predictors * width
-    unmeasured, aliases = saved["unmeasured"], saved["aliases"]
+    unmeasured, aliases, doubts = saved["unmeasured"], saved["aliases"], saved["doubts"]
     return Uncertainty(
         kind=saved["kind"],
         root=_reals(saved["root"], -1, size),
@@ -299,7 +299,7 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, kept: np.ndar
         unmeasured=None if unmeasured is None else _reals(unmeasured, -1, size),
         aliases=None if aliases is None else _reals(aliases, len(aliases), -1),
         reason=str(saved["reason"]),
-        freedom=None if saved["freedom"] is None else _reals(saved["freedom"], len(kept)),
+        doubts=None if doubts is None else _reals(doubts, -1, *[len(saved["root"])] * 2),
     )
 
 

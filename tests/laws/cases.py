@@ -152,6 +152,8 @@ class Case:
     held_out: str = "folds"
     later_terms: str = "1"
     is_censored: bool = False
+    is_smooth: bool = False  # Then s(x) stands for x, and s(x, by=g) for x:g.
+    random: str = ""
 
     @property
     def traits(self):
@@ -170,6 +172,8 @@ class Case:
         years = rng.uniform(0.5, 1.5, n_rows)
         years /= (np.bincount(fold, years) / np.bincount(fold))[fold]  # Each fold's mean is 1.
         eta = 0.25 * x - 0.4 * z + 0.3 * t + 0.3 * (g == "b") + 0.1 * firm - 0.6
+        site = np.random.default_rng(self.seed + 1).permutation(np.resize(range(30), n_rows))
+        eta += self.is_smooth * np.sin(2 * x) + bool(self.random) * np.sin(site**2)
         y = 1 * self.traits.draw(rng, eta + self.has_exposure * np.log(years))
         return {
             "id": np.arange(n_rows),
@@ -180,7 +184,7 @@ class Case:
             "g": g,
             "firm": np.array([*"ABCDE"])[firm],
             "season": balanced(["dry", "wet"]),
-            "site": balanced(range(30)),
+            "site": site if self.random else balanced(range(30)),
             "fold": fold,
             "years": years,
             "w": rng.integers(1, 4, n_rows),
@@ -191,7 +195,7 @@ class Case:
 # Where each property starts: a family, and the choices of its first example. Laws that leave
 # these alone share one fit, and its answers.
 STARTS = {family: {"family": family} for family in TRAITS} | {
-    name: {"family": name.removeprefix("absorbed ")} | first
+    name: {"family": name.split()[-1]} | first
     for name, first in {
         "linear": {"weight_type": "precision", "terms": TERMS[1], "l1_ratio": 1.0},
         "logistic": {"variant": "Firth", "terms": TERMS[2], "held_out": "validation"},
@@ -215,6 +219,10 @@ STARTS = {family: {"family": family} for family in TRAITS} | {
         "likelihood": {"later_terms": "g + z", "cov": "clustered"},
         "absorbed linear": {"absorbed": "firm + season", "cov": "clustered"},
         "absorbed poisson": {"absorbed": "firm", "variant": "quasi"},
+        "smooth linear": {"is_smooth": True, "weight_type": "precision", "terms": TERMS[1]},
+        "smooth poisson": {"is_smooth": True, "has_exposure": True, "cov": "hc1"},
+        "random linear": {"random": "(1 | site) + (1 | firm)", "weight_type": "precision"},
+        "random logistic": {"random": "(1 | site)", "is_smooth": True},
     }.items()
 }
 
@@ -231,21 +239,28 @@ def cases(draw, start, **allowed):
         chosen[name] = draw(st.sampled_from(sorted(values, key=lambda v: v != first.get(name))))
         return chosen[name]
 
+    choose("is_smooth", first.get("is_smooth", False))
+    if random := choose("random", first.get("random", "")):  # They refuse the other choices.
+        weights = allowed.get("weight_type", [None, *WEIGHT_TYPES])
+        weights = [w for w in np.atleast_1d(weights).tolist() if w != "sampling"]
+        allowed = allowed | {"weight_type": weights, "cov": "auto", "variant": ""}
     choose("n_rows", 240, 240, 3000)  # A larger fit starts on samples of its rows.
     choose("x", *SHAPES_OF_X)
-    choose("terms", *TERMS)
+    choose("terms", *TERMS[: 2 if chosen["is_smooth"] else None])
     choose("avoids_formula", False, True)
-    choose("container", *EVERYDAY)
+    choose("container", *(its for its in EVERYDAY if not (random and "Dask" in its)))
     choose("has_exposure", False, *[True] * traits.takes_exposure)
     is_plain = traits.n_classes < 3 and not traits.later
-    absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * is_plain)
+    absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * (is_plain and not random))
     choose("later_terms", "1", *["z", "t", "g + z", "season + z"] * bool(traits.later))
     choose("is_censored", False, *[True] * traits.may_be_censored)
     weights = choose("weight_type", None, *WEIGHT_TYPES)
     takes_hc3, is_sampled = is_plain and not absorbed, weights == "sampling"
     others = ["hc3"] * takes_hc3 + ["classical"] * (not is_sampled)
     cov = choose("cov", "auto", "hc1", "clustered", *others)
-    refuses_firth = absorbed or is_sampled or cov not in ("auto", "classical")
+    refuses_firth = (
+        absorbed or chosen["is_smooth"] or is_sampled or cov not in ("auto", "classical")
+    )
     choose("variant", "", *(v for v in traits.variants if v != "Firth" or not refuses_firth))
     # With a level and a class each free to take a share, a lasso has many answers.
     choose("l1_ratio", 0.5, 0.0, *[1.0] * (family != "multinomial"))

@@ -64,9 +64,12 @@ def _faults(pair, name, is_excepted):
     if refusals or is_excepted(name):
         return
     left, right = (ask(fit, name) for fit in sides)
+    # A strength is found to 1e-7 of a standard error, or to the noise of a differenced gradient.
+    has_strengths = pair.left.case.is_smooth or pair.left.case.random
+    tolerance = max(observer.tolerance, pair.tolerance, 1e-5 * bool(has_strengths))
     for label in left | right:
         values = left.get(label, "absent"), right.get(label, "absent")
-        if not (is_excepted(label) or is_same(*values, max(observer.tolerance, pair.tolerance))):
+        if not (is_excepted(label) or is_same(*values, tolerance)):
             yield f"{label}: {_shown(values[0])} and {_shown(values[1])}"
 
 

@@ -12,6 +12,8 @@ import fastmle
 from tests.laws.cases import HELD_OUT, OWN, Case
 from tests.laws.containers import CONTAINERS
 
+SMOOTHS = {"x + g": "s(x, k=6) + g", "x + g + x:g": "g + s(x, by=g, k=5)"}
+
 
 def take(columns, rows):
     return {name: values[rows] for name, values in columns.items()}
@@ -164,7 +166,8 @@ def plain(case):
     options |= {"exposure": "years"} if case.has_exposure else {}
     path_options = {"alphas": 2, "min_ratio": 0.1, "l1_ratio": case.l1_ratio, "standardize": True}
     path_options |= HELD_OUT[case.held_out]
-    terms = f"{case.terms} + z + t"
+    terms = SMOOTHS[case.terms] if case.is_smooth else case.terms
+    terms = " + ".join(filter(None, [terms, "z + t", case.random]))
     outcome = "Surv(y, event)" if case.is_censored else "y"
     return Fit(
         case, case.columns(), options, path_options, terms, case.absorbed, case.container, outcome

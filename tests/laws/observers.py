@@ -56,6 +56,9 @@ NO_EXPOSURE = Refusal("the family takes none", lambda f: not f.case.traits.takes
 QUASI = Refusal("a quasi model has no distribution", _has("dispersion", "pearson"))
 SAMPLED = Refusal("sampling weights give no likelihood", _has("weight_type", "sampling"))
 FIRTH = Refusal("two models' priors differ", _has("firth", True))
+SMOOTH = Refusal("REML chose its strength from the same rows", lambda f: f.case.is_smooth)
+RANDOM = Refusal("the levels' errors are not kept", lambda f: f.case.random)
+REML = Refusal("the fixed terms differ", lambda f: f.case.random and f.case.family == "linear")
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def error(ask, *refusals):
 
 
 def on_path(ask):
-    return Observer(ask, PATHS, (ABSORBED, TRACED))
+    return Observer(ask, PATHS, (ABSORBED, TRACED, SMOOTH, RANDOM))
 
 
 # Common terms.
@@ -268,6 +271,7 @@ def compared(fit):
         for label, own, other in zip(*table.to_dict().values(), strict=True)
         if own
     }
+    cells |= dict.fromkeys(map(unordered, fitted_of(fit.model).smooth_names), ("0", "0"))  # Hidden.
     own, other = zip(*(cells[unordered(name)] for name in fit.model.names), strict=True)
     estimates = np.array([float(cell.rstrip("*")) for cell in own])
     answer = {"shared": by_parameter(fit, np.not_equal(other, ""), False), "n_obs": cells["N"][0]}
@@ -317,6 +321,16 @@ OBSERVERS = {
     "Model.intercept": estimate(lambda f: {"parameter:Intercept": f.model.intercept / f.eta_unit}),
     "Model.thresholds": estimate(lambda f: {"parameter:Intercept": f.model.thresholds}),
     "Model.fixed_effects": estimate(fixed_effects),
+    "Model.random_sd": estimate(
+        lambda f: {k: v / f.eta_unit for k, v in f.model.random_sd.items()}
+    ),
+    "Model.random_effects": estimate(
+        lambda f: {
+            factor: {level: value / f.eta_unit for level, value in effects.items()}
+            for factor, effects in f.model.random_effects.items()
+        }
+    ),
+    "Model.term_edf": estimate(lambda f: f.model.term_edf),
     # Inference.
     "Model.cov": error(covariances),
     "Model.stderr": error(lambda f: by_parameter(f, f.model.stderr)),
@@ -331,9 +345,15 @@ OBSERVERS = {
         lambda f: f.on_rows(f.classical.model.profile_int, names="z") / f.parameter_unit("z"),
         SAMPLED,
         ABSORBED,
+        SMOOTH,
+        RANDOM,
     ),
     "lr_test": estimate(
-        lambda f: of_test(fastmle.lr_test(f.smaller, f.classical.model)), SAMPLED, FIRTH
+        lambda f: of_test(fastmle.lr_test(f.smaller, f.classical.model)),
+        SAMPLED,
+        FIRTH,
+        SMOOTH,
+        REML,
     ),
     "compare": Observer(compared, PRINTED),
     # A result for each row.
@@ -349,13 +369,14 @@ OBSERVERS = {
         lambda f: in_y(f, f.on_few_rows(f.model.sample, random_state=0)), QUASI
     ),
     "Model.interval": error(
-        lambda f: in_y(f, f.each_row(f.model.interval)), MANY_CLASSES, ABSORBED
+        lambda f: in_y(f, f.each_row(f.model.interval)), MANY_CLASSES, ABSORBED, RANDOM
     ),
     "Model.interval observation": error(
         lambda f: in_y(f, f.each_row(f.model.interval, kind="observation")),
         CLASSES,
         QUASI,
         LINEAR_ABSORBED,
+        RANDOM,
     ),
     "Model.quantile": estimate(
         lambda f: in_y(f, f.on_few_rows(f.model.quantile, q=[0.1, 0.7])), CLASSES, QUASI
@@ -372,7 +393,7 @@ OBSERVERS = {
         )
         for kind in ("pearson", "deviance")
     },
-    "Model.influence": error(influence, MANY_CLASSES, TRACED, ABSORBED, SAMPLED),
+    "Model.influence": error(influence, MANY_CLASSES, TRACED, ABSORBED, SAMPLED, SMOOTH, RANDOM),
     "Model.scorer": estimate(lambda f: by_class(f.model, in_y(f, scored(f)))),
     "Model.to_sql": estimate(lambda f: by_class(f.model, in_y(f, queried(f)))),
     "Model.save": estimate(lambda f: in_y(f, f.on_few_rows(reloaded(f.model).predict))),

@@ -19,17 +19,20 @@ from tests.laws.observers import OBSERVERS, reloaded
 LAWS = {}
 
 
-def law(families=lambda traits: True, *, is_thinned=False, **allowed):
+def law(families=lambda traits: True, *, is_thinned=False, without=(), **allowed):
     """Register a function from a case's plain fit to a Pair. It may `choose` among values.
 
-    `families` says which it holds for, and `allowed` narrows fields of the case.
+    `families` says which it holds for, `without` names kinds of start that it does not, and
+    `allowed` narrows fields of the case.
     """
 
     def register(function):
         starts = [name for name, first in STARTS.items() if families(TRAITS[first["family"]])]
+        starts = [name for name in starts if not any(map(STARTS[name].get, without))]
         assert starts
-        if len(absorbing := [name for name in starts if "absorbed" in STARTS[name]]) > 1:
-            starts.remove(absorbing[len(LAWS) % len(absorbing)])  # They take turns, to save time.
+        for kind in "absorbed", "smooth", "random":  # Those of a kind take turns, to save time.
+            if len(alike := [name for name in starts if name.startswith(f"{kind} ")]) > 1:
+                starts.remove(alike[len(LAWS) % len(alike)])
         LAWS[function.__name__] = (
             function,
             thinned(starts, len(LAWS)) if is_thinned else starts,
@@ -56,6 +59,11 @@ DENSITIES = {
 }
 
 
+def restricted(fit):
+    is_reml = bool(fit.case.random) and fit.case.family == "linear"
+    return {"REML's is a density of contrasts, whose units these are": "loglik, aic, bic" * is_reml}
+
+
 def intercept_of_log_link(fit):
     return {"It gains the unit's log": "parameter:Intercept" * fit.case.traits.takes_exposure}
 
@@ -71,10 +79,18 @@ def y_in_other_units(fit, choose):
         exceptions["A scale gains the unit's log"] = "parameter:log_scale~Intercept" * (
             fit.case.traits.power == 0
         )
-    return Pair(fit, rescaled(fit, y=choose(1e15, 1e-15)), exceptions)
+    return Pair(fit, rescaled(fit, y=choose(1e15, 1e-15)), exceptions | restricted(fit))
 
 
-@law(lambda traits: traits.power == 1, l1_ratio=1.0, variant="", weight_type=None, cov="auto")
+# Huge amounts are whole numbers, and so a smooth takes them for counts.
+@law(
+    lambda traits: traits.power == 1,
+    without=["is_smooth"],
+    l1_ratio=1.0,
+    variant="",
+    weight_type=None,
+    cov="auto",
+)
 def amounts_in_other_units_in_a_model_of_counts(fit, choose):
     amounts = fit.but(columns={"y": fit.columns["y"] * fit.columns["years"]})
     exceptions = {
@@ -88,7 +104,7 @@ def amounts_in_other_units_in_a_model_of_counts(fit, choose):
 @law()
 def columns_in_other_units(fit, choose):
     unit = choose(1e15, 1e-15)
-    return Pair(fit, rescaled(fit, x=unit, z=1 / unit))
+    return Pair(fit, rescaled(fit, x=unit, z=1 / unit), restricted(fit))
 
 
 @law()
@@ -116,7 +132,13 @@ def weights_are_repeated_rows(fit, choose):
 
 
 # As in R, a row of many trials is one row to a spline's knots, and to a sandwich.
-@law(lambda traits: traits.n_classes == 2, weight_type=None, cov="classical", terms=TERMS[1])
+@law(
+    lambda traits: traits.n_classes == 2,
+    without=["is_smooth"],
+    weight_type=None,
+    cov="classical",
+    terms=TERMS[1],
+)
 def cbind_is_single_trials(fit, choose):
     trials = repeated(fit)
     others = np.random.default_rng(fit.case.seed).permutation(trials["y"])
@@ -185,7 +207,7 @@ def weights_of_zero_are_the_subset(fit, choose):
 # Absorbed effects.
 
 
-@law(has_one_predictor, absorbed=["firm + season", "firm"])
+@law(has_one_predictor, without=["random"], absorbed=["firm + season", "firm"])
 def absorbed_effects_are_dummies(fit, choose):
     dummies = fit.but(terms=f"{fit.terms} + {fit.absorbed}", absorbed="")
     exceptions = {
@@ -194,7 +216,11 @@ def absorbed_effects_are_dummies(fit, choose):
         "It tests the terms before the bar": "f_statistic",
     }
     # Each solve stops within 1e-9 in eta, and a residual has that times the mean.
-    return Pair(dummies, fit, exceptions, tolerance=1e-7)
+    # REML leaves out how the absorbed effects' own curvature changes with a smooth's strength.
+    is_rough = fit.case.is_smooth and fit.case.family != "linear"
+    if is_rough:
+        exceptions["They are counts, which may step"] = "quantile, interval observation, sample"
+    return Pair(dummies, fit, exceptions, tolerance=0.02 if is_rough else 1e-7)
 
 
 # Exposures.
@@ -269,7 +295,8 @@ def any_order_of_rows(fit, choose):
 @law(is_thinned=True)
 def any_container(fit, choose):
     others = [name for name in CONTAINERS if name != fit.container]
-    others = [name for name in others if not (fit.absorbed and "Dask" in name)]  # It is refused.
+    refuses_dask = fit.absorbed or fit.case.random
+    others = [name for name in others if not (refuses_dask and "Dask" in name)]
     return Pair(fit, fit.but(container=choose(*others)))
 
 

@@ -24,22 +24,25 @@ from fastmle.support.table import Table, table_of
 def _averages(
     model: Fitted, question: Question, found: EffectSums, groups: Sequence[Any]
 ) -> np.ndarray:
-    """By group, result and class: the doubts, the estimate and its error. No gradient is kept."""
+    """By group, result and class: the doubts, the estimate, its error and any degrees of freedom
+    of its own. No gradient is kept."""
     delta = model.uncertainty.delta_method() if model.uncertainty else None
     unchecked = np.zeros(0, int)
     if effects := model.effects:  # Reference levels have no check, and nor do older models.
         names = {*model.aliased} - {*(effects.aliasing.names if effects.aliasing else ())}
         unchecked = np.flatnonzero(np.isin(model.names, [*names]))
     weights = np.array([found.weights[group] for group in groups])
-    averages = np.full((len(groups), *question.shape[:2], N_DOUBTS + 2), np.nan)
+    averages = np.full((len(groups), *question.shape[:2], N_DOUBTS + 3), np.nan)
     for place, means in found.pieces(question, groups):
         means /= weights[place[0], None, None, None]
         own, gradients = averages[place], means[..., N_DOUBTS + 1 :]
-        own[..., :-1] = means[..., : N_DOUBTS + 1]
+        own[..., :-2] = means[..., : N_DOUBTS + 1]
         own[..., 0] += gradients[..., unchecked].any(axis=-1)  # Those too are arbitrary.
         if delta:
-            stderr = delta.stderr_of(gradients.reshape(own[..., 0].size, -1))
-            own[..., -1] = stderr.reshape(own.shape[:-1])
+            gradients = gradients.reshape(own[..., 0].size, -1)
+            own[..., -2] = delta.stderr_of(gradients).reshape(own.shape[:-1])
+            if model.errors.doubts is not None:
+                own[..., -1] = model.errors.freedom_of(gradients).reshape(own.shape[:-1])
     return averages
 
 
@@ -73,10 +76,11 @@ def _absorbed(model: Fitted, wanted: Sequence[Change]) -> list[str]:
     if not model.effects:
         return []
     inside = {name for key in model.effects.keys for name in parse_expression(key.text).columns}
+    whole = dict(model.terms.by_label())
     lost = (
         its.name
         for its in wanted
-        if not any(v in dict(model.terms.by_label()) for v in its.variables)
+        if not any(v in whole or model.terms.recipe.node(v).is_call("s") for v in its.variables)
         or any(inside & {*model.terms.recipe.node(v).columns} for v in its.variables)
     )
     return [*dict.fromkeys(lost)]
@@ -86,7 +90,7 @@ def _numbers(
     model: Fitted, results: np.ndarray, level: float, is_held: np.ndarray
 ) -> dict[str, list[float]]:
     doubts, errors = results[:, :N_DOUBTS], model.uncertainty
-    estimates = _without_arbitrary(model, doubts, results[:, -2])
+    estimates = _without_arbitrary(model, doubts, results[:, -3])
     stderr = pvalues = lower = upper = np.nan * estimates
     if errors:
         if model.separated and not model.is_at_limit and is_separated(doubts).any():
@@ -99,7 +103,8 @@ def _numbers(
                     f"{listing(model.separated)}. {remedy}."
                 )
             )
-        stderr = np.where(is_held, np.nan, results[:, -1] + 0 * estimates)
+        stderr = np.where(is_held, np.nan, results[:, -2] + 0 * estimates)
+        errors = errors.with_freedom(results[:, -1])
         with np.errstate(divide="ignore", invalid="ignore"):
             pvalues = errors.pvalues(estimates / stderr)
         lower, upper = errors.around(estimates, stderr, level).T
