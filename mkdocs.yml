@@ -40,6 +40,7 @@ nav:
       - formulas.md
       - columns.md
       - absorbed.md
+      - smooths.md
       - groups.md
       - penalties.md
       - interpreting.md

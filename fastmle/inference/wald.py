@@ -77,7 +77,7 @@ class Uncertainty:
     aliases: np.ndarray | None = None
     reason: str = ""  # Why the errors are robust, if the data alone made them so.
     # For Satterthwaite's (1946) degrees of freedom. An estimate's error is root @ its gradient.
-    # With that scaled to a length of 1, the squares of these matrices' quadratic forms add up to the
+    # With that scaled to 1, the squares of these matrices' quadratic forms add up to the
     # variance of the logarithm of its variance. `df` then holds for the worst of all estimates.
     doubts: np.ndarray | None = None
 

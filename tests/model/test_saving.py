@@ -59,7 +59,7 @@ def test_a_loaded_model_is_the_same_to_the_bit(frame, options, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         model = fit(frame, "y", **options)
     model.save(tmp_path / "m.json")
-    assert strict((tmp_path / "m.json").read_text())["format_version"] == 6
+    assert strict((tmp_path / "m.json").read_text())["format_version"] == 7
     loaded = fastmle.load(tmp_path / "m.json")
     assert str(loaded.summary()) == str(model.summary())
     assert (loaded.history, loaded.levels) == (model.history, model.levels)
@@ -90,6 +90,15 @@ def test_a_version_1_file_keeps_what_was_undetermined():
     assert_allclose(model.stderr**2, [first, first + 1 / 35 + 1 / 15, np.nan, np.nan])
     bounds = model.interval(pd.DataFrame({"arm": ["a", "c"], "is_b": False}))
     assert np.isnan(bounds).all(axis=1).tolist() == [False, True]
+
+
+def test_the_version_7_file_still_opens():
+    """In each of three schools y is 2x, plus the school's effect of -2, 0 or 2, plus or minus 1."""
+    model = fastmle.load(FIXTURE.with_stem("model-v7"))
+    assert model.term_edf == pytest.approx({"s(x, k=4)": 1}, abs=1e-3)
+    assert model.random_sd == pytest.approx({"school": (4 - 1.2 / 8) ** 0.5}, 1e-3)
+    new = {"x": [1, 9], "school": ["c", "new"]}
+    assert_allclose(model.predict(new), [2 + 2 * (1 - 1.2 / 32), 18], rtol=1e-3)
 
 
 def test_the_version_6_files_still_open():
