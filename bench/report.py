@@ -64,10 +64,14 @@ def fit_row(case: Case) -> list[str]:
     return [case.label, duration(case.seconds), *costs, *against]
 
 
+def _ratio(value: float) -> str:
+    return f"{value:.1f}" if value >= 0.95 else f"{value:.2f}"
+
+
 def shape_row(case: Case) -> list[str]:
     (name, seconds), gaps = case.rival(), case.info["gaps"]
     against = f"{name}, {duration(seconds)}", f"{abs(gaps[name]):.0e}" if gaps else ""
-    return [case.label, duration(case.seconds), *against, f"**{seconds / case.seconds:.1f}×**"]
+    return [case.label, duration(case.seconds), *against, f"**{_ratio(seconds / case.seconds)}×**"]
 
 
 def source_row(case: Case) -> list[str]:
@@ -207,6 +211,11 @@ TABLES = {
         ("test_absorbed",),
         "Panel|fastmle|Fastest peer|Its distance, in SE|Speed-up|Extra memory ÷ columns",
         lambda case: [*shape_row(case), f"{case.info['memory']:.2f}"],
+    ),
+    "strengths": (
+        ("test_strength",),
+        "Problem|fastmle|Fastest peer|Its distance, in SE|Speed-up",
+        shape_row,
     ),
     "after": (
         ("test_after",),

@@ -5,6 +5,7 @@ alone. With few rows it also allows for the way that the Hessian changes with th
 that the turns end at the optimum of the Laplace approximation, as mgcv's `gam` does.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -34,6 +35,7 @@ _PLENTY = 300
 # The move in eta over which that change is measured.
 _NUDGE = 1e-5
 # In standard errors: the last turn's move or, with plenty of rows, what it may leave.
+_MOST_ETA_CHANGE = 0.01  # Of the last turn.
 _AIM, _ROUGH_AIM = 1e-7, 0.05
 
 
@@ -204,6 +206,9 @@ def settle_strengths(
         is_last = squared < _AIM**2 or (has_plenty and squared < _ROUGH_AIM * information**0.5)
         is_last |= family.has_constant_hessian and (turn > 3 or choice.least > 1e-3 * point.value)
         is_last |= turn > _MOST_TURNS / 2 and squared < 1e-8  # Only rounding is left.
+        # Where a curve separates the rows, each turn gains next to nothing but still goes far.
+        if 0 < family.curvature_rate < math.inf:
+            is_last &= has_plenty or np.abs(step * point.curvature.extent).max() < _MOST_ETA_CHANGE
         strengths = turns.next_strengths(reml, strengths, choice.strengths)
         repairs.objective = at_strengths(objective, strengths / unit)
         if not problem.options.max_iter:

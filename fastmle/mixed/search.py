@@ -256,6 +256,8 @@ def fit_laplace(
         point = _by_differences(function.bare, point, box)
     metric = metric_of(function.penalised(point), is_free)
     root, theta_stderr = metric.cholesky.root, math.nan
+    if not is_free.all():  # The others follow the variances that last short way to 0.
+        x[is_free] += metric.step
     if mean:
         family = function.family_at(x[size])
         theta_stderr = family.options["theta"] / -math.expm1(-x[size]) * math.hypot(*root[:, size])
