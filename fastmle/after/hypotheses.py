@@ -206,6 +206,11 @@ def require_likelihood(model: Fitted, what: str) -> None:
 
 def require_classical(model: Fitted, what: str, instead: str) -> None:
     """A likelihood takes the rows to be independent and the family's variance to be right."""
+    if model.random and (ratio := model.random.overdispersion):
+        raise InputError(
+            f"{what} holds only with the family's variance, and y varies {ratio:.3g} times as "
+            "much. Give both models a random factor with a level for each row."
+        )
     if (errors := model.uncertainty) is None or errors.kind == "classical":
         return
     cause, remedy = "the model has robust errors", "Or fit with classical errors, if they hold."

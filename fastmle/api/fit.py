@@ -66,8 +66,9 @@ def fit(
             list of files or `Csv`; a stream of Arrow batches; or a Dask array or data frame. With
             names, y, weights, offset, exposure and cluster may be names too.
         y: Two labels or proportions; numbers; any labels; counts; or amounts, as the family needs.
-            Or a formula such as "y ~ ns(age, df=4) * region + log(income)". A censored outcome is
-            written Surv(time, event) or censored(y, lower=0).
+            Or a formula such as "y ~ ns(age, df=4) * region + log(income)". There s(x) is a smooth,
+            and (1 | g) a random intercept. A censored outcome is written Surv(time, event) or
+            censored(y, lower=0).
         family: For two labels, "logistic", "probit" or "cloglog". For more, "multinomial" or
             "ordinal". For counts, "poisson" or "negative-binomial", or either after
             "zero-inflated-" or "hurdle-". For other numbers, "linear", "gamma", "tweedie", "beta",

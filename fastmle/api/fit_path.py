@@ -95,11 +95,6 @@ def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
     call = read_call(SimpleNamespace(**vars(given) | changes))
     if call.options.absorbs:
         raise InputError(f"fit_path cannot absorb effects. {_NO_ABSORBING}.")
-    if call.options.has_smooths or call.options.has_random:
-        raise InputError(
-            "fit_path cannot take smooths or random intercepts, which choose their own strengths. "
-            "Use fit, or write ns(x, df=5) and ordinary factors."
-        )
     # A row with no label is dropped, as one with no cluster is, so the model must know of them.
     sample = call.options.sample
     for role in Role.CV, Role.GROUPS:

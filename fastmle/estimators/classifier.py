@@ -162,7 +162,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         if ours == theirs:
             return by_class
         columns = [by_class[..., theirs.index(k)] if k in theirs else absent for k in ours]
-        return np.stack(columns, axis=-1)
+        return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
     def _publish(self, model: Model) -> Self:
         self._keep(model)

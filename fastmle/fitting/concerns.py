@@ -78,8 +78,9 @@ def _warn_of_running(names: list[str], outcome: Outcome, family: Family) -> None
 
 
 def warn_of_solution(
-    plan: Plan, outcome: Outcome, aliased: list[str], separated: list[str], family: Family
+    problem: FitProblem, plan: Plan, outcome: Outcome, aliased: list[str], separated: list[str]
 ) -> None:
+    family, options = problem.objective.family, problem.options
     if aliased:
         warn(
             AliasedColumnWarning(
@@ -90,15 +91,16 @@ def warn_of_solution(
     if separated and family.predictors:
         _warn_of_running(separated, outcome, family)
     elif separated:
-        firth = f"{spelt('firth', True)}, which keeps the intervals, or " * (
-            "firth" in family.takes
-        )
+        remedy = "drop or merge those columns"
+        if not (options.has_smooths or options.has_random):
+            firth = f"{spelt('firth', True)}, which keeps the intervals, or "
+            penalty = f"a penalty, such as {stock('some_penalty')}"
+            remedy = f"pass {firth * ('firth' in family.takes)}{penalty}, or {remedy}"
         warn(
             SeparationWarning(
                 "Separation: some rows are predicted perfectly, so no finite estimate exists for "
                 f"{listing(separated)}. They are given large values of the right sign, and any "
-                f"others their finite limits. For finite estimates pass {firth}a penalty, such as "
-                f"{stock('some_penalty')}, or drop or merge those columns."
+                f"others their finite limits. For finite estimates {remedy}."
             )
         )
     if outcome.may_hide_aliases:

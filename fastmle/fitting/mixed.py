@@ -28,20 +28,33 @@ from fastmle.support.remedies import spelt
 _OVERDISPERSED = 1.5
 
 
-def _require_levels(problem: FitProblem, names: Sequence[str], factors: Sequence[Grouping]) -> None:
+def _decides_y(rows: Rows, factor: Grouping) -> bool:
+    weights = 1.0 if rows.weights is None else rows.weights
+    yes, no = (np.bincount(factor.codes, weights * its) > 0 for its in (rows.y, 1 - rows.y))
+    return not (yes & no).any()
+
+
+def _require_levels(
+    problem: FitProblem, rows: Rows, names: Sequence[str], factors: Sequence[Grouping]
+) -> None:
     family, weighting = problem.objective.family, problem.data.weighting
     # A count can vary by more than its family allows, so there a row may have a level of its own.
     is_own_noise = family.dispersion.is_variance or (family.has_labels and not weighting.is_given)
     for name, factor in zip(names, factors, strict=True):
         n_present = factor.n_groups
-        if (weights := getattr(problem.data.source, "weights", None)) is not None:
-            n_present = int(np.count_nonzero(np.bincount(factor.codes, weights[:])))
+        if rows.weights is not None:
+            n_present = int(np.count_nonzero(np.bincount(factor.codes, rows.weights)))
         if n_present < 2:
             raise InputError(f"The random factor {name!r} has only one level. Leave it out.")
         if is_own_noise and n_present >= weighting.n_obs:
             raise InputError(
                 f"Every row has its own level of {name!r}, so its variance cannot be told from "
                 "that of the rows. Leave it out, or use a coarser factor."
+            )
+        if family.has_labels and _decides_y(rows, factor):
+            raise InputError(
+                f"y never varies within a level of {name!r}, so its variance has no finite "
+                "estimate. Fit one row for each level, without the random intercept."
             )
     for (name, first), (other, second) in combinations(zip(names, factors, strict=True), 2):
         if first.n_groups == second.n_groups == first.crossed(second).n_groups:
@@ -82,13 +95,17 @@ def _loglik(problem: FitProblem, rows: Rows, found: Optimum, shape: Shape | None
     return float(response.log_constant - value)
 
 
-def _notes(problem: FitProblem, slopes: np.ndarray, weights: np.ndarray) -> list[str]:
-    """Of the rows' derivatives at the optimum."""
-    weighting = problem.data.weighting
+def _overdispersion(problem: FitProblem, slopes: np.ndarray, weights: np.ndarray) -> float | None:
+    """Pearson's χ² for each row, if it is clearly too large. It takes the rows' derivatives."""
+    n_obs = problem.data.weighting.n_obs
     if not problem.data.response.shows_dispersion:
-        return []
-    ratio = float(slopes @ (slopes / np.where(weights > 0, weights, np.inf))) / weighting.n_obs
-    if ratio < max(_OVERDISPERSED, 1 + 4 * math.sqrt(2 / weighting.n_obs)):
+        return None
+    ratio = float(slopes @ (slopes / np.where(weights > 0, weights, np.inf))) / n_obs
+    return ratio if ratio >= max(_OVERDISPERSED, 1 + 4 * math.sqrt(2 / n_obs)) else None
+
+
+def _notes(problem: FitProblem, ratio: float | None) -> list[str]:
+    if ratio is None:
         return []
     other = (
         "" if problem.objective.family.has_labels else f"{spelt('family', 'negative-binomial')} or "
@@ -107,9 +124,9 @@ def solve_mixed(problem: FitProblem, plan: Plan, first: Solution) -> tuple[FitPr
         )
     keys, factors = zip(*problem.data.random, strict=True)
     names = [":".join(key.name for key in its) for its in keys]
-    _require_levels(problem, names, factors)
     repairs, levels = first.repairs, Levels(factors)
     rows = Rows(repairs.objective, levels)
+    _require_levels(problem, rows, names, factors)
     found = _search(problem, rows, first.outcome.params)
     if not np.all(found.is_determined):
         raise InputError(
@@ -138,14 +155,15 @@ def solve_mixed(problem: FitProblem, plan: Plan, first: Solution) -> tuple[FitPr
         )
         labels = tuple(its[has_rows] for its in factor.labels)
         kept.append(AbsorbedFactor(own, labels, effects[numbers][has_rows]))
+    ratio = _overdispersion(problem, slopes, weights)
     marginal = Marginal(
-        RandomEffects(kept, np.sqrt(found.variances * found.dispersion).tolist()),
+        RandomEffects(kept, np.sqrt(found.variances * found.dispersion).tolist(), ratio),
         objective.coordinates.centred(found.root) * math.sqrt(unit),
         _loglik(problem, rows, found, shape),
         found.dispersion,
         found.doubts,
         found.theta_stderr,
-        _notes(problem, slopes, weights),
+        _notes(problem, ratio),
     )
     outcome, params = (
         Outcome(stop, found.params, value, 0.0),

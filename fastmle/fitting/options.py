@@ -103,7 +103,11 @@ class Options:
         family, limit = self.family, self.constraints.limit
         clashes = [
             (family.has_predictor_per_class, family.title, "Fit one class against the rest"),
-            (self.penalised, spelt("l1" if self.l1 else "l2"), "Leave it out"),
+            (
+                self.penalised,
+                f"{spelt('l1')}, {spelt('l2')} or a path of them",
+                "Fit it with no penalty",
+            ),
             (limit, spelt(limit or ""), "Leave it out"),
             (self.firth, spelt("firth", True), "Leave it out"),
             (self.solver not in ("auto", "newton"), spelt("solver", self.solver), "Leave it out"),

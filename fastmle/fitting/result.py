@@ -122,7 +122,7 @@ def build_model(
         divisor = weighting.n_obs if math.isnan(df_resid) else df_resid
         dispersion = pearson / divisor if divisor > 0 else math.nan
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
-    warn_of_solution(plan, outcome, problem.names_at(repairs.redundant), separated, family)
+    warn_of_solution(problem, plan, outcome, problem.names_at(repairs.redundant), separated)
     estimates_theta = problem.options.family.options.get("theta", 0) is None
     if shape:
         response = replace(response, log_constant=weighting.unit * shape.saturated)

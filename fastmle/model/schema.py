@@ -90,6 +90,7 @@ _SCHEMA: dict[str, Any] = {
         {"kind": str, "df": (_is_finite, _NONE), "n_clusters": _COUNT, "undetermined": [_is_count]},
     ),
     "random": [{"variables": _TEXTS, "labels": [[(str, int, float)]], "sd": _is_amount}],
+    "overdispersion": (_is_amount, _NONE),
     "curves": [lambda curve: all(map(_holds, (str, str, _is_figure, _is_count), curve))],
     "absorbed": (
         _NONE,

@@ -161,6 +161,7 @@ def state_of(fields: State) -> State:
         "spans": {name: [*span[:5]] for name, span in record.spans.items()},
         "absorbed": fields["effects"] and _effects_state(fields["effects"]),
         "random": [_factor_state(factor) | {"sd": sd} for factor, sd in zip(*random, strict=True)],
+        "overdispersion": fields["random"] and fields["random"].overdispersion,
         "curves": [*map(list, fields["curves"])],
         "covariance": errors
         and {
@@ -262,7 +263,7 @@ def _from_version_5(state: State) -> State:
 def _from_version_6(state: State) -> State:
     """It had no smooths or random intercepts."""
     covariance = state["covariance"] and state["covariance"] | {"doubts": None}
-    return state | {"random": [], "curves": [], "covariance": covariance}
+    return state | {"random": [], "overdispersion": None, "curves": [], "covariance": covariance}
 
 
 _MIGRATIONS = {
@@ -351,7 +352,11 @@ def fields_from(state: State) -> State:
         "effects": None
         if state["absorbed"] is None
         else _effects_from(state["absorbed"], len(terms.names) + 1),
-        "random": RandomEffects([*map(_factor_from, random)], [float(its["sd"]) for its in random])
+        "random": RandomEffects(
+            [*map(_factor_from, random)],
+            [float(its["sd"]) for its in random],
+            state["overdispersion"],
+        )
         if random
         else None,
         "curves": tuple(Curve(str(a), str(b), float(c), int(d)) for a, b, c, d in state["curves"]),

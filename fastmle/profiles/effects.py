@@ -141,6 +141,7 @@ class RandomEffects:
 
     factors: Sequence[AbsorbedFactor]
     sds: Sequence[float]
+    overdispersion: float | None  # How much y still varies, if that is more than its family allows.
 
     @property
     def keys(self) -> list[Key]:

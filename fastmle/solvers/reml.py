@@ -83,7 +83,11 @@ class Reml:
 
         # Each axis has half a degree of freedom at about this variance.
         whole = np.abs(np.einsum("ij,jk,ik->i", along, hessian, along, optimize=True))
-        halves = self._sizes / np.maximum(self._hessian.diagonal(), 1e-12 * (whole + usual))
+        # A curve that no row can bend, beside the other terms, is held straight.
+        self._is_held = self._members @ (self._hessian.diagonal() > 1e-10 * (whole + usual)) == 0
+        least = np.where(self._is_held @ self._members, 1.0, 1e-12) * (whole + usual)
+        halves = self._sizes / np.maximum(self._hessian.diagonal(), least)
+        self._rounding = 1e-24 * abs(point.params @ hessian @ point.params)
         self._halves = [np.sort(halves[its > 0]) for its in self._members]
         self._units = np.array([its[0] for its in self._halves])
 
@@ -155,8 +159,11 @@ class Reml:
         """From these strengths and, as there may be several optima, perhaps from others too."""
         if not len(strengths):
             return self.at(strengths)
+        straight = self.at(self.of_t(lower := np.full(len(strengths), LEAST)))
+        if self._is_held.all() or (straight and self.n_spare and straight.least <= self._rounding):
+            return straight
         stiffest = np.array([its[-1] for its in self._halves]) / self._units
-        box = Box(np.full(len(strengths), LEAST), np.log(stiffest / _WEAKEST))
+        box = Box(lower, np.where(self._is_held, LEAST, np.log(stiffest / _WEAKEST)))
         starts = [strengths]
         for share in (0.25, 0.75) if tries_others else ():
             starts.append(np.array([1 / its[int(share * len(its))] for its in self._halves]))

@@ -87,6 +87,7 @@ class Box(NamedTuple):
         x, gradient = point.params, point.gradient
         least, most = self.lower - x, self.upper - x
         is_free = ~(((least >= 0) & (gradient > 0)) | ((most <= 0) & (gradient < 0)))
+        is_free &= self.lower < self.upper
         step = np.zeros(len(x))
         step[is_free] = (metric := metric_of(point, is_free)).step
         whole, is_bounded = step.copy(), np.isfinite(self.lower)

@@ -27,7 +27,6 @@ def linear(formula, frame=FRAME, **options):
         ("y ~ x + ¦incme", "Did you mean 'income'"),
         ("y ~ ¦lgo(x)", "not known. Did you mean 'log'.*bs, C, ceiling, center"),
         ("y ~ ¦Surv(x, k)", "only be the whole outcome"),
-        ("y ~ x + (1 ¦| k)", "Random effects"),
         ("y ~ I(day ¦> a)", "needs dates, and this holds text"),
         ("y ~ ¦i(k)", r"not known. For levels write C\(g"),
         ("y ~ ¦l(x, 1)", "not known. Make lags"),

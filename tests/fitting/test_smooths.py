@@ -235,3 +235,13 @@ def test_tests_that_reml_spoils_are_refused(rng):
     for call in lambda: fastmle.lr_test(line, curve), lambda: curve.test("s(x)"):
         with pytest.raises(InputError, match="REML chose"):
             call()
+
+
+def test_a_curve_that_no_row_can_bend_is_straight(rng):
+    frame = wavy(rng)
+    exact = fit(frame.eval("y = 3 * x + 1"), "y ~ s(x)", family="linear")
+    assert exact.term_edf["s(x)"] == pytest.approx(1, abs=1e-3)
+    frame.loc[:1, "g"] = "c"
+    rare = fit(frame, "y ~ s(x, by=g)", family="linear")
+    assert rare.converged
+    assert fitted_of(rare).curves[-1].edf < 1.01

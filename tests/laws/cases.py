@@ -227,6 +227,10 @@ STARTS = {family: {"family": family} for family in TRAITS} | {
 }
 
 
+def chooses_strengths(start):
+    return STARTS[start].get("is_smooth") or STARTS[start].get("random")
+
+
 @st.composite
 def cases(draw, start, **allowed):
     """Cases that `fit` accepts. `allowed` narrows a field to one value, or a list of them."""

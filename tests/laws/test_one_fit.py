@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import InputError
-from tests.laws.cases import STARTS, WEIGHT_TYPES, cases, few_examples, thinned
+from tests.laws.cases import STARTS, WEIGHT_TYPES, cases, chooses_strengths, few_examples, thinned
 from tests.laws.comparing import Pair, ask, assert_holds
 from tests.laws.containers import new_file
 from tests.laws.fits import plain
@@ -30,7 +30,7 @@ def test_predict_and_the_scorer_and_sql_agree(start, data):
         assert_allclose(scores, expected[:, 1] if n_classes == 2 else expected, rtol=1e-10)
 
 
-@pytest.mark.parametrize("start", thinned([*STARTS]))
+@pytest.mark.parametrize("start", thinned([its for its in STARTS if not chooses_strengths(its)]))
 @few_examples
 @given(st.data())
 def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
@@ -70,7 +70,7 @@ def test_a_saved_model_holds_no_cell_but_levels_and_knots(start, data):
     }
     fit = fit.but(columns=private, terms=f"{fit.terms} + log(salary) + is_missing(email)")
     fit.model.save(file := new_file(".json"))
-    has_path = not (fit.absorbed or fit.case.traits.later)
+    has_path = not (fit.absorbed or fit.case.traits.later or chooses_strengths(start))
     stored = file.read_bytes() + pickle.dumps([fit.model, fit.path if has_path else None])
 
     assert b"example.org" not in stored

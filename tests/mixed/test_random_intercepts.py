@@ -235,3 +235,30 @@ def test_refusals(formula, options, message, rng, monkeypatch):
     monkeypatch.setattr(levels, "MOST_CONNECTED", 10)
     with pytest.raises(InputError, match=message):
         fit(pupils(rng), formula, **{"family": "linear"} | options)
+
+
+def test_a_level_is_found_however_a_file_writes_it(rng):
+    model = fit(pupils(rng), "y ~ x + (1 | g)", family="linear")
+    found = model.predict({"x": [0.0] * 3, "g": ["007", "7.0", "7"]})
+    assert_array_equal(found, model.intercept + model.random_effects["g"][7])
+
+
+def test_averages_in_a_level_have_no_errors(rng):
+    model = fit(frame := pupils(rng), "y ~ x + (1 | h)", family="linear")
+    assert np.isnan(model.average_prediction(frame, by="h")["stderr"]).all()
+    assert_allclose(model.marginal_effects(frame, by="h")["stderr"], model.stderr["x"])
+    with pytest.raises(InputError, match="random_effects"):
+        model.marginal_effects(frame, "h")
+
+
+def test_a_ratio_test_needs_the_familys_variance(rng):
+    frame = pupils(rng, "negative-binomial", 2000)
+    smaller, larger = (fit(frame, f"y ~ {x} + (1 | g)", family="poisson") for x in ("1", "x"))
+    with pytest.raises(InputError, match="a level for each row"):
+        fastmle.lr_test(smaller, larger)
+
+
+def test_an_outcome_that_is_one_for_each_level(rng):
+    frame = pupils(rng).eval("y = g % 2")
+    with pytest.raises(InputError, match="never varies within a level of 'g'"):
+        fit(frame, "y ~ x + (1 | g)", family="logistic")

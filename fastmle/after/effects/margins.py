@@ -71,6 +71,12 @@ def _rest_on_limits(model: Fitted, wanted: Sequence[Change]) -> np.ndarray:
     return np.array(found)
 
 
+def _is_by_random_level(data: NewData) -> bool:
+    """Such a group's error is mostly its own effect's, which is not computed."""
+    factors = data.model.random.factors if data.model.random else ()
+    return any(key.name == its.name for key in data.by_keys for f in factors for its in f.keys)
+
+
 def _absorbed(model: Fitted, wanted: Sequence[Change]) -> list[str]:
     """The columns of absorbed factors, and those that are only in interactions."""
     if not model.effects:
@@ -119,7 +125,11 @@ def _footing(model: Fitted, found: EffectSums, level: float) -> list[str]:
     if not model.uncertainty:
         return [f"{size} The model has no standard errors."]
     notes = ["They take any limits that hold as known."] * model.record.is_limited
-    notes += ["Each row's random effects are held at their estimates."] * bool(model.random)
+    if model.random:
+        notes += [
+            "Each row's random effects are held at their estimates. Errors are for the population "
+            "of levels, so groups that are levels have none."
+        ]
     return [f"{size} Intervals are {100 * level:g}%, by the delta method.", *notes]
 
 
@@ -151,6 +161,8 @@ def _table(
     results = means.reshape(len(groups) * len(grid), len(is_kept), len(classes), -1)[:, is_kept]
     wanted = [*compress(wanted, is_shown)]
     is_held = np.broadcast_to(_rest_on_limits(model, wanted)[:, None], results.shape[:-1])
+    if _is_by_random_level(data) and not (wanted and model.family.has_constant_hessian):
+        is_held = np.ones_like(is_held)
     numbers = _numbers(model, results.reshape(is_held.size, -1), level, is_held.ravel())
     whats: Any = [(its.name, contrast) for its in wanted for contrast in its.contrasts] or [()]
     shown = [

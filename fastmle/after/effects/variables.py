@@ -76,6 +76,9 @@ def require_column(model: Fitted, name: Any) -> str:
     found = find_name(
         columns_of(node)[0] if node else f"x{name}" if type(name) is int else name, columns
     )
+    if found is None and model.by_level and name in {key.name for key in model.by_level.keys}:
+        held = "fixed_effects" if model.effects else "random_effects"
+        raise InputError(f"{name!r} has no parameters to set or contrast. Read model.{held}.")
     if found is None:
         raise InputError(
             f"The model does not use {name!r}.{nearest(str(name), columns)} Choose one of "

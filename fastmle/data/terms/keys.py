@@ -9,7 +9,7 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.arrow import about
 from fastmle.expression.conversion import as_category, require_exact_codes
-from fastmle.expression.levels import ANSWERS, LevelIndex, as_whole, tidied
+from fastmle.expression.levels import ANSWERS, LevelIndex, as_whole, read_decimal, tidied
 from fastmle.expression.spelling import require_one_way_to_write
 from fastmle.expression.values import Coded
 
@@ -100,7 +100,7 @@ class KeyFinder:
             return None if level is None else found
         if isinstance(answer := ANSWERS.get(str(level).lower()), int):
             return answer
-        return as_whole(level) if not self._others else tidied(level)
+        return tidied(level) if self._others else read_decimal(level)
 
     @cached_property
     def _index(self) -> LevelIndex:
