@@ -21,6 +21,7 @@ from fastmle.errors import (
 
 if TYPE_CHECKING:
     from fastmle.api.comparing import compare, lr_test
+    from fastmle.api.cross_validate import CrossValidation, cross_validate
     from fastmle.api.fit import fit
     from fastmle.api.fit_path import fit_path
     from fastmle.api.groups import Groups, fit_groups
@@ -40,6 +41,7 @@ watch_forks()
 __all__ = [
     "AliasedColumnWarning",
     "ConvergenceWarning",
+    "CrossValidation",
     "Csv",
     "Groups",
     "InferenceWarning",
@@ -51,6 +53,7 @@ __all__ = [
     "SeparationWarning",
     "Table",
     "compare",
+    "cross_validate",
     "fit",
     "fit_groups",
     "fit_path",
@@ -77,6 +80,7 @@ _HOMES |= {
     "fit_groups": "api.groups",
 }
 _HOMES |= {"compare": "api.comparing", "lr_test": "api.comparing"}
+_HOMES |= dict.fromkeys(["CrossValidation", "cross_validate"], "api.cross_validate")
 _HOMES |= dict.fromkeys(_ESTIMATORS, "estimators")
 
 

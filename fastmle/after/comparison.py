@@ -2,39 +2,82 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from fastmle.after.naming import names_meant
-from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, stars
+import numpy as np
+
+from fastmle.after.naming import bands_in_full, names_meant, short_name
+from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, parameter_columns
 from fastmle.data.formula.calls import arguments
-from fastmle.data.terms.parts import Factor, parts_of
+from fastmle.data.terms.parts import Factor, Part, parts_of
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.expression.levels import plain_level
 from fastmle.model.fitted import Fitted
-from fastmle.support.checks import require_distinct
+from fastmle.support.checks import require_choice, require_distinct, require_number
 from fastmle.support.remedies import spelt
 from fastmle.support.table import Table, number
 
-_LEGEND = "Standard errors are in parentheses. *** p < 0.001, ** p < 0.01, * p < 0.05"
+_USUAL_STARS = 0.05, 0.01, 0.001
 _RECODED = "The models have other references or classes, so a row's estimates are not comparable."
 
 
-def _kept(models: list[Fitted], keep: Any) -> list[str] | None:
-    kept: list[str] = []
-    for name in as_list(keep):
-        count = len(kept)
+class Style(NamedTuple):
+    """The options of `compare` that say how the estimates are written."""
+
+    show: str
+    level: float
+    digits: int | None
+    stars: Sequence[float]  # From the largest.
+    labels: Mapping[str, str]
+
+    @classmethod
+    def of(cls, show: str, level: float, digits: Any, stars: Any, labels: Any) -> "Style":
+        require_choice("show", show, ("stderr", "interval"))
+        if digits is not None:
+            require_number("digits", digits, range(16).__contains__, "a whole number from 0 to 15")
+        if not isinstance(labels, Mapping | None):
+            raise InputError("`labels` must map names to text, such as {'age': 'Age in years'}.")
+        stars = _USUAL_STARS if stars is True else () if stars is None or stars is False else stars
+        for limit in (stars := np.ravel(stars).tolist()):
+            require_number("stars", limit, lambda p: 0 < p < 1, "p-values, such as [0.1, 0.05]")
+        texts = {name: str(text) for name, text in (labels or {}).items()}
+        return cls(show, level, digits and int(digits), sorted({*stars}, reverse=True), texts)
+
+    def number(self, value: float) -> str:
+        is_plain = self.digits is not None and abs(value) < 1e15
+        return f"{value:.{self.digits}f}" if is_plain else number(value, 4)
+
+    def named(self, name: str) -> str:
+        return printable(self.labels.get(name, name))
+
+    @property
+    def legend(self) -> str:
+        text = "Standard errors are in parentheses."
+        text = (
+            text if self.show == "stderr" else f"{100 * self.level:g}% intervals are in brackets."
+        )
+        marks = [f"{'*' * (k + 1)} p < {limit:g}" for k, limit in enumerate(self.stars)]
+        return f"{text} {', '.join(reversed(marks))}".strip()
+
+
+def _meant(models: list[Fitted], given: Any) -> set[str]:
+    found = set[str]()
+    for name in as_list(given):
+        own = list[str]()
         for model in models:
             with suppress(InputError):
-                kept += names_meant(model, name)
-        if len(kept) == count:
+                own += names_meant(model, name)
+        if not own:
             raise InputError(
                 f"No model has {listing([name])}. Choose from their `terms` or {spelt('names')}."
             )
-    return None if keep is None else kept
+        found.update(own)
+    return found
 
 
 class _Meaning(NamedTuple):
@@ -66,12 +109,14 @@ def _factors_by_name(model: Fitted) -> dict[str, tuple[frozenset[str], frozenset
     def respelt(part: Any, name: str) -> str:
         if not isinstance(part, Factor):
             return name
-        return plain.get(part.variable, part.variable) + name.removeprefix(part.variable)
+        return plain.get(part.variable, part.variable) + name.removeprefix(
+            part.stem or part.variable
+        )
 
     for _, term in model.terms.by_label():
         parts = parts_of(term)
         against = frozenset(
-            respelt(part, f"{part.variable}[{_reference(part)}]")
+            respelt(part, f"{part.stem or part.variable}[{_reference(part)}]")
             for part in parts
             if isinstance(part, Factor)
         )
@@ -80,22 +125,50 @@ def _factors_by_name(model: Fitted) -> dict[str, tuple[frozenset[str], frozenset
     return found
 
 
-def _estimates(model: Fitted, kept: list[str] | None) -> Iterator[tuple[_Meaning, list[str]]]:
-    """Each parameter's label, estimate and error."""
-    errors = (model.stderr, model.pvalues) if model.uncertainty else None
-    by_name = _factors_by_name(model)
+def _labels(model: Fitted, style: Style) -> dict[str, str]:
+    """Of the parameters whose own name, or one of whose variables, has a label."""
+    bands = cache(partial(bands_in_full, model))
+
+    def label(part: Part, name: str) -> str:
+        (variable,), given = part.variables, style.labels
+        text = given.get(variable) or given.get(short_name(model, variable))
+        if name in given or not text:
+            return given.get(name, name)
+        level = name.removeprefix(getattr(part, "stem", "") or variable)[1:-1]
+        return f"{text} {bands(variable).get(level, level)}" if level else text
+
+    found = {}
+    pairs = zip(model.terms.by_label(), model.terms.names_by_label.values(), strict=True)
+    for (_, term), whole_names in pairs if style.labels else ():
+        parts = parts_of(term)
+        slowest_first = product(*(part.names for part in reversed(parts)))
+        for whole, names in zip(whole_names, slowest_first, strict=True):
+            if (own := [*map(label, parts, names[::-1])]) != [*names[::-1]]:
+                found[whole] = whole.removesuffix(":".join(names[::-1])) + " x ".join(own)
+    return found | {name: style.labels[name] for name in model.names if name in style.labels}
+
+
+def _estimates(
+    model: Fitted, kept: set[str], style: Style, exponentiate: bool
+) -> Iterator[tuple[_Meaning, list[str]]]:
+    """Each parameter's label, its estimate, and its error or interval."""
+    columns = parameter_columns(model, exponentiate, style.level)
+    by_name, labels = _factors_by_name(model), _labels(model, style)
     for place, name, label, remark in lines_of(model):
-        if kept is not None and name not in kept:
+        if name not in kept:
             continue
         factors, against = by_name.get(name, (frozenset([name]), frozenset()))
         meaning = _Meaning(label.removesuffix(printable(name)), factors, against)
+        label = meaning.of_class + printable(labels.get(name, name))
+        cells = {key: style.number(values[place]) for key, values in columns.items()}
         if remark in ("aliased", "separated"):
             yield meaning, [label, remark, ""]
-        elif errors:
-            estimate = number(model.params[place], 4) + stars(errors[1][place]).strip(".")
-            yield meaning, [label, estimate, f"({number(errors[0][place], 4)})"]
+        elif model.uncertainty:
+            stars = "*" * sum(bool(columns["pvalues"][place] < limit) for limit in style.stars)
+            under = "({stderr})" if style.show == "stderr" else "[{lower}, {upper}]"
+            yield meaning, [label, cells["params"] + stars, under.format(**cells)]
         else:
-            yield meaning, [label, number(model.params[place], 4), ""]
+            yield meaning, [label, cells["params"], ""]
 
 
 def _estimate_rows(estimates: list[dict[_Meaning, list[str]]]) -> Iterator[list[str]]:
@@ -143,21 +216,23 @@ def _cautions(models: list[Fitted], names: list[str]) -> Iterator[str]:
     return (f"{', '.join(its)}: {printable(text)}" for text, its in named.items())
 
 
-def _facts(model: Fitted) -> dict[str, str]:
+def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
     errors, is_linear = model.uncertainty, model.family.dispersion.is_variance
     kind = "none" if errors is None else errors.kind.replace("hc", "HC")
     if errors and errors.n_clusters:
-        ways = printable(", ".join(model.record.clustered_by))
+        ways = ", ".join(map(style.named, model.record.clustered_by))
         kind = f"by {ways}" if ways else f"{errors.n_clusters:,} clusters"
     formula = model.terms.recipe.parsed
     loglik, aic, adjusted = figure_of(model, "loglik"), figure_of(model, "aic"), adjusted_r2(model)
     within = model.effects and model.effects.within_r2
     r2, is_reml = f"{model.r2:.3f}" * (not model.random), is_linear and bool(model.random)
     return {
-        "Outcome": printable(formula.outcome.text if formula else model.terms.target or ""),
+        "Outcome": style.named(formula.outcome.text if formula else model.terms.target or ""),
         "Family": model.family_name,
+        "Estimates": str(model.family.link.ratio_name) * exponentiate,
         "Weights": model.record.weight_type or "",
         "Errors": kind,
+        "Clusters": ", ".join(f"{n:,}" for n in model.record.clustered_by.values()),
         "N": f"{model.n_obs:,}",
         "R-squared": r2 * is_linear,
         "Adjusted R-squared": f"{adjusted:.3f}" * (is_linear and not math.isnan(adjusted)),
@@ -177,13 +252,26 @@ def _strengths(model: Fitted) -> dict[str, str]:
     return found | {f"SD of {name}": number(sd) for name, sd in sds.items()}
 
 
-def side_by_side(models: list[Fitted], names: Any, keep: Any) -> Table:
+def _exponentiated(models: list[Fitted], given: Any) -> list[bool]:
+    if np.ndim(given) and len(given) != len(models):
+        raise InputError("`exponentiate` needs one truth value, or one for each model.")
+    return np.broadcast_to(np.asarray(given, bool), len(models)).tolist()
+
+
+def side_by_side(
+    models: list[Fitted], names: Any, keep: Any, drop: Any, exponentiate: Any, style: Style
+) -> Table:
     names = [f"({k + 1})" for k in range(len(models))] if names is None else as_list(names)
     if len(names := [printable(str(name)) for name in names]) != len(models):
         raise InputError(f"There are {len(models)} models but {len(names)} names. Give each one.")
     require_distinct(["term", *names], "Give each model a name of its own.")
-    kept, facts = _kept(models, keep), [*map(_facts, models)]
-    rows = [["", *names], *_estimate_rows([dict(_estimates(model, kept)) for model in models])]
+    kept = {n for model in models for n in model.names} if keep is None else _meant(models, keep)
+    kept, pairs = (
+        kept - _meant(models, drop),
+        [*zip(models, _exponentiated(models, exponentiate), strict=True)],
+    )
+    rows = [["", *names], *_estimate_rows([dict(_estimates(m, kept, style, e)) for m, e in pairs])]
+    facts = [_facts(model, style, is_ratio) for model, is_ratio in pairs]
     rules = 1, len(rows)
     if len({its["Outcome"] for its in facts}) == 1:
         facts = [its | {"Outcome": ""} for its in facts]
@@ -191,7 +279,10 @@ def side_by_side(models: list[Fitted], names: Any, keep: Any) -> Table:
     absorbed = [[f.name for f in m.effects.factors] if m.effects else [] for m in models]
     for name in dict.fromkeys(name for its in absorbed for name in its):
         rows.append(
-            [f"Absorbed: {printable(name)}", *("yes" if name in its else "no" for its in absorbed)]
+            [
+                f"Absorbed: {style.named(name)}",
+                *("yes" if name in its else "no" for its in absorbed),
+            ]
         )
     strengths = [*map(_strengths, models)]
     for name in dict.fromkeys(name for its in strengths for name in its):
@@ -201,8 +292,9 @@ def side_by_side(models: list[Fitted], names: Any, keep: Any) -> Table:
     ]
     columns = dict(zip(["term", *names], map(list, zip(*rows[1:], strict=True)), strict=True))
     # Stars hang to the right of the digits.
+    room = len(style.stars)
     shown = [
-        [label, *(cell + " " * (3 - cell.count("*")) for cell in rest)] for label, *rest in rows
+        [label, *(cell + " " * (room - cell.count("*")) for cell in rest)] for label, *rest in rows
     ]
-    footing = [_LEGEND, *[_RECODED] * bool(differing), *_cautions(models, names)]
+    footing = [style.legend, *[_RECODED] * bool(differing), *_cautions(models, names)]
     return Table((), shown, footing, columns, _rules=rules)

@@ -1,19 +1,26 @@
 """Sums over new rows that are kept apart for each group of `by`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.formula.calls import blaming, learns, transform_of, walk
+from fastmle.data.formula.sample import Sample
+from fastmle.data.readers.opening import is_stream
 from fastmle.data.terms.keys import number
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.new_data import NewRows
 from fastmle.errors import InputError
 from fastmle.expression.conversion import as_category
 from fastmle.expression.levels import as_whole
+from fastmle.expression.syntax import Node
+from fastmle.expression.values import is_absent
 from fastmle.families.linear import Linear
 from fastmle.kernels.kinds import Kind
-from fastmle.model.rows import NewData
+from fastmle.model.rows import NewData, counted_rows, reduce_rows
 from fastmle.passes import run
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
@@ -35,11 +42,59 @@ class _Group(tuple[Any, ...]):
         return group
 
 
+class TooManyGroupsError(InputError):
+    pass
+
+
 def _require_few(count: int) -> None:
     if count > _MOST_GROUPS:
-        raise InputError(
-            f"`by` makes over {_MOST_GROUPS:,} groups, which is the limit. Bin it first."
+        raise TooManyGroupsError(
+            f"`by` makes over {_MOST_GROUPS:,} groups, which is the limit. Bin it, as "
+            "in qcut(x, 20)."
         )
+
+
+def plus_any(plus: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    """For sums over parts, of which some may have no rows and so give None."""
+    return second if first is None else first if second is None else plus(first, second)
+
+
+def _of_operand(call: Node, function: Callable[..., Any], plus: Any, data: NewData) -> Any:
+    total = None
+    for rows, eta in data.scored():
+        assert rows.chunk is not None
+        assert rows.chunk.scope is not None
+        scope, weights = replace(rows.chunk.scope, fills={}), data.weights_of(rows, eta)
+        x = scope.evaluate(scope.builder.operand(call))[some := counted_rows(eta, weights)]
+        are_copies = weights is not None and data.model.record.weight_type == "frequency"
+        copies = np.ceil(weights[some][~is_absent(x)]) if are_copies else None  # type: ignore[index]
+        total = plus(total, function(x[~is_absent(x)], copies))
+    return total
+
+
+def _total(data: NewData, call: Node, function: Callable[..., Any], plus: Any) -> Any:
+    plus, data = partial(plus_any, plus), replace(data, by=None, watched=[call])
+    if (found := reduce_rows(data, partial(_of_operand, call, function, plus), plus)) is None:
+        in_order(data, {})
+    return found
+
+
+def with_groups(data: NewData, by: Any) -> NewData:
+    """An expression such as qcut(age, 5) learns from these rows, unless the model has it too."""
+    data = replace(data, by=by)
+    roots = [given for given in data.by_keys.values() if isinstance(given, Node)]
+    for call in (its for root in roots for its in walk(root) if learns(its)):
+        terms, transform = data.model.terms, transform_of(call)
+        if transform and call.text not in terms.recipe.learnt:
+            if not data.names or is_stream(data.X):
+                raise call.error(
+                    "Only a table or a file can be read to learn this. Give its breaks."
+                )
+            with blaming(call):
+                learnt = {call.text: transform.learn(Sample(partial(_total, data, call)))}
+            recipe = replace(terms.recipe, learnt={**terms.recipe.learnt, **learnt})
+            data = replace(data, model=replace(data.model, terms=replace(terms, recipe=recipe)))
+    return data
 
 
 def groups_of(

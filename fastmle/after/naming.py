@@ -1,15 +1,31 @@
-"""Find the parameters that a caller means by a name."""
+"""Find the parameters that a caller means by a name, and the names that a reader would use."""
 
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fastmle.data.formula.calls import columns_of, nearest
+from fastmle.data.formula.calls import columns_of, nearest, transform_of, uncoded
+from fastmle.data.formula.formula import key_of
+from fastmle.data.formula.indicators import is_indicators, parts_of_indicators, subject_of
+from fastmle.data.formula.transforms import Cut
 from fastmle.data.terms.parts import Numbers
 from fastmle.data.terms.recipe import squeezed
+from fastmle.data.terms.roles import Key
 from fastmle.data.terms.selection import as_list
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
+from fastmle.expression.syntax import Node, parse_expression
 from fastmle.model.fitted import Fitted
+
+
+def _as_expanded(name: Any) -> Any:
+    """i(year, treated) is the term i(year):treated."""
+    with suppress(InputError):
+        if str(name).startswith("i(") and is_indicators(call := parse_expression(name)):
+            return ":".join(map(key_of, parts_of_indicators(call)))
+    return name
 
 
 def names_meant(model: Fitted, name: Any) -> list[str]:
@@ -19,6 +35,7 @@ def names_meant(model: Fitted, name: Any) -> list[str]:
         model.terms.recipe,
         model.terms.names_by_label,
     )
+    name = _as_expanded(name)
     for same in (str, squeezed):
         for label in terms:
             if same(name) == same(label):
@@ -36,6 +53,44 @@ def names_meant(model: Fitted, name: Any) -> list[str]:
         f"The model has no term, parameter or column {name!r}.{nearest(str(name), terms)} Choose "
         "from model.terms or model.names."
     )
+
+
+def _short(node: Node) -> str:
+    while node.is_call("factor", "cut", "qcut", "lump", "bs", "ns", "poly", "s"):
+        node = subject_of(node)
+    return key_of(node.args[0] if node.is_call("I") else node)
+
+
+def short_name(model: Fitted, variable: str) -> str:
+    """`age` for cut(age, c(0, 18, 65)), ns(age, df=4) and the like."""
+    return _short(model.terms.recipe.node(variable))
+
+
+def key_name(key: Key) -> str:
+    return key.name if isinstance(key.given, str) or key.given.is_call("I") else _short(key.given)
+
+
+def short_names(model: Fitted, variables: Collection[str]) -> dict[str, str]:
+    """Variables that would share one keep their own."""
+    short = {variable: short_name(model, variable) for variable in variables}
+    counts = Counter(short.values())
+    return {variable: name if counts[name] == 1 else variable for variable, name in short.items()}
+
+
+def level_text(level: Any) -> str:
+    return "(missing)" if level is None else str(level)
+
+
+def bands_in_full(model: Fitted, given: str | Node) -> dict[Any, Any]:
+    """For a variable or an expression that is a cut(): the labels to show in place of its own."""
+    node = uncoded(model.terms.recipe.node(given) if isinstance(given, str) else given)
+    cut = transform_of(node)
+    return cut.in_full(model.terms.recipe.learnt.get(node.text, {})) if isinstance(cut, Cut) else {}
+
+
+def level_texts(model: Fitted, variable: str, levels: Iterable[Any]) -> list[str]:
+    full = bands_in_full(model, variable)
+    return [level_text(full.get(level, level)) for level in levels]
 
 
 def chosen_names(model: Fitted, keep: Any, drop: Any) -> set[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmle.after.grouped import plus_any
 from fastmle.data.readers.opening import is_external
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
@@ -41,10 +42,6 @@ def _blocks(data: NewData) -> Iterator[Block]:
             # A spilled vector has one number a row, and eta may have one for each class.
             deviances = data.model.family.deviances(eta[some], block.y)
             yield Block(block.design, {**block.vectors, "deviances": deviances})
-
-
-def _plus(plus: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
-    return second if first is None else first if second is None else plus(first, second)
 
 
 def _total(function: Callable[[Block], Any], plus: Any, data: NewData) -> Any:
@@ -88,7 +85,7 @@ class Reread:
     def total(
         self, function: Callable[[Block], Any], plus: Callable[[Any, Any], Any] = np.add
     ) -> Any:
-        plus = partial(_plus, plus)
+        plus = partial(plus_any, plus)
         if self.parts is None:
             return reduce_rows(self.data, partial(_total, function, plus), plus)
         return reduce(plus, (function(part()) for part in self.parts), None)

@@ -15,11 +15,11 @@ from fastmle.expression.arrays import evaluate
 from fastmle.expression.column_types import NUMBER
 from fastmle.expression.graph import NULL, nodes_of
 from fastmle.expression.slopes import slope_of
-from fastmle.expression.syntax import Node, parse_equations
+from fastmle.expression.syntax import PI, Node, parse_equations
 from fastmle.model.fitted import Fitted
 
 
-def _places(model: Fitted) -> dict[str, list[int]]:
+def places_by_name(model: Fitted) -> dict[str, list[int]]:
     """In the flat parameters. With several classes, a name alone means each but the reference."""
     places = np.arange(model.params.size).reshape(len(np.atleast_2d(model.params)), -1)
     if len(places) == 1:
@@ -64,20 +64,27 @@ def _linear_rows(model: Fitted, side: Node, places: Mapping[str, list[int]]) -> 
     return np.asarray(rows)
 
 
-def _equations(model: Fitted, text: str) -> np.ndarray:
-    places = _places(model)
-    sides = parse_equations(text, partial(_name_at, text, places))
+def sides_of(text: str, names: Collection[str], may_call: bool = False) -> list[Node]:
+    """Of a = b = c, in which the columns are the parameters with these names."""
+    sides = parse_equations(text, partial(_name_at, text, names))
     for part in (part for side in sides for part in side.walk()):
-        is_unknown = part.op == "column" and part.value not in places
-        if is_unknown or part.op == ":" or (part.op == "call" and part.columns):
-            advice = nearest(part.text, places)
+        is_unknown = part.op == "column" and not (
+            part.value in names or (may_call and part.value == PI)
+        )
+        if is_unknown or part.op == ":" or (part.op == "call" and part.columns and not may_call):
+            advice = nearest(part.text, names)
             raise part.error(f"Expected a number or one of model.names.{advice}")
+    return sides
+
+
+def _equations(model: Fitted, text: str) -> np.ndarray:
+    sides = sides_of(text, places := places_by_name(model))
     first, *others = (_linear_rows(model, side, places) for side in sides)
     return np.vstack([first - other for other in others] or [first])
 
 
 def zero_restrictions(model: Fitted, names: list[str]) -> np.ndarray:
-    places = _places(model)
+    places = places_by_name(model)
     return _units(model, [at for name in names for at in places[name]])
 
 

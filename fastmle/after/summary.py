@@ -44,6 +44,14 @@ class Summary(Table):
         """Every figure, as plain Python values. Lists are aligned with `names`."""
         return copy.deepcopy(self._facts | self._columns)
 
+    def _plain_columns(self) -> dict[str, list[Any]]:
+        names = self._facts["names"]
+        labels = {"name": names}
+        if np.ndim(self._columns["params"]) > 1:
+            classes = self._facts["classes"]
+            labels = {"class": [k for k in classes for _ in names], "name": names * len(classes)}
+        return labels | {key: np.ravel(cells).tolist() for key, cells in self._columns.items()}
+
     def to_frame(self) -> Any:
         """The table of parameters as a pandas DataFrame, indexed by name, or by class and name."""
         import pandas as pd
@@ -322,9 +330,8 @@ def _footing(model: Fitted) -> list[str]:
     ]
 
 
-def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collection[str]) -> Summary:
-    ratio_name, errors = model.family.link.ratio_name, model.uncertainty
-    if exponentiate and ratio_name is None:
+def parameter_columns(model: Fitted, exponentiate: bool, level: float) -> dict[str, np.ndarray]:
+    if exponentiate and model.family.link.ratio_name is None:
         raise InputError(f"exp(parameter) means nothing in {model.family.title}. Leave it out.")
 
     def shown(values: np.ndarray) -> np.ndarray:
@@ -332,13 +339,20 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
             return np.exp(values) if exponentiate else values
 
     columns = {"params": shown(model.params)}
+    if model.uncertainty is None:
+        return columns
+    lower, upper = np.moveaxis(shown(model.conf_int(level)), -1, 0)
+    # A ratio's standard error is by the delta method. Its test and interval need none.
+    stderr = model.stderr * (columns["params"] if exponentiate else 1)
+    columns |= {"stderr": stderr, "statistics": model.statistics, "pvalues": model.pvalues}
+    return columns | {"lower": lower, "upper": upper}
+
+
+def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collection[str]) -> Summary:
+    ratio_name, errors = model.family.link.ratio_name, model.uncertainty
+    columns = parameter_columns(model, exponentiate, level)
     header = [ratio_name if exponentiate and ratio_name else "Estimate"]
     if errors is not None:
-        lower, upper = np.moveaxis(shown(model.conf_int(level)), -1, 0)
-        # A ratio's standard error is by the delta method. Its test and interval need none.
-        stderr = model.stderr * (columns["params"] if exponentiate else 1)
-        columns |= {"stderr": stderr, "statistics": model.statistics, "pvalues": model.pvalues}
-        columns |= {"lower": lower, "upper": upper}
         letter, tail = "z" if errors.df is None else "t", 50 * (1 - level)
         header += [
             "Std. Error",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastmle.after import hypotheses
-from fastmle.after.comparison import side_by_side
+from fastmle.after.comparison import Style, side_by_side
 from fastmle.after.hypotheses import HypothesisTest
 from fastmle.api.model import Model, fitted_of
 from fastmle.errors import InputError
@@ -24,13 +24,32 @@ def lr_test(smaller: Model, larger: Model) -> HypothesisTest:
     return hypotheses.likelihood_ratio(fitted_of(smaller), fitted_of(larger))
 
 
-def compare(models: Any, names: Any = None, keep: Any = None) -> Table:
+def compare(
+    models: Any,
+    names: Any = None,
+    keep: Any = None,
+    *,
+    drop: Any = None,
+    exponentiate: Any = False,
+    show: str = "stderr",
+    level: float = 0.95,
+    digits: int | None = None,
+    labels: Mapping[str, str] | None = None,
+    stars: Any = True,
+) -> Table:
     """A table of models side by side, with errors, N, fit and absorbed factors.
 
     Args:
         models: A list of models, or a dict of them by name.
         names: Their columns' headings. By default (1), (2) and so on.
         keep: The terms, parameters or columns to show. By default all.
+        drop: Those to hide.
+        exponentiate: Whether to show odds or rate ratios, for all the models or for each.
+        show: What stands under an estimate: "stderr" or "interval".
+        level: Of the intervals.
+        digits: The decimal places. By default there are four significant digits.
+        labels: Text for any parameters, variables, outcomes, clusters and absorbed factors.
+        stars: The p-values that earn a star, by default 0.05, 0.01 and 0.001. Or False.
     """
     if isinstance(models, Mapping):
         models, names = [*models.values()], [*models] if names is None else names
@@ -39,4 +58,5 @@ def compare(models: Any, names: Any = None, keep: Any = None) -> Table:
     models = [models] if isinstance(models, Model) else [*models]
     if not models or not all(isinstance(model, Model) for model in models):
         raise InputError("compare() needs a list of fitted models. An estimator's is its `model_`.")
-    return side_by_side([*map(fitted_of, models)], names, keep)
+    style = Style.of(show, level, digits, stars, labels)
+    return side_by_side([*map(fitted_of, models)], names, keep, drop, exponentiate, style)

@@ -18,7 +18,8 @@ from fastmle.errors import InputError, InputWarning, collecting, prefixed, warn
 from fastmle.expression.syntax import quoted
 from fastmle.families import choose_family
 from fastmle.fitting.call import Call, read_call
-from fastmle.many.paths.folds import MOST_FOLDS, with_folds
+from fastmle.many.paths.dealing import count_folds
+from fastmle.many.paths.folds import with_folds
 from fastmle.many.paths.grid import read_alphas
 from fastmle.many.paths.held_out import validation_deviances
 from fastmle.many.paths.members import make_members
@@ -29,32 +30,9 @@ from fastmle.support.progress import Progress
 from fastmle.support.remedies import spelt
 
 _NO_ABSORBING = "Held-out groups would have no effects. Make the factors ordinary terms"
-_USUAL_FOLDS = 5
 _SHARE = r"0?\.\d+|\d+%"  # As the command line passes one on.
 # The share of the held-out deviance that a ten times smaller penalty must save, to matter.
 _LEAST_GAIN = 1e-3
-
-
-def _count_folds(cv: Any, groups: Any) -> int | None:
-    """None if there are none, or if their labels are given."""
-    if cv is None:
-        return None if groups is None else _USUAL_FOLDS
-    are_splits = hasattr(cv, "get_n_splits") or (
-        isinstance(cv, list) and cv and isinstance(cv[0], tuple)
-    )
-    if isinstance(cv, int | float | np.number) or are_splits:
-        if not isinstance(cv, int | np.integer) or not 2 <= cv <= MOST_FOLDS:
-            raise InputError(
-                f"{spelt('cv', cv)} must be from 2 to {MOST_FOLDS:,} folds, a label for each row, "
-                "or a column's name."
-            )
-        return int(cv)
-    if groups is not None:
-        raise InputError(
-            f"With labels in {spelt('cv')}, the folds are settled. Leave out {spelt('groups')}, "
-            f"or pass {spelt('cv', 5)}."
-        )
-    return None
 
 
 def _has_levelled_off(path: Path) -> bool:
@@ -108,7 +86,7 @@ def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
 def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:
     """`given` has all the arguments of `fit`, and `alphas`, `min_ratio`, `cv` and `groups`."""
     wanted = read_alphas(given.alphas, given.min_ratio)
-    count = _count_folds(given.cv, given.groups)
+    count = count_folds(given.cv, given.groups)
     with collecting() as concerns:
         call = _read_call(given, cv=None if count else given.cv)
         if count and given.groups is None:

@@ -10,14 +10,22 @@ import numpy as np
 
 from fastmle._pickles import restore
 from fastmle.after.anova import anova
+from fastmle.after.calibration import calibration
+from fastmle.after.contributions import contributions, term_means
 from fastmle.after.effects import margins
+from fastmle.after.effects.relativities import relativities
+from fastmle.after.estimates import Estimates
+from fastmle.after.expressions import estimate
+from fastmle.after.grouped import with_groups
 from fastmle.after.hypotheses import HypothesisTest, joint_test
+from fastmle.after.matrices import design, scores
 from fastmle.after.metrics import evaluate
 from fastmle.after.naming import chosen_names
 from fastmle.after.summary import Summary, summarise
 from fastmle.api.by_name import ByName
 from fastmle.api.keywords import checks_keywords
 from fastmle.data.sources.dask import is_dask
+from fastmle.errors import InputError
 from fastmle.expression.column_types import ColumnType
 from fastmle.model import file
 from fastmle.model.fitted import Fitted, fitted_from_state
@@ -38,6 +46,7 @@ from fastmle.model.reading import (
     with_outcome,
     with_precisions,
     with_weights,
+    without_offsets,
 )
 from fastmle.model.rows import NewData, new_data, reduce_rows
 from fastmle.model.sample import input_types
@@ -244,7 +253,8 @@ class Model:
         return summarise(self._fitted, exponentiate, level, chosen_names(self._fitted, keep, drop))
 
     def save(self, path: Any) -> None:
-        """Write the model as JSON, for `fastmle.load`. The file is replaced atomically."""
+        """Write the model as JSON, for `fastmle.load`. `path` may be an open file, of text or
+        bytes. Otherwise the file is replaced atomically."""
         file.write_document(file.encoded(state_of(vars(self._fitted))), path)
 
     # Prediction.
@@ -292,14 +302,14 @@ class Model:
         """A dict of `n_obs`, the mean `log_prob`, `accuracy` or `rmse`, and any more `metrics`.
 
         Args:
-            metrics: Any of "auc", "ks", "brier", "gini", "deviance", "mae" and
-                "actual_over_expected".
-            by: A column's name, a list of them or a label for each row. The result is then a
-                `Table`.
+            metrics: Any of "auc", "average_precision", "ks", "brier", "gini", "deviance", "mae",
+                "r2" and "actual_over_expected".
+            by: A column or an expression, a list of them or a label for each row. The result is
+                then a `Table`.
             where: The rows to use, as in `fit`. The fit's own does not apply.
         """
         data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
-        return evaluate(replace(data, by=by), metrics)
+        return evaluate(with_groups(data, by), metrics)
 
     @checks_keywords
     def sample(
@@ -362,6 +372,17 @@ class Model:
         """
         return joint_test(self._fitted, hypotheses)
 
+    @checks_keywords
+    def estimate(
+        self, *expressions: str, exponentiate: bool = False, level: float = 0.95
+    ) -> Estimates:
+        """Any expressions of the parameters, such as "a + b" or "-Intercept / dose".
+
+        Errors are by the delta method, and p-values test 0. With `exponentiate`, the estimate and
+        its bounds are then exponentiated.
+        """
+        return estimate(self._fitted, expressions, exponentiate, level)
+
     def anova(self) -> Table:
         """Wald's type II test of each term: after all the others that do not contain it."""
         return anova(self._fitted)
@@ -395,11 +416,13 @@ class Model:
         at: Any = None,
         by: Any = None,
         *,
+        scale: str = "difference",
+        contrast: str = "reference",
         level: float = 0.95,
         where: Any = None,
         weights: Any = None,
         **options: Unpack[RowOptions],
-    ) -> Table:
+    ) -> Estimates:
         """The average slope of the mean in each raw column, through every term that uses it.
 
         For a category it is the average difference of each level from the reference, and for a
@@ -408,12 +431,18 @@ class Model:
         Args:
             variables: The columns. By default all.
             at: Values to set in every row, such as {"age": [30, 50]}. Each combination is taken.
-            by: A column's name, a list of them or a label for each row, for averages in groups.
+            by: A column or an expression, a list of them or a label for each row, for averages in
+                groups. The table's `differences` compares those.
+            scale: "difference", or "ratio" for a ratio of average predictions. A slope then
+                becomes the factor for each unit: exp(average slope / average prediction).
+            contrast: "reference", or "pairwise" for every two levels.
         """
         data = fitted_rows(
             with_weights(given_rows(self._fitted, X, where, **options), weights), where
         )
-        return margins.marginal_effects(replace(data, by=by), variables, at, level)
+        return margins.marginal_effects(
+            with_groups(data, by), variables, at, level, scale, contrast
+        )
 
     @checks_keywords
     def average_prediction(
@@ -426,12 +455,12 @@ class Model:
         where: Any = None,
         weights: Any = None,
         **options: Unpack[RowOptions],
-    ) -> Table:
+    ) -> Estimates:
         """The mean of the rows' predictions, with `at` and `by` as in `marginal_effects`."""
         data = fitted_rows(
             with_weights(given_rows(self._fitted, X, where, **options), weights), where
         )
-        return margins.average_prediction(replace(data, by=by), at, level)
+        return margins.average_prediction(with_groups(data, by), at, level)
 
     @checks_keywords
     def residuals(
@@ -464,6 +493,69 @@ class Model:
         data = with_outcome(given_rows(self._fitted, X, where, skips_nan=False, **options), y)
         return influence(fitted_rows(with_weights(data, weights), where))
 
+    @checks_keywords
+    def design(self, X: Any, **options: Unpack[RowOptions]) -> np.ndarray:
+        """A column for each of `names`: what that parameter multiplies in its linear predictor."""
+        return design(without_offsets(self._fitted, X, **options))
+
+    @checks_keywords
+    def scores(
+        self, X: Any, y: Any = None, *, weights: Any = None, **options: Unpack[RowOptions]
+    ) -> np.ndarray:
+        """The gradient of each row's log-likelihood, with its weight. Columns are as in `cov`."""
+        return scores(with_weights(with_outcome(new_data(self._fitted, X, **options), y), weights))
+
+    @checks_keywords
+    def contributions(
+        self, X: Any, baseline: Any = None, *, weights: Any = None, **options: Unpack[RowOptions]
+    ) -> Table:
+        """What each term adds to each row's linear predictor. `base` has the intercept and offset.
+
+        Args:
+            baseline: Rows in which each term is to have a mean of 0. `base` takes up the means.
+            weights: Those of the baseline's rows.
+        """
+        centres = term_means(self._fitted, baseline, weights, options)
+        return contributions(new_data(self._fitted, X, **options), centres)
+
+    @checks_keywords
+    def relativities(
+        self,
+        X: Any,
+        at: Any = None,
+        *,
+        level: float = 0.95,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> Table:
+        """A rating table: the base rate, and each level's exposure in X and ratio to its base.
+
+        `at` lists the values of any numbers, as in {"age": [40, 20, 60]}. The first is the base.
+        """
+        data = with_weights(given_rows(self._fitted, X, where, **options), weights)
+        return relativities(fitted_rows(data, where), at, level)
+
+    @checks_keywords
+    def calibration(
+        self,
+        X: Any,
+        by: Any = None,
+        *,
+        y: Any = None,
+        bins: int = 10,
+        where: Any = None,
+        weights: Any = None,
+        **options: Unpack[RowOptions],
+    ) -> Table:
+        """The `weight`, and the `actual` and `expected` totals, in equal bins of the prediction.
+
+        `by` gives other groups: a column, or an expression such as "qcut(age, 5)". With an
+        exposure, bins are of the rate, and `weight` is the exposure.
+        """
+        data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
+        return calibration(data, by, bins)
+
     def to_sql(
         self,
         *,
@@ -495,18 +587,30 @@ class Model:
         exposure: Any = None,
         missing: str = "raise",
         unseen: str = "raise",
+        explain: int | None = None,
+        baseline: Any = None,
+        weights: Any = None,
     ) -> Callable[[Mapping[str, Any]], Any]:
         """A picklable function from one row, as a dict, to the number of `to_sql`. It needs no
-        Numba."""
+        Numba.
+
+        With `explain` it gives a pair: that `prediction`, and as `reasons` a dict of so many of the
+        row's `contributions`, from the largest in size. `baseline` and `weights` are as there.
+        """
         from fastmle.after.scoring.scorer import Scorer
 
-        return Scorer(self._fitted, offset, exposure, missing, unseen)
+        if baseline is not None and explain is None:
+            raise InputError(
+                "`baseline` changes only the reasons. Pass explain=3, or leave it out."
+            )
+        centres = term_means(self._fitted, baseline, weights, {"unseen": unseen})
+        return Scorer(self._fitted, offset, exposure, missing, unseen, explain, centres)
 
 
 def load(path: Any) -> Any:
-    """Read the `Model` or `Groups` that `save` wrote. Nothing in the file is run."""
+    """Read the `Model` or `Groups` that `save` wrote, by path or open. Nothing in it is run."""
     saved = file.read_document(path)
-    with file.reading(path):
+    with file.reading(file.name_of(path)):
         if "groups" in saved:
             return restore("groups", saved)
         return Model(checked_fit(file.decoded(saved)))

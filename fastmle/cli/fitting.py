@@ -17,11 +17,13 @@ from fastmle.cli.shared import (
     Data,
     DropMissing,
     Exponentiate,
+    Metrics,
     ShowProgress,
     Style,
     Weights,
     Where,
     app,
+    by_term,
     cluster_columns,
     joined,
     number_in,
@@ -39,13 +41,6 @@ from fastmle.errors import collecting
 Scheduler = Annotated[
     str | None, Option(help="Fit Parquet files on the Dask cluster at this address.")
 ]
-
-
-def _by_term(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]:
-    """A term's name may itself have an equals sign."""
-    if not all("=" in pair for pair in pairs or ()):
-        raise fastmle.InputError(f"{flag} needs term=value, such as {example}.")
-    return dict(pair.rsplit("=", 1) for pair in pairs or ())
 
 
 def _formulas(pairs: list[str] | None) -> dict[str, str]:
@@ -152,7 +147,7 @@ def _arguments(
         raise fastmle.InputError("--drop-missing cannot go with --missing. Leave out one of them.")
     if not all("=" in pair for pair in reference or ()):
         raise fastmle.InputError("--reference needs column=level, such as carrier=UA.")
-    factors = _by_term("--penalty-factor", penalty_factor, "age=0")
+    factors = by_term("--penalty-factor", penalty_factor, "age=0")
     return {
         name: value
         for name, value in given.items()
@@ -168,19 +163,13 @@ def _arguments(
             name: number_in("--penalty-factor", text) for name, text in factors.items()
         },
         "bounds": {
-            name: _ends(text) for name, text in _by_term("--bounds", bounds, "price=:0").items()
+            name: _ends(text) for name, text in by_term("--bounds", bounds, "price=:0").items()
         },
-        "monotone": _by_term("--monotone", monotone, "band=increasing"),
+        "monotone": by_term("--monotone", monotone, "band=increasing"),
     }
 
 
-@app.command()
-@reads_files
-@takes(_arguments, "arguments")
-def fit(
-    data: Data,
-    arguments: dict[str, Any],
-    out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
+def _of_one_model(
     predictors: Annotated[
         list[str] | None,
         Option(help="A later predictor's formula, as 'log_scale=~ age'. Repeatable."),
@@ -190,14 +179,28 @@ def fit(
     ] = False,
     l1: Annotated[float, Option(help="The lasso penalty.")] = 0.0,
     l2: Annotated[float, Option(help="The ridge penalty.")] = 0.0,
+    absorb: Annotated[
+        list[str] | None, Option(help="Factors to fit without dummies, as firm,origin:year.")
+    ] = None,
+) -> dict[str, Any]:
+    """Those that `fit` and `cross_validate` share, and `fit_path` lacks."""
+    return dict(locals()) | {"predictors": _formulas(predictors), "absorb": joined(absorb)}
+
+
+@app.command()
+@reads_files
+@takes(_arguments, "arguments")
+@takes(_of_one_model, "more")
+def fit(
+    data: Data,
+    arguments: dict[str, Any],
+    more: dict[str, Any],
+    out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
     start: Annotated[Path | None, Option(help="A saved model to start from.")] = None,
     cov: Annotated[str, Option(help="auto, none, classical, hc0, hc1 or hc3.")] = "auto",
     cluster: Annotated[
         list[str] | None,
         Option(help="The column to cluster standard errors by, or several as a,b."),
-    ] = None,
-    absorb: Annotated[
-        list[str] | None, Option(help="Factors to fit without dummies, as firm,origin:year.")
     ] = None,
     by: Annotated[
         list[str] | None, Option(help="Fit a model for each group of these columns, as a,b.")
@@ -216,15 +219,10 @@ def fit(
         fitter: Any = partial(fastmle.fit_groups, by=joined(by)) if by else fastmle.fit
         model = fitter(
             X,
-            predictors=_formulas(predictors),
-            firth=firth,
-            l1=l1,
-            l2=l2,
             start=start,
             cluster=cluster_columns(cluster, X),
-            absorb=joined(absorb),
             cov=None if cov.lower() == "none" else cov,
-            **arguments,
+            **arguments | more,
         )
     if out:
         model.save(out)
@@ -303,3 +301,40 @@ def path(
         model.save(out)
         say(f"Saved the model at alpha={found.alphas[position]:.4g} to {out}.")
     raise typer.Exit(0 if model.converged else NOT_CONVERGED)
+
+
+@app.command("cross-validate")
+@reads_files
+@takes(_arguments, "arguments")
+@takes(_of_one_model, "more")
+def cross_validate(
+    data: Data,
+    arguments: dict[str, Any],
+    more: dict[str, Any],
+    cv: Annotated[str, Option(help="How many folds, or the column of their labels.")] = "5",
+    groups: Annotated[
+        str | None, Option(help="A column of groups to keep within one fold.")
+    ] = None,
+    forward: Annotated[
+        bool, Option("--forward", help="Predict each fold from the earlier ones.")
+    ] = False,
+    metrics: Metrics = None,
+    unseen: Annotated[
+        str | None, Option(help="For a level that a fold never met: nan or zero.")
+    ] = None,
+    style: Style = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Print a model's scores on held-out rows, fold by fold."""
+    require_style(style)
+    folds = int(cv) if cv.isdecimal() else cv
+    found = fastmle.cross_validate(
+        data,
+        cv=folds,
+        groups=groups,
+        forward=forward,
+        metrics=joined(metrics),
+        unseen=unseen,
+        **arguments | more,
+    )
+    show_table(found.scores, as_json, style)

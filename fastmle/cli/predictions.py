@@ -28,10 +28,10 @@ from fastmle.model.reading import with_precisions
 from fastmle.model.rows import new_data, unknown_rows
 from fastmle.support.atomic import Output, writing
 from fastmle.support.checks import require_distinct
+from fastmle.support.spreadsheets import FORMULA, NUMBER
 
 _PARQUET = (".parquet", ".pq")
 _SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *_PARQUET)
-_FORMULA, _NUMBER = r"^(\s*[-+=@]|[\t\r])", r"^[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 @dataclass
@@ -58,7 +58,7 @@ def _inert(column: Any, written: Written) -> Any:
         return column
     column = column.cast(pa.string())
     risky = pc.and_not(
-        *(pc.match_substring_regex(column, pattern) for pattern in (_FORMULA, _NUMBER))
+        *(pc.match_substring_regex(column, pattern) for pattern in (FORMULA, NUMBER))
     )
     written.n_guarded += risky.true_count
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)

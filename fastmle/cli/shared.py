@@ -65,6 +65,13 @@ NewOffset = Annotated[str | None, Option(help="The offset's column, or 0. By def
 NewExposure = Annotated[
     str | None, Option(help="The exposure's column, or 1. By default the fit's.")
 ]
+Metrics = Annotated[
+    list[str] | None,
+    Option(
+        help="Any of auc, average_precision, ks, brier, gini, deviance, mae, r2 and "
+        "actual_over_expected, as a,b."
+    ),
+]
 Exponentiate = Annotated[bool, Option("--exponentiate", help="Show odds or rate ratios.")]
 ShowProgress = Annotated[bool | None, Option(help="By default, after two seconds on a terminal.")]
 
@@ -92,6 +99,13 @@ def split(text: str | None) -> list[str] | None:
 def joined(lists: list[str] | None) -> list[str] | None:
     """An option that takes a,b and may be repeated."""
     return [name for names in lists for name in split(names) or ()] if lists else None
+
+
+def by_term(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]:
+    """A term's name may itself have an equals sign."""
+    if not all("=" in pair for pair in pairs or ()):
+        raise fastmle.InputError(f"{flag} needs term=value, such as {example}.")
+    return dict(pair.rsplit("=", 1) for pair in pairs or ())
 
 
 def _source(
@@ -187,16 +201,20 @@ def _show_groups(groups: Any, as_json: bool) -> None:
     )
 
 
-def show_summary(model: Any, as_json: bool, exponentiate: bool, **chosen: Any) -> None:
+def show_summary(
+    model: Any, as_json: bool, exponentiate: bool, style: str = "text", **chosen: Any
+) -> None:
     if isinstance(model, fastmle.Groups):
-        if exponentiate or any(chosen.values()):
+        if exponentiate or style != "text" or any(chosen.values()):
             raise fastmle.InputError("Groups are shown whole, as they are. Leave out that option.")
         return _show_groups(model, as_json)
     table = model.summary(exponentiate, **chosen)
-    print(json.dumps(strict_json({"stderr": None} | table.to_dict())) if as_json else table)
+    if not as_json:
+        return show_table(table, False, style)
+    print(json.dumps(strict_json({"stderr": None} | table.to_dict())))
 
 
-Style = Annotated[str, Option("--format", help="text, markdown, latex or html.")]
+Style = Annotated[str, Option("--format", help="text, markdown, latex, html or csv.")]
 
 
 def takes(read: Callable[..., Any], name: str) -> Callable[[Command], Command]:
@@ -240,13 +258,20 @@ def row_options(
 def require_style(style: str) -> None:
     from fastmle.support.checks import require_choice
 
-    require_choice("--format", style, ("text", "markdown", "latex", "html"))
+    require_choice("--format", style, ("text", "markdown", "latex", "html", "csv"))
 
 
-def show_table(table: Any, as_json: bool, style: str) -> None:
+def show_table(table: Any, as_json: bool, style: str, caption: str | None = None) -> None:
     require_style(style)
+    if caption and (as_json or style != "latex"):
+        raise fastmle.InputError("--caption needs --format latex.")
     if as_json:
         print(json.dumps(strict_json(table.to_dict()), default=str))
+    elif style == "csv":
+        lines = table.to_csv().replace("\r\n", "\n").split("\n")[:-1]
+        print("\n".join(map(printable if sys.stdout.isatty() else str, lines)))
+    elif caption:
+        print(table.to_latex(caption))
     else:
         print(table if style == "text" else getattr(table, f"to_{style}")())
 

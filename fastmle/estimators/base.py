@@ -21,6 +21,7 @@ from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError, collecting, warn
+from fastmle.estimators.formulas import own_outcomes, with_formula
 from fastmle.estimators.online import Stream
 from fastmle.fitting.options import SOLVERS
 from fastmle.support.checks import require_choice, require_number
@@ -60,7 +61,15 @@ def in_own_words(method: Method) -> Method:
 
     @wraps(method)
     def respelt(self: Any, *arguments: Any, **options: Any) -> Any:
-        with speaking(Vocabulary(own=_REMEDIES | self.penalty_remedies)):
+        own = _REMEDIES | self.penalty_remedies
+        if "missing" in vars(self):
+            own["or_drop_from_fit"] = ', or pass missing="indicator"'
+        if self.formula:
+            own |= {
+                "leave_out": "leave it out of the formula",
+                "make_category": "write it in factor()",
+            }
+        with speaking(Vocabulary(own=own)):
             return method(self, *arguments, **options)
 
     return cast(Method, respelt)
@@ -72,6 +81,18 @@ class Estimator(BaseEstimator):
         "no_penalty": "alpha=0",
         "more_penalty": "a larger alpha",
     }
+    # The top-level estimators take these as arguments.
+    formula: str | None = None
+    missing: str = "raise"
+    monotone: Any = None
+    bounds: Any = None
+
+    @property
+    def _model_options(self) -> dict[str, Any]:
+        """Those of them that were given."""
+        given = {name: getattr(self, name) for name in ("formula", "missing", "monotone", "bounds")}
+        given["missing"] = None if self.missing == "raise" else self.missing
+        return {name: its for name, its in given.items() if its is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the arguments that were added after it was made. They take defaults."""
@@ -79,7 +100,8 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self.formula is None and self.missing != "indicator"
+        tags.input_tags.allow_nan = self.missing != "raise"
         return tags
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
@@ -105,12 +127,15 @@ class Estimator(BaseEstimator):
             check_is_fitted(self)
         if is_external(X) or is_dask(X) or (isinstance(X, Mapping) and not is_sparse(X)):
             return X
+        if self.formula and not reset:  # It finds its own columns, whatever else X has.
+            return X
         if hasattr(X, "columns"):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         _refuse_mask(X, "X")
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
     def _vectors(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        y = own_outcomes(self.formula, X) if y is None and self.formula else y
         require_paired(X, y, sample_weight)
         if y is None:
             name = type(self).__name__
@@ -127,10 +152,16 @@ class Estimator(BaseEstimator):
 
     def _fit(self, X: Any, y: np.ndarray, weights: Any, start: Any, **options: Any) -> Model:
         total = len(y) if weights is None else weights.sum()
-        l1, l2 = self._strengths(total if total > 0 else 1.0)  # `fit` will explain such weights.
-        with collecting() as concerns:
-            options = {"weight_type": self.weight_type, "l1": l1, "l2": l2} | options
-            model = self._solve(X, y, weights, start, **options)
+        options = {"weight_type": self.weight_type} | self._model_options | options
+        outcomes = with_formula(options.pop("formula"), X, y) if "formula" in options else y
+        # `fit` will explain weights that have no positive total.
+        strengths, used = self._strengths(total if total > 0 else 1.0), None
+        while strengths != used:  # C is for a sum over the rows, and some may be dropped.
+            with collecting() as concerns:
+                l1, l2 = used = strengths
+                model = self._solve(X, outcomes, weights, start, **{"l1": l1, "l2": l2} | options)
+            if model.n_dropped:
+                strengths = self._strengths(fitted_of(model).record.outcome_sums[0])
         for concern in concerns:
             warn(as_theirs(concern))
         return model
@@ -170,6 +201,10 @@ class Estimator(BaseEstimator):
         return "zero" if is_wide and not terms.levels else "raise"
 
     def _step(self, family: str, X: Any, targets: Any, weights: Any) -> list[Model]:
+        if options := [*self._model_options]:
+            raise InputError(
+                f"partial_fit cannot take {spelt(options[0])}. Leave it out, or use fit."
+            )
         fresh = Stream(family, getattr(self, "classes_", None), bool(self.fit_intercept))
         streams = getattr(self, "_streams", None) or [*map(Stream.after, models_of(self))]
         if streams and len(streams) != len(targets):
@@ -184,7 +219,8 @@ class Estimator(BaseEstimator):
 
     def _keep(self, model: Model | tuple[Model, ...]) -> Self:
         self.model_ = model
-        self.n_features_in_ = len(fitted_of(models_of(self)[0]).terms.columns)
+        if not (self.formula and hasattr(self, "n_features_in_")):
+            self.n_features_in_ = len(fitted_of(models_of(self)[0]).terms.columns)
         self.n_iter_: Any = max(1, *(model.n_iter for model in models_of(self)))
         return self
 

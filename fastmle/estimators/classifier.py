@@ -51,13 +51,18 @@ class LogisticRegression(ClassifierMixin, Estimator):
         cov: str | None = "auto",
         weight_type: str | None = None,
         unseen: str = "raise",
+        formula: str | None = None,
+        missing: str = "raise",
+        monotone: Any = None,
+        bounds: Any = None,
     ) -> None:
         self.C, self.l1_ratio, self.class_weight = C, l1_ratio, class_weight
         self.penalty, self.fit_intercept = penalty, fit_intercept
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.warm_start, self.random_state, self.n_jobs = warm_start, random_state, n_jobs
         self.verbose, self.cov, self.weight_type = verbose, cov, weight_type
-        self.unseen = unseen
+        self.unseen, self.formula, self.missing = unseen, formula, missing
+        self.monotone, self.bounds = monotone, bounds
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         require_number("C", self.C, lambda C: C > 0, "above 0")
@@ -92,7 +97,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return factors[numbers.astype(np.intp)] * (1.0 if weights is None else weights)
 
     @in_own_words
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the optimum, with standard errors in `model_` if there is no penalty."""
         X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
         classes, totals = _find_classes(y, weights)

@@ -35,15 +35,20 @@ class _Regressor(RegressorMixin, Estimator):
         cov: str | None = "auto",
         weight_type: str | None = None,
         unseen: str = "raise",
+        formula: str | None = None,
+        missing: str = "raise",
+        monotone: Any = None,
+        bounds: Any = None,
     ) -> None:
         self.alpha, self.l1_ratio, self.fit_intercept = alpha, l1_ratio, fit_intercept
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.warm_start, self.random_state, self.n_jobs = warm_start, random_state, n_jobs
         self.verbose, self.cov, self.weight_type = verbose, cov, weight_type
-        self.unseen = unseen
+        self.unseen, self.formula, self.missing = unseen, formula, missing
+        self.monotone, self.bounds = monotone, bounds
 
     @in_own_words
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the optimum, with standard errors in `model_` if there is no penalty."""
         X, (y, weights) = self._checked(X, reset=True), self._vectors(X, y, sample_weight)
         starts, models, others = dict(enumerate(models_of(self))), list[Model](), dict[int, Model]()
@@ -51,7 +56,11 @@ class _Regressor(RegressorMixin, Estimator):
             models.append(
                 others.get(k) or self._fit(X, target, weights, starts.get(k), family=self._family)
             )
-            if k == 0 and len(targets) > 2 and not (is_external(X) or is_dask(X)):
+            if (
+                k == 0
+                and len(targets) > 2
+                and not (is_external(X) or is_dask(X) or self._model_options)
+            ):
                 with thread_limit(self._n_threads):
                     fits = other_targets(fitted_of(models[0]), X, y, weights)
                 others = {j: Model(fitted) for j, fitted in fits.items()}

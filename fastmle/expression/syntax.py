@@ -41,6 +41,7 @@ _CONSTANTS = {"TRUE": True, "True": True, "FALSE": False, "False": False, "Inf":
 _CONSTANTS |= {"np.inf": math.inf, "np.pi": math.pi}
 PI = "pi"  # It is parsed as a column, and is the number only where a table has no such column.
 OTHER_NAMES = {"C": "factor", "as.factor": "factor", "relevel": "factor", "is.na": "is_missing"}
+OTHER_NAMES |= {"i": "factor"}  # See `data/formula/indicators.py`.
 
 
 @dataclass(frozen=True)

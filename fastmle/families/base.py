@@ -20,8 +20,8 @@ from fastmle.families.losses import stated
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
-from fastmle.passes.request import Loss, Request
-from fastmle.passes.run import each_row
+from fastmle.passes.request import PADDING, Loss, Request
+from fastmle.passes.run import each_row, sums
 from fastmle.support.remedies import ALONE, spelt
 
 # The arguments of `fit` that few families take.
@@ -192,6 +192,13 @@ class Family(ABC):
     def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         request = Request(Kind.EACH_LOSS, self.loss, np.zeros(1), np.zeros(0))
         return each_row(Block(Design(len(eta), 0), {"y": y, "offset": eta}), request)
+
+    def loss_slopes(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The derivatives of `losses`, by row and predictor."""
+        kept = np.zeros((2, len(eta) + PADDING))
+        request = Request(Kind.DERIVATIVES, self.loss, np.zeros(1), np.zeros(0), kept=kept)
+        sums(Block(Design(len(eta), 0), {"y": y, "offset": eta}), request)
+        return kept[1, : len(eta), None]
 
     def deviances(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * self.losses(eta, y)

@@ -61,6 +61,9 @@ class Multinomial(Classifier):
 
         return np.asarray(logsumexp(-self.contrasts(eta, y), axis=0))
 
+    def loss_slopes(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.asarray(self.mean(eta) - np.equal.outer(y, range(eta.shape[1])))
+
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
         return self.mean(eta)
 

@@ -88,6 +88,14 @@ class Ordinal(Classifier):
         barrier = (1 - gap) / gap
         return -self.link.mean(-under) - barrier, self.link.mean(-over) + barrier
 
+    def loss_slopes(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """In eta, and then in each threshold."""
+        upper, lower = self.threshold_slopes(eta, levels := y.astype(np.intp))
+        slopes, rows = np.zeros((len(eta), len(self.thresholds) + 2)), np.arange(len(eta))
+        slopes[rows, levels + 1], slopes[rows, levels] = upper, lower
+        slopes[:, 0] = -(upper + lower)
+        return slopes[:, :-1]
+
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
         under, over, gap = self._factors(eta[:, None], np.arange(len(self.thresholds) + 1))
         return np.asarray(self.link.mean(under) * self.link.mean(over) * gap)

@@ -158,6 +158,11 @@ class Traced(Quantity):
     def losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return -self._values(self.graph("log_prob", ""), eta, y=y)
 
+    def loss_slopes(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        count = len(self.predictors)
+        roots = with_derivatives(-self.graph("log_prob", ""), count)[1 : 1 + count]
+        return np.transpose([self._values(root, eta, y=y) for root in roots])
+
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return self._values(self.mean_graph, eta)
 

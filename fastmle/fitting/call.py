@@ -21,6 +21,7 @@ from fastmle.expression.syntax import quoted
 from fastmle.families import Family, choose_family, usual_name
 from fastmle.fitting.constraints import Constraints
 from fastmle.fitting.formulas import (
+    WithOutcomes,
     order_of_y_matters,
     read_formula,
     read_predictors,
@@ -126,7 +127,8 @@ def read_call(given: SimpleNamespace) -> Call:
     family = family.censored([*limits]) if limits else family
     if formula:
         require_fit_for(formula, family, given.columns, given.weights, fit_intercept)
-        y = formula.outcome.value if formula.outcome.op == "column" else None
+        named = formula.outcome.value if formula.outcome.op == "column" else None
+        y = y.values if isinstance(y, WithOutcomes) else named
         fit_intercept = fit_intercept and formula.intercept is not False
         weight_type = "precision" if formula.trials else weight_type
     absorbed, random = read_absorbed(X, formula, given.absorb), read_random(X, formula)

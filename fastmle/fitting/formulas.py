@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastmle.data.formula.calls import arguments, constant_of
 from fastmle.data.formula.formula import Formula
@@ -18,8 +18,17 @@ from fastmle.families.ordinal import Ordinal
 from fastmle.support.remedies import spelt
 
 
+class WithOutcomes(NamedTuple):
+    """As the y of `fit`: a formula whose left side only names these values."""
+
+    formula: str
+    values: Any
+
+
 def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
     """Also X, which has been opened if that was the way to its names."""
+    if isinstance(y, WithOutcomes):
+        return X, Formula.parse(y.formula)
     if not isinstance(y, str) or "~" not in y:
         return X, None
     formula, mistake = None, None

@@ -77,13 +77,25 @@ def write_document(content: dict[str, Any], path: Any) -> None:
         f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
         for key, value in document.items()
     )
+    text = "{\n" + ",\n".join(lines) + "\n}\n"
+    if hasattr(path, "write"):
+        path.write(text if hasattr(path, "encoding") else text.encode())
+        return
     with writing(path, MODEL_FILE) as file:
-        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+        file.write(text.encode())
 
 
-def read_document(path: Any) -> dict[str, Any]:
+def name_of(file: Any) -> Any:
+    """For messages about a path or an open file."""
+    return getattr(file, "name", "The open file") if hasattr(file, "read") else file
+
+
+def read_document(file: Any) -> dict[str, Any]:
+    path = name_of(file)
     try:
-        document = json.loads(Path(path).expanduser().read_bytes())
+        document = json.loads(
+            file.read() if hasattr(file, "read") else Path(file).expanduser().read_bytes()
+        )
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
     except (ValueError, RecursionError) as error:

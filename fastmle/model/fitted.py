@@ -12,7 +12,7 @@ from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError
 from fastmle.families import Family, choose_family
-from fastmle.inference.wald import Uncertainty
+from fastmle.inference.wald import DeltaMethod, Uncertainty
 from fastmle.model.record import Curve, FitRecord
 from fastmle.model.state import fields_from, state_of
 from fastmle.profiles.effects import Effects, RandomEffects
@@ -235,6 +235,9 @@ class Fitted:
         if self.uncertainty is None:
             raise InputError(f"This model has no standard errors. {self.record.why_no_cov}")
         return self.uncertainty
+
+    def delta_method(self) -> DeltaMethod | None:
+        return self.uncertainty.delta_method() if self.uncertainty else None
 
     @property
     def cov(self) -> np.ndarray:

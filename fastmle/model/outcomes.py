@@ -110,14 +110,16 @@ def _within_limits(model: Fitted, y: Any, extras: dict[str, np.ndarray]) -> Any:
     return np.where(y <= seen(low), low, np.where(y >= seen(high), high, y))
 
 
-def outcomes(data: NewData, checks_range: bool = True) -> Iterator[Outcomes]:
+def outcomes(
+    data: NewData, checks_range: bool = True, may_prune: bool = True
+) -> Iterator[Outcomes]:
     """By chunk. Without `checks_range`, y may be any number."""
     encoded = (
         partial(_encoded, data.model)
         if checks_range
         else partial(require_numbers, label="y", place=None)
     )
-    for rows, eta in data.scored():
+    for rows, eta in data.scored(may_prune):
         with numbered_among(rows.numbers):
             given = _within_limits(data.model, rows.y, extras := _extras(data, rows))
             if (unknown := missing_rows(given)).any() and data.missing != "nan":

@@ -27,6 +27,11 @@ class RowOptions(TypedDict, total=False):
     unseen: str
 
 
+def without_offsets(model: Fitted, X: Any, **options: Unpack[RowOptions]) -> NewData:
+    """For what does not depend on them, so that X need not have their columns."""
+    return new_data(model, X, **options | {"offset": 0, "exposure": 1})
+
+
 def with_outcome(data: NewData, y: Any, needs_extras: bool = True) -> NewData:
     """y is by default the fit's own. It comes with any columns that its density reads."""
     data = replace(data, extras=own_extras(data.model) if needs_extras else {})

@@ -1,6 +1,7 @@
 """New rows beside a model, and the one way to run a function over them, here or on Dask."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count
@@ -16,8 +17,8 @@ from fastmle.data.sources.weights import sum_weights
 from fastmle.data.terms.new_data import Matcher, NewRows, column_names
 from fastmle.data.terms.roles import Extra, Key
 from fastmle.data.terms.screening import Screen
-from fastmle.errors import InputError
-from fastmle.expression.syntax import Node, quoted
+from fastmle.errors import FormulaError, InputError
+from fastmle.expression.syntax import Node, parse_expression, quoted
 from fastmle.kernels.kinds import Kind
 from fastmle.model.fitted import Fitted
 from fastmle.model.record import FILE_OPTIONS
@@ -90,7 +91,7 @@ class NewData:
 
     @property
     def by_keys(self) -> dict[Key, Any]:
-        return keys_of(self.by)
+        return keys_of(self.by, self.has_column)
 
     @cached_property
     def _for_its_columns(self) -> Fitted:
@@ -116,7 +117,7 @@ class NewData:
         X = self.X if self.table is None else self.table
         return matcher.rows(X, self.y, self.offset, self.where, self.weights, self.exposure)
 
-    def _absorbed(self, rows: NewRows, unseen: str) -> Any:
+    def level_effects(self, rows: NewRows, unseen: str) -> Any:
         if not (self.model.by_level and (chunk := rows.chunk)):
             return 0.0
         return self.model.by_level.of_rows(
@@ -137,11 +138,11 @@ class NewData:
                 rows.require_finite(allow_nan=self.missing == "nan")
             if model.by_level:
                 try:
-                    eta += self._absorbed(rows, self.unseen)
+                    eta += self.level_effects(rows, self.unseen)
                 except InputError as error:
                     if not (proviso and proviso.skips_removed):
                         raise
-                    eta, withheld = eta + self._absorbed(rows, "nan"), withheld or error
+                    eta, withheld = eta + self.level_effects(rows, "nan"), withheld or error
             if self.unseen != "zero" and (is_broken := self.breaks_aliasing(rows)).any():
                 if self.unseen == "raise":
                     place = rows.place(int(is_broken.argmax()))
@@ -157,7 +158,7 @@ class NewData:
     def without_offset(self, rows: NewRows) -> np.ndarray:
         """The log of each row's rate. To subtract the offset would part equal rates by rounding."""
         eta = predictors(self._for_its_columns, Block(rows.block.design))
-        return np.asarray(eta + self._absorbed(rows, "zero"))
+        return np.asarray(eta + self.level_effects(rows, "zero"))
 
     def breaks_aliasing(self, rows: NewRows) -> np.ndarray:
         """A mask of the rows, which is empty if the model has no aliases."""
@@ -198,10 +199,18 @@ def are_names(by: Any) -> bool:
     return is_short and all(isinstance(name, str) for name in by) and len({*by}) == len(by)
 
 
-def keys_of(by: Any) -> dict[Key, Any]:
+def _key_of(text: str, has_column: Callable[[str], bool]) -> Key:
+    """A column's name, or else an expression of the columns."""
+    with suppress(FormulaError):
+        if not has_column(text) and (node := parse_expression(text)).args:
+            return Key(node.text)
+    return Key(quoted(text))
+
+
+def keys_of(by: Any, has_column: Callable[[str], bool] = lambda name: True) -> dict[Key, Any]:
     given = [by] if isinstance(by, str) else by
     if are_names(given):
-        return {Key(quoted(name)): name for name in given}
+        return {key: key.given for key in (_key_of(text, has_column) for text in given)}
     return {} if given is None else {Key("group"): given}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.formula.calls import is_basis, learns, walk
+from fastmle.data.formula.indicators import stem_of
 from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Key
@@ -69,6 +70,7 @@ def _part_from(state: State, recipe: Recipe) -> Part:
             tuple(state["levels"]),
             bool(state["has_reference"]),
             tuple(state["spellings"]),
+            stem=stem_of(recipe.node(variable)),
         )
     return Basis(variable, recipe.shape(variable)) if kind == "basis" else Truth(variable)
 

@@ -1,17 +1,27 @@
 """Plots that check a model against rows, or its solver."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from fastmle.after.metrics import binned, ranked_rows, require_metric
+from fastmle.after import calibration as totals
+from fastmle.after.calibration import binned, ranked_rows
+from fastmle.after.grouped import TooManyGroupsError
+from fastmle.after.metrics import require_metric
+from fastmle.after.naming import level_text
 from fastmle.api.keywords import checks_keywords
 from fastmle.api.model import Model, fitted_of
-from fastmle.errors import InputError
+from fastmle.errors import InputError, printable
+from fastmle.expression.syntax import quoted
+from fastmle.expression.times import is_iso
 from fastmle.model.reading import given_rows, with_outcome, with_weights
 from fastmle.model.rows import NewData
-from fastmle.plot.axes import axes_for
+from fastmle.plot.axes import MOST_ROWS, axes_for, drawn, label_ticks
 from fastmle.support.checks import require_count
+from fastmle.support.table import Table
+
+_MOST_POINTS = 100
 
 
 def _rows(
@@ -42,7 +52,7 @@ def calibration(
         xlabel=f"Predicted {what}",
         ylabel=f"Observed {'mean' if model.classes is None else 'share'}",
     )
-    return ax
+    return drawn(ax, {"predicted": predicted, "observed": predicted + residual, "stderr": error})
 
 
 @checks_keywords
@@ -65,7 +75,7 @@ def binned_residuals(
     ax.plot(predicted, residual, "o", markersize=4)
     ax.set(xlabel="Predicted value", ylabel="Mean of observed - predicted")
     ax.legend(loc="upper left")
-    return ax
+    return drawn(ax, {"predicted": predicted, "residual": residual, "stderr": error})
 
 
 @checks_keywords
@@ -92,7 +102,7 @@ def roc(
     ax.plot(false, true, label=f"AUC {np.trapezoid(true, false):.3f}")
     ax.set(xlabel="False positive rate", ylabel="True positive rate", aspect="equal")
     ax.legend(loc="lower right")
-    return ax
+    return drawn(ax, {"false_positive_rate": false, "true_positive_rate": true})
 
 
 @checks_keywords
@@ -126,7 +136,67 @@ def lift(
     ax.set(xlabel="Bin of the prediction, from low to high", ylabel="Mean over that of all rows")
     ax.set_xticks(places[:: 1 + len(places) // 21])
     ax.legend()
-    return ax
+    ratios = {"observed": observed / usual, "predicted": predicted / usual}
+    return drawn(ax, {"bin": places, "weight": total} | ratios, 1)
+
+
+def _by_few_groups(data: NewData, by: str, bins: int) -> Table:
+    """A number with many values is cut at its quantiles."""
+    with suppress(TooManyGroupsError):
+        labels = next(iter((table := totals.calibration(data, by, bins)).to_dict().values()))
+        is_number = not any(isinstance(label, str) for label in labels)
+        if len(labels) <= (_MOST_POINTS if is_number else MOST_ROWS):
+            return table
+        if not (is_number or all(label is None or is_iso(label) for label in labels)):
+            raise InputError(f"Over {MOST_ROWS} levels cannot be read. Pass lump({by}, min=1000).")
+    return totals.calibration(
+        data, f"qcut({quoted(by) if data.has_column(by) else by}, {bins})", bins
+    )
+
+
+@checks_keywords
+def one_way(
+    model: Model,
+    X: Any,
+    by: str,
+    ax: Any = None,
+    *,
+    y: Any = None,
+    bins: int = 20,
+    where: Any = None,
+    weights: Any = None,
+    **options: Any,
+) -> Any:
+    """The actual and expected means along a column or an expression, over bars of the weight.
+
+    It draws `Model.calibration`, with two standard errors. A number with over 100 values is cut
+    into `bins`. With an exposure the means are rates.
+    """
+    require_metric(fitted_of(model).family, "gini", "plot.one_way")
+    if not isinstance(by, str):
+        raise InputError("plot.one_way takes one column's name or one expression as `by`.")
+    table = _by_few_groups(_rows(model, X, y, where, weights, options), by, bins)
+    name, labels = next(iter(table.to_dict().items()))
+    weight, actual, expected, error = (
+        np.array(table[k]) for k in ("weight", "actual", "expected", "stderr")
+    )
+    is_number = all(type(label) in (int, float) for label in labels)
+    x = np.array(labels, float) if is_number else np.arange(len(labels))
+    ax, is_rate = axes_for(ax), fitted_of(model).record.has_exposure
+    bars = ax.twinx()
+    bars.bar(x, weight, 0.8 * np.diff(x).min(initial=np.ptp(x) or 1), color="0.88")
+    bars.set(ylim=(0, 3 * weight.max()), ylabel=("Exposure" if is_rate else "Weight") + " (bars)")
+    bars.spines["top"].set_visible(False)
+    ax.set(zorder=bars.get_zorder() + 1, frame_on=False)
+    style = {"markersize": 4, "elinewidth": 0.8, "label": "Actual, ±2 standard errors"}
+    ax.errorbar(x, actual / weight, 2 * error / weight, fmt="o", **style)
+    ax.plot(x, expected / weight, "_-", label="Expected", zorder=3)
+    if not is_number:
+        label_ticks(ax, [*map(level_text, labels)])
+    ax.set_xlabel(printable(name), parse_math=False)
+    ax.set_ylabel("Rate" if is_rate else "Mean" if model.classes is None else "Share")
+    ax.legend(frameon=False)
+    return drawn(ax, table)
 
 
 def convergence(model: Model, ax: Any = None) -> Any:
@@ -142,4 +212,4 @@ def convergence(model: Model, ax: Any = None) -> Any:
         title="Converged" if model.converged else "Not converged",
     )
     ax.legend(loc="upper right")
-    return ax
+    return drawn(ax, {"n_passes": passes, "gap": gaps})

@@ -1,17 +1,22 @@
 """Plots of parameters, terms and effects."""
 
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from fastmle.after.effects.curves import profiles
-from fastmle.after.naming import names_meant
+from fastmle.after.effects.curves import Profile, profiles
+from fastmle.after.estimates import null_and_title
+from fastmle.after.naming import level_text, names_meant
 from fastmle.after.summary import lines_of
 from fastmle.api.model import Model, fitted_of
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, printable
-from fastmle.plot.axes import MOST_ROWS, axes_for
+from fastmle.plot.axes import MOST_ROWS, axes_for, drawn, label_ticks, legend
+
+_DASHES = "-", "--", ":", "-.", (0, (7, 2)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 3)), (0, (4, 5))
+_MARKERS = "os^Dvx+*"
 
 
 def _with_plain_ratios(ax: Any) -> None:
@@ -72,7 +77,43 @@ def coefficients(
     ax.set(ylim=(len(lines) - 0.5, -0.5), xlabel=label, xscale="log" if exponentiate else "linear")
     if exponentiate:
         _with_plain_ratios(ax)
-    return ax
+    keys = {"estimate": "params", "lower": "lower", "upper": "upper"}
+    numbers = {name: np.take(table[key], shown) for name, key in keys.items() if key in table}
+    return drawn(ax, {"name": [lines[place].label for place in places]} | numbers, 1)
+
+
+def _styles(curves: Sequence[Profile], are_levels: bool) -> Iterator[dict[str, Any]]:
+    """With both classes and levels, each class has a colour, and each level a dash or a marker."""
+    classes, levels = ([*dict.fromkeys(its[k] for its in curves)] for k in (0, 1))
+    for of_class, of_level, *_ in curves:
+        shape = levels.index(of_level) * (len(classes) > 1) % len(_DASHES)
+        colour = classes.index(of_class) if len(classes) > 1 else levels.index(of_level)
+        own = {"marker": _MARKERS[shape], "markersize": 4, "linestyle": ""}
+        yield {"color": f"C{colour}"} | (own if are_levels else {"linestyle": _DASHES[shape]})
+
+
+def _add_legend(ax: Any, curves: Sequence[Profile], styles: Sequence[dict[str, Any]]) -> None:
+    from matplotlib.lines import Line2D
+
+    by_class, by_level = dict[Any, Any](), dict[Any, Any]()
+    for (of_class, of_level, *_), style in zip(curves, styles, strict=True):
+        by_class.setdefault(of_class, style)
+        by_level.setdefault(of_level, style if of_class is None else style | {"color": "0.3"})
+    keys = [its for its in (*by_class.items(), *by_level.items()) if its[0] is not None]
+    if keys:
+        legend(ax, [Line2D([], [], **style) for _, style in keys], [str(key) for key, _ in keys])
+
+
+def _numbers(column: str, values: Any, curves: Sequence[Profile]) -> tuple[dict[str, Any], int]:
+    """As `drawn` takes them."""
+    labels = {"class": [its.of_class for its in curves], "curve": [its.of_level for its in curves]}
+    found = {k: [v for v in its for _ in values] for k, its in labels.items() if its[0] is not None}
+    column += " value" * (column in (*labels, "mean", "lower", "upper"))
+    found[column] = (values.tolist() if hasattr(values, "tolist") else [*values]) * len(curves)
+    numbers = {"mean": np.concatenate([its.mean for its in curves])}
+    if bands := [its.band for its in curves if its.band is not None]:
+        numbers["lower"], numbers["upper"] = np.vstack(bands).T
+    return found | numbers, len(found)
 
 
 def term(
@@ -94,31 +135,23 @@ def term(
     """
     column, values, are_levels, curves = profiles(fitted_of(model), name, by, at, values, level)
     ax = axes_for(ax)
-    for k, (label, mean, band) in enumerate(curves):
-        if are_levels:
-            places = np.arange(len(values)) + 0.6 * ((k + 0.5) / len(curves) - 0.5)
-            [line] = ax.plot(places, mean, "o", markersize=4, label=label)
-            if band is not None:
-                ax.vlines(places, *band.T, color=line.get_color())
-        else:
-            [line] = ax.plot(values, mean, label=label)
-            if band is not None:
-                ax.fill_between(values, *band.T, color=line.get_color(), alpha=0.2, linewidth=0)
+    styles = [*_styles(curves, are_levels)]
+    for k, ((*labels, mean, band), style) in enumerate(zip(curves, styles, strict=True)):
+        x = np.arange(len(values)) + 0.6 * ((k + 0.5) / len(curves) - 0.5) if are_levels else values
+        ax.plot(x, mean, label=", ".join(str(its) for its in labels if its is not None), **style)
+        if band is not None and are_levels:
+            ax.vlines(x, *band.T, color=style["color"])
+        elif band is not None:
+            ax.fill_between(x, *band.T, color=style["color"], alpha=0.2, linewidth=0)
     if are_levels:
-        labels = [printable("(missing)" if value is None else str(value)) for value in values]
-        is_crowded = sum(map(len, labels)) > 50
-        ax.set_xticks(range(len(values)), labels, parse_math=False, rotation=90 * is_crowded)
-    if curves[0].label:
-        for text in ax.legend(
-            ax.lines[-len(curves) :], [printable(c.label or "") for c in curves]
-        ).get_texts():
-            text.set_parse_math(False)
+        label_ticks(ax, [*map(level_text, values)])
+    _add_legend(ax, curves, styles)
     ax.set_xlabel(printable(column), parse_math=False)
     what = "mean" if model.classes is None else "probability"
     ax.set_ylabel(
         f"Fitted {what}" + f", with {100 * level:g}% interval" * (curves[0].band is not None)
     )
-    return ax
+    return drawn(ax, *_numbers(column, values, curves))
 
 
 def _curves(ax: Any, columns: dict[str, Any], along: str, labels: list[str]) -> Any:
@@ -146,29 +179,32 @@ def effects(table: Any, X: Any = None, ax: Any = None, **options: Any) -> Any:
     if "estimate" not in (columns := table.to_dict()):
         raise InputError("plot.effects needs a table from marginal_effects or average_prediction.")
     names, is_slope = [*columns][:-5], "contrast" in columns
+    null, title = null_and_title(table)
     numeric = [
         n for n in names if n != "class" and all(type(v) in (int, float) for v in columns[n])
     ]
     along = None if is_slope or not numeric else numeric[-1]
     cells = (
-        [str(v) if n in ("variable", "contrast") else f"{n} = {v}" for v in columns[n]]
+        [
+            str(v) if n in ("variable", "contrast", "expression") else f"{n} = {v}"
+            for v in columns[n]
+        ]
         for n in names
         if n != along
     )
     labels = [printable(", ".join(row).replace(", dY/dX", "")) for row in zip(*cells, strict=True)]
     labels = labels or [""] * len(columns["estimate"])
     if along:
-        return _curves(ax, columns, along, labels)
+        return drawn(_curves(ax, columns, along, labels), table)
     if len(labels) > MOST_ROWS:
         raise InputError(f"Over {MOST_ROWS} rows cannot be read. Choose some with variables=.")
     ax, places = axes_for(ax, 1.2 + 0.25 * len(labels)), range(len(labels))
-    if is_slope:
-        ax.axvline(0, color="0.6", linewidth=0.8)
+    if null is not None:
+        ax.axvline(null, color="0.6", linewidth=0.8)
     ax.hlines(places, columns["lower"], columns["upper"])
     ax.plot(columns["estimate"], places, "o", markersize=4)
     ax.set_yticks(places, labels, parse_math=False)
-    ax.set(
-        ylim=(len(labels) - 0.5, -0.5),
-        xlabel="Average marginal effect" if is_slope else "Average prediction",
-    )
-    return ax
+    ax.set(ylim=(len(labels) - 0.5, -0.5), xlabel=title, xscale="log" if null else "linear")
+    if null:
+        _with_plain_ratios(ax)
+    return drawn(ax, table)

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastmle.api.path import Path
 from fastmle.data.terms.selection import as_list
-from fastmle.errors import InputError, listing, printable
-from fastmle.plot.axes import MOST_ROWS, axes_for
+from fastmle.errors import InputError, listing
+from fastmle.plot.axes import MOST_ROWS, axes_for, drawn, legend
 
 _MOST_NAMED = 10  # The colours repeat after this many.
 
@@ -42,18 +42,14 @@ def path(path: Path, ax: Any = None, *, names: Any = None) -> Any:
         ax.plot(path.alphas, coef[..., others].reshape(len(coef), -1), color="0.8", linewidth=0.7)
     for k, j in enumerate(named):
         lines.append(ax.plot(path.alphas, coef[..., j], color=f"C{k}")[0])
-    legend = ax.legend(
-        lines,
-        [printable(own[j]) for j in named],
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize="small",
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    legend(ax, lines, [own[j] for j in named])
     ax.set_ylabel("Coefficient")
-    return ax
+    shown = [*dict.fromkeys([*named, *others])]
+    steps, classes, places = np.indices(coef[..., shown].shape).reshape(3, -1)
+    labels = {"name": [own[shown[j]] for j in places]}
+    labels |= {"class": np.asarray(first.classes)[classes].tolist()} if coef.shape[1] > 1 else {}
+    numbers = {"alpha": path.alphas[steps], "coefficient": coef[..., shown].ravel()}
+    return drawn(ax, labels | numbers, len(labels))
 
 
 def cross_validation(path: Path, ax: Any = None) -> Any:
@@ -65,4 +61,4 @@ def cross_validation(path: Path, ax: Any = None) -> Any:
     ax.plot(path.alphas, path.cv_deviance, "o-", markersize=3)
     ax.set_ylabel("Mean deviance of a held-out row")
     ax.legend()
-    return ax
+    return drawn(ax, {"alpha": path.alphas, "deviance": path.cv_deviance, "stderr": path.cv_stderr})

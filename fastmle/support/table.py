@@ -1,4 +1,4 @@
-"""The table that every result shares, as text, HTML, Markdown and LaTeX."""
+"""The table that every result shares, as text, HTML, Markdown, LaTeX and CSV."""
 
 import copy
 import html
@@ -7,18 +7,17 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
-from fastmle.errors import printable
+from fastmle.errors import InputError, printable
+from fastmle.support import latex
+from fastmle.support.atomic import Output, writing
+from fastmle.support.spreadsheets import csv_text
 
 WIDTH = 88
-_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}", "`": "\\`{}"}
-_LATEX |= {
-    c: f"\\text{name}{{}}"
-    for c, name in zip(
-        "\\~^<>|", "backslash asciitilde asciicircum less greater bar".split(), strict=True
-    )
-}
+_FIRST_ROWS = 10
 
 
 def number(value: float, digits: int = 5) -> str:
@@ -37,12 +36,13 @@ def _cell(column: str, value: Any) -> str:
     return pvalue(value) if column == "pvalue" else number(value)
 
 
+def _starts_with(header: bytes, path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(header)) == header
+
+
 def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|$~#!])", r"\\\1", html.escape(text, quote=False))
-
-
-def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(c, c) for c in text))
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,30 +131,83 @@ class Table:
         above, below = ("  \n".join(map(_markdown, its)) for its in (self._heading, self._notes()))
         return "\n\n".join(filter(None, [above, table, below]))
 
-    def to_latex(self) -> str:
-        """A `tabular` environment that needs no package, with any notes under it."""
-        lines = [f"\\begin{{tabular}}{{{''.join('rl'[left] for left in self._is_left())}}}"]
-        for k, row in enumerate(self._table):
-            lines += ["\\hline"] * (k < 2 or k in self._rules)
-            cells = [_latex(cell.strip()) for cell in row]
-            for j in range(self._n_labels, len(cells) if k else 0):
-                stars = re.sub(
-                    r"(\{\*\})+$", lambda m: f"\\rlap{{$^{{{'*' * (len(m[0]) // 3)}}}$}}", cells[j]
-                )
-                cells[j] = re.sub("^-", "$-$", stars)
-            lines.append(f"{' & '.join(cells)} \\\\")
-        notes = (f"\n{{\\footnotesize {_latex(text)}}}" for text in self._notes())
-        return "\n".join([*lines, "\\hline", "\\end{tabular}", *notes])
+    def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
+        """A `tabular` that needs no package, with aligned decimal points and any notes under it.
+
+        With a `caption` or a `label` it is inside a `table`.
+        """
+        if label is not None and not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
+            raise InputError(f"label={label!r} is no key for LaTeX. Write it as in 'tab:main'.")
+        notes = (f"\n{{\\footnotesize {latex.escaped(text)}\\par}}" for text in self._notes())
+        body = "\n".join([latex.tabular(self._table, self._is_left(), self._rules), *notes])
+        return latex.floated(body, caption, label) if caption or label else body
+
+    def _plain_columns(self) -> dict[str, list[Any]]:
+        return self._columns
+
+    def to_csv(self, path: Any = None) -> str:
+        """The columns, with all their digits. The text is returned, and written to any `path`.
+
+        Text that a spreadsheet would run or misread gets a leading apostrophe. A file is replaced
+        only if it has the same header.
+        """
+        columns = self._plain_columns()
+        header, body = csv_text([[*columns]]), csv_text(zip(*columns.values(), strict=True))
+        if path is not None:
+            output = Output("a table with these columns", partial(_starts_with, header.encode()))
+            with writing(path, output) as file:
+                file.write((header + body).encode())
+        return header + body
 
     def to_dict(self) -> dict[str, Any]:
         """Each column as a list of plain Python values."""
-        return copy.deepcopy(self._columns)
+        return copy.deepcopy(self._plain_columns())
 
     def to_frame(self) -> Any:
         """As a pandas DataFrame."""
         import pandas as pd
 
         return pd.DataFrame(self._columns)
+
+
+@dataclass(frozen=True, repr=False)
+class RowTable(Table):
+    """One with a row for each row of some data. Its columns are arrays, and it shows its start."""
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Any], shown: Sequence[str], title: str) -> "RowTable":
+        """`shown` has the columns' short names."""
+        first = next(iter(columns.values()))
+        is_lazy = hasattr(first, "dask")
+        cells = [[] if is_lazy else [*map(number, its[:_FIRST_ROWS])] for its in columns.values()]
+        footing = ["The columns are Dask arrays."] * is_lazy
+        if not is_lazy and len(first) > _FIRST_ROWS:
+            footing = [f"The first {_FIRST_ROWS} of {len(first):,} rows. to_frame() has them all."]
+        rows = [[*map(printable, shown)], *zip(*cells, strict=True)]
+        return cls([title], rows, footing, {**columns}, _n_labels=0)
+
+    def __getitem__(self, column: str) -> Any:
+        return (dict(zip(self._table[0], self._columns.values(), strict=True)) | self._columns)[
+            column
+        ]
+
+    def _arrays(self) -> dict[str, Any]:
+        if not hasattr(next(iter(self._columns.values())), "dask"):
+            return self._columns
+        import dask
+
+        return dict(dask.compute(self._columns)[0])
+
+    def _plain_columns(self) -> dict[str, list[Any]]:
+        return {name: its.tolist() for name, its in self._arrays().items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._plain_columns()
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self._arrays())
 
 
 def table_of(

@@ -28,7 +28,7 @@ def linear(formula, frame=FRAME, **options):
         ("y ~ ¦lgo(x)", "not known. Did you mean 'log'.*bs, C, ceiling, center"),
         ("y ~ ¦Surv(x, k)", "only be the whole outcome"),
         ("y ~ I(day ¦> a)", "needs dates, and this holds text"),
-        ("y ~ ¦i(k)", r"not known. For levels write C\(g"),
+        ("y ~ ¦i(k, x, keep=2)", r"Write i\(year, treated"),
         ("y ~ ¦l(x, 1)", "not known. Make lags"),
         ("y ~ x | k¦[x]", "a slope in each group"),
         ("y ~ x | k ¦~ income", "instruments are not supported"),

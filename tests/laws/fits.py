@@ -93,6 +93,16 @@ class Fit:
             return self._fitted_by(fastmle.fit_path, options | self.path_options)
 
     @cached_property
+    def validated(self):
+        """Its models go through `restored` in other observers."""
+        options = self._unclustered | {"cov": None, "cv": "fold"}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Half of the rows may be too few for an estimate.
+            return replace(self, restored=lambda found: found)._fitted_by(
+                fastmle.cross_validate, options
+            )
+
+    @cached_property
     def answers(self):
         """By observer, so that laws which share this side ask it only once."""
         return {}

@@ -43,7 +43,6 @@ def _has(option, value):
 
 
 ABSORBED = Refusal("absorbed effects have no errors or folds", lambda f: f.absorbed)
-CURVED = Refusal("it needs the effects' errors", lambda f: f.absorbed and f.case.family != "linear")
 NO_CLASSES = Refusal("y is a quantity", lambda f: not f.case.traits.n_classes)
 MANY_CLASSES = Refusal("a row has no one mean", lambda f: f.case.traits.n_classes > 2)
 CLASSES = Refusal("y is no number", lambda f: f.case.traits.n_classes)
@@ -51,6 +50,15 @@ TRACED = Refusal("it needs a convex loss of one predictor", lambda f: f.case.tra
 CENSORED = Refusal("y is not the outcome itself", lambda f: f.case.is_censored)
 LINEAR_ABSORBED = Refusal(
     "it needs the effects' errors", lambda f: f.absorbed and f.case.family == "linear"
+)
+NO_RATIOS = Refusal(
+    "its mean is no product of ratios",
+    lambda f: (
+        f.case.traits.power == 0
+        or f.case.family in ("probit", "multinomial")
+        or "hurdle" in f.case.family
+        or f.case.later_terms != "1"
+    ),
 )
 NO_EXPOSURE = Refusal("the family takes none", lambda f: not f.case.traits.takes_exposure)
 QUASI = Refusal("a quasi model has no distribution", _has("dispersion", "pearson"))
@@ -233,6 +241,54 @@ def average_prediction(fit, **options):
     return of_table(table, ["g", "class"], lambda row: fit.unit("y"))
 
 
+def ratios(fit):
+    """A mean that may be near 0 has ratios that are mostly rounding, so only labels count."""
+    table = fit.on_rows(fit.model.marginal_effects, variables="t", by="season", scale="ratio")
+    answer = of_table(table.differences("season"), ["season", "variable", "contrast", "class"])
+    is_signed = fit.case.traits.power == 0
+    return sorted(answer) if is_signed else answer
+
+
+def expressions(fit):
+    z, t = (f"{float(1 / fit.parameter_unit(name))!r} * {name}" for name in "zt")
+    table = fit.model.estimate(f"exp({z}) * (1 + {t})").to_dict()
+    return {"z-and-t": {key: table[key] for key in ("estimate", "stderr", "upper")}}
+
+
+def design(fit):
+    columns = fit.each_row(fit.model.design)[:, [*map(fit.model.names.index, "zt")]]
+    return columns / [fit.unit("z"), fit.unit("t")]
+
+
+def scores(fit):
+    """Of z, for one copy of each row."""
+    place = fit.model.params.size - len(fit.model.names) + fit.model.names.index("z")
+    return fit.each_row(fit.model.scores, weights=1)[:, place] * fit.parameter_unit("z")
+
+
+def contributions(fit):
+    table = fit.on_few_rows(fit.model.contributions, baseline=fit.few_rows, weights=1).to_dict()
+    own = (name for name in table if name.split(": ")[-1] in ("z", "t"))
+    return {f"{k}": np.divide(table[name], fit.eta_unit) for k, name in enumerate(sorted(own))}
+
+
+def relativities(fit):
+    at = {"z": [0.0, fit.unit("z")], "t": [0.0, fit.unit("t")]}
+    lines = fit.on_rows(fit.model.relativities, at=at).to_frame()
+    own = lines[lines["variable"].isin(["z", "z:t", "t:z"])]
+    totals = own["exposure"] / own["exposure"].sum()
+    return {"shares": np.sort(totals), **{k: np.sort(own[k]) for k in ("ratio", "upper")}}
+
+
+def calibration(fit):
+    table = fit.on_rows(fit.model.calibration, by="season", **fit.evaluate_options).to_frame()
+    return {k: in_y(fit, table[k] / table["weight"]) for k in ("actual", "expected")}
+
+
+def cross_validated(fit):
+    return in_y(fit, fit.by_id(fit.validated.predictions))
+
+
 def influence(fit):
     return {
         k: fit.by_id(v, only_fitted=True)
@@ -400,11 +456,17 @@ OBSERVERS = {
     # Averages over rows.
     "Model.evaluate": estimate(evaluate),
     "Model.evaluate by": estimate(lambda f: evaluate(f, by="season")),
-    "Model.marginal_effects": error(lambda f: marginal_effects(f, [*"xztg"]), CURVED),
-    "Model.marginal_effects by": error(lambda f: marginal_effects(f, "x", by="season"), CURVED),
-    "Model.average_prediction": error(
-        lambda f: average_prediction(f, at={"g": ["a", "c"]}), ABSORBED
-    ),
+    "Model.marginal_effects": error(lambda f: marginal_effects(f, [*"xztg"])),
+    "Model.marginal_effects by": error(lambda f: marginal_effects(f, "x", by="season")),
+    "Model.marginal_effects ratios": error(ratios),
+    "Model.average_prediction": error(lambda f: average_prediction(f, at={"g": ["a", "c"]})),
+    "Model.estimate": error(expressions),
+    "Model.design": estimate(design),
+    "Model.scores": estimate(scores, RANDOM),
+    "Model.contributions": estimate(contributions),
+    "Model.relativities": error(relativities, NO_RATIOS),
+    "Model.calibration": estimate(calibration, CENSORED),
+    "cross_validate": estimate(cross_validated),
     # Paths.
     "Path.alphas": on_path(lambda f: f.path.alphas * f.eta_unit / f.deviance_unit),
     "Path.l1_ratio": on_path(lambda f: f.path.l1_ratio),

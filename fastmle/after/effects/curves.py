@@ -12,14 +12,14 @@ from fastmle.errors import InputError, collecting, listing
 from fastmle.expression.categories import OTHER
 from fastmle.model.fitted import Fitted
 from fastmle.model.predict import interval
-from fastmle.model.rows import new_data, products
+from fastmle.model.rows import NewData, new_data, products
 
 _N_POINTS, _MOST_LEVELS, _MOST_CURVES = 200, 200, 8
-_OPTIONS: Any = {"offset": 0, "exposure": 1, "missing": "nan", "unseen": "zero"}
 
 
 class Profile(NamedTuple):
-    label: str | None
+    of_class: Any  # None if the model has one mean.
+    of_level: str | None
     mean: np.ndarray
     band: np.ndarray | None
 
@@ -35,11 +35,26 @@ def _partner(model: Fitted, column: str, levels: dict[str, tuple[Any, ...]]) -> 
     return None
 
 
+def typical_row(model: Fitted) -> dict[str, Any]:
+    spans, levels = model.record.spans, levels_by_column(model)
+    row = {n: OTHER if span.is_text else span.values(span.typical) for n, span in spans.items()}
+    return dict.fromkeys(model.terms.columns, 0.0) | row | {n: its[0] for n, its in levels.items()}
+
+
+def repeated(model: Fitted, row: dict[str, Any], count: int) -> dict[str, Any]:
+    return {n: as_fitted(model.terms, n, np.repeat(np.array([v]), count)) for n, v in row.items()}
+
+
+def made_up_rows(model: Fitted, X: dict[str, Any]) -> NewData:
+    """With no offset, and nothing for a level that the fit never met."""
+    return new_data(model, X, offset=0, exposure=1, missing="nan", unseen="zero")
+
+
 def _checks(model: Fitted, X: dict[str, Any]) -> np.ndarray:
     """For each row, the fit's checks of its aliases."""
     if (checks := model.alias_checks) is None:
         return np.zeros((len(next(iter(X.values()))), 1))
-    scored = new_data(model, X, **_OPTIONS).scored(may_prune=False)
+    scored = made_up_rows(model, X).scored(may_prune=False)
     return np.vstack([products(rows.block.design, checks) for rows, _ in scored])
 
 
@@ -84,28 +99,25 @@ def profiles(
     if by is not None and by not in levels:
         raise InputError(f"by={by!r} is no category. To hold a number at a value, pass at=.")
 
-    row = {n: OTHER if span.is_text else span.values(span.typical) for n, span in spans.items()}
-    row = dict.fromkeys(terms.columns, 0.0) | row | {n: its[0] for n, its in levels.items()} | held
-    tables = {}
+    row, tables = typical_row(model) | held, {}
     for its in [None] if by is None or by in held else levels[by]:
         given = row | ({} if by is None or by in held else {by: its})
-        X = {n: np.repeat(np.array([v]), len(values)) for n, v in given.items()} | {column: values}
-        X = {name: as_fitted(terms, name, made_up) for name, made_up in X.items()}
+        X = repeated(model, given, len(values)) | {column: as_fitted(terms, column, values)}
         tables[None if by is None or by in held else f"{by} = {its}"] = X
     curves = []
     with collecting():  # Made-up rows may well fall in an empty cell.
         masks = _arbitrary(model, column, [*tables.values()])
     for (label, X), is_arbitrary in zip(tables.items(), masks, strict=True):
         with collecting():
-            mean = model.family.mean((data := new_data(model, X, **_OPTIONS)).eta())
+            mean = model.family.mean((data := made_up_rows(model, X)).eta())
             has_band = model.uncertainty is not None and mean.ndim == 1
             band = interval(data, level, "mean", None) if has_band else None
         mean[is_arbitrary] = np.nan
         if band is not None:
             band[is_arbitrary] = np.nan
         if mean.ndim == 1:
-            curves.append(Profile(label, mean, band))
+            curves.append(Profile(None, label, mean, band))
         else:
             for k, its_mean in zip(np.asarray(model.classes).tolist(), mean.T, strict=True):
-                curves.append(Profile(", ".join(filter(None, [str(k), label])), its_mean, None))
+                curves.append(Profile(k, label, its_mean, None))
     return column, values, column in levels, curves

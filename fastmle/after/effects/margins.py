@@ -1,5 +1,6 @@
 """Average marginal effects and predictions, with errors by the delta method."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
@@ -11,39 +12,73 @@ import numpy as np
 from fastmle.after.effects.doubts import N_DOUBTS, is_arbitrary, is_separated
 from fastmle.after.effects.sums import EffectSums, Question, effect_sums
 from fastmle.after.effects.variables import Change, changes, settings
+from fastmle.after.estimates import (
+    CONTRASTS,
+    EFFECT,
+    NUMBERS,
+    PREDICTION,
+    Estimates,
+    Results,
+    errors_of,
+    how_found,
+)
 from fastmle.after.grouped import in_order
 from fastmle.errors import InferenceWarning, InputError, listing, warn
 from fastmle.expression.syntax import parse_expression
 from fastmle.model.fitted import Fitted
 from fastmle.model.rows import NewData, reduce_rows
-from fastmle.support.checks import require_distinct
+from fastmle.support.checks import require_choice, require_distinct
 from fastmle.support.remedies import after_the_fit, spelt
-from fastmle.support.table import Table, table_of
+
+_MOST_LEVELS, _MOST_PAIRED = 1000, 200
+# A table keeps this many values of gradients, or this many a row, which is a quarter of its size.
+_MOST_KEPT, _GRADIENT_A_ROW = 2**21, 32
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _log_ratios(means: np.ndarray, is_slope: np.ndarray) -> np.ndarray:
+    """From effects and the predictions that they start from. A slope becomes that of the log."""
+    effects, bases = np.split(means, 2, axis=2)
+    (effect, gradient), (base, base_gradient) = (
+        (its[..., N_DOUBTS, None], its[..., N_DOUBTS + 1 :]) for its in (effects, bases)
+    )
+    share, is_slope = effect / base, is_slope[:, None, None]
+    share[~is_slope & (np.abs(1 + share) < 1e-14)] = -1.0  # A mean of 0, but for rounding.
+    gradient = (gradient - share * base_gradient) / base / np.where(is_slope, 1.0, 1 + share)
+    doubts = effects[..., :N_DOUBTS] + bases[..., :N_DOUBTS]
+    doubts[..., 2] = np.minimum(effects[..., 2], bases[..., 2])
+    return np.concatenate([doubts, np.where(is_slope, share, np.log1p(share)), gradient], axis=-1)
 
 
 def _averages(
     model: Fitted, question: Question, found: EffectSums, groups: Sequence[Any]
-) -> np.ndarray:
-    """By group, result and class: the doubts, the estimate, its error and any degrees of freedom
-    of its own. No gradient is kept."""
-    delta = model.uncertainty.delta_method() if model.uncertainty else None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """By group, result and class: the doubts, the estimate and its `errors_of`. Also the gradients,
+    unless they would far outweigh the table."""
+    delta = model.delta_method()
     unchecked = np.zeros(0, int)
     if effects := model.effects:  # Reference levels have no check, and nor do older models.
         names = {*model.aliased} - {*(effects.aliasing.names if effects.aliasing else ())}
         unchecked = np.flatnonzero(np.isin(model.names, [*names]))
-    weights = np.array([found.weights[group] for group in groups])
-    averages = np.full((len(groups), *question.shape[:2], N_DOUBTS + 3), np.nan)
+    weights, size = np.array([found.weights[group] for group in groups]), model.params.size
+    shape = len(groups), question.shape[0], question.shape[1] // (1 + question.is_ratio)
+    averages = np.full((*shape, N_DOUBTS + 3), np.nan)
+    is_small = size <= max(_GRADIENT_A_ROW, _MOST_KEPT // math.prod(shape))
+    kept = np.empty((*shape, size)) if is_small else None
+    is_slope = [not its.levels for its in question.wanted for _ in range(its.n_results)]
     for place, means in found.pieces(question, groups):
         means /= weights[place[0], None, None, None]
+        if question.is_ratio:
+            means = _log_ratios(means, np.tile(is_slope, len(question.grid))[place[1]])
         own, gradients = averages[place], means[..., N_DOUBTS + 1 :]
         own[..., :-2] = means[..., : N_DOUBTS + 1]
         own[..., 0] += gradients[..., unchecked].any(axis=-1)  # Those too are arbitrary.
-        if delta:
-            gradients = gradients.reshape(own[..., 0].size, -1)
-            own[..., -2] = delta.stderr_of(gradients).reshape(own.shape[:-1])
-            if model.errors.doubts is not None:
-                own[..., -1] = model.errors.freedom_of(gradients).reshape(own.shape[:-1])
-    return averages
+        own[..., -2:] = errors_of(model, delta, gradients.reshape(-1, size)).reshape(
+            *own.shape[:-1], 2
+        )
+        if kept is not None:
+            kept[place] = gradients
+    return averages, kept
 
 
 def _without_arbitrary(model: Fitted, doubts: np.ndarray, estimates: np.ndarray) -> np.ndarray:
@@ -66,23 +101,25 @@ def _rest_on_limits(model: Fitted, wanted: Sequence[Change]) -> np.ndarray:
     is_held = np.isnan(model.stderr[model.n_intercepts :])
     for change in wanted:
         own = is_held[[j for v in change.variables for j in terms.places[v]]]
-        count = len(change.contrasts)
-        found += own.tolist() if len(own) == count else [len(own) > 0 and bool(own.all())] * count
+        count = change.n_results
+        if change.levels and len(own) == len(change.levels) - 1:
+            found += [bool(own[b - 1] and (not a or own[a - 1])) for a, b in change.pairs]
+        else:
+            found += [len(own) > 0 and bool(own.all())] * count
     return np.array(found)
 
 
-def _is_by_random_level(data: NewData) -> bool:
-    """Such a group's error is mostly its own effect's, which is not computed."""
-    factors = data.model.random.factors if data.model.random else ()
-    return any(key.name == its.name for key in data.by_keys for f in factors for its in f.keys)
+def _in_factors(model: Fitted) -> set[str]:
+    """The columns that absorbed or random factors are made from."""
+    keys = model.by_level.keys if model.by_level else ()
+    return {name for key in keys for name in parse_expression(key.text).columns}
 
 
 def _absorbed(model: Fitted, wanted: Sequence[Change]) -> list[str]:
     """The columns of absorbed factors, and those that are only in interactions."""
     if not model.effects:
         return []
-    inside = {name for key in model.effects.keys for name in parse_expression(key.text).columns}
-    whole = dict(model.terms.by_label())
+    inside, whole = _in_factors(model), dict(model.terms.by_label())
     lost = (
         its.name
         for its in wanted
@@ -92,62 +129,66 @@ def _absorbed(model: Fitted, wanted: Sequence[Change]) -> list[str]:
     return [*dict.fromkeys(lost)]
 
 
-def _numbers(
-    model: Fitted, results: np.ndarray, level: float, is_held: np.ndarray
-) -> dict[str, list[float]]:
-    doubts, errors = results[:, :N_DOUBTS], model.uncertainty
-    estimates = _without_arbitrary(model, doubts, results[:, -3])
-    stderr = pvalues = lower = upper = np.nan * estimates
-    if errors:
-        if model.separated and not model.is_at_limit and is_separated(doubts).any():
-            is_held, remedy = is_held | is_separated(doubts), "Drop or merge those columns"
-            if "firth" in model.family.takes:
-                remedy = f"Fit with {spelt('firth', True)}, or merge those levels"
-            warn(
-                InferenceWarning(
-                    "Some errors are NaN, as they rest on the separated "
-                    f"{listing(model.separated)}. {remedy}."
-                )
+def _on_separated(model: Fitted, doubts: np.ndarray) -> np.ndarray:
+    is_lost = is_separated(doubts) & bool(
+        model.uncertainty and model.separated and not model.is_at_limit
+    )
+    if is_lost.any():
+        remedy = "Drop or merge those columns"
+        if "firth" in model.family.takes:
+            remedy = f"Fit with {spelt('firth', True)}, or merge those levels"
+        warn(
+            InferenceWarning(
+                "Some errors are NaN, as they rest on the separated "
+                f"{listing(model.separated)}. {remedy}."
             )
-        stderr = np.where(is_held, np.nan, results[:, -2] + 0 * estimates)
-        errors = errors.with_freedom(results[:, -1])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            pvalues = errors.pvalues(estimates / stderr)
-        lower, upper = errors.around(estimates, stderr, level).T
-    found = np.array([estimates, stderr, pvalues, lower, upper]).tolist()
-    return dict(zip(["estimate", "stderr", "pvalue", "lower", "upper"], found, strict=True))
+        )
+    return is_lost
 
 
-def _footing(model: Fitted, found: EffectSums, level: float) -> list[str]:
+def _why_no_errors(data: NewData, question: Question) -> str | None:
+    """The effects of levels cancel in a linear model's differences, and nowhere else."""
+    model = data.model
+    if question.wanted and model.family.has_constant_hessian and not question.is_ratio:
+        return None
+    if model.effects:
+        return "They have no errors, as those of the absorbed effects are not computed."
+    keys = {key.name for key in model.random.keys} if model.random else set()
+    if any(key.name in keys for key in data.by_keys):
+        return "They have no errors, as those of single levels' effects are not computed."
+    return None
+
+
+def _footing(data: NewData, question: Question, found: EffectSums, level: float) -> list[str]:
+    model = data.model
     are_copies = model.record.weight_type in (None, "frequency")
     n_obs = sum(found.weights.values()) if are_copies else found.n_rows
-    size = f"N = {n_obs:,.12g}."
-    if not model.uncertainty:
-        return [f"{size} The model has no standard errors."]
-    notes = ["They take any limits that hold as known."] * model.record.is_limited
-    if model.random:
-        notes += [
-            "Each row's random effects are held at their estimates. Errors are for the population "
-            "of levels, so groups that are levels have none."
-        ]
-    return [f"{size} Intervals are {100 * level:g}%, by the delta method.", *notes]
+    method = _why_no_errors(data, question) or how_found(model, level, question.is_ratio)
+    notes = ["They take any limits that hold as known."] * bool(
+        model.record.is_limited and model.uncertainty
+    )
+    notes += ["Each row's random effects are held at their estimates."] * bool(model.random)
+    return [f"N = {n_obs:,.12g}. {method}", *notes]
+
+
+def _grid(model: Fitted, at: Any) -> list[dict[str, Any]]:
+    grid = settings(model, at)
+    if held := [name for name in grid[0] if name in _in_factors(model)]:
+        raise InputError(
+            f"`at` sets {held[0]!r}, but each row keeps the effect of its own level of that. Use "
+            f"{spelt('by')}, or make the factor an ordinary term."
+        )
+    return grid
 
 
 def _table(
-    data: NewData,
-    at: Any,
-    wanted: Sequence[Change],
-    level: float,
-    title: str,
-    notes: Sequence[str] = (),
-) -> Table:
-    """With no `wanted` effects it has the predictions."""
-    model, grid = data.model, settings(data.model, at)
-    question = Question.of(model, grid, wanted)
+    data: NewData, question: Question, level: float, title: str, notes: Sequence[str] = ()
+) -> Estimates:
+    model, (grid, wanted, _, is_ratio) = data.model, question
     found = reduce_rows(data, partial(effect_sums, question), add)
     groups = in_order(data, found.weights)
     with after_the_fit():
-        means = _averages(model, question, found, groups)
+        means, gradients = _averages(model, question, found, groups)
     classes: Any = [()]
     if not model.family.has_one_mean:
         classes = [(k,) for k in np.asarray(model.classes).tolist()]
@@ -157,23 +198,38 @@ def _table(
         (its.name in flags) == its.is_of_flag or (bool(its.levels) and not its.is_of_flag)
         for its in wanted
     ]
-    is_kept = np.repeat(is_shown or True, [len(its.contrasts) for its in wanted] or 1)
-    results = means.reshape(len(groups) * len(grid), len(is_kept), len(classes), -1)[:, is_kept]
-    wanted = [*compress(wanted, is_shown)]
-    is_held = np.broadcast_to(_rest_on_limits(model, wanted)[:, None], results.shape[:-1])
-    if _is_by_random_level(data) and not (wanted and model.family.has_constant_hessian):
-        is_held = np.ones_like(is_held)
-    numbers = _numbers(model, results.reshape(is_held.size, -1), level, is_held.ravel())
-    whats: Any = [(its.name, contrast) for its in wanted for contrast in its.contrasts] or [()]
+    is_kept = np.repeat(is_shown or True, [its.n_results for its in wanted] or 1)
+    shape, wanted = (
+        (len(groups) * len(grid), len(is_kept), len(classes)),
+        [*compress(wanted, is_shown)],
+    )
+
+    def shown_rows(values: np.ndarray) -> np.ndarray:
+        return values.reshape(*shape, -1)[:, is_kept].reshape(-1, values.shape[-1])
+
+    doubts, values, errors = np.split(shown_rows(means), [N_DOUBTS, N_DOUBTS + 1], axis=1)
+    is_held = np.broadcast_to(
+        _rest_on_limits(model, wanted)[:, None], (shape[0], is_kept.sum(), shape[2])
+    )
+    values = _without_arbitrary(model, doubts, values[:, 0])
+    errors[
+        is_held.ravel() | _on_separated(model, doubts) | bool(_why_no_errors(data, question))
+    ] = np.nan
+    whats: Any = [(its.name, label) for its in wanted for label in its.labels(is_ratio)] or [()]
     shown = [
         [v.item() if isinstance(v, np.datetime64) else v for v in its.values()] for its in grid
     ]
     cells = [(*g, *s, *what, *k) for g in groups for s in shown for what in whats for k in classes]
     names = [*(key.name for key in data.by_keys), *grid[0]]
     names += ["variable", "contrast"] * bool(wanted) + ["class"] * len(classes[0])
-    require_distinct([*names, *numbers], "Name it in only one of `at` and `by`, or rename it.")
+    require_distinct([*names, *NUMBERS], "Name it in only one of `at` and `by`, or rename it.")
     labels = dict(zip(names, zip(*cells, strict=True), strict=True))
-    return table_of(labels, numbers, [title], [*_footing(model, found, level), *notes])
+    gradients = None if gradients is None else shown_rows(gradients)
+    results = Results(model, values, errors, gradients, level, is_ratio)
+    quantity = "Ratio of average predictions" if is_ratio else EFFECT if wanted else PREDICTION
+    return results.table(
+        labels, [title], [*_footing(data, question, found, level), *notes], quantity
+    )
 
 
 def _what(model: Fitted) -> str:
@@ -186,11 +242,23 @@ def _what(model: Fitted) -> str:
     )
 
 
-def marginal_effects(data: NewData, variables: Any, at: Any, level: float) -> Table:
-    model = data.model
-    if not model.family.has_constant_hessian:
-        model.refuse_absorbed("marginal_effects of a non-linear model")
-    wanted, left = changes(model, variables)
+def _require_few(wanted: Sequence[Change]) -> None:
+    for change in wanted:
+        most = _MOST_PAIRED if change.contrast == "pairwise" else _MOST_LEVELS
+        if len(change.levels) > most:
+            raise InputError(
+                f"{change.name!r} has over {most:,} levels, and each contrast takes time. Choose "
+                "others with variables=, or some levels with average_prediction(X, at=...)."
+            )
+
+
+def marginal_effects(
+    data: NewData, variables: Any, at: Any, level: float, scale: str, contrast: str
+) -> Estimates:
+    require_choice("scale", scale, ("difference", "ratio"))
+    require_choice("contrast", contrast, CONTRASTS)
+    wanted, left = changes(model := data.model, variables)
+    _require_few(wanted := [its._replace(contrast=contrast) for its in wanted])
     if lost := _absorbed(model, wanted):
         if variables is not None:
             raise InputError(
@@ -201,9 +269,13 @@ def marginal_effects(data: NewData, variables: Any, at: Any, level: float) -> Ta
     if not wanted:
         raise InputError("There is no variable to take an effect of. Use average_prediction.")
     notes = [f"There is no one effect of {listing(left + lost)}."] * bool(left + lost)
-    return _table(data, at, wanted, level, f"Average marginal effects on {_what(model)}", notes)
+    question = Question.of(model, _grid(model, at), wanted, scale == "ratio")
+    title = (
+        "Ratios of average predictions of" if question.is_ratio else "Average marginal effects on"
+    )
+    return _table(data, question, level, f"{title} {_what(model)}", notes)
 
 
-def average_prediction(data: NewData, at: Any, level: float) -> Table:
-    data.model.refuse_absorbed("average_prediction")
-    return _table(data, at, [], level, f"Average predictions of {_what(data.model)}")
+def average_prediction(data: NewData, at: Any, level: float) -> Estimates:
+    question = Question.of(data.model, _grid(data.model, at), [], False)
+    return _table(data, question, level, f"Average predictions of {_what(data.model)}")

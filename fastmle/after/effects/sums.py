@@ -12,7 +12,7 @@ import numpy as np
 from fastmle.after.effects.doubts import N_DOUBTS, Probes
 from fastmle.after.effects.means import Means, means_of
 from fastmle.after.effects.pairs import Pairs, pair_sums
-from fastmle.after.effects.variables import Change, Setting, constant_column, smooth_variables
+from fastmle.after.effects.variables import Change, Setting, made_up_column, smooth_variables
 from fastmle.after.grouped import add_by_key, column_sums, groups_of
 from fastmle.data.readers.arrays import row_numbers
 from fastmle.data.terms.new_data import NewRows
@@ -128,13 +128,20 @@ class _Rows:
         )
         return float(spread or np.abs(values).max(initial=0.0) or 1.0)
 
+    @cached_property
+    def _by_level(self) -> Any:
+        """Each row's absorbed or random effects, which no setting changes."""
+        if not self.model.by_level:
+            return 0.0
+        return self.eta - predictors(self.model, self.rows.block)[self.some]
+
     def at(self, setting: Setting) -> "_Rows":
         if not any(setting):
             return self
         terms, rows = self.model.terms, self.rows
+        firsts = np.zeros(rows.block.n_rows, np.int8)
         inside, whole = (
-            {k: constant_column(terms, k, v, rows.block.n_rows) for k, v in its.items()}
-            for its in setting
+            {k: made_up_column(terms, k, [v], firsts) for k, v in its.items()} for its in setting
         )
         design, offset, chunk = rows.block.design, rows.block.offset, rows.chunk
         if rows.maker and chunk:
@@ -146,7 +153,7 @@ class _Rows:
             own = zip(terms.columns, design.dense_columns, strict=True)
             design = replace(design, dense=[inside.get(name, its) for name, its in own])
         block = Block(design, {} if offset is None else {"offset": offset})
-        eta = predictors(self.model, block)[self.some]
+        eta = predictors(self.model, block)[self.some] + self._by_level
         return replace(self, rows=replace(rows, block=block, chunk=chunk), eta=eta)
 
     def _pinned_in_turn(self, place: int, values: Sequence[float]) -> Iterator["_Rows"]:
@@ -216,22 +223,33 @@ class _Rows:
         doubts = self.probes.of_prediction(self.probed, seen.probed)
         return self._with_doubts(self.means.level(), doubts)
 
-    def effects(self, change: Change, seen: "_Rows") -> Iterator[np.ndarray]:
-        """`seen` is these rows as they were given."""
+    def effects(self, change: Change, seen: "_Rows", has_bases: bool) -> Iterator[np.ndarray]:
+        """`seen` is these rows as they were given. With `has_bases`, each effect's classes are
+        followed by those of the prediction that it starts from."""
         probes, name = self.probes, change.name
+
+        def joined(sums: np.ndarray, doubts: Any, base: np.ndarray | None) -> np.ndarray:
+            effect = self._with_doubts(sums, doubts)
+            return effect if base is None else np.concatenate([effect, base], axis=1)
+
         place = self._own_place(name) if change.is_of_flag else None
-        if not change.levels or (place is not None and probes.is_linear):
+        if not change.levels or (place is not None and probes.is_linear and not has_bases):
             sums, probed = self._slope(name)
             step = probed * (seen.whole or seen).spread(name) if probed.size else probed
-            yield self._with_doubts(sums, probes.of_effect(step, self.probed))
+            base = self.prediction(seen) if has_bases else None
+            yield joined(sums, probes.of_effect(step, self.probed), base)
             return
         each = map(self.at, change.settings)
         each_level = each if place is None else self._pinned_in_turn(place, change.levels)
-        first = next(each_level)
-        reference = first.means.level()
-        for its in each_level:
-            doubts = probes.of_effect(its.probed - first.probed, first.probed, its.probed)
-            yield self._with_doubts(its.means.level() - reference, doubts)
+        found: dict[int, Any] = {}
+        for earlier, later in change.pairs:
+            while later not in found:
+                its = next(each_level)
+                base = its.prediction(seen) if has_bases else None
+                found[len(found)] = its.means.level(), its.probed, base
+            (low, start, base), (high, end, _) = found[earlier], found[later]
+            found[later] = found[later] if change.contrast == "pairwise" else None
+            yield joined(high - low, probes.of_effect(end - start, start, end), base)
 
     def is_flag(self, column: str) -> bool:
         return bool(is_zero_or_one(self.numbers(column)).all())
@@ -243,14 +261,20 @@ class Question(NamedTuple):
     grid: Sequence[Mapping[str, Any]]
     wanted: Sequence[Change]
     shape: tuple[int, int, int]  # Of a group's sums: by result, class and (doubts, sum, gradient).
+    is_ratio: bool
 
     @classmethod
     def of(
-        cls, model: Fitted, grid: Sequence[Mapping[str, Any]], wanted: Sequence[Change]
+        cls,
+        model: Fitted,
+        grid: Sequence[Mapping[str, Any]],
+        wanted: Sequence[Change],
+        is_ratio: bool,
     ) -> "Question":
-        n_results = len(grid) * (sum(len(its.contrasts) for its in wanted) or 1)
+        n_results = len(grid) * (sum(its.n_results for its in wanted) or 1)
         n_classes = 1 if model.family.has_one_mean else np.size(model.classes)  # type: ignore[arg-type]
-        return cls(grid, wanted, (n_results, n_classes, N_DOUBTS + 1 + model.params.size))
+        shape = n_results, n_classes * (1 + is_ratio), N_DOUBTS + 1 + model.params.size
+        return cls(grid, wanted, shape, is_ratio)
 
     def results(self, seen: _Rows, amounts: frozenset[str]) -> Iterator[np.ndarray]:
         for rows in (seen.at(Setting(values)) for values in self.grid):
@@ -260,7 +284,7 @@ class Question(NamedTuple):
                 if change.is_of_flag and change.name in amounts:
                     yield np.zeros((seen.n_groups, *self.shape[1:]))
                 else:
-                    yield from rows.effects(change, seen)
+                    yield from rows.effects(change, seen, self.is_ratio)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.after.effects.dummies import Dummy, dummies_by_subject, levels_of
+from fastmle.after.estimates import pairs_of
 from fastmle.data.formula.calls import columns_of, nearest, uncoded
 from fastmle.data.formula.formula import key_of
 from fastmle.data.readers.table import find_name
@@ -19,7 +20,7 @@ from fastmle.expression.times import fixed_zone, offsets_in, read_time, zone_nam
 from fastmle.expression.values import LARGEST_EXACT, TRUTHS, Coded
 from fastmle.model.fitted import Fitted
 
-_MOST_LEVELS, _MOST_SETTINGS = 1000, 10_000
+_MOST_SETTINGS = 10_000
 
 
 class Setting(NamedTuple):
@@ -30,18 +31,29 @@ class Setting(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A column's slope or, with `levels`, each level against the first."""
+    """A column's slope or, with `levels`, its differences between those."""
 
     name: str
     variables: Sequence[str]  # Those that it moves.
     levels: Sequence[Any] = ()
     settings: Sequence[Setting] = ()  # One for each level.
     is_of_flag: bool = False  # Then it replaces the slope if the column proves to be 0 or 1.
+    contrast: str = "reference"
 
     @property
-    def contrasts(self) -> list[str]:
+    def pairs(self) -> list[tuple[int, int]]:
+        return pairs_of(len(self.levels), self.contrast)
+
+    @property
+    def n_results(self) -> int:
+        count = len(self.levels)
+        return count * (count - 1) // 2 if self.contrast == "pairwise" and count else abs(count - 1)
+
+    def labels(self, is_ratio: bool) -> list[str]:
         shown = ["(missing)" if level is None else level for level in self.levels]
-        return [f"{level} - {shown[0]}" for level in shown[1:]] if shown else ["dY/dX"]
+        if not shown:
+            return ["per unit" if is_ratio else "dY/dX"]
+        return [f"{shown[b]} {'-/'[is_ratio]} {shown[a]}" for a, b in self.pairs]
 
 
 def _levels_by_variable(model: Fitted) -> dict[str, tuple[Any, ...]]:
@@ -151,15 +163,10 @@ def changes(model: Fitted, variables: Any) -> tuple[list[Change], list[str]]:
             f"The model changes with {left[0]!r} only in steps, so it has no slope. Compare values "
             "of it with average_prediction(X, at=...)."
         )
-    if many := [change.name for change in found.values() if len(change.levels) > _MOST_LEVELS]:
-        raise InputError(
-            f"{many[0]!r} has over {_MOST_LEVELS:,} levels, and each takes a pass. Choose others "
-            "with variables=, or some levels with average_prediction(X, at=...)."
-        )
-    return [change for change in found.values() if change.contrasts], left
+    return [change for change in found.values() if change.n_results], left
 
 
-def _checked(model: Fitted, column: str, value: Any) -> Any:
+def checked_value(model: Fitted, column: str, value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) and value.dtype.kind != "M" else value
     if (levels := levels_by_column(model).get(column)) is not None:
         level = match_level(value, dict.fromkeys(levels))
@@ -190,7 +197,7 @@ def settings(model: Fitted, at: Any) -> list[dict[str, Any]]:
         raise InputError("`at` must map columns to values, such as {'age': [30, 50]}.")
     given = {require_column(model, name): its for name, its in (at or {}).items()}
     lists = [
-        [_checked(model, n, v) for v in (its if np.ndim(its) else [its])]
+        [checked_value(model, n, v) for v in (its if np.ndim(its) else [its])]
         for n, its in given.items()
     ]
     if not 0 < np.prod([*map(len, lists)], dtype=float) <= _MOST_SETTINGS:
@@ -210,10 +217,13 @@ def as_fitted(terms: Terms, name: str, values: Any) -> Any:
     return [clock and clock.replace(tzinfo=zone).isoformat() for clock in clocks]
 
 
-def constant_column(terms: Terms, name: str, value: Any, n_rows: int) -> Any:
-    if name not in terms.levels and isinstance(value, np.datetime64):
-        value = plain_level(as_fitted(terms, name, [value])[0])
-    is_long = isinstance(value, int) and abs(value) >= LARGEST_EXACT
-    if name in terms.levels or value is None or isinstance(value, str) or is_long:
-        return Coded(np.full(n_rows, -(value is None), np.int8), [] if value is None else [value])
-    return np.full(n_rows, value if isinstance(value, bool) else float(value))
+def made_up_column(terms: Terms, name: str, values: Sequence[Any], picks: np.ndarray) -> Any:
+    """Row i has `values[picks[i]]`."""
+    if name not in terms.levels and isinstance(values[0], np.datetime64):
+        values = [*map(plain_level, as_fitted(terms, name, values))]
+    is_long = any(isinstance(v, int) and abs(v) >= LARGEST_EXACT for v in values)
+    if name in terms.levels or is_long or any(v is None or isinstance(v, str) for v in values):
+        levels = {v: k for k, v in enumerate(dict.fromkeys(v for v in values if v is not None))}
+        codes = np.array([levels.get(v, -1) for v in values], np.min_scalar_type(-len(values) - 1))
+        return Coded(codes.take(picks), [*levels])
+    return np.array(values, bool if isinstance(values[0], bool) else float).take(picks)

@@ -1,13 +1,15 @@
 """A model's predictions as one graph of its raw columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.after.contributions import factors_of, predictors_of
+from fastmle.after.naming import level_texts, short_names
 from fastmle.data.formula.calls import columns_of, transform_of
 from fastmle.data.formula.formula import key_of
 from fastmle.data.terms.parts import Basis, Factor, Part, Truth, parts_of
@@ -25,6 +27,15 @@ from fastmle.model.fitted import Fitted
 from fastmle.model.sample import broken_aliasing, offsets_for
 from fastmle.profiles.effects import AbsorbedFactor, Tie
 from fastmle.support.remedies import spelt
+
+
+class Reason(NamedTuple):
+    """A term's contribution to a row."""
+
+    prefix: str
+    # For each variable: its name, any levels, and the position of the row's among those.
+    parts: Sequence[tuple[str, Sequence[str], Expr | None]]
+    value: Expr
 
 
 class _Lowering:
@@ -140,6 +151,30 @@ class _Lowering:
             is_broken = logical(">", node("abs", total(terms)), 1)
             yield choose(is_broken, node("unseen", value=(None, why)), 0)
 
+    def _level(self, syntax: Node, levels: Iterable[Any]) -> Expr:
+        """Its position, or -1."""
+        places = {level: graph.constant(float(k)) for k, level in enumerate(levels)}
+        return self._by_level(syntax, places, graph.constant(-1.0))
+
+    def reasons(self, centres: Sequence[float]) -> Iterator[Reason]:
+        """As the columns of `contributions`, without the bases."""
+        model, each = self._model, iter(centres)
+        for predictor in predictors_of(model):
+            short, params = short_names(model, predictor.terms.variables), predictor.params
+            values = self._linear(
+                0.0, params[1 + predictor.first_column :], False, predictor.terms
+            )[1:]
+            for (_, term), value in zip(predictor.by_label, values, strict=True):
+                parts: list[tuple[str, Sequence[Any], Expr | None]] = []
+                for part in parts_of(term):
+                    variable, levels = part.variables[0], getattr(part, "levels", ())
+                    position = self._level(self._recipe.node(variable), levels) if levels else None
+                    parts.append((short[variable], level_texts(model, variable, levels), position))
+                yield Reason(predictor.prefix, parts, value - next(each))
+            for factor in factors_of(model, predictor):
+                yield Reason("", [(factor.name, (), None)], self._absorbed(factor) - next(each))
+            next(each)
+
     def predictors(self, offset: Any, exposure: Any) -> list[Expr]:
         model = self._model
         shared = [
@@ -155,6 +190,21 @@ class _Lowering:
             self._linear(row[0], row[1 + a : 1 + b], False, terms) for row, terms, (a, b) in parts
         ]
         return [total(own[0] + shared), *map(total, own[1:])]
+
+
+def reasons_of(model: Fitted, unseen: str, centres: Sequence[float]) -> list[Reason]:
+    """A term that a lasso left out is no reason, and so a row need not have its columns."""
+    is_used = {*model.pruned.terms.variables}.issuperset
+    variables = (
+        own
+        for its in predictors_of(model)
+        for own in (
+            *(term.variables for _, term in its.by_label),
+            *[()] * len(factors_of(model, its)),
+        )
+    )
+    reasons = zip(_Lowering(model, unseen).reasons(centres), variables, strict=True)
+    return [reason for reason, own in reasons if is_used(own)]
 
 
 def means_of(model: Fitted, offset: Any, exposure: Any, unseen: str) -> list[Expr]:

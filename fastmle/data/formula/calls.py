@@ -47,7 +47,6 @@ _BANDS = "cut", "qcut"
 HAS_MISSING_BAND = "has_missing_band"
 # Those of other packages, where the nearest name would lead to another model.
 _FOREIGN = {
-    "i": "For levels write C(g, ref=...), and for a slope in each write C(g):x.",
     **dict.fromkeys(["Surv", "censored"], "It can only be the whole outcome of a formula."),
     "if_else": "Write ifelse().",
     "where": "Write ifelse().",

@@ -15,6 +15,7 @@ from fastmle.data.formula.calls import (
     uncoded,
     walk,
 )
+from fastmle.data.formula.indicators import is_indicators, parts_of_indicators
 from fastmle.expression.syntax import (
     Node,
     column_node,
@@ -125,6 +126,13 @@ class _Expander:
             return self._sum(node, {"negate": "-", "group": "+"}.get(node.op, node.value), keeps)
         if node.op == "dot":
             return [self._variable(column_node(name)) for name in self._others]
+        if is_indicators(node):
+            if smooth := next((its for its in node.walk() if its.is_call("s")), None):
+                raise smooth.error("A smooth cannot be crossed. Take it out of i().")
+            parts = [checked(its, may_be_basis=True) for its in parts_of_indicators(node)]
+            if not all(map(columns_of, parts)):
+                raise node.error("i() needs columns. Put backticks, not quotes, round a name.")
+            return [frozenset().union(*(self._variable(self._resolve(its)) for its in parts))]
         if node.op in ("column", "call"):
             if not columns_of(checked(node, may_be_basis=True)) and not node.is_call("offset"):
                 raise node.error("This term uses no column. Leave it out.")
@@ -349,7 +357,9 @@ class Formula:
             variables = tuple(nodes[number] for number in sorted(term))
             if term in expander.beside and uncoded(variables[0]).text in grouped:
                 continue  # Its levels have effects already.
-            variables = tuple(sorted(variables, key=lambda node: not node.is_call("s")))
+            variables = tuple(
+                sorted(variables, key=lambda node: not (node.is_call("s") or is_indicators(node)))
+            )
             if not (offsets := [node for node in variables if node.is_call("offset")]):
                 expansion.terms.append(variables)
             elif len(variables) > 1:

@@ -232,18 +232,28 @@ class Cut(Transform):
             raise MisuseError("its values are too close for their size. Subtract a constant first.")
         return {"breaks": breaks.tolist()}
 
-    def labels_for(self, breaks: list[float]) -> list[Any]:
+    def labels_for(self, breaks: list[float], least_digits: int = 3, comma: str = ",") -> list[Any]:
+        """By default as R writes them."""
         if self.labels is not None:
             return [*map(plain_level, self.labels)]
         spellings = (
-            [f"{x + 0:.{digits}g}".replace("inf", "Inf") for x in breaks] for digits in range(3, 18)
+            [f"{x + 0:.{digits}g}".replace("inf", "Inf") for x in breaks]
+            for digits in range(least_digits, 18)
         )
         texts = next(texts for texts in spellings if len({*texts}) == len(texts))
-        labels = [f"({a},{b}]" if self.right else f"[{a},{b})" for a, b in pairwise(texts)]
+        labels = [
+            f"({a}{comma}{b}]" if self.right else f"[{a}{comma}{b})" for a, b in pairwise(texts)
+        ]
         if self.include_lowest:
             end = 0 if self.right else -1
             labels[end] = f"[{labels[end][1:-1]}]"
         return labels
+
+    def in_full(self, learnt: Learnt) -> dict[Any, Any]:
+        """Each label for a reader, to whom (2.01e+03,2.02e+03] would not say (2009, 2020]."""
+        edges = self.edges(learnt)
+        full = self.labels_for(edges, 7 if self.learns else 15, ", ")
+        return dict(zip(self.labels_for(edges), full, strict=True))
 
     def edges(self, learnt: Learnt) -> list[float]:
         return [*learnt["breaks"]] if self.learns else sorted_numbers("breaks", self.breaks)

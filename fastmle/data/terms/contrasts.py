@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from fastmle.data.formula.calls import uncoded
 from fastmle.data.formula.formula import key_of
+from fastmle.data.formula.indicators import has_own_reference, is_indicators
 from fastmle.data.terms.parts import Factor, Interaction, Numbers, Part, Term, Truth
 from fastmle.data.terms.roles import Key
 from fastmle.data.terms.selection import Selection
@@ -75,10 +76,17 @@ def code_terms(
     codings = _full_codings(selection, layout, categories, absorbed, has_intercept)
     for term, full in zip(layout, codings, strict=True):
         coded: list[Part] = []
+        nodes = {v: selection.expressions.get(v) or column_node(v) for v in term}
+        fixed = {v for v, node in nodes.items() if has_own_reference(node)}
+        if len(term) > 1 and any(map(is_indicators, nodes.values())):  # As in fixest.
+            full = {v for v in term if isinstance(parts.get(v), Factor)}
         for variable in term:
             part = parts.get(variable)
             if isinstance(part, Factor):
-                part = replace(part, has_reference=not (is_penalised(term) or variable in full))
+                part = replace(
+                    part,
+                    has_reference=variable in fixed or not (is_penalised(term) or variable in full),
+                )
             if part is None or (isinstance(part, Truth) and variable not in full):
                 part = Numbers((variable,))
             coded.append(part)

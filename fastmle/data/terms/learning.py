@@ -18,6 +18,7 @@ from fastmle.data.formula.calls import (
     walk,
 )
 from fastmle.data.formula.evaluation import Scope
+from fastmle.data.formula.indicators import stem_of
 from fastmle.data.formula.sample import Copies, Moments, Sample
 from fastmle.data.readers.arrays import are_whole
 from fastmle.data.readers.arrow import about, dates_error
@@ -313,7 +314,10 @@ def learn_coding(
     for variable in filter(finders.__contains__, variables):
         finder = finders[variable]
         levels, meanings = finder.finish(selection.reference.get(variable))
-        parts[variable] = Factor(variable, levels, True, tuple(finder.spellings), finder.ranked)
+        stem = stem_of(recipe.node(variable))
+        parts[variable] = Factor(
+            variable, levels, True, tuple(finder.spellings), finder.ranked, stem
+        )
         # A level that occurs only in rows of weight 0 counts for nothing.
         known = {level: k for k, level in enumerate(levels)}
         positions[variable] = {

@@ -105,6 +105,7 @@ class Factor(_OfOne):
     spellings: tuple[str, ...] = ()
     # The levels from least to greatest, if they have such an order. Only a fit needs it.
     ranked: tuple[Any, ...] = field(default=(), compare=False)
+    stem: str = ""  # What its names start with, if that is not `variable`.
 
     @property
     def width(self) -> int:
@@ -115,7 +116,7 @@ class Factor(_OfOne):
         shown = (
             "(missing)" if level is None else level for level in self.levels[self.has_reference :]
         )
-        return tuple(f"{self.variable}[{level}]" for level in shown)
+        return tuple(f"{self.stem or self.variable}[{level}]" for level in shown)
 
     @property
     def coding(self) -> Coding:

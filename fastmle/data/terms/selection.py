@@ -349,7 +349,8 @@ def _of_formula(
 ) -> Selection:
     assert options.formula is not None
     formula = options.formula.with_pi() if has_pi else options.formula
-    outcome = _resolved(formula.outcome, table.names)
+    is_beside = Role.Y in options.vectors.keys() - by_name.keys()  # Then X need not have it.
+    outcome = formula.outcome if is_beside else _resolved(formula.outcome, table.names)
     limits = {
         Extra(name): require_columns(its, table.names) for name, its in formula.limits.items()
     }

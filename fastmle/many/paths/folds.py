@@ -17,11 +17,8 @@ from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared
 from fastmle.lockstep.sums import FOLD
 from fastmle.many.paths.copies import has_independent_trials, share_copies
-from fastmle.many.paths.dealing import Dealer
+from fastmle.many.paths.dealing import Dealer, deal_groups, require_fold_labels
 from fastmle.passes.block import Block
-from fastmle.support.remedies import spelt
-
-MOST_FOLDS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,23 +86,14 @@ def _by_group(data: Prepared, count: int | None, seed: int) -> np.ndarray:
     name, n_codes, _ = data.clusters.ways[0]
     _, firsts, sizes = data.source.total(partial(_survey, name, n_codes), _join_surveys)
     order = np.argsort(firsts, kind="stable")[: np.count_nonzero(sizes)]
-    if count is None and not 2 <= len(order) <= MOST_FOLDS:
-        raise InputError(
-            f"{spelt('cv')} has {len(order):,} different label{'s' * (len(order) > 1)}, and needs "
-            f"from 2 to {MOST_FOLDS:,}. To keep many groups whole, pass them as "
-            f"{spelt('groups')}, with {spelt('cv', 5)}."
-        )
+    if count is None:
+        require_fold_labels(len(order))
     if count is not None and len(order) < count:
         raise InputError(
             f"{count} folds need as many groups, and there are {len(order)}. Use fewer folds."
         )
-    table, count = np.zeros(n_codes, np.int16), count or len(order)
-    if name == Role.GROUPS.value:
-        # Largest first, and to and fro among the folds, so that they get about as many rows.
-        order = np.random.default_rng(seed).permutation(order)
-        order = order[np.argsort(-sizes[order], kind="stable")]
-    turns, seats = np.divmod(np.arange(len(order)), count)
-    table[order] = np.where(turns % 2, count - 1 - seats, seats)
+    table, is_random = np.zeros(n_codes, np.int16), name == Role.GROUPS.value
+    table[order] = deal_groups(sizes[order], count or len(order), seed if is_random else None)
     return table
 
 

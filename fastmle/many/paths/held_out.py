@@ -68,12 +68,15 @@ def _sums(params: np.ndarray, families: list[Family], data: NewData) -> np.ndarr
     return np.append(sums, unscored)
 
 
-def _held_out_rows(model: Fitted, X: Any, where: Any, given: SimpleNamespace) -> NewData:
+def held_out_rows(
+    model: Fitted, X: Any, where: Any, given: SimpleNamespace, unseen: str
+) -> NewData:
+    """`given` has the arguments of the fit."""
     family, terms = model.family, model.terms
     calls = (call for node in terms.recipe.nodes.values() for call in walk(node))
     has_own_range = any(call.is_call("cut") and learns(call) for call in calls)
     X = X.paths if isinstance(X, SharedFiles) else X
-    data = given_rows(model, X, where, offset=given.offset, exposure=given.exposure, unseen="zero")
+    data = given_rows(model, X, where, offset=given.offset, exposure=given.exposure, unseen=unseen)
     data = replace(
         with_weights(
             with_outcome(data, None if isinstance(given.y, str) else given.y), given.weights
@@ -101,7 +104,7 @@ def validation_deviances(
         single_threaded_blas(),
         np.errstate(all="ignore"),
     ):
-        sums = reduce_rows(_held_out_rows(models[0], X, where, given), function, np.add)
+        sums = reduce_rows(held_out_rows(models[0], X, where, given, "zero"), function, np.add)
     deviances, (scored, unscored, n_unscored) = sums[:-3], sums[-3:]
     if n_unscored:
         cause = f"The training rows' fit cannot predict {n_unscored:,.0f} of the held-out rows"

@@ -14,21 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.data.readers.frames import ArrayTable, open_vector
-from fastmle.data.readers.opening import is_stream, matrix_design, open_table
+from fastmle.data.readers.opening import is_stream, open_table
 from fastmle.data.readers.table import Read, find_name
 from fastmle.data.sources.dask import SharedFiles, is_dask
-from fastmle.data.sources.opened import require_fit_for_matrix
-from fastmle.data.terms.chunks import read_chunks, require_pairing
+from fastmle.data.terms.chunks import require_pairing
 from fastmle.data.terms.labels import as_column
-from fastmle.data.terms.recipe import Recipe
-from fastmle.data.terms.roles import CONDITION_ROLES, Beside, Role, RowVector
+from fastmle.data.terms.roles import CONDITION_ROLES, RowVector
 from fastmle.data.terms.selection import DataOptions, Selection, as_list
-from fastmle.data.terms.where import kept_rows, matrix_rows
+from fastmle.data.terms.where import kept_rows
 from fastmle.errors import InputError, collecting
 from fastmle.expression.syntax import quoted
 from fastmle.expression.values import is_absent
 from fastmle.fitting.call import Call
+from fastmle.many.folds import pieces_of
 from fastmle.support.remedies import speaking, spelt
 
 _LEFT_OUT, _TRAINING, _HELD_OUT = range(3)  # The sides that a row can be on.
@@ -51,32 +49,14 @@ def _as_sides(values: Any, place: Any, drop: bool) -> np.ndarray:
     return sides
 
 
-def _sides(meaning: DataOptions, X: Any, where: Any = None, validation: Any = None) -> np.ndarray:
+def _sides(meaning: DataOptions, X: Any, **conditions: Any) -> np.ndarray:
     """Of all the rows of a table, a matrix or one partition."""
-    table = open_table(X, meaning.landmarks)
-    if table is None and not (isinstance(where, str) or isinstance(validation, str)):
-        n_rows = matrix_design(X).n_rows
-        rows = np.arange(n_rows)
-        rows = rows if where is None else rows[matrix_rows(where, n_rows, meaning.drop)[0]]
-        values, sides = open_vector(validation, "validation", n_rows), np.zeros(n_rows, np.int8)
-        sides[rows] = _as_sides(values[rows], lambda row: f"Row {rows[row]}", meaning.drop)
-        return sides
-    if table is None:
-        require_fit_for_matrix(X, meaning)
-        table = ArrayTable(X)
-    vectors: dict[Beside, RowVector] = {
-        role: RowVector.beside(table, given, role, False)
-        for role, given in zip(CONDITION_ROLES, (where, validation), strict=True)
-        if given is not None
-    }
     found = [np.zeros(0, np.int8)]
-    by_row = any(vector.is_array for vector in vectors.values())
-    recipe = Recipe(categories=tuple(map(str, as_list(meaning.categorical))))
-    for chunk in read_chunks(table, {}, (), vectors, meaning.drop, recipe, by_row=by_row):
-        found.append(sides := np.zeros(chunk.batch.n_rows, np.int8))
-        if chunk.n_rows:
-            kept = slice(None) if chunk.picks is None else chunk.picks
-            sides[kept] = _as_sides(chunk.columns[Role.VALIDATION], chunk.place, meaning.drop)
+    by_row = any(not isinstance(given, str | None) for given in conditions.values())
+    for n_rows, picks, columns, place in pieces_of(meaning, X, by_row, **conditions):
+        found.append(sides := np.zeros(n_rows, np.int8))
+        if len(picks):
+            sides[picks] = _as_sides(columns["validation"], place, meaning.drop)
     return np.concatenate(found)
 
 
@@ -115,18 +95,24 @@ def _as_condition(given: str, names: list[str]) -> str:
     return f"({given})" if name is None else quoted(name)
 
 
-def split_rows(X: Any, call: Call, cleanup: ExitStack) -> Split:
-    """`X` is as it was given. The call may have opened it since."""
+def rereadable(X: Any, call: Call, cleanup: ExitStack) -> tuple[Any, Any, list[str], list[Any]]:
+    """X so that it can be read again, any table of it, its columns, and those of `exclude`.
+
+    `X` is as it was given. The call may have opened it since.
+    """
     meaning, exclude = call.meaning, as_list(call.meaning.exclude)
-    conditions = {role.value: meaning.vectors.get(role) for role in CONDITION_ROLES}
     if is_dask(X):
-        names = [*map(str, getattr(X, "columns", ()))]
-    else:
-        table = open_table(X.paths if isinstance(X, SharedFiles) else call.X, meaning.landmarks)
-        if table and is_stream(X):
-            table = X = _spooled(table, meaning, cleanup)
-            exclude = [name for name in exclude if table and find_name(name, table.names)]
-        names = table.names if table else []
+        return X, None, [*map(str, getattr(X, "columns", ()))], exclude
+    table = open_table(X.paths if isinstance(X, SharedFiles) else call.X, meaning.landmarks)
+    if table and is_stream(X):
+        table = X = _spooled(table, meaning, cleanup)
+        exclude = [name for name in exclude if table and find_name(name, table.names)]
+    return X, table, [*table.names] if table else [], exclude
+
+
+def split_rows(X: Any, call: Call, cleanup: ExitStack) -> Split:
+    meaning, (X, table, names, exclude) = call.meaning, rereadable(X, call, cleanup)
+    conditions = {role.value: meaning.vectors.get(role) for role in CONDITION_ROLES}
     texts = [given for given in conditions.values() if isinstance(given, str)]
     are_texts = len(texts) == 1 + (conditions["where"] is not None)
 

@@ -1,0 +1,114 @@
+"""Outcomes against predictions, in bins of the prediction or in any groups."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastmle.after.grouped import add_by_key, in_order, with_groups
+from fastmle.after.naming import bands_in_full, key_name
+from fastmle.after.ranking import Ranking
+from fastmle.after.scored import Scored, by_group, most_scores
+from fastmle.data.sources.weights import UNSTATED
+from fastmle.errors import InputError
+from fastmle.model.fitted import Fitted
+from fastmle.model.rows import NewData, reduce_rows
+from fastmle.support.checks import require_count, require_distinct
+from fastmle.support.table import Table, table_of
+
+_MOST_PLOTTED, _MOST_BINS = 2**15, 40
+
+
+def _totals(model: Fitted, scored: Scored) -> list[np.ndarray]:
+    """Each row's score, its weight with any exposure, its weighted y, mean and variance, and its
+    observations. They have a column for each class, or just one."""
+    (eta, y, weights, log_rates, exposures), family = scored, model.family
+    mean, kind = family.mean(eta).reshape(len(y), -1), model.record.weight_type
+    weights = np.ones((len(y), 1)) if weights is None else weights[:, None]
+    if family.has_one_mean:
+        scores, y = family.score(eta if log_rates is None else log_rates)[:, None], y[:, None]
+    else:
+        scores, y = mean, np.equal.outer(y, range(mean.shape[1]))
+    # A survey weight scales its row's noise. The other kinds stand for that many rows.
+    scale = weights if kind == "sampling" else math.nan if kind == UNSTATED else 1
+    if family.predictors:  # Its mean does not tell its variance, so the residuals must.
+        variance = (y - mean) ** 2 * scale
+    else:
+        variance = model.frequency_dispersion * family.variance(mean) * scale
+    size = weights if exposures is None else weights * exposures[:, None]
+    n_obs = weights if kind in (None, "frequency") else 1.0
+    return [
+        *np.broadcast_arrays(scores, size, weights * y, weights * mean, weights * variance, n_obs)
+    ]
+
+
+def _pooled(model: Fitted, scored: Scored) -> Ranking:
+    """Each class of each row is a forecast of its own."""
+    scores, *sums, n_obs = _totals(model, scored)
+    sums.append(n_obs / scores.shape[1])
+    return Ranking.of(scores.ravel(), [its.ravel() for its in sums], _MOST_PLOTTED)
+
+
+def _by_class(most: float, model: Fitted, scored: Scored) -> np.ndarray:
+    """An array of rankings, which adds up class by class."""
+    columns = zip(*(its.T for its in _totals(model, scored)), strict=True)
+    return np.array([Ranking.of(scores, sums, most) for scores, *sums in columns], object)
+
+
+def _summed(model: Fitted, scored: Scored) -> np.ndarray:
+    return np.array([its.sum(axis=0, dtype=np.float64) for its in _totals(model, scored)[1:]])
+
+
+def calibration(data: NewData, by: Any, bins: int) -> Table:
+    (model := data.model).refuse_censored("Calibration")
+    require_count("bins", bins)
+    data = with_groups(data, by)
+    function = partial(_by_class, most_scores(data)) if by is None else _summed
+    found = reduce_rows(data, partial(by_group, function, True), add_by_key)
+    groups, classes = in_order(data, found), list[Any]([()])
+    if not model.family.has_one_mean:
+        classes = [(label,) for label in np.asarray(model.classes).tolist()]
+    if by is None:
+        parts = [ranking.settled().binned(bins) for ranking in found[()]]
+        cells = [
+            (k + 1, *c) for c, its in zip(classes, parts, strict=True) for k in range(its.shape[1])
+        ]
+    else:
+        parts = [found[group] for group in groups]
+        bands = [bands_in_full(data.model, key.given) for key in data.by_keys]
+        shown = [[its.get(v, v) for its, v in zip(bands, group, strict=True)] for group in groups]
+        cells = [(*group, *c) for group in shown for c in classes]
+    names = [key_name(key) for key in data.by_keys] or ["bin"]
+    names += ["class"] * len(classes[0])
+    weight, actual, expected, variance, _ = np.hstack(parts)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        numbers = {"weight": weight, "actual": actual, "expected": expected}
+        numbers |= {"ratio": actual / expected, "stderr": np.sqrt(variance)}
+    require_distinct([*names, *numbers], "Write the column of `by` in a call, as in I(weight).")
+    labels = dict(zip(names, zip(*cells, strict=True), strict=True))
+    footing = ["`stderr` is how far `actual` would be from `expected` by chance alone."]
+    heading = ["Actual and expected totals" + ", by rising prediction" * (by is None)]
+    return table_of(labels, {k: its.tolist() for k, its in numbers.items()}, heading, footing)
+
+
+def ranked_rows(data: NewData, by_rate: bool = False) -> Ranking:
+    """By prediction: the weight, the weighted y, mean and variance, and the observations."""
+    data.model.refuse_censored("This plot")
+    found = reduce_rows(data, partial(by_group, _pooled, by_rate), add_by_key)
+    if not found:
+        raise InputError("There are no complete rows to plot. Check X and y.")
+    return found[()].settled()
+
+
+def binned(data: NewData, bins: int | None) -> tuple[np.ndarray, ...]:
+    """For bins of about equal weight: the mean prediction and residual, and that one's error.
+
+    The error comes from the model's variance. The residuals' own would grow with the misfit that
+    the plot is meant to show. By default there are about sqrt(N) bins (Gelman and Hill 2007).
+    """
+    require_count("bins", bins)
+    ranking = ranked_rows(data)
+    bins = bins or min(_MOST_BINS, math.ceil(math.sqrt(ranking.sums[-1].sum() * (1 - 1e-12))))
+    total, observed, mean, variance, _ = ranking.binned(bins)
+    return mean / total, (observed - mean) / total, np.sqrt(variance) / total

@@ -1,0 +1,71 @@
+"""Complete rows with their predictions and outcomes, summed in each group."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmle.after.grouped import add_by_key, groups_of
+from fastmle.data.readers.opening import is_external
+from fastmle.data.sources.dask import is_dask
+from fastmle.model.fitted import Fitted
+from fastmle.model.outcomes import Outcomes, outcomes
+from fastmle.model.rows import NewData, counted_rows
+
+
+def most_scores(data: NewData) -> float:
+    """How many a ranking keeps apart. In memory it is all of them."""
+    return 2**19 if is_external(data.X) or is_dask(data.X) else math.inf
+
+
+class Scored(NamedTuple):
+    """Complete rows. The last two are given only where rates are ranked and there is an offset."""
+
+    eta: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+    log_rates: np.ndarray | None = None
+    exposures: np.ndarray | None = None
+
+    def at(self, rows: Any) -> "Scored":
+        return Scored(*(None if its is None else its[rows] for its in self))  # type: ignore[arg-type]
+
+    def as_rates(self) -> "Scored":
+        """A row that is exposed for longer has more events, which is no merit of the model."""
+        if self.log_rates is None or self.exposures is None:
+            return self
+        weights = self.exposures if self.weights is None else self.weights * self.exposures
+        return Scored(self.log_rates, self.y / self.exposures, weights)
+
+    def as_trials(self) -> "Scored":
+        """Each share as a win and a loss, weighted by their parts of it."""
+        if ((self.y == 0) | (self.y == 1)).all():
+            return self
+        both = self.at(np.tile(np.arange(len(self.y)), 2))
+        parts = np.concatenate([self.y, 1.0 - self.y])
+        weights = parts if both.weights is None else both.weights * parts
+        return both._replace(y=np.repeat([1.0, 0.0], len(self.y)), weights=weights)
+
+
+def by_group(
+    function: Callable[[Fitted, Scored], Any],
+    needs_rates: bool,
+    data: NewData,
+    known: Iterable[Outcomes] | None = None,
+) -> dict[Any, Any]:
+    """The sum of a function over each group's complete rows."""
+    found: dict[Any, Any] = {}
+    for eta, y, weights, rows in known or outcomes(data):
+        scored, offset = Scored(eta, y, weights), rows.block.offset
+        if needs_rates and offset is not None and "exposure" in data.model.family.takes:
+            scored = Scored(eta, y, weights, data.without_offset(rows), np.exp(offset, dtype=float))
+        if not len((scored := scored.at(some := counted_rows(eta, weights))).y):
+            continue
+        codes, labels = groups_of(data, rows, some)
+        parts: Any = [slice(None)]
+        if codes is not None:
+            parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        sums = (function(data.model, scored.at(part)) for part in parts)
+        found = add_by_key(found, dict(zip(labels, sums, strict=True)))
+    return found
