@@ -86,3 +86,23 @@ def test_after_scorer(benchmark):
         label="`scorer()`, 100 calls on a row of 15 numbers and 5 levels", gaps={}
     )
     assert found[0] == pytest.approx(next(iter(results.values()))[0][0, 1], rel=1e-10)
+
+
+@pytest.mark.parametrize("container", ["an array", "a frame"])
+@pytest.mark.parametrize("call", ["contributions", "cross_validate"])
+def test_deliverable(benchmark, call, container):
+    problem = synthetic(1_000_000, 20)
+    X = problem.X if container == "an array" else pd.DataFrame(problem.X).add_prefix("x").copy()
+    model = (fit := partial(fastmle.fit, X, problem.y, family="logistic"))()
+    if call == "contributions":
+        ours, other = partial(model.contributions, X), {"predict": partial(model.predict, X)}
+    else:
+        ours, other = partial(fastmle.cross_validate, X, problem.y, family="logistic"), {"fit": fit}
+    found, _ = side_by_side(benchmark, ours, other, 9)
+    benchmark.extra_info["label"] = f"`{call}` of {container}, over `{next(iter(other))}`"
+    if call == "contributions":
+        np.testing.assert_allclose(
+            found.to_frame().sum(axis=1), model.linear_predictor(X), atol=1e-12
+        )
+    else:
+        assert np.abs(found.predictions - model.predict_proba(X)[:, 1]).max() < 0.02

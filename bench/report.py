@@ -217,6 +217,7 @@ TABLES = {
         "Problem|fastmle|Fastest peer|Its distance, in SE|Speed-up",
         shape_row,
     ),
+    "deliverables": (("test_deliverable",), "Call|Time|Ratio", ratio_row),
     "after": (
         ("test_after",),
         "Call|Time|Against|Its time|Ratio",

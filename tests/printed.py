@@ -22,7 +22,7 @@ BLOCK = re.compile(
 def outline(figure):
     """Its labels and the size of its data. The SVG itself would change with matplotlib's
     version."""
-    [ax] = figure.axes
+    ax = figure.axes[0]
     sizes = np.concatenate([np.abs(np.asarray(line.get_ydata(), float)) for line in ax.lines])
     return f"{ax.get_xlabel()} | {ax.get_ylabel()} | {np.nanmean(sizes):.4g}"
 

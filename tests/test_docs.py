@@ -40,7 +40,8 @@ def test_code_prints_and_draws_what_the_page_shows(page):
 
 
 @pytest.mark.parametrize("name", ["insurance", "panel", "text"])
-def test_an_example_runs(name, capsys):
+def test_an_example_runs(name, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     if name == "text":  # It passes arguments that older versions lack.
         pytest.importorskip("sklearn", minversion="1.8")
     import_module(f"examples.{name}").main()

@@ -30,12 +30,13 @@ def _totals(model: Fitted, scored: Scored) -> list[np.ndarray]:
         scores, y = family.score(eta if log_rates is None else log_rates)[:, None], y[:, None]
     else:
         scores, y = mean, np.equal.outer(y, range(mean.shape[1]))
-    # A survey weight scales its row's noise. The other kinds stand for that many rows.
-    scale = weights if kind == "sampling" else math.nan if kind == UNSTATED else 1
-    if family.predictors:  # Its mean does not tell its variance, so the residuals must.
-        variance = (y - mean) ** 2 * scale
-    else:
-        variance = model.frequency_dispersion * family.variance(mean) * scale
+    # Robust errors say that the family's variance may not hold, and a traced family states none.
+    is_robust = model.uncertainty and model.errors.kind != "classical" and not family.has_labels
+    if family.predictors or is_robust:
+        variance, is_scaled = (y - mean) ** 2, kind in ("sampling", "precision")
+    else:  # A survey weight scales its row's noise. The other kinds stand for that many rows.
+        variance, is_scaled = model.frequency_dispersion * family.variance(mean), kind == "sampling"
+    variance = variance * (weights if is_scaled else math.nan if kind == UNSTATED else 1)
     size = weights if exposures is None else weights * exposures[:, None]
     n_obs = weights if kind in (None, "frequency") else 1.0
     return [

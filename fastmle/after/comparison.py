@@ -4,16 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmle.after.naming import bands_in_full, names_meant, short_name
+from fastmle.after.naming import names_meant, parameter_labels
 from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, parameter_columns
 from fastmle.data.formula.calls import arguments
-from fastmle.data.terms.parts import Factor, Part, parts_of
+from fastmle.data.terms.parts import Factor, parts_of
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.expression.levels import plain_level
@@ -125,35 +124,12 @@ def _factors_by_name(model: Fitted) -> dict[str, tuple[frozenset[str], frozenset
     return found
 
 
-def _labels(model: Fitted, style: Style) -> dict[str, str]:
-    """Of the parameters whose own name, or one of whose variables, has a label."""
-    bands = cache(partial(bands_in_full, model))
-
-    def label(part: Part, name: str) -> str:
-        (variable,), given = part.variables, style.labels
-        text = given.get(variable) or given.get(short_name(model, variable))
-        if name in given or not text:
-            return given.get(name, name)
-        level = name.removeprefix(getattr(part, "stem", "") or variable)[1:-1]
-        return f"{text} {bands(variable).get(level, level)}" if level else text
-
-    found = {}
-    pairs = zip(model.terms.by_label(), model.terms.names_by_label.values(), strict=True)
-    for (_, term), whole_names in pairs if style.labels else ():
-        parts = parts_of(term)
-        slowest_first = product(*(part.names for part in reversed(parts)))
-        for whole, names in zip(whole_names, slowest_first, strict=True):
-            if (own := [*map(label, parts, names[::-1])]) != [*names[::-1]]:
-                found[whole] = whole.removesuffix(":".join(names[::-1])) + " x ".join(own)
-    return found | {name: style.labels[name] for name in model.names if name in style.labels}
-
-
 def _estimates(
     model: Fitted, kept: set[str], style: Style, exponentiate: bool
 ) -> Iterator[tuple[_Meaning, list[str]]]:
     """Each parameter's label, its estimate, and its error or interval."""
     columns = parameter_columns(model, exponentiate, style.level)
-    by_name, labels = _factors_by_name(model), _labels(model, style)
+    by_name, labels = _factors_by_name(model), parameter_labels(model, style.labels)
     for place, name, label, remark in lines_of(model):
         if name not in kept:
             continue
@@ -221,7 +197,8 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
     kind = "none" if errors is None else errors.kind.replace("hc", "HC")
     if errors and errors.n_clusters:
         ways = ", ".join(map(style.named, model.record.clustered_by))
-        kind = f"by {ways}" if ways else f"{errors.n_clusters:,} clusters"
+        kind = f"by {ways}" if ways else "clustered"
+    counts = model.record.clustered_by.values() or [errors and errors.n_clusters]
     formula = model.terms.recipe.parsed
     loglik, aic, adjusted = figure_of(model, "loglik"), figure_of(model, "aic"), adjusted_r2(model)
     within = model.effects and model.effects.within_r2
@@ -232,7 +209,7 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
         "Estimates": str(model.family.link.ratio_name) * exponentiate,
         "Weights": model.record.weight_type or "",
         "Errors": kind,
-        "Clusters": ", ".join(f"{n:,}" for n in model.record.clustered_by.values()),
+        "Clusters": ", ".join(f"{n:,}" for n in counts if n),
         "N": f"{model.n_obs:,}",
         "R-squared": r2 * is_linear,
         "Adjusted R-squared": f"{adjusted:.3f}" * (is_linear and not math.isnan(adjusted)),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.after.naming import short_bands
 from fastmle.errors import InputError, listing
 from fastmle.inference.wald import DeltaMethod
 from fastmle.model.fitted import Fitted
@@ -16,6 +17,7 @@ from fastmle.support.table import Table, table_of
 NUMBERS = "estimate", "stderr", "pvalue", "lower", "upper"
 EFFECT, PREDICTION = "Average marginal effect", "Average prediction"
 CONTRASTS = "reference", "pairwise"
+_SAME = 1e-5
 _MOST_IN_COV, _MOST_DIFFERENCES, _MOST_VALUES = 10_000, 200_000, 2**26
 
 
@@ -69,8 +71,9 @@ class Results(NamedTuple):
         footing: Sequence[str],
         quantity: str,
     ) -> "Estimates":
+        facts = {"quantity": quantity, "are_logs": self.are_logs, "short": short_bands(self.model)}
         plain = table_of(labels, self.numbers(), heading, footing)
-        fields: Any = vars(plain) | {"_facts": {"quantity": quantity, "are_logs": self.are_logs}}
+        fields: Any = vars(plain) | {"_facts": facts}
         return Estimates(**fields, _results=self._asdict())
 
 
@@ -135,6 +138,12 @@ class Estimates(Table):
         errors = errors_of(model, model.delta_method(), gradients)
         errors[np.isnan(results.errors[later, 0] + results.errors[earlier, 0])] = np.nan
         values = results.values[later] - results.values[earlier]
+        # The model's form may make two results equal, and rounding over rounding would be a test.
+        is_same = errors[:, 0] < _SAME * (results.errors[later, 0] + results.errors[earlier, 0])
+        is_same &= np.abs(values) < _SAME * results.errors[later, 0] + 1e-12 * np.abs(
+            results.values[later]
+        )
+        values[is_same] = errors[is_same, 0] = gradients[is_same] = 0.0
         shown = {name: [its[k] for k in later.tolist()] for name, its in labels.items()}
         own = [_contrast_part(label) for label in labels[column]]
         shown[column] = [f"{own[b]} {'-/'[results.are_logs]} {own[a]}" for a, b in pairs]
@@ -148,11 +157,12 @@ class Estimates(Table):
         )
 
 
-def null_and_title(table: Table) -> tuple[int | None, str]:
-    """For a plot's axis: the value that means no effect, if one does, and what the values are."""
+def for_plots(table: Table) -> tuple[int | None, str, dict[str, str]]:
+    """The value that means no effect, if one does, what the values are, and any shorter names."""
     usual = EFFECT if "contrast" in table.to_dict() else PREDICTION
     quantity = (facts := vars(table)["_facts"]).get("quantity", usual)
-    return None if quantity == PREDICTION else int(facts.get("are_logs", 0)), quantity
+    null = None if quantity == PREDICTION else int(facts.get("are_logs", 0))
+    return null, quantity, facts.get("short", {})
 
 
 def _contrast_part(label: Any) -> str:

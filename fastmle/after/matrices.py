@@ -75,6 +75,7 @@ def design(data: NewData) -> np.ndarray:
     return reduce_rows(data, _design)
 
 
+@np.errstate(invalid="ignore")
 def _scores(variance: float, data: NewData) -> np.ndarray:
     model, pieces = data.model, []
     for eta, y, weights, rows in outcomes(data, may_prune=False):

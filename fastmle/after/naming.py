@@ -1,16 +1,18 @@
 """Find the parameters that a caller means by a name, and the names that a reader would use."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
+from itertools import product
 from typing import Any
 
 from fastmle.data.formula.calls import columns_of, nearest, transform_of, uncoded
 from fastmle.data.formula.formula import key_of
 from fastmle.data.formula.indicators import is_indicators, parts_of_indicators, subject_of
 from fastmle.data.formula.transforms import Cut
-from fastmle.data.terms.parts import Numbers
+from fastmle.data.terms.parts import Numbers, Part, parts_of
 from fastmle.data.terms.recipe import squeezed
 from fastmle.data.terms.roles import Key
 from fastmle.data.terms.selection import as_list
@@ -91,6 +93,35 @@ def bands_in_full(model: Fitted, given: str | Node) -> dict[Any, Any]:
 def level_texts(model: Fitted, variable: str, levels: Iterable[Any]) -> list[str]:
     full = bands_in_full(model, variable)
     return [level_text(full.get(level, level)) for level in levels]
+
+
+def parameter_labels(model: Fitted, given: Mapping[str, str]) -> dict[str, str]:
+    """Of the parameters whose own name, or one of whose variables, has a label."""
+    bands = cache(partial(bands_in_full, model))
+
+    def label(part: Part, name: str) -> str:
+        (variable,) = part.variables
+        text = given.get(variable) or given.get(short_name(model, variable))
+        if name in given or not text:
+            return given.get(name, name)
+        level = name.removeprefix(getattr(part, "stem", "") or variable)[1:-1]
+        return f"{text} {bands(variable).get(level, level)}" if level else text
+
+    found = {}
+    pairs = zip(model.terms.by_label(), model.terms.names_by_label.values(), strict=True)
+    for (_, term), whole_names in pairs if given else ():
+        parts = parts_of(term)
+        slowest_first = product(*(part.names for part in reversed(parts)))
+        for whole, names in zip(whole_names, slowest_first, strict=True):
+            if (own := [*map(label, parts, names[::-1])]) != [*names[::-1]]:
+                found[whole] = whole.removesuffix(":".join(names[::-1])) + " x ".join(own)
+    return found | {name: given[name] for name in model.names if name in given}
+
+
+def short_bands(model: Fitted) -> dict[str, str]:
+    """The short names of the variables that are a cut(), whose calls would crowd a plot."""
+    short = short_names(model, model.terms.levels)
+    return {variable: name for variable, name in short.items() if bands_in_full(model, variable)}
 
 
 def chosen_names(model: Fitted, keep: Any, drop: Any) -> set[str]:

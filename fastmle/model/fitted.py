@@ -115,6 +115,13 @@ class Fitted:
             self, names=names, params=self.params[..., kept], terms=terms, uncertainty=None
         )
 
+    @cached_property
+    def with_new_gaps(self) -> "Fitted":
+        """As unseen="zero" has it."""
+        if self.record.sample.missing != "indicator":
+            return self
+        return replace(self, terms=replace(self.terms, recipe=self.terms.recipe.with_new_gaps()))
+
     @property
     def by_level(self) -> Effects | RandomEffects | None:
         """What adds a value for each level of some factors. A model has at most one kind."""

@@ -28,7 +28,7 @@ from fastmle.passes.design import Design
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
 from fastmle.support.checks import require_choice
-from fastmle.support.remedies import after_the_fit, spelt
+from fastmle.support.remedies import after_the_fit, speaking, spelt, stock
 
 
 def predictors(model: Fitted, block: Block) -> np.ndarray:
@@ -103,7 +103,7 @@ class NewData:
     def _rows(self, model: Fitted) -> Iterator[NewRows]:
         absorbed = {key: key.given for key in model.by_level.keys} if model.by_level else {}
         matcher = Matcher(
-            model.terms,
+            (model.with_new_gaps if self.unseen == "zero" else model).terms,
             model.family.has_labels,
             self.unseen,
             self.keep,
@@ -261,7 +261,10 @@ def reduce_rows(
     The partitions' results are added with `plus`. Without one, they have a value for each row,
     and become the chunks of a lazy array.
     """
-    with after_the_fit():
+    remedy = stock("or_allow_missing")
+    if data.model.record.sample.missing == "indicator" and data.unseen != "zero":
+        remedy += f". For a predictor that had no gaps in the fit, pass {spelt('unseen', 'zero')}"
+    with speaking(or_allow_missing=remedy), after_the_fit():
         if is_dask(data.X):
             return _reduce_partitions(data, function, plus)
         return function(replace(data, by_row=False) if plus else data)

@@ -38,9 +38,7 @@ _RECORD = """
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
-_RECIPE = (
-    "formula expressions learnt fills offsets has_other_offset truths categories has_pi".split()
-)
+_RECIPE = "formula expressions learnt fills spare_fills offsets has_other_offset truths categories has_pi".split()
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
 _COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason doubts".split()
 
@@ -265,7 +263,13 @@ def _from_version_5(state: State) -> State:
 def _from_version_6(state: State) -> State:
     """It had no smooths or random intercepts."""
     covariance = state["covariance"] and state["covariance"] | {"doubts": None}
-    return state | {"random": [], "overdispersion": None, "curves": [], "covariance": covariance}
+    return state | {
+        "random": [],
+        "spare_fills": {},
+        "overdispersion": None,
+        "curves": [],
+        "covariance": covariance,
+    }
 
 
 _MIGRATIONS = {

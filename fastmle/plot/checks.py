@@ -1,5 +1,6 @@
 """Plots that check a model against rows, or its solver."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -154,6 +155,13 @@ def _by_few_groups(data: NewData, by: str, bins: int) -> Table:
     )
 
 
+def _rounded(texts: list[str]) -> list[str]:
+    """Bands at quantiles, with fewer decimals if they can still be told apart."""
+    long = re.compile(r"(?:(?<=^[(\[])|(?<=, ))-?\d+\.\d{3,}(?=, |[)\]]$)")
+    short = [long.sub(lambda x: f"{float(f'{float(x[0]):.3g}'):g}", text) for text in texts]
+    return short if len({text.split(",")[0] for text in short}) == len(texts) else texts
+
+
 @checks_keywords
 def one_way(
     model: Model,
@@ -162,7 +170,7 @@ def one_way(
     ax: Any = None,
     *,
     y: Any = None,
-    bins: int = 20,
+    bins: int = 10,
     where: Any = None,
     weights: Any = None,
     **options: Any,
@@ -192,10 +200,10 @@ def one_way(
     ax.errorbar(x, actual / weight, 2 * error / weight, fmt="o", **style)
     ax.plot(x, expected / weight, "_-", label="Expected", zorder=3)
     if not is_number:
-        label_ticks(ax, [*map(level_text, labels)])
+        label_ticks(ax, _rounded([*map(level_text, labels)]))
     ax.set_xlabel(printable(name), parse_math=False)
     ax.set_ylabel("Rate" if is_rate else "Mean" if model.classes is None else "Share")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return drawn(ax, table)
 
 

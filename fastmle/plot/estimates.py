@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastmle.after.effects.curves import Profile, profiles
-from fastmle.after.estimates import null_and_title
-from fastmle.after.naming import level_text, names_meant
+from fastmle.after.estimates import for_plots
+from fastmle.after.naming import level_text, names_meant, parameter_labels, short_bands
 from fastmle.after.summary import lines_of
 from fastmle.api.model import Model, fitted_of
 from fastmle.data.terms.selection import as_list
@@ -63,6 +63,11 @@ def coefficients(
     if len(lines) > MOST_ROWS:
         raise InputError(f"Over {MOST_ROWS} parameters cannot be read. Choose some with names=.")
 
+    own = parameter_labels(fitted_of(model), short_bands(fitted_of(model)))
+    lines = [
+        its._replace(label=its.label.replace(its.name, printable(own.get(its.name, its.name))))
+        for its in lines
+    ]
     places = [place for place, line in enumerate(lines) if not line.remark]
     shown = [int(np.ravel_multi_index(lines[place].place, model.params.shape)) for place in places]
     ax = axes_for(ax, 1.2 + 0.25 * len(lines))
@@ -179,7 +184,7 @@ def effects(table: Any, X: Any = None, ax: Any = None, **options: Any) -> Any:
     if "estimate" not in (columns := table.to_dict()):
         raise InputError("plot.effects needs a table from marginal_effects or average_prediction.")
     names, is_slope = [*columns][:-5], "contrast" in columns
-    null, title = null_and_title(table)
+    null, title, short = for_plots(table)
     numeric = [
         n for n in names if n != "class" and all(type(v) in (int, float) for v in columns[n])
     ]

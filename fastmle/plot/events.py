@@ -85,16 +85,8 @@ def event_study(
     ax.vlines(x, lower, upper, color=line.get_color())
     for place in x[is_reference]:
         ax.axvline(place, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
-        ax.plot(
-            [place],
-            [0],
-            "o",
-            markersize=6,
-            color=line.get_color(),
-            markerfacecolor="white",
-            label="Reference",
-        )
-        ax.legend(frameon=False)
+        ax.plot([place], [0], "o", markersize=6, color=line.get_color(), markerfacecolor="white")
+        ax.text(place, 1.01, "Reference", ha="center", transform=ax.get_xaxis_transform())
     if places is None:
         label_ticks(ax, [*map(level_text, times)])
     elif all(isinstance(its, int) for its in times):

@@ -18,6 +18,7 @@ from fastmle.support.spreadsheets import csv_text
 
 WIDTH = 88
 _FIRST_ROWS = 10
+_TOTALS = "weight", "exposure", "actual", "expected"
 
 
 def number(value: float, digits: int = 5) -> str:
@@ -33,6 +34,8 @@ def _cell(column: str, value: Any) -> str:
         return printable(value)
     if column == "n_obs" or type(value) is int:
         return f"{value:,.12g}"
+    if column in _TOTALS and 1e3 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
     return pvalue(value) if column == "pvalue" else number(value)
 
 
@@ -138,7 +141,9 @@ class Table:
         """
         if label is not None and not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
             raise InputError(f"label={label!r} is no key for LaTeX. Write it as in 'tab:main'.")
-        notes = (f"\n{{\\footnotesize {latex.escaped(text)}\\par}}" for text in self._notes())
+        notes = (
+            f"\n\\smallskip{{\\footnotesize {latex.escaped(text)}\\par}}" for text in self._notes()
+        )
         body = "\n".join([latex.tabular(self._table, self._is_left(), self._rules), *notes])
         return latex.floated(body, caption, label) if caption or label else body
 

@@ -140,6 +140,15 @@ def test_effects_in_pairs_and_groups(rng, y, family, more, scale):
     assert_allclose(widths / 3.92, np.sqrt((rows @ cov @ rows.T).diagonal().clip(0)), 0.01, 1e-4)
 
 
+def test_results_that_the_model_makes_equal_have_no_test(rng):
+    model = fit(frame := trial(rng), "count ~ dose + arm + sex", family="poisson")
+    between = model.marginal_effects(frame, ["dose", "arm"], by="sex", scale="ratio").differences(
+        "sex"
+    )
+    assert between["estimate"] == between["upper"] == [1, 1, 1]
+    assert np.isnan(between["pvalue"]).all()
+
+
 def test_intervals_cover(rng):
     frame, hits = trial(rng, 500), []
     truth = {k: expit(risk(frame.assign(arm=k))).groupby(frame["sex"]).mean() for k in "ab"}

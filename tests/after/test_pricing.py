@@ -1,5 +1,6 @@
 """Contributions, reasons, rating tables, calibration, and the design and scores behind them."""
 
+import io
 import pickle
 
 import dask.dataframe as dd
@@ -9,8 +10,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import average_precision_score, r2_score
 
-from fastmle import AliasedColumnWarning, InferenceWarning, InputError, SeparationWarning, fit
+from fastmle import (
+    AliasedColumnWarning,
+    InferenceWarning,
+    InputError,
+    SeparationWarning,
+    compare,
+    cross_validate,
+    fit,
+)
 from fastmle.api.model import changed
+from fastmle.cli import main
 
 BANDS = "cut(veh_age, c(0, 1, 3, Inf), right=FALSE)"
 TERMS = f"{BANDS} + ns(age, df=3) + region * diesel + log(power)"
@@ -214,3 +224,44 @@ def test_average_precision_and_r2(rng):
         )
         expected = r2_score(frame["far"], linear.predict(frame), sample_weight=frame["w"])
         assert_allclose(linear.evaluate(X, metrics="r2")["r2"], expected, rtol=1e-6)
+
+
+def test_from_the_shell(rng, tmp_path, capsys):
+    model = fitted(frame := policies(rng), "poisson")
+    model.save(saved := str(tmp_path / "model.json"))
+    frame.to_parquet(data := str(tmp_path / "rows.parquet"))
+    formula, options = MODELS["poisson"]
+    fitting = ["--formula", formula, "--family", "poisson", "--exposure", "years"]
+    ratios = model.marginal_effects(
+        frame, "region", by="diesel", scale="ratio", contrast="pairwise"
+    )
+    flags = "--variables region --by diesel --scale ratio --contrast pairwise --differences diesel"
+    for arguments, table in [
+        (
+            ["relativities", saved, data, "--at", "age=40,20"],
+            model.relativities(frame, {"age": [40.0, 20.0]}),
+        ),
+        (
+            ["calibration", saved, data, "--by", "qcut(age, 3)"],
+            model.calibration(frame, "qcut(age, 3)"),
+        ),
+        (
+            ["estimate", saved, "log(power)", "--exponentiate"],
+            model.estimate("log(power)", exponentiate=True),
+        ),
+        (["effects", saved, data, *flags.split()], ratios.differences("diesel")),
+        (["summary", saved], model.summary()),
+        (
+            ["compare", saved, "--digits", "2", "--stars", "none"],
+            compare({"model": model}, digits=2, stars=False),
+        ),
+        (
+            ["cross-validate", data, *fitting, "--cv", "w"],
+            cross_validate(frame, formula, "w", family="poisson", **options).scores,
+        ),
+    ]:
+        assert main([*arguments, "--format", "csv"]) == 0
+        found, expected = (
+            pd.read_csv(io.StringIO(text)) for text in (capsys.readouterr().out, table.to_csv())
+        )
+        pd.testing.assert_frame_equal(found, expected)

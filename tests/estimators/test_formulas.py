@@ -56,3 +56,15 @@ def test_limits_and_dropped_rows(rng):
         rising.partial_fit(X, counts)
     with pytest.raises(InputError, match="TransformedTargetRegressor"):
         LinearRegression(formula="log(n) ~ age").fit(X, counts)
+
+
+def test_gaps_that_a_fit_never_met(rng):
+    X, counts = people(rng)
+    whole = X.assign(n=counts, code=np.arange(len(X)) % 3).dropna()
+    model = fit(whole, "n ~ log(age) * town + C(code)", family="poisson", missing="indicator")
+    row = {"age": None, "town": None, "code": None}
+    with pytest.raises(InputError, match='no gaps in the fit, pass unseen="zero"'):
+        model.predict({name: [np.nan] for name in row})
+    expected = model.predict({"age": whole["age"].mean(), "town": "a", "code": 0})
+    assert_allclose(model.predict(whole[:2].assign(**row), unseen="zero"), expected[0])
+    assert_allclose(model.scorer(unseen="zero")(row), expected)

@@ -95,7 +95,7 @@ def amounts_in_other_units_in_a_model_of_counts(fit, choose):
     amounts = fit.but(columns={"y": fit.columns["y"] * fit.columns["years"]})
     exceptions = {
         "These take y for a count": "loglik, aic, bic, log_prob, sample, dispersion, lr_test, "
-        "profile_int, cooks_distance, quantile, cdf, interval observation"
+        "scores, profile_int, cooks_distance, quantile, cdf, interval observation"
     }
     scaled = rescaled(amounts, y=choose(1e15, 1e-15))
     return Pair(amounts, scaled, exceptions | intercept_of_log_link(fit))
@@ -149,7 +149,7 @@ def cbind_is_single_trials(fit, choose):
         "They count rows": "n_obs, df_resid, bic",
         "A row of trials has another perfect fit, and a binomial coefficient": "with-constants, "
         "null_deviance, r2, history, cv_deviance, cv_stderr, best_1se, chosen, evaluate deviance",
-        "They are of a row's share of wins": "log_prob, residuals, influence, mae, sample",
+        "They are of a row's share of wins": "log_prob, residuals, influence, mae, sample, scores",
     }
     grouped = fit.but(columns=counts, outcome="cbind(wins, losses)")
     return Pair(fit.but(columns=trials), grouped, exceptions)
@@ -215,6 +215,13 @@ def absorbed_effects_are_dummies(fit, choose):
         "parameter:Intercept, parameter:firm, parameter:season, term:firm, term:season",
         "It tests the terms before the bar": "f_statistic",
     }
+    averages = [
+        "average_prediction",
+        "ratios" if fit.case.family == "linear" else "marginal_effects",
+    ]
+    exceptions["The effects' own errors are not computed"] = ", ".join(
+        f"{name} {column}" for name in averages for column in ("stderr", "pvalue", "lower", "upper")
+    )
     # Each solve stops within 1e-9 in eta, and a residual has that times the mean.
     # REML leaves out how the absorbed effects' own curvature changes with a smooth's strength.
     is_rough = fit.case.is_smooth and fit.case.family != "linear"
@@ -243,12 +250,13 @@ def an_exposure_is_a_weighted_rate(fit, choose):
     )
     exceptions = {
         "One is of a rate, and the other of a total": "loglik, aic, bic, log_prob, sample, "
-        "quantile, cdf, interval observation, residuals, rmse, scorer, to_sql, save",
-        "Only in all, and in each fold, is the mean exposure 1": "by",
+        "quantile, cdf, interval observation, residuals, rmse, scorer, to_sql, save, scores, "
+        "cross_validate",
+        "Only in all, and in each fold, is the mean exposure 1": "by, calibration",
     }
     if power != 1:
         exceptions["They weigh rows by another power of the exposure"] = (
-            "evaluate, marginal_effects, average_prediction, history, Path"
+            "evaluate, marginal_effects, average_prediction, history, Path, relativities shares"
         )
     return Pair(fit.but(row_options={"exposure": 1}), rates, exceptions)
 
@@ -272,7 +280,8 @@ def any_reference_class(fit, choose):
     exceptions = {
         "They are measured from the reference, which comes first": "classes, params, coef, "
         "intercept, cov, stderr, statistics, pvalues, conf_int, summary, test, profile_int, "
-        "compare, linear_predictor, sample"
+        "compare, linear_predictor, sample, calibration, contributions, estimate, scores, "
+        "cross_validate"
     }
     return Pair(fit, fit.but(outcome=f"factor(y, ref={choose(2, 1)})"), exceptions)
 
@@ -371,7 +380,11 @@ def test_every_public_name_has_an_observer():
         for name in [*dir(owner), *owner.__annotations__]
         if not name.startswith("_")
     }
-    assert {name.split()[0] for name in OBSERVERS} == public | {"lr_test", "compare"}
+    assert {name.split()[0] for name in OBSERVERS} == public | {
+        "lr_test",
+        "compare",
+        "cross_validate",
+    }
 
 
 def test_every_family_has_traits():

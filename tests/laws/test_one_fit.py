@@ -75,7 +75,7 @@ def test_a_saved_model_holds_no_cell_but_levels_and_knots(start, data):
 
     assert b"example.org" not in stored
     columns = fit.columns | {"log(salary)": np.log(private["salary"])}
-    for name in ["y", "z", "years", "salary", "log(salary)", *["x"] * ("ns(" not in fit.terms)]:
+    for name in ["y", "z", "years", "salary", "log(salary)", *["x"] * ("s(" not in fit.terms)]:
         # A whole number could be anything.
         for cell in filter(lambda cell: cell % 1, columns[name].tolist()):
             forms = repr(cell).encode(), struct.pack("<d", cell), struct.pack(">d", cell)

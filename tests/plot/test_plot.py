@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import fastmle
+from tests.after.test_papers import panel
+from tests.after.test_pricing import fitted, policies
 from tests.expression.conftest import people
 from tests.reference import simulate
 
@@ -113,3 +115,33 @@ def test_a_path_and_its_scores(rng):
     ax = fastmle.plot.cross_validation(path, Figure().subplots())
     assert_allclose(ax.lines[-1].get_ydata(), path.cv_deviance)
     assert ax.lines[0].get_xdata()[0] == path.alphas[path.best]
+
+
+def test_an_event_study_runs_along_time(rng):
+    frame = panel(rng)
+    model = fastmle.fit(frame, "y ~ x + i(year, treated, ref=2009) | firm + year", family="linear")
+    table = plot.table(ax := plot.event_study(model))
+    assert table["time"] == [*range(2007, 2013)]
+    assert table["is_reference"] == [year == 2009 for year in table["time"]]
+    np.testing.assert_array_equal(table["upper"], np.insert(model.conf_int()[1:, 1], 2, 0))
+    np.testing.assert_array_equal(
+        ax.lines[1].get_xydata().T, [[2007, 2008, 2010, 2011, 2012], model.params[1:]]
+    )
+    with pytest.raises(fastmle.InputError, match="needs one term"):
+        plot.event_study(fastmle.fit(frame, "y ~ x", family="linear"))
+
+
+def test_one_way_draws_rates_and_cuts_a_number(rng):
+    model = fitted(frame := policies(rng), "poisson")
+    table = plot.table(ax := plot.one_way(model, frame, "age"))
+    assert table.to_dict() == model.calibration(frame, "qcut(age, 10)").to_dict()
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), np.divide(table["actual"], table["weight"]))
+    assert "veh_age [1, 3)" in plot.table(plot.coefficients(model))["name"]
+
+
+def test_classes_and_levels_share_a_short_legend(rng):
+    model = fastmle.fit(policies(rng), "grade ~ age * region", family="ordinal")
+    table = plot.table(ax := plot.term(model, "age")).to_frame()
+    assert len(ax.get_legend().get_texts()) == 3 + 3
+    assert len({(line.get_color(), line.get_linestyle()) for line in ax.lines}) == 9
+    np.testing.assert_allclose(table.groupby(["curve", "age"])["mean"].sum(), 1)

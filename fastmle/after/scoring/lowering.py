@@ -40,6 +40,7 @@ class Reason(NamedTuple):
 
 class _Lowering:
     def __init__(self, model: Fitted, unseen: str) -> None:
+        model = model.with_new_gaps if unseen == "zero" else model
         self._model, self._recipe, self._unseen = model, model.terms.recipe, unseen
         self._builder = self._recipe.builder
 
@@ -53,8 +54,10 @@ class _Lowering:
         is_column = syntax.op == "column"
         builder = replace(self._recipe, fills={}).builder if is_key else self._builder
         x = builder.column(syntax.value) if is_column else builder.build(syntax)
-        missing = results.get(None, NULL)
-        if not is_column and None in results:  # A row that log(-1) leaves with no level is not one.
+        missing = results.get(None, zero if self._recipe.takes_new_gaps and not is_key else NULL)
+        if (
+            not is_column and missing is not NULL
+        ):  # A row that log(-1) leaves with no level is not one.
             gaps = [gaps_in(builder.column(name)) for name in columns_of(syntax)]
             missing = choose(reduce(partial(logical, "or"), gaps), missing, NULL)
         is_zero = self._unseen == "zero" or (is_key and self._model.random)

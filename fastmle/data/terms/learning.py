@@ -251,7 +251,7 @@ def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Tota
         [*selection.expressions.values(), *filter(None, [selection.late_outcome])],
     )
     calls = {call.text: call for node in nodes for call in walk(node) if learns(call)}
-    if not (calls or kinds.incomplete):
+    if not (calls or options.fills or kinds.incomplete):
         return recipe
     is_weighted = Role.WEIGHTS in options.vectors and options.weights_may_be_copies
     are_copies = is_weighted and total(_has_whole_weights, min)
@@ -267,7 +267,9 @@ def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Tota
         if not moments.n_rows:
             raise InputError(f"Column {name!r} is missing in every row. Leave it out.")
         fills[name] = None if name in kinds.finders else moments.mean
-    recipe = replace(recipe, fills=fills)
+    whole = {*selection.wanted, *selection.inputs} - {*fills, *kinds.finders, *kinds.truths}
+    spare = {name: sample(column_node(name)).moments.mean for name in sorted(whole) * options.fills}
+    recipe = replace(recipe, fills=fills, spare_fills=spare)
     for text, call in calls.items():
         transform, values = transform_of(call), sample(call, not banded_columns(call))
         assert transform is not None

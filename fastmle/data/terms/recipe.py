@@ -1,7 +1,7 @@
 """How a model's variables are made from raw columns, with all that the fit learnt for it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,9 @@ class Recipe:
     expressions: tuple[str, ...] = ()  # The variables that are not just columns.
     learnt: Mapping[str, Learnt] = field(default_factory=dict)  # By the text of its call.
     fills: Mapping[str, float | None] = field(default_factory=dict)  # As for `Scope`.
+    # With missing="indicator", the means of the numbers that had no gaps. See `with_new_gaps`.
+    spare_fills: Mapping[str, float] = field(default_factory=dict)
+    takes_new_gaps: bool = False
     offsets: tuple[str, ...] = ()  # The formula's own.
     has_other_offset: bool = False  # Whether `offset` was given beside those.
     truths: tuple[str, ...] = ()  # The variables that are true or false.
@@ -51,6 +54,10 @@ class Recipe:
             return None
         args = tuple(self.parse(text) for text in self.offsets)
         return Node("sum", " + ".join(f"offset({t})" for t in self.offsets), args, "+" * len(args))
+
+    def with_new_gaps(self) -> "Recipe":
+        """A gap in a column that had none is then a new level with no effect, or else the mean."""
+        return replace(self, fills={**self.spare_fills, **self.fills}, takes_new_gaps=True)
 
     def node(self, variable: str) -> Node:
         return self.nodes.get(variable) or column_node(variable)

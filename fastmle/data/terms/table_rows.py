@@ -57,7 +57,7 @@ class TableRows:
                         "way, so it may be another code. If it is, name the column in "
                         f"{spelt('text', ...)}, in the fit too. If not, write them alike."
                     )
-        missing = known.get(None, len(known) + 1)
+        missing = known.get(None, len(known) + (not self.terms.recipe.takes_new_gaps))
         found = [
             missing if text is None else None if level is None else known[level]
             for text, level in zip(column.levels, meanings, strict=True)
@@ -76,7 +76,9 @@ class TableRows:
 
     def _made(self, node: Node, is_category: bool, scope: Scope) -> Any:
         """An expression's values. Where it has none, as with log(0), it is an error or missing."""
-        has_level = is_category and None in self.terms.positions[node.text]
+        has_level = is_category and (
+            self.terms.recipe.takes_new_gaps or None in self.terms.positions[node.text]
+        )
         value, mask = scope.rows(node), scope.undefined(node, or_missing=not has_level)
         if mask is not None and not self.allows_missing:
             raise scope.explain(node, int(mask.argmax()), droppable=False)
