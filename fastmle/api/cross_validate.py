@@ -117,16 +117,17 @@ def _predictions(
             len(every),
             np.array(every),
         )
-    sums, weights = np.zeros((width, n_rows)), np.zeros(n_rows)
+    sums = np.full((width, n_rows), np.nan)
+    if folds.weights is not None:
+        totals = sum(np.bincount(its.rows, its.weights, n_rows) for its in found)
+        sums[:, np.greater(totals, 0)] = 0.0
     for its, columns in zip(found, places, strict=True):
-        shares = 1.0 if folds.weights is None else its.weights
-        weights[its.rows] += shares
-        for column, means in zip(columns, its.means.T, strict=True):
-            sums[column, its.rows] += shares * means
-    with np.errstate(invalid="ignore"):
-        return (sums[0] if width == 1 else sums.T.copy()) / (
-            weights if width == 1 else weights[:, None]
-        ), classes
+        for column in range(width):
+            means = its.means[:, columns.index(column)] if column in columns else 0.0
+            if folds.weights is not None:
+                means = sums[column, its.rows] + means * its.weights / totals[its.rows]  # type: ignore[index]
+            sums[column][its.rows] = means
+    return sums[0] if width == 1 else sums.T, classes
 
 
 def _table(found: Sequence[HeldOut], labels: Sequence[Any], forward: bool) -> Table:

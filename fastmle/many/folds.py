@@ -52,7 +52,8 @@ def pieces_of(meaning: DataOptions, X: Any, by_row: bool, **given: Any) -> Itera
         picks = np.arange(n_rows := matrix_design(X).n_rows)
         if (where := given.pop("where", None)) is not None:
             picks = picks[matrix_rows(where, n_rows, meaning.drop)[0]]
-        found = {name: open_vector(its, name, n_rows)[picks] for name, its in given.items()}
+        some: Any = slice(None) if where is None else picks
+        found = {name: open_vector(its, name, n_rows)[some] for name, its in given.items()}
         yield Piece(n_rows, picks, found, lambda row: f"Row {picks[row]}")
         return
     if table is None:
@@ -111,8 +112,11 @@ class Rows(NamedTuple):
         columns = [*map(as_column, self._column(name))]
         if not any(isinstance(its, Coded) for its in columns):
             is_known = ~is_absent(values := np.concatenate(columns))
-            codes = np.full(len(values), -1)
-            distinct, codes[is_known] = _ranked(values[is_known])
+            codes, some = (
+                np.full(len(values), -1, np.int32),
+                slice(None) if is_known.all() else is_known,
+            )
+            distinct, codes[some] = _ranked(values[some])
             return codes, distinct.tolist()
         known, found = dict[Any, int](), []
         for column in map(as_category, columns):
@@ -131,8 +135,10 @@ class Rows(NamedTuple):
 
 def _ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whole numbers need no sort."""
-    if len(values) and values.dtype.kind != "f" and values.dtype != np.uint64:
-        codes, distinct = number(values.astype(np.int64, copy=False))
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int64, copy=False)
+    if len(values) and (whole == values).all():
+        codes, distinct = number(whole)
         return distinct.astype(values.dtype), codes
     return np.unique(values, return_inverse=True)
 
@@ -200,8 +206,9 @@ def deal(
         classes = rows.labels("y", False)[0] + 1 if "y" in names else np.zeros(len(kept), np.int8)
         classes = classes * (classes.max() <= _MOST_CLASSES)  # Else they are proportions.
         _require_enough(count, int(np.ceil(sizes).sum()), "rows")
-        totals = np.bincount(classes := classes if is_in.all() else classes[is_in])
-        folds.numbers[kept[is_in]] = Dealer(count, seed, totals, 0 * totals).deal(classes)
+        some: Any = slice(None) if is_in.all() else is_in
+        totals = np.bincount(classes := classes[some])
+        folds.numbers[kept[some]] = Dealer(count, seed, totals, 0 * totals).deal(classes)
         if are_copies and "weights" in names:
             folds = folds._replace(
                 weights=np.bincount(kept, weights, len(folds.numbers)), seed=seed

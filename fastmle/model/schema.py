@@ -66,6 +66,7 @@ _SCHEMA: dict[str, Any] = {
     "family_options": {"likelihood": dict, str: (str, _is_finite, _NONE)},
     "predictors": [{"name": str, "first_term": _is_count, "has_intercept": bool, "formula": _TEXT}],
     "fills": {str: (_is_finite, _NONE)},
+    "spare_fills": {str: _is_finite},
     "learnt": {
         str: {"levels": [_LEVEL], "center": _is_finite, "scale": _is_finite}
         | dict.fromkeys("alpha norms knots boundary means".split(), [_is_finite])  # noqa: RUF024

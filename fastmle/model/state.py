@@ -38,7 +38,9 @@ _RECORD = """
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
-_RECIPE = "formula expressions learnt fills spare_fills offsets has_other_offset truths categories has_pi".split()
+_RECIPE = """
+    formula expressions learnt fills spare_fills offsets has_other_offset truths categories has_pi
+""".split()
 _EFFECTS = "n_singletons n_decided rank cluster_rank within_r2".split()
 _COVARIANCE = "kind df n_clusters shift root unmeasured aliases reason doubts".split()
 

@@ -191,7 +191,7 @@ def effects(table: Any, X: Any = None, ax: Any = None, **options: Any) -> Any:
     along = None if is_slope or not numeric else numeric[-1]
     cells = (
         [
-            str(v) if n in ("variable", "contrast", "expression") else f"{n} = {v}"
+            str(short.get(v, v)) if n in ("variable", "contrast", "expression") else f"{n} = {v}"
             for v in columns[n]
         ]
         for n in names

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import fastmle
+from fastmle import plot
 from tests.after.test_papers import panel
 from tests.after.test_pricing import fitted, policies
 from tests.expression.conftest import people

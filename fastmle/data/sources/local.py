@@ -77,10 +77,10 @@ class LocalSource(Source, HasVectors):
         picks = [row_numbers(mask[start:stop]) for start, stop in pairwise(self.edges)]
         parts = [part for part, rows in enumerate(picks) if len(rows)] or [0]
         design = lru_cache(1)(lambda k: self.design(parts[k]).keep(picks[parts[k]]))
-        return replace(
+        return replace(  # For a random mask, compress is three times as fast as an index.
             self,
             design=design,
-            vectors={name: values[:][mask] for name, values in self.vectors.items()},
+            vectors={name: np.compress(mask, values[:]) for name, values in self.vectors.items()},
             row_numbers=design(0).picks if self.n_parts == 1 else None,
             edges=[0, *accumulate(len(picks[part]) for part in parts)],
         )

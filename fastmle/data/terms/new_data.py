@@ -159,10 +159,10 @@ class Matcher:
             vectors |= {Role.OFFSET: offset, Role.EXPOSURE: exposure}
             masks.append(self.screen.of_matrix(design, vectors))
         if not all(mask.all() for mask in masks):
-            mask = np.logical_and.reduce(masks)
-            design, groups = design.keep(row_numbers(mask)), {k: v[mask] for k, v in groups.items()}
+            kept = row_numbers(np.logical_and.reduce(masks))
+            design, groups = design.keep(kept), {k: v[kept] for k, v in groups.items()}
             y, offset, weights, exposure = (
-                None if v is None else v[mask] for v in (y, offset, weights, exposure)
+                None if v is None else v[kept] for v in (y, offset, weights, exposure)
             )
         with numbered_among(design.picks):
             offset = with_exposure(offset, exposure, None)
