@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.after.naming import short_bands
+from fastmle.data.terms.recipe import squeezed
 from fastmle.errors import InputError, listing
 from fastmle.inference.wald import DeltaMethod
 from fastmle.model.fitted import Fitted
@@ -116,6 +117,7 @@ class Estimates(Table):
         """
         results, gradients = Results(**self._results), self._gradients("differences")
         labels = {name: its for name, its in self._columns.items() if name not in NUMBERS}
+        column = next((name for name in labels if squeezed(name) == squeezed(column)), column)
         require_choice("column", column, [*labels])
         require_choice("contrast", contrast, CONTRASTS)
         alike: dict[Any, list[int]] = {}

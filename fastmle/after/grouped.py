@@ -86,10 +86,8 @@ def with_groups(data: NewData, by: Any) -> NewData:
     for call in (its for root in roots for its in walk(root) if learns(its)):
         terms, transform = data.model.terms, transform_of(call)
         if transform and call.text not in terms.recipe.learnt:
-            if not data.names or is_stream(data.X):
-                raise call.error(
-                    "Only a table or a file can be read to learn this. Give its breaks."
-                )
+            if is_stream(data.X):
+                raise call.error("A stream cannot be read twice to learn this. Give its breaks.")
             with blaming(call):
                 learnt = {call.text: transform.learn(Sample(partial(_total, data, call)))}
             recipe = replace(terms.recipe, learnt={**terms.recipe.learnt, **learnt})

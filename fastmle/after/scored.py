@@ -13,10 +13,12 @@ from fastmle.model.fitted import Fitted
 from fastmle.model.outcomes import Outcomes, outcomes
 from fastmle.model.rows import NewData, counted_rows
 
+_MOST_SCORES = 2**19
+
 
 def most_scores(data: NewData) -> float:
     """How many a ranking keeps apart. In memory it is all of them."""
-    return 2**19 if is_external(data.X) or is_dask(data.X) else math.inf
+    return _MOST_SCORES if is_external(data.X) or is_dask(data.X) else math.inf
 
 
 class Scored(NamedTuple):

@@ -18,6 +18,7 @@ from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.roles import Role
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, InputWarning, collecting, listing, prefixed, warn
+from fastmle.families.likelihood import Likelihood
 from fastmle.fitting.call import Call, read_call
 from fastmle.many.folds import Folds, Rows, deal
 from fastmle.many.paths.dealing import count_folds
@@ -204,6 +205,7 @@ def cross_validate(
     forward: bool = False,
     metrics: Any = None,
     *,
+    family: str | Likelihood,
     unseen: str | None = None,
     **options: Any,
 ) -> CrossValidation:
@@ -221,9 +223,10 @@ def cross_validate(
         forward: Whether to predict each fold from the earlier ones alone, so that the first has no
             score. Time runs by the labels of `cv` or `groups`, or else down the rows.
         metrics: As for `Model.evaluate`.
+        family: As for `fit`.
         unseen: For a level that a fold's model never met: "nan" leaves the row out, with a warning,
             and "zero" gives the level no effect. That is the default with a penalty.
-        **options: The other arguments of `fit`, such as `family`. `cov` is None by default.
+        **options: The other arguments of `fit`, such as `weights`. `cov` is None by default.
 
     Raises:
         InputError: With the cause, the place and the remedy.
@@ -241,7 +244,7 @@ def cross_validate(
         "metrics": metrics,
         "unseen": unseen,
     }
-    given = arguments_with("cross_validate", X, y, {"cov": None} | options, **own)
+    given = arguments_with("cross_validate", X, y, {"cov": None, "family": family} | options, **own)
     with collecting() as concerns, ExitStack() as cleanup:
         found = _validate(given, cleanup)
     for concern in concerns:

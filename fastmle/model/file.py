@@ -79,7 +79,12 @@ def write_document(content: dict[str, Any], path: Any) -> None:
     )
     text = "{\n" + ",\n".join(lines) + "\n}\n"
     if hasattr(path, "write"):
-        path.write(text if hasattr(path, "encoding") else text.encode())
+        try:
+            path.write(text if hasattr(path, "encoding") else text.encode())
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f'{name_of(path)} cannot be written ({error}). Open it with mode "w" or "wb".'
+            ) from None
         return
     with writing(path, MODEL_FILE) as file:
         file.write(text.encode())

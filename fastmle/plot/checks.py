@@ -180,7 +180,11 @@ def one_way(
     It draws `Model.calibration`, with two standard errors. A number with over 100 values is cut
     into `bins`. With an exposure the means are rates.
     """
-    require_metric(fitted_of(model).family, "gini", "plot.one_way")
+    if not (family := fitted_of(model).family).has_one_mean:
+        raise InputError(
+            f"plot.one_way needs one mean, which {family.title} has not. Use "
+            "model.calibration(X, by=...), which has a row for each class."
+        )
     if not isinstance(by, str):
         raise InputError("plot.one_way takes one column's name or one expression as `by`.")
     table = _by_few_groups(_rows(model, X, y, where, weights, options), by, bins)

@@ -6,9 +6,11 @@ import numpy as np
 
 from fastmle.after.naming import level_text, names_meant, short_name
 from fastmle.api.model import Model, fitted_of
-from fastmle.data.formula.indicators import is_indicators
+from fastmle.data.formula.indicators import is_indicators, pooled_references
 from fastmle.data.terms.parts import Factor, parts_of
 from fastmle.errors import InputError, listing, printable
+from fastmle.expression.levels import read_decimal
+from fastmle.expression.syntax import Node
 from fastmle.expression.times import is_iso, read_time
 from fastmle.model.fitted import Fitted
 from fastmle.plot.axes import axes_for, drawn, label_ticks
@@ -44,11 +46,22 @@ def _places(times: list[Any]) -> list[Any] | None:
     return None if any(isinstance(its, str | bool | None) for its in times) else times
 
 
+def _references_among(times: list[Any], node: Node) -> list[Any]:
+    """The further references of ref=c(-1, -2). One beyond the times is a code, such as -1000."""
+    pooled = pooled_references(node)
+    if not all(type(its) in (int, float) for its in (*times, *pooled)):
+        return []
+    return [its for its in pooled if min(times) < its < max(times) and its not in times]
+
+
 def _in_order(model: Fitted, factor: Factor) -> np.ndarray:
-    """As declared, or else by their text. The fit moved the reference to the front."""
+    """As declared, or else by their numbers or text. The fit moved the reference to the front."""
     declared = model.terms.recipe.types.get(short_name(model, factor.variable))
     ranks = {level: k for k, level in enumerate(declared.levels if declared else ())}
-    keys = [(ranks.get(level, len(ranks)), str(level)) for level in factor.levels]
+    numbers = [*map(read_decimal, factor.levels)]
+    if not all(type(its) in (int, float) for its in numbers):
+        numbers = [*map(str, factor.levels)]
+    keys = [(ranks.get(k, len(ranks)), its) for k, its in zip(factor.levels, numbers, strict=True)]
     return np.array(sorted(range(len(keys)), key=keys.__getitem__))
 
 
@@ -70,6 +83,9 @@ def event_study(
     if not factor.has_reference and np.isin(names, fitted.aliased).sum() == 1:
         is_reference = np.isin(names, fitted.aliased)  # The others are measured from it.
     values[int(factor.has_reference) :][is_lost], values[is_reference] = np.nan, 0.0
+    if others := _references_among(times, fitted.terms.recipe.node(factor.variable)):
+        times, values = times + others, np.vstack([values, np.zeros((len(others), 3))])
+        is_reference = np.append(is_reference, [True] * len(others))
     places = _places(times)
     order = np.argsort(places) if places else _in_order(fitted, factor)
     x = np.arange(len(times)) if places is None else np.array(places)[order]

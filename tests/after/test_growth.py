@@ -46,6 +46,7 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("family", ["logistic", "multinomial", "ordinal"])
 def test_the_gradients_of_all_the_groups_are_never_held(family, rng, monkeypatch):
     monkeypatch.setattr(sums, "_MOST_VALUES", 2**12)
+    monkeypatch.setattr("fastmle.after.effects.margins._MOST_KEPT", 0)
     table = rows(family, rng, 2000)
     table = table.assign(g=table.index % 500, c=pd.Categorical(table.index % 60))
     model = fit(table, "y ~ x + c", family=family)

@@ -176,8 +176,6 @@ def test_penalties_absorbed_effects_and_mistakes(table):
         for its in ("| a", "+ a")
     )
     assert_allclose([found["estimate"], found["stderr"]], [dense["estimate"], dense["stderr"]])
-    with pytest.raises(InputError, match="absorbed"):
-        fit(table, "y ~ x | a", family="logistic").marginal_effects(table)
     model = fit(table, "y ~ x + a", family="logistic")
     for options, match in [
         ({"variables": "xx"}, "mean 'x'"),

@@ -59,7 +59,7 @@ def test_a_streamed_auc_is_within_its_bound(rng, tmp_path, monkeypatch):
     )
     assert streamed == pytest.approx(exact, abs=1e-5)
     assert spread == pytest.approx(streamed, rel=1e-12)
-    monkeypatch.setattr(metrics, "_MOST_SCORES", 1000)
+    monkeypatch.setattr("fastmle.after.scored._MOST_SCORES", 1000)
     with pytest.warns(InferenceWarning, match="may be off"):
         model.evaluate(path, metrics="auc")
 

@@ -191,9 +191,9 @@ def test_a_missing_value_after_a_fit(column, method, model, frame):
     getattr(model, method)(with_gap(frame, column), missing="nan")
 
 
-def test_an_estimator_is_offered_no_option_for_missing_values(frame):
+def test_an_estimator_is_offered_only_its_own_option_for_missing_values(frame):
     X, estimator = frame[["x", "g"]], fastmle.LinearRegression()
-    assert remedies(estimator.fit, with_gap(X, "x"), frame.y) == []
+    assert remedies(estimator.fit, with_gap(X, "x"), frame.y) == ["indicator"]
     assert remedies(estimator.fit(X, frame.y).predict, with_gap(X, "x")) == []
 
 

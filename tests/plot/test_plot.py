@@ -132,6 +132,24 @@ def test_an_event_study_runs_along_time(rng):
         plot.event_study(fastmle.fit(frame, "y ~ x", family="linear"))
 
 
+def test_an_event_study_marks_each_reference_and_sorts_numbers_held_as_text(rng):
+    frame = panel(rng)
+    formula = "y ~ i(year, treated, ref=c(2008, 2009, -1000)) | firm + year"
+    table = plot.table(plot.event_study(fastmle.fit(frame, formula, family="linear")))
+    assert table["time"] == [*range(2007, 2013)]
+    assert table["is_reference"] == [year in (2008, 2009) for year in table["time"]]
+    frame["year"] = (frame.year - 2000).astype(str)
+    model = fastmle.fit(frame, "y ~ i(year, treated, ref='9') | firm + year", family="linear")
+    assert [*map(int, plot.table(plot.event_study(model))["time"])] == [*range(7, 13)]
+
+
+def test_groups_are_learnt_from_an_array(rng):
+    X, y = rng.normal(size=(200, 2)), rng.normal(size=200)
+    assert (
+        fastmle.fit(X, y, family="linear").calibration(X, "qcut(x0, 4)", y=y)["weight"] == [50] * 4
+    )
+
+
 def test_one_way_draws_rates_and_cuts_a_number(rng):
     model = fitted(frame := policies(rng), "poisson")
     table = plot.table(ax := plot.one_way(model, frame, "age"))

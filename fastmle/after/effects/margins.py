@@ -267,7 +267,10 @@ def marginal_effects(
             )
         wanted = [its for its in wanted if its.name not in lost]
     if not wanted:
-        raise InputError("There is no variable to take an effect of. Use average_prediction.")
+        cause = f", as the absorbed effects may hold part of that of {listing(lost)}" * bool(lost)
+        raise InputError(
+            f"There is no variable to take an effect of{cause}. Use average_prediction."
+        )
     notes = [f"There is no one effect of {listing(left + lost)}."] * bool(left + lost)
     question = Question.of(model, _grid(model, at), wanted, scale == "ratio")
     title = (

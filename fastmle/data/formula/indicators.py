@@ -3,6 +3,8 @@
 The first part is a factor() whose reference is always left out, whatever the other terms are.
 """
 
+from typing import Any
+
 from fastmle.data.formula.calls import arguments, constant_of
 from fastmle.expression.syntax import Node, parse_expression
 
@@ -46,11 +48,21 @@ def has_own_reference(node: Node) -> bool:
     return is_indicators(node) and "ref" in node.keywords
 
 
-def subject_of(node: Node) -> Node:
-    """What the levels are of."""
+def _pooling(node: Node) -> Node | None:
+    """The test that `_pooled` wrote, if there are several references."""
     x = arguments(node)["x"]
     is_pooled = x.is_call("ifelse") and x.args[0].op == "in" and x.args[0].args[0] == x.args[-1]
-    return x.args[-1] if is_pooled else x
+    return x.args[0] if is_pooled else None
+
+
+def pooled_references(node: Node) -> list[Any]:
+    test = _pooling(node) if is_indicators(node) else None
+    return [*map(constant_of, test.args[1].args)] if test else []
+
+
+def subject_of(node: Node) -> Node:
+    """What the levels are of."""
+    return test.args[0] if (test := _pooling(node)) else arguments(node)["x"]
 
 
 def stem_of(node: Node) -> str:

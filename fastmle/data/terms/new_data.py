@@ -121,17 +121,15 @@ class Matcher:
                 "A column is given by name, but X has no names. Pass the values, or a table."
             )
 
-        if table is None and (
-            terms.levels
-            or terms.is_a_selection
-            or terms.has_formula
-            or recipe.fills
-            or any(isinstance(its, str | Node) for its in self.keys.values())
-        ):
+        is_coded = terms.levels or terms.is_a_selection or terms.has_formula or recipe.fills
+        is_named = self.watched or any(isinstance(its, str | Node) for its in self.keys.values())
+        if table is None and (is_coded or is_named):
             if is_sparse(X):
                 raise InputError(
                     "The model has categories or chosen columns, so X cannot be sparse. Pass a "
                     "table."
+                    if is_coded
+                    else "A sparse X has no names for its columns. Pass a label for each row."
                 )
             table = ArrayTable(X)
         if table is None:
