@@ -22,7 +22,7 @@ _MOVED = {
     "kernels.passes": {"Sums": "_pickles:Items"},
     "model.comparison": {"compare": "api.comparing:compare"},
     "model.hypotheses": {
-        "HypothesisTest": "after.hypotheses:HypothesisTest",
+        "HypothesisTest": "inference.hypothesis:HypothesisTest",
         "lr_test": "api.comparing:lr_test",
     },
     "model.influence": {"Influence": "after.influence:Influence"},

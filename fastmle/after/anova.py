@@ -11,7 +11,6 @@ from functools import reduce
 
 import numpy as np
 
-from fastmle.after.hypotheses import HypothesisTest, Wald
 from fastmle.data.formula.calls import uncoded
 from fastmle.data.terms.parts import (
     Factor,
@@ -21,7 +20,9 @@ from fastmle.data.terms.parts import (
     parts_of,
 )
 from fastmle.errors import InputError, printable
+from fastmle.inference.hypothesis import HypothesisTest
 from fastmle.model.fitted import Fitted
+from fastmle.model.wald_tests import Wald
 from fastmle.support.table import Table, table_of
 
 # What is left of a difference, beside its two sides, if it is 0 but for rounding.

@@ -198,9 +198,15 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
     if errors and errors.n_clusters:
         ways = ", ".join(map(style.named, model.record.clustered_by))
         kind = f"by {ways}" if ways else "clustered"
+    if "strata" in (design := model.record.design):
+        kind = f"in strata of {style.named(design['strata'])}"
+    elif "time" in design:
+        kind = f"HAC({design['lags']})"
     counts = model.record.clustered_by.values() or [errors and errors.n_clusters]
     formula = model.terms.recipe.parsed
     loglik, aic, adjusted = figure_of(model, "loglik"), figure_of(model, "aic"), adjusted_r2(model)
+    stages = model.record.stages
+    first_stages = stages.first.values() if stages else ()
     within = model.effects and model.effects.within_r2
     r2, is_reml = f"{model.r2:.3f}" * (not model.random), is_linear and bool(model.random)
     return {
@@ -208,6 +214,8 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
         "Family": model.family_name,
         "Estimates": str(model.family.link.ratio_name) * exponentiate,
         "Weights": model.record.weight_type or "",
+        "Instruments": ", ".join(map(style.named, stages.instruments if stages else ())),
+        "First-stage F": ", ".join(number(its.statistic) for its in first_stages),
         "Errors": kind,
         "Clusters": ", ".join(f"{n:,}" for n in counts if n),
         "N": f"{model.n_obs:,}",

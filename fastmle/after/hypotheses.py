@@ -2,9 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,143 +10,16 @@ from fastmle.after.nesting import require_nested
 from fastmle.after.restrictions import restrictions, zero_restrictions
 from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.terms import INTERCEPT
-from fastmle.errors import InputError, listing
-from fastmle.inference.wald import DeltaMethod
+from fastmle.errors import InputError
+from fastmle.inference.hypothesis import HypothesisTest, from_chi_squared
 from fastmle.model.fitted import Fitted
+from fastmle.model.wald_tests import Wald
 from fastmle.support.remedies import spelt
-from fastmle.support.table import number, pvalue
 
 # A summary's overall test factorises a matrix of this side at most.
 _MOST_IN_SUMMARY = 500
 # Two fits of one model differ by less than this, in twice the log-likelihood.
 _NO_GAIN = 1e-6
-
-
-class HypothesisTest(NamedTuple):
-    """The result of a test: F on `df` and `df_resid` or, if that is None, χ² on `df`."""
-
-    statistic: float
-    df: int
-    pvalue: float
-    df_resid: float | None = None
-
-    def __repr__(self) -> str:
-        name = f"chi-squared({self.df:,})"
-        name = name if self.df_resid is None else f"F({self.df:,}, {self.df_resid:,.12g})"
-        p = f"= {pvalue(self.pvalue)}".replace("= <", "< ")
-        return f"{name} = {number(self.statistic)}, p {p}"
-
-
-def _from_chi_squared(value: float, df: int, df_resid: float | None) -> HypothesisTest:
-    from scipy.special import chdtrc, fdtrc
-
-    if df_resid is None:
-        return HypothesisTest(value, df, float(chdtrc(df, value)))
-    return HypothesisTest(value / df, df, float(fdtrc(df, df_resid, value / df)), df_resid)
-
-
-def _independent(rows: np.ndarray) -> np.ndarray:
-    """Without the restrictions that the others imply."""
-    from scipy.linalg import qr
-
-    def basis(matrix: np.ndarray) -> np.ndarray:
-        matrix = matrix / np.abs(matrix).max(axis=0).clip(1e-300)
-        upper, order = qr(matrix.T, mode="r", pivoting=True)
-        return np.sort(order[: np.count_nonzero(np.abs(upper.diagonal()) > 1e-10)])
-
-    if len(kept := basis(rows[:, :-1])) < len(basis(rows)):
-        raise InputError("The restrictions contradict each other. Leave one out.")
-    return np.asarray(rows[kept])
-
-
-def _refusal(model: Fitted, places: np.ndarray) -> InputError:
-    """For parameters that have no estimate of their own."""
-    names = [*dict.fromkeys(model.names[j] for j in places % len(model.names))]
-    why = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
-    cause = why.get(names[0], "at a bound, or pooled")
-    remedy = "use anova" if names[0] in model.aliased else "compare two fits with fastmle.lr_test"
-    return InputError(
-        f"The test touches {listing(names)}, which is {cause}, so Wald's test has no meaning. "
-        "Test the other parameters, or "
-        f"{'fit again without limits' if model.record.is_limited else remedy}."
-    )
-
-
-@dataclass(frozen=True)
-class Wald:
-    """Tests of one model. They share the work that reads its whole covariance."""
-
-    model: Fitted
-
-    @cached_property
-    def _has_no_errors(self) -> bool:
-        return bool(np.isnan(self.model.errors.root).any())
-
-    @cached_property
-    def _root(self) -> np.ndarray:
-        return self.model.errors.own_root()
-
-    @cached_property
-    def _delta(self) -> DeltaMethod:
-        return self.model.errors.delta_method()
-
-    @cached_property
-    def _is_aliased(self) -> np.ndarray:
-        return np.isin(self.model.names, self.model.aliased)
-
-    def test(
-        self, rows: np.ndarray, given: np.ndarray | None = None, are_estimable: bool = False
-    ) -> HypothesisTest:
-        """Of what some restrictions add to those `given`, which they are independent of.
-
-        If they `are_estimable`, they mean the same whichever of some aliased columns is left out.
-        """
-        model, errors = self.model, self.model.errors
-        n_given = 0 if given is None else len(given)
-        rows = rows if given is None else np.vstack([given, rows])
-        if not len(used := np.flatnonzero(rows[:, :-1].any(axis=0))):
-            raise InputError("The hypothesis restricts no parameter. Name one of model.names.")
-        if touched := model.smooth_names & {model.names[j] for j in used % len(model.names)}:
-            raise InputError(
-                f"The test touches {min(touched)!r}. REML chose that smooth's strength from the "
-                "same rows, so Wald's test does not hold. Read the band of plot.term, or test "
-                "ns(x, df=5)."
-            )
-        if self._has_no_errors:
-            raise InputError(
-                "The standard errors are NaN, as the fit did not converge or has no rows to "
-                f"spare. Raise {spelt('max_iter')}, or use fewer columns."
-            )
-        rows, root = rows[:, [*used, -1]], self._root[:, used]
-        rows = _independent(rows) if given is None else rows
-        if are_estimable:
-            root[:, self._is_aliased[used % len(model.names)]] = 0.0
-        if len(unknown := used[np.isnan(root).any(axis=0)]):
-            raise _refusal(model, unknown)
-        if errors.n_clusters and len(rows) >= errors.n_clusters:
-            raise InputError(
-                f"The test has {len(rows):,} restrictions, but {errors.n_clusters:,} clusters "
-                f"can support only {errors.n_clusters - 1:,}. Test fewer at once."
-            )
-        if errors.unmeasured is not None and (
-            np.isnan(self._delta.stderr_of(rows[:, :-1], used, are_averages=False)).any()
-        ):
-            raise InputError(
-                "Nothing in the data measures the error of what is tested, as the fit's warning "
-                "says. Test only parameters that have standard errors."
-            )
-        spread, misses = root @ rows[:, :-1].T, rows @ np.append(model.params.ravel()[used], 1.0)
-        sizes = np.linalg.norm(spread, axis=0).clip(1e-300)
-        upper = np.asarray(np.linalg.qr(spread / sizes, "r"))
-        if len(upper) < len(rows) or np.linalg.svd(upper, compute_uv=False)[-1] < 1e-11:
-            raise InputError(
-                "The covariance of these restrictions is singular, as when the fit is perfect. "
-                "Test fewer at once."
-            )
-        # Each z value is that of a restriction, given the ones before it.
-        z = np.linalg.solve(upper.T, misses / sizes)[n_given:]
-        own = spread if errors.doubts is None else np.linalg.qr(spread / sizes)[0][:, n_given:]
-        return _from_chi_squared(float(z @ z), len(z), errors.joint_freedom(own))
 
 
 def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:
@@ -168,10 +39,10 @@ def overall_test(model: Fitted) -> HypothesisTest | None:
     if (
         names
         and model.errors.kind == "classical"
-        and not (model.by_level or model.curves or model.errors.undetermined)
+        and not (model.by_level or model.curves or model.errors.undetermined or model.record.stages)
     ):
         gain = max(0.0, model.null_deviance - model.deviance) / model.dispersion
-        return _from_chi_squared(gain, len(names), model.df_resid)
+        return from_chi_squared(gain, len(names), model.df_resid)
     with suppress(InputError):
         return (
             Wald(model).test(zero_restrictions(model, sorted(names)))
@@ -183,6 +54,7 @@ def overall_test(model: Fitted) -> HypothesisTest | None:
 
 def require_likelihood(model: Fitted, what: str) -> None:
     require_stated(model.record.weight_type, what)
+    model.refuse_instruments(what, "Use `test` or conf_int")
     if model.record.is_penalised or model.record.weight_type == "sampling":
         cause = "a penalty" if model.record.is_penalised else "sampling weights"
         raise InputError(
@@ -327,7 +199,7 @@ def likelihood_ratio(smaller: Fitted, larger: Fitted) -> HypothesisTest:
         # Half the time the parameter would go beyond its edge, and so adds nothing (Self and
         # Liang 1987, "Asymptotic properties of maximum likelihood estimators ...", case 6).
         gain = gain if gain > _NO_GAIN else 0.0
-        fewer = _from_chi_squared(gain, df - 1, None).pvalue if df > 1 else float(not gain)
-        return HypothesisTest(gain, df, (fewer + _from_chi_squared(gain, df, None).pvalue) / 2)
+        fewer = from_chi_squared(gain, df - 1, None).pvalue if df > 1 else float(not gain)
+        return HypothesisTest(gain, df, (fewer + from_chi_squared(gain, df, None).pvalue) / 2)
     df_resid = larger.df_resid if larger.family.dispersion.is_estimated else None
-    return _from_chi_squared(max(gain, 0.0) / (larger.dispersion or math.nan), df, df_resid)
+    return from_chi_squared(max(gain, 0.0) / (larger.dispersion or math.nan), df, df_resid)

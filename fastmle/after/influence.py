@@ -123,6 +123,7 @@ def _types_with_leverage() -> str:
 def influence(data: NewData) -> Influence:
     model = data.model
     model.refuse_absorbed("influence")
+    model.refuse_instruments("influence", "Use residuals")
     model.refuse_random("influence", "Use residuals")
     is_penalised = model.record.is_penalised or bool(model.curves)
     if is_penalised or model.family.predictors or not model.family.has_one_mean:

@@ -97,5 +97,6 @@ def scores(data: NewData) -> np.ndarray:
     """The dispersion is held at the value that `log_prob` has."""
     model = data.model
     model.refuse_random("scores", "Its likelihood is no sum over rows, so use residuals")
+    model.refuse_instruments("scores", "Use residuals and design")
     variance = model.dispersion if model.sigma is None else model.sigma**2
     return reduce_rows(data, partial(_scores, variance))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.after.hypotheses import overall_test
+from fastmle.after.stages import first_stage, stage_lines
 from fastmle.data.sources.weights import UNSTATED
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.fitted import Fitted
@@ -147,7 +148,8 @@ def _of_effects(effects: Effects, n_parameters: int) -> Iterator[str]:
 
 def _heading(model: Fitted) -> list[str]:
     record, errors = model.record, model.uncertainty
-    lines = [f"{printable(model.family.heading)} on {model.n_obs:,} observations"]
+    heading = "Two-stage least squares" if record.stages else model.family.heading
+    lines = [f"{printable(heading)} on {model.n_obs:,} observations"]
     if model.n_dropped:
         lines[0] += f" ({model.n_dropped:,} incomplete rows dropped)"
     formulas = {"Formula": model.terms.recipe.formula}
@@ -189,15 +191,26 @@ def _heading(model: Fitted) -> list[str]:
         )
     if errors is None:
         return [*lines, *textwrap.wrap(f"Covariance: none. {record.why_no_cov}", WIDTH)]
+    text = f"Covariance: {_covariance(model)}"
+    return [*lines, *textwrap.wrap(text, WIDTH, subsequent_indent="  ")]
+
+
+def _covariance(model: Fitted) -> str:
+    errors, design, ways = model.errors, model.record.design, model.record.clustered_by
     kind = errors.kind if errors.kind == "classical" else f"robust ({errors.kind.upper()})"
-    clusters = f", clustered in {errors.n_clusters:,} groups" if errors.n_clusters else ""
-    if record.clustered_by:
-        ways = (f"{printable(name)} ({n:,} groups)" for name, n in record.clustered_by.items())
-        clusters = f", clustered by {' and '.join(ways)}"
     if errors.reason:
-        text = f"Covariance: {kind}, because {errors.reason}"
-        return [*lines, *textwrap.wrap(text, WIDTH, subsequent_indent="  ")]
-    return [*lines, f"Covariance: {kind}{clusters}"]
+        return f"{kind}, because {errors.reason}"
+    if "time" in design:
+        times = f"{printable(design['time'])} ({design['n_times']:,} times)"
+        return f"{kind}, with {design['lags']:,} lag{'s' * (design['lags'] != 1)} of {times}"
+    if "strata" in design:
+        units = f"clusters of {printable(min(ways))}" if ways else "rows"
+        strata = f"{design['n_strata']:,} strata of {printable(design['strata'])}"
+        return f"a survey's, with {design['n_units']:,} {units} in {strata}"
+    if ways:
+        named = (f"{printable(name)} ({count:,} groups)" for name, count in ways.items())
+        return f"{kind}, clustered by {' and '.join(named)}"
+    return f"{kind}, clustered in {errors.n_clusters:,} groups" if errors.n_clusters else kind
 
 
 def _df_null(model: Fitted) -> float:
@@ -313,6 +326,10 @@ def _footing(model: Fitted) -> list[str]:
     if model.family.dispersion.is_estimated and not model.family.dispersion.is_variance:
         lines.append(f"Dispersion: {number(model.dispersion)}, from Pearson's chi-squared")
     lines += _theta_line(model)
+    stages, errors = model.record.stages, model.uncertainty
+    is_robust = (
+        bool(errors and errors.kind != "classical") or model.record.weight_type == "sampling"
+    )
     freedom = f" on {round(model.df_resid, 2):,.12g} degrees of freedom"
     if math.isnan(model.df_resid):
         freedom = ". As the fit had no Hessian, its degrees of freedom are unknown"
@@ -326,6 +343,7 @@ def _footing(model: Fitted) -> list[str]:
         *[_likelihood_line(model)] * (not math.isnan(model.loglik)),
         _r2_line(model),
         *map(str, filter(None, [overall_test(model)])),
+        *(stage_lines(stages, is_robust) if stages else ()),
         _convergence_line(model),
     ]
 
@@ -402,6 +420,10 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
     if effects := model.effects:
         facts["absorbed"] = {its.name: len(its.values) for its in effects.factors}
         facts |= {key: getattr(effects, key) for key in ("n_singletons", "n_decided", "within_r2")}
+    if stages := model.record.stages:
+        facts["first_stage"] = first_stage(stages).to_dict()
+        for name in "overidentification", "endogeneity":
+            facts[name] = (test := getattr(stages, name)) and test._asdict()
     if model.curves:
         facts["term_edf"] = {**model.term_edf}
     if model.random:

@@ -5,9 +5,9 @@ from typing import Any
 
 from fastmle.after import hypotheses
 from fastmle.after.comparison import Style, side_by_side
-from fastmle.after.hypotheses import HypothesisTest
 from fastmle.api.model import Model, fitted_of
 from fastmle.errors import InputError
+from fastmle.inference.hypothesis import HypothesisTest
 from fastmle.support.table import Table
 
 

@@ -30,6 +30,8 @@ from fastmle.support.table import Table, number, table_of
 
 _REFUSED = {
     "cluster": "To keep each cluster in one fold, pass it as `groups`",
+    "strata": "It changes only the standard errors, so leave it out",
+    "time": "To predict later times from earlier ones, pass it as `groups` with forward=True",
     "start": "It may have seen the held-out rows, so leave it out",
 }
 

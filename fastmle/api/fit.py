@@ -26,6 +26,7 @@ def fit(
     dispersion: str | None = None,
     power: float | None = None,
     theta: float | None = None,
+    ties: str | None = None,
     firth: bool = False,
     positive: Any = None,
     columns: Any = None,
@@ -52,7 +53,11 @@ def fit(
     random_state: Any = 0,
     cov: str | None = "auto",
     cluster: Any = None,
+    strata: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     absorb: Any = None,
+    biased_ok: bool = False,
     n_threads: int | None = None,
     progress: bool | None = None,
     callback: Callable[[Iteration], object] | None = None,
@@ -79,6 +84,7 @@ def fit(
         power: Tweedie's variance is a multiple of mean^power. Between 1 and 2, and by default 1.5.
         theta: The negative binomial's variance is mean + mean^2 / theta. By default it is
             estimated.
+        ties: How Cox regression takes events at one time: "efron", the default, or "breslow".
         firth: Whether to add Jeffreys' prior to a logistic model, which keeps it finite.
         positive: The label whose probability is modelled. By default the second of a declared
             order, or else the later in sort order. Text is sorted and matched without case.
@@ -111,11 +117,16 @@ def fit(
             One that fits worse than the intercept alone, or is separated, is not used. Where a
             likelihood may have several maxima, it picks which is found.
         random_state: Seeds the subsamples and the batches.
-        cov: "classical", "hc0", "hc1", "hc3", "auto", or None to skip standard errors.
+        cov: "classical", "hc0", "hc1", "hc3", "hac", "auto", or None to skip standard errors.
         cluster: A label for each row, for clustered standard errors. A list of columns' names
-            clusters in several ways.
+            clusters in several ways, and "a:b" makes a cluster of each pair.
+        strata: A survey's strata, in which any clusters are nested. Its design then keeps the rows
+            that `where` leaves out.
+        time: Each row's time, for errors that allow for serial correlation: cov="hac".
+        lags: Over how many different times those reach. By default 4 (T / 100)^(2/9), for T times.
         absorb: Factors whose effects are fitted without dummies, such as ["firm", "origin:year"].
             In a formula they follow a bar.
+        biased_ok: Whether a binary model may absorb a factor with under five rows a level.
         n_threads: The most threads to use. It never changes the result.
         progress: Whether to show a bar. By default, after two seconds on a terminal.
         callback: Called once an iteration with that row of `history`.

@@ -147,6 +147,7 @@ def arguments_of(
             "Penalised fits have no standard errors. To keep clusters whole, pass "
             f"{spelt('groups')}"
         ),
+        **dict.fromkeys(["strata", "time"], "Penalised fits have no standard errors"),
         "absorb": _NO_ABSORBING,
     }
     for name, remedy in refused.items():

@@ -17,16 +17,18 @@ from fastmle.after.effects.relativities import relativities
 from fastmle.after.estimates import Estimates
 from fastmle.after.expressions import estimate
 from fastmle.after.grouped import with_groups
-from fastmle.after.hypotheses import HypothesisTest, joint_test
+from fastmle.after.hypotheses import joint_test
 from fastmle.after.matrices import design, scores
 from fastmle.after.metrics import evaluate
 from fastmle.after.naming import chosen_names
+from fastmle.after.stages import first_stage
 from fastmle.after.summary import Summary, summarise
 from fastmle.api.by_name import ByName
 from fastmle.api.keywords import checks_keywords
 from fastmle.data.sources.dask import is_dask
 from fastmle.errors import InputError
 from fastmle.expression.column_types import ColumnType
+from fastmle.inference.hypothesis import HypothesisTest
 from fastmle.model import file
 from fastmle.model.fitted import Fitted, fitted_from_state
 from fastmle.model.predict import (
@@ -235,6 +237,11 @@ class Model:
     def term_edf(self) -> Mapping[str, float]:
         """Each smooth's effective degrees of freedom, summed over the levels of any `by`."""
         return {**self._fitted.term_edf}
+
+    @property
+    def first_stage(self) -> Table | None:
+        """With instruments, each instrumented `variable` with its `f_statistic`, and else None."""
+        return first_stage(stages) if (stages := self._fitted.record.stages) else None
 
     @checks_keywords
     def conf_int(self, level: float = 0.95) -> np.ndarray:

@@ -70,7 +70,7 @@ def _arguments(
         Option(
             help="logistic, probit, cloglog, multinomial, ordinal, poisson, negative-binomial, "
             "either of those two after zero-inflated- or hurdle-, linear, gamma, tweedie, beta, "
-            "student-t, normal, lognormal or weibull."
+            "student-t, normal, lognormal, weibull, cox or conditional-logistic."
         ),
     ],
     target: Annotated[str | None, Option(help="The column to model.")] = None,
@@ -182,6 +182,10 @@ def _of_one_model(
     absorb: Annotated[
         list[str] | None, Option(help="Factors to fit without dummies, as firm,origin:year.")
     ] = None,
+    biased_ok: Annotated[
+        bool, Option("--biased-ok", help="Let a binary model absorb a factor of few rows a level.")
+    ] = False,
+    ties: Annotated[str | None, Option(help="efron or breslow, for Cox regression.")] = None,
 ) -> dict[str, Any]:
     """Those that `fit` and `cross_validate` share, and `fit_path` lacks."""
     return dict(locals()) | {"predictors": _formulas(predictors), "absorb": joined(absorb)}
@@ -197,11 +201,14 @@ def fit(
     more: dict[str, Any],
     out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
     start: Annotated[Path | None, Option(help="A saved model to start from.")] = None,
-    cov: Annotated[str, Option(help="auto, none, classical, hc0, hc1 or hc3.")] = "auto",
+    cov: Annotated[str, Option(help="auto, none, classical, hc0, hc1, hc3 or hac.")] = "auto",
     cluster: Annotated[
         list[str] | None,
         Option(help="The column to cluster standard errors by, or several as a,b."),
     ] = None,
+    strata: Annotated[str | None, Option(help="The column of a survey's strata.")] = None,
+    time: Annotated[str | None, Option(help="The column of times, for HAC errors.")] = None,
+    lags: Annotated[int | None, Option(help="Over how many times HAC errors reach.")] = None,
     by: Annotated[
         list[str] | None, Option(help="Fit a model for each group of these columns, as a,b.")
     ] = None,
@@ -221,6 +228,9 @@ def fit(
             X,
             start=start,
             cluster=cluster_columns(cluster, X),
+            strata=strata,
+            time=time,
+            lags=lags,
             cov=None if cov.lower() == "none" else cov,
             **arguments | more,
         )

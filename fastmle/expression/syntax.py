@@ -160,7 +160,7 @@ class Parser:
         if token.text == "=":
             hint = " To compare, write ==."
         elif token.text == "~":
-            hint = " A formula has one ~, and instruments are not supported."
+            hint = " A second ~ is for instruments, as in y ~ x | price ~ z."
         elif token.text == "[":
             hint = " For a slope in each group, write C(g):x before any bar."
         elif token.text in ("'", '"', "`"):
@@ -310,24 +310,42 @@ def parse_equations(source: str, name_at: Callable[[int], tuple[str, int] | None
     return sides
 
 
-def parse_sides(source: str) -> tuple[Node, Node, Node | None]:
-    """Of a formula's ~, and then whatever follows a bar."""
+class Sides(NamedTuple):
+    """What follows the ~ of y ~ right | absorbed | endogenous ~ instruments."""
+
+    right: Node
+    absorbed: Node | None = None
+    endogenous: Node | None = None
+    instruments: Node | None = None
+
+
+def parse_sides(source: str) -> tuple[Node, Sides]:
+    """Of a formula's first ~."""
     if source.lstrip().startswith("~"):
         raise error_at(source, source.index("~"), "The formula has no outcome. Write y ~ x.")
     left = (parser := Parser(source)).expression()
     parser.expect("~")
-    return left, *_after_tilde(parser)
+    return left, _after_tilde(parser)
 
 
-def parse_right_side(source: str) -> tuple[Node, Node | None]:
+def parse_right_side(source: str) -> Sides:
     """The same for a formula that has no outcome, and so may leave out its ~."""
     if not (parser := Parser(source)).accept("~") and re.match(r"[^`'\"]*~", source):
         raise error_at(source, 0, "Only the main formula has an outcome. Write ~ x.")
     return _after_tilde(parser)
 
 
-def _after_tilde(parser: Parser) -> tuple[Node, Node | None]:
-    right = parser.expression(_PRECEDENCE["|"])
-    absorbed = parser.expression() if parser.accept("|") else None
+def _after_tilde(parser: Parser) -> Sides:
+    parts, instruments = [parser.expression(_PRECEDENCE["|"])], None
+    while parser.accept("|"):
+        parts.append(parser.expression(_PRECEDENCE["|"]))
+    if len(parts) > 1 and parser.accept("~"):
+        instruments = parser.expression(_PRECEDENCE["|"])
+    if (instruments and parser.accept("|")) or len(parts) > 2 + bool(instruments):
+        raise parts[-1].error(
+            "A formula takes one bar for absorbed factors, which + joins, and then one for "
+            "instruments, as in y ~ x | firm + year | price ~ z."
+        )
     parser.expect("")
-    return right, absorbed
+    endogenous = parts.pop() if instruments else None
+    return Sides(parts[0], parts[1] if len(parts) > 1 else None, endogenous, instruments)

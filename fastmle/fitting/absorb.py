@@ -10,6 +10,7 @@ from fastmle.data.sources.clusters import Clusters
 from fastmle.data.terms.roles import Key
 from fastmle.diagnostics.aliasing import alias_checks
 from fastmle.fitting.plan import Plan, accuracy_for
+from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem, require_ordinary_scales
 from fastmle.fitting.repair import Repairs
 from fastmle.fitting.solve import Solution, solve
@@ -28,6 +29,16 @@ def _cluster_rank(panel: Panel, clusters: Clusters, rank: int) -> int:
     return rank if len(apart) == len(every) else max(1, panel.rank(apart, panel.links(apart)[0]))
 
 
+def counted_effects(data: Prepared) -> Effects | None:
+    """Just their counts, which degrees of freedom need."""
+    if (panel := data.panel) is None:
+        return None
+    links, split = panel.links(every := range(len(panel.sizes)))
+    rank = panel.rank(every, links)
+    nested = data.clusters and _cluster_rank(panel, data.clusters, rank)
+    return Effects([], split, panel.n_singletons, panel.n_decided, rank, nested, None)
+
+
 def _aliasing(problem: FitProblem, repairs: Repairs, objective: Absorbed) -> Aliasing | None:
     # Perfectly predicted rows had no say in what is aliased, and so might fail the check.
     if not repairs.rank or objective.state.perfect:
@@ -42,35 +53,43 @@ def _aliasing(problem: FitProblem, repairs: Repairs, objective: Absorbed) -> Ali
 def _effects(
     problem: FitProblem, solution: Solution, keys: Sequence[tuple[Key, ...]], within: float | None
 ) -> Effects:
-    panel, clusters, objective = problem.data.panel, problem.data.clusters, problem.objective
+    panel, objective, counts = problem.data.panel, problem.objective, counted_effects(problem.data)
     assert panel is not None
+    assert counts is not None
     assert isinstance(objective, Absorbed)
-    every = range(len(keys))
-    values, (links, split) = objective.effects(solution.params[1:]), panel.links(every)
+    values, links = objective.effects(solution.params[1:]), panel.links(range(len(keys)))[0]
     # In each component, a later factor's first level is its reference.
     for factor, partner, components in reversed(links):
         own, theirs = np.split(values[factor][components], [panel.sizes[factor]])
         values[factor], values[partner] = values[factor] - own, values[partner] + theirs
-    rank = panel.rank(every, links)
-    return Effects(
-        [*map(AbsorbedFactor, keys, panel.labels, values)],
-        split,
-        panel.n_singletons,
-        panel.n_decided,
-        rank,
-        clusters and _cluster_rank(panel, clusters, rank),
-        within,
-        _aliasing(problem, solution.repairs, objective),
+    return replace(
+        counts,
+        factors=[*map(AbsorbedFactor, keys, panel.labels, values)],
+        within_r2=within,
+        aliasing=_aliasing(problem, solution.repairs, objective),
     )
 
 
-def solve_absorbed(
-    plain: FitProblem, plan: Plan, start: object
-) -> tuple[FitProblem, Solution, Effects]:
-    """`plain` is the same problem with an intercept in place of the effects."""
+def _absorbed(plain: FitProblem, cov: str | None) -> Absorbed:
     assert plain.data.panel is not None
     require_ordinary_scales(plain.objective.coordinates)
-    objective = Absorbed.of(plain.objective, plain.data.panel, accuracy_for(plain, plan.cov))
+    return Absorbed.of(plain.objective, plain.data.panel, accuracy_for(plain, cov))
+
+
+def demeaned(plain: FitProblem) -> Absorbed:
+    """For a linear model: with the effects taken out of the columns, and of y by the offset."""
+    (objective := _absorbed(plain, None)).evaluate(np.zeros(objective.size))
+    return objective
+
+
+def solve_absorbed(
+    plain: FitProblem, plan: Plan, start: object, earlier: Absorbed | None = None
+) -> tuple[FitProblem, Solution, Effects]:
+    """`plain` is the same problem with an intercept in place of the effects. An `earlier` objective
+    has demeaned its columns already."""
+    objective = _absorbed(plain, plan.cov)
+    if earlier:
+        objective.resume(earlier)
     problem = FitProblem(objective, replace(plain.options, fit_intercept=False), plain.data)
     params, given = np.zeros(objective.size), read_start(start, problem)
     alone = None

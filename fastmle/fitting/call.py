@@ -20,6 +20,7 @@ from fastmle.errors import InputError
 from fastmle.expression.syntax import quoted
 from fastmle.families import Family, choose_family, usual_name
 from fastmle.fitting.constraints import Constraints
+from fastmle.fitting.dependence import Dependence, read_dependence
 from fastmle.fitting.formulas import (
     WithOutcomes,
     order_of_y_matters,
@@ -27,7 +28,7 @@ from fastmle.fitting.formulas import (
     read_predictors,
     require_fit_for,
 )
-from fastmle.fitting.groups import read_absorbed, read_clusters, read_random
+from fastmle.fitting.groups import read_absorbed, read_random
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.inference.covariance import KINDS
@@ -37,7 +38,7 @@ from fastmle.support.remedies import spelt
 
 _SAMPLED = "y where weights offset exposure".split()
 _ROLES = {role.value: role for role in Role}
-_PASSED_ON = "l1 l2 standardize firth solver tol max_iter n_threads callback".split()
+_PASSED_ON = "l1 l2 standardize firth solver tol max_iter lags n_threads callback".split()
 
 
 class Call(NamedTuple):
@@ -92,10 +93,13 @@ def _read_weight_type(given: SimpleNamespace) -> str:
     return str(given.weight_type)
 
 
-def _read_sample(given: SimpleNamespace, cluster: Any, keys: Iterable[Key]) -> Sample:
+def _read_sample(given: SimpleNamespace, dependence: Dependence, keys: Iterable[Key]) -> Sample:
     """Names and conditions can be applied to other tables. A value for each row is not kept."""
-    vectors = [(name, getattr(given, name)) for name in _SAMPLED] + [("cluster", cluster)]
-    groups = [key.text for key in keys] + ([quoted(cluster)] if isinstance(cluster, str) else [])
+    vectors = [(name, getattr(given, name)) for name in _SAMPLED]
+    cluster, arrays = dependence.cluster, dependence.arrays
+    vectors += [("cluster", cluster), *((key.name.split()[0], its) for key, its in arrays.items())]
+    groups = [key.text for key in keys if key not in arrays]
+    groups += [quoted(cluster)] if isinstance(cluster, str) else []
     weights = given.weights
     if not isinstance(weights, str | None):
         weights = float(weights) if isinstance(weights, Real) else None
@@ -133,31 +137,35 @@ def read_call(given: SimpleNamespace) -> Call:
         weight_type = "precision" if formula.trials else weight_type
     absorbed, random = read_absorbed(X, formula, given.absorb), read_random(X, formula)
     later = read_predictors(given.predictors, family)
-    clusters = read_clusters(X, given.cluster, absorbed)
-    cluster, keys = None if clusters else given.cluster, [*chain(*absorbed, *random, clusters)]
+    if formula and formula.instruments:
+        later = {"instruments": formula.of_instruments(bool(absorbed) or fit_intercept)}
+    dependence = read_dependence(X, given, cov, bool(absorbed))
+    X, units = dependence.X, dependence.units
+    keys = [*chain(*absorbed, *random, units.keys)]
     options = Options(
         family=family,
         weight_type=weight_type,
-        sample=_read_sample(given, cluster, keys),
+        sample=_read_sample(given, dependence, keys),
         fit_intercept=True if absorbed else fit_intercept,  # The effects hold one.
         constraints=Constraints(given.penalty_factor, given.bounds, given.monotone),
         cov=cov,
-        clustered=given.cluster is not None,
+        grouped_by=dependence.grouped_by,
         absorbs=bool(absorbed),
         has_smooths=any(its and its.has_smooths for its in (formula, *later.values())),
+        has_instruments=bool(formula and formula.instruments),
         has_random=bool(random),
         **{name: getattr(given, name) for name in _PASSED_ON},
     )
-    by_name = vars(given) | {"y": y, "cluster": cluster}
+    by_name = vars(given) | {"y": y, "cluster": dependence.cluster}
     vectors: dict[Beside, Any] = {
         r: v for n, r in _ROLES.items() if (v := by_name.get(n)) is not None
     }
     vectors |= {Extra(name): name for name in family.columns if name not in limits}
     ordered = [Role.Y] * order_of_y_matters(family, formula, given.positive)
     meaning = DataOptions(
-        vectors=vectors | {key: key.given for key in keys},
+        vectors=vectors | {key: key.given for key in keys} | dependence.arrays,
         absorbed=absorbed,
-        clusters=clusters,
+        units=units,
         formula=formula,
         later=later,
         random=random,

@@ -126,11 +126,12 @@ def warn_of_solution(
         )
 
 
-def warn_of_unmeasured(names: list[str], is_clustered: bool) -> None:
+def warn_of_unmeasured(names: list[str], grouped_by: str, is_clustered: bool) -> None:
+    unit = "time" if grouped_by == "time" else "cluster"
     cause = (
-        "one cluster, whose noise the fit takes up. An effect needs several clusters on each "
+        f"one {unit}, whose noise the fit takes up. An effect needs several {unit}s on each "
         f"side. If they are only controls, {spelt('absorb')} them"
-        if is_clustered
+        if is_clustered or unit == "time"
         else "one row, or on a few with the same y, whose noise the fit takes up. Merge such "
         f"levels with others, or use {spelt('cov', 'classical')} if the model's variance "
         "holds"

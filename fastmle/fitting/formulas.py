@@ -1,6 +1,6 @@
 """Tell a formula from a column's name, and settle what it implies for the other arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,6 +25,15 @@ class WithOutcomes(NamedTuple):
     values: Any
 
 
+def with_names(X: Any, landmarks: Sequence[str]) -> tuple[Any, Sequence[str]]:
+    """X, which has been opened if that was the way to its columns' names, and those."""
+    if is_dask(X):
+        return X, [*map(str, getattr(X, "columns", ()))]
+    if not isinstance(X, SharedFiles) and (table := open_table(X, landmarks)):
+        return table, table.names
+    return X, ()
+
+
 def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
     """Also X, which has been opened if that was the way to its names."""
     if isinstance(y, WithOutcomes):
@@ -36,13 +45,7 @@ def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
         formula = Formula.parse(y)
     except InputError as error:
         mistake = error
-    names: Any = ()
-    if is_dask(X):
-        names = [*map(str, getattr(X, "columns", ()))]
-    elif not isinstance(X, SharedFiles) and (
-        table := open_table(X, [y, *(formula.columns if formula else ())])
-    ):
-        X, names = table, table.names
+    X, names = with_names(X, [y, *(formula.columns if formula else ())])
     if find_name(y, names) is not None:
         return X, None
     if mistake:

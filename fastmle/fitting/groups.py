@@ -1,6 +1,5 @@
-"""Read `absorb`, (1 | g) and a list of clusters as the variables that sort rows into groups."""
+"""Read `absorb` and (1 | g) as the variables that sort rows into groups."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from fastmle.errors import FormulaError, InputError
 from fastmle.expression.syntax import parse_expression, quoted
 from fastmle.support.remedies import spelt
 
-_MOST_WAYS, _MOST_FACTORS = 4, 20
+_MOST_FACTORS = 20
 # Fractions are taken for amounts if this share of their levels occur only once.
 _ALONE_FRACTIONS, _FEWEST_ALONE = 0.1, 5
 # Whole numbers are usually IDs. So most rows must be alone, and the numbers far from consecutive.
@@ -77,37 +76,9 @@ def require_factor(key: Key, grouping: Grouping, is_text: bool) -> None:
         raise InputError(
             f"The absorbed factor {key.name!r} looks continuous, with {grouping.n_groups:,} "
             f"different numbers in {len(grouping.codes):,} rows. Each would get an effect of its "
-            "own: what follows a bar is never an instrument. Make it an ordinary term or, if the "
+            "own: an instrument is written y ~ x | price ~ z. Make it an ordinary term or, if the "
             f"numbers are labels, absorb factor({key.text})."
         )
-
-
-def read_clusters(X: Any, cluster: Any, absorbed: Sequence[Any]) -> list[Key]:
-    """Empty unless `cluster` names columns that are to be read as keys."""
-    is_formula = isinstance(cluster, str) and cluster.startswith("~")
-    is_nested = (
-        isinstance(cluster, list)
-        and cluster
-        and hasattr(cluster[0], "dtype")
-        and np.ndim(cluster[0])
-    )
-    if is_formula or is_nested or (hasattr(cluster, "columns") and len(cluster.columns) > 1):
-        raise InputError(
-            "To cluster in several ways, pass the columns' names, as in cluster=['firm', 'year']."
-        )
-    if isinstance(cluster, str) and absorbed:
-        cluster = [cluster]
-    if not isinstance(cluster, list | tuple) or not 0 < len(cluster) <= 2 * _MOST_WAYS:
-        return []
-    n_rows = getattr(X, "n_rows", None) or getattr(X, "shape", [None])[0]
-    are_names = all(isinstance(name, str) for name in cluster) and len({*cluster}) == len(cluster)
-    if not are_names or (isinstance(n_rows, int) and n_rows == len(cluster)):
-        return []  # They are the rows' own labels.
-    if len(cluster) > _MOST_WAYS:
-        raise InputError(
-            f"{spelt('cluster')} takes at most {_MOST_WAYS} columns. Leave out nested ones."
-        )
-    return [Key(quoted(name)) for name in cluster]
 
 
 def read_random(X: Any, formula: Formula | None) -> list[tuple[Key, ...]]:

@@ -44,10 +44,12 @@ class Options:
     tol: float | None = None
     max_iter: int | None = None
     cov: str | None = "auto"
-    clustered: bool = False
+    grouped_by: str = ""  # "strata", "time" or "cluster": the argument that makes errors robust.
+    lags: int | None = None
     absorbs: bool = False
     has_smooths: bool = False
     has_random: bool = False
+    has_instruments: bool = False
     n_threads: int | None = None
     callback: Callable[[Any], object] | None = None
     is_online: bool = False  # Whether the rows are one batch of `partial_fit`.
@@ -69,6 +71,8 @@ class Options:
         if self.tol is not None:
             require_number("tol", self.tol, lambda tol: 0 < tol < math.inf, "above 0")
             object.__setattr__(self, "tol", float(self.tol))
+        if self.lags is not None:
+            require_number("lags", self.lags, lambda x: x >= 0 and x % 1 == 0, "a count, or 0")
         require_count("max_iter", self.max_iter)
         require_count("n_threads", self.n_threads)
         for name in "fit_intercept", "standardize", "firth":
@@ -89,8 +93,10 @@ class Options:
                     f"SGD cannot stop exactly at the limits of {spelt(limit)}. Use "
                     f"{spelt('solver', 'auto')}."
                 )
-        if self.names_a_cov or self.clustered:
+        if self.names_a_cov or self.grouped_by:
             require_stated(self.weight_type, "A standard error")
+        if self.has_instruments:
+            self._require_fit_for_instruments()
         if self.firth:
             self._require_fit_for_firth()
         if self.absorbs:
@@ -126,8 +132,8 @@ class Options:
                 (self.absorbs, "absorbed effects", "Make those random too"),
                 (is_robust, spelt("cov", self.cov), "Leave it out"),
                 (
-                    self.clustered,
-                    spelt("cluster"),
+                    self.grouped_by,
+                    spelt(self.grouped_by),
                     "Leave it out, as the factor models the clusters",
                 ),
                 (self.weight_type == "sampling", "sampling weights", "Fit without them"),
@@ -136,6 +142,33 @@ class Options:
             if is_met:
                 raise InputError(f"{what} cannot go with {other}. {remedy}, or {instead}.")
         require_stated(self.weight_type, f"The strength of {what.lower()}")
+
+    def _require_fit_for_instruments(self) -> None:
+        limit = self.constraints.limit
+        clashes = [
+            (
+                not isinstance(self.family, Linear),
+                self.family.title,
+                f"Use {spelt('family', 'linear')}",
+            ),
+            (
+                self.penalised,
+                f"{spelt('l1')}, {spelt('l2')} or a path of them",
+                "Fit with no penalty",
+            ),
+            (limit, spelt(limit or ""), "Leave it out"),
+            (self.has_smooths, "a smooth", "Write ns(x, df=5)"),
+            (self.has_random, "a random intercept", "Absorb the factor"),
+            (self.solver not in ("auto", "newton"), spelt("solver", self.solver), "Leave it out"),
+            (
+                self.sample.missing == "indicator",
+                spelt("missing", "indicator"),
+                f"Use {spelt('missing', 'drop')}",
+            ),
+        ]
+        for is_met, other, remedy in clashes:
+            if is_met:
+                raise InputError(f"Instruments cannot go with {other}. {remedy}.")
 
     def _require_fit_for_absorbing(self) -> None:
         clashes = [
@@ -160,7 +193,7 @@ class Options:
     def _require_fit_for_firth(self) -> None:
         self.family.refuse("firth")
         require_stated(self.weight_type, "Firth's correction")
-        is_robust = self.clustered or self.cov not in ("auto", "classical", None)
+        is_robust = self.grouped_by or self.cov not in ("auto", "classical", None)
         clashes = [
             (
                 self.penalised,
@@ -175,7 +208,7 @@ class Options:
             (
                 is_robust,
                 "robust errors, as its rows share scores",
-                f"Leave out {spelt('cov')} and {spelt('cluster')}",
+                f"Leave out {spelt('cov')} and {spelt(self.grouped_by or 'cluster')}",
             ),
             (
                 self.weight_type == "sampling",
@@ -207,9 +240,10 @@ class Options:
 
     def require_size(self, n_parameters: int, n_predictors: int = 1) -> None:
         require_within_limit(n_parameters)
-        if self.family.predictors and n_parameters > WIDE:
+        if (self.family.predictors or self.has_instruments) and n_parameters > WIDE:
+            what = self.family.title.capitalize() + " with instruments" * self.has_instruments
             raise InputError(
-                f"{self.family.title.capitalize()} needs a Hessian, so its limit is {WIDE:,} "
+                f"{what} needs a Hessian, so its limit is {WIDE:,} "
                 f"parameters, and it has {n_parameters:,}. Use fewer columns or levels."
             )
         if self.absorbs and n_parameters > WIDE:
@@ -231,7 +265,7 @@ class Options:
             )
         if needs_hessian and n_parameters > MOST_FOR_HESSIAN:
             without = (
-                f" without {spelt('cluster')}" * self.clustered
+                f" without {spelt(self.grouped_by)}" * bool(self.grouped_by)
                 + f" without {spelt('firth')}" * self.firth
             )
             raise InputError(

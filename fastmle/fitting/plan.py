@@ -187,8 +187,10 @@ def _covariance(
     options: Options, solver: str, n_parameters: int, n_classes: int
 ) -> tuple[str | None, str]:
     """The kind of covariance to compute or, if none, how to get one."""
-    robust = options.clustered or options.weight_type == "sampling"
-    usual = "hc1" if robust else "classical"
+    robust = options.grouped_by or options.weight_type == "sampling"
+    usual = {"time": "hac", "strata": "hc0"}.get(
+        options.grouped_by, "hc1" if robust else "classical"
+    )
     is_skipped = solver != "newton" or n_parameters > WIDE
     asking = usual if is_skipped else "auto"
     kind, reason = options.cov, ""
@@ -226,15 +228,14 @@ def _covariance(
     if n_classes > MOST_CLASSES_FOR_HESSIAN:
         reason = f"They need at most {MOST_CLASSES_FOR_HESSIAN} classes. Merge rare ones."
 
-    if options.clustered and kind is None:
+    if (given := options.grouped_by) and kind is None:
         raise InputError(
-            f"{spelt('cluster')} changes only the standard errors, and there are none. {reason} "
-            f"Or leave out {spelt('cluster')}."
+            f"{spelt(given)} changes only the standard errors, and there are none. {reason} "
+            f"Or leave out {spelt(given)}."
         )
-    if options.clustered and kind not in ("hc0", "hc1"):
-        raise InputError(
-            f'{spelt("cov", kind)} cannot go with {spelt("cluster")}. Use "hc0" or "hc1".'
-        )
+    if given and kind not in (kinds := ["hac"] if given == "time" else ["hc0", "hc1"]):
+        choices = " or ".join(f'"{its}"' for its in kinds)
+        raise InputError(f"{spelt('cov', kind)} cannot go with {spelt(given)}. Use {choices}.")
     if robust and kind == "classical":
         raise InputError(
             f"Sampling weights need robust errors. Use {spelt('cov', 'hc0')} or "

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmle.data.readers.arrays import as_numeric_vector
 from fastmle.data.readers.sparse import far_columns, is_sparse, with_dense
-from fastmle.data.sources.clusters import Clusters
+from fastmle.data.sources.clusters import STRATA, TIME, Clusters
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.opened import Data, Opened, open_data
@@ -20,7 +20,7 @@ from fastmle.data.sources.source import Pilot, Source
 from fastmle.data.sources.weights import Weighting, describe_weights
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.new_data import Matcher
-from fastmle.data.terms.roles import Beside, Key, Role
+from fastmle.data.terms.roles import Beside, Key, Role, Units, name_of
 from fastmle.data.terms.selection import DataOptions, as_list
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
@@ -29,6 +29,7 @@ from fastmle.families.base import Family, Response
 from fastmle.fitting.formulas import reference_class, with_first_class
 from fastmle.fitting.groups import require_factor
 from fastmle.fitting.options import Options
+from fastmle.inference.rules import Rule, Serial, Stratified
 from fastmle.passes.blas import single_threaded_blas
 from fastmle.passes.threads import thread_limit
 from fastmle.support.checks import Seed, require_distinct
@@ -53,8 +54,9 @@ class Prepared:
     given: frozenset[Beside] = frozenset()  # The vectors that the caller passed.
     absorbed: Sequence[tuple[Key, ...]] = ()
     panel: "Panel | None" = None  # With absorbed effects. Its one solve does change it.
-    clustered_by: Sequence[Key] = ()
+    units: Units = field(default_factory=Units)
     random: Sequence[tuple[tuple[Key, ...], Grouping]] = ()
+    rule: Rule = field(default_factory=Rule)
 
     @property
     def has_offset(self) -> bool:
@@ -163,14 +165,19 @@ def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any
         _require_parameters(data.terms, options)
         response = _describe(data, summary._replace(tally=tally), positive, options.family)
         options.require_size(count_parameters(data.terms, response, options), response.n_predictors)
-        source, clusters = data.numbered(response.numbers)
+        source, clusters, labels = data.numbered(response.numbers)
     panel, factors = None, _factors(data, meaning.random) if meaning.random else []
     if meaning.absorbed:
         panel = _sort(data, source, meaning, options)
         source, summary = panel.source, summarise(panel.source)
         response = replace(_describe(data, summary, None, options.family), classes=response.classes)
         clusters = clusters and clusters.among(panel.source.vectors)
-    if options.clustered and clusters and clusters.n_present < 2:
+    rule, units = Rule(clusters), meaning.units
+    if units.strata:
+        rule = Stratified.of(name_of(units.strata), labels[STRATA], data.census, clusters)
+    elif units.time:
+        rule = Serial.of(name_of(units.time), labels[TIME], options.lags, summary.weighting.n_obs)
+    if options.grouped_by and clusters and clusters.n_present < 2:
         raise InputError(f"{spelt('cluster')} has only one cluster. Clustered errors need many.")
     return Prepared(
         source,
@@ -184,8 +191,9 @@ def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any
         frozenset(meaning.vectors),
         meaning.absorbed,
         panel,
-        meaning.clusters,
+        units,
         [*zip(meaning.random, factors, strict=True)],
+        rule,
     )
 
 

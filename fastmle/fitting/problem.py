@@ -164,7 +164,7 @@ def choose_coordinates(data: Prepared, options: Options) -> Coordinates:
     places, width = data.source.example.places, len(data.terms.names) + 1
     keep_tiny = options.penalised and not options.standardize
     has_intercept: Any = bool(options.fit_intercept)
-    if later := data.terms.later:
+    if (later := data.terms.later) and options.family.predictors:
         intercepts = [has_intercept, *(its.has_intercept for its in later)]
         has_intercept = np.repeat(intercepts, np.diff(data.terms.edges))
     return Coordinates.choose(data.pilot.X, places, width, has_intercept, keep_tiny)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.sources.weights import Weighting
-from fastmle.data.terms.roles import Role
+from fastmle.data.terms.roles import Role, name_of
 from fastmle.data.terms.spans import Span, is_zero_or_one
 from fastmle.families.base import Response
 from fastmle.fitting.plan import Plan
@@ -96,11 +96,12 @@ def new_model(
         fingerprints=fingerprints(data.pilot, data.terms),
         clustered_by=dict(
             zip(
-                (key.name for key in data.clustered_by),
+                map(name_of, data.units.clusters),
                 data.clusters.counts if data.clusters else (),
                 strict=False,
             )
         ),
+        design=data.rule.facts,
         why_no_cov=plan.why_no_cov,
     )
     if errors := figures.get("uncertainty"):

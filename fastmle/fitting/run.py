@@ -29,6 +29,10 @@ def fit_prepared(
     """One solve of open data. Its family and weights must be those that it was prepared for."""
     n_rows = data.source.n_rows
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
+    if options.has_instruments:
+        from fastmle.fitting.instruments import fit_instrumented
+
+        return fit_instrumented(problem, concerns)
     if options.has_smooths and not options.family.predictors:
         problem = with_smooths(problem, guess_null(problem))
     chosen = plan(problem, seed)

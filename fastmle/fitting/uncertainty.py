@@ -93,7 +93,7 @@ def _robust(
     value = data.weighting.n_present / 2 if objective.family.predictors else outcome.value
 
     def found_at(at: Information) -> tuple[Information, Sandwich]:
-        return at, sandwich(at, value, kind, data.weighting, df_resid, data.clusters, theta, demean)
+        return at, sandwich(at, value, kind, data.weighting, df_resid, data.rule, theta, demean)
 
     at, found = found_at(information(objective, outcome, expected=False))
     # The meat's rounding grows by amplification^2, which swamps a variance that is nearly 0.
@@ -213,7 +213,7 @@ def find_errors(
         kept=kept,
         undetermined=_undetermined(problem, solution),
         separating=separating,
-        df=clusters.n_present - 1 if clusters else df,
+        df=problem.data.rule.df or df,
         doubts=doubts,
         n_clusters=clusters.n_present if clusters else None,
         aliases=_aliases(problem, solution),
@@ -222,7 +222,7 @@ def find_errors(
     if len(blind) or len(lost):
         blind, lost = (_as_reported(problem, solution, rows) for rows in (blind, lost))
         if len(blind) and (names := _names_lacking(problem, errors, blind)):
-            warn_of_unmeasured(names, bool(clusters))
+            warn_of_unmeasured(names, problem.options.grouped_by, bool(clusters))
         if len(lost) and (names := _names_lacking(problem, errors, lost)):
             warn_of_lost_digits(names)
         errors = replace(errors, unmeasured=np.vstack([blind, lost]))

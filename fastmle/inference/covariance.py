@@ -10,7 +10,7 @@ from fastmle.objective.point import Curvature, Point
 from fastmle.solvers.cholesky import WELL_CONDITIONED, Cholesky
 from fastmle.solvers.protocol import Outcome
 
-KINDS = ("classical", "hc0", "hc1", "hc3")
+KINDS = ("classical", "hc0", "hc1", "hc3", "hac")
 _MOST_WHITENINGS = 4
 
 

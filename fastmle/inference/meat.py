@@ -1,6 +1,6 @@
 """A sandwich's meat: the sum of the outer products of the rows' scores, or of the clusters'."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from fastmle.data.readers.arrays import chunks
 from fastmle.data.sources.clusters import Way
 from fastmle.data.sources.local import LocalSource
 from fastmle.kernels.kinds import Kind
+from fastmle.objective.coordinates import as_index
 from fastmle.objective.objective import Objective
 from fastmle.passes.block import Block
 from fastmle.passes.request import Groups, Request
@@ -82,10 +83,10 @@ def _within(
     return function(replace(source, vectors={**source.vectors, name: codes}))
 
 
-def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarray:
-    """With many clusters, it takes a share of them at a time, and reads only those rows."""
+def cluster_scores(objective: Objective, params: np.ndarray, way: Way) -> Iterator[np.ndarray]:
+    """Their totals, in the order of their codes. With many clusters, it takes a share of them at a
+    time, and reads only those rows."""
     size, free = objective.coordinates.size, objective.coordinates.free
-    meat = np.zeros((len(free),) * 2)
     for some in chunks(way.n_codes, max(_MOST_SCORES, 2 * way.n_codes, size) // size):
         groups = Groups(way.name, some.stop - some.start)
         function: Callable[[LocalSource], Any] = (
@@ -95,9 +96,12 @@ def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarr
         )
         if groups.n_groups < way.n_codes:
             function = partial(_within, function, way.name, some)
-        if np.ndim(scores := objective.source.total(function, np.add)):
-            meat += (scores.T @ scores)[np.ix_(free, free)]
-    return meat
+        scores = objective.source.total(function, np.add)
+        yield np.broadcast_to(scores, (groups.n_groups, size))[:, as_index(free)]
+
+
+def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarray:
+    return np.asarray(sum(its.T @ its for its in cluster_scores(objective, params, way)))
 
 
 def row_meat(objective: Objective, params: np.ndarray, replicated: bool) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Robust covariances, from one more pass: bread @ meat @ bread, where the bread is H^-1.
 
-HC0 is White's (1980) sandwich, and HC1 and HC3 are from MacKinnon and White (1985). Clusters follow
-Liang and Zeger (1986). The factors for small samples are those of R's sandwich package. H is the
-observed Hessian, because the expected one is right only if the model is (White 1982).
+HC0 is White's (1980) sandwich, and HC1 and HC3 are from MacKinnon and White (1985). A `Rule` says
+how scores combine. H is the observed Hessian, because the expected one is right only if the model
+is (White 1982).
 """
 
 import math
@@ -16,12 +16,12 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dpotrf, dpstrf
 
-from fastmle.data.sources.clusters import Clusters, Way
+from fastmle.data.sources.clusters import Clusters
 from fastmle.data.sources.weights import Weighting
 from fastmle.inference.covariance import Information
 from fastmle.inference.joint import with_theta
-from fastmle.inference.meat import cluster_meat, row_meat
 from fastmle.inference.rowwise import Demean, Leverages, reweighed, reweighed_gram
+from fastmle.inference.rules import Rule
 from fastmle.inference.unmeasured import FittedExactly, beside_effects, on_one_cluster, on_one_row
 from fastmle.kernels.kinds import Kind
 from fastmle.passes.block import Block
@@ -142,7 +142,7 @@ def sandwich(
     kind: str,
     weighting: Weighting,
     df_resid: float,
-    clusters: Clusters | None,
+    rule: Rule,
     theta: float | None,
     demean: Demean | None,
 ) -> Sandwich:
@@ -153,10 +153,7 @@ def sandwich(
     scale, size, is_whitened, counted = objective.weight_scale, objective.size, False, at
     # The mean deviance stands in for a row's squared residual.
     usual = 2 * value / weighting.n_present / (1.0 if replicated else scale)
-    ways: Sequence[Way] = clusters.ways[: len(clusters.counts)] if clusters else ()
-    factor = clusters.n_present / (clusters.n_present - 1) if clusters else 1.0
-    if kind == "hc1":
-        factor *= (weighting.n_obs - (clusters is not None)) / df_resid
+    clusters, ways, factor = rule.units, rule.ways, rule.factor(kind, weighting.n_obs, df_resid)
     if kind == "hc3":
         at, counted, meat, is_whitened = _hc3(at, replicated, usual)
     # With theta, the bread and the meat have one more parameter, after the coefficients.
@@ -167,11 +164,9 @@ def sandwich(
         request = scored.request(Kind.SCORES, params, replicated=replicated)
         gram = partial(reweighed_gram, partial(_inflation, leverages), request)
         meat, is_whitened = scored.restrict(counted.objective.source.total(gram, np.add)), False
-    elif clusters:
-        meats = [cluster_meat(scored, params, way) for way in clusters.ways]
-        meat = meats[0] if len(meats) == 1 else np.sum(meats[: len(ways)], axis=0)
     elif kind != "hc3":
-        meat = row_meat(scored, params, replicated)
+        meats = rule.meats(scored, params, replicated)
+        meat = meats[0] if len(meats) == 1 else np.sum(meats[: len(ways)], axis=0)
     if not np.isfinite(meat).all():
         objective.source.explain_non_finite()
 

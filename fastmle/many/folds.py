@@ -1,7 +1,6 @@
 """Give each row of X its fold, before anything is learnt from the rows."""
 
 import operator
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,12 +21,12 @@ from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Beside, Role, RowVector
 from fastmle.data.terms.selection import DataOptions, as_list
+from fastmle.data.terms.timeline import no_order_in_time, places_in_time
 from fastmle.data.terms.where import matrix_rows
-from fastmle.errors import InputError, listing
+from fastmle.errors import InputError
 from fastmle.expression.conversion import as_category
 from fastmle.expression.levels import read_decimal
 from fastmle.expression.syntax import Node
-from fastmle.expression.times import is_iso, read_time
 from fastmle.expression.values import RANKED, Coded, is_absent
 from fastmle.many.paths.dealing import Dealer, deal_groups, require_fold_labels
 from fastmle.support.remedies import spelt
@@ -144,18 +143,10 @@ def _ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sort_keys(name: str, levels: list[Any], needs_order: bool) -> list[Any]:
-    if all(map(is_iso, levels)):
-        return [clock - (offset or 0) for clock, offset in map(read_time, levels)]
-    words = [its for its in levels if isinstance(its, str)]
-    # Such as 2021-03 or 2021Q1, whose order in time is that of their text.
-    shapes = {re.sub(r"\d", "0", its) for its in words}
-    is_sortable = len(shapes) == 1 and len(words) == len(levels) and min(shapes).startswith("0000")
-    if words and needs_order and not is_sortable:
-        raise InputError(
-            f"{spelt('forward', True)} needs an order in time, and {spelt(name)} holds text such "
-            f"as {listing(words[:1])}. Pass numbers, dates or an ordered category."
-        )
-    return [(isinstance(its, str), its) for its in levels]
+    if (places := places_in_time(levels)) is None and needs_order:
+        what = f"With {spelt('forward', True)}, {spelt(name)}"
+        raise no_order_in_time(what, levels, "Pass numbers, dates or an ordered category")
+    return [(isinstance(its, str), its) for its in places or levels]
 
 
 def _in_blocks(codes: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -304,6 +304,12 @@ class Fitted:
         if self.random:
             raise InputError(f"{what} cannot go with random intercepts. {remedy}.")
 
+    def refuse_instruments(self, what: str, remedy: str) -> None:
+        if self.record.stages:
+            raise InputError(
+                f"{what} cannot go with instruments, as two stages have no likelihood. {remedy}."
+            )
+
     def refuse_absorbed(self, what: str) -> None:
         if self.effects:
             raise InputError(

@@ -1,10 +1,11 @@
 """How a model was fitted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fastmle.data.terms.spans import Span
+from fastmle.inference.hypothesis import HypothesisTest
 
 # The options of `Csv` that say what cells mean, and so hold for later files too.
 FILE_OPTIONS = "missing_values", "date_format", "codes"
@@ -19,7 +20,7 @@ class Sample(NamedTuple):
     missing_values: Sequence[str] | None = None
     date_format: str | None = None
     codes: Sequence[str] | None = None
-    groups: Sequence[str] = ()  # The expressions of absorbed factors and clusters.
+    groups: Sequence[str] = ()  # The expressions of absorbed factors, clusters, strata and times.
     unnamed: Sequence[str] = ()  # The arguments that came as a value for each row.
     n_rows: int | None = None  # Those that had weight. Older files do not say.
 
@@ -39,6 +40,16 @@ class Curve(NamedTuple):
     @property
     def is_cramped(self) -> bool:
         return self.edf > max(0.85 * self.width, self.width - 2, 1.5)
+
+
+class Stages(NamedTuple):
+    """The tests of a fit with instruments. The mappings have each instrumented column."""
+
+    instruments: Sequence[str]
+    first: Mapping[str, HypothesisTest]
+    conditional: Mapping[str, HypothesisTest]  # Empty if there is just one.
+    overidentification: HypothesisTest | None  # None without spare instruments.
+    endogeneity: HypothesisTest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +78,8 @@ class FitRecord:
     clustered_by: Mapping[str, int]  # Each column's number of clusters, where they are named.
     outcome_sums: Sequence[float]  # Of y and the weights. They differ for most other rows.
     fingerprints: Sequence[int] = ()  # By which `lr_test` tells other offsets and arrays.
+    design: Mapping[str, Any] = field(default_factory=dict)  # A survey's strata, or HAC's times.
+    stages: Stages | None = None
 
     @property
     def is_penalised(self) -> bool:

@@ -149,6 +149,9 @@ def _beside_predictors(model: Fitted) -> Iterator[Node]:
     names = terms.target, terms.offset, terms.exposure, sample.weights
     yield from (column_node(name) for name in names if isinstance(name, str))
     yield from own_extras(model).values()
+    yield from map(
+        column_node, formula.instruments.columns if formula and formula.instruments else ()
+    )
     yield from map(terms.recipe.parse, terms.recipe.offsets)
     yield from (checked(parse_expression(text)) for text in sample.groups)
 

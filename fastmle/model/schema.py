@@ -63,6 +63,7 @@ _SCHEMA: dict[str, Any] = {
     "outcome_sums": [_is_figure],
     "constraints": lambda given: {*given.keys()} <= {"penalty_factor", "bounds", "monotone"},
     "clustered_by": {str: _is_count},
+    "design": {"strata": str, "time": str, str: _is_count},
     "family_options": {"likelihood": dict, str: (str, _is_finite, _NONE)},
     "predictors": [{"name": str, "first_term": _is_count, "has_intercept": bool, "formula": _TEXT}],
     "fills": {str: (_is_finite, _NONE)},

@@ -18,8 +18,9 @@ from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Predictor, Terms, joined
 from fastmle.expression.column_types import type_from_state, type_state
 from fastmle.families import choose_family
+from fastmle.inference.hypothesis import HypothesisTest
 from fastmle.inference.wald import Uncertainty
-from fastmle.model.record import Curve, FitRecord, Sample
+from fastmle.model.record import Curve, FitRecord, Sample, Stages
 from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link, RandomEffects
 from fastmle.support.checks import require_known_version
 from fastmle.support.history import Iteration
@@ -34,7 +35,7 @@ _COUNTS = "n_obs n_dropped converged".split()
 _NAMES = "names aliased separated".split()
 _RECORD = """
     family_options fit_intercept has_offset has_exposure weight_type l1 l2 standardize firth solver
-    why_no_cov constraints clustered_by outcome_sums flags
+    why_no_cov constraints clustered_by outcome_sums flags design
 """.split()
 _TEXTS = "warnings notes".split()
 _TERMS = "named target offset exposure where".split()
@@ -141,6 +142,34 @@ def _effects_from(state: State, width: int) -> Effects:
     return Effects(factors, links, **counts, aliasing=aliasing)
 
 
+def _stages_state(stages: Stages) -> State:
+    instruments, *by_name, overidentification, endogeneity = stages
+    first, conditional = ({name: [*test] for name, test in its.items()} for its in by_name)
+    return {
+        "instruments": instruments,
+        "first": first,
+        "conditional": conditional,
+        "overidentification": overidentification and [*overidentification],
+        "endogeneity": [*endogeneity],
+    }
+
+
+def _stages_from(state: State) -> Stages:
+    def test(saved: Any) -> HypothesisTest:
+        statistic, df, pvalue, df_resid = saved
+        return HypothesisTest(
+            float(statistic), int(df), float(pvalue), df_resid and float(df_resid)
+        )
+
+    return Stages(
+        [*map(str, state["instruments"])],
+        {name: test(its) for name, its in state["first"].items()},
+        {name: test(its) for name, its in state["conditional"].items()},
+        state["overidentification"] and test(state["overidentification"]),
+        test(state["endogeneity"]),
+    )
+
+
 def state_of(fields: State) -> State:
     """From the fields of a `Fitted`."""
     terms, record, errors = fields["terms"], fields["record"], fields["uncertainty"]
@@ -152,6 +181,7 @@ def state_of(fields: State) -> State:
         **{key: fields[f"_{key}"] for key in _TYPED_FIGURES},
         **{key: getattr(record, key) for key in (*_RECORD, *_TEXTS)},
         "sample": record.sample._asdict(),
+        "stages": record.stages and _stages_state(record.stages),
         "alias_checks": fields["alias_checks"],
         "fingerprints": [*record.fingerprints],
         "history": [*map(list, fields["history"])],
@@ -263,13 +293,15 @@ def _from_version_5(state: State) -> State:
 
 
 def _from_version_6(state: State) -> State:
-    """It had no smooths or random intercepts."""
+    """It had no smooths, random intercepts, risk sets, instruments, strata or times."""
     covariance = state["covariance"] and state["covariance"] | {"doubts": None}
     return state | {
         "random": [],
         "spare_fills": {},
         "overdispersion": None,
         "curves": [],
+        "design": {},
+        "stages": None,
         "covariance": covariance,
     }
 
@@ -332,6 +364,7 @@ def fields_from(state: State) -> State:
     settings: State = {key: state[key] for key in _RECORD}
     settings["family_options"] = options
     settings["fingerprints"] = [*map(int, state["fingerprints"])]
+    settings["stages"] = state["stages"] and _stages_from(state["stages"])
     record = FitRecord(**settings, **texts, spans=spans, sample=Sample(**state["sample"]))
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)

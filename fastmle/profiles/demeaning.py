@@ -86,6 +86,14 @@ class Demeaner:
             parameters=self._most,
         )
 
+    def resume(self, earlier: "Demeaner") -> None:
+        """With the effects that it took out of its first columns, and added to the offset."""
+        mixes = np.eye(len(earlier.coef), len(self.coef))
+        self._taken[:, :-1], self._added[:] = (
+            earlier.taken(mixes),
+            earlier.effects(0 * earlier.coef),
+        )
+
     def tighten(self) -> bool:
         """Solve to rounding from now on, if the levels are so well connected that it is cheap."""
         if self._pairs or not self.panel.others or self._tight == _ROUNDING:

@@ -10,7 +10,7 @@ import numpy as np
 from fastmle.data.readers.table import Place, require_usable
 from fastmle.data.terms.key_index import KeyIndex
 from fastmle.data.terms.keys import labels_of
-from fastmle.data.terms.roles import Key
+from fastmle.data.terms.roles import Key, name_of
 from fastmle.errors import InputError, listing
 from fastmle.support.remedies import spelt
 
@@ -50,7 +50,7 @@ class AbsorbedFactor(KeyIndex):
 
     @property
     def name(self) -> str:
-        return ":".join(key.name for key in self.keys)
+        return name_of(self.keys)
 
     @cached_property
     def by_level(self) -> dict[Any, float]:

@@ -1,10 +1,11 @@
 """The rows of a fit with absorbed effects: pruned, and copied in the order of the largest
 factor."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class Panel:
     rounding: np.ndarray | float  # The relative precision that each column came in.
     n_singletons: int
     n_decided: int
+    _links: dict[tuple[int, int], Link] = field(default_factory=dict)  # Those found so far.
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -68,10 +70,24 @@ class Panel:
         return np.asarray(values[self.starts.searchsorted(rows, "right") - 1] + others)
 
     def _link(self, factor: int, partner: int) -> Link:
-        size = self.sizes[factor]
-        parents = np.arange(size + self.sizes[partner], dtype=np.int32)
-        graphs.join_levels(self.codes(partner), self.codes(factor), size, parents)
-        return Link(factor, partner, parents)
+        if (factor, partner) not in self._links:
+            size = self.sizes[factor]
+            parents = np.arange(size + self.sizes[partner], dtype=np.int32)
+            graphs.join_levels(self.codes(partner), self.codes(factor), size, parents)
+            self._links[factor, partner] = Link(factor, partner, parents)
+        return self._links[factor, partner]
+
+    def cut_to(self, width: int, last: Sequence[np.ndarray], vectors: Mapping[str, Any]) -> "Panel":
+        """With only its first columns, of which the `last` are new. It overwrites the old ones."""
+        old = np.asarray(self.source.example.dense)
+        new = self.residuals[: len(old) * width].reshape(-1, width)
+        for rows in chunks(len(old), CHUNK // 4):
+            kept = old[rows, :width].copy()
+            kept[:, width - len(last) :] = np.transpose([column[rows] for column in last])
+            new[rows] = kept
+        source = LocalSource.of(Design.of(new), vectors, names=self.source.names[:width])
+        rounding = np.broadcast_to(self.rounding, old.shape[1])[:width]
+        return replace(self, source=source, rounding=rounding)
 
     def links(self, factors: Sequence[int]) -> tuple[list[Link], list[Link]]:
         """For each factor after the first, the earlier one that leaves the most components. Also

@@ -158,6 +158,16 @@ class Absorbed(Objective):
         """With the effects and the demeaning as they stand."""
         return Objective(**_fields(self))
 
+    def resume(self, earlier: "Absorbed") -> None:
+        """Go on from one whose first columns these are, but for parts that have no effects."""
+        state, old, count = self.state, earlier.state, self.coordinates.width
+        assert self.spreads is not None
+        assert earlier.spreads is not None
+        state.demeaner.resume(old.demeaner)
+        state.noise[:], state.stored_noise[:] = old.noise[:count], old.stored_noise[:count]
+        self.spreads[:] = earlier.spreads[:count]
+        state.is_settled = state.is_screened = earlier.is_solved
+
     @property
     def is_solved(self) -> bool:
         return self.state.is_settled and not self.state.demeaner.has_failed

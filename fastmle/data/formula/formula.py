@@ -189,8 +189,6 @@ def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:
     def variables(term: Node) -> tuple[Node, ...]:
         if term.op in (":", "^"):
             return tuple(dict.fromkeys(variables(term.args[0]) + variables(term.args[1])))
-        if term.op == "|":
-            raise term.error("A formula takes one bar. Join the absorbed factors with +.")
         if term.op not in ("column", "call") or not columns_of(term) or term.is_call("offset"):
             raise term.error("After the bar, write only factors, as in firm + origin:year.")
         return (_require_rowwise(term, "An absorbed factor"),)
@@ -252,10 +250,12 @@ class Formula:
     trials: Node | None = None  # Of cbind(successes, failures), whose outcome is a proportion.
     absorbed: Sequence[tuple[Node, ...]] = ()
     limits: Mapping[str, Node] = field(default_factory=dict)  # What tells which y are censored.
+    endogenous: Node | None = None  # Their terms come after all the others.
+    instruments: Node | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Formula":
-        outcome, right, absorbed = parse_sides(text)
+        outcome, (right, absorbed, endogenous, instruments) = parse_sides(text)
         trials, limits = None, dict[str, Node]()
         if outcome.is_call("Surv", "censored"):
             outcome, limits = _censoring(outcome)
@@ -275,18 +275,23 @@ class Formula:
             trials,
             absorbed_terms(absorbed) if absorbed else (),
             limits,
+            endogenous,
+            instruments,
         )
         if not columns_of(outcome):
             raise outcome.error(
                 "The outcome uses no column. Put backticks, not quotes, round a name."
             )
         formula.intercept  # noqa: B018  Its mistakes are found before any data is opened.
+        if instruments:
+            formula._require_apart()
         return formula
 
     @classmethod
     def parse_right(cls, text: str) -> "Formula":
         """Of a later predictor, which has no outcome of its own."""
-        right, absorbed = parse_right_side(text)
+        right, absorbed, endogenous, _ = parse_right_side(text)
+        absorbed = absorbed or endogenous
         offsets = [node for node in right.walk() if node.is_call("offset")]
         if absorbed or offsets:
             raise (absorbed or offsets[0]).error(
@@ -300,6 +305,39 @@ class Formula:
             )
         return formula
 
+    def _part(self, node: Node) -> "Formula":
+        """The endogenous terms or the instruments, as a formula of their own."""
+        for its in node.walk():
+            if its.op == "dot" or its.is_call("offset", "s") or (its.op == "|" and its is node):
+                raise its.error(
+                    "After the last bar, write only named terms, as in price ~ z1 + z2."
+                )
+        if (part := Formula(node.text, self.outcome, node)).random or not part._outline.terms:
+            raise node.error("After the last bar, each side needs a term, as in price ~ z1 + z2.")
+        return part
+
+    def of_instruments(self, has_intercept: bool) -> "Formula":
+        """Without an intercept, a category among them has a column for every level."""
+        assert self.instruments is not None
+        args = self._part(self.instruments).right, parse_expression(str(int(has_intercept)))
+        return self._part(replace(self.instruments, op="sum", args=args, value="++"))
+
+    @property
+    def n_endogenous(self) -> int:
+        return len(self._part(self.endogenous)._outline.terms) if self.endogenous else 0
+
+    def _require_apart(self) -> None:
+        """What is made from an endogenous variable is endogenous too."""
+        terms = self._outline.terms
+        own = [{node.text for node in term} for term in terms[-self.n_endogenous :]]
+        for term in *terms[: -self.n_endogenous], *self.of_instruments(True)._outline.terms:
+            parts = {its.text for node in term for its in node.walk()}
+            if any(its <= parts for its in own):
+                raise term[0].error(
+                    "This is made from an instrumented term, so it is not exogenous. Move it to "
+                    "the left of the last ~, and give it an instrument of its own."
+                )
+
     def with_pi(self) -> "Formula":
         """For a table that has no column of that name."""
         trials = self.trials and with_pi(self.trials)
@@ -310,6 +348,8 @@ class Formula:
             right=with_pi(self.right),
             trials=trials,
             limits=limits,
+            endogenous=self.endogenous and with_pi(self.endogenous),
+            instruments=self.instruments and with_pi(self.instruments),
         )
 
     @property
@@ -341,6 +381,7 @@ class Formula:
             *self.limits.values(),
             self.right,
             *(node for term in self.absorbed for node in term),
+            *filter(None, [self.endogenous, self.instruments]),
         )
         return [*dict.fromkeys(name for node in nodes for name in node.columns)]
 
@@ -368,4 +409,6 @@ class Formula:
                 )
             else:
                 expansion.offsets.append(_require_rowwise(arguments(offsets[0])["x"], "An offset"))
+        if self.endogenous:
+            expansion.terms.extend(self._part(self.endogenous).expand((), resolve).terms)
         return expansion

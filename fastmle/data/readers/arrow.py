@@ -154,7 +154,8 @@ def from_arrow(array: Any, name: str, wanted: Read) -> Column:
     array = array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
     kind, types = array.type, pa.types
     if wanted is Read.KEY:
-        wanted = Read.LABEL if types.is_integer(kind) or types.is_floating(kind) else Read.CATEGORY
+        is_number = (types.is_integer(kind) or types.is_floating(kind)) and not extension
+        wanted = Read.LABEL if is_number else Read.CATEGORY
     if wanted is Read.ANY and (types.is_timestamp(kind) or types.is_date(kind)):
         return times_of(array)
     if wanted in (Read.AS_HELD, Read.ANY) and types.is_boolean(kind) and array.null_count:

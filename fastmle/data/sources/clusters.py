@@ -11,12 +11,16 @@ from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.arrow import about
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import reject_missing, reject_missing_codes
-from fastmle.data.terms.roles import GROUPING_ROLES, Key
+from fastmle.data.terms.roles import GROUPING_ROLES, Units
 from fastmle.expression.conversion import require_exact_codes
 from fastmle.expression.levels import is_missing
 from fastmle.expression.spelling import require_one_spelling
 from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt
+
+STRATA, TIME = "strata", "time"  # The names of their row vectors.
+# For those two, each code's label, or None if it has no weight.
+Labels = Mapping[str, Sequence[Any]]
 
 
 def _number(cluster: np.ndarray, name: str) -> Coded:
@@ -66,21 +70,24 @@ class Clusters(NamedTuple):
     def of(cls, sizes: Mapping[str, tuple[int, int]]) -> "Clusters | None":
         """From each vector's name, its codes and those in use. By inclusion and exclusion, an
         intersection of an even number is subtracted (Cameron, Gelbach and Miller 2011)."""
+        sizes = {name: its for name, its in sizes.items() if name not in (STRATA, TIME)}
         ways = [Way(name, n, (-1) ** name.count("&")) for name, (n, _) in sizes.items()]
         counts = [count for name, (_, count) in sizes.items() if "&" not in name]
         return cls(ways, counts) if ways else None
 
 
-def cluster_vectors(vectors: Mapping[str, Any], keys: Sequence[Key]) -> dict[str, Any]:
-    """A vector for each `Way`: the one that was given, or a Grouping for each set of `keys`."""
-    if not keys:
+def cluster_vectors(vectors: Mapping[str, Any], units: Units) -> dict[str, Any]:
+    """The one that was given, or else a Grouping for each `Way`, the strata and the times."""
+    if not units.keys:
         return {role.value: vectors[role.value] for role in GROUPING_ROLES if role.value in vectors}
-    sets = (its for size in range(len(keys)) for its in combinations(range(len(keys)), size + 1))
+    ways, crossings = range(len(units.clusters)), {STRATA: units.strata, TIME: units.time}
+    for chosen in (its for size in ways for its in combinations(ways, size + 1)):
+        keys = (key for k in chosen for key in units.clusters[k])
+        crossings[f"cluster {'&'.join(map(str, chosen))}"] = (*units.strata, *keys)
     return {
-        f"cluster {'&'.join(map(str, its))}": reduce(
-            Grouping.crossed, [vectors[keys[k].value] for k in its]
-        )
-        for its in sets
+        name: reduce(Grouping.crossed, [vectors[key.value] for key in keys])
+        for name, keys in crossings.items()
+        if keys
     }
 
 
@@ -104,13 +111,17 @@ def may_be_misspelt(clusters: Coded) -> bool:
 
 
 def with_clusters(
-    vectors: Mapping[str, Any], keys: Sequence[Key]
-) -> tuple[dict[str, Any], Clusters | None]:
+    vectors: Mapping[str, Any], units: Units
+) -> tuple[dict[str, Any], Clusters | None, Labels]:
     """The vectors, with a code for each row in each way of clustering, and no Groupings."""
     found, sizes = {n: v for n, v in vectors.items() if not isinstance(v, Grouping)}, {}
-    for name, cluster in cluster_vectors(vectors, keys).items():
+    labels = {}
+    for name, cluster in cluster_vectors(vectors, units).items():
         coded, present = number_clusters(cluster, vectors.get("weights"), name)
+        if name in (STRATA, TIME):
+            pairs = zip(cluster.as_coded().levels, present.tolist(), strict=True)
+            labels[name] = [label if has_weight else None for label, has_weight in pairs]
         if may_be_misspelt(coded):
             require_one_spelling(spelt(name), compress(coded.levels, present))
         found[name], sizes[name] = coded.codes, (len(present), int(present.sum()))
-    return found, Clusters.of(sizes)
+    return found, Clusters.of(sizes), labels

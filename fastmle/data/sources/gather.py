@@ -9,8 +9,9 @@ import numpy as np
 from fastmle.data.formula.calls import columns_of, readings
 from fastmle.data.readers.arrow import dates_error
 from fastmle.data.readers.table import Read, Table, require_numbers, require_usable
+from fastmle.data.sources.census import Census, census_of
 from fastmle.data.sources.store import MemoryStore
-from fastmle.data.terms.chunks import Chunk, RowNumbers, read_chunks
+from fastmle.data.terms.chunks import Chunk, RowNumbers, in_every_row, read_chunks
 from fastmle.data.terms.keys import KeyFinder
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.leaks import NO_SUSPECTS, in_both, parts_of_y, suspects_in
@@ -78,7 +79,7 @@ class Gatherer:
         self.finders: dict[Any, LevelFinder] = {}
         self._keys = {k: KeyFinder(v.label) for k, v in self.vectors.items() if isinstance(k, Key)}
         self.n_dropped, self.row_numbers, self.spans = 0, RowNumbers(), dict[str, Span]()
-        self.suspects = NO_SUSPECTS
+        self.suspects, self.census = NO_SUSPECTS, Census()
         self.dropped: list[dict[Key, Any]] = []  # Chunks of the incomplete rows' groups.
         self.categories = set[Beside]()  # The vectors that were declared to be categories.
         self._is_coded: dict[Any, bool] = {}
@@ -176,7 +177,7 @@ class Gatherer:
             names = (
                 self.selection.implied if is_first else [n for r, n in self.suspects if r is role]
             )
-            if names and vector.is_array and role is not Role.WHERE:
+            if names and vector.is_array and role not in (Role.WHERE, *self.options.units.keys):
                 found.update(parts_of_y(chunk, {*names}) if role is Role.Y else {})
                 found.update(suspects_in(chunk, role, names, self.selection.namesakes.get(role)))
         self.suspects = found if is_first else in_both(self.suspects, found)
@@ -225,6 +226,12 @@ class Gatherer:
                 arrays[Role.WHERE] = chunk.picks
         self.store.add(chunk.n_rows, arrays)
 
+    def _count_units(self, chunk: Chunk) -> None:
+        units = self.options.units
+        vectors = {r: v for r, v in self.vectors.items() if r in (Role.WEIGHTS, *units.keys)}
+        columns = in_every_row(chunk, self.table, vectors, self.selection.recipe)
+        self.census.update(census_of(columns, units, self.options.weights_may_be_copies))
+
     def read(self, on_read: Callable[[int], None]) -> None:
         selection = self.selection
         for chunk in read_chunks(
@@ -236,6 +243,8 @@ class Gatherer:
             selection.recipe,
             by_row=False,
         ):
+            if self.options.units.strata and chunk.batch.n_rows:
+                self._count_units(chunk)
             if chunk.n_rows:
                 self._note_types(chunk)
                 chunk = self._complete(self._typed(chunk))

@@ -113,7 +113,7 @@ class LocalSource(Source, HasVectors):
     def with_vector(self, name: str, makers: Sequence[Callable[[Any], np.ndarray]]) -> Self:
         return replace(self, vectors={**self.vectors, name: makers[0](self)})
 
-    def _with_designs(self, change: Callable[[Design], Design]) -> Self:
+    def with_designs(self, change: Callable[[Design], Design]) -> Self:
         return replace(self, design=lru_cache(1)(lambda part: change(self.design(part))), names=())
 
     def require_finite(self) -> None:

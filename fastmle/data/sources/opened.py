@@ -15,7 +15,8 @@ from fastmle.data.readers.opening import matrix_design, open_table
 from fastmle.data.readers.pairing import require_one_order, row_labels
 from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
 from fastmle.data.readers.table import Table, require_numbers
-from fastmle.data.sources.clusters import Clusters, with_clusters
+from fastmle.data.sources.census import Census
+from fastmle.data.sources.clusters import Clusters, Labels, with_clusters
 from fastmle.data.sources.gather import Gatherer, require_rows
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.row_summary import RowSummary
@@ -23,7 +24,7 @@ from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import as_column, number_labels
 from fastmle.data.terms.learning import Held, learn_coding
-from fastmle.data.terms.roles import Key, Role, with_exposure
+from fastmle.data.terms.roles import Key, Role, Units, with_exposure
 from fastmle.data.terms.selection import DataOptions, Selection
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, require_within_limit
@@ -53,12 +54,15 @@ class Opened(Protocol):
     def spans(self) -> Mapping[str, Span]: ...
 
     @property
+    def census(self) -> Census: ...
+
+    @property
     def row_numbers(self) -> Any:
         """Each kept row's number in the caller's data, or None if those were not stored."""
 
     def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary: ...
 
-    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
+    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None, Labels]:
         """With y and the clusters as the numbers that kernels read."""
 
 
@@ -69,8 +73,9 @@ class Data:
     n_dropped: int = 0
     is_text: bool = False
     spans: Mapping[str, Span] = field(default_factory=dict)
-    clusters: Sequence[Key] = ()
+    units: Units = field(default_factory=Units)
     dropped: Sequence[Mapping[Key, Any]] = ()  # As `Gatherer` has them.
+    census: Census = field(default_factory=Census)
 
     @property
     def row_numbers(self) -> Any:
@@ -79,10 +84,10 @@ class Data:
     def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary:
         return summarise(self.source)
 
-    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
+    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None, Labels]:
         y = number_labels(self.source.y, labels)
-        vectors, clusters = with_clusters({**self.source.vectors, "y": y}, self.clusters)
-        return replace(self.source, vectors=vectors), clusters
+        vectors, clusters, others = with_clusters({**self.source.vectors, "y": y}, self.units)
+        return replace(self.source, vectors=vectors), clusters, others
 
 
 def open_data(
@@ -111,7 +116,8 @@ def require_fit_for_matrix(X: Any, options: DataOptions) -> None:
         )
     if options.needs_table and is_sparse(X):
         raise InputError(
-            f"A formula, {spelt('columns')}, {spelt('categorical')}, {spelt('reference')} and "
+            f"A formula, {spelt('columns')}, {spelt('categorical')}, {spelt('reference')}, "
+            f"{spelt('strata')}, {spelt('time')} and "
             "indicators of missing values need a table. Slice a sparse X yourself."
         )
 
@@ -251,6 +257,7 @@ def _open_table(
         gatherer.n_dropped,
         table.is_text,
         gatherer.spans,
-        options.clusters,
+        options.units,
         gatherer.dropped,
+        gatherer.census,
     )

@@ -88,15 +88,19 @@ class Source(ABC):
         """Each LocalSource that `total` visits gets its rows of the vector from one maker, in
         order."""
 
+    def with_made(self, name: str, make: Callable[[Any], np.ndarray]) -> Self:
+        """As `with_vector`, with one maker for them all."""
+        return self.with_vector(name, [make] * (self.n_parts if self.is_remote else 1))
+
     @abstractmethod
-    def _with_designs(self, change: Callable[[Design], Design]) -> Self: ...
+    def with_designs(self, change: Callable[[Design], Design]) -> Self: ...
 
     def without_columns(self) -> Self:
         """Its passes read no X, so they are not counted."""
-        return replace(self._with_designs(_no_columns), meter=Meter())
+        return replace(self.with_designs(_no_columns), meter=Meter())
 
     def select(self, chosen: np.ndarray) -> Self:
-        return self._with_designs(operator.methodcaller("select", chosen))
+        return self.with_designs(operator.methodcaller("select", chosen))
 
     def seen_through(self, view: View) -> Self:
         """After any view that it has already."""
@@ -104,7 +108,7 @@ class Source(ABC):
 
     def without_repeats(self) -> Self:
         """For a DIAGONAL pass that must be exact."""
-        return self._with_designs(without_repeats) if self.example.is_csr else self
+        return self.with_designs(without_repeats) if self.example.is_csr else self
 
     @property
     def most_sampled(self) -> float:

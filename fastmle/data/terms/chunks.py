@@ -132,6 +132,15 @@ def _scope(
     return recipe.scope(column, chunk.n_rows, chunk.place), raw
 
 
+def in_every_row(
+    chunk: Chunk, table: Table, vectors: Mapping[Beside, RowVector], recipe: Recipe
+) -> dict[Beside, Any]:
+    """Some of a chunk's vectors in all the rows of its batch, whatever `where` says."""
+    wanted, theirs = _wanted(table, {}, (), vectors.values())
+    scope, _ = _scope(Chunk(chunk.batch, chunk.start, {}), wanted, theirs, recipe)
+    return {r: v.piece(scope, chunk.start, chunk.batch.n_rows, None) for r, v in vectors.items()}
+
+
 def read_chunks(
     table: Table,
     names: Mapping[str, Read],

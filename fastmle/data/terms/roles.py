@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,6 +100,23 @@ class Key(Beside):
     @property
     def name(self) -> str:
         return self.given if isinstance(self.given, str) else self.text
+
+
+class Units(NamedTuple):
+    """What a robust covariance sorts the rows by. Each tuple crosses its variables, as a:b does."""
+
+    clusters: Sequence[tuple[Key, ...]] = ()  # In place of Role.CLUSTER.
+    strata: tuple[Key, ...] = ()
+    time: tuple[Key, ...] = ()
+
+    @property
+    def keys(self) -> list[Key]:
+        every = (key for its in (*self.clusters, self.strata, self.time) for key in its)
+        return [*dict.fromkeys(every)]
+
+
+def name_of(keys: Sequence[Key]) -> str:
+    return ":".join(key.name for key in keys)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from fastmle.data.terms.roles import (
     Extra,
     Key,
     Role,
+    Units,
     condition_of,
     require_columns,
     require_name,
@@ -65,7 +66,7 @@ class DataOptions:
     # These are among the vectors too.
     absorbed: Sequence[tuple[Key, ...]] = ()
     random: Sequence[tuple[Key, ...]] = ()
-    clusters: Sequence[Key] = ()  # In place of Role.CLUSTER.
+    units: Units = field(default_factory=Units)
     by: Sequence[Key] = ()  # Of `fit_groups`.
     needs_order: Collection[Any] = ()  # Role.Y and the variables whose levels' order matters.
 
@@ -75,7 +76,7 @@ class DataOptions:
 
     @property
     def other_keys(self) -> list[Key]:
-        return [*(key for keys in (*self.absorbed, *self.random) for key in keys), *self.clusters]
+        return [*(key for keys in (*self.absorbed, *self.random) for key in keys), *self.units.keys]
 
     @property
     def landmarks(self) -> list[str]:
@@ -321,6 +322,8 @@ def _expanded(
     names, others = table.names, []
     if any(node.op == "dot" for node in formula.right.walk()):
         taken = {find_name(name, names) for node in outcomes for name in columns_of(node)}
+        for node in filter(None, [formula.endogenous, formula.instruments]):
+            taken |= {find_name(name, names) for name in node.columns}
         others = [name for name in unclaimed() if name not in taken]
     terms, offsets, *_ = formula.expand(others, partial(_resolved, names=names))
     variables = {node.text: node for term in terms for node in term}

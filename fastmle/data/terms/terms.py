@@ -119,6 +119,12 @@ class Terms:
         """Each predictor's, as if it were the only one."""
         return [replace(self, terms=terms, later=()) for _, terms in self._by_predictor]
 
+    def first_predictor(self) -> "Terms":
+        """With a recipe that makes nothing else."""
+        first = self.split()[0]
+        expressions = tuple(filter({*first.variables}.__contains__, self.recipe.expressions))
+        return replace(first, recipe=replace(self.recipe, expressions=expressions))
+
     @cached_property
     def edges(self) -> tuple[int, ...]:
         """The column where each predictor's start, and where the last one's stop."""

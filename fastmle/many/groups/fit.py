@@ -88,6 +88,7 @@ def _unfitted(example: Fitted, n_obs: float, n_rows: int, reason: str) -> Fitted
         warnings=(reason,),
         notes=(),
         clustered_by={},
+        design={},
         outcome_sums=[math.nan],
         fingerprints=[],
     )

@@ -104,7 +104,7 @@ def with_folds(data: Prepared, options: Options, count: int | None, seed: int) -
     if data.clusters:
         table = _by_group(data, count, seed)
         maker = partial(_look_up, data.clusters.ways[0].name, table)
-        return source.with_vector(FOLD, [maker] * (source.n_parts if source.is_remote else 1))
+        return source.with_made(FOLD, maker)
     if count is None:
         return None
     are_trials = has_independent_trials(data, options.family)

@@ -12,8 +12,12 @@ from dask.task_spec import DataNode
 
 from fastmle.data.readers.frames import ArrayTable, Frame
 from fastmle.data.readers.sparse import FAR_FOR_LASSO, far_columns, is_sparse, with_dense
+from fastmle.data.sources.census import Census
 from fastmle.data.sources.clusters import (
+    STRATA,
+    TIME,
     Clusters,
+    Labels,
     cluster_vectors,
     may_be_misspelt,
     number_clusters,
@@ -54,11 +58,14 @@ class _Findings(NamedTuple):
     undeclared: frozenset[str] = frozenset()  # The ways whose clusters may be misspelt.
     spans: Mapping[str, Span] = {}
     far: frozenset[int] = frozenset()  # The columns of a sparse X that need centring.
+    census: Census = Census()
 
     def plus(self, later: "_Findings") -> "_Findings":
         sizes, n_dropped = self.sizes + later.sizes, self.n_dropped + later.n_dropped
+        census = self.census + later.census
         if not (self.summary and later.summary):
-            return (self if self.summary else later)._replace(sizes=sizes, n_dropped=n_dropped)
+            filled = self if self.summary else later
+            return filled._replace(sizes=sizes, n_dropped=n_dropped, census=census)
         kinds, spans = self.kinds.plus(later.kinds), widened(self.spans, later.spans)
         clusters = {name: {**its, **later.clusters[name]} for name, its in self.clusters.items()}
         summary, suspects = self.summary.plus(later.summary), in_both(self.suspects, later.suspects)
@@ -73,6 +80,7 @@ class _Findings(NamedTuple):
             undeclared,
             spans,
             self.far | later.far,
+            census,
         )
 
 
@@ -102,7 +110,7 @@ def _open_partition(
         options, vectors={beside_named(name): given for name, given in vectors.items()}
     )
     columns: Any
-    far = frozenset[int]()
+    far, census = frozenset[int](), Census()
     suspects, kinds, spans, categories = NO_SUSPECTS, Kinds(), dict[str, Span](), set[Beside]()
     if selection is None:
         # Sending a strided block would pack it, and its layout sets the order of additions.
@@ -119,13 +127,14 @@ def _open_partition(
         table = X if hasattr(X, "is_text") else Frame.open(X) or ArrayTable(X)
         gatherer = Gatherer(table, selection, options, store := MemoryStore())
         gatherer.read(lambda _: None)
+        census, keys = gatherer.census, options.units.keys
         if not (n_rows := store.edges[-1]):
-            return _Read(_Findings([(0, 0, 0)], gatherer.n_dropped))
+            return _Read(_Findings([(0, 0, 0)], gatherer.n_dropped, census=census))
         # A partition in memory is one chunk, so its picks need no joining.
         arrays = {
             key: store.vector(key)
             for key in store.load(0)
-            if key not in (Role.Y, Role.OFFSET, Role.VALIDATION, *GROUPING_ROLES, *options.clusters)
+            if key not in (Role.Y, Role.OFFSET, Role.VALIDATION, *GROUPING_ROLES, *keys)
         }
         columns = gatherer.held(0)._replace(n_rows=n_rows, arrays=arrays)
         kinds, spans = gatherer.kinds, gatherer.spans
@@ -139,15 +148,24 @@ def _open_partition(
     with numbered_among(source.row_numbers):
         found, clusters, undeclared = summary(source), {}, set()
         kept = {name: its for name, its in source.vectors.items() if not isinstance(its, Grouping)}
-        for name, its in cluster_vectors(source.vectors, options.clusters).items():
+        for name, its in cluster_vectors(source.vectors, options.units).items():
             its = its.as_coded() if isinstance(its, Grouping) else its
             kept[name], present = number_clusters(its, source.weights, name)
             clusters[name] = dict.fromkeys(compress(kept[name].levels, present))
-            if may_be_misspelt(kept[name]) and categories.isdisjoint(options.clusters):
+            if may_be_misspelt(kept[name]) and categories.isdisjoint(options.units.keys):
                 undeclared.add(name)
     size = source.n_rows, found.weighting.n_present, int(source.n_rows * (width + len(kept)))
     findings = _Findings(
-        [size], n_dropped, found, kinds, clusters, suspects, frozenset(undeclared), spans, far
+        [size],
+        n_dropped,
+        found,
+        kinds,
+        clusters,
+        suspects,
+        frozenset(undeclared),
+        spans,
+        far,
+        census,
     )
     return _Read(findings, columns, kept)
 
@@ -246,7 +264,7 @@ class PartitionedData:
             task = partial(_with_outcome, self._coding, summary)
             self._parts = self._parts.map("outcome", repeat(task)).persist()
             self._found = self._parts.map("summary", repeat(_findings)).total(_Findings.plus)
-        self.spans = found.spans
+        self.spans, self.census = found.spans, found.census
         self.terms = self._coding.terms
         self.n_dropped, self.is_text = found.n_dropped, table.is_text
 
@@ -261,7 +279,7 @@ class PartitionedData:
         assert self._found.summary is not None
         return self._found.summary
 
-    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None]:
+    def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None, Labels]:
         sizes, terms = np.array(self._found.sizes), self.terms
         clusters = {
             name: {level: k for k, level in enumerate(its)}
@@ -276,4 +294,5 @@ class PartitionedData:
         del self._parts  # The workers may now let go of what the blocks do not use.
         names = terms.names if terms.named else ()
         source = Partitioned.open(parts, sizes[filled], names, self._rng)
-        return source, Clusters.of({name: (len(its),) * 2 for name, its in clusters.items()})
+        others = {name: [*its] for name, its in clusters.items() if name in (STRATA, TIME)}
+        return source, Clusters.of({n: (len(its),) * 2 for n, its in clusters.items()}), others

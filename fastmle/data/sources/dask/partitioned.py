@@ -125,7 +125,7 @@ class Partitioned(Source):
         tasks = (partial(_with_vector, name, make) for make in makers)
         return replace(self, parts=self.parts.map(name, tasks).persist(), fetched=None)
 
-    def _with_designs(self, change: Callable[[Design], Design]) -> Self:
+    def with_designs(self, change: Callable[[Design], Design]) -> Self:
         parts = self.parts.map("columns", repeat(partial(_changed, change))).persist()
         return replace(self, some_rows=change(self.some_rows), names=(), parts=parts, fetched=None)
 

@@ -1,0 +1,37 @@
+"""The order in time of labels: numbers, dates, or text such as 2021-03 and 2021Q1."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmle.errors import InputError, listing
+from fastmle.expression.levels import read_decimal
+from fastmle.expression.times import is_iso, read_time
+
+
+def places_in_time(labels: Sequence[Any]) -> Sequence[Any] | None:
+    """What sorts as they do in time, or None if they are text with no such order."""
+    if not (words := [its for its in labels if isinstance(its, str)]):
+        return labels
+    if all(map(is_iso, labels)):
+        return [clock - (offset or 0) for clock, offset in map(read_time, labels)]
+    shapes = {re.sub(r"\d", "0", its) for its in words}
+    is_sortable = len(shapes) == 1 and len(words) == len(labels) and min(shapes).startswith("0000")
+    return labels if is_sortable else None
+
+
+def no_order_in_time(what: str, labels: Sequence[Any], remedy: str) -> InputError:
+    word = next(its for its in labels if isinstance(its, str))
+    return InputError(
+        f"{what} needs an order in time, and holds text such as {listing([word])}. {remedy}."
+    )
+
+
+def ranks_in_time(labels: Sequence[Any], what: str) -> np.ndarray:
+    """Counted from 0. Two ways to write one time get one rank."""
+    labels = [*map(read_decimal, labels)] if {*map(type, labels)} != {int} else labels
+    if (places := places_in_time(labels)) is None:
+        raise no_order_in_time(what, labels, "Pass numbers, or dates such as 2021-03-31")
+    return np.unique(places, return_inverse=True)[1]
