@@ -13,6 +13,7 @@ from fastmle.after.naming import names_meant, parameter_labels
 from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, parameter_columns
 from fastmle.data.formula.calls import arguments
 from fastmle.data.terms.parts import Factor, parts_of
+from fastmle.data.terms.roles import name_of
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.expression.levels import plain_level
@@ -205,7 +206,7 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
     counts = model.record.clustered_by.values() or [errors and errors.n_clusters]
     formula = model.terms.recipe.parsed
     loglik, aic, adjusted = figure_of(model, "loglik"), figure_of(model, "aic"), adjusted_r2(model)
-    stages = model.record.stages
+    stages, strata = model.record.stages, model.strata
     first_stages = stages.first.values() if stages else ()
     within = model.effects and model.effects.within_r2
     r2, is_reml = f"{model.r2:.3f}" * (not model.random), is_linear and bool(model.random)
@@ -219,10 +220,13 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
         "Errors": kind,
         "Clusters": ", ".join(f"{n:,}" for n in counts if n),
         "N": f"{model.n_obs:,}",
+        "Events": f"{strata.n_events:,.12g}" if strata else "",
+        "Strata": style.named(name_of(strata.keys)) if strata else "",
         "R-squared": r2 * is_linear,
         "Adjusted R-squared": f"{adjusted:.3f}" * (is_linear and not math.isnan(adjusted)),
         "Within R-squared": "" if within is None else f"{within:.3f}",
-        "Deviance R-squared": r2 * (not (is_linear or model.family.predictors)),
+        "Deviance R-squared": r2 * (not (is_linear or model.family.predictors or strata)),
+        "Concordance": f"{strata.concordance:.3f}" if strata else "",
         "Log-likelihood": "" if math.isnan(loglik) or is_reml else figure(loglik),
         "AIC": "" if math.isnan(aic) or is_reml else figure(aic),
         # It cannot be compared with the others, nor between different terms.

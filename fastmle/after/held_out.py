@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmle.after.grouped import add_by_key
 from fastmle.after.metrics import read_metrics, scores_from, tallier
+from fastmle.after.survival import comparison_scores, read_compared
 from fastmle.data.terms.new_data import NewRows
 from fastmle.model.outcomes import outcomes
 from fastmle.model.rows import NewData, counted_rows, joined, reduce_rows
@@ -50,6 +51,13 @@ def _plus(first: Any, second: Any) -> Any:
 def score_held_out(data: NewData, metrics: Any, starts: Sequence[int]) -> HeldOut:
     """`starts` has the first row of each of X's partitions."""
     names = read_metrics(model := data.model, metrics)
+    if model.strata:
+        compared, eta, *_, chunks = read_compared(data)
+        numbers = joined([_numbers(its)[some] for its, some, _ in chunks]).astype(int)
+        scores, means = comparison_scores(model, compared, eta), np.exp(eta)[:, None]
+        return HeldOut(
+            scores, numbers, means, np.asarray(compared.weights), sum(its[2] for its in chunks)
+        )
     tallies, pieces = reduce_rows(data, partial(_read, tallier(data, names), starts), _plus)
     scores = {"n_obs": 0, **dict.fromkeys(["log_prob", *names], math.nan)}
     scores = scores_from(model, tallies[()].sums, names) if tallies else scores

@@ -11,6 +11,7 @@ import numpy as np
 from fastmle.after.grouped import add_by_key, in_order
 from fastmle.after.ranking import Ranking
 from fastmle.after.scored import Scored, by_group, most_scores
+from fastmle.after.survival import scores_by_group
 from fastmle.data.sources.weights import UNSTATED
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InferenceWarning, InputError, warn
@@ -183,6 +184,7 @@ def scores_from(model: Fitted, sums: dict[str, Any], names: Sequence[str]) -> di
 
 
 def require_metric(family: Family, name: str, what: str | None = None) -> None:
+    family.refuse_method(what or repr(name))
     is_met, needed = {
         **dict.fromkeys(
             ["auc", "ks", "average_precision"], (isinstance(family, Binary), "two classes")
@@ -199,6 +201,10 @@ def require_metric(family: Family, name: str, what: str | None = None) -> None:
 
 def read_metrics(model: Fitted, metrics: Any) -> list[str]:
     """With those that are always given, but for `n_obs` and `log_prob`."""
+    if model.strata:
+        for name in as_list(metrics):
+            require_choice("metrics", name, ("concordance", "log_prob", "n_obs"))
+        return ["concordance"]
     names = ["rmse" if model.classes is None else "accuracy"]
     if model.is_censored or not model.family.has_mean:
         names = []
@@ -221,9 +227,14 @@ def tallier(data: NewData, names: list[str]) -> Callable[[NewData], dict[Any, _T
 
 def evaluate(data: NewData, metrics: Any = None) -> dict[str, float] | Table:
     names = read_metrics(model := data.model, metrics)
-    found = reduce_rows(data, tallier(data, names), add_by_key)
+    found: Any
+    if model.strata:
+        found = scores_by_group(data)
+    else:
+        tallies = reduce_rows(data, tallier(data, names), add_by_key)
+        found = {group: scores_from(model, its.sums, names) for group, its in tallies.items()}
     groups = in_order(data, found)
-    rows = [scores_from(model, found[group].sums, names) for group in groups]
+    rows = [found[group] for group in groups]
     if data.by is None:
         return rows[0]
     keys = [key.name for key in data.by_keys]

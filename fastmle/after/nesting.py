@@ -287,6 +287,16 @@ def require_nested(smaller: Fitted, larger: Fitted) -> None:
     formulas = [model.terms.recipe.parsed for model in (smaller, larger)]
     if len({tuple(n.text for n in its.limits.values()) if its else () for its in formulas}) > 1:
         raise InputError("The models' outcomes are censored differently. Give both the same.")
+    sets = {
+        (frozenset(its.strata.keys), its.strata.count, its.record.family_options.get("ties"))
+        for its in (smaller, larger)
+        if its.strata
+    }
+    if len(sets) > 1:
+        raise InputError(
+            "The models differ in their strata or their rule for ties, so their likelihoods "
+            "cannot be compared. Give both the same."
+        )
     if smaller.theta is not None and smaller.theta_stderr is None and larger.theta is None:
         raise InputError(f"The first model's theta was given. Leave out {spelt('theta')}.")
     is_given = larger.theta is not None and larger.theta_stderr is None

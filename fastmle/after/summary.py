@@ -11,8 +11,10 @@ import numpy as np
 from fastmle.after.hypotheses import overall_test
 from fastmle.after.stages import first_stage, stage_lines
 from fastmle.data.sources.weights import UNSTATED
+from fastmle.data.terms.roles import name_of
 from fastmle.errors import InputError, listing, printable
 from fastmle.model.fitted import Fitted
+from fastmle.model.strata import Strata
 from fastmle.profiles.effects import Effects
 from fastmle.support.remedies import stock
 from fastmle.support.table import WIDTH, Table, number, pvalue
@@ -146,6 +148,22 @@ def _of_effects(effects: Effects, n_parameters: int) -> Iterator[str]:
     yield text
 
 
+def _strata_line(model: Fitted, strata: Strata) -> str:
+    name, count = printable(name_of(strata.keys)), f"{strata.n_events:,.12g}"
+    if model.classes is not None:
+        return f"Cases: {count}, in {strata.count:,} sets of {name}"
+    ties = f"with {model.record.family_options['ties'].capitalize()}'s rule for ties"
+    return f"Events: {count}{f', in {strata.count:,} strata of {name}' * bool(name)}, {ties}"
+
+
+def _within_sets_footing(model: Fitted, strata: Strata) -> list[str]:
+    lines = [LEGEND] * bool(model.uncertainty) + [f"Concordance: {strata.concordance:.4f}"]
+    if model.record.weight_type != UNSTATED:
+        null = model.loglik - (model.null_deviance - model.deviance) / 2
+        lines += [_likelihood_line(model), f"Log-likelihood with no columns: {figure(null)}"]
+    return [*lines, _convergence_line(model)]
+
+
 def _heading(model: Fitted) -> list[str]:
     record, errors = model.record, model.uncertainty
     heading = "Two-stage least squares" if record.stages else model.family.heading
@@ -185,6 +203,8 @@ def _heading(model: Fitted) -> list[str]:
             n_parameters = int(np.count_nonzero(model.params))
         for text in _of_effects(model.effects, n_parameters):
             lines += textwrap.wrap(text, WIDTH, subsequent_indent="  ")
+    if strata := model.strata:
+        lines.append(_strata_line(model, strata))
     if record.l1:
         lines.append(
             f"Non-zero coefficients: {np.count_nonzero(model.coef):,} of {model.coef.size:,}"
@@ -310,6 +330,8 @@ def _likelihood_line(model: Fitted) -> str:
 
 
 def _footing(model: Fitted) -> list[str]:
+    if model.strata:
+        return _within_sets_footing(model, model.strata)
     if model.family.predictors:
         return _traced_footing(model)
     if model.record.weight_type == UNSTATED:
@@ -424,6 +446,8 @@ def summarise(model: Fitted, exponentiate: bool, level: float, chosen: Collectio
         facts["first_stage"] = first_stage(stages).to_dict()
         for name in "overidentification", "endogeneity":
             facts[name] = (test := getattr(stages, name)) and test._asdict()
+    if model.strata:
+        facts |= {"n_events": model.strata.n_events, "concordance": model.strata.concordance}
     if model.curves:
         facts["term_edf"] = {**model.term_edf}
     if model.random:

@@ -71,6 +71,11 @@ def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
             f"a ridge, call fit with each {spelt('l2')}."
         )
     call = read_call(SimpleNamespace(**vars(given) | changes))
+    if call.options.family.is_conditional:
+        raise InputError(
+            f"fit_path cannot take {call.options.family.title}, whose rows have no loss of their "
+            "own. Call cross_validate with each l1 or l2."
+        )
     if call.options.absorbs:
         raise InputError(f"fit_path cannot absorb effects. {_NO_ABSORBING}.")
     # A row with no label is dropped, as one with no cluster is, so the model must know of them.

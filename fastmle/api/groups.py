@@ -167,6 +167,7 @@ def columns_of(groups: Groups) -> dict[str, np.ndarray]:
 def _require_fit_for_groups(options: Options) -> None:
     refused = {
         "random intercepts": options.has_random,
+        options.family.title: options.family.is_conditional,
         "instruments": options.has_instruments,
         spelt("strata"): options.grouped_by == "strata",
     }

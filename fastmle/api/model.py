@@ -23,6 +23,7 @@ from fastmle.after.metrics import evaluate
 from fastmle.after.naming import chosen_names
 from fastmle.after.stages import first_stage
 from fastmle.after.summary import Summary, summarise
+from fastmle.after.survival import hazard_tests, survival
 from fastmle.api.by_name import ByName
 from fastmle.api.keywords import checks_keywords
 from fastmle.data.sources.dask import is_dask
@@ -239,6 +240,11 @@ class Model:
         return {**self._fitted.term_edf}
 
     @property
+    def concordance(self) -> float | None:
+        """Harrell's C in the fitted rows of a Cox model or a conditional logit, and else None."""
+        return self._fitted.strata.concordance if self._fitted.strata else None
+
+    @property
     def first_stage(self) -> Table | None:
         """With instruments, each instrumented `variable` with its `f_statistic`, and else None."""
         return first_stage(stages) if (stages := self._fitted.record.stages) else None
@@ -369,7 +375,26 @@ class Model:
         """
         return interval(new_data(self._fitted, X, **options), level, kind, weights)
 
+    @checks_keywords
+    def survival(self, X: Any, times: Any, **options: Unpack[RowOptions]) -> np.ndarray:
+        """The chance of no event up to each time, with a column for each of a list of them.
+
+        It is for a Cox, Weibull or lognormal model. Cox's stays level after the last event.
+        """
+        return survival(new_data(self._fitted, X, **options), times)
+
     # After the fit.
+
+    @checks_keywords
+    def test_hazards(
+        self, X: Any, *, where: Any = None, weights: Any = None, **options: Unpack[RowOptions]
+    ) -> Table:
+        """Whether each term's hazard ratio stays the same over time, from the rows that were
+        fitted. A small `pvalue` says that it does not."""
+        data = with_weights(
+            with_outcome(given_rows(self._fitted, X, where, **options), None), weights
+        )
+        return hazard_tests(fitted_rows(data, where))
 
     def test(self, *hypotheses: str) -> HypothesisTest:
         """Wald's joint test of some linear restrictions, such as "a = b" and "2 * c = 1".
@@ -412,6 +437,7 @@ class Model:
         """
         from fastmle.after.profile_likelihood import profile_int
 
+        self._fitted.family.refuse_method("profile_int")
         data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
         return profile_int(fitted_rows(data, where), names, level)
 
@@ -444,6 +470,7 @@ class Model:
                 becomes the factor for each unit: exp(average slope / average prediction).
             contrast: "reference", or "pairwise" for every two levels.
         """
+        self._fitted.family.refuse_method("marginal_effects")
         data = fitted_rows(
             with_weights(given_rows(self._fitted, X, where, **options), weights), where
         )
@@ -464,6 +491,7 @@ class Model:
         **options: Unpack[RowOptions],
     ) -> Estimates:
         """The mean of the rows' predictions, with `at` and `by` as in `marginal_effects`."""
+        self._fitted.family.refuse_method("average_prediction")
         data = fitted_rows(
             with_weights(given_rows(self._fitted, X, where, **options), weights), where
         )
@@ -482,6 +510,7 @@ class Model:
         """Each row's "response", "pearson" or "deviance" residual, as in R."""
         from fastmle.after.influence import residuals
 
+        self._fitted.family.refuse_method("residuals")
         return residuals(with_outcome(new_data(self._fitted, X, **options), y), kind, weights)
 
     @checks_keywords
@@ -497,6 +526,7 @@ class Model:
         """The `leverage` and `cooks_distance` of each row that was fitted, as in R."""
         from fastmle.after.influence import influence
 
+        self._fitted.family.refuse_method("influence")
         data = with_outcome(given_rows(self._fitted, X, where, skips_nan=False, **options), y)
         return influence(fitted_rows(with_weights(data, weights), where))
 
@@ -510,6 +540,7 @@ class Model:
         self, X: Any, y: Any = None, *, weights: Any = None, **options: Unpack[RowOptions]
     ) -> np.ndarray:
         """The gradient of each row's log-likelihood, with its weight. Columns are as in `cov`."""
+        self._fitted.family.refuse_method("scores")
         return scores(with_weights(with_outcome(new_data(self._fitted, X, **options), y), weights))
 
     @checks_keywords
@@ -560,6 +591,7 @@ class Model:
         `by` gives other groups: a column, or an expression such as "qcut(age, 5)". With an
         exposure, bins are of the rate, and `weight` is the exposure.
         """
+        self._fitted.family.refuse_method("calibration")
         data = with_weights(with_outcome(given_rows(self._fitted, X, where, **options), y), weights)
         return calibration(data, by, bins)
 

@@ -76,7 +76,7 @@ def _tables(
     quantiles: Sequence[float],
     **options: Any,
 ) -> Iterator[Any]:
-    labels = [] if model.classes is None else model.classes.tolist()
+    labels = [] if model.classes is None or _example(model).strata else model.classes.tolist()
     names = ["prediction", *(f"p_{label}" for label in labels), *(f"q_{q:g}" for q in quantiles)]
     require_distinct([*keep, *names], "Leave it out of --keep.")
     family = (fitted := _example(model)).family

@@ -21,7 +21,7 @@ from fastmle.objective.objective import Objective
 
 # Moves of the linear predictor. A step's are times the family's `curvature_rate`, which makes
 # them 1 or more in separated rows, while in the rest they shrink towards 0.
-_MOVED_BY_STEP, _MOVED_BY_DIRECTION = 0.1, 1e-5
+MOVED_BY_STEP, _MOVED_BY_DIRECTION = 0.1, 1e-5
 # Rounding moves rows both ways. A direction is shortened until its largest wrong move is this
 # small, so that no right move from rounding can pass for separation.
 _CLEAR = _MOVED_BY_DIRECTION / 100
@@ -42,15 +42,8 @@ class Separation(NamedTuple):
         return params + moves.push * self.direction
 
 
-def without_moved(
-    objective: Objective, direction: np.ndarray, least: float = _MOVED_BY_STEP
-) -> Objective:
-    earlier = () if objective.separating is None else objective.separating
-    return replace(objective, separating=np.array([*earlier, direction / least]))
-
-
 def without_separated(objective: Objective, direction: np.ndarray) -> Objective:
-    return without_moved(objective, direction, _MOVED_BY_DIRECTION)
+    return objective.without_moved(direction, _MOVED_BY_DIRECTION)
 
 
 def _cleaned(rank: Rank) -> np.ndarray:
@@ -75,8 +68,8 @@ def involved(coordinates: Coordinates, directions: np.ndarray) -> np.ndarray:
 
 def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple[float, bool, int]:
     """A centred step's true reach, whether it looks like separation, and how many rows it moves."""
-    moves = objective.moves(params, step, _MOVED_BY_STEP)
-    suspect = moves.live_reach > 0.5 and moves.live_against < _MOVED_BY_STEP / 2
+    moves = objective.moves(params, step, MOVED_BY_STEP)
+    suspect = moves.live_reach > 0.5 and moves.live_against < MOVED_BY_STEP / 2
     return moves.live_reach, suspect, moves.n_moved
 
 
@@ -94,7 +87,7 @@ def prove(
 def steps_from(objective: Objective, params: np.ndarray) -> list[np.ndarray]:
     """Multiples of centred parameters that move just the rows which those have put far out."""
     fars = np.unique(np.abs(objective.family.link.from_logit(np.array([-1, 1]) * _FAR_OUT)))
-    return [params * (_MOVED_BY_STEP / far) for far in fars]
+    return [params * (MOVED_BY_STEP / far) for far in fars]
 
 
 def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation | None:
@@ -108,7 +101,7 @@ def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation 
 def confirm(
     objective: Objective, params: np.ndarray, step: np.ndarray, n_moved: int
 ) -> Separation | None:
-    rank = find_rank(without_moved(objective, step))
+    rank = find_rank(objective.without_moved(step, MOVED_BY_STEP))
     if not rank.aliased.size:
         return None
     # The errors on two nearly equal columns cancel, unless cleaning removes just one of them.

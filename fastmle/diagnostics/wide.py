@@ -92,7 +92,7 @@ def confirm(
     ]:
         if not separation.inspect(objective, params, rough)[2]:
             continue
-        rest = separation.without_moved(objective, rough)
+        rest = objective.without_moved(rough, separation.MOVED_BY_STEP)
         null = _NullSpace(rest).project(objective.coordinates.from_centred(rough))
         if null is not None and null.any() and (found := _proved(objective, params, null)):
             return found

@@ -9,6 +9,7 @@ from fastmle.families import counts
 from fastmle.families.base import Family
 from fastmle.families.beta import Beta
 from fastmle.families.cloglog import Cloglog
+from fastmle.families.conditional import ConditionalLogistic, Cox
 from fastmle.families.dispersion import PEARSON
 from fastmle.families.gamma import Gamma
 from fastmle.families.likelihood import Likelihood, likelihood_from_state
@@ -50,6 +51,8 @@ FAMILIES: dict[str, Family] = {
         counts.ZeroInflatedNegativeBinomial(),
         counts.HurdlePoisson(),
         counts.HurdleNegativeBinomial(),
+        Cox(),
+        ConditionalLogistic(),
     )
 }
 
@@ -60,7 +63,7 @@ _SPELLINGS = {
     **dict.fromkeys(["gaussian", "ols", "lm"], "linear"),
     **dict.fromkeys(["negbin", "nb", "glmnb"], "negative-binomial"),
     **dict.fromkeys(["multinom", "mnlogit"], "multinomial"),
-    "polr": "ordinal",
+    **{"polr": "ordinal", "coxph": "cox", "clogit": "conditional-logistic"},
     **{"t": "student-t", "tobit": "normal", "betareg": "beta"},
     **{"zip": "zero-inflated-poisson", "zinb": "zero-inflated-negative-binomial"},
 }

@@ -29,6 +29,7 @@ _SPECIAL: dict[str, Callable[[], str]] = {
     "exposure": lambda: "It is for a family with a log link, or for cloglog",
     "firth": lambda: f"It is for {spelt('family', 'logistic')}",
     "power": lambda: f"It is for {spelt('family', 'tweedie')}",
+    "ties": lambda: f"It is for {spelt('family', 'cox')}",
     "theta": lambda: f"It is for {spelt('family', 'negative-binomial')}",
 }
 
@@ -78,6 +79,7 @@ class Family(ABC):
     has_labels: ClassVar[bool] = False
     # Whether a predictor is its spread. Precision weights then mean only their ratios.
     has_spread: ClassVar[bool] = False
+    is_conditional: ClassVar[bool] = False  # Whether it only compares the rows of sets.
     has_predictor_per_class: ClassVar[bool] = False
     has_one_mean: ClassVar[bool] = True  # If not, `mean` has a column for each class.
     # The arguments of `fit` that it cannot take, each with the reason.
@@ -124,7 +126,7 @@ class Family(ABC):
         """For an outcome whose formula gives these columns."""
         raise InputError(
             f"The outcome is censored, which {self.title} cannot allow for. Use "
-            f"{spelt('family', 'normal')}, 'lognormal' or 'weibull'."
+            f"{spelt('family', 'cox')}, 'weibull', 'lognormal' or 'normal'."
         )
 
     def suited_to(self, response: Response) -> Self:
@@ -167,9 +169,12 @@ class Family(ABC):
             reason = _SPECIAL[name]()
         if reason and name not in self.takes:
             raise InputError(
-                f"{self.title.capitalize()} cannot take {spelt(name, value)}. {reason}, so leave "
-                "it out."
+                f"{self.title[0].upper() + self.title[1:]} cannot take {spelt(name, value)}. "
+                f"{reason}, so leave it out."
             )
+
+    def refuse_method(self, what: str) -> None:  # noqa: B027
+        """Raise if this family states no distribution for a row, as `what` needs."""
 
     def read(self, source: LocalSource) -> OutcomeSummary:
         return self.tally(source.y, source.weights, source.offset)

@@ -87,6 +87,14 @@ class LogOfAmount(Log):
     ratio_name = "Mean ratio"
 
 
+class LogOfHazard(Log):
+    ratio_name = "Hazard ratio"
+
+
+class LogOfOdds(Log):
+    ratio_name = "Odds ratio"
+
+
 class LogOfSeveral(Log):
     """Beside other predictors, exp(parameter) may be a ratio of times, rates, odds or scales."""
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastmle.errors import RowError
+from fastmle.errors import InputError, RowError
 from fastmle.families.base import Response
 from fastmle.families.links import Identity, Link, LogOfSeveral
 from fastmle.families.stable import (
@@ -24,9 +24,20 @@ from fastmle.families.stable import (
 )
 from fastmle.families.traced import BuiltIn
 from fastmle.support.checks import require_choice
+from fastmle.support.remedies import spelt
 
 # The median absolute deviation of a standard normal.
 _NORMAL_MAD = 0.6745
+
+
+def require_events(events: np.ndarray, first_row: int) -> None:
+    if (is_odd := (np.abs(events - 0.5) != 0.5) & ~np.isnan(events)).any():
+        raise RowError(
+            "The event at row ",
+            first_row + (row := int(is_odd.argmax())),
+            f" is {events[row]:g}, and must be 1 or true for an event and 0 or false for a "
+            "censored time. For other codes write a condition, as in Surv(time, status == 2).",
+        )
 
 
 class LocationScale(BuiltIn):
@@ -74,6 +85,16 @@ class LocationScale(BuiltIn):
         return np.asarray(self.standard_cdf((values - eta[:, 0]) * np.exp(-eta[:, 1]), eta))
 
     @np.errstate(all="ignore")
+    def survival(self, eta: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """By row and time, for a family of log y. 1 - cdf would lose the tail."""
+        z = (np.log(np.maximum(times, 0.0)) - eta[:, :1]) * np.exp(-eta[:, 1:2])
+        return np.asarray(self.standard_tail(z))
+
+    def standard_tail(self, z: np.ndarray) -> Any:
+        """The chance of a value over z. This one is for a symmetric distribution."""
+        return self.standard_cdf(-z, z)
+
+    @np.errstate(all="ignore")
     def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
         eta = self._widened(eta, scale)
         values = eta[:, 0] + np.exp(eta[:, 1]) * self.standard_quantile(q, eta)
@@ -104,6 +125,11 @@ class Censorable(LocationScale):
         return self.censoring is not None
 
     def censored(self, limits: Sequence[str]) -> Self:
+        if "start" in limits:
+            raise InputError(
+                f"Surv(start, stop, event) needs {spelt('family', 'cox')}. If every row starts at "
+                "0, write Surv(time, event)."
+            )
         return replace(self, censoring=" ".join(limits))
 
     def _log_prob(
@@ -133,16 +159,8 @@ class Censorable(LocationScale):
         }[self.censoring]
 
     def require_columns(self, columns: Sequence[np.ndarray], first_row: int) -> None:
-        if (
-            self.censoring == "event"
-            and (is_odd := (np.abs(columns[0] - 0.5) != 0.5) & ~np.isnan(columns[0])).any()
-        ):
-            raise RowError(
-                "The event at row ",
-                first_row + (row := int(is_odd.argmax())),
-                f" is {columns[0][row]:g}, and must be 1 or true for an event and 0 or false for a "
-                "censored time. For other codes write a condition, as in Surv(time, status == 2).",
-            )
+        if self.censoring == "event":
+            require_events(columns[0], first_row)
 
 
 class Normal(Censorable):
@@ -192,6 +210,9 @@ class Weibull(Censorable):
 
     def standard_cdf(self, z: np.ndarray, eta: np.ndarray) -> Any:
         return -np.expm1(-np.exp(z))
+
+    def standard_tail(self, z: np.ndarray) -> Any:
+        return np.exp(-np.exp(z))
 
     def standard_quantile(self, q: np.ndarray, eta: np.ndarray) -> Any:
         return np.log(-np.log1p(-q))

@@ -28,7 +28,7 @@ from fastmle.fitting.formulas import (
     read_predictors,
     require_fit_for,
 )
-from fastmle.fitting.groups import read_absorbed, read_random
+from fastmle.fitting.groups import read_absorbed, read_random, require_sets
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.inference.covariance import KINDS
@@ -38,7 +38,7 @@ from fastmle.support.remedies import spelt
 
 _SAMPLED = "y where weights offset exposure".split()
 _ROLES = {role.value: role for role in Role}
-_PASSED_ON = "l1 l2 standardize firth solver tol max_iter lags n_threads callback".split()
+_PASSED_ON = "l1 l2 standardize firth biased_ok solver tol max_iter lags n_threads callback".split()
 
 
 class Call(NamedTuple):
@@ -58,6 +58,7 @@ def _read_family(given: SimpleNamespace) -> Family:
         given.dispersion,
         power=given.power,
         theta=given.theta,
+        ties=given.ties,
         varying=bool(given.predictors) or None,
     )
     for name in "positive", "offset", "exposure":
@@ -135,22 +136,36 @@ def read_call(given: SimpleNamespace) -> Call:
         y = y.values if isinstance(y, WithOutcomes) else named
         fit_intercept = fit_intercept and formula.intercept is not False
         weight_type = "precision" if formula.trials else weight_type
+    if family.is_conditional and is_partitioned(X):
+        raise InputError(
+            f"The rows of {family.title} are compared on one machine. Pass the files or a data "
+            "frame, in place of Dask."
+        )
     absorbed, random = read_absorbed(X, formula, given.absorb), read_random(X, formula)
+    if family.is_conditional:
+        require_sets(family, absorbed)
     later = read_predictors(given.predictors, family)
     if formula and formula.instruments:
         later = {"instruments": formula.of_instruments(bool(absorbed) or fit_intercept)}
     dependence = read_dependence(X, given, cov, bool(absorbed))
+    is_robust = cov not in ("auto", "classical", None) or given.strata is not None
+    is_robust |= (
+        cov == "auto" and weight_type in ("sampling", "precision") and not (given.l1 or given.l2)
+    )
+    if family.is_conditional and family.has_labels and is_robust:
+        dependence = dependence.or_by(absorbed[0])
     X, units = dependence.X, dependence.units
     keys = [*chain(*absorbed, *random, units.keys)]
     options = Options(
         family=family,
         weight_type=weight_type,
         sample=_read_sample(given, dependence, keys),
-        fit_intercept=True if absorbed else fit_intercept,  # The effects hold one.
+        # The effects or the sets hold one.
+        fit_intercept=True if absorbed or family.is_conditional else fit_intercept,
         constraints=Constraints(given.penalty_factor, given.bounds, given.monotone),
         cov=cov,
         grouped_by=dependence.grouped_by,
-        absorbs=bool(absorbed),
+        absorbs=bool(absorbed) and not family.is_conditional,
         has_smooths=any(its and its.has_smooths for its in (formula, *later.values())),
         has_instruments=bool(formula and formula.instruments),
         has_random=bool(random),

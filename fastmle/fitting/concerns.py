@@ -96,9 +96,12 @@ def warn_of_solution(
             firth = f"{spelt('firth', True)}, which keeps the intervals, or "
             penalty = f"a penalty, such as {stock('some_penalty')}"
             remedy = f"pass {firth * ('firth' in family.takes)}{penalty}, or {remedy}"
+        cause = "some rows are predicted perfectly"
+        if family.is_conditional:
+            cause = "the likelihood rises for ever, as when a level has no events"
         warn(
             SeparationWarning(
-                "Separation: some rows are predicted perfectly, so no finite estimate exists for "
+                f"Separation: {cause}, so no finite estimate exists for "
                 f"{listing(separated)}. They are given large values of the right sign, and any "
                 f"others their finite limits. For finite estimates {remedy}."
             )
@@ -202,7 +205,8 @@ def bias_notes(problem: FitProblem) -> list[str]:
     )
     return [
         f"{what}, because each absorbed effect rests on only about {n_rows:.3g} rows. More groups "
-        "do not shrink that bias. A linear or Poisson model has none."
+        "do not shrink that bias. A linear, "
+        f"Poisson{' or conditional-logistic' * family.has_labels} model has none."
     ]
 
 

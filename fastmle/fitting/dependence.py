@@ -22,6 +22,13 @@ class Dependence(NamedTuple):
     cluster: Any  # As it was given, if it is no key.
     grouped_by: str  # As in `Options`.
 
+    def or_by(self, keys: tuple[Key, ...]) -> "Dependence":
+        """With these as its clusters, unless it has clusters or times."""
+        if self.cluster is not None or self.units.clusters or self.units.time:
+            return self
+        units = self.units._replace(clusters=[keys])
+        return self._replace(units=units, grouped_by=self.grouped_by or "cluster")
+
 
 def _cluster_names(X: Any, cluster: Any) -> list[str]:
     """Empty unless `cluster` lists columns."""

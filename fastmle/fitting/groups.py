@@ -1,5 +1,6 @@
 """Read `absorb` and (1 | g) as the variables that sort rows into groups."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.roles import Key
 from fastmle.errors import FormulaError, InputError
 from fastmle.expression.syntax import parse_expression, quoted
+from fastmle.families import Family
 from fastmle.support.remedies import spelt
 
 _MOST_FACTORS = 20
@@ -93,3 +95,17 @@ def read_random(X: Any, formula: Formula | None) -> list[tuple[Key, ...]]:
     if len(factors := [*{frozenset(its): its for its in factors}.values()]) > _MOST_FACTORS:
         raise InputError(f"At most {_MOST_FACTORS} factors can be random. Make small ones terms.")
     return factors
+
+
+def require_sets(family: Family, absorbed: Sequence[tuple[Key, ...]]) -> None:
+    """For a family that compares rows: with each other at a time, or in the set after the bar."""
+    if not (family.has_labels or family.is_censored):
+        raise InputError(
+            "A Cox model needs a formula such as Surv(time, event) ~ x, or Surv(start, stop, "
+            "event) ~ x, with any strata after a bar."
+        )
+    if family.has_labels and len(absorbed) != 1:
+        raise InputError(
+            "A conditional logit needs one factor after a bar for its sets, as in case ~ x | set, "
+            "or | a:b for pairs. Make any other factor an ordinary term."
+        )

@@ -50,6 +50,7 @@ class Options:
     has_smooths: bool = False
     has_random: bool = False
     has_instruments: bool = False
+    biased_ok: bool = False
     n_threads: int | None = None
     callback: Callable[[Any], object] | None = None
     is_online: bool = False  # Whether the rows are one batch of `partial_fit`.
@@ -75,7 +76,7 @@ class Options:
             require_number("lags", self.lags, lambda x: x >= 0 and x % 1 == 0, "a count, or 0")
         require_count("max_iter", self.max_iter)
         require_count("n_threads", self.n_threads)
-        for name in "fit_intercept", "standardize", "firth":
+        for name in "fit_intercept", "standardize", "firth", "biased_ok":
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise InputError(f"{spelt(name, getattr(self, name))} must be True or False.")
         if self.callback is not None and not callable(self.callback):
@@ -109,6 +110,7 @@ class Options:
         family, limit = self.family, self.constraints.limit
         clashes = [
             (family.has_predictor_per_class, family.title, "Fit one class against the rest"),
+            (family.is_conditional, family.title, "Use another family"),
             (
                 self.penalised,
                 f"{spelt('l1')}, {spelt('l2')} or a path of them",
@@ -230,6 +232,10 @@ class Options:
         return bool(self.l1 or self.l2)
 
     @property
+    def needs_newton(self) -> bool:
+        return self.has_smooths or self.has_random or self.family.is_conditional
+
+    @property
     def has_corners(self) -> bool:
         """Whether parameters may end exactly at 0, or at a limit."""
         return bool(self.l1 or self.constraints.limit)
@@ -240,8 +246,9 @@ class Options:
 
     def require_size(self, n_parameters: int, n_predictors: int = 1) -> None:
         require_within_limit(n_parameters)
-        if (self.family.predictors or self.has_instruments) and n_parameters > WIDE:
-            what = self.family.title.capitalize() + " with instruments" * self.has_instruments
+        needs_all = self.family.predictors or self.family.is_conditional or self.has_instruments
+        if needs_all and n_parameters > WIDE:
+            what = "The fit of " + self.family.title + " with instruments" * self.has_instruments
             raise InputError(
                 f"{what} needs a Hessian, so its limit is {WIDE:,} "
                 f"parameters, and it has {n_parameters:,}. Use fewer columns or levels."

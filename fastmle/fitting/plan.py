@@ -74,7 +74,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         return Plan("sgd", [solver], trace, None, why, diagnoses=False)
 
     name, n_parameters = options.solver, count_parameters(data.terms, data.response, options)
-    name = "newton" if options.has_smooths or options.has_random else name
+    name = "newton" if options.needs_newton else name
     options.require_size(n_parameters, n_classes := data.response.n_predictors)
     if not objective.allows_hessian:
         size = MOST_FOR_HESSIAN + 1  # So that no solver with a Hessian is chosen.
@@ -105,7 +105,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     if options.firth:
         firth = Firth(replace(accuracy, needs_hessian=True), trace, 1 / data.weighting.unit)
         return using([firth], sample_rule=free_step)
-    if objective.limits and objective.limits.chains:
+    if (objective.limits and objective.limits.chains) or (options.l1 and options.needs_newton):
         return using([ProximalNewton(accuracy, trace)], sample_rule=lasso_step)
     if options.l1 or objective.limits:
         is_tall = objective.n_rows >= _TALL * size and not is_csr
@@ -167,7 +167,7 @@ def _why_no_variance(problem: FitProblem) -> str:
     family = problem.objective.family
     # Precision weights are exposures or trials, which may turn y into counts.
     is_scaled = weighting.is_given and not weighting.replicated
-    if problem.options.cov == "auto" and is_scaled and family.has_spread:
+    if problem.options.cov == "auto" and is_scaled and (family.has_spread or family.is_conditional):
         return "its likelihood counts a row of precision w as w rows"
     if problem.options.cov != "auto" or family.dispersion.is_estimated or is_scaled:
         return ""

@@ -38,6 +38,8 @@ from fastmle.support.remedies import spelt
 if TYPE_CHECKING:
     from fastmle.profiles.panel import Panel
 
+_FEWEST_ROWS = 5  # For each level that a binary model absorbs.
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -57,6 +59,7 @@ class Prepared:
     units: Units = field(default_factory=Units)
     random: Sequence[tuple[tuple[Key, ...], Grouping]] = ()
     rule: Rule = field(default_factory=Rule)
+    strata: Grouping | None = None  # Of a family that compares rows within sets.
 
     @property
     def has_offset(self) -> bool:
@@ -133,6 +136,30 @@ def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) 
     return panel
 
 
+def _strata(data: Opened, meaning: DataOptions) -> Grouping:
+    keys = tuple(dict.fromkeys(key for its in meaning.absorbed for key in its))
+    for key in keys:
+        if key.name not in as_list(meaning.categorical):
+            require_factor(key, _factors(data, [(key,)])[0], data.is_text)
+    return _factors(data, [keys])[0]
+
+
+def _require_unbiased(panel: "Panel", weighting: Weighting, options: Options) -> None:
+    """With two rows a level, an absorbed logit's odds ratios are squared (Andersen 1973)."""
+    n_rows = weighting.n_obs if weighting.kind == "sampling" else weighting.total
+    if (
+        options.family.has_labels
+        and n_rows < _FEWEST_ROWS * max(panel.sizes)
+        and not options.biased_ok
+    ):
+        raise InputError(
+            f"An absorbed factor has only {n_rows / max(panel.sizes):.3g} rows a level, so a "
+            "binary model's estimates would be far too large. Use "
+            f"{spelt('family', 'conditional-logistic')}, which has no such bias, or a linear "
+            f"model. Or pass {spelt('biased_ok', True)}."
+        )
+
+
 def _summariser(options: Options) -> Callable[[LocalSource], RowSummary]:
     return partial(RowSummary.of, options.family.read, options.weight_type)
 
@@ -167,10 +194,12 @@ def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any
         options.require_size(count_parameters(data.terms, response, options), response.n_predictors)
         source, clusters, labels = data.numbered(response.numbers)
     panel, factors = None, _factors(data, meaning.random) if meaning.random else []
-    if meaning.absorbed:
+    strata = _strata(data, meaning) if options.family.is_conditional and meaning.absorbed else None
+    if meaning.absorbed and not strata:
         panel = _sort(data, source, meaning, options)
         source, summary = panel.source, summarise(panel.source)
         response = replace(_describe(data, summary, None, options.family), classes=response.classes)
+        _require_unbiased(panel, summary.weighting, options)
         clusters = clusters and clusters.among(panel.source.vectors)
     rule, units = Rule(clusters), meaning.units
     if units.strata:
@@ -194,6 +223,7 @@ def prepared(data: Opened, meaning: DataOptions, options: Options, positive: Any
         units,
         [*zip(meaning.random, factors, strict=True)],
         rule,
+        strata,
     )
 
 

@@ -139,6 +139,8 @@ def build_model(
     rank = None if effects else repairs.rank
     if rank and solution.face:  # Pooled columns were one.
         rank = rank._replace(null=rank.null[:, solution.face.leaders])
+    if rank and family.is_conditional:
+        rank = rank._replace(null=problem.objective.constant_mixes(rank.null, rank.norms))  # type: ignore[attr-defined]
     checks = alias_checks(problem.objective, rank) if rank else None
     loglik = family.loglik(half_deviance + response.saturated_loss, response, weighting)
     return new_model(

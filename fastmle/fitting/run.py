@@ -36,6 +36,10 @@ def fit_prepared(
     if options.has_smooths and not options.family.predictors:
         problem = with_smooths(problem, guess_null(problem))
     chosen = plan(problem, seed)
+    if options.family.is_conditional:
+        from fastmle.fitting.within_sets import fit_within_sets
+
+        return fit_within_sets(problem, chosen, start, concerns)
     if data.panel:
         from fastmle.fitting.absorb import solve_absorbed
 

@@ -86,6 +86,7 @@ def _robust(
         if outcome.cholesky is None:  # Evaluating it demeans the columns at the optimum.
             objective.evaluate(outcome.params)
         objective, demean = _apart_from_effects(objective)
+    demean = getattr(objective, "demean", demean)  # That of a likelihood within sets.
     if demean and theta:
         objective = with_effects_following(objective, outcome.params, theta, demean)
 

@@ -165,7 +165,7 @@ def sandwich(
         gram = partial(reweighed_gram, partial(_inflation, leverages), request)
         meat, is_whitened = scored.restrict(counted.objective.source.total(gram, np.add)), False
     elif kind != "hc3":
-        meats = rule.meats(scored, params, replicated)
+        meats = rule.meats(*scored.of_scores(params), replicated)
         meat = meats[0] if len(meats) == 1 else np.sum(meats[: len(ways)], axis=0)
     if not np.isfinite(meat).all():
         objective.source.explain_non_finite()

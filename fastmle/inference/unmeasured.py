@@ -9,6 +9,7 @@ Every function returns rows of directions, in the solver's coordinates, with a c
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ import numpy as np
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.sources.clusters import Way
 from fastmle.data.sources.local import LocalSource
-from fastmle.inference.covariance import Information, factorised
+from fastmle.inference.covariance import Information, evaluated, factorised
 from fastmle.inference.rowwise import (
     Demean,
     Derivatives,
@@ -208,11 +209,26 @@ def _bisect(
             yield from _bisect(lost_without, clusters[1::2])
 
 
+def _by_least_squares(
+    objective: Objective, demean: Demean, ways: Sequence[Way]
+) -> tuple[Information, Sequence[Way]]:
+    """A row that is compared within sets has no curvature of its own, so its weight stands in."""
+    plain = objective.least_squares(objective.coordinates)
+    if not ways:
+        source = plain.source.with_made("row", lambda source: np.arange(source.n_rows))
+        plain, ways = replace(plain, source=source), [Way("row", plain.n_rows)]
+    assert isinstance(plain.source, LocalSource)
+    demean(weights := weights_of(*plain.source.blocks()), weights)
+    return evaluated(plain, np.zeros(plain.size)), ways
+
+
 def beside_effects(
     at: Information, demean: Demean, ways: Sequence[Way], usual: float, replicated: bool
 ) -> np.ndarray:
     """It leaves the columns demeaned under other weights, so it must come last."""
     found = [np.zeros((0, at.objective.size))]
+    if at.objective.family.is_conditional:
+        at, ways = _by_least_squares(at.objective, demean, ways)
     if sample := _sample(at.objective):
         rows = _Rows.of(at, sample)
         has_suspects = any(map(rows.suspects, ways)) if ways else rows.leverages().max() > 0.05

@@ -15,6 +15,7 @@ from fastmle.families import Family, choose_family
 from fastmle.inference.wald import DeltaMethod, Uncertainty
 from fastmle.model.record import Curve, FitRecord
 from fastmle.model.state import fields_from, state_of
+from fastmle.model.strata import Strata
 from fastmle.profiles.effects import Effects, RandomEffects
 from fastmle.support.history import Iteration
 
@@ -51,6 +52,7 @@ class Fitted:
     effects: Effects | None = None
     random: RandomEffects | None = None
     curves: tuple[Curve, ...] = ()
+    strata: Strata | None = None
 
     def __post_init__(self) -> None:
         for array in (self.params, self.classes):
@@ -88,7 +90,7 @@ class Fitted:
     def have_constants(self) -> list[bool]:
         """For each predictor, whether it has an intercept or absorbed effects."""
         return [
-            bool(self.n_intercepts or self.effects),
+            bool(self.n_intercepts or self.effects or self.strata),
             *(its.has_intercept for its in self.terms.later),
         ]
 
@@ -229,7 +231,10 @@ class Fitted:
     @property
     def bic(self) -> float:
         loglik = self._given_weight_type("bic", self._loglik)
-        return math.log(self.n_obs) * self.n_estimated - 2 * loglik
+        return (
+            math.log(self.strata.n_events if self.strata else self.n_obs) * self.n_estimated
+            - 2 * loglik
+        )
 
     @property
     def r2(self) -> float:

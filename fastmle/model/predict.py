@@ -23,6 +23,7 @@ from fastmle.support.remedies import spelt
 
 
 def _classifier(model: Fitted, what: str) -> Classifier:
+    model.family.refuse_method(what)
     if not isinstance(model.family, Classifier):
         raise InputError(
             f"{what} needs classes, and this model is {model.family_name}. Use predict(X)."
@@ -31,6 +32,7 @@ def _classifier(model: Fitted, what: str) -> Classifier:
 
 
 def _distribution(model: Fitted, what: str) -> Family:
+    model.family.refuse_method(what)
     if model.family.dispersion.is_quasi:
         raise InputError(
             f"{what} needs a distribution, and {spelt('dispersion', 'pearson')} models only a "
@@ -40,7 +42,7 @@ def _distribution(model: Fitted, what: str) -> Family:
 
 
 def _labels(model: Fitted, numbers: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-    if model.classes is None:
+    if model.classes is None or model.strata:
         return numbers
     labels = model.classes[np.where(unknown, 0, numbers).astype(np.intp)]
     if unknown.any():

@@ -70,6 +70,7 @@ def given_rows(
     follows_fit = options.get("missing") is None
     vectors: list[Beside] = [Role.Y, Role.WEIGHTS, Role.OFFSET, Role.EXPOSURE, Role.WHERE]
     vectors += [*(model.by_level.keys if model.by_level else ()), *own_extras(model)]
+    vectors += model.strata.keys if model.strata else ()
     screen = Screen(
         predictors=is_asked or (follows_fit and sample.missing == "drop"),
         vectors=vectors if is_asked or (follows_fit and sample.drops) else (),

@@ -78,6 +78,7 @@ class NewData:
     where: Any = None
     weights: Any = None
     extras: Mapping[Extra, Any] = field(default_factory=dict)  # What the family reads beside y.
+    strata: Sequence[Key] = ()  # Those of a model that compares rows, if they are needed.
     by: Any = None  # Names of columns, or a label for each row.
     screen: Screen | None = None
     proviso: Proviso | None = None
@@ -88,6 +89,9 @@ class NewData:
 
     def has_column(self, name: str) -> bool:
         return find_name(name, self.names) is not None
+
+    def with_strata(self) -> "NewData":
+        return replace(self, strata=self.model.strata.keys if self.model.strata else ())
 
     @property
     def by_keys(self) -> dict[Key, Any]:
@@ -102,6 +106,7 @@ class NewData:
 
     def _rows(self, model: Fitted) -> Iterator[NewRows]:
         absorbed = {key: key.given for key in model.by_level.keys} if model.by_level else {}
+        absorbed |= {key: key.given for key in self.strata}
         matcher = Matcher(
             (model.with_new_gaps if self.unseen == "zero" else model).terms,
             model.family.has_labels,

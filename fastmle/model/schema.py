@@ -92,6 +92,16 @@ _SCHEMA: dict[str, Any] = {
         {"kind": str, "df": (_is_finite, _NONE), "n_clusters": _COUNT, "undetermined": [_is_count]},
     ),
     "random": [{"variables": _TEXTS, "labels": [[(str, int, float)]], "sd": _is_amount}],
+    "strata": (
+        _NONE,
+        {
+            "variables": _TEXTS,
+            "labels": [[(str, int, float)]],
+            "count": _is_count,
+            "edges": [_is_count],
+        }
+        | {"n_events": lambda count: _is_finite(count) and count > 0, "concordance": _is_figure},
+    ),
     "overdispersion": (_is_amount, _NONE),
     "curves": [lambda curve: all(map(_holds, (str, str, _is_figure, _is_count), curve))],
     "absorbed": (
@@ -146,6 +156,10 @@ def _require_consistent(model: Fitted) -> None:
         raise ValueError("its outcome does not fit its family")
     if model.family.predictors and (model.record.l1 or model.by_level):
         raise ValueError("its options do not fit its family")
+    if model.family.is_conditional != bool(strata := model.strata) or (
+        strata and len(strata.labels) != len(strata.keys) * (not model.family.has_labels)
+    ):
+        raise ValueError("its strata do not fit its family")
     errors = model.uncertainty
     if errors and np.isinf(errors.root).any():
         raise ValueError("its covariance is infinite")

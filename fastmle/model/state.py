@@ -21,6 +21,7 @@ from fastmle.families import choose_family
 from fastmle.inference.hypothesis import HypothesisTest
 from fastmle.inference.wald import Uncertainty
 from fastmle.model.record import Curve, FitRecord, Sample, Stages
+from fastmle.model.strata import Strata
 from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link, RandomEffects
 from fastmle.support.checks import require_known_version
 from fastmle.support.history import Iteration
@@ -142,6 +143,19 @@ def _effects_from(state: State, width: int) -> Effects:
     return Effects(factors, links, **counts, aliasing=aliasing)
 
 
+def _strata_from(state: State) -> Strata:
+    edges = np.array(state["edges"], np.int64)
+    return Strata(
+        tuple(map(Key, state["variables"])),
+        tuple(labels_from(labels, len(edges) - 1) for labels in state["labels"]),
+        state["count"],
+        float(state["n_events"]),
+        float(state["concordance"]),
+        edges,
+        *(_reals(state[key], edges[-1]) for key in ("times", "log_steps")),
+    )
+
+
 def _stages_state(stages: Stages) -> State:
     instruments, *by_name, overidentification, endogeneity = stages
     first, conditional = ({name: [*test] for name, test in its.items()} for its in by_name)
@@ -194,6 +208,7 @@ def state_of(fields: State) -> State:
         "absorbed": fields["effects"] and _effects_state(fields["effects"]),
         "random": [_factor_state(factor) | {"sd": sd} for factor, sd in zip(*random, strict=True)],
         "overdispersion": fields["random"] and fields["random"].overdispersion,
+        "strata": fields["strata"] and fields["strata"].state(),
         "curves": [*map(list, fields["curves"])],
         "covariance": errors
         and {
@@ -302,6 +317,7 @@ def _from_version_6(state: State) -> State:
         "curves": [],
         "design": {},
         "stages": None,
+        "strata": None,
         "covariance": covariance,
     }
 
@@ -401,6 +417,7 @@ def fields_from(state: State) -> State:
         if random
         else None,
         "curves": tuple(Curve(str(a), str(b), float(c), int(d)) for a, b, c, d in state["curves"]),
+        "strata": state["strata"] and _strata_from(state["strata"]),
         "terms": terms,
         "record": record,
         "uncertainty": None if errors is None else _uncertainty_from(errors, count, width, kept),

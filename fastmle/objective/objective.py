@@ -236,6 +236,16 @@ class Objective:
         measure = partial(self._ruler.moves, centred, direction, least, logit)
         return self.source.total(measure, Moves.plus)
 
+    def without_moved(self, direction: np.ndarray, least: float) -> Self:
+        """In the limit along a centred direction, where the rows that move beyond `least` are
+        predicted perfectly."""
+        earlier = () if self.separating is None else self.separating
+        return replace(self, separating=np.array([*earlier, direction / least]))
+
+    def of_scores(self, params: np.ndarray) -> "tuple[Objective, np.ndarray]":
+        """An objective whose rows' gradients at some parameters are these rows' scores."""
+        return self, params
+
     def eta_change(self, params: np.ndarray, step: np.ndarray) -> float:
         """The most that a step moves a row that still has curvature, times the curvature's rate."""
         centred, rate = self.coordinates.centred, self.family.curvature_rate

@@ -3,7 +3,7 @@ factor."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,14 +15,9 @@ from fastmle.data.terms.keys import Grouping
 from fastmle.errors import InputError
 from fastmle.families import Family
 from fastmle.kernels.groups import graphs
-from fastmle.kernels.jit.line import LINE
-from fastmle.kernels.kinds import Kind
-from fastmle.passes.block import Block
 from fastmle.passes.design import Design
-from fastmle.passes.request import Request
-from fastmle.passes.run import each_row
-from fastmle.passes.threads import in_shares, on_threads
 from fastmle.profiles.effects import Link
+from fastmle.profiles.sorting import Sorting
 
 MOST_LEVELS, _MOST_ROWS = 50_000_000, 2**31 - 2
 
@@ -135,29 +130,6 @@ def _prune(
     return kept, n_singletons, n_present - int(np.count_nonzero(kept)) - n_singletons
 
 
-def _sorted_columns(source: LocalSource, places: np.ndarray, n_kept: int) -> np.ndarray:
-    p = source.example.n_columns
-    residuals = np.zeros((n_kept + 1) * p + LINE)
-    rows = residuals[: (n_kept + 1) * p].reshape(n_kept + 1, p)
-    request = Request(Kind.EACH_ETA, None, np.eye(p, p + 1, 1).ravel(), np.zeros(p))
-
-    def place(design: Design, own: np.ndarray, span: slice) -> bool:
-        design = design.slice(span.start, span.stop)
-        is_plain = design.sparse is None and design.picks is None
-        made = (
-            design.dense_columns if is_plain else np.atleast_2d(each_row(Block(design), request).T)
-        )
-        graphs.scatter(columns := np.array(made, np.float64, order="C"), own[span], rows)
-        return bool(np.isfinite(columns).all())
-
-    for part, (start, stop) in enumerate(pairwise(source.edges) if p else ()):
-        spans = [*chunks(stop - start, CHUNK // (1 + p // 8))]
-        if not all([*on_threads(partial(place, source.design(part), places[start:stop]), spans)]):
-            source.explain_non_finite()
-    rows[-1] = 0.0
-    return residuals
-
-
 def sort_panel(
     source: LocalSource, factors: Sequence[Grouping], family: Family, replicated: bool
 ) -> Panel:
@@ -176,28 +148,8 @@ def sort_panel(
             f"{n_decided:,} are in groups whose y is all 0 or all 1. Absorb coarser factors."
         )
     primary = int(np.argmax([its.n_groups for its in factors]))
-    codes, places = factors[primary].codes, np.empty(source.n_rows, np.int32)
-    counts = np.bincount(codes if n_kept == len(kept) else codes[kept])
-    starts = np.append(0, np.cumsum(counts))
-    graphs.place_rows(codes, kept, starts.copy(), places)
-
-    done: dict[int, np.ndarray] = {}  # A factor is often a cluster too.
-
-    def in_order(values: np.ndarray) -> np.ndarray:
-        if id(values) not in done:
-            moved, bits = np.empty(n_kept + 1, values.dtype), f"u{values.dtype.itemsize}"
-            whole = values[:]
-
-            def place(start: int, stop: int) -> None:
-                for rows in chunks(stop - start):
-                    part = np.array(whole[start:stop][rows]).view(bits)
-                    graphs.scatter(part[None], places[start:stop][rows], moved.view(bits)[:, None])
-
-            place(0, 1)  # It may compile, which is for one thread alone.
-            in_shares(place, len(places))
-            done[id(values)] = moved[:-1]
-        return done[id(values)]
-
+    sorting = Sorting(factors[primary].codes, kept)
+    counts, in_order = sorting.counts, sorting.vector
     labels, levels, n_before = [], np.empty((n_kept, len(factors) - 1), np.int32), 0
     for f, factor in enumerate(factors):
         if f == primary:
@@ -208,7 +160,7 @@ def sort_panel(
         np.add(factor.codes, n_before, out=levels[:, f - (f > primary)])
         labels.append(factor.labels)
         n_before += factor.n_groups
-    residuals, p = _sorted_columns(source, places, n_kept), source.example.n_columns
+    residuals, p = sorting.columns(source), source.example.n_columns
     design = Design.of(residuals[: n_kept * p].reshape(n_kept, p))
     vectors = {name: in_order(values) for name, values in source.vectors.items()}
     return Panel(
@@ -216,7 +168,7 @@ def sort_panel(
         residuals,
         labels,
         primary,
-        np.append(starts[:-1][counts > 0], n_kept),
+        np.append(sorting.starts[:-1][counts > 0], n_kept),
         levels,
         source.example.rounding,
         n_singletons,

@@ -215,19 +215,21 @@ def _censoring(call: Node) -> tuple[Node, dict[str, Node]]:
     """The y of Surv(time, event) or censored(y, lower, upper), and its other columns by name."""
     names = ["time", "event"] if call.is_call("Surv") else ["y", "lower", "upper"]
     pairs = [*zip(call.keywords, call.args, strict=True)]
+    if has_start := call.is_call("Surv") and len(pairs) == 3:
+        names = ["start", "stop", "event"]
     given = {key: arg for key, arg in pairs if key}
     places = [name for name in names if name not in given]
     given |= dict(zip(places, (arg for key, arg in pairs if not key), strict=False))
     if len(given) < max(2, len(pairs)) or names[0] not in given or given.keys() - {*names}:
         raise call.error(
-            "Write Surv(time, event) for times that are censored on the right, or "
-            "censored(y, lower=0, upper=100) with one limit or both."
+            "Write Surv(time, event) for times that are censored on the right, Surv(start, stop, "
+            "event), or censored(y, lower=0, upper=100) with one limit or both."
         )
-    y = given.pop(names[0])
+    y = given.pop(names[has_start])
     for arg in y, *given.values():
         _require_rowwise(arg, f"{call.value}()")
     if call.is_call("Surv"):
-        return y, given
+        return y, {name: given[name] for name in names if name in given}
     ends = {"lower": -math.inf, "upper": math.inf}
     limits = {
         n: given[n]

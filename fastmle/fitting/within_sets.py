@@ -1,0 +1,130 @@
+"""Fit Cox regression or a conditional logit: sort the rows into their sets, and solve."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.sources.local import LocalSource
+from fastmle.data.terms.roles import Extra
+from fastmle.diagnostics import separation
+from fastmle.errors import InputError
+from fastmle.fitting.plan import Plan
+from fastmle.fitting.problem import FitProblem, require_ordinary_scales
+from fastmle.fitting.result import build_model
+from fastmle.fitting.solve import Solution, solve
+from fastmle.fitting.start import read_start
+from fastmle.model.fitted import Fitted
+from fastmle.model.strata import Strata
+from fastmle.objective.coordinates import Coordinates
+from fastmle.objective.moves import far_logit
+from fastmle.passes.design import Design
+from fastmle.profiles.arranging import Arranged, Rows, arrange
+from fastmle.profiles.conditional import Conditional, sorted_source
+from fastmle.profiles.matched_sets import MatchedSets
+from fastmle.profiles.risk_sets import RiskSets
+from fastmle.solvers.protocol import Start, Stop
+from fastmle.support.remedies import spelt
+
+
+def _require_whole_sets(problem: FitProblem, source: LocalSource, sets: MatchedSets) -> None:
+    """A matched set's rows are not independent, so robust errors cannot take them apart."""
+    is_inner = np.ones(source.n_rows, bool)
+    is_inner[sets.edges[:-1]] = False
+    for way in problem.data.rule.ways:
+        if (np.diff(source.vectors[way.name]) != 0)[is_inner[1:]].any():
+            raise InputError(
+                f"{spelt(way.name.split()[0])} differs among the rows of a set, which share one "
+                "likelihood. Pass a column that is the same throughout each set."
+            )
+
+
+def _objective(problem: FitProblem) -> tuple[Conditional, Arranged]:
+    plain, data, family = problem.objective, problem.data, problem.options.family
+    source, p = plain.source, plain.coordinates.width - 1
+    assert isinstance(source, LocalSource)
+    require_ordinary_scales(plain.coordinates)
+    if source.offset is not None and not math.isfinite(source.offset[:].sum()):
+        source.explain_non_finite()
+    vectors = {**source.vectors}
+    own = [vectors.pop(name)[:] for name in ("y", *(Extra(n).value for n in family.columns))]
+    weights = None if source.weights is None else source.weights[:]
+    rows = Rows(own[0], own[1:], data.strata and data.strata.codes, weights)
+    found = arrange(family, rows, data.weighting.kind)
+    source = sorted_source(replace(source, vectors=vectors), found.sorting)
+    if found.copies is not None:
+        vectors = {n: v.repeat(found.copies) for n, v in source.vectors.items() if n != "weights"}
+        X = np.asarray(source.example.dense).repeat(found.copies, axis=0)
+        source = LocalSource.of(Design.of(X), vectors, names=source.names, meter=source.meter)
+    if isinstance(found.sets, MatchedSets):
+        _require_whole_sets(problem, source, found.sets)
+    plain = replace(plain, coordinates=Coordinates(np.zeros(p), np.arange(1, p + 1)))
+    return Conditional.of(plain, source, found.sets), found._replace(sorting=None)
+
+
+def _lone_separations(objective: Conditional) -> Iterator[separation.Separation]:
+    """Those along one column, such as the time itself. Its neighbouring values may be so close that
+    the Hessian has lost its digits before any step shows the direction."""
+    zeros = np.zeros(objective.coordinates.size)
+    for j in objective.coordinates.free.tolist():
+        column = objective.X[:, j - 1].copy()
+        for sign in (
+            its for its in (1, -1) if column.any() and not objective.sets.against(its * column)
+        ):
+            step = sign * (np.arange(len(zeros)) == j) / np.diff(np.unique(column)).min()
+            if found := separation.confirm(objective, zeros, step, -1):
+                yield found
+
+
+def _solved(problem: FitProblem, plan: Plan, start: np.ndarray) -> Solution:
+    objective, solution = problem.objective, solve(problem, plan, Start(start))
+    assert isinstance(objective, Conditional)
+    if solution.outcome.stop is Stop.CONVERGED or objective.penalty or problem.options.max_iter:
+        return solution
+    if not (found := next(_lone_separations(objective), None)):
+        return solution
+    plan.trace.rows.clear()
+    solution = _solved(replace(problem, objective=found.after), plan, np.zeros(found.after.size))
+    solution.repairs.separations.insert(0, found)
+    return solution._replace(params=found.pushed(solution.params, far_logit(1.0)))
+
+
+def _strata(problem: FitProblem, arranged: Arranged, params: np.ndarray) -> Strata:
+    objective, data = problem.objective, problem.data
+    assert isinstance(objective, Conditional)
+    sets, eta = objective.sets, objective.eta(params)
+    keys = tuple(dict.fromkeys(key for its in data.absorbed for key in its))
+    count = data.strata.n_groups if data.strata else 1
+    is_copied = sets.weights is not None and data.weighting.replicated
+    n_events = sets.weights @ sets.is_event if is_copied else np.count_nonzero(sets.is_event)
+    figures = count, float(n_events), sets.concordance(eta)
+    if not isinstance(sets, RiskSets):
+        return Strata(keys, (), *figures, np.zeros(1, np.int64), *np.zeros((2, 0)))
+    steps = sets.log_hazards(eta) - (objective.pivots @ params[1:]).repeat(np.diff(sets.chains))
+    strata, ranks = sets.strata, sets.ranks
+    order = np.lexsort([ranks, strata])
+    edges = strata.searchsorted(np.arange(count + 1))
+    labels = data.strata.labels if data.strata else ()
+    return Strata(keys, labels, *figures, edges, arranged.times[ranks[order]], steps[order])
+
+
+def fit_within_sets(plain: FitProblem, plan: Plan, start: Any, concerns: list[Warning]) -> Fitted:
+    """`plain` is the same problem with an intercept in place of the sets."""
+    (objective, arranged), data = _objective(plain), plain.data
+    saturated = objective.saturated * data.weighting.unit
+    if isinstance(sets := objective.sets, RiskSets) and data.weighting.kind == "sampling":
+        # Its likelihood is for weights of mean 1, inside the logarithms too.
+        saturated -= objective.weight_scale * sets.totals.sum() * math.log(data.weighting.mean)
+    data = replace(data, response=replace(data.response, saturated_loss=saturated))
+    problem = FitProblem(objective, replace(plain.options, fit_intercept=False), data)
+    params, given = np.zeros(objective.size), read_start(start, problem)
+    no_columns = objective.X[:, :0].copy()
+    null = sets.sums(no_columns, objective.eta(np.append(0.0, params))).loss
+    null = objective.weight_scale * null - objective.saturated
+    if given is not None and objective.evaluate(given, trial=True).value < null:
+        params = given
+    solution = _solved(problem, plan, params)
+    strata = _strata(problem, arranged, solution.params)  # Robust errors then move the pivots.
+    return replace(build_model(problem, plan, solution, null, concerns), strata=strata)

@@ -1,0 +1,1 @@
+"""Sweeps over risk sets and matched sets."""

@@ -1,0 +1,40 @@
+"""What a Cox model or a conditional logit keeps of its sets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmle.data.terms.key_index import KeyIndex
+
+
+@dataclass(frozen=True, eq=False)
+class Strata(KeyIndex):
+    """A conditional logit keeps no labels, and no times."""
+
+    count: int
+    n_events: float
+    concordance: float
+    edges: np.ndarray  # Where each stratum's times start, and where the last one's stop.
+    times: np.ndarray  # Those of events, rising.
+    log_steps: np.ndarray  # Of the cumulative hazard at each, where eta is 0.
+
+    @cached_property
+    def _known(self) -> dict[int, np.ndarray]:
+        return {}
+
+    def log_hazards(self, stratum: int, times: np.ndarray) -> np.ndarray:
+        """The logarithm of the cumulative hazard, with any step at each time."""
+        own = slice(*self.edges[stratum : stratum + 2])
+        if stratum not in self._known:
+            self._known[stratum] = np.logaddexp.accumulate(np.append(-np.inf, self.log_steps[own]))
+        return np.asarray(self._known[stratum][self.times[own].searchsorted(times, "right")])
+
+    def state(self) -> dict[str, Any]:
+        names = "count n_events concordance edges times log_steps".split()
+        return {
+            "variables": [key.text for key in self.keys],
+            "labels": [tuple(its) if its.dtype == object else its for its in self.labels],
+            **{name: getattr(self, name) for name in names},
+        }
