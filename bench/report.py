@@ -217,6 +217,11 @@ TABLES = {
         "Problem|fastmle|Fastest peer|Its distance, in SE|Speed-up",
         shape_row,
     ),
+    "survival": (
+        ("test_cox", "test_two_stages"),
+        "Fit|Time|Against|Its time|Ratio",
+        lambda case: source_row(case)[:-1],
+    ),
     "deliverables": (("test_deliverable",), "Call|Time|Ratio", ratio_row),
     "after": (
         ("test_after",),

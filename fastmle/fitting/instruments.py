@@ -35,6 +35,7 @@ from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Request
 from fastmle.passes.run import each_row
+from fastmle.profiles.effects import Effects
 from fastmle.profiles.profile import Absorbed
 from fastmle.solvers.protocol import Start
 
@@ -118,6 +119,10 @@ class _Columns:
         return found
 
     @cached_property
+    def effects(self) -> Effects | None:
+        return counted_effects(self.problem.data)
+
+    @cached_property
     def noise(self) -> np.ndarray:
         return np.broadcast_to(self.absorbed.noise if self.absorbed else 0.0, self.edges[2] + 1)
 
@@ -134,7 +139,7 @@ class _Columns:
         return replace(data, source=source, pilot=pilot, **changes)
 
     def regress(self, source: Source, like: np.ndarray) -> _Regression:
-        data, options = self.problem.data, self.problem.options
+        options = self.problem.options
         own = self.prepared(source, like, terms=Terms.of_matrix(len(like)), spans={}, panel=None)
         has_intercept = options.fit_intercept and not self.absorbed
         options = replace(
@@ -151,7 +156,7 @@ class _Columns:
         with collecting():  # What matters of its warnings comes again in the last fit.
             chosen = plan(problem)
             solution = solve(problem, chosen, Start(np.zeros(problem.objective.size)))
-            model = build_model(problem, chosen, solution, math.nan, [], counted_effects(data))
+            model = build_model(problem, chosen, solution, math.nan, [], self.effects)
         return _Regression(model, information(solution.repairs.objective, solution.outcome, True))
 
     def first_stage(self, weights: np.ndarray) -> _Regression:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fastmle.data.readers.arrays import CHUNK
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.terms.roles import Extra
 from fastmle.diagnostics import separation
@@ -21,12 +23,18 @@ from fastmle.model.strata import Strata
 from fastmle.objective.coordinates import Coordinates
 from fastmle.objective.moves import far_logit
 from fastmle.passes.design import Design
+from fastmle.passes.threads import threads
 from fastmle.profiles.arranging import Arranged, Rows, arrange
 from fastmle.profiles.conditional import Conditional, sorted_source
 from fastmle.profiles.matched_sets import MatchedSets
 from fastmle.profiles.risk_sets import RiskSets
-from fastmle.solvers.protocol import Start, Stop
+from fastmle.solvers.accuracy import Accuracy
+from fastmle.solvers.iterations import Trace
+from fastmle.solvers.newton import Newton
+from fastmle.solvers.protocol import FallbackStart, Start, Stop
 from fastmle.support.remedies import spelt
+
+_THINNING = 17  # A prime keeps in step with no period in the rows.
 
 
 def _require_whole_sets(problem: FitProblem, source: LocalSource, sets: MatchedSets) -> None:
@@ -59,6 +67,11 @@ def _objective(problem: FitProblem) -> tuple[Conditional, Arranged]:
         X = np.asarray(source.example.dense).repeat(found.copies, axis=0)
         source = LocalSource.of(Design.of(X), vectors, names=source.names, meter=source.meter)
     if isinstance(found.sets, MatchedSets):
+        if len(found.sets.edges) > source.n_rows:
+            raise InputError(
+                "No set has both a case and a control, so there is nothing to compare. Check the "
+                "factor after the bar."
+            )
         _require_whole_sets(problem, source, found.sets)
     plain = replace(plain, coordinates=Coordinates(np.zeros(p), np.arange(1, p + 1)))
     return Conditional.of(plain, source, found.sets), found._replace(sorting=None)
@@ -78,15 +91,34 @@ def _lone_separations(objective: Conditional) -> Iterator[separation.Separation]
                 yield found
 
 
-def _solved(problem: FitProblem, plan: Plan, start: np.ndarray) -> Solution:
-    objective, solution = problem.objective, solve(problem, plan, Start(start))
+def _sample_start(objective: Conditional, null: float) -> Start | None:
+    """A fit of a few of many rows leaves two passes over them all, in place of three to six."""
+    sets, zeros = objective.sets, np.zeros(objective.size)
+    least = _THINNING * max(2000, 100 * objective.size, 100 * len(sets.edges))
+    if not isinstance(sets, RiskSets) or objective.penalty or sets.is_event.sum() < least:
+        return None
+    if not sets.is_event[::_THINNING].any():
+        return None
+    newton = Newton(Accuracy(1e-3, 1.0, 0.2, needs_hessian=True), Trace(10))
+    found = newton.minimise(objective.thinned(_THINNING), Start(zeros), None)
+    return (
+        Start(found.params, fallback=FallbackStart(zeros, null))
+        if found.stop is Stop.CONVERGED
+        else None
+    )
+
+
+def _solved(problem: FitProblem, plan: Plan, start: Start) -> Solution:
+    objective, solution = problem.objective, solve(problem, plan, start)
     assert isinstance(objective, Conditional)
     if solution.outcome.stop is Stop.CONVERGED or objective.penalty or problem.options.max_iter:
         return solution
     if not (found := next(_lone_separations(objective), None)):
         return solution
     plan.trace.rows.clear()
-    solution = _solved(replace(problem, objective=found.after), plan, np.zeros(found.after.size))
+    solution = _solved(
+        replace(problem, objective=found.after), plan, Start(np.zeros(found.after.size))
+    )
     solution.repairs.separations.insert(0, found)
     return solution._replace(params=found.pushed(solution.params, far_logit(1.0)))
 
@@ -97,17 +129,32 @@ def _strata(problem: FitProblem, arranged: Arranged, params: np.ndarray) -> Stra
     sets, eta = objective.sets, objective.eta(params)
     keys = tuple(dict.fromkeys(key for its in data.absorbed for key in its))
     count = data.strata.n_groups if data.strata else 1
-    is_copied = sets.weights is not None and data.weighting.replicated
-    n_events = sets.weights @ sets.is_event if is_copied else np.count_nonzero(sets.is_event)
-    figures = count, float(n_events), sets.concordance(eta)
+    n_events = float(np.count_nonzero(sets.is_event))
+    if data.weighting.replicated:
+        n_events = (
+            sets.totals.sum()
+            if isinstance(sets, RiskSets)
+            else data.response.totals[1] * data.weighting.mean
+        )
+    is_tied = len(eta) > CHUNK + 8 * len(arranged.times)  # Else the two would need more memory.
+    jobs: list[Any] = [
+        sets.concordance,
+        *([sets.log_hazards] if isinstance(sets, RiskSets) else []),
+    ]
+    with (
+        threads(1 + is_tied) as n_threads,
+        ThreadPoolExecutor(n_threads) as pool,
+    ):
+        concordance, *logs = pool.map(lambda job: job(eta), jobs)
+    figures = count, float(n_events), concordance
     if not isinstance(sets, RiskSets):
         return Strata(keys, (), *figures, np.zeros(1, np.int64), *np.zeros((2, 0)))
-    steps = sets.log_hazards(eta) - (objective.pivots @ params[1:]).repeat(np.diff(sets.chains))
-    strata, ranks = sets.strata, sets.ranks
-    order = np.lexsort([ranks, strata])
-    edges = strata.searchsorted(np.arange(count + 1))
+    steps = logs[0] - (objective.pivots @ params[1:]).repeat(np.diff(sets.chains))
+    edges = sets.strata.searchsorted(np.arange(count + 1))
+    # Each stratum's times are turned round, to rise.
+    order = (edges[:-1] + edges[1:] - 1).repeat(np.diff(edges)) - np.arange(len(steps))
     labels = data.strata.labels if data.strata else ()
-    return Strata(keys, labels, *figures, edges, arranged.times[ranks[order]], steps[order])
+    return Strata(keys, labels, *figures, edges, arranged.times[sets.ranks[order]], steps[order])
 
 
 def fit_within_sets(plain: FitProblem, plan: Plan, start: Any, concerns: list[Warning]) -> Fitted:
@@ -125,6 +172,7 @@ def fit_within_sets(plain: FitProblem, plan: Plan, start: Any, concerns: list[Wa
     null = objective.weight_scale * null - objective.saturated
     if given is not None and objective.evaluate(given, trial=True).value < null:
         params = given
-    solution = _solved(problem, plan, params)
+    first = _sample_start(objective, null) if given is None else None
+    solution = _solved(problem, plan, first or Start(params))
     strata = _strata(problem, arranged, solution.params)  # Robust errors then move the pivots.
     return replace(build_model(problem, plan, solution, null, concerns), strata=strata)

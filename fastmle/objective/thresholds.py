@@ -32,6 +32,12 @@ def _with_steps(design: Design, levels: np.ndarray, thresholds: np.ndarray, coun
     return Design(design.n_rows, last + count, design.dense, new, design.places, design.picks)
 
 
+def _are_same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    return (
+        first is second if first is None or second is None else np.may_share_memory(first, second)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Halves:
     """A source's `view`."""
@@ -53,9 +59,12 @@ class Halves:
 
     def __call__(self, block: Block) -> list[Block]:
         notes, key = block.design.notes, (Halves, self.n_levels)
-        if key not in notes:  # Samples and batches come back to the same design many times.
-            notes[key] = self._make(block)
-        return [Block(design, {**block.vectors, **own}, block.runs) for design, own in notes[key]]
+        # Samples and batches come back to the same design many times, mostly with the same weights.
+        if key not in notes or not _are_same(notes[key][0], block.weights):
+            notes[key] = block.weights, self._make(block)
+        return [
+            Block(design, {**block.vectors, **own}, block.runs) for design, own in notes[key][1]
+        ]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ and `table` of those has the numbers."""
 
 from fastmle.plot.axes import table
 from fastmle.plot.checks import binned_residuals, calibration, convergence, lift, one_way, roc
+from fastmle.plot.curves import survival
 from fastmle.plot.estimates import coefficients, effects, term
 from fastmle.plot.events import event_study
 from fastmle.plot.paths import cross_validation, path
@@ -19,6 +20,7 @@ __all__ = [
     "one_way",
     "path",
     "roc",
+    "survival",
     "table",
     "term",
 ]

@@ -153,6 +153,8 @@ def term(
     _add_legend(ax, curves, styles)
     ax.set_xlabel(printable(column), parse_math=False)
     what = "mean" if model.classes is None else "probability"
+    if fitted_of(model).strata:
+        what = "relative hazard" if model.classes is None else "relative odds"
     ax.set_ylabel(
         f"Fitted {what}" + f", with {100 * level:g}% interval" * (curves[0].band is not None)
     )

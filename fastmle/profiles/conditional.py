@@ -24,6 +24,7 @@ from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Loss, Request, Sums
 from fastmle.passes.threads import in_shares
+from fastmle.profiles.risk_sets import RiskSets
 from fastmle.profiles.sets import Sets, SetSums
 from fastmle.profiles.sorting import Sorting
 
@@ -100,6 +101,8 @@ class Conditional(Objective):
 
     def _products(self, X: np.ndarray, full: np.ndarray, with_offset: bool = True) -> np.ndarray:
         offset = self.source.offset if with_offset else None  # type: ignore[attr-defined]
+        if not full.any():
+            return np.zeros(len(X)) if offset is None else offset.astype(np.float64)
         block = Block(Design.of(X), {} if offset is None else {"offset": offset})
         return run.each_row(block, Request(Kind.EACH_ETA, None, full, np.zeros(X.shape[1])))
 
@@ -114,6 +117,15 @@ class Conditional(Objective):
             return Sums(math.inf, *np.zeros((3, 0)))
         self.source.meter.add(len(X))
         return derivatives(X, self.sets.sums(X if hessian else X[:, :0].copy(), eta), hessian)
+
+    def thinned(self, step: int) -> Self:
+        """With one in so many rows of some risk sets."""
+        source, rows = self.source, slice(None, None, step)
+        assert isinstance(source, LocalSource)
+        assert isinstance(self.sets, RiskSets)
+        sets, sorting = self.sets.split(None, rows)
+        few = LocalSource.of(Design.of(self.X[rows]), source.vectors_at(rows), meter=source.meter)
+        return self.of(self, sorted_source(few, sorting), sets)
 
     def least_squares(self, coordinates: Coordinates) -> Objective:
         own = {its.name: getattr(self, its.name) for its in fields(Objective)}

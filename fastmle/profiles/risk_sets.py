@@ -22,7 +22,7 @@ from fastmle.profiles.sorting import Sorting
 
 # Times that differ by under this share are one, as 0.1 + 0.2 and 0.3 are.
 _SAME_TIME = 1e-12
-_MOST_VALUES = 2**17  # Of the times' sums that are held at once, so that they stay in cache.
+_MOST_VALUES = 2**15  # Of the times' sums that are held at once, so that they stay in cache.
 
 
 def rank_times(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -40,6 +40,19 @@ def rank_times(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _stratum_of(keys: np.ndarray) -> np.ndarray:
     return np.asarray(-(-keys.astype(np.int64) >> 32))
+
+
+def _falling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of some values, and them as integers that keep 32 bits or more of their range.
+
+    Each row's number goes in the low bits, as a sort is four times as fast as an argsort. Values
+    that differ only by rounding mostly become ties.
+    """
+    n_bits = max(len(values).bit_length(), 20)
+    keys = (values.max() - values) * (2.0 ** (62 - n_bits) / (np.ptp(values) or 1.0))
+    keys = keys.astype(np.int64) << n_bits | np.arange(len(values))
+    keys.sort()
+    return keys & 2**n_bits - 1, keys >> n_bits
 
 
 class _Times(NamedTuple):
@@ -106,14 +119,14 @@ class RiskSets:
     def is_event(self) -> np.ndarray:
         return self._by_row(np.tile([False, True], len(self.keys)))
 
-    @cached_property
+    @property
     def _event_weights(self) -> np.ndarray:
-        return self.is_event * (1.0 if self.weights is None else self.weights)
+        return self.is_event if self.weights is None else self.is_event * self.weights
 
     @cached_property
     def totals(self) -> np.ndarray:
         """The weight of each time's events."""
-        return np.add.reduceat(self._event_weights, self.starts[:-1:2])
+        return np.add.reduceat(self._event_weights, self.starts[:-1:2], dtype=np.float64)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -169,7 +182,7 @@ class RiskSets:
             totals, efron = sums[0, :, 0] + sums[1, :, 0], np.zeros((6, len(found)))
             sums /= totals[:, None]
             risk.efron(sums[1, :, 0].copy(), self.counts[some], efron)
-            yield _Times(*sums, totals, found, efron * self.totals[some])
+            yield _Times(sums[0], sums[1], totals, found, efron * self.totals[some])
 
     def _spread(self, risks: tuple[np.ndarray, ...], *by_time: np.ndarray) -> np.ndarray:
         (slots, *layout), width = self._tree, by_time[0].shape[1]
@@ -179,9 +192,10 @@ class RiskSets:
 
     @cached_property
     def saturated(self) -> float:
-        efron = np.zeros((6, len(self.keys)))
-        risk.efron(np.ones(len(self.keys)), self.counts, efron)
-        return float(self.totals @ (np.log(self.totals) + efron[0]))
+        from scipy.special import gammaln
+
+        logs = gammaln(self.counts + 1) / self.counts - np.log(self.counts)  # The mean of log f.
+        return float(self.totals @ (np.log(self.totals) + logs))
 
     def sums(self, X: np.ndarray, eta: np.ndarray, emphasis: np.ndarray | None = None) -> SetSums:
         """The derivatives take each time's term times any `emphasis`, which is never negative."""
@@ -195,11 +209,12 @@ class RiskSets:
             hazards[:, some, 0], bands[some] = efron[1:3] / totals, own_bands
             # The sum over f of (others + f events)^2 / r^2, as two squares.
             lean = np.divide(efron[4], efron[3], out=np.zeros(len(totals)), where=efron[3] > 0)
-            means = (others[:, 1:] + lean[:, None] * events[:, 1:]) * np.sqrt(efron[3, :, None])
+            means = (others + lean[:, None] * events) * np.sqrt(efron[3, :, None])
             rest = efron[5] - lean * efron[4]
-            tied = events[rest > 0, 1:] * np.sqrt(rest[rest > 0, None])
-            correction -= means.T @ means + tied.T @ tied
+            tied = events[rest > 0] * np.sqrt(rest[rest > 0, None])
+            correction -= (means.T @ means + tied.T @ tied)[1:, 1:]
         curvatures, observed = self._spread(risks, *hazards, bands)[:, 0], self._event_weights
+        del risks, hazards, bands  # With no ties, each is as long as the rows.
         loss -= observed @ eta
         observed = observed if emphasis is None else observed * self._by_row(emphasis.repeat(2))
         return SetSums(float(loss), curvatures - observed, curvatures, correction)
@@ -228,8 +243,10 @@ class RiskSets:
 
     def log_hazards(self, eta: np.ndarray) -> np.ndarray:
         """The step of the cumulative hazard at each time, for a row whose eta is 0."""
-        times = self._whole(np.zeros((len(eta), 0)), self._risks(eta))
-        return np.asarray(np.log(times.efron[1] / times.totals) - BAND * times.bands)
+        times = self._times(np.zeros((len(eta), 0)), *self._risks(eta))
+        return np.concatenate(
+            [np.log(its.efron[1] / its.totals) - BAND * its.bands for its in times]
+        )
 
     def against(self, moves: np.ndarray) -> float:
         """A time's band is the highest of its rows', so bands can stand in for the moves."""
@@ -241,16 +258,24 @@ class RiskSets:
     def _firsts(self) -> np.ndarray:
         return self._by_row(np.arange(2 * len(self.keys), dtype=np.int32))
 
-    def split(self, groups: np.ndarray) -> tuple["RiskSets", Sorting]:
-        entries, exits = len(self.keys) - self.ends, len(self.keys) - (self._firsts >> 1)
-        return self.of(groups, entries, exits, self.is_event, self.weights, self.ties)
+    def split(self, groups: Any, rows: slice = slice(None)) -> tuple["RiskSets", Sorting]:
+        """It may take just some rows."""
+        entries, exits = (
+            len(self.keys) - self.ends[rows],
+            len(self.keys) - (self._firsts[rows] >> 1),
+        )
+        weights = None if self.weights is None else self.weights[rows]
+        return self.of(groups, entries, exits, self.is_event[rows], weights, self.ties)
 
     def concordance(self, eta: np.ndarray) -> float:
-        firsts, order = self._firsts, np.argsort(-eta)
+        (order, levels), firsts = _falling(eta), self._firsts
         weights = np.ones(len(eta)) if self.weights is None else self.weights
         before = np.append(0.0, self.totals.cumsum())
-        n_pairs = weights @ (before.take(self.ends) - before.take(firsts + 1 >> 1))
-        rows = (its.take(order) for its in (eta, firsts, self.ends))
+        of_sides = np.add.reduceat(np.append(weights, 0.0), self.starts[:-1]) * (
+            np.diff(self.starts) > 0
+        )
+        n_pairs = weights @ before.take(self.ends) - of_sides @ before.repeat(2)[1:-1]
         weights = weights if self.weights is None else weights.take(order)
-        count = risk.count_concordant(*rows, weights, np.zeros(len(before)))
-        return float(count / n_pairs) if n_pairs else math.nan
+        rows = levels, firsts.take(order), self.ends.take(order), weights
+        count = risk.count_concordant(*rows, np.zeros(len(before)))
+        return float(count / n_pairs) if n_pairs > 1e-12 * before[-1] * of_sides.sum() else math.nan

@@ -23,7 +23,11 @@ def published(reference_data, kind):
     assert cases
     for case in cases:
         frame = pd.read_csv(reference_data / "models" / case["file"])
-        yield case, frame.iloc[case.get("rows", slice(None))], fit(frame, case["formula"], **case["options"])
+        yield (
+            case,
+            frame.iloc[case.get("rows", slice(None))],
+            fit(frame, case["formula"], **case["options"]),
+        )
 
 
 def wavy(rng, n=400, family="linear"):

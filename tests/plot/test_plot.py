@@ -14,6 +14,7 @@ from fastmle import plot
 from tests.after.test_papers import panel
 from tests.after.test_pricing import fitted, policies
 from tests.expression.conftest import people
+from tests.profiles.test_cox import lives
 from tests.reference import simulate
 
 matplotlib.use("agg")
@@ -141,6 +142,17 @@ def test_an_event_study_marks_each_reference_and_sorts_numbers_held_as_text(rng)
     frame["year"] = (frame.year - 2000).astype(str)
     model = fastmle.fit(frame, "y ~ i(year, treated, ref='9') | firm + year", family="linear")
     assert [*map(int, plot.table(plot.event_study(model))["time"])] == [*range(7, 13)]
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+def test_survival_curves(family, rng):
+    model = fastmle.fit(frame := lives(rng), "Surv(stop, event) ~ x", family=family)
+    table = plot.table(plot.survival(model, frame[:2], labels=["a", "b"])).to_frame().reset_index()
+    second = table[table.row == "b"]
+    assert_allclose(second.survival, model.survival(frame[1:2], second.time)[0])
+    assert second.survival.iloc[0] == 1 > 0.5 > second.survival.iloc[-1]
+    with pytest.raises(fastmle.InputError, match="1 to 20 rows"):
+        plot.survival(model, frame)
 
 
 def test_groups_are_learnt_from_an_array(rng):

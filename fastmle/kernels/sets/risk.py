@@ -90,11 +90,13 @@ def gather(
                     _add_row(
                         events, u(time), risks[i] * _factor(found_bands[time] - bands[i]), X, i
                     )
-                node = _signed(slots[i])
+                node = 2 if side and size == 1 else _signed(slots[i])
                 while node <= size:
                     factor = _make_room(tree, tree_bands, u(node), bands[i])
                     _add_row(tree, u(node), risks[i] * factor, X, i)
                     node += node & -node
+        if size == 1:  # The events share one slot, so they go in together.
+            _add(tree, 1, _make_room(tree, tree_bands, 1, found_bands[time]), events, time)
 
 
 @entry()
@@ -182,7 +184,8 @@ def count_concordant(
     eta: np.ndarray, firsts: np.ndarray, ends: np.ndarray, weights: np.ndarray, tree: np.ndarray
 ) -> float:
     """The weight of the pairs in which a row outlives an event of higher eta, with half of those
-    of equal eta. Rows come by falling eta. `firsts` is twice a row's time, plus 1 for an event."""
+    of equal eta. Rows come by falling eta, which may be any numbers that tie where it does.
+    `firsts` is twice a row's time, plus 1 for an event."""
     total, start = 0.0, 0
     while start < len(eta):
         stop = start + 1
