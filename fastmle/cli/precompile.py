@@ -56,4 +56,6 @@ def precompile() -> None:
         formula, table = "y ~ bs(x, df=5) + C(g):x", {"x": X[:, 0], "g": groups, "y": y}
         for options in choices[:3]:
             fit(table, formula, family="logistic", **options).predict(table)
+        fit(table, "Surv(x, y) ~ g", family="cox", cov="hc1")
+        fit(table | {"set": np.arange(_N_ROWS) // 4}, "y ~ x | set", family="conditional-logistic")
     sigmoid(0.0)

@@ -51,14 +51,14 @@ FAMILIES: dict[str, Family] = {
         counts.ZeroInflatedNegativeBinomial(),
         counts.HurdlePoisson(),
         counts.HurdleNegativeBinomial(),
-        Cox(),
-        ConditionalLogistic(),
     )
 }
+# Those and the families that state no distribution for a row.
+_EVERY = FAMILIES | {family.name: family for family in (Cox(), ConditionalLogistic())}
 
 # Our names, and what R and statsmodels call the same models, in lower-case letters alone.
 _SPELLINGS = {
-    **{name.replace("-", ""): name for name in FAMILIES},
+    **{name.replace("-", ""): name for name in _EVERY},
     **dict.fromkeys(["binomial", "bernoulli", "logit"], "logistic"),
     **dict.fromkeys(["gaussian", "ols", "lm"], "linear"),
     **dict.fromkeys(["negbin", "nb", "glmnb"], "negative-binomial"),
@@ -71,7 +71,7 @@ _SPELLINGS = {
 
 def usual_name(given: Any) -> Any:
     """Our name for the family that a caller means. One that is not known comes back as it is."""
-    if not isinstance(given, str) or given in FAMILIES:
+    if not isinstance(given, str) or given in _EVERY:
         return given
     letters = re.sub(r"[-_. ]|\(\)$", "", given.lower())
     name = _SPELLINGS.get(letters.removeprefix("quasi"))
@@ -100,8 +100,8 @@ def choose_family(name: Any, dispersion: str | None = None, **options: Any) -> F
     elif callable(name) and not isinstance(name, type):
         raise InputError("family is a function. Pass it as family=fastmle.Likelihood(log_prob).")
     else:
-        require_choice("family", name, FAMILIES)
-        family = FAMILIES[name]
+        require_choice("family", name, _EVERY)
+        family = _EVERY[name]
     require_choice("dispersion", dispersion, (None, "pearson"))
     options["dispersion"] = dispersion and PEARSON
     given = {key: v for key, v in options.items() if v is not None}

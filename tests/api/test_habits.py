@@ -71,7 +71,7 @@ def test_other_names_of_families(given, meant, frame):
         ("quasibinomial", 'family="logistic" and dispersion="pearson"'),
         ("quasipoisson", 'family="poisson" and dispersion="pearson"'),
         ("Gamma", 'inverse link.*family="gamma"'),
-        ("binomial(link='probit')", ", ".join(map(repr, FAMILIES)) + r"\.$"),
+        ("binomial(link='probit')", ", ".join(map(repr, FAMILIES)) + ", 'cox'"),
         (["linear"], "is not known"),
     ],
 )

@@ -32,6 +32,7 @@ class Traits:
     # Of a traced family: its later predictors. The first of those gets a formula.
     later: tuple[str, ...] = ()
     may_be_censored: bool = False
+    is_within_sets: bool = False  # Then what follows the bar is its strata.
     variants: dict[str, dict] = field(default_factory=dict)  # Its own arguments of `fit`, by name.
 
 
@@ -98,6 +99,12 @@ TRAITS = {
     "zero-inflated-negative-binomial": _with_zeros("zero", "log_theta"),
     "hurdle-poisson": _with_zeros("positive"),
     "hurdle-negative-binomial": _with_zeros("positive", "log_theta"),
+    "cox": Traits(
+        lambda rng, eta: np.ceil(8 * rng.exponential(np.exp(-eta))),
+        is_within_sets=True,
+        variants={"Breslow": {"ties": "breslow"}},
+    ),
+    "conditional-logistic": _binary(expit, is_within_sets=True),
     "likelihood": _log_linear(
         lambda rng, mean: mean * rng.weibull(2, len(mean)), later=("log_shape",)
     ),
@@ -154,6 +161,7 @@ class Case:
     is_censored: bool = False
     is_smooth: bool = False  # Then s(x) stands for x, and s(x, by=g) for x:g.
     random: str = ""
+    has_instruments: bool = False  # For z.
 
     @property
     def traits(self):
@@ -189,6 +197,7 @@ class Case:
             "years": years,
             "w": rng.integers(1, 4, n_rows),
             **({"event": 1.0 * (rng.random(n_rows) < 0.7)} if self.is_censored else {}),
+            **{k: z + rng.normal(size=n_rows) for k in ("lever", "pull") * self.has_instruments},
         }
 
 
@@ -204,7 +213,7 @@ STARTS = {family: {"family": family} for family in TRAITS} | {
         "multinomial": {"weight_type": "frequency", "terms": TERMS[1], "l1_ratio": 0.0},
         "ordinal": {"weight_type": "sampling", "x": "skewed", "terms": TERMS[1], "l1_ratio": 0},
         "poisson": {"has_exposure": True, "avoids_formula": True, "container": "pandas"},
-        "negative-binomial": {"cov": "hc1", "has_exposure": True, "l1_ratio": 0.0},
+        "negative-binomial": {"cov": "hac", "has_exposure": True, "l1_ratio": 0.0},
         "gamma": {"terms": TERMS[3], "l1_ratio": 1.0, "held_out": "validation and refit"},
         "tweedie": {"weight_type": "frequency", "l1_ratio": 1.0},
         "normal": {"later_terms": "g + z", "weight_type": "frequency", "terms": TERMS[1]},
@@ -219,6 +228,10 @@ STARTS = {family: {"family": family} for family in TRAITS} | {
         "likelihood": {"later_terms": "g + z", "cov": "clustered"},
         "absorbed linear": {"absorbed": "firm + season", "cov": "clustered"},
         "absorbed poisson": {"absorbed": "firm", "variant": "quasi"},
+        "cox": {"is_censored": True, "absorbed": "firm", "weight_type": "frequency"},
+        "conditional-logistic": {"absorbed": "firm", "terms": TERMS[1]},
+        "instrumented linear": {"has_instruments": True, "absorbed": "firm", "cov": "clustered"},
+        "survey gamma": {"cov": "stratified", "weight_type": "sampling"},
         "smooth linear": {"is_smooth": True, "weight_type": "precision", "terms": TERMS[1]},
         "smooth poisson": {"is_smooth": True, "has_exposure": True, "cov": "hc1"},
         "random linear": {"random": "(1 | site) + (1 | firm)", "weight_type": "precision"},
@@ -248,11 +261,19 @@ def cases(draw, start, **allowed):
         weights = allowed.get("weight_type", [None, *WEIGHT_TYPES])
         weights = [w for w in np.atleast_1d(weights).tolist() if w != "sampling"]
         allowed = allowed | {"weight_type": weights, "cov": "auto", "variant": ""}
+    if traits.is_within_sets:
+        allowed = {"is_censored": family == "cox", "absorbed": "firm"} | allowed
+    if family == "conditional-logistic":  # Its rows must share their set's weight and cluster.
+        weights = np.atleast_1d(allowed.get("weight_type", [None, "frequency"])).tolist()
+        weights = [w for w in weights if w in (None, "frequency")]
+        allowed = allowed | {"weight_type": weights, "cov": ["auto", "classical"]}
+    is_local = random or traits.is_within_sets
+    has_instruments = choose("has_instruments", first.get("has_instruments", False))
     choose("n_rows", 240, 240, 3000)  # A larger fit starts on samples of its rows.
     choose("x", *SHAPES_OF_X)
-    choose("terms", *TERMS[: 2 if chosen["is_smooth"] else None])
+    choose("terms", *TERMS[: 2 if chosen["is_smooth"] or has_instruments else None])
     choose("avoids_formula", False, True)
-    choose("container", *(its for its in EVERYDAY if not (random and "Dask" in its)))
+    choose("container", *(its for its in EVERYDAY if not (is_local and "Dask" in its)))
     choose("has_exposure", False, *[True] * traits.takes_exposure)
     is_plain = traits.n_classes < 3 and not traits.later
     absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * (is_plain and not random))
@@ -261,7 +282,8 @@ def cases(draw, start, **allowed):
     weights = choose("weight_type", None, *WEIGHT_TYPES)
     takes_hc3, is_sampled = is_plain and not absorbed, weights == "sampling"
     others = ["hc3"] * takes_hc3 + ["classical"] * (not is_sampled)
-    cov = choose("cov", "auto", "hc1", "clustered", *others)
+    others += ["stratified"] * (first.get("cov") == "stratified")
+    cov = choose("cov", "auto", "hc1", "clustered", "hac", *others)
     refuses_firth = (
         absorbed or chosen["is_smooth"] or is_sampled or cov not in ("auto", "classical")
     )

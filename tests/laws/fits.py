@@ -13,6 +13,11 @@ from tests.laws.cases import HELD_OUT, OWN, Case
 from tests.laws.containers import CONTAINERS
 
 SMOOTHS = {"x + g": "s(x, k=6) + g", "x + g + x:g": "g + s(x, by=g, k=5)"}
+DESIGNS = {
+    "clustered": {"cluster": "site"},
+    "stratified": {"cluster": "site", "strata": "season"},
+    "hac": {"time": "site"},
+}
 
 
 def take(columns, rows):
@@ -51,9 +56,15 @@ class Fit:
 
     @property
     def formula(self):
-        if self.case.avoids_formula and not {*"(:"} & {*self.outcome, *self.terms}:
+        terms, instruments = self.terms, ""
+        if self.case.has_instruments:
+            terms = " + ".join(term for term in terms.split(" + ") if term != "z")
+            instruments = " | z ~ lever + pull"
+        elif self.case.avoids_formula and not {*"(:"} & {*self.outcome, *self.terms}:
             return None
-        return f"{self.outcome} ~ {self.terms}" + f" | {self.absorbed}" * bool(self.absorbed)
+        return (
+            f"{self.outcome} ~ {terms}" + f" | {self.absorbed}" * bool(self.absorbed) + instruments
+        )
 
     def _fitted_by(self, function, options):
         if not self.formula:
@@ -68,8 +79,12 @@ class Fit:
     @property
     def _unclustered(self):
         """Options that keep the same rows, though some were dropped for lack of a cluster."""
-        drops = self.options.get("cluster") and self.options.get("missing") == "drop"
-        return self.options | {"cluster": None} | ({"where": "site >= 0"} if drops else {})
+        drops = self.case.cov in DESIGNS and self.options.get("missing") == "drop"
+        return (
+            self.options
+            | dict.fromkeys(["cluster", "strata", "time"])
+            | ({"where": "site >= 0"} if drops else {})
+        )
 
     @cached_property
     def classical(self):
@@ -171,7 +186,7 @@ def plain(case):
     options = {"family": OWN if case.family == "likelihood" else case.family}
     options |= case.traits.variants.get(case.variant, {})
     options |= {"predictors": dict.fromkeys(case.traits.later[:1], f"~ {case.later_terms}")}
-    options |= {"cluster": "site"} if case.cov == "clustered" else {"cov": case.cov}
+    options |= DESIGNS.get(case.cov, {"cov": case.cov})
     options |= {"weights": "w", "weight_type": case.weight_type} if case.weight_type else {}
     options |= {"exposure": "years"} if case.has_exposure else {}
     path_options = {"alphas": 2, "min_ratio": 0.1, "l1_ratio": case.l1_ratio, "standardize": True}

@@ -9,7 +9,7 @@ observer's name and of the keys that lead to it, such as `Model.stderr parameter
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,16 @@ def _has(option, value):
     return lambda fit: fit.options.get(option) == value
 
 
-ABSORBED = Refusal("absorbed effects have no errors or folds", lambda f: f.absorbed)
+ABSORBED = Refusal(
+    "absorbed effects have no errors or folds", lambda f: f.absorbed and not SETS.applies(f)
+)
+SETS = Refusal("rows are only compared", lambda f: f.case.traits.is_within_sets)
+STAGES = Refusal("two stages have no likelihood", lambda f: f.case.has_instruments)
+NO_TIMES = Refusal("y is no time", lambda f: f.case.family not in ("cox", "weibull", "lognormal"))
+NO_HAZARDS = Refusal(
+    "it is for a Cox model whose rows count alike",
+    lambda f: f.case.family != "cox" or f.options.get("weight_type") in ("precision", "sampling"),
+)
 NO_CLASSES = Refusal("y is a quantity", lambda f: not f.case.traits.n_classes)
 MANY_CLASSES = Refusal("a row has no one mean", lambda f: f.case.traits.n_classes > 2)
 CLASSES = Refusal("y is no number", lambda f: f.case.traits.n_classes)
@@ -85,7 +94,7 @@ def error(ask, *refusals):
 
 
 def on_path(ask):
-    return Observer(ask, PATHS, (ABSORBED, TRACED, SMOOTH, RANDOM))
+    return Observer(ask, PATHS, (ABSORBED, TRACED, SMOOTH, RANDOM, SETS, STAGES))
 
 
 # Common terms.
@@ -200,6 +209,7 @@ def summary(fit):
     facts = (table := fit.model.summary()).to_dict()
     assert "\nz " in str(table).replace(": z ", "\nz ")
     shown = {name: facts.get(name) for name in ("cov", "warnings", "adjusted_r2", "f_statistic")}
+    shown |= {name: facts.get(name) for name in ("overidentification", "endogeneity")}
     return shown | {name: by_parameter(fit, np.array(facts[name])) for name in ("lower", "stderr")}
 
 
@@ -218,6 +228,9 @@ def log_prob(fit):
 
 
 def evaluate(fit, by=None):
+    if SETS.applies(fit):
+        scores = fit.on_rows(fit.model.evaluate, by=by, **fit.evaluate_options)
+        return scores.to_dict() if by else scores
     n_classes = fit.case.traits.n_classes
     metrics = ["deviance", *["brier"] * (n_classes > 0), *["auc", "ks"] * (n_classes == 2)]
     has_mean = n_classes < 3 and not fit.case.is_censored
@@ -351,7 +364,10 @@ def _as_it_is(*names):
 OBSERVERS = {
     # Facts and measures of fit.
     **_as_it_is("family", "power", "n_obs", "n_dropped", "df_resid", "edf", "r2", "theta"),
-    **_as_it_is("converged", "aliased", "separated", "classes", "predictors"),
+    **_as_it_is("converged", "aliased", "separated", "classes", "predictors", "concordance"),
+    "Model.first_stage": error(
+        lambda f: f.model.first_stage and f.model.first_stage["f_statistic"]
+    ),
     "Model.columns": estimate(lambda f: f.model.columns.get("g") in (None, "category")),
     "Model.formula": estimate(lambda f: f.model.formula == f.formula),
     "Model.names": estimate(lambda f: by_parameter(f, np.ones(len(f.model.names)), False)),
@@ -453,6 +469,13 @@ OBSERVERS = {
     "Model.scorer": estimate(lambda f: by_class(f.model, in_y(f, scored(f)))),
     "Model.to_sql": estimate(lambda f: by_class(f.model, in_y(f, queried(f)))),
     "Model.save": estimate(lambda f: in_y(f, f.on_few_rows(reloaded(f.model).predict))),
+    "Model.survival": estimate(
+        lambda f: f.on_few_rows(f.model.survival, times=np.multiply([0.5, 4], f.unit("y"))),
+        NO_TIMES,
+    ),
+    "Model.test_hazards": error(
+        lambda f: of_table(f.on_rows(f.model.test_hazards), ["term"]), NO_HAZARDS
+    ),
     # Averages over rows.
     "Model.evaluate": estimate(evaluate),
     "Model.evaluate by": estimate(lambda f: evaluate(f, by="season")),
@@ -481,3 +504,12 @@ OBSERVERS = {
         lambda f: {k: f.path.summary()[k] for k in ("nonzero", "r2", "chosen")}
     ),
 }
+_NEED_A_LIKELIHOOD = "profile_int lr_test influence scores".split()
+_NEED_A_DISTRIBUTION = """
+    profile_int predict_proba log_prob sample observation quantile cdf residuals influence scores
+    marginal_effects average_prediction calibration
+""".split()
+for _refusal, _names in (STAGES, _NEED_A_LIKELIHOOD), (SETS, _NEED_A_DISTRIBUTION):
+    for _name, _observer in OBSERVERS.items():
+        if {*_name.replace(".", " ").split()} & {*_names}:
+            OBSERVERS[_name] = replace(_observer, refusals=(*_observer.refusals, _refusal))

@@ -28,7 +28,9 @@ def law(families=lambda traits: True, *, is_thinned=False, without=(), **allowed
 
     def register(function):
         starts = [name for name, first in STARTS.items() if families(TRAITS[first["family"]])]
-        starts = [name for name in starts if not any(map(STARTS[name].get, without))]
+        starts = [
+            name for name in starts if not any(STARTS[name].get(k) or k in name for k in without)
+        ]
         assert starts
         for kind in "absorbed", "smooth", "random":  # Those of a kind take turns, to save time.
             if len(alike := [name for name in starts if name.startswith(f"{kind} ")]) > 1:
@@ -44,7 +46,7 @@ def law(families=lambda traits: True, *, is_thinned=False, without=(), **allowed
 
 
 def has_one_predictor(traits):
-    return traits.n_classes < 3 and not traits.later
+    return traits.n_classes < 3 and not (traits.later or traits.is_within_sets)
 
 
 def rescaled(fit, **units):
@@ -107,9 +109,15 @@ def columns_in_other_units(fit, choose):
     return Pair(fit, rescaled(fit, x=unit, z=1 / unit), restricted(fit))
 
 
+def relative_to_zero(fit):
+    names = "linear_predictor, predict, interval, scorer, to_sql, save, cross_validate, "
+    names += "test_hazards term:g, test_hazards term:x, test_hazards term:g:x"
+    return {"They are against a row of zeros": names * fit.case.traits.is_within_sets}
+
+
 @law()
 def a_column_far_from_zero(fit, choose):
-    exceptions = {"It is the value at x = 0": "parameter:Intercept"}
+    exceptions = {"It is the value at x = 0": "parameter:Intercept"} | relative_to_zero(fit)
     if "x:g" in fit.terms:
         exceptions["They are differences at x = 0, and are penalised there"] = "parameter:g, Path"
     # Eta is a sum of terms near 1.7e9, where floats are 2.4e-7 apart. With x:g, the difference of
@@ -133,7 +141,7 @@ def weights_are_repeated_rows(fit, choose):
 
 # As in R, a row of many trials is one row to a spline's knots, and to a sandwich.
 @law(
-    lambda traits: traits.n_classes == 2,
+    lambda traits: traits.n_classes == 2 and not traits.is_within_sets,
     without=["is_smooth"],
     weight_type=None,
     cov="classical",
@@ -175,7 +183,7 @@ def among_others(fit, **changes):
     return fit.but(columns=columns, row_options={"unseen": "nan"})
 
 
-@law()
+@law(without=["survey"])  # Its design keeps the other rows.
 def where_is_the_subset(fit, choose):
     full = among_others(fit)
     full = full.but(columns={"is_kept": full.columns["id"] >= 0})
@@ -183,12 +191,13 @@ def where_is_the_subset(fit, choose):
     return Pair(fit, full.but(options=where, evaluate_options=where))
 
 
-@law()
+@law(without=["survey"])
 def dropping_is_the_subset(fit, choose):
     if fit.case.traits.n_classes > 2:  # A column with a NaN is of floats, and names show that.
         fit = fit.but(columns={"y": 1.0 * fit.columns["y"]})
-    roles = [fit.options.get(role) for role in ("weights", "exposure", "cluster")]
+    roles = [fit.options.get(role) for role in ("weights", "exposure", "cluster", "time")]
     names = ["z", "y", *filter(None, roles), *["event"] * fit.case.is_censored]
+    names += ["lever"] * fit.case.has_instruments
     gaps = {name: (np.s_[k :: len(names)], np.nan) for k, name in enumerate(names)}
     full = among_others(fit, **gaps).but(
         options={"missing": "drop"},
@@ -269,7 +278,7 @@ def any_reference_level(fit, choose):
     exceptions = {
         "They are measured from the reference": "parameter:Intercept, parameter:g, parameter:x, "
         "parameter:g:x, variable:g"
-    }
+    } | relative_to_zero(fit)
     for name in fit.case.traits.later[:1]:
         exceptions[f"So are those of {name}"] = f"parameter:{name}~Intercept, parameter:{name}~g"
     return Pair(fit, fit.but(options={"reference": {"g": choose("c", "b")}}), exceptions)
@@ -304,12 +313,12 @@ def any_order_of_rows(fit, choose):
 @law(is_thinned=True)
 def any_container(fit, choose):
     others = [name for name in CONTAINERS if name != fit.container]
-    refuses_dask = fit.absorbed or fit.case.random
+    refuses_dask = fit.absorbed or fit.case.random or fit.case.traits.is_within_sets
     others = [name for name in others if not (refuses_dask and "Dask" in name)]
     return Pair(fit, fit.but(container=choose(*others)))
 
 
-@law(is_thinned=True, weight_type=WEIGHT_TYPES)
+@law(is_thinned=True, without=["survey"], weight_type=WEIGHT_TYPES)
 def arrays_are_columns(fit, choose):
     full = among_others(fit)
     names = {role: fit.options.get(role) for role in ("weights", "exposure")}
@@ -388,4 +397,4 @@ def test_every_public_name_has_an_observer():
 
 
 def test_every_family_has_traits():
-    assert TRAITS.keys() == FAMILIES.keys() | {"likelihood"}
+    assert TRAITS.keys() == FAMILIES.keys() | {"likelihood", "cox", "conditional-logistic"}

@@ -10,13 +10,26 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastmle import InputError
-from tests.laws.cases import STARTS, WEIGHT_TYPES, cases, chooses_strengths, few_examples, thinned
+from tests.laws.cases import (
+    STARTS,
+    TRAITS,
+    WEIGHT_TYPES,
+    cases,
+    chooses_strengths,
+    few_examples,
+    thinned,
+)
 from tests.laws.comparing import Pair, ask, assert_holds
 from tests.laws.containers import new_file
 from tests.laws.fits import plain
-from tests.laws.observers import OBSERVERS, queried, scored
+from tests.laws.observers import OBSERVERS, SETS, queried, scored
 
 each_start = pytest.mark.parametrize("start", STARTS)
+
+
+def needs_a_type(start):
+    """Whether even its estimates depend on what the weights mean."""
+    return chooses_strengths(start) or TRAITS[STARTS[start]["family"]].is_within_sets
 
 
 @each_start
@@ -24,13 +37,13 @@ each_start = pytest.mark.parametrize("start", STARTS)
 @given(st.data())
 def test_predict_and_the_scorer_and_sql_agree(start, data):
     fit = plain(data.draw(cases(start)))
-    n_classes, model = fit.case.traits.n_classes, fit.model
+    n_classes, model = fit.case.traits.n_classes * (not SETS.applies(fit)), fit.model
     expected = (model.predict_proba if n_classes else model.predict)(fit.few_rows)
     for scores in scored(fit), queried(fit):
         assert_allclose(scores, expected[:, 1] if n_classes == 2 else expected, rtol=1e-10)
 
 
-@pytest.mark.parametrize("start", thinned([its for its in STARTS if not chooses_strengths(its)]))
+@pytest.mark.parametrize("start", thinned([its for its in STARTS if not needs_a_type(its)]))
 @few_examples
 @given(st.data())
 def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
