@@ -41,15 +41,19 @@ nav:
       - columns.md
       - absorbed.md
       - smooths.md
+      - survival.md
+      - designs.md
       - groups.md
       - penalties.md
       - interpreting.md
+      - pricing.md
       - shipping.md
       - tables.md
       - files.md
       - dask.md
       - testing.md
   - Reference:
+      - together.md
       - api.md
       - reference.md
       - inference.md

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmle.after.compared import comparison_scores, read_compared
 from fastmle.after.grouped import add_by_key
 from fastmle.after.metrics import read_metrics, scores_from, tallier
-from fastmle.after.survival import comparison_scores, read_compared
 from fastmle.data.terms.new_data import NewRows
 from fastmle.model.outcomes import outcomes
 from fastmle.model.rows import NewData, counted_rows, joined, reduce_rows

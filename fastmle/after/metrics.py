@@ -11,7 +11,6 @@ import numpy as np
 from fastmle.after.grouped import add_by_key, in_order
 from fastmle.after.ranking import Ranking
 from fastmle.after.scored import Scored, by_group, most_scores
-from fastmle.after.survival import scores_by_group
 from fastmle.data.sources.weights import UNSTATED
 from fastmle.data.terms.selection import as_list
 from fastmle.errors import InferenceWarning, InputError, warn
@@ -229,6 +228,8 @@ def evaluate(data: NewData, metrics: Any = None) -> dict[str, float] | Table:
     names = read_metrics(model := data.model, metrics)
     found: Any
     if model.strata:
+        from fastmle.after.compared import scores_by_group
+
         found = scores_by_group(data)
     else:
         tallies = reduce_rows(data, tallier(data, names), add_by_key)

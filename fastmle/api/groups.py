@@ -18,7 +18,6 @@ from fastmle.data.sources.opened import Data
 from fastmle.errors import InputError, collecting, listing, warn
 from fastmle.families.likelihood import Likelihood
 from fastmle.fitting.call import read_call
-from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import opening
 from fastmle.many.groups.collection import Collection, collection_from_state, collection_state
 from fastmle.many.groups.predict import grouped_data, of_each_row
@@ -164,19 +163,6 @@ def columns_of(groups: Groups) -> dict[str, np.ndarray]:
     return {name: np.broadcast_to(its, shape).flatten() for name, its in columns}
 
 
-def _require_fit_for_groups(options: Options) -> None:
-    refused = {
-        "random intercepts": options.has_random,
-        options.family.title: options.family.is_conditional,
-        "instruments": options.has_instruments,
-        spelt("strata"): options.grouped_by == "strata",
-    }
-    for what in filter(refused.get, refused):
-        raise InputError(
-            f"fit_groups cannot take {what}. Call fit for each group, with {spelt('where')}."
-        )
-
-
 def fit_groups(X: Any, y: Any, *, by: Any, family: str | Likelihood, **options: Any) -> Groups:
     """Fit one model to each group of rows, as `fit` would on those rows alone.
 
@@ -205,7 +191,11 @@ def fit_groups(X: Any, y: Any, *, by: Any, family: str | Likelihood, **options: 
     given = arguments_with("fit_groups", X, y, options | {"family": family}, by=by)
     with collecting() as concerns:
         call = read_call(given)
-        _require_fit_for_groups(call.options)
+        if call.options.has_random:
+            raise InputError(
+                "fit_groups cannot take random intercepts. Call fit on each group's rows, or make "
+                "the factor an ordinary term."
+            )
         vectors = dict([*call.meaning.vectors.items(), *keys.items()])
         meaning = replace(call.meaning, vectors=vectors, by=[*keys])
         call, start = call._replace(meaning=meaning), fitted_start(given.start)

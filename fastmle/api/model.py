@@ -23,7 +23,7 @@ from fastmle.after.metrics import evaluate
 from fastmle.after.naming import chosen_names
 from fastmle.after.stages import first_stage
 from fastmle.after.summary import Summary, summarise
-from fastmle.after.survival import hazard_tests, survival
+from fastmle.after.survival import survival
 from fastmle.api.by_name import ByName
 from fastmle.api.keywords import checks_keywords
 from fastmle.data.sources.dask import is_dask
@@ -391,6 +391,8 @@ class Model:
     ) -> Table:
         """Whether each term's hazard ratio stays the same over time, from the rows that were
         fitted. A small `pvalue` says that it does not."""
+        from fastmle.after.hazards import hazard_tests
+
         data = with_weights(
             with_outcome(given_rows(self._fitted, X, where, **options), None), weights
         )

@@ -1,6 +1,6 @@
 """What a Cox model or a conditional logit keeps of its sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,9 @@ class Strata(KeyIndex):
         if stratum not in self._known:
             self._known[stratum] = np.logaddexp.accumulate(np.append(-np.inf, self.log_steps[own]))
         return np.asarray(self._known[stratum][self.times[own].searchsorted(times, "right")])
+
+    def unknown(self) -> "Strata":
+        return replace(self, concordance=np.nan, log_steps=np.nan * self.log_steps)
 
     def state(self) -> dict[str, Any]:
         names = "count n_events concordance edges times log_steps".split()

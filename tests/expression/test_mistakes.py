@@ -31,7 +31,7 @@ def linear(formula, frame=FRAME, **options):
         ("y ~ ¦i(k, x, keep=2)", r"Write i\(year, treated"),
         ("y ~ ¦l(x, 1)", "not known. Make lags"),
         ("y ~ x | k¦[x]", "a slope in each group"),
-        ("y ~ x | k ¦~ income", "instruments are not supported"),
+        ("y ~ x + k ¦~ income", "is for instruments"),
         ("y ~ ¦fill(c(1, 2), x)", "was given a list"),
         ("y ~ x + ¦* k", "Expected a column"),
         ("y ~ log(x¦", r"Expected '\)'"),

@@ -376,7 +376,7 @@ def test_a_tobit_has_both_tails_and_takes_float32_limits_as_written(times):
     [
         ("Surv(seen, dead + 1) ~ x", {}, r"row \d+ is 2, .*status == 2"),
         ("Surv(x, dead) ~ 1", {}, r"row \d+ is negative .* over 0"),
-        ("Surv(x, seen, dead) ~ 1", {}, r"Write Surv\(time, event\)"),
+        ("Surv(x) ~ 1", {}, r"Write Surv\(time, event\)"),
         ("censored(time) ~ x", {}, "one limit or both"),
         ("censored(time, 2, 1) ~ x", {}, "`lower` below `upper`"),
         ("censored(time, limit, 1) ~ x", {}, "row .* lower limit that is below"),

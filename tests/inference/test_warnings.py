@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 from fastmle import AliasedColumnWarning, InferenceWarning, InputError, fit, load
-from fastmle.after.metrics import binned
+from fastmle.after.calibration import binned
 from fastmle.api.model import fitted_of
 from fastmle.model.reading import with_outcome, with_weights
 from fastmle.model.rows import new_data

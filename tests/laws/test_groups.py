@@ -34,7 +34,9 @@ def assert_agrees(ours, theirs, key, rtol):
     elif key == "factors":
         for pair in zip(ours, theirs, strict=True):
             assert_agrees(*pair, "", rtol)
-    elif key in ("outcome_sums", "params", "values", "n_obs") or isinstance(theirs, float):
+    elif key in ("outcome_sums", "params", "values", "n_obs", "log_steps") or isinstance(
+        theirs, float
+    ):
         assert_allclose(ours, theirs, rtol=rtol, atol=1e-9 * (key != "params"), err_msg=key)
     else:
         np.testing.assert_equal(ours, theirs, key)
@@ -148,6 +150,9 @@ def test_in_the_compiled_loop(y, family, terms, options, rng):
         ("grade ~ x + g", "ordinal", {}),
         ("g ~ x", "multinomial", {}),
         ("Surv(size, flag) ~ x", "weibull", {}),
+        ("Surv(size, flag) ~ x | g", "cox", {}),
+        ("bought ~ x | till", "conditional-logistic", {}),
+        ("amount ~ g | x ~ size + years", "linear", {"time": "till", "lags": 1}),
     ],
 )
 def test_with_any_other_option(formula, family, options, rng):

@@ -124,11 +124,11 @@ def test_refit_learns_again_from_all_the_rows(rng):
         fit_path(table, formula, family="logistic", refit=True)
 
 
-@pytest.mark.parametrize(("column", "value"), [("y", 7), ("z", 99.0), ("x", np.nan)])
+@pytest.mark.parametrize(("column", "value"), [("y", 7), ("z", 99.0)])
 def test_held_out_rows_that_no_fit_can_predict(column, value, rng):
     table, formula = rows("multinomial", rng), "y ~ x + cut(z, 3)"
     table.loc[[0, 1], "z"], held = [1, 5], table.index >= 400
-    options = {"family": "multinomial", "missing": "indicator", "alphas": ALPHAS}
+    options = {"family": "multinomial", "missing": "drop", "alphas": ALPHAS}
     expected = fit_path(table[:499], formula, validation=held[:499], **options)
     table.loc[499, column] = value
     with pytest.warns(InputWarning, match="cannot predict 1 of the held-out"):

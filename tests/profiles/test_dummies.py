@@ -78,7 +78,7 @@ def test_thin_panels_where_the_effects_separate_some_rows(family, seed):
     table["y"] = outcome(family, eta.to_numpy() - 0.5, rng)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = fit(table, "y ~ x | a + b", family=family)
+        model = fit(table, "y ~ x | a + b", family=family, biased_ok=True)
         dense = fit(kept := pruned(table, ["a", "b"], family), "y ~ C(a) + C(b) + x", family=family)
     assume(np.isfinite(dense.stderr[-1]) and "did not converge" not in str(dense.summary()))
     assert model.converged

@@ -89,6 +89,7 @@ def _unfitted(example: Fitted, n_obs: float, n_rows: int, reason: str) -> Fitted
         notes=(),
         clustered_by={},
         design={},
+        stages=None,
         outcome_sums=[math.nan],
         fingerprints=[],
     )
@@ -113,6 +114,7 @@ def _unfitted(example: Fitted, n_obs: float, n_rows: int, reason: str) -> Fitted
         uncertainty=errors,
         alias_checks=None,
         effects=None,
+        strata=example.strata and example.strata.unknown(),
         _dispersion=math.nan if example.family.dispersion.is_estimated else 1.0,
         **nans,
     )
@@ -181,8 +183,14 @@ def fit_each(call: Call, data: Data, start: Any, on_done: Callable[[int, int], N
     )
     chosen, index, count = plan(problem), KeyIndex(tuple(by), rows.labels), len(rows.sizes)
     members = _Members(_count_dropped(data, index, count))
-    shape = problem.reported(np.zeros(problem.objective.coordinates.size)).shape
-    figures = Figures.blank(count, (len(data.terms.names),) if call.meaning.absorbed else shape)
+    options, width = call.options, data.terms.edges[1]
+    if call.meaning.absorbed or options.family.is_conditional:
+        shape: tuple[int, ...] = (width,)
+    elif options.has_instruments:
+        shape = (width + options.fit_intercept,)
+    else:
+        shape = problem.reported(np.zeros(problem.objective.coordinates.size)).shape
+    figures = Figures.blank(count, shape)
 
     if start is None and may_be_plain(problem, chosen):
         for groups, batch in _in_the_loop(problem, chosen, rows):

@@ -48,7 +48,7 @@ def may_be_plain(problem: FitProblem, plan: Plan) -> bool:
     """Whether the loop can do all that these options ask."""
     options, response, family = problem.options, problem.data.response, problem.options.family
     is_special = options.firth or options.absorbs or options.max_iter or options.callback
-    is_special = is_special or options.has_smooths
+    is_special = is_special or options.has_smooths or options.has_instruments
     if is_special or options.penalised or problem.objective.limits or plan.name != "newton":
         return False
     if plan.cov not in (None, "classical") or not 0 < problem.objective.size <= _MOST_PARAMETERS:

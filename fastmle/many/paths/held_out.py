@@ -31,8 +31,8 @@ from fastmle.support.remedies import speaking, spelt, stock
 # Without more of the held-out weight than this, the score would be that of other rows.
 _MOST_UNSCORED = 0.1
 _WHY_UNSCORED = (
-    "They have a class, or a gap in a column, that no training row has, or lie outside the "
-    "training rows' cut(). Give cut() its own breaks, or split the rows in another way."
+    "They have a class that no training row has, or lie outside the training rows' cut(). Give "
+    "cut() its own breaks, or split the rows in another way."
 )
 
 
