@@ -13,11 +13,12 @@ class InputError(ValueError):
 
 
 class FormulaError(InputError):
-    """Its last two lines show the formula, with a caret under the place."""
+    """A mistake in a formula. Its last two lines show the formula, with a caret under the place."""
 
 
 class RowError(InputError):
-    """Its arguments are a text, a row's number and more text. A filter's caller may renumber it."""
+    """A mistake in one row. Its arguments are a text, a row's number and more text. A filter's
+    caller may renumber it."""
 
     @property
     def row(self) -> int:

@@ -102,11 +102,11 @@ def anova(model: Fitted) -> Table:
     errors, by_label = model.errors, dict(model.terms.by_label())
     terms, n_columns = [*by_label.values()], len(model.terms.names)
     variables, lent = list[set[tuple[int, str]]](), defaultdict(list)
-    for k, (its, has_constant) in enumerate(
+    for k, (own_terms, has_constant) in enumerate(
         zip(model.terms.split(), model.have_constants, strict=True)
     ):
         # A term contains, and lends to, only those of its own predictor.
-        first, its_terms = len(variables), [term for _, term in its.by_label()]
+        first, its_terms = len(variables), [term for _, term in own_terms.by_label()]
         variables += [{(k, name) for name in _variables(model, term)} for term in its_terms]
         for borrower, lender, mixes in _lent_margins(model, its_terms, has_constant):
             lent[first + lender].append((first + borrower, mixes))
@@ -126,7 +126,7 @@ def anova(model: Fitted) -> Table:
         # The terms that stay can make these mixes of the columns, so those cannot be tested.
         null = [aliases[:, columns]]
         for lender in tested:
-            for mixes in (its for borrower, its in lent[lender] if borrower not in tested):
+            for mixes in (needs for borrower, needs in lent[lender] if borrower not in tested):
                 null.append(np.zeros((len(mixes), len(columns))))
                 null[-1][:, np.isin(columns, places[lender])] = mixes
         rows, ends = _testable(np.vstack(null))

@@ -48,17 +48,17 @@ def _pooled(model: Fitted, scored: Scored) -> Ranking:
     """Each class of each row is a forecast of its own."""
     scores, *sums, n_obs = _totals(model, scored)
     sums.append(n_obs / scores.shape[1])
-    return Ranking.of(scores.ravel(), [its.ravel() for its in sums], _MOST_PLOTTED)
+    return Ranking.of(scores.ravel(), [column.ravel() for column in sums], _MOST_PLOTTED)
 
 
 def _by_class(most: float, model: Fitted, scored: Scored) -> np.ndarray:
     """An array of rankings, which adds up class by class."""
-    columns = zip(*(its.T for its in _totals(model, scored)), strict=True)
+    columns = zip(*(totals.T for totals in _totals(model, scored)), strict=True)
     return np.array([Ranking.of(scores, sums, most) for scores, *sums in columns], object)
 
 
 def _summed(model: Fitted, scored: Scored) -> np.ndarray:
-    return np.array([its.sum(axis=0, dtype=np.float64) for its in _totals(model, scored)[1:]])
+    return np.array([column.sum(axis=0, dtype=np.float64) for column in _totals(model, scored)[1:]])
 
 
 def calibration(data: NewData, by: Any, bins: int) -> Table:
@@ -73,12 +73,16 @@ def calibration(data: NewData, by: Any, bins: int) -> Table:
     if by is None:
         parts = [ranking.settled().binned(bins) for ranking in found[()]]
         cells = [
-            (k + 1, *c) for c, its in zip(classes, parts, strict=True) for k in range(its.shape[1])
+            (k + 1, *c)
+            for c, part in zip(classes, parts, strict=True)
+            for k in range(part.shape[1])
         ]
     else:
         parts = [found[group] for group in groups]
         bands = [bands_in_full(data.model, key.given) for key in data.by_keys]
-        shown = [[its.get(v, v) for its, v in zip(bands, group, strict=True)] for group in groups]
+        shown = [
+            [in_full.get(v, v) for in_full, v in zip(bands, group, strict=True)] for group in groups
+        ]
         cells = [(*group, *c) for group in shown for c in classes]
     names = [key_name(key) for key in data.by_keys] or ["bin"]
     names += ["class"] * len(classes[0])
@@ -90,7 +94,7 @@ def calibration(data: NewData, by: Any, bins: int) -> Table:
     labels = dict(zip(names, zip(*cells, strict=True), strict=True))
     footing = ["`stderr` is how far `actual` would be from `expected` by chance alone."]
     heading = ["Actual and expected totals" + ", by rising prediction" * (by is None)]
-    return table_of(labels, {k: its.tolist() for k, its in numbers.items()}, heading, footing)
+    return table_of(labels, {k: column.tolist() for k, column in numbers.items()}, heading, footing)
 
 
 def ranked_rows(data: NewData, by_rate: bool = False) -> Ranking:

@@ -53,25 +53,27 @@ def read_compared(data: NewData, needs_columns: bool = False) -> Compared:
         keys = (finder.keys(rows.groups[key]).astype(np.int64) for key, finder in finders.items())
         X = dense(rows.block.design)[1:].T if needs_columns else np.zeros((len(y), 0))
         weights = np.ones(len(y)) if weights is None else weights
-        pieces.append([its[some] for its in (eta, X, y, weights, *columns, *keys)])
+        pieces.append([column[some] for column in (eta, X, y, weights, *columns, *keys)])
         chunks.append((rows, some, len(y) - len(pieces[-1][0])))
         groups += [groups_of(data, rows, some)] if len(pieces[-1][0]) else []
     if not groups:
         return Compared(
             Rows(np.zeros(0), [], None, np.zeros(0)), np.zeros(0), np.zeros((0, 0)), [], chunks
         )
-    eta, X, y, weights, *rest = (joined([*its]) for its in zip(*pieces, strict=True))
+    eta, X, y, weights, *rest = (joined([*column]) for column in zip(*pieces, strict=True))
     count = len(model.family.columns)
-    found = [its.grouping(keys) for its, keys in zip(finders.values(), rest[count:], strict=True)]
+    found = [
+        finder.grouping(keys) for finder, keys in zip(finders.values(), rest[count:], strict=True)
+    ]
     codes = reduce(Grouping.crossed, found).codes if found else None
     return Compared(Rows(y, rest[:count], codes, weights), eta, X, groups, chunks)
 
 
 def arranged(model: Fitted, rows: Rows, *vectors: np.ndarray) -> tuple[Arranged, list[np.ndarray]]:
-    """Also the vectors, in the order of the sets."""
+    """Sort the rows into their sets, and some vectors with them."""
     found = arrange(model.family, rows, model.record.weight_type or "frequency")
     copies: Any = 1 if found.copies is None else found.copies
-    return found, [found.sorting.vector(its).repeat(copies) for its in vectors]
+    return found, [found.sorting.vector(vector).repeat(copies) for vector in vectors]
 
 
 def comparison_scores(model: Fitted, rows: Rows, eta: np.ndarray) -> dict[str, float]:
@@ -93,7 +95,7 @@ def scores_by_group(data: NewData) -> dict[Any, dict[str, float]]:
     """Rows are compared only within their group of `by`."""
     rows, eta, _, groups, chunks = read_compared(data)
     known, codes = dict[Any, int](), [np.zeros(0, np.int64)]
-    sizes = (size for its, _, n_others in chunks if (size := its.block.n_rows - n_others))
+    sizes = (size for chunk, _, n_others in chunks if (size := chunk.block.n_rows - n_others))
     for (own, labels), size in zip(groups, sizes, strict=True):
         table = np.array([known.setdefault(label, len(known)) for label in labels])
         codes.append(table.repeat(size) if own is None else table[own])
@@ -103,6 +105,6 @@ def scores_by_group(data: NewData) -> dict[Any, dict[str, float]]:
         y, columns, strata, weights = rows
         assert weights is not None
         strata = None if strata is None else strata[some]
-        part = Rows(y[some], [its[some] for its in columns], strata, weights[some])
+        part = Rows(y[some], [column[some] for column in columns], strata, weights[some])
         found[label] = comparison_scores(data.model, part, eta[some])
     return found

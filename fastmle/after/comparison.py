@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.after.naming import names_meant, parameter_labels
-from fastmle.after.summary import adjusted_r2, figure, figure_of, lines_of, parameter_columns
+from fastmle.after.summary import lines_of, parameter_columns
+from fastmle.after.summary_lines import adjusted_r2, figure, figure_of
 from fastmle.data.formula.calls import arguments
 from fastmle.data.terms.parts import Factor, parts_of
 from fastmle.data.terms.roles import name_of
@@ -150,13 +151,15 @@ def _estimates(
 
 def _estimate_rows(estimates: list[dict[_Meaning, list[str]]]) -> Iterator[list[str]]:
     labels: dict[_Meaning, str] = {}
-    for meaning, (label, *_) in (item for its in estimates for item in its.items()):
+    for meaning, (label, *_) in (item for by_name in estimates for item in by_name.items()):
         labels.setdefault(meaning, label)
     n_meanings = Counter(meaning[:2] for meaning in labels)
     for meaning, label in labels.items():
         if n_meanings[meaning[:2]] > 1:
             label = f"{label}, against {printable(', '.join(sorted(meaning.against)))}"
-        _, cells, errors = zip(*(its.get(meaning, [""] * 3) for its in estimates), strict=True)
+        _, cells, errors = zip(
+            *(by_name.get(meaning, [""] * 3) for by_name in estimates), strict=True
+        )
         yield from [[label, *cells], *[["", *errors]] * any(errors)]
 
 
@@ -171,7 +174,7 @@ def _codings(model: Fitted) -> dict[str, str]:
     if model.classes is not None and model.family.has_one_mean:
         found["Positive class"] = str(plain_level(model.classes.tolist()[-1]))
     elif model.classes is not None:
-        classes = [str(plain_level(its)) for its in model.classes.tolist()]
+        classes = [str(plain_level(label)) for label in model.classes.tolist()]
         if model.thresholds is not None:
             found["Order of classes"] = " < ".join(classes)
         else:
@@ -180,9 +183,9 @@ def _codings(model: Fitted) -> dict[str, str]:
 
 
 def _differing(codings: list[dict[str, str]]) -> Iterator[list[str]]:
-    for key in dict.fromkeys(key for its in codings for key in its):
-        if len({its[key] for its in codings if key in its}) > 1:
-            yield [*map(printable, [key, *(its.get(key, "") for its in codings)])]
+    for key in dict.fromkeys(key for coding in codings for key in coding):
+        if len({coding[key] for coding in codings if key in coding}) > 1:
+            yield [*map(printable, [key, *(coding.get(key, "") for coding in codings)])]
 
 
 def _cautions(models: list[Fitted], names: list[str]) -> Iterator[str]:
@@ -190,7 +193,7 @@ def _cautions(models: list[Fitted], names: list[str]) -> Iterator[str]:
     for model, name in zip(models, names, strict=True):
         for text in (*model.record.warnings, *model.record.notes):
             named.setdefault(text, []).append(name)
-    return (f"{', '.join(its)}: {printable(text)}" for text, its in named.items())
+    return (f"{', '.join(models_named)}: {printable(text)}" for text, models_named in named.items())
 
 
 def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
@@ -216,7 +219,7 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
         "Estimates": str(model.family.link.ratio_name) * exponentiate,
         "Weights": model.record.weight_type or "",
         "Instruments": ", ".join(map(style.named, stages.instruments if stages else ())),
-        "First-stage F": ", ".join(number(its.statistic) for its in first_stages),
+        "First-stage F": ", ".join(number(test.statistic) for test in first_stages),
         "Errors": kind,
         "Clusters": ", ".join(f"{n:,}" for n in counts if n),
         "N": f"{model.n_obs:,}",
@@ -262,22 +265,24 @@ def side_by_side(
     rows = [["", *names], *_estimate_rows([dict(_estimates(m, kept, style, e)) for m, e in pairs])]
     facts = [_facts(model, style, is_ratio) for model, is_ratio in pairs]
     rules = 1, len(rows)
-    if len({its["Outcome"] for its in facts}) == 1:
-        facts = [its | {"Outcome": ""} for its in facts]
+    if len({own_facts["Outcome"] for own_facts in facts}) == 1:
+        facts = [own_facts | {"Outcome": ""} for own_facts in facts]
     rows += (differing := [*_differing([*map(_codings, models)])])
     absorbed = [[f.name for f in m.effects.factors] if m.effects else [] for m in models]
-    for name in dict.fromkeys(name for its in absorbed for name in its):
+    for name in dict.fromkeys(name for factors in absorbed for name in factors):
         rows.append(
             [
                 f"Absorbed: {style.named(name)}",
-                *("yes" if name in its else "no" for its in absorbed),
+                *("yes" if name in factors else "no" for factors in absorbed),
             ]
         )
     strengths = [*map(_strengths, models)]
-    for name in dict.fromkeys(name for its in strengths for name in its):
-        rows.append([printable(name), *(its.get(name, "") for its in strengths)])
+    for name in dict.fromkeys(name for by_name in strengths for name in by_name):
+        rows.append([printable(name), *(by_name.get(name, "") for by_name in strengths)])
     rows += [
-        [key, *(its[key] for its in facts)] for key in facts[0] if any(its[key] for its in facts)
+        [key, *(own_facts[key] for own_facts in facts)]
+        for key in facts[0]
+        if any(own_facts[key] for own_facts in facts)
     ]
     columns = dict(zip(["term", *names], map(list, zip(*rows[1:], strict=True)), strict=True))
     # Stars hang to the right of the digits.

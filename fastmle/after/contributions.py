@@ -40,9 +40,9 @@ class Predictor(NamedTuple):
 def predictors_of(model: Fitted) -> list[Predictor]:
     rows, terms = model.full_params().reshape(model.n_predictors, -1), model.terms
     if terms.later:
-        prefixes = ["", *(f"{its.name}~" for its in terms.later)]
+        prefixes = ["", *(f"{predictor.name}~" for predictor in terms.later)]
         parts = zip(prefixes, terms.split(), terms.edges, rows, strict=False)
-        return [Predictor(*its, not its[0]) for its in parts]
+        return [Predictor(*part, not part[0]) for part in parts]
     prefixes = [f"{k}: " for k in np.asarray(model.classes).tolist()] if len(rows) > 1 else [""]
     return [
         Predictor(prefix, terms, 0, row, True) for prefix, row in zip(prefixes, rows, strict=True)
@@ -77,8 +77,8 @@ def _of_predictor(
     means = np.fromiter(centres, float, len(edges) + len(factors))
     found = [
         line
-        for its in Parts(edges, params[1:], -means[: len(edges) - 1]).of(design)
-        for line in its
+        for lines in Parts(edges, params[1:], -means[: len(edges) - 1]).of(design)
+        for line in lines
     ]
     for factor, mean in zip(factors, means[len(edges) - 1 :], strict=False):
         assert rows.chunk is not None
@@ -93,7 +93,7 @@ def _of_chunks(
     predictors = predictors_of(data.model)
     for rows, eta in data.scored(may_prune=False):
         each = iter(centres)
-        lines = [line for its in predictors for line in _of_predictor(data, its, rows, each)]
+        lines = [line for lines in predictors for line in _of_predictor(data, lines, rows, each)]
         if (is_unknown := unknown_rows(eta)).any():
             lines = [np.where(is_unknown, np.nan, line) for line in lines]
         yield rows, eta, lines
@@ -109,7 +109,7 @@ def _matrix(centres: list[float], data: NewData) -> np.ndarray:
 
 
 def _sums(count: int, data: NewData) -> np.ndarray:
-    """Of each column, and then of the weights."""
+    """The weighted total of each column, and then that of the weights."""
     sums = np.zeros(count + 1)
     for rows, eta, lines in _of_chunks(data, [0.0] * count):
         some = counted_rows(eta, weights := data.weights_of(rows, eta))

@@ -116,13 +116,15 @@ class Estimates(Table):
         With contrast="reference" it is each less the first. Ratios are divided.
         """
         results, gradients = Results(**self._results), self._gradients("differences")
-        labels = {name: its for name, its in self._columns.items() if name not in NUMBERS}
+        labels = {name: column for name, column in self._columns.items() if name not in NUMBERS}
         column = next((name for name in labels if squeezed(name) == squeezed(column)), column)
         require_choice("column", column, [*labels])
         require_choice("contrast", contrast, CONTRASTS)
         alike: dict[Any, list[int]] = {}
         for k in range(len(gradients)):
-            alike.setdefault((*(its[k] for n, its in labels.items() if n != column),), []).append(k)
+            alike.setdefault(
+                (*(cells[k] for n, cells in labels.items() if n != column),), []
+            ).append(k)
         sizes = np.array([*map(len, alike.values())])
         count = int((sizes * (sizes - 1) // 2 if contrast == "pairwise" else sizes - 1).sum())
         if not count:
@@ -146,7 +148,7 @@ class Estimates(Table):
             results.values[later]
         )
         values[is_same] = errors[is_same, 0] = gradients[is_same] = 0.0
-        shown = {name: [its[k] for k in later.tolist()] for name, its in labels.items()}
+        shown = {name: [column[k] for k in later.tolist()] for name, column in labels.items()}
         own = [_contrast_part(label) for label in labels[column]]
         shown[column] = [f"{own[b]} {'-/'[results.are_logs]} {own[a]}" for a, b in pairs]
         title = f"{'Ratios' if results.are_logs else 'Differences'} between values of {column!r}"

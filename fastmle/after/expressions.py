@@ -34,7 +34,7 @@ def _parsed(text: Any, places: Mapping[str, list[int]]) -> Node:
 def _each_class(
     model: Fitted, root: Node, places: Mapping[str, list[int]]
 ) -> Iterator[tuple[float, np.ndarray, list[int]]]:
-    """Its value, its gradient and the parameters that it uses. Most models have one of each."""
+    """For each class: the expression's value, its gradient and the parameters that it uses."""
     expr, params = Builder(lambda name: NUMBER, {}, {}).number(root), model.params.ravel()
     count = max(len(places[name]) for name in root.columns)
     own = {name: np.broadcast_to(places[name], count) for name in root.columns}
@@ -50,7 +50,11 @@ def _each_class(
 
 
 def estimate(model: Fitted, given: Sequence[Any], exponentiate: bool, level: float) -> Estimates:
-    texts = [text for its in given for text in (its if isinstance(its, list | tuple) else [its])]
+    texts = [
+        text
+        for expression in given
+        for text in (expression if isinstance(expression, list | tuple) else [expression])
+    ]
     if not texts:
         raise InputError("estimate() needs an expression, such as 'a + b' or 'a / b'.")
     places, labels, rows = places_by_name(model), list[str](), list[Any]()

@@ -83,7 +83,7 @@ def with_groups(data: NewData, by: Any) -> NewData:
     """An expression such as qcut(age, 5) learns from these rows, unless the model has it too."""
     data = replace(data, by=by)
     roots = [given for given in data.by_keys.values() if isinstance(given, Node)]
-    for call in (its for root in roots for its in walk(root) if learns(its)):
+    for call in (node for root in roots for node in walk(root) if learns(node)):
         terms, transform = data.model.terms, transform_of(call)
         if transform and call.text not in terms.recipe.learnt:
             if is_stream(data.X):
@@ -117,7 +117,9 @@ def groups_of(
 
 
 def add_by_key(first: dict[Any, Any], second: Mapping[Any, Any]) -> dict[Any, Any]:
-    both = first | {key: first[key] + its if key in first else its for key, its in second.items()}
+    both = first | {
+        key: first[key] + sums if key in first else sums for key, sums in second.items()
+    }
     _require_few(len(both))
     return both
 

@@ -57,11 +57,13 @@ def hazard_tests(data: NewData) -> Table:
     plain, mixed, own = (derivatives(X, sets.sums(X, eta, drift**power)) for power in range(3))
     sizes = np.sqrt(plain.gram.diagonal()[1:])
     bread, cross, squares = (
-        its.gram[1:, 1:] / np.outer(sizes, sizes) for its in (plain, mixed, own)
+        sums.gram[1:, 1:] / np.outer(sizes, sizes) for sums in (plain, mixed, own)
     )
     variance, score = squares - cross @ np.linalg.solve(bread, cross), mixed.gradient[1:] / sizes
     names = np.array(model.names)[is_used]
-    terms = {label: np.isin(names, its) for label, its in model.terms.names_by_label.items()}
+    terms = {
+        label: np.isin(names, own_names) for label, own_names in model.terms.names_by_label.items()
+    }
     tests = {}
     for label, some in (terms | {"(all terms)": np.ones(len(names), bool)}).items():
         values, vectors = np.linalg.eigh(variance[np.ix_(some, some)])
@@ -69,7 +71,7 @@ def hazard_tests(data: NewData) -> Table:
         statistic = float((score[some] @ vectors[:, is_seen]) ** 2 @ (1 / values[is_seen]))
         tests[label] = from_chi_squared(statistic if df else math.nan, int(df), None)
     fields = {
-        name: [getattr(its, name) for its in tests.values()]
+        name: [getattr(test, name) for test in tests.values()]
         for name in ("statistic", "df", "pvalue")
     }
     return table_of({"term": [*tests]}, fields, ["Tests of proportional hazards"])

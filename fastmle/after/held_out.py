@@ -53,16 +53,20 @@ def score_held_out(data: NewData, metrics: Any, starts: Sequence[int]) -> HeldOu
     names = read_metrics(model := data.model, metrics)
     if model.strata:
         compared, eta, *_, chunks = read_compared(data)
-        numbers = joined([_numbers(its)[some] for its, some, _ in chunks]).astype(int)
+        numbers = joined([_numbers(chunk)[some] for chunk, some, _ in chunks]).astype(int)
         scores, means = comparison_scores(model, compared, eta), np.exp(eta)[:, None]
         return HeldOut(
-            scores, numbers, means, np.asarray(compared.weights), sum(its[2] for its in chunks)
+            scores, numbers, means, np.asarray(compared.weights), sum(chunk[2] for chunk in chunks)
         )
     tallies, pieces = reduce_rows(data, partial(_read, tallier(data, names), starts), _plus)
     scores = {"n_obs": 0, **dict.fromkeys(["log_prob", *names], math.nan)}
     scores = scores_from(model, tallies[()].sums, names) if tallies else scores
-    rows, means, weights = (joined([its[k] for its in pieces]) for k in range(3))
+    rows, means, weights = (joined([piece[k] for piece in pieces]) for k in range(3))
     width = 1 if model.family.has_one_mean else len(np.asarray(model.classes))
     return HeldOut(
-        scores, rows.astype(int), means.reshape(-1, width), weights, sum(its[3] for its in pieces)
+        scores,
+        rows.astype(int),
+        means.reshape(-1, width),
+        weights,
+        sum(piece[3] for piece in pieces),
     )

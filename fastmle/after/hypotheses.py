@@ -24,7 +24,9 @@ _NO_GAIN = 1e-6
 
 def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:
     texts = [
-        text for its in hypotheses for text in (its if isinstance(its, list | tuple) else [its])
+        text
+        for hypothesis in hypotheses
+        for text in (hypothesis if isinstance(hypothesis, list | tuple) else [hypothesis])
     ]
     if not texts:
         raise InputError("test() needs a hypothesis, such as 'a = b' or a term's name.")
@@ -32,7 +34,7 @@ def joint_test(model: Fitted, hypotheses: tuple[Any, ...]) -> HypothesisTest:
 
 
 def overall_test(model: Fitted) -> HypothesisTest | None:
-    """That every coefficient of a linear model is 0, where that can be tested."""
+    """Test that every coefficient of a linear model is 0, where that can be tested."""
     if not (model.family.dispersion.is_variance and model.uncertainty and model.dispersion > 0):
         return None
     names = [*({*model.names[model.n_intercepts :]} - {*model.aliased})]

@@ -53,7 +53,7 @@ def _residuals(model: Fitted, kind: str, known: Outcomes) -> np.ndarray:
 
 
 def _each(function: Any, data: NewData) -> np.ndarray:
-    return joined([function(data.model, known=its) for its in outcomes(data)])
+    return joined([function(data.model, known=known) for known in outcomes(data)])
 
 
 def residuals(data: NewData, kind: str, weights: Any) -> np.ndarray:

@@ -137,7 +137,9 @@ def _ratio(a: float, b: float) -> float:
 
 def _gini(by_rate: Ranking, by_y: Ranking) -> float:
     """Rows of one score have no order, and rounding must not give them one."""
-    rise, most = (_concentration(its) if len(its.sums[0]) > 1 else 0.0 for its in (by_rate, by_y))
+    rise, most = (
+        _concentration(ranking) if len(ranking.sums[0]) > 1 else 0.0 for ranking in (by_rate, by_y)
+    )
     return _ratio(rise, most)
 
 
@@ -233,7 +235,7 @@ def evaluate(data: NewData, metrics: Any = None) -> dict[str, float] | Table:
         found = scores_by_group(data)
     else:
         tallies = reduce_rows(data, tallier(data, names), add_by_key)
-        found = {group: scores_from(model, its.sums, names) for group, its in tallies.items()}
+        found = {group: scores_from(model, tally.sums, names) for group, tally in tallies.items()}
     groups = in_order(data, found)
     rows = [found[group] for group in groups]
     if data.by is None:

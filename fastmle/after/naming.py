@@ -42,14 +42,14 @@ def names_meant(model: Fitted, name: Any) -> list[str]:
         for label in terms:
             if same(name) == same(label):
                 return [*names[label]]
-        if found := [its for its in model.names if same(name) == same(its)]:
+        if found := [parameter for parameter in model.names if same(name) == same(parameter)]:
             return found
     using = (
         label
         for label, t in terms.items()
         if any(name in columns_of(recipe.node(v)) for v in t.variables)
     )
-    if found := [its for label in using for its in names[label]]:
+    if found := [parameter for label in using for parameter in names[label]]:
         return found
     raise InputError(
         f"The model has no term, parameter or column {name!r}.{nearest(str(name), terms)} Choose "
@@ -96,7 +96,7 @@ def level_texts(model: Fitted, variable: str, levels: Iterable[Any]) -> list[str
 
 
 def parameter_labels(model: Fitted, given: Mapping[str, str]) -> dict[str, str]:
-    """Of the parameters whose own name, or one of whose variables, has a label."""
+    """The labels of the parameters whose own name, or one of whose variables, has a label."""
     bands = cache(partial(bands_in_full, model))
 
     def label(part: Part, name: str) -> str:
@@ -126,7 +126,7 @@ def short_bands(model: Fitted) -> dict[str, str]:
 
 def chosen_names(model: Fitted, keep: Any, drop: Any) -> set[str]:
     kept, dropped = (
-        {its for name in as_list(given) for its in names_meant(model, name)}
+        {parameter for name in as_list(given) for parameter in names_meant(model, name)}
         for given in (keep, drop)
     )
     return ({*model.names} if keep is None else kept) - dropped

@@ -213,7 +213,7 @@ def _outside_span(smaller: Fitted, larger: Fitted, wanted: Terms) -> list[str]:
 
 
 def _lacking_terms(smaller: Fitted, larger: Fitted, offsets: Collection[str]) -> Iterator[str]:
-    """Those of the smaller model that the larger is not shown to have."""
+    """The terms of the smaller model that the larger is not shown to have."""
     terms, theirs = smaller.terms, [term for _, term in larger.terms.by_label()]
     shared, absorbed = {frozenset(parts_of(term)) for term in theirs}, [*_absorbed(larger).values()]
     dummies = [
@@ -244,7 +244,8 @@ def _lacking_terms(smaller: Fitted, larger: Fitted, offsets: Collection[str]) ->
 
 
 def _lacking_columns(smaller: Fitted, larger: Fitted) -> list[str]:
-    """Of arrays, whose names are only places. Columns with no fingerprints are taken on trust."""
+    """The smaller model's columns that the larger lacks. An array's names are only places, so
+    fingerprints tell. Columns with none are taken on trust."""
     first, second = (model.record.fingerprints[2:] for model in (smaller, larger))
     if not (_are_aligned(smaller, larger) and first and second):
         return []
@@ -257,13 +258,15 @@ def _lacking_columns(smaller: Fitted, larger: Fitted) -> list[str]:
 def _by_predictor(model: Fitted) -> dict[str, Fitted]:
     """Each later one as a model of its own, as far as its terms go."""
     found = {}
-    for its, terms in zip(model.terms.later, model.terms.split()[1:], strict=True):
+    for predictor, terms in zip(model.terms.later, model.terms.split()[1:], strict=True):
         aliased = (
-            name.removeprefix(f"{its.name}~") for name in model.aliased if f"{its.name}~" in name
+            name.removeprefix(f"{predictor.name}~")
+            for name in model.aliased
+            if f"{predictor.name}~" in name
         )
         recipe = replace(terms.recipe, formula=terms.recipe.formula or "y ~ 1")
-        names = terms.parameter_names(its.has_intercept)
-        found[its.name] = replace(
+        names = terms.parameter_names(predictor.has_intercept)
+        found[predictor.name] = replace(
             model, terms=replace(terms, recipe=recipe), names=names, aliased=tuple(aliased)
         )
     return found
@@ -283,14 +286,23 @@ def _lacking_later(smaller: Fitted, larger: Fitted) -> Iterator[str]:
 
 
 def require_nested(smaller: Fitted, larger: Fitted) -> None:
-    """Of two models of one family, or of a family and one whose limit it is."""
+    """Refuse two models unless the first is nested in the second. They are of one family, or the
+    first's is a limit of the second's."""
     formulas = [model.terms.recipe.parsed for model in (smaller, larger)]
-    if len({tuple(n.text for n in its.limits.values()) if its else () for its in formulas}) > 1:
+    if (
+        len(
+            {
+                tuple(n.text for n in formula.limits.values()) if formula else ()
+                for formula in formulas
+            }
+        )
+        > 1
+    ):
         raise InputError("The models' outcomes are censored differently. Give both the same.")
     sets = {
-        (frozenset(its.strata.keys), its.strata.count, its.record.family_options.get("ties"))
-        for its in (smaller, larger)
-        if its.strata
+        (frozenset(model.strata.keys), model.strata.count, model.record.family_options.get("ties"))
+        for model in (smaller, larger)
+        if model.strata
     }
     if len(sets) > 1:
         raise InputError(

@@ -35,7 +35,7 @@ _MOST_STEPS, _CLOSE = 40, 1e-3
 def _ordinal_sums(model: Fitted, block: Block) -> np.ndarray:
     family, count, levels = model.family, model.n_intercepts, block.y.astype(np.intp)
     eta, weights = predictors(model, block), 1.0 if block.weights is None else block.weights
-    upper, lower = (weights * its for its in family.threshold_slopes(eta, levels))  # type: ignore[attr-defined]
+    upper, lower = (weights * slopes for slopes in family.threshold_slopes(eta, levels))  # type: ignore[attr-defined]
     own = np.bincount(levels, upper, count + 1)[:-1] + np.bincount(levels, lower, count + 1)[1:]
     loss = np.sum(weights * family.losses(eta, levels))
     return np.r_[loss, own, column_sums(block.design, -upper - lower)[0, 1:]]
@@ -118,7 +118,7 @@ def profile_int(data: NewData, names: Any, level: float) -> np.ndarray:
     chosen = (
         model.names
         if names is None
-        else [its for name in as_list(names) for its in names_meant(model, name)]
+        else [parameter for name in as_list(names) for parameter in names_meant(model, name)]
     )
     # As in R, only a linear model's limits are from t.
     quantile = replace(errors, df=model.df_resid if model.family.dispersion.is_variance else None)

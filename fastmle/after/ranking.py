@@ -33,7 +33,9 @@ class Ranking:
 
     def __add__(self, other: "Ranking") -> "Ranking":
         both = Ranking([*self.pieces, *other.pieces], self.most, max(self.width, other.width))
-        return both.settled() if sum(len(its[0]) for its in both.pieces) > 2 * self.most else both
+        return (
+            both.settled() if sum(len(piece[0]) for piece in both.pieces) > 2 * self.most else both
+        )
 
     def settled(self) -> "Ranking":
         if self.is_sorted:
@@ -44,7 +46,7 @@ class Ranking:
             else [*map(np.concatenate, zip(*self.pieces, strict=True))]
         )
         low = rows[0].take(order := np.argsort(rows[0]))
-        return self.merged([low, *(low if its is rows[0] else its.take(order) for its in rows[1:])])
+        return self.merged([low, *(low if row is rows[0] else row.take(order) for row in rows[1:])])
 
     def merged(self, rows: Sequence[np.ndarray]) -> "Ranking":
         low, width = rows[0], self.width
@@ -58,13 +60,13 @@ class Ranking:
             width = max(2 * width, 2.0 ** math.floor(math.log2(max(least / 2, 1e-280))))
         if not is_first.all():
             starts = np.flatnonzero(is_first)
-            sums = (np.add.reduceat(its, starts) for its in rows[2:])
+            sums = (np.add.reduceat(row, starts) for row in rows[2:])
             rows = [low[starts], np.maximum.reduceat(rows[1], starts), *sums]
         return replace(self, pieces=[rows], width=width, is_sorted=True)
 
     @property
     def sums(self) -> Sequence[np.ndarray]:
-        """Of each cell of a settled ranking, by rising score."""
+        """The sums of each cell of a settled ranking, by rising score."""
         return self.pieces[0][2:]
 
     @property
@@ -77,4 +79,6 @@ class Ranking:
         weights = self.sums[0]
         before = (np.cumsum(weights) - weights) / weights.sum()
         starts = np.unique(before.searchsorted(np.arange(n_bins) / n_bins - 1e-12))
-        return np.array([np.add.reduceat(its, starts[starts < len(weights)]) for its in self.sums])
+        return np.array(
+            [np.add.reduceat(column, starts[starts < len(weights)]) for column in self.sums]
+        )

@@ -128,15 +128,16 @@ def information_at_fit(objective: Objective, data: NewData) -> Information:
 
 @contextmanager
 def reread(data: NewData, what: str) -> Iterator[Objective]:
-    """Its values are sums under the weights as they are given. It has no ordinal barrier."""
+    """An objective that reads these rows again. Its values are sums under the weights as they are
+    given. It has no ordinal barrier."""
     model = data.model
     with closing(SpillStore()) as store:
         parts: Any = None
         if not is_dask(data.X):
             is_spilled = is_external(data.X)
             parts = [
-                _spill(its, store) if is_spilled else partial(lambda b: b, its)
-                for its in _blocks(data)
+                _spill(block, store) if is_spilled else partial(lambda b: b, block)
+                for block in _blocks(data)
             ]
         _require_fitted_rows(source := Reread(data, parts), what)
         width, errors = len(model.terms.names) + 1, model.uncertainty

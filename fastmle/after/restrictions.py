@@ -65,7 +65,7 @@ def _linear_rows(model: Fitted, side: Node, places: Mapping[str, list[int]]) -> 
 
 
 def sides_of(text: str, names: Collection[str], may_call: bool = False) -> list[Node]:
-    """Of a = b = c, in which the columns are the parameters with these names."""
+    """The sides of a = b = c, in which the columns are the parameters with these names."""
     sides = parse_equations(text, partial(_name_at, text, names))
     for part in (part for side in sides for part in side.walk()):
         is_unknown = part.op == "column" and not (

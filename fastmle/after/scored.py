@@ -31,7 +31,7 @@ class Scored(NamedTuple):
     exposures: np.ndarray | None = None
 
     def at(self, rows: Any) -> "Scored":
-        return Scored(*(None if its is None else its[rows] for its in self))  # type: ignore[arg-type]
+        return Scored(*(None if vector is None else vector[rows] for vector in self))  # type: ignore[arg-type]
 
     def as_rates(self) -> "Scored":
         """A row that is exposed for longer has more events, which is no merit of the model."""

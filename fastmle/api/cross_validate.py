@@ -73,7 +73,7 @@ def _outcome(call: Call) -> Any:
 
 
 def _deal(X: Any, call: Call, given: SimpleNamespace) -> tuple[Folds, Sequence[int]]:
-    """Also where X's partitions start."""
+    """Deal the rows into folds. Also returns where X's partitions start."""
     count, kind = count_folds(given.cv, given.groups), call.options.weight_type
     if is_random := bool(count and given.groups is None and not given.forward):
         require_stated(kind, "How rows are dealt into random folds")
@@ -114,34 +114,39 @@ def _predictions(
         places, width = [[0]] * len(models), 1
     else:
         each = [np.asarray(model.classes).tolist() for model in models]
-        every = [*dict.fromkeys(k for its in sorted(each, key=len, reverse=True) for k in its)]
+        every = [
+            *dict.fromkeys(
+                k for own_classes in sorted(each, key=len, reverse=True) for k in own_classes
+            )
+        ]
         places, width, classes = (
-            [[*map(every.index, its)] for its in each],
+            [[*map(every.index, own_classes)] for own_classes in each],
             len(every),
             np.array(every),
         )
     sums = np.full((width, n_rows), np.nan)
     if folds.weights is not None:
-        totals = sum(np.bincount(its.rows, its.weights, n_rows) for its in found)
+        totals = sum(np.bincount(fold.rows, fold.weights, n_rows) for fold in found)
         sums[:, np.greater(totals, 0)] = 0.0
-    for its, columns in zip(found, places, strict=True):
+    for fold, columns in zip(found, places, strict=True):
         for column in range(width):
-            means = its.means[:, columns.index(column)] if column in columns else 0.0
+            means = fold.means[:, columns.index(column)] if column in columns else 0.0
             if folds.weights is not None:
-                means = sums[column, its.rows] + means * its.weights / totals[its.rows]  # type: ignore[index]
-            sums[column][its.rows] = means
+                means = sums[column, fold.rows] + means * fold.weights / totals[fold.rows]  # type: ignore[index]
+            sums[column][fold.rows] = means
     return sums[0] if width == 1 else sums.T, classes
 
 
 def _table(found: Sequence[HeldOut], labels: Sequence[Any], forward: bool) -> Table:
-    columns = {name: [its.scores[name] for its in found] for name in found[0].scores}
+    columns = {name: [fold.scores[name] for fold in found] for name in found[0].scores}
     heading = "Scores of each fold, from a fit to " + (
         "the earlier ones" if forward else "the others"
     )
     weights = np.array(columns["n_obs"], float)
     means = (
-        f"{name} {number(np.average(np.compress(weights > 0, its), weights=weights[weights > 0]))}"
-        for name, its in columns.items()
+        f"{name} "
+        f"{number(np.average(np.compress(weights > 0, scores), weights=weights[weights > 0]))}"
+        for name, scores in columns.items()
         if name != "n_obs"
     )
     return table_of({"fold": labels}, columns, [heading], [f"Means, by n_obs: {', '.join(means)}"])
@@ -157,9 +162,9 @@ def _warn_of_unscored(found: Sequence[HeldOut], is_absorbed: bool) -> None:
         if is_absorbed
         else remedy
     )
-    if not any(len(its.rows) for its in found):
+    if not any(len(fold.rows) for fold in found):
         raise InputError(f"No held-out row can be predicted. {cause}. {remedy}.")
-    if count := sum(its.n_unscored for its in found):
+    if count := sum(fold.n_unscored for fold in found):
         text = f"The scores leave out {count:,} held-out rows that cannot be predicted"
         warn(InputWarning(f"{text}. {cause}. {remedy}."))
 
@@ -177,7 +182,9 @@ def _validate(given: SimpleNamespace, cleanup: ExitStack) -> CrossValidation:
     # The folds are passed on as values, so the columns that they came from must be named.
     roles = [given.cv, given.groups, given.where, None if folds.weights is None else given.weights]
     categories = {find_name(name, names) for name in as_list(given.categorical)}
-    taken = {find_name(its, names) for its in roles if isinstance(its, str)} - {None} - categories
+    taken = (
+        {find_name(role, names) for role in roles if isinstance(role, str)} - {None} - categories
+    )
     exclude += sorted(taken, key=str) if given.columns is None else []
     arguments |= {"X": X, "exclude": exclude or None}
     unseen = given.unseen or (

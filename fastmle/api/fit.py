@@ -153,7 +153,8 @@ def fitted_start(start: Any) -> Any:
 def arguments_with(
     caller: str, X: Any, y: Any, options: dict[str, Any], *others: str, **own: Any
 ) -> SimpleNamespace:
-    """Those of a function that passes `options` on to `fit`. It also takes `others` and `own`."""
+    """The bound arguments of a function that passes `options` on to `fit`. It also takes `others`
+    and `own`."""
     signature = inspect.signature(fit)
     for name in options.keys() - signature.parameters.keys():
         advice = nearest(name, [*signature.parameters, *own, *others])

@@ -66,7 +66,7 @@ class Groups(Mapping[Any, Model]):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the parameters, which every group has."""
+        """The names of the parameters, which every group has."""
         return self._groups.example.names
 
     @property
@@ -144,14 +144,14 @@ def groups_from_state(state: dict[str, Any]) -> Groups:
 
 
 def columns_of(groups: Groups) -> dict[str, np.ndarray]:
-    """Those of `to_frame`."""
+    """The columns of `to_frame`."""
     found = collection_of(groups)
     shape, figures = found.figures.params.shape, found.figures
     by_group = [
-        (key.name, its) for key, its in zip(found.index.keys, found.index.labels, strict=True)
+        (key.name, labels) for key, labels in zip(found.index.keys, found.index.labels, strict=True)
     ]
     by_group += [("n_obs", groups.n_obs), ("converged", groups.converged)]
-    columns = [(name, its.reshape(-1, *[1] * (len(shape) - 1))) for name, its in by_group]
+    columns = [(name, values.reshape(-1, *[1] * (len(shape) - 1))) for name, values in by_group]
     own = (
         [("class", groups.classes[:, None])]
         if groups.classes is not None and len(shape) > 2
@@ -160,7 +160,7 @@ def columns_of(groups: Groups) -> dict[str, np.ndarray]:
     own += [("name", np.array(groups.names, object))]
     columns[-2:-2] = [*own, ("estimate", figures.params), ("stderr", figures.stderr)]
     require_distinct([name for name, _ in columns], f"Rename the column of {spelt('by')}.")
-    return {name: np.broadcast_to(its, shape).flatten() for name, its in columns}
+    return {name: np.broadcast_to(values, shape).flatten() for name, values in columns}
 
 
 def fit_groups(X: Any, y: Any, *, by: Any, family: str | Likelihood, **options: Any) -> Groups:

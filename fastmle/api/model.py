@@ -189,7 +189,7 @@ class Model:
 
     @property
     def family(self) -> str:
-        """Its name."""
+        """The family's name."""
         return self._fitted.family_name
 
     @property
@@ -204,7 +204,7 @@ class Model:
 
     @property
     def formula(self) -> str | None:
-        """Its text, or None."""
+        """The formula's text, or None."""
         return self._fitted.terms.recipe.formula
 
     @property
@@ -221,13 +221,17 @@ class Model:
     def fixed_effects(self) -> Mapping[str, Mapping[Any, float]]:
         """Each absorbed factor's effect at each level, which is a tuple for an interaction."""
         factors = self._fitted.effects.factors if self._fitted.effects else ()
-        return MappingProxyType({its.name: MappingProxyType(its.by_level) for its in factors})
+        return MappingProxyType(
+            {factor.name: MappingProxyType(factor.by_level) for factor in factors}
+        )
 
     @property
     def random_effects(self) -> Mapping[str, Mapping[Any, float]]:
         """Each random factor's most probable effect at each level."""
         factors = self._fitted.random.factors if self._fitted.random else ()
-        return MappingProxyType({its.name: MappingProxyType(its.by_level) for its in factors})
+        return MappingProxyType(
+            {factor.name: MappingProxyType(factor.by_level) for factor in factors}
+        )
 
     @property
     def random_sd(self) -> Mapping[str, float]:

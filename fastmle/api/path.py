@@ -38,7 +38,7 @@ class Path:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the parameters."""
+        """The names of the parameters."""
         return self._models[0].names
 
     @cached_property

@@ -105,7 +105,9 @@ def evaluate(
     if by:
         return show_table(scores, as_json, style)
     if style != "text" and not as_json:
-        return show_table(table_of({}, {name: [its] for name, its in scores.items()}), False, style)
+        return show_table(
+            table_of({}, {name: [score] for name, score in scores.items()}), False, style
+        )
     width = max(9, *map(len, scores))
     lines = (
         f"{name:<{width}} {value:{',' if name == 'n_obs' else '.6g'}}"

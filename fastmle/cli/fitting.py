@@ -137,7 +137,7 @@ def _arguments(
         list[str] | None, Option(help="As band=increasing, or decreasing. Repeatable.")
     ] = None,
 ) -> dict[str, Any]:
-    """Those that `fit` and `fit_path` share."""
+    """The options that `fit` and `fit_path` share."""
     given = dict(locals())
     if (target is None) == (formula is None):
         raise fastmle.InputError("Pass either --target, with a column, or --formula.")
@@ -187,7 +187,7 @@ def _of_one_model(
     ] = False,
     ties: Annotated[str | None, Option(help="efron or breslow, for Cox regression.")] = None,
 ) -> dict[str, Any]:
-    """Those that `fit` and `cross_validate` share, and `fit_path` lacks."""
+    """The options that `fit` and `cross_validate` share, and `fit_path` lacks."""
     return dict(locals()) | {"predictors": _formulas(predictors), "absorb": joined(absorb)}
 
 

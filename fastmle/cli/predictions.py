@@ -122,7 +122,8 @@ def _writer(sink: Any, schema: Any, name: str) -> Any:
 
 
 def _lone_column(column: Any) -> bytes:
-    """Its gaps are quoted. Most readers skip a blank line, which would shift the later rows."""
+    """A CSV file's only column, as bytes. Its gaps are quoted. Most readers skip a blank line,
+    which would shift the later rows."""
     cells = column.cast(pa.string()).fill_null('""').to_pylist()
     return "".join(f"{cell}\n" for cell in cells).encode()
 

@@ -189,9 +189,9 @@ def _show_groups(groups: Any, as_json: bool) -> None:
     from fastmle.support.table import table_of
 
     shown = None if as_json else _MOST_LINES
-    columns = {name: its[:shown].tolist() for name, its in columns_of(groups).items()}
+    columns = {name: column[:shown].tolist() for name, column in columns_of(groups).items()}
     numbers = {name: columns[name] for name in ("estimate", "stderr", "n_obs")}
-    labels = {name: its for name, its in columns.items() if name not in numbers}
+    labels = {name: column for name, column in columns.items() if name not in numbers}
     heading = f"{len(groups):,} groups, of which {groups.converged.sum():,} converged"
     footing = ["For all the rows, pass --json."] * (groups.params.size > _MOST_LINES)
     print(

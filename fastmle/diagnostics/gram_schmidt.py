@@ -15,7 +15,7 @@ _BLOCK, _PANEL = 128, 512
 
 
 class Residuals(NamedTuple):
-    """Of each column on the sound ones before it."""
+    """The residuals of each column on the sound ones before it."""
 
     mixes: np.ndarray  # Centred parameters that make it. All but the aliased are scaled to norm 1.
     lengths: np.ndarray  # Its norm before that scaling.

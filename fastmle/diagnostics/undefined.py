@@ -40,14 +40,14 @@ def _cause(expr: Expr, value_of: Callable[[Expr], float]) -> str:
 
 
 def _explain(family: Traced, eta: np.ndarray, y: np.ndarray, row: int) -> RowError:
-    """Of one row, whose eta is as `Traced` takes it."""
+    """The error for one row, whose eta is as `Traced` takes it."""
     inputs, log_prob = family.inputs(eta, y=y), family.graph("log_prob", "")
 
     def value_of(expr: Expr) -> float:
         return float(evaluate(expr, inputs, 1)[0])
 
     roots = with_derivatives(log_prob, len(family.predictors))
-    root = next(its for its in roots if not np.isfinite(value_of(its)))
+    root = next(root for root in roots if not np.isfinite(value_of(root)))
     what = "log p" if root is log_prob else "a derivative of log p"
     pairs = zip(["y", *family.predictors, *family.columns], [*y, *eta[0]], strict=True)
     return RowError(

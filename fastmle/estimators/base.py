@@ -89,10 +89,10 @@ class Estimator(BaseEstimator):
 
     @property
     def _model_options(self) -> dict[str, Any]:
-        """Those of them that were given."""
+        """The model's options that were given."""
         given = {name: getattr(self, name) for name in ("formula", "missing", "monotone", "bounds")}
         given["missing"] = None if self.missing == "raise" else self.missing
-        return {name: its for name, its in given.items() if its is not None}
+        return {name: value for name, value in given.items() if value is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the arguments that were added after it was made. They take defaults."""

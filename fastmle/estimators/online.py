@@ -192,7 +192,7 @@ class Stream:
         )
 
     def _columns_to_move(self, data: Prepared, options: Options, n_obs: float) -> np.ndarray | None:
-        """Those that a sparse batch can change, if they are few.
+        """The columns that a sparse batch can change, if they are few.
 
         The past is a diagonal, so a column that the batch lacks is still at its optimum, unless the
         summed penalty has changed.

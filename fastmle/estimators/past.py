@@ -43,7 +43,7 @@ class PastBatches(NamedTuple):
     def at(self, places: np.ndarray) -> "PastBatches":
         """A diagonal one in some parameters, with the others held at its centre."""
         loss, *arrays = self.sums[:4]
-        return PastBatches(self.centre[places], Sums(loss, *(its[places] for its in arrays)))
+        return PastBatches(self.centre[places], Sums(loss, *(array[places] for array in arrays)))
 
     def updated(self, places: np.ndarray, part: "PastBatches") -> "PastBatches":
         """With what has become of `at(places)`."""

@@ -14,7 +14,8 @@ from fastmle.expression.values import CellError, Coded
 
 
 class ColumnError(ValueError):
-    """Its arguments are a CellError, and the column that it came from or else None."""
+    """A bad cell in an expression. Its arguments are a CellError, and the column that it came from
+    or else None."""
 
 
 def _constant(expr: Expr, n_rows: int) -> Any:

@@ -33,7 +33,7 @@ NO_LEVEL = constant(None, CATEGORY)  # As a constant, it is the level that missi
 
 
 class Bands(NamedTuple):
-    """Of a cut(). Labels may repeat."""
+    """The bands of a cut(). Labels may repeat."""
 
     edges: tuple[float, ...]
     labels: tuple[Any, ...]
@@ -157,7 +157,8 @@ def _in_own_order(comparison: tuple[str, str], x: Coded) -> np.ndarray:
 
 
 def _shape(text: str) -> str | None:
-    """Of a month or a time of day, whose text sorts rightly beside others of the same shape."""
+    """The pattern of a month or a time of day, whose text sorts rightly beside others of the same
+    shape."""
     return re.sub(r"\d", "_", text) if text[:1].isdigit() else None
 
 

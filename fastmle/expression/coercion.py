@@ -131,7 +131,7 @@ def at_thresholds(x: Expr, thresholds: Any) -> Expr:
 
 
 def alike(*values: Any) -> list[Expr]:
-    """Of one type, for an operation that picks among them."""
+    """The operands as one type, for an operation that picks among them."""
     exprs = [*map(one, values)]
     if timed := [x for x in exprs if x.type.is_time]:
         times = [time(x, timed[0].type) for x in exprs]

@@ -17,7 +17,7 @@ import numpy as np
 from fastmle.expression.graph import FOLDERS, Expr, choose, logical, node
 from fastmle.expression.values import LARGEST_EXACT, absent, is_absent
 
-NAN, INF = math.nan, math.inf
+NAN = math.nan
 
 
 @dataclass(frozen=True)

@@ -192,7 +192,7 @@ def _range(first: Any, last: Any) -> tuple[Expr, ...]:
 
 
 def _trials(successes: Any, failures: Any) -> Expr:
-    """Of cbind(). A negative count has none."""
+    """The trials of cbind(). A negative count has none."""
     successes, failures = number(successes), number(failures)
     return choose(logical("<", node("min", successes, failures), 0), NULL, successes + failures)
 

@@ -320,7 +320,7 @@ class Sides(NamedTuple):
 
 
 def parse_sides(source: str) -> tuple[Node, Sides]:
-    """Of a formula's first ~."""
+    """The two sides of a formula's first ~."""
     if source.lstrip().startswith("~"):
         raise error_at(source, source.index("~"), "The formula has no outcome. Write y ~ x.")
     left = (parser := Parser(source)).expression()

@@ -223,7 +223,7 @@ def primitive(op: str) -> Callable[..., Any]:
 
 
 def graph_of(result: Any) -> Expr:
-    """Of what a traced function returned."""
+    """The graph of what a traced function returned."""
     if not isinstance(result, Symbol | float | int | np.number):
         raise InputError(
             f"It returns {type(result).__name__}, and must return one number for each row."

@@ -159,7 +159,7 @@ class Family(ABC):
         return len(classes) if classes is not None and self.has_predictor_per_class else 1
 
     def threshold_names(self, classes: np.ndarray | None) -> tuple[str, ...]:
-        """Of any parameters that take the intercept's place."""
+        """The names of any parameters that take the intercept's place."""
         return ()
 
     def refuse(self, name: str, value: Any = ALONE) -> None:

@@ -95,7 +95,7 @@ def _count_bits(y: Any) -> OutcomeSummary | None:
     if not 0 < ones < len(y) or ones != np.count_nonzero(y != 0):
         return None
     seen = Seen(int(is_one.argmin()), float(len(y) - ones)), Seen(int(is_one.argmax()), float(ones))
-    labels = {y[its.first_row]: its for its in sorted(seen)}
+    labels = {y[first.first_row]: first for first in sorted(seen)}
     return OutcomeSummary(
         {"zeros": seen[0].weight, "ones": seen[1].weight}, labels=labels, dtype=y.dtype
     )

@@ -75,7 +75,7 @@ class Classifier(Family):
             null_eta=self.link.from_logit((logs - logs[0])[-response.n_predictors :]),
             null_loss=null_loss,
             information=len(totals) * min(totals) / total,
-            totals=tuple(its / weighting.mean for its in totals),
+            totals=tuple(total / weighting.mean for total in totals),
         )
 
     @abstractmethod

@@ -22,7 +22,8 @@ _ONLY_NEWTON = "Its rows are compared with each other, which only Newton's metho
 
 
 class WithinSets(Family):
-    """Its `mean` is exp(eta): a hazard or odds, relative to a row whose columns are 0."""
+    """A family whose `mean` is exp(eta): a hazard or odds, relative to a row whose columns are
+    0."""
 
     is_conditional = True
     curvature_rate = 2.0  # Two rows' eta may move apart by twice the largest move.

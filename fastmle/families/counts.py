@@ -126,7 +126,7 @@ class WithZeros(Counts):
             sure = part * zeros
             logit = math.log((1 - zeros) / zeros if self.is_hurdle else sure / (1 - sure))
             found.append((math.log(response.mean / (1 - sure)), logit, log_theta))
-        return [its[: len(self.predictors)] for its in found]
+        return [start[: len(self.predictors)] for start in found]
 
     @np.errstate(all="ignore")
     def cdf(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:

@@ -31,14 +31,18 @@ def _arguments(log_prob: Callable[..., Any]) -> tuple[list[str], list[str]]:
         found = inspect.signature(log_prob).parameters.values()
     except (TypeError, ValueError):
         found = {}.values()
-    needed = [its for its in found if its.default is its.empty]
-    positional = [its.name for its in needed if its.kind <= its.POSITIONAL_OR_KEYWORD]
+    needed = [parameter for parameter in found if parameter.default is parameter.empty]
+    positional = [
+        parameter.name for parameter in needed if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    ]
     if not 2 <= len(positional) <= _MOST_PREDICTORS + 1:
         raise InputError(
             f"A likelihood must be a function of y and then of 1 to {_MOST_PREDICTORS} linear "
             "predictors, each with a name, as in def log_prob(y, mean, log_scale)."
         )
-    return positional[1:], [its.name for its in needed if its.kind is its.KEYWORD_ONLY]
+    return positional[1:], [
+        parameter.name for parameter in needed if parameter.kind is parameter.KEYWORD_ONLY
+    ]
 
 
 def _traced(role: str, function: Any, names: Sequence[str], columns: Sequence[str] = ()) -> Expr:
@@ -152,7 +156,7 @@ class Likelihood:
 
 @cache
 def graph_in(likelihood: Likelihood, role: str) -> Expr | None:
-    """That of "log_prob", "mean" or "quantile", if it was given."""
+    """The graph of "log_prob", "mean" or "quantile", if it was given."""
     if (text := likelihood.listings[_ROLES.index(role)]) is None:
         return None
     names = [*map(eta_name, range(len(likelihood.predictors)))]

@@ -138,7 +138,7 @@ class NegativeBinomial(LogLinear):
         )
 
     def saturated_slopes(self, y: np.ndarray) -> np.ndarray:
-        """Its first and second derivatives in theta."""
+        """The saturated log-likelihood's first and second derivatives in theta."""
         return digamma_remainder(y + self._theta) - digamma_remainder(np.array([self._theta]))
 
     def sum_saturated(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

@@ -83,7 +83,7 @@ class Ordinal(Classifier):
     def threshold_slopes(
         self, eta: np.ndarray, levels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Of each row's loss, in its upper threshold and in its lower."""
+        """The slopes of each row's loss, in its upper threshold and in its lower."""
         under, over, gap = self._factors(eta, levels)
         barrier = (1 - gap) / gap
         return -self.link.mean(-under) - barrier, self.link.mean(-over) + barrier
@@ -110,5 +110,5 @@ class Ordinal(Classifier):
         return np.searchsorted(self.thresholds, eta + rng.logistic(size=len(eta)))
 
     def free_side(self, y: np.ndarray) -> np.ndarray:
-        """Of the logistic rows."""
+        """The free side of the logistic rows."""
         return 2.0 * y - 1.0

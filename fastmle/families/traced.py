@@ -57,7 +57,8 @@ def _unitless(root: Expr) -> frozenset[str]:
 
 
 class Traced(Quantity):
-    """Its methods' eta has a column for each predictor and, beside a y, each of its own columns."""
+    """A family whose loss is traced from a density. Its methods' eta has a column for each
+    predictor and, beside a y, each of its own columns."""
 
     curvature_rate = math.inf
     refuses: ClassVar[Mapping[Any, str]] = {
@@ -110,7 +111,9 @@ class Traced(Quantity):
                 part, rows.start, self.is_outside(part) & (weight is None or weight > 0)
             )
             terms = part, np.abs(part), part > 0
-            sums += [its.sum(dtype=np.float64) if weight is None else weight @ its for its in terms]
+            sums += [
+                term.sum(dtype=np.float64) if weight is None else weight @ term for term in terms
+            ]
         return OutcomeSummary(dict(zip(["total", "size", "positive"], sums.tolist(), strict=True)))
 
     def read(self, source: LocalSource) -> OutcomeSummary:
@@ -133,7 +136,7 @@ class Traced(Quantity):
         return math.nan if is_scaled else super().loglik(loss, response, weighting)
 
     def graph(self, role: str, what: str) -> Expr:
-        """Of "log_prob", "mean" or "quantile", which `what` needs."""
+        """The graph of "log_prob", "mean" or "quantile", which `what` needs."""
         if (root := graph_in(self.likelihood, role)) is None:
             raise InputError(
                 f"{what} needs the {role} of y, and this likelihood was given none. Fit with "

@@ -48,7 +48,7 @@ def _log_saturated(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarra
 
 
 def _compound_cdf(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarray:
-    """Of the sum of a Poisson `number` of Gamma amounts whose scale is 1.
+    """The distribution function of the sum of a Poisson `number` of Gamma amounts whose scale is 1.
 
     As for the density, where the terms are a wide, smooth bell every so-many-th gives their sum.
     """
@@ -129,7 +129,7 @@ class Tweedie(LogLinear):
 
     @np.errstate(divide="ignore", invalid="ignore")
     def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
-        """Of a 0 it is a probability, and of any other y a density."""
+        """The log-probability of a y of 0, and the log-density of any other."""
         a, b, values = 2 - self.power, self.power - 1, -self.losses(eta, y) / scale
         amounts, scale = y[y > 0].astype(np.float64), np.broadcast_to(scale, y.shape)[y > 0]
         values[y > 0] += _log_saturated(amounts, amounts**a / (a * scale), a / b)

@@ -25,12 +25,12 @@ from fastmle.solvers.warm_start import is_better
 def _cluster_rank(panel: Panel, clusters: Clusters, rank: int) -> int:
     codes = [panel.source.vectors[way.name] for way in clusters.ways[: len(clusters.counts)]]
     every = range(len(panel.sizes))
-    apart = [f for f in every if not any(panel.is_nested(f, its) for its in codes)]
+    apart = [f for f in every if not any(panel.is_nested(f, way_codes) for way_codes in codes)]
     return rank if len(apart) == len(every) else max(1, panel.rank(apart, panel.links(apart)[0]))
 
 
 def counted_effects(data: Prepared) -> Effects | None:
-    """Just their counts, which degrees of freedom need."""
+    """The absorbed effects with just their counts, which degrees of freedom need."""
     if (panel := data.panel) is None:
         return None
     links, split = panel.links(every := range(len(panel.sizes)))

@@ -98,7 +98,10 @@ def _read_sample(given: SimpleNamespace, dependence: Dependence, keys: Iterable[
     """Names and conditions can be applied to other tables. A value for each row is not kept."""
     vectors = [(name, getattr(given, name)) for name in _SAMPLED]
     cluster, arrays = dependence.cluster, dependence.arrays
-    vectors += [("cluster", cluster), *((key.name.split()[0], its) for key, its in arrays.items())]
+    vectors += [
+        ("cluster", cluster),
+        *((key.name.split()[0], labels) for key, labels in arrays.items()),
+    ]
     groups = [key.text for key in keys if key not in arrays]
     groups += [quoted(cluster)] if isinstance(cluster, str) else []
     weights = given.weights
@@ -166,7 +169,7 @@ def read_call(given: SimpleNamespace) -> Call:
         cov=cov,
         grouped_by=dependence.grouped_by,
         absorbs=bool(absorbed) and not family.is_conditional,
-        has_smooths=any(its and its.has_smooths for its in (formula, *later.values())),
+        has_smooths=any(own and own.has_smooths for own in (formula, *later.values())),
         has_instruments=bool(formula and formula.instruments),
         has_random=bool(random),
         **{name: getattr(given, name) for name in _PASSED_ON},

@@ -8,7 +8,8 @@ from fastmle.support.grain import grain_of
 
 
 def grains(data: Prepared) -> np.ndarray:
-    """Of each column: its own, or the coarsest of those that it is made from."""
+    """How coarsely each column was rounded: by its own values, or the coarsest that it is made
+    from."""
     terms, found = data.terms, np.zeros(len(data.terms.names))
     found[data.source.example.places] = [*map(grain_of, data.pilot.X.T)]
     if not (coarse := {name: span.grain for name, span in data.spans.items() if span.grain}):

@@ -57,7 +57,9 @@ def _warn_of_running(names: list[str], outcome: Outcome, family: Family) -> None
         )
         return warn(ConvergenceWarning(text))
     advice = [text for name, text in family.if_unbounded.items() if f"{name}~{INTERCEPT}" in names]
-    simpler = [name for name, its in family.limits.items() if f"{its}~{INTERCEPT}" in names]
+    simpler = [
+        name for name, predictor in family.limits.items() if f"{predictor}~{INTERCEPT}" in names
+    ]
     if simpler:
         advice.append(f"Then use {spelt('family', simpler[0])}.")
     if not all(name.rpartition("~")[2] == INTERCEPT for name in names):

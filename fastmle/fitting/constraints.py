@@ -36,7 +36,9 @@ def _named(
             [by_label[name]]
             if name in by_label
             else [
-                its for its in by_label.values() if is_called(its[0].variables, terms.recipe, name)
+                own_places
+                for own_places in by_label.values()
+                if is_called(own_places[0].variables, terms.recipe, name)
             ]
         )
         if len(found) == 1:
@@ -44,7 +46,7 @@ def _named(
         elif (
             alike := [places[name]]
             if name in places
-            else [j for its, j in places.items() if squeezed(its) == squeezed(name)]
+            else [j for parameter, j in places.items() if squeezed(parameter) == squeezed(name)]
         ):
             later.append((name, None, np.array(alike[:1]), value))
         elif name == INTERCEPT:
@@ -128,7 +130,7 @@ class Constraints:
 
         def plain(value: Any) -> Any:
             if isinstance(value, Mapping):
-                return {_key(name): plain(its) for name, its in value.items()}
+                return {_key(name): plain(inner) for name, inner in value.items()}
             if value is None or isinstance(value, Real | str):
                 return (
                     value

@@ -79,7 +79,9 @@ def read_dependence(X: Any, given: SimpleNamespace, cov: Any, is_sorted: bool) -
     cluster, arrays = given.cluster, {}
     ways = _cluster_names(X, cluster)
     _require_one_rule(given, cov, len(ways))
-    texts = [its for its in (*ways, cluster, given.strata, given.time) if isinstance(its, str)]
+    texts = [
+        value for value in (*ways, cluster, given.strata, given.time) if isinstance(value, str)
+    ]
     X, names = with_names(X, texts) if any(":" in text for text in texts) else (X, ())
 
     def keys(argument: str, value: Any) -> tuple[Key, ...]:

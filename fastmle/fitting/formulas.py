@@ -35,7 +35,7 @@ def with_names(X: Any, landmarks: Sequence[str]) -> tuple[Any, Sequence[str]]:
 
 
 def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
-    """Also X, which has been opened if that was the way to its names."""
+    """Return X, which has been opened if that was the way to its names, and any formula."""
     if isinstance(y, WithOutcomes):
         return X, Formula.parse(y.formula)
     if not isinstance(y, str) or "~" not in y:
@@ -54,9 +54,9 @@ def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
 
 
 def read_predictors(given: Any, family: Family) -> dict[str, Formula | None]:
-    """Those after the first, each with its formula or None for just an intercept."""
+    """The predictors after the first, each with its formula or None for just an intercept."""
     later, given = family.predictors[1:], {} if given is None else given
-    if not (isinstance(given, Mapping) and all(isinstance(its, str) for its in given.values())):
+    if not (isinstance(given, Mapping) and all(isinstance(text, str) for text in given.values())):
         raise InputError(
             f"{spelt('predictors')} must map predictors to formulas, as in {{'zero': '~ age'}}."
         )

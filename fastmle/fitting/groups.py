@@ -92,7 +92,10 @@ def read_random(X: Any, formula: Formula | None) -> list[tuple[Key, ...]]:
             "Random intercepts cannot be fitted on Dask, as they keep values for each row in "
             "memory. Pass the files or a data frame."
         )
-    if len(factors := [*{frozenset(its): its for its in factors}.values()]) > _MOST_FACTORS:
+    if (
+        len(factors := [*{frozenset(factor): factor for factor in factors}.values()])
+        > _MOST_FACTORS
+    ):
         raise InputError(f"At most {_MOST_FACTORS} factors can be random. Make small ones terms.")
     return factors
 

@@ -75,7 +75,7 @@ class _Regression(NamedTuple):
         return np.isin(self.model.terms.names, self.model.aliased)
 
     def test_of_last(self, count: int) -> HypothesisTest:
-        """That those of the last columns which are not aliased have no effect."""
+        """Test whether some last columns, but for the aliased ones, have any effect."""
         rows = np.eye(len(self.model.names), len(self.model.names) + 1)[-count:]
         with suppress(InputError):
             return Wald(self.model).test(rows[~self.is_aliased[-count:]])
@@ -100,7 +100,7 @@ class _Columns:
 
     @property
     def regressors(self) -> np.ndarray:
-        """Of a first stage."""
+        """The columns of a first stage."""
         return np.r_[: self.n_exogenous, self.edges[1] : self.edges[2]]
 
     @property
@@ -160,7 +160,7 @@ class _Columns:
         return _Regression(model, information(solution.repairs.objective, solution.outcome, True))
 
     def first_stage(self, weights: np.ndarray) -> _Regression:
-        """Of a mix of the instrumented columns."""
+        """Regress a mix of the instrumented columns on the instruments."""
         outcome = np.zeros(self.edges[2] + 1)
         outcome[1 + self.endogenous] = weights
         source = self.source.with_made("y", self.mixes(outcome).vector)

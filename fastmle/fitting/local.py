@@ -47,7 +47,7 @@ class _Attempt(NamedTuple):
 
     def beats(self, other: "_Attempt") -> bool:
         """A likelihood that rises without bound beats nothing."""
-        ours, theirs = (its.outcome.stop is Stop.CONVERGED for its in (self, other))
+        ours, theirs = (found.outcome.stop is Stop.CONVERGED for found in (self, other))
         return ours and (not theirs or self.outcome.value < other.outcome.value - _CLEAR_GAIN)
 
 
@@ -91,7 +91,7 @@ class _Search:
             return coordinates.uncentre(coordinates.centred(rows))
 
         if outcome.flat:  # Those that owe more of their variance to the flat directions.
-            flat, steady = (np.hypot.reduce(own(its), axis=0) for its in outcome.flat)
+            flat, steady = (np.hypot.reduce(own(directions), axis=0) for directions in outcome.flat)
             return np.flatnonzero(flat > 0.1 * steady)
         if outcome.stop is Stop.CONVERGED:
             return np.zeros(0, np.int64)
@@ -131,11 +131,12 @@ def _guesses(problem: FitProblem, family: Traced) -> np.ndarray:
 def _fit_null(
     problem: FitProblem, search: _Search, guesses: np.ndarray
 ) -> tuple[float, np.ndarray, bool]:
-    """Its value, its intercepts, and whether it has a finite optimum. Else they are a guess."""
+    """The null model's value, its intercepts, and whether it has a finite optimum. Else they are a
+    guess."""
     bare, width = problem.without_columns()[0], problem.objective.coordinates.width
     samples = [
-        replace(bare, source=replace(bare.source, runs=its.source.runs))
-        for its in search.samples[-1:]
+        replace(bare, source=replace(bare.source, runs=sample.source.runs))
+        for sample in search.samples[-1:]
         if not bare.source.is_remote
     ]
     null, best = _Search(bare, samples, search.sizes[::width]), None
@@ -195,7 +196,7 @@ def _past_inflection(search: _Search, best: _Attempt, aim: Aim) -> _Attempt:
 def solve_locally(
     problem: FitProblem, plan: Plan, given: np.ndarray | None, seed: Seed
 ) -> tuple[Solution, float]:
-    """Also the value of the model with only intercepts."""
+    """Find a local maximum. Also returns the value of the model with only intercepts."""
     objective, family = problem.objective, problem.objective.family
     assert isinstance(family, Traced)
     if problem.options.has_smooths:
@@ -211,7 +212,7 @@ def solve_locally(
         objective.source.require_finite()
         rank = rank_by_predictor(objective, reference_places(problem.data))
         objective = replace(objective, coordinates=rank.coordinates)
-        samples = [replace(its, coordinates=rank.coordinates) for its in samples]
+        samples = [replace(sample, coordinates=rank.coordinates) for sample in samples]
         repairs = Repairs(objective, plan.trace, aliased=rank.aliased.tolist())
         repairs.rank = rank if repairs.aliased else None
         given = None if given is None else rank.coordinates.centred(rank.project(given))
@@ -221,7 +222,7 @@ def solve_locally(
         _guesses(problem, family),
     )
     null_value, intercepts, is_null_finite = _fit_null(problem, search, guesses)
-    starts = [_padded(its, objective.coordinates.width) for its in (intercepts, *guesses[1:])]
+    starts = [_padded(guess, objective.coordinates.width) for guess in (intercepts, *guesses[1:])]
     accuracy, best = accuracy_for(problem, plan.cov), None
     aim = Aim(accuracy.decrement, accuracy.eta_change)
     if given is not None:

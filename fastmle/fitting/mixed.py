@@ -30,7 +30,9 @@ _OVERDISPERSED = 1.5
 
 def _decides_y(rows: Rows, factor: Grouping) -> bool:
     weights = 1.0 if rows.weights is None else rows.weights
-    yes, no = (np.bincount(factor.codes, weights * its) > 0 for its in (rows.y, 1 - rows.y))
+    yes, no = (
+        np.bincount(factor.codes, weights * outcomes) > 0 for outcomes in (rows.y, 1 - rows.y)
+    )
     return not (yes & no).any()
 
 
@@ -123,7 +125,7 @@ def solve_mixed(problem: FitProblem, plan: Plan, first: Solution) -> tuple[FitPr
             f"their {spelt('exposure')} or trials."
         )
     keys, factors = zip(*problem.data.random, strict=True)
-    names = [":".join(key.name for key in its) for its in keys]
+    names = [":".join(key.name for key in crossing) for crossing in keys]
     repairs, levels = first.repairs, Levels(factors)
     rows = Rows(repairs.objective, levels)
     _require_levels(problem, rows, names, factors)
@@ -153,7 +155,7 @@ def solve_mixed(problem: FitProblem, plan: Plan, first: Solution) -> tuple[FitPr
         has_rows = (
             slice(None) if rows.weights is None else np.bincount(factor.codes, rows.weights) > 0
         )
-        labels = tuple(its[has_rows] for its in factor.labels)
+        labels = tuple(values[has_rows] for values in factor.labels)
         kept.append(AbsorbedFactor(own, labels, effects[numbers][has_rows]))
     ratio = _overdispersion(problem, slopes, weights)
     marginal = Marginal(

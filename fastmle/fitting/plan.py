@@ -234,7 +234,7 @@ def _covariance(
             f"Or leave out {spelt(given)}."
         )
     if given and kind not in (kinds := ["hac"] if given == "time" else ["hc0", "hc1"]):
-        choices = " or ".join(f'"{its}"' for its in kinds)
+        choices = " or ".join(f'"{choice}"' for choice in kinds)
         raise InputError(f"{spelt('cov', kind)} cannot go with {spelt(given)}. Use {choices}.")
     if robust and kind == "classical":
         raise InputError(

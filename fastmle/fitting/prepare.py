@@ -117,7 +117,9 @@ def _telling_how_rows_count(data: Opened, meaning: DataOptions) -> Iterator[None
 def _factors(data: Opened, keys: Sequence[tuple[Key, ...]]) -> list[Grouping]:
     assert isinstance(data, Data)
     groupings = data.source.vectors
-    return [reduce(Grouping.crossed, [groupings[key.value] for key in its]) for its in keys]
+    return [
+        reduce(Grouping.crossed, [groupings[key.value] for key in crossing]) for crossing in keys
+    ]
 
 
 def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) -> "Panel":
@@ -131,13 +133,13 @@ def _sort(data: Opened, source: Source, meaning: DataOptions, options: Options) 
     for key in dict.fromkeys(key for keys in meaning.absorbed for key in keys):
         if panel.n_singletons and key.name not in as_list(meaning.categorical):
             require_factor(key, groupings[key.value], data.is_text)
-    for name in [name for name, its in groupings.items() if isinstance(its, Grouping)]:
+    for name in [name for name, vector in groupings.items() if isinstance(vector, Grouping)]:
         del groupings[name]  # type: ignore[attr-defined]  # The panel has them, sorted.
     return panel
 
 
 def _strata(data: Opened, meaning: DataOptions) -> Grouping:
-    keys = tuple(dict.fromkeys(key for its in meaning.absorbed for key in its))
+    keys = tuple(dict.fromkeys(key for crossing in meaning.absorbed for key in crossing))
     for key in keys:
         if key.name not in as_list(meaning.categorical):
             require_factor(key, _factors(data, [(key,)])[0], data.is_text)

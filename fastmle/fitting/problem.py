@@ -50,7 +50,8 @@ class FitProblem:
 
     @property
     def places(self) -> np.ndarray:
-        """Of a Model's parameters, among the centred ones. One row for each class, or just one."""
+        """The places of a Model's parameters, among the centred ones. One row for each class, or
+        just one."""
         coordinates = self.objective.coordinates
         if coordinates.edges:
             return self.data.terms.parameter_places(self.has_intercept)[None]
@@ -86,7 +87,7 @@ class FitProblem:
         return [names[j] for j in np.flatnonzero(wanted)]
 
     def without_columns(self) -> tuple[Objective, np.ndarray]:
-        """Also which of the parameters are left."""
+        """The objective with only intercepts, and which of the parameters are left."""
         objective = self.objective
         coordinates, kept = objective.coordinates.select(objective.coordinates.intercepts[1:] - 1)
         return replace(
@@ -135,7 +136,8 @@ def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predic
 
 
 def _standard_deviations(objective: Objective) -> np.ndarray:
-    """Of the columns, by the rows' weights and with no correction for small samples."""
+    """The standard deviations of the columns, by the rows' weights and with no correction for small
+    samples."""
     coordinates = objective.coordinates
     every = replace(coordinates.single(), free=np.arange(coordinates.width))
     plain = replace(objective, source=objective.source.without_repeats())
@@ -165,7 +167,7 @@ def choose_coordinates(data: Prepared, options: Options) -> Coordinates:
     keep_tiny = options.penalised and not options.standardize
     has_intercept: Any = bool(options.fit_intercept)
     if (later := data.terms.later) and options.family.predictors:
-        intercepts = [has_intercept, *(its.has_intercept for its in later)]
+        intercepts = [has_intercept, *(predictor.has_intercept for predictor in later)]
         has_intercept = np.repeat(intercepts, np.diff(data.terms.edges))
     return Coordinates.choose(data.pilot.X, places, width, has_intercept, keep_tiny)
 

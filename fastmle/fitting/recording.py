@@ -23,17 +23,18 @@ _MOST_SPANS, _ROWS_APART = 1000, 15
 
 
 def _spans(data: Prepared) -> dict[str, Span]:
-    """Those of plain numeric columns come from the pilot rows, which costs no read of X."""
+    """The columns' ranges. Those of plain numeric columns come from the pilot rows, which costs no
+    read of X."""
     terms, plain = data.terms, {}
     if terms.named and data.pilot.X.shape[1] <= _MOST_SPANS:
         ordered, places = np.sort(data.pilot.X, axis=0), data.source.example.places.tolist()
         found = zip(places, ordered[[len(ordered) // 2, 0, -1]].T.tolist(), strict=True)
-        plain = {terms.plain_names[j]: Span(*its) for j, its in found}
+        plain = {terms.plain_names[j]: Span(*figures) for j, figures in found}
     if not (spans := plain | {**data.spans}):
         return {}
     offset = terms.recipe.offset
     columns = {*terms.columns, *(offset.columns if offset else ())}
-    return {name: its.blurred() for name, its in spans.items() if name in columns}
+    return {name: span.blurred() for name, span in spans.items() if name in columns}
 
 
 def _widths(data: Prepared, size: int) -> list[float]:

@@ -39,7 +39,9 @@ def _half_deviance(problem: FitProblem, solution: Solution) -> float:
     (repairs, outcome, params, *_), unit = solution, problem.unit
     objective = repairs.objective
     centred = objective.coordinates.centred(outcome.params)
-    added = objective.penalty.value(params) + sum(its.at(centred)[0] for its in objective.roughness)
+    added = objective.penalty.value(params) + sum(
+        term.at(centred)[0] for term in objective.roughness
+    )
     half = unit * (outcome.value - added)
     if objective.family.predictors:  # It is minus the log-likelihood, which has no bound.
         return math.nan if repairs.running and outcome.stop is not Stop.CONVERGED else half

@@ -93,7 +93,7 @@ def with_smooths(problem: FitProblem, params: np.ndarray) -> FitProblem:
 
 def at_strengths(objective: Objective, strengths: np.ndarray) -> Objective:
     pairs = zip(objective.roughness, strengths.tolist(), strict=True)
-    return replace(objective, roughness=tuple(replace(its, strength=s) for its, s in pairs))
+    return replace(objective, roughness=tuple(replace(term, strength=s) for term, s in pairs))
 
 
 def strengths_of(objective: Objective) -> np.ndarray:

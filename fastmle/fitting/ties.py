@@ -12,7 +12,7 @@ from fastmle.fitting.problem import FitProblem
 
 
 def break_ties(problem: FitProblem, params: np.ndarray) -> np.ndarray:
-    """Of parameters in the caller's units."""
+    """Choose one among the equally good optima. The parameters are in the caller's units."""
     objective, start = problem.objective, 1
     coordinates, penalty, limits = objective.coordinates, objective.penalty, objective.limits
     if not penalty.l1 or penalty.l2 or not problem.has_intercept:

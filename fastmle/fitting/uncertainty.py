@@ -108,14 +108,15 @@ def _smoothing_bias(at: Information, variance: float) -> np.ndarray:
     penalised Hessian's inverse. Without it, robust bands would be too narrow about a bend."""
     coordinates, root = at.objective.coordinates, at.cholesky.root
     rows = [
-        its.rows(coordinates) * np.sqrt(variance * its.strength * its.sizes)[:, None]
-        for its in at.objective.roughness
+        term.rows(coordinates) * np.sqrt(variance * term.strength * term.sizes)[:, None]
+        for term in at.objective.roughness
     ]
     return coordinates.centred(np.vstack(rows) @ root.T @ root)
 
 
 def _lost_directions(at: Information, root: np.ndarray) -> np.ndarray:
-    """Those in which rounding has spoilt the Hessian, as `Uncertainty.unmeasured` has them."""
+    """The directions in which rounding has spoilt the Hessian, as `Uncertainty.unmeasured` has
+    them."""
     objective, _, cholesky = at
     if cholesky.amplification <= _TOO_AMPLIFIED:
         return root[:0]
@@ -160,7 +161,7 @@ def _aliases(problem: FitProblem, solution: Solution) -> np.ndarray | None:
 
 
 def _names_lacking(problem: FitProblem, errors: Uncertainty, unmeasured: np.ndarray) -> list[str]:
-    """Of the parameters that lose their errors to some unmeasured directions."""
+    """The names of the parameters that lose their errors to some unmeasured directions."""
     before, after = (replace(errors, unmeasured=u).stderr() for u in (None, unmeasured))
     is_lost = (np.isnan(after) & ~np.isnan(before)).reshape(-1, len(problem.names)).any(axis=0)
     return [problem.names[j] for j in np.flatnonzero(is_lost)]
@@ -174,7 +175,8 @@ def find_errors(
     dispersion: float,
     n_nested: int,
 ) -> tuple[Uncertainty, float]:
-    """Also theta's standard error. `n_nested` counts the absorbed effects that lie in clusters."""
+    """The covariance, and theta's standard error. `n_nested` counts the absorbed effects that lie
+    in clusters."""
     assert plan.cov is not None
     objective, outcome = solution.repairs.objective, solution.outcome
     own, clusters, theta_stderr = problem.objective.coordinates, problem.data.clusters, math.nan

@@ -78,13 +78,13 @@ def _objective(problem: FitProblem) -> tuple[Conditional, Arranged]:
 
 
 def _lone_separations(objective: Conditional) -> Iterator[separation.Separation]:
-    """Those along one column, such as the time itself. Its neighbouring values may be so close that
-    the Hessian has lost its digits before any step shows the direction."""
+    """Find separations along one column, such as the time itself. Its neighbouring values may be so
+    close that the Hessian has lost its digits before any step shows the direction."""
     zeros = np.zeros(objective.coordinates.size)
     for j in objective.coordinates.free.tolist():
         column = objective.X[:, j - 1].copy()
         for sign in (
-            its for its in (1, -1) if column.any() and not objective.sets.against(its * column)
+            side for side in (1, -1) if column.any() and not objective.sets.against(side * column)
         ):
             step = sign * (np.arange(len(zeros)) == j) / np.diff(np.unique(column)).min()
             if found := separation.confirm(objective, zeros, step, -1):
@@ -127,7 +127,7 @@ def _strata(problem: FitProblem, arranged: Arranged, params: np.ndarray) -> Stra
     objective, data = problem.objective, problem.data
     assert isinstance(objective, Conditional)
     sets, eta = objective.sets, objective.eta(params)
-    keys = tuple(dict.fromkeys(key for its in data.absorbed for key in its))
+    keys = tuple(dict.fromkeys(key for crossing in data.absorbed for key in crossing))
     count = data.strata.n_groups if data.strata else 1
     n_events = float(np.count_nonzero(sets.is_event))
     if data.weighting.replicated:

@@ -19,7 +19,7 @@ _ROWS_A_PARAMETER, _LEAST_SAMPLED = 100, 5000
 
 
 def _curvature(objective: Objective, params: np.ndarray) -> tuple[Objective, Curvature | None]:
-    """Of all the rows or of a sample, and the objective whose penalty is in it."""
+    """The curvature of all the rows or of a sample, and the objective whose penalty is in it."""
     n_wanted = max(_LEAST_SAMPLED, _ROWS_A_PARAMETER * objective.size) / objective.information
     if 2 * n_wanted < objective.n_rows and n_wanted <= objective.most_sampled:
         sample = objective.sample(int(n_wanted), np.random.default_rng(0))

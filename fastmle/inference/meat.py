@@ -101,7 +101,7 @@ def cluster_scores(objective: Objective, params: np.ndarray, way: Way) -> Iterat
 
 
 def cluster_meat(objective: Objective, params: np.ndarray, way: Way) -> np.ndarray:
-    return np.asarray(sum(its.T @ its for its in cluster_scores(objective, params, way)))
+    return np.asarray(sum(scores.T @ scores for scores in cluster_scores(objective, params, way)))
 
 
 def row_meat(objective: Objective, params: np.ndarray, replicated: bool) -> np.ndarray:

@@ -77,7 +77,7 @@ def _terms(residuals: Any, slopes: Any, variances: Any) -> tuple[np.ndarray, ...
 
 def _excess(rows: _Counts) -> list[float]:
     terms = _terms(rows.residuals, rows.slopes, rows.variances)
-    return [*(rows.copies @ its for its in terms), rows.copies.sum()]
+    return [*(rows.copies @ term for term in terms), rows.copies.sum()]
 
 
 def _is_deviant(deviance: Any, n_obs: Any) -> Any:
@@ -93,7 +93,7 @@ def may_be_overdispersed(
     n_obs: np.ndarray,
     n_parameters: int,
 ) -> np.ndarray:
-    """Of Poisson fits that `total` sums over. Where it is false, `wrong_dispersion` is None."""
+    """Screen Poisson fits that `total` sums over. Where it is false, `wrong_dispersion` is None."""
     excess, expected = map(total, _terms(y - means, 1.0, means)[:2])
     inflation, squares = n_obs / (n_obs - n_parameters), total((means / (1 + means)) ** 2)
     excess = (1 + excess / expected) * inflation - 1

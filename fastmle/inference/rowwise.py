@@ -27,7 +27,8 @@ def weights_of(block: Block) -> np.ndarray:
 
 
 class Derivatives(NamedTuple):
-    """Of each row's loss in eta, times its weight. They are 0 for a separated row."""
+    """The derivatives of each row's loss in eta, times its weight. They are 0 for a separated
+    row."""
 
     request: Request
 
@@ -74,7 +75,8 @@ def _with_weights_times(multipliers: RowFunction, block: Block) -> list[Block]:
 
 
 def reweighed_gram(multipliers: RowFunction, request: Request, source: LocalSource) -> np.ndarray:
-    """That of one pass over a `reweighed` objective, with no array as long as the rows."""
+    """The Gram matrix of one pass over a `reweighed` objective, with no array as long as the
+    rows."""
     blocks = (_with_weights_times(multipliers, block)[0] for block in source.chunks(8))
     return np.asarray(sum(run.sums(block, request).gram for block in blocks))
 

@@ -29,7 +29,7 @@ class Rule:
 
     @property
     def df(self) -> float | None:
-        """Of Student's t, unless it is the model's own."""
+        """The degrees of freedom of Student's t, unless it is the model's own."""
         return self.units and self.units.n_present - 1
 
     @property

@@ -82,14 +82,16 @@ class Uncertainty:
     doubts: np.ndarray | None = None
 
     def freedom_of(self, gradients: np.ndarray) -> np.ndarray:
-        """Of some estimates, from a row of derivatives in the parameters for each."""
+        """The degrees of freedom of some estimates, from a row of derivatives in the parameters for
+        each."""
         assert self.doubts is not None
         spreads = self._own(self.root) @ gradients.T
         sizes = np.einsum("ij,ij->j", spreads, spreads).clip(1e-300)
         return _freedom(np.einsum("kij,ij->kj", self.doubts @ spreads, spreads) / sizes)
 
     def joint_freedom(self, spreads: np.ndarray) -> float | None:
-        """Of a test, from `own_root` times its restrictions. It averages over their span."""
+        """The degrees of freedom of a test, from `own_root` times its restrictions. It averages
+        over their span."""
         if self.doubts is None:
             return self.df
         basis = np.linalg.qr(spreads[1:])[0]

@@ -46,7 +46,7 @@ Known = tuple[np.ndarray, Sums]  # Parameters, and the sums of a pass there.
 
 
 def _positions(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Of each value among some that are sorted, or -1 if it is not there."""
+    """The position of each value among some that are sorted, or -1 if it is not there."""
     return np.where(np.isin(values, among), among.searchsorted(values), -1)
 
 
@@ -89,12 +89,14 @@ class Lockstep:
             Quadratic(
                 part,
                 params,
-                reduce(Sums.plus, (its for k, its in self._by_fold.items() if k != fold or k < 0)),
+                reduce(
+                    Sums.plus, (sums for k, sums in self._by_fold.items() if k != fold or k < 0)
+                ),
             )
             for part, fold in zip(self._parts, self.folds, strict=True)
         ]
         self._known = [(params, model.sums_at(params)) for model in self._models]
-        return all(math.isfinite(its.loss + its.gram.sum()) for its in self._by_fold.values())
+        return all(math.isfinite(sums.loss + sums.gram.sum()) for sums in self._by_fold.values())
 
     def _predict(self, fits: list[Fit], behind: Sequence[Known] = ()) -> None:
         """A step from the last known point, which for least squares is the answer.

@@ -40,7 +40,7 @@ class Quadratic:
 
     @cached_property
     def _ridge(self) -> np.ndarray:
-        """Its Hessian at an alpha of 1."""
+        """The ridge's Hessian at an alpha of 1."""
         return self._curvature(replace(self.objective, barrier=None), 0 * self.sums.gram).values
 
     def _curvature(self, objective: Objective, gram: np.ndarray) -> Curvature:
@@ -64,7 +64,7 @@ class Quadratic:
         return FaceFactor(self._unpenalised.values)
 
     def factor(self, objective: Objective) -> FaceFactor:
-        """Of that curvature. Without a ridge, one serves all the alphas."""
+        """The Cholesky factor of that curvature. Without a ridge, one serves all the alphas."""
         return (
             FaceFactor(self.curvature(objective).values) if objective.penalty.l2 else self._factor
         )

@@ -56,7 +56,7 @@ class _Descent:
 
 
 def _renew(descents: list[_Descent]) -> None:
-    """Those of one alpha share the first one's diagonal."""
+    """Renew the preconditioners. The descents of one alpha share the first one's diagonal."""
     if (first := descents[0]).is_proven or not first.point or first.objective.has_constant_hessian:
         return
     objective = first.objective.with_diagonal()
@@ -92,18 +92,20 @@ class RidgeLockstep:
                 for k in range(0, len(descents), count):
                     _renew(descents[k : k + count])
             models, folds = (
-                np.array([its.params for its in going]),
-                np.array([its.fold for its in going]),
+                np.array([descent.params for descent in going]),
+                np.array([descent.fold for descent in going]),
             )
             for descent, found in zip(going, passes.gradients(whole, models, folds), strict=True):
                 descent.learn(found)
-            if not (going := [its for its in going if not its.is_proven]):
+            if not (going := [descent for descent in going if not descent.is_proven]):
                 break
         outcomes: list[Outcome | None] = []
-        for its in descents:
-            assert its.point is not None
-            stop = Stop.CONVERGED if its.is_proven else Stop.UNPROVEN
-            outcomes.append(Outcome(stop, its.point.params, its.point.value, its.accuracy.gap))
+        for descent in descents:
+            assert descent.point is not None
+            stop = Stop.CONVERGED if descent.is_proven else Stop.UNPROVEN
+            outcomes.append(
+                Outcome(stop, descent.point.params, descent.point.value, descent.accuracy.gap)
+            )
         return [outcomes[k : k + count] for k in range(0, len(outcomes), count)]
 
     def held_out_loss(self, fold: int, params: np.ndarray) -> float:

@@ -35,14 +35,14 @@ def split(block: Block) -> list[tuple[int, Block]]:
 
 
 def _add(first: dict[int, Sums], later: dict[int, Sums]) -> dict[int, Sums]:
-    return first | {k: first[k].plus(its) if k in first else its for k, its in later.items()}
+    return first | {k: first[k].plus(sums) if k in first else sums for k, sums in later.items()}
 
 
 def _hessians(request: Request, by_fold: bool, source: LocalSource) -> dict[int, Sums]:
     total: dict[int, Sums] = {}
     for block in source.blocks():
         parts = split(block) if by_fold else [(-1, block)]
-        total = _add(total, {k: run.sums(its, request) for k, its in parts})
+        total = _add(total, {k: run.sums(part, request) for k, part in parts})
     return total
 
 
@@ -71,8 +71,8 @@ def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> li
         np.zeros(0),
     )  # A NaN anywhere shows in it.
     return [
-        Sums(loss, its, blank, blank)
-        for loss, its in zip(losses.tolist(), total[:, 1:], strict=True)
+        Sums(loss, gradient, blank, blank)
+        for loss, gradient in zip(losses.tolist(), total[:, 1:], strict=True)
     ]
 
 

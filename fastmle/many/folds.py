@@ -35,7 +35,7 @@ _MOST_CLASSES = 250
 
 
 class Piece(NamedTuple):
-    """Of some consecutive rows: those that `where` keeps, and their vectors."""
+    """The rows of a run that `where` keeps, and their vectors."""
 
     n_rows: int
     picks: np.ndarray
@@ -45,26 +45,27 @@ class Piece(NamedTuple):
 
 def pieces_of(meaning: DataOptions, X: Any, by_row: bool, **given: Any) -> Iterator[Piece]:
     """The vectors go by their roles' names. `by_row` is as for `read_chunks`."""
-    given = {name: its for name, its in given.items() if its is not None}
+    given = {name: values for name, values in given.items() if values is not None}
     table = open_table(X, meaning.landmarks)
-    if table is None and not any(isinstance(its, str | Node) for its in given.values()):
+    if table is None and not any(isinstance(values, str | Node) for values in given.values()):
         picks = np.arange(n_rows := matrix_design(X).n_rows)
         if (where := given.pop("where", None)) is not None:
             picks = picks[matrix_rows(where, n_rows, meaning.drop)[0]]
         some: Any = slice(None) if where is None else picks
-        found = {name: open_vector(its, name, n_rows)[some] for name, its in given.items()}
+        found = {name: open_vector(values, name, n_rows)[some] for name, values in given.items()}
         yield Piece(n_rows, picks, found, lambda row: f"Row {picks[row]}")
         return
     if table is None:
         require_fit_for_matrix(X, meaning)
         table = ArrayTable(X)
     vectors: dict[Beside, RowVector] = {
-        Role(name): RowVector.beside(table, its, Role(name), True) for name, its in given.items()
+        Role(name): RowVector.beside(table, values, Role(name), True)
+        for name, values in given.items()
     }
     recipe = Recipe(categories=tuple(map(str, as_list(meaning.categorical))))
     for chunk in read_chunks(table, {}, (), vectors, meaning.drop, recipe, by_row=by_row):
         picks = np.arange(chunk.n_rows) if chunk.picks is None else chunk.picks
-        columns = {role.value: its for role, its in chunk.columns.items()}
+        columns = {role.value: column for role, column in chunk.columns.items()}
         yield Piece(chunk.batch.n_rows, picks, columns, chunk.place)
 
 
@@ -81,7 +82,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def read(cls, X: Any, meaning: DataOptions, given: dict[str, Any]) -> "Rows":
-        named = {role: its for role, its in meaning.vectors.items() if isinstance(its, str)}
+        named = {role: given for role, given in meaning.vectors.items() if isinstance(given, str)}
         function = partial(_listed, replace(meaning, vectors=named))
         if is_dask(X):
             from fastmle.data.sources.dask.predict import total
@@ -101,7 +102,7 @@ class Rows(NamedTuple):
 
     def weights(self) -> np.ndarray:
         """A missing one is 0, and is left to the fit to judge."""
-        pieces = [require_numbers(its, "weights", None) for its in self._column("weights")]
+        pieces = [require_numbers(column, "weights", None) for column in self._column("weights")]
         weights = np.concatenate(pieces, dtype=np.float64)
         sum_weights(known := np.where(np.isnan(weights), 0.0, weights), "frequency", len(weights))
         return known
@@ -109,7 +110,7 @@ class Rows(NamedTuple):
     def labels(self, name: str, needs_order: bool) -> tuple[np.ndarray, list[Any]]:
         """Each kept row's rank among the distinct labels, or -1, and those."""
         columns = [*map(as_column, self._column(name))]
-        if not any(isinstance(its, Coded) for its in columns):
+        if not any(isinstance(column, Coded) for column in columns):
             is_known = ~is_absent(values := np.concatenate(columns))
             codes, some = (
                 np.full(len(values), -1, np.int32),
@@ -120,11 +121,11 @@ class Rows(NamedTuple):
         known, found = dict[Any, int](), []
         for column in map(as_category, columns):
             levels = map(read_decimal, column.levels) if column.is_text else column.levels
-            own = [-1 if its is None else known.setdefault(its, len(known)) for its in levels]
+            own = [-1 if level is None else known.setdefault(level, len(known)) for level in levels]
             found.append(column.lookup(own, -1, np.int64))
         codes, levels = np.concatenate(found), [*known]
         order = np.flatnonzero(np.bincount(codes + 1, minlength=len(known) + 1)[1:]).tolist()
-        if not all(getattr(its, "declared", 0) == RANKED for its in columns):
+        if not all(getattr(column, "declared", 0) == RANKED for column in columns):
             places = _sort_keys(name, [levels[k] for k in order], needs_order)
             order = [k for _, k in sorted(zip(places, order, strict=True))]
         ranks = np.full(len(known) + 1, -1)
@@ -146,7 +147,7 @@ def _sort_keys(name: str, levels: list[Any], needs_order: bool) -> list[Any]:
     if (places := places_in_time(levels)) is None and needs_order:
         what = f"With {spelt('forward', True)}, {spelt(name)}"
         raise no_order_in_time(what, levels, "Pass numbers, dates or an ordered category")
-    return [(isinstance(its, str), its) for its in places or levels]
+    return [(isinstance(place, str), place) for place in places or levels]
 
 
 def _in_blocks(codes: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -35,7 +35,7 @@ def _is_plain(model: Fitted, n_targets: int) -> bool:
 
 
 def _gram(model: Fitted, X: Any, Y: np.ndarray, weights: Any) -> tuple[np.ndarray, Coordinates]:
-    """Of (1, X, Y), centred as the coordinates say."""
+    """The Gram matrix of (1, X, Y), centred as the coordinates say."""
     family, terms, record = model.family, model.terms, model.record
     designs, edges = [], [0]
     # A level is unseen only if all its rows have no weight.
@@ -76,6 +76,8 @@ def other_targets(first: Fitted, X: Any, Y: np.ndarray, weights: Any) -> dict[in
     params, shift = centred.T.copy(), coordinates.shift
     if record.fit_intercept:
         params[:, 0] += shift[width - 1 :] - params[:, 1:] @ shift[: width - 1]
-    ratios = np.column_stack([its / its[0] for its in (residual, null, objectives)]).tolist()
+    ratios = np.column_stack(
+        [values / values[0] for values in (residual, null, objectives)]
+    ).tolist()
     sound = np.flatnonzero(is_sound & is_sound[0]).tolist()
     return {k: rescaled(first, params[k], *ratios[k]) for k in sound[1:]}

@@ -33,7 +33,8 @@ class Weighed(NamedTuple):
 
 
 class Levels:
-    """They are numbered through all the factors: the largest's first, and the rest by block."""
+    """The system on the levels. They are numbered through all the factors: the largest's first, and
+    the rest by block."""
 
     def __init__(self, factors: Sequence[Grouping]) -> None:
         sizes = [factor.n_groups for factor in factors]
@@ -48,7 +49,9 @@ class Levels:
         self.edges = np.zeros(1, np.int64)
         if self.others:
             self._find_blocks()
-        self.codes = [its.take(own) for its, own in zip(self.numbers, self.own_codes, strict=True)]
+        self.codes = [
+            numbers.take(own) for numbers, own in zip(self.numbers, self.own_codes, strict=True)
+        ]
         self.members = np.zeros((len(factors), self.size))  # 1 where a level is a factor's.
         for row, own in zip(self.members, self.numbers, strict=True):
             row[own] = 1.0
@@ -80,7 +83,7 @@ class Levels:
         own = [self.codes[f] - self.n_groups for f in self.others]
         cells, keys = number((self.codes[self.largest] * n_others + np.array(own)).ravel())
         self.cells = cells.astype(np.intp).reshape(len(own), -1)  # Of each row, by other factor.
-        groups, levels = (its.astype(np.int32) for its in np.divmod(keys, n_others))
+        groups, levels = (codes.astype(np.int32) for codes in np.divmod(keys, n_others))
         self.group_starts = np.append(0, np.bincount(groups, minlength=self.n_groups).cumsum())
         self.cell_groups, self.cell_levels = groups, levels
         numbered = csr_array((np.arange(len(keys)), levels, self.group_starts)).tocsc()
@@ -109,7 +112,7 @@ class Levels:
     def weighed(self, weights: np.ndarray) -> Weighed:
         if not self.others:
             return Weighed(self.sums(weights), np.zeros(0), [])
-        cells = sum(np.bincount(its, weights, len(self.cell_groups)) for its in self.cells)
+        cells = sum(np.bincount(cell, weights, len(self.cell_groups)) for cell in self.cells)
         among = [np.bincount(codes, weights) for codes, _ in self.pairs]
         return Weighed(self.sums(weights), np.asarray(cells), among)
 

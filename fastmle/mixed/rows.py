@@ -70,7 +70,7 @@ class Rows:
         return loss, kept[1, : len(eta)], kept[0, : len(eta)]
 
     def _sums(self, kind: Kind, groups: Groups | None = None, **vectors: np.ndarray) -> Sums:
-        """Of least squares at 0, where a row's slope is -y times its weight."""
+        """The sums of least squares at 0, where a row's slope is -y times its weight."""
         coordinates = self.objective.coordinates
         zeros, shift = np.zeros(coordinates.size), coordinates.shift
         request = Request(kind, Linear().loss, zeros, shift, coordinates.whitening, groups=groups)

@@ -57,8 +57,8 @@ def _first_guess(
     """
     count, slopes, dispersion = len(levels.numbers), slopes.copy(), 1.0
     totals = [np.bincount(codes, weights) for codes in levels.own_codes]
-    units = np.array([its.sum() / (its @ its) for its in totals])
-    variances, effects, spent = 10 * units, [0 * its for its in totals], np.zeros(count)
+    units = np.array([total.sum() / (total @ total) for total in totals])
+    variances, effects, spent = 10 * units, [0 * total for total in totals], np.zeros(count)
     for f in [*range(count)] * min(count, 3):
         codes, total = levels.own_codes[f], totals[f]
         pulls = total * effects[f] - np.bincount(codes, slopes)

@@ -12,7 +12,7 @@ _MOST_COLUMNS = 1000
 
 
 def column_hashes(values: np.ndarray) -> list[int]:
-    """Of each column: 20 bits from the leading digits of a sum, too few to give a value back."""
+    """Hash each column: 20 bits from the leading digits of a sum, too few to give a value back."""
     sums = _MULTIPLIERS[: len(values)].dot(values.reshape(len(values), -1))
     return [(bits >> 30) % 1_048_573 for bits in sums.view(np.int64).tolist()]
 

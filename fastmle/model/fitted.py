@@ -69,7 +69,7 @@ class Fitted:
 
     @cached_property
     def n_intercepts(self) -> int:
-        """Of the first predictor, or of each class."""
+        """The number of intercepts of the first predictor, or of each class."""
         if self.terms.later:
             return int(self.record.fit_intercept)
         return len(self.names) - self.terms.edges[1]
@@ -91,7 +91,7 @@ class Fitted:
         """For each predictor, whether it has an intercept or absorbed effects."""
         return [
             bool(self.n_intercepts or self.effects or self.strata),
-            *(its.has_intercept for its in self.terms.later),
+            *(predictor.has_intercept for predictor in self.terms.later),
         ]
 
     @cached_property
@@ -136,7 +136,7 @@ class Fitted:
 
     @cached_property
     def smooth_names(self) -> frozenset[str]:
-        """Those of the smooths' parameters, which mean nothing one by one."""
+        """The names of the smooths' parameters, which mean nothing one by one."""
         terms = zip(self.terms.names_by_label.items(), self.terms.by_label(), strict=True)
         return frozenset(
             name
@@ -290,7 +290,7 @@ class Fitted:
     @property
     def is_at_limit(self) -> bool:
         """Whether only later intercepts ran off. It is then a simpler model, in every row."""
-        later = {f"{its.name}~{INTERCEPT}" for its in self.terms.later}
+        later = {f"{predictor.name}~{INTERCEPT}" for predictor in self.terms.later}
         return bool(self.separated) and later.issuperset(self.separated)
 
     @property

@@ -111,7 +111,7 @@ def log_probs(data: NewData) -> np.ndarray:
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
-    model, pieces = data.model, [its[1:] for its in scored_with_precisions(data)]
+    model, pieces = data.model, [scored[1:] for scored in scored_with_precisions(data)]
     eta = joined([eta for eta, _ in pieces]) if pieces else data.no_eta
     given = [precisions for _, precisions in pieces if precisions is not None]
     rng = generator(seed if data.partition is None else [seed, data.partition])

@@ -46,7 +46,7 @@ def with_outcome(data: NewData, y: Any, needs_extras: bool = True) -> NewData:
 
 
 def with_weights(data: NewData, weights: Any) -> NewData:
-    """They are by default the fit's own, or its trials."""
+    """Add the rows' weights. They are by default the fit's own, or its trials."""
     weights = own_weights(data.model, data.has_column) if weights is None else weights
     return replace(data, weights=weights)
 
@@ -81,7 +81,7 @@ def given_rows(
 
 
 def fitted_rows(data: NewData, where: Any) -> NewData:
-    """Of some `given_rows`, those that the fit would keep."""
+    """Narrow some `given_rows` to those that the fit would keep."""
     assert data.screen is not None
     passed = {name for name in ("y", "weights") if getattr(data, name) is not None}
     found = fitted_rows_for(data.model, data.has_column, where, {*passed, "offset", "exposure"})

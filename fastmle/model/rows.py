@@ -172,7 +172,7 @@ class NewData:
         return np.asarray((np.abs(products(rows.block.design, checks)) > 1).any(axis=1))
 
     def eta(self) -> np.ndarray:
-        """Of all the rows."""
+        """The linear predictors of all the rows."""
         pieces = [eta for _, eta in self.scored()]
         return joined(pieces) if pieces else self.no_eta
 
@@ -286,7 +286,9 @@ def _reduce_partitions(
             data.proviso.refuse_unknown(data.model, n_rows)
             data = replace(data, proviso=None)
     names = "y", "where", "weights", "offset", "exposure", *["by"] * (not are_names(data.by))
-    vectors = {name: its for name in names if not isinstance(its := getattr(data, name), Node)}
+    vectors = {
+        name: vector for name in names if not isinstance(vector := getattr(data, name), Node)
+    }
     blank = replace(data, X=None, **dict.fromkeys(vectors))  # type: ignore[arg-type]
     tasks = (partial(_on_partition, function, replace(blank, partition=k)) for k in count())
     if plus:

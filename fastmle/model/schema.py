@@ -130,7 +130,8 @@ def _holds(rule: Any, value: Any) -> bool:
 
 
 def _require_consistent(model: Fitted) -> None:
-    """Its expressions must parse and have types, and its parts must have each other's sizes."""
+    """Check a loaded model. Its expressions must parse and have types, and its parts must have each
+    other's sizes."""
     terms, recipe, effects = model.terms, model.terms.recipe, model.effects
     _ = recipe.parsed, recipe.offset
     for variable in terms.variables if recipe.nodes or recipe.fills else ():

@@ -15,11 +15,12 @@ from fastmle.data.terms.parts import Basis, Factor, Interaction, Numbers, Part, 
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Key
 from fastmle.data.terms.spans import Span
-from fastmle.data.terms.terms import Predictor, Terms, joined
+from fastmle.data.terms.terms import Predictor, Terms
 from fastmle.expression.column_types import type_from_state, type_state
 from fastmle.families import choose_family
 from fastmle.inference.hypothesis import HypothesisTest
 from fastmle.inference.wald import Uncertainty
+from fastmle.model.migrations import MIGRATIONS
 from fastmle.model.record import Curve, FitRecord, Sample, Stages
 from fastmle.model.strata import Strata
 from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects, Link, RandomEffects
@@ -85,13 +86,13 @@ def _terms_from(state: State) -> Terms:
     if {n.text for e in recipe.nodes.values() for n in walk(e) if learns(n)} - {*recipe.learnt}:
         raise ValueError("it lacks what its transforms learnt")
     terms = tuple(
-        Interaction(tuple(_part_from(part, recipe) for part in its["parts"]))
-        if its["kind"] == "interaction"
-        else _part_from(its, recipe)
-        for its in state["terms"]
+        Interaction(tuple(_part_from(part, recipe) for part in term["parts"]))
+        if term["kind"] == "interaction"
+        else _part_from(term, recipe)
+        for term in state["terms"]
     )
-    later = tuple(Predictor(**its) for its in state["predictors"])
-    if sorted(firsts := [*(its.first_term for its in later), len(terms)]) != firsts:
+    later = tuple(Predictor(**predictor) for predictor in state["predictors"])
+    if sorted(firsts := [*(predictor.first_term for predictor in later), len(terms)]) != firsts:
         raise ValueError("its predictors do not fit its terms")
     found = Terms(terms, **{key: state[key] for key in _TERMS}, recipe=recipe, later=later)
     # Kernels trust that a variable's codes fit its tables in every term.
@@ -105,7 +106,7 @@ def _terms_from(state: State) -> Terms:
 def _factor_state(factor: AbsorbedFactor) -> State:
     return {
         "variables": [key.text for key in factor.keys],
-        "labels": [tuple(its) if its.dtype == object else its for its in factor.labels],
+        "labels": [tuple(values) if values.dtype == object else values for values in factor.labels],
         "values": factor.values,
     }
 
@@ -133,7 +134,10 @@ def _factor_from(state: State) -> AbsorbedFactor:
 
 def _effects_from(state: State, width: int) -> Effects:
     factors = [*map(_factor_from, state["factors"])]
-    links = [Link(own, partner, np.array(its, np.int32)) for own, partner, its in state["links"]]
+    links = [
+        Link(own, partner, np.array(components, np.int32))
+        for own, partner, components in state["links"]
+    ]
     if aliasing := state.get("aliasing"):  # Earlier releases did not keep it.
         names, columns, values = aliasing
         sized = zip(values, (len(factor.values) for factor in factors), strict=True)
@@ -158,7 +162,7 @@ def _strata_from(state: State) -> Strata:
 
 def _stages_state(stages: Stages) -> State:
     instruments, *by_name, overidentification, endogeneity = stages
-    first, conditional = ({name: [*test] for name, test in its.items()} for its in by_name)
+    first, conditional = ({name: [*test] for name, test in tests.items()} for tests in by_name)
     return {
         "instruments": instruments,
         "first": first,
@@ -177,8 +181,8 @@ def _stages_from(state: State) -> Stages:
 
     return Stages(
         [*map(str, state["instruments"])],
-        {name: test(its) for name, its in state["first"].items()},
-        {name: test(its) for name, its in state["conditional"].items()},
+        {name: test(saved) for name, saved in state["first"].items()},
+        {name: test(saved) for name, saved in state["conditional"].items()},
         state["overidentification"] and test(state["overidentification"]),
         test(state["endogeneity"]),
     )
@@ -201,7 +205,7 @@ def state_of(fields: State) -> State:
         "history": [*map(list, fields["history"])],
         "terms": [*map(_term_state, terms.terms)],
         **{key: getattr(terms, key) for key in _TERMS},
-        "predictors": [its._asdict() for its in terms.later],
+        "predictors": [predictor._asdict() for predictor in terms.later],
         **{key: getattr(terms.recipe, key) for key in _RECIPE},
         "columns": {name: type_state(found) for name, found in terms.recipe.types.items()},
         "spans": {name: [*span[:5]] for name, span in record.spans.items()},
@@ -217,119 +221,6 @@ def state_of(fields: State) -> State:
             "limits": errors.separating,
         },
     }
-
-
-def _from_version_1(state: State) -> State:
-    """It had no lasso, and one linear predictor, so names told which errors are undetermined."""
-    unknown, covariance = {*state["aliased"], *state["separated"]}, state["covariance"]
-    places = enumerate(state["names"], not state["fit_intercept"])
-    undetermined = [int(place) for place, name in places if name in unknown]
-    return state | {
-        "l1": 0.0,
-        "standardize": False,
-        "covariance": covariance and covariance | {"undetermined": undetermined},
-    }
-
-
-def _from_version_2(state: State) -> State:
-    """It listed columns and not terms, and only a linear model had a dispersion."""
-    levels, with_reference = state["levels"], {*state["with_reference"]}
-    terms = joined(
-        Factor(name, tuple(levels[name]), name in with_reference)
-        if name in levels
-        else Numbers((name,))
-        for name in state["columns"]
-    )
-    sigma = 1.0 if state["sigma_unbiased"] is None else float(state["sigma_unbiased"])
-    return state | {
-        "terms": [*map(_term_state, terms)],
-        "dispersion": sigma * sigma,
-        "family_options": {},
-        "where": None,
-        "exposure": None,
-        "has_exposure": False,
-        "firth": False,
-        "theta_stderr": None,
-        "notes": [],
-        "alias_checks": None,
-        "spans": {},
-        "constraints": {},
-        "clustered_by": {},
-        "outcome_sums": [],
-        "absorbed": None,
-        **{key: getattr(Recipe(), key) for key in _RECIPE},
-    }
-
-
-def _span_from_version_3(typical: Any, low: Any, high: Any, is_date: bool, *_: Any) -> Span:
-    if np.isnan(float(low)):
-        return Span.of_level(typical)
-    return Span(float(typical), float(low), float(high), is_date)
-
-
-def _from_version_3(state: State) -> State:
-    """Its spans held cells. Of its sample it kept only a column of `where`, and some counts."""
-    factors = state["absorbed"]["factors"] if state["absorbed"] else ()
-    sample = Sample(
-        where=state["where"],
-        missing="indicator" if state["fills"] else "drop" if state["n_dropped"] else "raise",
-        groups=[text for factor in factors for text in factor["variables"]],
-        n_rows=None if state["weight_type"] == "frequency" else state["n_obs"],
-    )
-    spans = {
-        name: _span_from_version_3(*span).blurred()[:5] for name, span in state["spans"].items()
-    }
-    unrecorded = {"unmeasured": None, "aliases": None, "reason": ""}
-    state = state | {"covariance": state["covariance"] and unrecorded | state["covariance"]}
-    return state | {
-        "sample": sample._asdict(),
-        "categories": [],
-        "flags": None,
-        "spans": spans,
-        "fingerprints": [],
-    }
-
-
-def _from_version_4(state: State) -> State:
-    """It knew which columns were dates or text, but not their zones or orders."""
-    columns = {
-        name: {"kind": "instant" if is_date else "category", "is_recorded": False}
-        if is_date or is_text or np.isnan(float(low))
-        else {"kind": "number"}
-        for name, (_, low, _, is_date, is_text) in state["spans"].items()
-    }
-    columns |= {name: {"kind": "boolean"} for name in state["truths"]}
-    return state | {"columns": columns, "has_pi": False}
-
-
-def _from_version_5(state: State) -> State:
-    """It had no predictors with formulas of their own."""
-    return state | {"predictors": []}
-
-
-def _from_version_6(state: State) -> State:
-    """It had no smooths, random intercepts, risk sets, instruments, strata or times."""
-    covariance = state["covariance"] and state["covariance"] | {"doubts": None}
-    return state | {
-        "random": [],
-        "spare_fills": {},
-        "overdispersion": None,
-        "curves": [],
-        "design": {},
-        "stages": None,
-        "strata": None,
-        "covariance": covariance,
-    }
-
-
-_MIGRATIONS = {
-    1: _from_version_1,
-    2: _from_version_2,
-    3: _from_version_3,
-    4: _from_version_4,
-    5: _from_version_5,
-    6: _from_version_6,
-}
 
 
 def _number(saved: Any) -> float:
@@ -363,7 +254,7 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, kept: np.ndar
 def migrated(state: State) -> State:
     require_known_version("This model", state["format_version"], VERSION)
     for version in range(state["format_version"], VERSION):
-        state = _MIGRATIONS[version](state)
+        state = MIGRATIONS[version](state)
     return state | {"format_version": VERSION}
 
 
@@ -387,7 +278,7 @@ def fields_from(state: State) -> State:
     thresholds = family.threshold_names(state["classes"])
     if names != terms.parameter_names(record.fit_intercept, thresholds):
         raise ValueError("its names do not fit its terms")
-    if tuple(its.name for its in terms.later) != family.predictors[1:]:
+    if tuple(predictor.name for predictor in terms.later) != family.predictors[1:]:
         raise ValueError("its predictors do not fit its family")
     random = state["random"]
     checks, count = state["alias_checks"], family.count_predictors(state["classes"])
@@ -411,7 +302,7 @@ def fields_from(state: State) -> State:
         else _effects_from(state["absorbed"], len(terms.names) + 1),
         "random": RandomEffects(
             [*map(_factor_from, random)],
-            [float(its["sd"]) for its in random],
+            [float(factor["sd"]) for factor in random],
             state["overdispersion"],
         )
         if random

@@ -38,6 +38,8 @@ class Strata(KeyIndex):
         names = "count n_events concordance edges times log_steps".split()
         return {
             "variables": [key.text for key in self.keys],
-            "labels": [tuple(its) if its.dtype == object else its for its in self.labels],
+            "labels": [
+                tuple(values) if values.dtype == object else values for values in self.labels
+            ],
             **{name: getattr(self, name) for name in names},
         }

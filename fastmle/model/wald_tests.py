@@ -64,7 +64,7 @@ class Wald:
     def test(
         self, rows: np.ndarray, given: np.ndarray | None = None, are_estimable: bool = False
     ) -> HypothesisTest:
-        """Of what some restrictions add to those `given`, which they are independent of.
+        """Test what some restrictions add to those `given`, which they are independent of.
 
         If they `are_estimable`, they mean the same whichever of some aliased columns is left out.
         """

@@ -29,7 +29,8 @@ class Spectrum(NamedTuple):
 
 
 def column_spectrum(gram: np.ndarray, sizes: np.ndarray, is_centred: bool) -> Spectrum | None:
-    """Of the columns' covariance, in the units where the ridge is the same for all of them.
+    """The spectrum of the columns' covariance, in the units where the ridge is the same for all of
+    them.
 
     It is None if they are so little correlated that a diagonal does as well.
     """

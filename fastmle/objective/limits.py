@@ -54,5 +54,5 @@ class Limits:
         found = []
         for chain in self.chains:
             edges = [0, *(1 + np.flatnonzero(np.diff(params[chain]))).tolist(), len(chain)]
-            found += [(chain, *its) for its in pairwise(edges) if its[0] < its[1]]
+            found += [(chain, *ends) for ends in pairwise(edges) if ends[0] < ends[1]]
         return found

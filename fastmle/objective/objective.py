@@ -135,7 +135,7 @@ class Objective:
     def _narrow_point(self, params: np.ndarray) -> Point | None:
         """None if float32 lacks the range: some products overflowed, or may have vanished."""
         sums = self.source.sums(self.request(Kind.NARROW_HESSIAN, params))
-        squares, extent = (self.restrict(its) for its in (sums.gram.diagonal(), sums.extent))
+        squares, extent = (self.restrict(vector) for vector in (sums.gram.diagonal(), sums.extent))
         least = _NARROW_MARGIN * self.n_rows * np.maximum(extent, 1e-6) ** 2
         if not (
             math.isfinite(sums.loss) and np.isfinite(sums.gram).all() and (squares > least).all()
@@ -252,7 +252,8 @@ class Objective:
         return rate * self.moves(centred(params), centred(step), math.inf).live_reach
 
     def norms_of(self, mixes: np.ndarray) -> np.ndarray:
-        """Of some centred mixes of the columns, row by row, so that they keep all their digits."""
+        """The norms of some centred mixes of the columns. They are summed row by row, to keep all
+        their digits."""
         squares = self.source.total(partial(self._ruler.squares, mixes), np.add)
         return np.asarray(np.sqrt(self.weight_scale * squares))
 

@@ -9,13 +9,13 @@ from fastmle.objective.coordinates import Coordinates
 
 
 class PenaltyTerm(Protocol):
-    """Its vectors are centred, and have every place."""
+    """A term that is added to the rows' loss. Its vectors are centred, and have every place."""
 
     def at(self, centred: np.ndarray) -> tuple[float, np.ndarray | None]:
-        """Its value, and the gradient of any smooth part."""
+        """The term's value, and the gradient of any smooth part."""
 
     def product(self, centred: np.ndarray, direction: np.ndarray) -> np.ndarray | None:
-        """Its Hessian times a direction."""
+        """The term's Hessian times a direction."""
 
     def add_hessian(
         self, centred: np.ndarray, hessian: np.ndarray, coordinates: Coordinates

@@ -18,7 +18,8 @@ from threadpoolctl import ThreadpoolController
 
 @cache
 def _libraries() -> tuple[list[Any], list[Any]]:
-    """Those whose limit holds for the whole process, and those where each thread has its own."""
+    """The BLAS libraries whose limit holds for the whole process, and those where each thread has
+    its own."""
     shared, own = list[Any](), list[Any]()
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         # Older versions of threadpoolctl set only shared limits, and have no such argument.
@@ -45,7 +46,8 @@ def _set_threads(libraries: list[Any], counts: list[int]) -> list[int]:
 
 
 class _Limit:
-    """Of the shared limits. The first fit in sets them, and the last one out restores them."""
+    """Counts the holders of the shared limits. The first fit in sets them, and the last one out
+    restores them."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

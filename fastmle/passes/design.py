@@ -191,7 +191,8 @@ class Design:
 
         def joined(lists: Iterable[Any]) -> list[Any]:
             return [
-                None if its[0] is None else np.concatenate(its) for its in zip(*lists, strict=True)
+                None if arrays[0] is None else np.concatenate(arrays)
+                for arrays in zip(*lists, strict=True)
             ]
 
         first, pieces = designs[0], [design.dense for design in designs]
@@ -262,7 +263,8 @@ class Design:
         return found[1:-2]
 
     def in_use(self) -> "tuple[Design, np.ndarray] | None":
-        """Just the columns that a few sparse rows touch, in time that is free of the rest."""
+        """Select just the columns that a few sparse rows touch, in time that is free of the
+        rest."""
         sparse, last = self.sparse, self.n_columns
         if (
             not sparse

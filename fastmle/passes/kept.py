@@ -49,7 +49,7 @@ def with_kept_curvature(
     ):
         shape = request.n_predictors, block.n_rows + PADDING
         if kept is None or kept.values.shape != shape:
-            vectors = {name: its for name, its in block.vectors.items() if name != "offset"}
+            vectors = {name: vector for name, vector in block.vectors.items() if name != "offset"}
             kept = _Kept(request, np.zeros(shape), Block(block.design, vectors))
         block.workspaces[_Kept] = kept._replace(
             request=request._replace(params=request.params.copy())

@@ -25,7 +25,7 @@ def _each(block: Block, request: Request, models: np.ndarray) -> Iterator[tuple[
 
 
 def _few_in_use(block: Block, request: Request, models: np.ndarray) -> np.ndarray | None:
-    """Of a wide matrix, the columns that must be read by row, if those are few."""
+    """The columns of a wide matrix that must be read by row, if those are few."""
     design, X = block.design, block.design.dense
     is_plain = design.picks is None and block.runs is None and not design.sparse
     if not (isinstance(X, np.ndarray) and is_plain and X.shape[1] > max(_WIDE, len(X))):
@@ -45,15 +45,18 @@ def _through_transpose(
     by_row = request._replace(kind=Kind.DERIVATIVES, shift=request.shift[used])
     derivatives = np.zeros((len(models), 2, n_rows + PADDING))
     exact = [
-        run.sums(own, its._replace(kept=derivatives[k]))
-        for k, (own, its) in enumerate(_each(narrow, by_row, models[:, places]))
+        run.sums(own, own_request._replace(kept=derivatives[k]))
+        for k, (own, own_request) in enumerate(_each(narrow, by_row, models[:, places]))
     ]
     slopes = np.pad(derivatives[:, 1, :n_rows], ((0, 0), (1, 0)))  # With an intercept of 0.
     transpose = Block(Design.of(np.transpose(block.design.dense)))
     products = Request(Kind.EACH_ETA, None, slopes.ravel(), np.zeros(n_rows))
     found = np.empty((len(models), 1 + models.shape[1]))
     found[:, 2:] = run.each_row(transpose, products).T - np.outer(slopes.sum(1), request.shift)
-    found[:, 0], found[:, 1 + places] = [its.loss for its in exact], [its.gradient for its in exact]
+    found[:, 0], found[:, 1 + places] = (
+        [sums.loss for sums in exact],
+        [sums.gradient for sums in exact],
+    )
     return found
 
 
@@ -65,5 +68,5 @@ def side_by_side(block: Block, request: Request, models: np.ndarray) -> np.ndarr
             return _through_transpose(block, request, models, used)
         if len(models) > 1:
             return run.losses_and_gradients(block, request, models)
-    found = (run.sums(*its) for its in _each(block, request, models))
-    return np.array([np.append(its.loss, its.gradient) for its in found])
+    found = (run.sums(*arguments) for arguments in _each(block, request, models))
+    return np.array([np.append(sums.loss, sums.gradient) for sums in found])

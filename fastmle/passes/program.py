@@ -54,7 +54,7 @@ class Program:
 
     @cached_property
     def storage(self) -> Storage | None:
-        """Of entries that are summed apart from the dense columns."""
+        """The storage of entries that are summed apart from the dense columns."""
         return None if self.is_expanded else self.route.storage
 
     @cached_property
@@ -132,7 +132,7 @@ class Program:
         return found
 
     def _summing(self) -> list[Step]:
-        """Of one output's slopes and curvatures."""
+        """The steps that sum one output's slopes and curvatures."""
         kind, storage, steps = self.route.kind, self.storage, list[Step]()
         if self.is_by_class:
             return [products.keep_class]

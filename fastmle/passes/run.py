@@ -34,7 +34,7 @@ _MOST_KEPT = {Kind.HESSIAN: 100, Kind.KEPT_DIAGONAL: 2**15}
 
 @cache
 def _kernels() -> Any:
-    """They are imported on first use, so that loading a model needs no Numba."""
+    """Import the kernels on first use, so that loading a model needs no Numba."""
     from fastmle.passes import layout, program, workspace
 
     return layout.layout_of, program.Route, program.program_for, workspace.Workspace

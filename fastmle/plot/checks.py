@@ -93,9 +93,9 @@ def roc(
     """The share of positive rows that each threshold finds, against that of the negative rows."""
     require_metric(fitted_of(model).family, "auc", "plot.roc")
     total, ones = (
-        its[::-1] for its in ranked_rows(_rows(model, X, y, where, weights, options)).sums[:2]
+        column[::-1] for column in ranked_rows(_rows(model, X, y, where, weights, options)).sums[:2]
     )
-    false, true = (np.append(0.0, np.cumsum(its)) for its in (total - ones, ones))
+    false, true = (np.append(0.0, np.cumsum(counts)) for counts in (total - ones, ones))
     if not (false[-1] and true[-1]):
         raise InputError("These rows have only one class, so they have no ROC curve. Check y.")
     ax, false, true = axes_for(ax), false / false[-1], true / true[-1]

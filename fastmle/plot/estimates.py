@@ -65,8 +65,8 @@ def coefficients(
 
     own = parameter_labels(fitted_of(model), short_bands(fitted_of(model)))
     lines = [
-        its._replace(label=its.label.replace(its.name, printable(own.get(its.name, its.name))))
-        for its in lines
+        line._replace(label=line.label.replace(line.name, printable(own.get(line.name, line.name))))
+        for line in lines
     ]
     places = [place for place, line in enumerate(lines) if not line.remark]
     shown = [int(np.ravel_multi_index(lines[place].place, model.params.shape)) for place in places]
@@ -89,7 +89,7 @@ def coefficients(
 
 def _styles(curves: Sequence[Profile], are_levels: bool) -> Iterator[dict[str, Any]]:
     """With both classes and levels, each class has a colour, and each level a dash or a marker."""
-    classes, levels = ([*dict.fromkeys(its[k] for its in curves)] for k in (0, 1))
+    classes, levels = ([*dict.fromkeys(curve[k] for curve in curves)] for k in (0, 1))
     for of_class, of_level, *_ in curves:
         shape = levels.index(of_level) * (len(classes) > 1) % len(_DASHES)
         colour = classes.index(of_class) if len(classes) > 1 else levels.index(of_level)
@@ -104,19 +104,24 @@ def _add_legend(ax: Any, curves: Sequence[Profile], styles: Sequence[dict[str, A
     for (of_class, of_level, *_), style in zip(curves, styles, strict=True):
         by_class.setdefault(of_class, style)
         by_level.setdefault(of_level, style if of_class is None else style | {"color": "0.3"})
-    keys = [its for its in (*by_class.items(), *by_level.items()) if its[0] is not None]
+    keys = [entry for entry in (*by_class.items(), *by_level.items()) if entry[0] is not None]
     if keys:
         legend(ax, [Line2D([], [], **style) for _, style in keys], [str(key) for key, _ in keys])
 
 
 def _numbers(column: str, values: Any, curves: Sequence[Profile]) -> tuple[dict[str, Any], int]:
     """As `drawn` takes them."""
-    labels = {"class": [its.of_class for its in curves], "curve": [its.of_level for its in curves]}
-    found = {k: [v for v in its for _ in values] for k, its in labels.items() if its[0] is not None}
+    labels = {
+        "class": [curve.of_class for curve in curves],
+        "curve": [curve.of_level for curve in curves],
+    }
+    found = {
+        k: [v for v in entry for _ in values] for k, entry in labels.items() if entry[0] is not None
+    }
     column += " value" * (column in (*labels, "mean", "lower", "upper"))
     found[column] = (values.tolist() if hasattr(values, "tolist") else [*values]) * len(curves)
-    numbers = {"mean": np.concatenate([its.mean for its in curves])}
-    if bands := [its.band for its in curves if its.band is not None]:
+    numbers = {"mean": np.concatenate([curve.mean for curve in curves])}
+    if bands := [curve.band for curve in curves if curve.band is not None]:
         numbers["lower"], numbers["upper"] = np.vstack(bands).T
     return found | numbers, len(found)
 
@@ -143,7 +148,9 @@ def term(
     styles = [*_styles(curves, are_levels)]
     for k, ((*labels, mean, band), style) in enumerate(zip(curves, styles, strict=True)):
         x = np.arange(len(values)) + 0.6 * ((k + 0.5) / len(curves) - 0.5) if are_levels else values
-        ax.plot(x, mean, label=", ".join(str(its) for its in labels if its is not None), **style)
+        ax.plot(
+            x, mean, label=", ".join(str(label) for label in labels if label is not None), **style
+        )
         if band is not None and are_levels:
             ax.vlines(x, *band.T, color=style["color"])
         elif band is not None:

@@ -21,14 +21,18 @@ def _term(model: Fitted, name: str | None) -> tuple[str, Factor]:
     found = {
         label: factors[0]
         for label, term in model.terms.by_label()
-        if len(factors := [its for its in parts_of(term) if isinstance(its, Factor)]) == 1
+        if len(factors := [part for part in parts_of(term) if isinstance(part, Factor)]) == 1
         and term.width == factors[0].width
     }
     if name is not None:
         meant = {*names_meant(model, name)}
-        found = {k: its for k, its in found.items() if meant >= {*model.terms.names_by_label[k]}}
+        found = {
+            k: factor for k, factor in found.items() if meant >= {*model.terms.names_by_label[k]}
+        }
     own = {
-        k: its for k, its in found.items() if is_indicators(model.terms.recipe.node(its.variable))
+        k: factor
+        for k, factor in found.items()
+        if is_indicators(model.terms.recipe.node(factor.variable))
     }
     if len(found := own or found) != 1 or model.params.ndim > 1:
         choice = f"Pass `term`, as one of {listing(found)}" if len(found) > 1 else "Fit one"
@@ -42,16 +46,16 @@ def _term(model: Fitted, name: str | None) -> tuple[str, Factor]:
 def _places(times: list[Any]) -> list[Any] | None:
     """Along a true axis of time, if they are numbers or dates."""
     if all(map(is_iso, times)):
-        return [np.datetime64(int(read_time(its).clock), "us") for its in times]
-    return None if any(isinstance(its, str | bool | None) for its in times) else times
+        return [np.datetime64(int(read_time(time).clock), "us") for time in times]
+    return None if any(isinstance(time, str | bool | None) for time in times) else times
 
 
 def _references_among(times: list[Any], node: Node) -> list[Any]:
     """The further references of ref=c(-1, -2). One beyond the times is a code, such as -1000."""
     pooled = pooled_references(node)
-    if not all(type(its) in (int, float) for its in (*times, *pooled)):
+    if not all(type(time) in (int, float) for time in (*times, *pooled)):
         return []
-    return [its for its in pooled if min(times) < its < max(times) and its not in times]
+    return [time for time in pooled if min(times) < time < max(times) and time not in times]
 
 
 def _in_order(model: Fitted, factor: Factor) -> np.ndarray:
@@ -59,9 +63,11 @@ def _in_order(model: Fitted, factor: Factor) -> np.ndarray:
     declared = model.terms.recipe.types.get(short_name(model, factor.variable))
     ranks = {level: k for k, level in enumerate(declared.levels if declared else ())}
     numbers = [*map(read_decimal, factor.levels)]
-    if not all(type(its) in (int, float) for its in numbers):
+    if not all(type(value) in (int, float) for value in numbers):
         numbers = [*map(str, factor.levels)]
-    keys = [(ranks.get(k, len(ranks)), its) for k, its in zip(factor.levels, numbers, strict=True)]
+    keys = [
+        (ranks.get(k, len(ranks)), place) for k, place in zip(factor.levels, numbers, strict=True)
+    ]
     return np.array(sorted(range(len(keys)), key=keys.__getitem__))
 
 
@@ -105,7 +111,7 @@ def event_study(
         ax.text(place, 1.01, "Reference", ha="center", transform=ax.get_xaxis_transform())
     if places is None:
         label_ticks(ax, [*map(level_text, times)])
-    elif all(isinstance(its, int) for its in times):
+    elif all(isinstance(time, int) for time in times):
         ax.xaxis.get_major_locator().set_params(integer=True)
         ax.ticklabel_format(axis="x", useOffset=False, style="plain")
     ax.set_xlabel(printable(short_name(fitted, factor.variable)), parse_math=False)

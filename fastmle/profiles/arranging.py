@@ -70,7 +70,7 @@ def _matched_sets(rows: Rows, weight_type: str) -> Arranged:
             f"whole sets, pass {spelt('weight_type', 'sampling')}."
         )
     weights = np.where((np.diff(sets.edges) == 1).repeat(np.diff(sets.edges)), 1, weights)
-    require_small(*(np.add.reduceat(weights * (sets.is_event == its), firsts) for its in (1, 0)))
+    require_small(*(np.add.reduceat(weights * (sets.is_event == side), firsts) for side in (1, 0)))
     edges = np.append(0, (copies := weights.astype(np.int64)).cumsum())[sets.edges]
     return Arranged(
         MatchedSets(edges, sets.is_event.repeat(copies), None), sorting, np.zeros(0), copies

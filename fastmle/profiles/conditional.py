@@ -72,7 +72,8 @@ def sorted_source(source: LocalSource, sorting: Sorting) -> LocalSource:
 
 @dataclass(frozen=True, kw_only=True)
 class Conditional(Objective):
-    """Its source has the sets' rows in their order, each less its block's pivot."""
+    """A partial likelihood. Its source has the sets' rows in their order, each less its block's
+    pivot."""
 
     sets: Sets = field(repr=False)
     pivots: np.ndarray = field(repr=False)
@@ -84,7 +85,7 @@ class Conditional(Objective):
         pivots = less_pivots(np.asarray(source.example.dense), sets.edges)
         sizes = np.sqrt(np.einsum("i,ij,ij->j", np.diff(sets.edges), pivots, pivots))
         noise = plain.noise + np.append(0.0, np.maximum(plain.rounding, 1e-13) * sizes)
-        own: Any = {its.name: getattr(plain, its.name) for its in fields(Objective)}
+        own: Any = {member.name: getattr(plain, member.name) for member in fields(Objective)}
         own |= {"source": source, "noise": noise, "may_narrow": False, "hessian_cost": 1.0}
         own["saturated"] = plain.weight_scale * sets.saturated
         return cls(**own, sets=sets, pivots=pivots)
@@ -107,7 +108,7 @@ class Conditional(Objective):
         return run.each_row(block, Request(Kind.EACH_ETA, None, full, np.zeros(X.shape[1])))
 
     def eta(self, centred: np.ndarray) -> np.ndarray:
-        """Less that of each block's pivot."""
+        """Each row's eta, less that of each block's pivot."""
         return self._products(self.X, centred)
 
     def sums(self, params: np.ndarray, hessian: bool) -> Sums:
@@ -128,12 +129,12 @@ class Conditional(Objective):
         return self.of(self, sorted_source(few, sorting), sets)
 
     def least_squares(self, coordinates: Coordinates) -> Objective:
-        own = {its.name: getattr(self, its.name) for its in fields(Objective)}
+        own = {member.name: getattr(self, member.name) for member in fields(Objective)}
         return Objective(**own).least_squares(coordinates)
 
     def constant_mixes(self, null: np.ndarray, norms: np.ndarray) -> np.ndarray:
-        """Of some mixes that are constant in each block, those that are the same in all, as mixes
-        of (1, x) that give 0. The baselines have taken up the others."""
+        """Keep the aliases that have one value in all blocks, as mixes of (1, x) that give 0. The
+        baselines have taken up the others."""
         values = null[:, 1:] @ self.pivots.T
         is_constant = np.ptp(values, axis=1) <= 1e-6 * np.abs(null) @ norms / self.n_rows**0.5
         return np.column_stack([-values[:, 0], null[:, 1:]])[is_constant]
@@ -144,7 +145,7 @@ class Conditional(Objective):
         assert isinstance(source, LocalSource)
         scores = self.sets.scores(X, self._products(X, self.coordinates.padded(params)))
         scores /= 1.0 if source.weights is None else source.weights[:, None]
-        vectors = {name: its for name, its in source.vectors.items() if name != "offset"}
+        vectors = {name: vector for name, vector in source.vectors.items() if name != "offset"}
         source = LocalSource.of(Design.of(scores), vectors | {"y": np.full(len(X), -1.0)})
         plain = Coordinates(self.coordinates.shift, self.coordinates.free)
         return Objective(Linear(), source, plain, weight_scale=self.weight_scale), 0 * params

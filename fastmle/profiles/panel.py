@@ -39,7 +39,7 @@ class Panel:
 
     @cached_property
     def sizes(self) -> list[int]:
-        return [len(its[0]) for its in self.labels]
+        return [len(values[0]) for values in self.labels]
 
     @cached_property
     def others(self) -> dict[int, slice]:
@@ -60,7 +60,7 @@ class Panel:
         return [rest[self.others[f]] if f in self.others else own for f in range(len(self.sizes))]
 
     def sums_in(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Of such values, over each of these rows' levels."""
+        """Sum values that are laid out as for `by_factor` over each of these rows' levels."""
         others = values[self.sizes[self.primary] + self.levels[rows]].sum(axis=1)
         return np.asarray(values[self.starts.searchsorted(rows, "right") - 1] + others)
 
@@ -95,8 +95,8 @@ class Panel:
         return widest, split
 
     def rank(self, factors: Sequence[int], links: Sequence[Link]) -> int:
-        """Of their dummies. Each component makes one level redundant. That is all for two factors
-        (Abowd, Creecy and Kramarz 2002), and for more it gives an upper bound."""
+        """The rank of their dummies. Each component makes one level redundant. That is all for two
+        factors (Abowd, Creecy and Kramarz 2002), and for more it gives an upper bound."""
         return sum(self.sizes[f] for f in factors) - sum(link.n_components for link in links)
 
     def is_nested(self, factor: int, clusters: np.ndarray) -> bool:
@@ -119,8 +119,8 @@ def _prune(
     sides, n_present = np.empty(n_rows, np.uint8), int(np.count_nonzero(kept))
     for rows in chunks(n_rows):
         sides[rows] = family.free_side(source.y[rows]) + 1
-    codes = np.stack([its.codes for its in factors])
-    firsts = np.array([0, *accumulate(its.n_groups for its in factors)])
+    codes = np.stack([factor.codes for factor in factors])
+    firsts = np.array([0, *accumulate(factor.n_groups for factor in factors)])
     heads, links = np.full(firsts[-1], -1, np.int32), np.empty_like(codes)
     counts = np.zeros((firsts[-1], 3), np.int32)
     for f, (start, stop) in enumerate(pairwise(firsts)):
@@ -133,7 +133,9 @@ def _prune(
 def sort_panel(
     source: LocalSource, factors: Sequence[Grouping], family: Family, replicated: bool
 ) -> Panel:
-    if (count := sum(its.n_groups for its in factors)) > MOST_LEVELS or source.n_rows > _MOST_ROWS:
+    if (
+        count := sum(factor.n_groups for factor in factors)
+    ) > MOST_LEVELS or source.n_rows > _MOST_ROWS:
         raise InputError(
             f"The absorbed factors have {count:,} levels in {source.n_rows:,} rows, and the limits "
             f"are {MOST_LEVELS:,} and {_MOST_ROWS:,}. Absorb coarser factors, or fit fewer rows."
@@ -147,13 +149,13 @@ def sort_panel(
             f"and "
             f"{n_decided:,} are in groups whose y is all 0 or all 1. Absorb coarser factors."
         )
-    primary = int(np.argmax([its.n_groups for its in factors]))
+    primary = int(np.argmax([factor.n_groups for factor in factors]))
     sorting = Sorting(factors[primary].codes, kept)
     counts, in_order = sorting.counts, sorting.vector
     labels, levels, n_before = [], np.empty((n_kept, len(factors) - 1), np.int32), 0
     for f, factor in enumerate(factors):
         if f == primary:
-            labels.append(tuple(its[np.flatnonzero(counts)] for its in factor.labels))
+            labels.append(tuple(values[np.flatnonzero(counts)] for values in factor.labels))
             continue
         factor = factor._replace(codes=in_order(factor.codes))
         factor = factor if n_kept == len(kept) else factor.without_empty()

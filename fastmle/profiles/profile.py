@@ -98,7 +98,8 @@ class _Along:
 
 
 def _write_derivatives(objective: Objective, params: np.ndarray, demeaner: Demeaner) -> float:
-    """Of each row, for the demeaner. Returns the objective's value without any penalty."""
+    """Write each row's derivatives for the demeaner. Returns the objective's value without any
+    penalty."""
     request = objective.request(Kind.DERIVATIVES, params, kept=demeaner.derivatives)
     loss = objective.source.sums(request).loss
     return objective.weight_scale * loss - objective.saturated if math.isfinite(loss) else math.inf
@@ -113,7 +114,9 @@ def _first_effects(panel: Panel, family: Family) -> np.ndarray:
     def means(values: np.ndarray) -> np.ndarray:
         if (weights := source.weights) is None:
             return np.asarray(np.add.reduceat(values, starts, dtype=float) / np.diff(panel.starts))
-        sums = (np.add.reduceat(its, starts, dtype=float) for its in (weights * values, weights))
+        sums = (
+            np.add.reduceat(terms, starts, dtype=float) for terms in (weights * values, weights)
+        )
         return np.asarray(np.divide(*sums))
 
     effects = family.link.eta(means(source.y))
@@ -231,7 +234,8 @@ class Absorbed(Objective):
         return move
 
     def _tries_proof(self, move: Move) -> bool:
-        """That the step leads to infinity. If it does, the rows that it moves leave the fit."""
+        """Test the step for separation. If it is proved, drop the rows that it moves, and raise
+        `RowsLeftError`."""
         state, source, family = self.state, self.source, self.family
         assert isinstance(source, LocalSource)
         decrement = move.decrement / state.accuracy.unit
@@ -249,7 +253,8 @@ class Absorbed(Objective):
         raise RowsLeftError
 
     def effects(self, coef: np.ndarray) -> list[np.ndarray]:
-        """Of each factor. Perfectly predicted rows are taken far enough to stand for infinity."""
+        """The effects of each factor. Perfectly predicted rows are taken far enough to stand for
+        infinity."""
         demeaner, source = self.state.demeaner, self.state.demeaner.panel.source
         panel, values = demeaner.panel, demeaner.effects(coef)
         for rows, gains, direction in reversed(self.state.perfect):
@@ -312,7 +317,7 @@ class Absorbed(Objective):
 
 
 def _fields(objective: Objective) -> dict[str, Any]:
-    return {its.name: getattr(objective, its.name) for its in fields(Objective)}
+    return {member.name: getattr(objective, member.name) for member in fields(Objective)}
 
 
 def _column_sums(plain: Objective) -> tuple[np.ndarray, np.ndarray]:

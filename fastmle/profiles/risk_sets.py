@@ -104,7 +104,7 @@ class RiskSets:
 
     @property
     def strata(self) -> np.ndarray:
-        """Of each time."""
+        """The stratum of each time."""
         return np.asarray(_stratum_of(self.keys))
 
     @property
@@ -245,7 +245,7 @@ class RiskSets:
         """The step of the cumulative hazard at each time, for a row whose eta is 0."""
         times = self._times(np.zeros((len(eta), 0)), *self._risks(eta))
         return np.concatenate(
-            [np.log(its.efron[1] / its.totals) - BAND * its.bands for its in times]
+            [np.log(time.efron[1] / time.totals) - BAND * time.bands for time in times]
         )
 
     def against(self, moves: np.ndarray) -> float:

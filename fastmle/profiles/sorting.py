@@ -19,7 +19,7 @@ from fastmle.passes.threads import in_shares, on_threads
 
 
 class Sorting:
-    """Of the rows that are `kept`, by their `codes`, and otherwise as they came."""
+    """A counting sort of the rows that are `kept`, by their `codes`, and otherwise as they came."""
 
     def __init__(self, codes: np.ndarray, kept: np.ndarray, n_codes: int = 0) -> None:
         self.counts = np.bincount(codes if kept.all() else codes[kept], minlength=n_codes)

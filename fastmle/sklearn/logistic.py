@@ -102,7 +102,7 @@ class LogisticRegression(linear_model.LogisticRegression):
 
 
 class _AtManyCs(estimators.LogisticRegression):
-    """Its own C is 1."""
+    """A model that is fitted at many values of C. Its own C is 1."""
 
     def path(self, X: Any, y: Any, weights: Any, Cs: np.ndarray) -> Any:
         """Yields itself, fitted at each C in turn."""

@@ -58,7 +58,8 @@ class WithPrior:
 
 @dataclass(frozen=True)
 class Firth:
-    """Its values, in the trace and the outcome, are the plain loss's."""
+    """Newton's method with Jeffreys' prior. Its values, in the trace and the outcome, are the plain
+    loss's."""
 
     accuracy: Accuracy
     trace: Trace

@@ -137,7 +137,7 @@ class LocalNewton:
         self, function: Divisible, here: Metric, others: list[Metric], is_whole: bool
     ) -> Outcome:
         """Where no step gains any more. `others` are the points nearby, with the nearest last."""
-        point, near = here.point, [its for its in others if its.decrement < 1] or [here]
+        point, near = here.point, [other for other in others if other.decrement < 1] or [here]
         is_steady = near[-1] is not here and here.drift_from(near[-1]) < 0.02
         if is_steady and is_whole and here.is_positive and here.decrement <= self.aim.decrement:
             return _converged(here, function)

@@ -53,7 +53,7 @@ class Metric:
             self.downhill = vectors[:, 0] / norms / math.sqrt(-values[0])
 
     def length_of(self, gradient: np.ndarray) -> float:
-        """Of the step that a gradient gives, in standard errors."""
+        """The length of the step that a gradient gives, in standard errors."""
         return float(np.linalg.norm(self.cholesky.root @ gradient))
 
     def damped_step(self, damping: np.ndarray) -> np.ndarray:

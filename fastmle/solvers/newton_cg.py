@@ -130,7 +130,7 @@ class _Run:
         if function.is_penalised or function.has_constant_hessian:
             return False
         steps = step, -self.diagonal.solve(self.point.gradient)
-        guesses = [np.round(its * unit) / np.where(unit > 0, unit, 1.0) for its in steps]
+        guesses = [np.round(step * unit) / np.where(unit > 0, unit, 1.0) for step in steps]
         guesses.append(np.where(np.abs(step * unit) > 0.05, step, 0.0))
         return self.monitor.check_directions(self.point.params, guesses, step)
 
@@ -253,5 +253,7 @@ class _Run:
 
     def _is_gaining(self, new: Point) -> bool:
         """Near the optimum the value is all rounding, but the gradient still shows progress."""
-        old, now = (its.gradient @ self.diagonal.solve(its.gradient) for its in (self.point, new))
+        old, now = (
+            point.gradient @ self.diagonal.solve(point.gradient) for point in (self.point, new)
+        )
         return bool(now < old / 4)

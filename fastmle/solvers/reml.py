@@ -88,8 +88,8 @@ class Reml:
         least = np.where(self._is_held @ self._members, 1.0, 1e-12) * (whole + usual)
         halves = self._sizes / np.maximum(self._hessian.diagonal(), least)
         self._rounding = 1e-24 * abs(point.params @ hessian @ point.params)
-        self._halves = [np.sort(halves[its > 0]) for its in self._members]
-        self._units = np.array([its[0] for its in self._halves])
+        self._halves = [np.sort(halves[member > 0]) for member in self._members]
+        self._units = np.array([halves[0] for halves in self._halves])
 
     def _solved(
         self, strengths: np.ndarray
@@ -162,11 +162,13 @@ class Reml:
         straight = self.at(self.of_t(lower := np.full(len(strengths), LEAST)))
         if self._is_held.all() or (straight and self.n_spare and straight.least <= self._rounding):
             return straight
-        stiffest = np.array([its[-1] for its in self._halves]) / self._units
+        stiffest = np.array([halves[-1] for halves in self._halves]) / self._units
         box = Box(lower, np.where(self._is_held, LEAST, np.log(stiffest / _WEAKEST)))
         starts = [strengths]
         for share in (0.25, 0.75) if tries_others else ():
-            starts.append(np.array([1 / its[int(share * len(its))] for its in self._halves]))
+            starts.append(
+                np.array([1 / halves[int(share * len(halves))] for halves in self._halves])
+            )
         noise, best = 1e-12 * (1 + (self.n_spare or abs(self._value))), None
         for start in starts:
             found = box.minimise(self._point, self.as_t(start), _AIM, noise)

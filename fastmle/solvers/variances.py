@@ -82,8 +82,8 @@ class Box(NamedTuple):
     upper: np.ndarray
 
     def _step(self, point: Point) -> tuple[np.ndarray, float]:
-        """Also its length in standard errors. A parameter that would pass a bound stops there, and
-        the others allow for that."""
+        """Newton's step, and its length in standard errors. A parameter that would pass a bound
+        stops there, and the others allow for that."""
         x, gradient = point.params, point.gradient
         least, most = self.lower - x, self.upper - x
         is_free = ~(((least >= 0) & (gradient > 0)) | ((most <= 0) & (gradient < 0)))

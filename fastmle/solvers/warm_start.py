@@ -166,7 +166,8 @@ def _suits_float32(cholesky: Cholesky | None) -> bool:
 
 
 def _closer_for_least_squares(function: Divisible, start: Start, rng: np.random.Generator) -> Start:
-    """Its one step must be short, or float32's error in it would call for a second.
+    """Bring a least-squares start closer. Its one step must be short, or float32's error in it
+    would call for a second.
 
     From a share s of the rows, the squared decrement is about size / s times the variance.
     """

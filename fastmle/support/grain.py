@@ -33,7 +33,7 @@ def grain_of(values: np.ndarray) -> float:
     It is 0 for whole numbers, short decimals and values with all their digits.
     """
     # Python's floats have less overhead than NumPy, and most columns show their kind at once.
-    some = [float(its) for its in values[:: 1 + len(values) // _MOST_VALUES].tolist() if its]
+    some = [float(value) for value in values[:: 1 + len(values) // _MOST_VALUES].tolist() if value]
     top = max(map(abs, some), default=0.0)
     if top < 2.0**53 and all(map(float.is_integer, some)):
         return 0.0
@@ -41,7 +41,7 @@ def grain_of(values: np.ndarray) -> float:
         return 0.0
     if (n_digits := max(map(_count_digits, some))) < _FEWEST_DIGITS:
         return 0.0
-    is_float32 = n_digits <= _MOST_DIGITS or all(_is_float32(its, n_digits) for its in some)
+    is_float32 = n_digits <= _MOST_DIGITS or all(_is_float32(value, n_digits) for value in some)
     if not is_float32 and n_digits > _MOST_ROUNDED:
         return 0.0
     shares = np.array(some) / top

@@ -48,7 +48,9 @@ def _column(cells: Sequence[str], is_text: bool) -> list[str]:
 def tabular(rows: Sequence[Sequence[str]], is_text: Sequence[bool], rules: Collection[int]) -> str:
     """The first row is the header. `rules` are the rows that have a line above them."""
     columns = map(_column, zip(*rows, strict=True), is_text)
-    lines = [f"\\begin{{tabular}}{{{''.join('l' if its else 'r@{}l' for its in is_text)}}}"]
+    lines = [
+        f"\\begin{{tabular}}{{{''.join('l' if has_text else 'r@{}l' for has_text in is_text)}}}"
+    ]
     for k, cells in enumerate(zip(*columns, strict=True)):
         lines += ["\\hline"] * (k < 2 or k in rules) + [f"{' & '.join(cells)} \\\\"]
     return "\n".join([*lines, "\\hline", "\\end{tabular}"])

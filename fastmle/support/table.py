@@ -131,7 +131,9 @@ class Table:
         header, *body = ([_markdown(cell.strip()) for cell in row] for row in self._table)
         sides = [":--" if is_left else "--:" for is_left in self._is_left()]
         table = "\n".join(f"| {' | '.join(row)} |" for row in [header, sides, *body])
-        above, below = ("  \n".join(map(_markdown, its)) for its in (self._heading, self._notes()))
+        above, below = (
+            "  \n".join(map(_markdown, lines)) for lines in (self._heading, self._notes())
+        )
         return "\n\n".join(filter(None, [above, table, below]))
 
     def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
@@ -184,7 +186,9 @@ class RowTable(Table):
         """`shown` has the columns' short names."""
         first = next(iter(columns.values()))
         is_lazy = hasattr(first, "dask")
-        cells = [[] if is_lazy else [*map(number, its[:_FIRST_ROWS])] for its in columns.values()]
+        cells = [
+            [] if is_lazy else [*map(number, column[:_FIRST_ROWS])] for column in columns.values()
+        ]
         footing = ["The columns are Dask arrays."] * is_lazy
         if not is_lazy and len(first) > _FIRST_ROWS:
             footing = [f"The first {_FIRST_ROWS} of {len(first):,} rows. to_frame() has them all."]
@@ -204,7 +208,7 @@ class RowTable(Table):
         return dict(dask.compute(self._columns)[0])
 
     def _plain_columns(self) -> dict[str, list[Any]]:
-        return {name: its.tolist() for name, its in self._arrays().items()}
+        return {name: column.tolist() for name, column in self._arrays().items()}
 
     def to_dict(self) -> dict[str, Any]:
         return self._plain_columns()

@@ -17,9 +17,9 @@ _FIRST = -0.3
 
 
 def example_of(name: Any) -> tuple[Family, list[float]]:
-    """Of a family's name or a `Likelihood`. Also each predictor's intercept."""
+    """The family that a name or a `Likelihood` stands for, and each predictor's intercept."""
     family = choose_family(name)
     if isinstance(family, Custom):
-        return family, [0.0 if its is None else its for its in family.given.start]
+        return family, [0.0 if start is None else start for start in family.given.start]
     intercepts = [_INTERCEPTS.get(predictor, _FIRST) for predictor in family.predictors]
     return replace(family, **_SHAPES.get(family.name, {})), intercepts or [_FIRST]

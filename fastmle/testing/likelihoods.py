@@ -127,8 +127,8 @@ def check_likelihood(
     supports = SUPPORTS if support is None else {str(support): support_of(support)}
 
     misses = []
-    for name, its in supports.items():
-        masses = [point.masses(its) for point in points]
+    for name, support in supports.items():
+        masses = [point.masses(support) for point in points]
         totals = np.array([each.probability.sum() for each in masses])
         if (errors := np.nan_to_num(np.abs(np.log(totals)), nan=np.inf)).max() <= rtol:
             break
@@ -166,7 +166,7 @@ def check_optimum(problem: Problem, params: Any, *, tolerance: float = 1e-3) -> 
             model.evaluate(*rows, metrics="deviance", weights=problem.weights, unseen="zero")
             for model in (changed(best, params=params), best)
         ]
-    given, least = (its["deviance"] * its["n_obs"] for its in scores)
+    given, least = (score["deviance"] * score["n_obs"] for score in scores)
     dispersion = np.nan_to_num(fitted_of(best).frequency_dispersion)
     rounding = 1e-13 * np.nansum(np.abs([least, best.null_deviance]))
     if not given - least <= tolerance**2 * dispersion + rounding:

@@ -115,7 +115,7 @@ class Problem:
         self.y[rows], self.weights[rows], self.weights[:far] = needed[: len(rows)], 1, 1
 
     def __repr__(self) -> str:
-        recipe = {its.name: getattr(self, its.name) for its in fields(self) if its.repr}
+        recipe = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
         shown = (f"{key}={value!r}" for key, value in recipe.items() if key != "reach" or value)
         return f"Problem({', '.join(shown)})"
 

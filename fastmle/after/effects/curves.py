@@ -38,7 +38,11 @@ def _partner(model: Fitted, column: str, levels: dict[str, tuple[Any, ...]]) -> 
 def typical_row(model: Fitted) -> dict[str, Any]:
     spans, levels = model.record.spans, levels_by_column(model)
     row = {n: OTHER if span.is_text else span.values(span.typical) for n, span in spans.items()}
-    return dict.fromkeys(model.terms.columns, 0.0) | row | {n: its[0] for n, its in levels.items()}
+    return (
+        dict.fromkeys(model.terms.columns, 0.0)
+        | row
+        | {n: own_levels[0] for n, own_levels in levels.items()}
+    )
 
 
 def repeated(model: Fitted, row: dict[str, Any], count: int) -> dict[str, Any]:
@@ -100,10 +104,10 @@ def profiles(
         raise InputError(f"by={by!r} is no category. To hold a number at a value, pass at=.")
 
     row, tables = typical_row(model) | held, {}
-    for its in [None] if by is None or by in held else levels[by]:
-        given = row | ({} if by is None or by in held else {by: its})
+    for by_level in [None] if by is None or by in held else levels[by]:
+        given = row | ({} if by is None or by in held else {by: by_level})
         X = repeated(model, given, len(values)) | {column: as_fitted(terms, column, values)}
-        tables[None if by is None or by in held else f"{by} = {its}"] = X
+        tables[None if by is None or by in held else f"{by} = {by_level}"] = X
     curves = []
     with collecting():  # Made-up rows may well fall in an empty cell.
         masks = _arbitrary(model, column, [*tables.values()])

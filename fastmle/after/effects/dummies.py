@@ -52,7 +52,7 @@ def _comparisons(recipe: Recipe, variable: str, root: Node) -> Iterator[tuple[No
             and not columns_of(other)
             and not any(recipe.has_slope(root, name) for name in names)
         ):
-            values = its if isinstance(its := constant_of(other), tuple) else (its,)
+            values = constant if isinstance(constant := constant_of(other), tuple) else (constant,)
             yield _bare(subject), Dummy(variable, node, _bare(root) is node, op, values)
 
 

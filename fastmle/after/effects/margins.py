@@ -40,7 +40,7 @@ def _log_ratios(means: np.ndarray, is_slope: np.ndarray) -> np.ndarray:
     """From effects and the predictions that they start from. A slope becomes that of the log."""
     effects, bases = np.split(means, 2, axis=2)
     (effect, gradient), (base, base_gradient) = (
-        (its[..., N_DOUBTS, None], its[..., N_DOUBTS + 1 :]) for its in (effects, bases)
+        (sums[..., N_DOUBTS, None], sums[..., N_DOUBTS + 1 :]) for sums in (effects, bases)
     )
     share, is_slope = effect / base, is_slope[:, None, None]
     share[~is_slope & (np.abs(1 + share) < 1e-14)] = -1.0  # A mean of 0, but for rounding.
@@ -65,7 +65,7 @@ def _averages(
     averages = np.full((*shape, N_DOUBTS + 3), np.nan)
     is_small = size <= max(_GRADIENT_A_ROW, _MOST_KEPT // math.prod(shape))
     kept = np.empty((*shape, size)) if is_small else None
-    is_slope = [not its.levels for its in question.wanted for _ in range(its.n_results)]
+    is_slope = [not change.levels for change in question.wanted for _ in range(change.n_results)]
     for place, means in found.pieces(question, groups):
         means /= weights[place[0], None, None, None]
         if question.is_ratio:
@@ -121,10 +121,10 @@ def _absorbed(model: Fitted, wanted: Sequence[Change]) -> list[str]:
         return []
     inside, whole = _in_factors(model), dict(model.terms.by_label())
     lost = (
-        its.name
-        for its in wanted
-        if not any(v in whole or model.terms.recipe.node(v).is_call("s") for v in its.variables)
-        or any(inside & {*model.terms.recipe.node(v).columns} for v in its.variables)
+        change.name
+        for change in wanted
+        if not any(v in whole or model.terms.recipe.node(v).is_call("s") for v in change.variables)
+        or any(inside & {*model.terms.recipe.node(v).columns} for v in change.variables)
     )
     return [*dict.fromkeys(lost)]
 
@@ -193,12 +193,13 @@ def _table(
     if not model.family.has_one_mean:
         classes = [(k,) for k in np.asarray(model.classes).tolist()]
     # A column that might be a flag has both its slope and its difference, and one is shown.
-    flags = {its.name for its in wanted if its.is_of_flag} - found.amounts
+    flags = {change.name for change in wanted if change.is_of_flag} - found.amounts
     is_shown = [
-        (its.name in flags) == its.is_of_flag or (bool(its.levels) and not its.is_of_flag)
-        for its in wanted
+        (change.name in flags) == change.is_of_flag
+        or (bool(change.levels) and not change.is_of_flag)
+        for change in wanted
     ]
-    is_kept = np.repeat(is_shown or True, [its.n_results for its in wanted] or 1)
+    is_kept = np.repeat(is_shown or True, [change.n_results for change in wanted] or 1)
     shape, wanted = (
         (len(groups) * len(grid), len(is_kept), len(classes)),
         [*compress(wanted, is_shown)],
@@ -215,9 +216,12 @@ def _table(
     errors[
         is_held.ravel() | _on_separated(model, doubts) | bool(_why_no_errors(data, question))
     ] = np.nan
-    whats: Any = [(its.name, label) for its in wanted for label in its.labels(is_ratio)] or [()]
+    whats: Any = [
+        (change.name, label) for change in wanted for label in change.labels(is_ratio)
+    ] or [()]
     shown = [
-        [v.item() if isinstance(v, np.datetime64) else v for v in its.values()] for its in grid
+        [v.item() if isinstance(v, np.datetime64) else v for v in setting.values()]
+        for setting in grid
     ]
     cells = [(*g, *s, *what, *k) for g in groups for s in shown for what in whats for k in classes]
     names = [*(key.name for key in data.by_keys), *grid[0]]
@@ -258,14 +262,14 @@ def marginal_effects(
     require_choice("scale", scale, ("difference", "ratio"))
     require_choice("contrast", contrast, CONTRASTS)
     wanted, left = changes(model := data.model, variables)
-    _require_few(wanted := [its._replace(contrast=contrast) for its in wanted])
+    _require_few(wanted := [change._replace(contrast=contrast) for change in wanted])
     if lost := _absorbed(model, wanted):
         if variables is not None:
             raise InputError(
                 f"The absorbed effects may hold part of the effect of {listing(lost)}. Give it a "
                 "term of its own, and make any factor that it is in an ordinary term."
             )
-        wanted = [its for its in wanted if its.name not in lost]
+        wanted = [change for change in wanted if change.name not in lost]
     if not wanted:
         cause = f", as the absorbed effects may hold part of that of {listing(lost)}" * bool(lost)
         raise InputError(

@@ -15,7 +15,8 @@ Summer = Callable[[np.ndarray | Pairs], Any]
 
 
 class Means:
-    """Of some rows. Every result has axes for the group, the class, and (value, gradient).
+    """The summed predictions of some rows. Every result has axes for the group, the class, and
+    (value, gradient).
 
     A slope along a move d of eta is mean' * d. Its gradient has a part through eta, from the
     rows' own design, and a part through d, from the derivative of that design.

@@ -67,8 +67,10 @@ def _runs(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _by_products(design: Design, pairs: Pairs, codes: np.ndarray | None, sums: np.ndarray) -> None:
     """Add a[c] * b[k] * (1, x). The rows that share a group and a slot make a matrix product."""
-    (a, b), (_, count, _, width) = (np.ascontiguousarray(its.T) for its in pairs), sums.shape
-    for rows, slots, places, values_at in (its for its in _entries(design) if len(its.rows)):
+    (a, b), (_, count, _, width) = (np.ascontiguousarray(side.T) for side in pairs), sums.shape
+    for rows, slots, places, values_at in (
+        entries for entries in _entries(design) if len(entries.rows)
+    ):
         runs, cells = _runs(slots if codes is None else codes[rows] * np.int64(width) + slots)
         step = 1 + _MOST_VALUES // (len(places) * count * max(count, runs.shape[1]))
         for start in range(0, len(runs), step):

@@ -50,7 +50,8 @@ class Rated(NamedTuple):
         codes, wanted = np.zeros(scope.n_rows, np.int64), np.zeros(len(settings), np.int64)
         for key in settings[0]:
             known = {
-                value: k for k, value in enumerate(dict.fromkeys(its[key] for its in settings))
+                value: k
+                for k, value in enumerate(dict.fromkeys(setting[key] for setting in settings))
             }
             node = column_node(key) if key in model.terms.columns else recipe.parse(key)
             column, index = as_category(scope.labels(node)), LevelIndex(known)
@@ -60,7 +61,7 @@ class Rated(NamedTuple):
                 for v, w in zip(found, column.levels, strict=True)
             ]
             # Numbered again at each step, so that many comparisons cannot overflow.
-            pairs = wanted * (len(known) + 1) + [1 + known[its[key]] for its in settings]
+            pairs = wanted * (len(known) + 1) + [1 + known[setting[key]] for setting in settings]
             own = codes * (len(known) + 1) + 1 + column.lookup(table, known.get(None, -1), np.int64)
             distinct, wanted = np.unique(pairs, return_inverse=True)
             codes = distinct.searchsorted(own).clip(max=len(distinct) - 1)
@@ -114,8 +115,8 @@ def _given_points(model: Fitted, at: Any) -> dict[str, list[Any]]:
 
 def _rated(model: Fitted, at: Any) -> Iterator[Rated]:
     given, every = _given_points(model, at), changes(model, None)[0]
-    curves = {its.name: its for its in every if not its.levels}
-    covered = {variable for its in curves.values() for variable in its.variables}
+    curves = {rated.name: rated for rated in every if not rated.levels}
+    covered = {variable for curve in curves.values() for variable in curve.variables}
     for change in every:
         points = given.pop(change.name, None)
         if not change.levels:
@@ -127,11 +128,11 @@ def _rated(model: Fitted, at: Any) -> Iterator[Rated]:
         else:  # They come first, so that any level can be the base.
             order = [*map([*change.levels].index, points)]
             order += sorted({*range(len(change.levels))} - {*order})
-            levels, settings = ([its[k] for k in order] for its in change[2:4])
+            levels, settings = ([field[k] for k in order] for field in change[2:4])
             yield Rated(change._replace(levels=levels, settings=settings), False)
     if given:
         raise InputError(f"{min(given)!r} has bands, which are all listed. Leave it out of `at`.")
-    covered.update(variable for its in every for variable in its.variables)
+    covered.update(variable for rated in every for variable in rated.variables)
     if lost := [
         v for v in model.terms.variables if v not in covered and len(model.terms.places[v])
     ]:
@@ -146,7 +147,8 @@ def _columns(model: Fitted, change: Change) -> set[str]:
 
 
 def rating_factors(model: Fitted, at: Any) -> list[Sequence[Rated]]:
-    """Those that share a term are in one list, as only their combinations have ratios."""
+    """The rated variables. Those that share a term are in one list, as only their combinations have
+    ratios."""
     groups: list[tuple[set[int], list[Rated]]] = []
     for rated in _rated(model, at):
         places = {j for v in rated.change.variables for j in model.terms.places[v].tolist()}

@@ -47,7 +47,7 @@ def _require_ratios(model: Fitted) -> None:
 
 
 def _has_ratios(model: Fitted) -> bool:
-    """Of the odds or, for a likelihood of any other kind, of its mean."""
+    """Whether its terms multiply the odds or, for a likelihood of any other kind, the mean."""
     if not isinstance(model.family, Traced) or isinstance(model.family.link, Logit):
         return True
     eta = np.tile(model.full_params().reshape(model.n_predictors, -1)[:, 0], (3, 1))
@@ -56,14 +56,19 @@ def _has_ratios(model: Fitted) -> bool:
 
 
 def _sizes(group: Group) -> list[int]:
-    return [len(its.change.levels) for its in group]
+    return [len(member.change.levels) for member in group]
 
 
 def _exposures(groups: Sequence[Group], data: NewData) -> np.ndarray:
-    """Of all the rows, then of each group's cells, and then of each level of any other factors."""
+    """The total exposure of all the rows, then of each group's cells, and then of each level of any
+    other factors."""
     model = data.model
     factors = model.by_level.factors if model.by_level else ()
-    counts = [1, *(math.prod(_sizes(its)) for its in groups), *(len(its.values) for its in factors)]
+    counts = [
+        1,
+        *(math.prod(_sizes(group)) for group in groups),
+        *(len(factor.values) for factor in factors),
+    ]
     sums = np.zeros(sum(counts))
     for rows, eta in (data if data.names else replace(data, table=ArrayTable(data.X))).scored(
         False
@@ -79,7 +84,7 @@ def _exposures(groups: Sequence[Group], data: NewData) -> np.ndarray:
             sizes = sizes * np.exp(rows.block.offset, dtype=float)
         cells = [np.zeros(len(eta), int)]
         for group in groups:
-            places = np.array([its.places(model, scope) for its in group])
+            places = np.array([member.places(model, scope) for member in group])
             cell = np.ravel_multi_index(tuple(places), _sizes(group), "clip")
             cells.append(np.where((places < 0).any(axis=0), -1, cell))
         cells += [factor.levels_of(rows.chunk.columns)[0] for factor in factors]
@@ -93,11 +98,11 @@ def _design(model: Fitted, groups: Sequence[Group], group: Group, cells: np.ndar
     model, zeros = replace(model, effects=None, random=None), np.zeros(len(cells), int)
     picks = dict(zip(map(id, group), np.unravel_index(cells, _sizes(group) or 1), strict=False))
     inside, whole = dict[str, Any](), dict[str, Any]()
-    for rated in (its for members in groups for its in members):
+    for rated in (member for members in groups for member in members):
         settings = rated.change.settings[: None if id(rated) in picks else 1]
         for side, columns in enumerate((inside, whole)):
             for key in settings[0][side]:
-                values = [its[side][key] for its in settings]
+                values = [setting[side][key] for setting in settings]
                 columns[key] = made_up_column(model.terms, key, values, picks.get(id(rated), zeros))
     X = repeated(model, typical_row(model) or {"": 0.0}, len(cells))
     with collecting():
@@ -108,7 +113,7 @@ def _design(model: Fitted, groups: Sequence[Group], group: Group, cells: np.ndar
 
 
 def _base_rate(model: Fitted, row: np.ndarray) -> tuple[float, np.ndarray]:
-    """Its logarithm, and the gradient of that."""
+    """The logarithm of the base rate, and that logarithm's gradient."""
     if not isinstance(model.family, Traced) or isinstance(model.family.link, Logit):
         row = row * (model.full_places < model.terms.edges[-1] + 1)
         return float(row @ model.params), row
@@ -148,10 +153,10 @@ def _texts(model: Fitted, change: Change) -> list[str]:
 
 
 def _lines(model: Fitted, groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
-    short = short_names(model, [its.change.name for group in groups for its in group])
+    short = short_names(model, [member.change.name for group in groups for member in group])
     for group in groups:
-        name = ":".join(short[its.change.name] for its in group)
-        cells = product(*(_texts(model, its.change) for its in group))
+        name = ":".join(short[member.change.name] for member in group)
+        cells = product(*(_texts(model, member.change) for member in group))
         yield from ((name, ":".join(levels)) for levels in cells)
     for factor in model.by_level.factors if model.by_level else ():
         yield from ((factor.name, ":".join(map(str, k))) for k in zip(*factor.labels, strict=True))
@@ -176,7 +181,9 @@ def relativities(data: NewData, at: Any, level: float) -> Table:
     if is_sparse(data.X):
         raise InputError("A sparse X has no levels to rate. Pass a table.")
     groups, factors = rating_factors(model, at), model.by_level.factors if model.by_level else ()
-    count = sum(math.prod(_sizes(its)) for its in groups) + sum(len(its.values) for its in factors)
+    count = sum(math.prod(_sizes(group)) for group in groups) + sum(
+        len(factor.values) for factor in factors
+    )
     if count > _MOST_LINES:
         raise InputError(
             f"The table would have {count:,} lines, and the limit is {_MOST_LINES:,}. List fewer "
@@ -211,6 +218,6 @@ def relativities(data: NewData, at: Any, level: float) -> Table:
         f"A row's {what}: the product of its ratios and the base. Intervals are {100 * level:g}%."
     ]
     notes += ["A point on a curve has the exposure of the rows that are nearest it."] * any(
-        its.is_curve for group in groups for its in group
+        member.is_curve for group in groups for member in group
     )
     return table_of(labels, columns, ["Relativities"], notes)

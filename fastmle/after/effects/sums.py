@@ -107,7 +107,7 @@ class _Rows:
         return self._design.take(np.arange(len(self.eta))).as_scipy().tocsc()
 
     def numbers(self, column: str) -> np.ndarray:
-        """Those that a raw column holds, in any order. Missing ones are left out."""
+        """The numbers that a raw column holds, in any order. Missing ones are left out."""
         if (maker := self.rows.maker) and self.rows.chunk:
             values = replace(maker.scope(self.rows.chunk), fills={}).numbers(column_node(column))[
                 self.some
@@ -141,7 +141,8 @@ class _Rows:
         terms, rows = self.model.terms, self.rows
         firsts = np.zeros(rows.block.n_rows, np.int8)
         inside, whole = (
-            {k: made_up_column(terms, k, [v], firsts) for k, v in its.items()} for its in setting
+            {k: made_up_column(terms, k, [v], firsts) for k, v in values.items()}
+            for values in setting
         )
         design, offset, chunk = rows.block.design, rows.block.offset, rows.chunk
         if rows.maker and chunk:
@@ -151,7 +152,7 @@ class _Rows:
             raise InputError("A sparse X cannot have a column set to one value. Pass a dense one.")
         else:
             own = zip(terms.columns, design.dense_columns, strict=True)
-            design = replace(design, dense=[inside.get(name, its) for name, its in own])
+            design = replace(design, dense=[inside.get(name, value) for name, value in own])
         block = Block(design, {} if offset is None else {"offset": offset})
         eta = predictors(self.model, block)[self.some] + self._by_level
         return replace(self, rows=replace(rows, block=block, chunk=chunk), eta=eta)
@@ -179,7 +180,8 @@ class _Rows:
         return total
 
     def _own_place(self, column: str) -> int | None:
-        """Its parameter's place, if the column is a term of its own and no more."""
+        """The place of the column's parameter's place, if the column is a term of its own and no
+        more."""
         terms = self.model.terms
         is_in_others = any(column in node.columns for node in terms.recipe.nodes.values())
         if is_in_others or column in terms.recipe.fills or np.any(self._offset_slope(column)):
@@ -188,7 +190,7 @@ class _Rows:
         return places[0] if len(places) == 1 and terms.names[places[0]] == column else None
 
     def _slope(self, column: str) -> tuple[np.ndarray, np.ndarray]:
-        """Also the probes' slopes.
+        """The summed slope of the mean in a raw column, and the probes' slopes.
 
         The design is linear in each variable, so its derivative is the design of that variable's
         derivative, in the terms that have it.
@@ -210,7 +212,7 @@ class _Rows:
             probed = probed + probes.masked(mask).of(design)
             parts.append((design, mask))
         return self.means.slope(
-            move, lambda values: sum(mask * self._sums(its, values) for its, mask in parts)
+            move, lambda values: sum(mask * self._sums(part, values) for part, mask in parts)
         ), probed
 
     def _with_doubts(self, sums: np.ndarray, doubts: Sequence[np.ndarray]) -> np.ndarray:
@@ -244,9 +246,9 @@ class _Rows:
         found: dict[int, Any] = {}
         for earlier, later in change.pairs:
             while later not in found:
-                its = next(each_level)
-                base = its.prediction(seen) if has_bases else None
-                found[len(found)] = its.means.level(), its.probed, base
+                at_level = next(each_level)
+                base = at_level.prediction(seen) if has_bases else None
+                found[len(found)] = at_level.means.level(), at_level.probed, base
             (low, start, base), (high, end, _) = found[earlier], found[later]
             found[later] = found[later] if change.contrast == "pairwise" else None
             yield joined(high - low, probes.of_effect(end - start, start, end), base)
@@ -271,7 +273,7 @@ class Question(NamedTuple):
         wanted: Sequence[Change],
         is_ratio: bool,
     ) -> "Question":
-        n_results = len(grid) * (sum(its.n_results for its in wanted) or 1)
+        n_results = len(grid) * (sum(change.n_results for change in wanted) or 1)
         n_classes = 1 if model.family.has_one_mean else np.size(model.classes)  # type: ignore[arg-type]
         shape = n_results, n_classes * (1 + is_ratio), N_DOUBTS + 1 + model.params.size
         return cls(grid, wanted, shape, is_ratio)
@@ -331,8 +333,8 @@ class EffectSums:
                     if group in self.by_group:
                         sums[k] = self.by_group[group][results]
                 for own, each in parts:
-                    for k, its in enumerate(islice(each, step)):
-                        sums[own, k] += its
+                    for k, result in enumerate(islice(each, step)):
+                        sums[own, k] += result
                 yield (slice(start, stop), results), sums
 
     def summed(self, question: Question) -> "EffectSums":
@@ -358,7 +360,9 @@ def effect_sums(question: Question, data: NewData) -> EffectSums:
         weights = None if weights is None else weights[some]
         seen = _Rows(data.model, probes, rows, eta, some, weights, codes, len(labels))
         amounts = frozenset(
-            its.name for its in question.wanted if its.is_of_flag and not seen.is_flag(its.name)
+            change.name
+            for change in question.wanted
+            if change.is_of_flag and not seen.is_flag(change.name)
         )
         totals = dict(zip(labels, seen.totals(np.ones(len(eta)))[:, 0].tolist(), strict=True))
         found += EffectSums(totals, len(eta), amounts, [(seen, labels)])

@@ -66,7 +66,8 @@ def _column_of(model: Fitted, variable: str) -> str | None:
 
 
 def levels_by_column(model: Fitted) -> dict[str, tuple[Any, ...]]:
-    """Of the columns that are categories, as they are or through factor(), or true and false."""
+    """The levels of the columns that are categories, as they are or through factor(), or true and
+    false."""
     found = ((_column_of(model, v), levels) for v, levels in _levels_by_variable(model).items())
     return {column: levels for column, levels in found if column is not None}
 
@@ -110,17 +111,21 @@ def _of_dummies(subject: str, dummies: Sequence[Dummy]) -> Change:
     levels, settings = levels_of(dummies), []
     for values in levels.values():
         pairs = [*zip(dummies, values, strict=True)]
-        inside = {its.node.text: value for its, value in pairs if not its.is_whole}
-        settings.append(Setting(inside, {its.variable: v for its, v in pairs if its.is_whole}))
-    return Change(subject, [its.variable for its in dummies], [*levels], settings)
+        inside = {dummy.node.text: value for dummy, value in pairs if not dummy.is_whole}
+        settings.append(
+            Setting(inside, {dummy.variable: v for dummy, v in pairs if dummy.is_whole})
+        )
+    return Change(subject, [dummy.variable for dummy in dummies], [*levels], settings)
 
 
 def _steps(model: Fitted) -> Iterator[tuple[Sequence[str], Change]]:
     """The changes of what depends on columns only in steps, each with those columns."""
     recipe = model.terms.recipe
-    steps = {v: its for v, its in _levels_by_variable(model).items() if not _column_of(model, v)}
+    steps = {
+        v: levels for v, levels in _levels_by_variable(model).items() if not _column_of(model, v)
+    }
     by_subject = dummies_by_subject(recipe)
-    users = [{its.variable for its in dummies} for dummies in by_subject.values()]
+    users = [{dummy.variable for dummy in dummies} for dummies in by_subject.values()]
     alone = {*steps}.difference(*(variables for variables in users if len(variables) > 1))
     for variable in (v for v in steps if v in alone):
         settings = [Setting({}, {variable: level}) for level in steps[variable]]
@@ -139,7 +144,7 @@ def _of_column(model: Fitted, column: str, levels: Sequence[Any] = ()) -> Change
 
 
 def changes(model: Fitted, variables: Any) -> tuple[list[Change], list[str]]:
-    """Also the columns that have none."""
+    """The change to measure in each column, and the columns that have none."""
     by_column, terms, steps = levels_by_column(model), model.terms, [*_steps(model)]
     offset, known = terms.recipe.offset, model.record.flags
     flags = {name for name in (terms.columns if known is None else known) if name != terms.exposure}
@@ -195,10 +200,10 @@ def settings(model: Fitted, at: Any) -> list[dict[str, Any]]:
     """Every combination of the values in `at`."""
     if not isinstance(at, Mapping | None):
         raise InputError("`at` must map columns to values, such as {'age': [30, 50]}.")
-    given = {require_column(model, name): its for name, its in (at or {}).items()}
+    given = {require_column(model, name): values for name, values in (at or {}).items()}
     lists = [
-        [checked_value(model, n, v) for v in (its if np.ndim(its) else [its])]
-        for n, its in given.items()
+        [checked_value(model, n, v) for v in (values if np.ndim(values) else [values])]
+        for n, values in given.items()
     ]
     if not 0 < np.prod([*map(len, lists)], dtype=float) <= _MOST_SETTINGS:
         raise InputError(f"`at` must make from 1 to {_MOST_SETTINGS:,} combinations of values.")

@@ -155,7 +155,7 @@ class _Lowering:
             yield choose(is_broken, node("unseen", value=(None, why)), 0)
 
     def _level(self, syntax: Node, levels: Iterable[Any]) -> Expr:
-        """Its position, or -1."""
+        """The position of a category's value among its levels, or -1."""
         places = {level: graph.constant(float(k)) for k, level in enumerate(levels)}
         return self._by_level(syntax, places, graph.constant(-1.0))
 
@@ -200,10 +200,10 @@ def reasons_of(model: Fitted, unseen: str, centres: Sequence[float]) -> list[Rea
     is_used = {*model.pruned.terms.variables}.issuperset
     variables = (
         own
-        for its in predictors_of(model)
+        for terms in predictors_of(model)
         for own in (
-            *(term.variables for _, term in its.by_label),
-            *[()] * len(factors_of(model, its)),
+            *(term.variables for _, term in terms.by_label),
+            *[()] * len(factors_of(model, terms)),
         )
     )
     reasons = zip(_Lowering(model, unseen).reasons(centres), variables, strict=True)

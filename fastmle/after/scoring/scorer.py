@@ -43,7 +43,10 @@ class _Explainer:
         values, found = self._values(row), dict[str, float]()
         for k in heapq.nlargest(self._count, range(len(self._labels)), lambda k: abs(values[k])):
             prefix, parts = self._labels[k]
-            texts = (its[-1 if at is None else int(values[at])] for its, at in parts)
+            texts = (
+                values_by_level[-1 if at is None else int(values[at])]
+                for values_by_level, at in parts
+            )
             found |= {prefix + ":".join(texts): values[k]} if values[k] else {}
         return found
 

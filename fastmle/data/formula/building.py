@@ -82,7 +82,8 @@ class Builder:
         return self._built[node.text]
 
     def build(self, node: Node) -> Expr:
-        """Of a basis, it is the number that the basis is a function of."""
+        """The graph of an expression. For a basis, it is the number that the basis is a function
+        of."""
         found = self._any(node)
         if isinstance(found, tuple) or (found.is_constant and isinstance(found.value, str)):
             raise node.error(

@@ -249,3 +249,12 @@ def readings(roots: Collection[Node]) -> dict[str, Read]:
     for root in roots:
         visit(root, False)
     return wanted
+
+
+def require_rowwise(root: Node, what: str) -> Node:
+    if learning := next(filter(learns, walk(checked(root))), None):
+        raise learning.error(
+            f"{what} cannot use {learning.value}(), which learns from the fitted rows. Use "
+            f"constants."
+        )
+    return root

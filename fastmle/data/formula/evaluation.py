@@ -76,7 +76,8 @@ class Scope:
         return np.asarray(values, np.float64) if expr.type.is_long else values
 
     def rows(self, node: Node) -> Any:
-        """Its value in each row: numbers, truth values, `Coded`, `Times` or `BasisValues`."""
+        """An expression's value in each row: numbers, truth values, `Coded`, `Times` or
+        `BasisValues`."""
         if node.text not in self._values:
             self._values[node.text] = self._compute(node)
         return self._values[node.text]

@@ -1,6 +1,5 @@
 """A formula's terms, by the rules of Wilkinson and Rogers (1973) as R applies them."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,11 +9,10 @@ from fastmle.data.formula.calls import (
     arguments,
     checked,
     columns_of,
-    constant_of,
-    learns,
+    require_rowwise,
     uncoded,
-    walk,
 )
+from fastmle.data.formula.censoring import read_censoring
 from fastmle.data.formula.indicators import is_indicators, parts_of_indicators
 from fastmle.expression.syntax import (
     Node,
@@ -96,7 +94,7 @@ class _Expander:
             raise exponent.error(
                 "^ needs a whole number, the order of interactions. For a power, write I(x^0.5)."
             )
-        if smooth := next((its for its in base.walk() if its.is_call("s")), None):
+        if smooth := next((node for node in base.walk() if node.is_call("s")), None):
             raise smooth.error("A smooth cannot be crossed. Take it out of the brackets.")
         first = terms = self.terms(base, keeps)
         if len(first) == 1 and exponent.value > 1:
@@ -127,12 +125,12 @@ class _Expander:
         if node.op == "dot":
             return [self._variable(column_node(name)) for name in self._others]
         if is_indicators(node):
-            if smooth := next((its for its in node.walk() if its.is_call("s")), None):
+            if smooth := next((part for part in node.walk() if part.is_call("s")), None):
                 raise smooth.error("A smooth cannot be crossed. Take it out of i().")
-            parts = [checked(its, may_be_basis=True) for its in parts_of_indicators(node)]
+            parts = [checked(part, may_be_basis=True) for part in parts_of_indicators(node)]
             if not all(map(columns_of, parts)):
                 raise node.error("i() needs columns. Put backticks, not quotes, round a name.")
-            return [frozenset().union(*(self._variable(self._resolve(its)) for its in parts))]
+            return [frozenset().union(*(self._variable(self._resolve(part)) for part in parts))]
         if node.op in ("column", "call"):
             if not columns_of(checked(node, may_be_basis=True)) and not node.is_call("offset"):
                 raise node.error("This term uses no column. Leave it out.")
@@ -153,7 +151,7 @@ class _Expander:
                     "`or`, wrap it in I()."
                 )
             raise node.error(f"This is no term of a formula. {hint}")
-        if smooth := next((its for its in node.walk() if its.is_call("s")), None):
+        if smooth := next((part for part in node.walk() if part.is_call("s")), None):
             raise smooth.error(
                 "A smooth cannot be crossed. For one in each level, write s(x, by=g)."
             )
@@ -169,18 +167,9 @@ class _Expander:
         )
 
 
-def _require_rowwise(root: Node, what: str) -> Node:
-    if learning := next(filter(learns, walk(checked(root))), None):
-        raise learning.error(
-            f"{what} cannot use {learning.value}(), which learns from the fitted rows. Use "
-            f"constants."
-        )
-    return root
-
-
 def parse_condition(text: str, has_column_pi: bool) -> Node:
     node = parse_expression(text)
-    return _require_rowwise(node if has_column_pi else with_pi(node), spelt("where"))
+    return require_rowwise(node if has_column_pi else with_pi(node), spelt("where"))
 
 
 def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:
@@ -191,7 +180,7 @@ def absorbed_terms(node: Node) -> list[tuple[Node, ...]]:
             return tuple(dict.fromkeys(variables(term.args[0]) + variables(term.args[1])))
         if term.op not in ("column", "call") or not columns_of(term) or term.is_call("offset"):
             raise term.error("After the bar, write only factors, as in firm + origin:year.")
-        return (_require_rowwise(term, "An absorbed factor"),)
+        return (require_rowwise(term, "An absorbed factor"),)
 
     if node.op == "constant" and node.value == 0:
         return []
@@ -204,44 +193,11 @@ def _random_terms(node: Node) -> list[tuple[Node, ...]]:
         return _random_terms(node.args[0])
     if node.op in ("/", ":"):
         outer, inner = map(_random_terms, node.args)
-        crossed = [tuple(dict.fromkeys(outer[-1] + its)) for its in inner]
+        crossed = [tuple(dict.fromkeys(outer[-1] + variables)) for variables in inner]
         return (outer if node.op == "/" else outer[:-1]) + crossed
     if node.op not in ("column", "call") or not columns_of(node) or node.is_call("offset"):
         raise node.error("Write one factor here, as in (1 | g), (1 | a:b) or (1 | a/b).")
-    return [(_require_rowwise(node, "A random factor"),)]
-
-
-def _censoring(call: Node) -> tuple[Node, dict[str, Node]]:
-    """The y of Surv(time, event) or censored(y, lower, upper), and its other columns by name."""
-    names = ["time", "event"] if call.is_call("Surv") else ["y", "lower", "upper"]
-    pairs = [*zip(call.keywords, call.args, strict=True)]
-    if has_start := call.is_call("Surv") and len(pairs) == 3:
-        names = ["start", "stop", "event"]
-    given = {key: arg for key, arg in pairs if key}
-    places = [name for name in names if name not in given]
-    given |= dict(zip(places, (arg for key, arg in pairs if not key), strict=False))
-    if len(given) < max(2, len(pairs)) or names[0] not in given or given.keys() - {*names}:
-        raise call.error(
-            "Write Surv(time, event) for times that are censored on the right, Surv(start, stop, "
-            "event), or censored(y, lower=0, upper=100) with one limit or both."
-        )
-    y = given.pop(names[has_start])
-    for arg in y, *given.values():
-        _require_rowwise(arg, f"{call.value}()")
-    if call.is_call("Surv"):
-        return y, {name: given[name] for name in names if name in given}
-    ends = {"lower": -math.inf, "upper": math.inf}
-    limits = {
-        n: given[n]
-        for n in ends
-        if n in given and (given[n].columns or constant_of(given[n]) != ends[n])
-    }
-    if not any(arg.columns for arg in limits.values()):
-        low, high = (constant_of(limits[n]) if n in limits else end for n, end in ends.items())
-        if not (isinstance(low, float) and isinstance(high, float) and low < high):
-            raise call.error("The limits must be numbers, with `lower` below `upper`.")
-    args = y, *(limits.get(n, Node("constant", str(end), value=end)) for n, end in ends.items())
-    return Node("censored", call.text, args, source=call.source, at=call.at), limits
+    return [(require_rowwise(node, "A random factor"),)]
 
 
 @dataclass(frozen=True)
@@ -260,12 +216,12 @@ class Formula:
         outcome, (right, absorbed, endogenous, instruments) = parse_sides(text)
         trials, limits = None, dict[str, Node]()
         if outcome.is_call("Surv", "censored"):
-            outcome, limits = _censoring(outcome)
+            outcome, limits = read_censoring(outcome)
         if outcome.is_call("cbind"):
             if len(outcome.args) != 2:
                 raise outcome.error("cbind() takes successes and failures.")
             for arg in outcome.args:
-                _require_rowwise(arg, "cbind()")
+                require_rowwise(arg, "cbind()")
             outcome, trials = (
                 Node(op, f"{op} of {outcome.text}", outcome.args, source=text, at=outcome.at)
                 for op in ("share", "trials")
@@ -291,7 +247,7 @@ class Formula:
 
     @classmethod
     def parse_right(cls, text: str) -> "Formula":
-        """Of a later predictor, which has no outcome of its own."""
+        """Parse the formula of a later predictor, which has no outcome of its own."""
         right, absorbed, endogenous, _ = parse_right_side(text)
         absorbed = absorbed or endogenous
         offsets = [node for node in right.walk() if node.is_call("offset")]
@@ -309,9 +265,13 @@ class Formula:
 
     def _part(self, node: Node) -> "Formula":
         """The endogenous terms or the instruments, as a formula of their own."""
-        for its in node.walk():
-            if its.op == "dot" or its.is_call("offset", "s") or (its.op == "|" and its is node):
-                raise its.error(
+        for inner in node.walk():
+            if (
+                inner.op == "dot"
+                or inner.is_call("offset", "s")
+                or (inner.op == "|" and inner is node)
+            ):
+                raise inner.error(
                     "After the last bar, write only named terms, as in price ~ z1 + z2."
                 )
         if (part := Formula(node.text, self.outcome, node)).random or not part._outline.terms:
@@ -333,8 +293,8 @@ class Formula:
         terms = self._outline.terms
         own = [{node.text for node in term} for term in terms[-self.n_endogenous :]]
         for term in *terms[: -self.n_endogenous], *self.of_instruments(True)._outline.terms:
-            parts = {its.text for node in term for its in node.walk()}
-            if any(its <= parts for its in own):
+            parts = {part.text for node in term for part in node.walk()}
+            if any(endogenous <= parts for endogenous in own):
                 raise term[0].error(
                     "This is made from an instrumented term, so it is not exogenous. Move it to "
                     "the left of the last ~, and give it an instrument of its own."
@@ -394,7 +354,9 @@ class Formula:
         nodes: Mapping[int, Node] = dict(expander.variables.values())
         expansion = Expansion([], [], expander.intercept, expander.random)
         grouped = {
-            uncoded(its[0]).text for its in (*expander.random, *self.absorbed) if len(its) == 1
+            uncoded(variables[0]).text
+            for variables in (*expander.random, *self.absorbed)
+            if len(variables) == 1
         }
         for term in terms:
             variables = tuple(nodes[number] for number in sorted(term))
@@ -410,7 +372,7 @@ class Formula:
                     "An offset has no parameter, so it cannot be in an interaction."
                 )
             else:
-                expansion.offsets.append(_require_rowwise(arguments(offsets[0])["x"], "An offset"))
+                expansion.offsets.append(require_rowwise(arguments(offsets[0])["x"], "An offset"))
         if self.endogenous:
             expansion.terms.extend(self._part(self.endogenous).expand((), resolve).terms)
         return expansion

@@ -88,7 +88,7 @@ class _Window(NamedTuple):
         return max(0, (last - first).bit_length() - _BITS)
 
     def look(self, x: np.ndarray, copies: Copies) -> tuple[Any, ...]:
-        """Its values and their counts or, if there are too many, a histogram of them."""
+        """Count the values or, if there are too many different ones, make a histogram of them."""
         if not (inside := (x >= self.low) & (x <= self.high)).all():
             x, copies = x[inside], None if copies is None else copies[inside]
         if self.n_rows <= _MOST_SORTED:
@@ -102,7 +102,7 @@ class _Window(NamedTuple):
         """For each rank, a smaller window that holds it."""
         if self.n_rows <= _MOST_SORTED:
             x = np.concatenate([values for values, _ in seen])
-            copies = None if seen[0][1] is None else np.concatenate([its for _, its in seen])
+            copies = None if seen[0][1] is None else np.concatenate([values for _, values in seen])
             found = _at_ranks(np.array(ranks) - int(self.below), x, copies)
             return [_Window(value, value, 1, 0) for value in found.tolist()]
         n_rows, counts, lows, highs = zip(*seen, strict=True)
@@ -196,8 +196,8 @@ class Sample:
         windows = dict.fromkeys(ranks, _Window(low, high, n_rows, 0))
         while wide := [*{w: None for w in windows.values() if w.low < w.high}]:
             for window, seen in zip(wide, self.total(partial(_look, wide), _joined), strict=True):
-                its = [rank for rank in windows if windows[rank] == window]
-                windows.update(zip(its, window.narrowed(seen, its), strict=True))
+                window_ranks = [rank for rank in windows if windows[rank] == window]
+                windows.update(zip(window_ranks, window.narrowed(seen, window_ranks), strict=True))
         return np.array([windows[rank].low for rank in ranks])
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:

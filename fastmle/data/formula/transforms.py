@@ -23,7 +23,8 @@ MOST_DEGREE, MOST_PIECES = 25, 1000
 
 
 class Shape(NamedTuple):
-    """Of a basis. Where rows hold only their non-zeros, `first` may be any of `n_firsts` values."""
+    """The shape of a basis. Where rows hold only their non-zeros, `first` may be any of `n_firsts`
+    values."""
 
     width: int
     n_values: int
@@ -61,7 +62,8 @@ def require_spread(sample: Sample) -> None:
 
 
 class Transform(ABC):
-    """Its fields are the call's arguments after the first, which must all be constants."""
+    """A call that learns from the rows. Its fields are the call's arguments after the first, which
+    must all be constants."""
 
     is_basis: ClassVar[bool] = False
     takes_levels: ClassVar[bool] = False  # In place of numbers.

@@ -19,7 +19,8 @@ def require_extra(module: str, path: Path, what: str) -> None:
 
 
 def whole_as_integers(numbers: Any) -> Any:
-    """These programs keep IDs as floats, which would be written out with an exponent."""
+    """Turn whole floats into integers. These programs keep IDs as floats, which would be written
+    out with an exponent."""
     is_whole = pc.and_(
         pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), float(LARGEST_EXACT))
     )

@@ -174,8 +174,8 @@ class Files:
         if absent := sorted({name for names in held for name in wanted if name not in names}):
             lacking = next(
                 f.path
-                for (f, _), its in zip(self._files, held, strict=True)
-                if absent[0] not in its
+                for (f, _), values in zip(self._files, held, strict=True)
+                if absent[0] not in values
             )
             raise InputError(
                 f"The files disagree about the columns {listing(absent)}: {lacking} lacks "
@@ -184,7 +184,7 @@ class Files:
             )
 
     def _whole_column(self, name: str) -> Iterator[Any]:
-        """Its cells of text, from all the files."""
+        """A column's cells of text, from all the files."""
         if name in self._keys:
             yield pa.array(self._keys[name], pa.string())
         for _, reader in self._files:
@@ -233,7 +233,8 @@ class Files:
         keys: Mapping[str, str | None],
         cells: CellReader,
     ) -> Iterator[Batch]:
-        """These files come with all their columns, as any may mark a row as empty or as totals."""
+        """The batches of a file that is read whole. These files come with all their columns, as any
+        may mark a row as empty or as totals."""
         numeric = [name for name in stored if cells.wanted[name] is not Read.CATEGORY]
         start = 0
         for whole, is_last in _ahead(_with_last(reader.batches())):

@@ -69,7 +69,7 @@ def _duckdb_step_keeps_order(query: Any, step: Any, scans_in_order: bool) -> boo
         return _has_no_ties(sorted_by)
     if _DUCKDB_UNORDERED.search(step["name"]) or not (step["children"] or scans_in_order):
         return False
-    return all(_duckdb_step_keeps_order(query, its, scans_in_order) for its in step["children"])
+    return all(_duckdb_step_keeps_order(query, child, scans_in_order) for child in step["children"])
 
 
 def duckdb_keeps_order(query: Any) -> bool:

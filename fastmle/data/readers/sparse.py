@@ -38,7 +38,8 @@ def sparse_design(X: Any) -> Design:
 
 
 def far_columns(design: Design, ratio: float | None = None) -> np.ndarray:
-    """Those that lie `ratio` times their range from 0, like a timestamp, and need centring."""
+    """The columns that lie `ratio` times their range from 0, like a timestamp, and need
+    centring."""
     rows = design.take(np.linspace(0, design.n_rows - 1, 15).astype(np.int64)).as_scipy()
     if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < design.n_columns:
         return np.zeros(0, np.int64)  # The kernels report it.

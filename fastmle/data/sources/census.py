@@ -18,12 +18,12 @@ def census_of(columns: dict[Beside, Any], units: Units, counts_copies: bool) -> 
     """A row that lacks a label, or has the weight 0, is no part of the survey."""
     finders = {key: KeyFinder(f"Column {key.name!r}") for key in units.keys}
     keys = {key: finder.keys(as_column(columns[key])) for key, finder in finders.items()}
-    is_in = np.logical_and.reduce([its.astype(np.int64) != MISSING for its in keys.values()])
+    is_in = np.logical_and.reduce([column.astype(np.int64) != MISSING for column in keys.values()])
     weights = columns.get(Role.WEIGHTS)
     weights = np.nan_to_num(weights, nan=1.0) if isinstance(weights, np.ndarray) else None
     if not (is_in := is_in if weights is None else is_in & (weights != 0)).any():
         return Census()
-    groupings = {key: finders[key].grouping(its[is_in]) for key, its in keys.items()}
+    groupings = {key: finders[key].grouping(column[is_in]) for key, column in keys.items()}
     crossed = [*units.strata, *(key for way in units.clusters for key in way)]
     both, count = reduce(Grouping.crossed, map(groupings.__getitem__, crossed)), len(units.strata)
     sizes = np.bincount(

@@ -64,13 +64,13 @@ class Clusters(NamedTuple):
     def among(self, vectors: Mapping[str, Any]) -> "Clusters":
         """Counted again, after rows have been removed."""
         coded = (Coded(vectors[name], range(n)) for name, n, _ in self.ways[: len(self.counts)])
-        return self._replace(counts=[int(number_clusters(its, None)[1].sum()) for its in coded])
+        return self._replace(counts=[int(number_clusters(way, None)[1].sum()) for way in coded])
 
     @classmethod
     def of(cls, sizes: Mapping[str, tuple[int, int]]) -> "Clusters | None":
         """From each vector's name, its codes and those in use. By inclusion and exclusion, an
         intersection of an even number is subtracted (Cameron, Gelbach and Miller 2011)."""
-        sizes = {name: its for name, its in sizes.items() if name not in (STRATA, TIME)}
+        sizes = {name: counts for name, counts in sizes.items() if name not in (STRATA, TIME)}
         ways = [Way(name, n, (-1) ** name.count("&")) for name, (n, _) in sizes.items()]
         counts = [count for name, (_, count) in sizes.items() if "&" not in name]
         return cls(ways, counts) if ways else None
@@ -81,7 +81,7 @@ def cluster_vectors(vectors: Mapping[str, Any], units: Units) -> dict[str, Any]:
     if not units.keys:
         return {role.value: vectors[role.value] for role in GROUPING_ROLES if role.value in vectors}
     ways, crossings = range(len(units.clusters)), {STRATA: units.strata, TIME: units.time}
-    for chosen in (its for size in ways for its in combinations(ways, size + 1)):
+    for chosen in (chosen_ways for size in ways for chosen_ways in combinations(ways, size + 1)):
         keys = (key for k in chosen for key in units.clusters[k])
         crossings[f"cluster {'&'.join(map(str, chosen))}"] = (*units.strata, *keys)
     return {
@@ -92,7 +92,7 @@ def cluster_vectors(vectors: Mapping[str, Any], units: Units) -> dict[str, Any]:
 
 
 def number_clusters(cluster: Any, weights: Any, name: str = "cluster") -> tuple[Coded, np.ndarray]:
-    """Also which of the levels have any weight."""
+    """Number the clusters, and mark those that have any weight."""
     if isinstance(cluster, Grouping):
         cluster = Coded(cluster.codes, range(cluster.n_groups))
     coded = cluster if isinstance(cluster, Coded) else _number(cluster[:], name)

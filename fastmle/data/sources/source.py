@@ -96,7 +96,7 @@ class Source(ABC):
     def with_designs(self, change: Callable[[Design], Design]) -> Self: ...
 
     def without_columns(self) -> Self:
-        """Its passes read no X, so they are not counted."""
+        """The same rows with no columns. Its passes read no X, so they are not counted."""
         return replace(self.with_designs(_no_columns), meter=Meter())
 
     def select(self, chosen: np.ndarray) -> Self:
@@ -135,7 +135,7 @@ class Source(ABC):
 
 
 def _both(first: View, second: View, block: Block) -> list[Block]:
-    return [its for seen in first(block) for its in second(seen)]
+    return [later for seen in first(block) for later in second(seen)]
 
 
 def _no_columns(design: Design) -> Design:

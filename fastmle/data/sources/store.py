@@ -85,7 +85,9 @@ class SpillStore(MemoryStore):
         if len(self._buffer) < length:
             self._buffer = np.zeros(length, np.uint8)
         for key, place in self._parts[part].items():
-            np.concatenate([its[key] for its in chunks], out=np.frombuffer(self._buffer, *place))
+            np.concatenate(
+                [chunk[key] for chunk in chunks], out=np.frombuffer(self._buffer, *place)
+            )
         self._file.seek(start)
         self._file.write(self._buffer[:length].data)
         self._file.flush()

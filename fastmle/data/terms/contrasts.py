@@ -33,7 +33,7 @@ def _full_codings(
     """
     homes: dict[object, set[int]] = defaultdict(set)  # The earlier terms that have each variable.
     factors = [
-        {its if isinstance(its := key.given, str) else _grouped(its) for key in keys}
+        {given if isinstance(given := key.given, str) else _grouped(given) for key in keys}
         for keys in absorbed
     ]
 

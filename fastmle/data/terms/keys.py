@@ -32,12 +32,15 @@ class Grouping(NamedTuple):
         """The pairs that occur."""
         codes, pairs = number(self.codes * np.int64(other.n_groups) + other.codes)
         ours, theirs = np.divmod(pairs, other.n_groups)
-        labels = *(its[ours] for its in self.labels), *(its[theirs] for its in other.labels)
+        labels = (
+            *(values[ours] for values in self.labels),
+            *(values[theirs] for values in other.labels),
+        )
         return Grouping(codes, labels)
 
     def without_empty(self) -> "Grouping":
         codes, used = number(self.codes)
-        return Grouping(codes, tuple(its[used] for its in self.labels))
+        return Grouping(codes, tuple(values[used] for values in self.labels))
 
     def as_coded(self) -> Coded:
         return Coded(self.codes, labels_of(self.labels))
@@ -45,7 +48,7 @@ class Grouping(NamedTuple):
 
 def labels_of(labels: Sequence[np.ndarray]) -> list[Any]:
     """As Python's values, which are tuples for several variables."""
-    lists = [its.tolist() for its in labels]
+    lists = [values.tolist() for values in labels]
     return lists[0] if len(lists) == 1 else [*zip(*lists, strict=True)]
 
 

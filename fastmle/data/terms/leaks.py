@@ -203,7 +203,7 @@ def _pairs_that_make(
 
 @np.errstate(all="ignore")
 def parts_of_y(chunk: Chunk, names: Collection[str]) -> Suspects:
-    """Those of these columns that y is made of with one other: a / b, say, or its log."""
+    """Find the columns that y is made of with one other: a / b, say, or its log."""
     y, found = chunk.columns[Role.Y], {**NO_SUSPECTS}
     if isinstance(y, Coded) or y.dtype == bool:
         return found
@@ -242,7 +242,8 @@ def columns_with_roles(
     is_y_named: bool,
     has_formula: bool,
 ) -> set[str]:
-    """Those that were passed as they are, as in weights=d["w"]. Any other suspect is refused."""
+    """The columns that were passed as they are, as in weights=d["w"]. Any other suspect is
+    refused."""
     passed = {
         role: name
         for (role, name), likeness in suspects.items()

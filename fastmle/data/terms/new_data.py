@@ -40,7 +40,7 @@ class NewRows:
 
     @property
     def numbers(self) -> Any:
-        """Of these rows, in the caller's data."""
+        """These rows' numbers in the caller's data."""
         return self.block.design.picks if self.chunk is None else RowNumbers(self.chunk)
 
     @property
@@ -122,7 +122,9 @@ class Matcher:
             )
 
         is_coded = terms.levels or terms.is_a_selection or terms.has_formula or recipe.fills
-        is_named = self.watched or any(isinstance(its, str | Node) for its in self.keys.values())
+        is_named = self.watched or any(
+            isinstance(given_key, str | Node) for given_key in self.keys.values()
+        )
         if table is None and (is_coded or is_named):
             if is_sparse(X):
                 raise InputError(
@@ -148,7 +150,9 @@ class Matcher:
         weights = as_numeric_vector(weights, "weights", design.n_rows)
         exposure = as_numeric_vector(exposure, "exposure", design.n_rows)
         y = None if y is None else open_vector(y, "y", design.n_rows)
-        groups = {key: open_vector(its, key.name, design.n_rows) for key, its in self.keys.items()}
+        groups = {
+            key: open_vector(values, key.name, design.n_rows) for key, values in self.keys.items()
+        }
         masks = []
         if where is not None:
             masks.append(matrix_rows(where, design.n_rows, self._drops_unknown_where)[0])

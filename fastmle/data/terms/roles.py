@@ -111,7 +111,7 @@ class Units(NamedTuple):
 
     @property
     def keys(self) -> list[Key]:
-        every = (key for its in (*self.clusters, self.strata, self.time) for key in its)
+        every = (key for crossing in (*self.clusters, self.strata, self.time) for key in crossing)
         return [*dict.fromkeys(every)]
 
 
@@ -241,7 +241,7 @@ class RowVector:
         return self.values[start : start + n_rows]
 
     def piece(self, scope: Scope, start: int, n_rows: int, picks: np.ndarray | None) -> Any:
-        """Its values in the picked rows of a batch, whose first row is `start`."""
+        """The vector's values in the picked rows of a batch, whose first row is `start`."""
         given = None if self.name is None else scope.column(self.name)
         if self.values is not None:
             given = (

@@ -62,8 +62,8 @@ class Screen:
 
     def _by_table(self, chunk: Chunk, maker: TableRows) -> Iterator[np.ndarray]:
         terms, scope = maker.terms, maker.scope(chunk)
-        vectors = {role: its for role, its in maker.vectors.items() if role is not Role.WHERE}
-        made = {role: its.expression for role, its in vectors.items() if its.expression}
+        vectors = {role: vector for role, vector in maker.vectors.items() if role is not Role.WHERE}
+        made = {role: vector.expression for role, vector in vectors.items() if vector.expression}
         unfilled = replace(scope, fills={})
         for node in (*(made[role] for role in self.vectors if role in made), *self.others):
             yield from _lacking(unfilled, node)

@@ -111,7 +111,7 @@ def lost_order_error(name: str, cause: str) -> InputError:
 
 
 def _ranked_columns(selection: "Selection", options: DataOptions) -> Iterator[str]:
-    """Those whose declared order the model depends on."""
+    """The columns whose declared order the model depends on."""
     for key in options.needs_order:
         name = selection.by_name.get(key, key)
         node = selection.made.get(key) or selection.expressions.get(name)
@@ -170,7 +170,9 @@ class Selection:
         names, vectors = table.names, dict(options.vectors)
         require_distinct(names, "Rename them.")
         conditions = {
-            r: its for r in CONDITION_ROLES if (its := condition_of(vectors.get(r), names))
+            r: condition
+            for r in CONDITION_ROLES
+            if (condition := condition_of(vectors.get(r), names))
         }
         vectors = {role: given for role, given in vectors.items() if role not in conditions}
         by_name = {
@@ -183,7 +185,7 @@ class Selection:
                 f"{spelt('exclude')}. Choose one."
             )
         formulas = [*filter(None, [options.formula, *options.later.values()])]
-        has_pi = any(PI in its.columns for its in formulas) and find_name(PI, names) is None
+        has_pi = any(PI in formula.columns for formula in formulas) and find_name(PI, names) is None
         if options.formula:
             selection = _of_formula(table, options, by_name, excluded, has_pi)
         else:
@@ -229,7 +231,9 @@ class Selection:
     def _may_be_categories(self, names: Sequence[str]) -> list[str]:
         """The variables, the columns with a role, and those that an expression reads as words."""
         written = readings([*self.nodes, *self.conditions])
-        words = (find_name(name, names) for name, its in written.items() if its is Read.CATEGORY)
+        words = (
+            find_name(name, names) for name, reading in written.items() if reading is Read.CATEGORY
+        )
         return [*dict.fromkeys([*self.variables, *self.by_name.values(), *filter(None, words)])]
 
     def _references(self, given: Mapping[Any, Any]) -> dict[str, Any]:
@@ -242,7 +246,11 @@ class Selection:
             and key_of(subject := uncoded(operands(n)[0])) not in self.variables
         }
         aliases |= {squeezed(v): v for v in self.expressions}
-        found = {v: constant_of(its["ref"]) for v, its in calls.items() if "ref" in its}
+        found = {
+            v: constant_of(call_arguments["ref"])
+            for v, call_arguments in calls.items()
+            if "ref" in call_arguments
+        }
         for name, level in given.items():
             name = squeezed(name) if squeezed(name) in aliases else name
             name = require_name(name, [*self.variables, *aliases], f"A key of {spelt('reference')}")
@@ -251,7 +259,7 @@ class Selection:
 
     @cached_property
     def layout(self) -> Layout:
-        """Of all the predictors."""
+        """The terms of all the predictors."""
         return [term for layout in self.layouts for term in layout]
 
     @cached_property
@@ -272,9 +280,9 @@ class Selection:
         """
         nodes = [*self.expressions.values(), *filter(None, [self.late_outcome])]
         if self.fills:
-            found = [its for node in nodes for its in walk(node) if its.op == "column"]
+            found = [part for node in nodes for part in walk(node) if part.op == "column"]
         else:
-            found = [its for node in nodes for its in _rowwise_parts(node)]
+            found = [part for node in nodes for part in _rowwise_parts(node)]
         is_plain = self.variables.keys() - self.expressions.keys()
         return {key_of(node): node for node in found if key_of(node) not in is_plain}
 
@@ -304,7 +312,9 @@ class Selection:
         taken = columns_with_roles(
             suspects, self.namesakes, len(self.layouts[0]), is_y_named, has_formula
         )
-        return replace(self, layouts=[[*filter(taken.isdisjoint, its)] for its in self.layouts])
+        return replace(
+            self, layouts=[[*filter(taken.isdisjoint, layout)] for layout in self.layouts]
+        )
 
 
 def _resolved(node: Node, names: Sequence[str]) -> Node:
@@ -315,7 +325,7 @@ def _resolved(node: Node, names: Sequence[str]) -> Node:
 def _expanded(
     formula: Formula, outcomes: Sequence[Node], table: Table, unclaimed: Callable[[], list[str]]
 ) -> tuple[Layout, dict[str, Node], list[Node], list[str]]:
-    """Its layout, expressions and offsets, and the columns that only a dot stands for.
+    """A formula's layout, expressions and offsets, and the columns that only a dot stands for.
 
     `outcomes` are y and then any columns that tell of its censoring.
     """
@@ -355,7 +365,7 @@ def _of_formula(
     is_beside = Role.Y in options.vectors.keys() - by_name.keys()  # Then X need not have it.
     outcome = formula.outcome if is_beside else _resolved(formula.outcome, table.names)
     limits = {
-        Extra(name): require_columns(its, table.names) for name, its in formula.limits.items()
+        Extra(name): require_columns(limit, table.names) for name, limit in formula.limits.items()
     }
     unclaimed = partial(_default_predictors, table, options, by_name, excluded)
     layout, expressions, offsets, implied = _expanded(

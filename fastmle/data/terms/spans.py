@@ -32,7 +32,8 @@ def blurred(value: float, width: float, rounding: Callable[[float], int] = round
 
 
 class Span(NamedTuple):
-    """Of numbers, or of dates as their clocks' days. Of a category, only whether it is text."""
+    """A column's range: of numbers, or of dates as their clocks' days. Of a category, only whether
+    it is text."""
 
     typical: float = 0.0
     low: float = math.nan
@@ -67,8 +68,8 @@ class Span(NamedTuple):
             return cls()
         ends = np.fmin.reduce(column), np.fmax.reduce(column)
         low, high = (
-            float(end if np.isfinite(end) else its)
-            for end, its in zip(ends, some[[0, -1]], strict=True)
+            float(end if np.isfinite(end) else value)
+            for end, value in zip(ends, some[[0, -1]], strict=True)
         )
         is_flag = not is_date and bool(is_zero_or_one(some).all())
         typical = float(some[len(some) // 2])

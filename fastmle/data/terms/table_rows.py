@@ -148,7 +148,7 @@ class TableRows:
         """With these in the place of some raw columns or expressions, wherever those are used."""
         read, changed = (
             chunk.scope,
-            {self.theirs.get(name, name): its for name, its in given.items()},
+            {self.theirs.get(name, name): value for name, value in given.items()},
         )
         assert read is not None
         scope = replace(
@@ -156,7 +156,7 @@ class TableRows:
             column=lambda name: changed[name] if name in changed else read.column(name),
             known={*read.known, *changed},
         )
-        columns = {key: changed.get(key, its) for key, its in chunk.columns.items()}
+        columns = {key: changed.get(key, column) for key, column in chunk.columns.items()}
         for role in self.vectors.keys() & {Role.OFFSET, Role.EXPOSURE}:
             columns[role] = self.vectors[role].piece(
                 replace(scope, fills={}), chunk.start, chunk.batch.n_rows, chunk.picks

@@ -106,13 +106,13 @@ class Terms:
 
     @property
     def has_formula(self) -> bool:
-        return bool(self.recipe.formula or any(its.formula for its in self.later))
+        return bool(self.recipe.formula or any(predictor.formula for predictor in self.later))
 
     @cached_property
     def _by_predictor(self) -> list[tuple[str, tuple[Term, ...]]]:
         """What each one's names start with, and its terms."""
-        bounds = pairwise([0, *(its.first_term for its in self.later), len(self.terms)])
-        prefixes = ["", *(f"{its.name}~" for its in self.later)]
+        bounds = pairwise([0, *(predictor.first_term for predictor in self.later), len(self.terms)])
+        prefixes = ["", *(f"{predictor.name}~" for predictor in self.later)]
         return [*zip(prefixes, (self.terms[a:b] for a, b in bounds), strict=True)]
 
     def split(self) -> list["Terms"]:
@@ -138,7 +138,7 @@ class Terms:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """Those that the variables are made from."""
+        """The table's columns that the variables are made from."""
         if not (nodes := self.recipe.nodes):
             return self.variables
         lists = (columns_of(nodes[v]) if v in nodes else [v] for v in self.variables)
@@ -146,7 +146,7 @@ class Terms:
 
     @cached_property
     def plain_names(self) -> tuple[str, ...]:
-        """Of the design's columns, without their predictors' names."""
+        """The names of the design's columns, without their predictors' names."""
         return tuple(chain.from_iterable(term.names for term in self.terms))
 
     @cached_property
@@ -168,13 +168,15 @@ class Terms:
         names = self.names[: self.edges[1]]
         if thresholds or has_intercept:
             names = thresholds + names if thresholds else self._names_with_intercept
-        for its, (start, stop) in zip(self.later, pairwise(self.edges[1:]), strict=True):
-            names += (f"{its.name}~{INTERCEPT}",) * its.has_intercept + self.names[start:stop]
+        for predictor, (start, stop) in zip(self.later, pairwise(self.edges[1:]), strict=True):
+            names += (f"{predictor.name}~{INTERCEPT}",) * predictor.has_intercept + self.names[
+                start:stop
+            ]
         return names
 
     def parameter_places(self, has_intercept: bool) -> np.ndarray:
         """Where each lies among multipliers of (1, x) for one predictor after another."""
-        intercepts = [has_intercept, *(its.has_intercept for its in self.later)]
+        intercepts = [has_intercept, *(predictor.has_intercept for predictor in self.later)]
         width, found = self.edges[-1] + 1, list[int]()
         for k, (start, stop) in enumerate(pairwise(self.edges)):
             found += [k * width + j for j in [0] * intercepts[k] + [*range(start + 1, stop + 1)]]
@@ -194,7 +196,7 @@ class Terms:
 
     @cached_property
     def names_by_label(self) -> dict[str, tuple[str, ...]]:
-        """Those of each term's parameters."""
+        """The names of each term's parameters."""
         return {
             prefix + label: tuple(prefix + name for name in term.names)
             for prefix, label, term in self._labelled()
@@ -208,7 +210,7 @@ class Terms:
             for variable in term.variables:
                 found[variable].append(np.arange(start, start + term.width))
             start += term.width
-        return {variable: np.concatenate(its) for variable, its in found.items()}
+        return {variable: np.concatenate(pieces) for variable, pieces in found.items()}
 
     def only_in_use(self, is_used: np.ndarray) -> tuple["Terms", np.ndarray]:
         """The terms that have any of some columns of the design. Also all the columns of those."""
@@ -243,7 +245,9 @@ class Terms:
     @cached_property
     def positions(self) -> dict[str, dict[Any, int]]:
         """For each category, each level's code. See `Factor`."""
-        return {v: {level: k for k, level in enumerate(its)} for v, its in self.levels.items()}
+        return {
+            v: {level: k for k, level in enumerate(levels)} for v, levels in self.levels.items()
+        }
 
     @cached_property
     def _layout(self) -> tuple[list[np.ndarray | None], np.ndarray]:
@@ -264,7 +268,10 @@ class Terms:
 
     def builder(self, positions: Mapping[str, Sequence[int]]) -> "DesignBuilder":
         """For categories whose codes, from -1 up, stand for these positions of their levels."""
-        tables = {variable: np.array(its, np.int64) for variable, its in positions.items()}
+        tables = {
+            variable: np.array(own_positions, np.int64)
+            for variable, own_positions in positions.items()
+        }
         rows, starts, size = [np.zeros(0, np.int64)], [], 0
         for term, slots in zip(self.terms, self._layout[0], strict=True):
             # A plain category's codes are read as they are, which saves a copy.

@@ -13,17 +13,17 @@ from fastmle.expression.times import is_iso, read_time
 
 def places_in_time(labels: Sequence[Any]) -> Sequence[Any] | None:
     """What sorts as they do in time, or None if they are text with no such order."""
-    if not (words := [its for its in labels if isinstance(its, str)]):
+    if not (words := [label for label in labels if isinstance(label, str)]):
         return labels
     if all(map(is_iso, labels)):
         return [clock - (offset or 0) for clock, offset in map(read_time, labels)]
-    shapes = {re.sub(r"\d", "0", its) for its in words}
+    shapes = {re.sub(r"\d", "0", word) for word in words}
     is_sortable = len(shapes) == 1 and len(words) == len(labels) and min(shapes).startswith("0000")
     return labels if is_sortable else None
 
 
 def no_order_in_time(what: str, labels: Sequence[Any], remedy: str) -> InputError:
-    word = next(its for its in labels if isinstance(its, str))
+    word = next(label for label in labels if isinstance(label, str))
     return InputError(
         f"{what} needs an order in time, and holds text such as {listing([word])}. {remedy}."
     )

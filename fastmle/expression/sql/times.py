@@ -17,7 +17,7 @@ _OFFSET_SHAPES = "'Z', ' UTC', " + ", ".join(
 
 
 def _number(text: str) -> str:
-    """Of digits, or 0 if there are none."""
+    """SQL for the number in some digits, or 0 if there are none."""
     return f"CAST('0' || {text} AS DOUBLE PRECISION)"
 
 

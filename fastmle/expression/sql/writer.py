@@ -50,7 +50,7 @@ _MAY_CANCEL = "+", "-", "*", "/"  # As inf - inf does. Only SQLite makes that NU
 
 
 def _depth(text: str) -> float:
-    """Of calls and of CASE. A plain bracket costs a parser a quarter as much."""
+    """The nesting of calls and of CASE. A plain bracket costs a parser a quarter as much."""
     depths, deepest = [0.0], 0.0
     for opening, closing in _NESTING.findall(text):
         if opening:
@@ -62,7 +62,7 @@ def _depth(text: str) -> float:
 
 
 def _needed_columns(root: Expr) -> set[Expr]:
-    """Those that leave the result with no value if they are missing or infinite."""
+    """The columns that leave the result with no value if they are missing or infinite."""
     found, stack = {root}, [root]
     while stack:
         expr = stack.pop()

@@ -35,7 +35,7 @@ class Body:
     def write(self, name: str, emit: Callable[..., Any], *args: Any) -> "Value":
         values = [*map(self.of, args)]
         if (key := (name, *map(id, values))) not in self._known:
-            self._known[key] = Value(self, emit(self.builder, *(its.llvm for its in values)))
+            self._known[key] = Value(self, emit(self.builder, *(value.llvm for value in values)))
             self._known[key].operands = values  # They must outlive their ids in the key.
         return self._known[key]
 
@@ -101,7 +101,9 @@ def _body_of(*args: Any) -> Body:
 
 
 def intrinsic(name: str, *args: Any) -> Value:
-    return _body_of(*args).write(name, lambda builder, *its: call(builder, name, *its), *args)
+    return _body_of(*args).write(
+        name, lambda builder, *operands: call(builder, name, *operands), *args
+    )
 
 
 def muladd(a: Any, b: Any, c: Any) -> Value:
@@ -132,7 +134,7 @@ def for_kernels(function: Callable[..., Value]) -> Any:
 
     def emit(builder: Any, *vectors: Any) -> Any:
         body = Body(builder, WIDTH)
-        return function(*(Value(body, its) for its in vectors)).llvm
+        return function(*(Value(body, vector) for vector in vectors)).llvm
 
     emit.__name__ = function.__name__
     return operation(vector)(emit)

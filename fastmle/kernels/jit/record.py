@@ -55,7 +55,7 @@ def integer_in(builder: Any, tile: Any, name: str) -> Any:
 
 
 def array_in(builder: Any, tile: Any, name: str) -> tuple[Any, list[Any]]:
-    """Its address and its shape."""
+    """The address and shape of one of the tile's arrays."""
     _, n_axes, index = ARRAYS[name]
     address, step, *shape = (
         builder.load(_pointer(builder, tile, name, k)) for k in range(2 + n_axes)

@@ -63,7 +63,7 @@ def width_for(listing: Mapping[str, Any]) -> int:
 
 def _simpler(op: str, args: list[Value], constants: list[float | None]) -> Value | None:
     """The same operation, where a constant argument makes it cheaper."""
-    if op == "chain" and any(its and math.isfinite(its) for its in constants):
+    if op == "chain" and any(constant and math.isfinite(constant) for constant in constants):
         return args[0] * args[1]
     if op not in ("^", "/") or (last := constants[1]) is None:
         return None

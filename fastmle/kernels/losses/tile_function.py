@@ -61,7 +61,9 @@ class _Rows:
 
     def add_loss(self, loss: Value, weight: Value) -> None:
         builder, total = self.builder, read(self.builder, self._total)
-        for pair in zip(*(split(builder, its.llvm, LANES) for its in (loss, weight)), strict=True):
+        for pair in zip(
+            *(split(builder, value.llvm, LANES) for value in (loss, weight)), strict=True
+        ):
             total = call(builder, "fmuladd", *pair, total)
         write(builder, self._total, total)
         self.store(loss, "work", LOSS)
@@ -104,7 +106,7 @@ class TileFunction:
         if self.n_columns is None:
             return self._convex(rows, weight, results)
         # Such a loss need have no value at 0, where those rows now are.
-        loss, *derivatives = (where(weight > 0.0, its, 0.0) for its in results)
+        loss, *derivatives = (where(weight > 0.0, result, 0.0) for result in results)
         rows.add_loss(loss, weight)
         for row, values in enumerate(derivatives, self.n_columns):
             rows.store(values * weight, "own_rows", row)

@@ -215,7 +215,8 @@ def add_gradient(tile: Tile) -> None:
 
 @Step
 def add_gradient_and_narrow(tile: Tile) -> None:
-    """Also the extents, and narrow = sqrt(curvature) * (X + bias, 1), by row and column."""
+    """Add the gradient and the extents, and write narrow = sqrt(curvature) * (X + bias, 1), by row
+    and column."""
     columns, work, gradient, narrow = tile.columns, tile.work, tile.gradient, tile.narrow
     keep_loops_small()
     for i in range(0, tile.n, WIDTH):

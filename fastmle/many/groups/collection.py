@@ -84,7 +84,7 @@ def collection_state(groups: Collection) -> State:
         "format_version": VERSION,
         "by": [key.text for key in index.keys],
         "is_named": groups.is_named,
-        "labels": [tuple(its.tolist()) for its in index.labels],
+        "labels": [tuple(values.tolist()) for values in index.labels],
         "figures": file.strict(groups.figures._asdict()),
         "shared": shared,
         "groups": tuple(_changes(document, shared) for document in members),
@@ -95,7 +95,7 @@ def collection_from_state(state: State) -> Collection:
     """A group's own state is checked when its model is asked for."""
     shared, changes = json.loads(json.dumps(state["shared"])), state["groups"]
     example, count = checked_fit(file.decoded(shared)), len(changes)
-    labels = tuple(labels_from([*its], count) for its in state["labels"])
+    labels = tuple(labels_from([*labels], count) for labels in state["labels"])
     index = KeyIndex(tuple(map(Key, state["by"])), labels)
     blank = Figures.blank(count, example.params.shape)._asdict()
     figures = (np.array(state["figures"][k], v.dtype).reshape(v.shape) for k, v in blank.items())

@@ -132,7 +132,9 @@ class _Members:
     def __call__(self, group: int) -> Fitted:
         if (model := self.models.get(group)) is None:
             assert self.plain is not None
-            groups, batch = self.batches[bisect(self.batches, group, key=lambda its: its[0][0]) - 1]
+            groups, batch = self.batches[
+                bisect(self.batches, group, key=lambda batch: batch[0][0]) - 1
+            ]
             model = self.plain(batch, int(groups.searchsorted(group)))
         return replace(model, n_dropped=int(self.n_dropped[group]))
 
@@ -160,8 +162,9 @@ def _one(call: Call, data: Data, problem: FitProblem, start: Any, shared: Any) -
     classes = problem.data.response.classes
     with collecting() as concerns:
         own = prepared(data, call.meaning, call.options, call.positive)
-        if classes is not None and len(own.response.classes) < len(classes):  # type: ignore[arg-type]
-            absent = [its for its in classes.tolist() if its not in own.response.classes.tolist()]  # type: ignore[union-attr]
+        seen = own.response.classes
+        if classes is not None and seen is not None and len(seen) < len(classes):
+            absent = [label for label in classes.tolist() if label not in seen.tolist()]
             raise InputError(f"y is never {listing(absent)} in this group. Merge rare classes.")
         model = fit_prepared(own, call.options, concerns, start, call.seed)
     return replace(model, classes=classes, record=replace(model.record, **shared))
@@ -227,7 +230,7 @@ def fit_each(call: Call, data: Data, start: Any, on_done: Callable[[int, int], N
     if len(failures) == count:
         raise InputError(f"No group can be fitted. For {listing(keys[:1])}: {failures[0][2]}")
     example = members(min({*range(count)} - {*failures}))
-    members.models |= {group: _unfitted(example, *its) for group, its in failures.items()}
+    members.models |= {group: _unfitted(example, *failure) for group, failure in failures.items()}
     for group, model in members.models.items():
         figures.put(group, model)
     _warn_once(members.models, keys)

@@ -83,7 +83,7 @@ def _tallies(family: Family, y: np.ndarray, total: Callable[[np.ndarray], np.nda
 
 
 def _intercepts(problem: FitProblem, sums: Sums, offset: Any, total: Any) -> np.ndarray:
-    """Those of the null model, or a guess at them. It is not finite if y never varies."""
+    """The intercepts of the null model, or a guess at them. It is not finite if y never varies."""
     family, weight = problem.options.family, sums["weight"]
     if isinstance(family, Custom):
         return np.tile(family.starts(np.zeros(1), problem.data.response)[0], (len(weight), 1))
@@ -120,8 +120,8 @@ def _are_independent(problem: FitProblem, fits: SmallFits, shifts: np.ndarray, s
     )
     rounding = np.append(0.0, np.broadcast_to(problem.objective.rounding, coordinates.width - 1))
     amplification, blur = (
-        np.einsum("gab,gb->ga", sizes, its).max(axis=1)
-        for its in (fits.norms, rounding[columns] * uncentred)
+        np.einsum("gab,gb->ga", sizes, errors).max(axis=1)
+        for errors in (fits.norms, rounding[columns] * uncentred)
     )
     is_in_range = ((fits.norms > 1e-100) & (fits.norms < 1e100)).all(axis=1)
     return (amplification < _MOST_AMPLIFIED) & (blur < 1e-3) & is_in_range

@@ -27,7 +27,7 @@ def _by_group(levels: np.ndarray, is_wanted: np.ndarray) -> Iterator[tuple[int, 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupedData(NewData):
-    """Its `model` is the example, which reads the rows."""
+    """New rows for a model of each group. Its `model` is the example, which reads the rows."""
 
     groups: Collection
 
@@ -65,7 +65,7 @@ class GroupedData(NewData):
             yield rows, eta[:, 0] if self.model.n_predictors == 1 else eta, levels
 
     def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
-        return (its[:2] for its in self.with_levels())
+        return (found[:2] for found in self.with_levels())
 
 
 def grouped_data(groups: Collection, X: Any, by: Any, **options: Any) -> GroupedData:

@@ -20,7 +20,7 @@ _MOST_BATCHES_OF_PARTS = 32
 
 
 def _at(values: Any, part: slice, rows: np.ndarray) -> np.ndarray:
-    """Of any kind of vector, the numbers or codes."""
+    """The numbers or codes of any kind of vector, at some rows."""
     return np.asarray((values.codes if isinstance(values, Coded | Grouping) else values)[part])[
         rows
     ]
@@ -73,7 +73,7 @@ class SortedRows:
         starts = np.zeros(count + 3, np.int64)
         sort_rows(codes, starts, order := np.empty(len(codes), np.int64))
         used = np.flatnonzero(np.diff(starts[: count + 1]))
-        labels = tuple(its[used] for its in grouping.labels)
+        labels = tuple(values[used] for values in grouping.labels)
         return cls(order[: starts[count]], starts[np.append(used, count)], labels)
 
     @property
@@ -87,7 +87,8 @@ class SortedRows:
         return np.split(groups, 1 + np.flatnonzero(np.diff(batch))) if len(groups) else []
 
     def block(self, groups: np.ndarray, source: LocalSource) -> tuple[Block, np.ndarray]:
-        """Also where each group starts in it, and where the last stops."""
+        """Copy some groups' rows. Also returns where each group starts in it, and where the last
+        stops."""
         firsts, stops = self.starts[groups], self.starts[groups + 1]
         starts = np.append(0, np.cumsum(stops - firsts))
         places: Any = slice(firsts[0], stops[-1])

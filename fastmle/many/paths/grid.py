@@ -104,7 +104,8 @@ def _pull_on_reference(objective: Objective, point: Point) -> float:
     if coordinates.n_predictors == 1 or point.lasso is None:
         return 0.0
     slopes, costs = (
-        coordinates.by_predictor(coordinates.padded(its)) for its in (point.gradient, point.lasso)
+        coordinates.by_predictor(coordinates.padded(vector))
+        for vector in (point.gradient, point.lasso)
     )
     tied = coordinates.tied[costs[1, coordinates.tied] > 0]
     return float((np.abs(slopes[:, tied].sum(axis=0)) / costs[1, tied]).max(initial=0.0))

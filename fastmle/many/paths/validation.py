@@ -50,7 +50,7 @@ def _as_sides(values: Any, place: Any, drop: bool) -> np.ndarray:
 
 
 def _sides(meaning: DataOptions, X: Any, **conditions: Any) -> np.ndarray:
-    """Of all the rows of a table, a matrix or one partition."""
+    """Which side of the split each row is on, in a table, a matrix or one partition."""
     found = [np.zeros(0, np.int8)]
     by_row = any(not isinstance(given, str | None) for given in conditions.values())
     for n_rows, picks, columns, place in pieces_of(meaning, X, by_row, **conditions):

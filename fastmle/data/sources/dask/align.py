@@ -88,7 +88,8 @@ def _unbundled(block: Any) -> tuple[Any, ...]:
 
 
 def _shuffles(graph: Iterable[Any]) -> set[Any]:
-    """These leave the rows in a new order each time they run, or in another than `compute` does."""
+    """The graph's shuffles. They leave the rows in a new order each time they run, or in another
+    than `compute` does."""
     return {key for key in graph if re.match(_SHUFFLES, key_split(key))}
 
 
@@ -104,7 +105,8 @@ def _can_see_shuffles() -> bool:
 
 
 def require_fixed_order(graph: Iterable[Any], name: str, other: Iterable[Any] = ()) -> None:
-    """Or what the `other` graph makes would meet the wrong rows, and nothing would show it."""
+    """Refuse a graph with no fixed order. What the `other` graph makes would meet the wrong rows,
+    and nothing would show it."""
     if "dask.dataframe" in sys.modules and not _can_see_shuffles():
         raise InputError(
             f"X cannot be paired with {name}: fastmle cannot tell whether Dask {dask.__version__} "

@@ -67,7 +67,9 @@ class _Findings(NamedTuple):
             filled = self if self.summary else later
             return filled._replace(sizes=sizes, n_dropped=n_dropped, census=census)
         kinds, spans = self.kinds.plus(later.kinds), widened(self.spans, later.spans)
-        clusters = {name: {**its, **later.clusters[name]} for name, its in self.clusters.items()}
+        clusters = {
+            name: {**labels, **later.clusters[name]} for name, labels in self.clusters.items()
+        }
         summary, suspects = self.summary.plus(later.summary), in_both(self.suspects, later.suspects)
         undeclared = self.undeclared | later.undeclared
         return _Findings(
@@ -147,10 +149,14 @@ def _open_partition(
 
     with numbered_among(source.row_numbers):
         found, clusters, undeclared = summary(source), {}, set()
-        kept = {name: its for name, its in source.vectors.items() if not isinstance(its, Grouping)}
-        for name, its in cluster_vectors(source.vectors, options.units).items():
-            its = its.as_coded() if isinstance(its, Grouping) else its
-            kept[name], present = number_clusters(its, source.weights, name)
+        kept = {
+            name: vector
+            for name, vector in source.vectors.items()
+            if not isinstance(vector, Grouping)
+        }
+        for name, grouping in cluster_vectors(source.vectors, options.units).items():
+            grouping = grouping.as_coded() if isinstance(grouping, Grouping) else grouping
+            kept[name], present = number_clusters(grouping, source.weights, name)
             clusters[name] = dict.fromkeys(compress(kept[name].levels, present))
             if may_be_misspelt(kept[name]) and categories.isdisjoint(options.units.keys):
                 undeclared.add(name)
@@ -282,8 +288,8 @@ class PartitionedData:
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None, Labels]:
         sizes, terms = np.array(self._found.sizes), self.terms
         clusters = {
-            name: {level: k for k, level in enumerate(its)}
-            for name, its in self._found.clusters.items()
+            name: {level: k for k, level in enumerate(labels)}
+            for name, labels in self._found.clusters.items()
         }
         filled = np.flatnonzero(sizes[:, 0]).tolist()
         far = np.array(sorted(self._found.far), np.int64)
@@ -294,5 +300,9 @@ class PartitionedData:
         del self._parts  # The workers may now let go of what the blocks do not use.
         names = terms.names if terms.named else ()
         source = Partitioned.open(parts, sizes[filled], names, self._rng)
-        others = {name: [*its] for name, its in clusters.items() if name in (STRATA, TIME)}
-        return source, Clusters.of({n: (len(its),) * 2 for n, its in clusters.items()}), others
+        others = {name: [*numbers] for name, numbers in clusters.items() if name in (STRATA, TIME)}
+        return (
+            source,
+            Clusters.of({n: (len(numbers),) * 2 for n, numbers in clusters.items()}),
+            others,
+        )

@@ -103,10 +103,14 @@ class Partitioned(Source):
         runs: dict[int, Any] = dict.fromkeys(self.parts.keys)
         if self.runs is not None:
             within = (runs_within(self.runs, *bounds) for bounds in pairwise(self.edges))
-            runs = {number: its for number, its in zip(runs, within, strict=True) if len(its)}
+            runs = {
+                number: own_runs
+                for number, own_runs in zip(runs, within, strict=True)
+                if len(own_runs)
+            }
         tasks = (
-            partial(_on_block, function, names=self.names, runs=its, view=self.view)
-            for its in runs.values()
+            partial(_on_block, function, names=self.names, runs=own_runs, view=self.view)
+            for own_runs in runs.values()
         )
         return self.parts.only(runs).map(job, tasks).total(plus)
 
