@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fastmle
-from bench.problems import synthetic
+from bench.problems import four_splines, synthetic
 from bench.scoring import EQUAL_ACCURACY
 from bench.timing import side_by_side
 from examples.flights import complete_flights
@@ -53,3 +53,12 @@ def test_formula_of_plain_columns(benchmark, n_rows):
     benchmark.extra_info["label"] = f"a formula of 32 plain columns, on {n_rows:,} rows"
     ours, plain = partial(fit, f"y ~ {' + '.join(names)}"), partial(fit, "y", columns=names)
     assert side_by_side(benchmark, ours, {"`columns=`": plain}, 21)[0].converged
+
+
+def test_formula_of_splines(benchmark):
+    splines, plain = (
+        partial(fastmle.fit, problem.X, problem.y, family="logistic")
+        for problem in (four_splines(), synthetic(1_000_000, 19))
+    )
+    benchmark.extra_info["label"] = "logistic 1M with four splines, of 19 columns in all"
+    assert side_by_side(benchmark, splines, {"19 plain columns": plain}, 7)[0].converged

@@ -138,17 +138,6 @@ def policies(n_rows: int = 2_000_000) -> Problem:
     return Problem("poisson", X, rng.poisson(0.052 * np.exp(eta) / np.exp(eta).mean()))
 
 
-def flights_frame() -> Problem:
-    from examples.flights import complete_flights
-
-    table, factors = complete_flights(), ["carrier", "origin", "dest", "month"]
-    table = table[table.groupby("dest")["dest"].transform("size") >= 100]
-    X = table[["dep_delay", "distance", "hour", *factors]].astype(
-        dict.fromkeys(factors, "category")
-    )
-    return Problem("logistic", X, (table["arr_delay"] > 15).to_numpy(float))
-
-
 PROBLEMS: dict[str, Callable[[], Problem]] = {
     "logistic 4M × 32": partial(synthetic, 4_000_000, 32),
     "logistic 4M × 32, Fortran order": partial(synthetic, 4_000_000, 32, fortran=True),

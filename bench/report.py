@@ -40,7 +40,7 @@ class Case(NamedTuple):
         names = (
             accurate if accurate or "screening" in self.info else gaps or others.keys() - {"read"}
         )
-        return min(((name, others[name]) for name in names), key=lambda its: its[1], default=None)
+        return min(((name, others[name]) for name in names), key=lambda pair: pair[1], default=None)
 
 
 def duration(seconds: float) -> str:
@@ -122,9 +122,9 @@ def kernel_row(case: Case) -> list[str]:
 
 def likelihood_row(case: Case) -> list[str]:
     peers = (
-        f"{name} {duration(its['seconds'])} (**{its['seconds'] / case.seconds:.0f}×**)"
-        + " at a lower accuracy" * (its["gap"] > EQUAL_ACCURACY)
-        for name, its in case.info["peers"].items()
+        f"{name} {duration(peer['seconds'])} (**{peer['seconds'] / case.seconds:.0f}×**)"
+        + " at a lower accuracy" * (peer["gap"] > EQUAL_ACCURACY)
+        for name, peer in case.info["peers"].items()
     )
     return [*ratio_row(case), "; ".join(peers)]
 
@@ -183,11 +183,6 @@ TABLES = {
         ratio_row,
     ),
     "shapes": (("test_shape",), "Problem|fastmle|Fastest peer|Its gap|Speed-up", shape_row),
-    "release": (
-        ("test_release",),
-        "Call|Time|Against|Its time|Ratio",
-        lambda case: source_row(case)[:-1],
-    ),
     "families": (
         ("test_family", "test_firth"),
         "Fit|Time|Against|Its time|Ratio",
@@ -272,7 +267,7 @@ def main(*paths: str) -> None:
     if is_whole:
         sections["machine"] = machine(runs[0]["machine_info"])
     pages = {page: page.read_text(encoding="utf-8") for page in PAGES}
-    old = {name: its for text in pages.values() for name, its in read_sections(text).items()}
+    old = {name: rows for text in pages.values() for name, rows in read_sections(text).items()}
     if not is_whole:
         mark = "" if f"({(processor := min(processors))}," in old["machine"] else processor
         sections = {name: merged(old[name], new, mark) for name, new in sections.items()}

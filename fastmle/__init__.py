@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from fastmle.losses import log_loss, log_sigmoid, sigmoid, squared_loss
     from fastmle.support.table import Table
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 register_old_paths()
 watch_forks()

@@ -106,9 +106,9 @@ def anova(model: Fitted) -> Table:
         zip(model.terms.split(), model.have_constants, strict=True)
     ):
         # A term contains, and lends to, only those of its own predictor.
-        first, its_terms = len(variables), [term for _, term in own_terms.by_label()]
-        variables += [{(k, name) for name in _variables(model, term)} for term in its_terms]
-        for borrower, lender, mixes in _lent_margins(model, its_terms, has_constant):
+        first, predictor_terms = len(variables), [term for _, term in own_terms.by_label()]
+        variables += [{(k, name) for name in _variables(model, term)} for term in predictor_terms]
+        for borrower, lender, mixes in _lent_margins(model, predictor_terms, has_constant):
             lent[first + lender].append((first + borrower, mixes))
     places = np.split(np.arange(n_columns), np.cumsum([term.width for term in terms])[:-1])
     products = defaultdict(list)

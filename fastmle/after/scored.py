@@ -59,9 +59,9 @@ def by_group(
     """The sum of a function over each group's complete rows."""
     found: dict[Any, Any] = {}
     for eta, y, weights, rows in known or outcomes(data):
-        scored, offset = Scored(eta, y, weights), rows.block.offset
-        if needs_rates and offset is not None and "exposure" in data.model.family.takes:
-            scored = Scored(eta, y, weights, data.without_offset(rows), np.exp(offset, dtype=float))
+        scored = Scored(eta, y, weights)
+        if needs_rates and (exposures := data.exposures(rows)) is not None:
+            scored = Scored(eta, y, weights, data.log_rates(rows), exposures)
         if not len((scored := scored.at(some := counted_rows(eta, weights))).y):
             continue
         codes, labels = groups_of(data, rows, some)

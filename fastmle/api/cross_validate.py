@@ -169,6 +169,19 @@ def _warn_of_unscored(found: Sequence[HeldOut], is_absorbed: bool) -> None:
         warn(InputWarning(f"{text}. {cause}. {remedy}."))
 
 
+def _whole_sets(call: Call, given: SimpleNamespace) -> Any:
+    """`groups`. By default they are any matched sets, as half a set is another likelihood."""
+    family, is_dealt = call.options.family, count_folds(given.cv, given.groups)
+    if not (family.is_conditional and family.has_labels and is_dealt and given.groups is None):
+        return given.groups
+    if given.forward or len(keys := call.meaning.absorbed[0]) > 1:
+        raise InputError(
+            f"A matched set must stay in one fold. Pass {spelt('groups')}, as a column that is the "
+            "same throughout each set."
+        )
+    return keys[0].given
+
+
 def _validate(given: SimpleNamespace, cleanup: ExitStack) -> CrossValidation:
     arguments = {name: getattr(given, name) for name in inspect.signature(fit).parameters}
     with collecting():  # Its warnings come again in each fold.
@@ -178,6 +191,7 @@ def _validate(given: SimpleNamespace, cleanup: ExitStack) -> CrossValidation:
             )
         )
         X, table, names, exclude = rereadable(given.X, call, cleanup)
+        given.groups = _whole_sets(call, given)
         folds, starts = _deal(X if table is None else table, call, given)
     # The folds are passed on as values, so the columns that they came from must be named.
     roles = [given.cv, given.groups, given.where, None if folds.weights is None else given.weights]
@@ -228,7 +242,8 @@ def cross_validate(
         y: As for `fit`.
         cv: A number of folds, or each row's fold, as an array or a column's name. Random folds
             follow `random_state`, and share out each class evenly, and a row's copies too.
-        groups: Labels, or a column's name. Each group is kept in one fold.
+        groups: Labels, or a column's name. Each group is kept in one fold. A conditional logit's
+            are by default its sets.
         forward: Whether to predict each fold from the earlier ones alone, so that the first has no
             score. Time runs by the labels of `cv` or `groups`, or else down the rows.
         metrics: As for `Model.evaluate`.

@@ -73,11 +73,13 @@ def fit(
         y: Two labels or proportions; numbers; any labels; counts; or amounts, as the family needs.
             Or a formula such as "y ~ ns(age, df=4) * region + log(income)". There s(x) is a smooth,
             and (1 | g) a random intercept. A censored outcome is written Surv(time, event) or
-            censored(y, lower=0).
+            censored(y, lower=0). Absorbed factors follow a bar, and instruments the last one, as in
+            "y ~ x | firm | price ~ z".
         family: For two labels, "logistic", "probit" or "cloglog". For more, "multinomial" or
             "ordinal". For counts, "poisson" or "negative-binomial", or either after
             "zero-inflated-" or "hurdle-". For other numbers, "linear", "gamma", "tweedie", "beta",
-            "student-t", "normal", "lognormal" or "weibull". Or a `Likelihood` of your own.
+            "student-t", "normal", "lognormal" or "weibull". To compare rows with each other, "cox"
+            or "conditional-logistic". Or a `Likelihood` of your own.
         predictors: Formulas for a family's linear predictors after the first, by name, as in
             {"log_scale": "~ age"}. By default each is an intercept.
         dispersion: "pearson" scales a Poisson or binary model's errors, as R's quasi families do.

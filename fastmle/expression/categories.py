@@ -15,7 +15,12 @@ from fastmle.expression.conversion import as_category, to_number
 from fastmle.expression.graph import NULL, Expr, choose, column, constant, logical, node
 from fastmle.expression.levels import LevelIndex, read_decimal
 from fastmle.expression.operations import COMPARISONS, define
-from fastmle.expression.spelling import as_other_types, why_no_clear_match, why_retyped
+from fastmle.expression.spelling import (
+    as_other_types,
+    why_no_clear_match,
+    why_read_as_missing,
+    why_retyped,
+)
 from fastmle.expression.values import (
     LISTED,
     RANKED,
@@ -75,7 +80,7 @@ def _with_levels(levels: tuple[Any, ...], x: Coded) -> Coded:
 
 
 def _lump(levels: tuple[Any, ...], x: Coded) -> Coded:
-    if cause := why_retyped(x.levels, levels):
+    if cause := why_read_as_missing(x, levels) or why_retyped(x.levels, levels):
         raise MisuseError(cause)
     pairs = zip(x.levels, _known_labels(levels, x), strict=True)
     labels = [OTHER if label is None and level is not None else label for level, label in pairs]
@@ -109,7 +114,8 @@ def lower_case(level: Any) -> Any:
 
 
 def _lower(x: Coded) -> Coded:
-    return replace(x, levels=[*map(lower_case, x.levels)], declared=0)
+    marks = x.missing_marks | {*map(lower_case, x.missing_marks)}
+    return replace(x, levels=[*map(lower_case, x.levels)], declared=0, missing_marks=marks)
 
 
 def _lower_in_sql(writer: Any, expr: Expr) -> str:
@@ -259,7 +265,7 @@ def by_level(
     if x.op in ("with_levels", "lump"):
         rest = result(OTHER) if x.op == "lump" else missing
         known = {level: result(level) for level in (*x.value, None)}
-        return _if_clear(x.args[0], x.value, by_level(x.args[0], known, missing, rest), False)
+        return if_clear(x.args[0], x.value, by_level(x.args[0], known, missing, rest), False)
     if x.op == "lower" and (own := _own_levels(x.args[0])):
         known = {level: result(lower_case(level)) for level in (*own, None)}
         return by_level(x.args[0], known, missing, otherwise)
@@ -281,10 +287,10 @@ def _expand_among(expr: Expr) -> Expr:
     (x,), words = expr.args, expr.value
     hits = dict.fromkeys(spellings_of(words), _truth(True))
     found = by_level(x, hits, _truth(np.nan), _truth(False), is_exact=True)
-    return _if_clear(x, words, found, not x.type.is_declared)
+    return if_clear(x, words, found, not x.type.is_declared)
 
 
-def _if_clear(x: Expr, words: Sequence[Any], result: Expr, checks_spelling: bool) -> Expr:
+def if_clear(x: Expr, words: Sequence[Any], result: Expr, checks_spelling: bool) -> Expr:
     """Where NumPy would refuse a value, such as Male for male or 2 for '02', so do the others."""
     while x.op in ("fill_level", "factor"):
         x = x.args[0]

@@ -18,7 +18,7 @@ from fastmle.expression.graph import Expr, nodes_of
 from fastmle.expression.levels import LevelIndex, plain_level
 from fastmle.expression.operations import OPERATIONS
 from fastmle.expression.rowwise import expanded
-from fastmle.expression.spelling import why_no_clear_match
+from fastmle.expression.spelling import as_other_types, why_no_clear_match
 from fastmle.expression.times import Reading, time_text
 from fastmle.expression.values import CellError, Coded
 
@@ -138,11 +138,13 @@ class _Compiler:
     def _if_clear(self, expr: Expr) -> Function:
         read, result = map(self.compile, expr.args)
         (words, checks_spelling), code = expr.value, np.zeros(1, np.int8)
+        exact, retyped = {*words}, as_other_types(words)
 
         def checked(row: Row, known: Any) -> Any:
             level = read(row, known)
+            may_differ = level not in exact and (checks_spelling or str(level).lower() in retyped)
             column = Coded(code, [level], is_chosen=not checks_spelling)
-            if level not in words and (cause := why_no_clear_match(column, words)):
+            if may_differ and (cause := why_no_clear_match(column, words)):
                 raise ColumnError(CellError(cause), expr.args[0].value)
             return result(row, known)
 

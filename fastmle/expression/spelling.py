@@ -54,6 +54,13 @@ def as_other_types(words: Iterable[Any]) -> dict[str, str]:
     return found
 
 
+def padded_codes(labels: Collection[Any]) -> list[str]:
+    """Those, such as 007, that a reader of numbers would make into a label that is not known."""
+    retyped = as_other_types(k for k in labels if isinstance(k, str) and k[-1:].isdigit())
+    known = {*map(str, labels)} if retyped else ()
+    return [word for number, word in retyped.items() if number not in known]
+
+
 def why_retyped(levels: Iterable[Any], words: Collection[Any]) -> str | None:
     """Why a column of numbers or truth values may have lost the words that are sought."""
     if retyped := as_other_types(words):
@@ -67,14 +74,19 @@ def why_retyped(levels: Iterable[Any], words: Collection[Any]) -> str | None:
     return None
 
 
-def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
-    """Why a search of a column for these words may miss rows that are meant, or else None."""
-    if marks := [word for word in words if word in column.missing_marks]:
+def why_read_as_missing(column: Coded, words: Collection[Any]) -> str | None:
+    if marks := sorted(mark for mark in column.missing_marks if mark in words):
         return (
             f"the file's {listing(marks)} was read as a missing value, so nothing matches it. If "
-            f"it is a real value, pass {spelt('missing_values', [])}. If it is not, test for it "
-            "with is_missing()."
+            f"it is a real value, pass {spelt('missing_values', [])}."
         )
+    return None
+
+
+def why_no_clear_match(column: Coded, words: Collection[str]) -> str | None:
+    """Why a search of a column for these words may miss rows that are meant, or else None."""
+    if cause := why_read_as_missing(column, words):
+        return f"{cause} If it is not, test for it with is_missing()."
     if (cause := why_retyped(column.levels, words)) or column.is_category:
         return cause
     others = {

@@ -14,8 +14,8 @@ from fastmle.data.terms.roles import Extra
 from fastmle.errors import InputError, RowError
 from fastmle.families.base import Family, Response
 from fastmle.families.links import LogOfHazard, LogOfOdds
-from fastmle.families.location_scale import require_events
 from fastmle.families.logistic import Logistic
+from fastmle.families.traced import require_events
 from fastmle.support.checks import require_choice
 
 _ONLY_NEWTON = "Its rows are compared with each other, which only Newton's method allows for"
@@ -112,6 +112,8 @@ class ConditionalLogistic(WithinSets):
         return Logistic().tally(y, weights, offset)
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
+        if positive is None:  # It sorts before "control", and so would be the reference.
+            positive = next((k for k in tally.labels if str(k).lower() == "case"), None)
         response = Logistic().describe(tally, weighting, positive)
         if response.saturated_loss:
             raise InputError(

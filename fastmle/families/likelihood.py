@@ -63,6 +63,20 @@ def _traced(role: str, function: Any, names: Sequence[str], columns: Sequence[st
     return root
 
 
+def _require_same_order(role: str, function: Any, predictors: Sequence[str]) -> None:
+    """Predictors are passed by position, so the same names in another order would be swapped."""
+    try:
+        names = [*inspect.signature(function).parameters][role == "quantile" :]
+    except (TypeError, ValueError):
+        return
+    for name, predictor in zip(names, predictors, strict=False):
+        if name != predictor and name in predictors:
+            raise InputError(
+                f"`{role}` takes {name!r} where `log_prob` has {predictor!r}. Give it all the "
+                f"predictors in the same order: {', '.join(predictors)}."
+            )
+
+
 def _require_usable(role: str, root: Expr) -> None:
     ops = [expr.op for expr in nodes_of(root)]
     if len(ops) > _MOST_OPERATIONS:
@@ -123,6 +137,8 @@ class Likelihood:
         start: Mapping[str, float] | None = None,
     ) -> None:
         predictors, columns = _arguments(log_prob)
+        _require_same_order("mean", mean, predictors)
+        _require_same_order("quantile", quantile, predictors)
         etas = [*map(eta_name, range(len(predictors)))]
         roots = [
             _traced("log_prob", log_prob, ["y", *etas], columns),

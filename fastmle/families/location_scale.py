@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastmle.errors import InputError, RowError
+from fastmle.errors import InputError
 from fastmle.families.base import Response
 from fastmle.families.links import Identity, Link, LogOfSeveral
 from fastmle.families.stable import (
@@ -22,22 +22,12 @@ from fastmle.families.stable import (
     log_ndtr,
     stirling_error,
 )
-from fastmle.families.traced import BuiltIn
+from fastmle.families.traced import BuiltIn, require_events
 from fastmle.support.checks import require_choice
 from fastmle.support.remedies import spelt
 
 # The median absolute deviation of a standard normal.
 _NORMAL_MAD = 0.6745
-
-
-def require_events(events: np.ndarray, first_row: int) -> None:
-    if (is_odd := (np.abs(events - 0.5) != 0.5) & ~np.isnan(events)).any():
-        raise RowError(
-            "The event at row ",
-            first_row + (row := int(is_odd.argmax())),
-            f" is {events[row]:g}, and must be 1 or true for an event and 0 or false for a "
-            "censored time. For other codes write a condition, as in Surv(time, status == 2).",
-        )
 
 
 class LocationScale(BuiltIn):

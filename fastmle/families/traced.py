@@ -7,7 +7,7 @@ own, `solvers/local.py`, which borrows none of Newton's proofs.
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
@@ -18,7 +18,7 @@ from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.row_summary import OutcomeSummary
 from fastmle.data.sources.weights import Weighting
 from fastmle.data.terms.roles import Extra
-from fastmle.errors import InputError
+from fastmle.errors import InputError, RowError
 from fastmle.expression.arrays import evaluate
 from fastmle.expression.graph import Expr, nodes_of
 from fastmle.families.base import Response
@@ -31,6 +31,16 @@ from fastmle.passes.request import Loss
 _NOT_CONVEX = "That needs a loss that is known to be convex"
 # Their arguments are pure numbers.
 _TRANSCENDENTAL = "exp expm1 expit logaddexp ndtr log_ndtr tanh sin cos".split()
+
+
+def require_events(events: np.ndarray, first_row: int) -> None:
+    if (is_odd := (np.abs(events - 0.5) != 0.5) & ~np.isnan(events)).any():
+        raise RowError(
+            "The event at row ",
+            first_row + (row := int(is_odd.argmax())),
+            f" is {events[row]:g}, and must be 1 or true for an event and 0 or false for a "
+            "censored time. For other codes write a condition, as in Surv(time, status == 2).",
+        )
 
 
 @cache
@@ -200,10 +210,15 @@ class Custom(Traced):
     """A user's own."""
 
     given: Likelihood
+    has_events: bool = field(default=False, compare=False)  # Whether the outcome is a Surv().
 
     name = "likelihood"
     link: ClassVar[Link] = Unstated()
-    takes = ("exposure",)
+
+    @property
+    def takes(self) -> tuple[str, ...]:  # type: ignore[override]
+        """An exposure's logarithm joins the first predictor, which must be a logarithm too."""
+        return ("exposure",) * bool(self.is_unitless[0])
 
     @property
     def likelihood(self) -> Likelihood:
@@ -238,7 +253,11 @@ class Custom(Traced):
                 f"{self.given.name} takes both limits, and the outcome gives only `{sides.pop()}`. "
                 "Write the other as lower=-Inf or upper=Inf."
             )
-        return self
+        return replace(self, has_events="event" in limits)
+
+    def require_columns(self, columns: Sequence[np.ndarray], first_row: int) -> None:
+        if self.has_events:
+            require_events(columns[self.columns.index("event")], first_row)
 
     def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
         """Where no start is given it is 0. If that fails, y's own size and spread are tried."""

@@ -76,10 +76,11 @@ def _absorbed(plain: FitProblem, cov: str | None) -> Absorbed:
     return Absorbed.of(plain.objective, plain.data.panel, accuracy_for(plain, cov))
 
 
-def demeaned(plain: FitProblem) -> Absorbed:
-    """For a linear model: with the effects taken out of the columns, and of y by the offset."""
-    (objective := _absorbed(plain, None)).evaluate(np.zeros(objective.size))
-    return objective
+def demeaned(plain: FitProblem) -> tuple[Absorbed, float]:
+    """For a linear model: with the effects taken out of the columns, and of y by the offset. Also
+    the loss of the effects alone."""
+    objective = _absorbed(plain, None)
+    return objective, objective.evaluate(np.zeros(objective.size)).value
 
 
 def solve_absorbed(

@@ -28,7 +28,7 @@ from fastmle.fitting.formulas import (
     read_predictors,
     require_fit_for,
 )
-from fastmle.fitting.groups import read_absorbed, read_random, require_sets
+from fastmle.fitting.groups import read_absorbed, read_random, require_sets, warn_of_strata
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import Prepared, prepare
 from fastmle.inference.covariance import KINDS
@@ -147,6 +147,7 @@ def read_call(given: SimpleNamespace) -> Call:
     absorbed, random = read_absorbed(X, formula, given.absorb), read_random(X, formula)
     if family.is_conditional:
         require_sets(family, absorbed)
+        warn_of_strata(given)
     later = read_predictors(given.predictors, family)
     if formula and formula.instruments:
         later = {"instruments": formula.of_instruments(bool(absorbed) or fit_intercept)}

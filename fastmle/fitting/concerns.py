@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fastmle.data.terms.roles import name_of
 from fastmle.data.terms.terms import INTERCEPT
 from fastmle.errors import (
     AliasedColumnWarning,
@@ -84,10 +85,16 @@ def warn_of_solution(
 ) -> None:
     family, options = problem.objective.family, problem.options
     if aliased:
+        others, hint = "earlier columns", ""
+        if options.absorbs or family.is_conditional:
+            others += " and the factors after the bar"
+        # AER's ivreg repeats the exogenous terms after a bar, beside the instruments.
+        if family.has_constant_hessian and {*aliased} & {*map(name_of, problem.data.absorbed)}:
+            hint = " What follows a bar is absorbed. An instrument is written y ~ x | price ~ z."
         warn(
             AliasedColumnWarning(
                 f"Aliased, and left out with parameter 0: {listing(aliased)}. Each is constant or "
-                "a combination of earlier columns. Drop them to silence this."
+                f"a combination of {others}. Drop them to silence this.{hint}"
             )
         )
     if separated and family.predictors:

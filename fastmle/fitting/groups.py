@@ -1,6 +1,7 @@
 """Read `absorb` and (1 | g) as the variables that sort rows into groups."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from fastmle.data.formula.formula import Formula, absorbed_terms
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.roles import Key
-from fastmle.errors import FormulaError, InputError
+from fastmle.errors import FormulaError, InputError, InputWarning, warn
 from fastmle.expression.syntax import parse_expression, quoted
 from fastmle.families import Family
 from fastmle.support.remedies import spelt
@@ -111,4 +112,15 @@ def require_sets(family: Family, absorbed: Sequence[tuple[Key, ...]]) -> None:
         raise InputError(
             "A conditional logit needs one factor after a bar for its sets, as in case ~ x | set, "
             "or | a:b for pairs. Make any other factor an ordinary term."
+        )
+
+
+def warn_of_strata(given: SimpleNamespace) -> None:
+    """For a family that compares rows, where other packages mean another model by `strata`."""
+    if given.strata is not None and given.weights is None and given.cluster is None:
+        warn(
+            InputWarning(
+                f"{spelt('strata')} is a survey's, and changes only the errors. To compare rows "
+                "only within strata, write them after a bar, as in Surv(time, event) ~ x | centre."
+            )
         )

@@ -270,10 +270,30 @@ def _last_fit(columns: _Columns, residuals: np.ndarray, coef: np.ndarray) -> tup
     return problem, chosen, solution, null, None
 
 
-def _warn_of_weakness(stages: Stages) -> None:
-    tests = stages.conditional or stages.first
-    if weak := {name: test.statistic for name, test in tests.items() if test.statistic < _WEAK}:
-        which = "conditional " * bool(stages.conditional)
+def _first_df(columns: _Columns, stage: _Regression) -> float:
+    """A first stage's residual degrees of freedom. Weights of no stated type count no copies."""
+    weighting = columns.problem.data.weighting
+    n_obs = weighting.n_obs if weighting.kind == "frequency" else weighting.n_present
+    return n_obs - stage.model.edf
+
+
+def _classical_f(columns: _Columns, stages: list[_Regression], strengths: np.ndarray) -> np.ndarray:
+    """Each first stage's F for errors of one variance, which needs no covariance."""
+    unit = columns.problem.data.weighting.unit
+    variances = [
+        stage.model.deviance / unit / max(_first_df(columns, stage), 1) for stage in stages
+    ]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray((strengths**2).mean(axis=0) / variances)
+
+
+def _warn_of_weakness(stages: Stages, classical: np.ndarray) -> None:
+    """The classical F stands in where the data cannot measure a robust one."""
+    tests = {name: test.statistic for name, test in (stages.conditional or stages.first).items()}
+    which = "conditional " * bool(stages.conditional)
+    if any(map(math.isnan, tests.values())):
+        tests, which = dict(zip(stages.first, classical.tolist(), strict=True)), "classical "
+    if weak := {name: statistic for name, statistic in tests.items() if statistic < _WEAK}:
         warn(
             InferenceWarning(
                 f"The instruments are weak for {listing([*weak])}: the first stage's {which}F is "
@@ -289,14 +309,15 @@ def fit_instrumented(problem: FitProblem, concerns: list[Warning]) -> Fitted:
     assert formula is not None
     widths = [term.width for _, term in terms.split()[0].by_label()]
     n_exogenous = sum(widths[: -formula.n_endogenous])
-    columns = _Columns(problem, demeaned(problem) if problem.data.panel else None, n_exogenous)
+    absorbed, alone = demeaned(problem) if problem.data.panel else (None, 0.0)
+    columns = _Columns(problem, absorbed, n_exogenous)
     names, n_instruments = terms.names[n_exogenous : terms.edges[1]], np.diff(terms.edges)[1]
     if not (names and n_instruments):
         raise InputError("An instrument or what it stands for has one level. Leave it out.")
     stages = [columns.first_stage(weights) for weights in np.eye(len(names))]
     count = _require_instruments(columns, stages[0])
     residuals, strengths = _residual_mixes(columns, stages), _strengths(stages, count)
-    exact = HypothesisTest(math.inf, count, 0.0, stages[0].model.n_obs)
+    exact = HypothesisTest(math.inf, count, 0.0, _first_df(columns, stages[0]))
     first = [
         stage.test_of_last(n_instruments) if row.any() else exact
         for stage, row in zip(stages, residuals, strict=True)
@@ -326,6 +347,8 @@ def fit_instrumented(problem: FitProblem, concerns: list[Warning]) -> Fitted:
             f"The instruments cannot identify {listing(lost)}: they do not move it apart from the "
             "other columns. Leave it out, or find an instrument for it."
         )
-    _warn_of_weakness(found)
+    _warn_of_weakness(found, _classical_f(columns, stages, strengths))
+    if effects and alone:  # The last fit's offset has a part of the columns in it.
+        effects = replace(effects, within_r2=1 - solution.outcome.value / alone)
     model = build_model(last, chosen, solution, null, concerns, effects)
     return replace(model, _loglik=math.nan, record=replace(model.record, stages=found))

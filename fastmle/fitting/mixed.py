@@ -25,7 +25,7 @@ from fastmle.solvers.protocol import Outcome, Stop
 from fastmle.support.remedies import spelt
 
 # A Pearson's χ² of this many for each row is more than the effects and the family allow for.
-_OVERDISPERSED = 1.5
+_OVERDISPERSED = 1.25  # The fitted effects take up some of the spread, so the ratio is low.
 
 
 def _decides_y(rows: Rows, factor: Grouping) -> bool:

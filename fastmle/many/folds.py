@@ -21,7 +21,7 @@ from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Beside, Role, RowVector
 from fastmle.data.terms.selection import DataOptions, as_list
-from fastmle.data.terms.timeline import no_order_in_time, places_in_time
+from fastmle.data.terms.timeline import no_order_in_time, places_in_time, require_one_time_each
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError
 from fastmle.expression.conversion import as_category
@@ -120,7 +120,8 @@ class Rows(NamedTuple):
             return codes, distinct.tolist()
         known, found = dict[Any, int](), []
         for column in map(as_category, columns):
-            levels = map(read_decimal, column.levels) if column.is_text else column.levels
+            levels = [*map(read_decimal, column.levels)] if column.is_text else column.levels
+            require_one_time_each(spelt(name), column.levels, levels)
             own = [-1 if level is None else known.setdefault(level, len(known)) for level in levels]
             found.append(column.lookup(own, -1, np.int64))
         codes, levels = np.concatenate(found), [*known]

@@ -98,7 +98,7 @@ class NewData:
         return keys_of(self.by, self.has_column)
 
     @cached_property
-    def _for_its_columns(self) -> Fitted:
+    def _for_columns_given(self) -> Fitted:
         """A lasso needs no column whose coefficients are all 0."""
         model = self.model
         may_lack = model.record.l1 and model.terms.named and self.names
@@ -135,7 +135,7 @@ class NewData:
 
     def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
         """Each chunk, with its linear predictors."""
-        model, proviso = self._for_its_columns if may_prune else self.model, self.proviso
+        model, proviso = self._for_columns_given if may_prune else self.model, self.proviso
         n_rows, withheld = 0, None
         for rows in self._rows(model):
             eta = predictors(model, rows.block)
@@ -160,9 +160,17 @@ class NewData:
             if withheld:
                 raise withheld
 
-    def without_offset(self, rows: NewRows) -> np.ndarray:
-        """The log of each row's rate. To subtract the offset would part equal rates by rounding."""
-        eta = predictors(self._for_its_columns, Block(rows.block.design))
+    def exposures(self, rows: NewRows) -> np.ndarray | None:
+        """In a model of rates that has no exposure, the offset is the logarithm of one."""
+        if rows.exposure is not None:
+            return np.asarray(rows.exposure, float)
+        is_of_rates = rows.offset is not None and "exposure" in self.model.family.takes
+        return np.exp(rows.offset, dtype=float) if is_of_rates else None  # type: ignore[arg-type]
+
+    def log_rates(self, rows: NewRows) -> np.ndarray:
+        """Eta without `exposures`. To subtract them would part equal rates by rounding."""
+        rest = {} if rows.exposure is None or rows.offset is None else {"offset": rows.offset}
+        eta = predictors(self._for_columns_given, Block(rows.block.design, rest))
         return np.asarray(eta + self.level_effects(rows, "zero"))
 
     def breaks_aliasing(self, rows: NewRows) -> np.ndarray:

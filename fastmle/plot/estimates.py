@@ -141,7 +141,7 @@ def term(
     Other columns are held at a typical value or their reference level, or as `at` maps them, and
     the offset at 0 and any exposure at 1. `by` gives a curve for each level of a category. By
     default it is one that the column interacts with. A point that the data cannot tell, such as an
-    empty cell, is left out.
+    empty cell, is left out. For Cox and the conditional logit it is the ratio to the held row.
     """
     column, values, are_levels, curves = profiles(fitted_of(model), name, by, at, values, level)
     ax = axes_for(ax)

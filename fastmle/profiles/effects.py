@@ -120,7 +120,10 @@ class Effects:
         found = []
         for factor in self.factors:
             levels, is_missing = factor.levels_of(columns)
-            if unseen == "raise" and (is_new := (levels < 0) & ~is_missing).any():
+            is_new = (levels < 0) & ~is_missing
+            if unseen == "zero":
+                factor.require_kept_zeros(columns, is_new)
+            if unseen == "raise" and is_new.any():
                 raise self._refuse(factor, columns, place, int(is_new.argmax()))
             other = np.where(is_missing, np.nan, 0.0 if unseen == "zero" else np.nan)
             total = total + np.where(levels < 0, other, factor.values[levels])

@@ -107,6 +107,8 @@ def check_likelihood(
 ) -> None:
     """Raise AssertionError unless p(y | x) sums or integrates to 1, and any mean and quantiles fit.
 
+    A mean is not checked where the tail is so heavy that it owes much to values beyond 1e15.
+
     Args:
         family: A `Likelihood`, or a built-in family's name.
         support: The values of y: "real", "positive", "unit", "counts", "positive counts", "binary"

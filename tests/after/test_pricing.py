@@ -265,3 +265,13 @@ def test_from_the_shell(rng, tmp_path, capsys):
             pd.read_csv(io.StringIO(text)) for text in (capsys.readouterr().out, table.to_csv())
         )
         pd.testing.assert_frame_equal(found, expected)
+
+
+def test_an_offset_beside_an_exposure_is_part_of_the_rate(rng):
+    frame = policies(rng).assign(discount=lambda rows: -rows["veh_age"] / 9)
+    model = fit(frame, "claims ~ region", family="poisson", exposure="years", offset="discount")
+    totals = frame.groupby("region")["years"].sum()
+    assert_allclose(model.relativities(frame)["exposure"], [totals.sum(), *totals])
+    assert_allclose(model.calibration(frame, by="region")["weight"], totals)
+    bins = model.calibration(frame, bins=5)
+    assert (np.diff(np.divide(bins["expected"], bins["weight"])) > 0).all()

@@ -211,3 +211,42 @@ def test_what_is_no_date_has_no_score_in_a_subquery(table, databases):
     assert "WITH" in model.to_sql()
     found = scores(model, {"day": ["2020-05-01", "01/02/2020", ""]}, databases)
     assert np.isnan(found).tolist() == [False, True, True]
+
+
+def by_code(rng, codes):
+    places = rng.integers(len(codes), size=200)
+    return pd.DataFrame({"code": np.array(codes)[places], "y": 3 * places + rng.normal(size=200)})
+
+
+def test_a_code_that_lost_its_zeros_is_no_new_level(rng, databases):
+    model = fit(by_code(rng, ["007", "012", "345"]), "y ~ (1 | code)", family="linear")
+    for score in model.predict, lambda X: model.scorer()({"code": X["code"][0]}):
+        with pytest.raises(InputError, match="once have been the text '007'"):
+            score({"code": [7]})
+    assert_allclose(
+        scores(model, {"code": [345, 999]}, databases), model.predict({"code": ["345", "a"]})
+    )
+    load(databases, pa.table({"code": [7]}))
+    for database in databases:
+        query = f"SELECT {model.to_sql(dialect=database.dialect)} FROM held"
+        assert database.connection.execute(query).fetchone() == (None,)
+
+
+@pytest.mark.parametrize("terms", ["code", "(1 | code)", "I(code == 'NY ')"])
+def test_padded_levels_are_found_in_a_column_of_fixed_width(terms, rng, databases):
+    model = fit(by_code(rng, ["NY ", "LAX", "SF "]), f"y ~ {terms}", family="linear")
+    for database in databases:
+        row = "SELECT CAST('NY ' AS CHAR(3)) AS code"
+        query = f"SELECT {model.to_sql(dialect=database.dialect)} FROM ({row}) AS one"
+        assert_allclose(
+            database.connection.execute(query).fetchone(), model.predict({"code": ["NY "]})
+        )
+
+
+@pytest.mark.parametrize("terms", ["tolower(code)", "lump(code, 3)", "(1 | code)", "1 | code"])
+def test_a_level_that_a_file_reads_as_missing_is_named(terms, rng, tmp_path):
+    (frame := by_code(rng, ["NA", "EU", "AS"])).to_csv(path := tmp_path / "new.csv", index=False)
+    model = fit(frame, f"y ~ {terms}", family="linear")
+    with pytest.raises(InputError, match="missing_values"):
+        model.predict(path, missing="nan")
+    assert_allclose(model.predict(fastmle.Csv(path, missing_values=[])), model.predict(frame))

@@ -279,3 +279,18 @@ def test_a_file_with_any_other_operation_is_refused(line, frame, tmp_path):
     path.write_text(json.dumps(document | {"sha256": _checksum(document)}))
     with pytest.raises(InputError, match="damaged"):
         fastmle.load(path)
+
+
+def test_predictors_in_another_order_are_refused():
+    with pytest.raises(InputError, match="same order: rate, zero"):
+        Likelihood(zero_inflated, mean=lambda zero, rate: np.exp(rate) * expit(-zero))
+
+
+def test_an_exposure_needs_a_logarithm_and_an_event_needs_two_codes(rng):
+    frame = {"t": rng.exponential(size=50), "status": rng.integers(1, 3, 50)}
+    squares = Likelihood(lambda y, mean: -((y - mean) ** 2))
+    with pytest.raises(InputError, match="cannot take `exposure`"):
+        fit(frame, "t ~ 1", family=squares, exposure="status")
+    constant_hazard = Likelihood(lambda y, rate, *, event: event * rate - y * np.exp(rate))
+    with pytest.raises(InputError, match="status == 2"):
+        fit(frame, "Surv(t, status) ~ 1", family=constant_hazard)

@@ -166,3 +166,20 @@ def test_what_needs_a_likelihood_is_refused(rng):
             method(frame)
     with pytest.raises(InputError, match="with instruments"):
         fastmle.lr_test(linear(frame, "y ~ x"), model)
+
+
+def test_the_within_r2_is_against_the_effects_alone(rng):
+    frame = market(rng)
+    model = linear(frame, "y ~ x | g | d ~ z1 + z2")
+    alone = linear(frame, "y ~ factor(g)").deviance
+    assert_allclose(model.summary().to_dict()["within_r2"], 1 - model.deviance / alone)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | d ~ o", "y ~ x | g | d ~ o"])
+def test_weakness_is_told_though_no_robust_f_can_be(formula, rng):
+    frame = market(rng)
+    with pytest.warns(InferenceWarning, match="weak"):
+        typed = linear(frame, formula, weights="w", weight_type="precision", cov="classical")
+    statistic = f"{typed.first_stage['f_statistic'][0]:.3g}"
+    with pytest.warns(InferenceWarning, match=f"classical F is {statistic}"):
+        linear(frame, formula, weights="w")

@@ -142,3 +142,16 @@ def test_an_effect_of_one_time_has_no_error(rng):
 def test_mistakes(options, match, rng):
     with pytest.raises(InputError, match=match):
         fit(sample(rng), "y ~ x", family="linear", **options)
+
+
+def test_months_that_are_one_number_are_refused(rng):
+    frame = sample(rng).assign(t=[f"{2000 + k // 12}.{1 + k % 12}" for k in range(400)])
+    with pytest.raises(InputError, match="may be two times"):
+        fit(frame, "y ~ x", family="linear", time="t")
+
+
+@pytest.mark.parametrize("role", ["cluster", "time"])
+def test_a_files_column_may_be_both_numbers_and_labels(role, rng, tmp_path):
+    (frame := sample(rng)).to_csv(path := tmp_path / "rows.csv", index=False)
+    models = [fit(X, "y ~ x", family="linear", offset="c", **{role: "c"}) for X in (frame, path)]
+    assert_allclose(models[1].stderr, models[0].stderr)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
 import fastmle
-from fastmle import AliasedColumnWarning, InferenceWarning, InputError, SeparationWarning, fit
+from fastmle import AliasedColumnWarning, InferenceWarning, InputError, SeparationWarning, fit, plot
 from tests.fitting.test_smooths import published
 
 PLAIN, LATE = "Surv(stop, event) ~ x + z", "Surv(start, stop, event) ~ x + z"
@@ -312,3 +312,22 @@ def test_what_needs_a_distribution_is_refused(rng):
         cox(dd.from_pandas(frame, 2))
     with pytest.raises(InputError, match=r"family=.cox"):
         fit(frame, LATE, family="weibull")
+
+
+def test_a_terms_curve_is_against_the_held_row(rng):
+    frame = lives(rng)
+    model = cox(frame.assign(x=frame.x + 2000))
+    ax = plot.term(model, "x", values=[2000, 2001], at={"x": 2000})
+    curve = plot.table(ax).to_dict()
+    assert_allclose(curve["mean"], [1, np.exp(model.params[0])])
+    assert_allclose([curve["lower"][1], curve["upper"][1]], np.exp(model.conf_int()[0]))
+
+
+def test_strata_are_not_compared_or_mistaken_for_a_surveys(rng):
+    frame = lives(rng)
+    with pytest.raises(InputError, match="never compared"):
+        cox(frame, "Surv(stop, event) ~ x:g | g").relativities(frame)
+    with pytest.warns(fastmle.InputWarning, match="after a bar"):
+        cox(frame, strata="g")
+    with pytest.raises(InputError, match="after a bar"):
+        cox(frame, f"{PLAIN} + strata(g)")

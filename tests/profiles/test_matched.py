@@ -8,7 +8,14 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logsumexp, softmax
 
-from fastmle import AliasedColumnWarning, InputError, SeparationWarning, fit
+from fastmle import (
+    AliasedColumnWarning,
+    InferenceWarning,
+    InputError,
+    SeparationWarning,
+    cross_validate,
+    fit,
+)
 
 FORMULA = "y ~ x + z | set"
 
@@ -112,3 +119,26 @@ def test_labels_aliases_and_separation(rng):
 def test_mistakes(formula, options, match, rng):
     with pytest.raises(InputError, match=match):
         clogit(matched(rng), formula, **options)
+
+
+def test_folds_keep_each_set_whole(rng):
+    frame = matched(rng)
+    folds = cross_validate(frame, FORMULA, family="conditional-logistic").folds
+    assert (frame.assign(fold=folds).groupby("set")["fold"].nunique() == 1).all()
+    with pytest.raises(InputError, match="must stay in one fold"):
+        cross_validate(frame, "y ~ x | set:z", family="conditional-logistic")
+
+
+def test_cases_are_modelled_and_not_controls(rng):
+    frame = matched(rng)
+    named = frame.assign(y=np.where(frame["y"], "Case", "Control"))
+    assert_allclose(clogit(named).params, clogit(frame).params)
+
+
+def test_what_is_constant_in_each_set_has_no_ratio(rng):
+    with pytest.warns(AliasedColumnWarning):
+        model = clogit(frame := matched(rng), "y ~ z + own | set")
+    with pytest.warns(InferenceWarning, match="NaN"):
+        table = model.relativities(frame, at={"own": [1, 2]})
+    assert [*table["variable"]] == ["z", "z", "own", "own"]
+    assert_allclose(table["ratio"], [1, np.exp(model.params[0]), 1, np.nan])

@@ -1,12 +1,16 @@
 """Made-up rows that vary one column and hold the others at typical values, for drawing a term."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmle.after.effects.variables import as_fitted, levels_by_column, require_column
-from fastmle.data.formula.calls import columns_of
+from fastmle.after.estimates import Results, errors_of
+from fastmle.after.matrices import by_parameter
+from fastmle.data.formula.calls import columns_of, uncoded
+from fastmle.data.formula.formula import key_of
 from fastmle.data.terms.spans import Span
 from fastmle.errors import InputError, collecting, listing
 from fastmle.expression.categories import OTHER
@@ -78,6 +82,33 @@ def _arbitrary(model: Fitted, column: str, tables: list[dict[str, Any]]) -> np.n
     return np.asarray(is_broken)
 
 
+def refuse_strata(model: Fitted, variables: Iterable[str]) -> None:
+    names = {key.name for key in model.strata.keys} if model.strata else ()
+    for variable in variables:
+        if (name := key_of(uncoded(model.terms.recipe.node(variable)))) in names:
+            raise InputError(
+                f"{name!r} is after the bar, so its levels are never compared with each other. For "
+                "a ratio within one of them, use estimate."
+            )
+
+
+def _against_held(
+    model: Fitted, X: dict[str, Any], held: dict[str, Any], level: float
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The ratios to one row, and their band, for a model that only compares rows."""
+    own, base = (
+        np.vstack([by_parameter(model, rows.block.design) for rows, _ in data.scored(False)])
+        for data in (made_up_rows(model, X), made_up_rows(model, held))
+    )
+    gradients = own - base
+    logs = gradients @ model.params
+    logs[np.nan_to_num(gradients)[:, np.isin(model.names, model.aliased)].any(axis=1)] = np.nan
+    errors = errors_of(model, model.delta_method(), gradients, are_averages=False)
+    found = Results(model, logs, errors, None, level, True).numbers()
+    band = np.column_stack([found["lower"], found["upper"]]) if model.uncertainty else None
+    return np.array(found["estimate"]), band
+
+
 def profiles(
     model: Fitted, name: str, by: str | None, at: Any, values: Any, level: float
 ) -> tuple[str, Any, bool, list[Profile]]:
@@ -103,25 +134,30 @@ def profiles(
     if by is not None and by not in levels:
         raise InputError(f"by={by!r} is no category. To hold a number at a value, pass at=.")
 
-    row, tables = typical_row(model) | held, {}
+    refuse_strata(model, [column])
+    row, tables, bases = typical_row(model) | held, {}, []
     for by_level in [None] if by is None or by in held else levels[by]:
         given = row | ({} if by is None or by in held else {by: by_level})
         X = repeated(model, given, len(values)) | {column: as_fitted(terms, column, values)}
         tables[None if by is None or by in held else f"{by} = {by_level}"] = X
+        bases.append(repeated(model, given, 1))
     curves = []
     with collecting():  # Made-up rows may well fall in an empty cell.
         masks = _arbitrary(model, column, [*tables.values()])
-    for (label, X), is_arbitrary in zip(tables.items(), masks, strict=True):
+    for (label, X), base, is_arbitrary in zip(tables.items(), bases, masks, strict=True):
         with collecting():
-            mean = model.family.mean((data := made_up_rows(model, X)).eta())
-            has_band = model.uncertainty is not None and mean.ndim == 1
-            band = interval(data, level, "mean", None) if has_band else None
+            if model.strata:
+                mean, band = _against_held(model, X, base, level)
+            else:
+                mean = model.family.mean((data := made_up_rows(model, X)).eta())
+                has_band = model.uncertainty is not None and mean.ndim == 1
+                band = interval(data, level, "mean", None) if has_band else None
         mean[is_arbitrary] = np.nan
         if band is not None:
             band[is_arbitrary] = np.nan
         if mean.ndim == 1:
             curves.append(Profile(None, label, mean, band))
         else:
-            for k, its_mean in zip(np.asarray(model.classes).tolist(), mean.T, strict=True):
-                curves.append(Profile(k, label, its_mean, None))
+            for k, of_class in zip(np.asarray(model.classes).tolist(), mean.T, strict=True):
+                curves.append(Profile(k, label, of_class, None))
     return column, values, column in levels, curves

@@ -48,6 +48,9 @@ class Probes:
         if model.effects and model.effects.aliasing:
             checks = model.effects.aliasing.columns[None]
         checks = np.zeros((0, width)) if checks is None else checks
+        if model.strata:  # What is constant in each set is aliased, though any row may be scored.
+            places = np.flatnonzero(np.isin(model.terms.names, model.aliased))
+            checks = np.vstack([checks, 1e100 * np.equal.outer(places + 1, range(width))])
         both = np.vstack([checks, _separating(model, width)])
         return cls(both, len(checks), model.family.has_constant_hessian)
 

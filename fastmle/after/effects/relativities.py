@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.after.effects.curves import made_up_rows, repeated, typical_row
+from fastmle.after.effects.curves import made_up_rows, refuse_strata, repeated, typical_row
 from fastmle.after.effects.doubts import Probes
 from fastmle.after.effects.rating import Rated, rating_factors
 from fastmle.after.effects.variables import Change, made_up_column
@@ -55,6 +55,19 @@ def _has_ratios(model: Fitted) -> bool:
     return bool(np.allclose(np.diff(np.log(np.abs(model.family.mean(eta)).clip(1e-300))), 1))
 
 
+def _has_base(model: Fitted) -> bool:
+    return model.thresholds is None and model.strata is None
+
+
+def _meaning(model: Fitted) -> str:
+    """What the ratios multiply."""
+    names = {"Odds ratio": "odds", "Hazard ratio": "hazard", "Rate ratio": "rate"}
+    what = names.get(str(model.family.link.ratio_name), "mean")
+    if _has_base(model):
+        return f"A row's {what}: the product of its ratios and the base."
+    return f"A row's {what}, against that at the base levels: the product of its ratios."
+
+
 def _sizes(group: Group) -> list[int]:
     return [len(member.change.levels) for member in group]
 
@@ -80,8 +93,8 @@ def _exposures(groups: Sequence[Group], data: NewData) -> np.ndarray:
             rows.maker.scope(rows.chunk),
         )
         sizes = np.ones(len(eta)) if weights is None else weights
-        if rows.block.offset is not None and "exposure" in model.family.takes:
-            sizes = sizes * np.exp(rows.block.offset, dtype=float)
+        if (exposures := data.exposures(rows)) is not None:
+            sizes = sizes * exposures
         cells = [np.zeros(len(eta), int)]
         for group in groups:
             places = np.array([member.places(model, scope) for member in group])
@@ -137,7 +150,7 @@ def _logs(model: Fitted, groups: Sequence[Group]) -> Iterator[np.ndarray]:
 
     base = _design(model, groups, (), np.zeros(1, int))
     row, probed = by_parameter(model, base), probes.of(base)
-    if model.thresholds is None:
+    if _has_base(model):
         value, gradient = _base_rate(model, row[0])
         yield judged([value], gradient[None], probed)
     for group in groups:
@@ -189,16 +202,15 @@ def relativities(data: NewData, at: Any, level: float) -> Table:
             f"The table would have {count:,} lines, and the limit is {_MOST_LINES:,}. List fewer "
             "values in `at`, or use contributions."
         )
-    exposures, has_base = (
-        reduce_rows(data, partial(_exposures, groups), np.add),
-        model.thresholds is None,
-    )
+    refuse_strata(model, [member.change.name for group in groups for member in group])
+    exposures, has_base = reduce_rows(data, partial(_exposures, groups), np.add), _has_base(model)
     found = np.vstack([np.zeros((0, 3)), *_logs(model, groups)])
     if np.isnan(found[:, 1 if model.uncertainty else 0]).any():
         warn(
             InferenceWarning(
-                "Some ratios or intervals are NaN, as they rest on aliased or separated "
-                "columns, or on limits. Merge those levels with others."
+                "Some ratios or intervals are NaN, as the data cannot measure them: they rest on "
+                "aliased or separated columns, on limits, on too few clusters or on a value such "
+                "as log(0). Merge those levels with others, or choose other values in `at`."
             )
         )
     order = np.append(_in_order(groups, has_base), np.arange(len(found), count + has_base))
@@ -213,10 +225,7 @@ def relativities(data: NewData, at: Any, level: float) -> Table:
     )
     columns = {"exposure": exposures[1 - has_base :][order].tolist(), "ratio": numbers["estimate"]}
     columns |= {end: numbers[end] for end in ("lower", "upper")}
-    what = "odds" if isinstance(model.family.link, Logit) else "rate"
-    notes = [
-        f"A row's {what}: the product of its ratios and the base. Intervals are {100 * level:g}%."
-    ]
+    notes = [f"{_meaning(model)} Intervals are {100 * level:g}%."]
     notes += ["A point on a curve has the exposure of the rows that are nearest it."] * any(
         member.is_curve for group in groups for member in group
     )

@@ -16,7 +16,7 @@ from fastmle.after.effects.variables import Change, Setting, made_up_column, smo
 from fastmle.after.grouped import add_by_key, column_sums, groups_of
 from fastmle.data.readers.arrays import row_numbers
 from fastmle.data.terms.new_data import NewRows
-from fastmle.data.terms.roles import Role
+from fastmle.data.terms.roles import Role, with_exposure
 from fastmle.data.terms.spans import is_zero_or_one
 from fastmle.errors import InputError, numbered_among
 from fastmle.expression.syntax import column_node
@@ -147,7 +147,9 @@ class _Rows:
         design, offset, chunk = rows.block.design, rows.block.offset, rows.chunk
         if rows.maker and chunk:
             chunk = rows.maker.with_columns(chunk, inside)
-            design, offset = rows.maker.design(chunk, whole), rows.maker.numbers(chunk)[0]
+            design = rows.maker.design(chunk, whole)
+            offset, exposure, _ = rows.maker.numbers(chunk)
+            offset = with_exposure(offset, exposure, chunk.place)
         elif design.sparse:
             raise InputError("A sparse X cannot have a column set to one value. Pass a dense one.")
         else:

@@ -16,10 +16,11 @@ from fastmle.data.terms.parts import Basis, Factor, Part, Truth, parts_of
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.expression import graph
-from fastmle.expression.categories import by_level
+from fastmle.expression.categories import by_level, if_clear
 from fastmle.expression.coercion import category, gaps_in, truth
 from fastmle.expression.column_types import NUMBER
 from fastmle.expression.graph import NULL, Expr, choose, logical, node, total
+from fastmle.expression.spelling import padded_codes
 from fastmle.expression.syntax import Node, column_node
 from fastmle.families.losses import eta_name
 from fastmle.families.traced import Traced
@@ -105,9 +106,13 @@ class _Lowering:
             results = {label: nested(k + 1, group) for label, group in groups.items()}
             return self._by_level(keys[k], results, nested(k + 1, []), is_key=True)
 
-        return nested(
-            0, [*zip(*(a.tolist() for a in (*factor.labels, factor.values)), strict=True)]
-        )
+        arrays = *factor.labels, factor.values
+        found = nested(0, [*zip(*(array.tolist() for array in arrays), strict=True)])
+        is_silent = self._unseen == "zero" or self._model.random  # Of a new level.
+        for key, labels in zip(keys, factor.labels, strict=True):
+            if is_silent and key.op == "column" and (codes := padded_codes(labels.tolist())):
+                found = if_clear(category(self._builder.column(key.value)), codes, found, False)
+        return found
 
     def _offsets(self, offset: Any, exposure: Any) -> list[Expr]:
         written, *given = offsets_for(self._model, lambda name: True, offset, exposure)

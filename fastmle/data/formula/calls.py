@@ -48,6 +48,9 @@ HAS_MISSING_BAND = "has_missing_band"
 # Those of other packages, where the nearest name would lead to another model.
 _FOREIGN = {
     **dict.fromkeys(["Surv", "censored"], "It can only be the whole outcome of a formula."),
+    "strata": "Write strata after a bar, as in Surv(time, event) ~ x | centre.",
+    "cluster": "Name the column in the argument `cluster`, outside the formula.",
+    "pspline": "Write ns(x, df=4) or s(x).",
     "if_else": "Write ifelse().",
     "where": "Write ifelse().",
     **dict.fromkeys(

@@ -96,7 +96,11 @@ def _wanted(
     written = readings([*nodes, *(v.expression for v in vectors if v.expression)])
     theirs = {name: require_name(name, table.names, "A column") for name in written}
     wanted = {theirs[name]: reading for name, reading in written.items()}
-    return wanted | {v.name: v.reading for v in vectors if v.name is not None} | {**names}, theirs
+    # A column may be both a cluster and a weight. Numbers can be labels, but labels no numbers.
+    named = sorted(
+        (v for v in vectors if v.name is not None), key=lambda v: v.reading is Read.NUMBER
+    )
+    return wanted | {str(v.name): v.reading for v in named} | {**names}, theirs
 
 
 def require_pairing(table: Table, vectors: Mapping[Beside, RowVector], by_row: bool) -> None:

@@ -9,6 +9,9 @@ import numpy as np
 
 from fastmle.data.terms.keys import MISSING, KeyFinder, number
 from fastmle.data.terms.roles import Key
+from fastmle.errors import InputError
+from fastmle.expression.conversion import as_category
+from fastmle.expression.spelling import as_other_types, padded_codes
 from fastmle.expression.values import Coded
 
 
@@ -54,6 +57,25 @@ class KeyIndex:
             codes = codes if key == self.keys[0] else _find(pairs, codes)
             is_missing = is_missing | (keys.astype(np.int64, copy=False) == MISSING)
         return levels[codes], is_missing
+
+    @cached_property
+    def _padded(self) -> dict[Key, dict[str, str]]:
+        pairs = zip(self.keys, self.labels, strict=True)
+        return {key: as_other_types(padded_codes(v)) for key, v in pairs if v.dtype == object}
+
+    def require_kept_zeros(self, columns: Mapping[Any, Any], is_new: np.ndarray) -> None:
+        """Refuse new levels such as 7 if the fit had the code 007."""
+        for key, codes in self._padded.items():
+            if not (codes and is_new.any()):
+                continue
+            column = as_category(columns[key][is_new])
+            used = (column.levels[code] for code in np.unique(column.codes).tolist() if code >= 0)
+            lost = (k for k in used if str(k) in codes and (column.is_text or type(k) is not str))
+            if (level := next(lost, None)) is not None:
+                raise InputError(
+                    f"Column {key.name!r} has {level!r}, which may once have been the text "
+                    f"{codes[str(level)]!r}. Load it as text, with its zeros."
+                )
 
     def label_at(self, columns: Mapping[Any, Any], row: int) -> Any:
         """A tuple for several keys."""

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastmle.data.readers.arrays import chunks
 from fastmle.data.readers.arrow import about
+from fastmle.errors import InputError
 from fastmle.expression.conversion import as_category, require_exact_codes
 from fastmle.expression.levels import ANSWERS, LevelIndex, as_whole, read_decimal, tidied
-from fastmle.expression.spelling import require_one_way_to_write
+from fastmle.expression.spelling import require_one_way_to_write, why_read_as_missing
 from fastmle.expression.values import Coded
 
 # A whole number is its own key. Any other label takes one of the keys from _FIRST_OTHER on.
@@ -122,6 +123,8 @@ class KeyFinder:
             ) >= _LEAST_WHOLE:
                 return np.asarray(whole)
         column = as_category(column)
+        if self.is_closed and (cause := why_read_as_missing(column, self._others)):
+            raise InputError(f"{self._label}: {cause}")
         if (levels := column.levels) and column.is_text:
             levels = [level if level in self._others else as_whole(level) for level in levels]
             require_one_way_to_write(self._label, column.levels, levels, self._written)

@@ -37,6 +37,9 @@ class NewRows:
     weights: np.ndarray | None = None
     groups: Mapping[Any, Any] = field(default_factory=dict)  # The columns of the Matcher's keys.
     maker: TableRows | None = None  # It can make a chunk's rows again, with some columns changed.
+    # The two parts of the block's offset.
+    offset: np.ndarray | None = None
+    exposure: np.ndarray | None = None
 
     @property
     def numbers(self) -> Any:
@@ -167,9 +170,9 @@ class Matcher:
                 None if v is None else v[kept] for v in (y, offset, weights, exposure)
             )
         with numbered_among(design.picks):
-            offset = with_exposure(offset, exposure, None)
+            block = _block(design, with_exposure(offset, exposure, None))
             require_finite(exposure, "exposure", self.allows_missing)
-        return NewRows(_block(design, offset), y, None, weights, groups)
+        return NewRows(block, y, None, weights, groups, None, offset, exposure)
 
     def _find_columns(self, table: Any, others: Sequence[Any]) -> list[str]:
         terms = self.terms
@@ -221,9 +224,7 @@ class Matcher:
             if screen and chunk.n_rows:
                 chunk = screen.of_chunk(chunk, maker, table.in_memory)
             if chunk.n_rows or chunk.picks is None:
-                offsets, weights = maker.numbers(chunk)
-                block, groups = (
-                    _block(maker.design(chunk), offsets),
-                    {key: chunk.columns[key] for key in self.keys},
-                )
-                yield NewRows(block, chunk.columns.get(Role.Y), chunk, weights, groups, maker)
+                offset, exposure, weights = maker.numbers(chunk)
+                block = _block(maker.design(chunk), with_exposure(offset, exposure, chunk.place))
+                y, groups = chunk.columns.get(Role.Y), {k: chunk.columns[k] for k in self.keys}
+                yield NewRows(block, y, chunk, weights, groups, maker, offset, exposure)

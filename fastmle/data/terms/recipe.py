@@ -89,10 +89,10 @@ def squeezed(text: Any) -> str:
 def is_called(term: Sequence[str], recipe: Recipe, name: Any) -> bool:
     """Whether a name is a term's label or, as `age` is for cut(age, 4), its one column."""
     operand = recipe.node(term[0]).args[:1] if len(term) == 1 else ()
-    is_its_column = any(
+    is_of_column = any(
         operand_node.op == "column" and operand_node.value == name for operand_node in operand
     )
-    is_call = is_its_column and recipe.node(term[0]).is_call(
+    is_call = is_of_column and recipe.node(term[0]).is_call(
         "cut", "qcut", "lump", "bs", "ns", "poly", "factor", "s"
     )
     return is_call or squeezed(name) == squeezed(":".join(term))

@@ -40,6 +40,7 @@ def require_name(name: Any, names: Sequence[str], what: str) -> str:
     if found is None and isinstance(name, int | np.integer):
         found = find_name(f"x{name}", names)
     if found is None:
+        what = "A factor" if what.startswith(Key("").value) else what
         raise InputError(f"{what} is {name!r}, but X has no such column.{_advice(name, names)}")
     return found
 

@@ -10,7 +10,7 @@ from fastmle.data.formula.evaluation import Scope
 from fastmle.data.readers.table import require_numbers
 from fastmle.data.terms.chunks import Chunk
 from fastmle.data.terms.levels import is_odd_spelling
-from fastmle.data.terms.roles import Beside, Role, RowVector, undefined_in, with_exposure
+from fastmle.data.terms.roles import Beside, Role, RowVector, undefined_in
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
 from fastmle.expression import graph
@@ -125,8 +125,8 @@ class TableRows:
             values[variable] = value
         return terms.builder(positions)(chunk.n_rows, values, chunk.picks)
 
-    def numbers(self, chunk: Chunk) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The offset, with any exposure, and the weights."""
+    def numbers(self, chunk: Chunk) -> tuple[Any, Any, Any]:
+        """The offset, the exposure and the weights. Any of them may be None."""
         assert chunk.scope is not None
         columns = dict(chunk.columns)
         for role, vector in self.vectors.items():
@@ -136,13 +136,13 @@ class TableRows:
                     raise chunk.scope.explain(vector.expression, int(mask.argmax()), False)
                 if mask is not None:
                     columns[role] = np.where(mask, np.nan, columns[role])
-        offsets, weights, exposure = (
+        offset, exposure, weights = (
             require_numbers(columns[role], role.value, chunk.place)
             if role in self.vectors
             else None
-            for role in (Role.OFFSET, Role.WEIGHTS, Role.EXPOSURE)
+            for role in (Role.OFFSET, Role.EXPOSURE, Role.WEIGHTS)
         )
-        return with_exposure(offsets, exposure, chunk.place), weights
+        return offset, exposure, weights
 
     def with_columns(self, chunk: Chunk, given: Mapping[str, Any]) -> Chunk:
         """With these in the place of some raw columns or expressions, wherever those are used."""

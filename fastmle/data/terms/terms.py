@@ -320,12 +320,14 @@ class DesignBuilder:
         }
         own = self._for_products(values, in_products, picks)
         dense, codes, multipliers = list[Any](), list[Any](), list[Any]()
-        for term, its_slots in zip(terms.terms, slots, strict=True):
-            its_codes, columns = term.entries(values if isinstance(term, Numbers | Factor) else own)
-            if its_slots is None:
+        for term, term_slots in zip(terms.terms, slots, strict=True):
+            term_codes, columns = term.entries(
+                values if isinstance(term, Numbers | Factor) else own
+            )
+            if term_slots is None:
                 dense += columns
             else:
-                codes += [its_codes] * len(columns)
+                codes += [term_codes] * len(columns)
                 multipliers += columns
         if all(len(column) == n_rows for column in dense):
             picks = None

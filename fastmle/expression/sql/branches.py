@@ -49,6 +49,13 @@ def _lower(writer: Any, text: str, words: Sequence[Any]) -> str:
     return f"LOWER({text})"
 
 
+def _as_text(writer: Any, key: Expr, words: Sequence[Any]) -> str:
+    """PostgreSQL's cast would strip the padding of a char(n), which words that have it need."""
+    is_padded = any(isinstance(word, str) and word.endswith(" ") for word in words)
+    is_text = key.op == "column" and key.type.kind == "category"
+    return str(writer.name(key.value) if is_padded and is_text else writer.write(key))
+
+
 def _view(
     writer: Any, key: Expr, levels: Sequence[Any], is_exact: bool
 ) -> tuple[str, list[Any], str]:
@@ -56,7 +63,7 @@ def _view(
     x = (
         _lower(writer, writer.write(key.args[0]), levels)
         if key.op == "lower"
-        else writer.write(key)
+        else _as_text(writer, key, levels)
     )
     if key.op != "column" or key.type.kind != "category":
         if key.type.is_time:
@@ -142,7 +149,8 @@ def steps(writer: Any, expr: Expr, keeps_infinity: bool) -> str:
 
 
 def if_clear(writer: Any, expr: Expr, keeps_infinity: bool) -> str:
-    x, (words, checks_spelling) = writer.write(expr.args[0]), expr.value
+    words, checks_spelling = expr.value
+    x = _as_text(writer, expr.args[0], words)
     folded = [word.lower().strip().rstrip(".") for word in words] * checks_spelling
     doubtful = [*filter(None, folded), *as_other_types(words)]
     if doubtful:

@@ -82,7 +82,7 @@ class Writer:
 
     def __init__(self, root: Expr, dialect: str | None, table: str | None, is_inline: bool) -> None:
         self.dialect, self._table, self._root, self._is_inline = dialect, table, root, is_inline
-        self.may_misread_names = dialect is None and table is None  # See `_name`.
+        self.may_misread_names = dialect is None and table is None  # See `name`.
         self.keeps_infinity = False  # Of the node whose template is being made.
         self._needed, self._checks = _needed_columns(root), dict[str, None]()
         self._names: dict[str, str] = {}
@@ -179,18 +179,18 @@ class Writer:
 
     # Columns.
 
-    def _name(self, name: str) -> str:
+    def name(self, name: str) -> str:
         """SQLite reads a name in double quotes as text if there is no such column."""
         quote = "`" if self.dialect == "sqlite" else '"'
         parts = [name] if self._table is None else [self._table, name]
         return ".".join(quote + part.replace(quote, 2 * quote) + quote for part in parts)
 
     def text_of(self, name: str) -> str:
-        return f"CAST({self._name(name)} AS VARCHAR)"
+        return f"CAST({self.name(name)} AS VARCHAR)"
 
     def typed(self, name: str, target: ColumnType, may_be_infinite: bool) -> tuple[str, str]:
         """Whether a column's value has a type, and the value if it has."""
-        raw, text = self._name(name), self.text_of(name)
+        raw, text = self.name(name), self.text_of(name)
         if target.is_time:
             return IsoText(text).is_valid(target), IsoText(text).micros(target)
         if target.kind == BOOLEAN.kind:

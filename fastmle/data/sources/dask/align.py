@@ -184,10 +184,10 @@ def align(
     others = {name: v for name, v in vectors.items() if name not in shared | siblings}
     names, columns, lengths = [*siblings, *others], [_blocks(X)], known_lengths(X)
     for name, vector in others.items():
-        blocks, its_lengths = _blocks(vector) if is_dask(vector) else [], known_lengths(vector)
+        blocks, vector_lengths = _blocks(vector) if is_dask(vector) else [], known_lengths(vector)
         require_fixed_order(columns[0][0].dask, name, blocks[0].dask if blocks else ())
         # Where lengths are unknown, each task checks its own.
-        if not (its_lengths == lengths if its_lengths else len(blocks) == len(columns[0])):
+        if not (vector_lengths == lengths if vector_lengths else len(blocks) == len(columns[0])):
             lengths = lengths or _count_rows(columns[0])
             blocks = _cut(vector, name, lengths)
         columns.append(blocks)
