@@ -57,7 +57,7 @@ OPTIONS = {
     "Sampling weights": Feature("[Ss]ampling", {"weights": "w", "weight_type": "sampling"}),
     '`cov="hc3"`': Feature("hc3", {"cov": "hc3"}),
     "`cluster`": Feature("cluster", {"cluster": "firm"}),
-    "`strata`": Feature("strata", {"strata": "half"}),
+    "`strata`": Feature("strata", {"strata": "half", "cluster": "firm"}),
     '`cov="hac"`': Feature("hac|time", {"time": "firm"}),
     '`missing="indicator"`': Feature("indicator", {"missing": "indicator"}, term="gappy"),
     '`solver="sgd"`': Feature("sgd|SGD", {"solver": "sgd"}),
@@ -94,8 +94,8 @@ def fitted(formula, call, on_dask, options):
 
 def attempt(row, column):
     pair = column, row
-    bars = sorted({its.bar for its in pair} - {""}, key=lambda bar: "~" in bar)
-    terms = " + ".join(dict.fromkeys(["x", *(its.term for its in pair if its.term)]))
+    bars = sorted({feature.bar for feature in pair} - {""}, key=lambda bar: "~" in bar)
+    terms = " + ".join(dict.fromkeys(["x", *(one.term for one in pair if one.term)]))
     formula = " | ".join([f"{column.y or 'y'} ~ {terms}", *bars])
     options = {"family": "linear"} | (column.options or {}) | (row.options or {})
     if row.call == "fit_path":  # It sets the penalty's size itself.
@@ -125,7 +125,7 @@ def cell(row, column):
 
 
 def line(label):
-    return f"| {label} | {' | '.join(cell(ROWS[label], its) for its in COLUMNS.values())} |"
+    return f"| {label} | {' | '.join(cell(ROWS[label], other) for other in COLUMNS.values())} |"
 
 
 @pytest.mark.parametrize("label", ROWS)

@@ -1,6 +1,7 @@
 """Whole Newton fits of small runs of rows, with no Python between their passes.
 
 It mends nothing. A run that it cannot prove is marked, for the general solver to take.
+A single `fit` does not use it, as it would save a fifth of the time and add a second of compiling.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The Gram matrix of one tile, in either precision, blocked for registers and cache."""
+"""The Gram matrix of one tile, in either precision, blocked for registers and cache.
+
+Rows are not transposed first, which is faster only with X in cache. The loop is not unrolled, and
+the diagonal's blocks are whole, as neither would gain.
+"""
 
 from functools import cache
 from typing import Any
