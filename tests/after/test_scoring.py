@@ -229,7 +229,7 @@ def test_a_code_that_lost_its_zeros_is_no_new_level(rng, databases):
     load(databases, pa.table({"code": [7]}))
     for database in databases:
         query = f"SELECT {model.to_sql(dialect=database.dialect)} FROM held"
-        assert database.connection.execute(query).fetchone() == (None,)
+        assert database.connection.execute(query).fetchall() == [(None,)]
 
 
 @pytest.mark.parametrize("terms", ["code", "(1 | code)", "I(code == 'NY ')"])
@@ -239,7 +239,7 @@ def test_padded_levels_are_found_in_a_column_of_fixed_width(terms, rng, database
         row = "SELECT CAST('NY ' AS CHAR(3)) AS code"
         query = f"SELECT {model.to_sql(dialect=database.dialect)} FROM ({row}) AS one"
         assert_allclose(
-            database.connection.execute(query).fetchone(), model.predict({"code": ["NY "]})
+            database.connection.execute(query).fetchall()[0], model.predict({"code": ["NY "]})
         )
 
 
