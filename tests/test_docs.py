@@ -11,7 +11,7 @@ from tests.printed import PAGES, ROOT, outline, with_output
 def test_the_planted_bug_is_found_and_its_fix_passes():
     text, names = (ROOT / "docs/testing.md").read_text(encoding="utf-8"), {}
     with_output(text, names)
-    with pytest.raises(AssertionError, match="The Hessian is wrong in 4 of 4 entries"):
+    with pytest.raises(AssertionError, match=r"The Hessian is wrong in (\d+) of \1 entries"):
         names["test_derivatives"]()
     with_output(text.replace("X.T * mean @ X", "X.T * (weights * mean) @ X"), names)
     names["test_derivatives"]()

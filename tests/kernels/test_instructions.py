@@ -10,6 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from llvmlite.binding import llvm_version_info
 
 from tests.kernels.assembly import faults, inspect_kernels, routines
 
@@ -38,6 +39,8 @@ def test_this_processor():
     ],
 )
 def test_other_processors(name, features):
+    if name == "znver4" and llvm_version_info < (16,):
+        pytest.skip("This LLVM is older than that processor")
     done = subprocess.run(
         [sys.executable, "-m", "tests.kernels.assembly"],
         env=os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features},

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context, exceptions, linear_model, model_selection
 from sklearn.calibration import CalibratedClassifierCV
@@ -28,6 +29,10 @@ from tests.reference import simulate
 # Like scikit-learn's, the classes warn of the arguments and defaults that it is about to change.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:sklearn")
 
+as_of_1_9 = pytest.mark.skipif(
+    tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9),
+    reason="An older scikit-learn is no reference for this",
+)
 CONVERGED = {"tol": 1e-11, "max_iter": 100_000}
 ROWS = np.arange(300)
 ATTRIBUTES = "coef_ intercept_ alpha_ alphas_ mse_path_ C_ Cs_ rank_ singular_ scores_ coefs_paths_"
@@ -130,6 +135,7 @@ def test_the_defaults_give_the_same_model(name, is_weighted, rng):
     ids=lambda its: its if isinstance(its, str) else "",
 )
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.filterwarnings("ignore:l1_ratio parameter is only used")  # Before version 1.8.
 def test_arguments_mean_the_same(name, options, family, layout, rng):
     X, y = simulate(family, 300, 5, rng)
     if layout is np.asarray or name != "LinearRegression":
@@ -208,6 +214,7 @@ def test_the_model_goes_by_a_frames_names(rng):
 @pytest.mark.parametrize("layout", [np.asarray, np.float32, scipy.sparse.csr_array])
 @pytest.mark.parametrize("decimals", [6, 8, 10])
 @pytest.mark.parametrize("is_weighted", [False, True])
+@as_of_1_9
 def test_rounded_shares_fall_under_the_cut_off(layout, decimals, is_weighted, rng):
     shares = rng.dirichlet([1, 1, 1], 300).round(decimals + 1)
     data = layout(shares), shares @ [1, 2, 3] + rng.normal(size=300), 1 + is_weighted * ROWS % 3
@@ -245,6 +252,7 @@ def test_weights_give_no_errors_but_singular_values(rng):
         model.stderr  # noqa: B018
 
 
+@as_of_1_9
 def test_a_scorer_gets_the_weights_and_keeps_its_state(rng):
     class Scorer:
         def __init__(self):
