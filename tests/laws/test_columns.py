@@ -4,6 +4,7 @@ import re
 import warnings
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -42,6 +43,12 @@ def test_predict_the_scorer_and_sql_give_one_number(databases, right, missing, u
     model = fitted_or_rejected(FITTED, right, missing)
     load(databases, NEW)
     assert_one_number(model, NEW, databases, unseen, [is_named])
+
+
+def test_a_filled_value_beyond_the_breaks_has_no_band(databases):
+    model = fitted(FITTED, "cut(fill(t, '2021-06-01T00:00Z') - k, 3)", "indicator")
+    load(databases, NEW)
+    assert np.isnan(assert_one_number(model, NEW, databases, "zero")).any()
 
 
 @pytest.fixture(scope="module")

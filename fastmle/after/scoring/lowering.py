@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmle.after.contributions import factors_of, predictors_of
 from fastmle.after.naming import level_texts, short_names
-from fastmle.data.formula.calls import columns_of, transform_of
+from fastmle.data.formula.calls import UNFILLED, columns_of, transform_of
 from fastmle.data.formula.formula import key_of
 from fastmle.data.terms.parts import Basis, Factor, Part, Truth, parts_of
 from fastmle.data.terms.terms import Terms
@@ -56,11 +56,13 @@ class _Lowering:
         builder = replace(self._recipe, fills={}).builder if is_key else self._builder
         x = builder.column(syntax.value) if is_column else builder.build(syntax)
         missing = results.get(None, zero if self._recipe.takes_new_gaps and not is_key else NULL)
-        if (
-            not is_column and missing is not NULL
-        ):  # A row that log(-1) leaves with no level is not one.
-            gaps = [gaps_in(builder.column(name)) for name in columns_of(syntax)]
-            missing = choose(reduce(partial(logical, "or"), gaps), missing, NULL)
+        # A row that log(-1) or cut() leaves with no level is not in the level of missing values.
+        if not is_column and missing is not NULL:
+            fills = {} if syntax.is_call(*UNFILLED) else self._recipe.fills
+            names = (name for name in columns_of(syntax) if fills.get(name) is None)
+            gaps = (gaps_in(builder.column(name)) for name in names)
+            is_gap = reduce(partial(logical, "or"), gaps, graph.constant(False))
+            missing = choose(is_gap, missing, NULL)
         is_zero = self._unseen == "zero" or (is_key and self._model.random)
         otherwise = zero if is_zero else node("unseen", value=(key_of(syntax), None))
         return by_level(category(x), results, missing, otherwise)
