@@ -224,6 +224,8 @@ def absorbed_effects_are_dummies(fit, choose):
         "parameter:Intercept, parameter:firm, parameter:season, term:firm, term:season",
         "It tests the terms before the bar": "f_statistic",
     }
+    if fit.case.cov == "classical":
+        exceptions["Sargan's N leaves out absorbed levels"] = "overidentification"
     averages = [
         "average_prediction",
         "ratios" if fit.case.family == "linear" else "marginal_effects",
