@@ -142,10 +142,10 @@ class _Compiler:
 
         def checked(row: Row, known: Any) -> Any:
             level = read(row, known)
-            may_differ = level not in exact and (checks_spelling or str(level).lower() in retyped)
-            column = Coded(code, [level], is_chosen=not checks_spelling)
-            if may_differ and (cause := why_no_clear_match(column, words)):
-                raise ColumnError(CellError(cause), expr.args[0].value)
+            if level not in exact and (checks_spelling or str(level).lower() in retyped):
+                column = Coded(code, [level], is_chosen=not checks_spelling)
+                if cause := why_no_clear_match(column, words):
+                    raise ColumnError(CellError(cause), expr.args[0].value)
             return result(row, known)
 
         return checked

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmle.after.effects.variables import as_fitted, levels_by_column, require_column
 from fastmle.after.estimates import Results, errors_of
-from fastmle.after.matrices import by_parameter
+from fastmle.after.matrices import design
 from fastmle.data.formula.calls import columns_of, uncoded
 from fastmle.data.formula.formula import key_of
 from fastmle.data.terms.spans import Span
@@ -96,11 +96,7 @@ def _against_held(
     model: Fitted, X: dict[str, Any], held: dict[str, Any], level: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The ratios to one row, and their band, for a model that only compares rows."""
-    own, base = (
-        np.vstack([by_parameter(model, rows.block.design) for rows, _ in data.scored(False)])
-        for data in (made_up_rows(model, X), made_up_rows(model, held))
-    )
-    gradients = own - base
+    gradients = design(made_up_rows(model, X)) - design(made_up_rows(model, held))
     logs = gradients @ model.params
     logs[np.nan_to_num(gradients)[:, np.isin(model.names, model.aliased)].any(axis=1)] = np.nan
     errors = errors_of(model, model.delta_method(), gradients, are_averages=False)

@@ -48,6 +48,9 @@ class _Lowering:
     def _number(self, syntax: Node) -> Expr:
         return node("finite", self._builder.number(syntax))
 
+    def _takes_new_levels(self, is_key: bool) -> bool:
+        return self._unseen == "zero" or bool(is_key and self._model.random)
+
     def _by_level(
         self, syntax: Node, results: Mapping[Any, Expr], zero: Expr, is_key: bool = False
     ) -> Expr:
@@ -63,8 +66,9 @@ class _Lowering:
             gaps = (gaps_in(builder.column(name)) for name in names)
             is_gap = reduce(partial(logical, "or"), gaps, graph.constant(False))
             missing = choose(is_gap, missing, NULL)
-        is_zero = self._unseen == "zero" or (is_key and self._model.random)
-        otherwise = zero if is_zero else node("unseen", value=(key_of(syntax), None))
+        otherwise = (
+            zero if self._takes_new_levels(is_key) else node("unseen", value=(key_of(syntax), None))
+        )
         return by_level(category(x), results, missing, otherwise)
 
     def _basis(self, variable: str, coef: np.ndarray) -> Expr:
@@ -110,7 +114,7 @@ class _Lowering:
 
         arrays = *factor.labels, factor.values
         found = nested(0, [*zip(*(array.tolist() for array in arrays), strict=True)])
-        is_silent = self._unseen == "zero" or self._model.random  # Of a new level.
+        is_silent = self._takes_new_levels(is_key=True)
         for key, labels in zip(keys, factor.labels, strict=True):
             if is_silent and key.op == "column" and (codes := padded_codes(labels.tolist())):
                 found = if_clear(category(self._builder.column(key.value)), codes, found, False)

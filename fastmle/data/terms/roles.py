@@ -40,7 +40,6 @@ def require_name(name: Any, names: Sequence[str], what: str) -> str:
     if found is None and isinstance(name, int | np.integer):
         found = find_name(f"x{name}", names)
     if found is None:
-        what = "A factor" if what.startswith(Key("").value) else what
         raise InputError(f"{what} is {name!r}, but X has no such column.{_advice(name, names)}")
     return found
 
@@ -72,6 +71,11 @@ class Beside:
     value: Any
 
     @property
+    def subject(self) -> str:
+        """What it is called in a message that goes on to name its column."""
+        return str(self.value)
+
+    @property
     def may_be_scalar(self) -> bool:
         return False
 
@@ -91,6 +95,10 @@ class Key(Beside):
     @property
     def value(self) -> str:
         return f"The group {self.text}"
+
+    @property
+    def subject(self) -> str:
+        return "A factor"
 
     @cached_property
     def given(self) -> str | Node:
@@ -215,7 +223,7 @@ class RowVector:
             is_key = isinstance(role, Key)
             return cls(what, expression=require_columns(given, table.names), is_key=is_key)
         if isinstance(given, str):
-            return cls(what, require_name(given, table.names, what), reading=reading)
+            return cls(what, require_name(given, table.names, role.subject), reading=reading)
         if role is Role.WHERE:
             return cls(what, values=open_where(given, n_rows), row_labels=row_labels(given))
         if np.isscalar(given) and role.may_be_scalar:

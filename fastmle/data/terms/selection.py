@@ -176,7 +176,7 @@ class Selection:
         }
         vectors = {role: given for role, given in vectors.items() if role not in conditions}
         by_name = {
-            r: require_name(v, names, r.value) for r, v in vectors.items() if isinstance(v, str)
+            r: require_name(v, names, r.subject) for r, v in vectors.items() if isinstance(v, str)
         }
         excluded = {require_name(n, names, "An excluded column") for n in as_list(options.exclude)}
         if both := excluded & {find_name(name, names) for name in as_list(options.categorical)}:
