@@ -197,7 +197,7 @@ def settle_strengths(
         if needs_tilt and (here := reml.at(strengths)):
             tilt = unit * _tilt(objective, bare, here)
             reml = Reml(terms, objective.coordinates, point, n_rows, tilt)
-        if not (choice := reml.choose(strengths, tries_others=turn < 2)):
+        if not (choice := turns.choose(reml, strengths, tries_others=turn < 2)):
             return outcome._replace(stop=Stop.UNSETTLED)
         assert point.curvature is not None
         step = choice.params - point.params

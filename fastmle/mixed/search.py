@@ -25,7 +25,7 @@ _MOST = 25.0
 # The search then goes to rounding, and a Hessian that is only rough is taken again by differences.
 _FEW_ROWS, _FEW_OTHERS = 100_000, 500
 _AIM, _ROUGH_AIM = 1e-7, 0.03  # In standard errors.
-_MOST_TURNS = 40
+_MOST_TURNS = 60
 # The move in log(1 + mean / theta) over which the criterion is differenced.
 _THETA_NUDGE = 1e-3
 
@@ -203,7 +203,7 @@ class _Marginal:
         profile = Point(point.params[own], 0.0, point.gradient[own], curvature)
         reml = Reml(self.terms, self.laplace.rows.objective.coordinates, profile, None)
         old = np.array([term.strength for term in self.terms])
-        if not (choice := reml.choose(old, tries_others=not turns.count)):
+        if not (choice := turns.choose(reml, old, tries_others=not turns.count)):
             return math.nan
         pairs = zip(
             self.terms, turns.next_strengths(reml, old, choice.strengths).tolist(), strict=True

@@ -26,6 +26,7 @@ _WEAKEST = 1e-8
 _AIM = 1e-7
 # A second start must beat the first by this much.
 _CLEAR_GAIN = 1e-4
+_SECANT_TURNS = 15
 
 
 class Choice(NamedTuple):
@@ -183,18 +184,37 @@ class Reml:
 @dataclass
 class Turns:
     """REML in turns with a solve. Those may swing from side to side, so the secant method sets the
-    share of each move that is taken."""
+    share of each move that is taken.
+
+    Where the criterion is nearly flat, the wanted strength may jump as the solve's result moves,
+    and no share helps. So later turns bisect: each time that a strength turns back, it may go only
+    half as far as it came.
+    """
 
     share: float = 1.0
     count: int = 0
-    _last: np.ndarray | None = None
+    _last: np.ndarray | None = None  # The last wanted move in t.
+    _reach: np.ndarray | float = math.inf
+
+    def choose(self, reml: Reml, old: np.ndarray, tries_others: bool) -> Choice | None:
+        choice = reml.choose(old, tries_others)
+        if not choice or self._last is None or self.count < _SECANT_TURNS:
+            return choice
+        move = reml.as_t(choice.strengths) - (here := reml.as_t(old))
+        self._reach = np.where(move * self._last < 0, np.abs(self._last) / 2, 1.2 * self._reach)
+        if (np.abs(move) <= self._reach).all():
+            return choice
+        nearer = reml.at(reml.of_t(here + move.clip(-self._reach, self._reach)))
+        return nearer and nearer._replace(is_converged=choice.is_converged)
 
     def next_strengths(self, reml: Reml, old: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         here, last = reml.as_t(old), self._last
         self._last, self.count = (move := reml.as_t(wanted) - here), self.count + 1
-        if last is not None and self.count > 2:
-            shrunk = float((last - move) @ last)
-            self.share = (
-                min(max(self.share * (last @ last) / shrunk, 0.05), 1.0) if shrunk > 0 else 1.0
-            )
+        self.share, share = 1.0, self.share
+        if (
+            last is not None
+            and 2 < self.count <= _SECANT_TURNS
+            and (shrunk := (last - move) @ last) > 0
+        ):
+            self.share = min(max(share * (last @ last) / shrunk, 0.05), 1.0)
         return wanted if self.share == 1 else reml.of_t(here + self.share * move)

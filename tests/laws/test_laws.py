@@ -120,6 +120,9 @@ def a_column_far_from_zero(fit, choose):
     exceptions = {"It is the value at x = 0": "parameter:Intercept"} | relative_to_zero(fit)
     if "x:g" in fit.terms:
         exceptions["They are differences at x = 0, and are penalised there"] = "parameter:g, Path"
+    # The seasons' ratios are nearly equal. Their ratio's error has the same rounding as any other,
+    # and is compared, but may be a hundredth of the size.
+    exceptions["It divides by an error near 0"] = "ratios pvalue"
     # Eta is a sum of terms near 1.7e9, where floats are 2.4e-7 apart. With x:g, the difference of
     # two levels is one of two such sums, and is then divided by a small standard error.
     tolerance = 1e-4 if "x:g" in fit.terms else 1e-5
@@ -359,6 +362,17 @@ def test_law(start, name, data):
     assert_holds(function(plain(data.draw(cases(start, **allowed))), choose))
 
 
+# One of its strengths has no fixed point, but jumps between two values.
+SWINGING = Case(
+    "logistic",
+    5568809,
+    terms=TERMS[1],
+    weight_type="frequency",
+    is_smooth=True,
+    random="(1 | site)",
+)
+
+
 # Cases that broke a law, and that no start leads to.
 @pytest.mark.parametrize(
     ("function", "case"),
@@ -370,6 +384,7 @@ def test_law(start, name, data):
         (any_reference_class, Case("multinomial", seed=104, l1_ratio=0.0)),
         (any_container, Case("linear", cov="hc1", container="Arrow batches")),
         (a_column_far_from_zero, Case("logistic", variant="Firth", terms="x + g + x:g")),
+        (any_order_of_rows, SWINGING),
         (a_column_far_from_zero, Case("linear", terms="x + g + x:g", absorbed="firm + season")),
     ],
 )
