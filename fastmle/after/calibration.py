@@ -23,7 +23,7 @@ _MOST_PLOTTED, _MOST_BINS = 2**15, 40
 def _totals(model: Fitted, scored: Scored) -> list[np.ndarray]:
     """Each row's score, its weight with any exposure, its weighted y, mean and variance, and its
     observations. They have a column for each class, or just one."""
-    (eta, y, weights, log_rates, exposures), family = scored, model.family
+    (eta, y, weights, _, log_rates, exposures), family = scored, model.family
     mean, kind = family.mean(eta).reshape(len(y), -1), model.record.weight_type
     weights = np.ones((len(y), 1)) if weights is None else weights[:, None]
     if family.has_one_mean:

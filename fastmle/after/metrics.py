@@ -90,7 +90,7 @@ def _has_density(model: Fitted) -> bool:
 
 
 def _tally(names: Sequence[str], most: float, model: Fitted, scored: Scored) -> _Tally:
-    eta, y, weights = scored[:3]
+    eta, y, weights, added_variance = scored[:4]
 
     @np.errstate(invalid="ignore")  # A perfect linear fit has log densities of both infinities.
     def total(values: np.ndarray) -> float:
@@ -104,9 +104,11 @@ def _tally(names: Sequence[str], most: float, model: Fitted, scored: Scored) -> 
     if not _has_density(model):
         sums["log_prob"] = math.nan
     elif has_precisions(model):  # A weight narrows its row's distribution, and the row counts once.
-        sums["log_prob"] = float(family.log_prob(eta, y, scales(model, weights)).sum())
+        sums["log_prob"] = float(
+            family.log_prob(eta, y, scales(model, weights, added_variance)).sum()
+        )
     else:
-        sums["log_prob"] = total(family.log_prob(eta, y, scales(model, None)))
+        sums["log_prob"] = total(family.log_prob(eta, y, scales(model, None, added_variance)))
     if "r2" in names:
         moved = np.subtract(y, y[0], dtype=np.float64)
         mean = total(moved) / sums["weight"]

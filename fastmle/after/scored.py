@@ -27,6 +27,7 @@ class Scored(NamedTuple):
     eta: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
+    added_variance: np.ndarray | None = None
     log_rates: np.ndarray | None = None
     exposures: np.ndarray | None = None
 
@@ -59,9 +60,9 @@ def by_group(
     """The sum of a function over each group's complete rows."""
     found: dict[Any, Any] = {}
     for eta, y, weights, rows in known or outcomes(data):
-        scored = Scored(eta, y, weights)
+        scored = Scored(eta, y, weights, data.added_variance(rows))
         if needs_rates and (exposures := data.exposures(rows)) is not None:
-            scored = Scored(eta, y, weights, data.log_rates(rows), exposures)
+            scored = scored._replace(log_rates=data.log_rates(rows), exposures=exposures)
         if not len((scored := scored.at(some := counted_rows(eta, weights))).y):
             continue
         codes, labels = groups_of(data, rows, some)

@@ -23,7 +23,7 @@ from fastmle.errors import InputError
 from fastmle.families.classifier import Classifier
 from fastmle.many.groups.predict import grouped_data
 from fastmle.model.fitted import Fitted
-from fastmle.model.predict import decide, quantiles_of, read_levels, scored_with_precisions
+from fastmle.model.predict import decide, quantiles_of, read_levels, scored_with_scales
 from fastmle.model.reading import with_precisions
 from fastmle.model.rows import new_data, unknown_rows
 from fastmle.support.atomic import Output, writing
@@ -91,9 +91,7 @@ def _tables(
         keep=keep,
     )
     levels = read_levels(fitted, quantiles) if quantiles else np.zeros(0)
-    for rows, eta, precisions in scored_with_precisions(
-        with_precisions(data, None) if quantiles else data
-    ):
+    for rows, eta, scale in scored_with_scales(with_precisions(data, None) if quantiles else data):
         unknown = unknown_rows(eta)
         if isinstance(family, Classifier):
             decided = pa.array(labels).take(
@@ -103,7 +101,7 @@ def _tables(
             columns = [decided, *(pa.array(p, mask=unknown) for p in probabilities.T)]
         else:
             columns = [pa.array(decide(fitted, eta, threshold), mask=unknown)]
-        found = quantiles_of(fitted, eta, precisions, levels)
+        found = quantiles_of(fitted, eta, scale, levels)
         columns += [pa.array(values, mask=unknown) for values in found]
         assert rows.chunk is not None
         kept = [find_name(name, rows.chunk.batch.stored.schema.names) for name in keep]

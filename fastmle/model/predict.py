@@ -87,16 +87,17 @@ def _positive(precisions: np.ndarray | None) -> Any:
     return 1.0 if precisions is None else np.where(precisions > 0, precisions, np.nan)
 
 
-def scales(model: Fitted, precisions: np.ndarray | None) -> Any:
+def scales(model: Fitted, precisions: np.ndarray | None, added_variance: np.ndarray | None) -> Any:
     """As `Family.log_prob` takes them. A precision divides its row's dispersion."""
     if model.family.has_spread and precisions is not None:  # It is that of a row of mean weight.
         return model.record.outcome_sums[0] / model.n_obs / _positive(precisions)
     if model.sigma is None:
         return model.dispersion / _positive(precisions)
-    return model.sigma / np.sqrt(_positive(precisions))
+    own = model.sigma / np.sqrt(_positive(precisions))
+    return own if added_variance is None else np.hypot(own, np.sqrt(added_variance))
 
 
-def scored_with_precisions(
+def _scored_with_precisions(
     data: NewData,
 ) -> Iterator[tuple[NewRows, np.ndarray, np.ndarray | None]]:
     for rows, eta in data.scored():
@@ -105,17 +106,28 @@ def scored_with_precisions(
         yield rows, eta, precisions
 
 
+def scored_with_scales(data: NewData) -> Iterator[tuple[NewRows, np.ndarray, Any]]:
+    for rows, eta, precisions in _scored_with_precisions(data):
+        yield rows, eta, scales(data.model, precisions, data.added_variance(rows))
+
+
+def _outcomes_with_scales(
+    data: NewData, checks_range: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+    for eta, y, precisions, rows in outcomes(data, checks_range):
+        yield eta, y, scales(data.model, precisions, data.added_variance(rows))
+
+
 def log_probs(data: NewData) -> np.ndarray:
-    model, family = data.model, _distribution(data.model, "log_prob")
-    return joined([family.log_prob(eta, y, scales(model, w)) for eta, y, w, _ in outcomes(data)])
+    family = _distribution(data.model, "log_prob")
+    return joined([family.log_prob(*chunk) for chunk in _outcomes_with_scales(data, True)])
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
-    model, pieces = data.model, [scored[1:] for scored in scored_with_precisions(data)]
+    model, pieces = data.model, [scored[1:] for scored in scored_with_scales(data)]
     eta = joined([eta for eta, _ in pieces]) if pieces else data.no_eta
-    given = [precisions for _, precisions in pieces if precisions is not None]
+    scale = joined([np.broadcast_to(scale, len(eta)) for eta, scale in pieces])
     rng = generator(seed if data.partition is None else [seed, data.partition])
-    scale = scales(model, joined(given) if given else None)
     return _labels(model, _distribution(model, "sample").draw(eta, scale, rng), unknown_rows(eta))
 
 
@@ -138,11 +150,11 @@ def read_levels(model: Fitted, q: Any) -> np.ndarray:
 
 
 def quantiles_of(
-    model: Fitted, eta: np.ndarray, precisions: np.ndarray | None, levels: np.ndarray
+    model: Fitted, eta: np.ndarray, scale: Any, levels: np.ndarray
 ) -> list[np.ndarray]:
     """One array for each level."""
     return [
-        _quantity(model, "quantile").quantile(eta, np.full(len(eta), q), scales(model, precisions))
+        _quantity(model, "quantile").quantile(eta, np.full(len(eta), q), scale)
         for q in levels.ravel()
     ]
 
@@ -150,15 +162,15 @@ def quantiles_of(
 def quantiles(levels: np.ndarray, data: NewData) -> np.ndarray:
     """It has an axis for the levels, unless they are one number."""
     pieces = [np.zeros((0, levels.size))]
-    for _, eta, precisions in scored_with_precisions(data):
-        pieces.append(np.column_stack(quantiles_of(data.model, eta, precisions, levels)))
+    for _, eta, scale in scored_with_scales(data):
+        pieces.append(np.column_stack(quantiles_of(data.model, eta, scale, levels)))
     return np.concatenate(pieces).reshape(-1, *levels.shape)
 
 
 def cdfs(data: NewData) -> np.ndarray:
-    model, family, pieces = data.model, _quantity(data.model, "cdf"), []
-    for eta, y, precisions, _ in outcomes(data, checks_range=False):
-        found = family.cdf(eta, y.astype(np.float64), scales(model, precisions))
+    family, pieces = _quantity(data.model, "cdf"), []
+    for eta, y, scale in _outcomes_with_scales(data, checks_range=False):
+        found = family.cdf(eta, y.astype(np.float64), scale)
         pieces.append(np.where(unknown_rows(eta), np.nan, found))
     return joined(pieces)
 
@@ -214,7 +226,7 @@ def _traced_intervals(level: float, data: NewData) -> np.ndarray:
 def _intervals(level: float, noise: float, data: NewData) -> np.ndarray:
     """`noise` is the variance of a new y of precision 1, or 0 for bounds on the mean."""
     errors, pieces = data.model.errors, []
-    for rows, eta, precisions in scored_with_precisions(data):
+    for rows, eta, precisions in _scored_with_precisions(data):
         variance = errors.predictor_variance(rows.block) + noise / _positive(precisions)
         variance[np.flatnonzero(data.breaks_aliasing(rows))] = np.nan
         pieces.append((eta, variance))

@@ -133,6 +133,12 @@ class NewData:
             self.missing == "nan",
         )
 
+    def added_variance(self, rows: NewRows) -> np.ndarray | None:
+        """In a linear model, a new level's unknown effect spreads y and leaves its mean alone."""
+        if not (self.model.random and self.model.sigma is not None and rows.chunk):
+            return None
+        return np.asarray(self.model.random.unknown_variance(rows.chunk.columns))
+
     def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
         """Each chunk, with its linear predictors."""
         model, proviso = self._for_columns_given if may_prune else self.model, self.proviso

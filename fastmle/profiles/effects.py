@@ -167,3 +167,8 @@ class RandomEffects:
         allows_missing: bool,
     ) -> np.ndarray:
         return self._as_absorbed.of_rows(columns, products, place, "zero", allows_missing)
+
+    def unknown_variance(self, columns: Mapping[Any, Any]) -> Any:
+        """That of the effects of each row's new levels."""
+        pairs = zip(self.factors, self.sds, strict=True)
+        return sum(sd**2 * (factor.levels_of(columns)[0] < 0) for factor, sd in pairs)

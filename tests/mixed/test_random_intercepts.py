@@ -41,7 +41,7 @@ def pupils(rng, family="linear", n=300, n_groups=40):
 
 def dummies(frame, names):
     parts = [pd.get_dummies(frame[name.split(":")].apply(str, axis=1, raw=True)) for name in names]
-    return np.hstack(parts).astype(float), [its.shape[1] for its in parts]
+    return np.hstack(parts).astype(float), [part.shape[1] for part in parts]
 
 
 def derivatives(function, x, h):
@@ -69,7 +69,7 @@ def test_it_matches_lme4(reference_data):
 @pytest.mark.parametrize("names", [["g"], ["h", "g", "k"], ["h", "h:k"]])
 def test_a_linear_model_is_at_the_optimum_of_the_dense_criterion(names, rng, monkeypatch):
     monkeypatch.setattr(levels, "_LEAST_BLOCK", 2)  # So that nested factors have several.
-    frame = pupils(rng, n=150).assign(w=rng.uniform(1, 9, 150), x=lambda its: 100 + 7 * its["x"])
+    frame = pupils(rng, n=150).assign(w=rng.uniform(1, 9, 150), x=lambda rows: 100 + 7 * rows["x"])
     frame["y"] += np.sin(frame["h"] * frame["k"].map(ord))
     formula = "y ~ x + " + " + ".join(f"(1 | {name})" for name in names)
     model = fit(frame, formula, family="linear", weights="w", weight_type="precision")
@@ -187,8 +187,27 @@ def test_an_unseen_level_predicts_as_0_everywhere(rng, tmp_path):
         assert_allclose(found, expected)
 
 
+def test_a_new_level_widens_a_linear_models_distribution(rng):
+    frame = pupils(rng).assign(w=rng.uniform(1, 3, 300))
+    frame["y"] += 2 * (frame["k"] == "a") + frame["h"] % 2
+    model = fit(
+        frame, "y ~ x + (1 | g) + (1 | k)", family="linear", weights="w", weight_type="precision"
+    )
+    new = pd.DataFrame({"x": 1.0, "g": [0, -1, -1], "k": ["a", "a", "new"], "y": 0.5, "w": 2.0})
+    of_g, of_k = (model.random_sd[name] ** 2 for name in "gk")
+    assert min(of_g, of_k) > 0.01
+    variances = model.sigma**2 / 2 + np.array([0, of_g, of_g + of_k])
+    normal = stats.norm(model.predict(new), np.sqrt(variances))
+    assert_allclose(model.log_prob(new), normal.logpdf(0.5))
+    assert_allclose(model.evaluate(new)["log_prob"], normal.logpdf(0.5).mean())
+    assert_allclose(model.cdf(new), normal.cdf(0.5))
+    assert_allclose(model.quantile(new, 0.9), normal.ppf(0.9))
+    draws = model.sample(new.loc[[0, 1, 2] * 5000], random_state=0).reshape(-1, 3)
+    assert_allclose(draws.var(axis=0), variances, rtol=0.1)
+
+
 def test_a_separated_level_leaves_the_rest_as_it_is(rng):
-    frame = pupils(rng, "logistic").assign(rare=lambda its: its.index < 8)
+    frame = pupils(rng, "logistic").assign(rare=lambda rows: rows.index < 8)
     frame["y"] |= frame["rare"]
     with pytest.warns(SeparationWarning):
         model = fit(frame, "y ~ x + rare + (1 | g)", family="logistic")
@@ -197,7 +216,7 @@ def test_a_separated_level_leaves_the_rest_as_it_is(rng):
 
 
 def test_likelihood_ratios(rng):
-    frame = pupils(rng, n=100).assign(positive=lambda its: its["y"] > 0)
+    frame = pupils(rng, n=100).assign(positive=lambda rows: rows["y"] > 0)
 
     def ratio(first, second, family="linear"):
         y = "y" if family == "linear" else "positive"
