@@ -182,10 +182,12 @@ def fitted_rows_for(model: Fitted, has: HasColumn, where: Any, passed: set[str])
     if where is not None:
         return FittedRows(where, required, None)
     where, unknown = _own_where(model, has)
-    if model.n_dropped and (unnamed := sorted({*sample.unnamed} - passed - {"where"})):
+    if model.n_dropped and (unnamed := sorted({*sample.unnamed} - passed - {"where", "by"})):
         unknown = f"it dropped incomplete rows, and its {spelt(unnamed[0])} was given as values"
     if model.n_dropped and absent:
         unknown = f"it dropped incomplete rows, and X lacks {listing([*dict.fromkeys(absent)])}"
+    if "by" in sample.unnamed:
+        unknown = "this is the model of one group"
     return FittedRows(where, required, unknown)
 
 

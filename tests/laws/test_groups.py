@@ -50,7 +50,7 @@ def assert_is_the_fit(groups, key, fit_alone, rtol=1e-8):
         assert np.isnan(groups.params[row]).all()
         assert not groups.converged[row]
         return None
-    ours, theirs = (state_of(vars(fitted_of(its))) for its in (model, alone))
+    ours, theirs = (state_of(vars(fitted_of(fitted))) for fitted in (model, alone))
     if errors := fitted_of(alone).uncertainty:
         sizes = np.outer(alone.stderr, alone.stderr)
         if (sizes > 0).all():
@@ -60,6 +60,7 @@ def assert_is_the_fit(groups, key, fit_alone, rtol=1e-8):
         assert_allclose([model.stderr, groups.stderr[row]], [alone.stderr] * 2, rtol=1e-6)
         own = fitted_of(model).errors
         assert (own.kind, own.df) == (errors.kind, errors.df and pytest.approx(errors.df))
+    theirs["sample"]["unnamed"] = [*theirs["sample"]["unnamed"], "by"]
     assert_agrees(ours, theirs, "", rtol)
     assert_array_equal(groups.params[row], model.params)
     assert (groups.n_obs[row], groups.converged[row]) == (model.n_obs, alone.converged)
@@ -196,3 +197,18 @@ def test_awkward_arrays_are_proved_or_handed_over(problem, n_groups, is_weighted
                     found.aliased,
                     found.separated,
                 )
+
+
+def test_a_groups_model_does_not_average_over_the_other_groups(rng):
+    frame, options = stores(rng), {"family": "logistic", "where": "w > 0"}
+    own, model = (
+        frame[frame["store"] == "b"],
+        fit_groups(frame, "flag ~ x", by="store", **options)["b"],
+    )
+    expected = fit(own, "flag ~ x", **options).marginal_effects(own)["estimate"]
+    with pytest.raises(InputError, match=r"model of one group.*Pass `where`"):
+        model.marginal_effects(frame)
+    assert_allclose(model.marginal_effects(own)["estimate"], expected)
+    assert_allclose(
+        model.marginal_effects(frame, where="store == 'b' & w > 0")["estimate"], expected
+    )
