@@ -58,7 +58,8 @@ class _Point:
     def masses(self, support: Support) -> Masses:
         return support.masses(self.log_density, self.quantiles)
 
-    def require_mean(self, masses: Masses, rtol: float) -> None:
+    def require_mean(self, masses: Masses, rtol: float) -> bool:
+        """Whether the tails let it be checked."""
         terms = np.where(masses.probability > 0, masses.y * masses.probability, 0.0)
         claimed, found, size = (
             float(self.family.mean(self._rows(1))[0]),
@@ -73,6 +74,7 @@ class _Point:
             raise AssertionError(
                 f"At {self}, `mean` is {claimed:.9g}, but log_prob's is {found:.9g}."
             )
+        return bool(is_checkable)
 
     def require_quantiles(self, masses: Masses, rtol: float) -> None:
         for level, value in zip(_LEVELS, self.quantiles, strict=False):
@@ -107,7 +109,8 @@ def check_likelihood(
 ) -> None:
     """Raise AssertionError unless p(y | x) sums or integrates to 1, and any mean and quantiles fit.
 
-    A mean is not checked where the tail is so heavy that it owes much to values beyond 1e15.
+    A mean cannot be checked where the tail is so heavy that it owes much to values beyond 1e15. It
+    is an error if that is so at every point.
 
     Args:
         family: A `Likelihood`, or a built-in family's name.
@@ -141,10 +144,16 @@ def check_likelihood(
             f"The likelihood does not sum or integrate to 1. At {where}, its total over the "
             f"support {name!r} is {total:.9g}. Look for a missing constant, or pass support=."
         )
-    for point, each in zip(points, masses, strict=True):
-        if found.has_mean and found.has_one_mean:
-            point.require_mean(each, rtol)
+    pairs = [*zip(points, masses, strict=True)]
+    for point, each in pairs:
         point.require_quantiles(each, rtol)
+    if found.has_mean and found.has_one_mean:
+        are_checked = [point.require_mean(each, rtol) for point, each in pairs]
+        if not any(are_checked):
+            raise AssertionError(
+                f"At {points[0]}, as at every point tried, y's tail is too heavy to check `mean`, "
+                "and it may have none. Pass at= with a lighter tail, or leave `mean` out."
+            )
 
 
 def check_optimum(problem: Problem, params: Any, *, tolerance: float = 1e-3) -> None:

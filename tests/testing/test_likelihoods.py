@@ -41,7 +41,7 @@ def test_every_built_in_family_is_a_distribution(family):
         (Likelihood(poisson, np.exp), {}),
         (Likelihood(lambda y, eta: y * eta - np.logaddexp(0, eta), expit), {}),
         (Likelihood(lambda y, size: -size - y * np.exp(-size), np.exp), {}),
-        (Likelihood(lambda y, m: -np.log(np.pi) - np.log1p((y - m) ** 2), lambda m: m), {}),
+        (Likelihood(lambda y, m: -np.log(np.pi) - np.log1p((y - m) ** 2)), {}),
         (Likelihood(lambda y, m, s: -abs(y - m) / np.exp(s) - s - np.log(2)), {}),
         (Likelihood(binomial), {"columns": {"trials": 12}}),
         (
@@ -66,6 +66,7 @@ def test_a_right_likelihood_passes(family, options):
         (Likelihood(lambda y, rate: y * rate - np.exp(rate)), "does not sum or integrate"),
         (Likelihood(lambda y, m: np.sqrt(-1 - y * y * m * m)), "does not sum or integrate"),
         (Likelihood(poisson, lambda rate: 1.001 * np.exp(rate)), "`mean` is"),
+        (Likelihood(lambda y, m: -np.log(np.pi * (1 + (y - m) ** 2)), lambda m: m), "too heavy"),
         (Likelihood(poisson, quantile=lambda q, rate: np.floor(np.exp(rate) + q)), "quantile"),
         (Likelihood(normal, quantile=lambda q, m, s: m + np.exp(2 * s) * ndtri(q)), "quantile"),
     ],
