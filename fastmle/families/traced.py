@@ -221,6 +221,11 @@ class Custom(Traced):
         return ("exposure",) * bool(self.is_unitless[0])
 
     @property
+    def has_spread(self) -> bool:  # type: ignore[override]
+        """Any later predictor may be one, and robust errors hold whether it is or not."""
+        return len(self.predictors) > 1
+
+    @property
     def likelihood(self) -> Likelihood:
         return self.given
 

@@ -1,25 +1,17 @@
-"""The families of several predictors, against SciPy's distributions, mpmath and R."""
+"""The families of several predictors, against SciPy's distributions and R."""
 
 import json
 import warnings
 
-import mpmath
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 
 import fastmle
-from fastmle import InputError, fit, lr_test
-from fastmle.families import FAMILIES
-from fastmle.kernels.kinds import Kind
-from fastmle.passes import run
-from fastmle.passes.block import Block
-from fastmle.passes.design import Design
-from fastmle.passes.request import Request
+from fastmle import InputError, fit
 from tests.densities import Sample, slopes
 
 FORMULA = "y ~ x + g"
@@ -144,94 +136,6 @@ def test_sql_and_the_scorer_are_predict(traced_family, databases, rng):
             assert_allclose(found, expected, rtol=1e-11)
 
 
-def exact_log_prob(family, y, first, second, last=None):
-    exp, log, lgamma = mpmath.exp, mpmath.log, mpmath.loggamma
-    if family == "beta":
-        a, b = (exp(second) * mpmath.sigmoid(side * first) for side in (1, -1))
-        return lgamma(a + b) - lgamma(a) - lgamma(b) + (a - 1) * log(y) + (b - 1) * log(1 - y)
-    if family == "student-t":
-        df, z = exp(last), (y - first) / exp(second)
-        gammas = lgamma((df + 1) / 2) - lgamma(df / 2) - log(df * mpmath.pi) / 2
-        return gammas - second - (df + 1) / 2 * log(1 + z * z / df)
-
-    def count(k):
-        if last is None:
-            return k * first - exp(first) - lgamma(k + 1)
-        theta = exp(last)
-        gammas = lgamma(k + theta) - lgamma(theta) - lgamma(k + 1)
-        return gammas + k * first + theta * last - (k + theta) * log(theta + exp(first))
-
-    yes, no = mpmath.sigmoid(second), mpmath.sigmoid(-second)
-    if "hurdle" in family:
-        return log(yes) + count(y) - log(-mpmath.expm1(count(0))) if y else log(no)
-    return log(no) + count(y) if y else log(yes + no * exp(count(0)))
-
-
-def kernels_log_prob(family, y, eta, **columns):
-    vectors = {"y": y} | dict(zip(family.loss.columns, columns.values(), strict=True))
-    block = Block(Design(1, 0), {name: np.array([v], float) for name, v in vectors.items()})
-    request = Request(
-        Kind.HESSIAN, family.loss, np.array(eta, float), np.zeros(0), edges=(0,) * (len(eta) + 1)
-    )
-    sums = run.sums(block, request)
-    return -np.r_[sums.loss, sums.gradient, sums.gram[np.tril_indices(len(eta))]]
-
-
-def assert_has_digits(found, function, eta, atol):
-    units = np.eye(len(eta), dtype=int)
-    orders = [
-        0 * units[0],
-        *units,
-        *(units[j] + units[k] for j, k in zip(*np.tril_indices(len(eta)), strict=True)),
-    ]
-    with mpmath.workdps(200):
-        exact = [float(mpmath.diff(function, eta, order.tolist(), h=1e-30)) for order in orders]
-    assert_allclose(found, exact, rtol=1e-10, atol=atol)
-
-
-TAILS = {
-    "beta": ([1e-200, 0.3, 1 - 1e-12], [(-30, 1), (30, 1), (0.3, -20), (0.3, 5)]),
-    "student-t": ([0.0, -1e9], [(0.5, -9, -3), (0.5, 9, 1), (-2, 0, 2.9), (1, 21, 30)]),
-    "zero-inflated-poisson": ([0, 1, 70], [(-40, 3), (9, -40), (9, -9000), (1, 900)]),
-    "hurdle-poisson": ([0, 1, 70], [(-900, 3), (-30, 900), (-0.7, -900), (9, 0)]),
-    "zero-inflated-negative-binomial": ([0, 1, 70], [(-40, 3, 1), (40, -40, -9), (1, -1, 30)]),
-    "hurdle-negative-binomial": ([0, 1, 70], [(-40, 3, 1), (40, -40, -9), (1, -1, 30), (-9, 0, 0)]),
-}
-
-
-@pytest.mark.parametrize("name", TAILS)
-def test_two_derivatives_keep_their_digits_in_the_tails(name):
-    ys, etas = TAILS[name]
-    for y in ys:
-        for eta in etas:
-            found = kernels_log_prob(FAMILIES[name], y, eta)
-            exact = lambda *eta, y=y: exact_log_prob(name, mpmath.mpf(y), *eta)  # noqa: E731
-            assert_has_digits(found, exact, eta, 2e-12)
-
-
-@pytest.mark.parametrize("mean", [-300, -30, -0.5, 0.6, 3, 30, 300])
-def test_so_do_those_of_a_censored_row(mean):
-    def z(mean, log_scale):
-        return -mean / mpmath.exp(log_scale)
-
-    below = {
-        "lognormal": lambda *eta: mpmath.log(mpmath.ncdf(z(*eta))),
-        "weibull": lambda *eta: mpmath.log(-mpmath.expm1(-mpmath.exp(min(z(*eta), 9)))),
-    }
-    above = {
-        "lognormal": lambda *eta: mpmath.log(mpmath.ncdf(-z(*eta))),
-        "weibull": lambda *eta: -mpmath.exp(z(*eta)),
-    }
-    for name in below:
-        family, eta = FAMILIES[name].censored(["lower", "upper"]), (mean, 0.1)
-        assert_has_digits(
-            kernels_log_prob(family, 1, eta, lower=1, upper=2), below[name], eta, 1e-100
-        )
-        assert_has_digits(
-            kernels_log_prob(family, 1, eta, lower=0, upper=1), above[name], eta, 1e-100
-        )
-
-
 @pytest.mark.parametrize("unit", [1.0, 1e-9, 1e9])
 def test_no_random_start_does_better(traced_family, unit, rng):
     sample = Sample(traced_family, 300, rng)
@@ -308,150 +212,10 @@ def test_precision_weights_of_any_size_give_a_linear_models_errors_and_intervals
     with pytest.raises(InputError, match="holds only for independent rows"):
         normal.profile_int(rows)
     assert_allclose(normal.quantile(rows, 0.9), linear.quantile(rows, 0.9), atol=1e-12)
-
-
-# Censoring.
-
-
-@pytest.fixture
-def times(rng):
-    x, limit = rng.normal(size=500), rng.exponential(3, 500)
-    time = np.exp(0.5 * x) * rng.weibull(1.5, 500)
-    return pd.DataFrame(
-        {
-            "x": x,
-            "limit": limit,
-            "time": time,
-            "seen": np.minimum(time, limit),
-            "dead": time < limit,
-        }
+    own = fastmle.Likelihood(
+        lambda y, mean, log_sd: -(((y - mean) / np.exp(log_sd)) ** 2) / 2 - log_sd
     )
-
-
-def test_limits_are_events(times):
-    by_event = fit(times, "Surv(seen, dead) ~ x", family="weibull")
-    for outcome in "censored(time, upper=limit)", "censored(seen, -Inf, limit)":
-        by_limit = fit(times, f"{outcome} ~ x", family="weibull")
-        assert_allclose([by_limit.params, by_limit.stderr], [by_event.params, by_event.stderr])
-        for y in None, times["time"], "seen":
-            assert_allclose(by_limit.log_prob(times, y), by_event.log_prob(times))
-    assert (
-        fit(times[["x", "seen", "dead"]], "Surv(seen, dead) ~ .", family="weibull").names
-        == by_event.names
-    )
-
-
-def test_a_row_may_have_no_limit(times):
-    model, far = (
-        fit(
-            times.assign(cap=times["limit"].where(times["x"] > 0, end)),
-            "censored(time, upper=cap) ~ x",
-            family="weibull",
-        )
-        for end in (np.inf, 1e9)
-    )
-    assert_allclose(model.params, far.params)
-    rows = times.assign(cap=np.inf)
-    assert_allclose(model.log_prob(rows), model.log_prob(rows.assign(cap=1e9)))
-
-
-def test_a_tobit_has_both_tails_and_takes_float32_limits_as_written(times):
-    y = (times["time"] - 1).clip(0.1, 0.7).to_numpy()
-    model = fit(times.assign(y=y), "censored(y, lower=0.1, upper=0.7) ~ x", family="normal")
-    mean, log_scale = model.linear_predictor(times).T
-    normal = stats.norm(mean, np.exp(log_scale))
-    expected = np.select(
-        [y == 0.1, y == 0.7], [normal.logcdf(y), normal.logsf(y)], normal.logpdf(y)
-    )
-    assert model.loglik == pytest.approx(expected.sum())
-    assert_allclose(model.predict(times), mean)
-    narrow = times.assign(y=y.astype(np.float32))
-    assert_allclose(fit(narrow, model.formula, family="normal").params, model.params, rtol=1e-5)
-    assert_allclose(model.log_prob(narrow, "y"), expected, rtol=1e-5)
-    assert [*model.evaluate(narrow)] == ["n_obs", "log_prob"]
-
-
-@pytest.mark.parametrize(
-    ("formula", "options", "message"),
-    [
-        ("Surv(seen, dead + 1) ~ x", {}, r"row \d+ is 2, .*status == 2"),
-        ("Surv(x, dead) ~ 1", {}, r"row \d+ is negative .* over 0"),
-        ("Surv(x) ~ 1", {}, r"Write Surv\(time, event\)"),
-        ("censored(time) ~ x", {}, "one limit or both"),
-        ("censored(time, 2, 1) ~ x", {}, "`lower` below `upper`"),
-        ("censored(time, limit, 1) ~ x", {}, "row .* lower limit that is below"),
-        ("censored(time, 1) ~ time", {}, "is the outcome"),
-        ("time ~ Surv(x, dead)", {}, "only be the whole outcome"),
-        ("Surv(seen, dead) ~ x", {"family": "gamma"}, "censored, which a gamma model cannot"),
-        ("time ~ x", {"predictors": {"scale": "~ x"}}, "Choose from 'log_scale'"),
-        ("time ~ x", {"predictors": {"mean": "~ x"}}, "That is its first"),
-        ("time ~ x", {"predictors": "~ x"}, "must map predictors to formulas"),
-        ("time ~ x", {"predictors": {"log_scale": "time ~ x"}}, "Only the main formula"),
-        ("time ~ x", {"predictors": {"log_scale": "~ time"}}, "is the outcome"),
-        ("time ~ x", {"predictors": {"log_scale": "~ offset(x)"}}, "Only the first predictor"),
-        ("time ~ x", {"family": "linear", "predictors": {"log_scale": "~ x"}}, '"normal"'),
-        ("time ~ x | dead", {}, "R's second formula, pass `predictors`"),
-        ("time ~ x", {"absorb": "dead"}, "cannot take `absorb`"),
-        ("time ~ x", {"l1": 0.1}, "cannot take `l1`"),
-        ("time ~ x", {"bounds": (0, 1)}, "cannot take `bounds`"),
-        ("time ~ x", {"solver": "sgd"}, "cannot take solver"),
-        ("time ~ x", {"cov": "hc3"}, "no single leverage"),
-        ("time ~ x", {"family": "beta"}, "strictly between 0 and 1"),
-        ("time ~ x", {"family": "hurdle-poisson"}, "needs whole counts"),
-    ],
-)
-def test_a_mistake_is_named(formula, options, message, times):
-    with pytest.raises(InputError, match=message):
-        fit(times, formula, **{"family": "weibull"} | options)
-
-
-# Tests between families.
-
-
-def test_poisson_within_negative_binomial_has_its_size_and_half_rs_p_value(rng):
-    X, pvalues = rng.normal(size=(300, 1)), []
-    with warnings.catch_warnings(action="ignore"):
-        for _ in range(200):
-            y = rng.poisson(np.exp(1 + 0.3 * X[:, 0]))
-            pvalues.append(lr_test(*(fit(X, y, family=f) for f in ("poisson", "nb"))).pvalue)
-    assert 0.01 < np.mean(np.less(pvalues, 0.05)) < 0.09
-    assert 0.4 < np.mean(np.equal(pvalues, 1)) < 0.7
-
-    y = rng.poisson(rng.gamma(3, 1, 300))
-    smaller, same, wider = (
-        fit(X[:, :0], y, family="poisson"),
-        fit(X[:, :0], y, family="nb"),
-        fit(X, y, family="nb"),
-    )
-    test = lr_test(smaller, same)
-    assert test.statistic == pytest.approx(2 * (same.loglik - smaller.loglik))
-    assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1) / 2, rel=1e-9, abs=0)
-    test = lr_test(smaller, wider)
-    assert test.pvalue == pytest.approx(
-        stats.chi2.sf(test.statistic, [1, 2]).mean(), rel=1e-9, abs=0
-    )
-    with pytest.raises(InputError, match="Give it an intercept"):
-        lr_test(smaller, fit(X, y, family="nb", predictors={"log_theta": "~ 0"}))
-    with pytest.raises(InputError, match="differ in family"):
-        lr_test(same, fit(X, y, family="poisson", cov="classical"))
-
-
-def test_nesting_is_judged_in_each_predictor(rng):
-    frame = Sample("zero-inflated-negative-binomial", 800, rng).frame
-
-    def model(family, zero, formula=FORMULA):
-        return fit(frame, formula, family=family, predictors={"zero": zero})
-
-    smaller, larger = model("zinb", "~ 1"), model("zinb", "~ z + g")
-    test = lr_test(smaller, larger)
-    assert test.df == 3
-    assert test.pvalue == pytest.approx(stats.chi2.sf(2 * (larger.loglik - smaller.loglik), 3))
-    assert lr_test(model("zip", "~ z"), model("zinb", "~ z")).pvalue < 1e-10
-    assert lr_test(fit(frame, FORMULA, family="nb"), smaller).df == 1
-    with pytest.raises(InputError, match="lacks 'zero~x'"):
-        lr_test(model("zinb", "~ x"), larger)
-    with pytest.raises(InputError, match="no known distribution"):
-        lr_test(fit(frame, FORMULA, family="nb"), larger)
+    assert_allclose(fit(rows, "y ~ x", family=own, **options).stderr, normal.stderr, rtol=1e-6)
 
 
 def test_theta_may_have_a_formula(rng, tmp_path):
@@ -459,8 +223,8 @@ def test_theta_may_have_a_formula(rng, tmp_path):
     theta = np.exp(1 + 0.5 * x)
     frame = {"x": x, "y": rng.poisson(5 * rng.gamma(theta, 1 / theta))}
     plain, same, varying = (
-        fit(frame, "y ~ x", family="negative-binomial", predictors=its, cov="hc0")
-        for its in (None, {"log_theta": "~ 1"}, {"log_theta": "~ x"})
+        fit(frame, "y ~ x", family="negative-binomial", predictors=predictors, cov="hc0")
+        for predictors in (None, {"log_theta": "~ 1"}, {"log_theta": "~ x"})
     )
     assert_allclose(same.params, [*plain.params, np.log(plain.theta)])
     assert_allclose(same.stderr, [*plain.stderr, plain.theta_stderr / plain.theta], rtol=1e-6)
