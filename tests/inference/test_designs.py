@@ -54,7 +54,9 @@ def test_a_subpopulation_keeps_the_whole_design(cluster, source, rng, tmp_path):
     frame.loc[:9, "x"] = np.nan
     totals = influences(frame.fillna(0), frame.keep & frame.x.notna())
     totals = totals.groupby([frame.h, frame.c if cluster else frame.index]).sum()
-    wanted = sum(len(its) * its.cov().to_numpy() for _, its in totals.groupby(level=0))
+    wanted = sum(
+        len(own_totals) * own_totals.cov().to_numpy() for _, own_totals in totals.groupby(level=0)
+    )
     frame.to_csv(tmp_path / "rows.csv", index=False)
     X = {"frame": frame, "file": tmp_path / "rows.csv", "dask": dd.from_pandas(frame, 3)}[source]
     model = fit(
@@ -155,3 +157,13 @@ def test_a_files_column_may_be_both_numbers_and_labels(role, rng, tmp_path):
     (frame := sample(rng)).to_csv(path := tmp_path / "rows.csv", index=False)
     models = [fit(X, "y ~ x", family="linear", offset="c", **{role: "c"}) for X in (frame, path)]
     assert_allclose(models[1].stderr, models[0].stderr)
+
+
+def test_times_under_a_microsecond_apart_are_not_merged(rng):
+    frame = pd.DataFrame({"x": rng.normal(size=600), "y": rng.normal(size=600), "k": range(600)})
+    frame["t"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(10 * frame["k"], unit="ns")
+    with pytest.raises(InputError, match=r"under a microsecond.*integers"):
+        fit(frame, "y ~ x", family="linear", cov="hac", time="t")
+    frame["t"] = frame["t"].astype("int64")
+    found, wanted = (fit(frame, "y ~ x", family="linear", cov="hac", time=t) for t in "tk")
+    assert_allclose(found.stderr, wanted.stderr)

@@ -92,12 +92,17 @@ def _is_too_long(array: Any) -> bool:
     return any(end is not None and abs(end) >= LARGEST_EXACT for end in ends)
 
 
-def _levels(values: Any) -> list[Any]:
+def _levels(values: Any, name: str) -> list[Any]:
     import pyarrow as pa
 
     if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
         return [*values.to_pylist()]
     found = as_category(times_of(values))
+    if len(found.levels) < len(values) - values.null_count:
+        raise InputError(
+            f"Column {name!r} has times that differ by under a microsecond, which would be one "
+            "level. Convert them to integers, or round them."
+        )
     return [None if code < 0 else found.levels[code] for code in found.codes.tolist()]
 
 
@@ -129,7 +134,7 @@ def _categories(array: Any, name: str, is_uuid: bool) -> Coded:
             raise InputError(
                 f"Column {name!r} has the type {array.type}. Make it numbers or text."
             ) from None
-    codes, levels = array.indices, _levels(array.dictionary)
+    codes, levels = array.indices, _levels(array.dictionary, name)
     if codes.null_count or not pa.types.is_signed_integer(codes.type):
         codes = codes.cast(pa.int32()).fill_null(-1)
     if pa.types.is_floating(array.dictionary.type):
