@@ -1,8 +1,8 @@
-"""The operations on categories. NumPy makes their codes, and row by row they become look-ups."""
+"""The operations on categories. NumPy works on their codes, and `lookups.py` on single rows."""
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmle.errors import InputError
-from fastmle.expression.column_types import BOOLEAN, CATEGORY, NUMBER, ColumnType
+from fastmle.expression.column_types import ColumnType
 from fastmle.expression.conversion import as_category, to_number
-from fastmle.expression.graph import NULL, Expr, choose, column, constant, logical, node
-from fastmle.expression.levels import LevelIndex, read_decimal
+from fastmle.expression.graph import Expr, logical, node
+from fastmle.expression.levels import OTHER, LevelIndex, lower_case, spellings_of
+from fastmle.expression.lookups import (
+    as_text,
+    expand_among,
+    expand_is_missing,
+    expand_lower,
+    expand_numbers,
+    expand_rank,
+)
 from fastmle.expression.operations import COMPARISONS, define
 from fastmle.expression.spelling import (
-    as_other_types,
     why_no_clear_match,
     why_read_as_missing,
     why_retyped,
@@ -32,9 +39,6 @@ from fastmle.expression.values import (
     is_absent,
     truths,
 )
-
-OTHER = "(other)"
-NO_LEVEL = constant(None, CATEGORY)  # As a constant, it is the level that missing values may have.
 
 
 class Bands(NamedTuple):
@@ -109,10 +113,6 @@ def _fill(x: Coded, other: Coded) -> Coded:
     return filled if other.levels == [None] else replace(filled, missing_marks=frozenset())
 
 
-def lower_case(level: Any) -> Any:
-    return level.lower() if isinstance(level, str) else level
-
-
 def _lower(x: Coded) -> Coded:
     marks = x.missing_marks | {*map(lower_case, x.missing_marks)}
     return replace(x, levels=[*map(lower_case, x.levels)], declared=0, missing_marks=marks)
@@ -123,12 +123,6 @@ def _lower_in_sql(writer: Any, expr: Expr) -> str:
         "In SQL, tolower() can only be looked up among known words, as the databases differ on "
         "letters beyond ASCII. Make it a column of its own, and fit again."
     )
-
-
-def spellings_of(words: Sequence[Any]) -> list[str]:
-    """A whole number may be written 2 or 2.0."""
-    texts = [*map(str, words)]
-    return [*dict.fromkeys(texts + [f"{text}.0" for text in texts if text.isdigit()])]
 
 
 def _among(words: tuple[Any, ...], x: Coded) -> Any:
@@ -211,143 +205,6 @@ def _same_text(a: Coded, b: Coded) -> np.ndarray:
     return np.where(np.isnan(first + second), np.nan, first == second)
 
 
-def _own_levels(x: Expr) -> tuple[Any, ...]:
-    """All that a derived category can take, if it lists them."""
-    if x.op == "cut":
-        return tuple(x.value.labels)
-    return (*x.value, *[OTHER] * (x.op == "lump")) if x.op in ("with_levels", "lump") else ()
-
-
-def by_level(
-    x: Expr, results: Mapping[Any, Expr], missing: Expr, otherwise: Expr, is_exact: bool = False
-) -> Expr:
-    """The result for x's level, or `otherwise`. The key None is the level of missing values.
-
-    Derived categories are undone, so that Python and SQL look up only columns and numbers.
-    With `is_exact`, a column's text must be just that of a key.
-    """
-    index, kind = LevelIndex(results), missing.type
-
-    def result(level: Any) -> Expr:
-        if level is None:
-            return results.get(None, otherwise)
-        found = str(level) if is_exact else index.find(level)
-        return otherwise if found is None else results.get(found, otherwise)
-
-    def within(inner: Expr) -> Expr:
-        return by_level(inner, results, missing, otherwise, is_exact)
-
-    if x.is_constant:
-        return result(x.value)
-    if x.op == "pick_level":
-        condition, yes, no = x.args
-        picked = choose(condition, within(yes), within(no), kind)
-        return choose(logical("is_missing", condition), missing, picked, kind)
-    if x.op == "fill_level":
-        filled = within(x.args[1])
-        return by_level(x.args[0], {**results, None: filled}, filled, otherwise, is_exact)
-    if x.op == "cut":
-        bands, (number,) = x.value, x.args
-        found = node(
-            "steps",
-            number,
-            missing,
-            *map(result, bands.labels),
-            missing,
-            value=bands[:1] + bands[2:],
-            type=kind,
-        )
-        return (
-            found
-            if missing is NULL
-            else choose(logical("is_missing", number), missing, found, kind)
-        )
-    if x.op in ("with_levels", "lump"):
-        rest = result(OTHER) if x.op == "lump" else missing
-        known = {level: result(level) for level in (*x.value, None)}
-        return if_clear(x.args[0], x.value, by_level(x.args[0], known, missing, rest), False)
-    if x.op == "lower" and (own := _own_levels(x.args[0])):
-        known = {level: result(lower_case(level)) for level in (*own, None)}
-        return by_level(x.args[0], known, missing, otherwise)
-    if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
-        return within(x.args[0])
-    key = x.args[0] if x.op == "factor" else x
-    if key.type.kind != CATEGORY.kind:  # Its levels are not text, whatever a formula wrote.
-        results, is_exact = {read_decimal(level): found for level, found in results.items()}, False
-    levels = tuple(level for level in results if level is not None)
-    branches = (results[level] for level in levels)
-    return node("lookup", key, missing, otherwise, *branches, value=(levels, is_exact), type=kind)
-
-
-def _truth(value: Any) -> Expr:
-    return constant(value, BOOLEAN)
-
-
-def _expand_among(expr: Expr) -> Expr:
-    (x,), words = expr.args, expr.value
-    hits = dict.fromkeys(spellings_of(words), _truth(True))
-    found = by_level(x, hits, _truth(np.nan), _truth(False), is_exact=True)
-    return if_clear(x, words, found, not x.type.is_declared)
-
-
-def if_clear(x: Expr, words: Sequence[Any], result: Expr, checks_spelling: bool) -> Expr:
-    """Where NumPy would refuse a value, such as Male for male or 2 for '02', so do the others."""
-    while x.op in ("fill_level", "factor"):
-        x = x.args[0]
-    words = tuple(word for word in words if isinstance(word, str))
-    if x.op != "column" or not (words if checks_spelling else as_other_types(words)):
-        return result
-    return node("if_clear", x, result, value=(words, checks_spelling), type=result.type)
-
-
-def _expand_rank(expr: Expr) -> Expr:
-    places = {level: constant(k) for k, level in enumerate(expr.value)}
-    return by_level(
-        expr.args[0], places | {None: NULL}, NULL, node("not_in_order", as_text(expr.args[0]))
-    )
-
-
-def _expand_numbers(expr: Expr) -> Expr:
-    (x,) = expr.args
-    if x.op == "column":
-        return column(x.value, NUMBER)
-    if x.op == "fill_level" and x.args[1] is NO_LEVEL:
-        return _expand_numbers(node("numbers", x.args[0]))
-    if x.op == "factor":
-        inner = x.args[0]
-        if inner.type.kind == CATEGORY.kind:
-            return _expand_numbers(node("numbers", inner))
-        return inner if inner.type == NUMBER else node("number", inner)
-    if not x.type.levels:
-        return node("only_in_predict", value="it uses a derived category as a number")
-    numbers = {k: constant(k) for k in x.type.levels if not isinstance(k, str)}
-    return by_level(x, numbers, NULL, NULL)
-
-
-def as_text(x: Expr) -> Expr:
-    if x.op in ("column", "constant") or (x.op == "lower" and not _own_levels(x.args[0])):
-        return x
-    if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
-        return as_text(x.args[0])
-    if x.op == "fill_level":
-        inner, other = x.args
-        if other is NO_LEVEL:
-            return as_text(inner)
-        return node("fill_text", as_text(inner), as_text(other), type=CATEGORY)
-    return node("only_in_predict", value="it takes the text of a derived category", type=CATEGORY)
-
-
-def _expand_lower(expr: Expr) -> Expr:
-    x = expr.args[0]
-    if x.op != "lower" and not _own_levels(x):
-        x = as_text(x)
-    return x if x.op == "lower" else node("lower", x, type=CATEGORY)
-
-
-def _expand_is_missing(expr: Expr) -> Expr:
-    return by_level(expr.args[0], {None: _truth(True)}, _truth(True), _truth(False))
-
-
 define("factor", _factor)
 define("cut", _cut)
 define("with_levels", _with_levels)
@@ -359,7 +216,7 @@ define(
     _lower,
     lower_case,
     _lower_in_sql,
-    expand=_expand_lower,
+    expand=expand_lower,
 )
 define(
     "fill_text",
@@ -368,10 +225,10 @@ define(
     "COALESCE({0}, {1})",
     sees_missing=True,
 )
-define("among", _among, expand=_expand_among)
-define("rank", _rank, expand=_expand_rank)
-define("numbers", _numbers, partials=lambda expr, x: [1.0], expand=_expand_numbers)
-define("has_no_level", absent, expand=_expand_is_missing)
+define("among", _among, expand=expand_among)
+define("rank", _rank, expand=expand_rank)
+define("numbers", _numbers, partials=lambda expr, x: [1.0], expand=expand_numbers)
+define("has_no_level", absent, expand=expand_is_missing)
 define(
     "same_text",
     _same_text,

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmle.expression.categories import as_text
 from fastmle.expression.column_types import INSTANT, UNKNOWN, ColumnType
 from fastmle.expression.conversion import as_times
 from fastmle.expression.graph import Expr, column, constant, node, nodes_of
 from fastmle.expression.levels import is_missing, plain_level
+from fastmle.expression.lookups import as_text
 from fastmle.expression.operations import define
 from fastmle.expression.sql import times as sql_times
 from fastmle.expression.times import (

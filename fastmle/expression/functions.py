@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from fastmle.expression.categories import NO_LEVEL, lower_case
+from fastmle.expression import categories  # noqa: F401  It defines operations.
 from fastmle.expression.clocks import clock_of
 from fastmle.expression.coercion import (
     alike,
@@ -26,8 +26,8 @@ from fastmle.expression.column_types import (
     INSTANT,
     ColumnType,
 )
-from fastmle.expression.graph import NULL, ZERO, Expr, choose, constant, logical, node
-from fastmle.expression.levels import plain_level
+from fastmle.expression.graph import NO_LEVEL, NULL, ZERO, Expr, choose, constant, logical, node
+from fastmle.expression.levels import lower_case, plain_level
 from fastmle.expression.operators import OPERATORS, compare
 from fastmle.expression.times import DAY, HOUR
 from fastmle.expression.values import MisuseError

@@ -140,3 +140,4 @@ def substituted(root: Expr, columns: Mapping[str, Expr]) -> Expr:
 
 
 ZERO, ONE, NULL = constant(0), constant(1), constant(math.nan)
+NO_LEVEL = constant(None, CATEGORY)  # The level that missing values may have.

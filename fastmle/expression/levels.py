@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -14,6 +14,7 @@ import numpy as np
 from fastmle.expression.times import is_iso, read_time, time_text
 from fastmle.expression.values import CellError
 
+OTHER = "(other)"  # The level that lump() gives to rare ones.
 # Stricter than float(), which reads the codes 1_11 and 0E1 as numbers too.
 _DECIMAL = re.compile(r"(?P<whole>[-+]?[0-9]{1,30})(?P<fraction>\.[0-9]*)?")
 _WHOLE = re.compile(r"(?P<whole>0|-?[1-9][0-9]{0,29})(?P<fraction>\.0*)?")
@@ -114,3 +115,13 @@ class LevelIndex:
 
 def match_level(level: Any, known: Collection[Any]) -> Any:
     return LevelIndex(known).find(plain_level(level))
+
+
+def lower_case(level: Any) -> Any:
+    return level.lower() if isinstance(level, str) else level
+
+
+def spellings_of(words: Sequence[Any]) -> list[str]:
+    """A whole number may be written 2 or 2.0."""
+    texts = [*map(str, words)]
+    return [*dict.fromkeys(texts + [f"{text}.0" for text in texts if text.isdigit()])]

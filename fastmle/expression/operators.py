@@ -8,7 +8,6 @@ from functools import partial, reduce
 from typing import Any
 
 from fastmle.errors import listing
-from fastmle.expression.categories import NO_LEVEL
 from fastmle.expression.coercion import (
     at_thresholds,
     both_long,
@@ -31,7 +30,7 @@ from fastmle.expression.column_types import (
     UNKNOWN,
 )
 from fastmle.expression.conversion import TRUTH_TEXTS, to_number
-from fastmle.expression.graph import NULL, Expr, choose, constant, logical, node, total
+from fastmle.expression.graph import NO_LEVEL, NULL, Expr, choose, constant, logical, node, total
 from fastmle.expression.levels import plain_level, read_decimal
 from fastmle.expression.operations import COMPARISONS
 from fastmle.expression.syntax import LONGEST_RANGE

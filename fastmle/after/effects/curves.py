@@ -13,7 +13,7 @@ from fastmle.data.formula.calls import columns_of, uncoded
 from fastmle.data.formula.formula import key_of
 from fastmle.data.terms.spans import Span
 from fastmle.errors import InputError, collecting, listing
-from fastmle.expression.categories import OTHER
+from fastmle.expression.levels import OTHER
 from fastmle.model.fitted import Fitted
 from fastmle.model.predict import interval
 from fastmle.model.rows import NewData, new_data, products

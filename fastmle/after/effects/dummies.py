@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from fastmle.data.formula.calls import columns_of, constant_of, walk
 from fastmle.data.terms.recipe import Recipe
-from fastmle.expression.categories import OTHER
-from fastmle.expression.levels import plain_level
+from fastmle.expression.levels import OTHER, plain_level
 from fastmle.expression.syntax import Node
 from fastmle.expression.times import is_iso
 

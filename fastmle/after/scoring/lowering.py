@@ -16,10 +16,10 @@ from fastmle.data.terms.parts import Basis, Factor, Part, Truth, parts_of
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.expression import graph
-from fastmle.expression.categories import by_level, if_clear
 from fastmle.expression.coercion import category, gaps_in, truth
 from fastmle.expression.column_types import NUMBER
 from fastmle.expression.graph import NULL, Expr, choose, logical, node, total
+from fastmle.expression.lookups import by_level, if_clear
 from fastmle.expression.spelling import padded_codes
 from fastmle.expression.syntax import Node, column_node
 from fastmle.families.losses import eta_name

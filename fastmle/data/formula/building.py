@@ -15,11 +15,10 @@ from fastmle.data.formula.calls import (
 )
 from fastmle.data.formula.transforms import Learnt, Transform
 from fastmle.expression import graph
-from fastmle.expression.categories import NO_LEVEL
 from fastmle.expression.coercion import category, days_or_number, gaps_in, number, one
 from fastmle.expression.column_types import ColumnType
 from fastmle.expression.functions import fill
-from fastmle.expression.graph import Expr, logical
+from fastmle.expression.graph import NO_LEVEL, Expr, logical
 from fastmle.expression.syntax import Node
 from fastmle.expression.times import DAY
 

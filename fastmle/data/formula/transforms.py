@@ -11,11 +11,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastmle.data.formula.sample import Copies, Sample
-from fastmle.expression.categories import OTHER, Bands
+from fastmle.expression.categories import Bands
 from fastmle.expression.coercion import at_thresholds
 from fastmle.expression.column_types import ColumnType
 from fastmle.expression.graph import Expr, node
-from fastmle.expression.levels import as_whole, plain_level, tidied
+from fastmle.expression.levels import OTHER, as_whole, plain_level, tidied
 from fastmle.expression.values import BasisValues, MisuseError
 
 Learnt = dict[str, Any]  # Numbers and lists of them, which a model saves.
