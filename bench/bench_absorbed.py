@@ -31,10 +31,10 @@ def pyfixest_peers(table, family, is_ring):
     options = {"vcov": {"CRV1": "firm"}, "copy_data": False, "store_data": False, "lean": True}
     demeaners = {"LSMR": pf.LsmrDemeaner()} | ({} if is_ring else {"MAP": pf.MapDemeaner()})
     return {
-        f"pyfixest {name}": lambda its=its: (
-            call(FORMULA, table, demeaner=its, **options).coef().to_numpy()
+        f"pyfixest {name}": lambda demeaner=demeaner: (
+            call(FORMULA, table, demeaner=demeaner, **options).coef().to_numpy()
         )
-        for name, its in demeaners.items()
+        for name, demeaner in demeaners.items()
     }
 
 

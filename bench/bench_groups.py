@@ -40,7 +40,9 @@ def test_groups(benchmark, family):
 
     best = ours().params
     choices = [{}] if family == "linear" else [{"tol": 10.0**-k} for k in range(2, 9)]
-    options = next((its for its in choices if gap(peer(**its)) <= EQUAL_ACCURACY), choices[-1])
+    options = next(
+        (choice for choice in choices if gap(peer(**choice)) <= EQUAL_ACCURACY), choices[-1]
+    )
     found, results = side_by_side(benchmark, ours, {"polars-ds": partial(peer, **options)}, 7)
     label = f"{N_GROUPS:,} {family} models of 200 × 6"
     benchmark.extra_info.update(label=label, gaps={"polars-ds": gap(results["polars-ds"])})

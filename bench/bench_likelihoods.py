@@ -66,7 +66,7 @@ def with_jax(log_prob_in, A, y, n_predictors) -> Peer:
     @jax.jit
     @jax.value_and_grad
     def loss(params, A, y):
-        return -log_prob(y, *(A @ its for its in params.reshape(n_predictors, -1))).mean()
+        return -log_prob(y, *(A @ piece for piece in params.reshape(n_predictors, -1))).mean()
 
     def peer(tol):
         start, options = np.zeros(n_predictors * A.shape[1]), {"gtol": tol, "ftol": 0}

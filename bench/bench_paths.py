@@ -136,7 +136,9 @@ def test_path_many_in_use(benchmark):
             pytest.skip("Neither adelie nor R's glmnet is installed")
         for name, make in makers.items():
             tried = map(make, np.logspace(-10, -13, 7).tolist())
-            peers[name] = next(its for its in tried if value(its()[1]) / value(best) - 1 <= 1e-6)
+            peers[name] = next(
+                attempt for attempt in tried if value(attempt()[1]) / value(best) - 1 <= 1e-6
+            )
         _, results = side_by_side(benchmark, ours, peers, 2)
     gaps = {name: value(params) / value(best) - 1 for name, (_, params) in results.items()}
     label = f"linear lasso 2,200 × 9,000, no folds, to {np.count_nonzero(best):,} non-zeros"

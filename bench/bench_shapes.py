@@ -75,7 +75,7 @@ def test_shape_many_targets(benchmark):
 
     X, rng = synthetic(20_000, 100).X, np.random.default_rng(1)
     Y = X @ rng.normal(0, 0.1, (100, 50)) + rng.standard_normal((len(X), 50))
-    ours, ridge = (partial(its.fit, X, Y) for its in (fastmle.LinearRegression(), Ridge(1e-12)))
+    ours, ridge = (partial(model.fit, X, Y) for model in (fastmle.LinearRegression(), Ridge(1e-12)))
     found, results = side_by_side(benchmark, ours, {"scikit-learn Ridge": ridge}, 15, settle=0.005)
     benchmark.extra_info.update(label="linear 20k × 100, 50 targets", gaps={})
     np.testing.assert_allclose(found.coef_, results["scikit-learn Ridge"].coef_, atol=1e-10)
@@ -130,7 +130,7 @@ def test_shape_batches(benchmark, n_rows, n_words):
     ours = partial(learn, partial(fastmle.LogisticRegression, 1.0))
     found, results = side_by_side(benchmark, ours, {"SGDClassifier": sgd}, 3)
     own, theirs = (
-        log_loss(y_test, its.predict_proba(X_test)) for its in (found, results["SGDClassifier"])
+        log_loss(y_test, model.predict_proba(X_test)) for model in (found, results["SGDClassifier"])
     )
     label = f"`partial_fit`, C = 1, 100 hashed batches of {n_rows:,} × 2¹⁸"
     benchmark.extra_info.update(label=f"{label}; log loss {own:.3f} against {theirs:.3f}", gaps={})

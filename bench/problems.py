@@ -167,7 +167,7 @@ def panel(family: str, moving: float, ring: bool = False, n_rows: int = 2_000_00
     table = pd.DataFrame(
         {"worker": order // 10, "firm": firms.ravel()[order] % n_firms, "year": order % 10}
     )
-    effects = sum(rng.normal(0, 0.4, its.max() + 1)[its] for its in table.to_numpy().T)
+    effects = sum(rng.normal(0, 0.4, codes.max() + 1)[codes] for codes in table.to_numpy().T)
     eta = effects.copy()
     for j, slope in enumerate([0.3, -0.2, 0.1, 0.05, -0.1]):
         table[f"x{j}"] = x = effects / 2 + rng.standard_normal(n_rows)

@@ -64,7 +64,7 @@ class Sample:
 
     def etas(self, params):
         pieces = np.split(np.asarray(params), [4, 8])
-        return np.column_stack([X @ its for X, its in zip(self.designs, pieces, strict=False)])
+        return np.column_stack([X @ piece for X, piece in zip(self.designs, pieces, strict=False)])
 
     def at(self, params):
         return distribution(self.family, self.etas(params))

@@ -145,7 +145,7 @@ def ordinal_scores(params, X, y, offset=0.0):
 def ordinal_loss(params, X, y, weights=None, offset=0.0):
     share = np.ones(len(y)) / len(y) if weights is None else weights / np.sum(weights)
     chance, scores, parts = ordinal_scores(params, X, y, offset)
-    hessian = sum(rows.T * (share * its) @ rows for rows, its in parts)
+    hessian = sum(rows.T * (share * curvature) @ rows for rows, curvature in parts)
     return -share @ np.log(chance), share @ scores, hessian
 
 

@@ -57,8 +57,8 @@ def test_every_public_name_has_a_docstring(module):
         members = vars(found) if isinstance(found, type) else {}
         own = [
             getattr(found, key)
-            for key, its in members.items()
-            if key[0] != "_" and hasattr(its, "__get__")
+            for key, member in members.items()
+            if key[0] != "_" and hasattr(member, "__get__")
         ]
         assert all(map(inspect.getdoc, [found, *own])), name
 

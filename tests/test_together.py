@@ -69,7 +69,7 @@ OPTIONS = {
 METHODS = """
     anova profile_int interval marginal_effects influence scores contributions evaluate to_sql save
 """
-ROWS = STRUCTURES | OPTIONS | {f"`{its}`": Feature(its, method=its) for its in METHODS.split()}
+ROWS = STRUCTURES | OPTIONS | {f"`{name}`": Feature(name, method=name) for name in METHODS.split()}
 COLUMNS = FAMILIES | STRUCTURES
 
 

@@ -56,7 +56,7 @@ def main() -> None:
             with contextlib.redirect_stdout(io.StringIO()):
                 timings, faults = compare(base, head)
             (head / file).write_bytes(original)
-            found = {name: "; ".join(its) for name, its in faults.items() if its}
+            found = {name: "; ".join(causes) for name, causes in faults.items() if causes}
             n_right += [*found] == [case] and kind in found[case] if case else not found
             others = [timing.quartiles[1] for name, timing in timings.items() if name != case]
             print(

@@ -65,7 +65,7 @@ def test_an_event_study_is_tested_as_a_whole(treated, rng):
     table = {"unit": unit, "year": year, "treated": unit < 15}
     table |= {name: rng.standard_normal(120) for name in "xy"}
     term = f"C(year, ref=1):{treated}"
-    smaller, model = (quietly(table, f"x{its} | unit + year") for its in ("", f" + {term}"))
+    smaller, model = (quietly(table, f"x{extra} | unit + year") for extra in ("", f" + {term}"))
     expected = (smaller.deviance - model.deviance) / 3 / model.dispersion, 3
     assert model.test(term)[:2] == pytest.approx(expected)
     assert [model.anova()[key][-1] for key in ("statistic", "df")] == pytest.approx(expected)

@@ -121,7 +121,7 @@ def test_effects_in_pairs_and_groups(rng, y, family, more, scale):
         for _, rows in frame.groupby("sex"):
             changes = [{"dose": rows["dose"] + h} for h in (-1e-4, 1e-4)]
             changes += [{"arm": k} for k in "abc"] + [{"old": k} for k in (0, 1)]
-            every = predict(pd.concat([rows.assign(**its) for its in changes]))
+            every = predict(pd.concat([rows.assign(**change) for change in changes]))
             every = every[:, 1] if y == "y" else every
             means = np.average(every.reshape(7, len(rows), -1), 1, rows["w"])
             low, high, a, b, c, young, old = link(means)

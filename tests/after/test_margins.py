@@ -36,7 +36,7 @@ def by_differences(model, function):
     def at(change):
         return function(changed(model, params=(params + change).reshape(model.params.shape)))
 
-    slopes = np.array([(at(its) - at(-its)) / (2 * its.max() or 1) for its in np.diag(steps)])
+    slopes = np.array([(at(step) - at(-step)) / (2 * step.max() or 1) for step in np.diag(steps)])
     return function(model), np.sqrt(np.diag(slopes.T @ model.cov @ slopes))
 
 
@@ -82,7 +82,7 @@ def test_average_predictions_at_values_and_by_groups(family, rng):
     found = model.average_prediction(table, at={"z": [2, 3], "b": "v"}, by=["a", "t"]).to_frame()
 
     def averages(model):
-        groups = (its for _, its in table.groupby(["a", "t"]))
+        groups = (group for _, group in table.groupby(["a", "t"]))
         return np.concatenate(
             [means(model, X.assign(z=z, b="v")).mean(0) for X in groups for z in (2, 3)]
         )
@@ -172,8 +172,8 @@ def test_penalties_absorbed_effects_and_mistakes(table):
     assert lasso["estimate"][0] > 0
     assert np.isnan(lasso["stderr"]).all()
     found, dense = (
-        fit(table, f"y ~ x * b {its}", family="linear").marginal_effects(table, ["x", "b"])
-        for its in ("| a", "+ a")
+        fit(table, f"y ~ x * b {formula}", family="linear").marginal_effects(table, ["x", "b"])
+        for formula in ("| a", "+ a")
     )
     assert_allclose([found["estimate"], found["stderr"]], [dense["estimate"], dense["stderr"]])
     model = fit(table, "y ~ x + a", family="logistic")
@@ -209,8 +209,8 @@ def test_aliases_beside_absorbed_effects_are_as_with_dummies(terms, is_lost, uni
     table = table.assign(total=table["x"] / unit + table["z"], ahead=table["x"] + table["level"])
     with pytest.warns(AliasedColumnWarning):
         models = [
-            fit(table, f"y ~ {its}", family="linear")
-            for its in (f"{terms} | k + a", f"C(k) + a + {terms}")
+            fit(table, f"y ~ {formula}", family="linear")
+            for formula in (f"{terms} | k + a", f"C(k) + a + {terms}")
         ]
     names = [name for name in models[0].terms if name in table]
     with pytest.warns(InferenceWarning) if any(is_lost) else nullcontext():

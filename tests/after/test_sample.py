@@ -147,7 +147,8 @@ def test_gini_and_lift_give_no_credit_for_the_exposure(written, options, rng):
         as_rate.evaluate(rates, metrics="gini")["gini"]
     )
     lifts = (
-        fastmle.plot.lift(*its).lines[-1].get_ydata() for its in [(model, table), (as_rate, rates)]
+        fastmle.plot.lift(*pair).lines[-1].get_ydata()
+        for pair in [(model, table), (as_rate, rates)]
     )
     assert_allclose(*lifts, rtol=1e-6)
 

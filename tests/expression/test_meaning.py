@@ -62,7 +62,7 @@ def test_columns_and_their_order(right, names):
         "Intercept" if n == "1" else n.replace("_", " ") for n in names.split()
     )
     assert model.formula == f"y ~ {right}"
-    assert [n for its in model.terms.values() for n in its] == [
+    assert [n for names in model.terms.values() for n in names] == [
         n for n in model.names if n != "Intercept"
     ]
 

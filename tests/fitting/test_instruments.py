@@ -37,7 +37,9 @@ def test_it_follows_the_formulas(cov, rng):
     frame = market(rng).assign(one=1.0)
     options = {"weights": "w", "weight_type": "precision", "cov": cov}
     model, roots = linear(frame, offset="o", **options), np.sqrt(frame[["w"]].to_numpy())
-    X, Z = (frame[its.split()].to_numpy() * roots for its in ("one x d e", "one x z1 z2 z3"))
+    X, Z = (
+        frame[columns.split()].to_numpy() * roots for columns in ("one x d e", "one x z1 z2 z3")
+    )
     y, hat = (frame.y - frame.o).to_numpy() * roots[:, 0], Z @ np.linalg.pinv(Z)
     u = y - X @ (coef := (spread := np.linalg.pinv(hat @ X)) @ y)
     noise = {"hc0": u, "hc3": u / (1 - np.vecdot(hat @ X, spread.T))}.get(cov, np.sqrt(u @ u / 396))
@@ -53,7 +55,7 @@ def test_it_follows_the_formulas(cov, rng):
         linear(frame, f"{a} ~ x | {b} ~ z1 + z2 + z3", **options).params[b] for a, b in ("de", "ed")
     ]
     mixes = "d", "e", f"I(d - {given[0]} * e)", f"I(e - {given[1]} * d)"
-    wanted = [f_test(its, "z1 + z2 + z3", "z1 z2 z3") * (1.5 if "(" in its else 1) for its in mixes]
+    wanted = [f_test(mix, "z1 + z2 + z3", "z1 z2 z3") * (1.5 if "(" in mix else 1) for mix in mixes]
     weight = np.linalg.inv((Z.T * (u @ u / 400 if cov == "classical" else u**2)) @ Z)
     moments = Z.T @ (
         y - X @ np.linalg.solve(X.T @ Z @ weight @ Z.T @ X, X.T @ Z @ weight @ Z.T @ y)
@@ -112,7 +114,7 @@ def test_a_frequency_weight_is_copies(rng):
 def test_an_exact_first_stage_is_least_squares(effects, rng):
     frame = market(rng).assign(z1=lambda d: 3 * d.d - d.x)
     found, wanted = (
-        linear(frame, f"y ~ x {its}") for its in (f"{effects} | d ~ z1", f"+ d {effects}")
+        linear(frame, f"y ~ x {terms}") for terms in (f"{effects} | d ~ z1", f"+ d {effects}")
     )
     assert_allclose([found.params, found.stderr], [wanted.params, wanted.stderr], 1e-9)
     assert found.first_stage["f_statistic"] == [np.inf]

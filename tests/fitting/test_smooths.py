@@ -50,7 +50,7 @@ def test_it_matches_mgcv(reference_data):
 
 @pytest.mark.parametrize("k", [3, 4, 7, 8, 14])
 def test_a_poisson_smooth_is_at_the_optimum_of_a_slow_criterion(k, rng):
-    frame = wavy(rng, 200, "poisson").assign(x=lambda its: np.round(np.exp(2 * its["x"]), 1))
+    frame = wavy(rng, 200, "poisson").assign(x=lambda rows: np.round(np.exp(2 * rows["x"]), 1))
     x, y = frame["x"].to_numpy(), frame["y"].to_numpy()
     knots = np.quantile(np.unique(x), np.linspace(0, 1, k))
     basis, grid = (
@@ -119,7 +119,7 @@ def test_a_smooth_leaves_other_terms_their_coding_and_errors(rng):
 
 def test_a_number_as_by_has_a_slope_that_varies(rng):
     frame = wavy(rng, 2000).assign(
-        y=lambda its: its["z"] * np.sin(6 * its["x"]) + its["y"] - its["eta"]
+        y=lambda rows: rows["z"] * np.sin(6 * rows["x"]) + rows["y"] - rows["eta"]
     )
     model = fit(frame, "y ~ s(x, by=z)", family="linear")
     assert_allclose(
@@ -128,7 +128,7 @@ def test_a_number_as_by_has_a_slope_that_varies(rng):
 
 
 def test_aliases_and_separation_are_found_beside_a_smooth(rng):
-    frame = wavy(rng, 600, "logistic").assign(rare=lambda its: its.index < 9)
+    frame = wavy(rng, 600, "logistic").assign(rare=lambda rows: rows.index < 9)
     frame["y"] |= frame["rare"]
     with pytest.warns(SeparationWarning):
         alone = fit(frame, "y ~ s(x) + rare", family="logistic")
@@ -145,7 +145,7 @@ def test_a_curve_that_separates_the_classes_does_not_converge():
 
 
 def test_amounts_in_a_poisson_model_have_a_curve_that_is_free_of_their_units(rng):
-    frame = wavy(rng, family="poisson").assign(y=lambda its: its["y"] * rng.gamma(5, 0.2, 400))
+    frame = wavy(rng, family="poisson").assign(y=lambda rows: rows["y"] * rng.gamma(5, 0.2, 400))
     first, second = (
         fit(frame.assign(y=frame["y"] * unit), "y ~ s(x)", family="poisson") for unit in (1, 1e4)
     )
@@ -206,7 +206,9 @@ def test_every_family_with_one_curve_to_fit_takes_a_smooth(rng):
 
 
 def test_a_later_predictor_takes_a_smooth(rng):
-    frame = wavy(rng, 3000).assign(y=lambda its: rng.normal(its["z"], np.exp(np.sin(6 * its["x"]))))
+    frame = wavy(rng, 3000).assign(
+        y=lambda rows: rng.normal(rows["z"], np.exp(np.sin(6 * rows["x"])))
+    )
     model = fit(frame, "y ~ z", family="normal", predictors={"log_scale": "~ s(x)"})
     assert np.std(model.linear_predictor(frame)[:, 1] - np.sin(6 * frame["x"])) < 0.08
     assert [*model.term_edf] == ["log_scale~s(x)"]

@@ -22,7 +22,7 @@ def table_of(family, rng, sizes, n_rows=3000):
 
 def by_inclusion_and_exclusion(table, family, names):
     total = 0.0
-    for some in (its for k in range(len(names)) for its in combinations(names, k + 1)):
+    for some in (subset for k in range(len(names)) for subset in combinations(names, k + 1)):
         codes = table.groupby([*some]).ngroup()
         model = fit(table, "y ~ x0 + x1 + x2", family=family, cluster=codes, cov="hc0")
         total = total - (-1) ** len(some) * model.cov * codes.max() / (codes.max() + 1)

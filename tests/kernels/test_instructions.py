@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
 
 def assert_packed(found):
     assert len(found) > 15
-    assert {symbol: its for symbol, its in found.items() if its} == {}
+    assert {symbol: found_in for symbol, found_in in found.items() if found_in} == {}
 
 
 def test_this_processor():

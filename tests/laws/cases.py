@@ -273,7 +273,7 @@ def cases(draw, start, **allowed):
     choose("x", *SHAPES_OF_X)
     choose("terms", *TERMS[: 2 if chosen["is_smooth"] or has_instruments else None])
     choose("avoids_formula", False, True)
-    choose("container", *(its for its in EVERYDAY if not (is_local and "Dask" in its)))
+    choose("container", *(name for name in EVERYDAY if not (is_local and "Dask" in name)))
     choose("has_exposure", False, *[True] * traits.takes_exposure)
     is_plain = traits.n_classes < 3 and not traits.later
     absorbed = choose("absorbed", "", *["", "firm", "firm + season"] * (is_plain and not random))

@@ -43,7 +43,7 @@ def test_predict_and_the_scorer_and_sql_agree(start, data):
         assert_allclose(scores, expected[:, 1] if n_classes == 2 else expected, rtol=1e-10)
 
 
-@pytest.mark.parametrize("start", thinned([its for its in STARTS if not needs_a_type(its)]))
+@pytest.mark.parametrize("start", thinned([start for start in STARTS if not needs_a_type(start)]))
 @few_examples
 @given(st.data())
 def test_weights_of_no_type_give_only_what_every_type_shares(start, data):

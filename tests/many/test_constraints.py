@@ -103,7 +103,7 @@ def test_errors_are_those_of_the_model_that_the_limits_leave(family, cov, rng, t
     merged = dict(enumerate(np.unique(-np.append(0, model.coef[-3:]), return_inverse=True)[1]))
     table["merged"] = table["band"].map(merged)
     plain = fit(table, "y ~ offset(0.3 * x) + a + C(merged)", family=family, cov=cov)
-    ours, theirs = (its.summary().to_frame().loc[["a[q]", "a[r]"]] for its in (model, plain))
+    ours, theirs = (fitted.summary().to_frame().loc[["a[q]", "a[r]"]] for fitted in (model, plain))
     assert_allclose(ours, theirs, rtol=1e-5)
     assert_allclose([model.deviance, model.df_resid], [plain.deviance, plain.df_resid])
     assert model.coef[0] == 0.3

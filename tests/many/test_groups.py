@@ -61,7 +61,7 @@ def test_a_row_that_its_group_cannot_predict_is_named(troubled):
     with pytest.raises(InputError, match="row 2: the group 'new' has no model"):
         groups.predict(rows, missing="nan")
     with pytest.raises(InputError, match=r"row 1: .*aliased"):
-        groups.predict({name: its[:2] for name, its in rows.items()})
+        groups.predict({name: values[:2] for name, values in rows.items()})
     found = groups.predict(rows, missing="nan", unseen="nan")
     assert found.tolist() == [groups["d"].predict({"x": 0.0, "g": "top"})[0], None, None, None]
 

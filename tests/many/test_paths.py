@@ -200,8 +200,8 @@ def test_random_folds_are_seeded_and_stratified(rng):
     assert fit_path(X, y, **options).cv_stderr[0] < 1e-12  # Each fold has one event.
     options["family"], y = "linear", X[:, 0]
     first, again, other = (
-        fit_path(its, y, random_state=seed, **options).cv_stderr
-        for its, seed in [(X, 1), (da.from_array(X, (70_001, 2)), 1), (X, 2)]
+        fit_path(given, y, random_state=seed, **options).cv_stderr
+        for given, seed in [(X, 1), (da.from_array(X, (70_001, 2)), 1), (X, 2)]
     )
     assert again == pytest.approx(first, 1e-7)
     assert other != pytest.approx(first, 1e-3)
@@ -349,8 +349,8 @@ def test_awkward_data_gives_the_objective_of_fit(problem, l1_ratio, standardize,
         for i in 0, 4, 8:
             l1, l2 = path.alphas[i] * l1_ratio, path.alphas[i] * (1 - l1_ratio)
             ours, theirs = (
-                its.deviance / (2 * its.n_obs)
-                + np.sum(l1 * np.abs(its.coef * sizes) + l2 / 2 * (its.coef * sizes) ** 2)
-                for its in (path.model(i), fit(X, y, l1=l1, l2=l2, **options))
+                fitted.deviance / (2 * fitted.n_obs)
+                + np.sum(l1 * np.abs(fitted.coef * sizes) + l2 / 2 * (fitted.coef * sizes) ** 2)
+                for fitted in (path.model(i), fit(X, y, l1=l1, l2=l2, **options))
             )
             assert ours <= theirs * (1 + 1e-8) or not path.model(i).converged

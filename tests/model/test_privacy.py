@@ -34,7 +34,7 @@ def leaves(value):
     if isinstance(value, np.ndarray):
         value = value.tolist()
     return (
-        [leaf for its in value for leaf in leaves(its)]
+        [leaf for item in value for leaf in leaves(item)]
         if isinstance(value, list | tuple)
         else [value]
     )
@@ -61,11 +61,11 @@ def test_no_cell_is_kept(formula, options, staff, tmp_path):
     kept = leaves(
         [json.loads((tmp_path / "m.json").read_text()), model.__reduce__()[1][1], pickled]
     )
-    text = " ".join(its for its in kept if isinstance(its, str))
+    text = " ".join(leaf for leaf in kept if isinstance(leaf, str))
     assert not any(word in text for word in ("example.org", "Ayr", "Bath", "Cork", "03:04"))
     days = (staff["born"] - pd.Timestamp(0)) / pd.Timedelta("1D")
     cells = np.concatenate([staff["salary"], staff["stamp"], staff["bonus"], days])
-    numbers = np.array([its for its in kept if isinstance(its, float)])
+    numbers = np.array([leaf for leaf in kept if isinstance(leaf, float)])
     for cell in cells, np.log(np.abs(cells)):
         assert not np.isclose(numbers[:, None], cell, rtol=1e-13, atol=0).any()
 

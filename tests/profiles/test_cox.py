@@ -126,7 +126,7 @@ def test_only_the_order_of_times_and_the_differences_of_rows_matter(rng):
     moved = frame.assign(
         stop=(frame.stop / 10 + frame.x) - frame.x - 7.05, x=frame.x + 1e6 * (frame.g == "a")
     )
-    wanted, found = (cox(its, f"{PLAIN} | g") for its in (frame, moved))
+    wanted, found = (cox(rows, f"{PLAIN} | g") for rows in (frame, moved))
     assert_allclose([found.params, found.stderr], [wanted.params, wanted.stderr], 1e-8)
     assert_allclose(found.survival(moved, 0.55 - 7.05), wanted.survival(frame, 5.5), 1e-7)
 
@@ -224,7 +224,7 @@ def test_it_is_an_ordinary_model(rng, tmp_path):
     frame = lives(rng, 300)
     frame.loc[:5, "g"], frame.loc[9, "x"] = None, np.nan
     frame.to_csv(path := tmp_path / "lives.csv", index=False)
-    small, model = (cox(path, f"{its} | g", missing="drop") for its in (PLAIN[:-4], PLAIN))
+    small, model = (cox(path, f"{terms} | g", missing="drop") for terms in (PLAIN[:-4], PLAIN))
     model.save(file := io.StringIO())
     loaded, rows = fastmle.load(io.StringIO(file.getvalue())), frame.dropna()
     assert str(loaded.summary(exponentiate=True)) == str(model.summary(exponentiate=True))

@@ -59,8 +59,8 @@ def test_against_dense_dummies(family, sizes, n_columns, weight_type, cov, has_o
         [model.deviance, model.null_deviance], [dense.deviance, dense.null_deviance], 1e-6
     )
     means = (
-        its.predict(kept) if its.classes is None else its.predict_proba(kept)
-        for its in (model, dense)
+        fitted.predict(kept) if fitted.classes is None else fitted.predict_proba(kept)
+        for fitted in (model, dense)
     )
     assert_allclose(*means, rtol=1e-5, atol=1e-5)
 
@@ -105,7 +105,9 @@ def graph(kind, n_firms, rng):
 def direct(table, weights, columns, factors):
     """The columns' residuals on a basis of the dummies, from a sparse factorisation."""
     codes = [np.unique(table[name], return_inverse=True)[1] for name in factors]
-    D = scipy.sparse.hstack([scipy.sparse.eye(its.max() + 1, format="csr")[its] for its in codes])
+    D = scipy.sparse.hstack(
+        [scipy.sparse.eye(factor.max() + 1, format="csr")[factor] for factor in codes]
+    )
     labels = connected_components(D.T @ D)[1]
     D = D.tocsc()[:, np.setdiff1d(np.arange(D.shape[1]), np.unique(labels, return_index=True)[1])]
     solver = splu(
@@ -140,7 +142,7 @@ def test_poorly_connected_graphs(kind, family, rng):
 
 
 def test_a_chain_between_the_two_smaller_factors(rng):
-    b, c = (its.repeat(8) for its in graph("chain", 600, rng))
+    b, c = (codes.repeat(8) for codes in graph("chain", 600, rng))
     table = pd.DataFrame({"a": rng.integers(3000, size=len(b)), "b": b, "c": c})
     table["x"] = np.sin(c / 200) + (noise := rng.standard_normal(len(b)))
     table["y"] = 2 * noise + 50 * np.cos(c / 300) + table["a"] % 7
@@ -176,9 +178,11 @@ def test_fixest(name, reference_data):
     assert [*model.names] == case["names"]
     found = [*model.params, *model.stderr, model.loglik, model.n_obs]
     assert_allclose(found, [*case["coef"], *case["stderr"], case["loglik"], case["n_obs"]], 1e-6)
-    for its in {"stderr": case["stderr_hc1"], "cluster": None}, *case["clustered"]:
-        model = fit(table, case["formula"], cov="hc1", cluster=its["cluster"], **case["options"])
-        assert_allclose(model.stderr, its["stderr"], rtol=1e-6)
+    for expected in {"stderr": case["stderr_hc1"], "cluster": None}, *case["clustered"]:
+        model = fit(
+            table, case["formula"], cov="hc1", cluster=expected["cluster"], **case["options"]
+        )
+        assert_allclose(model.stderr, expected["stderr"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -231,8 +235,8 @@ def test_rows_that_the_effects_separate_do_not_matter(rng):
     table[["f0", "f1"]] += 20 * (np.arange(1000) % 2)[:, None]
     bridge = table[:30].assign(f0=3, f1=25, y=0.0)
     model, rest = (
-        fit(its, "y ~ x0 + x1 | f0 + f1", family="poisson")
-        for its in (pd.concat([table, bridge]), table)
+        fit(rows, "y ~ x0 + x1 | f0 + f1", family="poisson")
+        for rows in (pd.concat([table, bridge]), table)
     )
     assert model.converged
     assert_allclose([model.params, model.stderr], [rest.params, rest.stderr], rtol=1e-7)
@@ -262,7 +266,7 @@ def test_group_means_in_any_units(unit):
 def test_y_and_columns_in_any_units(family, unit, rng):
     table, options = panel(family, rng), {"family": family, "cov": "hc1"}
     scaled = table.assign(y=table["y"] * unit, x0=table["x0"] / unit, x1=table["x1"] + 1.7e9)
-    model, other = (fit(its, "y ~ x0 + x1 | f0 + f1", **options) for its in (table, scaled))
+    model, other = (fit(rows, "y ~ x0 + x1 | f0 + f1", **options) for rows in (table, scaled))
     units = np.array([unit, 1]) * (unit if family == "linear" else 1)
     assert other.converged
     assert_allclose([other.params, other.stderr] / units, [model.params, model.stderr], 1e-5)
@@ -285,6 +289,9 @@ def test_skewed_columns_and_outliers(family, outlier, seed):
 def test_a_ridge_spares_the_effects(standardize, rng):
     table = panel("linear", rng).eval("x1 = 5 + 3 * x1")
     model = fit(table, "y ~ x0 + x1 | f0", family="linear", l2=0.3, standardize=standardize)
-    X, y = (table[its] - table.groupby("f0")[its].transform("mean") for its in (["x0", "x1"], "y"))
+    X, y = (
+        table[columns] - table.groupby("f0")[columns].transform("mean")
+        for columns in (["x0", "x1"], "y")
+    )
     ridge = 0.3 * len(y) * np.diag(table[["x0", "x1"]].var(ddof=0) ** standardize)
     assert_allclose(model.params, np.linalg.solve(X.T @ X + ridge, X.T @ y), rtol=1e-10)

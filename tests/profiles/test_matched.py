@@ -35,7 +35,9 @@ def by_set(frame, coef):
     """Each one's weight, log-likelihood, gradient and information."""
     for _, rows in frame.groupby("set"):
         X, y = rows[["x", "z", "o"]].to_numpy(), rows.y.to_numpy()
-        totals = np.array([X[[*its]].sum(axis=0) for its in combinations(range(len(y)), y.sum())])
+        totals = np.array(
+            [X[[*cases]].sum(axis=0) for cases in combinations(range(len(y)), y.sum())]
+        )
         logs, totals = totals @ [*coef, 1], totals[:, :2]
         centred = totals - (mean := softmax(logs) @ totals)
         loglik = y @ X @ [*coef, 1] - logsumexp(logs)

@@ -55,8 +55,8 @@ def assert_same(name, options, *data, has_model=None):
     assert {key for key in vars(theirs) if key.endswith("_")} <= {*vars(ours)}
     for key in filter(vars(theirs).__contains__, ATTRIBUTES.split()):
         found, expected = (
-            [*its.values()] if isinstance(its, dict) else its
-            for its in (getattr(ours, key), getattr(theirs, key))
+            [*values.values()] if isinstance(values, dict) else values
+            for values in (getattr(ours, key), getattr(theirs, key))
         )
         assert np.shape(found) == np.shape(expected), key
         assert_allclose(found, expected, 2e-4, 2e-5, err_msg=key)
@@ -132,7 +132,7 @@ def test_the_defaults_give_the_same_model(name, is_weighted, rng):
         ("ElasticNetCV", {"alphas": 9, "l1_ratio": [0.1, 1], "eps": 0.01}, "linear"),
         *[("TweedieRegressor", {"power": power, "alpha": 0.1}, "gamma") for power in (1, 1.5, 2)],
     ],
-    ids=lambda its: its if isinstance(its, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.filterwarnings("ignore:l1_ratio parameter is only used")  # Before version 1.8.

@@ -77,7 +77,7 @@ def test_at_a_boundary_it_is_the_simpler_model_and_says_so(
         assert model.loglik == pytest.approx(limit.loglik, abs=1e-6)
     if len(running) == 1 and isinstance(options["family"], str):
         assert lr_test(limit, model).pvalue == 1
-        effects = (its.marginal_effects(frame)["stderr"] for its in (model, limit))
+        effects = (fitted.marginal_effects(frame)["stderr"] for fitted in (model, limit))
         assert_allclose(*effects, rtol=1e-3)
 
 

@@ -168,11 +168,11 @@ def test_every_fit_reaches_the_optimum_or_warns(family, kind, solver, layout, pe
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model = fastmle.fit(layout(X), y, family=family, solver=solver, l1=l1, l2=l2, cov=cov)
-    event(f"{kind}, {solver}: {[its.category.__name__ for its in caught]}")
+    event(f"{kind}, {solver}: {[warning.category.__name__ for warning in caught]}")
     assert not model.separated
     assert not model.aliased
     if not model.converged:
-        assert fastmle.ConvergenceWarning in [its.category for its in caught]
+        assert fastmle.ConvergenceWarning in [warning.category for warning in caught]
         return
     with np.errstate(all="ignore"):
         least = least_objective(X, y, l1, l2, mix, model)
