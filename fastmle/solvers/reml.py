@@ -8,7 +8,7 @@ semiparametric generalized linear models". No step here reads a row.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -85,8 +85,8 @@ class Reml:
         # Each axis has half a degree of freedom at about this variance.
         whole = np.abs(np.einsum("ij,jk,ik->i", along, hessian, along, optimize=True))
         # A curve that no row can bend, beside the other terms, is held straight.
-        self._is_held = self._members @ (self._hessian.diagonal() > 1e-10 * (whole + usual)) == 0
-        least = np.where(self._is_held @ self._members, 1.0, 1e-12) * (whole + usual)
+        self.is_held = self._members @ (self._hessian.diagonal() > 1e-10 * (whole + usual)) == 0
+        least = np.where(self.is_held @ self._members, 1.0, 1e-12) * (whole + usual)
         halves = self._sizes / np.maximum(self._hessian.diagonal(), least)
         self._rounding = 1e-24 * abs(point.params @ hessian @ point.params)
         self._halves = [np.sort(halves[member > 0]) for member in self._members]
@@ -161,10 +161,10 @@ class Reml:
         if not len(strengths):
             return self.at(strengths)
         straight = self.at(self.of_t(lower := np.full(len(strengths), LEAST)))
-        if self._is_held.all() or (straight and self.n_spare and straight.least <= self._rounding):
+        if self.is_held.all() or (straight and self.n_spare and straight.least <= self._rounding):
             return straight
         stiffest = np.array([halves[-1] for halves in self._halves]) / self._units
-        box = Box(lower, np.where(self._is_held, LEAST, np.log(stiffest / _WEAKEST)))
+        box = Box(lower, np.where(self.is_held, LEAST, np.log(stiffest / _WEAKEST)))
         starts = [strengths]
         for share in (0.25, 0.75) if tries_others else ():
             starts.append(
@@ -194,7 +194,7 @@ class Turns:
     share: float = 1.0
     count: int = 0
     _last: np.ndarray | None = None  # The last wanted move in t.
-    _reach: np.ndarray | float = math.inf
+    _reach: np.ndarray = field(default_factory=lambda: np.array(math.inf))
 
     def choose(self, reml: Reml, old: np.ndarray, tries_others: bool) -> Choice | None:
         choice = reml.choose(old, tries_others)
@@ -202,6 +202,8 @@ class Turns:
             return choice
         move = reml.as_t(choice.strengths) - (here := reml.as_t(old))
         self._reach = np.where(move * self._last < 0, np.abs(self._last) / 2, 1.2 * self._reach)
+        # A curve that separates the rows is let go until none can bend it. That is no optimum.
+        self._reach[reml.is_held] = math.inf
         if (np.abs(move) <= self._reach).all():
             return choice
         nearer = reml.at(reml.of_t(here + move.clip(-self._reach, self._reach)))
