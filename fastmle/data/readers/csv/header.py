@@ -86,9 +86,12 @@ def _candidates(
     """Each line as the header, with its merit. The first figure is how many landmarks it has."""
     widths = [len(line.cells) for line in reversed(records)] or [0]
     width = max(widths) if options.short_rows else mode(widths)
+    folded = [(name, str(name).strip().lower()) for name in landmarks[:20]]
     for start, stop, cells in records:
         names = [*map(clean_text, cells)]
-        found = sum(find_name(name, names) is not None for name in landmarks[:20])
+        # Most lines have no landmark, and a set shows that faster than find_name.
+        present = {name.strip().lower() for name in names}
+        found = sum(find_name(name, names) is not None for name, key in folded if key in present)
         if len(names) == width - 1 and _has_row_names(
             names, [r.cells for r in records if r.start >= stop]
         ):
