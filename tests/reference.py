@@ -1,5 +1,6 @@
 """Slow, obvious versions of what fastmle computes."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -95,17 +96,17 @@ def derivatives(family, eta, y):
     return loss, (1 - y) * expit(eta) - y * expit(-eta), expit(eta) * expit(-eta)
 
 
-def mean_loss(family, params, X, y, weights=None, fit_intercept=True, offset=0.0):
-    """Value, gradient and Hessian of the mean log loss, or of half the mean deviance."""
+def mean_loss(family, params, X, y, weights=None, fit_intercept=True, offset=0.0, hessian=True):
+    """Value, gradient and any Hessian of the mean log loss, or of half the mean deviance."""
     if family == "multinomial":
-        return softmax_loss(params, X, y, weights, fit_intercept)
+        return softmax_loss(params, X, y, weights, fit_intercept, hessian)
     if family == "ordinal":
-        return ordinal_loss(params, X, y, weights, offset)
+        return ordinal_loss(params, X, y, weights, offset, hessian)
     A, y = with_ones(X, fit_intercept), np.asarray(y, float)
     share = np.ones(len(y)) if weights is None else np.asarray(weights, float)
     share = share / share.sum()
     loss, slope, curvature = derivatives(family, A @ params + offset, y)
-    return share @ loss, (share * slope) @ A, A.T @ (A * (share * curvature)[:, None])
+    return share @ loss, (share * slope) @ A, hessian and A.T * (share * curvature) @ A
 
 
 def softmax_scores(params, X, y, fit_intercept=True):
@@ -116,14 +117,15 @@ def softmax_scores(params, X, y, fit_intercept=True):
     return logs, (slopes[:, :, None] * A[:, None, :]).reshape(len(A), -1)
 
 
-def softmax_loss(params, X, y, weights=None, fit_intercept=True):
+def softmax_loss(params, X, y, weights=None, fit_intercept=True, hessian=True):
     A, (logs, scores) = with_ones(X, fit_intercept), softmax_scores(params, X, y, fit_intercept)
     share = np.ones(len(y)) / len(y) if weights is None else weights / np.sum(weights)
-    p = np.exp(logs)
-    spread = p[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])
-    hessian = np.einsum("n,njk,na,nb->jakb", share, spread, A, A, optimize=True)
+    p, classes = np.exp(logs).T, range(logs.shape[1])
+    hessian = hessian and np.block(
+        [[A.T * (share * p[j] * ((j == k) - p[k])) @ A for k in classes] for j in classes]
+    )
     loss = -logs[np.arange(len(y)), np.asarray(y, int)]
-    return share @ loss, share @ scores, hessian.reshape(params.size, -1)
+    return share @ loss, share @ scores, hessian
 
 
 def ordinal_scores(params, X, y, offset=0.0):
@@ -142,10 +144,10 @@ def ordinal_scores(params, X, y, offset=0.0):
     return chance, scores, [*parts, (scores, 1.0)]
 
 
-def ordinal_loss(params, X, y, weights=None, offset=0.0):
+def ordinal_loss(params, X, y, weights=None, offset=0.0, hessian=True):
     share = np.ones(len(y)) / len(y) if weights is None else weights / np.sum(weights)
     chance, scores, parts = ordinal_scores(params, X, y, offset)
-    hessian = sum(rows.T * (share * curvature) @ rows for rows, curvature in parts)
+    hessian = hessian and sum(rows.T * (share * curvature) @ rows for rows, curvature in parts)
     return -share @ np.log(chance), share @ scores, hessian
 
 
@@ -169,7 +171,9 @@ def violation(model, X, y, weights=None, offset=0.0, l1=0.0, l2=0.0, standardize
             -1 if model.family == "ordinal" else 1
         )
         X = X - centre
-    gradient = mean_loss(family_of(model), params.ravel(), X, y, weights, has_intercept, offset)[1]
+    gradient = mean_loss(
+        family_of(model), params.ravel(), X, y, weights, has_intercept, offset, hessian=False
+    )[1]
     gradient = gradient.reshape(len(coef), -1)
     smooth = gradient[:, int(has_intercept) :] + l2 * size**2 * coef
     at_zero = np.maximum(np.abs(smooth) - l1 * size, 0)
@@ -203,7 +207,7 @@ def objective(model, X, y, weights=None, offset=0.0, l2=0.0):
 
 
 @np.errstate(over="ignore", divide="ignore", invalid="ignore")
-def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True):
+def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True, start=None):
     """Newton with step halving on standardised columns, for frequency weights."""
     if family == "negative-binomial" and not isinstance(family, Counts):
         return fit_theta(X, y, weights, offset, l2, fit_intercept)
@@ -231,6 +235,8 @@ def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True):
     params, decrement = np.zeros(len(ridge)), np.inf
     if family == "ordinal":
         params[:count] = np.arange(count) - (count - 1) / 2
+    if start is not None:
+        params = np.linalg.solve(back, start)
     value, gradient, hessian = penalised(params)
     for _ in range(200):
         step = np.linalg.solve(hessian, gradient)
@@ -271,11 +277,14 @@ def theta_slopes(theta, mean, y):
 def fit_theta(X, y, weights, offset, l2, fit_intercept):
     """Find the root of the profile likelihood's slope."""
     copies = np.ones(len(y)) if weights is None else weights
+    found = None
 
     def at(theta):
-        found = fit(Counts(theta), X, y, weights, offset, l2, fit_intercept)
+        nonlocal found  # Each fit starts from the last.
+        found = fit(Counts(theta), X, y, weights, offset, l2, fit_intercept, found and found.params)
         return found, np.exp(with_ones(X, fit_intercept) @ found.params + offset)
 
+    @cache
     def slope(log_theta):
         return copies @ theta_slopes(np.exp(log_theta), at(np.exp(log_theta))[1], y)[0]
 

@@ -21,6 +21,16 @@ def loss_of(p):
     return loss
 
 
+def spoilt(loss, order, factors):
+    """The loss and its derivatives up to `order`, with the last multiplied by `factors`."""
+
+    def wrong(params):
+        found = loss(params)
+        return *found[:order], found[order] * factors
+
+    return wrong
+
+
 @given(problems(columns=(1, 4)))
 def test_right_derivatives_pass(p):
     check_hessian(loss_of(p), p.params.ravel())
@@ -41,10 +51,9 @@ def test_a_wrong_entry_is_named(p, data, factor):
     assume(gradient[j] ** 2 > 1e-8 * value * hessian[j, j])  # Else it is as good as 0.
     spoil = np.where(np.arange(len(params)) == j, factor, 1.0)
     with pytest.raises(AssertionError, match=rf"wrong in 1 of .* gradient\[{j}\]"):
-        check_gradient(lambda at: (loss(at)[0], loss(at)[1] * spoil), params)
-    spoil = np.where(np.diag(np.arange(len(params)) == j), factor, 1.0)
+        check_gradient(spoilt(loss, 1, spoil), params)
     with pytest.raises(AssertionError, match=rf"wrong in 1 of .* hessian\[{j}, {j}\]"):
-        check_hessian(lambda at: (*loss(at)[:2], loss(at)[2] * spoil), params)
+        check_hessian(spoilt(loss, 2, np.where(np.diag(spoil != 1), factor, 1.0)), params)
 
 
 @pytest.mark.parametrize(
