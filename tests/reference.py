@@ -22,8 +22,9 @@ ESTIMATE_DISPERSION = ("linear", "gamma", "tweedie")
 
 
 def with_ones(X, fit_intercept=True):
+    """In column order, as NumPy is slow across short rows."""
     X = np.asarray(X, float)
-    return np.column_stack([np.ones(len(X)), X]) if fit_intercept else X
+    return np.vstack([np.ones(len(X)), X.T]).T if fit_intercept else X
 
 
 def mills(eta):
@@ -211,7 +212,7 @@ def fit(family, X, y, weights=None, offset=0.0, l2=0.0, fit_intercept=True, star
     """Newton with step halving on standardised columns, for frequency weights."""
     if family == "negative-binomial" and not isinstance(family, Counts):
         return fit_theta(X, y, weights, offset, l2, fit_intercept)
-    X = np.asarray(X, float)
+    X = np.asfortranarray(X, float)
     centre = np.median(X, axis=0) * fit_intercept
     scale = np.sqrt(((X - centre) ** 2).mean(axis=0))
     Z, back = (X - centre) / scale, np.diag(1 / scale)
@@ -270,7 +271,10 @@ def theta_slopes(theta, mean, y):
     first = (
         digamma(y + theta) - digamma(theta) - np.log1p(mean / theta) + (mean - y) / (mean + theta)
     )
-    second = polygamma(1, y + theta) - polygamma(1, theta) + 1 / theta - 2 / (mean + theta)
+    counts, places = np.unique(y, return_inverse=True)  # The trigamma function is slow.
+    second = (
+        polygamma(1, counts + theta)[places] - polygamma(1, theta) + 1 / theta - 2 / (mean + theta)
+    )
     return first, second + (y + theta) / (mean + theta) ** 2
 
 
