@@ -189,6 +189,7 @@ class Traced(Quantity):
         found = np.array(
             [self._values(root, eta) for root in with_derivatives(self.mean_graph, count)[1:]]
         )
+        found[:, ~np.isfinite(self.mean(eta))] = np.nan  # An infinite mean is not a level one.
         second, (later, earlier) = np.empty((count, count, len(eta))), np.tril_indices(count)
         second[later, earlier] = second[earlier, later] = found[count:]
         return found[:count], second

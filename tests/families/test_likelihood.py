@@ -294,3 +294,19 @@ def test_an_exposure_needs_a_logarithm_and_an_event_needs_two_codes(rng):
     constant_hazard = Likelihood(lambda y, rate, *, event: event * rate - y * np.exp(rate))
     with pytest.raises(InputError, match="status == 2"):
         fit(frame, "Surv(t, status) ~ 1", family=constant_hazard)
+
+
+def test_an_infinite_mean_has_no_effects(rng):
+    pareto = Likelihood(
+        lambda y, log_shape: log_shape - (np.exp(log_shape) + 1) * np.log(y),
+        mean=lambda log_shape: np.where(log_shape > 0, -1 / np.expm1(-log_shape), np.inf),
+    )
+    rows = {
+        "x": rng.normal(size=500),
+        "y": 1 + rng.pareto(0.5, 500),
+        "t": rng.integers(2, size=500),
+    }
+    model = fit(rows, "y ~ x + t", family=pareto)
+    assert np.isinf(model.predict(rows)).all()
+    assert np.isnan(model.marginal_effects(rows)["estimate"]).all()
+    assert np.isnan(model.average_prediction(rows)["stderr"]).all()

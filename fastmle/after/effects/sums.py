@@ -253,7 +253,9 @@ class _Rows:
                 found[len(found)] = at_level.means.level(), at_level.probed, base
             (low, start, base), (high, end, _) = found[earlier], found[later]
             found[later] = found[later] if change.contrast == "pairwise" else None
-            yield joined(high - low, probes.of_effect(end - start, start, end), base)
+            with np.errstate(invalid="ignore"):  # Infinite means have no difference.
+                difference = high - low
+            yield joined(difference, probes.of_effect(end - start, start, end), base)
 
     def is_flag(self, column: str) -> bool:
         return bool(is_zero_or_one(self.numbers(column)).all())
