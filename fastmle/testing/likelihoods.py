@@ -59,22 +59,20 @@ class _Point:
         return support.masses(self.log_density, self.quantiles)
 
     def require_mean(self, masses: Masses, rtol: float) -> bool:
-        """Whether the tails let it be checked."""
+        """Whether the tails let it be checked. A very heavy one bears out an infinite mean."""
         terms = np.where(masses.probability > 0, masses.y * masses.probability, 0.0)
         claimed, found, size = (
             float(self.family.mean(self._rows(1))[0]),
             terms.sum(),
             np.abs(terms).sum(),
         )
-        is_checkable = (
-            np.abs(terms[np.abs(masses.y) > _FAR_TAIL * (1 + abs(claimed))]).sum()
-            < rtol * size / 10
-        )
+        far = _FAR_TAIL * (1 + np.nan_to_num(abs(claimed), posinf=0.0))
+        is_checkable = np.abs(terms[np.abs(masses.y) > far]).sum() < rtol * size / 10
         if not abs(claimed - found) <= rtol * size and (is_checkable or math.isnan(claimed)):
             raise AssertionError(
                 f"At {self}, `mean` is {claimed:.9g}, but log_prob's is {found:.9g}."
             )
-        return bool(is_checkable)
+        return bool(is_checkable) or math.isinf(claimed)
 
     def require_quantiles(self, masses: Masses, rtol: float) -> None:
         for level, value in zip(_LEVELS, self.quantiles, strict=False):

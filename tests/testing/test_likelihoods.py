@@ -43,6 +43,7 @@ def test_every_built_in_family_is_a_distribution(family):
         (Likelihood(lambda y, size: -size - y * np.exp(-size), np.exp), {}),
         (Likelihood(lambda y, m: -np.log(np.pi) - np.log1p((y - m) ** 2)), {}),
         (Likelihood(lambda y, m, s: -abs(y - m) / np.exp(s) - s - np.log(2)), {}),
+        (Likelihood(lambda y, m: m - 2 * np.log(np.exp(m) + y), lambda m: m + np.inf), {}),
         (Likelihood(binomial), {"columns": {"trials": 12}}),
         (
             Likelihood(lambda y, a: np.log1p(np.tanh(a) * np.cos(y)) - 2 * HALF_LOG_TWO_PI),
@@ -67,6 +68,7 @@ def test_a_right_likelihood_passes(family, options):
         (Likelihood(lambda y, m: np.sqrt(-1 - y * y * m * m)), "does not sum or integrate"),
         (Likelihood(poisson, lambda rate: 1.001 * np.exp(rate)), "`mean` is"),
         (Likelihood(lambda y, m: -np.log(np.pi * (1 + (y - m) ** 2)), lambda m: m), "too heavy"),
+        (Likelihood(poisson, lambda rate: rate + np.inf), "`mean` is inf"),
         (Likelihood(poisson, quantile=lambda q, rate: np.floor(np.exp(rate) + q)), "quantile"),
         (Likelihood(normal, quantile=lambda q, m, s: m + np.exp(2 * s) * ndtri(q)), "quantile"),
     ],
