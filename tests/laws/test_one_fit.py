@@ -59,10 +59,14 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
     assert {"Model.params", "Model.predict"} <= {*answered}
     has_dispersion = untyped.case.traits.power not in (None, 1) and not untyped.case.traits.later
     unknown = ["stderr", "pvalue", "lower", "upper", *["log_prob"] * has_dispersion]
+    unknown += ["Model.first_stage"] * untyped.case.has_instruments
     for name in answered:
         for label, value in ask(untyped, name).items():
             assert label.split()[-1] not in unknown or np.isnan(value).all(), label
-    exceptions = {"They are NaN": ", ".join(unknown), "It counts the rows": "n_obs"}
+    exceptions = {
+        "They are NaN": ", ".join(unknown).replace(".", " "),
+        "It counts the rows": "n_obs",
+    }
     # Whole weights count towards a basis's knots, unless they are said to be no copies.
     kinds = ["frequency"] if "(" in untyped.terms else [*WEIGHT_TYPES]
     typed = untyped.but(options={"weight_type": (kind := data.draw(st.sampled_from(kinds)))})
@@ -83,13 +87,13 @@ def test_a_saved_model_holds_no_cell_but_levels_and_knots(start, data):
     }
     fit = fit.but(columns=private, terms=f"{fit.terms} + log(salary) + is_missing(email)")
     fit.model.save(file := new_file(".json"))
-    has_path = not (fit.absorbed or fit.case.traits.later or chooses_strengths(start))
+    has_path = not any(refusal.applies(fit) for refusal in OBSERVERS["Path.model"].refusals)
     stored = file.read_bytes() + pickle.dumps([fit.model, fit.path if has_path else None])
 
     assert b"example.org" not in stored
     columns = fit.columns | {"log(salary)": np.log(private["salary"])}
     for name in ["y", "z", "years", "salary", "log(salary)", *["x"] * ("s(" not in fit.terms)]:
-        # A whole number could be anything.
-        for cell in filter(lambda cell: cell % 1, columns[name].tolist()):
+        # A round number, such as 3 or 2.25, could be anything.
+        for cell in filter(lambda cell: 1024 * cell % 1, columns[name].tolist()):
             forms = repr(cell).encode(), struct.pack("<d", cell), struct.pack(">d", cell)
             assert not any(form in stored for form in forms), f"It holds {name} = {cell}"
