@@ -12,14 +12,14 @@ from typing import Any, BinaryIO, NamedTuple
 
 from fastmle.errors import InputError
 
-# By default these end Python without running any `finally`. Windows has only the first.
+# By default these signals end Python without running any `finally`. Windows has only SIGTERM.
 _ENDINGS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
 
 
 class Output(NamedTuple):
     """A kind of file that fastmle writes. It may replace only another of its kind."""
 
-    what: str  # As in "the file is not ...".
+    what: str  # The kind's name, which completes "the file is not ...".
     recognises: Callable[[Path], bool]
 
 
@@ -28,7 +28,7 @@ def _unwritable(path: Any, error: OSError) -> InputError:
 
 
 def target_of(path: Any) -> Path:
-    """The file that a path leads to, through any links."""
+    """Return the file that a path leads to, through any links."""
     target = Path(os.path.realpath(Path(path).expanduser()))
     if os.path.lexists(target) and not os.path.isfile(target):
         raise InputError(f"{path} is not a regular file. Give a file's name.")
@@ -55,7 +55,8 @@ def require_replaceable(path: Any, output: Output) -> None:
 
 @contextmanager
 def _removing(draft: Path) -> Iterator[None]:
-    """A signal still ends the process, once the draft is gone. A program's own handlers stay."""
+    """Delete the draft on leaving, or on a signal, which then still ends the process.
+    Signal handlers that the program has set are left alone."""
 
     def end(number: int, frame: Any) -> None:
         draft.unlink(missing_ok=True)
@@ -82,7 +83,7 @@ def writing(path: Any, output: Output) -> Iterator[BinaryIO]:
     try:
         with _removing(draft):
             with draft.open("xb") as file:
-                if target.exists():  # Before anything is written, which may be private.
+                if target.exists():  # Copy the mode first, as the contents may be private.
                     shutil.copymode(target, draft)
                 yield file
                 file.flush()

@@ -39,7 +39,7 @@ def generator(random_state: Any) -> np.random.Generator:
 
 
 def as_seed(random_state: Any) -> Seed:
-    """A number stays one: a small fit draws nothing, and a Generator would cost it 3%."""
+    """Check a seed, but keep an integer: a small fit draws nothing, and a Generator costs it 3%."""
     is_number = isinstance(random_state, int) and random_state >= 0
     return random_state if is_number else generator(random_state)
 

@@ -8,21 +8,21 @@ MOST_GRAIN = 2e-5
 _FLOAT32 = 2.0**-23
 # A float32 is printed with this many significant digits. Shorter decimals are taken as exact.
 _FEWEST_DIGITS, _MOST_DIGITS = 7, 9
-# So are values whose rounding would be over this share of their spread.
+# Values are also taken as exact if their rounding would be over this share of their spread.
 _COARSEST = 4e-4
-# Centring magnifies an error by the values' size over their spread. This much of that is counted.
+# Centring magnifies an error by the values' size over their spread. The factor is capped at this.
 _MOST_MAGNIFIED = 200
-_MOST_ROUNDED = 13  # Digits. More may be all that a float64 has.
+_MOST_ROUNDED = 13  # A value with more digits than this may have a float64's full precision.
 _MOST_VALUES = 24
 
 
 def _count_digits(value: float) -> int:
-    """Up to 15, which leaves out the error of a change of units."""
+    """Count significant digits, up to 15, which leaves out the error of a change of units."""
     return len(f"{abs(value):.14e}"[:16].rstrip("0")) - 1
 
 
 def _is_float32(value: float, n_digits: int) -> bool:
-    """Whether it is one, to so many digits."""
+    """Tell whether `value` equals a float32, to `n_digits` significant digits."""
     significand = math.frexp(value)[0] * 2**24
     return abs(round(significand) / significand - 1) <= 10.0 ** (1 - n_digits)
 

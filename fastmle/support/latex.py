@@ -1,4 +1,4 @@
-"""Cells as LaTeX that needs no package. A column of numbers is two, which meet at the point."""
+"""Write cells as LaTeX that needs no package. Numbers take two columns, which meet at the point."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -24,7 +24,8 @@ def _digits(text: str) -> str:
 
 
 def _halves(cell: str, has_fractions: bool) -> str:
-    """An interval's comma lies under the point. Words, and counts among fractions, are centred."""
+    """Split a cell into two columns at its decimal point, or at an interval's comma.
+    Words, and counts among fractions, are centred."""
     if ends := _INTERVAL.fullmatch(cell):
         return f"{_digits(ends[1])} & \\ {_digits(ends[2])}"
     if (parts := _NUMBER.fullmatch(cell)) and (parts[2] or parts[3] or not has_fractions):
@@ -46,7 +47,7 @@ def _column(cells: Sequence[str], is_text: bool) -> list[str]:
 
 
 def tabular(rows: Sequence[Sequence[str]], is_text: Sequence[bool], rules: Collection[int]) -> str:
-    """The first row is the header. `rules` are the rows that have a line above them."""
+    """Write a `tabular`. The first row is the header, and the rows in `rules` get a line above."""
     columns = map(_column, zip(*rows, strict=True), is_text)
     lines = [
         f"\\begin{{tabular}}{{{''.join('l' if has_text else 'r@{}l' for has_text in is_text)}}}"
@@ -57,7 +58,7 @@ def tabular(rows: Sequence[Sequence[str]], is_text: Sequence[bool], rules: Colle
 
 
 def floated(body: str, caption: str | None, label: str | None) -> str:
-    """A label is a key for \\ref, and is never printed."""
+    """Wrap `body` in a `table` float. The label is a key for \\ref, and is never printed."""
     lines = ["\\begin{table}[htbp]", "\\centering", f"\\caption{{{escaped(caption or '')}}}"]
     lines += [f"\\label{{{label}}}"] * bool(label)
     return "\n".join([*lines, "\\medskip", body, "\\end{table}"])

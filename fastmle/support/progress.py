@@ -12,7 +12,7 @@ def _is_watched() -> bool:
 
 
 class Progress:
-    """With `show` None it appears after two seconds, if anyone is there to see it."""
+    """A progress bar. With `show` None, it appears after two seconds in a terminal or notebook."""
 
     def __init__(self, show: bool | None) -> None:
         self._show, self._started = show, time.monotonic()

@@ -1,6 +1,6 @@
 """Remedies in the caller's own words: the arguments of `fit`, an estimator's, or a command's flags.
 
-A message asks for each option or stock remedy as it is written, so no finished text is searched.
+A message calls `spelt` or `stock` while it is being built, so no finished text is searched.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -26,7 +26,7 @@ def as_keyword(name: str, value: Any) -> str:
 
 class Vocabulary(NamedTuple):
     spell: Callable[[str, Any], str] = as_keyword
-    own: Mapping[str, str] = {}  # In the place of some stock remedies, or of options' names.
+    own: Mapping[str, str] = {}  # Replacements for some stock remedies, or for options' names.
 
 
 _OF_FIT = Vocabulary()
@@ -39,7 +39,7 @@ def current_vocabulary() -> Vocabulary:
 
 @contextmanager
 def speaking(vocabulary: Vocabulary | None = None, **own: str) -> Iterator[None]:
-    """Within this, messages use that vocabulary, or else the current one with these changes."""
+    """Make messages use `vocabulary`, or else the current one, with the replacements in `own`."""
     spell, known = vocabulary or current_vocabulary()
     token = _vocabulary.set(Vocabulary(spell, {**known, **own}))
     try:
@@ -49,12 +49,12 @@ def speaking(vocabulary: Vocabulary | None = None, **own: str) -> Iterator[None]
 
 
 def spelt(name: str, value: Any = ALONE) -> str:
-    """An option as the caller would write it. A value of ... stands for one of their choice."""
+    """Spell an option as the caller would write it. A value of ... stands for any they choose."""
     spell, own = current_vocabulary()
     return own[name] if value is ALONE and name in own else spell(name, value)
 
 
-# The remedies that are more than another spelling for some callers.
+# Stock remedies, which some callers must reword whole, as respelling an option is not enough.
 _STOCK: dict[str, Callable[[], str]] = {
     "some_penalty": lambda: spelt("l2", 0.0001),
     "no_penalty": lambda: f"{spelt('l1', 0)} and {spelt('l2', 0)}",
@@ -84,11 +84,12 @@ def stock(key: str) -> str:
 
 
 def offering_to_fill(can_fill: bool) -> AbstractContextManager[None]:
-    """For a check on a fit's column. Only a predictor's missing values can be filled."""
+    """Make a fit's messages offer to fill missing values if `can_fill`, as for a predictor.
+    No other column's missing values can be filled."""
     return speaking(or_drop_from_fit=stock("or_drop_from_fit") + stock("or_fill") * can_fill)
 
 
 def after_the_fit() -> AbstractContextManager[None]:
-    """For checks on a model's new rows, whose `missing` has other values than that of `fit`."""
+    """Word remedies for a model's new rows, where `missing` takes other values than in `fit`."""
     remedy = stock("or_allow_missing")
     return speaking(or_drop_from_fit=remedy, or_drop_new_rows=remedy, or_fill="")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 FORMULA, NUMBER = r"^(\s*[-+=@]|[\t\r])", r"^[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?$"
-# It would read (0.12) as -0.12, the band 1-3 as a date, and the code 007 as 7.
+# A spreadsheet would read (0.12) as -0.12, the band 1-3 as a date, and the code 007 as 7.
 _MISREAD = re.compile(r"\([\d.,e+-]+\)|\d\d?[-/]\d\d?|0\d+")
 
 
@@ -20,6 +20,6 @@ def _cell(value: Any) -> Any:
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    """Numbers keep all their digits, and a missing one is empty."""
+    """Write rows as CSV text. Numbers keep all their digits, and a missing one is empty."""
     csv.writer(text := io.StringIO()).writerows([*map(_cell, row)] for row in rows)
     return text.getvalue()

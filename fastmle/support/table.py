@@ -96,7 +96,7 @@ class Table:
         return "\n".join(lines)
 
     def to_html(self) -> str:
-        """A fragment of a page."""
+        """Return the table as a fragment of an HTML page."""
 
         def paragraph(lines: Sequence[str]) -> str:
             text = "<br>".join(map(html.escape, lines))
@@ -127,7 +127,7 @@ class Table:
         return [*self._footing, *(f"{kind}: {printable(text)}" for kind, text in self._remarks())]
 
     def to_markdown(self) -> str:
-        """A pipe table, with any notes around it."""
+        """Return a Markdown pipe table, with any notes around it."""
         header, *body = ([_markdown(cell.strip()) for cell in row] for row in self._table)
         sides = [":--" if is_left else "--:" for is_left in self._is_left()]
         table = "\n".join(f"| {' | '.join(row)} |" for row in [header, sides, *body])
@@ -137,7 +137,7 @@ class Table:
         return "\n\n".join(filter(None, [above, table, below]))
 
     def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
-        """A `tabular` that needs no package, with aligned decimal points and any notes under it.
+        """Return a `tabular` that needs no package, with aligned decimal points and notes below.
 
         With a `caption` or a `label` it is inside a `table`.
         """
@@ -153,7 +153,7 @@ class Table:
         return self._columns
 
     def to_csv(self, path: Any = None) -> str:
-        """The columns, with all their digits. The text is returned, and written to any `path`.
+        """Return the columns as CSV text, with all their digits, and write it to any `path`.
 
         Text that a spreadsheet would run or misread gets a leading apostrophe. A file is replaced
         only if it has the same header.
@@ -167,11 +167,11 @@ class Table:
         return header + body
 
     def to_dict(self) -> dict[str, Any]:
-        """Each column as a list of plain Python values."""
+        """Return each column as a list of plain Python values."""
         return copy.deepcopy(self._plain_columns())
 
     def to_frame(self) -> Any:
-        """As a pandas DataFrame."""
+        """Return the columns as a pandas DataFrame."""
         import pandas as pd
 
         return pd.DataFrame(self._columns)
@@ -179,11 +179,11 @@ class Table:
 
 @dataclass(frozen=True, repr=False)
 class RowTable(Table):
-    """One with a row for each row of some data. Its columns are arrays, and it shows its start."""
+    """A table with a row for each row of data. Its columns are arrays, and its first rows print."""
 
     @classmethod
     def of(cls, columns: Mapping[str, Any], shown: Sequence[str], title: str) -> "RowTable":
-        """`shown` has the columns' short names."""
+        """Make the table from its columns. `shown` has their short names, for the header."""
         first = next(iter(columns.values()))
         is_lazy = hasattr(first, "dask")
         cells = [

@@ -1,1 +1,1 @@
-"""From the caller's array, frame or files to chunks of columns."""
+"""Read the caller's array, frame or files as batches of columns."""

@@ -34,7 +34,7 @@ def as_array(values: Any, name: str) -> np.ndarray:
 
 
 def as_numbers(array: np.ndarray, name: str) -> np.ndarray:
-    """The array itself if kernels can read it, and otherwise a float64 copy."""
+    """Return the array itself if kernels can read it, and otherwise a float64 copy."""
     if readable(array.dtype):
         return array
     if array.dtype.kind in "mM":
@@ -72,7 +72,7 @@ def as_matrix(X: Any) -> np.ndarray:
 
 
 def as_vector(values: Any, name: str, n_rows: int) -> np.ndarray:
-    """One value for each row, of any dtype. A single column will do."""
+    """Return a vector of `n_rows` values, of any dtype. A matrix of one column is accepted."""
     array = as_array(values, name)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -86,7 +86,7 @@ def as_vector(values: Any, name: str, n_rows: int) -> np.ndarray:
 
 
 def as_numeric_vector(values: Any, name: str, n_rows: int) -> np.ndarray | None:
-    """The same, as numbers. None stays None, and one number stands for every row."""
+    """Return a vector of `n_rows` numbers. None stays None, and one number stands for every row."""
     if values is None:
         return None
     if np.isscalar(values):
@@ -95,7 +95,7 @@ def as_numeric_vector(values: Any, name: str, n_rows: int) -> np.ndarray | None:
 
 
 def why_unusable(value: Any, droppable: bool = False) -> str:
-    """What follows the place of a value that is infinite or missing."""
+    """Give the end of the message for an infinite or missing value, to follow its position."""
     if value is not None and np.isinf(value):
         cause = ", as the log of 0 is" if value < 0 else ""
         return f" is infinite{cause}. Drop that row or correct it."
@@ -104,12 +104,12 @@ def why_unusable(value: Any, droppable: bool = False) -> str:
 
 
 def are_whole(weights: np.ndarray) -> bool:
-    """Whether they are whole numbers, but for rounding."""
+    """Tell whether the weights are whole numbers, but for rounding."""
     return bool((np.abs(weights - np.rint(weights)) <= 1e-9 * weights).all())
 
 
 def require_finite(values: Any, name: str, allow_nan: bool = False) -> None:
-    """A read of its own, so it is called only once a result has come out non-finite."""
+    """Refuse the first non-finite value. This costs a read, so call it only if one is suspected."""
     if values is None or values.dtype.kind != "f":
         return
     for rows in chunks(len(values)):
@@ -140,7 +140,7 @@ def require_finite_design(
 
 
 def row_numbers(mask: np.ndarray) -> np.ndarray:
-    """np.flatnonzero, in half the memory where the numbers allow."""
+    """Return np.flatnonzero(mask), in half the memory if the row numbers fit in uint32."""
     numbers = np.empty(np.count_nonzero(mask), np.uint32 if len(mask) <= 2**32 else np.int64)
     count = 0
     for rows in chunks(len(mask)):

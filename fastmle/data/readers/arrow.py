@@ -28,8 +28,8 @@ from fastmle.support.remedies import stock
 class PandasNotes(NamedTuple):
     index_names: Collection[str] = ()
     categories: Collection[str] = ()  # Parquet stores a category of numbers as plain numbers.
-    lost_orders: Collection[str] = ()  # The ordered ones among those, whose order is gone.
-    ranked: Collection[str] = ()  # Those whose order Arrow does not mark, such as an ENUM.
+    lost_orders: Collection[str] = ()  # Ordered categories whose order was lost in storage.
+    ranked: Collection[str] = ()  # Ordered categories that Arrow does not mark, such as an ENUM.
 
     @classmethod
     def of(cls, schema: Any) -> "PandasNotes":
@@ -60,7 +60,7 @@ class PandasNotes(NamedTuple):
         )
 
     def read(self, array: Any, name: str, wanted: Read) -> Column:
-        """A category keeps the order in which it listed its levels, as it does in a frame."""
+        """Convert an Arrow array. A category keeps the order of its levels, as in a frame."""
         column = from_arrow(array, name, self.reading(name, wanted))
         if name in self.categories and isinstance(column, Coded) and column.is_chosen:
             return replace(
@@ -107,7 +107,7 @@ def _levels(values: Any, name: str) -> list[Any]:
 
 
 def _joined_categories(chunks: Sequence[Any], name: str) -> Coded:
-    """Arrow cannot join dictionaries that hold a null."""
+    """Join chunks of a category here, as Arrow cannot join dictionaries that hold a null."""
     parts, ids = [_categories(chunk, name, False) for chunk in chunks], dict[Any, int]()
     tables = ([ids.setdefault(level, len(ids)) for level in part.levels] for part in parts)
     codes = [part.lookup(table, -1, np.int32) for part, table in zip(parts, tables, strict=True)]
@@ -115,7 +115,7 @@ def _joined_categories(chunks: Sequence[Any], name: str) -> Coded:
 
 
 def _floats(array: Any) -> np.ndarray:
-    """A decimal goes through its text, as Arrow's own cast may miss the nearest float."""
+    """Convert to float64. Decimals go through text, as Arrow's cast may miss the nearest float."""
     import pyarrow as pa
 
     is_whole = pa.types.is_integer(array.type) or getattr(array.type, "scale", None) == 0
@@ -146,7 +146,7 @@ def _categories(array: Any, name: str, is_uuid: bool) -> Coded:
 
 
 def from_arrow(array: Any, name: str, wanted: Read) -> Column:
-    """Numbers are viewed in place, unless they have nulls."""
+    """Convert an Arrow array to a column. Numbers are viewed in place, unless they have nulls."""
     import pyarrow as pa
 
     if isinstance(array, pa.ChunkedArray):

@@ -40,7 +40,7 @@ def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
 
 
 def _with_last(batches: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
-    """Each batch that has rows, and whether it is the last."""
+    """Yield each batch that has rows, and whether it is the last."""
     held = None
     for batch in filter(len, batches):
         if held is not None:
@@ -82,7 +82,7 @@ def _convert(
     names: Sequence[str],
     picks: np.ndarray | None,
 ) -> dict[str, Column]:
-    """The columns in `as_text` are cells of text, whose meaning is yet to be found."""
+    """Convert the named columns at the picked rows. Those in `as_text` are parsed from text."""
     if picks is not None:
         batch = batch.select(names).take(picks)
     columns = cells.read(
@@ -94,7 +94,7 @@ def _convert(
 
 
 class _EdgeRead:
-    """`Batch.read` for the first or last batch of a file that people may have added rows to."""
+    """A `Batch.read` that refuses rows of totals or units, for a file's first or last batch."""
 
     def __init__(self, read: Callable[..., Any], n_wanted: int, margins: Margins) -> None:
         self._read, self._n_wanted, self._margins, self._has_read = read, n_wanted, margins, False
@@ -121,7 +121,7 @@ class Files:
         ]
         stored, below = dict[str, None](), dict[str, Any]()
         categories, index_names, self.lost_orders = set[str](), set[str](), set[str]()
-        self._keys: dict[str, set[str | None]] = defaultdict(set)  # With their folders' values.
+        self._keys: dict[str, set[str | None]] = defaultdict(set)  # Values of folder keys.
         for file, reader in self._files:
             require_few_columns(file.path, len(reader.names))
             stored |= dict.fromkeys(reader.names)
@@ -147,7 +147,7 @@ class Files:
         self._notes = PandasNotes(categories=categories)
 
     def pieces(self) -> list["Files"]:
-        """Tables that workers can read apart."""
+        """Split the files into tables that workers can read separately."""
         pieces = []
         for file, reader in self._files:
             if not isinstance(reader, TypedFile) or reader.kind != "Parquet":
@@ -161,7 +161,7 @@ class Files:
         return pieces
 
     def require_clear_rows(self) -> None:
-        """Once the files are read, for a caller that gives a result for each row."""
+        """Refuse a line that may or may not be a row. Call it after reading, for results by row."""
         for file, reader in self._files:
             if isinstance(reader, CsvFile) and reader.has_stray_row:
                 raise InputError(
@@ -184,7 +184,7 @@ class Files:
             )
 
     def _whole_column(self, name: str) -> Iterator[Any]:
-        """A column's cells of text, from all the files."""
+        """Yield a column's cells of text, from all the files."""
         if name in self._keys:
             yield pa.array(self._keys[name], pa.string())
         for _, reader in self._files:
@@ -233,7 +233,7 @@ class Files:
         keys: Mapping[str, str | None],
         cells: CellReader,
     ) -> Iterator[Batch]:
-        """The batches of a file that is read whole. These files come with all their columns, as any
+        """Yield the batches of a CSV file or a workbook. All the columns are read, as any of them
         may mark a row as empty or as totals."""
         numeric = [name for name in stored if cells.wanted[name] is not Read.CATEGORY]
         start = 0

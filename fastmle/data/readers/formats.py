@@ -27,7 +27,7 @@ _JSON_LINES = (".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PROGRAMS = {".dta": "Stata", ".sav": "SPSS", ".zsav": "SPSS", ".sas7bdat": "SAS"}
 _UNPACK, _CONVERT = "Unpack it first", "Convert it to Parquet or CSV, or pass it as a data frame"
-# By suffix or by first bytes.
+# Files that are refused, by suffix or by first bytes: what each is, and the remedy.
 _REFUSED: dict[tuple[str | bytes, ...], str] = {
     (b"<sta",): "a Stata file. End its name in .dta",
     (b"$FL2", b"$FL3"): "an SPSS file. End its name in .sav",
@@ -63,7 +63,7 @@ class TypedFile:
     def _reader(self) -> Iterator[Any]:
         try:
             with pa.input_stream(str(self.path)) as file:
-                if self.kind == "Parquet":  # Without the first two, whole row groups are held.
+                if self.kind == "Parquet":  # The buffer options avoid holding whole row groups.
                     yield pa.parquet.ParquetFile(
                         file,
                         pre_buffer=False,
@@ -85,7 +85,7 @@ class TypedFile:
         return f"{self.path}, row {self._first_row + row}"
 
     def pieces(self) -> list["TypedFile"]:
-        """Runs of a Parquet file's row groups."""
+        """Split a Parquet file into runs of row groups, of about `_PIECE_VALUES` values each."""
         with self._reader() as reader:
             metadata = reader.metadata
         lengths = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]

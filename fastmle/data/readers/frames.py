@@ -93,7 +93,8 @@ def _holds_numbers(series: Any) -> bool:
 
 
 def _taken(array: Any, picks: Any) -> Any:
-    """Arrow cannot take from views of strings, nor across dictionaries that hold a null."""
+    """Take the picked rows, a chunk at a time.
+    Arrow cannot take from views of strings, nor across dictionaries that hold a null."""
     import pyarrow as pa
 
     array = array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
@@ -104,7 +105,8 @@ def _taken(array: Any, picks: Any) -> Any:
 
 
 def _as_series(values: Any) -> Any:
-    """Bare arrays of pandas and Arrow would lose their order or their exact integers in NumPy."""
+    """Make a series of a bare pandas or Arrow array, or of a one-column pandas frame.
+    In NumPy, such an array would lose the order of its levels or its exact integers."""
     home = type(values).__module__.partition(".")[0]
     if home == "pyarrow" and isinstance(values, sys.modules[home].Array):
         return sys.modules[home].chunked_array([values])
@@ -116,7 +118,7 @@ def _as_series(values: Any) -> Any:
 
 
 def open_vector(values: Any, name: str, n_rows: int | None, wanted: Read = Read.LABEL) -> Any:
-    """y, weights, offset or cluster, given apart from X: an array of any dtype, or `Coded`."""
+    """Read a separate y, weights, offset or cluster, as an array of any dtype or as `Coded`."""
     if _is_foreign(values):
         import narwhals as nw
 
@@ -136,7 +138,7 @@ def open_vector(values: Any, name: str, n_rows: int | None, wanted: Read = Read.
 
 
 def _table_of(columns: Mapping[Any, Any]) -> Any:
-    """A dict of columns, or of one row's values."""
+    """Make an Arrow table from a dict of columns, or from a dict of one row's values."""
     import pyarrow as pa
 
     require_one_order({f"X[{name!r}]": row_labels(values) for name, values in columns.items()})
@@ -190,7 +192,7 @@ class Frame:
         return cls(frame, given) if isinstance(frame, nw.DataFrame) else None
 
     def _edges(self, wanted: Collection[str]) -> list[int]:
-        """Where Arrow memory breaks, so that each piece can be viewed in place."""
+        """Cut the rows where Arrow's chunks end, so that each piece can be viewed in place."""
         breaks, edges = set[int](), [0]
         for name in wanted if not self._frame.implementation.is_pandas() else ():
             native = self._frame.get_column(self._labels[name]).to_native()
@@ -232,7 +234,7 @@ class Frame:
 
 
 class ArrayTable:
-    """An array whose columns are chosen, or are categories."""
+    """An array read as a table, so that its columns can be chosen or made categories."""
 
     in_memory, is_text = True, False
     index_names: Collection[str] = ()

@@ -21,7 +21,7 @@ _BLOCK_BYTES = 2**20
 
 
 def _common_type(one: Any, other: Any) -> Any:
-    """None if there is none. Arrow takes text for times while all of it looks like them."""
+    """Find a type that fits both, or None. Arrow reads text as times if it all looks like times."""
     if one is None or other is None or one == other:
         return one if one == other else None
     if {one, other} == {pa.string(), pa.timestamp("s")}:
@@ -34,7 +34,8 @@ def _common_type(one: Any, other: Any) -> Any:
 
 
 def _field_types(block: bytes) -> dict[str, Any]:
-    """None for a field of mixed types. Arrow then gives none at all, though it can skip it."""
+    """Find each field's type, or None for a field of mixed types.
+    Such a field stops Arrow from inferring any types, though Arrow can skip it when reading."""
     try:
         whole = pa.json.ReadOptions(use_threads=False, block_size=len(block))
         return {f.name: f.type for f in pa.json.read_json(pa.BufferReader(block), whole).schema}

@@ -19,12 +19,12 @@ from fastmle.expression.levels import plain_level
 from fastmle.support.remedies import spelt, stock
 
 _READERS = {"Stata": "read_dta", "SPSS": "read_sav", "SAS": "read_sas7bdat"}
-_VALUES_AT_ONCE = 2**22  # They arrive as Python's objects, at 32 bytes each.
+_VALUES_AT_ONCE = 2**22  # Values arrive as Python objects, at 32 bytes each.
 _LONGEST_SCALE = 10
 
 
 def _as_category(values: Any, labels: Mapping[Any, str]) -> Any:
-    """In the order of the codes. One with no label stands for itself."""
+    """Make a category of the labels, in code order. A code with no label is its own level."""
     codes = sorted({*labels, *values.unique().drop_null().to_pylist()})
     names = [labels.get(code) or str(plain_level(code)) for code in codes]
     counts = Counter(names)
@@ -38,7 +38,8 @@ def _as_category(values: Any, labels: Mapping[Any, str]) -> Any:
 
 
 def _doubtful_codes(present: set[Any], labels: Mapping[Any, str]) -> list[Any]:
-    """Labelled codes among plain numbers, such as 99 for 'refused', but for a short scale's own."""
+    """Find the labelled codes among plain numbers, such as 99 for 'refused'.
+    Codes that label the points of a short scale are left out."""
     if not (plain := present - {*labels}):
         return []
     low = max((code for code in labels if code < min(plain)), default=None)
@@ -72,10 +73,10 @@ class LabelledFile:
         }
 
     def _read(self, **options: Any) -> tuple[Any, Any]:
-        """The file's own missing values, of the system and of the user, come as None."""
+        """Read values and metadata. System-missing and user-missing values both come as None."""
         import pyreadstat
 
-        if self._options.encoding != "utf-8":  # Otherwise the file names its own.
+        if self._options.encoding != "utf-8":  # Otherwise the file names its encoding.
             options["encoding"] = self._options.encoding
         read = getattr(pyreadstat, _READERS[self._program])
         try:

@@ -1,4 +1,4 @@
-"""Rows at the top or the foot of a sheet or a text file that are no observations."""
+"""Detect rows of totals or of units, at the top or the foot of a sheet or a text file."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -29,7 +29,7 @@ AsNumbers = Callable[[Any, str], np.ndarray | None]
 
 
 class _Others(NamedTuple):
-    """A column's values, apart from the one that may be their total."""
+    """Sums of a column's values, apart from the one value that may be their total."""
 
     total: float = 0.0
     largest: float = 0.0
@@ -48,7 +48,7 @@ class _Others(NamedTuple):
         )
 
     def add_up_to(self, value: float, copies: int = 1) -> bool:
-        """Each of them may have been rounded, unless they are whole.
+        """Tell whether the values add up to `copies` × `value`. Fractions may have been rounded.
 
         Values of both signs may add up to nearly an outlier by chance, so they must come closer.
         """
@@ -61,7 +61,8 @@ class _Others(NamedTuple):
         return self.n_nonzero >= _FEWEST_IN_A_COLUMN and abs(value) > 3 * self.largest
 
     def summed_up_by(self, value: float) -> bool:
-        """With subtotals among them, they add up to twice the total."""
+        """Tell whether `value` is the sum or the mean of the values, or dwarfs them.
+        If there are subtotals among the values, they add up to twice the total."""
         if self.n < 2:
             return False
         is_mean = abs(value - self.total / self.n) <= _last_digit(value) / 2 < self.largest / 1000
@@ -74,7 +75,7 @@ def _last_digit(value: float) -> float:
 
 
 def _label(rows: Any, row: int) -> str | None:
-    """A word such as Total, unless the other rows have it too, as a level."""
+    """Find a word such as Total in the row. A word that other rows have too is only a level."""
     for column in islice(rows.itercolumns(), _COLUMNS_SEARCHED):
         text = column[row].as_py()
         is_label = isinstance(text, str) and len(text) < 60 and _LABEL.fullmatch(text.strip())
@@ -84,7 +85,7 @@ def _label(rows: Any, row: int) -> str | None:
 
 
 class Margins:
-    """The edges of a file's first or last batch, which begins at its row `start`.
+    """Checks the edge rows of a file's first or last batch, which begins at row `start`.
 
     `names` are the columns in use that may hold numbers, and `reread` gives all the file's batches.
     Only a row that looks like totals costs that second reading.
@@ -117,7 +118,8 @@ class Margins:
         return sums
 
     def _cause(self, nearby: Any, near: dict[str, np.ndarray], k: int, row: int) -> str | None:
-        """For row k of `nearby`, whose numbers are in `near`. `row` is its number in the file."""
+        """Say why row k of `nearby` seems to be totals, or return None.
+        `near` has the numeric columns of `nearby`, and `row` is the row's number in the file."""
         values = {name: float(v[k]) for name, v in near.items() if np.isfinite(v[k])}
         if not (label := _label(nearby, k)):
             others = {n: _Others().plus(near[n][:k] if row else near[n][1:]) for n in values}
@@ -139,7 +141,7 @@ class Margins:
 
     @cached_property
     def _totals(self) -> dict[int, str]:
-        """The batch's rows of totals, each with what shows it."""
+        """The batch's rows of totals, each with the reason for thinking so."""
         edges, found = [], {}
         if self._is_last:
             foot = self._rows[-_NEARBY_ROWS:]
@@ -171,7 +173,7 @@ class Margins:
         ]
 
     def place(self, row: int) -> str:
-        """Any error in such a row says what the row is."""
+        """Say where a row lies, for a message, and whether it seems to be totals or units."""
         what = "totals" if row in self._totals else "units" if not row and self._units else None
         return self._place(row) + f" (which seems to be a row of {what})" * bool(what)
 
@@ -184,7 +186,7 @@ class Margins:
                 )
 
     def require_no_units(self, picks: np.ndarray | None) -> None:
-        """For when these rows have failed to convert."""
+        """Refuse a first row of units. Call this after the picked rows have failed to convert."""
         if (picks is None or 0 in picks[:1]) and self._units:
             raise InputError(
                 f"{self._place(0)} has {listing(self._units, 3)} above the numbers, so it seems to "

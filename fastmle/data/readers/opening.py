@@ -30,7 +30,7 @@ def is_external(X: Any) -> bool:
 
 
 def with_options(X: Any, **fitted: Any) -> Any:
-    """Files are then read with these options of `Csv`, unless they name their own."""
+    """If X names files, give it those of the `fitted` options of `Csv` that it leaves unset."""
     if not _names_files(X):
         return X
     options = X if isinstance(X, Csv) else Csv(X)
@@ -39,8 +39,8 @@ def with_options(X: Any, **fitted: Any) -> Any:
 
 
 def open_table(X: Any, landmarks: Sequence[str]) -> Table | None:
-    """None if X is a matrix. `landmarks` are names that a CSV file's header should hold."""
-    if hasattr(type(X), "batches") and hasattr(X, "index_names"):  # It is open already.
+    """Open X as a table, or return None for a matrix. A CSV header should hold the `landmarks`."""
+    if hasattr(type(X), "batches") and hasattr(X, "index_names"):  # X is an open table.
         return X
     if _names_files(X):
         from fastmle.data.readers.files import Files

@@ -8,7 +8,8 @@ from fastmle.errors import InputError
 
 
 def _stored_index(table: Any) -> Any:
-    """The index that an Arrow table kept of its frame. Without pandas, no vector has one."""
+    """Return the pandas index stored in an Arrow table, or None. If pandas is not imported, no
+    vector has an index to compare with."""
     notes = getattr(table.schema, "pandas_metadata", None) or {}
     names = [name for name in notes.get("index_columns", ()) if name in table.schema.names]
     return table.select(names).to_pandas().index if names and "pandas" in sys.modules else None
@@ -46,7 +47,7 @@ def _is_reordered(first: Any, second: Any) -> bool:
 
 
 def require_one_order(labels: Mapping[str, Any]) -> None:
-    """`labels` has the `row_labels` of each argument, by its name."""
+    """Refuse indexes that differ in order. `labels` maps argument names to their `row_labels`."""
     indexes = {name: index for name, index in labels.items() if index is not None}
     if len(indexes) < 2:
         return

@@ -1,4 +1,4 @@
-"""Turn a path, glob, folder or list of them into files. None is passed over in silence."""
+"""Turn a path, glob, folder or list of them into files. No data file is silently skipped."""
 
 import glob
 import os
@@ -31,7 +31,7 @@ _LOGGED_TABLES = {
 class File(NamedTuple):
     path: Path
     partition: dict[str, str | None]  # From key=value subfolders.
-    above: dict[str, str | None]  # From such folders in the path as it was given.
+    above: dict[str, str | None]  # From key=value folders in the path as it was given.
 
 
 def is_path(value: Any) -> bool:
@@ -39,7 +39,7 @@ def is_path(value: Any) -> bool:
 
 
 def _is_data(relative: Path) -> bool:
-    """False for a hidden name, such as .part.crc, and for a writer's own, such as _SUCCESS."""
+    """Return False for a hidden name, like .part.crc, or a writer's metadata, like _SUCCESS."""
     return not any(
         (name.startswith(".") and "=" not in name and name != "..") or _WRITERS_OWN.fullmatch(name)
         for name in relative.parts
@@ -47,7 +47,8 @@ def _is_data(relative: Path) -> bool:
 
 
 def _require_clear_names(path: Path, root: Path, source: Path) -> None:
-    """Spark and Arrow pass over every name that starts with _, and a shell passes over none."""
+    """Refuse a name that starts with _, unless it was asked for or is a key=value folder.
+    Spark and Arrow pass over every such name, and a shell passes over none."""
     asked_for = [part for part in source.parts[len(root.parts) :] if part.startswith("_")]
     for name in path.relative_to(root).parts:
         if (
@@ -103,7 +104,8 @@ def _require_no_log(paths: Iterable[Path]) -> None:
 
 
 def _expand(source: Path) -> list[File]:
-    """Subfolders are columns below a folder that is given, or from a glob's first wildcard on."""
+    """List the files of one path. A key=value subfolder is a column if it lies below the given
+    folder, or at or after a glob's first wildcard."""
     if os.path.isfile(source):
         return [File(source, {}, _keys(source.parent))]
     root, matches = source, [source]
@@ -121,7 +123,7 @@ def _expand(source: Path) -> list[File]:
 
 
 def _as_one_glob(files: list[File]) -> list[File]:
-    """A shell may have listed these. The glob's first wildcard was where their folders part."""
+    """Treat listed files as a glob that a shell expanded, with a wildcard where folders differ."""
     _require_no_log(file.path for file in files)
     folders = [Path(os.path.abspath(file.path)).parent.parts for file in files]
     depth = len([*takewhile(lambda names: len({*names}) == 1, zip(*folders, strict=False))])

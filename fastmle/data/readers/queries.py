@@ -20,7 +20,8 @@ def quoted_in_sql(name: str) -> str:
 
 
 def polars_keeps_order(query: Any) -> bool:
-    """The plan has a line for each step, and a step's inputs are indented below it."""
+    """Tell whether a Polars query's rows come in a fixed order.
+    The plan has a line for each step, and a step's inputs are indented below it."""
     import polars as pl
 
     sort_depth = None
@@ -44,7 +45,7 @@ def polars_keeps_order(query: Any) -> bool:
 
 
 def _has_no_ties(keys: Any) -> bool:
-    """Ties may come in any order."""
+    """Tell whether the sort keys are distinct. Tied rows may come in any order."""
     import duckdb
 
     try:

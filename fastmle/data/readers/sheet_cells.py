@@ -1,7 +1,7 @@
 """A script that pickles a workbook's cells to standard output: sheet_cells.py PATH [SHEET].
 
-A few kB of workbook can ask for many GB, and the library aborts if it cannot have them. So it runs
-in a process of its own, with a cap on memory, and imports nothing of fastmle.
+A few kB of workbook can ask for many GB, and calamine aborts if it cannot have them. So this script
+runs in a separate process, with a cap on memory, and imports nothing of fastmle.
 """
 
 import pickle
@@ -29,7 +29,7 @@ def _cells(sheet: Any, has_merges: bool) -> tuple[int, list[list[Any]]]:
 
 
 def _sheets(path: str, chosen: str | None = None) -> dict[str, Any]:
-    """Every sheet's name, with the cells of the chosen one or else of those that are visible."""
+    """Map every sheet's name to its cells or None. Read the chosen sheet, or else all visible."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     book, has_merges = CalamineWorkbook.from_path(path), not path.lower().endswith(".ods")
@@ -45,7 +45,7 @@ def _sheets(path: str, chosen: str | None = None) -> dict[str, Any]:
 
 
 def main() -> None:
-    """The pickle holds the sheets, or the library's complaint. Past a limit, the process fails."""
+    """Write a pickle of the sheets, or of the error's text. Past a limit, the process fails."""
     from python_calamine import CalamineError
 
     with suppress(ImportError, ValueError, OSError):  # Not every system has caps, or one so high.

@@ -20,7 +20,7 @@ def is_sparse(X: Any) -> bool:
 
 
 def sparse_design(X: Any) -> Design:
-    """Indices may be unsorted or repeated. Kernels check them as they go."""
+    """Wrap X as a CSR design. Indices may be unsorted or repeated, and kernels check them later."""
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         raise InputError(
             f"X has shape {X.shape} and dtype {X.dtype}. Pass a matrix of real numbers."
@@ -42,7 +42,7 @@ def far_columns(design: Design, ratio: float | None = None) -> np.ndarray:
     centring."""
     rows = design.take(np.linspace(0, design.n_rows - 1, 15).astype(np.int64)).as_scipy()
     if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < design.n_columns:
-        return np.zeros(0, np.int64)  # The kernels report it.
+        return np.zeros(0, np.int64)  # The kernels report the bad index.
     candidates = np.unique(rows.indices[: rows.indptr[1]]).astype(np.int64)
     values = rows[:, candidates].toarray()
     spread = np.ptp(values, axis=0)
@@ -50,7 +50,7 @@ def far_columns(design: Design, ratio: float | None = None) -> np.ndarray:
 
 
 def with_dense(design: Design, far: np.ndarray) -> Design:
-    """Only dense columns can be centred. If there are to be any, X is copied."""
+    """Make the `far` columns dense, so that they can be centred. If there are any, X is copied."""
     if not len(far):
         return design
     X = design.as_scipy()
@@ -62,7 +62,7 @@ def with_dense(design: Design, far: np.ndarray) -> Design:
 
 
 def without_repeats(design: Design) -> Design:
-    """With a CSR matrix's entries of one place added up, in a copy if there may be any."""
+    """Add up a CSR matrix's duplicate entries. The matrix is copied if it may have any."""
     X = design.as_scipy()
     if X.has_canonical_format:
         return design

@@ -20,7 +20,7 @@ _beginnings: dict[int, int] = {}
 
 
 def _require_from_its_start(X: Any, first_batch: Any) -> None:
-    """A second read of a stream may go on from where the first stopped, as after an error."""
+    """Refuse a stream that resumes where an earlier read stopped, as it may after an error."""
     beginning = hash(
         tuple(column.slice(0, 100).to_string(window=100) for column in first_batch.columns)
     )
@@ -55,18 +55,18 @@ class ArrowStream:
         self.index_names, self.lost_orders = self._notes.index_names, self._notes.lost_orders
 
     def keeps_order(self) -> bool:
-        """Whether its rows have positions that something outside it can rely on."""
+        """Tell whether the rows come in a fixed order, so that they can be paired by position."""
         check = {"polars": polars_keeps_order, "duckdb": duckdb_keeps_order}.get(self._home)
         return check is None or check(self._source)
 
     def reading_from(self, copy: Any) -> "ArrowStream":
-        """A copy of its batches, read as they would be. Arrow's types do not mark an ENUM."""
+        """Open a copy of the batches with this stream's notes, as Arrow's types mark no ENUM."""
         stream = ArrowStream(copy)
         stream._notes = self._notes
         return stream
 
     def _pieces(self, names: list[str], n_rows: int) -> Any:
-        """A source that can leave out columns is asked for just those in use."""
+        """Iterate over the source's batches, with only the named columns if it can select them."""
         X = self._source
         if self._home == "polars":
             import polars as pl

@@ -1,4 +1,4 @@
-"""One column of a table: an array of numbers, or `Coded` categories."""
+"""The interface of a table and its batches. A column is numbers, or `Coded` categories."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -20,12 +20,12 @@ _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]?\d*[.,]?\d[\d.,'\s]*([eE][-+]?\
 class Read(Enum):
     """What a column is wanted as."""
 
-    AS_HELD = auto()  # Numbers or categories, whichever it holds.
-    ANY = auto()  # The same, or dates. It is for expressions.
+    AS_HELD = auto()  # Numbers or categories, whichever the column holds.
+    ANY = auto()  # Numbers, categories or dates, for use in an expression.
     NUMBER = auto()
-    LABEL = auto()  # As held, but integers too long for a float64 become categories.
+    LABEL = auto()  # Like AS_HELD, but integers too long for a float64 become categories.
     CATEGORY = auto()
-    KEY = auto()  # As a label if it holds numbers, and else as a category.
+    KEY = auto()  # Like LABEL for a column of numbers, and otherwise like CATEGORY.
 
 
 Column = Any  # An array, `Coded` or, for an expression, `Times`.
@@ -41,16 +41,16 @@ class Batch(NamedTuple):
     # anything. A column of numbers in memory comes whole, so that it need not be copied.
     read: Callable[[Sequence[str], np.ndarray | None], dict[str, Column]]
     stored: Any = None  # From a file, the Arrow batch just as it was read.
-    filled: np.ndarray | None = None  # The rows with anything in them, unless that is all of them.
+    filled: np.ndarray | None = None  # The rows that are not blank, or None if no row is blank.
 
 
 def among(place: Place, picks: np.ndarray | None) -> Place:
-    """The place of a row that is counted among the picked ones."""
+    """Adapt `place` to take a row's position among the picked rows."""
     return place if picks is None else lambda row: place(int(picks[row]))
 
 
 def placed(place: Place | None, row: int, text: str) -> InputError:
-    """An error in a row. With no `place`, the row goes by a number that callers may change."""
+    """Make an error about a row. With no `place` it is a RowError, which callers may renumber."""
     return (
         RowError("Row ", row, f": {text}") if place is None else InputError(f"{place(row)}: {text}")
     )
@@ -61,7 +61,7 @@ def place_in_x(start: int, row: int) -> str:
 
 
 def batch_rows(n_columns: int) -> int:
-    """About a million values, but enough rows to spread the cost of converting each column."""
+    """Size a batch: about a million values, but enough rows to spread each column's fixed cost."""
     return max(2**20 // (n_columns + 4), 512)
 
 
@@ -71,14 +71,14 @@ class Table(Protocol):
     names: list[str]
     index_names: Collection[str]  # Never predictors by default.
     in_memory: bool
-    is_text: bool  # Then a whole number cannot be told from a float.
+    is_text: bool  # In text, a whole number cannot be told from a float.
 
     def batches(self, wanted: Mapping[str, Read]) -> Iterator[Batch]:
-        """With only the `wanted` columns."""
+        """Yield the rows in batches, with only the `wanted` columns."""
 
 
 def find_name(name: Any, names: Sequence[str]) -> str | None:
-    """The column that a name means: the same one, or else the only one but for case and spaces."""
+    """Find a column by exact name, or else the only one that matches but for case and spaces."""
     if str(name) in names:
         return str(name)
     alike = [known for known in names if known.strip().lower() == str(name).strip().lower()]

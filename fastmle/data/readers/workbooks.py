@@ -21,7 +21,7 @@ from fastmle.data.readers.table import batch_rows, find_name
 from fastmle.errors import InputError, listing
 from fastmle.support.remedies import spelt
 
-_Sheet = tuple[int, list[list[Any]]]  # The number of its first row, and its rows.
+_Sheet = tuple[int, list[list[Any]]]  # The number of the first row, and the rows.
 
 
 def _read_sheets(path: Path, chosen: str | None) -> dict[str, _Sheet]:
@@ -76,7 +76,7 @@ def _column(cells: Sequence[Any], blanks: Blanks, decimal: str, is_literal: bool
 def _choose_sheet(
     path: Path, sheets: dict[str, _Sheet], options: Csv, landmarks: Sequence[str]
 ) -> tuple[str, Header]:
-    """The one whose header has the most landmarks."""
+    """Choose the sheet whose header has the most landmarks, and return its name and header."""
     rated = {}
     for name, (_, rows) in sheets.items():
         top = [[*map(_as_text, row)] for row in rows[:MOST_LINES]]

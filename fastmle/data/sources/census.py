@@ -10,12 +10,12 @@ from fastmle.data.terms.keys import MISSING, Grouping, KeyFinder, labels_of
 from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.roles import Beside, Role, Units
 
-# The rows of each (stratum, cluster). Without clusters the second label is None.
+# The number of rows in each (stratum, cluster). Without clusters the second label is None.
 Census = Counter[tuple[Any, Any]]
 
 
 def census_of(columns: dict[Beside, Any], units: Units, counts_copies: bool) -> Census:
-    """A row that lacks a label, or has the weight 0, is no part of the survey."""
+    """Count the rows of each (stratum, cluster), leaving out any with no label or with weight 0."""
     finders = {key: KeyFinder(f"Column {key.name!r}") for key in units.keys}
     keys = {key: finder.keys(as_column(columns[key])) for key, finder in finders.items()}
     is_in = np.logical_and.reduce([column.astype(np.int64) != MISSING for column in keys.values()])

@@ -19,7 +19,7 @@ from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt
 
 STRATA, TIME = "strata", "time"  # The names of their row vectors.
-# For those two, each code's label, or None if it has no weight.
+# For STRATA and TIME: each code's label, or None if the code has no weight.
 Labels = Mapping[str, Sequence[Any]]
 
 
@@ -54,7 +54,7 @@ class Way(NamedTuple):
 
 
 class Clusters(NamedTuple):
-    ways: Sequence[Way]  # The variables' own come first, and then their intersections.
+    ways: Sequence[Way]  # One for each cluster variable, then one for each intersection of them.
     counts: Sequence[int]  # For each variable, the clusters with any weight.
 
     @property
@@ -62,14 +62,15 @@ class Clusters(NamedTuple):
         return min(self.counts)
 
     def among(self, vectors: Mapping[str, Any]) -> "Clusters":
-        """Counted again, after rows have been removed."""
+        """Count the clusters in `vectors` again, after rows have been removed."""
         coded = (Coded(vectors[name], range(n)) for name, n, _ in self.ways[: len(self.counts)])
         return self._replace(counts=[int(number_clusters(way, None)[1].sum()) for way in coded])
 
     @classmethod
     def of(cls, sizes: Mapping[str, tuple[int, int]]) -> "Clusters | None":
-        """From each vector's name, its codes and those in use. By inclusion and exclusion, an
-        intersection of an even number is subtracted (Cameron, Gelbach and Miller 2011)."""
+        """Build the ways. `sizes` maps a vector's name to its numbers of codes and of codes in use.
+        By inclusion and exclusion, an intersection of an even number of variables is subtracted
+        (Cameron, Gelbach and Miller 2011)."""
         sizes = {name: counts for name, counts in sizes.items() if name not in (STRATA, TIME)}
         ways = [Way(name, n, (-1) ** name.count("&")) for name, (n, _) in sizes.items()]
         counts = [count for name, (_, count) in sizes.items() if "&" not in name]
@@ -77,7 +78,7 @@ class Clusters(NamedTuple):
 
 
 def cluster_vectors(vectors: Mapping[str, Any], units: Units) -> dict[str, Any]:
-    """The one that was given, or else a Grouping for each `Way`, the strata and the times."""
+    """Return the given cluster vector, or else a Grouping for each `Way`, strata and time."""
     if not units.keys:
         return {role.value: vectors[role.value] for role in GROUPING_ROLES if role.value in vectors}
     ways, crossings = range(len(units.clusters)), {STRATA: units.strata, TIME: units.time}
@@ -105,7 +106,7 @@ def number_clusters(cluster: Any, weights: Any, name: str = "cluster") -> tuple[
 
 
 def may_be_misspelt(clusters: Coded) -> bool:
-    """Whether they are text that was not declared a category."""
+    """Tell whether the clusters' labels are text that was not declared a category."""
     has_text = len(clusters.levels) and isinstance(clusters.levels[0], str)
     return bool(has_text and not clusters.is_category)
 
@@ -113,7 +114,7 @@ def may_be_misspelt(clusters: Coded) -> bool:
 def with_clusters(
     vectors: Mapping[str, Any], units: Units
 ) -> tuple[dict[str, Any], Clusters | None, Labels]:
-    """The vectors, with a code for each row in each way of clustering, and no Groupings."""
+    """Replace the vectors' Groupings with a code for each row in each way of clustering."""
     found, sizes = {n: v for n, v in vectors.items() if not isinstance(v, Grouping)}, {}
     labels = {}
     for name, cluster in cluster_vectors(vectors, units).items():

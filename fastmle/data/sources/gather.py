@@ -44,7 +44,7 @@ from fastmle.expression.values import (
 )
 from fastmle.support.remedies import offering_to_fill, spelt, stock
 
-_INPUTS = Role.OFFSET, Role.EXPOSURE  # Predictions need them too.
+_INPUTS = Role.OFFSET, Role.EXPOSURE  # Predictions need these vectors too.
 
 
 def require_rows(n_rows: int, n_dropped: int, options: DataOptions) -> None:
@@ -80,7 +80,7 @@ class Gatherer:
         self._keys = {k: KeyFinder(v.label) for k, v in self.vectors.items() if isinstance(k, Key)}
         self.n_dropped, self.row_numbers, self.spans = 0, RowNumbers(), dict[str, Span]()
         self.suspects, self.census = NO_SUSPECTS, Census()
-        self.dropped: list[dict[Key, Any]] = []  # Chunks of the incomplete rows' groups.
+        self.dropped: list[dict[Key, Any]] = []  # The `by` columns of dropped rows, a chunk each.
         self.categories = set[Beside]()  # The vectors that were declared to be categories.
         self._is_coded: dict[Any, bool] = {}
         self._truths, self._incomplete = set[str](), set[str]()
@@ -106,7 +106,7 @@ class Gatherer:
         return self.vectors[key].label if isinstance(key, Beside) else f"column {key!r}"
 
     def _typed(self, chunk: Chunk) -> Chunk:
-        """With the expressions evaluated, and truth values as numbers."""
+        """Evaluate the chunk's expressions, and turn its truth values into numbers."""
         assert chunk.scope is not None
         columns = {
             **chunk.columns,
@@ -125,14 +125,14 @@ class Gatherer:
             elif self._readings.get(key) is Read.ANY and chunk.scope.type_of(key).is_time:
                 columns[key] = column if key in self.selection.wanted else as_times(column)
             elif self._readings.get(key) is Read.ANY and chunk.scope.type_of(key).is_long:
-                # Those with gaps are levels, of which there could be too many to store.
+                # Long integers with gaps are read as levels, which could be too many to store.
                 columns[key] = converted(column, NUMBER) if isinstance(column, Coded) else column
             if isinstance(key, Beside) and key.holds_numbers(self.options.has_labels):
                 columns[key] = require_numbers(columns[key], self._label(key), chunk.place)
         return replace(chunk, columns=columns)
 
     def _complete(self, chunk: Chunk) -> Chunk:
-        """A row that is dropped for a missing value need not have a finite log(x)."""
+        """Drop, fill or refuse missing values. A dropped row need not have a finite log(x)."""
         scope, drop, lacking = chunk.scope, self.options.drop, {}
         assert scope is not None
         for key, column in chunk.columns.items():
@@ -171,7 +171,8 @@ class Gatherer:
         return chunk if complete.all() else chunk.without_incomplete(complete, self.table.in_memory)
 
     def _find_suspects(self, chunk: Chunk) -> None:
-        """After the first chunk, only the columns that are still in doubt are looked at."""
+        """Find the columns that a vector, such as y, may have been made from.
+        After the first chunk, only the columns that are still suspects are looked at."""
         is_first, found = not self._is_coded, {**NO_SUSPECTS}
         for role, vector in self.vectors.items():
             names = (

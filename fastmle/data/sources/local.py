@@ -25,7 +25,7 @@ from fastmle.passes.request import Request, Sums
 
 @dataclass(frozen=True)
 class LocalSource(Source, HasVectors):
-    design: Callable[[int], Design]  # Of a part. It may be loaded on demand.
+    design: Callable[[int], Design]  # Gives a part's design, which may be loaded on demand.
     # Arrays over all the rows, or anything that can be sliced into arrays.
     vectors: Mapping[str, Any]
     row_numbers: Any = None  # After a filter, each row's number in the caller's data, if known.
@@ -61,7 +61,7 @@ class LocalSource(Source, HasVectors):
         return reduce(Sums.plus, map(run.sums, self.blocks(), repeat(request)))
 
     def chunks(self, finer: int = 1) -> Iterator[Block]:
-        """One pass in blocks small enough for NumPy to work on their results."""
+        """Yield the rows of one pass, in blocks small enough for NumPy to work on their results."""
         for block in self.blocks():
             if block.runs is not None:
                 stops, lengths = block.runs[:, 1], block.runs[:, 1] - block.runs[:, 0]
@@ -71,7 +71,7 @@ class LocalSource(Source, HasVectors):
                 yield block.slice(rows.start, rows.stop)
 
     def where(self, mask: np.ndarray) -> Self:
-        """The source of just the rows where `mask` is true. Their X is not copied."""
+        """Keep just the rows where `mask` is true. X is not copied."""
         if mask.all():
             return self
         picks = [row_numbers(mask[start:stop]) for start, stop in pairwise(self.edges)]
@@ -99,7 +99,7 @@ class LocalSource(Source, HasVectors):
         )
 
     def pilot(self, places: np.ndarray = PILOT) -> Pilot:
-        """`places` are shares of the way through the rows that have weight."""
+        """Take a few typical rows. `places` are shares of the way through the rows with weight."""
         rows = self._pilot_rows(places)
         bounds = pairwise(rows.searchsorted(self.edges).tolist())
         X = [

@@ -63,7 +63,7 @@ class Opened(Protocol):
     def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary: ...
 
     def numbered(self, labels: Mapping[Any, int] | None) -> tuple[Source, Clusters | None, Labels]:
-        """With y and the clusters as the numbers that kernels read."""
+        """Return the source with y and the clusters coded as the numbers that kernels read."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Data:
     is_text: bool = False
     spans: Mapping[str, Span] = field(default_factory=dict)
     units: Units = field(default_factory=Units)
-    dropped: Sequence[Mapping[Key, Any]] = ()  # As `Gatherer` has them.
+    dropped: Sequence[Mapping[Key, Any]] = ()  # The `by` columns of dropped rows, a chunk each.
     census: Census = field(default_factory=Census)
 
     @property

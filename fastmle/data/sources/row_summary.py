@@ -1,4 +1,4 @@
-"""What one read of y, the weights and the clusters finds. Those of consecutive rows add up."""
+"""Summaries of y and the weights, from one read. Summaries of consecutive rows can be added."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,12 +27,12 @@ class OutcomeSummary:
     """What a family finds in y."""
 
     sums: Mapping[str, float] = field(default_factory=dict)
-    log_sums: Mapping[str, float] = field(default_factory=dict)  # Of sums that might overflow.
+    log_sums: Mapping[str, float] = field(default_factory=dict)  # Logs of sums that may overflow.
     labels: Mapping[Any, Seen] = field(default_factory=dict)
-    dtype: np.dtype | None = None  # Of the labels, if they came in an array.
-    order: Sequence[Any] = ()  # Of the labels, if one was declared.
+    dtype: np.dtype | None = None  # The labels' dtype, if they came in an array.
+    order: Sequence[Any] = ()  # The labels' order, if one was declared.
     outside: tuple[int, float] | None = None  # The first row that is no proportion, and its y.
-    is_ranked: bool = False  # Whether that order is one of less and more.
+    is_ranked: bool = False  # Whether `order` ranks the labels from least to most.
 
     def plus(self, later: "OutcomeSummary", first_row: int) -> "OutcomeSummary":
         moved = ((label, Seen(first_row + row, w)) for label, (row, w) in later.labels.items())

@@ -46,11 +46,11 @@ class Pilot(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Source(ABC):
-    """Part k of the data is the rows edges[k]:edges[k + 1]."""
+    """The rows of a fit, as a sequence of parts. Part k is the rows edges[k]:edges[k + 1]."""
 
     edges: Sequence[int]
-    names: Sequence[str] = ()  # Of the columns, for messages.
-    runs: np.ndarray | None = None  # The rows of a sample or batch, in order. None is all.
+    names: Sequence[str] = ()  # The columns' names, for messages.
+    runs: np.ndarray | None = None  # A sample's or batch's (start, stop) rows, sorted. None is all.
     meter: Meter = field(default_factory=Meter)
     # Turns each block of stored rows into the blocks that passes see. It must pickle.
     view: View | None = None
@@ -72,7 +72,7 @@ class Source(ABC):
 
     @abstractmethod
     def total(self, function: Callable[[Any], Any], plus: Callable[[Any, Any], Any]) -> Any:
-        """The sum of a function of a LocalSource. It runs where the rows lie, so it must pickle."""
+        """Sum `function` over each LocalSource. It runs where the rows lie, so it must pickle."""
 
     @abstractmethod
     def sums(self, request: Request) -> Sums: ...
@@ -85,29 +85,29 @@ class Source(ABC):
 
     @abstractmethod
     def with_vector(self, name: str, makers: Sequence[Callable[[Any], np.ndarray]]) -> Self:
-        """Each LocalSource that `total` visits gets its rows of the vector from one maker, in
-        order."""
+        """Add a row vector. Each LocalSource that `total` visits gets its rows of the vector from
+        one of the `makers`, in order."""
 
     def with_made(self, name: str, make: Callable[[Any], np.ndarray]) -> Self:
-        """As `with_vector`, with one maker for them all."""
+        """Add a row vector, as `with_vector` does, with the same maker for every LocalSource."""
         return self.with_vector(name, [make] * (self.n_parts if self.is_remote else 1))
 
     @abstractmethod
     def with_designs(self, change: Callable[[Design], Design]) -> Self: ...
 
     def without_columns(self) -> Self:
-        """The same rows with no columns. Its passes read no X, so they are not counted."""
+        """Return the same rows with no columns. Passes then read no X, so they are not counted."""
         return replace(self.with_designs(_no_columns), meter=Meter())
 
     def select(self, chosen: np.ndarray) -> Self:
         return self.with_designs(operator.methodcaller("select", chosen))
 
     def seen_through(self, view: View) -> Self:
-        """After any view that it has already."""
+        """Return this source with `view` applied, after any view that it already has."""
         return replace(self, view=partial(_both, self.view, view) if self.view else view)
 
     def without_repeats(self) -> Self:
-        """For a DIAGONAL pass that must be exact."""
+        """Add up a CSR matrix's duplicate entries, for a DIAGONAL pass that must be exact."""
         return self.with_designs(without_repeats) if self.example.is_csr else self
 
     @property
@@ -147,18 +147,18 @@ def _runs(starts: np.ndarray, length: int, n_rows: int) -> np.ndarray:
 
 
 def sample_runs(n_rows: int, n_wanted: int, rng: np.random.Generator) -> np.ndarray:
-    """About `n_wanted` rows: one run from a random place in each of many even strata."""
+    """Sample about `n_wanted` rows: one run from a random place in each of many even strata."""
     length = max(32, _run_length(n_wanted // _SAMPLE_STRATA))
     edges = np.linspace(0, n_rows // length, -(-n_wanted // length) + 1).astype(np.int64)
     return _runs(rng.integers(edges[:-1], edges[1:]) * length, length, n_rows)
 
 
 def runs_within(runs: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """Counted from `start`."""
+    """Clip the runs to the rows start:stop, and number their rows from `start`."""
     first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(stop)
     return runs[first:last].clip(start, stop) - start
 
 
 def _run_length(wanted: int) -> int:
-    """A power of two, so that runs are made of whole tiles."""
+    """Round a run's length down to a power of two, so that runs are made of whole tiles."""
     return 1 << min(max(wanted, 1), _LONGEST_RUN).bit_length() - 1

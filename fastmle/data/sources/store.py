@@ -47,18 +47,18 @@ class MemoryStore:
         return self._parts[part]
 
     def finish(self) -> None:
-        """After the last `add`."""
+        """Complete the store, after the last `add`. In memory there is nothing to do."""
 
     def vector(self, key: Any) -> Any:
         pieces = [part[key] for part in self._parts]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def close(self) -> None:
-        """After the last pass."""
+        """Release the store, after the last pass. In memory there is nothing to do."""
 
 
 class SpillStore(MemoryStore):
-    """The file has no name, so the system removes it however the process ends."""
+    """Keeps parts in a file with no name, which the system removes however the process ends."""
 
     def __init__(self, most_rows: float = math.inf) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class SpillStore(MemoryStore):
             self._end_part()
 
     def _write(self, chunks: list[Mapping[Any, np.ndarray]], part: int) -> None:
-        """One long write gets large pages, which take half the time to fill, map and free."""
+        """Write a part at once, to get large pages: they fill, map and free in half the time."""
         start, length = self._spans[part]
         if len(self._buffer) < length:
             self._buffer = np.zeros(length, np.uint8)
@@ -116,7 +116,7 @@ class SpillStore(MemoryStore):
         self._buffer = self._buffer[:0].copy()
 
     def load(self, part: int) -> Mapping[Any, np.ndarray]:
-        """The mapping ends with the last of these arrays, which keeps resident memory flat."""
+        """Map a part's arrays. Freeing the last one unmaps it, which keeps resident memory flat."""
         start, length = self._spans[part]
         mapped = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
         return {key: np.frombuffer(mapped, *place) for key, place in self._parts[part].items()}
@@ -157,7 +157,7 @@ class _SpilledVector:
             part = bisect_right(edges, start) - 1
             end = min(stop, edges[part + 1])
             if not pieces and len(edges) > 2 and [start, stop] == edges[part : part + 2]:
-                return np.asarray(self._store.load(part)[self._key], self.dtype)  # As a pass asks.
+                return np.asarray(self._store.load(part)[self._key], self.dtype)  # A whole part.
             pieces.append(self._store.read(part, self._key, start - edges[part], end - edges[part]))
             start = end
         return np.concatenate(pieces, dtype=self.dtype)

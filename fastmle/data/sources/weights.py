@@ -9,7 +9,7 @@ from fastmle.errors import InputError, RowError
 from fastmle.support.remedies import spelt, stock
 
 WEIGHT_TYPES = ("frequency", "precision", "sampling")
-# The type of weights that came with none. It gives the estimates, which the three types share.
+# Marks weights given with no type. That is enough for the estimates, which all three types share.
 UNSTATED = "unstated"
 
 
@@ -27,7 +27,7 @@ class Weighting:
     kind: str
     total: float
     n_present: int  # Rows of weight 0 are absent.
-    log_total: float = 0.0  # The sum of the logs, where the likelihood needs it.
+    log_total: float = 0.0  # The sum of the weights' logs, where the likelihood needs it.
     is_given: bool = True  # False if every row has the default weight of 1.
 
     @property
@@ -40,7 +40,7 @@ class Weighting:
 
     @property
     def unit(self) -> float:
-        """What a sum over weights of mean 1 is multiplied by, to be in the caller's units."""
+        """The factor that takes a sum with weights of mean 1 back to the caller's units."""
         return 1.0 if self.kind == "sampling" else self.mean
 
     @property

@@ -54,13 +54,14 @@ def _as_float(text: str) -> float | None:
 
 
 def _mostly(sample: Sequence[str], test: Callable[[str], Any]) -> bool:
-    """Distinct values count too, as one mark for 'missing' may fill most of a column."""
+    """Tell whether most cells, or most distinct values, pass the test.
+    Distinct values count because one mark for 'missing' may fill most of a column."""
     passed = {text for text in {*sample} if test(text)}
     return 2 * len(passed) > len({*sample}) or 2 * sum(t in passed for t in sample) > len(sample)
 
 
 def _first_padded(numbers: np.ndarray, cells: Any) -> int | None:
-    """The first cell like 007. Searching text is slow, so the cheaper tests come first."""
+    """Find the first cell like 007. Searching text is slow, so the cheaper tests come first."""
     whole = (numbers >= 1) & (numbers == np.floor(numbers))
     if whole.any() and pc.any(pc.and_(pc.starts_with(cells, "0"), pa.array(whole))).as_py():
         return first(pc.match_substring_regex(cells, r"^0\d{2,}$"))
@@ -101,15 +102,15 @@ class _Style:
     kind: str
     blanks: Sequence[str]
     unit: str | None = None
-    is_plain: bool = True  # Until the fast way fails, which is slow.
+    is_plain: bool = True  # False once `parse_plain` has failed, as each failure is slow.
     may_be_codes: bool = False
     is_whole: bool = False  # Whether its first values were written as integers.
     dates: DateReader | None = None
-    date_format: str | None = None  # Of a category's levels.
+    date_format: str | None = None  # The format of a category's levels, if they are dates.
 
 
 class CellReader:
-    """A column's style is settled by its first values, and holds for all the files.
+    """Converts cells of text. A column's first values settle its style, for all the files.
 
     `literal` columns are kept as written. `folders` has the values of the key=value columns.
     `whole_column` reads a column's cells afresh, from all the files.
@@ -129,7 +130,7 @@ class CellReader:
         self._date_format, self._whole_column = options.date_format, whole_column
 
     def as_numbers(self, batch: Any, name: str) -> np.ndarray | None:
-        """None if the column holds anything else. This settles nothing for later reads."""
+        """Read a column as numbers, or return None. This settles no style for later reads."""
         cells = batch[name]
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             return np.asarray(cells.to_numpy(zero_copy_only=False), float)
@@ -150,7 +151,7 @@ class CellReader:
         return np.where(np.isin(numbers, self._blank_numbers), np.nan, numbers)
 
     def _find_style(self, name: str, cells: Any) -> _Style | None:
-        """None while the column is all blank."""
+        """Decide how a column is written, from a sample. Return None while it is all blank."""
         wanted, is_folder = self.wanted[name], name in self._folders
         if is_folder:
             sample = [value for value in self._folders[name] if value]
@@ -210,7 +211,7 @@ class CellReader:
                 if name in bare or name in numbers
             }
             reader.find_decimal(texts, place, doubts_points=delimiter not in (",", None))
-            if reader.decimal == ",":  # What was read the fast way took a point for that mark.
+            if reader.decimal == ",":  # `parse_plain` assumed a decimal point, so parse again.
                 bare = texts
         for name, text in bare.items():
             numbers[name] = reader.parse(text, styles[name].unit, name, cells[name], place)
@@ -224,7 +225,8 @@ class CellReader:
     def _checked(
         self, name: str, style: _Style, numbers: np.ndarray, cells: Any, place: Place
     ) -> Column:
-        """The numbers, unless they are codes that a float64 would change."""
+        """Finish a column of numbers: mark the missing ones, keep long integers exact, and refuse
+        what may be codes with a leading zero."""
         if self._blank_numbers:
             numbers = np.where(np.isin(numbers, self._blank_numbers), np.nan, numbers)
         is_exact = self.wanted[name] in (Read.LABEL, Read.ANY)

@@ -61,7 +61,7 @@ def _iso_dates(name: str, cells: Any, place: Place) -> Times:
 
 
 def _strptime(texts: Any, form: str) -> Any:
-    """Null where the text is no such date. Arrow alone takes 39 for the year 39."""
+    """Parse dates strictly, with null for a misfit. Arrow alone would read 39 as the year 39."""
     read = pc.strptime(texts, form, "us", error_is_null=True)
     if read.null_count == len(read):
         return read
@@ -78,7 +78,7 @@ def _strptime(texts: Any, form: str) -> Any:
 
 
 def _parse(texts: Any, form: str) -> Any:
-    """Each cell may add a time to a format that has none, and a fraction to its seconds."""
+    """Parse dates. A cell may add a time to a format that has none, or a fraction of a second."""
     microseconds = None
     if pc.any(pc.match_substring_regex(texts, _FRACTION)).as_py():
         fractions = pc.struct_field(pc.extract_regex(texts, _FRACTION), "fraction")
@@ -100,7 +100,7 @@ def _has_time(form: str) -> bool:
 
 
 def fits(sample: Sequence[str], form: str) -> bool:
-    """Whether most of these cells have that format. Bare digits must all have it, in full."""
+    """Tell whether most cells have the format `form`. Bare digits must all match it in full."""
     texts = pa.array([*{*sample}], pa.string())
     read = _parse(texts, form)
     if read.null_count < len(read) and all(map(str.isdigit, sample)):
@@ -110,7 +110,7 @@ def fits(sample: Sequence[str], form: str) -> bool:
 
 
 def iso_levels(texts: Sequence[str | None], form: str) -> list[str | None]:
-    """As a typed column's dates name their levels. What is no such date stays as it is."""
+    """Rewrite dates as the ISO levels that a typed column would have. Other text stays as it is."""
     levels = [*texts]
     for k, time in enumerate(_parse(pa.array(texts, pa.string()), form).to_pylist()):
         if time is not None:
@@ -121,7 +121,7 @@ def iso_levels(texts: Sequence[str | None], form: str) -> list[str | None]:
 class DateReader:
     """Reads one column. The formats that fit all its cells so far are kept for the later ones.
 
-    `whole_column` gives all its cells afresh, for when those at hand leave the order open.
+    `whole_column` rereads the column, for when a batch leaves the order of day and month open.
     """
 
     def __init__(
@@ -178,7 +178,7 @@ class DateReader:
         )
 
     def _keep_best(self, texts: Any) -> None:
-        """Keep the formats that read as many of these cells as any does."""
+        """Keep only the formats that read the most of these cells."""
         misfits = {form: _parse(texts, form).null_count for form in self._formats}
         self._formats = [form for form, n in misfits.items() if n == min(misfits.values())]
 
@@ -189,7 +189,7 @@ class DateReader:
                 return
 
     def _why_no_date(self, texts: Any, misfit: int, form: str | None) -> str:
-        """`form` is the format of the column's other dates, if that is known."""
+        """Say why a cell is no date. `form` is the format of the column's other dates, if known."""
         if form and form != self._given:
             return (
                 f"is no date in the format {form}, of the column's other dates. Correct it, so "

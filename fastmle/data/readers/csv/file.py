@@ -29,8 +29,8 @@ from fastmle.data.readers.table import batch_rows, looks_numeric
 from fastmle.errors import InputError, listing
 from fastmle.support.remedies import spelt
 
-# Small blocks stay in cache between parsing and conversion. No row may be longer. Very wide
-# files get larger ones, as each column of each block costs a few calls.
+# Small blocks stay in cache between parsing and conversion. No row may be longer than a block.
+# Very wide files get larger blocks, as each column of each block costs a few calls.
 _BLOCK_BYTES = 2**21
 
 
@@ -48,7 +48,7 @@ class CsvFile:
 
     @contextmanager
     def _utf8(self) -> Iterator[Any]:
-        """The one place where the file is decoded. The header and the body both come from here."""
+        """Open the file as UTF-8. All decoding happens here, for both the header and the body."""
         with unpacked(self.path) as stream:
             yield pa.transcoding_input_stream(stream, self._encoding, "utf-8")
 
@@ -78,7 +78,8 @@ class CsvFile:
             ) from None
 
     def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each row of data with its first line. It is slow, so only errors and padding use it."""
+        """Yield each row's first line number and cells. This is slow, so only errors, quote
+        checks and padding use it."""
         with self._text() as text:
             reader = csv.reader(
                 islice(text, self._skipped, None), delimiter=self.delimiter, strict=strict
@@ -97,7 +98,7 @@ class CsvFile:
                 ) from None
 
     def _may_hide_rows(self, batch: Any) -> bool:
-        """An unclosed quote swallows the rows after it, and Arrow does not object."""
+        """Tell whether an unclosed quote may have swallowed later rows, which Arrow allows."""
         breaks = (
             c for c in batch.columns if (np.frombuffer(c.buffers()[2] or b"", np.uint8) == 10).any()
         )
@@ -151,7 +152,7 @@ class CsvFile:
         )
 
     def _padded(self) -> Iterator[Any]:
-        """Arrow cannot complete a short row."""
+        """Yield batches with short rows padded, by the csv module, as Arrow cannot pad them."""
         records, width = self._records(strict=True), len(self.names)
         while some := [*islice(records, batch_rows(width))]:
             for line, cells in some:
@@ -163,7 +164,7 @@ class CsvFile:
             yield pa.record_batch(arrays, self.names)
 
     def batches(self) -> Iterator[Any]:
-        """Every column, as strings.
+        """Yield batches of every column, as strings.
 
         An empty line is no row. But `,,` is one, and so is an empty line in a file of one column.
         """
@@ -213,7 +214,7 @@ class CsvFile:
 
 
 def _without_last_lines(batches: Iterator[Any]) -> Iterator[Any]:
-    """The empty lines that end a file of one column are no rows. A last "" is one."""
+    """Drop the empty lines that end a file of one column. A last quoted "" is still a row."""
     waiting: list[Any] = []
     for batch in batches:
         written = np.flatnonzero(batch[0].is_valid().to_numpy(zero_copy_only=False))

@@ -25,7 +25,7 @@ _Merit = tuple[int, ...]
 class Header(NamedTuple):
     names: list[str]
     delimiter: str
-    n_lines: int  # Before the first row of data.
+    n_lines: int  # The number of lines before the first row of data.
 
 
 class _Line(NamedTuple):
@@ -39,7 +39,7 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def next_record(reader: Any) -> list[str] | None:
-    """The csv module's limit on a cell is shared by the whole process, so it is put back."""
+    """Read a record under a higher limit on cell size, then restore that process-wide limit."""
     limit = csv.field_size_limit(LONGEST_LINE)
     try:
         return next(reader, None)
@@ -59,7 +59,7 @@ def first_lines(text: Iterable[str]) -> list[str]:
 
 
 def _split(path: Any, lines: list[str], delimiter: str) -> Iterator[_Line]:
-    """The record that would start at each line."""
+    """Yield the record that would start at each line, unless it is blank."""
     for line in lines:  # Counting takes no memory, as splitting would.
         if line.count(delimiter) >= MOST_COLUMNS:
             require_few_columns(path, re.sub(r'"[^"]*"', "", line).count(delimiter) + 1)
@@ -71,7 +71,7 @@ def _split(path: Any, lines: list[str], delimiter: str) -> Iterator[_Line]:
 
 
 def _has_row_names(names: Sequence[str], rows: Sequence[list[str]]) -> bool:
-    """R's write.table starts each row with its name, and leaves that column out of the header."""
+    """Tell whether rows start with a name that has no header, as R's write.table writes them."""
     return (
         len(rows) > 1
         and mode(map(len, rows)) == len(names) + 1
@@ -83,7 +83,7 @@ def _has_row_names(names: Sequence[str], rows: Sequence[list[str]]) -> bool:
 def _candidates(
     records: Sequence[_Line], delimiter: str, options: Csv, landmarks: Sequence[str]
 ) -> Iterator[tuple[_Merit, Header]]:
-    """Each line as the header, with its merit. The first figure is how many landmarks it has."""
+    """Yield each line as a possible header, with a merit that starts with its landmark count."""
     widths = [len(line.cells) for line in reversed(records)] or [0]
     width = max(widths) if options.short_rows else mode(widths)
     folded = [(name, str(name).strip().lower()) for name in landmarks[:20]]
@@ -117,7 +117,7 @@ def _named(first: _Line, names: Sequence[str], delimiter: str) -> Header:
 
 
 def split_again(cell: str) -> list[str]:
-    """The fields of a line that was quoted whole."""
+    """Split a line that was quoted whole into its fields."""
     splits = (
         next_record(csv.reader([cell.replace("\n", " ").replace("\r", " ")], delimiter=d)) or []
         for d in _DELIMITERS
@@ -133,7 +133,8 @@ def quoted_whole_error(place: Any) -> InputError:
 
 
 def name_columns(written: Sequence[str]) -> tuple[list[str], PandasNotes]:
-    """pandas and R write their index under no name, and pandas reads that back like this."""
+    """Call nameless columns "Unnamed: j", as pandas does, and note them as index columns.
+    pandas and R write their index under no name."""
     names = [name or f"Unnamed: {j}" for j, name in enumerate(written)]
     return names, PandasNotes([name for name in names if name.startswith("Unnamed: ")])
 
@@ -141,7 +142,7 @@ def name_columns(written: Sequence[str]) -> tuple[list[str], PandasNotes]:
 def sheet_header(
     rows: Sequence[list[str]], options: Csv, landmarks: Sequence[str]
 ) -> tuple[_Merit, Header] | None:
-    """From a sheet's first rows, with a merit by which to compare sheets. None if it has none."""
+    """Find the header in a sheet's first rows, with a merit to compare sheets by, or give None."""
     records = [_Line(k, k + 1, cells) for k, cells in enumerate(rows) if not is_blank(cells)]
     if not records or (options.names and len(options.names) != len(rows[0])):
         return None
@@ -152,7 +153,8 @@ def sheet_header(
 
 
 def find_header(path: Any, lines: list[str], options: Csv, landmarks: Sequence[str]) -> Header:
-    """It is the line with a landmark, such as the target's name, or else the first."""
+    """Find the header: the line with most landmarks, such as the target's name, or else the first
+    that fills the table's width, or else the first of all."""
     if is_blank(lines):
         raise InputError(f"{path} is empty. Check the export that made it.")
     if options.names is not None:

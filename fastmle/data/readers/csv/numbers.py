@@ -20,7 +20,7 @@ _EITHER = r"^[-+]?\d{1,3}@\d{3}$"
 # Numbers that show both marks: @ separates their thousands, so # is the decimal mark.
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(@\d{3})+(@\d{3}|#\d+)$"
 _OTHER_MARK = {".": ",", ",": "."}
-_SPACING = r"[\s\pZ'\x{2019}]"  # These separate only thousands.
+_SPACING = r"[\s\pZ'\x{2019}]"  # These characters can only separate thousands.
 _UNITS = "%$£€¥₹"
 _SIGNS = re.compile(rf"\s*[{_UNITS}]\s*")
 _AMOUNT = r"(?P<number>[-+]?\d[\d.,]*|\.\d+)"
@@ -30,7 +30,7 @@ _MEASURES = (
         rf"(?P<unit>USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?|[A-Z]{{1,2}}\$)\s*{_AMOUNT}"
     ),
 )
-# With no more different numbers than this, such as 36 and 60 months, they are plausible levels.
+# Amounts with at most this many distinct numbers, such as 36 and 60 months, are plausible levels.
 _FEW_WHOLE, _FEW_FRACTIONS = 20, 8
 
 
@@ -40,7 +40,8 @@ def first(mask: Any) -> int | None:
 
 
 def is_number_like(text: Any) -> bool:
-    """Accountants' formats put the sign anywhere, with spaces round it, and write 0 as a dash."""
+    """Tell whether text looks like a number. Accountants' formats put a % or currency sign
+    anywhere, with spaces round it, and write 0 as a dash."""
     if not isinstance(text, str):
         return False
     bare, n_signs = _SIGNS.subn("", text.replace("\u2019", "'"), 1)
@@ -48,7 +49,7 @@ def is_number_like(text: Any) -> bool:
 
 
 def find_measure(texts: Sequence[str]) -> str | None:
-    """One of these distinct cells, if they are many amounts in a few units, such as 2.5 mg."""
+    """Return an example, such as 2.5 mg, if these distinct cells are many amounts in few units."""
     found = [match for text in texts for form in _MEASURES if (match := form.fullmatch(text))]
     numbers, units = {m["number"] for m in found}, {m["unit"].lower() for m in found}
     few = _FEW_FRACTIONS if any(not n.isdigit() for n in numbers) else _FEW_WHOLE
@@ -57,12 +58,12 @@ def find_measure(texts: Sequence[str]) -> str | None:
 
 
 def find_unit(sample: Sequence[str]) -> str | None:
-    """The sign that most of these numbers carry. All of their column must then carry it."""
+    """Find the % or currency sign that most of the sample carries. Every cell must then have it."""
     return next((u for u in _UNITS if 2 * sum(u in text for text in sample) > len(sample)), None)
 
 
 def _without_thousands(text: Any, mark: str) -> Any:
-    """`mark` is a pattern."""
+    """Remove thousands separators. `mark` is a regular expression for the separator."""
     # Only in whole groups of three, so that a wrong flag cannot turn 1.5 into 15.
     grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+(\D\d*)?$")
     return pc.if_else(grouped, pc.replace_substring_regex(text, mark + r"(\d{3})", r"\1"), text)
@@ -76,7 +77,7 @@ def _first_like(text: Any, pattern: str, mark: str) -> int | None:
 
 
 class NumberReader:
-    """The decimal mark is settled by the first numbers that show it, and holds for all files."""
+    """Parses numbers. The first numbers that show a decimal mark settle it, for all the files."""
 
     def __init__(self, options: Csv) -> None:
         self._thousands = options.thousands
@@ -84,7 +85,7 @@ class NumberReader:
         self._grouped = set[str]()  # The columns in which the other mark separates thousands.
 
     def parse_plain(self, text: Any) -> np.ndarray | None:
-        """The fast way, for cells that need no tidying. Otherwise None."""
+        """Parse the cells by Arrow's fast cast, or return None if they need tidying first."""
         if self.decimal == "," or self._thousands:
             return None
         try:
@@ -93,7 +94,7 @@ class NumberReader:
             return None
 
     def bare(self, text: Any, unit: str | None) -> Any:
-        """Without the unit and any thousands separators. A cell that lacks the unit is spoilt."""
+        """Strip the unit and thousands separators. A cell without the unit becomes "?", to fail."""
         thousands = self._thousands
         if unit:
             sign = rf"[\s\pZ]*{re.escape(unit)}[\s\pZ]*"
@@ -110,7 +111,8 @@ class NumberReader:
         return _without_thousands(text, re.escape(thousands)) if thousands else text
 
     def find_decimal(self, columns: Mapping[str, Any], place: Place, doubts_points: bool) -> None:
-        """With `doubts_points`, or beside any comma, 1.234 is as ambiguous as 1,234."""
+        """Set the decimal mark if these columns show it, or else refuse any ambiguous number.
+        With `doubts_points`, or if any cell has a comma, 1.234 is as ambiguous as 1,234."""
         has_commas = (pc.any(pc.match_substring(text, ",")).as_py() for text in columns.values())
         doubts_points = doubts_points or any(has_commas)
         for text in columns.values():
@@ -132,7 +134,7 @@ class NumberReader:
                     )
 
     def _ungrouped(self, text: Any, name: str) -> Any:
-        """A column groups its thousands if a cell shows it, or if it has only whole numbers.
+        """Strip thousands separators, if a cell proves them or the column has only whole numbers.
 
         A lone 1,234 among fractions may be a slip for 1.234, so it is left to fail.
         """
@@ -146,7 +148,7 @@ class NumberReader:
         return _without_thousands(text, re.escape(mark)) if name in self._grouped else text
 
     def parse(self, text: Any, unit: str | None, name: str, cells: Any, place: Place) -> np.ndarray:
-        """`text` is bare, and `cells` are the same as they were written."""
+        """Parse `text`, the output of `bare`. `cells` are the original cells, for messages."""
         text = self._ungrouped(text, name)
         if self.decimal == ",":  # A point must fail, as it may stand for thousands.
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")

@@ -1,4 +1,4 @@
-"""`fastmle.Csv`."""
+"""The options for reading a file, which users know as `fastmle.Csv`."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class Csv:
         delimiter: By default whichever of comma, semicolon, tab and bar splits the header.
         decimal: "." or ",". By default what the numbers show, with an error if they are ambiguous.
         thousands: A separator to remove from numbers.
-        encoding: Never guessed.
+        encoding: The encoding of the file's text. It is never guessed.
         missing_values: The cells that mean missing, in place of NA, NULL and the like. An empty
             cell always does.
         names: The names of the columns, for a file with no header.
@@ -45,7 +45,7 @@ class Csv:
 
     @property
     def decimal_mark(self) -> str | None:
-        """As it was given, or as the thousands separator implies."""
+        """The decimal mark that was given, or else the one that `thousands` implies, or None."""
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
 
     def __post_init__(self) -> None:

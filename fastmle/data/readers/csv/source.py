@@ -43,7 +43,7 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[Any]:
-    """An Arrow stream, which unpacks as it is read."""
+    """Open the file as an Arrow stream, which unpacks as it is read."""
     suffix = path.suffix.lower()
     if suffix == ".zip":
         with zipfile.ZipFile(path) as archive, archive.open(_only_member(path, archive)) as member:

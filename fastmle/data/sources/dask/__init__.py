@@ -1,4 +1,4 @@
-"""Dask collections as a source. Only this file is imported before one is met."""
+"""Dask collections as a source. Only this file is imported until a collection is passed."""
 
 import sys
 from typing import Any, NamedTuple

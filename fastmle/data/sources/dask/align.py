@@ -26,7 +26,7 @@ _SHUFFLES = r"zpartd|(group|split)-(task|simple)shuffle|shuffle-transfer|hash-jo
 
 
 def sample_of(X: Any) -> Any:
-    """No rows, with the columns of X."""
+    """Return an empty frame or array with the columns of X."""
     if not isinstance(X, da.Array):
         if getattr(X, "ndim", None) != 2:
             raise InputError(f"X is a Dask {type(X).__name__}. Pass a Dask array or data frame.")
@@ -39,9 +39,9 @@ def sample_of(X: Any) -> Any:
 
 
 def _without_categorize(collection: Any) -> Any:
-    """With each `categorize()` as a plain map over partitions, which reads all the columns.
+    """Replace each `categorize()` with a plain map over partitions, which reads all the columns.
 
-    Dask's optimiser fails on one from which two different sets of columns are taken.
+    Dask's optimiser fails on a `categorize()` from which two different sets of columns are taken.
     """
     from dask.dataframe import get_collection_type
 
@@ -69,7 +69,7 @@ def _blocks(collection: Any) -> list[Any]:
 
 
 def _is_sibling(vector: Any, X: Any) -> bool:
-    """Whether both come, partition by partition, from one frame."""
+    """Tell whether the vector and X come, partition by partition, from one frame."""
     if not (is_dask(vector) and hasattr(vector, "expr") and hasattr(X, "expr")):
         return False
     try:
@@ -88,14 +88,14 @@ def _unbundled(block: Any) -> tuple[Any, ...]:
 
 
 def _shuffles(graph: Iterable[Any]) -> set[Any]:
-    """The graph's shuffles. They leave the rows in a new order each time they run, or in another
-    than `compute` does."""
+    """Find the graph's shuffles. They leave the rows in a new order each time they run, or in a
+    different order from the one that `compute` gives."""
     return {key for key in graph if re.match(_SHUFFLES, key_split(key))}
 
 
 @cache
 def _can_see_shuffles() -> bool:
-    """The names of their tasks are private to Dask, so they are tried on shuffles of our own."""
+    """Test that `_shuffles` detects trial shuffles, as the tasks' names are private to Dask."""
     import dask.dataframe as dd
     import pandas as pd
 
@@ -105,8 +105,8 @@ def _can_see_shuffles() -> bool:
 
 
 def require_fixed_order(graph: Iterable[Any], name: str, other: Iterable[Any] = ()) -> None:
-    """Refuse a graph with no fixed order. What the `other` graph makes would meet the wrong rows,
-    and nothing would show it."""
+    """Refuse a graph whose shuffles differ from those of `other`. The values that `other` makes
+    would be paired with the wrong rows, and nothing would show it."""
     if "dask.dataframe" in sys.modules and not _can_see_shuffles():
         raise InputError(
             f"X cannot be paired with {name}: fastmle cannot tell whether Dask {dask.__version__} "
@@ -131,7 +131,7 @@ def _count_rows(blocks: list[Any]) -> tuple[int, ...]:
 
 
 def _cut(vector: Any, name: str, lengths: tuple[int, ...]) -> list[Any]:
-    """Blocks, or plain pieces, with these lengths."""
+    """Cut a vector into pieces of these lengths: Dask blocks if it is lazy, or else slices."""
     if not is_dask(vector):
         values = open_vector(vector, name, sum(lengths))
         return [values[start:stop] for start, stop in pairwise([0, *accumulate(lengths)])]
@@ -160,7 +160,7 @@ def _with_vectors(
 def align(
     X: Any, vectors: Mapping[str, Any], wanted: Collection[str] | None = None
 ) -> tuple[Parts, Callable[[Callable[..., Any]], Callable[..., Any]]]:
-    """The partitions, and a wrapper for a `function(X, **vectors)` that is to run on them.
+    """Return the partitions, and a wrapper for a `function(X, **vectors)` that is to run on them.
 
     Rows are matched by position. Of a frame, only the `wanted` columns are read.
     """
@@ -172,7 +172,7 @@ def align(
             raise InputError(
                 f"{name} is a lazy {type(vector).__name__}. Pass an array or series, or compute it."
             )
-    # As one collection, they are read once, and Dask joins and shuffles their partitions alike.
+    # Bundled with X, vectors from the same frame are read once, and joined and shuffled as X is.
     siblings = {name: v for name, v in vectors.items() if _is_sibling(v, X)}
     labels = {
         name: row_labels(v) for name, v in {"X": X, **vectors}.items() if name not in siblings

@@ -22,7 +22,7 @@ _BRANCHES = 8
 
 
 def _run_task(function: Callable[..., Any], number: int, words: Vocabulary, *values: Any) -> Any:
-    """Dask gives each task one core. An error is told where it is."""
+    """Run a task on one thread, as Dask gives it one core. An InputError names the partition."""
     with thread_limit(1), single_threaded_blas(), np.errstate(all="ignore"), speaking(words):
         try:
             return function(*values)
@@ -31,12 +31,13 @@ def _run_task(function: Callable[..., Any], number: int, words: Vocabulary, *val
 
 
 def task_of(function: Callable[..., Any], number: int) -> Callable[..., Any]:
-    """For one partition. A worker's messages are in the words of the caller here."""
+    """Wrap `function` as partition `number`'s task. Its messages use the caller's vocabulary."""
     return partial(_run_task, function, number, current_vocabulary())
 
 
 def _unless_failed(function: Callable[..., Any], *values: Any) -> Any:
-    """Errors travel as values, so the caller gets the first partition's, and logs stay clean."""
+    """Call `function`, unless one of the values is an InputError. Such errors travel as values,
+    so the caller gets the first partition's, and logs stay clean."""
     try:
         return next((v for v in values if isinstance(v, InputError)), None) or function(*values)
     except InputError as error:
@@ -68,7 +69,7 @@ class Parts:
         return replace(self, keys={number: self.keys[number] for number in numbers})
 
     def map(self, job: str, functions: Iterable[Callable[..., Any]]) -> "Parts":
-        """One function for each partition. Nothing runs yet."""
+        """Add a task for each partition, which applies one of `functions`. Nothing runs yet."""
         name, graph, keys = new_name(job), dict(self.graph), {}
         for k, ((number, inputs), function) in enumerate(
             zip(self.keys.items(), functions, strict=False)
@@ -86,7 +87,7 @@ class Parts:
         return replace(self, graph=dict(held.dask))
 
     def total(self, plus: Callable[[Any, Any], Any]) -> Any:
-        """One round. The order of additions depends on the number of partitions alone."""
+        """Run the graph and add up the results, in an order fixed by the number of partitions."""
         graph, keys = dict(self.graph), [key for [key] in self.keys.values()]
         add = partial(_unless_failed, partial(_add, plus))
         while len(keys) > _BRANCHES:

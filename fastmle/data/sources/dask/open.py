@@ -49,11 +49,11 @@ from fastmle.support.remedies import spelt
 
 
 class _Findings(NamedTuple):
-    sizes: list[tuple[int, int, int]]  # As for `Partitioned.open`.
+    sizes: list[tuple[int, int, int]]  # Each partition's rows, rows with weight, and values.
     n_dropped: int
     summary: RowSummary | None = None  # None without rows.
     kinds: Kinds = Kinds()
-    clusters: Mapping[str, Mapping[Any, None]] = {}  # In each way, those with any weight.
+    clusters: Mapping[str, Mapping[Any, None]] = {}  # For each way, the clusters with any weight.
     suspects: Suspects = NO_SUSPECTS
     undeclared: frozenset[str] = frozenset()  # The ways whose clusters may be misspelt.
     spans: Mapping[str, Span] = {}
@@ -88,7 +88,7 @@ class _Findings(NamedTuple):
 
 @dataclass(frozen=True)
 class _Read:
-    """A partition whose codes are still its own."""
+    """A partition as it was read, before all the partitions have agreed on their codes."""
 
     findings: _Findings
     columns: Design | Held | None = None
@@ -226,7 +226,7 @@ def _file_parts(files: Any) -> Parts:
 
 
 class PartitionedData:
-    """What `Data` is to rows on this machine. `summary` reads one partition's y and weights."""
+    """The counterpart of `Data` for partitions. `summary` reads one partition's y and weights."""
 
     row_numbers = None
 
@@ -281,7 +281,7 @@ class PartitionedData:
         )
 
     def summary(self, summarise: Callable[[LocalSource], RowSummary]) -> RowSummary:
-        """The round that opened the partitions has already run `summarise`, which saves one."""
+        """Return the summary that was made when the partitions were opened, which saves a round."""
         assert self._found.summary is not None
         return self._found.summary
 

@@ -17,14 +17,14 @@ from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 from fastmle.passes.request import Request, Sums
 
-# The subsample that is copied to the caller, where its many small passes wait for no scheduler.
+# Limits on the subsample copied to the caller, where its many small passes wait for no scheduler.
 MOST_FETCHED_VALUES = 2**22
 _FETCHED_SHARE, _FEWEST_FETCHED = 1 / 8, 1024
 
 
 @sizeof.register(Block)
 def _size_of_block(block: Block) -> int:
-    """The scheduler would move a part that seemed small."""
+    """Tell Dask a block's true size, as the scheduler would move a part that seemed small."""
     return sum(
         map(sizeof, [*block.design.dense_columns, block.design.sparse, *block.vectors.values()])
     )
@@ -50,7 +50,7 @@ def _fetch(runs: np.ndarray, places: np.ndarray, block: Block) -> list[tuple[Blo
 
 @dataclass(frozen=True)
 class _Fetched(LocalSource):
-    """A bad value among these rows is reported at its place in the whole."""
+    """A subsample copied to the caller. A bad value is reported at its place in the whole data."""
 
     check_whole: Callable[[], None] = lambda: None
 
@@ -71,7 +71,8 @@ class Partitioned(Source):
     def open(
         cls, parts: Parts, sizes: np.ndarray, names: Sequence[str], rng: np.random.Generator
     ) -> "Partitioned":
-        """`sizes` has each partition's rows, rows with weight, and values. It takes one round."""
+        """Open the source, and fetch its pilot and subsample in one round.
+        `sizes` has each partition's numbers of rows, of rows with weight, and of values."""
         edges, present, values = np.vstack([[0, 0, 0], sizes.cumsum(axis=0)]).T.tolist()
         n_fetched = int(edges[-1] * min(_FETCHED_SHARE, MOST_FETCHED_VALUES / values[-1]))
         is_worthwhile = n_fetched >= _FEWEST_FETCHED

@@ -20,7 +20,8 @@ def _as_type(function: Callable[..., np.ndarray], dtype: np.dtype, *values: Any)
 def lazily(
     methods: Iterable[Callable[..., np.ndarray]], X: Any, vectors: Mapping[str, Any], has_nan: bool
 ) -> Any:
-    """A Dask array with X's partitions. The first method is tried on no rows, for its errors."""
+    """Return a Dask array of one method's results on each partition of X.
+    An extra first method is run at once on no rows, so that its errors are raised early."""
     methods, empty = (
         iter(methods),
         {name: v if v is None or np.isscalar(v) else np.zeros(0) for name, v in vectors.items()},
@@ -45,7 +46,7 @@ def total(
     vectors: Mapping[str, Any],
     plus: Callable[[Any, Any], Any],
 ) -> Any:
-    """The sum of one method on each partition."""
+    """Run one of the methods on each partition, and add up the results."""
     sample_of(X)
     parts, with_vectors = align(X, vectors)
     return parts.map("evaluate", map(with_vectors, methods)).total(plus)
