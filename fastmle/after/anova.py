@@ -25,12 +25,12 @@ from fastmle.model.fitted import Fitted
 from fastmle.model.wald_tests import Wald
 from fastmle.support.table import Table, table_of
 
-# What is left of a difference, beside its two sides, if it is 0 but for rounding.
+# A difference is taken to be 0 but for rounding if it is at most this share of its operands.
 _CANCELLED = 1e-6
 
 
 def _variables(model: Fitted, term: Term) -> set[str]:
-    """A category is one variable however it is coded, as `g` and as `C(g, ref='b')`."""
+    """Return a term's variables. A category has one name, whether coded `g` or `C(g, ref='b')`."""
     recipe = model.terms.recipe
     categories = {part.variable for part in parts_of(term) if isinstance(part, Factor)}
     return {
@@ -72,9 +72,9 @@ def _lent_margins(
 
 
 def _testable(null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A basis of the restrictions that are 0 along some directions, by Gaussian elimination.
+    """Find a basis of the restrictions that are 0 along `null`'s rows, by Gaussian elimination.
 
-    Each ends at a parameter of its own, and those places are returned too.
+    Each restriction ends at a different parameter, and those places are returned too.
     """
     null, rows = null[null.any(axis=1)], np.eye(null.shape[1])
     is_kept = np.ones(len(rows), bool)
@@ -89,7 +89,7 @@ def _testable(null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _for_each_class(model: Fitted, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Restrictions on some columns' coefficients, as `Wald` takes them."""
+    """Expand restrictions on some columns to each class's parameters, in the form `Wald` takes."""
     n_classes, width = np.atleast_2d(model.params).shape
     classes = np.arange(n_classes > 1, n_classes)
     found = np.zeros((len(rows), len(classes), model.params.size + 1))
@@ -105,7 +105,7 @@ def anova(model: Fitted) -> Table:
     for k, (own_terms, has_constant) in enumerate(
         zip(model.terms.split(), model.have_constants, strict=True)
     ):
-        # A term contains, and lends to, only those of its own predictor.
+        # A term contains, and lends to, only the terms of its own predictor.
         first, predictor_terms = len(variables), [term for _, term in own_terms.by_label()]
         variables += [{(k, name) for name in _variables(model, term)} for term in predictor_terms]
         for borrower, lender, mixes in _lent_margins(model, predictor_terms, has_constant):

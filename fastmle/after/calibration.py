@@ -21,8 +21,8 @@ _MOST_PLOTTED, _MOST_BINS = 2**15, 40
 
 
 def _totals(model: Fitted, scored: Scored) -> list[np.ndarray]:
-    """Each row's score, its weight with any exposure, its weighted y, mean and variance, and its
-    observations. They have a column for each class, or just one."""
+    """Return each row's score, its weight times any exposure, its weighted y, mean and variance,
+    and its count of observations. Each has a column for each class, or just one."""
     (eta, y, weights, _, log_rates, exposures), family = scored, model.family
     mean, kind = family.mean(eta).reshape(len(y), -1), model.record.weight_type
     weights = np.ones((len(y), 1)) if weights is None else weights[:, None]
@@ -45,14 +45,14 @@ def _totals(model: Fitted, scored: Scored) -> list[np.ndarray]:
 
 
 def _pooled(model: Fitted, scored: Scored) -> Ranking:
-    """Each class of each row is a forecast of its own."""
+    """Rank all the predictions together, with each class of each row as a separate forecast."""
     scores, *sums, n_obs = _totals(model, scored)
     sums.append(n_obs / scores.shape[1])
     return Ranking.of(scores.ravel(), [column.ravel() for column in sums], _MOST_PLOTTED)
 
 
 def _by_class(most: float, model: Fitted, scored: Scored) -> np.ndarray:
-    """An array of rankings, which adds up class by class."""
+    """Rank each class's predictions. The rankings form an array, so they add up class by class."""
     columns = zip(*(totals.T for totals in _totals(model, scored)), strict=True)
     return np.array([Ranking.of(scores, sums, most) for scores, *sums in columns], object)
 
@@ -98,7 +98,7 @@ def calibration(data: NewData, by: Any, bins: int) -> Table:
 
 
 def ranked_rows(data: NewData, by_rate: bool = False) -> Ranking:
-    """By prediction: the weight, the weighted y, mean and variance, and the observations."""
+    """Rank the rows by prediction, summing the weight, weighted y, mean and variance, and count."""
     data.model.refuse_censored("This plot")
     found = reduce_rows(data, partial(by_group, _pooled, by_rate), add_by_key)
     if not found:
@@ -107,10 +107,10 @@ def ranked_rows(data: NewData, by_rate: bool = False) -> Ranking:
 
 
 def binned(data: NewData, bins: int | None) -> tuple[np.ndarray, ...]:
-    """For bins of about equal weight: the mean prediction and residual, and that one's error.
+    """Return the mean prediction, mean residual and its error, in bins of about equal weight.
 
-    The error comes from the model's variance. The residuals' own would grow with the misfit that
-    the plot is meant to show. By default there are about sqrt(N) bins (Gelman and Hill 2007).
+    The error comes from the model's variance, as the residuals' variance would grow with the misfit
+    that the plot should show. By default there are about sqrt(N) bins (Gelman and Hill 2007).
     """
     require_count("bins", bins)
     ranking = ranked_rows(data)

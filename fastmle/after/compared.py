@@ -21,15 +21,15 @@ from fastmle.profiles.arranging import Arranged, Rows, arrange
 
 
 class Compared(NamedTuple):
-    """The complete rows of some data, as they came."""
+    """The complete rows of some data, in their original order."""
 
     rows: Rows
     eta: np.ndarray
-    X: np.ndarray  # With no columns, unless they were asked for.
-    groups: list[Any]  # Of `by`, for each chunk: its rows' codes, and their labels.
+    X: np.ndarray  # The design. It has no columns unless `needs_columns` was set.
+    groups: list[Any]  # For each chunk: its rows' codes in the groups of `by`, and their labels.
     chunks: list[
         tuple[NewRows, Any, int]
-    ]  # Each one, its complete rows, and its other rows' count.
+    ]  # Each chunk, an index of its complete rows, and the count of its other rows.
 
 
 def read_compared(data: NewData, needs_columns: bool = False) -> Compared:
@@ -77,7 +77,7 @@ def arranged(model: Fitted, rows: Rows, *vectors: np.ndarray) -> tuple[Arranged,
 
 
 def comparison_scores(model: Fitted, rows: Rows, eta: np.ndarray) -> dict[str, float]:
-    """Each row's share of the partial log-likelihood of these rows, and their concordance."""
+    """Return the partial log-likelihood of these rows per observation, and their concordance."""
     assert rows.weights is not None
     total, is_counted = float(rows.weights.sum()), model.record.weight_type in (None, "frequency")
     n_obs = (int(total) if total.is_integer() else total) if is_counted else len(eta)
@@ -92,7 +92,7 @@ def comparison_scores(model: Fitted, rows: Rows, eta: np.ndarray) -> dict[str, f
 
 
 def scores_by_group(data: NewData) -> dict[Any, dict[str, float]]:
-    """Rows are compared only within their group of `by`."""
+    """Score each group of `by`, comparing rows only within their group."""
     rows, eta, _, groups, chunks = read_compared(data)
     known, codes = dict[Any, int](), [np.zeros(0, np.int64)]
     sizes = (size for chunk, _, n_others in chunks if (size := chunk.block.n_rows - n_others))

@@ -33,7 +33,7 @@ class Style(NamedTuple):
     show: str
     level: float
     digits: int | None
-    stars: Sequence[float]  # From the largest.
+    stars: Sequence[float]  # The p-values that earn a star, from the largest down.
     labels: Mapping[str, str]
 
     @classmethod
@@ -82,10 +82,10 @@ def _meant(models: list[Fitted], given: Any) -> set[str]:
 
 
 class _Meaning(NamedTuple):
-    """What a parameter measures. Only parameters that agree in all of it share a row."""
+    """What a parameter measures. Parameters share a row only if all these fields agree."""
 
     of_class: str
-    factors: frozenset[str]  # So x:z is z:x.
+    factors: frozenset[str]  # A set, so that x:z is z:x.
     against: frozenset[str]  # The levels that it is measured from.
 
 
@@ -94,7 +94,7 @@ def _reference(factor: Factor) -> str:
 
 
 def _plain_variables(model: Fitted) -> dict[str, str]:
-    """Each category's name, where C(g) and factor(g) are g unless the model has two of those."""
+    """Give each category a plain name: C(g) and factor(g) are g, unless two would then clash."""
     plain = {}
     for variable in model.terms.levels:
         node = model.terms.recipe.node(variable)
@@ -129,7 +129,7 @@ def _factors_by_name(model: Fitted) -> dict[str, tuple[frozenset[str], frozenset
 def _estimates(
     model: Fitted, kept: set[str], style: Style, exponentiate: bool
 ) -> Iterator[tuple[_Meaning, list[str]]]:
-    """Each parameter's label, its estimate, and its error or interval."""
+    """Yield each parameter's meaning, with its label, its estimate, and its error or interval."""
     columns = parameter_columns(model, exponentiate, style.level)
     by_name, labels = _factors_by_name(model), parameter_labels(model, style.labels)
     for place, name, label, remark in lines_of(model):
@@ -164,7 +164,7 @@ def _estimate_rows(estimates: list[dict[_Meaning, list[str]]]) -> Iterator[list[
 
 
 def _codings(model: Fitted) -> dict[str, str]:
-    """The choices that change what an estimate means, and not the fit."""
+    """Return the choices of coding, which change what an estimate means but not the fit."""
     plain = _plain_variables(model)
     found = {
         f"Reference of {plain.get(term.variable, term.variable)}": _reference(term)
@@ -232,7 +232,7 @@ def _facts(model: Fitted, style: Style, exponentiate: bool) -> dict[str, str]:
         "Concordance": f"{strata.concordance:.3f}" if strata else "",
         "Log-likelihood": "" if math.isnan(loglik) or is_reml else figure(loglik),
         "AIC": "" if math.isnan(aic) or is_reml else figure(aic),
-        # It cannot be compared with the others, nor between different terms.
+        # REML's cannot be compared with other likelihoods, nor between different terms.
         "REML log-likelihood": figure(loglik) * is_reml,
         "Converged": "" if model.converged else "no",
     }

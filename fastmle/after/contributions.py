@@ -29,8 +29,8 @@ class Predictor(NamedTuple):
     prefix: str
     terms: Terms
     first_column: int
-    params: np.ndarray  # Of (1, x).
-    has_offset: bool  # Then it has any absorbed or random effects too.
+    params: np.ndarray  # The multipliers of (1, x).
+    has_offset: bool  # The predictor with the offset also has any absorbed or random effects.
 
     @property
     def by_label(self) -> list[tuple[str, Term]]:
@@ -54,7 +54,7 @@ def factors_of(model: Fitted, predictor: Predictor) -> list[Any]:
 
 
 def _names(model: Fitted) -> Iterator[tuple[str, str]]:
-    """Each column's, and its short one."""
+    """Yield the full and the short name of each column of `contributions`."""
     for predictor in predictors_of(model):
         short = short_names(model, predictor.terms.variables)
         own = [
@@ -109,7 +109,7 @@ def _matrix(centres: list[float], data: NewData) -> np.ndarray:
 
 
 def _sums(count: int, data: NewData) -> np.ndarray:
-    """The weighted total of each column, and then that of the weights."""
+    """Return the weighted total of each column of contributions, and then the total weight."""
     sums = np.zeros(count + 1)
     for rows, eta, lines in _of_chunks(data, [0.0] * count):
         some = counted_rows(eta, weights := data.weights_of(rows, eta))
@@ -119,7 +119,7 @@ def _sums(count: int, data: NewData) -> np.ndarray:
 
 
 def term_means(model: Fitted, X: Any, weights: Any, options: Mapping[str, Any]) -> list[float]:
-    """For each column of `contributions`, in the baseline X. Without one they are 0."""
+    """Return the mean of each column of `contributions` in the baseline X, or 0 if X is None."""
     count = sum(1 for _ in _names(model))
     if X is None and weights is not None:
         raise InputError("`weights` are those of the baseline's rows. Pass it, or leave them out.")

@@ -23,7 +23,7 @@ _MOST_IN_COV, _MOST_DIFFERENCES, _MOST_VALUES = 10_000, 200_000, 2**26
 
 
 def pairs_of(count: int, contrast: str) -> list[tuple[int, int]]:
-    """Each is the earlier of two levels, and then the later."""
+    """List the pairs of levels to contrast, each as (earlier, later)."""
     if contrast == "pairwise":
         return [*combinations(range(count), 2)]
     return [(0, later) for later in range(1, count)]
@@ -33,7 +33,7 @@ def pairs_of(count: int, contrast: str) -> list[tuple[int, int]]:
 def errors_of(
     model: Fitted, delta: DeltaMethod | None, gradients: np.ndarray, are_averages: bool = True
 ) -> np.ndarray:
-    """For each row of gradients: its error, and any degrees of freedom of its own."""
+    """Return a standard error and degrees of freedom (or NaN) for each row of `gradients`."""
     found = np.full((len(gradients), 2), np.nan)
     if delta:
         found[:, 0] = delta.stderr_of(gradients, are_averages=are_averages)
@@ -45,7 +45,7 @@ def errors_of(
 class Results(NamedTuple):
     model: Fitted
     values: np.ndarray  # Logarithms, if `are_logs`. Tests and intervals are made on this scale.
-    errors: np.ndarray  # As `errors_of` has them.
+    errors: np.ndarray  # Standard errors and degrees of freedom, from `errors_of`.
     gradients: np.ndarray | None  # None if they were too many to keep.
     level: float
     are_logs: bool
@@ -111,7 +111,7 @@ class Estimates(Table):
         return np.asarray(spreads @ spreads.T)
 
     def differences(self, column: str, contrast: str = "pairwise") -> "Estimates":
-        """Between the rows that differ only in this column: each later one less each earlier one.
+        """Subtract the rows that differ only in this column: each later one less each earlier one.
 
         With contrast="reference" it is each less the first. Ratios are divided.
         """
@@ -142,7 +142,8 @@ class Estimates(Table):
         errors = errors_of(model, model.delta_method(), gradients)
         errors[np.isnan(results.errors[later, 0] + results.errors[earlier, 0])] = np.nan
         values = results.values[later] - results.values[earlier]
-        # The model's form may make two results equal, and rounding over rounding would be a test.
+        # The model's form may make two results equal. Set their difference to 0, or its test
+        # would divide one rounding error by another.
         is_same = errors[:, 0] < _SAME * (results.errors[later, 0] + results.errors[earlier, 0])
         is_same &= np.abs(values) < _SAME * results.errors[later, 0] + 1e-12 * np.abs(
             results.values[later]
@@ -162,7 +163,7 @@ class Estimates(Table):
 
 
 def for_plots(table: Table) -> tuple[int | None, str, dict[str, str]]:
-    """The value that means no effect, if one does, what the values are, and any shorter names."""
+    """Return the value that means no effect (or None), the quantity's name, and any short names."""
     usual = EFFECT if "contrast" in table.to_dict() else PREDICTION
     quantity = (facts := vars(table)["_facts"]).get("quantity", usual)
     null = None if quantity == PREDICTION else int(facts.get("are_logs", 0))
@@ -170,6 +171,6 @@ def for_plots(table: Table) -> tuple[int | None, str, dict[str, str]]:
 
 
 def _contrast_part(label: Any) -> str:
-    """One side of a - b, in brackets if it is itself such a contrast."""
+    """Write one side of a - b, in brackets if it is itself such a contrast."""
     text = "(missing)" if label is None else str(label)
     return f"({text})" if " - " in text or " / " in text else text

@@ -31,7 +31,7 @@ _MOST_GROUPS = 100_000
 
 
 class _Group(tuple[Any, ...]):
-    """A label from each column of `by`. As a key, it brings their orders from any partition."""
+    """A group's label in each column of `by`. It carries the columns' orders out of a partition."""
 
     orders: Sequence[Mapping[Any, int]]  # Each column's declared places, which may be none.
 
@@ -55,7 +55,7 @@ def _require_few(count: int) -> None:
 
 
 def plus_any(plus: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
-    """For sums over parts, of which some may have no rows and so give None."""
+    """Add two parts' sums with `plus`. A part that has no rows gives None, and is skipped."""
     return second if first is None else first if second is None else plus(first, second)
 
 
@@ -80,7 +80,8 @@ def _total(data: NewData, call: Node, function: Callable[..., Any], plus: Any) -
 
 
 def with_groups(data: NewData, by: Any) -> NewData:
-    """An expression such as qcut(age, 5) learns from these rows, unless the model has it too."""
+    """Add `by` to the data. An expression such as qcut(age, 5) learns from these rows, unless the
+    model has it too."""
     data = replace(data, by=by)
     roots = [given for given in data.by_keys.values() if isinstance(given, Node)]
     for call in (node for root in roots for node in walk(root) if learns(node)):
@@ -98,7 +99,7 @@ def with_groups(data: NewData, by: Any) -> NewData:
 def groups_of(
     data: NewData, rows: NewRows, some: Any
 ) -> tuple[np.ndarray | None, list[tuple[Any, ...]]]:
-    """Each of some rows' group, unless there is just the one, and the groups' labels."""
+    """Return the group code of each of `some` rows (None with no `by`), and the groups' labels."""
     codes, labels = None, list[tuple[Any, ...]]([()])
     orders = []
     for key in data.by_keys:
@@ -125,13 +126,13 @@ def add_by_key(first: dict[Any, Any], second: Mapping[Any, Any]) -> dict[Any, An
 
 
 def _declared_order(groups: Collection[_Group], column: int) -> Mapping[Any, int]:
-    """Chunks that each list only their own levels have declared no order for them all."""
+    """Return a column's declared order, or none if no one chunk's order has every group's level."""
     longest = max((group.orders[column] for group in groups), key=len)
     return longest if all(group[column] in longest for group in groups) else {}
 
 
 def in_order(data: NewData, found: Mapping[Any, Any]) -> list[tuple[Any, ...]]:
-    """The groups: in their declared order, or else the model's, and missing values last."""
+    """Sort the groups into their declared order, or else the model's, with missing values last."""
     if not found:
         given = "X and y" if data.where is None else f"X, y and {spelt('where')}"
         raise InputError(f"There are no complete rows to evaluate. Check {given}.")
@@ -153,8 +154,7 @@ def in_order(data: NewData, found: Mapping[Any, Any]) -> list[tuple[Any, ...]]:
 def column_sums(
     design: Design, values: np.ndarray, codes: np.ndarray | None = None, n_groups: int = 1
 ) -> np.ndarray:
-    """The sum of values * (1, x) in each group: a linear model's gradient at 0, where y =
-    -values."""
+    """Sum values * (1, x) in each group, as a linear model's gradient at 0 with y = -values."""
     if not (p := design.n_columns):  # A pass would take longer to set up.
         with np.errstate(invalid="ignore"):
             if codes is None:

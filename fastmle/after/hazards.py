@@ -18,7 +18,7 @@ from fastmle.support.table import Table, table_of
 
 
 def _failed_share(model: Fitted, rows: Rows, wanted: np.ndarray) -> np.ndarray:
-    """One less Kaplan and Meier's curve of all the rows, just before each of some times' ranks."""
+    """Return 1 less the Kaplan-Meier curve of all the rows, just before each `wanted` time rank."""
     sets, _ = arranged(model, rows._replace(strata=None))[0][:2]
     assert isinstance(sets, RiskSets)
     breslow = RiskSets(sets.starts, sets.ends, sets.weights, "breslow", sets.keys)

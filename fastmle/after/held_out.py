@@ -17,7 +17,7 @@ from fastmle.model.rows import NewData, counted_rows, joined, reduce_rows
 
 class HeldOut(NamedTuple):
     scores: dict[str, float]
-    rows: np.ndarray  # The numbers in X of those that were scored.
+    rows: np.ndarray  # The numbers in X of the rows that were scored.
     means: np.ndarray  # By row and class.
     weights: np.ndarray
     n_unscored: int
@@ -49,7 +49,7 @@ def _plus(first: Any, second: Any) -> Any:
 
 
 def score_held_out(data: NewData, metrics: Any, starts: Sequence[int]) -> HeldOut:
-    """`starts` has the first row of each of X's partitions."""
+    """Score and predict a fold's rows. `starts` has the first row of each of X's partitions."""
     names = read_metrics(model := data.model, metrics)
     if model.strata:
         compared, eta, *_, chunks = read_compared(data)

@@ -79,7 +79,7 @@ def require_likelihood(model: Fitted, what: str) -> None:
 
 
 def require_classical(model: Fitted, what: str, instead: str) -> None:
-    """A likelihood takes the rows to be independent and the family's variance to be right."""
+    """Refuse robust errors: a likelihood assumes independent rows with the family's variance."""
     if model.random and (ratio := model.random.overdispersion):
         raise InputError(
             f"{what} holds only with the family's variance, and y varies {ratio:.3g} times as "
@@ -99,7 +99,7 @@ def require_classical(model: Fitted, what: str, instead: str) -> None:
 
 
 def _is_at_edge(smaller: Fitted, larger: Fitted) -> bool:
-    """Whether the first family is the second's limit. If not, they must be the same."""
+    """Whether the smaller model's family is a limit of the larger's. If not, they must match."""
     first, second = (
         (
             model.family_name,
@@ -133,7 +133,7 @@ def _is_at_edge(smaller: Fitted, larger: Fitted) -> bool:
 
 
 def _adds_a_variance(smaller: Fitted, larger: Fitted, is_at_edge: bool) -> bool:
-    """Whether the second has one more random factor. Else they must have the same."""
+    """Whether the larger model has one more random factor. If not, their factors must match."""
     first, second = (
         {frozenset(f.keys) for f in m.random.factors} if m.random else set()
         for m in (smaller, larger)
@@ -158,7 +158,7 @@ def _adds_a_variance(smaller: Fitted, larger: Fitted, is_at_edge: bool) -> bool:
 
 
 def _restricted_loglik(model: Fitted) -> float:
-    """REML's, which a linear model has as its `loglik` only if it has random intercepts."""
+    """Return REML's log-likelihood, which is a linear model's `loglik` only with random effects."""
     if model.random:
         return model.loglik
     assert model.sigma is not None

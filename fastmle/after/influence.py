@@ -27,7 +27,7 @@ class Influence(NamedTuple):
 
 
 def _precisions(model: Fitted, weights: np.ndarray | None) -> Any:
-    """A frequency weight makes copies of a row, and each copy is judged alone."""
+    """Return the rows' precisions. Frequency weights give 1, as each copy is judged alone."""
     return 1.0 if weights is None or model.record.weight_type == "frequency" else weights
 
 
@@ -89,13 +89,13 @@ def _influence(model: Fitted, bread: Uncertainty, known: Outcomes) -> np.ndarray
 
 
 def _has_own_bread(model: Fitted) -> bool:
-    """If not, finding it takes a read of X, which must then be opened again."""
+    """Whether the model's covariance gives the bread. If not, X is read for it and opened again."""
     errors = model.uncertainty
     return bool(errors and errors.kind == "classical" and model.dispersion > 0)
 
 
 def _bread(data: NewData) -> Uncertainty:
-    """With the inverse of the expected information as its covariance."""
+    """Return an `Uncertainty` whose covariance is the inverse of the expected information."""
     model, errors = data.model, data.model.uncertainty
     if errors and _has_own_bread(model):
         return replace(errors, root=errors.root / model.dispersion**0.5)

@@ -13,20 +13,20 @@ from fastmle.model.outcomes import outcomes
 from fastmle.model.rows import NewData, joined, products, reduce_rows, unknown_rows
 from fastmle.passes.design import Design
 
-_MOST_VALUES = 2**31  # In one chunk's result.
+_MOST_VALUES = 2**31  # The most values in one chunk's result.
 # The kernel multiplies each column by each result's coefficient, so it gets this many at a time.
 _AT_A_TIME = 32
 
 
 class Parts(NamedTuple):
-    """Sums over runs of a design's columns. Part k has those from edges[k] to edges[k + 1]."""
+    """Sums over runs of a design's columns. Part k runs from edges[k] to edges[k + 1]."""
 
     edges: Sequence[int]
     coef: np.ndarray  # For each column.
     constants: np.ndarray  # For each part.
 
     def of(self, design: Design) -> Iterator[np.ndarray]:
-        """Some parts at a time, by part and then by row."""
+        """Yield the sums of a few parts at a time, indexed by part and then by row."""
         require_room(design.n_rows, len(self.constants))
         for first in range(0, len(self.constants), _AT_A_TIME):
             edges = self.edges[first : first + _AT_A_TIME + 1]
@@ -49,14 +49,14 @@ def require_room(n_rows: int, n_columns: int) -> None:
 
 
 def dense(design: Design) -> np.ndarray:
-    """(1, x), by column and then by row."""
+    """Return (1, x) as a dense array, indexed by column and then by row."""
     count = design.n_columns
     columns = Parts(range(count + 1), np.ones(count), np.zeros(count)).of(design)
     return np.vstack([np.ones(design.n_rows), *columns])
 
 
 def by_parameter(model: Fitted, design: Design) -> np.ndarray:
-    """By row and then by name. No column multiplies a threshold."""
+    """Return the design with a column for each name in the model. A threshold's column is 0."""
     columns = dense(design)
     if model.thresholds is not None:
         return np.vstack([np.zeros((model.n_intercepts, design.n_rows)), columns[1:]]).T
@@ -94,7 +94,7 @@ def _scores(variance: float, data: NewData) -> np.ndarray:
 
 
 def scores(data: NewData) -> np.ndarray:
-    """The dispersion is held at the value that `log_prob` has."""
+    """Return each row's gradient of the log-likelihood, at the dispersion that `log_prob` uses."""
     model = data.model
     model.refuse_random("scores", "Its likelihood is no sum over rows, so use residuals")
     model.refuse_instruments("scores", "Use residuals and design")

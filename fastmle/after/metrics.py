@@ -65,14 +65,14 @@ class _Spread:
 
 @dataclass(frozen=True)
 class _Tally:
-    sums: dict[str, Any]  # Numbers, and the like.
+    sums: dict[str, Any]  # Numbers, and other things that add: rankings and a `_Spread`.
 
     def __add__(self, other: "_Tally") -> "_Tally":
         return _Tally(add_by_key(self.sums, other.sums))
 
 
 def _ranked(scores: np.ndarray, y: np.ndarray, weights: Any, most: float) -> Ranking:
-    """With the sums of the weights, and of y."""
+    """Rank the scores, with the summed weights and y at each."""
     if weights is not None:
         return Ranking.of(scores, [weights, weights * y], most)
     if most == math.inf and np.count_nonzero(is_one := y == 1) == np.count_nonzero(y):
@@ -84,7 +84,8 @@ def _ranked(scores: np.ndarray, y: np.ndarray, weights: Any, most: float) -> Ran
 
 
 def _has_density(model: Fitted) -> bool:
-    """A quasi model has none, and an estimated dispersion depends on the type of the weights."""
+    """Whether y has a density. A quasi model has none, and an estimated dispersion needs the type
+    of the weights to be stated."""
     dispersion, is_unstated = model.family.dispersion, model.record.weight_type == UNSTATED
     return not (dispersion.is_quasi or (dispersion.is_estimated and is_unstated))
 
@@ -138,7 +139,7 @@ def _ratio(a: float, b: float) -> float:
 
 
 def _gini(by_rate: Ranking, by_y: Ranking) -> float:
-    """Rows of one score have no order, and rounding must not give them one."""
+    """Return the Gini index. Tied rows have no order, and rounding must not give them one."""
     rise, most = (
         _concentration(ranking) if len(ranking.sums[0]) > 1 else 0.0 for ranking in (by_rate, by_y)
     )
@@ -203,7 +204,7 @@ def require_metric(family: Family, name: str, what: str | None = None) -> None:
 
 
 def read_metrics(model: Fitted, metrics: Any) -> list[str]:
-    """With those that are always given, but for `n_obs` and `log_prob`."""
+    """List the metrics asked for and those always given, except `n_obs` and `log_prob`."""
     if model.strata:
         for name in as_list(metrics):
             require_choice("metrics", name, ("concordance", "log_prob", "n_obs"))
@@ -222,7 +223,7 @@ def read_metrics(model: Fitted, metrics: Any) -> list[str]:
 
 
 def tallier(data: NewData, names: list[str]) -> Callable[[NewData], dict[Any, _Tally]]:
-    """For `reduce_rows`, with `add_by_key`."""
+    """Return a function that tallies the metrics by group, for `reduce_rows` with `add_by_key`."""
     summed = names + ["actual", "expected"] * ("actual_over_expected" in names)
     summed += ["rmse"] * ("r2" in names)
     return partial(by_group, partial(_tally, summed, most_scores(data)), "gini" in names)

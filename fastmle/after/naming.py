@@ -23,7 +23,7 @@ from fastmle.model.fitted import Fitted
 
 
 def _as_expanded(name: Any) -> Any:
-    """i(year, treated) is the term i(year):treated."""
+    """Expand a name such as i(year, treated) to its term's label, i(year):treated."""
     with suppress(InputError):
         if str(name).startswith("i(") and is_indicators(call := parse_expression(name)):
             return ":".join(map(key_of, parts_of_indicators(call)))
@@ -31,7 +31,8 @@ def _as_expanded(name: Any) -> Any:
 
 
 def names_meant(model: Fitted, name: Any) -> list[str]:
-    """A term's, else the parameter itself, else those of every term that uses a column."""
+    """List the parameters that a name means: a term's, else the parameter itself, else those of
+    every term that uses that column."""
     terms, recipe, names = (
         dict(model.terms.by_label()),
         model.terms.recipe,
@@ -64,7 +65,7 @@ def _short(node: Node) -> str:
 
 
 def short_name(model: Fitted, variable: str) -> str:
-    """`age` for cut(age, c(0, 18, 65)), ns(age, df=4) and the like."""
+    """Return the short name, such as `age` for cut(age, c(0, 18, 65)) or ns(age, df=4)."""
     return _short(model.terms.recipe.node(variable))
 
 
@@ -73,7 +74,7 @@ def key_name(key: Key) -> str:
 
 
 def short_names(model: Fitted, variables: Collection[str]) -> dict[str, str]:
-    """Variables that would share one keep their own."""
+    """Map variables to their short names. Those that would share one keep their full names."""
     short = {variable: short_name(model, variable) for variable in variables}
     counts = Counter(short.values())
     return {variable: name if counts[name] == 1 else variable for variable, name in short.items()}
@@ -84,7 +85,7 @@ def level_text(level: Any) -> str:
 
 
 def bands_in_full(model: Fitted, given: str | Node) -> dict[Any, Any]:
-    """For a variable or an expression that is a cut(): the labels to show in place of its own."""
+    """Map the labels of a cut() to the full labels to show. Anything but a cut() has none."""
     node = uncoded(model.terms.recipe.node(given) if isinstance(given, str) else given)
     cut = transform_of(node)
     return cut.in_full(model.terms.recipe.learnt.get(node.text, {})) if isinstance(cut, Cut) else {}
@@ -133,7 +134,7 @@ def chosen_names(model: Fitted, keep: Any, drop: Any) -> set[str]:
 
 
 def with_names(model: Fitted, columns: tuple[str, ...]) -> Fitted:
-    """A model of an array, as if its columns had had these names."""
+    """Return the model of an array, as if its columns had had these names."""
     names = model.names[: model.n_intercepts] + columns
     new = dict(zip(model.names, names, strict=True)).__getitem__
     return replace(

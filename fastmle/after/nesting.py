@@ -29,12 +29,12 @@ from fastmle.support.remedies import spelt
 
 # Past this many columns, none is evaluated.
 _MOST_COLUMNS = 1000
-# The share of a column that may lie outside a span that has it.
+# A column counts as inside a span if less than this share of it lies outside.
 _ROUNDING = 1e-7
 
 
 def _are_aligned(smaller: Fitted, larger: Fitted) -> bool:
-    """Whether their fingerprints are of the same rows."""
+    """Whether the two models' fingerprints are of the same rows."""
     first, second = smaller.record.fingerprints, larger.record.fingerprints
     return bool(first and second and first[0] == second[0])
 
@@ -68,7 +68,7 @@ def _require_same_rows(smaller: Fitted, larger: Fitted, have_same_offset: bool) 
 
 
 def _offsets(model: Fitted) -> set[str | None]:
-    """As expressions, with None for any that was given as values."""
+    """Return the model's offsets as expressions, with None for any that was given as values."""
     terms, record = model.terms, model.record
     found: set[str | None] = {*terms.recipe.offsets}
     if record.has_offset and (not found or terms.recipe.has_other_offset):
@@ -79,7 +79,7 @@ def _offsets(model: Fitted) -> set[str | None]:
 
 
 def _unshared_offsets(smaller: Fitted, larger: Fitted) -> list[str]:
-    """The larger model must have these among its columns."""
+    """Return the offsets that only one model has. The larger model's columns must span them."""
     first, second = _offsets(smaller), _offsets(larger)
     is_aligned = _are_aligned(smaller, larger)
     if is_aligned and smaller.record.fingerprints[1] == larger.record.fingerprints[1]:
@@ -116,7 +116,7 @@ def _is_grouped_by(nodes: Sequence[Node], groupings: Iterable[Sequence[Node]]) -
 
 
 def _numbers_between(edges: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Each interval gets as many. Some are whole, and some are the edges themselves."""
+    """Draw numbers evenly among the edges' intervals. Some are whole, and some are the edges."""
     values = np.interp(rng.uniform(0, len(edges) - 1, n_rows), np.arange(len(edges)), edges)
     choices = [values, np.rint(values).clip(edges[0], edges[-1]), rng.choice(edges, n_rows)]
     return np.asarray(np.choose(rng.choice(3, n_rows, p=[0.5, 0.4, 0.1]), choices))
@@ -156,7 +156,7 @@ def _made_up_column(
 
 
 def _with_only(terms: Terms, chosen: Sequence[Term], offsets: Collection[str] = ()) -> Terms:
-    """The offsets become terms."""
+    """Keep only the `chosen` terms, and add the `offsets` as terms."""
     extra = [f"I({text})" for text in offsets]
     used = {variable for term in chosen for variable in term.variables}
     expressions = (*filter(used.__contains__, terms.recipe.expressions), *extra)
@@ -167,7 +167,7 @@ def _with_only(terms: Terms, chosen: Sequence[Term], offsets: Collection[str] = 
 
 
 def _design(terms: Terms, table: dict[str, Any], n_rows: int) -> np.ndarray:
-    """A row that has no value there is NaN."""
+    """Return the dense design of a made-up table, with NaN in a row where a term has no value."""
     if not terms.terms:
         return np.zeros((n_rows, 0))
     pieces = Matcher(terms, False, "nan", allows_missing=True).rows(table, None)
@@ -256,7 +256,7 @@ def _lacking_columns(smaller: Fitted, larger: Fitted) -> list[str]:
 
 
 def _by_predictor(model: Fitted) -> dict[str, Fitted]:
-    """Each later one as a model of its own, as far as its terms go."""
+    """Return each later predictor as a model of its own, as far as its terms go."""
     found = {}
     for predictor, terms in zip(model.terms.later, model.terms.split()[1:], strict=True):
         aliased = (

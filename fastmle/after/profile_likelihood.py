@@ -28,7 +28,7 @@ from fastmle.solvers.firth import WithPrior
 from fastmle.support.remedies import spelt
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
-# A Newton step from within this many standard errors leaves about its square.
+# A Newton step from within `_CLOSE` standard errors leaves an error of about its square.
 _MOST_STEPS, _CLOSE = 40, 1e-3
 
 
@@ -73,7 +73,7 @@ def _loss(model: Fitted, objective: Objective, params: np.ndarray) -> tuple[floa
 
 
 def _limit(loss: Loss, least: float, along: np.ndarray, across: np.ndarray, wanted: float) -> float:
-    """The t at which the root of the profile deviance is `wanted`, by Newton in a bracket."""
+    """Find the t where the profile deviance's square root is `wanted`, by Newton in a bracket."""
     from scipy.optimize import minimize
 
     def at(u: np.ndarray) -> tuple[float, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Ranking:
-    """Rows of equal score are added up. Past `most` scores, so are those in one cell of a grid.
+    """Sums by score. Equal scores share a sum, and past `most` scores so does a cell of a grid.
 
     The grid's width is a power of two, so it does not matter how the rows were cut up.
     """
@@ -28,7 +28,7 @@ class Ranking:
 
     @classmethod
     def in_order(cls, scores: np.ndarray, values: Sequence[np.ndarray]) -> "Ranking":
-        """An exact one, of rows that are sorted already."""
+        """Make an exact ranking of rows that are already sorted."""
         return cls([], math.inf).merged([scores, scores, *values])
 
     def __add__(self, other: "Ranking") -> "Ranking":
@@ -75,7 +75,7 @@ class Ranking:
         return np.asarray(self.pieces[0][0] != self.pieces[0][1])
 
     def binned(self, n_bins: int) -> np.ndarray:
-        """The sums in bins that have about equal shares of the first."""
+        """Add up the sums in bins that have about equal shares of the first sum, the weight."""
         weights = self.sums[0]
         before = (np.cumsum(weights) - weights) / weights.sum()
         starts = np.unique(before.searchsorted(np.arange(n_bins) / n_bins - 1e-12))

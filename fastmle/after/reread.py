@@ -128,8 +128,8 @@ def information_at_fit(objective: Objective, data: NewData) -> Information:
 
 @contextmanager
 def reread(data: NewData, what: str) -> Iterator[Objective]:
-    """An objective that reads these rows again. Its values are sums under the weights as they are
-    given. It has no ordinal barrier."""
+    """Yield an objective that reads these rows again. Its values are sums under the weights as they
+    are given. It has no ordinal barrier."""
     model = data.model
     with closing(SpillStore()) as store:
         parts: Any = None

@@ -20,7 +20,8 @@ from fastmle.model.fitted import Fitted
 
 
 def places_by_name(model: Fitted) -> dict[str, list[int]]:
-    """In the flat parameters. With several classes, a name alone means each but the reference."""
+    """Map each name to its places in the flat parameters. With several classes, a name alone means
+    every class but the reference."""
     places = np.arange(model.params.size).reshape(len(np.atleast_2d(model.params)), -1)
     if len(places) == 1:
         return {name: [j] for j, name in enumerate(model.names)}
@@ -38,7 +39,7 @@ def _units(model: Fitted, places: list[int]) -> np.ndarray:
 
 
 def _name_at(text: str, names: Collection[str], start: int) -> tuple[str, int] | None:
-    """Names may hold any sign, so the longest one that fits is taken."""
+    """Return the name at `start`, and its end. Names may hold any sign, so the longest is taken."""
     spellings = ((name, written) for name in names for written in (name, f"`{name}`"))
     ends = (
         (name, start + len(written))
@@ -50,7 +51,7 @@ def _name_at(text: str, names: Collection[str], start: int) -> tuple[str, int] |
 
 
 def _linear_rows(model: Fitted, side: Node, places: Mapping[str, list[int]]) -> np.ndarray:
-    """Rows of multipliers of (parameters, 1). They are its slopes, which must be constants."""
+    """Write one side as rows of multipliers of (parameters, 1). Its slopes must be constants."""
     expr = Builder(lambda name: NUMBER, {}, {}).number(checked(side))
     slopes = {name: slope_of(expr, name) or NULL for name in side.columns}
     has_steps = any(e.args and e.op not in ("+", "-", "*", "/", "negate") for e in nodes_of(expr))
@@ -65,7 +66,7 @@ def _linear_rows(model: Fitted, side: Node, places: Mapping[str, list[int]]) -> 
 
 
 def sides_of(text: str, names: Collection[str], may_call: bool = False) -> list[Node]:
-    """The sides of a = b = c, in which the columns are the parameters with these names."""
+    """Parse a = b = c into its sides, whose column nodes are the parameters with these names."""
     sides = parse_equations(text, partial(_name_at, text, names))
     for part in (part for side in sides for part in side.walk()):
         is_unknown = part.op == "column" and not (
@@ -89,9 +90,9 @@ def zero_restrictions(model: Fitted, names: list[str]) -> np.ndarray:
 
 
 def _without_references(model: Fitted, names: list[str]) -> list[str]:
-    """The aliased ones go if only the others and the effects determine them, as in an event study.
+    """Drop the aliased names if only the rest of `names` and the absorbed effects determine them.
 
-    Such a one is 0 by choice, and the others are measured from it.
+    As in an event study, such a parameter is 0 by choice, and the others are measured from it.
     """
     aliases = model.uncertainty.aliases if model.uncertainty else None
     free = [name for name in names if name not in model.aliased]
@@ -103,7 +104,7 @@ def _without_references(model: Fitted, names: list[str]) -> list[str]:
 
 
 def restrictions(model: Fitted, text: str) -> np.ndarray:
-    """Rows R, for the hypothesis R @ (parameters, 1) = 0."""
+    """Return the rows R of the hypothesis R @ (parameters, 1) = 0."""
     if not isinstance(text, str):
         raise InputError(f"A hypothesis is text, such as 'a = b', and not {type(text).__name__}.")
     with suppress(InputError):

@@ -17,12 +17,12 @@ _MOST_SCORES = 2**19
 
 
 def most_scores(data: NewData) -> float:
-    """How many a ranking keeps apart. In memory it is all of them."""
+    """Return how many scores a ranking keeps apart. For data in memory there is no limit."""
     return _MOST_SCORES if is_external(data.X) or is_dask(data.X) else math.inf
 
 
 class Scored(NamedTuple):
-    """Complete rows. The last two are given only where rates are ranked and there is an offset."""
+    """Complete rows. The last two fields are set only to rank rates, with an offset or exposure."""
 
     eta: np.ndarray
     y: np.ndarray
@@ -35,14 +35,14 @@ class Scored(NamedTuple):
         return Scored(*(None if vector is None else vector[rows] for vector in self))  # type: ignore[arg-type]
 
     def as_rates(self) -> "Scored":
-        """A row that is exposed for longer has more events, which is no merit of the model."""
+        """Turn y into rates, as more events from a longer exposure are no merit of the model."""
         if self.log_rates is None or self.exposures is None:
             return self
         weights = self.exposures if self.weights is None else self.weights * self.exposures
         return Scored(self.log_rates, self.y / self.exposures, weights)
 
     def as_trials(self) -> "Scored":
-        """Each share as a win and a loss, weighted by their parts of it."""
+        """Split each row whose y is a share into a win and a loss, weighted by y and by 1 - y."""
         if ((self.y == 0) | (self.y == 1)).all():
             return self
         both = self.at(np.tile(np.arange(len(self.y)), 2))

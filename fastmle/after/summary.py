@@ -79,7 +79,7 @@ def _has_line(model: Fitted) -> np.ndarray:
 
 
 def lines_of(model: Fitted, mask: np.ndarray | None = None) -> Iterator[Line]:
-    """The parameters of a mask, or else all but a reference class's."""
+    """Yield a line for each parameter in the mask, by default those of `_has_line`."""
     unbounded = "runs off" if model.family.predictors else "separated"
     remarks = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, unbounded)
     stderr = model.stderr if model.uncertainty else None

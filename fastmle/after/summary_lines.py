@@ -188,7 +188,7 @@ def _convergence_line(model: Fitted) -> str:
 
 
 def _strength_lines(model: Fitted) -> list[str]:
-    """One for each curve of a smooth, and for each random factor."""
+    """Write a line for each curve of a smooth, and for each random factor."""
     lines = []
     for curve in model.curves:
         name = printable(f"{curve.label} for {curve.level}" if curve.level else curve.label)
@@ -214,7 +214,8 @@ def _theta_line(model: Fitted) -> list[str]:
 
 
 def _mixed_footing(model: Fitted) -> list[str]:
-    """The deviance is given the effects, so it has no degrees of freedom to be judged by."""
+    """Write a mixed model's footing. Its deviance is conditional on the effects, so it has no
+    degrees of freedom to be judged by."""
     lines = [*_theta_line(model), "The likelihood is Laplace's approximation"]
     if model.sigma is not None:
         tests = ", and each t has Satterthwaite's degrees of freedom" * bool(model.uncertainty)
@@ -226,8 +227,8 @@ def _mixed_footing(model: Fitted) -> list[str]:
 
 
 def _traced_footing(model: Fitted) -> list[str]:
-    """A traced family's deviance is only -2 log-likelihood, which has no natural zero for an
-    R-squared."""
+    """Write a traced family's footing. Its deviance is only -2 log-likelihood, which has no natural
+    zero for an R-squared."""
     lines = [LEGEND] * bool(model.uncertainty) + _strength_lines(model)
     if model.record.weight_type != UNSTATED:
         if model.record.l2 or model.curves:

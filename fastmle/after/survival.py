@@ -18,7 +18,7 @@ from fastmle.support.remedies import spelt
 
 
 def _strata_of(data: NewData, strata: Strata, rows: NewRows) -> np.ndarray:
-    """Each row's, or -1 where it is to have no result."""
+    """Return each row's stratum, or -1 where the row is to have no result."""
     if not strata.keys:
         return np.zeros(rows.block.n_rows, np.int64)
     for key in strata.keys:

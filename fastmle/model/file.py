@@ -22,7 +22,7 @@ _MOST_PARSED = 2**28
 
 
 def _is_model(path: Path) -> bool:
-    """A model that was cut off or edited counts, as the remedy for that is to save it again."""
+    """Whether the file is a model. A cut or edited one counts, so that it can be saved over."""
     with path.open("rb") as file:
         head = file.read(len(_OPENING))
     if head == _OPENING:
@@ -66,7 +66,7 @@ def _write_classes(classes: np.ndarray | None) -> Any:
 
 
 def encoded(state: dict[str, Any]) -> Any:
-    """A model's state in JSON's types."""
+    """Convert a model's state to JSON's types."""
     return strict(state | {"classes": _write_classes(state["classes"])})
 
 
@@ -91,7 +91,7 @@ def write_document(content: dict[str, Any], path: Any) -> None:
 
 
 def name_of(file: Any) -> Any:
-    """For messages about a path or an open file."""
+    """Return the name that messages use for a path or an open file."""
     return getattr(file, "name", "The open file") if hasattr(file, "read") else file
 
 
@@ -120,7 +120,7 @@ def read_document(file: Any) -> dict[str, Any]:
 
 @contextmanager
 def reading(name: Any) -> Iterator[None]:
-    """Whatever a document's contents raise means that it is damaged."""
+    """Report any error that a document's contents cause as a damaged file."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -128,6 +128,6 @@ def reading(name: Any) -> Iterator[None]:
 
 
 def decoded(document: dict[str, Any]) -> dict[str, Any]:
-    """The state that a document holds."""
+    """Return the model's state from a document, with its classes as an array."""
     classes = document["classes"]
     return document | {"classes": classes and np.array(classes["labels"], classes["dtype"])}

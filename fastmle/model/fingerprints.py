@@ -22,13 +22,13 @@ def _hashes_columns(terms: Terms, n_dense: int) -> bool:
 
 
 def fingerprints(pilot: Pilot, terms: Terms) -> list[int]:
-    """Hashes of a few rows: of y, of the offset or else -1, and of any columns with no names."""
+    """Hash a few rows of y, of the offset (-1 if there is none), and of any unnamed columns."""
     found = column_hashes(pilot.y) + ([-1] if pilot.offset is None else column_hashes(pilot.offset))
     return found + column_hashes(pilot.X) if _hashes_columns(terms, pilot.X.shape[1]) else found
 
 
 def fingerprints_of_groups(block: Block, pilots: np.ndarray, terms: Terms) -> np.ndarray:
-    """The same with a row for each group, whose pilot rows are a column of `pilots`."""
+    """Return a row of `fingerprints` for each group, whose pilot rows are a column of `pilots`."""
     count, design = pilots.shape[1], block.design
     found = [column_hashes(block.y[pilots])]
     found.append([-1] * count if block.offset is None else column_hashes(block.offset[pilots]))

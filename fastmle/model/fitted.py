@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fitted:
-    """The private figures hold for frequency weights. Properties give them if the type is known."""
+    """A fit's results. The private figures assume frequency weights, so their properties give them
+    only if the type of the weights is known."""
 
     family_name: str
     names: tuple[str, ...]
@@ -107,7 +108,7 @@ class Fitted:
 
     @cached_property
     def pruned(self) -> "Fitted":
-        """Without the terms that a lasso has set to 0."""
+        """Return the model without the terms that a lasso has set to 0."""
         if not self.record.l1:
             return self
         terms, columns = self.terms.only_in_use(np.count_nonzero(np.atleast_2d(self.coef), axis=0))
@@ -119,14 +120,14 @@ class Fitted:
 
     @cached_property
     def with_new_gaps(self) -> "Fitted":
-        """As unseen="zero" has it."""
+        """Return the model for unseen="zero": with missing="indicator", it takes new gaps too."""
         if self.record.sample.missing != "indicator":
             return self
         return replace(self, terms=replace(self.terms, recipe=self.terms.recipe.with_new_gaps()))
 
     @property
     def by_level(self) -> Effects | RandomEffects | None:
-        """What adds a value for each level of some factors. A model has at most one kind."""
+        """The absorbed or random effects, which add a value for each level. No model has both."""
         return self.effects or self.random
 
     @cached_property
@@ -238,7 +239,7 @@ class Fitted:
 
     @property
     def r2(self) -> float:
-        if self.family.predictors:  # Its deviance has no natural zero.
+        if self.family.predictors:  # Such a family's deviance has no natural zero.
             return math.nan
         return 1 - self.deviance / self.null_deviance if self.null_deviance else math.nan
 
@@ -272,7 +273,7 @@ class Fitted:
         return self.errors.by_parameter.around(self.params, self.stderr, level)
 
     def full_params(self, columns: np.ndarray | None = None) -> np.ndarray:
-        """Predictor by predictor, each with an intercept, for all the columns or for some."""
+        """Flatten each predictor's intercept and coefficients, for all the columns or some."""
         if self.terms.later:
             full = np.zeros((self.n_predictors, self.terms.edges[-1] + 1))
             full.ravel()[self.full_places] = self.params
@@ -282,14 +283,14 @@ class Fitted:
 
     @cached_property
     def coef_by_predictor(self) -> np.ndarray:
-        """For every column of the design. Its other axis, if any, is a row's predictors."""
+        """The coefficients of all the design's columns. Several predictors have a row each."""
         if not self.terms.later:
             return self.coef
         return self.full_params().reshape(self.n_predictors, -1)[:, 1:]
 
     @property
     def is_at_limit(self) -> bool:
-        """Whether only later intercepts ran off. It is then a simpler model, in every row."""
+        """Whether only later predictors' intercepts ran off, so all rows have a simpler model."""
         later = {f"{predictor.name}~{INTERCEPT}" for predictor in self.terms.later}
         return bool(self.separated) and later.issuperset(self.separated)
 

@@ -12,7 +12,7 @@ State = dict[str, Any]
 
 
 def _from_version_1(state: State) -> State:
-    """It had no lasso, and one linear predictor, so names told which errors are undetermined."""
+    """Version 1 had no lasso and one predictor, so names told which errors are undetermined."""
     unknown, covariance = {*state["aliased"], *state["separated"]}, state["covariance"]
     places = enumerate(state["names"], not state["fit_intercept"])
     undetermined = [int(place) for place, name in places if name in unknown]
@@ -24,7 +24,7 @@ def _from_version_1(state: State) -> State:
 
 
 def _from_version_2(state: State) -> State:
-    """It listed columns and not terms, and only a linear model had a dispersion."""
+    """Version 2 listed columns and not terms, and only its linear models had a dispersion."""
     levels, with_reference = state["levels"], {*state["with_reference"]}
     terms: list[State] = []
     for are_factors, names in groupby(state["columns"], levels.__contains__):
@@ -65,8 +65,8 @@ def _span_from_version_3(typical: Any, low: Any, high: Any, is_date: bool, *_: A
 
 
 def _from_version_3(state: State) -> State:
-    """Version 3's spans held cells. Of its sample it kept only a column of `where`, and some
-    counts."""
+    """Version 3's spans held cells of the data. Of the fit's sample it kept only the column of
+    `where`, and some counts."""
     factors = state["absorbed"]["factors"] if state["absorbed"] else ()
     sample = Sample(
         where=state["where"],
@@ -89,7 +89,7 @@ def _from_version_3(state: State) -> State:
 
 
 def _from_version_4(state: State) -> State:
-    """It knew which columns were dates or text, but not their zones or orders."""
+    """Version 4 knew which columns were dates or text, but not their zones or orders."""
     columns = {
         name: {"kind": "instant" if is_date else "category", "is_recorded": False}
         if is_date or is_text or np.isnan(float(low))
@@ -101,12 +101,12 @@ def _from_version_4(state: State) -> State:
 
 
 def _from_version_5(state: State) -> State:
-    """It had no predictors with formulas of their own."""
+    """Version 5 had no predictors with formulas of their own."""
     return state | {"predictors": []}
 
 
 def _from_version_6(state: State) -> State:
-    """It had no smooths, random intercepts, risk sets, instruments, strata or times."""
+    """Version 6 had no smooths, random intercepts, risk sets, instruments, strata or times."""
     covariance = state["covariance"] and state["covariance"] | {"doubts": None}
     return state | {
         "random": [],

@@ -24,8 +24,8 @@ from fastmle.model.rows import NewData, counted_rows
 
 
 class Outcomes(NamedTuple):
-    eta: np.ndarray  # NaN in an incomplete row. Any of the family's own columns follow it.
-    y: np.ndarray  # As kernels read it.
+    eta: np.ndarray  # NaN in an incomplete row. Any columns that the family reads are appended.
+    y: np.ndarray  # Encoded for the kernels.
     weights: np.ndarray | None
     rows: NewRows
 
@@ -41,9 +41,9 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def _fits_better_made(model: Fitted, outcome: Node, eta: np.ndarray, given: Any) -> bool:
-    """Whether the outcome's expression of y is nearer to the predictions than y itself is."""
+    """Whether applying the outcome's expression to the given y brings it nearer the predictions."""
     scope = model.terms.recipe.scope(lambda name: as_column(given), len(eta), str)
-    with suppress(InputError), np.errstate(all="ignore"):  # Then y is not its raw column.
+    with suppress(InputError), np.errstate(all="ignore"):  # If it fails, y is no raw column.
         made, plain = (_encoded(model, y) for y in (scope.rows(outcome), given))
         deviances = [model.family.deviances(eta, y).sum() for y in (made, plain)]
         return bool(deviances[0] < deviances[1])
@@ -83,7 +83,7 @@ def _refuse_raw(data: NewData, rows: NewRows, eta: np.ndarray) -> None:
 
 
 def _extras(data: NewData, rows: NewRows) -> dict[str, np.ndarray]:
-    """By name, as float64."""
+    """Read and check the columns that the family needs beside y, as float64 arrays by name."""
     found = {}
     for role, node in data.extras.items():
         values = require_numbers(rows.groups[role], repr(node.text), rows.place)
@@ -96,7 +96,7 @@ def _extras(data: NewData, rows: NewRows) -> dict[str, np.ndarray]:
 
 
 def _within_limits(model: Fitted, y: Any, extras: dict[str, np.ndarray]) -> Any:
-    """A given y is censored just as the fit's was."""
+    """Censor a given y at its limits, just as the fit's y was censored."""
     formula = model.terms.recipe.parsed
     if not (formula and formula.outcome.op == "censored" and extras):
         return y
@@ -113,7 +113,7 @@ def _within_limits(model: Fitted, y: Any, extras: dict[str, np.ndarray]) -> Any:
 def outcomes(
     data: NewData, checks_range: bool = True, may_prune: bool = True
 ) -> Iterator[Outcomes]:
-    """By chunk. Without `checks_range`, y may be any number."""
+    """Yield each chunk's eta, y and weights. Without `checks_range`, y may be any number."""
     encoded = (
         partial(_encoded, data.model)
         if checks_range

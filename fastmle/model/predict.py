@@ -53,7 +53,7 @@ def _labels(model: Fitted, numbers: np.ndarray, unknown: np.ndarray) -> np.ndarr
 
 
 def decide(model: Fitted, eta: np.ndarray, threshold: float | None) -> np.ndarray:
-    """The mean, or the number of the class."""
+    """Return each row's mean or, for a classifier, the number of its predicted class."""
     family = model.family
     if threshold is None:
         return family.decide(eta) if isinstance(family, Classifier) else family.mean(eta)
@@ -83,13 +83,13 @@ def probabilities(data: NewData) -> np.ndarray:
 
 
 def _positive(precisions: np.ndarray | None) -> Any:
-    """A row of no weight has no distribution."""
+    """Return the precisions, with NaN for 0, as a row of no weight has no distribution."""
     return 1.0 if precisions is None else np.where(precisions > 0, precisions, np.nan)
 
 
 def scales(model: Fitted, precisions: np.ndarray | None, added_variance: np.ndarray | None) -> Any:
-    """As `Family.log_prob` takes them. A precision divides its row's dispersion."""
-    if model.family.has_spread and precisions is not None:  # It is that of a row of mean weight.
+    """Return the `scale` for `Family.log_prob`. A precision divides its row's dispersion."""
+    if model.family.has_spread and precisions is not None:  # The spread is for the mean weight.
         return model.record.outcome_sums[0] / model.n_obs / _positive(precisions)
     if model.sigma is None:
         return model.dispersion / _positive(precisions)
@@ -152,7 +152,7 @@ def read_levels(model: Fitted, q: Any) -> np.ndarray:
 def quantiles_of(
     model: Fitted, eta: np.ndarray, scale: Any, levels: np.ndarray
 ) -> list[np.ndarray]:
-    """One array for each level."""
+    """Return an array of the rows' quantiles for each level."""
     return [
         _quantity(model, "quantile").quantile(eta, np.full(len(eta), q), scale)
         for q in levels.ravel()
@@ -160,7 +160,7 @@ def quantiles_of(
 
 
 def quantiles(levels: np.ndarray, data: NewData) -> np.ndarray:
-    """It has an axis for the levels, unless they are one number."""
+    """Return each row's quantiles, with an axis for the levels unless they are one number."""
     pieces = [np.zeros((0, levels.size))]
     for _, eta, scale in scored_with_scales(data):
         pieces.append(np.column_stack(quantiles_of(data.model, eta, scale, levels)))
@@ -203,7 +203,7 @@ def interval(data: NewData, level: float, kind: str, weights: Any) -> np.ndarray
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _traced_intervals(level: float, data: NewData) -> np.ndarray:
-    """The means at the two points of the predictors' confidence ellipse where its slope leads.
+    """Bound the mean by its values where its slope leads to the predictors' confidence ellipse.
 
     That is the delta method to first order, and it never leaves the mean's own range.
     """
@@ -224,7 +224,8 @@ def _traced_intervals(level: float, data: NewData) -> np.ndarray:
 
 
 def _intervals(level: float, noise: float, data: NewData) -> np.ndarray:
-    """`noise` is the variance of a new y of precision 1, or 0 for bounds on the mean."""
+    """Return each row's interval. `noise` is the variance of a new y of precision 1, or 0 for
+    bounds on the mean."""
     errors, pieces = data.model.errors, []
     for rows, eta, precisions in _scored_with_precisions(data):
         variance = errors.predictor_variance(rows.block) + noise / _positive(precisions)

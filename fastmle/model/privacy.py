@@ -11,7 +11,7 @@ from fastmle.inference.wald import Uncertainty
 
 
 def off_the_data(errors: Uncertainty, widths: Sequence[float]) -> Uncertainty:
-    """The same covariance about a rounded shift. `widths` are the columns' ranges."""
+    """Move the covariance to a rounded shift, which hides the data. `widths` are column ranges."""
     old = errors.shift.tolist()
     new = [*map(blurred, old, widths)]
     if new == old:
@@ -19,7 +19,7 @@ def off_the_data(errors: Uncertainty, widths: Sequence[float]) -> Uncertainty:
     move = np.array([1.0, *map(sub, new, old)])
 
     def moved(multipliers: np.ndarray) -> np.ndarray:
-        """a + b (x - old) is (a + b (new - old)) + b (x - new)."""
+        """Move the intercepts, as a + b (x - old) is (a + b (new - old)) + b (x - new)."""
         by_class = multipliers.reshape(-1, len(move)).copy()
         by_class[:, 0] = by_class.dot(move)
         return by_class.reshape(multipliers.shape)

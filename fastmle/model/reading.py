@@ -28,12 +28,12 @@ class RowOptions(TypedDict, total=False):
 
 
 def without_offsets(model: Fitted, X: Any, **options: Unpack[RowOptions]) -> NewData:
-    """For what does not depend on them, so that X need not have their columns."""
+    """Read X with no offset or exposure, so that it need not have their columns."""
     return new_data(model, X, **options | {"offset": 0, "exposure": 1})
 
 
 def with_outcome(data: NewData, y: Any, needs_extras: bool = True) -> NewData:
-    """y is by default the fit's own. It comes with any columns that its density reads."""
+    """Add y, by default the fit's outcome, and any other columns that its density reads."""
     data = replace(data, extras=own_extras(data.model) if needs_extras else {})
     if y is None:
         return replace(data, y=own_outcome(data.model))
@@ -46,13 +46,13 @@ def with_outcome(data: NewData, y: Any, needs_extras: bool = True) -> NewData:
 
 
 def with_weights(data: NewData, weights: Any) -> NewData:
-    """Add the rows' weights. They are by default the fit's own, or its trials."""
+    """Add the rows' weights. By default they are read as the fit's weights or trials were."""
     weights = own_weights(data.model, data.has_column) if weights is None else weights
     return replace(data, weights=weights)
 
 
 def with_precisions(data: NewData, weights: Any) -> NewData:
-    """For the spread of a new y. After a fit with no weights, any that are given are precisions."""
+    """Add the weights if they set a new y's spread. After an unweighted fit they are precisions."""
     model = data.model
     is_plain = model.record.weight_type is None and model.family.dispersion.is_estimated
     return with_weights(data, weights) if is_plain or has_precisions(model) else data
@@ -61,7 +61,7 @@ def with_precisions(data: NewData, weights: Any) -> NewData:
 def given_rows(
     model: Fitted, X: Any, where: Any, skips_nan: bool = True, **options: Unpack[RowOptions]
 ) -> NewData:
-    """The rows of X and `where`, but for the incomplete ones if the fit dropped such rows.
+    """Select the rows of X that meet `where`, less the incomplete ones if the fit dropped those.
 
     Without `skips_nan`, missing="nan" keeps an incomplete row, for a missing result in its place.
     """
@@ -85,7 +85,7 @@ def fitted_rows(data: NewData, where: Any) -> NewData:
     assert data.screen is not None
     passed = {name for name in ("y", "weights") if getattr(data, name) is not None}
     found = fitted_rows_for(data.model, data.has_column, where, {*passed, "offset", "exposure"})
-    # What the method reads for itself follows its own rule for missing values.
+    # The vectors that the calling method reads follow that method's rule for missing values.
     read = {
         given
         for given in (data.y, data.weights, *data.extras.values())

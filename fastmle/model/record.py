@@ -22,7 +22,7 @@ class Sample(NamedTuple):
     codes: Sequence[str] | None = None
     groups: Sequence[str] = ()  # The expressions of absorbed factors, clusters, strata and times.
     unnamed: Sequence[str] = ()  # The arguments that came as a value for each row.
-    n_rows: int | None = None  # Those that had weight. Older files do not say.
+    n_rows: int | None = None  # The rows that had weight. Older files do not say.
 
     @property
     def drops(self) -> bool:
@@ -30,12 +30,12 @@ class Sample(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """One of a smooth, which has several if it has a `by`."""
+    """One curve of a smooth. A smooth has several if it has a `by`."""
 
     label: str
     level: str
     edf: float
-    width: int  # Its columns, and so the most that its edf could be.
+    width: int  # The curve's number of columns, and so the most that its edf could be.
 
     @property
     def is_cramped(self) -> bool:
@@ -43,11 +43,11 @@ class Curve(NamedTuple):
 
 
 class Stages(NamedTuple):
-    """The tests of a fit with instruments. The mappings have each instrumented column."""
+    """The tests of a fit with instruments. The mappings are keyed by instrumented column."""
 
     instruments: Sequence[str]
     first: Mapping[str, HypothesisTest]
-    conditional: Mapping[str, HypothesisTest]  # Empty if there is just one.
+    conditional: Mapping[str, HypothesisTest]  # Empty if just one column is instrumented.
     overidentification: HypothesisTest | None  # None without spare instruments.
     endogeneity: HypothesisTest
 
@@ -74,10 +74,10 @@ class FitRecord:
     notes: tuple[str, ...]  # Advice that only the summary gives.
     why_no_cov: str
     spans: Mapping[str, Span]
-    flags: Sequence[str] | None  # The numbers that seemed to be only 0 or 1, if that is known.
+    flags: Sequence[str] | None  # The numeric columns that seemed to hold only 0 or 1, if known.
     clustered_by: Mapping[str, int]  # Each column's number of clusters, where they are named.
-    outcome_sums: Sequence[float]  # Of y and the weights. They differ for most other rows.
-    fingerprints: Sequence[int] = ()  # By which `lr_test` tells other offsets and arrays.
+    outcome_sums: Sequence[float]  # Total weight, y's mean and totals. Other rows rarely match.
+    fingerprints: Sequence[int] = ()  # Hashes by which `lr_test` tells offsets and arrays apart.
     design: Mapping[str, Any] = field(default_factory=dict)  # A survey's strata, or HAC's times.
     stages: Stages | None = None
 

@@ -1,4 +1,4 @@
-"""A linear model of one y, made from that of another on the same rows and columns."""
+"""Derive the linear model of one y from the model of another y on the same rows and columns."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,8 @@ from fastmle.model.fitted import Fitted
 
 
 def rescaled(first: Fitted, params: np.ndarray, ratio: float, null: float, gain: float) -> Fitted:
-    """For another y, whose deviance, null deviance and objective are these multiples."""
+    """Return the model of another y. Its deviance, null deviance and objective are those of `first`
+    times `ratio`, `null` and `gain`."""
     assert first._sigma is not None
     assert first._sigma_unbiased is not None
     errors, root, last = first.uncertainty, math.sqrt(ratio), first.history[-1:]

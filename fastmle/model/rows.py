@@ -38,16 +38,16 @@ def predictors(model: Fitted, block: Block) -> np.ndarray:
 
 
 def products(design: Design, multipliers: np.ndarray) -> np.ndarray:
-    """Each row's (1, x) times each row of `multipliers`."""
+    """Multiply each row's (1, x) by each row of `multipliers`."""
     request = Request(Kind.EACH_ETA, None, multipliers.ravel(), np.zeros(design.n_columns))
     return each_row(Block(design), request).reshape(design.n_rows, len(multipliers))
 
 
 class Proviso(NamedTuple):
-    """What is let pass only if the rows turn out to be as many as those that were fitted."""
+    """Faults that are forgiven only if X turns out to have as many rows as the fit had."""
 
     unknown: str | None = None  # Why the rows that the fit would keep cannot be told.
-    # A level is then no error if it lacks an absorbed effect, as the fit removed some.
+    # Whether to forgive a level that has no absorbed effect, as the fit removed some levels.
     skips_removed: bool = False
 
     def refuse_unknown(self, model: Fitted, n_rows: int) -> None:
@@ -68,8 +68,8 @@ class NewData:
     model: Fitted
     X: Any
     table: Table | None  # X as it was opened, unless it is a matrix or on Dask.
-    names: Sequence[str]  # Of its columns.
-    written_offset: Node | None  # The formula's own.
+    names: Sequence[str]  # The names of X's columns.
+    written_offset: Node | None  # The offset that is written in the formula.
     offset: Any
     exposure: Any
     missing: str
@@ -78,11 +78,11 @@ class NewData:
     where: Any = None
     weights: Any = None
     extras: Mapping[Extra, Any] = field(default_factory=dict)  # What the family reads beside y.
-    strata: Sequence[Key] = ()  # Those of a model that compares rows, if they are needed.
+    strata: Sequence[Key] = ()  # The strata's keys, if the model compares rows and they are needed.
     by: Any = None  # Names of columns, or a label for each row.
     screen: Screen | None = None
     proviso: Proviso | None = None
-    watched: Sequence[Node] = ()  # As for Matcher.
+    watched: Sequence[Node] = ()  # More expressions that each chunk's scope can evaluate.
     keep: Sequence[str] = ()  # Columns of files that are to be passed through.
     by_row: bool = True  # Whether each row gets a result, and not only a share in a total.
     partition: int | None = None  # On Dask, a number that no other task of the same call has.
@@ -99,7 +99,7 @@ class NewData:
 
     @cached_property
     def _for_columns_given(self) -> Fitted:
-        """A lasso needs no column whose coefficients are all 0."""
+        """The model, pruned if X lacks columns: a lasso needs none whose coefficients are all 0."""
         model = self.model
         may_lack = model.record.l1 and model.terms.named and self.names
         return model.pruned if may_lack and {*model.terms.columns} - {*self.names} else model
@@ -134,13 +134,13 @@ class NewData:
         )
 
     def added_variance(self, rows: NewRows) -> np.ndarray | None:
-        """In a linear model, a new level's unknown effect spreads y and leaves its mean alone."""
+        """Return the variance that new levels' unknown random effects add to a linear model's y."""
         if not (self.model.random and self.model.sigma is not None and rows.chunk):
             return None
         return np.asarray(self.model.random.unknown_variance(rows.chunk.columns))
 
     def scored(self, may_prune: bool = True) -> Iterator[tuple[NewRows, np.ndarray]]:
-        """Each chunk, with its linear predictors."""
+        """Yield each chunk with its linear predictors."""
         model, proviso = self._for_columns_given if may_prune else self.model, self.proviso
         n_rows, withheld = 0, None
         for rows in self._rows(model):
@@ -167,20 +167,20 @@ class NewData:
                 raise withheld
 
     def exposures(self, rows: NewRows) -> np.ndarray | None:
-        """In a model of rates that has no exposure, the offset is the logarithm of one."""
+        """Return the rows' exposures. A model of rates that has none takes exp(offset) for them."""
         if rows.exposure is not None:
             return np.asarray(rows.exposure, float)
         is_of_rates = rows.offset is not None and "exposure" in self.model.family.takes
         return np.exp(rows.offset, dtype=float) if is_of_rates else None  # type: ignore[arg-type]
 
     def log_rates(self, rows: NewRows) -> np.ndarray:
-        """Eta without `exposures`. To subtract them would part equal rates by rounding."""
+        """Compute eta without `exposures`. Subtracting their logs would round equal rates apart."""
         rest = {} if rows.exposure is None or rows.offset is None else {"offset": rows.offset}
         eta = predictors(self._for_columns_given, Block(rows.block.design, rest))
         return np.asarray(eta + self.level_effects(rows, "zero"))
 
     def breaks_aliasing(self, rows: NewRows) -> np.ndarray:
-        """A mask of the rows, which is empty if the model has no aliases."""
+        """Mask the rows that break the fit's aliasing. With no aliases, the mask is empty."""
         if (checks := self.model.alias_checks) is None:
             return np.zeros(0, bool)
         return np.asarray((np.abs(products(rows.block.design, checks)) > 1).any(axis=1))
@@ -196,7 +196,7 @@ class NewData:
         return np.zeros((0, count) if count > 1 else 0)
 
     def weights_of(self, rows: NewRows, eta: np.ndarray) -> np.ndarray | None:
-        """Once they are checked. A row that lacks one gets a missing eta."""
+        """Check and return the rows' weights. A row whose weight is missing gets NaN in `eta`."""
         if (weights := rows.weights) is None:
             return None
         if self.missing == "nan":
@@ -207,19 +207,19 @@ class NewData:
 
 
 def counted_rows(eta: np.ndarray, weights: np.ndarray | None) -> Any:
-    """An index of those that are complete and have weight."""
+    """Return an index of the rows that are complete and have weight."""
     mask = ~unknown_rows(eta) & (True if weights is None else weights > 0)
     return slice(None) if mask.all() else np.flatnonzero(mask)
 
 
 def are_names(by: Any) -> bool:
-    """A few different words are taken for names of columns, and not for the rows' labels."""
+    """Whether `by` names columns. A few distinct strings are taken as names, not rows' labels."""
     is_short = isinstance(by, list | tuple) and 0 < len(by) <= 8
     return is_short and all(isinstance(name, str) for name in by) and len({*by}) == len(by)
 
 
 def _key_of(text: str, has_column: Callable[[str], bool]) -> Key:
-    """A column's name, or else an expression of the columns."""
+    """Read the text as a column's name, or else as an expression of the columns."""
     with suppress(FormulaError):
         if not has_column(text) and (node := parse_expression(text)).args:
             return Key(node.text)
@@ -242,7 +242,7 @@ def new_data(
     missing: str | None = None,
     unseen: str = "raise",
 ) -> NewData:
-    """Every row of X, with the offset and exposure that are given or else the fit's own."""
+    """Open every row of X, with the given offset and exposure, or else those that the fit used."""
     require_choice("missing", missing or "raise", ("raise", "nan"))
     require_choice("unseen", unseen, ("raise", "nan", "zero"))
     X = with_options(X, **{key: getattr(model.record.sample, key) for key in FILE_OPTIONS})
@@ -275,7 +275,7 @@ def _on_partition(
 def reduce_rows(
     data: NewData, function: Callable[[NewData], Any], plus: Callable[[Any, Any], Any] | None = None
 ) -> Any:
-    """`function` of all the rows. On Dask it runs on each partition, so it must be picklable.
+    """Apply `function` to all the rows. On Dask it runs on each partition, so it must pickle.
 
     The partitions' results are added with `plus`. Without one, they have a value for each row,
     and become the chunks of a lazy array.
@@ -294,7 +294,7 @@ def _reduce_partitions(
 ) -> Any:
     from fastmle.data.sources.dask.predict import lazily, total
 
-    if data.proviso and function is not _count_rows:  # No one partition can tell.
+    if data.proviso and function is not _count_rows:  # The proviso needs the count of all rows.
         n_rows = reduce_rows(data, _count_rows, add)
         if n_rows != data.model.record.sample.n_rows:
             data.proviso.refuse_unknown(data.model, n_rows)

@@ -24,7 +24,7 @@ HasColumn = Callable[[str], bool]
 class Offsets(NamedTuple):
     """All that is added to a linear predictor. Any of them may be None."""
 
-    written: Node | None  # The formula's own.
+    written: Node | None  # The offset that is written in the formula.
     offset: Any
     exposure: Any
 
@@ -39,7 +39,8 @@ def _own_vector(role: str, name: str | None, has: HasColumn, opt_out: str) -> st
 
 
 def offsets_for(model: Fitted, has: HasColumn, offset: Any, exposure: Any) -> Offsets:
-    """A given offset or exposure takes the place of the fit's, however that was written.
+    """Choose the offsets of new rows. A given offset or exposure replaces the fit's, however that
+    was written.
 
     If the fit had both, each takes the place of its own kind.
     """
@@ -56,7 +57,7 @@ def offsets_for(model: Fitted, has: HasColumn, offset: Any, exposure: Any) -> Of
     needs_exposure = record.has_exposure and exposure is None
     if offset is not None:
         needs_exposure = needs_exposure and record.has_offset
-        # Beside the formula's offsets, the fit's own `offset` must be able to be passed again.
+        # If the fit had `offset` beside the formula's offsets, a new nonzero one leaves those in.
         if not had_argument or np.array_equal(offset, 0):
             written = []
     if exposure is not None and not record.has_exposure:
@@ -116,7 +117,7 @@ def broken_aliasing(model: Fitted) -> str:
 
 
 def own_outcome(model: Fitted) -> Any:
-    """A column's name or an expression."""
+    """Return the fit's outcome, as a column's name or an expression."""
     formula = model.terms.recipe.parsed
     if formula and formula.outcome.op != "column":
         return formula.outcome
@@ -126,7 +127,7 @@ def own_outcome(model: Fitted) -> Any:
 
 
 def own_extras(model: Fitted) -> dict[Extra, Node]:
-    """What its family reads of each row beside y."""
+    """Return the columns or expressions that the model's family reads beside y."""
     formula = model.terms.recipe.parsed
     limits = formula.limits if formula else {}
     return {Extra(name): limits.get(name) or column_node(name) for name in model.family.columns}
@@ -137,11 +138,11 @@ class FittedRows(NamedTuple):
 
     where: Any
     required: list[Node]  # The fit dropped any row in which one of these is missing.
-    unknown: str | None  # Why these may not be enough to tell.
+    unknown: str | None  # Why `where` and `required` may not be enough to find the rows.
 
 
 def _beside_predictors(model: Fitted) -> Iterator[Node]:
-    """All that the fit read by name beside the predictors."""
+    """Yield every column and expression that the fit read by name, other than the predictors."""
     terms, sample = model.terms, model.record.sample
     formula = terms.recipe.parsed
     if formula and formula.outcome.op != "column":
@@ -171,7 +172,8 @@ def _own_where(model: Fitted, has: HasColumn) -> tuple[str | None, str | None]:
 
 
 def fitted_rows_for(model: Fitted, has: HasColumn, where: Any, passed: set[str]) -> FittedRows:
-    """A given `where` takes the place of the fit's. `passed` names the vectors that came with X."""
+    """Work out which rows the fit would keep. A given `where` takes the place of the fit's, and
+    `passed` names the vectors that came with X."""
     if where is True:
         return FittedRows(None, [], None)
     sample, required, absent = model.record.sample, [], []
@@ -192,7 +194,7 @@ def fitted_rows_for(model: Fitted, has: HasColumn, where: Any, passed: set[str])
 
 
 def input_types(model: Fitted) -> dict[str, ColumnType]:
-    """A column that the model uses as a category is shown as one, with its levels."""
+    """Return each input column's type. One that is used as a category is shown with its levels."""
     terms, recipe, levels = model.terms, model.terms.recipe, dict[str, Any]()
     names = [*terms.columns, *(recipe.offset.columns if recipe.offset else ())]
     names += filter(None, [terms.offset, terms.exposure])

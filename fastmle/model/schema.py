@@ -184,7 +184,7 @@ def _require_consistent(model: Fitted) -> None:
 
 
 def checked_fit(saved: dict[str, Any]) -> Fitted:
-    """From a file's state. Anything that no fit could have written raises."""
+    """Build a `Fitted` from a file's state. Raise on anything that no fit could have written."""
     state = migrated(saved)
     for key, rule in _SCHEMA.items():
         if not _holds(rule, state[key]):

@@ -189,7 +189,7 @@ def _stages_from(state: State) -> Stages:
 
 
 def state_of(fields: State) -> State:
-    """From the fields of a `Fitted`."""
+    """Return the state to save, from the fields of a `Fitted`."""
     terms, record, errors = fields["terms"], fields["record"], fields["uncertainty"]
     random = (fields["random"].factors, fields["random"].sds) if fields["random"] else ()
     return {
@@ -224,7 +224,7 @@ def state_of(fields: State) -> State:
 
 
 def _number(saved: Any) -> float:
-    """A count stays an integer. The file spells NaN as text."""
+    """Read a saved number. A count stays an integer, and the file spells NaN as text."""
     return saved if isinstance(saved, int) else float(saved)
 
 

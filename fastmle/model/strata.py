@@ -11,21 +11,21 @@ from fastmle.data.terms.key_index import KeyIndex
 
 @dataclass(frozen=True, eq=False)
 class Strata(KeyIndex):
-    """A conditional logit keeps no labels, and no times."""
+    """The strata and their baseline hazards. A conditional logit keeps no labels, and no times."""
 
     count: int
     n_events: float
     concordance: float
     edges: np.ndarray  # Where each stratum's times start, and where the last one's stop.
-    times: np.ndarray  # Those of events, rising.
-    log_steps: np.ndarray  # Of the cumulative hazard at each, where eta is 0.
+    times: np.ndarray  # The times of events, rising within each stratum.
+    log_steps: np.ndarray  # The log of the cumulative hazard's step at each time, where eta is 0.
 
     @cached_property
     def _known(self) -> dict[int, np.ndarray]:
         return {}
 
     def log_hazards(self, stratum: int, times: np.ndarray) -> np.ndarray:
-        """The logarithm of the cumulative hazard, with any step at each time."""
+        """Return the log of a stratum's cumulative hazard at each time, with any step there."""
         own = slice(*self.edges[stratum : stratum + 2])
         if stratum not in self._known:
             self._known[stratum] = np.logaddexp.accumulate(np.append(-np.inf, self.log_steps[own]))

@@ -13,7 +13,7 @@ from fastmle.support.remedies import spelt
 
 
 def _independent(rows: np.ndarray) -> np.ndarray:
-    """Without the restrictions that the others imply."""
+    """Drop the restrictions that the others imply, and refuse any that contradict each other."""
     from scipy.linalg import qr
 
     def basis(matrix: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ def _independent(rows: np.ndarray) -> np.ndarray:
 
 
 def _refusal(model: Fitted, places: np.ndarray) -> InputError:
-    """For parameters that have no estimate of their own."""
+    """Make the error for a test that touches parameters with no estimate of their own."""
     names = [*dict.fromkeys(model.names[j] for j in places % len(model.names))]
     why = dict.fromkeys(model.aliased, "aliased") | dict.fromkeys(model.separated, "separated")
     cause = why.get(names[0], "at a bound, or pooled")

@@ -22,7 +22,7 @@ def axes_for(ax: Any, height: float = 4.0) -> Any:
 
 
 def drawn(ax: Any, numbers: Table | Mapping[str, Any], n_labels: int = 0) -> Any:
-    """The axes, which keep the numbers for `table`. The first few columns are text."""
+    """Return the axes, with the numbers kept for `table`. The first `n_labels` columns are text."""
     if not isinstance(numbers, Table):
         columns = [(k, v.tolist() if hasattr(v, "tolist") else [*v]) for k, v in numbers.items()]
         numbers = table_of(dict(columns[:n_labels]), dict(columns[n_labels:]))
@@ -40,7 +40,7 @@ def table(ax: Any) -> Table:
 
 
 def label_ticks(ax: Any, texts: Sequence[str]) -> None:
-    """For levels along the bottom."""
+    """Label the ticks of the x axis with the names of levels."""
     texts = [*map(printable, texts)]
     ax.set_xticks(
         range(len(texts)), texts, parse_math=False, rotation=90 * (sum(map(len, texts)) > 50)
@@ -48,7 +48,7 @@ def label_ticks(ax: Any, texts: Sequence[str]) -> None:
 
 
 def legend(ax: Any, lines: Sequence[Any], texts: Sequence[str]) -> None:
-    """A long one goes beside the axes, where it hides no curve."""
+    """Add a legend. A long one goes beside the axes, where it hides no curve."""
     place = (
         {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
         if len(texts) > 3

@@ -142,7 +142,7 @@ def lift(
 
 
 def _by_few_groups(data: NewData, by: str, bins: int) -> Table:
-    """A number with many values is cut at its quantiles."""
+    """Return the calibration table of `by`. A number with many values is cut at its quantiles."""
     with suppress(TooManyGroupsError):
         labels = next(iter((table := totals.calibration(data, by, bins)).to_dict().values()))
         is_number = not any(isinstance(label, str) for label in labels)
@@ -156,7 +156,7 @@ def _by_few_groups(data: NewData, by: str, bins: int) -> Table:
 
 
 def _rounded(texts: list[str]) -> list[str]:
-    """Bands at quantiles, with fewer decimals if they can still be told apart."""
+    """Round the labels of bands at quantiles, if the bands can then still be told apart."""
     long = re.compile(r"(?:(?<=^[(\[])|(?<=, ))-?\d+\.\d{3,}(?=, |[)\]]$)")
     short = [long.sub(lambda x: f"{float(f'{float(x[0]):.3g}'):g}", text) for text in texts]
     return short if len({text.split(",")[0] for text in short}) == len(texts) else texts

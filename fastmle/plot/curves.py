@@ -13,7 +13,7 @@ _MOST_CURVES, _MOST_TIMES = 20, 2000
 
 
 def _times(model: Model, X: Any, options: RowOptions) -> np.ndarray:
-    """The times of the events, or else evenly until the last curve is down to 5%."""
+    """Return the times of the events, or else even steps until the last curve is down to 5%."""
     if (strata := fitted_of(model).strata) is None:
         return np.linspace(0, np.nanmax(model.quantile(X, 0.95, **options)), 200)
     times = np.unique(strata.times)

@@ -20,7 +20,7 @@ _MARKERS = "os^Dvx+*"
 
 
 def _with_plain_ratios(ax: Any) -> None:
-    """A log axis that reads 0.5, 1 and 2, and not as powers of ten."""
+    """Label a log axis as 0.5, 1 and 2, and not as powers of ten."""
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     low, high = ax.get_xlim()
@@ -110,7 +110,7 @@ def _add_legend(ax: Any, curves: Sequence[Profile], styles: Sequence[dict[str, A
 
 
 def _numbers(column: str, values: Any, curves: Sequence[Profile]) -> tuple[dict[str, Any], int]:
-    """As `drawn` takes them."""
+    """Return the curves' columns for `drawn`, and how many of the columns are labels."""
     labels = {
         "class": [curve.of_class for curve in curves],
         "curve": [curve.of_level for curve in curves],

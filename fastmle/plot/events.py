@@ -17,7 +17,7 @@ from fastmle.plot.axes import axes_for, drawn, label_ticks
 
 
 def _term(model: Fitted, name: str | None) -> tuple[str, Factor]:
-    """One that is a category, alone or times some numbers."""
+    """Find the term to plot, which is a category, alone or times some numbers."""
     found = {
         label: factors[0]
         for label, term in model.terms.by_label()
@@ -44,14 +44,14 @@ def _term(model: Fitted, name: str | None) -> tuple[str, Factor]:
 
 
 def _places(times: list[Any]) -> list[Any] | None:
-    """Along a true axis of time, if they are numbers or dates."""
+    """Place the times on a true axis if they are numbers or dates, or else return None."""
     if all(map(is_iso, times)):
         return [np.datetime64(int(read_time(time).clock), "us") for time in times]
     return None if any(isinstance(time, str | bool | None) for time in times) else times
 
 
 def _references_among(times: list[Any], node: Node) -> list[Any]:
-    """The further references of ref=c(-1, -2). One beyond the times is a code, such as -1000."""
+    """List the other references of ref=c(-1, -2). One beyond the times is a code, such as -1000."""
     pooled = pooled_references(node)
     if not all(type(time) in (int, float) for time in (*times, *pooled)):
         return []
@@ -59,7 +59,7 @@ def _references_among(times: list[Any], node: Node) -> list[Any]:
 
 
 def _in_order(model: Fitted, factor: Factor) -> np.ndarray:
-    """As declared, or else by their numbers or text. The fit moved the reference to the front."""
+    """Order the levels as declared, or else by number or text. The fit put the reference first."""
     declared = model.terms.recipe.types.get(short_name(model, factor.variable))
     ranks = {level: k for k, level in enumerate(declared.levels if declared else ())}
     numbers = [*map(read_decimal, factor.levels)]

@@ -29,7 +29,7 @@ class Profile(NamedTuple):
 
 
 def _partner(model: Fitted, column: str, levels: dict[str, tuple[Any, ...]]) -> str | None:
-    """A category with few levels that shares a term with the column."""
+    """Find a category with few levels that shares a term with the column."""
     for term in model.terms.terms:
         used = [n for v in term.variables for n in columns_of(model.terms.recipe.node(v))]
         if column in used and hasattr(term, "parts"):
@@ -54,12 +54,12 @@ def repeated(model: Fitted, row: dict[str, Any], count: int) -> dict[str, Any]:
 
 
 def made_up_rows(model: Fitted, X: dict[str, Any]) -> NewData:
-    """With no offset, and nothing for a level that the fit never met."""
+    """Read made-up rows, with no offset, and no effect for a level that the fit never met."""
     return new_data(model, X, offset=0, exposure=1, missing="nan", unseen="zero")
 
 
 def _checks(model: Fitted, X: dict[str, Any]) -> np.ndarray:
-    """For each row, the fit's checks of its aliases."""
+    """Evaluate the fit's checks of its aliases on each row."""
     if (checks := model.alias_checks) is None:
         return np.zeros((len(next(iter(X.values()))), 1))
     scored = made_up_rows(model, X).scored(may_prune=False)
@@ -69,7 +69,7 @@ def _checks(model: Fitted, X: dict[str, Any]) -> np.ndarray:
 def _arbitrary(model: Fitted, column: str, tables: list[dict[str, Any]]) -> np.ndarray:
     """For each curve, a mask of the points that break an aliasing, such as empty cells.
 
-    If the held values break it alike everywhere, that only shifts the curves, and all is drawn.
+    If the held values break it alike everywhere, the curves only shift, so no point is masked.
     """
     checks = np.array([_checks(model, X) for X in tables])
     known = checks[np.isfinite(checks).all(axis=-1)]
@@ -95,7 +95,7 @@ def refuse_strata(model: Fitted, variables: Iterable[str]) -> None:
 def _against_held(
     model: Fitted, X: dict[str, Any], held: dict[str, Any], level: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The ratios to one row, and their band, for a model that only compares rows."""
+    """Return the ratios to the `held` row and their band, for a model that only compares rows."""
     gradients = design(made_up_rows(model, X)) - design(made_up_rows(model, held))
     logs = gradients @ model.params
     logs[np.nan_to_num(gradients)[:, np.isin(model.names, model.aliased)].any(axis=1)] = np.nan

@@ -35,7 +35,7 @@ def _exceeds(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Probes:
-    """Multipliers of (1, x) that give under 1 in an ordinary row."""
+    """Multipliers of (1, x) that detect doubtful rows. An ordinary row gives under 1 in size."""
 
     multipliers: np.ndarray  # The checks of aliases, and then the separating directions.
     n_checks: int
@@ -58,7 +58,7 @@ class Probes:
         return replace(self, multipliers=self.multipliers * mask)
 
     def of(self, design: Design, pinned: tuple[int, float] | None = None) -> np.ndarray:
-        """`pinned` is a column's place, and a value that stands for its own."""
+        """Probe each row. `pinned` is a column's place, and a value to use for it in every row."""
         multipliers = self.multipliers.copy()
         if not len(multipliers):
             return np.zeros((1, 0))
@@ -71,14 +71,15 @@ class Probes:
         return _exceeds(probed[:, : self.n_checks]), _exceeds(probed[:, self.n_checks :])
 
     def of_prediction(self, probed: np.ndarray, seen: np.ndarray) -> Sequence[np.ndarray]:
-        """Masks of the rows. `seen` is of the same rows, before any column was set."""
+        """Mask the rows for each doubt of a prediction. `seen` is `probed` before any column was
+        set to a value."""
         if not probed.size:
             return ()
         is_broken, is_infinite = self._split(probed)
         return is_broken, is_infinite & self._split(probed - seen)[1], ~is_infinite
 
     def of_effect(self, step: np.ndarray, *ends: np.ndarray) -> Sequence[np.ndarray]:
-        """Masks of the rows. In a linear model only the step between the ends matters."""
+        """Mask the rows for each of an effect's doubts. In a linear model only the step matters."""
         if not step.size:
             return ()
         (is_broken, is_shifted), is_finite = self._split(step), np.zeros(1, bool)

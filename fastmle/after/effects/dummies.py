@@ -23,7 +23,7 @@ class Dummy(NamedTuple):
     variable: str
     node: Node
     is_whole: bool  # Whether the comparison is all of its variable.
-    op: str  # With the constants on its right.
+    op: str  # The operator, turned so that the constants are on its right.
     constants: tuple[Any, ...]
 
     def holds(self, place: int, places: dict[Any, int]) -> bool:
@@ -64,7 +64,7 @@ def dummies_by_subject(recipe: Recipe) -> dict[Node, list[Dummy]]:
 
 
 def _interval(first: int, last: int, shown: Sequence[Any]) -> str:
-    """Constant k has the place 2k + 1, and the even places lie between the constants."""
+    """Label the places `first` to `last`. Constant k is at 2k + 1, and even places lie between."""
     if first == last and first % 2:
         return str(shown[first // 2])
     ends = ["-Inf", *shown, "Inf"]

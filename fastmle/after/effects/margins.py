@@ -31,13 +31,14 @@ from fastmle.support.checks import require_choice, require_distinct
 from fastmle.support.remedies import after_the_fit, spelt
 
 _MOST_LEVELS, _MOST_PAIRED = 1000, 200
-# A table keeps this many values of gradients, or this many a row, which is a quarter of its size.
+# A table keeps its gradients if they have at most `_MOST_KEPT` values in all, or `_GRADIENT_A_ROW`
+# for each row, which is a quarter of the table's size.
 _MOST_KEPT, _GRADIENT_A_ROW = 2**21, 32
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _log_ratios(means: np.ndarray, is_slope: np.ndarray) -> np.ndarray:
-    """From effects and the predictions that they start from. A slope becomes that of the log."""
+    """Turn effects and their base predictions into log ratios. A slope becomes that of the log."""
     effects, bases = np.split(means, 2, axis=2)
     (effect, gradient), (base, base_gradient) = (
         (sums[..., N_DOUBTS, None], sums[..., N_DOUBTS + 1 :]) for sums in (effects, bases)
@@ -53,8 +54,8 @@ def _log_ratios(means: np.ndarray, is_slope: np.ndarray) -> np.ndarray:
 def _averages(
     model: Fitted, question: Question, found: EffectSums, groups: Sequence[Any]
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """By group, result and class: the doubts, the estimate and its `errors_of`. Also the gradients,
-    unless they would far outweigh the table."""
+    """Return the doubts, the estimate and its `errors_of`, by group, result and class. Return the
+    gradients too, unless they would far outweigh the table."""
     delta = model.delta_method()
     unchecked = np.zeros(0, int)
     if effects := model.effects:  # Reference levels have no check, and nor do older models.
@@ -72,7 +73,7 @@ def _averages(
             means = _log_ratios(means, np.tile(is_slope, len(question.grid))[place[1]])
         own, gradients = averages[place], means[..., N_DOUBTS + 1 :]
         own[..., :-2] = means[..., : N_DOUBTS + 1]
-        own[..., 0] += gradients[..., unchecked].any(axis=-1)  # Those too are arbitrary.
+        own[..., 0] += gradients[..., unchecked].any(axis=-1)  # These make a result arbitrary.
         own[..., -2:] = errors_of(model, delta, gradients.reshape(-1, size)).reshape(
             *own.shape[:-1], 2
         )
@@ -116,7 +117,7 @@ def _in_factors(model: Fitted) -> set[str]:
 
 
 def _absorbed(model: Fitted, wanted: Sequence[Change]) -> list[str]:
-    """The columns of absorbed factors, and those that are only in interactions."""
+    """List the wanted columns that are in absorbed factors, or that are only in interactions."""
     if not model.effects:
         return []
     inside, whole = _in_factors(model), dict(model.terms.by_label())
@@ -147,7 +148,8 @@ def _on_separated(model: Fitted, doubts: np.ndarray) -> np.ndarray:
 
 
 def _why_no_errors(data: NewData, question: Question) -> str | None:
-    """The effects of levels cancel in a linear model's differences, and nowhere else."""
+    """Say why the results have no errors, if so. Levels' effects cancel in a linear model's
+    differences, and nowhere else."""
     model = data.model
     if question.wanted and model.family.has_constant_hessian and not question.is_ratio:
         return None

@@ -23,7 +23,7 @@ class Means:
     """
 
     def __init__(self, model: Fitted, eta: np.ndarray, summer: Summer, totals: Summer) -> None:
-        """`totals` is for a design with no columns."""
+        """`summer` sums over the rows' design, and `totals` over a design with no columns."""
         self.model, self.eta, self.summer, self.totals = model, eta, summer, totals
         self.link, self.first = model.family.link, int(not model.n_intercepts)
 
@@ -46,7 +46,7 @@ class Means:
         return self._joined(self.totals(first * move), self.summer(second * move) + moved(first))
 
     def own_slope(self, column: int) -> np.ndarray:
-        """In a column that is a term of its own and no more. All such share their sums."""
+        """Sum the slope in a column that is a term and is in no other. Such columns share sums."""
         (first, second), coef = self._shared, self.model.coef[column]
         gradient = coef * second
         gradient[:, 1 + column] += first[:, 0]
@@ -65,7 +65,7 @@ class _Several(Means):
 
 
 class _OfPredictors(_Several):
-    """One mean, which is any function of the predictors."""
+    """The one mean of a traced family, which may be any function of the predictors."""
 
     @cached_property
     def _derivatives(self) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +90,7 @@ class _Ordered(_Several):
     """A level's probability is the difference of two sigmoid(threshold - eta)."""
 
     def _differences(self, found: Iterator[tuple[np.ndarray, np.ndarray]], last: Any) -> np.ndarray:
-        """From each threshold's sum, and its gradient in (intercept, coef) of eta."""
+        """Take differences of the thresholds' sums and their gradients in (intercept, coef)."""
         count, rows = self.model.n_intercepts, []
         for k, (value, gradient) in enumerate(found):
             rows.append(np.hstack([value, -gradient[:, :1] * np.eye(1, count, k), gradient[:, 1:]]))
@@ -132,13 +132,14 @@ class _Softmax(_Several):
         return self.totals(self._products)
 
     def _totals_for_move(self, values: np.ndarray | Pairs) -> Any:
-        """The values are always the products, so all columns share their sums."""
+        """Return the cached totals: `values` is always `_products`, so all columns share them."""
         return self._total_products
 
     def _by_class(self, values: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        """`losses` is minus each class's gradient in each other's parameters.
+        """Join the classes' totals and gradients.
 
-        To move every eta alike changes nothing, so their sum is its gradient in its own.
+        `losses` is minus each class's gradient in each other class's parameters. Moving every eta
+        alike changes nothing, so their sum is the class's gradient in its own parameters.
         """
         gradients, every = -losses[..., self.first :], np.arange(len(values))
         gradients[:, every, every] = -gradients.sum(axis=2)

@@ -17,14 +17,14 @@ _LONGEST_RUN, _MOST_VALUES = 256, 2**18
 
 
 class Pairs(NamedTuple):
-    """Stands for a[c] * b[k] + a[k] * b[c], where c != k. Each has a row for each class."""
+    """Stands for a[c] * b[k] + a[k] * b[c], where c != k. `a` and `b` have a row for each class."""
 
     a: np.ndarray
     b: np.ndarray
 
 
 class _Entries(NamedTuple):
-    """Each belongs to a row, and has a value for each of some places after its slot."""
+    """A design's entries. Each has a row, a slot, and a value at each of `places` past the slot."""
 
     rows: np.ndarray
     slots: np.ndarray
@@ -52,7 +52,7 @@ def _entries(design: Design) -> Iterator[_Entries]:
 
 
 def _runs(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The entries in runs of one length, padded with -1, and the one cell that each run has."""
+    """Sort the entries by cell into runs of one length, padded with -1. Give their cells too."""
     order = np.argsort(cells, kind="stable")
     cells = cells[order]
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
@@ -86,7 +86,7 @@ def _by_products(design: Design, pairs: Pairs, codes: np.ndarray | None, sums: n
 
 
 def pair_sums(design: Design, pairs: Pairs, codes: np.ndarray | None, n_groups: int) -> np.ndarray:
-    """As `column_sums`, by group, class, class and place. It is 0 for a class with itself."""
+    """Return `column_sums` of the pairs, by group, class, class and place, with 0 where c == k."""
     (a, b), count = pairs, len(pairs.a)
     half = np.zeros((n_groups, count, count, design.n_columns + 1))
     if count <= _FEW_CLASSES:

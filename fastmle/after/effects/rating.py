@@ -27,7 +27,7 @@ _N_POINTS = 8  # A curve has about this many, unless `at` lists them.
 
 
 class Rated(NamedTuple):
-    """A category, or a number at some points. The first level is the base."""
+    """A rated variable: a category, or a number at some points. The first level is the base."""
 
     change: Change
     is_curve: bool
@@ -76,7 +76,7 @@ def _as_number(value: Any) -> float:
 
 
 def _round_points(model: Fitted, column: str) -> list[Any]:
-    """Across the fitted range. The one that is nearest a typical value comes first."""
+    """Choose round numbers across the fitted range. The one nearest a typical value comes first."""
     if column in (model.record.flags or ()):
         return [0, 1]
     if (span := model.record.spans.get(column)) is None or not span.low <= span.high:
@@ -125,7 +125,7 @@ def _rated(model: Fitted, at: Any) -> Iterator[Rated]:
             continue  # A curve has its column's steps too.
         elif points is None:
             yield Rated(change, False)
-        else:  # They come first, so that any level can be the base.
+        else:  # The levels in `at` come first, so that any level can be the base.
             order = [*map([*change.levels].index, points)]
             order += sorted({*range(len(change.levels))} - {*order})
             levels, settings = ([field[k] for k in order] for field in change[2:4])

@@ -47,7 +47,7 @@ def _require_ratios(model: Fitted) -> None:
 
 
 def _has_ratios(model: Fitted) -> bool:
-    """Whether its terms multiply the odds or, for a likelihood of any other kind, the mean."""
+    """Whether the terms multiply the odds or, for a likelihood of any other kind, the mean."""
     if not isinstance(model.family, Traced) or isinstance(model.family.link, Logit):
         return True
     eta = np.tile(model.full_params().reshape(model.n_predictors, -1)[:, 0], (3, 1))
@@ -60,7 +60,7 @@ def _has_base(model: Fitted) -> bool:
 
 
 def _meaning(model: Fitted) -> str:
-    """What the ratios multiply."""
+    """Write the note that says what the ratios multiply."""
     names = {"Odds ratio": "odds", "Hazard ratio": "hazard", "Rate ratio": "rate"}
     what = names.get(str(model.family.link.ratio_name), "mean")
     if _has_base(model):
@@ -107,7 +107,7 @@ def _exposures(groups: Sequence[Group], data: NewData) -> np.ndarray:
 
 
 def _design(model: Fitted, groups: Sequence[Group], group: Group, cells: np.ndarray) -> Design:
-    """A row for each of one group's cells, with all else at its base."""
+    """Make a design with a row for each of one group's cells, and all else at its base."""
     model, zeros = replace(model, effects=None, random=None), np.zeros(len(cells), int)
     picks = dict(zip(map(id, group), np.unravel_index(cells, _sizes(group) or 1), strict=False))
     inside, whole = dict[str, Any](), dict[str, Any]()
@@ -137,7 +137,7 @@ def _base_rate(model: Fitted, row: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def _logs(model: Fitted, groups: Sequence[Group]) -> Iterator[np.ndarray]:
-    """For the base and then for some cells at a time: the logarithms, and their `errors_of`."""
+    """Yield the log ratios with their `errors_of`: the base's, then a few cells' at a time."""
     delta, probes = model.delta_method(), Probes.of_model(model)
     is_held = np.isnan(model.errors.own_root()[0]) & model.record.is_limited if delta else False
 

@@ -25,7 +25,7 @@ from fastmle.model.rows import NewData, counted_rows, predictors, products
 from fastmle.passes.block import Block
 from fastmle.passes.design import Design
 
-_MOST_VALUES = 2**19  # Of gradients that are made at a time.
+_MOST_VALUES = 2**19  # The most values of gradients that are made at a time.
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class _Rows:
     model: Fitted
     probes: Probes
     rows: NewRows
-    eta: np.ndarray  # Of those that count.
+    eta: np.ndarray  # For the rows that count.
     some: Any
     weights: np.ndarray | None
     codes: np.ndarray | None
     n_groups: int
-    # The chunk that these are some groups of.
+    # The whole chunk, if these rows are only some of its groups.
     whole: "_Rows | None" = None
     # A column's place, and the value that it is taken to have in every row.
     pinned: tuple[int, float] | None = None
@@ -121,7 +121,7 @@ class _Rows:
         return np.asarray(values[design.picks] if design.is_picked(values) else values)
 
     def spread(self, column: str) -> float:
-        """A long step in a column, which a slope is multiplied by before it is probed."""
+        """Return a long step in a column. A slope is multiplied by this before it is probed."""
         values, span = self.numbers(column), self.model.record.spans.get(column)
         spread = np.fmax(
             np.ptp(values) if len(values) else 0.0, span.high - span.low if span else 0
@@ -160,7 +160,8 @@ class _Rows:
         return replace(self, rows=replace(rows, block=block, chunk=chunk), eta=eta)
 
     def _pinned_in_turn(self, place: int, values: Sequence[float]) -> Iterator["_Rows"]:
-        """As `at`, for a column that is a term of its own. It makes no design, so X may be CSR."""
+        """Yield the rows at each value, as `at` would, for a column that is a term of its own. No
+        design is made, so X may be CSR."""
         own = products(self._design, np.eye(1, self._design.n_columns + 1, place + 1))[:, 0]
         for value in values:
             eta = self.eta + np.multiply.outer(
@@ -182,8 +183,8 @@ class _Rows:
         return total
 
     def _own_place(self, column: str) -> int | None:
-        """The place of the column's parameter's place, if the column is a term of its own and no
-        more."""
+        """Return the place of the column's parameter, if the column is a term and is in no
+        other."""
         terms = self.model.terms
         is_in_others = any(column in node.columns for node in terms.recipe.nodes.values())
         if is_in_others or column in terms.recipe.fills or np.any(self._offset_slope(column)):
@@ -201,7 +202,7 @@ class _Rows:
         if (place := self._own_place(column)) is not None:
             return self.means.own_slope(place), probes.multipliers[None, :, 1 + place]
         move, parts = np.zeros(self.eta.shape), []
-        np.atleast_2d(move.T)[0] += self._offset_slope(column)  # The first predictor has it.
+        np.atleast_2d(move.T)[0] += self._offset_slope(column)  # Only the first eta has offsets.
         probed = np.zeros((1, len(probes.multipliers)))
         for variable in smooth_variables(model, column):
             assert rows.maker is not None
@@ -228,8 +229,8 @@ class _Rows:
         return self._with_doubts(self.means.level(), doubts)
 
     def effects(self, change: Change, seen: "_Rows", has_bases: bool) -> Iterator[np.ndarray]:
-        """`seen` is these rows as they were given. With `has_bases`, each effect's classes are
-        followed by those of the prediction that it starts from."""
+        """Yield each effect's sums. `seen` is these rows as they were given. With `has_bases`, each
+        effect's classes are followed by those of the prediction that it starts from."""
         probes, name = self.probes, change.name
 
         def joined(sums: np.ndarray, doubts: Any, base: np.ndarray | None) -> np.ndarray:
@@ -295,11 +296,11 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True)
 class EffectSums:
-    """Many groups' gradients can be far larger than their rows, which are then held instead."""
+    """Sums by group. Many groups' gradients can outweigh the rows, which are then held instead."""
 
-    weights: Mapping[Any, float] = field(default_factory=dict)  # Of each group.
+    weights: Mapping[Any, float] = field(default_factory=dict)  # Each group's total weight.
     n_rows: int = 0
-    amounts: frozenset[str] = frozenset()  # Those columns that proved to be more than 0 and 1.
+    amounts: frozenset[str] = frozenset()  # Possible flags that proved to hold more than 0 and 1.
     held: Sequence[tuple[_Rows, Sequence[Any]]] = ()  # Chunks, with their groups.
     by_group: Mapping[Any, np.ndarray] = field(default_factory=dict)  # The other chunks' sums.
 
@@ -315,10 +316,10 @@ class EffectSums:
     def pieces(
         self, question: Question, groups: Sequence[Any]
     ) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
-        """The sums of a few groups and results at a time, each after its place among them all."""
+        """Yield (slices, sums) for a few groups and results at a time. The slices say which."""
         (n_results, *shape), place = question.shape, {group: k for k, group in enumerate(groups)}
         places = [np.array([place[group] for group in labels]) for _, labels in self.held]
-        # To pick some groups is to read every row, which must not cost more than their sums.
+        # Picking out some groups reads every row, which must not cost more than their sums.
         most = max(_MOST_VALUES, sum(len(seen.eta) for seen, _ in self.held))
         room, counts = max(1, most // math.prod(shape)), np.zeros(len(groups), int)
         for own in places:  # A group takes room in each chunk that has it.
@@ -342,7 +343,7 @@ class EffectSums:
                 yield (slice(start, stop), results), sums
 
     def summed(self, question: Question) -> "EffectSums":
-        """With no rows held."""
+        """Add the held chunks into the groups' sums, so that no rows are held."""
         groups = [*dict.fromkeys(group for _, labels in self.held for group in labels)]
         table = np.empty((len(groups), *question.shape))
         for place, sums in replace(self, by_group={}).pieces(question, groups):

@@ -24,20 +24,20 @@ _MOST_SETTINGS = 10_000
 
 
 class Setting(NamedTuple):
-    """Values for every row."""
+    """Values that some columns or variables are set to in every row."""
 
     inside: Mapping[str, Any]  # Of columns or comparisons, wherever they are used.
     whole: Mapping[str, Any] = {}  # Of variables, such as cut(x).
 
 
 class Change(NamedTuple):
-    """A column's slope or, with `levels`, its differences between those."""
+    """What to measure in a column: its slope or, with `levels`, the differences between them."""
 
     name: str
-    variables: Sequence[str]  # Those that it moves.
+    variables: Sequence[str]  # The variables that the change moves.
     levels: Sequence[Any] = ()
     settings: Sequence[Setting] = ()  # One for each level.
-    is_of_flag: bool = False  # Then it replaces the slope if the column proves to be 0 or 1.
+    is_of_flag: bool = False  # If so, it replaces the slope when the column proves to be 0 or 1.
     contrast: str = "reference"
 
     @property
@@ -119,7 +119,7 @@ def _of_dummies(subject: str, dummies: Sequence[Dummy]) -> Change:
 
 
 def _steps(model: Fitted) -> Iterator[tuple[Sequence[str], Change]]:
-    """The changes of what depends on columns only in steps, each with those columns."""
+    """Yield (columns, change) for each variable that depends on its columns only in steps."""
     recipe = model.terms.recipe
     steps = {
         v: levels for v, levels in _levels_by_variable(model).items() if not _column_of(model, v)
@@ -211,7 +211,7 @@ def settings(model: Fitted, at: Any) -> list[dict[str, Any]]:
 
 
 def as_fitted(terms: Terms, name: str, values: Any) -> Any:
-    """Made-up values of a column. Times are those that its clock shows, and get its zone."""
+    """Give made-up values the column's fitted type. Times are read as local, and get its zone."""
     fitted = terms.recipe.types.get(name, INSTANT)
     if fitted == BOOLEAN and np.asarray(values).dtype.kind == "f":
         return np.rint(values)
@@ -223,7 +223,7 @@ def as_fitted(terms: Terms, name: str, values: Any) -> Any:
 
 
 def made_up_column(terms: Terms, name: str, values: Sequence[Any], picks: np.ndarray) -> Any:
-    """Row i has `values[picks[i]]`."""
+    """Make a column whose row i has `values[picks[i]]`."""
     if name not in terms.levels and isinstance(values[0], np.datetime64):
         values = [*map(plain_level, as_fitted(terms, name, values))]
     is_long = any(isinstance(v, int) and abs(v) >= LARGEST_EXACT for v in values)

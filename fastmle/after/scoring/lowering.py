@@ -54,7 +54,7 @@ class _Lowering:
     def _by_level(
         self, syntax: Node, results: Mapping[Any, Expr], zero: Expr, is_key: bool = False
     ) -> Expr:
-        """`zero` is the result with no contribution from this variable."""
+        """Choose among `results` by the variable's level. `zero` is the result with no effect."""
         is_column = syntax.op == "column"
         builder = replace(self._recipe, fills={}).builder if is_key else self._builder
         x = builder.column(syntax.value) if is_column else builder.build(syntax)
@@ -78,7 +78,7 @@ class _Lowering:
         return transform.mixed(self._number(syntax), coef, self._recipe.learnt[variable])
 
     def _product(self, parts: Sequence[Part], coef: np.ndarray) -> Expr:
-        """`coef` has an axis for each part."""
+        """Build a term's value from its parts. `coef` has an axis for each part."""
         if not parts:
             return graph.constant(float(coef))
         part, syntax = parts[0], self._recipe.node(parts[0].variables[0])
@@ -103,7 +103,7 @@ class _Lowering:
         ]
 
         def nested(k: int, rows: Sequence[Any]) -> Expr:
-            """With no rows, it is 0 unless a later key is missing."""
+            """Look up the keys from the k-th on. With no rows, give 0 unless a key is missing."""
             if k == len(keys):
                 return graph.constant(rows[0][-1] if rows else 0.0)
             groups: dict[Any, list[Any]] = {}
@@ -154,7 +154,7 @@ class _Lowering:
         return terms
 
     def _ties(self) -> Iterator[Expr]:
-        """Each adds 0 to a row that keeps the fit's aliases, and makes any other row unseen."""
+        """Yield terms that add 0 to a row that keeps the fit's aliases, and make others unseen."""
         model, effects = self._model, self._model.effects
         checks = () if model.alias_checks is None else model.alias_checks
         ties = [Tie(check, {}, broken_aliasing(model)) for check in checks]
@@ -171,7 +171,7 @@ class _Lowering:
         return self._by_level(syntax, places, graph.constant(-1.0))
 
     def reasons(self, centres: Sequence[float]) -> Iterator[Reason]:
-        """As the columns of `contributions`, without the bases."""
+        """Yield a reason for each column of `contributions`, except the bases."""
         model, each = self._model, iter(centres)
         for predictor in predictors_of(model):
             short, params = short_names(model, predictor.terms.variables), predictor.params
@@ -207,7 +207,7 @@ class _Lowering:
 
 
 def reasons_of(model: Fitted, unseen: str, centres: Sequence[float]) -> list[Reason]:
-    """A term that a lasso left out is no reason, and so a row need not have its columns."""
+    """List the reasons, less the terms that a lasso left out, whose columns a row may then lack."""
     is_used = {*model.pruned.terms.variables}.issuperset
     variables = (
         own
@@ -222,7 +222,7 @@ def reasons_of(model: Fitted, unseen: str, centres: Sequence[float]) -> list[Rea
 
 
 def means_of(model: Fitted, offset: Any, exposure: Any, unseen: str) -> list[Expr]:
-    """The mean or the positive class's probability, or else each class's."""
+    """Build the graph of the mean or the positive class's probability, or else of each class's."""
     etas = _Lowering(model := model.pruned, unseen).predictors(offset, exposure)
     if isinstance(family := model.family, Traced):
         mean = graph.substituted(

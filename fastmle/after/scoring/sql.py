@@ -10,7 +10,7 @@ from fastmle.expression.sql.writer import DIALECTS, write_sql
 from fastmle.model.fitted import Fitted
 from fastmle.support.checks import require_choice
 
-# No number takes fewer characters, with its level or column.
+# Each parameter takes at least this many characters of SQL, with its level or column.
 _FEWEST_CHARACTERS = 40
 
 
@@ -21,7 +21,7 @@ def to_sql(
     require_choice("unseen", unseen, ("nan", "zero"))
     count = model.pruned.params.size * len(np.atleast_2d(model.params))
     count += sum(len(factor.values) for factor in model.by_level.factors) if model.by_level else 0
-    if count * _FEWEST_CHARACTERS > MOST_CHARACTERS:  # It is known before anything is written.
+    if count * _FEWEST_CHARACTERS > MOST_CHARACTERS:  # Refuse before writing any SQL.
         raise too_long()
     texts = write_sql(means_of(model, offset, exposure, unseen), dialect, table)
     if model.family.has_one_mean:
