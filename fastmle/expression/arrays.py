@@ -39,7 +39,7 @@ def _value(expr: Expr, args: list[Any], column: Callable[[str], Any], n_rows: in
 
 @np.errstate(all="ignore")
 def evaluate(root: Expr, column: Callable[[str], Any], n_rows: int) -> Any:
-    """An array, or `Coded` for a category. Each node's values go once they have been used."""
+    """Return an array, or `Coded` for a category. A node's values are freed after the last use."""
     order, values = [*nodes_of(root)], dict[Expr, Any]()
     n_uses = Counter(arg for expr in order for arg in expr.args)
     for expr in order:

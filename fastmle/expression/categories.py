@@ -148,7 +148,7 @@ def _rank(levels: tuple[Any, ...], x: Coded) -> np.ndarray:
 
 
 def _in_own_order(comparison: tuple[str, str], x: Coded) -> np.ndarray:
-    """For a model that saved no orders: by any that the column declares, or else as text."""
+    """Compare in the column's declared order, or else as text. For a model that saved no orders."""
     compare, word = getattr(operator, COMPARISONS[comparison[0]]), comparison[1]
     texts = [None if level is None else str(level) for level in x.levels]
     if x.declared and word in texts:
@@ -157,8 +157,8 @@ def _in_own_order(comparison: tuple[str, str], x: Coded) -> np.ndarray:
 
 
 def _shape(text: str) -> str | None:
-    """The pattern of a month or a time of day, whose text sorts rightly beside others of the same
-    shape."""
+    """Mask the digits of text that starts with one, such as a month or a time of day. Such text
+    sorts rightly beside other text of the same shape."""
     return re.sub(r"\d", "_", text) if text[:1].isdigit() else None
 
 

@@ -63,7 +63,7 @@ def _calendar_part(unit: str, clock: Any) -> Any:
 
 
 def _parse_date(form: str, value: Any) -> float:
-    """A value that is a date already is taken as it is."""
+    """Parse a value in the format `form`. A value that is a date already is taken as it is."""
     if (text := plain_level(value)) is None:
         return math.nan
     written = str(text)
@@ -88,7 +88,7 @@ def _of_plain_text(expr: Expr) -> Expr:
 
 
 define("zone_offset", offsets_in, _offset_in, sql_times.zone_offset)
-# Its argument is a column of the type UNKNOWN, which is read just as it is held.
+# The argument is a column of the type UNKNOWN, so it is read without conversion.
 define("written_offset", _written_offsets, _written_offset, sql_times.written_offset)
 define(
     "calendar",
@@ -101,7 +101,7 @@ define("date", _parse_dates, _parse_date, sql_times.formatted, expand=_of_plain_
 
 
 def clock_of(time: Expr) -> Expr:
-    """What a clock showed at that time, in the zone that was fitted."""
+    """Return what a clock showed at this time, in the zone that was fitted."""
     zone, offsets = time.type.zone, time.type.offsets
     if zone:
         changes = clock_changes(zone)[1]
@@ -109,14 +109,14 @@ def clock_of(time: Expr) -> Expr:
     elif offsets:
         name = next(e.value for e in nodes_of(time) if e.op == "column" and e.type.offsets)
         shift = node("written_offset", column(name, UNKNOWN), value=offsets)
-        shift = node("fill", shift, offsets[0])  # A time that was filled in has none of its own.
+        shift = node("fill", shift, offsets[0])  # A time that was filled in has no offset.
     else:
         return time
     return node("+", time, shift, type=INSTANT)
 
 
 def time_literal(text: str, beside: ColumnType) -> Expr:
-    """One with no offset is in the zone of the times beside it."""
+    """Make a constant from ISO text. Text with no offset is read in the zone of `beside`."""
     try:
         clock, offset = read_time(text)
     except CellError:

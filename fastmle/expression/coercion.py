@@ -52,12 +52,12 @@ def number(x: Any) -> Expr:
 
 
 def days_or_number(x: Any) -> Expr:
-    """As in R, a date is its days since 1970."""
+    """Convert to a number. As in R, a date becomes its days since 1970."""
     return x / DAY if one(x).type.is_time else number(x)
 
 
 def truth(x: Any) -> Expr:
-    """A number is true unless it is 0."""
+    """Convert to a truth value. A number is true unless it is 0."""
     return x if one(x).type == BOOLEAN else logical("!=", number(x), 0)
 
 
@@ -67,7 +67,7 @@ def category(x: Any) -> Expr:
     if x.is_constant and not x.type.is_time:
         level = bool(x.value) if x.type == BOOLEAN else plain_level(x.value)
         return constant(level, CATEGORY)
-    if x.op == "column":  # Its values are taken as they are held, so codes stay exact.
+    if x.op == "column":  # A column is read as it is held, so its codes stay exact.
         return column(x.value, replace(CATEGORY, is_declared=x.type != UNKNOWN))
     return node("factor", x, value=x.type, type=CATEGORY)
 
@@ -91,7 +91,7 @@ def is_time(x: Expr) -> bool:
 
 
 def on_one_clock(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """Two instants stay so. Beside a time with no zone, an instant is read on its own clock."""
+    """Make two times comparable. If only one has a zone, it is read as its local clock time."""
     a, b = time(a, b.type), time(b, a.type)
     if a.type.is_zoned == b.type.is_zoned:
         return a, b
@@ -104,7 +104,7 @@ def on_one_clock(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def _long(x: Expr) -> Expr | None:
-    """It as an exact integer, if it surely is one."""
+    """Return x as an exact integer if it surely is one, or else None."""
     if x.type.is_long:
         return x
     if x.is_constant and x.type == NUMBER and x.value.is_integer() and abs(x.value) < 1e37:
@@ -119,19 +119,19 @@ def both_long(a: Expr, b: Expr) -> tuple[Expr, Expr] | None:
 
 
 def exact(x: Expr) -> Expr:
-    """A number for an operation that rounding would spoil, so an integer must not be long."""
+    """Convert to a number, but keep an integer column's type, which refuses values past 2^53."""
     return x if x.op == "column" and x.type == INTEGER else number(x)
 
 
 def at_thresholds(x: Expr, thresholds: Any) -> Expr:
-    """A column's float32 0.3 is 0.3 here, however it has been widened."""
+    """Snap a column's widened float32 values to the thresholds, so that its 0.3 equals 0.3."""
     is_column = x.op in ("column", "numbers") or (x.op == "fill" and x.args[0].op == "column")
     pairs = tuple((twin, at) for at in thresholds if (twin := float32_twin(at)))
     return node("snap", x, value=pairs) if pairs and is_column else x
 
 
 def alike(*values: Any) -> list[Expr]:
-    """The operands as one type, for an operation that picks among them."""
+    """Convert the operands to one type, for an operation that picks among them."""
     exprs = [*map(one, values)]
     if timed := [x for x in exprs if x.type.is_time]:
         times = [time(x, timed[0].type) for x in exprs]

@@ -20,19 +20,19 @@ class ColumnType:
 
     Attributes:
         kind: "number", "integer", "boolean", "category", "date" or "instant".
-        levels: A category's, as far as the model uses them.
+        levels: A category's levels, as far as the model uses them.
         ordered: Whether each level is more than the last.
-        zone: An instant's, or None if its times had none.
+        zone: An instant's time zone, or None if its times had none.
     """
 
     kind: str
     levels: tuple[Any, ...] = ()
     ordered: bool = False
     zone: str | None = None
-    offsets: tuple[float, ...] = ()  # Those from UTC, of times that were each written with one.
-    is_long: bool = False  # Of integers that a float64 would round.
-    is_declared: bool = False  # Of a category whose levels are taken just as they are spelt.
-    # Formats before 4 kept no zones or orders, so each new table's own are used.
+    offsets: tuple[float, ...] = ()  # The offsets from UTC, if each time was written with one.
+    is_long: bool = False  # Whether it holds integers that a float64 would round.
+    is_declared: bool = False  # Whether a category's levels are taken just as they are spelt.
+    # Model formats before 4 saved no zones or orders, so those of each new table are used.
     is_recorded: bool = True
 
     def __eq__(self, other: object) -> bool:
@@ -58,7 +58,7 @@ class ColumnType:
         return bool(self.zone or self.offsets)
 
     def plus(self, later: "ColumnType") -> "ColumnType":
-        """The type of some rows and later ones. A CellError if they cannot share one."""
+        """Merge with the type of later rows. Raise a CellError if the rows cannot share a type."""
         kinds = {self.kind, later.kind}
         if self is later or self == later or UNKNOWN.kind in kinds:
             return later if self == UNKNOWN else self
@@ -89,7 +89,7 @@ class ColumnType:
 
 NUMBER, INTEGER, BOOLEAN, CATEGORY, DATE, INSTANT = map(ColumnType, KINDS)
 LONG = ColumnType("integer", is_long=True)
-UNKNOWN = ColumnType("unknown")  # Of rows that are all missing.
+UNKNOWN = ColumnType("unknown")  # The type of a column whose rows are all missing.
 
 
 def _with_offsets(offsets: set[float]) -> ColumnType:
@@ -135,7 +135,7 @@ def _of_levels(column: Coded, is_in_expression: bool) -> ColumnType:
 
 
 def type_of(column: Any, is_in_expression: bool = True) -> ColumnType:
-    """Only in an expression is ISO text a date, or does it matter how long integers are."""
+    """Infer a column's type. Only in an expression is ISO text a date, or an integer long."""
     if is_truth(column):
         return BOOLEAN
     if isinstance(column, Coded):
@@ -155,7 +155,7 @@ def type_of(column: Any, is_in_expression: bool = True) -> ColumnType:
 
 
 def type_state(column_type: ColumnType) -> dict[str, Any]:
-    """For a saved model: its kind, and the fields that are not the defaults."""
+    """Return what a model saves of a type: its kind, and the fields that are not the defaults."""
     pairs = zip(vars(column_type).items(), astuple(UNKNOWN), strict=True)
     return {"kind": column_type.kind} | {key: v for (key, v), default in pairs if v != default}
 

@@ -83,7 +83,7 @@ def _to_truth(value: Any) -> float:
 
 
 def _instant(target: ColumnType, clock: Any, offset: Any) -> Any:
-    """From what a clock showed, and any offset from UTC. They may be arrays."""
+    """Turn a clock time and any offset from UTC into the target's time. Both may be arrays."""
     if not target.is_recorded:
         return clock
     if target.is_zoned and offset is None:
@@ -170,7 +170,7 @@ def as_category(column: Any) -> Coded:
 def require_exact_codes(codes: np.ndarray) -> None:
     if codes.dtype.kind != "f":
         return
-    limit = 2 ** (np.finfo(codes.dtype).nmant + 1)  # Up to here, it holds every whole number.
+    limit = 2 ** (np.finfo(codes.dtype).nmant + 1)  # The dtype holds every integer up to this.
     if np.isfinite(codes[np.abs(codes) > limit]).any():
         raise CellError(
             f"it holds codes over {limit:,} as {codes.dtype}, which is too coarse to tell them "
@@ -180,7 +180,7 @@ def require_exact_codes(codes: np.ndarray) -> None:
 
 
 def converted(column: Any, target: ColumnType) -> Any:
-    """A whole column, as `converter` would convert each value."""
+    """Convert a whole column, as `converter` would convert each value."""
     if target.is_time:
         return _instants(target, as_times(column))
     if target.kind == CATEGORY.kind:

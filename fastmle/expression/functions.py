@@ -52,7 +52,7 @@ def _log(x: Any, base: Any = None) -> Expr:
 
 
 def _round(x: Any, digits: Any = None) -> Expr:
-    """As R 4 does: the nearer of the two candidates, as floats, and in a tie the even one."""
+    """Round as R 4 does: to the nearer of two candidates, as floats, or in a tie the even one."""
     places = 0.0 if digits is None else number(digits).value
     if not isinstance(places, float) or places not in range(-300, 301):
         raise MisuseError("`digits` must be a whole number.")
@@ -116,7 +116,7 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Expr:
 
 
 def factor(x: Any, ref: Any = None, levels: Any = None) -> Expr:
-    """`ref` is used later, when all the levels are known."""
+    """Make x a category. `ref` is used later, when all the levels are known."""
     if one(x).is_constant:
         raise MisuseError("it needs a column.")
     if levels is None:

@@ -12,7 +12,7 @@ from fastmle.expression.column_types import BOOLEAN, CATEGORY, LONG, NUMBER, Col
 
 
 class Expr:
-    """`op` names an entry of `OPERATIONS`, and `value` holds whatever that needs beside `args`."""
+    """A node. `op` names an entry of `OPERATIONS`. `value` holds what it needs beside `args`."""
 
     __slots__ = "__weakref__", "args", "depth", "op", "type", "value"
 
@@ -61,13 +61,13 @@ FOLDERS: dict[str, Callable[..., Any]] = {}
 
 
 def _interned(op: str, args: tuple[Expr, ...], value: Any, type: ColumnType) -> Expr:
-    # The text tells 0 from -0.0 and True from 1, and makes every NaN the same.
+    # The repr tells 0 from -0.0 and True from 1, and makes every NaN the same.
     key = op, args, repr(value), type
     return _nodes.get(key) or _nodes.setdefault(key, Expr(op, args, value, type))
 
 
 def constant(value: Any, type: ColumnType | None = None) -> Expr:
-    """A number or a truth value is a float, unless it is a long integer."""
+    """Make a constant node. A number or a truth value is a float, unless it is a long integer."""
     if isinstance(value, str) or (type and type.kind == "category"):
         return _interned("constant", (), value, type or CATEGORY)
     if type is None:
@@ -81,7 +81,7 @@ def column(name: str, type: ColumnType) -> Expr:
 
 
 def node(op: str, *args: Any, value: Any = None, type: ColumnType = NUMBER) -> Expr:
-    """Plain numbers among the arguments become constants. So does an operation on constants."""
+    """Make a node. Plain numbers in `args` become constants, as does an operation on constants."""
     nodes = tuple(arg if isinstance(arg, Expr) else constant(arg) for arg in args)
     if value is None and op in FOLDERS and all(arg.is_constant for arg in nodes):
         return constant(FOLDERS[op](*(arg.value for arg in nodes)), type)
@@ -93,19 +93,19 @@ def logical(op: str, *args: Any, value: Any = None) -> Expr:
 
 
 def total(terms: Sequence[Any]) -> Expr:
-    """One node, so that a sum of many terms is not deep."""
+    """Add the terms in one node, so that a sum of many terms is not deep."""
     if len(terms) == 1:
         return terms[0] if isinstance(terms[0], Expr) else constant(terms[0])
     return node("+", *terms) if terms else ZERO
 
 
 def choose(condition: Expr, yes: Any, no: Any, type: ColumnType = NUMBER) -> Expr:
-    """Missing where the condition is. The branch that is not taken may be anything."""
+    """Pick `yes` or `no`, or missing if the condition is. The branch not taken may be anything."""
     return node("if", condition, yes, no, type=type)
 
 
 def nodes_of(*roots: Expr) -> Iterator[Expr]:
-    """Each once, after its arguments."""
+    """Yield each node of the graphs once, after its arguments."""
     seen, stack = set[Expr](), [(root, False) for root in reversed(roots)]
     while stack:
         expr, is_ready = stack.pop()
@@ -118,7 +118,7 @@ def nodes_of(*roots: Expr) -> Iterator[Expr]:
 
 
 def rewritten(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> list[Expr]:
-    """With `rule` applied to each node, after its arguments."""
+    """Rebuild the graphs with `rule` applied to each node, after its arguments."""
     new: dict[Expr, Expr] = {}
     for expr in nodes_of(*roots):
         args = tuple(new[arg] for arg in expr.args)
@@ -129,7 +129,7 @@ def rewritten(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> list[Expr]
 
 
 def substituted(root: Expr, columns: Mapping[str, Expr]) -> Expr:
-    """With graphs in the place of its columns. Operations on constants are then worked out."""
+    """Replace each column with a graph, and then work out any operations on constants."""
 
     def rule(expr: Expr) -> Expr:
         if expr.op == "column" or expr.is_constant:

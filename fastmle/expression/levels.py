@@ -1,4 +1,4 @@
-"""When two values are one level of a category, though each source gives them another type."""
+"""Decide when two values are one level of a category, though sources give them other types."""
 
 import math
 import re
@@ -31,7 +31,7 @@ def is_missing(value: Any) -> bool:
 
 
 def plain_level(level: Any) -> Any:
-    """A level as JSON can hold it, and month 1.0 as 1. None if it stands for a missing value."""
+    """Convert a level to what JSON can hold, and 1.0 to 1. Return None for a missing value."""
     if level is None or isinstance(level, str | int):
         return level
     if isinstance(level, date | np.datetime64):
@@ -47,19 +47,19 @@ def plain_level(level: Any) -> Any:
 
 
 def read_decimal(level: Any, pattern: re.Pattern[str] = _DECIMAL) -> Any:
-    """Text such as 007 or 2.50 as a number. Anything else stays as it is."""
+    """Read text such as 007 or 2.50 as a number. Anything else stays as it is."""
     if not isinstance(level, str) or not (match := pattern.fullmatch(level)):
         return level
     return float(level) if (match["fraction"] or "").strip(".0") else int(match["whole"])
 
 
 def as_whole(level: Any) -> Any:
-    """A text file's 7 or 7.0 as that number. Any other text stays as it is."""
+    """Read a text file's 7 or 7.0 as that number. Any other text stays as it is."""
     return read_decimal(level, _WHOLE)
 
 
 def float32_twin(number: float) -> float | None:
-    """What this decimal becomes if it is stored as a float32, where that is no plausible float64.
+    """Return this decimal as a float32 stores it, if that is no plausible float64, or else None.
 
     The twin of 0.3 is 0.30000001192092896. It counts as 0.3 at thresholds and in levels.
     """
@@ -70,7 +70,7 @@ def float32_twin(number: float) -> float | None:
 
 
 def tidied(level: Any) -> Any:
-    """A fraction to 15 digits, as in R, so that 0.1 + 0.2 is the level 0.3. So is its twin."""
+    """Round a float to 15 digits, as R does, so 0.1 + 0.2 and 0.3's float32 twin are both 0.3."""
     if not isinstance(level, float):
         return level
     if float32_twin(decimal := float(str(np.float32(min(max(level, -1e9), 1e9))))) == level:
@@ -79,7 +79,7 @@ def tidied(level: Any) -> Any:
 
 
 def _loose_key(level: Any) -> Any:
-    """The same for every spelling of an answer, or of a time. None for other levels."""
+    """Return a key that all spellings of a yes/no answer, or of a time, share. Else return None."""
     if isinstance(level, str) and is_iso(level):
         with suppress(CellError):
             clock, offset = read_time(level)
@@ -88,7 +88,7 @@ def _loose_key(level: Any) -> Any:
 
 
 class LevelIndex:
-    """Finds the known level that another one means."""
+    """Finds the known level that a value means, though its type or spelling may differ."""
 
     def __init__(self, known: Collection[Any]) -> None:
         self._known = known
@@ -98,7 +98,7 @@ class LevelIndex:
         return {_loose_key(level): level for level in reversed([*self._known])} | {None: None}
 
     def find(self, level: Any) -> Any:
-        """None if it is not known."""
+        """Return the known level that this one means, or None."""
         if level in self._known:
             return level
         number = read_decimal(level)
@@ -122,6 +122,6 @@ def lower_case(level: Any) -> Any:
 
 
 def spellings_of(words: Sequence[Any]) -> list[str]:
-    """A whole number may be written 2 or 2.0."""
+    """List the words as text, with a whole number written both as 2 and as 2.0."""
     texts = [*map(str, words)]
     return [*dict.fromkeys(texts + [f"{text}.0" for text in texts if text.isdigit()])]

@@ -13,7 +13,7 @@ from fastmle.expression.operations import COMPARISONS
 from fastmle.expression.special import FOR_QUANTILES, polynomial
 
 _LOGIC = {"and": 2, "or": 2, "not": 1}
-# All that tracing makes, each with its number of arguments.
+# The operations that tracing can make, each with its number of arguments.
 TRACEABLE = {
     **dict.fromkeys("negate number abs sign floor ceiling sqrt exp expm1 log log1p".split(), 1),
     **dict.fromkeys("sin cos tanh atan asinh expit ndtr log_ndtr gammaln".split(), 1),
@@ -44,7 +44,7 @@ def _checked(op: str, args: Sequence[Expr]) -> Expr:
 
 
 def unlisted(listing: Mapping[str, Any], names: Collection[str]) -> list[Expr]:
-    """It takes only what tracing could have made of columns with these names, and else raises."""
+    """Rebuild the graphs. Raise unless tracing could have made them from the columns in `names`."""
     found: dict[int, Expr] = {}
     for number, (op, *rest) in enumerate(listing["lines"]):
         if op == "column" and rest[0] in names:

@@ -14,7 +14,7 @@ from fastmle.expression.spelling import (
 
 
 def _own_levels(x: Expr) -> tuple[Any, ...]:
-    """All that a derived category can take, if it lists them."""
+    """Return all the levels that a derived category can take, or () if it does not list them."""
     if x.op == "cut":
         return tuple(x.value.labels)
     return (*x.value, *[OTHER] * (x.op == "lump")) if x.op in ("with_levels", "lump") else ()
@@ -74,7 +74,7 @@ def by_level(
     if x.op == "factor" and x.args[0].type.kind == CATEGORY.kind:
         return within(x.args[0])
     key = x.args[0] if x.op == "factor" else x
-    if key.type.kind != CATEGORY.kind:  # Its levels are not text, whatever a formula wrote.
+    if key.type.kind != CATEGORY.kind:  # The key's levels are not text, whatever a formula wrote.
         results, is_exact = {read_decimal(level): found for level, found in results.items()}, False
     levels = tuple(level for level in results if level is not None)
     branches = (results[level] for level in levels)
@@ -93,7 +93,7 @@ def expand_among(expr: Expr) -> Expr:
 
 
 def if_clear(x: Expr, words: Sequence[Any], result: Expr, checks_spelling: bool) -> Expr:
-    """Where NumPy would refuse a value, such as Male for male or 2 for '02', so do the others."""
+    """Make Python and SQL refuse what NumPy would, such as Male for male or 2 for '02'."""
     while x.op in ("fill_level", "factor"):
         x = x.args[0]
     words = tuple(word for word in words if isinstance(word, str))

@@ -22,22 +22,23 @@ NAN = math.nan
 
 @dataclass(frozen=True)
 class Operation:
-    """`array` and `scalar` take the node's `value` first, if it has one."""
+    """One operation in every writer. `array` and `scalar` take any `value` of the node first."""
 
     array: Callable[..., Any] | None = None
     scalar: Callable[..., Any] | None = None
     # A template, or a function of the writer and the node. It gives NULL for an infinite result.
     sql: Any = None
-    sql_with_infinity: str | None = None  # For where a later step can tell that from a missing one.
-    # Of the node and its arguments: the derivative in each argument, or None if there is none.
+    sql_with_infinity: str | None = None  # Used where a later step can tell inf from missing.
+    # Takes the node and its arguments. Gives the derivative in each argument, or None for none.
     partials: Callable[..., Sequence[Any]] | None = None
-    # For one that picks an argument. Of the node: the condition for the first, and the two places.
+    # If the operation picks one of two arguments, this takes the node. It gives the condition
+    # for picking the first, and the places of the two.
     picks: Callable[[Expr], tuple[Expr, int, int]] | None = None
     sees_missing: bool = False
     # The places of the arguments whose infinity may give a finite result.
     sees_infinity: tuple[int, ...] = ()
     is_finite: bool = False  # Whether an infinite argument gives a missing result.
-    # Rewrites it in other operations: for both Python and SQL, or for SQL alone.
+    # These rewrite the node in other operations: for both Python and SQL, or for SQL alone.
     expand: Callable[[Expr], Expr] | None = None
     expand_for_sql: Callable[[Expr], Expr] | None = None
 
@@ -52,7 +53,7 @@ def define(name: str, *functions: Any, **traits: Any) -> None:
 
 
 def _like_numpy(function: Callable[..., Any], array: Callable[..., Any]) -> Callable[..., Any]:
-    """Python raises where IEEE 754 has an infinity or a NaN. NumPy is slower, but has those."""
+    """Wrap a function to fall back on slower NumPy, where Python raises instead of inf or NaN."""
 
     def scalar(*args: Any) -> Any:
         try:
@@ -65,7 +66,7 @@ def _like_numpy(function: Callable[..., Any], array: Callable[..., Any]) -> Call
 
 
 def define_numeric(name: str, array: Any, scalar: Any, *sql: Any, **traits: Any) -> None:
-    """For one whose function from `math` may raise."""
+    """Define an operation whose scalar function, from `math`, may raise."""
     define(name, array, _like_numpy(scalar, array), *sql, **traits)
 
 
@@ -80,7 +81,7 @@ def _with_gaps(is_true: Any, *arguments: Any) -> Any:
 
 
 def _power(a: Any, b: Any) -> Any:
-    """IEEE 754 has 1 for NaN^0 and 1^NaN."""
+    """Return a**b, but missing for NaN^0 and 1^NaN, which IEEE 754 makes 1."""
     result = a**b
     return (
         result if np.ndim(b) == 0 and abs(b) > 0 else np.where((a != a) | (b != b), np.nan, result)
@@ -88,7 +89,7 @@ def _power(a: Any, b: Any) -> Any:
 
 
 def _power_in_sql(writer: Any, expr: Expr) -> str:
-    """PostgreSQL fails the whole query on any power that has no finite value."""
+    """Write a guarded POWER, as PostgreSQL fails the whole query if a power is not finite."""
     exponent = expr.args[1]
     if exponent.is_constant and exponent.value in range(1, 26):
         return "POWER({0}, {1})"
@@ -102,7 +103,7 @@ def _power_in_sql(writer: Any, expr: Expr) -> str:
 
 
 def _floor_and_remainder(expr: Expr) -> tuple[Expr, Expr]:
-    """As NumPy's divmod, though a / b may round up to a whole number, as 1 / 0.1 does.
+    """Match NumPy's divmod, even where a / b rounds up to a whole number, as 1 / 0.1 does.
 
     b is split into two halves of 26 bits (Veltkamp), so that q * b is subtracted exactly.
     """
@@ -156,7 +157,7 @@ define_numeric(
     partials=lambda expr, a, b: (b * node("^", a, b - 1), expr * node("log", a)),
     sees_infinity=(0, 1),
 )
-# Past 2^53 a float has lost the digits that a remainder is made of, so it has none.
+# Past 2^53 a float has lost the digits that a remainder is made of, so the result is missing.
 define_numeric(
     "%%",
     _by_finite(_remainder),
@@ -176,7 +177,7 @@ define_numeric(
     expand_for_sql=lambda expr: node("finite", _floor_and_remainder(expr)[0]),
     is_finite=True,
 )
-# A product in which 0 wins, so that a part that does not move adds nothing to a slope.
+# A product that is 0 if either factor is, so that a constant part adds nothing to a slope.
 define(
     "chain",
     lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b),
@@ -184,7 +185,7 @@ define(
     partials=lambda expr, a, b: (b, a),
 )
 
-# Integers that a float64 would round. NumPy's would overflow, so sums are Python's.
+# Integers that a float64 would round. NumPy's integers would overflow, so sums use Python's.
 
 
 def _long(function: Callable[[Any, Any], Any], divides: bool) -> Callable[[Any, Any], Any]:
@@ -237,7 +238,8 @@ define(
 
 
 def _log_in_base(base: float) -> Callable[[Expr], Expr]:
-    """LN(1000) / LN(10) falls short of 3, which a floor or a threshold would show."""
+    """Make a logarithm exact at powers of the base. LN(1000) / LN(10) falls short of 3, which a
+    floor or a threshold would show."""
 
     def expand(expr: Expr) -> Expr:
         rough = node("log", x := expr.args[0]) / math.log(base)
@@ -252,7 +254,7 @@ def _logarithm(cases: str, edge: int) -> tuple[str, str]:
 
 
 def _exp_in_sql(writer: Any, expr: Expr) -> str:
-    """PostgreSQL fails the whole query on an overflow or an underflow."""
+    """Write a guarded EXP, as PostgreSQL fails the whole query on an overflow or an underflow."""
     beyond = " WHEN {0} > 0 THEN {inf}" * writer.keeps_infinity
     return f"CASE WHEN {{0}} < -708 THEN 0e0 WHEN {{0}} < 709.78 THEN EXP({{0}}){beyond} END"
 
@@ -336,7 +338,7 @@ def _snap(pairs: Sequence[tuple[float, float]], x: Any) -> Any:
     return x
 
 
-# Its value has pairs of a `float32_twin` and its decimal.
+# The node's value holds pairs of a `float32_twin` and the decimal that replaces it.
 define(
     "snap",
     _snap,
@@ -397,7 +399,7 @@ def _is_in(choices: Sequence[Any], x: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc({*choices}.__contains__, 1, 1)(x), bool)  # Long integers.
 
 
-# Its value lists numbers. As in R, a missing value is in no list.
+# The node's value lists the numbers to match. As in R, a missing value is in no list.
 define(
     "in",
     _is_in,
@@ -409,7 +411,7 @@ define(
     sees_infinity=(0,),
 )
 
-# Those that pick one of their arguments.
+# Operations that pick one of their arguments.
 
 
 def _pick(condition: Any, yes: Any, no: Any) -> Any:
@@ -420,7 +422,7 @@ def _pick(condition: Any, yes: Any, no: Any) -> Any:
 
 
 def _extreme(sign: str) -> dict[str, Any]:
-    """A tie goes to the first argument."""
+    """Return the traits of min or max, for `define`. A tie goes to the first argument."""
 
     def sql(writer: Any, expr: Expr) -> str:
         if expr.args[1].is_constant:

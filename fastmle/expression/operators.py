@@ -42,7 +42,7 @@ _FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
 def _add(sign: str, a: Any, b: Any) -> Expr:
-    """The difference of two times is in days, and so is a number beside a time."""
+    """Add or subtract. The difference of two times is in days, and so is a number beside a time."""
     if is_time(one(b)) and sign == "-":
         return node("-", *on_one_clock(one(a), b)) / DAY
     if is_time(one(a)) or is_time(b):
@@ -55,7 +55,7 @@ def _add(sign: str, a: Any, b: Any) -> Expr:
 
 
 def sum_of(signs: str, terms: Sequence[Any]) -> Expr:
-    """Plain numbers make one node, so that a long sum is not deep."""
+    """Add signed terms. Plain numbers make one node, so that a long sum is not deep."""
     if len(terms) == 1:
         return one(terms[0])
     if len(terms) > 2 and not any(is_time(one(x)) or x.type.is_long for x in terms):
@@ -83,7 +83,7 @@ def _negate(x: Any) -> Expr:
 
 
 def _read_word(word: Expr, beside: Expr) -> Expr:
-    """Text that is compared with numbers or truth values."""
+    """Read text as a number, for comparison with numbers or truth values."""
     if beside.type == BOOLEAN and word.value.lower() in TRUTH_TEXTS:
         return constant(TRUTH_TEXTS[word.value.lower()])
     try:
@@ -96,8 +96,9 @@ def _read_word(word: Expr, beside: Expr) -> Expr:
 
 
 def _in_order(sign: str, x: Expr, other: Expr) -> Expr:
-    """The alphabet would put '10' below '9', and 'high' below 'low'. So it serves only beside a
-    letter, a code such as C50, an ISO month or a time of day. Other text needs a declared order."""
+    """Compare a category by order. Text needs a declared order, as the alphabet would put '10'
+    below '9', and 'high' below 'low'. The alphabet serves only beside a letter, a code such as C50,
+    an ISO month or a time of day."""
     levels = x.type.levels
     if is_word(other) and not x.type.is_recorded:
         return logical("in_own_order", x, value=(sign, other.value))
@@ -117,7 +118,7 @@ def _in_order(sign: str, x: Expr, other: Expr) -> Expr:
 
 
 def _compare_levels(sign: str, a: Expr, b: Expr) -> Expr:
-    """Missing values that have been made a level equal nothing, and are in no order."""
+    """Compare categories. The level of missing values equals nothing, and is in no order."""
     if a.is_constant:
         return constant(bool(getattr(operator, COMPARISONS[sign])(a.value, b.value)))
     if sign == "!=":
@@ -163,7 +164,7 @@ def compare(sign: str, a: Any, b: Any) -> Expr:
 
 
 def _is_in(x: Any, choices: Any) -> Expr:
-    """As in R, a missing value is in no list."""
+    """Test whether x is among the constant choices. As in R, a missing value is in no list."""
     choices = choices if isinstance(choices, tuple) else (choices,)
     if not all(choice.is_constant and choice.value is not None for choice in choices):
         raise MisuseError("`in` needs a list of constants, such as c('a', 'b').")
@@ -191,7 +192,7 @@ def _range(first: Any, last: Any) -> tuple[Expr, ...]:
 
 
 def _trials(successes: Any, failures: Any) -> Expr:
-    """The trials of cbind(). A negative count has none."""
+    """Count the trials of cbind(). The result is missing if either count is negative."""
     successes, failures = number(successes), number(failures)
     return choose(logical("<", node("min", successes, failures), 0), NULL, successes + failures)
 
@@ -202,7 +203,7 @@ def _share(successes: Any, failures: Any) -> Expr:
 
 
 def _censored(y: Any, lower: Any, upper: Any) -> Expr:
-    """A y that is at or beyond a limit becomes exactly that limit. Crossed limits give none."""
+    """Clip y to exactly its limits. The result is missing unless `lower` is below `upper`."""
     y, lower, upper = map(number, (y, lower, upper))
     within = choose(compare("<=", y, lower), lower, choose(compare(">=", y, upper), upper, y))
     return choose(logical("<", lower, upper), within, NULL)

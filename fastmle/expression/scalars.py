@@ -23,7 +23,7 @@ from fastmle.expression.times import Reading, time_text
 from fastmle.expression.values import CellError, Coded
 
 Row = Mapping[str, Any]
-# It takes the row, and the values of the shared nodes that have been met.
+# A compiled node. It takes the row, and the values of the shared nodes met so far.
 Function = Callable[[Row, dict[Expr, Any]], Any]
 
 
@@ -32,7 +32,7 @@ class UnseenError(Exception):
 
 
 def _plain_column(term: Expr) -> Expr | None:
-    """The column of a term that is just a constant times a finite number."""
+    """Return the column if the term is just a constant times that finite column, or else None."""
     is_product = term.op == "*" and term.args[0].is_constant and term.args[1].op == "finite"
     inner = term.args[1].args[0] if is_product else None
     return inner if inner and inner.op == "column" and inner.type == NUMBER else None
@@ -62,13 +62,13 @@ class _Compiler:
         if expr.type == UNKNOWN:
             return lambda row, known: row[name]
         convert = converter(expr.type)
-        ready = {NUMBER.kind: float, CATEGORY.kind: str}.get(expr.type.kind)  # It needs no change.
+        ready = {NUMBER.kind: float, CATEGORY.kind: str}.get(expr.type.kind)  # Needs no converting.
         return lambda row, known: (
             value if type(value := row[name]) is ready else _naming(name, convert, value)
         )
 
     def _sum(self, expr: Expr) -> Function:
-        """Plain numbers are taken all at once, which saves three calls for each."""
+        """Compile a sum. Plain numeric columns are read at once, saving three calls for each."""
         every, columns = [*map(self.compile, expr.args)], [*map(_plain_column, expr.args)]
         plain = [
             (term.args[0].value, c.value) for term, c in zip(expr.args, columns, strict=True) if c
@@ -205,7 +205,7 @@ def _may_refuse(expr: Expr) -> bool:
 
 
 def compile_rows(roots: Sequence[Expr]) -> Callable[[Row], list[float]]:
-    """Every column that an expression needs is converted, even in a branch that is not taken."""
+    """Compile a function of one row. It converts each column used, even in a branch not taken."""
     roots = expanded(roots, for_sql=False)
     compiler = _Compiler(roots)
     lazy = (

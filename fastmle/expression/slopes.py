@@ -24,7 +24,8 @@ def _slope(expr: Expr, inner: list[Expr | None]) -> Expr | None:
 
 
 def slope_of(root: Expr, name: str) -> Expr | None:
-    """None if it changes with the column only in steps, or not at all. A time's is for one day."""
+    """Differentiate in the column `name`, per day if it is a time. Return None if the expression
+    changes with the column only in steps, or not at all."""
     slopes: dict[Expr, Expr | None] = {}
     for expr in nodes_of(root):
         inner = [slopes[arg] for arg in expr.args]

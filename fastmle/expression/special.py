@@ -32,7 +32,7 @@ def _scipy(name: str) -> Callable[..., Any]:
 
 
 def _define(name: str, array: Callable[..., Any], *sql: Any, **traits: Any) -> None:
-    """For one whose Python is its NumPy."""
+    """Define an operation whose scalar function just calls its NumPy function."""
 
     @np.errstate(all="ignore")
     def scalar(*args: float) -> float:
@@ -49,7 +49,7 @@ def _horner(coef: tuple[float, ...], x: Any) -> Any:
 
 
 def polynomial(coef: Any, x: Expr) -> Expr:
-    """The coefficients go from the lowest power up."""
+    """Make a polynomial in x. The coefficients go from the lowest power up."""
     return node("polynomial", x, value=tuple(coef))
 
 

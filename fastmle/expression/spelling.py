@@ -15,7 +15,7 @@ _ALIKE = "differ only in case, spaces, letter width or a full stop"
 
 
 def _folded(texts: Collection[str]) -> list[str]:
-    """Texts that are alike come to the same. One call for them all is several times as fast."""
+    """Normalise texts so that alike ones are equal. One call for all is several times as fast."""
     if (joined := "\0".join(texts)).count("\0") >= len(texts):  # Some exports pad with NUL.
         joined = "\0".join(text.replace("\0", " ") for text in texts)
     folded = unicodedata.normalize("NFKC", joined).casefold().split("\0")
@@ -23,7 +23,7 @@ def _folded(texts: Collection[str]) -> list[str]:
 
 
 def require_one_spelling(label: str, levels: Iterable[Any]) -> None:
-    """For levels that nobody has declared to be a category's."""
+    """Refuse levels that are spelt almost alike. This is for columns not declared as categories."""
     texts = [*{level for level in levels if isinstance(level, str)}]
     if len(texts) < 2 or len({*(keys := _folded(texts))}) == len(texts):
         return
@@ -40,9 +40,9 @@ def require_one_spelling(label: str, levels: Iterable[Any]) -> None:
 
 
 def as_other_types(words: Iterable[Any]) -> dict[str, str]:
-    """What a reader that guesses types makes of some words, such as 2 of '02', and each word.
+    """Map what a reader that guesses types makes of each word, such as 2 of '02', to that word.
 
-    Each is in lower case, as a database would write it.
+    Each key is in lower case, as a database would write it.
     """
     found: dict[str, str] = {}
     for word in (word for word in words if isinstance(word, str)):
@@ -55,7 +55,7 @@ def as_other_types(words: Iterable[Any]) -> dict[str, str]:
 
 
 def padded_codes(labels: Collection[Any]) -> list[str]:
-    """Those, such as 007, that a reader of numbers would make into a label that is not known."""
+    """List the labels, such as 007, that a reader of numbers would turn into unknown ones."""
     retyped = as_other_types(k for k in labels if isinstance(k, str) and k[-1:].isdigit())
     known = {*map(str, labels)} if retyped else ()
     return [word for number, word in retyped.items() if number not in known]
@@ -116,7 +116,7 @@ def one_number_error(label: str, first: Any, second: Any) -> InputError:
 def require_one_way_to_write(
     label: str, texts: Iterable[Any], meanings: Iterable[Any], written: dict[Any, str]
 ) -> None:
-    """For a text file's cells that were read as numbers. `written` gathers each one's spelling."""
+    """Refuse two spellings of one number in a text file. `written` gathers the spellings seen."""
     for text, meaning in zip(texts, meanings, strict=True):
         is_read = isinstance(text, str) and not isinstance(meaning, str)
         if is_read and written.setdefault(meaning, text) != text:

@@ -52,13 +52,13 @@ class Node:
     text: str  # As it was written, with the usual spaces. It names the node's parameters.
     args: tuple["Node", ...] = ()
     value: Any = None  # A column's or function's name, a constant, or the signs of a sum.
-    keywords: tuple[str | None, ...] = ()  # Of a call's arguments.
+    keywords: tuple[str | None, ...] = ()  # The names of a call's arguments.
     source: str = field(default="", compare=False, repr=False)
     at: int = field(default=0, compare=False, repr=False)
     depth: int = field(default=1, compare=False, repr=False)
 
     def walk(self) -> Iterator["Node"]:
-        """Every node below it, and then itself."""
+        """Yield every node below this one, and then this one."""
         for arg in self.args:
             yield from arg.walk()
         yield self
@@ -93,14 +93,14 @@ def column_node(name: str) -> Node:
 
 
 def with_pi(node: Node) -> Node:
-    """With `pi` as the number."""
+    """Replace the column `pi` with the number, throughout the tree."""
     if node.op == "column" and node.value == PI:
         return replace(node, op="constant", value=math.pi)
     return replace(node, args=tuple(map(with_pi, node.args))) if PI in node.columns else node
 
 
 def _number(text: str) -> float | int:
-    """A float, but for an integer that a float would round."""
+    """Parse a number as a float, or as an int if it is an integer that a float would round."""
     is_long = text.isdigit() and 15 < len(text) < 38 and int(text) != float(text)
     return int(text) if is_long else float(text)
 
@@ -132,7 +132,7 @@ def _tokens(
 
 
 class Parser:
-    """`name_at` gives any name that starts at a place, and its end. It may hold any sign."""
+    """The parser. `name_at` gives any name that starts at a place, signs and all, and its end."""
 
     def __init__(
         self, source: str, name_at: Callable[[int], tuple[str, int] | None] | None = None
@@ -190,7 +190,8 @@ class Parser:
         return Node(op, text, tuple(args), *rest, source=self._source, at=token.at, depth=depth)  # type: ignore[misc]
 
     def _count_range(self, token: _Token, first: Any, last: Any) -> None:
-        """One whose ends are not plain numbers, such as -5:5, counts as a tenth of the longest."""
+        """Limit the values in all ranges. A range whose ends are not plain numbers, such as -5:5,
+        counts as a tenth of the longest."""
         is_plain = {type(first), type(last)} == {float}
         self._n_in_ranges += (
             min(abs(last - first), LONGEST_RANGE) if is_plain else LONGEST_RANGE / 10
@@ -255,7 +256,7 @@ class Parser:
         return self._node(token, "column", quoted(name), (), name)
 
     def _sum(self, first: Node) -> Node:
-        """As one node, so that a sum of many terms is not deep."""
+        """Parse a sum as one node, so that a sum of many terms is not deep."""
         token, args, signs, texts = self._peek(), [first], "+", [first.text]
         while self._peek().op in ("+", "-"):
             signs += self._take().text
@@ -264,7 +265,7 @@ class Parser:
         return self._node(token, "sum", " ".join(texts), args, signs)
 
     def expression(self, floor: int = 0) -> Node:
-        """As far as the next operator that binds no tighter than `floor`."""
+        """Parse up to the next operator that binds no tighter than `floor`."""
         self._nesting += 1
         if self._nesting > MOST_DEPTH:
             raise self._too_deep(self._peek().at)
@@ -329,7 +330,7 @@ def parse_sides(source: str) -> tuple[Node, Sides]:
 
 
 def parse_right_side(source: str) -> Sides:
-    """The same for a formula that has no outcome, and so may leave out its ~."""
+    """Parse a formula that has no outcome, and so may leave out its ~."""
     if not (parser := Parser(source)).accept("~") and re.match(r"[^`'\"]*~", source):
         raise error_at(source, 0, "Only the main formula has an outcome. Write ~ x.")
     return _after_tilde(parser)

@@ -47,7 +47,7 @@ def _no_date(value: Any, row: int = 0) -> CellError:
 
 
 def read_time(value: Any) -> Reading:
-    """From ISO text, or from a date or time of Python, NumPy or pandas."""
+    """Read ISO text, or a date or time of Python, NumPy or pandas."""
     if isinstance(value, np.datetime64):
         return Reading(float(value.astype("M8[us]").astype(np.int64)))
     if isinstance(value, datetime):
@@ -75,12 +75,12 @@ def as_datetime(reading: Reading) -> datetime:
 
 
 def time_text(reading: Reading) -> str:
-    """The one way that a level is written. A midnight with no offset is just its date."""
+    """Write a time in the one form that levels use. A midnight with no offset is just its date."""
     return str(as_datetime(reading)).removesuffix(" 00:00:00")
 
 
 def times_of(array: Any) -> Times:
-    """From Arrow's dates or timestamps."""
+    """Convert an Arrow array of dates or timestamps."""
     import pyarrow as pa
 
     values = np.asarray(array.to_numpy(zero_copy_only=False), "M8[us]")
@@ -89,7 +89,7 @@ def times_of(array: Any) -> Times:
 
 
 def read_iso(cells: Any) -> Times:
-    """As `read_time`, for an Arrow array of text."""
+    """Read an Arrow array of ISO text, as `read_time` reads one value."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -119,9 +119,9 @@ def read_iso(cells: Any) -> Times:
 
 
 def digits_of(form: str) -> tuple[int, int] | None:
-    """For a format of only numbers: how many digits it has, and how many may be leading zeros.
+    """Count the digits of a format of only numbers, and how many of them may be leading zeros.
 
-    A column of integers has lost those. Without them, 1012020 could be 1 or 10 January.
+    A column of integers has lost those zeros. Without them, 1012020 could be 1 or 10 January.
     """
     if not re.fullmatch(f"(%[{''.join(FIELD_WIDTHS)}])+", form):
         return None
@@ -147,7 +147,8 @@ def zone_named(name: str) -> tzinfo:
 
 
 def _changes(zone: tzinfo) -> Iterator[tuple[float, float]]:
-    """zoneinfo does not list its changes, so every third day is probed and then bisected."""
+    """Yield each offset from UTC, after its start. zoneinfo does not list its changes, so every
+    third day is probed and then bisected."""
 
     def offset_at(second: int) -> float:
         offset = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(0, second)).astimezone(zone)
@@ -178,7 +179,7 @@ def offsets_in(zone: str, instants: Any) -> Any:
 
 
 def instant_in(zone: str, clock: float) -> float:
-    """When a zone's clocks showed this. Of a time that came twice, it is the first."""
+    """Return the instant when a zone's clocks showed this time, or the first if there were two."""
     shown = read_time(as_datetime(Reading(clock)).replace(tzinfo=zone_named(zone)))
     return shown.clock - (shown.offset or 0.0)
 

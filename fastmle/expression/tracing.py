@@ -53,7 +53,7 @@ def _gamma(x: Expr) -> Expr:
 
 
 def _erf(x: Expr) -> Expr:
-    """Near 0 the difference would cancel, so two terms of the series take over."""
+    """Build erf from ndtr. That would cancel near 0, so there two terms of the series take over."""
     series = math.sqrt(8) / ROOT_TWO_PI * (x - x * x * x / 3)
     far = 2 * node("ndtr", math.sqrt(2) * x) - 1
     return choose(logical("<", node("abs", x), 1e-3), series, far)
@@ -95,7 +95,7 @@ _OF_NUMBERS: dict[str, Callable[..., Expr]] = {
     "erfc": lambda x: 2 * node("ndtr", -math.sqrt(2) * x),
 }
 _OF_TRUTHS = {"logical_and": "and", "logical_or": "or", "logical_not": "not"}
-# What NumPy makes of these when every argument is true or false.
+# The logical operation that each ufunc becomes when every argument is true or false.
 _ON_TRUTHS = {"bitwise_and": "and", "bitwise_or": "or", "invert": "not", "add": "or"}
 _ON_TRUTHS |= {"multiply": "and"}
 
@@ -136,7 +136,7 @@ def _unsupported(name: str) -> InputError:
 
 
 class Symbol(NDArrayOperatorsMixin):
-    """It stands for an array with a value for each row."""
+    """A stand-in for an array with a value for each row. It records operations as a graph."""
 
     def __init__(self, expr: Expr) -> None:
         self.expr = expr

@@ -10,7 +10,7 @@ import numpy as np
 LARGEST_EXACT = 2**53
 # A category may list its levels in some order, or declare that each is more than the last.
 LISTED, RANKED = 1, 2
-TRUTHS = (False, True)  # The levels of truth values that may be missing. A category has a list.
+TRUTHS = (False, True)  # The levels of truth values with gaps. Categories use a list, not a tuple.
 # Floats that were read from integers, as a column with gaps must be.
 WHOLE_FLOATS = np.dtype(np.float64, metadata={"whole": True})
 
@@ -35,13 +35,13 @@ class Coded:
     levels: Sequence[Any]
     declared: int = 0  # LISTED or RANKED, if the levels' order was chosen.
     is_text: bool = False  # From a text file, where "1" may mean the number.
-    is_literal: bool = False  # From one too, but to be kept as it is written.
+    is_literal: bool = False  # From a text file too, but to be kept as it is written.
     is_chosen: bool = False  # Whether its type, or the caller, made it a category.
     missing_marks: frozenset[str] = frozenset()  # A text file's words that were read as missing.
 
     @property
     def is_category(self) -> bool:
-        """Whether it was declared one, so that its levels are taken just as they are spelt."""
+        """Whether it was declared a category, so that its levels are taken just as spelt."""
         return self.is_chosen or self.is_literal or bool(self.declared)
 
     def __len__(self) -> int:
@@ -78,14 +78,14 @@ class Coded:
 
 @dataclass(frozen=True)
 class Times:
-    """Microseconds since 1970, or NaN. With a zone or offsets they are UTC's, and else a clock's.
+    """Microseconds since 1970, or NaN. They are in UTC with a zone or offsets, and else local.
 
     A float64 holds each microsecond from 1685 to 2255, and each second for far longer.
     """
 
     micros: np.ndarray
     zone: str | None = None
-    offsets: np.ndarray | None = None  # Of each row from UTC, if it was written with its own.
+    offsets: np.ndarray | None = None  # Each row's offset from UTC, if it was written with one.
     are_dates: bool = False
 
     def __len__(self) -> int:
@@ -156,7 +156,7 @@ def not_finite(value: Any) -> np.ndarray | None:
 
 
 def with_missing_level(column: Coded) -> Coded:
-    """For missing="indicator". The level is None."""
+    """Give missing values the level None, for missing="indicator"."""
     if column.codes.min(initial=0) >= 0:
         return column
     codes = np.where(column.codes < 0, np.int32(len(column.levels)), column.codes)

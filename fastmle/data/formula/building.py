@@ -24,9 +24,9 @@ from fastmle.expression.times import DAY
 
 
 class Builder:
-    """`fills` has what stands for a column's missing values: a mean, or None for a level.
+    """Builds graphs. `fills` gives what replaces a column's gaps: a mean, or None for a level.
 
-    The `known` expressions have been evaluated already, and are columns that go by their text.
+    The `known` expressions have been evaluated already, and are columns named by their text.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Builder:
         self._built: dict[str, Any] = {}
 
     def column(self, name: str) -> Expr:
-        """With its missing values."""
+        """Return a column's node, with its missing values left unfilled."""
         return graph.column(name, self._type_of(name))
 
     def _filled(self, name: str) -> Expr:
@@ -95,7 +95,7 @@ class Builder:
             return number(self.build(node))
 
     def operand(self, call: Node) -> Expr:
-        """What a transform sees: levels, or else numbers."""
+        """Build a transform's input: a category if it takes levels, or else numbers."""
         transform, inner = transform_of(call), self._any(operands(call)[0])
         with blaming(call):
             return (

@@ -40,12 +40,12 @@ _TRANSFORMS: dict[str, Callable[..., Transform]] = {
     "qcut": QuantileCut,
     "lump": Lump,
 }
-# These see a column's missing values, even where missing="indicator" fills them for the others.
+# These functions see a column's missing values, even where missing="indicator" fills them.
 UNFILLED = "is_missing", "fill", "factor"
 _BANDS = "cut", "qcut"
-# In what a cut() learnt, this says that missing values have a band. Older models fill them first.
+# A key in what a cut() learnt: missing values have a band. Older models fill them first.
 HAS_MISSING_BAND = "has_missing_band"
-# Those of other packages, where the nearest name would lead to another model.
+# Advice for other packages' functions, where the nearest name would lead to another model.
 _FOREIGN = {
     **dict.fromkeys(["Surv", "censored"], "It can only be the whole outcome of a formula."),
     "strata": "Write strata after a bar, as in Surv(time, event) ~ x | centre.",
@@ -79,7 +79,7 @@ def blaming(node: Node) -> Iterator[None]:
 
 
 def arguments(call: Node) -> dict[str, Node]:
-    """By their names in the function's signature. The column is `x`."""
+    """Match a call's arguments to the names in the function's signature. The column is `x`."""
     if call.value not in FUNCTIONS and call.value not in _TRANSFORMS:
         names = [*FUNCTIONS, *_TRANSFORMS, *OTHER_NAMES]
         advice = (
@@ -115,7 +115,7 @@ def arguments(call: Node) -> dict[str, Node]:
 
 
 def express(node: Node, operand: Callable[[Node], Any]) -> Any:
-    """The graph of an operator or of a call that learns nothing, from those of its operands."""
+    """Build the graph of an operator, or a call that learns nothing, from its operands' graphs."""
     if node.op == "constant":
         return graph.constant(node.value)
     if node.op == "sum":
@@ -147,7 +147,7 @@ def _plain(node: Node, value: Any) -> Any:
 
 
 def constant_of(node: Node) -> Any:
-    """As a plain number, truth value, text or tuple."""
+    """Evaluate a constant expression as a plain number, truth value, text or tuple."""
     if node.op == "column" and node.value in ("T", "F", "None", "NULL"):
         return {"T": True, "F": False}.get(node.value)
     if {*node.columns} - {PI} or any(part.op == "dot" for part in node.walk()):
@@ -156,7 +156,7 @@ def constant_of(node: Node) -> Any:
 
 
 def _require_one_curve(call: Node) -> None:
-    """mgcv's s() takes more than this one does."""
+    """Refuse what only mgcv's s() takes: a second column, or a basis other than "cr"."""
     unnamed = [arg for key, arg in zip(call.keywords, call.args, strict=True) if not key]
     if len(unnamed) > 1 and unnamed[1].columns:
         raise unnamed[1].error("A smooth takes one column. Write s(x) + s(z), or s(x, by=z).")
@@ -181,14 +181,14 @@ def operands(node: Node) -> Sequence[Node]:
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """Operands come before what is made of them."""
+    """Yield the root and all the operands below it, each after its own operands."""
     for operand in operands(node):
         yield from walk(operand)
     yield node
 
 
 def uncoded(node: Node) -> Node:
-    """What a category sorts the rows by. It is the same for t, factor(t) and C(t, ref=2)."""
+    """Strip any factor() calls, so that t, factor(t) and C(t, ref=2) all give t."""
     return uncoded(operands(node)[0]) if node.is_call("factor") else node
 
 
@@ -229,7 +229,7 @@ def checked(root: Node, may_be_basis: bool = False) -> Node:
 
 
 def readings(roots: Collection[Node]) -> dict[str, Read]:
-    """How to read each column. One that serves only as codes is kept exactly, as a category."""
+    """Decide how to read each column. One that serves only as codes stays exact, as a category."""
     wanted: dict[str, Read] = {}
 
     def is_words(node: Node) -> bool:

@@ -50,7 +50,7 @@ class Scope:
 
     @property
     def builder(self) -> Builder:
-        """A new one each time. To keep it would make a cycle, and so hold on to the rows."""
+        """A new Builder each time. Keeping one would make a cycle, and so hold on to the rows."""
         return Builder(self.type_of, self.learnt, self.fills, self.known)
 
     def evaluate(self, expr: Expr) -> Any:
@@ -83,19 +83,19 @@ class Scope:
         return self._values[node.text]
 
     def labels(self, node: Node) -> Any:
-        """The same, but that long integers stay exact, as levels."""
+        """Evaluate as `rows` does, but give long integers and times as levels, which stay exact."""
         expr = self.builder.build(node)
         is_exact = expr.type.is_long or expr.type.is_time
         return self.evaluate(category(expr)) if is_exact else self.rows(node)
 
     def numbers(self, node: Node) -> np.ndarray:
-        """As floats, with a date as its days since 1970."""
+        """Evaluate an expression as floats, with a date as its days since 1970."""
         with blaming(node):
             return np.asarray(self.evaluate(days_or_number(self.builder.build(node))))
 
     @np.errstate(all="ignore")
     def slope(self, node: Node, name: str) -> Any:
-        """In each row, for a node that has one in this column. A date's is for one day."""
+        """Evaluate a node's derivative in the column `name`, in each row. A date's is per day."""
         expr = self.builder.build(node)
         inner = self.evaluate(slope_of(expr, name) or ZERO)
         if not ((transform := transform_of(node)) and transform.is_basis):
@@ -111,9 +111,9 @@ class Scope:
                 yield from self._leaves(operand)
 
     def undefined(self, node: Node, or_missing: bool) -> np.ndarray | None:
-        """A mask of the rows where it has no finite value, or None if there are none.
+        """Return a mask of the rows where the node has no finite value, or None if there are none.
 
-        Without `or_missing`, those where that is for want of some column are left out.
+        Without `or_missing`, the mask leaves out rows in which one of its columns is missing.
         """
         mask = not_finite(self.rows(node))
         if mask is None or or_missing:
@@ -134,7 +134,7 @@ class Scope:
         return mask is not None and bool(mask[row])
 
     def explain(self, node: Node, row: int, droppable: bool) -> InputError:
-        """Name the innermost part of it that has no finite value in this row."""
+        """Make an error that names the node's innermost part with no finite value in this row."""
         varying = [] if node.text in self.known else [n for n in operands(node) if columns_of(n)]
         if inner := next((operand for operand in varying if self._lacks(operand, row)), None):
             return self.explain(inner, row, droppable)

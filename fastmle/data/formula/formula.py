@@ -107,7 +107,7 @@ class _Expander:
         return terms
 
     def _smooth(self, call: Node, own: Term) -> list[Term]:
-        """Each curve of s(x, by=g) sums to 0, so g comes with it for their levels."""
+        """Expand s(x, by=g). Each curve sums to 0, so g is added as a term for their heights."""
         if (by := arguments(call).get("by")) is None:
             return [own]
         if by.op not in ("column", "call") or not columns_of(checked(by)) or by.is_call("offset"):
@@ -116,7 +116,7 @@ class _Expander:
         return [margin, own | margin]
 
     def terms(self, node: Node, keeps: bool = True) -> list[Term]:
-        """`keeps` is False under a minus, which turns 1 into 0."""
+        """Expand a node into terms. `keeps` is False under a minus, which turns 1 into 0."""
         if node.op == "constant" and node.value in (0, 1):
             self.intercept = keeps == bool(node.value)
             return []
@@ -205,10 +205,10 @@ class Formula:
     text: str
     outcome: Node
     right: Node
-    trials: Node | None = None  # Of cbind(successes, failures), whose outcome is a proportion.
+    trials: Node | None = None  # The trials of cbind(), whose outcome is a proportion.
     absorbed: Sequence[tuple[Node, ...]] = ()
-    limits: Mapping[str, Node] = field(default_factory=dict)  # What tells which y are censored.
-    endogenous: Node | None = None  # Their terms come after all the others.
+    limits: Mapping[str, Node] = field(default_factory=dict)  # The columns that tell of censoring.
+    endogenous: Node | None = None  # The endogenous terms come after all the others.
     instruments: Node | None = None
 
     @classmethod
@@ -279,7 +279,7 @@ class Formula:
         return part
 
     def of_instruments(self, has_intercept: bool) -> "Formula":
-        """Without an intercept, a category among them has a column for every level."""
+        """Make the instruments a formula. With no intercept, a category keeps all its levels."""
         assert self.instruments is not None
         args = self._part(self.instruments).right, parse_expression(str(int(has_intercept)))
         return self._part(replace(self.instruments, op="sum", args=args, value="++"))
@@ -289,7 +289,7 @@ class Formula:
         return len(self._part(self.endogenous)._outline.terms) if self.endogenous else 0
 
     def _require_apart(self) -> None:
-        """What is made from an endogenous variable is endogenous too."""
+        """Refuse an exogenous term or an instrument that is made from an endogenous term."""
         terms = self._outline.terms
         own = [{node.text for node in term} for term in terms[-self.n_endogenous :]]
         for term in *terms[: -self.n_endogenous], *self.of_instruments(True)._outline.terms:
@@ -301,7 +301,7 @@ class Formula:
                 )
 
     def with_pi(self) -> "Formula":
-        """For a table that has no column of that name."""
+        """Read `pi` as the number, for a table that has no column of that name."""
         trials = self.trials and with_pi(self.trials)
         limits = {name: with_pi(node) for name, node in self.limits.items()}
         return replace(
@@ -337,7 +337,7 @@ class Formula:
 
     @property
     def columns(self) -> list[str]:
-        """All that it names."""
+        """All the columns that the formula names."""
         nodes = (
             self.outcome,
             *self.limits.values(),
@@ -348,7 +348,7 @@ class Formula:
         return [*dict.fromkeys(name for node in nodes for name in node.columns)]
 
     def expand(self, others: Sequence[str], resolve: Callable[[Node], Node]) -> Expansion:
-        """`others` are the columns that . stands for. `resolve` checks a variable's columns."""
+        """List the terms. A dot stands for `others`, and `resolve` checks a variable's columns."""
         expander = _Expander(others, resolve)
         terms = sorted(expander.terms(self.right), key=len)
         nodes: Mapping[int, Node] = dict(expander.variables.values())

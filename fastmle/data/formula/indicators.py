@@ -16,7 +16,8 @@ def is_indicators(node: Node) -> bool:
 
 
 def _pooled(x: Node, refs: Node) -> str:
-    """Several references become the first, as never-treated units often have a code."""
+    """Write i()'s arguments. Several references merge into the first, as never-treated units
+    often have a code."""
     listed = refs.args if refs.op == "list" else (refs,)
     if len(listed) == 1:
         if isinstance(constant_of(listed[0]), tuple):
@@ -27,7 +28,7 @@ def _pooled(x: Node, refs: Node) -> str:
 
 
 def parts_of_indicators(call: Node) -> list[Node]:
-    """The factor, and then any column that multiplies it."""
+    """Split an i() call into its factor, and then any column that multiplies it."""
     pairs = [*zip(call.keywords, call.args, strict=True)]
     given = {key: arg for key, arg in pairs if key}
     places = [name for name in ("factor_var", "var", "ref") if name not in given]
@@ -61,12 +62,12 @@ def pooled_references(node: Node) -> list[Any]:
 
 
 def subject_of(node: Node) -> Node:
-    """What the levels are of."""
+    """Return the expression whose levels an i() call takes, before references are pooled."""
     return test.args[0] if (test := _pooling(node)) else arguments(node)["x"]
 
 
 def stem_of(node: Node) -> str:
-    """What the names of its parameters start with, if that is not its own text."""
+    """Return what the names of an i() call's parameters start with, or "" for any other node."""
     if not is_indicators(node):
         return ""
     x = subject_of(node)

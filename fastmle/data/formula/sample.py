@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     n_rows: int = 0
     weight: float = 0.0
     mean: float = 0.0
-    squares: float = 0.0  # About the mean.
+    squares: float = 0.0  # The sum of squares about the mean.
     low: float = math.inf
     high: float = -math.inf
     n_parts: int = 1
@@ -54,7 +54,7 @@ class Moments(NamedTuple):
 
 
 def _keys(x: Any) -> np.ndarray:
-    """Integers in the same order as the floats."""
+    """Map floats to integers that sort in the same order."""
     bits = (np.atleast_1d(x) + 0.0).view(np.uint64)
     return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
 
@@ -65,7 +65,7 @@ def _from_key(key: int) -> float:
 
 
 def _at_ranks(ranks: np.ndarray, x: np.ndarray, copies: Copies) -> np.ndarray:
-    """It is empty if x is."""
+    """Return the values at these ranks in sorted x, counting copies. An empty x gives none."""
     if not len(x):
         return x
     if copies is None:
@@ -88,7 +88,7 @@ class _Window(NamedTuple):
         return max(0, (last - first).bit_length() - _BITS)
 
     def look(self, x: np.ndarray, copies: Copies) -> tuple[Any, ...]:
-        """Count the values or, if there are too many different ones, make a histogram of them."""
+        """Return the values in the window or, if it has too many rows to sort, their histogram."""
         if not (inside := (x >= self.low) & (x <= self.high)).all():
             x, copies = x[inside], None if copies is None else copies[inside]
         if self.n_rows <= _MOST_SORTED:
@@ -123,7 +123,7 @@ def _look(windows: Sequence[_Window], x: np.ndarray, copies: Copies) -> list[lis
 
 
 def _join(a: list[Any], b: list[Any]) -> list[Any]:
-    """Histograms are added at once, so that many parts take no more memory than one."""
+    """Join what two parts saw. Histograms are added at once, so many parts take no more memory."""
     if len(a[0]) == 2:
         return a + b
     (n_rows, counts, low, high), other = a[0], b[0]
@@ -170,7 +170,8 @@ def _within(
 
 @dataclass(frozen=True)
 class Sample:
-    """`total(function, plus)` adds up function(x, copies) over the parts. Both must pickle."""
+    """The rows' values, through `total(function, plus)`, which adds up function(x, copies) over
+    the parts. Both of its arguments must pickle."""
 
     total: Callable[[Callable[[np.ndarray, Copies], Any], Callable[[Any, Any], Any]], Any]
 
@@ -184,7 +185,7 @@ class Sample:
         return self.total(Moments.of, Moments.plus)
 
     def distinct(self) -> np.ndarray:
-        """The different values, in order. Of very many it is a share, which their hashes choose."""
+        """Return the distinct values in order or, of very many, a share that is chosen by hash."""
         found = self.total(_Distinct.of, _Distinct.plus)
         return np.asarray((found.merged() if len(found.runs) > 1 else found).runs[0])
 
@@ -201,7 +202,7 @@ class Sample:
         return np.array([windows[rank].low for rank in ranks])
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        """R's default, type 7 of Hyndman and Fan (1996), with its very rounding."""
+        """Compute quantiles by R's default, type 7 of Hyndman and Fan (1996), with R's rounding."""
         places = 1 + (round(self.moments.weight) - 1) * shares
         ranks = np.concatenate([np.floor(places), np.ceil(places)]).astype(np.int64) - 1
         (low, high), part = np.split(self._ranked(ranks.tolist()), 2), places % 1

@@ -108,7 +108,7 @@ class Smooth(Spline):
         return Shape(width, n_values, (width - n_values + 1) * (width > n_values))
 
     def roughness(self, learnt: Learnt) -> np.ndarray:
-        """D, such that |D coef|² is the integral of the squared second derivative, in some unit.
+        """Return D, such that |D coef|² is the integrated squared second derivative, in some unit.
 
         That derivative is straight between knots, so its values at the inner ones determine it.
         """

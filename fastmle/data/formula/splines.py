@@ -31,7 +31,7 @@ _MOST_DENSE_KNOTS = 3
 
 
 class Pieces(NamedTuple):
-    """As for `evaluate_pieces`. The first and last pieces lie beyond the boundary knots."""
+    """Polynomials for `evaluate_pieces`. The first and last lie beyond the boundary knots."""
 
     starts: np.ndarray
     coef: np.ndarray
@@ -41,7 +41,7 @@ class Pieces(NamedTuple):
         from fastmle.kernels.piecewise import evaluate_pieces
 
         pieces, out = np.empty(len(x), np.int16), np.empty((self.coef.shape[1], len(x)))
-        x = np.require(x, np.float64, ["C", "W"])  # So that there is one build.
+        x = np.require(x, np.float64, ["C", "W"])  # So that the kernel is compiled only once.
         coef = np.ascontiguousarray(self.coef.transpose(1, 2, 0))
         in_shares(partial(evaluate_pieces, x, self.starts, coef, pieces, out), len(x))
         return [*out], pieces
@@ -65,7 +65,7 @@ def _on_interval(knots: np.ndarray, i: int, degree: int, origin: float) -> np.nd
 
 @lru_cache(64)
 def b_splines(inner: tuple[float, ...], low: float, high: float, degree: int) -> Pieces:
-    """Beyond the boundary the end polynomials carry on, as R's do."""
+    """Build the B-splines' pieces. Beyond the boundary the end polynomials carry on, as in R."""
     knots = np.array([low] * (degree + 1) + [*inner] + [high] * (degree + 1))
     intervals = np.flatnonzero(np.diff(knots) > 0)
     if not np.isfinite(knots).all() or (np.diff(knots) < 0).any() or not len(intervals):

@@ -23,8 +23,8 @@ MOST_DEGREE, MOST_PIECES = 25, 1000
 
 
 class Shape(NamedTuple):
-    """The shape of a basis. Where rows hold only their non-zeros, `first` may be any of `n_firsts`
-    values."""
+    """The shape of a basis. Where rows hold only their non-zeros, `BasisValues.first` may take any
+    of `n_firsts` values."""
 
     width: int
     n_values: int
@@ -66,7 +66,7 @@ class Transform(ABC):
     must all be constants."""
 
     is_basis: ClassVar[bool] = False
-    takes_levels: ClassVar[bool] = False  # In place of numbers.
+    takes_levels: ClassVar[bool] = False  # Whether x is a category, in place of numbers.
 
     @property
     def learns(self) -> bool:
@@ -76,7 +76,7 @@ class Transform(ABC):
     def learn(self, sample: Sample) -> Learnt: ...
 
     def express(self, x: Expr, learnt: Learnt) -> Expr:
-        """In the graph. A basis has several columns, so the graph stops at its x."""
+        """Build the transform's graph. A basis has several columns, so its graph stops at x."""
         return x
 
     # The rest is for a basis.
@@ -88,7 +88,7 @@ class Transform(ABC):
         raise NotImplementedError
 
     def mixed(self, x: Expr, coef: np.ndarray, learnt: Learnt) -> Expr:
-        """The sum of its columns times these coefficients."""
+        """Build the graph of the sum of the basis's columns times these coefficients."""
         raise NotImplementedError
 
     def shape(self, learnt: Learnt) -> Shape:
@@ -121,7 +121,7 @@ def center() -> Scale:
 
 
 def _polynomials(x: np.ndarray, alpha: list[float], norms: list[float]) -> list[np.ndarray]:
-    """By the three-term recurrence, from degree 0 up. All but the last have norm 1."""
+    """Evaluate the three-term recurrence, from degree 0 up. All but the last column have norm 1."""
     columns = [np.zeros(len(x)), np.ones(len(x))]
     for centre, norm in zip(alpha, norms, strict=False):
         columns[-1] /= norm
@@ -138,7 +138,7 @@ def _next_sums(
 
 @dataclass(frozen=True)
 class Poly(Transform):
-    """Orthonormal on the fitted rows, by Stieltjes' procedure (Gautschi 1982)."""
+    """Polynomials orthonormal on the fitted rows, by Stieltjes' procedure (Gautschi 1982)."""
 
     degree: Any = 1.0
     raw: Any = False
@@ -235,7 +235,7 @@ class Cut(Transform):
         return {"breaks": breaks.tolist()}
 
     def labels_for(self, breaks: list[float], least_digits: int = 3, comma: str = ",") -> list[Any]:
-        """By default as R writes them."""
+        """Return the intervals' labels: those that were given, or else as R writes them."""
         if self.labels is not None:
             return [*map(plain_level, self.labels)]
         spellings = (
@@ -252,7 +252,7 @@ class Cut(Transform):
         return labels
 
     def in_full(self, learnt: Learnt) -> dict[Any, Any]:
-        """Each label for a reader, to whom (2.01e+03,2.02e+03] would not say (2009, 2020]."""
+        """Map each label to a readable one, such as (2.01e+03,2.02e+03] to (2009, 2020]."""
         edges = self.edges(learnt)
         full = self.labels_for(edges, 7 if self.learns else 15, ", ")
         return dict(zip(self.labels_for(edges), full, strict=True))
@@ -268,7 +268,7 @@ class Cut(Transform):
 
 
 class QuantileCut(Cut):
-    """Quantiles that are equal make one edge. The outer intervals have no end."""
+    """qcut() cuts at quantiles. Equal quantiles make one edge. The outer intervals have no end."""
 
     def __init__(self, n: Any, labels: Any = None) -> None:
         super().__init__(float(whole_number("n", n, 2, MOST_PIECES)), labels)
@@ -299,7 +299,7 @@ def _count_levels(x: Any, copies: Copies) -> Counter[Any]:
 
 @dataclass(frozen=True)
 class Lump(Transform):
-    """It keeps only the common levels, so a model holds none of the rare ones."""
+    """lump() keeps only the common levels, so a model holds none of the rare ones."""
 
     min: Any = 50.0
 

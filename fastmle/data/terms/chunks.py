@@ -34,8 +34,8 @@ class Chunk:
     start: int  # The batch's first row in the table.
     columns: Mapping[Any, Column]
     picks: np.ndarray | None = None
-    n_dropped: int = 0  # For their missing values.
-    scope: Scope | None = None  # On the rows as they were before any was dropped.
+    n_dropped: int = 0  # The rows that were dropped for missing values.
+    scope: Scope | None = None  # It covers the rows as they were before any was dropped.
     where_types: Mapping[str, ColumnType] = field(default_factory=dict)
 
     @property
@@ -61,7 +61,7 @@ class Chunk:
         return replace(self, columns=columns, picks=picks, n_dropped=n_dropped)
 
     def narrowed(self, stays: np.ndarray, in_place: bool) -> "Chunk":
-        """As `without_incomplete`, and its scope too has only the rows that stay."""
+        """Keep only the rows in `stays`, as `without_incomplete` does, but in the scope too."""
         kept, scope = self.without_incomplete(stays, in_place), self.scope
         assert scope is not None
         column = cache(lambda name: scope.column(name)[stays])
@@ -71,7 +71,7 @@ class Chunk:
 
 
 class RowNumbers:
-    """Indexed by a kept row of some chunks, it gives that row's number in the table."""
+    """Maps the index of a kept row in some chunks to that row's number in the table."""
 
     def __init__(self, *chunks: Chunk) -> None:
         self._edges = [0]
@@ -96,7 +96,7 @@ def _wanted(
     written = readings([*nodes, *(v.expression for v in vectors if v.expression)])
     theirs = {name: require_name(name, table.names, "A column") for name in written}
     wanted = {theirs[name]: reading for name, reading in written.items()}
-    # A column may be both a cluster and a weight. Numbers can be labels, but labels no numbers.
+    # A column may be both a cluster and a weight. Read it as numbers, which can be labels too.
     named = sorted(
         (v for v in vectors if v.name is not None), key=lambda v: v.reading is Read.NUMBER
     )
@@ -104,7 +104,7 @@ def _wanted(
 
 
 def require_pairing(table: Table, vectors: Mapping[Beside, RowVector], by_row: bool) -> None:
-    """What lies outside the table is paired with its rows by position."""
+    """Require one order of rows, as arrays outside the table are paired with it by position."""
     arrays = {
         role.value if isinstance(role, Role) else "by": vector.row_labels
         for role, vector in vectors.items()
@@ -139,7 +139,7 @@ def _scope(
 def in_every_row(
     chunk: Chunk, table: Table, vectors: Mapping[Beside, RowVector], recipe: Recipe
 ) -> dict[Beside, Any]:
-    """Some of a chunk's vectors in all the rows of its batch, whatever `where` says."""
+    """Read some of a chunk's vectors in all the rows of its batch, whatever `where` says."""
     wanted, theirs = _wanted(table, {}, (), vectors.values())
     scope, _ = _scope(Chunk(chunk.batch, chunk.start, {}), wanted, theirs, recipe)
     return {r: v.piece(scope, chunk.start, chunk.batch.n_rows, None) for r, v in vectors.items()}
@@ -155,9 +155,9 @@ def read_chunks(
     unconverted: Sequence[str] = (),
     by_row: bool = True,
 ) -> Iterator[Chunk]:
-    """Each has the columns in `names`, the vectors, and a scope in which `nodes` can be evaluated.
+    """Yield chunks with the columns in `names`, the vectors, and a scope that can evaluate `nodes`.
 
-    With `drop`, a row whose `where` is missing is left out. A chunk may be left with none.
+    With `drop`, a row whose `where` is missing is left out. A chunk may be left with no rows.
     `by_row` says that the caller gives a result for each row. If it does not, the rows' order is
     free, and a file's empty rows are passed over.
     """

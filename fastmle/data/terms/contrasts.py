@@ -27,8 +27,9 @@ def _full_codings(
     absorbed: Sequence[Sequence[Key]],
     has_intercept: bool,
 ) -> Iterator[set[str]]:
-    """A factor has a reference level if the rest of its term lies within an earlier term.
+    """Yield, for each term, the factors that keep all their levels.
 
+    A factor has a reference level if the rest of its term lies within an earlier term.
     Without an intercept, the very first factor keeps all its levels in any case.
     """
     homes: dict[object, set[int]] = defaultdict(set)  # The earlier terms that have each variable.
@@ -68,7 +69,7 @@ def code_terms(
     has_intercept: bool,
     is_penalised: Callable[[Sequence[str]], bool],
 ) -> Iterator[Term]:
-    """`layout` has each term's variables, and `parts` those that are not plain numbers.
+    """Code each term. `layout` has their variables, and `parts` those that are not plain numbers.
 
     A penalty makes a reference level unnecessary, and would favour it, so then there is none.
     """

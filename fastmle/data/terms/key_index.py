@@ -16,7 +16,7 @@ from fastmle.expression.values import Coded
 
 
 def _find(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each key's place among some sorted ones, or -1."""
+    """Find each key's place in the sorted array `known`, or -1."""
     low, high = int(known[0]) - 1, int(known[-1]) + 1
     if high - low < 16 * len(keys) and high < 2**63:  # Then a table is faster than a search.
         table = np.full(high - low + 1, -1)
@@ -33,12 +33,12 @@ def _label_at(column: Any, row: int) -> Any:
 @dataclass(frozen=True, eq=False)
 class KeyIndex:
     keys: tuple[Key, ...]
-    labels: tuple[np.ndarray, ...]  # Of its levels, for each key.
+    labels: tuple[np.ndarray, ...]  # For each key, its label in each known group.
 
     @cached_property
     def _index(self) -> tuple[list[tuple[KeyFinder, np.ndarray, np.ndarray]], np.ndarray]:
-        """For each key: its finder, its values, and their pairs with the keys before. Then, for
-        each of the last pairs, its level."""
+        """The look-up. For each key: its finder, its distinct values, and their pairs with the keys
+        before. Then an array that maps each of the last key's pairs to its level."""
         steps, codes = [], np.zeros(len(self.labels[0]), np.int32)
         for key, labels in zip(self.keys, self.labels, strict=True):
             finder = KeyFinder(f"Column {key.name!r}")
@@ -49,7 +49,7 @@ class KeyIndex:
         return steps, np.append(np.argsort(codes), -1)
 
     def levels_of(self, columns: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's level or -1, and whether that is for a missing value."""
+        """Return each row's level or -1, and a mask of the rows where a key is missing."""
         (steps, levels), codes, is_missing = self._index, np.zeros(1, np.int64), np.zeros(1, bool)
         for key, (finder, distinct, pairs) in zip(self.keys, steps, strict=True):
             own = _find(distinct, keys := finder.keys(columns[key]))
@@ -78,6 +78,6 @@ class KeyIndex:
                 )
 
     def label_at(self, columns: Mapping[Any, Any], row: int) -> Any:
-        """A tuple for several keys."""
+        """Return a row's label, which is a tuple if there are several keys."""
         labels = tuple(_label_at(columns[key], row) for key in self.keys)
         return labels[0] if len(labels) == 1 else labels

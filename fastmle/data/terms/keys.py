@@ -30,7 +30,7 @@ class Grouping(NamedTuple):
         return len(self.labels[0])
 
     def crossed(self, other: "Grouping") -> "Grouping":
-        """The pairs that occur."""
+        """Group the rows by the pairs of groups that occur in the two groupings."""
         codes, pairs = number(self.codes * np.int64(other.n_groups) + other.codes)
         ours, theirs = np.divmod(pairs, other.n_groups)
         labels = (
@@ -48,13 +48,13 @@ class Grouping(NamedTuple):
 
 
 def labels_of(labels: Sequence[np.ndarray]) -> list[Any]:
-    """As Python's values, which are tuples for several variables."""
+    """Convert the labels to Python's values, which are tuples for several variables."""
     lists = [values.tolist() for values in labels]
     return lists[0] if len(lists) == 1 else [*zip(*lists, strict=True)]
 
 
 def number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each integer's rank among the distinct ones, and those."""
+    """Return each integer's rank among the distinct ones, and the distinct ones in order."""
     low, high, codes = int(keys.min()), int(keys.max()), np.empty(len(keys), np.int32)
     if high - low > 4 * len(keys) + 1000:  # Too spread out for a table, so they are hashed.
         import pyarrow as pa
@@ -132,7 +132,7 @@ class KeyFinder:
         return column.lookup([*map(self._key, levels)], MISSING, np.int64)
 
     def grouping(self, keys: np.ndarray) -> Grouping:
-        """With its labels in order, so that it does not matter how the rows were cut up."""
+        """Group rows by key. Labels are sorted, so it does not matter how the rows were split."""
         codes, distinct = number(keys.view(np.uint8) if keys.dtype == bool else keys)
         if not self._others:
             return Grouping(codes, (distinct.astype(np.int64),))

@@ -83,7 +83,7 @@ def _count_many(y: Any, weights: Any, most: int, skip_absent: bool) -> dict[Any,
 
 
 def count_labels(y: Any, weights: Any, most: int, skip_absent: bool = True) -> dict[Any, Seen]:
-    """The labels in order of appearance. The search stops at the first one past `most`.
+    """Count the labels in order of appearance. The search stops at the first one past `most`.
 
     With `skip_absent`, a label that is met only in rows of weight 0 is left out.
     """
@@ -169,7 +169,7 @@ def match_label(label: Any, classes: Sequence[Any]) -> int | None:
 
 
 def as_column(values: Any) -> Column:
-    """Labels in an array of text or objects are coded, so that they can be stored."""
+    """Code any labels that are text or objects, so that they can be stored."""
     if isinstance(values, Coded) or values.dtype.kind in "biuf":
         return values
     if isinstance(values, Times):

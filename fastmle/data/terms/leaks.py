@@ -16,7 +16,7 @@ from fastmle.errors import InputError
 from fastmle.expression.values import Coded
 from fastmle.support.remedies import spelt, stock
 
-# A vector is made from a column if it is a straight line in one of these.
+# A vector is made from a column if it is a straight line in one of these transforms of it.
 _TRANSFORMS: tuple[Callable[[Any], Any], ...] = (
     np.positive,
     np.log,
@@ -24,29 +24,29 @@ _TRANSFORMS: tuple[Callable[[Any], Any], ...] = (
     np.sqrt,
     np.reciprocal,
 )
-# As a share of the vector's range. It allows for float32, and for a CSV's digits.
+# This is a share of the vector's range. It allows for float32, and for a CSV's digits.
 _TOLERANCE = 1e-6
 # A line may pass through fewer distinct values by chance, and a curve through fewer rows.
 _FEWEST_ON_A_LINE, _FEWEST_ON_A_CURVE = 5, 20
-_FEWEST_IN_STEP = 50  # Rows, where a vector's name gives no hint.
-_EVEN_SHARE = 0.9  # Of the gaps in a column that counts periods.
+_FEWEST_IN_STEP = 50  # The rows needed where a vector's name gives no hint.
+_EVEN_SHARE = 0.9  # A column counts periods if this share of its gaps are equal.
 _OPERATIONS = np.divide, np.subtract, np.multiply, np.add
-_MOST_PAIRS = 50  # A row of small whole numbers has many by chance.
-_MOST_TURNS = 1  # As in abs(d.y) or d.y ** 2.
+_MOST_PAIRS = 50  # A row of small whole numbers has many pairs that give y by chance.
+_MOST_TURNS = 1  # A curve may change direction once, as in abs(d.y) or d.y ** 2.
 _PROBE_ROWS, _SAMPLE_ROWS = 12, 500
 
 
 class Likeness(NamedTuple):
     """The ways in which a vector follows a column in every row so far."""
 
-    n_values: int  # The vector's distinct ones, in the chunk with most.
-    n_rows: int  # In the longest chunk.
+    n_values: int  # The vector's distinct values, in the chunk that has most.
+    n_rows: int  # The rows in the longest chunk.
     is_copy: bool = False
-    is_line: bool = False  # In one of the _TRANSFORMS.
+    is_line: bool = False  # The vector is a straight line in one of the column's _TRANSFORMS.
     is_curve: bool = False  # Looked for only in the column that the vector is named after.
     # These two are looked for only in y.
-    is_in_step: bool = False  # It ranks the rows alike.
-    is_recoded: bool = False  # It has one value for each of the column's few.
+    is_in_step: bool = False  # The vector ranks the rows as the column does.
+    is_recoded: bool = False  # The vector has one value for each of the column's few values.
 
     def plus(self, other: "Likeness") -> "Likeness":
         sizes = max(self.n_values, other.n_values), max(self.n_rows, other.n_rows)
@@ -108,7 +108,8 @@ def _is_curve(column: Any, vector: Any) -> bool:
 
 
 def _is_in_step(x: np.ndarray, vector: np.ndarray) -> bool:
-    """Whether they rank the rows alike. A trend does so by chance: with another, or with years."""
+    """Whether both rank the rows alike. A trend does not count, as it matches another trend, or
+    years, by chance."""
     if not _is_curve(x, vector) or _is_curve(np.arange(len(vector)), vector):
         return False
     gaps = np.diff(np.unique(x))
@@ -129,7 +130,7 @@ def _is_monotone(x: list[Any], rising: list[Any]) -> bool:
 
 
 def _is_recoded(column: Any, vector: Any) -> bool:
-    """As in (d.y == "yes").values, or 1 - d.y.values."""
+    """Whether the vector relabels a few values, as in (d.y == "yes").values or 1 - d.y.values."""
     (distinct, places), values = np.unique(_codes(column), return_inverse=True), _codes(vector)
     table = np.empty(len(distinct), values.dtype)
     table[places] = values
@@ -159,7 +160,8 @@ def _likeness(column: Any, vector: Any, is_namesake: bool, is_y: bool) -> Likene
 def suspects_in(
     chunk: Chunk, role: Beside, names: Collection[str], namesake: str | None
 ) -> Suspects:
-    """Among these columns. Most are cleared by a dozen rows, and the rest by a sample."""
+    """Find the columns in `names` that a vector follows. A dozen rows clear most of the others,
+    and a sample clears the rest."""
     vector, found, is_y = chunk.columns[role], {}, role is Role.Y
     step = 1 + chunk.n_rows // _SAMPLE_ROWS
     order = step * _codes(vector)[::step].argsort()
@@ -178,7 +180,7 @@ def suspects_in(
         ):
             column = chunk.column(name)
             if role is Role.OFFSET and not has_codes and _is_multiple(column, vector):
-                continue  # It only moves that column's coefficient, which must be the aim.
+                continue  # Such an offset only moves the column's coefficient, as must be meant.
             if _likeness(column[::step], vector[::step], is_namesake, is_y).is_possible:
                 found[role, name] = _likeness(column, vector, is_namesake, is_y)
     return found
@@ -203,7 +205,7 @@ def _pairs_that_make(
 
 @np.errstate(all="ignore")
 def parts_of_y(chunk: Chunk, names: Collection[str]) -> Suspects:
-    """Find the columns that y is made of with one other: a / b, say, or its log."""
+    """Find the columns that make y together with one other: as a / b, say, or as its log."""
     y, found = chunk.columns[Role.Y], {**NO_SUSPECTS}
     if isinstance(y, Coded) or y.dtype == bool:
         return found

@@ -51,13 +51,13 @@ Total = Callable[[Callable[["Held"], Any], Callable[[Any, Any], Any]], Any]
 
 
 class Kinds(NamedTuple):
-    """What some stored columns hold. Those of consecutive rows add up."""
+    """What some stored columns hold. `plus` combines the findings of consecutive rows."""
 
     finders: Mapping[Any, LevelFinder] = {}
     truths: frozenset[str] = frozenset()
     incomplete: frozenset[str] = frozenset()
-    times: Mapping[str, Times] = {}  # Each with no rows. They are stored as microseconds.
-    types: Mapping[str, ColumnType] = {}  # Of the table's columns.
+    times: Mapping[str, Times] = {}  # Templates with no rows. Times are stored as microseconds.
+    types: Mapping[str, ColumnType] = {}  # The types of the table's columns.
 
     def plus(self, later: "Kinds") -> "Kinds":
         if mixed := {*self.finders} ^ {*later.finders}:
@@ -87,7 +87,7 @@ def merged_types(
 
 
 def offsets_key(key: str) -> tuple[str, str]:
-    """Where times that were written with their offsets from UTC keep those."""
+    """Return the key that stores a time column's written offsets from UTC."""
     return key, "offsets"
 
 
@@ -95,7 +95,7 @@ class Held(NamedTuple):
     """One part of a table, as it was stored."""
 
     n_rows: int
-    arrays: Mapping[Any, np.ndarray]  # Role.WHERE has the picks of any that still hold all rows.
+    arrays: Mapping[Any, np.ndarray]  # Role.WHERE has the picks for arrays that hold all rows.
     kinds: Kinds
     place: Place
 
@@ -115,7 +115,7 @@ class Held(NamedTuple):
         return recipe.scope(cache(self.column), self.n_rows, self.place, self.arrays)
 
     def copies(self, are_copies: bool) -> Copies:
-        """A frequency weight counts copies of its row. Any other just says that it is there."""
+        """Return how often each row counts: its frequency weight, or 1 for any other over 0."""
         if (weights := self.arrays.get(Role.WEIGHTS)) is None:
             return None
         return (
@@ -130,7 +130,7 @@ def _has_whole_weights(held: Held) -> bool:
 def _of_values(
     recipe: Recipe, node: Node, are_copies: bool, function: Callable[..., Any], held: Held
 ) -> Any:
-    """`function` of a column's values or a transform's x, in the rows that have one and count."""
+    """Apply `function` to a column or a transform's x, without missing or weight-0 rows."""
     scope, copies = held.scope(recipe), held.copies(are_copies)
     is_column = node.op == "column"
     scope.require_defined(node if is_column else operands(node)[0], or_missing=False)
@@ -170,7 +170,7 @@ class Coding:
     # For each category, the position of each level as it was read.
     positions: Mapping[str, Mapping[Any, int]] = field(default_factory=dict)
     late: Sequence[str] = ()  # The variables that were not stored as they are.
-    outcome: Node | None = None  # If y was not either.
+    outcome: Node | None = None  # The expression for y, if y was not stored as it is.
     fills: bool = False
     has_labels: bool = False
 
@@ -184,7 +184,7 @@ class Coding:
         return [len(self.terms.levels[variable]) + 1, *map(known.__getitem__, levels)]
 
     def builder(self, kinds: Kinds) -> DesignBuilder:
-        """For parts whose codes are those of these finders."""
+        """Make the design builder for parts that were coded by the finders in `kinds`."""
         early = self.positions.keys() - self.late
         return self.terms.builder({v: self._table(v, kinds.finders[v].ids) for v in early})
 
@@ -200,7 +200,7 @@ class Coding:
         return builder(held.n_rows, values, held.arrays.get(Role.WHERE))
 
     def y(self, held: Held) -> Any:
-        """Numbers or, from the likes of cut(), `Coded` levels that are the same in every part."""
+        """Evaluate y: numbers or, as from cut(), `Coded` levels that are alike in every part."""
         assert self.outcome is not None
         y = _variable(held.scope(self.terms.recipe), self.outcome, False)
         if self.has_labels and isinstance(y, Coded) and y.declared:
@@ -223,7 +223,8 @@ def _only_in_bands(layout: Layout, recipe: Recipe, incomplete: set[str]) -> set[
 
 
 def _with_indicators(terms: Layout, recipe: Recipe) -> tuple[Layout, Recipe]:
-    """Each goes beside the first variable that is made from its column alone, or else last."""
+    """Add is_missing() terms for the filled columns. Each goes after the first variable that is
+    made from its column alone, or else last."""
     nodes = [recipe.node(variable) for term in terms for variable in term]
     waiting = {n for node in nodes for n in node.columns if recipe.fills.get(n) is not None}
     written = {node.args[0].value for node in nodes if node.is_call("is_missing")}
@@ -287,7 +288,7 @@ def _learn(selection: Selection, kinds: Kinds, options: DataOptions, total: Tota
 def learn_coding(
     selection: Selection, kinds: Kinds, named: bool, options: DataOptions, total: Total
 ) -> Coding:
-    """`total(function, plus)` adds up a function of each stored part."""
+    """Learn the transforms, levels and terms. `total(function, plus)` sums over stored parts."""
     if dates := [variable for variable in kinds.times if variable in selection.variables]:
         raise dates_error(min(dates))
     layouts, recipe = [*selection.layouts], _learn(selection, kinds, options, total)
@@ -310,7 +311,7 @@ def learn_coding(
     parts: dict[str, Part] = {text: Basis(text, recipe.shape(text)) for text in bases}
     if options.formula or any(
         options.later.values()
-    ):  # Without one, a truth value is just a number.
+    ):  # Without a formula, a truth value is just a number.
         parts |= {variable: Truth(variable) for variable in truths}
     positions = {}
     for variable in filter(finders.__contains__, variables):

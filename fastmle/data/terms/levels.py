@@ -31,7 +31,7 @@ _FEW_LEVELS = 20
 
 
 def _count(codes: np.ndarray, n_levels: int) -> np.ndarray:
-    """Counting one-byte codes two at a time is nearly three times as fast."""
+    """Count each code. Counting one-byte codes two at a time is nearly three times as fast."""
     if codes.itemsize > 1 or len(codes) < CHUNK or not codes.flags.c_contiguous or n_levels > 128:
         return np.bincount(codes, minlength=n_levels)
     pairs, table = codes[: len(codes) // 2 * 2].view(np.uint16), np.zeros(256 * n_levels, np.int64)
@@ -49,7 +49,7 @@ class LevelFinder:
         self._is_text = self._is_literal = False
         self.is_category, self._missing_marks = False, frozenset[str]()  # As for `Coded`.
         self.spellings: list[str] = []  # As for `Factor`.
-        self.ranked: tuple[Any, ...] = ()  # Likewise.
+        self.ranked: tuple[Any, ...] = ()  # As for `Factor`.
         self._written: dict[Any, str] = {}
         self.ids: dict[Any, int] = {}
         self._order: Sequence[Any] = ()
@@ -86,7 +86,7 @@ class LevelFinder:
         return np.asarray(codes)
 
     def plus(self, other: "LevelFinder") -> "LevelFinder":
-        """As if one had seen the rows of both."""
+        """Combine two finders, as if one had seen the rows of both."""
         both = LevelFinder(self.name, self._chosen)
         both._is_text = self._is_text or other._is_text
         both.is_category = self.is_category or other.is_category
@@ -103,7 +103,7 @@ class LevelFinder:
         return both
 
     def column(self, codes: np.ndarray) -> Coded:
-        """What the codes that `recode` gave stand for."""
+        """Wrap the codes that `recode` gave as a column with their levels."""
         return Coded(
             codes,
             [*self.ids],
@@ -121,7 +121,7 @@ class LevelFinder:
 
     @property
     def keeps_order(self) -> int:
-        """As `Coded.declared`, if the numbers follow an order that the caller declared."""
+        """The value for `Coded.declared`: 0 unless the codes follow an order that was declared."""
         return self._declared and self._declared * (list(self.ids) == list(self._order))
 
     def _check(self, fewest_rows: int) -> None:
@@ -200,13 +200,13 @@ class LevelFinder:
 
 
 def _unrounded(texts: Iterable[Any], meanings: Iterable[Any]) -> Iterator[Any]:
-    """0.3 and 0.30000000000000004 are one level, but not two spellings of one number."""
+    """Undo the rounding, as 0.3 and 0.30000000000000004 are one level but not one number."""
     pairs = zip(texts, meanings, strict=True)
     return (read_decimal(text) if isinstance(level, float) else level for text, level in pairs)
 
 
 def _unify(levels: list[Any], counts: np.ndarray) -> list[Any]:
-    """In a text file 1 and 1.0 are one number, and YES and yes one answer."""
+    """Merge a text file's spellings: 1 and 1.0 are one number, and YES and yes one answer."""
     numbers = [*map(read_decimal, levels)]
     distinct = len({*numbers}) == len({as_whole(level) for level in levels})
     if distinct and not any(isinstance(number, str) for number in numbers):  # Not 01 beside 1.

@@ -71,7 +71,7 @@ def _block(design: Design, offset: np.ndarray | None) -> Block:
 
 
 def column_names(terms: Terms, X: Any, table: Any) -> Sequence[str]:
-    """`table` is X as it was opened. Only a formula knows a matrix's columns, as x0 and so on."""
+    """List the columns of `table`, the opened X. Only a formula names a matrix's: x0 and so on."""
     if table is None and terms.has_formula and not is_sparse(X):
         table = ArrayTable(X)
     return () if table is None else table.names
@@ -214,7 +214,7 @@ class Matcher:
             wanted.setdefault(named[role], Read.NUMBER)
         nodes = (
             [*recipe.nodes.values()] if terms.has_formula else []
-        )  # Indicators read nothing more.
+        )  # is_missing() terms read no further columns.
         nodes += [*self.watched, *(screen.others if screen else ())]
         keep = [require_name(name, table.names, "A kept column") for name in self.keep]
 

@@ -18,7 +18,7 @@ Values = Mapping[Any, Any]  # By variable: its numbers, its levels' positions, o
 
 
 class Coding(NamedTuple):
-    """A row has some entries. Its code and `tables[entry]` give that entry's column."""
+    """Maps a row's entries to a term's columns: an entry's column is `tables[entry][code]`."""
 
     tables: np.ndarray
     has_codes: bool  # If not, every row's code is 0, and so the columns are dense.
@@ -50,7 +50,7 @@ class Numbers:
         return _dense(self.width)
 
     def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
-        """Each row's code, or None, and the values of each entry, or None for 1."""
+        """Return the rows' codes, or None, and each entry's values, where None stands for 1."""
         return None, [values[variable] for variable in self.variables]
 
 
@@ -65,7 +65,7 @@ class _OfOne:
 
 @dataclass(frozen=True)
 class Truth(_OfOne):
-    """A truth value with a parameter for each side. With a reference side it is a number."""
+    """A truth value with a parameter for each side. One with a reference is `Numbers` instead."""
 
     width = 2
 
@@ -87,7 +87,7 @@ class _CodedTruth(Truth):
         return Coding(np.arange(2)[None], True)
 
     def entries(self, values: Values) -> tuple[Any, Sequence[Any]]:
-        """The entry's value is 1, or NaN where it is missing."""
+        """Return the rows' codes and one entry, which is 1, or NaN where the value is missing."""
         truths = values[self.variable]
         return (truths == 1).view(np.int8), [None if truths.dtype == bool else 1 + 0 * truths]
 
@@ -96,12 +96,12 @@ class _CodedTruth(Truth):
 class Factor(_OfOne):
     """A category, with one parameter for each level but any reference, which is the first.
 
-    A row's code is its level's position. The two after the last mean ZERO and NAN.
+    A row's code is its level's position. The two codes after the last level mean ZERO and NAN.
     """
 
     levels: tuple[Any, ...]
     has_reference: bool
-    # How a CSV file wrote its numeric levels, where that is not how Python would, such as "3.10".
+    # How a CSV file wrote its numeric levels, which may not be how Python would, such as "3.10".
     spellings: tuple[str, ...] = ()
     # The levels from least to greatest, if they have such an order. Only a fit needs it.
     ranked: tuple[Any, ...] = field(default=(), compare=False)
@@ -181,7 +181,8 @@ class Interaction:
 
     @property
     def references(self) -> np.ndarray:
-        """The columns that are at a first level which was kept, and first those at the most."""
+        """The columns at the first level of a part that keeps every level. Those at the first level
+        of the most such parts come first."""
         counts = np.zeros(1, int)
         for part in self.parts:
             is_full = has_every_level(part)
@@ -190,7 +191,7 @@ class Interaction:
 
     @cached_property
     def _coded_parts(self) -> list[Any]:
-        """Each truth value with both sides would double a row's entries, so many become codes."""
+        """The parts. Each truth value would double a row's entries, so many become codes."""
         are_many = sum(isinstance(part, Truth) for part in self.parts) > _MOST_DENSE_TRUTHS
         return [
             _CodedTruth(p.variable) if are_many and isinstance(p, Truth) else p for p in self.parts
@@ -198,13 +199,13 @@ class Interaction:
 
     @cached_property
     def _tables(self) -> list[np.ndarray]:
-        """Without each factor's two spare codes. The whole term has just one such pair."""
+        """The parts' tables, less each factor's ZERO and NAN codes. The whole term has one pair."""
         codings = ((part, part.coding.tables) for part in self._coded_parts)
         return [tables[:, :-2] if isinstance(part, Factor) else tables for part, tables in codings]
 
     @property
     def size(self) -> tuple[int, int]:
-        """The entries of a row, and the number of codes but for the spare ones."""
+        """The number of entries in a row, and the number of codes apart from ZERO and NAN."""
         n_entries, n_codes = zip(*(tables.shape for tables in self._tables), strict=True)
         return math.prod(n_entries), math.prod(n_codes)
 
@@ -230,7 +231,7 @@ class Interaction:
         dtype, codes, stride = np.min_scalar_type(-n_codes - 3), None, 1
         spares: list[
             Any
-        ] = []  # Where a factor has them: 0 for ZERO and 1 for NAN, and else below 0.
+        ] = []  # For factors with spare codes: 0 for ZERO, 1 for NAN, and else below 0.
         for (own, _), tables in zip(found, self._tables, strict=True):
             if own is not None:
                 step = np.multiply(own, stride, dtype=dtype, casting="unsafe")

@@ -18,7 +18,7 @@ from fastmle.expression.syntax import Node, column_node, parse_expression, with_
 
 @dataclass(frozen=True)
 class Recipe:
-    """Expressions are kept as text, which only the formula's own parser reads."""
+    """The rules for making the variables. Expressions are text, which only our own parser reads."""
 
     formula: str | None = None
     expressions: tuple[str, ...] = ()  # The variables that are not just columns.
@@ -27,11 +27,11 @@ class Recipe:
     # With missing="indicator", the means of the numbers that had no gaps. See `with_new_gaps`.
     spare_fills: Mapping[str, float] = field(default_factory=dict)
     takes_new_gaps: bool = False
-    offsets: tuple[str, ...] = ()  # The formula's own.
+    offsets: tuple[str, ...] = ()  # The offsets that are written in the formula.
     has_other_offset: bool = False  # Whether `offset` was given beside those.
     truths: tuple[str, ...] = ()  # The variables that are true or false.
     categories: tuple[str, ...] = ()  # The columns that `categorical` named.
-    types: Mapping[str, ColumnType] = field(default_factory=dict)  # Of each column that was read.
+    types: Mapping[str, ColumnType] = field(default_factory=dict)  # For each column that was read.
     has_pi: bool = False  # Whether `pi` is the number, as the table had no such column.
 
     def parse(self, text: str, may_be_basis: bool = False) -> Node:
@@ -56,7 +56,7 @@ class Recipe:
         return Node("sum", " + ".join(f"offset({t})" for t in self.offsets), args, "+" * len(args))
 
     def with_new_gaps(self) -> "Recipe":
-        """A gap in a column that had none is then a new level with no effect, or else the mean."""
+        """Allow gaps in columns that had none: as a new level with no effect, or else the mean."""
         return replace(self, fills={**self.spare_fills, **self.fills}, takes_new_gaps=True)
 
     def node(self, variable: str) -> Node:
@@ -78,7 +78,7 @@ class Recipe:
         return Builder(lambda name: self.types.get(name, UNKNOWN), self.learnt, self.fills)
 
     def has_slope(self, node: Node, name: str) -> bool:
-        """False if it changes with the column only in steps, or not at all."""
+        """Whether a node has a slope in the column: False if it changes only in steps, or never."""
         return name in node.columns and slope_of(self.builder.build(node), name) is not None
 
 

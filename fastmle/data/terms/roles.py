@@ -54,7 +54,7 @@ def require_columns(root: Node, names: Sequence[str]) -> Node:
 
 
 def condition_of(given: Any, names: Sequence[str]) -> Node | None:
-    """`where` as an expression, unless it is an array or a column's name."""
+    """Parse `where` as an expression. Return None if it is an array or a column's name."""
     if not isinstance(given, str) or find_name(given, names) is not None:
         return None
     node = require_columns(parse_condition(given, find_name(PI, names) is not None), names)
@@ -66,13 +66,13 @@ def condition_of(given: Any, names: Sequence[str]) -> Node | None:
 
 
 class Beside:
-    """What a vector beside the predictors goes by, which no column's name can equal."""
+    """The key of a vector beside the predictors. No column's name can equal it."""
 
     value: Any
 
     @property
     def subject(self) -> str:
-        """What it is called in a message that goes on to name its column."""
+        """What to call the vector in a message that goes on to name its column."""
         return str(self.value)
 
     @property
@@ -165,13 +165,13 @@ class Role(Beside, Enum):
         return Read.CATEGORY if self in GROUPING_ROLES else Read.LABEL
 
 
-# A call has at most one of these. Its labels are numbered, as clusters' are.
+# A call has at most one of these roles. Its labels are numbered, as those of clusters are.
 GROUPING_ROLES = Role.CLUSTER, Role.CV, Role.GROUPS
 CONDITION_ROLES = Role.WHERE, Role.VALIDATION
 
 
 def undefined_in(scope: Scope, role: Any, node: Node, or_missing: bool) -> np.ndarray | None:
-    """As `Scope.undefined`. But a limit of censoring may be infinite, in a row that has none."""
+    """Mask rows as `Scope.undefined` does, but allow an infinite limit: it means no censoring."""
     mask = scope.undefined(node, or_missing)
     if mask is not None and isinstance(role, Extra):
         mask = mask & ~np.isinf(scope.rows(node))
@@ -179,7 +179,7 @@ def undefined_in(scope: Scope, role: Any, node: Node, or_missing: bool) -> np.nd
 
 
 def beside_named(name: str) -> Beside:
-    """The inverse of `value`."""
+    """Return the Key, Extra or Role whose `value` is this name."""
     for kind in Key, Extra:
         if name.startswith(prefix := kind("").value):
             return kind(name.removeprefix(prefix))
@@ -208,7 +208,7 @@ class RowVector:
     name: str | None = None
     values: Any = None
     reading: Read = Read.AS_HELD
-    expression: Node | None = None  # For an offset, it may be added to one of the others.
+    expression: Node | None = None  # For an offset, it may be added to `name` or `values`.
     row_labels: Any = None  # The pandas index that `values` came with.
     is_key: bool = False  # Whether its expression gives labels, which must stay exact.
 

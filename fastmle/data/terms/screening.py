@@ -21,13 +21,14 @@ from fastmle.passes.design import Design
 
 
 def missing_rows(values: Any) -> np.ndarray:
-    """A mask, for numbers, dates or labels of any type."""
+    """Return a mask of the missing rows, for numbers, dates or labels of any type."""
     is_boxed = not isinstance(values, Coded) and values.dtype.kind == "O"
     return is_absent(as_column(values) if is_boxed else values)
 
 
 def _lacking(scope: Scope, node: Node) -> Iterator[np.ndarray]:
-    """Where an expression has no value for want of a column. log(0) is an error, and not that."""
+    """Yield a mask of the rows where a missing column leaves an expression with no value. An error
+    such as log(0) does not count."""
     if not any(absent(scope.column(name)).any() for name in columns_of(node)):
         return
     if (lacking := not_finite(scope.rows(node))) is not None:
@@ -73,6 +74,6 @@ class Screen:
                 yield from _lacking(scope, terms.recipe.node(variable))
 
     def of_chunk(self, chunk: Chunk, maker: TableRows, in_memory: bool) -> Chunk:
-        """With only the rows that stay."""
+        """Return the chunk with only the rows that stay."""
         masks = [mask for mask in self._by_table(chunk, maker) if mask.any()]
         return chunk.narrowed(~np.logical_or.reduce(masks), in_memory) if masks else chunk

@@ -57,17 +57,17 @@ class DataOptions:
     drop: bool = False  # Whether incomplete rows are left out.
     fills: bool = False  # Whether missing predictors are filled in first, beside indicators.
     has_labels: bool = False
-    # Then whole weights count towards quantiles, and a row of several is no singleton.
+    # If so, whole weights count towards quantiles, and a row of several copies is no singleton.
     weights_may_be_copies: bool = True
     fit_intercept: bool
-    penalised: bool  # Then no level is a reference.
-    unpenalised: Collection[Any] = ()  # The names of the terms that are excepted.
+    penalised: bool  # If so, no level is a reference.
+    unpenalised: Collection[Any] = ()  # The names of the terms that have no penalty.
     is_lasso: bool = False
-    # These are among the vectors too.
+    # The keys in these fields are in `vectors` too.
     absorbed: Sequence[tuple[Key, ...]] = ()
     random: Sequence[tuple[Key, ...]] = ()
     units: Units = field(default_factory=Units)
-    by: Sequence[Key] = ()  # Of `fit_groups`.
+    by: Sequence[Key] = ()  # The grouping keys of `fit_groups`.
     needs_order: Collection[Any] = ()  # Role.Y and the variables whose levels' order matters.
 
     @property
@@ -145,7 +145,7 @@ def _rowwise_parts(node: Node) -> Iterator[Node]:
 
 
 def missing_where(node: Node) -> Node:
-    """An expression that learns nothing, and is missing in the same rows."""
+    """Make an expression that learns nothing, and is missing in the same rows as the node."""
     parts = tuple(_rowwise_parts(node))
     return Node("gaps", f"gaps of {node.text}", parts)
 
@@ -163,7 +163,7 @@ class Selection:
     fills: bool = False
     conditions: Sequence[Node] = ()
     implied: Sequence[str] = ()  # The predictors that nobody named.
-    namesakes: Mapping[Beside, str] = field(default_factory=dict)  # Of vectors that are series.
+    namesakes: Mapping[Beside, str] = field(default_factory=dict)  # The name of each series passed.
 
     @classmethod
     def of(cls, table: Table, options: DataOptions) -> "Selection":
@@ -237,7 +237,7 @@ class Selection:
         return [*dict.fromkeys([*self.variables, *self.by_name.values(), *filter(None, words)])]
 
     def _references(self, given: Mapping[Any, Any]) -> dict[str, Any]:
-        """By variable. A column's name also stands for factor() or cut() of it."""
+        """Map variables to reference levels. A column's name also means its factor() or cut()."""
         calls = {v: arguments(n) for v, n in self.expressions.items() if n.is_call("factor")}
         aliases = {
             key_of(subject): v
@@ -298,13 +298,13 @@ class Selection:
         return [*self.expressions.values(), *self.made.values()]
 
     def columns(self, names: Sequence[str]) -> set[str]:
-        """All of the table's that are read."""
+        """Return the names of all the table's columns that are read."""
         written = readings([*self.nodes, *self.conditions])
         found = {require_name(name, names, "A column") for name in written}
         return {*found, *self.wanted, *self.by_name.values()}
 
     def without_leaks(self, suspects: Suspects) -> "Selection":
-        """In fit(d, d["y"]), y is no predictor of itself. Nor is w, for weights=d["w"]."""
+        """Drop predictors passed in another role, as in fit(d, d["y"]) or weights=d["w"]."""
         if not suspects:
             return self
         has_formula = self.recipe.formula is not None
@@ -362,7 +362,7 @@ def _of_formula(
 ) -> Selection:
     assert options.formula is not None
     formula = options.formula.with_pi() if has_pi else options.formula
-    is_beside = Role.Y in options.vectors.keys() - by_name.keys()  # Then X need not have it.
+    is_beside = Role.Y in options.vectors.keys() - by_name.keys()  # Then X need not hold y.
     outcome = formula.outcome if is_beside else _resolved(formula.outcome, table.names)
     limits = {
         Extra(name): require_columns(limit, table.names) for name, limit in formula.limits.items()
@@ -396,7 +396,7 @@ def _with_predictor(
     options: DataOptions,
     excluded: Collection[str],
 ) -> Selection:
-    """With one more, after those that it has."""
+    """Add one more linear predictor to the selection, after those that it has."""
     if formula is None:
         return replace(selection, layouts=[*selection.layouts, []])
     by_name, made = selection.by_name, selection.made

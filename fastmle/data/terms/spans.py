@@ -20,7 +20,7 @@ def is_zero_or_one(values: np.ndarray) -> np.ndarray:
 
 
 def blurred(value: float, width: float, rounding: Callable[[float], int] = round) -> float:
-    """Rounded to a power of two: about a sixteenth of a range's width, or a quarter of the value.
+    """Round to a power of two: about a sixteenth of a range's width, or a quarter of the value.
 
     It takes one number, as a small fit would spend a tenth of its time on NumPy's overhead.
     """
@@ -32,8 +32,8 @@ def blurred(value: float, width: float, rounding: Callable[[float], int] = round
 
 
 class Span(NamedTuple):
-    """A column's range: of numbers, or of dates as their clocks' days. Of a category, only whether
-    it is text."""
+    """A column's range and typical value. Dates are in days, by their local clocks. A category has
+    no range: it records its commonest level if that is a number or a date, or else `is_text`."""
 
     typical: float = 0.0
     low: float = math.nan
@@ -42,11 +42,11 @@ class Span(NamedTuple):
     is_text: bool = False
     n_rows: int = 0
     is_flag: bool = False  # Whether the numbers that were looked at are all 0 or 1.
-    grain: float = 0.0  # Only a fit needs it.
+    grain: float = 0.0  # The rounding error, from `grain_of`. Only a fit needs it.
 
     @classmethod
     def of_level(cls, level: Any, n_rows: int = 0) -> "Span":
-        """From a category's most common level."""
+        """Make the span of a category from its most common level."""
         if is_iso(level):
             with suppress(CellError):
                 return cls(read_time(level).clock / DAY, is_date=True, n_rows=n_rows)
@@ -84,7 +84,7 @@ class Span(NamedTuple):
         )
 
     def blurred(self) -> "Span":
-        """With no cell of the data. The ends move inwards, so a term is defined between them."""
+        """Round so that no cell of the data shows. The ends move inwards, so terms stay defined."""
         typical, low, high = self[:3]
         width = high - low
         typical = blurred(typical, 365 if self.is_date and not width > 0 else width)
@@ -96,7 +96,7 @@ class Span(NamedTuple):
         return Span(typical, low, high, self.is_date, self.is_text)
 
     def values(self, numbers: Any) -> Any:
-        """As a table would hold them."""
+        """Convert numbers in the span to what a table would hold: dates, for a column of dates."""
         if not self.is_date:
             return numbers
         return np.datetime64(0, "us") + np.rint(np.multiply(numbers, DAY / 1e3)).astype("m8[ms]")

@@ -32,13 +32,13 @@ class TableRows:
     allows_missing: bool
 
     def scope(self, chunk: Chunk) -> Scope:
-        """In which columns go by the model's names."""
+        """Return the chunk's scope, with its columns under the model's names."""
         read = chunk.scope
         assert read is not None
         return replace(read, column=lambda name: read.column(self.theirs.get(name, name)))
 
     def _positions(self, variable: str, column: Coded, chunk: Chunk) -> list[int]:
-        """For each code, from -1 up. See `Factor`."""
+        """Return the position of each code's level in the model, from code -1 up. See `Factor`."""
         known, spellings = self.terms.positions[variable], {*self.terms.factors[variable].spellings}
         if marks := sorted(column.missing_marks.intersection(known)):
             raise InputError(
@@ -75,7 +75,7 @@ class TableRows:
         return [missing, *(other if position is None else position for position in found)]
 
     def _made(self, node: Node, is_category: bool, scope: Scope) -> Any:
-        """An expression's values. Where it has none, as with log(0), it is an error or missing."""
+        """Evaluate an expression. A row with no value, as with log(0), is an error or missing."""
         has_level = is_category and (
             self.terms.recipe.takes_new_gaps or None in self.terms.positions[node.text]
         )
@@ -97,14 +97,14 @@ class TableRows:
         return value if mask is None else np.where(mask, np.nan, value)
 
     def _as_fitted(self, name: str, value: Any, scope: Scope) -> Any:
-        """A plain column of numbers is read in place. Any other is converted to its type."""
+        """Return a plain column of numbers as it is, and convert any other to its fitted type."""
         is_flag = self.terms.recipe.types.get(name) == BOOLEAN
         if isinstance(value, np.ndarray) and (value.dtype == bool or not is_flag):
             return value
         return scope.evaluate(graph.column(name, BOOLEAN if is_flag else NUMBER))
 
     def design(self, chunk: Chunk, replaced: Mapping[str, Any] | None = None) -> Design:
-        """With any `replaced` values in the place of some variables' own."""
+        """Build a chunk's design, using any `replaced` values in place of those variables."""
         terms, recipe, values, positions = self.terms, self.terms.recipe, {}, {}
         scope, theirs = self.scope(chunk), self.theirs
         for variable in terms.variables:
@@ -145,7 +145,7 @@ class TableRows:
         return offset, exposure, weights
 
     def with_columns(self, chunk: Chunk, given: Mapping[str, Any]) -> Chunk:
-        """With these in the place of some raw columns or expressions, wherever those are used."""
+        """Copy the chunk, with `given` for some raw columns or expressions wherever they occur."""
         read, changed = (
             chunk.scope,
             {self.theirs.get(name, name): value for name, value in given.items()},

@@ -31,10 +31,10 @@ from fastmle.passes.design import Design, Factors
 from fastmle.support.remedies import spelt
 
 INTERCEPT = "Intercept"
-# The terms of a narrow matrix are kept for the next fit, which saves a small one 2%.
+# The terms of a matrix up to this wide are cached, which saves a small fit 2%.
 _MOST_CACHED = 100
 _MOST_PARAMETERS = 20_000_000
-# Of one interaction: its columns, and how many of them a row may touch.
+# The limits for one interaction: its columns, and how many of them a row may touch.
 _MOST_CELLS, _MOST_ENTRIES = 1_000_000, 2000
 
 
@@ -61,7 +61,7 @@ def _require_size(term: Interaction) -> None:
 
 
 def joined(terms: Iterable[Term]) -> tuple[Term, ...]:
-    """With neighbouring numbers as one."""
+    """Merge each run of neighbouring `Numbers` terms into one."""
     found: list[Term] = []
     for are_numbers, group in groupby(terms, lambda term: isinstance(term, Numbers)):
         run = [*group]
@@ -70,7 +70,7 @@ def joined(terms: Iterable[Term]) -> tuple[Term, ...]:
 
 
 class Predictor(NamedTuple):
-    """A linear predictor after the first. It has the terms from its own first to the next one's."""
+    """A linear predictor after the first. Its terms run from `first_term` to the next one's."""
 
     name: str
     first_term: int
@@ -98,7 +98,7 @@ class Terms:
 
     @classmethod
     def of_matrix(cls, n_columns: int, later: Collection[str] = ()) -> "Terms":
-        """Any `later` predictors are intercepts."""
+        """Make the terms of a matrix's columns. Any `later` predictors have only an intercept."""
         make = _unnamed if n_columns <= _MOST_CACHED else _unnamed.__wrapped__
         if not later:
             return make(n_columns)
@@ -110,24 +110,24 @@ class Terms:
 
     @cached_property
     def _by_predictor(self) -> list[tuple[str, tuple[Term, ...]]]:
-        """What each one's names start with, and its terms."""
+        """For each predictor, the prefix of its parameters' names, and its terms."""
         bounds = pairwise([0, *(predictor.first_term for predictor in self.later), len(self.terms)])
         prefixes = ["", *(f"{predictor.name}~" for predictor in self.later)]
         return [*zip(prefixes, (self.terms[a:b] for a, b in bounds), strict=True)]
 
     def split(self) -> list["Terms"]:
-        """Each predictor's, as if it were the only one."""
+        """Return each predictor's terms, as if it were the only predictor."""
         return [replace(self, terms=terms, later=()) for _, terms in self._by_predictor]
 
     def first_predictor(self) -> "Terms":
-        """With a recipe that makes nothing else."""
+        """Return the first predictor's terms, with a recipe that makes only their variables."""
         first = self.split()[0]
         expressions = tuple(filter({*first.variables}.__contains__, self.recipe.expressions))
         return replace(first, recipe=replace(self.recipe, expressions=expressions))
 
     @cached_property
     def edges(self) -> tuple[int, ...]:
-        """The column where each predictor's start, and where the last one's stop."""
+        """The column where each predictor's terms start, and then where the last one's stop."""
         widths = (sum(term.width for term in terms) for _, terms in self._by_predictor)
         return tuple(accumulate(widths, initial=0))
 
@@ -159,7 +159,8 @@ class Terms:
 
     @cached_property
     def _names_with_intercept(self) -> tuple[str, ...]:
-        """Every model of a path or a stream shares it, as it may hold a million."""
+        """The first predictor's parameter names. The models of a path or a stream share this
+        tuple, as it may hold a million."""
         return (INTERCEPT, *self.names[: self.edges[1]])
 
     def parameter_names(
@@ -175,7 +176,7 @@ class Terms:
         return names
 
     def parameter_places(self, has_intercept: bool) -> np.ndarray:
-        """Where each lies among multipliers of (1, x) for one predictor after another."""
+        """Return each parameter's place in (1, x). Each predictor's places follow the last's."""
         intercepts = [has_intercept, *(predictor.has_intercept for predictor in self.later)]
         width, found = self.edges[-1] + 1, list[int]()
         for k, (start, stop) in enumerate(pairwise(self.edges)):
@@ -213,7 +214,7 @@ class Terms:
         return {variable: np.concatenate(pieces) for variable, pieces in found.items()}
 
     def only_in_use(self, is_used: np.ndarray) -> tuple["Terms", np.ndarray]:
-        """The terms that have any of some columns of the design. Also all the columns of those."""
+        """Keep the terms that have a used column of the design. Also return all their columns."""
         kept, columns, start = [], [np.zeros(0, np.int64)], 0
         for _, term in self.by_label():
             if is_used[own := np.arange(start, start := start + term.width)].any():
@@ -267,7 +268,7 @@ class Terms:
         return slots, np.concatenate(places)
 
     def builder(self, positions: Mapping[str, Sequence[int]]) -> "DesignBuilder":
-        """For categories whose codes, from -1 up, stand for these positions of their levels."""
+        """Make a design builder. `positions` has the level's position for each code, from -1 up."""
         tables = {
             variable: np.array(own_positions, np.int64)
             for variable, own_positions in positions.items()

@@ -13,7 +13,7 @@ from fastmle.support.remedies import spelt
 
 
 def places_in_time(labels: Sequence[Any]) -> Sequence[Any] | None:
-    """What sorts as they do in time, or None if they are text with no such order."""
+    """Return values that sort as the labels do in time, or None for text with no such order."""
     if not (words := [label for label in labels if isinstance(label, str)]):
         return labels
     if all(map(is_iso, labels)):
@@ -32,7 +32,7 @@ def no_order_in_time(what: str, labels: Sequence[Any], remedy: str) -> InputErro
 
 
 def require_one_time_each(what: str, texts: Iterable[Any], numbers: Iterable[Any]) -> None:
-    """January may be written 2000.1 and October 2000.10."""
+    """Refuse two texts that are one number, as January may be 2000.1 and October 2000.10."""
     written: dict[Any, Any] = {}
     for text, number in zip(texts, numbers, strict=True):
         if isinstance(number, float) and written.setdefault(number, text) != text:
@@ -43,7 +43,7 @@ def require_one_time_each(what: str, texts: Iterable[Any], numbers: Iterable[Any
 
 
 def ranks_in_time(labels: Sequence[Any], what: str) -> np.ndarray:
-    """Counted from 0. Two ways to write one time get one rank."""
+    """Rank the labels in time, from 0. Two ways to write one time get one rank."""
     if {*map(type, labels)} != {int}:
         texts, labels = labels, [*map(read_decimal, labels)]
         require_one_time_each(what, texts, labels)

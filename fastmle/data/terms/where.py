@@ -18,7 +18,7 @@ def _remedy() -> str:
 
 
 def open_where(given: Any, n_rows: int | None) -> Any:
-    """Integers are refused, because they could as well be the numbers of the rows to keep."""
+    """Open an array for `where`. Integers are refused, as they could as well be row numbers."""
     if np.isscalar(given):
         raise InputError(f"where is {listing([given])}. {_remedy()}")
     values = open_vector(given, "where", None)
@@ -30,7 +30,7 @@ def open_where(given: Any, n_rows: int | None) -> Any:
 
 
 def kept_rows(values: Any, label: str, place: Place, drop: bool) -> tuple[np.ndarray, int]:
-    """A mask, from truth values or from 0 and 1. Also how many rows are dropped for having none."""
+    """Return a mask from truth values or 0 and 1, and how many rows it drops as missing."""
     if values.dtype == bool:
         return values, 0
     column = as_column(values)
@@ -50,5 +50,5 @@ def kept_rows(values: Any, label: str, place: Place, drop: bool) -> tuple[np.nda
 
 
 def matrix_rows(given: Any, n_rows: int, drop: bool) -> tuple[np.ndarray, int]:
-    """The same for the `where` of a matrix."""
+    """Apply `kept_rows` to the `where` of a matrix."""
     return kept_rows(open_where(given, n_rows), "where", lambda row: f"Row {row}", drop)

@@ -27,7 +27,7 @@ def _instant_of(level: Any) -> float | None:
 
 
 def _number_is(writer: Any, x: str, level: Any) -> str:
-    """Whether `tidied` makes x this level."""
+    """Write the SQL test of whether x, once rounded by `tidied`, is this level."""
     if tidied(level) != level or not 1e-300 < abs(level) < 1e15:
         return f"{x} = {writer.literal(level)}"
     decimal = Decimal(repr(level))
@@ -42,7 +42,7 @@ def _number_is(writer: Any, x: str, level: Any) -> str:
 
 
 def _lower(writer: Any, text: str, words: Sequence[Any]) -> str:
-    """SQLite's LOWER knows only ASCII, so the words' other letters are replaced by name."""
+    """Write LOWER. SQLite's knows only ASCII, so the words' other letters are replaced by name."""
     for letter in sorted({c for word in words for c in str(word) if not c.isascii()}):
         if letter.upper() != letter and letter.upper().lower() == letter:
             text = f"REPLACE({text}, {writer.literal(letter.upper())}, {writer.literal(letter)})"
@@ -50,7 +50,7 @@ def _lower(writer: Any, text: str, words: Sequence[Any]) -> str:
 
 
 def _as_text(writer: Any, key: Expr, words: Sequence[Any]) -> str:
-    """PostgreSQL's cast would strip the padding of a char(n), which words that have it need."""
+    """Write a key as text. If a word is padded, skip the cast: PostgreSQL's strips a char(n)."""
     is_padded = any(isinstance(word, str) and word.endswith(" ") for word in words)
     is_text = key.op == "column" and key.type.kind == "category"
     return str(writer.name(key.value) if is_padded and is_text else writer.write(key))
@@ -59,7 +59,7 @@ def _as_text(writer: Any, key: Expr, words: Sequence[Any]) -> str:
 def _view(
     writer: Any, key: Expr, levels: Sequence[Any], is_exact: bool
 ) -> tuple[str, list[Any], str]:
-    """A key as its levels need it, those levels to match, and whether it is missing."""
+    """Return SQL for the key in its levels' type, the values to match, and SQL for its absence."""
     x = (
         _lower(writer, writer.write(key.args[0]), levels)
         if key.op == "lower"
@@ -79,7 +79,7 @@ def _view(
         return x, values, f"{x} IS NULL"
     if writer.may_misread_names and key.value not in levels:
         writer.require(f"COALESCE({x} <> {writer.literal(key.value)}, TRUE)")
-    # The text of a NaN. A category of text may have such a level.
+    # A NaN casts to the text 'nan'. But in a category of text, that may be a true level.
     is_number = bool(levels) and not any(isinstance(level, str) for level in levels)
     absent = f"COALESCE(LOWER({x}), 'nan') = 'nan'" if is_number else f"{x} IS NULL"
     answers = [ANSWERS.get(str(level).lower(), level) for level in levels]
@@ -91,7 +91,7 @@ def _view(
     if {*answers} <= {"yes", "no"} and len({*answers}) == len(levels):
         return f"LOWER({x})", answers, absent
     if is_number and max(map(abs, levels)) < LARGEST_EXACT:
-        # It may be stored as text, with words among the numbers.
+        # The column may be stored as text, with words among the numbers.
         is_valid = (
             f"LTRIM({x}, '0123456789.e+-') = '' AND LTRIM({x}, '.e+-') <> '' AND "
             f"({x} NOT LIKE '_%-%' OR {x} LIKE '%e-%')"

@@ -7,7 +7,8 @@ from fastmle.expression.graph import Expr
 
 
 def _exp(writer: Any, x: str) -> str:
-    """PostgreSQL fails the whole query past e^709. Beyond 700, no probability changes."""
+    """Write EXP. PostgreSQL fails the whole query past e^709, so clip at 700, beyond which no
+    probability changes."""
     if writer.dialect in ("sqlite", "duckdb"):
         return f"EXP({x})"
     return f"EXP(CASE WHEN ABS({x}) < 700 THEN {x} ELSE 700 * SIGN({x}) END)"
@@ -41,7 +42,7 @@ def _normal_tail() -> list[float]:
 
 
 def ndtr(writer: Any, expr: Expr) -> str:
-    """No two databases share a normal distribution."""
+    """Write the normal distribution function as a series, as no two databases share one."""
     x = writer.named(writer.write(expr.args[0]))
     series = writer.horner(f"((4 - ABS({x})) / (4 + ABS({x})))", _normal_tail())
     tail = f"CASE WHEN ABS({x}) > 37 THEN 0 ELSE EXP(-0.5e0 * {x} * {x}) * {series} END"

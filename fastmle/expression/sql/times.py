@@ -22,12 +22,12 @@ def _number(text: str) -> str:
 
 
 def _shape(text: str) -> str:
-    """With 0 for every digit."""
+    """Write SQL that replaces every digit of the text with 0."""
     return reduce(lambda inner, digit: f"REPLACE({inner}, '{digit}', '0')", range(1, 10), text)
 
 
 def _micros(year: str, month: str, day: str, *clock: str) -> str:
-    """The year is taken to start in March, so that a leap day is its last."""
+    """Write SQL for microseconds since 1970. A year starts in March, so a leap day is its last."""
     shifted = f"({year} - CASE WHEN {month} < 3 THEN 1 ELSE 0 END)"
     since_march = f"FLOOR(30.6e0 * ({month} + CASE WHEN {month} < 3 THEN 9 ELSE -3 END) + 0.5e0)"
     leaps = f"FLOOR(365.25e0 * {shifted}) - FLOOR(0.75e0 * FLOOR({shifted} / 100) + 0.75e0)"
@@ -96,9 +96,9 @@ def written_offset(writer: Any, expr: Expr) -> str:
 
 
 def zone_offset(writer: Any, expr: Expr) -> str:
-    """SQLite knows no zones, so their changes are listed. Their sum up to a time is its offset.
+    """Write a zone's offset from UTC. SQLite knows no zones, so sum a list of their clock changes.
 
-    That list serves PostgreSQL too. DuckDB is asked, as a subquery would shuffle its rows.
+    That list serves PostgreSQL too. DuckDB uses TIMEZONE, as a subquery would shuffle its rows.
     """
     choices = {"sqlite": True, "postgres": True, "duckdb": False}
     is_listed = writer.by_dialect(choices, "each database has its own way with time zones")
@@ -124,7 +124,7 @@ def calendar_part(writer: Any, expr: Expr) -> str:
     """The year or the month, by the formulas of Meeus, "Astronomical Algorithms", chapter 7."""
     (time,), is_year = expr.args, expr.value == "Y"
     if time.op == "column":
-        writer.write(time)  # For its check.
+        writer.write(time)  # This registers the column's check.
         text = writer.text_of(time.value)
         return str(writer.verbatim(IsoText(text).fields[0 if is_year else 1]))
     julian = writer.repeated(f"(FLOOR({writer.write(time)} / {DAY:.0f}e0) + 2440588)", 20)
@@ -138,7 +138,7 @@ def calendar_part(writer: Any, expr: Expr) -> str:
 
 
 def formatted(writer: Any, expr: Expr) -> str:
-    """As strptime, for numbers and short names of months. ISO text is read too."""
+    """Write SQL that parses as strptime does, for numbers and short month names, or ISO text."""
     (source,), fields = expr.args, {"m": "1e0", "d": "1e0", "H": "0e0", "M": "0e0", "S": "0e0"}
     pieces = re.findall("%.|[^%]+", expr.value)
     if source.op != "column" or any(

@@ -78,12 +78,12 @@ class _NeedsNames(Exception):
 
 
 class Writer:
-    """For one expression. An operation's `sql` function gets it, and returns a template."""
+    """Writes one expression. An operation's `sql` function takes it, and returns a template."""
 
     def __init__(self, root: Expr, dialect: str | None, table: str | None, is_inline: bool) -> None:
         self.dialect, self._table, self._root, self._is_inline = dialect, table, root, is_inline
         self.may_misread_names = dialect is None and table is None  # See `name`.
-        self.keeps_infinity = False  # Of the node whose template is being made.
+        self.keeps_infinity = False  # For the node whose template is being made.
         self._needed, self._checks = _needed_columns(root), dict[str, None]()
         self._names: dict[str, str] = {}
         self._written: dict[tuple[Expr, bool], str] = {}
@@ -131,7 +131,7 @@ class Writer:
             return f"({value})" if value < 0 else str(value).upper()
         if math.isinf(value):
             return _INFINITY[self.dialect] if value > 0 else f"(- {_INFINITY[self.dialect]})"
-        return repr(value) if "e" in repr(value) else f"{value!r}e0"  # Or DuckDB takes a DECIMAL.
+        return repr(value) if "e" in repr(value) else f"{value!r}e0"  # Else DuckDB reads DECIMAL.
 
     @staticmethod
     def verbatim(text: str) -> str:
@@ -157,7 +157,7 @@ class Writer:
         return self._names[text]
 
     def repeated(self, text: str, count: int, most_wasted: int = _MOST_WASTED) -> str:
-        """The text itself or, if so many copies would be long, a name."""
+        """Return text that is needed `count` times or, if so many copies would be long, a name."""
         wasted = len(text) * (count - 1)
         if not self._is_inline:
             return self.named(text) if wasted > most_wasted else text
@@ -174,13 +174,13 @@ class Writer:
         return choices[self.dialect]
 
     def require(self, condition: str) -> None:
-        """The whole result is NULL in a row where this does not hold."""
+        """Add a check. The whole result is NULL in a row where the condition does not hold."""
         self._checks[condition] = None
 
     # Columns.
 
     def name(self, name: str) -> str:
-        """SQLite reads a name in double quotes as text if there is no such column."""
+        """Quote a column's name. SQLite would read an unknown name in double quotes as text."""
         quote = "`" if self.dialect == "sqlite" else '"'
         parts = [name] if self._table is None else [self._table, name]
         return ".".join(quote + part.replace(quote, 2 * quote) + quote for part in parts)
@@ -189,7 +189,7 @@ class Writer:
         return f"CAST({self.name(name)} AS VARCHAR)"
 
     def typed(self, name: str, target: ColumnType, may_be_infinite: bool) -> tuple[str, str]:
-        """Whether a column's value has a type, and the value if it has."""
+        """Return SQL that tests whether a column's value has a type, and SQL for the value."""
         raw, text = self.name(name), self.text_of(name)
         if target.is_time:
             return IsoText(text).is_valid(target), IsoText(text).micros(target)
@@ -203,7 +203,7 @@ class Writer:
         most = LARGEST_EXACT - 1.0 if target.kind == "integer" else sys.float_info.max
         high, value = self.literal(math.inf if may_be_infinite else most), _DOUBLE(raw)
         is_valid = f"{value} BETWEEN - {high} AND {high}"  # NaN is above infinity.
-        if self.dialect in (None, "sqlite"):  # It casts any text to a number, which it then is not.
+        if self.dialect in (None, "sqlite"):  # SQLite casts any text to a number, so compare.
             is_valid += f" AND ({raw} = {value} OR ABS({value}) > 9e15)"
         return f"({is_valid})", value
 
@@ -222,7 +222,7 @@ class Writer:
         self.require(f"({is_valid} OR COALESCE(LOWER(TRIM({text})), '') IN ({blanks}))")
         return f"CASE WHEN {self.typed(name, expr.type, keeps_infinity)[0]} THEN {value} END"
 
-    # The rest.
+    # Operations, constants and the whole expression.
 
     def _operation(self, expr: Expr, keeps_infinity: bool) -> str:
         operation, infinity = OPERATIONS[expr.op], _INFINITY[self.dialect]
@@ -234,7 +234,7 @@ class Writer:
         args = {
             k: self.write(expr.args[k], passes_on or k in operation.sees_infinity) for k in used
         }
-        # A link repeats all the rest, but a subquery there would make every model's SQL one.
+        # A link repeats the whole predictor. Naming that would put a subquery in every model's SQL.
         most = MOST_CHARACTERS // 10 if expr is self._root else _MOST_WASTED
         args = {k: self.repeated(text, used[k], most) for k, text in args.items()}
         if sum(len(args[k]) * count for k, count in used.items()) > MOST_CHARACTERS:
@@ -276,14 +276,14 @@ class Writer:
             text = own.get(expr.op, self._operation)(*key)
             if self._is_inline:
                 self.repeated(text, self._n_uses[expr])
-            # One name for a shared part spares one for each of the many that it would make deep.
+            # Name a much-used part early, or each of the many parts that use it would need a name.
             most = _MOST_DEPTH / 2 if self._n_uses[expr] > 3 else _MOST_DEPTH
             is_deep = not self._is_inline and expr is not self._root and expr.op != "constant"
             self._written[key] = self.named(text) if is_deep and _depth(text) > most else text
         return self._written[key]
 
     def _in_steps(self, is_valid: str, text: str) -> str:
-        """Each name is a column of one more table, which the database may not merge."""
+        """Write each named value as a column of a new table, which the database may not merge."""
         steps = [f"{self.alias}_step_{k}" for k in range(len(self._names) + 1)]
         # DuckDB works out a subquery for every row, so each step needs the check.
         valid = f"{self.alias}_valid"
@@ -301,7 +301,7 @@ class Writer:
             raise too_long()
         if self._is_inline and max(map(_depth, [text, *self._names])) > _MOST_DEPTH_INLINE:
             raise _NeedsNames
-        if self._is_inline and self._names and self.dialect is None:  # It is a link's argument.
+        if self._is_inline and self._names and self.dialect is None:  # A link's argument is named.
             ((value, name),) = self._names.items()
             row = f"(SELECT CASE WHEN {is_valid} THEN {value} END AS {name}) AS {self.alias}_row"
             return f"(SELECT {text} FROM {row})"
