@@ -29,19 +29,19 @@ _BROKEN, _N_CHECKS = 1e-5, 2
 # Smaller parts of a null vector than this are rounding.
 NEGLIGIBLE = 1e-6
 
-# For some terms: the places that should be left out first, and all of the term's.
+# For some terms: the places that should be left out first, and all the term's places.
 References = Sequence[tuple[np.ndarray, range]]
 
 
 class Rank(NamedTuple):
     coordinates: Coordinates  # Without the aliased columns, and whitened if the rest need it.
     aliased: np.ndarray
-    null: np.ndarray  # For each of those, centred parameters that are 1 there and predict 0.
-    norms: np.ndarray  # Of the centred columns.
+    null: np.ndarray  # For each aliased place, centred parameters that are 1 there and predict 0.
+    norms: np.ndarray  # The norms of the centred columns.
     references: tuple[int, ...] = ()  # The aliased places that only stand for a reference level.
 
     def project(self, centred: np.ndarray) -> np.ndarray:
-        """The same predictions, from the remaining columns."""
+        """Give parameters that make the same predictions from the remaining columns."""
         return self.coordinates.from_centred(centred - centred[self.aliased] @ self.null)
 
 
@@ -75,7 +75,7 @@ def _unscaled_norms(coordinates: Coordinates, gram: Curvature) -> np.ndarray:
 
 
 def _grain(objective: Objective, norms: np.ndarray, gram: np.ndarray) -> Grain | None:
-    """`gram` is of all the places, and need not be centred."""
+    """Give the rounding that values suggest, if any. `gram` has every place, centred or not."""
     if not objective.grains or objective.separating is not None:
         return None
     if not (grains := objective.grains()).any():
@@ -89,7 +89,7 @@ def _grain(objective: Objective, norms: np.ndarray, gram: np.ndarray) -> Grain |
 
 
 def _with_references(objective: Objective, rank: Rank, references: References) -> Rank:
-    """Where a term's own columns determine one of them, its reference level is the one to go."""
+    """Drop the reference level's column where a term's own columns determine one of them."""
     null, aliased, chosen = rank.null.copy(), rank.aliased.copy(), list[int]()
     for candidates, places in references:
         own = slice(places.start, places.stop)
@@ -116,7 +116,7 @@ def _with_references(objective: Objective, rank: Rank, references: References) -
 
 
 def find_rank(objective: Objective, references: References = ()) -> Rank:
-    """Judged on the rows' own weights, because separation would flatten the likelihood's."""
+    """Find aliases under the rows' own weights, as separation would flatten the likelihood's."""
     coordinates = objective.coordinates
     if coordinates.n_predictors == 1:
         return _with_references(objective, _column_rank(objective), references)
@@ -141,7 +141,7 @@ def find_rank(objective: Objective, references: References = ()) -> Rank:
 
 
 def rank_by_predictor(objective: Objective, references: References) -> Rank:
-    """Where each predictor has columns of its own. Their rows of a whitening are then apart too."""
+    """Find aliases where each predictor has its own columns, and so its own rows of a whitening."""
     coordinates, width = objective.coordinates, objective.coordinates.width
     whitening, norms, chosen = np.eye(width), np.zeros(width), list[int]()
     free, aliased, null = list[int](), list[int](), [np.zeros((0, coordinates.size))]
@@ -170,7 +170,7 @@ def rank_by_predictor(objective: Objective, references: References) -> Rank:
 
 
 def _class_rank(objective: Objective) -> Rank:
-    """Separation rules out different classes in different rows, so each parameter is judged.
+    """Judge each parameter, as separation rules out different classes in different rows.
 
     Rows cannot be whitened for one class only, so there is one round, and doubt counts as an alias.
     """
@@ -243,7 +243,7 @@ def _rewritten(
     gone: np.ndarray,
     null: np.ndarray,
 ) -> Coordinates:
-    """With the `changed` columns replaced by their mixes, and without those that are `gone`."""
+    """Replace the `changed` columns by their mixes, and drop those that are `gone`."""
     free, whitening = coordinates.free, coordinates.whitening
     if whitening is None and not changed.any():
         return replace(coordinates, free=free[~gone])
@@ -255,7 +255,7 @@ def _rewritten(
 
 
 def constant_rank(objective: Objective, constant: np.ndarray) -> Rank:
-    """For solvers without a Hessian, which find only the constant columns. It takes one pass.
+    """Make a Rank in one pass, for solvers without a Hessian, which find only constant columns.
 
     There may be millions of those, so each of `null`'s rows is a mix of them all.
     """

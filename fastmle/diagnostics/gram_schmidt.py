@@ -17,8 +17,8 @@ _BLOCK, _PANEL = 128, 512
 class Residuals(NamedTuple):
     """The residuals of each column on the sound ones before it."""
 
-    mixes: np.ndarray  # Centred parameters that make it. All but the aliased are scaled to norm 1.
-    lengths: np.ndarray  # Its norm before that scaling.
+    mixes: np.ndarray  # Centred parameters that make each, at norm 1 unless it is aliased.
+    lengths: np.ndarray  # Each residual's norm before that scaling.
     aliased: np.ndarray
     doubtful: np.ndarray  # Lost in the Gram matrix's rounding, but perhaps not in the data's.
 
@@ -30,7 +30,7 @@ class Grain(NamedTuple):
     which each column is a little more dependent than the last, and the errors cancel too.
     """
 
-    errors: np.ndarray  # Its norm in each centred column.
+    errors: np.ndarray  # The rounding's norm in each centred column.
     norms: np.ndarray
     is_chained: np.ndarray  # The columns that have been found nearly dependent, and kept.
 
@@ -63,7 +63,7 @@ def _project(
 def orthogonalise(
     curvature: Curvature, coordinates: Coordinates, rounding: np.ndarray, grain: Grain | None = None
 ) -> Residuals:
-    """`rounding` is the norm of the error in each centred column."""
+    """Find each column's residual. `rounding` is the norm of the error in each centred column."""
     gram, size = curvature.values, len(curvature.values)
     norms, sound, worst = np.sqrt(gram.diagonal()), np.zeros((size, size)), 1.0
     found = Residuals(np.zeros((size, coordinates.size)), np.ones(size), *np.zeros((2, size), bool))

@@ -34,10 +34,10 @@ class Separation(NamedTuple):
     after: Objective  # Without the separated rows, and the parameters that only they determined.
     rank: Rank | None
     direction: np.ndarray
-    parameters: np.ndarray  # A mask, in the caller's units.
+    parameters: np.ndarray  # A mask of the parameters involved, in the caller's units.
 
     def pushed(self, params: np.ndarray, logit: float) -> np.ndarray:
-        """Centred parameters, along the direction until every separated row is at `logit`."""
+        """Move centred parameters along the direction until every separated row is at `logit`."""
         moves = self.before.moves(params, self.direction, _MOVED_BY_DIRECTION, logit)
         return params + moves.push * self.direction
 
@@ -76,7 +76,7 @@ def inspect(objective: Objective, params: np.ndarray, step: np.ndarray) -> tuple
 def prove(
     objective: Objective, params: np.ndarray, direction: np.ndarray
 ) -> tuple[np.ndarray, Moves | None]:
-    """The direction, perhaps shortened, and its moves: None if any row loses, or none gains."""
+    """Give the direction, perhaps shortened, and its moves: None if any row loses or none gains."""
     moves = objective.moves(params, direction, _MOVED_BY_DIRECTION)
     if _CLEAR < moves.against <= _MOVED_BY_DIRECTION:
         direction = direction * (_CLEAR / moves.against)
@@ -85,13 +85,13 @@ def prove(
 
 
 def steps_from(objective: Objective, params: np.ndarray) -> list[np.ndarray]:
-    """Multiples of centred parameters that move just the rows which those have put far out."""
+    """Scale centred parameters into steps that move just the rows which they have put far out."""
     fars = np.unique(np.abs(objective.family.link.from_logit(np.array([-1, 1]) * _FAR_OUT)))
     return [params * (MOVED_BY_STEP / far) for far in fars]
 
 
 def confirm_from_params(objective: Objective, params: np.ndarray) -> Separation | None:
-    """For rows that a start or a long step has put so far out that no step points along them."""
+    """Prove separation of rows that a start or long step put so far out that no step moves them."""
     for step in steps_from(objective, params):
         if found := confirm(objective, params, step, inspect(objective, params, step)[2]):
             return found

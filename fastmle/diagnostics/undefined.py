@@ -24,7 +24,7 @@ _REMEDY = (
 
 
 def _cause(expr: Expr, value_of: Callable[[Expr], float]) -> str:
-    """The first operation on the way to `expr` that makes finite numbers into none."""
+    """Describe the first operation on the way to `expr` that turns finite numbers non-finite."""
     while True:
         args = expr.args
         if expr.op == "if" and not np.isnan(is_met := value_of(args[0])):

@@ -31,11 +31,11 @@ class _NullSpace:
 
     @property
     def has_mixes(self) -> bool:
-        """Whether it holds more than the constant columns."""
+        """Whether the null space holds more than the constant columns."""
         return find_softest(self._squares, self._origin, self._diagonal) is None
 
     def project(self, params: np.ndarray) -> np.ndarray | None:
-        """As centred parameters, or None if the solve does not finish."""
+        """Project onto the null space, as centred parameters, or give None if the solve fails."""
         origin = self._origin._replace(gradient=self._squares.product(self._origin.params, params))
         least = _NEGLIGIBLE * np.abs(params * self._norms).max(initial=0.0)
         found = conjugate_gradients(self._squares, origin, self._diagonal, 0.0, least / 1e4, 1.0)
@@ -46,7 +46,7 @@ class _NullSpace:
         return self._coordinates.centred(np.where(is_error, 0.0, null))
 
     def undetermined(self) -> np.ndarray:
-        """A mask of the parameters in the caller's units. A random null vector moves them all."""
+        """Mask undetermined parameters, in the caller's units. A random null vector moves each."""
         random = np.random.default_rng(0).uniform(1, 2, len(self._norms))
         null = self.project(random / np.where(self._norms > 0, self._norms, 1.0))
         if null is None:
@@ -55,7 +55,7 @@ class _NullSpace:
 
 
 def has_aliases(objective: Objective) -> bool:
-    """Other than constant columns. It is judged on the rows' own weights."""
+    """Whether any columns but constant ones are aliased, under the rows' own weights."""
     return _NullSpace(objective).has_mixes
 
 
@@ -81,8 +81,8 @@ def _proved(objective: Objective, params: np.ndarray, direction: np.ndarray) -> 
 def confirm(
     objective: Objective, params: np.ndarray, guesses: list[np.ndarray], step: np.ndarray
 ) -> Separation | None:
-    """All are centred. The `guesses` are tried as they are. Then comes the part of the step, and
-    of the parameters, that moves none of the rows which they leave in place."""
+    """Try to prove separation, from centred vectors. First try the `guesses` as they are. Then try
+    the step and the parameters, each projected to move none of the rows that it leaves in place."""
     for guess in guesses:
         if guess.any() and (found := _proved(objective, params, guess)):
             return found

@@ -26,7 +26,7 @@ def factorised(hessian: np.ndarray) -> Cholesky:
 
 
 def whitened(at: Information, most_amplification: float = WELL_CONDITIONED) -> Information:
-    """The same in coordinates that keep the Hessian's digits, if columns are nearly dependent.
+    """Move to coordinates that keep the Hessian's digits, if columns are nearly dependent.
 
     Classes share one whitening, so a model with several cannot be helped.
     """
@@ -47,7 +47,7 @@ def evaluated(objective: Objective, params: np.ndarray) -> Information:
 
 
 def information(objective: Objective, outcome: Outcome, expected: bool) -> Information:
-    """Classical errors take the `expected` information, and robust ones the observed."""
+    """Give the information at the optimum: `expected` for classical errors, observed for robust."""
     if not objective.family.is_canonical:
         # A badly predicted row has much observed information and little expected. So coordinates
         # that suited the solver may not suit this matrix.

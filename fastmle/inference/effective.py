@@ -32,13 +32,13 @@ def _curvature(objective: Objective, params: np.ndarray) -> tuple[Objective, Cur
 
 
 def _trace(objective: Objective, root: np.ndarray) -> float:
-    """root' root is (H + S)^-1, and the trace is its size less that of (H + S)^-1 S."""
+    """Give the trace of (H + S)^-1 H, as size - tr((H + S)^-1 S). root' root is (H + S)^-1."""
     rows = objective.coordinates.centred(root)
     return len(root) - float(np.vdot(rows, objective.penalty.pull(rows))) if len(root) else 0.0
 
 
 def _in_use(objective: Objective, is_used: np.ndarray) -> tuple[Objective, np.ndarray]:
-    """Without the columns that are not. Also the parameters that are left."""
+    """Give the objective without its unused columns, and the parameters that are left."""
     if objective.coordinates.whitening is not None or is_used.all():
         return objective, np.arange(objective.size)
     return objective.select(np.flatnonzero(objective.largest_by_column(is_used)))
@@ -47,7 +47,8 @@ def _in_use(objective: Objective, is_used: np.ndarray) -> tuple[Objective, np.nd
 def effective_count(
     objective: Objective, outcome: Outcome, leaders: np.ndarray, may_take_hessian: bool
 ) -> float:
-    """`leaders` has, for each parameter, the one that it moves with, or -1 if it is held."""
+    """Count the effective parameters. `leaders` has, for each parameter, the one that it moves
+    with, or -1 if it is held."""
     params, cholesky, places = outcome.params, outcome.cholesky, np.arange(objective.size)
     if cholesky and (leaders == places).all():
         return _trace(objective, cholesky.root)

@@ -23,7 +23,7 @@ from fastmle.passes.run import each_row
 def with_effects_following(
     objective: Objective, params: np.ndarray, theta: float, demean: Demean
 ) -> Objective:
-    """Absorbed effects move with theta. The rows gain the columns that tell how far."""
+    """Add row vectors that tell how far the absorbed effects move with theta."""
     source, coordinates = objective.source, objective.coordinates
     assert isinstance(source, LocalSource)
     (block,) = source.blocks()
@@ -38,7 +38,7 @@ def with_effects_following(
 
 
 def with_theta(at: Information, theta: float, has_effects: bool) -> Information | None:
-    """None if the Hessian has no positive curvature left for theta."""
+    """Add log(theta) as a parameter, or give None if it has no positive curvature left."""
     objective, single = at.objective, at.objective.coordinates
     edges = 0, single.width - 1, single.width - 1
     whitening = None if single.whitening is None else single.whitening.copy()

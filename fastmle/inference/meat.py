@@ -23,10 +23,10 @@ _MOST_SCORES = 2**20
 
 
 class _OrdinalScores(NamedTuple):
-    """A row's score is the sum of its two halves' and its level's barrier's."""
+    """Ordinal scores. A row's is the sum of its two halves' and its level's barrier's."""
 
     request: Request
-    by_level: np.ndarray  # The barrier's, in the last places.
+    by_level: np.ndarray  # The barrier's score for each level, in the last places.
     replicated: bool = False
 
     def of_groups(self, source: LocalSource) -> np.ndarray:
@@ -74,7 +74,7 @@ def _group_sums(request: Request, source: LocalSource) -> np.ndarray:
 def _within(
     function: Callable[[LocalSource], Any], name: str, some: slice, source: LocalSource
 ) -> Any:
-    """`function` of the rows of some clusters, which are numbered from 0."""
+    """Apply `function` to the rows of some clusters, which are renumbered from 0."""
     codes = source.vectors[name][:]
     if not (mask := (some.start <= codes) & (codes < some.stop)).any():
         return 0.0
@@ -84,8 +84,8 @@ def _within(
 
 
 def cluster_scores(objective: Objective, params: np.ndarray, way: Way) -> Iterator[np.ndarray]:
-    """Their totals, in the order of their codes. With many clusters, it takes a share of them at a
-    time, and reads only those rows."""
+    """Yield the clusters' total scores, in the order of their codes. With many clusters, take a
+    share of them at a time, and read only those rows."""
     size, free = objective.coordinates.size, objective.coordinates.free
     for some in chunks(way.n_codes, max(_MOST_SCORES, 2 * way.n_codes, size) // size):
         groups = Groups(way.name, some.stop - some.start)

@@ -69,7 +69,7 @@ class _Reader(NamedTuple):
 
 
 def _terms(residuals: Any, slopes: Any, variances: Any) -> tuple[np.ndarray, ...]:
-    """U / (1 + v) with its cap, v / (1 + v), and the first without its cap."""
+    """Give U / (1 + v) with its cap, v / (1 + v), and U / (1 + v) without its cap."""
     shares = 1 / (1 + variances)
     terms = (residuals * (residuals - slopes) - variances) * shares
     return np.minimum(terms, _MOST_OF_A_ROW), variances * shares, terms
@@ -81,7 +81,7 @@ def _excess(rows: _Counts) -> list[float]:
 
 
 def _is_deviant(deviance: Any, n_obs: Any) -> Any:
-    """A few huge counts, which the cap would hide, show in the deviance."""
+    """Whether the deviance is too large. It shows a few huge counts, which the cap would hide."""
     return deviance > _MOST_DEVIANCE * n_obs * np.maximum(1.1, 1 + 4 * np.sqrt(2 / n_obs))
 
 

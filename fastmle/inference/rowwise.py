@@ -17,8 +17,8 @@ from fastmle.passes.request import PADDING, Request
 
 # A function with a value for each row of a block. It goes where the rows lie, so it must pickle.
 RowFunction = Callable[[Block], np.ndarray]
-# With absorbed effects. It takes the rows' curvatures and slopes, and demeans the columns under
-# those curvatures. It returns the Newton step that the effects would give each row's eta.
+# For absorbed effects: a function that takes the rows' curvatures and slopes, and demeans the
+# columns under those curvatures. It returns the Newton step that the effects would give each eta.
 Demean = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -38,14 +38,14 @@ class Derivatives(NamedTuple):
         return cls(request._replace(params=objective.coordinates.centred(params), whitening=None))
 
     def __call__(self, block: Block) -> np.ndarray:
-        """The curvatures, and then the slopes."""
+        """Give the rows' curvatures, and then their slopes."""
         kept = np.zeros((2, block.n_rows + PADDING))
         run.sums(block, self.request._replace(kept=kept))
         return kept[:, : block.n_rows]
 
 
 class Leverages(NamedTuple):
-    """curvature * x' H^-1 x. With frequency weights it is that of one copy of the row."""
+    """Each row's leverage, curvature * x' H^-1 x. With frequency weights, it is one copy's."""
 
     derivatives: Derivatives
     norms: Request
@@ -55,7 +55,7 @@ class Leverages(NamedTuple):
     def at(
         cls, objective: Objective, params: np.ndarray, root: np.ndarray, replicated: bool
     ) -> "Leverages":
-        """root' root is the inverse of the objective's Hessian at `params`."""
+        """Prepare the leverages. root' root inverts the objective's Hessian at `params`."""
         white = objective.coordinates.whitened(root * math.sqrt(objective.weight_scale))
         zeros = np.zeros(white.size)
         norms = Request(Kind.EACH_SQUARED_NORM, None, zeros, white.shift, white.whitening)

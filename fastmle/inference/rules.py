@@ -29,21 +29,21 @@ class Rule:
 
     @property
     def df(self) -> float | None:
-        """The degrees of freedom of Student's t, unless it is the model's own."""
+        """The degrees of freedom of Student's t, or None to use the model's own."""
         return self.units and self.units.n_present - 1
 
     @property
     def facts(self) -> dict[str, Any]:
-        """As `FitRecord.design` has them."""
+        """The entries that this rule adds to `FitRecord.design`."""
         return {}
 
     def factor(self, kind: str, n_obs: float, df_resid: float) -> float:
-        """For small samples, as in R's sandwich package."""
+        """Give the small-sample correction, as in R's sandwich package."""
         factor = self.units.n_present / (self.units.n_present - 1) if self.units else 1.0
         return factor * ((n_obs - bool(self.units)) / df_resid if kind == "hc1" else 1.0)
 
     def meats(self, objective: Objective, params: np.ndarray, replicated: bool) -> list[np.ndarray]:
-        """One for each of the clusters' ways, or just one."""
+        """Give a meat for each way of clustering, or just one without clusters."""
         if self.units:
             return [cluster_meat(objective, params, way) for way in self.units.ways]
         return [row_meat(objective, params, replicated)]
@@ -60,7 +60,7 @@ def _weights_times(table: np.ndarray, source: LocalSource) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class Stratified(Rule):
-    """A survey's: in each stratum, n / (n - 1) times the scatter of its n units' scores about
+    """A survey's rule: in each stratum, n / (n - 1) times the scatter of its n units' scores about
     their mean (Binder 1983). A unit that `where` left out counts, with a score of 0."""
 
     name: str
@@ -70,7 +70,7 @@ class Stratified(Rule):
     def of(
         cls, name: str, labels: Sequence[Any], census: Mapping[Any, float], units: Clusters | None
     ) -> "Stratified":
-        """A stratum with no weight has the label None. See `Gatherer.census`."""
+        """Count each stratum's units (see `Gatherer.census`). The label None means no weight."""
         counts: Any = Counter[Any]()
         for (stratum, _), n_rows in census.items():
             counts[stratum] += 1 if units else n_rows
@@ -124,7 +124,7 @@ class Serial(Rule):
 
     @classmethod
     def of(cls, name: str, labels: Sequence[Any], lags: int | None, n_obs: float) -> "Serial":
-        """A time with no weight has the label None."""
+        """Rank the times and choose the lags. A time with no weight has the label None."""
         present = [k for k, label in enumerate(labels) if label is not None]
         ranks = np.zeros(len(labels), np.int64)
         ranks[present] = ranks_in_time([labels[k] for k in present], spelt("time"))

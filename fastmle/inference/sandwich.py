@@ -38,7 +38,7 @@ _HC3_ERROR, _MOST_STEPS = 1e-4, 4
 class Sandwich(NamedTuple):
     root: np.ndarray  # R, such that R'R is the covariance of the centred parameters.
     unmeasured: np.ndarray  # As in `Uncertainty`.
-    is_mended: bool  # Whether it had negative eigenvalues.
+    is_mended: bool  # Whether the meat had negative eigenvalues.
     theta_stderr: float
     is_quiet: bool  # Whether the scores nearly vanish in some direction.
 
@@ -76,8 +76,8 @@ def _jackknife(at: Information, replicated: bool) -> tuple[np.ndarray, float, bo
 def _hc3(
     at: Information, replicated: bool, usual: float
 ) -> tuple[Information, Information, np.ndarray, bool]:
-    """The Hessian that was used in the end, the same with just the rows that the meat has, the
-    meat, and whether it is whitened.
+    """Give the Information that was used in the end, the same for just the rows in the meat, HC3's
+    meat, and whether that is whitened.
 
     A row of leverage h magnifies what is left of the solver's error by h / (1 - h). One of leverage
     1 would add 0 / 0, so it is left out.
@@ -131,7 +131,7 @@ def _has_quiet_direction(white_root: np.ndarray, usual: float) -> bool:
 
 
 def _inflation(leverages: Leverages, block: Block) -> np.ndarray:
-    """What makes a row's score HC3's. A weight is squared in the meat, unless it counts copies."""
+    """Give HC3's multiplier of each weight. The meat squares a weight, unless it counts copies."""
     rest = 1 - leverages(block)
     return np.asarray(np.where(rest > 0, rest, 1.0) ** (-2 if leverages.replicated else -1))
 
@@ -146,8 +146,8 @@ def sandwich(
     theta: float | None,
     demean: Demean | None,
 ) -> Sandwich:
-    """`value` is the objective's, `theta` is for one that was estimated, and `demean` is for
-    absorbed effects."""
+    """Estimate a robust covariance. `value` is the objective's, `theta` is given if it was
+    estimated, and `demean` if effects are absorbed."""
     (objective, params, _), replicated = at, weighting.replicated
     # Meats are of the weights as they were given, and Hessians of weights with a mean of 1.
     scale, size, is_whitened, counted = objective.weight_scale, objective.size, False, at

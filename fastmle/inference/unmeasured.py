@@ -34,7 +34,7 @@ from fastmle.passes.block import Block
 _SAMPLED_ROWS = 20_000
 # A direction that keeps under this share of its curvature has none but for rounding.
 _NOTHING_LEFT = 1e-9
-# Beside the usual squared residual, these are close to 0, and 0 but for rounding.
+# Shares of the usual squared residual that count as close to 0, and as 0 but for rounding.
 _SMALL_RESIDUAL, _NO_RESIDUAL = 1e-6, 1e-14
 # Up to five rows with the same y show no more noise than one. Many, as in a control group with no
 # events, do show that there is little.
@@ -59,7 +59,7 @@ class FittedExactly(NamedTuple):
     derivatives: Derivatives
     leverages: Leverages
     usual: float  # A row's squared residual, on average.
-    most_residual: float  # As a share of that, for rows whose leverage is not 1.
+    most_residual: float  # A share of `usual`, for rows whose leverage is not 1.
     least_leverage: float
 
     @classmethod
@@ -77,7 +77,7 @@ class FittedExactly(NamedTuple):
 
     @np.errstate(divide="ignore", invalid="ignore")
     def others(self, block: Block) -> np.ndarray:
-        """A mask of all the other rows."""
+        """Mask the rows that are not fitted exactly."""
         curvatures, slopes = self.derivatives(block)
         squares = slopes**2 / (curvatures * (weights_of(block) if self.leverages.replicated else 1))
         mask = np.ones(block.n_rows, bool)
@@ -134,7 +134,7 @@ def on_one_cluster(at: Information, way: Way | None) -> np.ndarray:
 def on_one_row(at: Information, usual: float, replicated: bool) -> np.ndarray:
     if (
         at.objective.family.predictors or not at.objective.family.has_one_mean
-    ):  # Its rows have no one leverage.
+    ):  # The family's rows have no single leverage.
         return on_one_cluster(at, None)
     exact = FittedExactly.at(at, usual, replicated, _FEW_ROWS_LEVERAGE)
     return _lost(at, _hessian(reweighed(at.objective, exact.others), at.params))
@@ -200,7 +200,7 @@ class _Rows(NamedTuple):
 def _bisect(
     lost_without: Callable[[Sequence[int]], np.ndarray], clusters: Sequence[int]
 ) -> Iterator[np.ndarray]:
-    """What is lost without each one. Most often nothing is lost without them all."""
+    """Yield the directions lost without each cluster. Most often none is lost without them all."""
     if len(clusters) and len(lost := lost_without(clusters)):
         if len(clusters) == 1:
             yield lost
@@ -212,7 +212,7 @@ def _bisect(
 def _by_least_squares(
     objective: Objective, demean: Demean, ways: Sequence[Way]
 ) -> tuple[Information, Sequence[Way]]:
-    """A row that is compared within sets has no curvature of its own, so its weight stands in."""
+    """Switch to least squares: rows compared within sets have no curvature, so weights stand in."""
     plain = objective.least_squares(objective.coordinates)
     if not ways:
         source = plain.source.with_made("row", lambda source: np.arange(source.n_rows))
@@ -225,7 +225,8 @@ def _by_least_squares(
 def beside_effects(
     at: Information, demean: Demean, ways: Sequence[Way], usual: float, replicated: bool
 ) -> np.ndarray:
-    """It leaves the columns demeaned under other weights, so it must come last."""
+    """Find the unmeasured directions of a fit with absorbed effects. This leaves the columns
+    demeaned under other weights, so it must come last."""
     found = [np.zeros((0, at.objective.size))]
     if at.objective.family.is_conditional:
         at, ways = _by_least_squares(at.objective, demean, ways)

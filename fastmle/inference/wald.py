@@ -18,7 +18,7 @@ from fastmle.support.checks import require_number
 # For a parameter or one row's prediction that is anything but rounding. An average over rows gives
 # each of them a small part, so it may have a little.
 _ROUNDING, _IN_AN_AVERAGE = 1e-6, 0.05
-_MOST_VALUES = 2**20  # Of products with the root that are held at a time.
+_MOST_VALUES = 2**20  # The most products with the root that are held at a time.
 
 
 def _where_measured(stderr: np.ndarray, lacking: np.ndarray, share: float) -> np.ndarray:
@@ -38,7 +38,7 @@ class DeltaMethod(NamedTuple):
     def stderr_of(
         self, gradients: np.ndarray, places: Any = slice(None), are_averages: bool = True
     ) -> np.ndarray:
-        """For each row of `gradients` in some parameters, or NaN where nothing measures it."""
+        """Give each gradient's standard error, over `places`, or NaN where nothing measures it."""
         stderr = np.linalg.norm(gradients @ self.root[places], axis=-1)
         if self.unmeasured is None:
             return np.asarray(stderr)
@@ -51,13 +51,13 @@ def _freedom(forms: np.ndarray) -> np.ndarray:
 
 
 def least_freedom(doubts: np.ndarray) -> float:
-    """A bound for any estimate. See `Uncertainty.doubts`."""
+    """Bound any estimate's degrees of freedom from below. See `Uncertainty.doubts`."""
     return float(_freedom(np.abs(np.linalg.eigvalsh(doubts)).max(axis=1, initial=0.0)))
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """`root`'s Gram matrix is the covariance of the multipliers of (1, x - shift).
+    """A covariance of the multipliers of (1, x - shift), held as the Gram matrix of `root`.
 
     The covariance itself would not do: x' cov x cancels for a column such as a timestamp.
     """
@@ -66,11 +66,11 @@ class Uncertainty:
     root: np.ndarray
     shift: np.ndarray
     kept: np.ndarray  # The places of the model's parameters in (1, x), class by class.
-    undetermined: Sequence[int]  # Those of them that are aliased or separated.
+    undetermined: Sequence[int]  # The kept places that are aliased or separated.
     separating: np.ndarray | None  # Directions, as in Objective.
-    df: float | None  # Of Student's t, or None for the normal distribution.
+    df: float | None  # Student's t's degrees of freedom, or None for the normal distribution.
     n_clusters: int | None
-    # A root like `root`, of the noise that it lacks: that in directions which rest on one row or
+    # A root like `root`, of the noise that `root` lacks: in directions that rest on one row or
     # cluster, or whose digits are lost. Its size is only a guess.
     unmeasured: np.ndarray | None = None
     # For each aliased column, multipliers of the columns whose sum is constant.
@@ -98,7 +98,7 @@ class Uncertainty:
         return float(_freedom(np.einsum("kij,ij->k", self.doubts @ basis, basis) / basis.shape[1]))
 
     def with_freedom(self, df: Any) -> "Uncertainty":
-        """For estimates that each have their own."""
+        """Set the degrees of freedom, if `doubts` gives each estimate its own."""
         return self if self.doubts is None else replace(self, df=df)
 
     @property
@@ -108,11 +108,12 @@ class Uncertainty:
         return self.with_freedom(self.freedom_of(np.eye(len(self.kept))))
 
     def _own(self, root: np.ndarray) -> np.ndarray:
-        """In the caller's units, with undetermined parameters as fixed."""
+        """Convert a root to the caller's units, with undetermined parameters as fixed."""
         return Coordinates(self.shift, self.kept).uncentre(root)[:, self.kept]
 
     def own_root(self) -> np.ndarray:
-        """In the caller's units. A first row of zeros carries NaN even if there is no other."""
+        """Give the root in the caller's units, with NaN for undetermined parameters. An added first
+        row of zeros carries the NaN even if there is no other row."""
         root = Coordinates(self.shift, self.kept).uncentre(self.root)
         root = np.vstack([np.zeros(root.shape[1]), root])
         root[:, list(self.undetermined)] = np.nan
@@ -163,7 +164,7 @@ class Uncertainty:
         return found.reshape(design.n_rows, len(root), -1)
 
     def predictor_moves(self, design: Design, slopes: np.ndarray) -> np.ndarray:
-        """For a function of each row's predictors, their likeliest move when it is off by one
+        """Give the likeliest move of each row's predictors when a function of them is off by one
         standard error. That is V g / √(g' V g), for its `slopes` g and their covariance V."""
         moves = np.full(slopes.shape, np.nan)
         length = max(32, _MOST_VALUES // (1 + len(self.root) * slopes.shape[1]))

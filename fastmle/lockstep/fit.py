@@ -26,8 +26,8 @@ class Fit:
     objective: Objective
     member: int
     accuracy: Accuracy
-    point: Point | None = None  # The last that was evaluated.
-    params: np.ndarray = field(default_factory=lambda: np.zeros(0))  # The next to be.
+    point: Point | None = None  # The last point that was evaluated.
+    params: np.ndarray = field(default_factory=lambda: np.zeros(0))  # The next to evaluate.
     decrement: float = math.inf
     outcome: Outcome | None = None
 
@@ -45,7 +45,7 @@ class Fit:
         self.point = point
 
     def judge(self, model: Quadratic, is_exact: bool) -> None:
-        """Finish, if the last step is proved to be."""
+        """Set `outcome` if the latest step is proved to be close enough to the optimum."""
         point, curvature = self.point, model.curvature(self.objective)
         assert point is not None
         reach = curvature.rate * float(np.abs(self.params - point.params) @ curvature.extent)

@@ -51,7 +51,7 @@ def _positions(values: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 def _next_in(trail: list[np.ndarray]) -> np.ndarray:
-    """A guess at the next of some solutions: the last move again, stopping at 0."""
+    """Guess the next solution in a trail, by repeating the last move but stopping at 0."""
     if len(trail) < 2:
         return trail[-1]
     guess = 2 * trail[-1] - trail[-2]
@@ -60,10 +60,11 @@ def _next_in(trail: list[np.ndarray]) -> np.ndarray:
 
 @dataclass
 class Lockstep:
-    """Only one member can be screened."""
+    """Fits that go down a path together. With `is_screened`, there must be only one member."""
 
-    members: Sequence[Objective]  # At an alpha of 1.
-    folds: np.ndarray  # That each leaves out. The first's own source has the others' rows too.
+    members: Sequence[Objective]  # Each member's objective at an alpha of 1.
+    # The fold that each member holds out. Member 0's source has the other members' rows too.
+    folds: np.ndarray
     accuracies: Sequence[Accuracy]
     is_screened: bool
     latest: list[np.ndarray]  # Each member's parameters at the last alpha.
@@ -81,7 +82,7 @@ class Lockstep:
         self.can_go_on = True
 
     def _take_hessians(self, params: np.ndarray) -> bool:
-        """Each fold's, at one point. A member adds those of its own rows."""
+        """Take each fold's Hessian at one point. A member adds up those of its own folds."""
         first = self._parts[0]
         is_narrow = first.may_narrow and not first.has_constant_hessian
         self._by_fold = passes.hessians(first, params, len(self.members) > 1, is_narrow)
@@ -99,7 +100,7 @@ class Lockstep:
         return all(math.isfinite(sums.loss + sums.gram.sum()) for sums in self._by_fold.values())
 
     def _predict(self, fits: list[Fit], behind: Sequence[Known] = ()) -> None:
-        """A step from the last known point, which for least squares is the answer.
+        """Step each fit from its last known point. For least squares, that gives the answer.
 
         `behind` has a point for each member from before its Hessian was taken.
         """
@@ -143,7 +144,7 @@ class Lockstep:
             fits = going
 
     def _is_sound(self, fit: Fit) -> bool:
-        """Whether the gradient proves a result or, failing that, the Hessian has the digits to."""
+        """Whether the gradient proves a result or, failing that, the Hessian has enough digits."""
         point, penalty = fit.point, fit.objective.penalty
         assert point is not None
         is_lasso = penalty.l1 and fit.objective.penalises_every_column
@@ -152,7 +153,7 @@ class Lockstep:
         return is_resolved(self._models[0].curvature(fit.objective), fit.params)
 
     def _solve(self, alphas: np.ndarray, guesses: Iterable[np.ndarray] = ()) -> list[Fit]:
-        """On the columns in play, by alpha and then member. Any guesses have all the columns."""
+        """Solve on the columns in play, by alpha and then member. Guesses have all the columns."""
         fits = [
             Fit(replace(part, penalty=part.penalty.times(alpha)), k, self.accuracies[k])
             for alpha in alphas.tolist()
@@ -202,7 +203,7 @@ class Lockstep:
         return self.can_go_on
 
     def _regrown(self, part: Objective, chosen: np.ndarray, kept: np.ndarray) -> Quadratic | None:
-        """Least squares on new columns in play. Their Gram matrix is mostly that of the last."""
+        """Model least squares on the new columns in play, reusing most of the last Gram matrix."""
         earlier, last = (
             _positions(np.append(-1, chosen), np.append(-1, self._chosen)),
             self._models[0],
@@ -270,7 +271,8 @@ class Lockstep:
         return fits
 
     def advance(self, alphas: np.ndarray) -> list[list[Outcome | None]]:
-        """By alpha and then member. The caller sets `latest` once it has filled the gaps."""
+        """Solve at some alphas, and give outcomes by alpha and then member. The caller solves any
+        that is None, and then sets `latest`."""
         count, fits = len(self.members), list[Fit]()
         if self.can_go_on:
             fits = self._screened(alphas) if self.is_screened else self._solve(alphas)
@@ -280,7 +282,7 @@ class Lockstep:
         return [outcomes[k : k + count] for k in range(0, len(outcomes), count)]
 
     def held_out_loss(self, fold: int, params: np.ndarray) -> float:
-        """From the fold's Gram matrix, where that is exact. Otherwise NaN."""
+        """Give a fold's loss from its Gram matrix where that is exact, and otherwise NaN."""
         if not (self._models and self._whole.has_constant_hessian and fold in self._by_fold):
             return math.nan
         own = Quadratic(self._whole, self._models[0].params, self._by_fold[fold])

@@ -14,7 +14,7 @@ from fastmle.solvers.l1.pivoting import FaceFactor
 # Rounding in a Gram matrix changes a value by about 1e-15 times (|move| · norms)^2. Up to this
 # multiple of the value, that is a tenth of the gap that is promised.
 _MOST_CANCELLED = 1e5
-# A known point says little of those that are this many times as far away.
+# Skip `bend`'s correction for a point over this many times as far away as the known one.
 _FURTHEST = 3.0
 
 
@@ -28,15 +28,16 @@ def extrapolated(sums: Sums, move: np.ndarray) -> Sums:
 
 @dataclass(frozen=True)
 class Quadratic:
-    objective: Objective  # At an alpha of 1.
+    objective: Objective  # The member's objective at an alpha of 1.
     params: np.ndarray
-    sums: Sums  # Of the member's own rows.
+    sums: Sums  # Summed over the member's own rows.
 
     @cached_property
     def _unpenalised(self) -> Curvature:
         plain = replace(self.objective, penalty=self.objective.penalty.times(0.0))
         gram = self.sums.gram
-        return self._curvature(plain, gram.copy() if plain.barrier else gram)  # That adds in place.
+        # A barrier adds to the Hessian in place, so it needs a copy.
+        return self._curvature(plain, gram.copy() if plain.barrier else gram)
 
     @cached_property
     def _ridge(self) -> np.ndarray:
@@ -52,7 +53,7 @@ class Quadratic:
         return curvature._replace(values=np.ascontiguousarray(curvature.values))
 
     def curvature(self, objective: Objective) -> Curvature:
-        """With the ridge of the same objective at some alpha."""
+        """Give the curvature with the ridge of `objective`, which is this one at some alpha."""
         plain = self._unpenalised
         if not objective.penalty.l2:
             return plain
@@ -64,7 +65,7 @@ class Quadratic:
         return FaceFactor(self._unpenalised.values)
 
     def factor(self, objective: Objective) -> FaceFactor:
-        """The Cholesky factor of that curvature. Without a ridge, one serves all the alphas."""
+        """Give the factor of `curvature(objective)`. Without a ridge, one serves all the alphas."""
         return (
             FaceFactor(self.curvature(objective).values) if objective.penalty.l2 else self._factor
         )
@@ -84,12 +85,12 @@ class Quadratic:
         return share * (sums.gradient - self.sums.gradient - pull)
 
     def drift(self, params: np.ndarray) -> float:
-        """The eta change from here. See `Cholesky.eta_changes`."""
+        """The eta change from the model's point to `params`. See `Cholesky.eta_changes`."""
         _, extent, rate, *_ = self._unpenalised
         return rate * float(np.abs((params - self.params) * extent).max(initial=0.0))
 
     def keeps_digits(self, params: np.ndarray, loss: float) -> bool:
-        """Whether a loss that is extrapolated to there is as good as one from a pass."""
+        """Whether a loss that is extrapolated to `params` is as good as one from a pass."""
         move = self.objective.coordinates.padded(params - self.params)
         return (
             float(np.abs(move) @ np.sqrt(self.sums.gram.diagonal())) ** 2 <= _MOST_CANCELLED * loss

@@ -27,8 +27,8 @@ class _Descent:
     objective: Objective
     fold: int
     accuracy: Accuracy
-    params: np.ndarray  # The next to be evaluated.
-    point: Point | None = None  # The lowest so far.
+    params: np.ndarray  # The next parameters to evaluate.
+    point: Point | None = None  # The lowest point so far.
     secants: list[Secant] = field(default_factory=list)
     scale: float = 1.0
     is_proven: bool = False
@@ -50,7 +50,8 @@ class _Descent:
                 self.scale = curvature / float(change @ self._diagonal.solve(change))
         step = -two_loops(self.secants, point.gradient, self._diagonal.solve, self.scale)
         self.point, self.params = point, point.params + step
-        if self.accuracy.ridge_excess(-point.gradient @ step, point.value) <= 1:  # It is cheaper.
+        # This first test is cheaper than the bound itself.
+        if self.accuracy.ridge_excess(-point.gradient @ step, point.value) <= 1:
             bound = float(point.gradient @ self._floor.solve(point.gradient))
             self.is_proven = self.accuracy.ridge_excess(bound, point.value) <= 1
 
@@ -67,10 +68,11 @@ def _renew(descents: list[_Descent]) -> None:
 
 @dataclass
 class RidgeLockstep:
-    """As a Lockstep. An outcome that is unproven is a start for a solver of `fit`."""
+    """A Lockstep for wide ridges. An unproven outcome is a start for a solver of `fit`."""
 
-    members: Sequence[Objective]  # At an alpha of 1.
-    folds: np.ndarray  # That each leaves out. The first's own source has the others' rows too.
+    members: Sequence[Objective]  # Each member's objective at an alpha of 1.
+    # The fold that each member holds out. Member 0's source has the other members' rows too.
+    folds: np.ndarray
     accuracies: Sequence[Accuracy]
     latest: list[np.ndarray]
 

@@ -19,7 +19,7 @@ _ROWS_A_PRODUCT = 512
 
 
 def split(block: Block) -> list[tuple[int, Block]]:
-    """Each fold's own rows. Together they copy y once, and X never."""
+    """Split a block into each fold's rows. Together they copy y once, and X never."""
     if (folds := block.vectors.get(FOLD)) is None:
         return [(0, block)]
     if FOLD not in block.workspaces:
@@ -58,7 +58,7 @@ def _gradients(request: Request, models: np.ndarray, source: LocalSource) -> np.
 
 
 def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> list[Sums]:
-    """For each row of `models`, without that one's fold. A fold of -1 is none."""
+    """Sum the loss and gradient for each row of `models`, without its fold. -1 leaves none out."""
     groups = Groups(FOLD, 0) if folds.max() >= 0 else None
     request = objective.request(
         Kind.GRADIENT, models[0], groups=groups, left_out=np.where(folds < 0, np.nan, folds)
@@ -69,7 +69,7 @@ def gradients(objective: Objective, models: np.ndarray, folds: np.ndarray) -> li
     losses, blank = (
         total[:, 0] + 0.0 * total.sum(axis=1),
         np.zeros(0),
-    )  # A NaN anywhere shows in it.
+    )  # A NaN anywhere shows in the loss.
     return [
         Sums(loss, gradient, blank, blank)
         for loss, gradient in zip(losses.tolist(), total[:, 1:], strict=True)

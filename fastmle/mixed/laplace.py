@@ -40,7 +40,7 @@ class _Mode(NamedTuple):
 
 @dataclass
 class Laplace:
-    """A function of the coefficients, and then of each factor's t."""
+    """Laplace's criterion, as a function of the coefficients and then of each factor's t."""
 
     rows: Rows
     family: Family
@@ -49,11 +49,11 @@ class Laplace:
     precision: float  # The longest last step in b.
 
     def __post_init__(self) -> None:
-        self._last: tuple[np.ndarray, np.ndarray] | None = None  # Its x, and how b moves with that.
+        self._last: tuple[np.ndarray, np.ndarray] | None = None  # The last x, and db/dx there.
         self._system: System | None = None
 
     def effects_at(self, x: np.ndarray) -> np.ndarray:
-        """Along the tangent at the last call. Near a variance of 0, b is in proportion to it."""
+        """Predict b by the last call's tangent. Near a variance of 0, b is proportional to it."""
         if self._last is None:
             return self.effects
         (before, moves), count = self._last, len(self.units)
@@ -63,7 +63,7 @@ class Laplace:
         return np.asarray(self.effects + moves @ change)
 
     def _mode(self, fixed: np.ndarray, by_level: np.ndarray, effects: np.ndarray) -> _Mode | None:
-        """Newton's method. Crossed factors keep their last factor for as long as it serves."""
+        """Find b by Newton's method. Crossed factors keep the last System while it serves."""
         levels, system = self.rows.levels, self._system
         value, step, longest = math.inf, np.zeros(levels.size), math.inf
         for _ in range(_MOST_STEPS):
@@ -107,7 +107,7 @@ class Laplace:
         thirds: np.ndarray,
         curvatures: np.ndarray,
     ) -> np.ndarray:
-        """`moves` are b's derivatives, and so X + Z @ moves are eta's.
+        """Give the criterion's Hessian. `moves` are b's derivatives, so X + Z @ moves are eta's.
 
         It is exact for one factor. With several, the trace of (A⁻¹ dA)² keeps just its diagonal.
         """
@@ -117,7 +117,7 @@ class Laplace:
         hessian[:size, :size] += rows.gram(curvatures)
         own = members * (by_level * (mode.effects - following))
         crossed = np.vstack([rows.by_level(curvatures).T @ moves, own @ moves])
-        changes = levels.product(thirds, levels.sums(thirds), moves)  # Of A's diagonal.
+        changes = levels.product(thirds, levels.sums(thirds), moves)  # The changes in A's diagonal.
         changes[:, :size] += rows.by_level(thirds)
         changes[:, size:] += (members * by_level).T
         changes *= variances[:, None]

@@ -33,8 +33,8 @@ class Weighed(NamedTuple):
 
 
 class Levels:
-    """The system on the levels. They are numbered through all the factors: the largest's first, and
-    the rest by block."""
+    """The random factors' levels. They are numbered through all the factors: the largest factor's
+    first, and the rest by block."""
 
     def __init__(self, factors: Sequence[Grouping]) -> None:
         sizes = [factor.n_groups for factor in factors]
@@ -78,11 +78,11 @@ class Levels:
             self.numbers[f] = places[self.numbers[f] - self.n_groups]
 
     def _find_cells(self) -> None:
-        """See `kernels/groups/cells.py`."""
+        """Index the cells, which `kernels/groups/cells.py` defines."""
         n_others, sides = self.size - self.n_groups, np.diff(self.edges)
         own = [self.codes[f] - self.n_groups for f in self.others]
         cells, keys = number((self.codes[self.largest] * n_others + np.array(own)).ravel())
-        self.cells = cells.astype(np.intp).reshape(len(own), -1)  # Of each row, by other factor.
+        self.cells = cells.astype(np.intp).reshape(len(own), -1)  # By other factor and row.
         groups, levels = (codes.astype(np.int32) for codes in np.divmod(keys, n_others))
         self.group_starts = np.append(0, np.bincount(groups, minlength=self.n_groups).cumsum())
         self.cell_groups, self.cell_levels = groups, levels
@@ -117,7 +117,7 @@ class Levels:
         return Weighed(self.sums(weights), np.asarray(cells), among)
 
     def product(self, weights: np.ndarray, diagonal: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Z'WZ times some columns. `diagonal` is that matrix's."""
+        """Multiply some columns by Z'WZ, whose diagonal is given."""
         total = diagonal[:, None] * values
         for a, b in combinations(self.codes, 2):
             pairs = coo_array((weights, (a, b)), (self.size,) * 2)
@@ -158,7 +158,7 @@ class System:
         list(on_threads(lambda ends: kernel(*ends, *levels.pattern, *arrays), [*pairwise(edges)]))
 
     def _blocks(self, matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """As LAPACK sees them, with the upper triangle filled."""
+        """Yield each block's rows and its matrix as LAPACK sees it, the upper triangle filled."""
         levels = self._levels
         for (start, stop), at in zip(pairwise(levels.edges), levels.block_starts, strict=False):
             side = stop - start

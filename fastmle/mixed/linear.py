@@ -20,11 +20,11 @@ from fastmle.solvers.variances import point_in, precisions
 
 @dataclass
 class LinearCriterion:
-    """A function of each factor's t. Its other attributes are as of the last call."""
+    """REML as a function of each factor's t. Its other attributes are as of the last call."""
 
     rows: Rows
     start: np.ndarray  # The coefficients of the fit without the effects.
-    slopes: np.ndarray  # The rows' there.
+    slopes: np.ndarray  # The rows' slopes at `start`.
     weights: np.ndarray
     loss: float
     n_rows: float

@@ -21,7 +21,7 @@ from fastmle.passes.request import PADDING, Groups, Request, Sums
 
 @dataclass(frozen=True)
 class Rows:
-    """X is in the objective's own coordinates. Vectors have a value for every row, in memory."""
+    """The rows, with X in the objective's coordinates. Vectors cover every row, in memory."""
 
     objective: Objective
     levels: Levels
@@ -48,7 +48,7 @@ class Rows:
 
     @cached_property
     def weights(self) -> np.ndarray | None:
-        """A row that the fixed part predicts perfectly has none."""
+        """The rows' weights, with 0 for a row that the fixed part predicts perfectly."""
         given, directions = self._source.weights, self.objective.separating
         weights = None if given is None else np.asarray(given[:], np.float64)
         for direction in () if directions is None else directions:

@@ -36,7 +36,7 @@ class Optimum(NamedTuple):
     params: np.ndarray  # In the objective's coordinates.
     root: np.ndarray  # root' root is their covariance, over the dispersion.
     effects: np.ndarray
-    variances: np.ndarray  # Of the factors, over the dispersion.
+    variances: np.ndarray  # The factors' variances, over the dispersion.
     value: float  # The criterion, without its constant.
     terms: list[Roughness]  # At their strengths, for a summed loss in the caller's units.
     family: Family
@@ -50,7 +50,7 @@ class Optimum(NamedTuple):
 def _first_guess(
     levels: Levels, slopes: np.ndarray, weights: np.ndarray, n_rows: float | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each factor's unit and t, and the effects, from one Newton step's working residuals.
+    """Guess each factor's unit and t, and the effects, from one Newton step's working residuals.
 
     The factors take turns, and each follows the update of MacKay (1992), "Bayesian interpolation".
     `n_rows` is given if the dispersion is to be estimated.
@@ -88,7 +88,7 @@ def _is_cheap(rows: Rows, reads_rows: bool) -> bool:
 
 
 def _by_differences(function: Function, point: Point, box: Box) -> Point:
-    """With the Hessian from central differences of the gradient, a small share of an error wide."""
+    """Retake the Hessian by central differences of the gradient, well within a standard error."""
     assert point.curvature is not None
     hessian = point.curvature.values.copy()
     widths = 1e-3 / np.sqrt(np.abs(hessian.diagonal()) + 1e-300)
@@ -106,7 +106,7 @@ def _variances(t: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def _at_zero(x: np.ndarray, count: int) -> np.ndarray:
-    """With each t that is at its bound much nearer 0. Only the curvature in those is then lost."""
+    """Move each t that is at its bound much nearer 0. Only the curvature in those is then lost."""
     return np.append(x[:-count], np.where(x[-count:] > LEAST, x[-count:], 1e-14))
 
 
@@ -163,7 +163,7 @@ class _Marginal:
         return point._replace(value=point.value - family.sum_saturated(rows.y, rows.weights)[0])
 
     def bare(self, x: np.ndarray) -> Point:
-        """Without the smooths' penalties."""
+        """Evaluate the criterion without the smooths' penalties."""
         if self.mean is None:
             return self.laplace(x)
         k, rest = self.size, np.delete(x, self.size)
@@ -195,8 +195,8 @@ class _Marginal:
         return self.penalised(self.last)
 
     def update_strengths(self, turns: Turns) -> float:
-        """By REML, on the last call's Hessian. It returns the squared length of the move that this
-        calls for, or NaN if there is no optimum."""
+        """Update the smooths' strengths by REML, on the last call's Hessian. Return the squared
+        length of the move that this calls for, or NaN if there is no optimum."""
         point, own = self.last, slice(self.size)
         assert point.curvature is not None
         curvature = Curvature(point.curvature.values[own, own], np.ones(self.size), 0.0)
@@ -231,7 +231,7 @@ def _with_strengths(
 def fit_laplace(
     rows: Rows, family: Family, start: np.ndarray, unit: float, mean: float | None
 ) -> Optimum | None:
-    """`mean` is y's, if theta is to be estimated."""
+    """Fit by Laplace's approximation. `mean` is the mean of y, if theta is to be estimated."""
     size, count, is_cheap = len(start), len(rows.levels.members), _is_cheap(rows, True)
     loss, slopes, weights = rows.derivatives(family, rows.eta(start))
     units, t, effects = _first_guess(rows.levels, slopes, weights, None)

@@ -18,7 +18,7 @@ _EXTREME = 1e100
 
 
 def as_index(places: np.ndarray) -> np.ndarray | slice:
-    """Rising places. If they have no gaps they become a slice, which NumPy copies far faster."""
+    """Return rising places as a slice if they have no gaps, which NumPy copies far faster."""
     is_run = len(places) and places[-1] - places[0] == len(places) - 1
     return slice(places[0], places[-1] + 1) if is_run else places
 
@@ -33,14 +33,14 @@ class Coordinates:
     # The last places belong to an ordinal model's later thresholds. Centred, each is a step from
     # the intercept. In the caller's units, each is an intercept of its own.
     n_steps: int = 0
-    # If each predictor has columns of its own: where they start in X, and where the last stop.
+    # If each predictor has its own columns: where those start in X, and where the last ones stop.
     edges: tuple[int, ...] = ()
 
     @classmethod
     def choose(
         cls, pilot: np.ndarray, places: np.ndarray, size: int, fit_intercept: Any, keep_tiny: bool
     ) -> "Coordinates":
-        """From some rows of the dense columns. Medians resist outliers and keep dummies sparse.
+        """Choose shifts from some dense rows. Medians resist outliers and keep dummies sparse.
 
         `fit_intercept` may be an array, which tells for each column of X whether it has one.
         """
@@ -71,7 +71,7 @@ class Coordinates:
 
     @property
     def intercepts(self) -> np.ndarray:
-        """Their places."""
+        """The places of the intercept and of any later ordinal thresholds."""
         return np.r_[0, self.width - self.n_steps : self.width]
 
     def with_steps(self, count: int) -> "Coordinates":
@@ -90,7 +90,7 @@ class Coordinates:
 
     @cached_property
     def is_free(self) -> np.ndarray:
-        """A mask, by predictor and place."""
+        """A mask of the free parameters, by predictor and place."""
         return self.by_predictor(self.padded(np.ones(len(self.free)))) > 0
 
     @cached_property
@@ -105,18 +105,18 @@ class Coordinates:
 
     @property
     def has_classes(self) -> bool:
-        """Whether it has several predictors that share their columns."""
+        """Whether there are several predictors that share their columns."""
         return self.n_predictors > 1 and not self.edges
 
     def for_predictors(self, edges: tuple[int, ...], free: np.ndarray) -> "Coordinates":
         return replace(self, free=free, n_predictors=len(edges) - 1, edges=edges)
 
     def apart(self) -> list["Coordinates"]:
-        """Each predictor's, as if it were the only one."""
+        """Give each predictor's coordinates, as if it were the only one."""
         return [replace(self.single(), free=np.flatnonzero(mask)) for mask in self.is_free]
 
     def for_classes(self, count: int, own_coefficients: bool) -> "Coordinates":
-        """Several predictors. The first is fixed at 0, but for any `own_coefficients`."""
+        """Give each class a predictor. The first is fixed at 0, but for any `own_coefficients`."""
         first = self.free[self.free > 0] if own_coefficients else self.free[:0]
         free = np.concatenate([first, *(k * self.width + self.free for k in range(1, count))])
         return replace(self, free=free, n_predictors=count)
@@ -125,14 +125,14 @@ class Coordinates:
         return replace(self, free=self.columns, n_predictors=1, edges=())
 
     def against_reference(self, full: np.ndarray) -> np.ndarray:
-        """The same probabilities, with zeros where the first predictor is tied."""
+        """Give the same model, with zeros where the first predictor is tied."""
         rows = self.by_predictor(full).copy()
         tied = as_index(self.tied)
         rows[..., tied] -= rows[..., :1, tied].copy()
         return rows.reshape(full.shape)
 
     def select(self, chosen: np.ndarray) -> tuple["Coordinates", np.ndarray]:
-        """For some columns of X. Also which of the free parameters those keep."""
+        """Give the coordinates of some columns of X, and which free parameters they keep."""
         places = np.append(0, chosen + 1)
         kept = np.flatnonzero(np.isin(self.free % self.width, places))
         free, scale = np.flatnonzero(self.is_free[:, places]), self.scale
@@ -145,13 +145,13 @@ class Coordinates:
         return replace(self, whitening=None if self.scale is None else np.diag(self.scale))
 
     def whitened(self, lower: np.ndarray) -> "Coordinates":
-        """With the free part of each row multiplied by a further lower-triangular matrix."""
+        """Multiply the free part of each row by a further lower-triangular matrix."""
         whitening = np.zeros((self.size, self.size))
         whitening[self.free] = self.centred(lower)
         return replace(self, whitening=whitening)
 
     def padded(self, params: np.ndarray) -> np.ndarray:
-        """With zeros for the fixed parameters. Like those below, it maps each row of a matrix."""
+        """Insert zeros for the fixed parameters. This and the maps below take a matrix by row."""
         if len(self.free) == self.size:
             return params
         full, index = np.empty((*params.shape[:-1], self.size)), self.free_index
@@ -161,14 +161,14 @@ class Coordinates:
         return full
 
     def centred(self, params: np.ndarray) -> np.ndarray:
-        """As multipliers of (1, x - shift)."""
+        """Turn the solver's parameters into multipliers of (1, x - shift)."""
         full = self.padded(params)
         if self.whitening is None:
             return full
         return np.asarray(full.reshape(-1, self.width) @ self.whitening).reshape(full.shape)
 
     def pulled_back(self, gradient: np.ndarray) -> np.ndarray:
-        """From a gradient in the centred parameters, the one in the solver's."""
+        """Turn a gradient in the centred parameters into one in the solver's parameters."""
         if self.whitening is not None:
             gradient = (gradient.reshape(-1, self.width) @ self.whitening.T).reshape(gradient.shape)
         return gradient[..., self.free_index]
@@ -183,7 +183,7 @@ class Coordinates:
         return centred[..., self.free]
 
     def uncentre(self, centred: np.ndarray) -> np.ndarray:
-        """As multipliers of (1, x)."""
+        """Turn centred parameters into multipliers of (1, x)."""
         params = centred.reshape(-1, self.width).copy()
         params[:, 0] -= params[:, 1:] @ self.shift
         if self.n_steps:

@@ -50,14 +50,14 @@ class Diagonal:
         self._inverse[constant] = 0.0
 
     def on(self, face: np.ndarray) -> "Diagonal":
-        """With the parameters outside a mask held still."""
+        """Copy the preconditioner, with the parameters outside the mask `face` held still."""
         part, coordinates = copy(self), self._coordinates
         held = coordinates.by_predictor(coordinates.padded(~face)) > 0
         part._inverse = np.where(held, 0.0, self._inverse)
         return part
 
     def floor(self, ridge: np.ndarray) -> "Diagonal":
-        """With just the ridge for each column. The intercepts keep their own curvature."""
+        """Give a copy with just the ridge as each column's curvature. Intercepts keep theirs."""
         part, ridge = copy(self), self._coordinates.by_predictor(ridge)
         part._inverse = np.where((ridge > 0) & (self._inverse > 0), 1 / ridge, self._inverse)
         return part
@@ -66,18 +66,18 @@ class Diagonal:
         return np.asarray(white * np.sqrt(self.squares) * (self._inverse > 0))
 
     def _divided(self, rows: np.ndarray) -> np.ndarray:
-        """It may overwrite its argument."""
+        """Divide by the curvature. This may overwrite `rows`."""
         return np.multiply(self._inverse, rows, out=rows)
 
     def noise(self, rng: np.random.Generator) -> np.ndarray:
-        """A gradient whose part along each direction is standard normal, in this norm."""
+        """Draw a gradient whose part along each direction is standard normal, in this norm."""
         coordinates, tied = self._coordinates, self._coordinates.tied
         rows = self._coloured(rng.standard_normal(self.squares.shape))
         rows[:, tied] -= rows[:, tied].mean(axis=0)
         return np.asarray((rows + self._means * rows[:, :1]).ravel()[coordinates.free])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        """A reference class is treated as any other, or more classes would need more steps.
+        """Apply the inverse. The reference class counts as any other, or more classes add steps.
 
         With a million parameters each new array costs a millisecond, so most of this is in place.
         """

@@ -18,11 +18,11 @@ from fastmle.passes.run import each_row
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """A source's `view`. Its arrays go by place in (1, x)."""
+    """A source's `view` that fixes and merges columns. Its arrays go by place in (1, x)."""
 
     is_fixed: np.ndarray
-    values: np.ndarray  # Of the fixed parameters, and else 0.
-    leaders: np.ndarray  # The place that stands for each, which is mostly its own.
+    values: np.ndarray  # The fixed parameters' values, and 0 elsewhere.
+    leaders: np.ndarray  # For each place, the first of its run of equal ones: mostly itself.
 
     @classmethod
     def at(cls, objective: Objective, params: np.ndarray) -> "Face":

@@ -32,7 +32,7 @@ def column_spectrum(gram: np.ndarray, sizes: np.ndarray, is_centred: bool) -> Sp
     """The spectrum of the columns' covariance, in the units where the ridge is the same for all of
     them.
 
-    It is None if they are so little correlated that a diagonal does as well.
+    Return None if the columns are so little correlated that a diagonal does as well.
     """
     moments = gram / gram[0, 0]
     covariance = moments[1:, 1:] - is_centred * np.outer(moments[0, 1:], moments[0, 1:])
@@ -44,7 +44,7 @@ def column_spectrum(gram: np.ndarray, sizes: np.ndarray, is_centred: bool) -> Sp
 
 
 class Kronecker(Diagonal):
-    """It keeps a Diagonal's means and intercepts, and replaces its inverse for the columns."""
+    """A Diagonal with the same means and intercepts, but a Kronecker inverse for the columns."""
 
     def __init__(self, diagonal: Diagonal, classes: Spectrum, columns: Spectrum, l2: float) -> None:
         vars(self).update(vars(diagonal))

@@ -7,17 +7,17 @@ from itertools import pairwise
 
 import numpy as np
 
-# start + (bound - start) may miss the bound by rounding. Within this share of it, it is there.
+# start + (bound - start) may miss the bound by rounding. Within this share, it counts as met.
 _NEAR = 1e-13
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Along a chain, neither bound falls."""
+    """Bounds and chains on the parameters. Along a chain, neither bound falls."""
 
     lower: np.ndarray
     upper: np.ndarray
-    chains: Sequence[np.ndarray] = ()  # The places of each one's parameters, least first.
+    chains: Sequence[np.ndarray] = ()  # The places of each chain's parameters, least first.
 
     @classmethod
     def none(cls, size: int) -> "Limits":
@@ -30,12 +30,12 @@ class Limits:
         return np.hstack([np.zeros((2, 0), np.int64), *found])
 
     def at(self, places: np.ndarray) -> "Limits":
-        """For some rising places."""
+        """Give the limits of just some places, which must be in rising order."""
         chains = [places.searchsorted(chain[np.isin(chain, places)]) for chain in self.chains]
         return Limits(self.lower[places], self.upper[places], chains)
 
     def project(self, params: np.ndarray, slack: np.ndarray | float = 0.0) -> np.ndarray:
-        """Parameters within the limits. Any that are about at one are put exactly on it."""
+        """Move parameters within the limits. Any that is nearly at a limit is put exactly on it."""
         params, slack = params.copy(), slack + _NEAR * np.abs(params)
         for lesser, greater in self.pairs.T.tolist():
             if params[greater] <= params[lesser] + max(slack[lesser], slack[greater]):
@@ -49,8 +49,7 @@ class Limits:
         )
 
     def runs(self, params: np.ndarray) -> list[tuple[np.ndarray, int, int]]:
-        """Each run of equal parameters in a chain: that chain, and where the run starts and
-        stops."""
+        """List each run of equal parameters in a chain, as (chain, start, stop)."""
         found = []
         for chain in self.chains:
             edges = [0, *(1 + np.flatnonzero(np.diff(params[chain]))).tolist(), len(chain)]

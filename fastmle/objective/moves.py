@@ -17,17 +17,17 @@ from fastmle.passes.run import each_row
 _SATURATED = 700.0
 # Separated rows are left here, where their probability is 1 to within 2e-16.
 _MARGIN = 36.0
-# So many linear predictors of a chunk of rows are held at a time.
+# The most linear predictors of a chunk of rows that are held at a time.
 _MOST_AT_ONCE = 32
 
 
 def far_logit(unit: float) -> float:
-    """What stands for infinity. A row's loss there is 2e-16 of the usual one, which is unit^2."""
+    """The logit that stands for infinity. A row's loss there is 2e-16 of the usual unit^2."""
     return _MARGIN - 2 * math.log(min(unit, 1.0))
 
 
 class Moves(NamedTuple):
-    """Live rows are those that are not saturated."""
+    """How far a direction moves the rows. Live rows are those that are not saturated."""
 
     n_moved: int
     unmoved_square: float  # The weighted sum of squares of the other rows' moves.
@@ -56,7 +56,7 @@ class Ruler(NamedTuple):
         return self.family.contrasts(self._etas(block, vector), block.y)
 
     def _chunks(self, source: LocalSource) -> Iterator[tuple[Block, Block, np.ndarray]]:
-        """Each block, the same without its offset, and weights that are 0 where separated."""
+        """Yield each block, the same without its offset, and weights that are 0 where separated."""
         for block in source.chunks(max(1, self.n_predictors // _MOST_AT_ONCE)):
             bare = Block(block.design, {"y": block.y})
             weights = np.ones(block.n_rows) if block.weights is None else block.weights
@@ -72,7 +72,7 @@ class Ruler(NamedTuple):
         logit: float,
         source: LocalSource,
     ) -> Moves:
-        """A row counts as moved beyond `least`, and is to be pushed as far as `logit`."""
+        """Measure a direction's moves. Rows moved beyond `least` are to be pushed to `logit`."""
         total = Moves(0, 0.0, 0.0, 0.0, 0.0, 0.0)
         for block, bare, weights in self._chunks(source):
             side = self.family.free_side(block.y)

@@ -40,7 +40,7 @@ MOST_CLASSES_FOR_HESSIAN = 250
 
 @dataclass(frozen=True)
 class Objective:
-    """Solvers see it only through the protocols of `solvers.protocol`."""
+    """A summed loss and its penalties. Solvers see it only through `solvers.protocol`."""
 
     family: Family
     source: Source
@@ -50,8 +50,8 @@ class Objective:
     saturated: float = 0.0  # The loss of a perfect fit, which is subtracted from every value.
     # How many passes without a Hessian take as long as one with.
     hessian_cost: float = 1.0
-    information: float = 1.0  # Of a row, on average. See `Response.information`.
-    # Centred directions. A row that one moves by over 1 is perfectly predicted, and is left out.
+    information: float = 1.0  # A row's average information. See `Response.information`.
+    # Centred directions. A row that any moves by over 1 is perfectly predicted, and is left out.
     separating: np.ndarray | None = None
     # Whether curvatures are just the diagonal, which then has the fixed parameters too.
     diagonal_only: bool = False
@@ -65,7 +65,7 @@ class Objective:
     # How coarsely each column of X seems to have been rounded, as a share of its spread. It is
     # asked only where some columns are nearly dependent.
     grains: Callable[[], np.ndarray] | None = None
-    spreads: np.ndarray | None = None  # The columns' centred norms, if they are since demeaned.
+    spreads: np.ndarray | None = None  # The columns' centred norms before any demeaning.
 
     @property
     def size(self) -> int:
@@ -93,7 +93,7 @@ class Objective:
 
     @cached_property
     def terms(self) -> list[PenaltyTerm]:
-        """All that is added to the rows' loss."""
+        """The penalties and any barrier that are added to the rows' loss."""
         barriers = [BarrierTerm(self.barrier, self.separating)] if self.barrier else []
         return [*filter(None, [self.penalty]), *barriers, *self.roughness]
 
@@ -116,7 +116,7 @@ class Objective:
         return self.source.sums(self.request(kind if hessian else Kind.GRADIENT, params))
 
     def evaluate(self, params: np.ndarray, hessian: bool = False, trial: bool = False) -> Point:
-        """Only a `trial` point may come out non-finite. Elsewhere that means bad data."""
+        """Evaluate by a pass. A non-finite value means bad data, except at a `trial` point."""
         if trial and self.limits and not self.limits.admit(params):
             return Point(params, math.inf, np.zeros(self.size))
         if hessian and self.is_narrow and (point := self._narrow_point(params)):
@@ -133,7 +133,7 @@ class Objective:
         return replace(self, is_narrow=self.may_narrow and is_plain and not self.diagonal_only)
 
     def _narrow_point(self, params: np.ndarray) -> Point | None:
-        """None if float32 lacks the range: some products overflowed, or may have vanished."""
+        """Evaluate with float32 products, or give None if some overflowed or may have vanished."""
         sums = self.source.sums(self.request(Kind.NARROW_HESSIAN, params))
         squares, extent = (self.restrict(vector) for vector in (sums.gram.diagonal(), sums.extent))
         least = _NARROW_MARGIN * self.n_rows * np.maximum(extent, 1e-6) ** 2
@@ -175,7 +175,7 @@ class Objective:
 
     @property
     def rounding(self) -> Any:
-        """The relative precision to which each column is stored, or all of them."""
+        """The relative precision of the stored columns: a figure for each, or one for all."""
         rounding, count = self.source.example.rounding, self.coordinates.n_steps
         return np.append(rounding, np.zeros(count)) if np.ndim(rounding) else rounding
 
@@ -193,10 +193,10 @@ class Objective:
     def with_leverages(
         self, kinds: tuple[Kind, Kind], params: np.ndarray, root: np.ndarray, **options: Any
     ) -> tuple[Sums, bool]:
-        """One pass in which rows know x' H^-1 x, where H^-1 = root' root.
+        """Take one pass in which each row has its x' H^-1 x, where H^-1 = root' root.
 
-        It is of the first kind, on rows that are whitened by the root, unless that would fill in
-        sparse rows. The result says whether they were.
+        The pass is of `kinds[0]`, on rows whitened by the root, or of `kinds[1]` if that would fill
+        in sparse rows. The second result says whether the rows were whitened.
         """
         coordinates, scale = self.coordinates, self.weight_scale
         if coordinates.whitening is not None or not self.source.example.is_mostly_sparse:
@@ -208,7 +208,7 @@ class Objective:
         return self.source.sums(self.request(kinds[1], params, form=form, **options)), False
 
     def jeffreys_gradient(self, params: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, float]:
-        """With -log|H| / 2 added to the kernels' own loss. Also the largest x' H^-1 x."""
+        """Give the gradient of the kernels' loss - log|H| / 2, and the largest x' H^-1 x."""
         sums, is_whitened = self.with_leverages((Kind.FIRTH, Kind.SPARSE_FIRTH), params, root)
         gradient, scale = self.restrict(sums.gradient), self.weight_scale
         if is_whitened:
@@ -218,7 +218,7 @@ class Objective:
         return scale * gradient, float(sums.extent[0])
 
     def least_squares(self, coordinates: Coordinates) -> "Objective":
-        """One whose Hessian is the columns' Gram matrix, under the rows' own weights."""
+        """Give an objective whose Hessian is the columns' Gram matrix, under the rows' weights."""
         terms = tuple(term.for_rank(coordinates.size) for term in self.roughness)
         plain = replace(self, family=Linear(), barrier=None, limits=None, roughness=terms)
         return replace(plain, coordinates=coordinates)
@@ -232,18 +232,18 @@ class Objective:
     def moves(
         self, centred: np.ndarray, direction: np.ndarray, least: float, logit: float = 0.0
     ) -> Moves:
-        """One pass. Both vectors are centred. See `Ruler.moves`."""
+        """Measure a direction's moves in one pass. Both vectors are centred. See `Ruler.moves`."""
         measure = partial(self._ruler.moves, centred, direction, least, logit)
         return self.source.total(measure, Moves.plus)
 
     def without_moved(self, direction: np.ndarray, least: float) -> Self:
-        """In the limit along a centred direction, where the rows that move beyond `least` are
-        predicted perfectly."""
+        """Give the objective in the limit along a centred direction, where the rows that move
+        beyond `least` are predicted perfectly."""
         earlier = () if self.separating is None else self.separating
         return replace(self, separating=np.array([*earlier, direction / least]))
 
     def of_scores(self, params: np.ndarray) -> "tuple[Objective, np.ndarray]":
-        """An objective whose rows' gradients at some parameters are these rows' scores."""
+        """Give an objective, and parameters at which its rows' gradients are these rows' scores."""
         return self, params
 
     def eta_change(self, params: np.ndarray, step: np.ndarray) -> float:
@@ -261,7 +261,7 @@ class Objective:
 
     @property
     def ridge(self) -> np.ndarray | None:
-        is_whole = self.penalises_every_column and not self.barrier  # None holds the thresholds.
+        is_whole = self.penalises_every_column and not self.barrier  # No ridge holds thresholds.
         if not (self.penalty.l2 and is_whole):
             return None
         return self.penalty.l2 * np.tile(self.penalty.sizes, self.coordinates.n_predictors) ** 2
@@ -302,7 +302,7 @@ class Objective:
         )
 
     def sharpener(self) -> Callable[[Diagonal, Point], Diagonal] | None:
-        """What turns a point's Diagonal into a closer preconditioner, where one pays."""
+        """Give a function that makes a point's Diagonal a closer preconditioner, if that pays."""
         if not self._suits_kronecker():
             return None
         coordinates, sample = self.coordinates, self.source
@@ -327,13 +327,13 @@ class Objective:
     # For solvers that work on some of the columns.
 
     def largest_by_column(self, values: np.ndarray) -> np.ndarray:
-        """From one value for each parameter, the largest for each column of X."""
+        """Reduce a value for each parameter to the largest for each column of X."""
         return np.asarray(
             self.coordinates.by_predictor(self.coordinates.padded(values)).max(axis=0)[1:]
         )
 
     def select(self, chosen: np.ndarray) -> tuple[Self, np.ndarray]:
-        """With only some columns of X. Also which of the parameters those keep."""
+        """Give the objective on some columns of X, and which of the parameters they keep."""
         steps = self.coordinates.intercepts[1:] - 1  # Thresholds always stay.
         own = np.setdiff1d(chosen, steps, assume_unique=True)
         coordinates, kept = self.coordinates.select(chosen := np.append(own, steps))

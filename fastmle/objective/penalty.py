@@ -56,7 +56,7 @@ class Penalty:
         return self.pull(direction) if self.l2 else None
 
     def sizes_in(self, coordinates: Coordinates) -> np.ndarray:
-        """For every place of parameters that are scaled, but not whitened."""
+        """Give each place's size, for parameters that are scaled but not whitened."""
         sizes = self.sizes if coordinates.scale is None else self.sizes * coordinates.scale
         return np.tile(sizes, coordinates.n_predictors)
 

@@ -20,8 +20,8 @@ class Curvature(NamedTuple):
     # Moving every linear predictor by at most d changes the values by a factor of at most
     # exp(rate * d). See `Family.curvature_rate`.
     rate: float
-    error: float = FLOAT64_GRAM_ERROR  # Of each entry, relative to the diagonal.
-    column_sums: np.ndarray | None = None  # Beside a diagonal. See `Sums`.
+    error: float = FLOAT64_GRAM_ERROR  # Each entry's error, relative to the diagonal.
+    column_sums: np.ndarray | None = None  # Given only with a diagonal. See `Sums`.
     # Rows R, such that the Hessian is values + R'R. They are too large to be added without loss.
     stiff: np.ndarray | None = None
 
@@ -34,17 +34,17 @@ class Point(NamedTuple):
     gradient: np.ndarray
     curvature: Curvature | None = None
     lasso: np.ndarray | None = None  # The L1 penalty on each parameter.
-    limits: Limits | None = None  # With these there is always a `lasso`, if only of zeros.
+    limits: Limits | None = None  # With limits there is always a `lasso`, if only of zeros.
 
     def slope(self, step: np.ndarray) -> float:
-        """Along a step that arrives here."""
+        """The objective's slope along a step that arrives at this point."""
         if self.lasso is None:
             return float(self.gradient.dot(step))
         signs = np.sign(np.where(self.params == 0, -step, self.params))
         return float((self.gradient + self.lasso * signs).dot(step))
 
     def descent(self, step: np.ndarray) -> float:
-        """What a step from here would change, if the objective had no curvature."""
+        """The change that a step from here would make, if the objective had no curvature."""
         if self.lasso is None:
             return float(self.gradient.dot(step))
         growth = np.abs(self.params + step) - np.abs(self.params)
@@ -71,7 +71,7 @@ class Point(NamedTuple):
         """The least subgradient, which is 0 at the optimum.
 
         In a run of equal parameters in a chain, only the last few can rise, or the first few fall.
-        Those of the steepest such move share its slope.
+        The parameters in the steepest such move share its slope.
         """
         if self.lasso is None:
             return self.gradient

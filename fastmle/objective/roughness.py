@@ -15,20 +15,21 @@ _MOST_ADDED = 100.0
 class Roughness:
     """strength / 2 * Σ sizes * (axes @ centred[places])². A straight line is on no axis."""
 
-    label: str  # Of its smooth.
-    level: str  # Of `by`, as the summary shows it, or "".
+    label: str  # The label of the smooth that has this curve.
+    level: str  # The curve's level of `by`, as the summary shows it, or "".
     places: np.ndarray
     axes: np.ndarray  # Orthonormal rows, from the roughest down.
     sizes: np.ndarray
     strength: float
-    usual: float  # The curvature that the rows give one of its columns, roughly.
-    squares: float  # The same, were each row's curvature 1.
+    usual: float  # Roughly the curvature that the rows give one of the curve's columns.
+    squares: float  # What `usual` would be if each row's curvature were 1.
 
     def times(self, share: float) -> "Roughness":
         return replace(self, strength=share * self.strength, usual=share * self.usual)
 
     def for_rank(self, size: int) -> "Roughness":
-        """Beside a Gram matrix, with `size` places. Only what it leaves free matters there."""
+        """Rescale the penalty for finding the rank of a Gram matrix with `size` places. Only what
+        it leaves free matters there."""
         sizes, places = np.ones(len(self.sizes)), self.places % size
         return replace(self, places=places, sizes=sizes, strength=self.squares, usual=self.squares)
 
@@ -60,6 +61,6 @@ class Roughness:
         return np.asarray((rows * np.sqrt(whole - added)[:, None])[whole > added])
 
     def spent(self, root: np.ndarray) -> float:
-        """The degrees of freedom that it takes away, for a centred root of the inverse Hessian."""
+        """The degrees of freedom that the penalty takes, from a centred inverse Hessian's root."""
         along = root[:, self.places] @ self.axes.T
         return self.strength * float(np.einsum("ij,ij,j->", along, along, self.sizes))

@@ -20,9 +20,9 @@ class PenaltyTerm(Protocol):
     def add_hessian(
         self, centred: np.ndarray, hessian: np.ndarray, coordinates: Coordinates
     ) -> np.ndarray | None:
-        """To that of the solver's parameters, or to a diagonal that has every place.
+        """Add the term's Hessian to the solver's, or to a diagonal that has every place.
 
-        It may return a part instead, as `Curvature.stiff` holds it.
+        A part may be returned instead of added, as the rows of `Curvature.stiff`.
         """
 
 
@@ -33,7 +33,7 @@ def add_terms(
     gradient: np.ndarray,
     hessian: np.ndarray | None,
 ) -> tuple[float, np.ndarray | None]:
-    """To the derivatives, in place. Returns the terms' value, and any stiff rows."""
+    """Add the terms to the derivatives, in place. Return their value, and any stiff rows."""
     total, stiff = 0.0, []
     for term in terms:
         value, slopes = term.at(centred)

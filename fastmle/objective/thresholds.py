@@ -16,7 +16,7 @@ from fastmle.passes.design import Design, Factors
 
 
 def _with_steps(design: Design, levels: np.ndarray, thresholds: np.ndarray, count: int) -> Design:
-    """With `count` more columns. A row of some level has a 1 in that of `thresholds[level]`."""
+    """Add `count` 0/1 columns. A row has its 1 in the column of `thresholds[level]`, if any."""
     if design.is_csr:
         return design.with_columns([thresholds[levels] == k + 1 for k in range(count)])
     last, old = design.n_columns, design.sparse
@@ -40,7 +40,7 @@ def _are_same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Halves:
-    """A source's `view`."""
+    """A source's `view` that turns each ordinal row into its upper and lower logistic rows."""
 
     n_levels: int
 
@@ -87,7 +87,7 @@ class Barrier:
         return replace(self, weights=share * self.weights)
 
     def gaps(self, centred: np.ndarray) -> np.ndarray:
-        """It is linear, and maps each row of a matrix."""
+        """Give the gaps between thresholds. The map is linear, and takes a matrix row by row."""
         return -np.diff(centred[..., -len(self.weights) :], prepend=0.0)
 
     def spread(self, by_gap: np.ndarray, size: int) -> np.ndarray:
@@ -97,7 +97,7 @@ class Barrier:
         return full
 
     def terms(self, centred: np.ndarray, separating: np.ndarray | None) -> np.ndarray:
-        """For one row of each level: the value, and two derivatives in the gap."""
+        """Give the value and two derivatives in the gap, for one row of each level."""
         gaps = self.gaps(centred)
         short = np.minimum(gaps - self.least_gaps, 0.0)
         slope = -1 / np.expm1(np.minimum(gaps - short, 700.0))

@@ -14,7 +14,7 @@ STALE_DRIFT = 2.0
 
 
 def most_distance(decrement: float, drift: float) -> float:
-    """A bound on the true decrement, from that under a Hessian which was taken `drift` away.
+    """Bound the true decrement, from the decrement under a Hessian that was taken `drift` away.
 
     No row's curvature has since fallen by more than a factor of e^drift.
     """
@@ -37,9 +37,9 @@ class Goal(Protocol):
 class Accuracy:
     """What a finished fit promises."""
 
-    gap: float  # Of the objective, relatively.
+    gap: float  # The objective's relative excess over its optimum.
     decrement: float  # The distance from the optimum, in standard errors.
-    eta_change: float  # Of the last step. Its Hessian gives standard errors good to half of this.
+    eta_change: float  # The last step's limit. Its Hessian gives errors good to half of this.
     needs_hessian: bool
     is_rounding_level: bool = False
     needs_proof: bool = True  # False where the result is only a stage on the way.
@@ -47,7 +47,7 @@ class Accuracy:
     dispersion_rows: int | None = None
     # What a step of one standard error may add to its eta change, by moving a barrier's curvature.
     steepness: float = 0.0
-    unit: float = 1.0  # Of a decrement: the root of a usual row's loss.
+    unit: float = 1.0  # A decrement's unit: the root of a usual row's loss.
 
     def standard_error(self, value: float) -> float:
         """The decrement of a step one standard error long: about the root of the mean deviance."""

@@ -10,7 +10,7 @@ from fastmle.objective.point import FLOAT64_GRAM_ERROR, Point
 
 # Rounding in a Gram matrix grows by amplification^2 in its inverse. This keeps eight digits.
 WELL_CONDITIONED = 1e4
-# A column that is this many times as long as its residual on the earlier ones.
+# A column is nearly dependent if it is this many times as long as its residual on earlier ones.
 NEARLY_DEPENDENT = 100
 # A Hessian whose inverse may be off by more is taken again in float64. Up to this, standard errors
 # are off by a twentieth of what is promised, and the columns are surely independent.
@@ -32,7 +32,7 @@ def amplifications(mixes: np.ndarray, norms: np.ndarray) -> np.ndarray:
 
 
 class Cholesky:
-    """H^-1 = root' @ root, for a lower-triangular `root`. Every figure here is free of units."""
+    """A Hessian as H^-1 = root' @ root, for a lower-triangular `root`. No figure here has units."""
 
     def __init__(self, point: Point) -> None:
         assert point.curvature is not None
@@ -45,7 +45,7 @@ class Cholesky:
             None if point.lasso is None else hessian,
         )
         self.point = point if len(hessian) <= _MOST_KEPT else None
-        if self.hessian is None:  # A lasso's steps factorise only a part, so for it this waits.
+        if self.hessian is None:  # A lasso's steps factorise only a part, so its factor waits.
             self._factors = self._factorise(hessian)
 
     def _factorise(self, hessian: np.ndarray) -> tuple[np.ndarray, float]:
@@ -100,7 +100,7 @@ class Cholesky:
         return float((np.linalg.norm(self.root * self.extent, axis=0)).max(initial=0.0))
 
     def whitening(self, sparingly: bool) -> np.ndarray:
-        """The root or, `sparingly`, just its rows for any nearly dependent columns."""
+        """Give the root or, `sparingly`, an identity with its rows for nearly dependent columns."""
         needed = self.root.diagonal() * self.norms > NEARLY_DEPENDENT
         if not (sparingly and needed.any()):
             return self.root

@@ -26,7 +26,7 @@ DEPENDENT = 1e-9
 class CgStep(NamedTuple):
     step: np.ndarray
     residual: np.ndarray
-    square: float  # Of the residual, in the diagonal's norm.
+    square: float  # The residual's squared length, in the diagonal's norm.
     softest: float  # The least curvature that was met, relative to the diagonal's.
     is_finished: bool = False
 
@@ -43,7 +43,7 @@ def _iterates(
     softest: float,
     damping: np.ndarray | None = None,
 ) -> Iterator[CgStep]:
-    """From a step of 0. Each after that takes a pass, and overwrites the last one's vectors."""
+    """Yield iterates from a step of 0. Each later one takes a pass, and overwrites the last."""
     step, residual = np.zeros_like(point.gradient), -point.gradient
     direction = diagonal.solve(residual)
     square, carried = float(residual @ direction), 0.0
@@ -81,7 +81,7 @@ def conjugate_gradients(
     softest: float,
     damping: np.ndarray | None = None,
 ) -> CgStep:
-    """Until the residual is a `share` of the first, or the step is within `error`."""
+    """Iterate until the residual is a `share` of the first, or the step is within `error`."""
     iterates = _iterates(function, point, diagonal, softest, damping)
     found = next(iterates)
     enough = max(share, 1e-13) ** 2 * found.square

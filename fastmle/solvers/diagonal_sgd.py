@@ -35,7 +35,7 @@ class DiagonalSgd:
         vector: np.ndarray,
         rounds: int,
     ) -> tuple[float, np.ndarray]:
-        """The largest curvature beside the diagonal's, by power iteration. It sets the rate."""
+        """Find the top curvature relative to the diagonal, by power iteration. It sets the rate."""
         for _ in range(rounds):
             product = function.product(params, vector)
             scaled = diagonal.solve(product)

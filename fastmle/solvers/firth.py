@@ -29,7 +29,7 @@ _MOST_SECANTS = 30
 
 @dataclass
 class WithPrior:
-    """Every point takes two passes: one for H, and one for the rows' leverages."""
+    """The loss with Jeffreys' prior. A point takes two passes: for H, and for the leverages."""
 
     function: Logistic
     strength: float
@@ -63,7 +63,7 @@ class Firth:
 
     accuracy: Accuracy
     trace: Trace
-    strength: float  # Of the prior, for rows whose weights have mean 1.
+    strength: float  # The prior's strength, for rows whose weights have mean 1.
 
     def minimise(self, function: Logistic, start: Start, monitor: StepMonitor | None) -> Outcome:
         if start.lbfgs and start.fallback:  # A sample's Hessian brings the start closer cheaply.

@@ -9,7 +9,7 @@ from fastmle.support.history import Iteration
 @dataclass
 class Trace:
     max_iter: int
-    n_rows: float = 1  # The recorded objective is a value over this.
+    n_rows: float = 1  # The recorded objective is the value divided by this.
     passes: Callable[[], float] = float
     callback: Callable[[Iteration], object] | None = None
     rows: list[Iteration] = field(default_factory=list)
@@ -19,7 +19,7 @@ class Trace:
         return len(self.rows) >= self.max_iter
 
     def first_half(self) -> "Trace":
-        """For a solver that must leave half the iterations to the next. Both fill the same rows."""
+        """Leave half the iterations to the next solver. Both traces fill the same rows."""
         return replace(self, max_iter=-(-self.max_iter // 2))
 
     def record(self, value: float, gap: float) -> None:
@@ -29,5 +29,5 @@ class Trace:
 
 
 def relative_gap(decrement: float, value: float) -> float:
-    """Near the optimum the objective is above it by half the squared decrement."""
+    """Estimate the relative gap. Near the optimum, the gap is half the squared decrement."""
     return min(1.0, decrement**2 / (2 * value)) if value > 0 else 0.0

@@ -23,7 +23,7 @@ def two_loops(
     solve: Callable[[np.ndarray], np.ndarray],
     scale: float,
 ) -> np.ndarray:
-    """`scale` times `solve` inverts the Hessian that the secants correct."""
+    """Apply the L-BFGS inverse to a gradient. `scale` times `solve` is the uncorrected inverse."""
     amounts, gradient = [], gradient.copy()
     for step, change, curvature in reversed(secants):
         amounts.append(step @ gradient / curvature)
@@ -54,7 +54,7 @@ class Lbfgs:
         return bool(self._secants)
 
     def rebased(self, cholesky: Cholesky, n_kept: int) -> "Lbfgs":
-        """On another Hessian, with only the latest corrections."""
+        """Start again from another Hessian, keeping only the latest `n_kept` corrections."""
         other = Lbfgs(cholesky)
         other._secants = self._secants[max(0, len(self._secants) - n_kept) :]
         return other
@@ -65,7 +65,7 @@ class Lbfgs:
         return two_loops(self._secants, gradient, self.cholesky.solve, self.share)
 
     def matrix(self) -> np.ndarray:
-        """What `solve` inverts."""
+        """Form the corrected Hessian, which `solve` inverts."""
         assert self.cholesky.hessian is not None
         if not self._secants and self.share == 1:
             return self.cholesky.hessian
@@ -83,6 +83,6 @@ StepRule = Callable[[Lbfgs, Point], tuple[np.ndarray, float]]
 
 
 def free_step(lbfgs: Lbfgs, point: Point) -> tuple[np.ndarray, float]:
-    """The rule where nothing constrains the parameters."""
+    """The StepRule for parameters that nothing constrains."""
     step = -lbfgs.solve(point.gradient)
     return step, math.sqrt(max(0.0, -float(point.gradient.dot(step))))

@@ -21,7 +21,7 @@ _MOST_TRIALS, _LONGEST = 40, 1e155
 def line_search(
     function: Function, origin: Point, step: np.ndarray, hessian: bool, safe: bool
 ) -> tuple[Point | None, bool]:
-    """A lower point, or None, and whether the whole step was taken. A `safe` one always is."""
+    """Give a lower point or None, and whether the whole step was taken, as a `safe` one is."""
     descent = origin.descent(step)
     noise = VALUE_NOISE * (abs(origin.value) + function.saturated)
     low, best = (0.0, origin.value, descent), None
@@ -48,7 +48,7 @@ def line_search(
 
 
 def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:
-    """Where the two tangents cross: the middle of a parabola, and the very corner of a bend."""
+    """Find where the two tangents cross: the middle of a parabola, or the corner of a bend."""
     (start, low_value, low_slope), (stop, high_value, high_slope) = low, high
     width = stop - start
     if not math.isfinite(high_value + high_slope) or high_slope <= low_slope:

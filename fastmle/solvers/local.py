@@ -26,7 +26,7 @@ _MOST_DRIFT = 0.2
 # Steps under the first decrement gain almost nothing. At the second, what is left to gain is 1e-12.
 _STALLED, _SPENT = 0.03, 1e-6
 _FEWEST_STALLED, _MOST_STALLED, _MOST_ESCAPES = 4, 40, 5
-# So many steps in a row may gain next to nothing of what they promised, as at a corner or a wall.
+# The most steps in a row that gain next to nothing of their promise, as at a corner or a wall.
 _MOST_CRAWLS = 4
 # Rounding a parameter moves it by this many standard errors only if some rows are fitted exactly.
 _UNRESOLVED = 0.05
@@ -35,8 +35,8 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 class Aim(NamedTuple):
     decrement: float  # The longest last step, in standard errors.
-    # The most that it may be expected to change the curvature, as a share. None is for a solve
-    # that only leads to another, and so needs no confirming.
+    # The most that the last step may be expected to change the curvature, as a share. None is for a
+    # solve that only leads to another, and so needs no confirming.
     drift: float | None = None
 
 
@@ -48,7 +48,7 @@ class LocalNewton:
     sizes: np.ndarray
 
     def minimise(self, function: Divisible, start: Start) -> Outcome | None:
-        """None if the function has no value at the start."""
+        """Search for a local minimum. Return None if the function has no value at the start."""
         if (point := _approach(function, start)) is None:
             return None
         recent: list[Metric] = []
@@ -90,7 +90,7 @@ class LocalNewton:
             point, recent = new, [*(recent[::2] if n_stalled > 3 else recent[-2:]), here]
 
     def _is_last(self, here: Metric, last: Metric | None) -> bool:
-        """`last` is where a whole step came from."""
+        """Whether the step from `here` may be the last. `last` is where a whole step came from."""
         if here.decrement > self.aim.decrement:
             return False
         if self.aim.drift is None:
@@ -109,7 +109,7 @@ class LocalNewton:
     def _advance(
         self, function: Divisible, here: Metric, radius: float
     ) -> tuple[Point | None, bool, float]:
-        """A lower point, whether it is a whole Newton step away, and the next radius."""
+        """Give a lower point, whether it is a whole Newton step away, and the next radius."""
         step, origin = here.step, here.point
         if is_cut := self._changes(here, step).max(initial=0.0) > radius:
             # This damps just the parameters whose own curvature is too weak to hold them.
@@ -136,7 +136,7 @@ class LocalNewton:
     def _conclude(
         self, function: Divisible, here: Metric, others: list[Metric], is_whole: bool
     ) -> Outcome:
-        """Where no step gains any more. `others` are the points nearby, with the nearest last."""
+        """Decide the outcome once no step gains. `others` are points nearby, the nearest last."""
         point, near = here.point, [other for other in others if other.decrement < 1] or [here]
         is_steady = near[-1] is not here and here.drift_from(near[-1]) < 0.02
         if is_steady and is_whole and here.is_positive and here.decrement <= self.aim.decrement:
@@ -174,7 +174,7 @@ def _converged(here: Metric, function: Divisible) -> Outcome:
 
 
 def _approach(function: Divisible, start: Start) -> Point | None:
-    """The first point with a Hessian. While steps shrink fast, a sample's Hessian serves them."""
+    """Reach the first point with a Hessian. While steps shrink fast, they use a sample's."""
     lbfgs = start.lbfgs
     point = function.evaluate(start.params, not lbfgs, trial=True)
     if not point.value < (start.fallback.ceiling if start.fallback else math.inf):
@@ -195,7 +195,7 @@ def _approach(function: Divisible, start: Start) -> Point | None:
 
 
 def _search(function: Divisible, here: Metric, step: np.ndarray) -> tuple[Point | None, bool]:
-    """A lower point with its Hessian, or None, and whether the whole step was taken."""
+    """Give a lower point with its Hessian, or None, and whether the whole step was taken."""
     origin, length = here.point, 1.0
     descent, noise = origin.descent(step), VALUE_NOISE * (abs(origin.value) + function.n_rows)
     for trial in range(_MOST_TRIALS):
@@ -219,7 +219,7 @@ def _search(function: Divisible, here: Metric, step: np.ndarray) -> tuple[Point 
 
 
 def _lengthened(function: Divisible, point: Point, step: np.ndarray) -> Point:
-    """Far up an exponential, Newton comes down by only 1 a step. So double that while it pays."""
+    """Double a step while that pays. Far up an exponential, Newton comes down only 1 a step."""
     best = point
     while (
         step.any() and (new := function.evaluate(best.params + step, trial=True)).value < best.value
@@ -245,13 +245,13 @@ def _past_far_row(function: Divisible, here: Metric) -> Point | None:
 
 
 def _has_met_noise(function: Divisible, here: Metric, last: Metric, is_whole: bool) -> bool:
-    """It is looked for only after an odd step. Running off leaves 0.6 of a decrement each time."""
+    """Test for noise, but only after an odd step. Running off leaves 0.6 of a decrement a step."""
     is_odd = not is_whole or here.decrement > 0.75 * last.decrement
     return is_odd and min(here.decrement, last.decrement) < 1 and _is_noise(function, here)
 
 
 def _is_noise(function: Divisible, here: Metric) -> bool:
-    """Whether rounding is much of the gradient, which a tiny move then changes as much."""
+    """Whether much of the gradient is rounding, which shows when a tiny move changes it a lot."""
     params = here.point.params
     moved = params + 1e-7 * here.step + 4 * np.spacing(params)
     point = function.evaluate(moved, trial=True)

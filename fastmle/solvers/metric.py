@@ -25,7 +25,7 @@ def _factorised(point: Point, matrix: np.ndarray) -> Cholesky:
 
 
 class Metric:
-    """At one point. Where the Hessian is clearly positive definite, this is the Hessian itself."""
+    """A measure of distance at a point: the Hessian itself, if clearly positive definite."""
 
     def __init__(self, point: Point) -> None:
         assert point.curvature is not None
@@ -70,9 +70,9 @@ class Metric:
         return float(np.abs(np.linalg.eigvalsh(self._whitened(root)) - 1).max(initial=0))
 
     def split_by(self, earlier: "Metric", factor: float) -> tuple[np.ndarray, np.ndarray]:
-        """The directions whose curvature has changed by over a factor since then, and the others.
+        """Give the directions whose curvature has changed by over `factor`, and then the others.
 
-        Each is a row, and was one standard error long.
+        Each is a row, and was one standard error long at `earlier`.
         """
         root = earlier.cholesky.root
         ratios, vectors = np.linalg.eigh(self._whitened(root))

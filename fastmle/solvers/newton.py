@@ -169,7 +169,7 @@ class Newton:
 
 
 def first_point(function: Function, start: Start, hessian: bool) -> Point:
-    """A start from a sample may be ruinous for a far-out row that the sample lacked."""
+    """Evaluate the start, or fall back: a sample's may be ruinous for a far-out row it lacked."""
     params, fallback = start.params, start.fallback
     if fallback is None:
         return function.evaluate(params, hessian)
@@ -183,7 +183,7 @@ def first_point(function: Function, start: Start, hessian: bool) -> Point:
 
 
 def _take_last(point: Point, step: Step, cholesky: Cholesky | None) -> Outcome:
-    """The last step needs no pass, because the quadratic model now holds."""
+    """Take the last step without a pass, because the quadratic model now holds."""
     value = point.value - step.decrement**2 / 2
     gap = relative_gap(step.decrement * (step.eta_change / 2 if step.exact else 1), value)
     return Outcome(Stop.CONVERGED, point.params + step.vector, value, gap, cholesky, step.decrement)

@@ -24,7 +24,7 @@ _LOOSEST = 0.25
 _WORTH_SOLVING = 1e6
 # A gradient cannot be counted on to fall below this share of the root of the first deviance.
 _ROUNDING_LEVEL = 1e-12
-# Searches along a stalled step that find no minimum, before it is taken to go on for ever.
+# If more searches than this find no minimum, a stalled step is taken to go on for ever.
 _MOST_FUTILE = 1
 # A long step with a decrement under this is searched along once, before the end is near.
 _STALLED = 0.03
@@ -123,7 +123,7 @@ class _Run:
         return found._replace(softest=self.softest).error <= self._aim()
 
     def _is_separated(self, step: np.ndarray, unit: np.ndarray) -> bool:
-        """A separated level has an eta change of 1 or more, and the others of almost 0."""
+        """Test for separation: a separated level's eta change is 1 or more, others' almost 0."""
         function = self.function
         if not (self.monitor and self.accuracy.needs_proof):
             return False
@@ -135,7 +135,7 @@ class _Run:
         return self.monitor.check_directions(self.point.params, guesses, step)
 
     def _verdict(self, found: CgStep, unit: np.ndarray) -> Stop | None:
-        """On a last step, which is short. None means that more are needed."""
+        """Decide whether to stop after a short step. None means that more steps are needed."""
         monitor, can_hand_over = self.monitor, self.solver.can_hand_over
         is_free = not self.function.is_penalised
         is_separated = monitor is not None and monitor.is_separated

@@ -1,4 +1,4 @@
-"""All that a solver may know of what it minimises, and all that its caller may know of it."""
+"""What a solver may know of its function, and what a caller may know of the solver."""
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
@@ -47,7 +47,7 @@ class MatrixFree(Function, Protocol):
         """A diagonal that the Hessian is known to exceed, with 0 for the intercepts."""
 
     def eta_change(self, params: np.ndarray, step: np.ndarray) -> float:
-        """Measured by a pass. See `Cholesky.eta_changes`."""
+        """Measure a step's eta change by a pass. See `Cholesky.eta_changes`."""
 
     def with_diagonal(self) -> Self:
         """The same function, with just the Hessian's diagonal in each Curvature."""
@@ -59,7 +59,7 @@ class MatrixFree(Function, Protocol):
     def product(self, params: np.ndarray, direction: np.ndarray) -> np.ndarray: ...
 
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
-        """A diagonal has the fixed parameters too. This leaves them out."""
+        """Leave out the fixed parameters, which a diagonal includes."""
 
 
 class Divisible(MatrixFree, Protocol):
@@ -100,7 +100,7 @@ class Logistic(Function, Protocol):
 
 
 class FallbackStart(NamedTuple):
-    """Where to go back towards, from a start whose objective is over `ceiling`."""
+    """The parameters to go back towards, from a start whose objective is over `ceiling`."""
 
     params: np.ndarray
     ceiling: float
@@ -110,7 +110,7 @@ class Start(NamedTuple):
     """Where to begin. The other fields are hints, which a solver may ignore."""
 
     params: np.ndarray
-    lbfgs: Lbfgs | None = None  # It stands in for the Hessian for as long as it serves.
+    lbfgs: Lbfgs | None = None  # Stands in for the Hessian for as long as it serves.
     fallback: FallbackStart | None = None
     null_rows: int | None = None  # The number of rows, if this is the null model of two classes.
     is_narrow: bool = False  # Whether a sample has shown that float32 products will do.
@@ -123,7 +123,7 @@ class Stop(Enum):
     UNBOUNDED = auto()  # Steps still go far and gain nothing, and no separation was proved.
     UNPROVEN = auto()  # It seems to be the optimum, but the columns are too dependent to be sure.
     UNABSORBED = auto()  # The absorbed effects were not shown to be at their optimum.
-    UNSETTLED = auto()  # Nor were the strengths of the smooths, or the random factors' variances.
+    UNSETTLED = auto()  # Smooths' strengths, or random factors' variances, did not settle.
     # With these two the caller changes the objective, and solves again.
     ILL_CONDITIONED = auto()
     DIVERGING = auto()
@@ -182,7 +182,7 @@ class StepMonitor(Protocol):
 
 class Solver(Protocol):
     def minimise(self, function: Any, start: Start, monitor: StepMonitor | None) -> Outcome:
-        """Each solver names the kind of Function that it needs.
+        """Minimise a function. Each solver names the kind of Function that it needs.
 
         Without a monitor, the function must have a finite optimum.
         """

@@ -32,7 +32,7 @@ _SECANT_TURNS = 15
 class Choice(NamedTuple):
     strengths: np.ndarray
     value: float  # The criterion, without its constant.
-    least: float  # m
+    least: float  # m, the least penalised loss.
     params: np.ndarray
     root: np.ndarray  # (H + S)^-1 = root' root.
     moves: np.ndarray  # For each penalty, the derivative of `params` in its strength's logarithm.
@@ -54,8 +54,8 @@ class Reml:
         n_rows: float | None,
         tilt: np.ndarray | None = None,
     ) -> None:
-        """`point` has no penalty. `n_rows` is given if the dispersion is to be estimated. `tilt` is
-        the gradient of log|H + S| / 2 in the parameters, which a quadratic would lack."""
+        """Set up from an unpenalised `point`. `n_rows` is given to estimate the dispersion. `tilt`
+        is the gradient of log|H + S| / 2 in the parameters, which a quadratic would lack."""
         assert point.curvature is not None
         hessian, size = point.curvature.values, len(point.params)
         axes = np.vstack([np.zeros((0, size)), *(term.rows(coordinates) for term in terms)])
@@ -136,7 +136,7 @@ class Reml:
         return point_in(t, len(t), value, gradient, hessian)
 
     def at(self, strengths: np.ndarray) -> Choice | None:
-        """None if the penalised loss has no minimum."""
+        """Evaluate some strengths, or give None if the penalised loss has no minimum."""
         if not (found := self._solved(strengths)):
             return None
         stiffness, root, best, least = found
@@ -157,7 +157,7 @@ class Reml:
         return precisions(t, self._units)
 
     def choose(self, strengths: np.ndarray, tries_others: bool) -> Choice | None:
-        """From these strengths and, as there may be several optima, perhaps from others too."""
+        """Search from these strengths and, as there may be several optima, perhaps from others."""
         if not len(strengths):
             return self.at(strengths)
         straight = self.at(self.of_t(lower := np.full(len(strengths), LEAST)))
@@ -183,8 +183,8 @@ class Reml:
 
 @dataclass
 class Turns:
-    """REML in turns with a solve. Those may swing from side to side, so the secant method sets the
-    share of each move that is taken.
+    """Alternates REML with a solve. The strengths may swing from side to side, so the secant method
+    sets the share of each move that is taken.
 
     Where the criterion is nearly flat, the wanted strength may jump as the solve's result moves,
     and no share helps. So later turns bisect: each time that a strength turns back, it may go only

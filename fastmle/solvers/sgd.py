@@ -45,7 +45,7 @@ def epoch(
     rng: np.random.Generator,
     step: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """The average of the iterates, each of which goes back by `step(gradient, params)`."""
+    """Run one epoch, and average its iterates. Each subtracts `step(gradient, params)`."""
     burn_in, total = min(_BURN_IN, n_batches // 2), np.zeros_like(params)
     for number, batch in enumerate(function.batches(n_batches, rng)):
         point = batch.evaluate(params, trial=True)
@@ -98,7 +98,7 @@ class _Run:
             self._use_sample(8 * sample.n_rows)
 
     def _count_batches(self, lbfgs: Lbfgs) -> int:
-        """Few enough that no single row, of a rare level say, throws a batch's step far out."""
+        """Choose so few batches that no one row, of a rare level say, throws a step far out."""
         most = _MOST_BATCHES_IN_PARTS if self.function.is_in_parts else _MOST_BATCHES
         steady = 2 * self._sample.n_rows * lbfgs.cholesky.uncertainty**2
         return max(1, min(most, int(self.function.n_rows / max(self._batch_rows, steady))))
@@ -153,7 +153,7 @@ class _Run:
     def _advance(
         self, params: np.ndarray, point: Point | None, lbfgs: Lbfgs, first: float
     ) -> Point:
-        """One epoch. If it does not lower the objective, a damped step on all the rows instead."""
+        """Run one epoch. If the objective does not fall, take a damped step on all the rows."""
         function = self.function
         if self._count_batches(lbfgs) > 1:
             new = function.evaluate(self._epoch(params, point, lbfgs), trial=True)

@@ -28,7 +28,7 @@ def precisions(t: np.ndarray, units: np.ndarray) -> np.ndarray:
 def point_in(
     x: np.ndarray, count: int, value: float, gradient: np.ndarray, hessian: np.ndarray
 ) -> Point:
-    """The last `count` of x are t's. The derivatives given are in their precisions' logarithms."""
+    """Make a Point in x, whose last `count` are t's, from derivatives in their log precisions."""
     own, rates = np.arange(len(x) - count, len(x)), np.ones(len(x))
     rates[own] = 1 / np.expm1(-x[own])
     hessian = hessian * rates * rates[:, None]
@@ -52,8 +52,8 @@ def _corrected(point: Point, correction: np.ndarray) -> Point:
 
 
 def _learnt(correction: np.ndarray, old: Point, new: Point) -> np.ndarray:
-    """What rough Hessians lack, with a rank-one update from the change in the gradient. See Dennis,
-    Gay and Welsch (1981), "An adaptive nonlinear least-squares algorithm"."""
+    """Update the correction to rough Hessians, by rank one, from the change in the gradient. See
+    Dennis, Gay and Welsch (1981), "An adaptive nonlinear least-squares algorithm"."""
     assert old.curvature is not None
     assert new.curvature is not None
     step, hessian = new.params - old.params, (old.curvature.values + new.curvature.values) / 2
@@ -69,14 +69,14 @@ def _learnt(correction: np.ndarray, old: Point, new: Point) -> np.ndarray:
 
 
 class Minimum(NamedTuple):
-    point: Point  # The last at which the function was called.
-    params: np.ndarray  # After one more step.
-    decrement: float  # Of that step.
+    point: Point  # The last point at which the function was called.
+    params: np.ndarray  # The parameters after one more step.
+    decrement: float  # The decrement of that step.
     is_converged: bool
 
 
 class Box(NamedTuple):
-    """Parameters with finite bounds have no units, and their steps are kept short."""
+    """Bounds for a search. Parameters with finite bounds have no units, and take short steps."""
 
     lower: np.ndarray
     upper: np.ndarray
@@ -107,13 +107,13 @@ class Box(NamedTuple):
         return step, math.sqrt(max(0.0, -float(step @ gradient)))
 
     def _moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """A step to a bound ends exactly there."""
+        """Add a step to x. A step to a bound ends exactly there."""
         return np.where(step <= self.lower - x, self.lower, np.minimum(x + step, self.upper))
 
     def minimise(
         self, function: Callable[[np.ndarray], Point], x: np.ndarray, aim: float, noise: float
     ) -> Minimum:
-        """Until a step is under `aim` standard errors. The Hessians may be rough, or indefinite."""
+        """Stop at a step under `aim` standard errors. The Hessians may be rough, or indefinite."""
         point = function(x.clip(self.lower, self.upper))
         if not math.isfinite(point.value):
             return Minimum(point, point.params, math.inf, False)

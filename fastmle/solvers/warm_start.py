@@ -19,14 +19,14 @@ _ENOUGH_PER_PARAMETER = 14_000
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 1024, 8
 # A level may be separated in the sample alone. This ridge stops it at an eta of about 3.
 _RIDGE = 0.05
-# In a sample it pulls at most as hard as this share of a row at the column's extent.
+# In a sample, the ridge pulls at most as hard as this share of a row at the column's extent.
 _PULL = 0.3
 _MAX_ITER = 25
 
 
 @dataclass(frozen=True)
 class _WithinNoise:
-    """A sample's optimum is itself sqrt(size) standard errors out, so going closer is waste."""
+    """A sample's Goal. Its optimum is sqrt(size) standard errors out, so going closer is waste."""
 
     size: int
     needs_hessian: bool = True
@@ -91,7 +91,7 @@ class _Ridged:
 
 
 def sample_sizes(function: Divisible) -> list[int]:
-    """Growing, and empty where sampling would not pay."""
+    """Give the samples' sizes in growing order, or none where sampling would not pay."""
     fewest = max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * function.size / function.information)
     enough = _ENOUGH_PER_PARAMETER * function.size / function.information
     sizes = [min(function.n_rows * _LARGEST_SHARE, enough, function.most_sampled)]
@@ -106,7 +106,7 @@ def sample_sizes(function: Divisible) -> list[int]:
 
 
 def stand_in(cholesky: Cholesky, sample: Divisible, target: Divisible) -> Lbfgs:
-    """A sample's Hessian, for steps on more rows."""
+    """Make a sample's Hessian stand in for that of the target, which has more rows."""
     noise = 1.5 * math.sqrt(sample.size / (sample.n_rows * sample.information))
     # Without a bound on the third derivative, the predictors' units are not known.
     doubt = cholesky.uncertainty / 2 if cholesky.rate < math.inf else 0.0
@@ -183,5 +183,5 @@ def _closer_for_least_squares(function: Divisible, start: Start, rng: np.random.
 
 
 def is_better(function: Function, given: np.ndarray, null: np.ndarray) -> bool:
-    """A start that is worse than no predictors at all may have no curvature to steer by."""
+    """Whether a start matches or beats the null. A worse one may have no curvature to steer by."""
     return function.evaluate(given, trial=True).value <= function.evaluate(null).value

@@ -22,7 +22,7 @@ from fastmle.solvers.protocol import MatrixFree, Outcome, Start, StepMonitor, St
 # Damping, as a share of the diagonal. Dependent columns would otherwise give endless steps.
 _FIRST_DAMPING, _LEAST_DAMPING = 0.1, 1e-10
 _ARMIJO, _MOST_TRIALS = 1e-3, 30
-# Steps that do not halve the bound on the gap, before it is given up.
+# The solver gives up once more than this many steps in a row fail to halve the gap's bound.
 _MOST_FUTILE = 8
 
 
@@ -34,7 +34,7 @@ class OrthantNewton:
     def _search(
         self, function: MatrixFree, point: Point, step: np.ndarray
     ) -> tuple[Point | None, int]:
-        """Halve a step until its projection lowers the objective. Also says how often."""
+        """Halve a step until its projection lowers the objective. Also count the halvings."""
         assert point.lasso is not None
         steepest = point.steepest()
         signs = np.sign(np.where(point.params == 0, -steepest, point.params))

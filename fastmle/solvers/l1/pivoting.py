@@ -101,7 +101,7 @@ class FaceFactor:
         return self._add(np.flatnonzero(in_face))
 
     def solve(self, in_face: np.ndarray, slopes: np.ndarray) -> np.ndarray | None:
-        """The face's Hessian, inverted, times its slopes. All other entries are 0."""
+        """Multiply `slopes` by the inverse of the face's Hessian. Entries off the face are 0."""
         if not (in_face.any() and self._cover(in_face)):
             return None
         order = self.order
@@ -123,7 +123,7 @@ class FaceFactor:
 
 
 def pivot(factor: FaceFactor, point: Point, guess: np.ndarray) -> tuple[np.ndarray, float] | None:
-    """The optimum of the model about a point and the decrement of the step to it, or None."""
+    """Find the optimum of the model about a point, and the step's decrement, or give None."""
     lasso, start = point.lasso, point.params
     assert lasso is not None
     hessian, is_free = factor.hessian, lasso == 0

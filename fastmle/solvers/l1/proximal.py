@@ -33,7 +33,7 @@ _MOST_RETRIES = 3
 
 @dataclass(frozen=True)
 class _Penalised:
-    """The StepMonitor of an objective that is neither aliased nor separated, by its penalty."""
+    """The StepMonitor of an objective whose penalty rules out aliasing and separation."""
 
     function: MatrixFree
     stall_decrement, may_lengthen, has_aliases, is_separated = 1.0, True, False, False
@@ -100,7 +100,7 @@ class ProximalNewton:
 
 
 def solver_for(function: Divisible, accuracy: Accuracy) -> Solver:
-    """For a working set, whose size is known only once its columns are chosen."""
+    """Choose the solver for a working set, whose size is known only once its columns are."""
     most = _MOST_WITH_FEW_ROWS if function.n_rows < 2 * function.size else _MOST_FOR_HESSIAN
     is_narrow = function.size <= most and function.allows_hessian
     return (ProximalNewton if is_narrow else OrthantNewton)(accuracy, Trace(300))

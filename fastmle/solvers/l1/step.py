@@ -26,7 +26,7 @@ _WALK_DAMPING = 1e-9
 
 
 class UnsolvedError(ArithmeticError):
-    """The rounds ran out."""
+    """The search for the model's optimum ran out of rounds."""
 
 
 def _gain(hessian: np.ndarray, point: Point, step: np.ndarray) -> float:
@@ -81,7 +81,7 @@ def _walk(
 
 
 def _cell(point: Point, limits: Limits, is_held: np.ndarray) -> Limits:
-    """Where the other parameters may go while the penalty stays linear."""
+    """Give the limits within which the penalty stays linear, for the parameters not held."""
     assert point.lasso is not None
     params, has_kink, (lesser, greater) = point.params, point.lasso > 0, limits.pairs
     lower = np.where(has_kink & (params > 0), np.maximum(limits.lower, 0.0), limits.lower)
@@ -94,7 +94,7 @@ def _cell(point: Point, limits: Limits, is_held: np.ndarray) -> Limits:
 
 
 def _newton_on_face(hessian: np.ndarray, point: Point, limits: Limits) -> np.ndarray:
-    """New parameters, in which those at 0 or at a bound have stayed, and no sign has changed."""
+    """Take a Newton step in which parameters at 0 or at a bound stay, and no sign changes."""
     params, lasso = point.params.copy(), point.lasso
     assert lasso is not None
     is_held = point.is_cornered | (hessian.diagonal() <= 0)
@@ -135,7 +135,7 @@ def minimise_model(
 ) -> tuple[np.ndarray, float]:
     """The optimum of the model about a point, and the decrement of the step to it.
 
-    It is exactly at 0, or at a limit, where it should be. The search begins at `guess`.
+    Parameters are exactly at 0, or at a limit, where they should be. The search begins at `guess`.
     """
     lasso, start, norms = point.lasso, point.params, np.sqrt(hessian.diagonal())
     assert lasso is not None

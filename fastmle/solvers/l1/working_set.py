@@ -25,8 +25,7 @@ _ROUGH = Accuracy(1e-5, np.inf, 0.1, needs_hessian=False, needs_proof=False)
 
 
 def column_scores(function: Divisible, point: Point) -> np.ndarray:
-    """For each column, how hard it is pulled from 0 over its penalty, or infinity if it is in
-    use."""
+    """Score each column by its pull from 0 divided by its penalty, or infinity if it is in use."""
     assert point.lasso is not None
     pulls = point.lasso - np.minimum(*point.one_sided())
     is_idle = (point.params == 0) & ((point.lasso > 0) | np.isinf(pulls))
