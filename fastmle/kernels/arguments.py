@@ -1,7 +1,7 @@
 """What the steps of a pass are given: one record of integers and arrays, called a Tile.
 
-It lies in memory as int64s, so a step takes just its address. That keeps steps quick to compile and
-to call. This file needs no Numba.
+The record lies in memory as int64s, so a step takes just its address. That keeps steps quick to
+compile and to call. This file needs no Numba.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 # From N_VECTORS on come any more columns that the loss reads.
 Y, WEIGHTS, OFFSET, GROUPS, PICKS, N_VECTORS = range(6)
 # Rows of `work`, with one column for each row of the tile.
-# From ETA on there is one for each row of `params`, and then of `separating`.
+# From ETA on, `work` has a row for each row of `params`, and then for each of `separating`.
 OUTCOME, WEIGHT, LOSS, SLOPE, CURVATURE, COMPLEMENT, SPARE, ETA = range(8)
 # After the parameters' slots comes one worth 0, for reference levels, and one worth NaN.
 SPARE_SLOTS = 2
@@ -21,7 +21,7 @@ INTEGERS = (
     "kind",  # The traits of `kinds`.
     "n_predictors",
     "n_vectors",  # The rows of `params` that are in use.
-    "first_separating",  # These rows of `work` hold how far each separating direction moves eta.
+    "first_separating",  # The rows of `work` with each separating direction's move in eta.
     "last_separating",
     "replicated",  # Whether a weight counts copies of its row.
     "is_tiled",  # Whether rows are copied to `copy`. A plain gradient is faster without.
@@ -33,7 +33,7 @@ INTEGERS = (
     "n_cleared",  # The bytes of a block's sums that must first be set to 0.
     "first_tile",  # The first and last of each block's tiles that this call adds, from 1.
     "last_tile",
-    "first_column",  # Of the line that a sweep of groups works on.
+    "first_column",  # The first of the columns that a sweep of groups works on.
     # The driver and the steps set these as they go.
     "thread",
     "has_failed",
@@ -42,7 +42,7 @@ INTEGERS = (
     "first",  # The tile's first row, its length, and the next tile's first row.
     "n",
     "ahead",
-    "top",  # The same in `columns`, which differs for gathered rows, and in the plan.
+    "top",  # `first` and `ahead` in `columns`, then `ahead` in the plan. Gathering changes them.
     "upcoming",
     "planned",
     "cursor",  # How much of the plan has been fetched.
@@ -56,7 +56,7 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
     "runs": ("i8", 2, None),  # The start and stop of each run of rows.
     "tickets": ("i8", 1, None),  # The next block that no thread has taken.
     "stored": ("i8", 2, None),  # The table of X's columns. See `columns.py`.
-    "columns": ("i8", 2, "thread"),  # The same or, after a row filter, that of this tile's rows.
+    "columns": ("i8", 2, "thread"),  # `stored` or, after a row filter, this tile's own table.
     "vectors": ("i8", 2, None),
     "plan": ("i8", 2, None),  # For prefetching.
     # The rows are `whitening @ (1, x + bias)`.
@@ -69,9 +69,9 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
         2,
         None,
     ),  # Unwhitened directions. A row that one moves by over 1 is absent.
-    "parameters": ("f8", 1, None),  # Of the family, such as a shape.
+    "parameters": ("f8", 1, None),  # The family's constants, such as a shape.
     "edges": ("i8", 1, None),  # Where each predictor's own columns start. See `pairs.py`.
-    "left_out": ("f8", 1, None),  # For each of many models, a group, or NaN for none.
+    "left_out": ("f8", 1, None),  # The group that each of many models leaves out, or NaN for none.
     # Any sparse part.
     "sparse": ("i8", 2, None),  # A CSR matrix's three arrays, or else the codes of each entry.
     "multipliers": ("i8", 2, None),  # The values of each entry.
@@ -88,8 +88,8 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
         "f8",
         2,
         "thread",
-    ),  # That times the root of the curvature. It may be the same array.
-    "narrow": ("f4", 2, "thread"),  # The same in float32, in the layout of its reader.
+    ),  # `copy` times the root of the curvature. The two may be one array.
+    "narrow": ("f4", 2, "thread"),  # `scaled` in float32, in the layout of its reader.
     "by_row": ("f8", 2, "thread"),  # A few values for each row, side by side.
     "peaks": ("f8", 2, "thread"),
     "packed": ("f8", 2, "thread"),
@@ -99,7 +99,7 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
     "bounds": ("i8", 2, "thread"),  # Where each row's entries start, and where they stop.
     "entry_slots": ("i4", 1, "thread"),
     "entry_values": ("f8", 1, "thread"),
-    # Sums. Those that go by column keep a register of partial sums on their last axis.
+    # Sums. An array of sums by column keeps a register of partial sums on its last axis.
     "loss": ("f8", 2, "at"),
     "gradient": ("f8", 2, "at"),
     "extent": ("f8", 2, "at"),
@@ -114,7 +114,7 @@ ARRAYS: dict[str, tuple[str, int, str | None]] = {
     "group_starts": ("i8", 1, None),
     "levels": ("i4", 2, None),  # Each row's level of each other factor, numbered through them all.
     "residuals": ("f8", 1, None),  # The columns, row by row, and then a line of zeros.
-    "by_column": ("f8", 1, None),  # The parameters at which eta is to be kept as it is.
+    "by_column": ("f8", 1, None),  # The coefficients at which a sweep leaves eta unchanged.
     "base": ("f8", 1, None),
     "curvatures": ("f8", 1, None),
     "working": ("f8", 1, None),

@@ -11,7 +11,7 @@ _BAND = 64
 
 @entry()
 def collect(record: int) -> float:
-    """Add to the totals, and return the loss. It is NaN unless every sum is finite."""
+    """Add the blocks' sums to the totals. Return the loss, which is finite only if every sum is."""
     tile, loss, check = tile_at(record), 0.0, 0.0
     totals, grams, size, side = (
         tile.totals,
@@ -46,7 +46,7 @@ def collect(record: int) -> float:
 def add_transposed(partial: np.ndarray, start: int, stride: int, out: np.ndarray) -> None:
     """out[k, j] = the sum over blocks b of partial[b, start + j * stride + k].
 
-    NumPy takes a quarter longer, to add first and then transpose.
+    Adding and then transposing in NumPy takes a quarter longer.
     """
     for top in range(0, out.shape[1], _BAND):
         for k in range(len(out)):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# The fields of a column. A PICKED one still holds the rows that a filter leaves out.
+# The fields of a column. A PICKED column still holds the rows that a filter leaves out.
 ADDRESS, STRIDE, TYPE, PICKED = range(4)
 N_FIELDS = 4
 DTYPES = [np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]]
@@ -18,7 +18,7 @@ def readable(dtype: np.dtype) -> bool:
 
 
 def describe_matrix(X: np.ndarray) -> np.ndarray:
-    """The table of X's columns. It is valid only while X is alive."""
+    """Make the table of X's columns, which is valid only while X is alive."""
     table = np.empty((X.shape[1], N_FIELDS), np.int64)
     table[:] = X.ctypes.data, X.strides[0], _CODES[X.dtype], 0
     table[:, ADDRESS] += X.strides[1] * np.arange(X.shape[1])
@@ -26,7 +26,7 @@ def describe_matrix(X: np.ndarray) -> np.ndarray:
 
 
 def describe_vectors(vectors: Sequence[np.ndarray | None]) -> np.ndarray:
-    """The same for separate arrays, with ABSENT for None."""
+    """Make a table of columns from separate arrays. None gets the type ABSENT."""
     rows = [
         (0, 0, ABSENT, 0) if v is None else (v.ctypes.data, v.strides[0], _CODES[v.dtype], 0)
         for v in vectors

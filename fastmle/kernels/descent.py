@@ -4,7 +4,7 @@ import numpy as np
 
 from fastmle.kernels.jit.compile import entry
 
-# A copy of a column that is in use sits on the threshold, and rounding must not let it in.
+# A duplicate of a column in use sits on the L1 threshold. Rounding must not make it non-zero.
 _TIE = 1e-14
 
 

@@ -18,7 +18,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3)
 
 
 def _emit(listing: dict[str, Any], builder: Any, address: Any) -> None:
-    """The address holds n, and then n values for each root. The first n are the column's."""
+    """Emit the loop. `address` holds n, then n values for each root. The first n start as input."""
     body, n = Body(builder, width_for(listing)), read(builder, pointer_to(builder, address), I64)
     with loop(builder, I64(1), n, body.width) as i:
         places = (builder.add(builder.mul(n, I64(k)), i) for k in range(len(listing["roots"])))
@@ -38,7 +38,7 @@ def _compiled(graph: str) -> tuple[Any, int]:
 
 
 def apply(graph: str, values: np.ndarray) -> list[np.ndarray]:
-    """A new float64 array of the same shape for each root of a listing, which is given as JSON."""
+    """Evaluate a JSON listing on `values`. Each root gives a new float64 array of their shape."""
     (function, count), n = _compiled(graph), values.size + -values.size % WIDTH
     memory = np.zeros(1 + count * n)
     memory[:1].view(np.int64)[0] = n

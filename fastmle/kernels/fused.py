@@ -67,9 +67,9 @@ add_blocks = Step(_add_blocks, n_integers=1)
 
 @entry(parallel=True)
 def on_threads(address: int, first_record: int, stride: int, n_threads: int) -> None:
-    """`add_blocks` on each thread. A failure goes in its record, as prange would lose it.
+    """Run `add_blocks` on each thread, and note any failure in its record, as prange would lose it.
 
-    Calling it by address guarantees that serial and parallel passes run the same instructions.
+    A call by address guarantees that serial and parallel passes run the same instructions.
     """
     for thread in prange(n_threads):
         record = first_record + stride * types.int64(thread)

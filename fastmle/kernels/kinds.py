@@ -15,15 +15,16 @@ from enum import IntEnum
     LOSS_IS_ETA,  # The linear predictor.
     LOSS_IS_PEARSON,  # The squared slope over the curvature: a squared Pearson residual.
     SLOPE_IS_PRODUCT,  # The curvature times the row's move along a direction.
-    CURVATURE_IS_EXPECTED,  # Its mean over y: Fisher's information. Any kind may have this.
+    CURVATURE_IS_EXPECTED,  # The curvature's mean over y: Fisher's information. Any kind may ask.
     CURVATURE_IS_SCORE,  # The squared slope, which makes the Gram matrix a sandwich's meat.
-    # That, over (1 - leverage)^2. Alone, it adds the slope of Jeffreys' prior to the row's own.
+    # The squared slope over (1 - leverage)^2. Without CURVATURE_IS_SCORE, this trait instead adds
+    # the slope of Jeffreys' prior to the row's slope.
     OVER_LEVERAGE,  # Whole rows must be whitened by the Hessian.
     # Sparse entries are written into the tile, for steps that need each row whole.
     WHOLE_ROWS,
     NARROW,  # The Gram matrix's products are taken in float32.
-    KEEPS_CURVATURE,  # Each row's is written out too. See `passes/kept.py`.
-    KEEPS_SLOPE,  # Likewise, after the curvatures.
+    KEEPS_CURVATURE,  # Each row's curvature is written out too. See `passes/kept.py`.
+    KEEPS_SLOPE,  # Each row's slope is written out too, after the curvatures.
     UNRELATED,  # Each predictor is a whole model, with a loss of its own.
 ) = (1 << bit for bit in range(17))
 
@@ -33,7 +34,7 @@ class Kind(IntEnum):
     SIDE_BY_SIDE = GRADIENT | UNRELATED
     PRODUCT = SUMS_SLOPES | SLOPE_IS_PRODUCT  # The Hessian times a direction.
     PEARSON = SUMS_SLOPES | LOSS_IS_PEARSON | CURVATURE_IS_EXPECTED
-    DIAGONAL = SUMS_SLOPES | SUMS_SQUARES  # With the Hessian's first column.
+    DIAGONAL = SUMS_SLOPES | SUMS_SQUARES  # The Hessian's diagonal, and its first column.
     KEPT_GRADIENT, KEPT_DIAGONAL = GRADIENT | KEEPS_CURVATURE, DIAGONAL | KEEPS_CURVATURE
     DERIVATIVES = GRADIENT | KEEPS_CURVATURE | KEEPS_SLOPE
     HESSIAN = SUMS_SLOPES | SUMS_SQUARES | SUMS_GRAM

@@ -20,8 +20,8 @@ def evaluate_pieces(
 ) -> None:
     """out[j, i] is the sum over k of coef[j, k, piece] * (x[i] - starts[piece])^k, for some rows.
 
-    The first piece takes all that lies below the second's start. Rows are the inner loops, as
-    the others are too short to run well.
+    The first piece takes every x below the second's start. The loops over rows are innermost, as
+    the other loops are too short to run well.
     """
     last = coef.shape[1] - 1
     for top in range(first, stop, _RUN):
@@ -52,7 +52,7 @@ def evaluate_pieces(
 
 @entry()
 def add_powers(x: np.ndarray, copies: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
-    """sums[piece, k] += copies * (x - starts[piece])^k, up to k = 3. No copies means 1 of each."""
+    """sums[piece, k] += copies * (x - starts[piece])^k, up to k = 3. Empty `copies` means 1s."""
     for i in range(len(x)):
         piece, length, value = u(0), u(len(starts)), x[i]
         while length > u(1):

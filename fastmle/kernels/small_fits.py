@@ -1,7 +1,8 @@
 """Whole Newton fits of small runs of rows, with no Python between their passes.
 
-It mends nothing. A run that it cannot prove is marked, for the general solver to take.
-A single `fit` does not use it, as it would save a fifth of the time and add a second of compiling.
+The loop repairs nothing. If it cannot prove that a run converged, it marks the run for the general
+solver. A single `fit` does not use the loop, which would save a fifth of the time but add a second
+of compiling.
 """
 
 import math
@@ -22,10 +23,11 @@ PARAMS, NORMS, EXTENT, N_VECTORS = range(4)
 # Rows of `scratch`. The Hessian follows them.
 _GRADIENT, _STEP, _PIVOTS, N_SCRATCH = range(4)
 MOST_STEPS, _MOST_PASSES = 12, 40
-# The last step's length in standard errors. That of the null model leaves its cube of the value.
+# The most that the last step may be, in standard errors, for the whole model and the null model.
+# The error in the null model's value is about the cube of its limit.
 _DECREMENT, _NULL_DECREMENT = 1e-6, 1e-4
-# The last step may move an eta by the first, and the one before it a pivot by this share. A
-# parameter that runs off fails both. docs/architecture.md has the proof.
+# The last step may move an eta by _ETA_CHANGE, and the step before may move a pivot by the share
+# _DRIFT. A parameter that runs off fails both tests. docs/architecture.md has the proof.
 _ETA_CHANGE, _DRIFT = 1e-8, 0.01
 
 
@@ -39,7 +41,8 @@ def _lanes(sums: np.ndarray, j: int) -> float:
 
 @stage
 def _collect(tile: Tile, places: np.ndarray, found: np.ndarray, scratch: np.ndarray) -> float:
-    """The loss of the last pass. `places` has each parameter's predictor and column."""
+    """Copy the last pass's gradient, Hessian and extents, and return its loss.
+    `places` has each parameter's predictor and column."""
     is_by_pair, tile.at = len(tile.edges) > 0, 0
     loss = _lanes(tile.loss, 0)
     keep_loops_small()
@@ -61,9 +64,9 @@ def _collect(tile: Tile, places: np.ndarray, found: np.ndarray, scratch: np.ndar
 
 @stage
 def _factorise(count: int, found: np.ndarray, scratch: np.ndarray, root: np.ndarray) -> float:
-    """H^-1 = root' root, and the step, for the first parameters. It gives the squared decrement.
+    """Find the step and `root`, where H^-1 = root' root, for the first `count` parameters.
 
-    That is NaN unless the Hessian is positive definite.
+    Returns the squared decrement, which is NaN unless the Hessian is positive definite.
     """
     squared = 0.0
     keep_loops_small()
@@ -115,8 +118,9 @@ def fit_runs(
     roots: np.ndarray,
     steps: np.ndarray,
 ) -> None:
-    """First the intercepts, which lead `places`, and then all. `vectors` holds their starts.
+    """Fit each run's intercepts, which lead `places`, and then all its parameters.
 
+    `vectors` holds the starting values.
     `steps` gets the value, the squared decrement and the count of passes after each step.
     """
     tile, size = tile_at(record), len(places)

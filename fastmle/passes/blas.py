@@ -18,8 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 @cache
 def _libraries() -> tuple[list[Any], list[Any]]:
-    """The BLAS libraries whose limit holds for the whole process, and those where each thread has
-    its own."""
+    """List the BLAS libraries whose limit is for the process, and those with one per thread."""
     shared, own = list[Any](), list[Any]()
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         # Older versions of threadpoolctl set only shared limits, and have no such argument.
@@ -33,7 +32,7 @@ def _libraries() -> tuple[list[Any], list[Any]]:
 
 
 def _set_threads(libraries: list[Any], counts: list[int]) -> list[int]:
-    """Returns the counts as they were."""
+    """Set each library's number of threads, and return the earlier numbers."""
     before = [library.get_num_threads() for library in libraries]
     for library, count, old in zip(libraries, counts, before, strict=True):
         if count != old:

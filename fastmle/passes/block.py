@@ -11,7 +11,7 @@ from fastmle.passes.design import Design
 
 
 class HasVectors:
-    """Values for each row, by name. Every pass reads these three, if they are there."""
+    """Values for each row, by name. Every pass reads y, weights and offset, if they are there."""
 
     vectors: Mapping[str, Any]
 
@@ -50,13 +50,13 @@ class Block(HasVectors):
         return Block(self.design.slice(start, stop), self.vectors_at(slice(start, stop)))
 
     def without(self, name: str, value: float) -> "Block":
-        """The rows where a vector has this value lose their weight."""
+        """Return a block in which the rows where vector `name` equals `value` have no weight."""
         kept = self.vectors[name] != value
         weights = kept if self.weights is None else kept * self.weights
         return Block(self.design, {**self.vectors, "weights": weights}, self.runs)
 
     def take(self, rows: np.ndarray) -> "Block":
-        """A copy of some rows, which `join` can add to those of other blocks."""
+        """Copy some rows, in a form that `join` can add to copies from other blocks."""
         return Block(self.design.take(rows), self.vectors_at(rows))
 
     @staticmethod

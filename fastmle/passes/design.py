@@ -9,7 +9,7 @@ import numpy as np
 
 # NumPy looks through this many values at a time, so that its temporaries stay in cache.
 _SCANNED_VALUES = 2**17
-# Scattered columns cost a cache line for each value, in every pass. So this many are packed first.
+# Scattered columns cost a cache line for each value, in every pass. So `select` copies this many.
 _MOST_COPIED = 2**21
 
 
@@ -54,21 +54,21 @@ class Factors(NamedTuple):
 class Design:
     """Dense columns, as a matrix or a list, and perhaps a sparse part. Nothing is copied.
 
-    After a row filter, a column or matrix may still hold more than `n_rows` rows. The design's own
-    are then those numbered in `picks`. Factors' codes are always just its own.
+    After a row filter, a column or matrix may still hold more than `n_rows` rows. `picks` then
+    numbers the design's rows among them. Factors' codes always hold just the design's rows.
     """
 
     n_rows: int
     n_columns: int  # With each factor counted as its dummies.
     dense: np.ndarray | Sequence[np.ndarray] = ()
     sparse: Csr | Factors | None = None
-    dense_places: np.ndarray | None = None  # Among the columns, if there is a sparse part.
+    dense_places: np.ndarray | None = None  # The dense columns' numbers, beside a sparse part.
     picks: np.ndarray | None = None
-    # What passes have worked out about its memory.
+    # What passes have worked out about the design's memory.
     notes: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without what is cached, which holds addresses."""
+        """Pickle without the cached values, which hold addresses."""
         return Design, (
             self.n_rows,
             self.n_columns,
@@ -105,7 +105,7 @@ class Design:
         return len(values) > self.n_rows
 
     def _at(self, values: np.ndarray, rows: Any) -> np.ndarray:
-        """Some of the design's own rows, from one of its columns or its matrix."""
+        """Take some of the design's rows from a stored column or matrix, through any picks."""
         return values[
             self.picks[rows] if self.picks is not None and self.is_picked(values) else rows
         ]
@@ -127,7 +127,7 @@ class Design:
 
     @property
     def rounding(self) -> np.ndarray | float:
-        """The relative precision to which each column is stored, or all of them."""
+        """The relative precision to which each column is stored, or one figure for them all."""
         if isinstance(self.sparse, Csr):
             return _rounding(self.sparse.values)
         if isinstance(self.dense, np.ndarray):
@@ -137,7 +137,7 @@ class Design:
         return rounding
 
     def as_scipy(self) -> Any:
-        """The CSR part with all its stored rows, picked or not. It shares their memory."""
+        """View the CSR part as a SciPy array, with all its stored rows, picked or not."""
         from scipy.sparse import csr_array
 
         assert isinstance(self.sparse, Csr)
@@ -159,7 +159,7 @@ class Design:
         return replace(self, n_rows=stop - start, dense=dense, sparse=sparse)
 
     def keep(self, rows: Any) -> "Design":
-        """Only some rows, by their rising numbers. Numbers stay where they are stored."""
+        """Keep only `rows`, which must rise. The stored columns are picked from, not copied."""
         sparse, picks, dense = self.sparse, rows, self.dense
         if self.picks is not None:
             picks = self.picks[rows]
@@ -171,7 +171,7 @@ class Design:
         return replace(self, n_rows=len(picks), dense=dense, sparse=sparse, picks=picks)
 
     def take(self, rows: np.ndarray) -> "Design":
-        """A copy of some rows. Designs have codes of their own, so the copy holds slots instead."""
+        """Copy some rows. Codes differ between designs, so the copy holds slots instead."""
         sparse = self.sparse
         if isinstance(sparse, Csr):
             sparse = Csr.of(self.as_scipy()[rows if self.picks is None else self.picks[rows]])
@@ -187,7 +187,7 @@ class Design:
 
     @staticmethod
     def join(designs: Sequence["Design"]) -> "Design":
-        """Copies that `take` made, one after another."""
+        """Stack the rows of designs that `take` made."""
 
         def joined(lists: Iterable[Any]) -> list[Any]:
             return [
@@ -210,7 +210,7 @@ class Design:
         return Design(n_rows, first.n_columns, dense, sparse, first.dense_places)
 
     def non_finite(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The rows, columns and values of NaNs and infinities, for one run of rows at a time."""
+        """Yield the rows, columns and values of NaNs and infinities, a run of rows at a time."""
         length = 1 + int(_SCANNED_VALUES / (1 + len(self.places) + self.entries_per_row))
         length = max(length, 0 if isinstance(self.dense, np.ndarray) else 256)
         for start in range(0, self.n_rows, length):
@@ -231,8 +231,8 @@ class Design:
                 yield rows, columns, values
 
     def select(self, chosen: np.ndarray) -> "Design":
-        """Some columns, in order. Only a CSR matrix's entries, or a few of a matrix's, are
-        copied."""
+        """Select some columns, in order. They are copied only from a CSR matrix, or from a dense
+        matrix if the copy is small."""
         # A copy no larger than two Gram matrices is small beside a wide fit's own memory.
         most = max(_MOST_COPIED, min(2 * len(chosen) ** 2, 8 * _MOST_COPIED))
         is_matrix = isinstance(self.dense, np.ndarray) and not self.sparse
@@ -263,8 +263,8 @@ class Design:
         return found[1:-2]
 
     def in_use(self) -> "tuple[Design, np.ndarray] | None":
-        """Select just the columns that a few sparse rows touch, in time that is free of the
-        rest."""
+        """Select the columns that a few sparse rows touch, and give their numbers, or return None.
+        The time does not depend on the number of other columns."""
         sparse, last = self.sparse, self.n_columns
         if (
             not sparse
@@ -298,7 +298,7 @@ class Design:
         ), chosen
 
     def with_columns(self, extra: Sequence[np.ndarray]) -> "Design":
-        """With more dense columns after the last."""
+        """Return the design with more dense columns after its last."""
         sparse, n_columns = self.sparse, self.n_columns + len(extra)
         if isinstance(sparse, Factors):  # The two spare slots stay at the end.
             sparse = sparse._replace(
@@ -310,7 +310,7 @@ class Design:
         )
 
     def with_arrays(self, change: Callable[[Any], Any]) -> "Design":
-        """With each array that has a value for every row changed. It is for a table's design."""
+        """Apply `change` to each array that has a value for every row, in a table's design."""
         sparse = self.sparse
         if isinstance(sparse, Factors):
             values = [None if array is None else change(array) for array in sparse.values]

@@ -14,12 +14,12 @@ _BLOCK_ROWS, _MOST_BLOCKS = 20_000, 16
 
 
 class GroupPass:
-    """The `arrays` are a Tile's, by name. They are read and written in place."""
+    """Runs sweeps over `arrays`, which are named as in a Tile, and read and written in place."""
 
     def __init__(self, n_levels: int, **arrays: np.ndarray) -> None:
         starts, self._n_levels = arrays["group_starts"], n_levels
         n_rows = int(starts[-1])
-        # From the shape alone. Each block's sums by level must stay small beside its rows.
+        # The shape alone sets the blocks. A block's sums by level must stay small beside its rows.
         wanted = min(n_rows // _BLOCK_ROWS, max(2, n_rows // (16 * n_levels + 1)), _MOST_BLOCKS)
         self._n_blocks = count = 1 << max(0, wanted.bit_length() - 1)
         edges = starts.searchsorted(n_rows * np.arange(count + 1) // count).tolist()
@@ -41,7 +41,7 @@ class GroupPass:
         self._scratch: dict[int, Arena] = {}
 
     def run(self, step: Step, first_column: int = 0) -> np.ndarray:
-        """Returns a line of sums for each level."""
+        """Run one sweep over all the groups, and return a line of sums for each level."""
         self._program[0, 0], self._tickets[0] = step.address, 0
         self._record[PLACES["first_column"]] = first_column
         with threads(self._n_blocks) as count:

@@ -1,6 +1,6 @@
 """Keep each row's curvature for the Hessian products that follow at the same point.
 
-Such a product needs neither the parameters' own predictors nor the family. With many classes that
+Such a product needs neither the predictors at that point nor the family. With many classes that
 saves a third of its time.
 """
 
@@ -13,14 +13,14 @@ from fastmle.kernels.kinds import KEEPS_CURVATURE, Kind
 from fastmle.passes.block import Block
 from fastmle.passes.request import KEPT_PRODUCT, PADDING, Request, Sums
 
-# The kept values may number a share of X's, and this many at most.
+# The kept values may number _SHARE of X's values, and _MOST_VALUES at most.
 _SHARE, _MOST_VALUES = 0.25, 2**24
 
 
 class _Kept(NamedTuple):
     request: Request
     values: np.ndarray
-    bare: Block  # Without the offset.
+    bare: Block  # The block without its offset.
 
     def serves(self, request: Request) -> bool:
         ours = self.request

@@ -57,7 +57,7 @@ def layout_of(design: Design) -> Layout:
 
 
 def tile_rows(program: Program, size: int, n_entries: float) -> int:
-    """`size` counts the columns that the dense steps see, with the intercept."""
+    """Choose a tile's length. `size` counts the dense steps' columns, with the intercept."""
     route, p = program.route, size - 1
     if program.is_narrow_by_row:
         return 64 if p <= 64 else 128
@@ -78,7 +78,8 @@ def tile_rows(program: Program, size: int, n_entries: float) -> int:
 
 
 def plan_for(design: Design, program: Program, length: int) -> np.ndarray:
-    """Only the row-major loops must have a plan, and a small X is in cache already."""
+    """Return the plan for prefetching, which may be empty.
+    Only the row-major loops must have a plan, and a small X is in cache already."""
     is_row_major, stored, _, _, plans = layout_of(design)
     if not len(stored) or (design.n_rows < 2000 if program.is_tiled else not is_row_major):
         return _NO_PLAN

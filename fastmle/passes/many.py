@@ -25,7 +25,7 @@ def _each(block: Block, request: Request, models: np.ndarray) -> Iterator[tuple[
 
 
 def _few_in_use(block: Block, request: Request, models: np.ndarray) -> np.ndarray | None:
-    """The columns of a wide matrix that must be read by row, if those are few."""
+    """Find a wide matrix's columns that are in use or far from 0, or None unless they are few."""
     design, X = block.design, block.design.dense
     is_plain = design.picks is None and block.runs is None and not design.sparse
     if not (isinstance(X, np.ndarray) and is_plain and X.shape[1] > max(_WIDE, len(X))):
@@ -38,8 +38,8 @@ def _few_in_use(block: Block, request: Request, models: np.ndarray) -> np.ndarra
 def _through_transpose(
     block: Block, request: Request, models: np.ndarray, used: np.ndarray
 ) -> np.ndarray:
-    """The columns in use give each row's slope. Then X' slopes is a prediction from X's transpose,
-    which is tall."""
+    """Find each model's loss and gradient. The columns in use give each row's slope, and then
+    X' slopes is a prediction from X's transpose, which is tall."""
     places, n_rows = np.append(0, used + 1), block.n_rows
     narrow = Block(block.design.select(used), block.vectors)
     by_row = request._replace(kind=Kind.DERIVATIVES, shift=request.shift[used])
@@ -61,8 +61,8 @@ def _through_transpose(
 
 
 def side_by_side(block: Block, request: Request, models: np.ndarray) -> np.ndarray:
-    """For each row of `models`, the loss and then the gradient, without the group that it leaves
-    out."""
+    """Return a row for each of `models`: its loss and then its gradient, without the group that the
+    model leaves out."""
     if request.n_predictors == 1:
         if (used := _few_in_use(block, request, models)) is not None:
             return _through_transpose(block, request, models, used)

@@ -23,7 +23,7 @@ _BY_HAND = {SOFTMAX.graph: softmax.multinomial, KEPT_PRODUCT.graph: rowwise.kept
 
 
 class Route(NamedTuple):
-    """All that the steps depend on."""
+    """Everything that the choice of a pass's steps depends on."""
 
     kind: int
     loss: str | None
@@ -44,7 +44,7 @@ class Program:
 
     @property
     def is_by_pair(self) -> bool:
-        """Whether its outputs are pairs of predictors. See `pairs.py`."""
+        """Whether the outputs are pairs of predictors. See `pairs.py`."""
         return self.route.n_own_vectors is not None
 
     @cached_property
@@ -99,7 +99,7 @@ class Program:
         return bool(is_needed) and not self.is_narrow_by_row
 
     def _reading(self) -> list[tuple[Step, int]]:
-        """As far as each row's linear predictors."""
+        """List the steps that read a tile and find each row's linear predictors."""
         route, reader = self.route, row_major if self.route.is_row_major else strided
         steps = [rowwise.start_tile, *[gather] * route.is_picked]
         if route.storage:
@@ -112,7 +112,7 @@ class Program:
         found = [(step, 0) for step in steps]
         found += [(tile.add_predictor, k) for k in range(route.n_vectors, count)]
         found += [(tile.whiten, 0)] * route.is_whitened
-        if route.kind & kinds.SUMS_EXACTLY:  # That step has its own.
+        if route.kind & kinds.SUMS_EXACTLY:  # `add_exact` finds the predictor itself.
             return found
         if self.is_by_pair:
             found += [(pairs.add_predictor, k) for k in range(route.n_vectors)]
@@ -132,7 +132,7 @@ class Program:
         return found
 
     def _summing(self) -> list[Step]:
-        """The steps that sum one output's slopes and curvatures."""
+        """List the steps that sum one output's slopes and curvatures."""
         kind, storage, steps = self.route.kind, self.storage, list[Step]()
         if self.is_by_class:
             return [products.keep_class]
@@ -152,7 +152,7 @@ class Program:
         return steps + [tile.add_squares] * bool(kind & kinds.SUMS_SQUARES)
 
     def _loss(self) -> list[Step | TileFunction]:
-        """From the predictors to each row's loss and its derivatives."""
+        """List the steps that turn the predictors into each row's loss and its derivatives."""
         kind, graph, n_own = self.route.kind, self.route.loss, self.route.n_own_vectors
         if graph is None:
             return []

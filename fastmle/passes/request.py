@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmle.kernels.kinds import Kind
 
-PADDING = 32  # After each line of `Request.kept`, because kernels write whole vectors.
+PADDING = 32  # Spare values after each line of `Request.kept`, because kernels write whole vectors.
 
 
 class Loss(NamedTuple):
@@ -29,9 +29,9 @@ class Groups(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A pass of some `kind` over the rows `whitening @ (1, x - shift)`. See `Task`.
+    """A pass of some `kind` over the rows `whitening @ (1, x - shift)`.
 
-    With several linear predictors, each vector holds all of the first's parameters, and so on.
+    With several linear predictors, a vector holds the first one's parameters, then the next one's.
     """
 
     kind: Kind
@@ -45,10 +45,10 @@ class Request(NamedTuple):
     direction: np.ndarray | None = None
     form: np.ndarray | None = None  # The inverse Hessian, for the leverages of sparse rows.
     kept: np.ndarray | None = None  # Each row's curvature, to write or to read. See `kept.py`.
-    left_out: np.ndarray | None = None  # For each of many models, one of the groups, or NaN.
+    left_out: np.ndarray | None = None  # The group that each of many models leaves out, or NaN.
     expected: bool = False  # Whether curvatures are expected information, and not observed.
-    # Unless the loss is convex in one predictor, or a softmax: the column of X where each
-    # predictor's own start, and where the last one's stop.
+    # Predictor k has the columns edges[k]:edges[k + 1] of X. It is empty for a softmax, and for a
+    # loss that is convex in one predictor.
     edges: tuple[int, ...] = ()
 
     @property
@@ -59,8 +59,8 @@ class Request(NamedTuple):
 class Sums(NamedTuple):
     loss: float  # Not finite if any sum is not.
     gradient: np.ndarray  # For EXACT, as Fractions.
-    gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster. For DIAGONAL, just that.
-    extent: np.ndarray  # With leverages, the largest of them (for Firth, of x' H^-1 x) throughout.
+    gram: np.ndarray  # For CLUSTER_SCORES, one row for each cluster. For DIAGONAL, the diagonal.
+    extent: np.ndarray  # With leverages, every value is the largest one (for Firth, of x' H^-1 x).
     # For DIAGONAL, the Hessian between each parameter and its intercept.
     column_sums: np.ndarray | None = None
 

@@ -26,7 +26,7 @@ from fastmle.passes.request import Request, Sums
 if TYPE_CHECKING:
     from fastmle.passes.workspace import Workspace
 
-# Each column that is made apart takes a float for every row.
+# The most columns that `_whitened_apart` may make. Each takes a float for every row.
 _MOST_MADE = 64
 # The most parameters at which a workspace of one block is kept for the next pass.
 _MOST_KEPT = {Kind.HESSIAN: 100, Kind.KEPT_DIAGONAL: 2**15}
@@ -103,7 +103,8 @@ def _run(block: Block, request: Request) -> "Workspace":
 
 
 def _with_sparse_uncentred(request: Request, dense_places: np.ndarray) -> Request:
-    """New rows may hold a column sparsely that the fit centred. Its shift joins the intercept."""
+    """Fold the sparse columns' shifts into the intercept.
+    New rows may hold a column sparsely that the fit centred."""
     moved = request.shift.copy()
     moved[dense_places] = 0.0
 
@@ -117,7 +118,7 @@ def _with_sparse_uncentred(request: Request, dense_places: np.ndarray) -> Reques
 
 
 def each_row(block: Block, request: Request) -> np.ndarray:
-    """One value a row or, with several predictors, one column for each."""
+    """Run a pass that gives a value for each row, with a column for each of several predictors."""
     if block.design.sparse and request.shift.any():
         request = _with_sparse_uncentred(request, block.design.places)
     each = _run(block, request).arrays["each"][:, : block.n_rows]
@@ -125,7 +126,7 @@ def each_row(block: Block, request: Request) -> np.ndarray:
 
 
 def _whitened_apart(block: Block, request: Request, changed: np.ndarray) -> Sums:
-    """Make the few columns that a whitening changes first, so that the rest stay sparse."""
+    """Make the few columns that a whitening changes, and then sum, so that the rest stay sparse."""
     assert request.whitening is not None
     width, count = len(request.whitening), request.n_predictors
     making = Request(Kind.EACH_ETA, None, request.whitening[changed].ravel(), request.shift)
@@ -170,7 +171,7 @@ def _few_changed(block: Block, request: Request) -> np.ndarray | None:
 
 
 def _added(workspace: "Workspace", name: str) -> np.ndarray:
-    """Over the blocks, in order. The first axis is the sets of sums."""
+    """Add an array over the blocks, in order. The result's first axis is the sets of sums."""
     partial = workspace.sums[name]
     return np.asarray(partial.reshape(workspace.n_blocks, -1, *partial.shape[1:]).sum(axis=0))
 
@@ -296,7 +297,7 @@ def _sums(block: Block, request: Request) -> Sums:
 
 
 def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Subtracting the shift in the kernel would round, so the exact sums are centred here."""
+    """Total and centre the exact sums. Subtracting the shift in the kernel would round."""
     totals = []
     for parts in table.swapaxes(0, 1).reshape(table.shape[1], -1).tolist():
         high = math.fsum(parts)
@@ -306,7 +307,7 @@ def _centre_exactly(table: np.ndarray, shift: np.ndarray) -> np.ndarray:
 
 
 def losses_and_gradients(block: Block, request: Request, models: np.ndarray) -> np.ndarray:
-    """A row for each of several models of one predictor, from matrix products."""
+    """Return a row of loss and gradient for each model of one predictor, by matrix products."""
     workspace = _run(block, request._replace(kind=Kind.SIDE_BY_SIDE, params=models.ravel()))
     gradients = _by_class(workspace, 0.0, models[0], models.shape[1]).gradient
     losses = workspace.sums["loss"][:, 1:].sum(axis=(0, 2))

@@ -14,7 +14,7 @@ from fastmle.passes.run import new_workspace
 
 
 class SmallFits(NamedTuple):
-    """Each has a row for each run. Parameters are centred, and weights are as they were given."""
+    """The fits, with a row for each run. Parameters are centred, and weights are as given."""
 
     params: np.ndarray
     roots: np.ndarray  # The inverse Hessian is root' root.
@@ -23,8 +23,8 @@ class SmallFits(NamedTuple):
     values: np.ndarray
     null_values: np.ndarray
     n_passes: np.ndarray
-    n_steps: np.ndarray  # It is 0 for a run that is not proved, whose other figures mean nothing.
-    steps: np.ndarray  # The value, the squared decrement and the count of passes after each.
+    n_steps: np.ndarray  # 0 for a run that is not proved, whose other figures mean nothing.
+    steps: np.ndarray  # The value, the squared decrement and the count of passes after each step.
 
 
 def fit_runs(
@@ -37,10 +37,11 @@ def fit_runs(
     intercepts: np.ndarray,
     units: np.ndarray | float,
 ) -> SmallFits:
-    """Run k is the rows starts[k]:starts[k + 1], and the last three have a row for each run.
+    """Fit a model to each run of rows. Run k is the rows starts[k]:starts[k + 1].
 
-    They are its columns' centres, a guess at each predictor's intercept, and its `loop.UNIT`.
-    `request` gives the loss, `free` the places of the parameters, and `rate` the curvature's.
+    For each run, `shifts` has the columns' centres, `intercepts` a guess at each predictor's
+    intercept, and `units` the `loop.UNIT`. `request` gives the loss, `free` the places of the
+    parameters, and `rate` the family's `curvature_rate`.
     """
     n_runs, size, design = len(starts) - 1, len(free), block.design
     predictors, columns = np.divmod(free, design.n_columns + 1)

@@ -11,7 +11,7 @@ from fastmle._forks import pool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_LEAST_SHARE = 2**15  # Of rows. Less is not worth starting a thread for.
+_LEAST_SHARE = 2**15  # Fewer rows than this are not worth starting a thread for.
 _requested: ContextVar[int | None] = ContextVar("n_threads", default=None)
 
 
@@ -57,7 +57,7 @@ def threads(wanted: int) -> Iterator[int]:
 
 
 def on_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map`, side by side. The first item runs alone, as it may compile."""
+    """Map `work` over the items, on threads. The first item runs alone, as it may compile."""
     yield from map(work, items[:1])
     if len(items) > 1:
         with threads(len(items) - 1) as count, ThreadPoolExecutor(count) as pool:
@@ -65,10 +65,10 @@ def on_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
 
 
 def in_shares(work: Callable[[int, int], None], n_rows: int) -> None:
-    """`work(start, stop)` on shares of some rows, side by side. It must be free of the GIL."""
+    """Run `work(start, stop)` on shares of the rows, on threads. `work` must release the GIL."""
     if n_rows < 2 * _LEAST_SHARE:
         return work(0, n_rows)
-    work(0, 0)  # It may compile, which is for one thread alone.
+    work(0, 0)  # The first call may compile, which only one thread should do.
     with threads(n_rows // _LEAST_SHARE) as count, ThreadPoolExecutor(count) as pool:
         edges = [n_rows * k // count for k in range(count + 1)]
         list(pool.map(work, edges, edges[1:]))

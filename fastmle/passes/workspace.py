@@ -24,15 +24,15 @@ from fastmle.passes.threads import threads
 # About 30 microseconds of work: less is not worth waking a thread for.
 _BLOCK_VALUES = 2**16
 _MOST_BLOCKS, _MOST_CONSTANTS = 128, 8
-_TRACED_WORK = 60  # Of a usual density, with its derivatives, in one row.
+_TRACED_WORK = 60  # The operations in one row of a usual density, with its derivatives.
 # A kernel cannot be interrupted, so one call does about a quarter of a second of work.
 _CALL_VALUES = 2**29
 # The blocks' sums may take this many float64s, and a share of X.
 _SUMS_ALLOWANCE, _SUMS_SHARE = 2_500_000, 0.01
 # Two cache lines of float64s keep the sums of different blocks apart.
 _APART = 16
-# Threads need far more. A core's prefetcher runs many rows past the end of a tile, and taking a
-# neighbour's doubles the time of a pass where the cores share no cache.
+# Threads' working spaces need a far wider gap. A core's prefetcher runs many rows past the end of a
+# tile, and taking a neighbour's lines doubles the time of a pass where the cores share no cache.
 _THREADS_APART = 8192
 Shapes = dict[str, tuple[int, int]]  # An array of one axis has one column.
 _PER_WORD = {name: 8 // int(code[1]) for name, (code, _, _) in ARRAYS.items()}
@@ -43,7 +43,7 @@ def _whole(count: int, step: int = LANES) -> int:
 
 
 class Arena:
-    """One allocation, for `count` sets of some arrays. Each starts on a cache line."""
+    """One allocation, for `count` sets of some arrays. Each array starts on a cache line."""
 
     def __init__(self, shapes: Shapes, count: int, apart: int) -> None:
         self._shapes, self._starts, self.stride = shapes, {}, 0
@@ -68,13 +68,13 @@ class Arena:
             )
 
     def transposed_total(self, name: str, n_rows: int, first: int, count: int) -> np.ndarray:
-        """Some columns of an array, added over its sets, as rows."""
+        """Add some columns of an array over its sets, and return them as rows."""
         out = np.empty((count, n_rows))
         add_transposed(self._memory, self._starts[name] + first, self._shapes[name][1], out)
         return out
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """An array of float64s, with a first axis for its sets."""
+        """View a named array as float64s, with a first axis for its sets."""
         start, (height, width) = self._starts[name], self._shapes[name]
         return self._memory[:, start : start + height * width].reshape(
             len(self._memory), height, width
@@ -87,7 +87,7 @@ def describe(record: Any, name: str, array: np.ndarray) -> None:
 
 
 def records_for(record: list[int], n_threads: int) -> np.ndarray:
-    """One for each thread. Steps write to their records, so those must lie apart."""
+    """Copy the record for each thread. Steps write to the copies, so they must lie apart."""
     records = np.empty((n_threads, RECORD_SIZE + 512 * (n_threads > 1)), np.int64)
     records[:, :RECORD_SIZE] = record
     if n_threads > 1:
@@ -105,7 +105,7 @@ def add_all_blocks(records: np.ndarray) -> None:
 
 
 def _count_blocks(n_rows: int, row_values: float, row_work: float, size: int, n_sums: int) -> int:
-    """From the shape alone, so that sums do not depend on the number of threads."""
+    """Count blocks from the shape alone, so that sums do not depend on the number of threads."""
     by_memory = max(2, (_SUMS_ALLOWANCE + _SUMS_SHARE * n_rows * row_values) / size)
     # Clearing and adding up a block's sums must stay small beside filling them. A second block may
     # cost more, as it halves the time.
@@ -187,7 +187,7 @@ def _scratch_shapes(
 
 
 class Workspace:
-    """`size` counts the columns that the dense steps see, with the intercept."""
+    """A pass's memory and record. `size` counts the dense steps' columns, with the intercept."""
 
     def __init__(self, block: Block, program: Program, size: int, request: Request) -> None:
         design, route, self.program, self.size = block.design, program.route, program, size
@@ -273,7 +273,7 @@ class Workspace:
         self._tile_rows, self._is_used = length, False
 
     def _given_shapes(self, n_dense: int, n_slots: int) -> Shapes:
-        """The arrays that each run fills."""
+        """Return the shapes of the arrays that are filled anew for each run."""
         program, route, size = self.program, self.program.route, self.size
         shapes = {
             "params": (route.n_vectors + products.OVERHANG * (route.n_vectors > 2), size),
@@ -295,7 +295,8 @@ class Workspace:
         return shapes
 
     def load(self, vectors: np.ndarray, bias: np.ndarray, parameters: tuple[float, ...]) -> None:
-        """`vectors` are the parameters, any direction and any separating ones, for all columns."""
+        """Set the inputs of the next run.
+        `vectors` are the parameters, any direction and any separating ones, for all columns."""
         inputs, count = self._inputs, self.program.route.n_vectors
         if self.program.storage:
             coef = inputs["coef"]
@@ -311,7 +312,7 @@ class Workspace:
             inputs["separating"][:] = vectors[count:]
 
     def attach(self, name: str, value: Any) -> None:
-        """An array that is read in place, or an integer. It is for a workspace's first run."""
+        """Put an integer, or an array to be used in place, in the record before the first run."""
         if isinstance(value, np.ndarray):
             describe(self._record, name, self.arrays.setdefault(name, np.ascontiguousarray(value)))
         else:
@@ -333,7 +334,7 @@ class Workspace:
         add_all_blocks(self._records)
 
     def _run_on(self, n_threads: int) -> None:
-        """Each call adds the next tiles of every block, which keeps the order of additions."""
+        """Run the pass. Each call adds every block's next tiles, to keep the additions in order."""
         if n_threads != self._n_threads:
             self._prepare(n_threads)
         records = self._records
@@ -360,7 +361,7 @@ class Workspace:
             self._run_on(count)
 
     def record_for_any_run(self) -> int:
-        """The address of a record that a kernel may pass over again and again, on one thread."""
+        """Return the address of a record that a kernel may reuse for many passes, on one thread."""
         assert self.n_blocks == 1
         self._prepare(1)
         self._records[0, PLACES["n_cleared"]] = 8 * self.sums.stride * self.program.n_sums
@@ -368,7 +369,8 @@ class Workspace:
         return self._address
 
     def collected(self) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        """The dense columns' loss, extent, and each set's gradient and Gram matrix."""
+        """Return the loss and, for the dense columns only, the extent and each set's gradient and
+        Gram matrix."""
         program, totals = self.program, self._inputs["totals"]
         side = self.size * bool(program.route.kind & kinds.SUMS_GRAM) - program.is_narrow_by_row
         grams: Any = np.zeros((program.n_sums * side, side))

@@ -1,4 +1,4 @@
-"""Eliminate the largest factor's levels from a system on those of all the factors.
+"""Eliminate the largest factor's levels from a system on the levels of all the factors.
 
 A *cell* is a group of the largest factor with one level of another. Cells are sorted by group and
 then by level. Row a of a matrix on the other levels starts at `offsets[a]`. Both loops take one row
@@ -26,7 +26,8 @@ def eliminate(
     shares: np.ndarray,
     matrix: np.ndarray,
 ) -> None:
-    """Some rows of the lower triangle of matrix -= shares' weights, for two tables of the cells."""
+    """matrix -= shares.T @ weights, in rows first:stop of the lower triangle.
+    `shares` and `weights` are tables of groups by levels, with a value for each cell."""
     for a in range(first, stop):
         row = matrix[offsets[a] :]
         for k in range(level_starts[a], level_starts[a + 1]):
@@ -50,7 +51,7 @@ def multiply(
     matrix: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The table of shares times a symmetric matrix, at the cells of some levels."""
+    """out = shares @ matrix, at the cells of the levels first:stop. The matrix is symmetric."""
     for a in range(first, stop):
         row = matrix[offsets[a] :]
         for k in range(level_starts[a], level_starts[a + 1]):

@@ -16,7 +16,7 @@ _GOLDEN = 0.6180339887498949
 
 @inlined
 def _sort(weights: np.ndarray, nodes: np.ndarray, count: int) -> None:
-    """By weight, with Shell's method, since a kernel can allocate nothing."""
+    """Sort the nodes by weight, with Shell's method, since a kernel can allocate nothing."""
     gap = count // 3 + 1
     while gap:
         for i in range(gap, count):
@@ -39,7 +39,7 @@ def eliminate(
     nodes: np.ndarray,
     shares: np.ndarray,
 ) -> bool:
-    """Nodes go in the order of their numbers. Returns False if the factor needs more room.
+    """Eliminate the nodes in the order of their numbers. Returns False if the factor lacks room.
 
     `edges` has each edge's two ends, and is overwritten. Node n_unwanted + k has the pivot
     degrees[k], and its later neighbours and their shares from starts[k] on. The columns of the
@@ -91,7 +91,7 @@ def eliminate(
 def substitute(
     starts: np.ndarray, degrees: np.ndarray, nodes: np.ndarray, shares: np.ndarray, x: np.ndarray
 ) -> None:
-    """Solve in place, for a line of right sides."""
+    """Solve with the factor of `eliminate`, in place, for a Line of right sides at once."""
     for node in range(len(degrees)):
         own = load_line(x, node, 0)
         for k in range(starts[node], starts[node + 1]):

@@ -83,7 +83,7 @@ def peel(
 def place_rows(
     codes: np.ndarray, kept: np.ndarray, cursors: np.ndarray, places: np.ndarray
 ) -> None:
-    """A counting sort. The rows that are not kept all go to the place after the last."""
+    """Find each row's place in a counting sort. Rows that are not kept all go after the last."""
     for i in range(len(codes)):
         if kept[i]:
             places[i] = cursors[u(codes[i])]
@@ -94,7 +94,7 @@ def place_rows(
 
 @entry()
 def sort_rows(codes: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
-    """Another counting sort. `starts` comes as zeros, two more than there are codes."""
+    """Fill `order` by a counting sort. `starts` comes as zeros, two more than there are levels."""
     for i in range(len(codes)):
         starts[u(codes[i] + 2)] += 1
     for k in range(1, len(starts)):
@@ -123,9 +123,9 @@ def _root(parents: np.ndarray, node: int) -> int:
 
 @entry()
 def join_levels(left: np.ndarray, right: np.ndarray, n_right: int, parents: np.ndarray) -> None:
-    """Label each node with the least of its component, by union and find (Tarjan 1975).
+    """Label each node with the least node of its component, by union and find (Tarjan 1975).
 
-    The right's levels are the first nodes.
+    The levels of `right` are the first nodes, and those of `left` follow.
     """
     n_components = len(parents)
     for i in range(len(left)):

@@ -1,6 +1,6 @@
 """Sweeps over rows that are sorted into groups, by the absorbed factor with the most levels.
 
-Each takes weighted means out of every group, which eliminates that factor exactly. It works on a
+A sweep takes weighted means out of every group, which eliminates that factor exactly. It works on a
 line of seven columns and the working residual at once. A tile is here a run of whole groups.
 
 Values are first measured from the group's heaviest row, its pivot. So a group that stays within one
@@ -34,7 +34,7 @@ N_COLUMNS = LINE - 1
 # A row with a slope needs some curvature, or no step would heed it. So its own Newton step,
 # slope / curvature, is held to this many times the longest that a group may take.
 _FURTHEST = 3e11
-_AHEAD = 48  # Rows.
+_AHEAD = 48  # How many rows ahead a sweep prefetches.
 u: Any = np.uint64  # An unsigned index skips Numba's test for a negative one.
 
 
@@ -87,7 +87,7 @@ def _value(rows: Any, i: int, reads_rows: bool, n_others: int) -> Line:
 
 
 def _sweep(n_others: int, reads_rows: bool, reads_levels: bool) -> Callable[[Tile], None]:
-    """A row's value is its own line, less those of its levels. See the three steps below."""
+    """Make one of the three steps below. Each demeans a row's line less its levels' lines."""
     writes = reads_rows and reads_levels
 
     def sweep(tile: Tile) -> None:
@@ -151,13 +151,13 @@ def _sweep(n_others: int, reads_rows: bool, reads_levels: bool) -> Callable[[Til
 
 @cache
 def right_side(n_others: int) -> Step:
-    """Sum the demeaned rows by level, and their squares."""
+    """Sum the demeaned rows by level, and sum each column's squares."""
     return Step(_sweep(n_others, True, False), n_others, "right_side")
 
 
 @cache
 def product(n_others: int) -> Step:
-    """Minus the system's matrix times `by_level`."""
+    """Multiply `by_level` by minus the system's matrix."""
     return Step(_sweep(n_others, False, True), n_others, "product")
 
 

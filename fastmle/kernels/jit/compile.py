@@ -31,9 +31,10 @@ _STAGE: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 
 
 def _fingerprint() -> str:
-    """Numba's cache watches only the entry point's own file, and not the bounds-check switch."""
+    """Hash the kernels' sources, the processor and the bounds-check switch, for the cache's key.
+    Numba's cache watches only the entry point's own file, and not that switch."""
     config: Any = numba.config
-    # Processors that share a folder get separate indexes, which they would else race to write.
+    # Processors that share a folder get separate indexes, or they would race to write one.
     processor = config.CPU_NAME, config.CPU_FEATURES, get_host_cpu_features().flatten()
     digest = hashlib.sha256(repr((config.BOUNDSCHECK, processor)).encode())
     kernels = Path(__file__).parents[1]
@@ -76,25 +77,25 @@ class _Cache(FunctionCache):
 
 @cache
 def cache_folder() -> Path | None:
-    """Where Numba would keep this package's kernels, if there is anywhere."""
+    """Return the folder where Numba would cache this package's kernels, or None if it has none."""
     with suppress(RuntimeError):
         return Path(_Cache(announce.__wrapped__).cache_path)
     return None
 
 
 def stage(function: Function) -> Function:
-    """A step of a kernel, callable only from compiled code."""
+    """Compile a part of a kernel, which only compiled code can call."""
     # Without an explicit False, a stage inherits `forceinline` from an inlined caller.
     return numba.njit(forceinline=False, **_STAGE)(function)
 
 
 def inlined(function: Function) -> Function:
-    """A small function that must dissolve into its caller's loop."""
+    """Compile a small function that must be inlined into its caller's loop."""
     return numba.njit(forceinline=True, **_STAGE)(function)
 
 
 def entry(parallel: bool = False, is_wrapped: bool = True) -> Callable[[Function], Function]:
-    """A kernel that is cached, and free of the GIL. Python can call it only if it `is_wrapped`."""
+    """Compile a cached kernel that releases the GIL. Python can call it only if it `is_wrapped`."""
 
     def decorate(function: Function) -> Function:
         function.__qualname__ += f"_{FINGERPRINT}"

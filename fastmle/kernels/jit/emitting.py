@@ -22,7 +22,7 @@ class Body:
         self._known: dict[Any, Value] = {}
 
     def of(self, value: Any) -> "Value":
-        """A number, or one float64 of LLVM's, goes in every lane."""
+        """Put a number, or an LLVM float64, in every lane. A Value is returned as it is."""
         if isinstance(value, Value):
             return value
         key = id(value) if isinstance(value, ir.Value) else repr(value)
@@ -47,7 +47,7 @@ def _scalar(value: float) -> Any:
 
 
 class Bits(int):
-    """An integer that is to stay one, where a plain int becomes a float."""
+    """An integer that is emitted as an integer. A plain int is emitted as a float."""
 
     def __repr__(self) -> str:
         return f"Bits({int(self)})"
@@ -59,7 +59,7 @@ def _binary(name: str, is_reflected: bool = False) -> Callable[["Value", Any], "
 
 
 def _comparison(sign: str) -> Any:
-    """As in NumPy, only != holds for a NaN."""
+    """Make a comparison operator. As in NumPy, only != holds for a NaN."""
     emit = ir.IRBuilder.fcmp_unordered if sign == "!=" else ir.IRBuilder.fcmp_ordered
     return lambda a, b: a.body.write(sign, lambda builder, *pair: emit(builder, sign, *pair), a, b)
 
@@ -87,7 +87,7 @@ class Value:
         return self.body.write("fneg", ir.IRBuilder.fneg, self)
 
     def __abs__(self) -> "Value":
-        """|-x| is |x|, so that both tails of a sigmoid share one exp."""
+        """Write |-x| as |x|, so that both tails of a sigmoid share one exp."""
         is_negated = getattr(self.llvm, "opname", None) == "fneg"
         return abs(self.operands[0]) if is_negated else intrinsic("fabs", self)
 
@@ -116,7 +116,7 @@ def where(condition: Value, yes: Any, no: Any) -> Value:
 
 
 def from_c(name: str, x: Value) -> Value:
-    """A function of the C library, which runs one lane at a time."""
+    """Call a function of the C library, one lane at a time."""
 
     def emit(builder: Any, values: Any) -> Any:
         kind = ir.FunctionType(DOUBLE, [DOUBLE])

@@ -58,7 +58,7 @@ def _argument(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
 
 @contextmanager
 def loop(builder: Any, start: Any, stop: Any, step: int, unrolled: int = 1) -> Iterator[Any]:
-    """A loop that LLVM leaves as written: unrolling short loops costs more than it saves."""
+    """Emit a loop that LLVM leaves as written: unrolling short loops costs more than it saves."""
     with cgutils.for_range_slice(builder, start, stop, I64(step)) as (index, _):
         yield index
         latch = builder.block
@@ -71,7 +71,7 @@ def loop(builder: Any, start: Any, stop: Any, step: int, unrolled: int = 1) -> I
 
 
 def call(builder: Any, name: str, *args: Any) -> Any:
-    """An LLVM maths intrinsic, on vectors."""
+    """Call an LLVM maths intrinsic on vectors."""
     kind = args[0].type
     signature, suffix = (
         ir.FunctionType(kind, [kind] * len(args)),
@@ -114,13 +114,13 @@ def fold(builder: Any, value: Any, width: int, combine: Callable[[Any, Any], Any
 
 
 def totals(builder: Any, registers: Sequence[Any]) -> Any:
-    """The sums of four registers, as four lanes. Adding across a transpose does all at once."""
+    """Sum each of four registers into one lane. Adding across a transpose does all four at once."""
     pairs = [builder.fadd(*butterfly(builder, registers[k], registers[k + 1], 1)) for k in (0, 2)]
     return fold(builder, builder.fadd(*butterfly(builder, pairs[0], pairs[1], 2)), 4, builder.fadd)
 
 
 def broadcast(builder: Any, value: Any, width: int) -> Any:
-    """A scalar in every lane. A vector is returned as it is."""
+    """Put a scalar in every lane. A vector is returned as it is."""
     if isinstance(value.type, ir.VectorType):
         return value
     first = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, I32(0))
@@ -136,7 +136,7 @@ def write(builder: Any, pointer: Any, value: Any) -> None:
 
 
 def variable(builder: Any, value: Any) -> Any:
-    """A place to load from and store to, which starts at `value`. LLVM keeps it in a register."""
+    """Make a place to load and store, which starts at `value`. LLVM keeps it in a register."""
     return cgutils.alloca_once_value(builder, value)
 
 
@@ -145,7 +145,7 @@ def pointer_to(builder: Any, address: Any) -> Any:
 
 
 def copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
-    """Between two addresses."""
+    """Copy `count` bytes. `target` and `source` are addresses, as integers."""
     cgutils.raw_memcpy(builder, pointer_to(builder, target), pointer_to(builder, source), count, 1)
 
 
@@ -172,7 +172,7 @@ def address_of(builder: Any, array: Any, *index: Any) -> Any:
 
 @operation(types.void)
 def keep_loops_small(builder: Any) -> None:
-    """Where loops are short, unrolling them costs more than it saves."""
+    """Optimise the calling kernel for size: unrolling short loops costs more than it saves."""
     builder.function.attributes.add("optsize")
 
 

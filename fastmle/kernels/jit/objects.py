@@ -21,7 +21,7 @@ _CHECKSUM_BYTES = 32
 
 
 def target_machine() -> Any:
-    """For the processor that Numba compiles for."""
+    """Make LLVM's target machine for the processor that Numba compiles for."""
     settings: Any = config
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -37,13 +37,14 @@ def target_machine() -> Any:
 
 @cache
 def _engine() -> tuple[Any, Any]:
-    """It holds all the loaded code, so it lives as long as the process."""
+    """Make the engine and its machine once. The engine holds all loaded code, so it must last."""
     machine = target_machine()
     return binding.create_mcjit_compiler(binding.parse_assembly(""), machine), machine
 
 
 def module_of(name: str, emit: Callable[[Any, Any], None]) -> Any:
-    """One function of an integer, in Numba's calling convention. `emit` writes its body."""
+    """Build a module of one function, whose body `emit` writes.
+    The function takes one integer, in Numba's calling convention."""
     module = ir.Module()
     module.triple = binding.get_process_triple()
     function = ir.Function(module, ir.FunctionType(I32, [I64, I64, I64]), name)
@@ -55,7 +56,7 @@ def module_of(name: str, emit: Callable[[Any, Any], None]) -> Any:
 
 
 def _cached(path: Path) -> bytes | None:
-    """Damaged code would crash the process, so a file starts with a checksum of the rest."""
+    """Read cached code, if the checksum that leads it matches. Damaged code would crash."""
     with suppress(OSError):
         content = path.read_bytes()
         if hashlib.sha256(code := content[_CHECKSUM_BYTES:]).digest() == content[:_CHECKSUM_BYTES]:
@@ -70,7 +71,8 @@ def _keep(path: Path, code: bytes) -> None:
 
 
 def address_of_code(key: str, emit: Callable[[Any, Any], None]) -> int:
-    """`key` must tell this function from all others that the same version of the kernels emits."""
+    """Compile or load the function that `emit` writes, and return its address.
+    `key` must tell it from all others that the same version of the kernels emits."""
     name = "graph_" + hashlib.sha256(f"{FINGERPRINT} {key}".encode()).hexdigest()[:32]
     with global_compiler_lock:
         engine, machine = _engine()

@@ -2,7 +2,7 @@
 
 A pass alternates between reading and computing, which defeats the processor's own prefetcher and
 doubles the time. So loops fetch a few lines each time round, evenly and in the order of memory.
-Those that do not run along one column follow a plan, which lists the lines of a tile.
+Loops that do not run along one column follow a plan, which lists the cache lines of a tile.
 """
 
 from typing import Any
@@ -15,12 +15,12 @@ from numba.core import cgutils
 from fastmle.kernels.jit.llvm import I32, I64, operation
 from fastmle.kernels.jit.simd import WIDTH
 
-# Values to an entry of the plan: one cache line of float64.
+# Each entry of the plan covers this many values: one cache line of float64.
 LINE = 8
 
 
 def plan_tile(origins: np.ndarray, strides: np.ndarray, row_major: bool, rows: int) -> np.ndarray:
-    """Entry k of a tile that starts at `row` lies at plan[k, 0] + row * plan[k, 1]."""
+    """Make the plan. In a tile that starts at `row`, line k is at plan[k, 0] + row * plan[k, 1]."""
     p = len(origins)
     # Loops round p up, so the last entry is repeated for them.
     values = np.minimum(np.arange(0, rows * (p + LINE), LINE), rows * p - 1)

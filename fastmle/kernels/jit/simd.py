@@ -1,6 +1,6 @@
 """A `Vector` of WIDTH float64s for kernels, with NumPy-like arithmetic. Floats broadcast.
 
-LLVM will not vectorise a sum without fastmath, so kernels say what they mean. A Vector spans
+LLVM will not vectorise a sum without fastmath, so kernels use explicit vectors. A Vector spans
 several registers, which unrolls every loop and hides the latency of a multiply-add.
 """
 
@@ -79,7 +79,7 @@ def _maths(name: str) -> Any:
 
 absolute, sqrt = _maths("fabs"), _maths("sqrt")
 muladd = _maths("fmuladd")  # a * b + c, fused where the processor can.
-fma = _maths("fma")  # The same with one rounding on every processor.
+fma = _maths("fma")  # a * b + c, with one rounding on every processor.
 
 
 @operation(vector)
@@ -99,7 +99,7 @@ def lane_numbers(builder: Any) -> Any:
 
 @operation(vector)
 def load(builder: Any, array: Any, *index: Any) -> Any:
-    """The WIDTH values from `array[index]` on."""
+    """Load the WIDTH values from `array[index]` on."""
     return read(builder, array(*index), VECTOR)
 
 
@@ -132,6 +132,6 @@ def add_lanes(builder: Any, value: Any, sums: Any, row: Any) -> None:
 
 @operation(types.void)
 def raise_peak(builder: Any, value: Any, peaks: Any, row: Any) -> None:
-    """The same for a running maximum."""
+    """Raise `peaks[row]`, which keeps LANES running maxima, to cover `value`."""
     target, parts = peaks(row, I64(0)), split(builder, value, LANES)
     write(builder, target, reduce(partial(larger, builder), parts, read(builder, target)))

@@ -14,13 +14,13 @@ from fastmle.kernels.losses.maths import log, log_in_range, polynomial
 
 
 def _shifted(x: Value) -> tuple[Value, Value, Value]:
-    """z, 1 / z and log(z)."""
+    """Return z, 1 / z and log(z), where z is the argument of Stirling's series."""
     z = where(x < STIRLING_FROM, x + STIRLING_FROM, x)
     return z, 1.0 / z, log_in_range(z, z - 1.0)
 
 
 def _rising(x: Value, order: int) -> Value:
-    """A derivative of P."""
+    """Evaluate a derivative of P(x) = Γ(z) / Γ(x). Order 0 is P itself."""
     values = polynomial(polyder(RISING, order).tolist(), x)
     return where(x < STIRLING_FROM, values, float(order == 0))
 

@@ -12,7 +12,7 @@ from fastmle.kernels.jit.llvm import LANES
 from fastmle.kernels.jit.simd import WIDTH
 from fastmle.kernels.losses import gammas, maths, normal
 
-# A constant power up to this is a product.
+# A constant power up to this is computed by multiplying.
 _MOST_FACTORS = 16
 # A graph of up to this many lines is unrolled, to hide latency. A longer one has enough
 # independent work of its own, and unrolling it would only take longer to compile.
@@ -62,7 +62,7 @@ def width_for(listing: Mapping[str, Any]) -> int:
 
 
 def _simpler(op: str, args: list[Value], constants: list[float | None]) -> Value | None:
-    """The same operation, where a constant argument makes it cheaper."""
+    """Write a cheaper form of an operation if a constant argument allows one, or return None."""
     if op == "chain" and any(constant and math.isfinite(constant) for constant in constants):
         return args[0] * args[1]
     if op not in ("^", "/") or (last := constants[1]) is None:
@@ -77,7 +77,7 @@ def _simpler(op: str, args: list[Value], constants: list[float | None]) -> Value
 
 
 def written(body: Body, listing: Mapping[str, Any], read: Callable[[str], Value]) -> list[Value]:
-    """The value of each root. `read` gives a column's. LLVM drops those that are never used."""
+    """Write a graph, and return its roots. `read` loads a column. LLVM drops any unused values."""
     values, constants = list[Value](), dict[int, float]()
     for op, *rest in listing["lines"]:
         if op == "constant":

@@ -20,7 +20,7 @@ _ATANH_TAIL = [2 / n for n in range(3, 23, 2)]
 
 
 def polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    """Horner's rule, for coefficients from the constant up."""
+    """Evaluate a polynomial by Horner's rule. The coefficients go from the constant up."""
     value = x.body.of(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         value = muladd(value, x, coefficient)
@@ -48,7 +48,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
 
 
 def exp(x: Value) -> Value:
-    """Within one unit in the last place, with overflow, subnormals and NaN as in C."""
+    """exp(x), within one unit in the last place. Overflow, subnormals and NaN are as in C."""
     k, r, tail = _exp_parts(x)
     # 2**k itself may be out of range, so it is applied in halves.
     half = muladd(k, 0.5, _ROUNDER)
@@ -118,13 +118,13 @@ def log1p(x: Value) -> Value:
 
 
 def logaddexp(a: Value, b: Value) -> Value:
-    """Two equal infinities have no difference, so equal arguments are a case of their own."""
+    """log(exp(a) + exp(b)). Equal arguments are a special case, as inf - inf is NaN."""
     odds = where(a == b, 1.0, exp(-abs(a - b)))
     return where(a > b, a, b) + log1p_unit(odds)
 
 
 def expit(a: Value) -> Value:
-    """Both tails share its exp and its division, with each other and with `logaddexp`."""
+    """1 / (1 + exp(-a)). Both tails share one division, and one exp that `logaddexp` shares too."""
     odds = exp(-abs(a))
     likely = 1.0 / (1.0 + odds)
     return where(a < 0.0, odds * likely, likely)

@@ -26,7 +26,7 @@ def hazard_excess(t: Value) -> Value:
 
 
 def _tail(x: Value) -> tuple[Value, Value, Value]:
-    """t = |x|, the hazard there, and the density."""
+    """Return t = |x|, and the hazard and the density at t."""
     t = where(abs(x) > 1e290, 1e290, abs(x))
     return t, t + hazard_excess(t), exp(-0.5 * t * t) * (1 / ROOT_TWO_PI)
 
@@ -37,7 +37,7 @@ def ndtr(x: Value) -> Value:
 
 
 def log_ndtr(x: Value) -> Value:
-    """Below 0 it is log(density / hazard), which stays exact after the density has underflowed."""
+    """log(cdf(x)). Below 0 it is log(density / hazard), exact even after the density underflows."""
     t, hazard, density = _tail(x)
     scaled, tail, is_low = ROOT_TWO_PI * hazard, density / hazard, x < 0.0
     log = log_in_range(where(is_low, scaled, 1.0 - tail), where(is_low, scaled - 1.0, -tail))

@@ -92,7 +92,7 @@ def open_model(tile: Tile) -> None:
 
 @Step
 def close_model(tile: Tile) -> None:
-    """Move the loss that a tile function has added to that model's own sum."""
+    """Move the loss that a tile function has just added into the present model's sum."""
     loss = tile.loss
     for lane in range(loss.shape[1]):
         loss[1 + tile.output, lane] += loss[0, lane]
@@ -103,7 +103,7 @@ def close_model(tile: Tile) -> None:
 def write_each(tile: Tile) -> None:
     work, each, output, first = tile.work, tile.each, tile.output, tile.first
     row = ETA + output if tile.kind & LOSS_IS_ETA else LOSS
-    if tile.kind & KEEPS_CURVATURE:  # With many classes, their probabilities stand for it.
+    if tile.kind & KEEPS_CURVATURE:  # With many classes, probabilities are kept instead.
         row = CURVATURE if tile.n_predictors == 1 else ETA + output
     for i in range(0, tile.n, WIDTH):
         store(load(work, row, i), each, output, first + i)
@@ -131,7 +131,7 @@ def multiply_move(tile: Tile) -> None:
 
 @Step
 def kept_product(tile: Tile) -> None:
-    """The slopes of a Hessian product, from kept curvatures. Each eta is a direction's move."""
+    """Find a Hessian product's slopes from kept curvatures. Each eta is a direction's move."""
     work, kept, first, k, count = tile.work, tile.each, tile.first, tile.output, tile.n_predictors
     for i in range(0, tile.n, WIDTH):
         move, weight = load(work, ETA + k, i), load(work, WEIGHT, i)

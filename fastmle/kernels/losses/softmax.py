@@ -1,4 +1,4 @@
-"""The softmax, as several outputs that the fused pass sums as it would any family's one.
+"""The softmax, as several outputs. The fused pass sums each like another family's single output.
 
 Output k has the slope of class k. The Hessian is the sum, over pairs of classes j > k, of
 p[j] p[k] (e[j] - e[k]) (e[j] - e[k])' times x x'. So a pass with a Gram matrix has one output for
@@ -48,7 +48,7 @@ def count_outputs(kind: int, n_classes: int) -> int:
 
 
 def assemble(kind: int, grams: np.ndarray, n_classes: int) -> np.ndarray:
-    """The class-major Hessian, or products of scores, from the Gram matrix of each pair."""
+    """Build the class-major Hessian, or products of scores, from the Gram matrix of each pair."""
     size, (later, earlier) = grams.shape[-1], np.tril_indices(n_classes, -1)
     if kind & CURVATURE_IS_SCORE:
         blocks = grams.reshape(n_classes, n_classes, size, size)
@@ -113,7 +113,8 @@ def _derivatives(tile: Tile, k: int, i: int) -> tuple[Vector, Vector]:
 
 @inlined
 def write_output(tile: Tile) -> None:
-    """Outputs that the classes or the pairs do not need repeat the last, and are ignored."""
+    """Write one output's slopes and curvatures.
+    Outputs that the classes or the pairs do not need repeat the last, and are ignored."""
     work, kind, last = tile.work, tile.kind, tile.n_predictors - 1
     later = int((1 + math.sqrt(1 + 8 * tile.output)) / 2)
     earlier, later = tile.output - later * (later - 1) // 2, min(later, last)

@@ -72,7 +72,7 @@ class _Rows:
 @dataclass(frozen=True)
 class TileFunction:
     graph: str  # A listing, as JSON.
-    traits: int  # Those of `kinds` that change what a convex loss writes.
+    traits: int  # The traits of `kinds` that change what a convex loss writes.
     # For any other loss, the rows of `own_rows` that hold its columns. Its derivatives follow them.
     n_columns: int | None
 
@@ -105,7 +105,7 @@ class TileFunction:
         results = written(rows.body, listing, column)
         if self.n_columns is None:
             return self._convex(rows, weight, results)
-        # Such a loss need have no value at 0, where those rows now are.
+        # Rows without weight now have y and eta of 0, where this loss may be undefined.
         loss, *derivatives = (where(weight > 0.0, result, 0.0) for result in results)
         rows.add_loss(loss, weight)
         for row, values in enumerate(derivatives, self.n_columns):

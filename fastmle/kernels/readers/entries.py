@@ -45,12 +45,12 @@ class Storage(NamedTuple):
 
 
 def for_storage(make: Callable[..., Callable[[Tile], None]]) -> Callable[..., Step]:
-    """`make` takes a Storage's fields, and perhaps other integers, and defines the step."""
+    """Cache a Step for each call of `make`, which takes a Storage's fields, then any integers."""
     return cache(lambda *variant: Step(make(*variant), *map(int, variant)))
 
 
 def _load_one(builder: Any, address: Any, size: Any, k: Any, kinds: Any, convert: Any) -> Any:
-    """Item k of an array of 8-byte or 4-byte items. A constant size leaves no branch."""
+    """Load item k of an array of 8-byte or 4-byte items. A constant size leaves no branch."""
     pointer = pointer_to(builder, builder.add(address, builder.mul(k, size)))
     result = variable(builder, kinds[0](None))
     with builder.if_else(builder.icmp_signed("==", size, I64(8))) as (wide, narrow):
@@ -94,7 +94,7 @@ def emit_entry(builder: Any, reader: Any, k: Any) -> tuple[Any, Any]:
 
 @operation(types.Tuple((types.uint64, types.float64)))
 def entry(builder: Any, reader: Any, k: Any) -> Any:
-    """The slot and value of entry k."""
+    """Read the slot and value of entry k."""
     (slot, value), pair = emit_entry(builder, reader, k), ir.LiteralStructType([I64, DOUBLE])(None)
     return builder.insert_value(builder.insert_value(pair, slot, 0), value, 1)
 
@@ -104,7 +104,8 @@ def each_entry(
 ) -> Iterator[tuple[int, Any, Any]]:
     """Emit the caller's loop for each entry's lane, slot and value.
 
-    Four at a time, with the first loop over a CSR matrix fetching ahead, takes 0.4 of the time.
+    Entries go four at a time, and the first loop over a CSR matrix `fetches` ahead. Together, these
+    cut the time to 0.4 of a plain loop's.
     """
     middle = builder.sub(stop, builder.and_(builder.sub(stop, start), I64(UNROLLED - 1)))
     for first, last, count in (start, middle, UNROLLED), (middle, stop, 1):
@@ -153,7 +154,7 @@ def find_slots(tile: Tile) -> None:
     table, bounds, n, first, count = tile.sparse, tile.bounds, tile.n, tile.first, len(tile.sparse)
     multipliers, values, spare = tile.multipliers, tile.entry_values, tile.work[SPARE]
     keep_loops_small()
-    if not bounds[1, 0]:  # They are the same in every tile.
+    if not bounds[1, 0]:  # The bounds and the values of 1 are the same in every tile.
         for i in range(tile.tile_rows):
             bounds[0, i], bounds[1, i] = i * count, (i + 1) * count
         for i in range(len(values)):

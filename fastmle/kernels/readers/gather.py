@@ -19,13 +19,13 @@ _PADDING = 64
 
 
 def room_for(n_columns: int, tile_rows: int) -> int:
-    """In int64s."""
+    """Count the int64s that one tile's gathered columns need."""
     return 8 + n_columns * (tile_rows + _PADDING // 8)
 
 
 @operation(types.void)
 def _copy_items(builder: Any, target: Any, source: Any, stride: Any, *rest: Any) -> None:
-    """`size` bytes from each of n numbered rows. Constant sizes become single moves."""
+    """Copy `size` bytes from each of n numbered rows. Constant sizes become single moves."""
     size, numbers, n = rest
 
     def emit(count: Any) -> None:
@@ -47,7 +47,7 @@ def _copy_items(builder: Any, target: Any, source: Any, stride: Any, *rest: Any)
 
 @Step
 def gather(tile: Tile) -> None:
-    """Make `columns` the table of columns whose rows 0 to n are the tile's."""
+    """Point `columns` at the tile's picked rows, as rows 0 to n. Scattered rows are copied."""
     stored, out, numbers, n = tile.stored, tile.columns, tile.work[SPARE], tile.n
     copy_column(tile, tile.vectors, PICKS, tile.first, address_of(numbers, 0))
     p, top, last = len(stored), np.int64(numbers[0]), np.int64(numbers[n - 1])

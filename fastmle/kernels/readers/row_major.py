@@ -45,7 +45,7 @@ def applies_to(X: np.ndarray) -> bool:
 
 
 def by_chunk(values: np.ndarray) -> np.ndarray:
-    """Lay out rows of one value a column as the chunks see them, with 0 for a column seen twice.
+    """Lay out a value for each column as the chunks read them, with 0 where a column is repeated.
 
     A row is read in chunks of LANES columns, and the last chunk overlaps the one before it.
     """
@@ -55,7 +55,7 @@ def by_chunk(values: np.ndarray) -> np.ndarray:
 
 
 def by_column(values: np.ndarray, p: int) -> np.ndarray:
-    """The inverse of `by_chunk`."""
+    """Undo `by_chunk`, to give one value for each of p columns."""
     whole = p // LANES * LANES
     return np.concatenate([values[:, :whole], values[:, whole + -p % LANES :]], 1)[:, :p]
 
@@ -63,7 +63,7 @@ def by_column(values: np.ndarray, p: int) -> np.ndarray:
 class _Reader:
     """Emits the loops over a tile's rows, in groups, and over their chunks.
 
-    As with columns, the last row is repeated to fill its Vector.
+    As in the strided reader, the last row is repeated to fill its Vector.
     """
 
     def __init__(self, builder: Any, columns: Any, p: Any, bias: Any, row: Any, n: Any) -> None:
@@ -73,7 +73,7 @@ class _Reader:
         self.origin = builder.add(origin, builder.mul(row, self.stride))
 
     def groups(self) -> Iterator[Any]:
-        """The first row of each group."""
+        """Emit the loop over the groups of rows, and yield the first row of each."""
         builder = self.builder
         padded = builder.and_(builder.add(self.n, I64(WIDTH - 1)), I64(-WIDTH))
         for dtype in for_each_type(builder, self.code, _FLOATS):
@@ -85,7 +85,7 @@ class _Reader:
         return [self.builder.add(self.top, I64(k)) for k in range(_GROUP)]
 
     def _starts(self) -> list[Any]:
-        """The addresses of the group's rows. Only a last, short group takes the slow branch."""
+        """Find where the group's rows start. Only a last, short group takes the slow branch."""
         builder, last = self.builder, self.builder.sub(self.n, I64(1))
         starts = [variable(builder, I64(0)) for _ in range(_GROUP)]
         is_whole = builder.icmp_signed("<=", builder.add(self.top, I64(_GROUP)), self.n)
@@ -104,7 +104,7 @@ class _Reader:
         return [*map(builder.load, starts)]
 
     def chunks(self) -> Iterator[tuple[Any, Any, list[Any]]]:
-        """Each chunk's slot and first column, and its centred values in each row of the group."""
+        """Yield each chunk's place in `by_chunk`, first column, and centred values in each row."""
         builder, last, starts = self.builder, self.builder.sub(self.p, I64(LANES)), self._starts()
         with loop(builder, I64(0), self.p, LANES) as slot:
             j = builder.select(builder.icmp_signed("<", slot, last), slot, last)
@@ -114,7 +114,7 @@ class _Reader:
             yield slot, j, [builder.fadd(value, bias) for value in values]
 
     def each(self, work: Any, row: int) -> list[Any]:
-        """A row of `work`, with each of the group's values in every lane."""
+        """Load the group's values from a row of `work`, each broadcast to a whole register."""
         builder = self.builder
         return [broadcast(builder, builder.load(work(I64(row), i)), LANES) for i in self.rows()]
 
@@ -143,7 +143,7 @@ def _add_predictor(builder: Any, columns: Any, p: Any, bias: Any, row: Any, *res
 
 @Step
 def add_predictor(tile: Tile) -> None:
-    """eta += (X + bias) @ coef. If a Gram matrix follows, that fetches the next tile instead."""
+    """eta += (X + bias) @ coef. It fetches the next tile, unless a Gram matrix's step will."""
     columns, fetches = tile.columns, len(tile.narrow) == 0
     tile.cursor = _add_predictor(
         columns,
@@ -194,7 +194,7 @@ _add_gradient, _add_gradient_and_narrow = _gradient_loops(False), _gradient_loop
 
 @Step
 def add_gradient(tile: Tile) -> None:
-    """gradient += slope @ (1, X + bias). All but the first are laid out by chunk."""
+    """gradient += slope @ (1, X + bias). The sums after the intercept's are laid out by chunk."""
     columns, work, gradient = tile.columns, tile.work, tile.gradient
     for i in range(0, tile.n, WIDTH):
         add_lanes(load(work, SLOPE, i), gradient, 0)
@@ -242,7 +242,7 @@ def add_gradient_and_narrow(tile: Tile) -> None:
 
 @operation(types.void)
 def _transpose(builder: Any, columns: Any, p: Any, bias: Any, row: Any, n: Any, tile: Any) -> None:
-    """A block at a time, in registers."""
+    """Write the centred rows to `tile` by column, transposing a block at a time in registers."""
     reader = _Reader(builder, columns, p, bias, row, n)
     for top in reader.groups():
         for _, j, centred in reader.chunks():

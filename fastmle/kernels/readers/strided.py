@@ -1,4 +1,4 @@
-"""The reader for anything: each column is an address, a stride and a type code.
+"""The reader for any dense columns: each column is an address, a stride and a type code.
 
 One build therefore reads every dtype, order and view in place. Values are centred as they are
 read, by adding a `bias`, because correcting the sums afterwards would cancel.
@@ -80,7 +80,7 @@ convert = Step(_to_float64, n_integers=5)  # It has twenty loops, so the steps s
 
 @inlined
 def copy_column(tile: Tile, columns: np.ndarray, j: int, first: int, out: int) -> None:
-    """Write the tile's values of column j to an address. The last repeats to fill its Vector."""
+    """Write the tile's values of column j to an address. The last one repeats to fill a Vector."""
     stride = columns[j, STRIDE]
     call_at(
         tile.convert, columns[j, TYPE], columns[j, ADDRESS] + first * stride, stride, tile.n, out
@@ -91,7 +91,7 @@ def copy_column(tile: Tile, columns: np.ndarray, j: int, first: int, out: int) -
 def as_floats(
     tile: Tile, columns: np.ndarray, j: int, first: int, spare: int, widest: int
 ) -> tuple[int, int]:
-    """The address and type code of the tile's values of column j, as whole Vectors.
+    """Return the address and type code of the tile's values of column j, as whole Vectors.
 
     They are read in place if their code is at most `widest`, and else converted into `spare`.
     """
@@ -104,7 +104,7 @@ def as_floats(
 
 @operation(vector)
 def load_at(builder: Any, address: Any, i: Any) -> Any:
-    """The Vector i float64s past an address."""
+    """Load the Vector that starts i float64s past an address."""
     return read_as_double(
         builder, builder.add(address, builder.mul(i, I64(8))), DTYPES[FLOAT64], WIDTH
     )
@@ -123,7 +123,7 @@ def _load_floats(builder: Any, address: Any, code: Any, i: Any) -> Any:
 
 @inlined
 def _upcoming(tile: Tile, columns: np.ndarray, k: int) -> tuple[int, int]:
-    """The address and stride of n / 2 values to fetch, in the kth of a tile's 2p loops."""
+    """Return the address and stride of n / 2 values to fetch, in the kth of a tile's 2p loops."""
     p = len(columns)
     if p > TWO_TILES_FIT:  # Every other line of the next column, which brings its pair along.
         j = (k + 1) % p

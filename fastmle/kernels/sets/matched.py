@@ -2,8 +2,8 @@
 recursion.
 
 A way to choose a set's cases is a path through the states (cases so far, controls so far). A sweep
-forwards sums the paths, in logarithms. One backwards gives the chance of each step, and a second
-one forwards the sums that the Hessian needs. No step costs more than one row of X.
+forwards sums the paths, in logarithms. A sweep backwards gives the chance of each step, and a
+second sweep forwards gives the sums that the Hessian needs. No step costs more than one row of X.
 """
 
 import math
@@ -17,7 +17,8 @@ from fastmle.kernels.jit.compile import entry, inlined
 def _sum_paths(
     eta: np.ndarray, first: int, n_cases: int, n_controls: int, shares: np.ndarray, logs: np.ndarray
 ) -> float:
-    """The log of the sum over all paths. Each state gets the share that reaches it by a case."""
+    """Return the log of the sum over all paths.
+    For each state, `shares` gets the share of its sum that reaches it by a case."""
     for controls in range(n_controls + 1):
         logs[0], shares[controls * (n_cases + 1)] = 0.0, 0.0
         for cases in range(1, n_cases + 1):
@@ -39,7 +40,7 @@ def _share_out(
     visits: np.ndarray,
     chances: np.ndarray,
 ) -> None:
-    """Each state's chance of being reached by a case, and so each row's of being one."""
+    """Find each state's chance of being reached by a case, and so each row's of being a case."""
     for cases in range(n_cases + 1):
         visits[cases] = cases == n_cases
     for controls in range(n_controls, -1, -1):
@@ -64,10 +65,10 @@ def sweep(
     chances: np.ndarray,
     partners: np.ndarray,
 ) -> None:
-    """For each set, the log of its likelihood's denominator, and each row's chance of being a case.
+    """Find the log of each set's likelihood denominator, and each row's chance of being a case.
 
     The covariance of the cases' total of x is the sum over rows of chance * x x' + x v' + v x',
-    where v is the row's `partners`. Those and the chances come as zeros.
+    where v is the row's `partners`. `partners` and `chances` must come as zeros.
     """
     shares, steps, p = tables[0], tables[1], X.shape[1]
     for k in range(len(n_cases)):
@@ -77,7 +78,7 @@ def sweep(
         _share_out(first, count, n_controls, shares, steps, line, chances)
         if not p:
             continue
-        # means[cases] is that of the total of x over the paths to a state.
+        # means[cases] is the mean, over the paths to a state, of the cases' total of x.
         for controls in range(n_controls + 1):
             for cases in range(1, count + 1):
                 state, i = controls * (count + 1) + cases, first + controls + cases - 1

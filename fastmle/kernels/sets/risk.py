@@ -1,7 +1,7 @@
 """Sums over Cox's risk sets, which only ever add. `profiles/risk_sets.py` lays out the rows.
 
 A row that entered late must leave the sums as they go back in time, and subtracting it would lose
-the digits of those that stay. So rows go into a Fenwick (1994) tree, in a slot for the time at
+the digits of the rows that stay. So rows go into a Fenwick (1994) tree, in a slot for the time at
 which they leave, and each time reads just the slots that are still at risk. Without late entry the
 tree has one slot, and is a running sum.
 
@@ -26,7 +26,7 @@ _BLOCK = 5e-4
 
 @inlined
 def _factor(n_bands: float) -> float:
-    """What takes a value up by so many bands. From two below, it is nothing beside the others."""
+    """Return the factor that moves a value up `n_bands`. From two on it is negligible, so 0."""
     return 1.0 if n_bands == 0 else _ONE_BAND if n_bands == 1 else 0.0
 
 
@@ -68,8 +68,8 @@ def gather(
     events: np.ndarray,
     found_bands: np.ndarray,
 ) -> None:
-    """For each of some times, the sums of risk * (1, x) over its events and over the others at
-    risk, in one band. They come as zeros. A later call goes on with the same tree."""
+    """At each of some times, sum risk * (1, x) over its events and over the others at risk, in one
+    band. `events` and `others` must come as zeros. A later call goes on with the same tree."""
     for time in range(len(reaches)):
         if sizes[time] < 0:  # A new chain.
             for node in range(1, 1 - sizes[time]):
@@ -114,8 +114,9 @@ def spread(
     time_bands: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    """The transpose of `gather`. Each row gets its risk times the sum of `others` over its times,
-    with `events` in its place at the time of its own event. Those are in minus their times' bands.
+    """Apply the transpose of `gather`. Each row gets its risk times the sum of `others` over its
+    times, with `events` instead at the time of its own event. A time's values in both arrays are in
+    the band -time_bands[time].
     """
     for time in range(len(reaches) - 1, -1, -1):
         size = abs(sizes[time])
@@ -144,7 +145,7 @@ def spread(
 @entry()
 def efron(shares: np.ndarray, counts: np.ndarray, found: np.ndarray) -> None:
     """For d events that have a share s of the risk, the risk sets are r = 1 - s + s f of the whole,
-    for f = 1/d, 2/d ... 1. These are the means of log r, 1/r, f/r, 1/r^2, f/r^2 and f^2/r^2.
+    for f = 1/d, 2/d ... 1. Find the means of log r, 1/r, f/r, 1/r^2, f/r^2 and f^2/r^2.
 
     A weight may count a billion events, so neighbours are taken in blocks, by Gauss's rule of two
     points for a sum.
@@ -183,8 +184,8 @@ def _before(tree: np.ndarray, time: int) -> float:
 def count_concordant(
     eta: np.ndarray, firsts: np.ndarray, ends: np.ndarray, weights: np.ndarray, tree: np.ndarray
 ) -> float:
-    """The weight of the pairs in which a row outlives an event of higher eta, with half of those
-    of equal eta. Rows come by falling eta, which may be any numbers that tie where it does.
+    """Sum the weight of the pairs in which a row outlives an event of higher eta. Ties count half.
+    Rows come by falling eta, so `eta` may be any numbers that tie where the true eta does.
     `firsts` is twice a row's time, plus 1 for an event."""
     total, start = 0.0, 0
     while start < len(eta):

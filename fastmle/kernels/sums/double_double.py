@@ -22,7 +22,8 @@ def _add_product(high: Vector, low: Vector, a: Vector, b: Vector) -> tuple[Vecto
 
 @Step
 def add_exact(tile: Tile) -> None:
-    """Add to `table[column]`, a Vector of highs and then one of lows. ETA holds the offset."""
+    """Add the squared loss and its gradient. ETA holds the offset.
+    A column's gradient is `table[column]`: a Vector of highs, and then one of lows."""
     copy, work, params, gradient, n = tile.copy, tile.work, tile.params[0], tile.table, tile.n
     ys = tile.ys
     for i in range(0, n, WIDTH):

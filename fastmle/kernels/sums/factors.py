@@ -1,7 +1,7 @@
-"""The linear predictor of rows that all have the same few entries, as factors give.
+"""The linear predictor of rows that all have the same small number of entries, as factors give.
 
-Such short loops are mostly overhead, so this takes four rows at a time, in about half the time.
-The other sums gain nothing by it. Rows past a tile's end hold an earlier tile's entries.
+Such short loops are mostly overhead, so the step takes four rows at a time, in about half the time.
+The other sums gain nothing from doing so. Rows past a tile's end hold an earlier tile's entries.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 """The Gram matrix of one tile, in either precision, blocked for registers and cache.
 
-Rows are not transposed first, which is faster only with X in cache. The loop is not unrolled, and
-the diagonal's blocks are whole, as neither would gain.
+Rows are not transposed first, as that is faster only with X in cache. Unrolling the loop would gain
+nothing, and nor would trimming the diagonal's blocks to triangles.
 """
 
 from functools import cache
@@ -34,11 +34,11 @@ from fastmle.kernels.jit.simd import WIDTH
 
 # A block of sums and its operands fit the registers: 16 on AVX2, 32 on AVX-512.
 HEIGHT, BREADTH = (3, 4) if LANES == 4 else (6, 4)
-# For the last few rows of the matrix.
+# The height of a block for the last few rows of the matrix.
 THIN = (HEIGHT + 1) // 2
 # Blocks overhang the matrix by less than this.
 OVERHANG = 8
-# So many columns of a tile stay in the L2 cache while all the others pass over them.
+# This many columns of a tile stay in the L2 cache while all the others pass over them.
 _PANEL = 96
 
 
@@ -83,7 +83,7 @@ _add_narrow, _add_thin_narrow = (_block_of(height, NARROW_REGISTER) for height i
 
 @operation(types.boolean)
 def _move_peak(builder: Any, peaks: Any, extent: Any, j: Any) -> Any:
-    """Raise extent[j] to peaks[j] and clear that. Returns whether the column was ever non-zero."""
+    """Raise extent[j] to peaks[j], and clear the peak. Returns whether the column is non-zero."""
     peak = read(builder, peaks(j, I64(0)))
     write(builder, peaks(j, I64(0)), REGISTER(None))
     # Not a compare and select, which would become a slow masked store.
@@ -99,7 +99,7 @@ def add_gram(is_narrow: bool) -> Step:
     def add_gram(tile: Tile) -> None:
         """The lower triangle of gram += scaled @ scaled.T. The `peaks` are moved into `extent`.
 
-        Most dummy columns are all zero in any one tile. The rest are summed in `packed`.
+        Most dummy columns are all zero in any one tile. The other columns are summed in `packed`.
         """
         scaled, narrow, used, plan, gram = tile.scaled, tile.narrow, tile.used, tile.plan, tile.gram
         n, cursor, ahead, size = (tile.n + WIDTH - 1) & -WIDTH, tile.cursor, tile.planned, 0

@@ -1,8 +1,8 @@
 """Steps for a loss whose predictors have columns of their own, and whose curvatures have any sign.
 
 Predictor k has the ones of column 0, and the columns edges[k] : edges[k + 1]. Each output is a pair
-of predictors, and gives one block of the Hessian. A pair of equals gives a part of the gradient
-too. A pass with no Hessian has just those.
+of predictors, and gives one block of the Hessian. A pair (k, k) gives predictor k's part of the
+gradient too. A pass with no Hessian has only the pairs (k, k).
 """
 
 from typing import Any
@@ -28,7 +28,7 @@ from fastmle.kernels.kinds import CURVATURE_IS_SCORE, SUMS_GRAM
 from fastmle.kernels.readers.strided import copy_column
 from fastmle.kernels.sums import gram
 
-_LINES = WIDTH // LINE // 2  # Half of those that hold one column's Vector.
+_LINES = WIDTH // LINE // 2  # Half of the cache lines that hold one column's Vector.
 
 
 @operation(types.int64)
@@ -38,7 +38,7 @@ def _fetch(builder: Any, plan: Any, row: Any, cursor: Any) -> Any:
 
 @Step
 def read_columns(tile: Tile) -> None:
-    """Copy the loss's own columns to the first of `own_rows`."""
+    """Copy the loss's own columns to the first rows of `own_rows`."""
     for k in range(len(tile.vectors) - N_VECTORS):
         copy_column(tile, tile.vectors, N_VECTORS + k, tile.first, address_of(tile.own_rows, k, 0))
 
@@ -59,7 +59,7 @@ def add_predictor(tile: Tile) -> None:
 
 @inlined
 def _pair(tile: Tile) -> tuple[int, int]:
-    """The later predictor, and then the earlier."""
+    """Return the present output's two predictors: the later, and then the earlier."""
     later = earlier = tile.output
     if tile.kind & SUMS_GRAM:
         later = 0
@@ -88,7 +88,7 @@ def choose_output(tile: Tile) -> None:
 
 @Step
 def add_gradient(tile: Tile) -> None:
-    """For a pair of equals. It raises the columns' extents too."""
+    """For a pair (k, k), add predictor k's gradient and raise its columns' extents."""
     (k, earlier), copy, work, plan, cursor = (
         _pair(tile),
         tile.copy,
@@ -112,7 +112,7 @@ def add_gradient(tile: Tile) -> None:
 def add_block(tile: Tile) -> None:
     """gram[later's, earlier's] += copy @ (curvature * copy).T, and table += copy @ curvature.
 
-    `table` is the block's row and column of ones.
+    `table` holds the block's row and column for the intercepts.
     """
     (later, earlier), edges, copy, scaled = _pair(tile), tile.edges, tile.copy, tile.scaled
     first, last, start, stop = edges[later], edges[later + 1], edges[earlier], edges[earlier + 1]

@@ -43,7 +43,7 @@ def _block_of(height: int, width: int, register: Any) -> Any:
     def add_block(
         builder: Any, c: Any, c_row: Any, a: Any, a_row: Any, a_step: Any, *rest: Any
     ) -> None:
-        """C += A @ B, for `height` rows and `width` registers. All are addresses and byte strides.
+        """C += A @ B, for `height` rows and `width` registers, from addresses and byte strides.
 
         With four more arguments it fetches `n_lines` of a plan, one a step.
         """
@@ -110,7 +110,7 @@ def keep_class(tile: Tile) -> None:
 
 @Step
 def add_by_class(tile: Tile) -> None:
-    """table += copy @ by_row. For a diagonal, the last third is output 1's, after squaring."""
+    """table += copy @ by_row. For a diagonal, output 1 adds the last third, from a squared copy."""
     table, copy, by_row, n, size = tile.table, tile.copy, tile.by_row, tile.n, tile.params.shape[1]
     split = table.shape[1] // 3 * 2 if tile.kind & SUMS_SQUARES else table.shape[1]
     line, span, across = 8 * table.shape[1], 8 * copy.shape[1], 8 * by_row.shape[1]
@@ -142,7 +142,7 @@ def square_copy(tile: Tile) -> None:
 
 @Step
 def add_narrow_gram(tile: Tile) -> None:
-    """The lower triangle of gram += narrow.T @ narrow, but for its last corner.
+    """The lower triangle of gram += narrow.T @ narrow, except for the intercept's square.
 
     A tile's products are summed in float32, and the tiles' sums in float64.
     """

@@ -52,7 +52,7 @@ def _squared_norm(copy: np.ndarray, i: int, size: int) -> Vector:
 
 @inlined
 def _eta_variance(tile: Tile, i: int) -> Vector:
-    """x' H^-1 x. Times a row's curvature, it is the row's leverage."""
+    """Return x' H^-1 x. A row's leverage is this times its curvature."""
     if tile.kind & WHOLE_ROWS:
         return _squared_norm(tile.copy, i, tile.params.shape[1])
     return load(tile.work, COMPLEMENT, i)
@@ -78,7 +78,7 @@ def find_squared_norms(tile: Tile) -> None:
 
 @Step
 def add_by_group(tile: Tile) -> None:
-    """It leaves the groups in SPARE, for the step that adds any sparse entries."""
+    """Add slope * row to its group's sums. The groups stay in SPARE, for any sparse step."""
     copy, groups, slope = tile.copy, tile.work[SPARE], tile.work[SLOPE]
     keep_loops_small()
     copy_column(tile, tile.vectors, GROUPS, tile.first, address_of(groups, 0))

@@ -52,7 +52,7 @@ def _add_scaled(builder: Any, target: Any, row: Any, factor: Any, source: Any, *
 
 @operation(types.float64)
 def _dot(builder: Any, reader: Any, start: Any, stop: Any, coef: Any, step: Any, k: Any) -> Any:
-    """The sum of value * coef[step * slot + k]."""
+    """Sum value * coef[step * slot + k] over a row's entries."""
     sums = [variable(builder, DOUBLE(0.0)) for _ in range(UNROLLED)]
     for lane, slot, value in each_entry(builder, reader, start, stop, fetches=True):
         term = builder.fmul(value, builder.load(coef(builder.add(builder.mul(step, slot), k))))
@@ -64,7 +64,7 @@ def _dot(builder: Any, reader: Any, start: Any, stop: Any, coef: Any, step: Any,
 @for_storage
 def add_predictors(is_csr: bool, index_size: int, value_size: int, count: int) -> Function:
     def add_predictors(tile: Tile) -> None:
-        """For one vector of parameters, or for two, which then share a cache line."""
+        """Add the entries to eta, for one vector of parameters or two that share a cache line."""
         reader = reader_of(tile, is_csr, index_size, value_size)
         bounds, work, coef = tile.bounds, tile.work, flat(tile.coef)
         keep_loops_small()
@@ -84,7 +84,7 @@ def _each_count(builder: Any, count: Any) -> Iterator[int]:
 
 
 def count_registers(width: int) -> int:
-    """How many to hold at a time, so that they make up a line of `width` values."""
+    """Choose how many registers to hold at once, dividing evenly those that `width` values fill."""
     return next(count for count in _COUNTS if -(width // -LANES) % count == 0)
 
 
@@ -127,7 +127,7 @@ def _scatter_one(builder: Any, reader: Any, start: Any, stop: Any, sums: Any, fa
 
 @operation(types.void)
 def _scatter_diagonal(builder: Any, reader: Any, start: Any, stop: Any, *rest: Any) -> None:
-    """A slot's line is the sums of slope * x, curvature * x and curvature * x^2, and max |x|."""
+    """Update each slot's sums of slope * x, curvature * x and curvature * x^2, and its max |x|."""
     table, slope, curvature = rest
     factors = builder.insert_element(broadcast(builder, curvature, 4), slope, I32(0))
     for _, slot, value in each_entry(builder, reader, start, stop):
@@ -144,7 +144,8 @@ def _scatter_diagonal(builder: Any, reader: Any, start: Any, stop: Any, *rest: A
 @for_storage
 def add_many_predictors(is_csr: bool, index_size: int, value_size: int, count: int) -> Function:
     def add_many_predictors(tile: Tile) -> None:
-        """A slot's parameters lie side by side, so that one entry updates a few registers."""
+        """Add the entries to many etas.
+        A slot's parameters lie side by side, so that one entry updates a few registers."""
         reader = reader_of(tile, is_csr, index_size, value_size)
         bounds, work, coef, etas = tile.bounds, tile.work, tile.coef, tile.by_row
         keep_loops_small()
@@ -189,7 +190,7 @@ def add_by_class(is_csr: bool, index_size: int, value_size: int, count: int) -> 
 @for_storage
 def add_diagonal_by_class(is_csr: bool, index_size: int, value_size: int) -> Function:
     def add_diagonal_by_class(tile: Tile) -> None:
-        """The three sums of `_scatter_diagonal`, each for all the classes."""
+        """Add the three sums of `_scatter_diagonal`, each for all the classes."""
         reader, bounds = reader_of(tile, is_csr, index_size, value_size), tile.bounds
         sums, by_row, squares = tile.by_slot, tile.by_row, tile.slot_squares
         width = sums.shape[1] // 3
@@ -206,7 +207,7 @@ def add_diagonal_by_class(is_csr: bool, index_size: int, value_size: int) -> Fun
 
 @operation(types.void)
 def _lay_by_row(builder: Any, n: Any, size: Any, work: Any, copy: Any, by_row: Any) -> None:
-    """A square of LANES rows and columns at a time, transposed in registers."""
+    """Fill `by_row`, transposing a square of LANES rows and columns at a time in registers."""
     with loop(builder, I64(0), n, LANES) as i, loop(builder, I64(-1), size, LANES) as left:
         slope, curvature = (read(builder, work(I64(row), i)) for row in (SLOPE, CURVATURE))
         block = []
@@ -228,7 +229,8 @@ def lay_by_row(tile: Tile) -> None:
 @for_storage
 def add_gram(is_csr: bool, index_size: int, value_size: int) -> Function:
     def add_gram(tile: Tile) -> None:
-        """If every value is 1, a slot's sum of squares is its product with the intercept."""
+        """Add the entries' gradient, and their products with each other and the dense columns.
+        If every value is 1, a slot's sum of squares is its product with the intercept."""
         reader, bounds = reader_of(tile, is_csr, index_size, value_size), tile.bounds
         sums, by_row, squares, cross = tile.by_slot, tile.by_row, tile.slot_squares, tile.cross
         keep_loops_small()
@@ -251,7 +253,7 @@ def add_gram(is_csr: bool, index_size: int, value_size: int) -> Function:
 @for_storage
 def find_forms(is_csr: bool, index_size: int, value_size: int) -> Function:
     def find_forms(tile: Tile) -> None:
-        """x' form x for each row x, into COMPLEMENT."""
+        """Write x' form x to COMPLEMENT, for each row x."""
         places, form, copy, forms = tile.places, tile.form, tile.copy, tile.work[COMPLEMENT]
         keep_loops_small()
         for i in range(0, tile.n, WIDTH):
@@ -281,7 +283,7 @@ def find_forms(is_csr: bool, index_size: int, value_size: int) -> Function:
 @for_storage
 def add_by_group(is_csr: bool, index_size: int, value_size: int) -> Function:
     def add_by_group(tile: Tile) -> None:
-        """In each group's line of the table, the slots follow the dense columns."""
+        """Add slope * entry to the group's row of `table`, where slots follow the dense columns."""
         reader, bounds, work = (
             reader_of(tile, is_csr, index_size, value_size),
             tile.bounds,

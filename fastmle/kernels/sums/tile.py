@@ -56,7 +56,7 @@ def whiten(tile: Tile) -> None:
 
 @Step
 def add_squares(tile: Tile) -> None:
-    """The Hessian's diagonal and, after that, its first column."""
+    """Add the Hessian's diagonal to `table` and, after that, its first column."""
     scaled, sums, size = tile.scaled, tile.table, tile.params.shape[1]
     for i in range(0, tile.n, WIDTH):
         for j in range(size):
