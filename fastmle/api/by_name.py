@@ -13,7 +13,7 @@ class ByName(np.ndarray):
     """It prints and pickles as a plain array, and its slices and arithmetic give plain ones."""
 
     __array_priority__ = -1.0  # Beside a plain array, the result is plain.
-    # It names the last axis. No view or copy inherits it, as their values may have moved.
+    # The model names the last axis. No view or copy inherits it, as their values may have moved.
     _model: Fitted | None = None
 
     @classmethod

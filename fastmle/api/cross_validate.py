@@ -108,7 +108,8 @@ def _sides(folds: Folds, forward: bool) -> Iterator[tuple[Any, dict[str, Any], d
 def _predictions(
     found: Sequence[HeldOut], models: Sequence[Model], folds: Folds
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """A row whose copies are in several folds gets the mean of theirs. Also the classes."""
+    """Return each row's held-out prediction, and the classes. A row whose copies are in several
+    folds gets the weighted mean of those folds' predictions."""
     classes, n_rows = models[0].classes, len(folds.numbers)
     if fitted_of(models[0]).family.has_one_mean:
         places, width = [[0]] * len(models), 1
@@ -170,7 +171,7 @@ def _warn_of_unscored(found: Sequence[HeldOut], is_absorbed: bool) -> None:
 
 
 def _whole_sets(call: Call, given: SimpleNamespace) -> Any:
-    """`groups`. By default they are any matched sets, as half a set is another likelihood."""
+    """Return `groups`. The default is any matched sets, as half a set is another likelihood."""
     family, is_dealt = call.options.family, count_folds(given.cv, given.groups)
     if not (family.is_conditional and family.has_labels and is_dealt and given.groups is None):
         return given.groups
@@ -184,7 +185,7 @@ def _whole_sets(call: Call, given: SimpleNamespace) -> Any:
 
 def _validate(given: SimpleNamespace, cleanup: ExitStack) -> CrossValidation:
     arguments = {name: getattr(given, name) for name in inspect.signature(fit).parameters}
-    with collecting():  # Its warnings come again in each fold.
+    with collecting():  # These warnings come again in each fold.
         call = read_call(
             SimpleNamespace(
                 **vars(given) | {"cv": None if count_folds(given.cv, given.groups) else given.cv}

@@ -155,8 +155,8 @@ def fitted_start(start: Any) -> Any:
 def arguments_with(
     caller: str, X: Any, y: Any, options: dict[str, Any], *others: str, **own: Any
 ) -> SimpleNamespace:
-    """The bound arguments of a function that passes `options` on to `fit`. It also takes `others`
-    and `own`."""
+    """Bind the arguments of a `caller` that passes `options` on to `fit`. Its `own` arguments are
+    added, and `others` names any more that it takes."""
     signature = inspect.signature(fit)
     for name in options.keys() - signature.parameters.keys():
         advice = nearest(name, [*signature.parameters, *own, *others])

@@ -30,7 +30,7 @@ from fastmle.support.progress import Progress
 from fastmle.support.remedies import spelt
 
 _NO_ABSORBING = "Held-out groups would have no effects. Make the factors ordinary terms"
-_SHARE = r"0?\.\d+|\d+%"  # As the command line passes one on.
+_SHARE = r"0?\.\d+|\d+%"  # A share of the rows, as the command line passes one on.
 # The share of the held-out deviance that a ten times smaller penalty must save, to matter.
 _LEAST_GAIN = 1e-3
 
@@ -89,7 +89,8 @@ def _read_call(given: SimpleNamespace, **changes: Any) -> Call:
 
 
 def trace_path(given: SimpleNamespace) -> tuple[Path, Scores]:
-    """`given` has all the arguments of `fit`, and `alphas`, `min_ratio`, `cv` and `groups`."""
+    """Fit a path and score its folds. `given` has all the arguments of `fit`, and `alphas`,
+    `min_ratio`, `cv` and `groups`."""
     wanted = read_alphas(given.alphas, given.min_ratio)
     count = count_folds(given.cv, given.groups)
     with collecting() as concerns:
@@ -120,7 +121,7 @@ def _validated_path(given: SimpleNamespace, refit: bool) -> Path:
             f"random share, pass {spelt('cv', 5)}."
         )
     with ExitStack() as cleanup:
-        with collecting():  # Its warnings come again when the training rows are read.
+        with collecting():  # These warnings come again when the training rows are read.
             split = split_rows(given.X, _read_call(given), cleanup)
         every: dict[str, Any] = vars(given) | {
             "X": split.X,
@@ -143,7 +144,7 @@ def _validated_path(given: SimpleNamespace, refit: bool) -> Path:
 def arguments_of(
     X: Any, y: Any, l1_ratio: float, options: dict[str, Any], **own: Any
 ) -> SimpleNamespace:
-    """With the defaults of `fit`, and the penalty at an alpha of 1."""
+    """Bind a path's arguments, with the defaults of `fit` and the penalty at an alpha of 1."""
     require_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1")
     refused = {
         **dict.fromkeys(["l1", "l2"], f"Pass {spelt('alphas')} and {spelt('l1_ratio')}"),

@@ -83,7 +83,7 @@ class Groups(Mapping[Any, Model]):
     def stderr(self) -> np.ndarray:
         """A row for each key."""
         if np.isnan(found := self._groups.figures.stderr).all():
-            _ = self._groups.example.errors  # It says why, if there are none.
+            _ = self._groups.example.errors  # This raises, with the reason, if there are no errors.
         return found
 
     @property
@@ -135,7 +135,7 @@ class Groups(Mapping[Any, Model]):
 
 
 def collection_of(groups: Groups) -> Collection:
-    """For the rest of the package."""
+    """Give the rest of the package the `Collection` behind a `Groups`."""
     return groups._groups  # noqa: SLF001
 
 

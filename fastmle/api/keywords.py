@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def checks_keywords(function: Function) -> Function:
-    """Any `**options` of the function stand for `RowOptions`."""
+    """Make a function refuse unknown keywords. Any `**options` stand for `RowOptions`."""
     known: list[str] = []
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:

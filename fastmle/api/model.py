@@ -76,7 +76,7 @@ class _Shown(Generic[T]):
 
 
 class _ShownByName(_Shown[np.ndarray]):
-    """One with a value for each parameter."""
+    """A read-only attribute with a value for each parameter, which takes names as indices."""
 
     def __get__(self, model: "Model | None", owner: type) -> np.ndarray:
         values = super().__get__(model, owner)
@@ -666,7 +666,7 @@ def model_from_state(saved: dict[str, Any]) -> Model:
 
 
 def fitted_of(model: Model) -> Fitted:
-    """For the rest of the package. As an attribute, users would come to rely on it."""
+    """Give the package a Model's `Fitted`. Users would come to rely on an attribute."""
     return model._fitted
 
 

@@ -30,7 +30,7 @@ class Path:
     cv_deviance: np.ndarray | None
     cv_stderr: np.ndarray | None
     _models: tuple[Model, ...] = field(default=())
-    _refitted: Model | None = None  # The best, on all the rows.
+    _refitted: Model | None = None  # The best penalty's fit on all the rows.
 
     def __repr__(self) -> str:
         best = "" if self.best is None else f", best at {self.alphas[self.best]:.3g}"

@@ -12,7 +12,7 @@ _FIELDS = """
 
 
 def model_from_fields(*values: Any) -> Model:
-    """Releases 1 and 2 pickled a Model as a call with its fields. The first had no lasso."""
+    """Load a Model that release 1 or 2 pickled as a call of its fields. Release 1 had no lasso."""
     fields = dict(zip(_FIELDS, values, strict=True))
     return model_from_state(
         {
@@ -29,6 +29,6 @@ def model_from_fields(*values: Any) -> Model:
 
 
 def scorer_from_state(state: list[Any]) -> Scorer:
-    """Release 3 pickled a scorer with its Model, and later ones with its `Fitted`."""
+    """Load a scorer. Release 3 pickled one with its Model, and later releases with its `Fitted`."""
     model, *options = state
     return Scorer(fitted_of(model) if isinstance(model, Model) else model, *options)

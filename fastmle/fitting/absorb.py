@@ -30,7 +30,7 @@ def _cluster_rank(panel: Panel, clusters: Clusters, rank: int) -> int:
 
 
 def counted_effects(data: Prepared) -> Effects | None:
-    """The absorbed effects with just their counts, which degrees of freedom need."""
+    """Count the absorbed effects, for degrees of freedom. The result holds no values."""
     if (panel := data.panel) is None:
         return None
     links, split = panel.links(every := range(len(panel.sizes)))
@@ -77,8 +77,8 @@ def _absorbed(plain: FitProblem, cov: str | None) -> Absorbed:
 
 
 def demeaned(plain: FitProblem) -> tuple[Absorbed, float]:
-    """For a linear model: with the effects taken out of the columns, and of y by the offset. Also
-    the loss of the effects alone."""
+    """Take a linear model's effects out of its columns, and out of y through the offset. Returns
+    that objective, and the loss of the effects alone."""
     objective = _absorbed(plain, None)
     return objective, objective.evaluate(np.zeros(objective.size)).value
 
@@ -86,8 +86,8 @@ def demeaned(plain: FitProblem) -> tuple[Absorbed, float]:
 def solve_absorbed(
     plain: FitProblem, plan: Plan, start: object, earlier: Absorbed | None = None
 ) -> tuple[FitProblem, Solution, Effects]:
-    """`plain` is the same problem with an intercept in place of the effects. An `earlier` objective
-    has demeaned its columns already."""
+    """Solve with absorbed effects. `plain` is the same problem with an intercept in their place. An
+    `earlier` objective has demeaned the columns already."""
     objective = _absorbed(plain, plan.cov)
     if earlier:
         objective.resume(earlier)

@@ -68,14 +68,14 @@ def _read_family(given: SimpleNamespace) -> Family:
 
 
 def _read_cov(cov: Any, family: Family) -> Any:
-    """R, statsmodels and our own summary write HC1 in capitals."""
+    """Check `cov`. Capitals are allowed, as R, statsmodels and our own summary write HC1."""
     cov = cov.lower() if isinstance(cov, str) and cov.lower() in KINDS else cov
     family.refuse("cov", str(cov))
     return cov
 
 
 def _require_data_first(X: Any) -> None:
-    """R and statsmodels take the formula first. A path may have a tilde too."""
+    """Refuse a formula as X, where R and statsmodels take it. A path may have a tilde too."""
     if not isinstance(X, str) or X.find("~") < 1 or glob(X):
         return
     try:
@@ -95,7 +95,7 @@ def _read_weight_type(given: SimpleNamespace) -> str:
 
 
 def _read_sample(given: SimpleNamespace, dependence: Dependence, keys: Iterable[Key]) -> Sample:
-    """Names and conditions can be applied to other tables. A value for each row is not kept."""
+    """Record the names and conditions, which apply to other tables too. Arrays are not kept."""
     vectors = [(name, getattr(given, name)) for name in _SAMPLED]
     cluster, arrays = dependence.cluster, dependence.arrays
     vectors += [
@@ -118,7 +118,7 @@ def _read_sample(given: SimpleNamespace, dependence: Dependence, keys: Iterable[
 
 
 def read_call(given: SimpleNamespace) -> Call:
-    """`given` has all the arguments of `fit`, and any more that have a Role."""
+    """Check and sort `given`: all the arguments of `fit`, and any more that have a Role."""
     require_choice("missing", given.missing, ("raise", "drop", "indicator"))
     _require_data_first(given.X)
     family, y = _read_family(given), given.y

@@ -8,8 +8,8 @@ from fastmle.support.grain import grain_of
 
 
 def grains(data: Prepared) -> np.ndarray:
-    """How coarsely each column was rounded: by its own values, or the coarsest that it is made
-    from."""
+    """Find how coarsely each column was rounded, from its values or from the coarsest of the
+    columns that it is made from."""
     terms, found = data.terms, np.zeros(len(data.terms.names))
     found[data.source.example.places] = [*map(grain_of, data.pilot.X.T)]
     if not (coarse := {name: span.grain for name, span in data.spans.items() if span.grain}):
@@ -22,7 +22,7 @@ def grains(data: Prepared) -> np.ndarray:
 
 
 def reference_places(data: Prepared) -> list[tuple[np.ndarray, range]]:
-    """For each interaction that may need them: its `references`, and all its places in (1, x)."""
+    """List the `references` and all the places in (1, x) of each interaction that may need them."""
     found, start = [], 1
     for term in data.terms.terms:
         places = range(start, start := start + term.width)

@@ -191,7 +191,7 @@ def describe_dispersion(dispersion: float) -> str:
 
 
 def dispersion_note(dispersion: float) -> str:
-    """For classical errors that were asked for."""
+    """Say how far off the classical errors are, where the caller asked for them."""
     ratio, side = (dispersion**0.5, "small") if dispersion > 1 else (dispersion**-0.5, "large")
     return (
         f"{describe_dispersion(dispersion)}. So these classical errors are about {ratio:.1f} "
@@ -200,7 +200,7 @@ def dispersion_note(dispersion: float) -> str:
 
 
 def bias_notes(problem: FitProblem) -> list[str]:
-    """The incidental parameter problem (Neyman and Scott 1948; Greene 2004)."""
+    """Note any incidental parameter bias (Neyman and Scott 1948; Greene 2004)."""
     panel, family = problem.data.panel, problem.options.family
     if panel is None or not (family.has_labels or family.options.get("theta", 0) is None):
         return []

@@ -25,7 +25,7 @@ def _key(name: Any) -> str:
 def _named(
     terms: Terms, option: str, given: Mapping[Any, Any]
 ) -> Iterator[tuple[str, Term | None, np.ndarray, Any]]:
-    """Each name with its term, if it is one, its columns and its value. Terms come first."""
+    """Yield each name, its term or None, its columns and its value. Terms precede parameters."""
     by_label, start = {}, 0
     for label, term in terms.by_label():
         by_label[label] = term, np.arange(start, start := start + term.width)
@@ -81,7 +81,7 @@ def _ends(name: str, pair: Any) -> tuple[float, float]:
 
 
 def _rising(name: str, term: Term | None, terms: Terms) -> list[int]:
-    """A term's parameters from its low end to its high end. -1 is a reference, which is at 0."""
+    """List a term's parameters from its low end to its high. -1 is a reference, which is at 0."""
     if isinstance(term, Factor) and term.ranked:
         return [terms.positions[term.variable][level] - term.has_reference for level in term.ranked]
     # A B-spline rises wherever its coefficients do (de Boor 1978, "A Practical Guide to Splines").
@@ -99,7 +99,7 @@ def _rising(name: str, term: Term | None, terms: Terms) -> list[int]:
 
 @dataclass(frozen=True)
 class Constraints:
-    """As the caller gave them."""
+    """The options `penalty_factor`, `bounds` and `monotone`, as the caller gave them."""
 
     penalty_factor: Any = None
     bounds: Any = None
@@ -126,7 +126,7 @@ class Constraints:
 
     @property
     def plain(self) -> dict[str, Any]:
-        """For the model file."""
+        """The options that were given, as plain JSON values for the model file."""
 
         def plain(value: Any) -> Any:
             if isinstance(value, Mapping):
@@ -165,7 +165,7 @@ class Constraints:
         return factors
 
     def limits(self, terms: Terms, size: int) -> Limits:
-        """On the multipliers of (1, x), and on anything else up to `size`."""
+        """Build the limits for `size` parameters: the multipliers of (1, x), then any others."""
         lower, upper, chains = np.full(size, -np.inf), np.full(size, np.inf), {}
         if isinstance(self.bounds, Mapping):
             for name, _, columns, pair in _named(terms, "bounds", self.bounds):

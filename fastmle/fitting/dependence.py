@@ -16,14 +16,14 @@ _MOST_WAYS = 4
 
 
 class Dependence(NamedTuple):
-    X: Any  # It has been opened if that was the way to its names.
+    X: Any  # Opened as a table, if its columns' names were needed.
     units: Units
     arrays: dict[Key, Any]  # The keys that came as a label for each row.
-    cluster: Any  # As it was given, if it is no key.
+    cluster: Any  # The `cluster` argument, or None if it became keys in `units`.
     grouped_by: str  # As in `Options`.
 
     def or_by(self, keys: tuple[Key, ...]) -> "Dependence":
-        """With these as its clusters, unless it has clusters or times."""
+        """Return a copy clustered by `keys`, unless there are clusters or times already."""
         if self.cluster is not None or self.units.clusters or self.units.time:
             return self
         units = self.units._replace(clusters=[keys])
@@ -31,7 +31,7 @@ class Dependence(NamedTuple):
 
 
 def _cluster_names(X: Any, cluster: Any) -> list[str]:
-    """Empty unless `cluster` lists columns."""
+    """Return the names in `cluster` if it is a list of columns, and else an empty list."""
     is_formula = isinstance(cluster, str) and cluster.startswith("~")
     is_nested = (
         isinstance(cluster, list)
@@ -48,7 +48,7 @@ def _cluster_names(X: Any, cluster: Any) -> list[str]:
     n_rows = getattr(X, "n_rows", None) or getattr(X, "shape", [None])[0]
     are_names = all(isinstance(name, str) for name in cluster) and len({*cluster}) == len(cluster)
     if not are_names or (isinstance(n_rows, int) and n_rows == len(cluster)):
-        return []  # They are the rows' own labels.
+        return []  # The list holds a label for each row, and not names.
     if len(cluster) > _MOST_WAYS:
         raise InputError(
             f"{spelt('cluster')} takes at most {_MOST_WAYS} columns. Leave out nested ones."
@@ -75,7 +75,7 @@ def _require_one_rule(given: SimpleNamespace, cov: Any, n_ways: int) -> None:
 
 
 def read_dependence(X: Any, given: SimpleNamespace, cov: Any, is_sorted: bool) -> Dependence:
-    """`is_sorted` says that the fit will move the rows, which their labels must then follow."""
+    """Read the arguments. `is_sorted` says that the fit moves rows, so labels must follow."""
     cluster, arrays = given.cluster, {}
     ways = _cluster_names(X, cluster)
     _require_one_rule(given, cov, len(ways))

@@ -19,14 +19,14 @@ from fastmle.support.remedies import spelt
 
 
 class WithOutcomes(NamedTuple):
-    """As the y of `fit`: a formula whose left side only names these values."""
+    """A y for `fit`: the outcomes' values, with a formula whose left side only names them."""
 
     formula: str
     values: Any
 
 
 def with_names(X: Any, landmarks: Sequence[str]) -> tuple[Any, Sequence[str]]:
-    """X, which has been opened if that was the way to its columns' names, and those."""
+    """Return X and its columns' names. X is opened as a table if the names need that."""
     if is_dask(X):
         return X, [*map(str, getattr(X, "columns", ()))]
     if not isinstance(X, SharedFiles) and (table := open_table(X, landmarks)):
@@ -35,7 +35,7 @@ def with_names(X: Any, landmarks: Sequence[str]) -> tuple[Any, Sequence[str]]:
 
 
 def read_formula(X: Any, y: Any) -> tuple[Any, Formula | None]:
-    """Return X, which has been opened if that was the way to its names, and any formula."""
+    """Return X and any formula in y. X is opened as a table if its names had to be checked."""
     if isinstance(y, WithOutcomes):
         return X, Formula.parse(y.formula)
     if not isinstance(y, str) or "~" not in y:
@@ -82,7 +82,7 @@ def reference_class(formula: Formula | None) -> Any:
 
 
 def with_first_class(tally: OutcomeSummary, ref: Any) -> OutcomeSummary:
-    """With `ref` at the head of y's order."""
+    """Return the tally with `ref` first in the order of y's classes."""
     if ref is None:
         return tally
     classes = [label for label in dict.fromkeys(tally.order) if label in tally.labels]

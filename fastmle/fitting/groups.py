@@ -29,7 +29,7 @@ def _factors(text: Any) -> list[tuple[Key, ...]]:
         )
     try:
         terms = absorbed_terms(parse_expression(text))
-    except FormulaError:  # It is a name with spaces or signs in it.
+    except FormulaError:  # The text is a column's name with spaces or signs in it.
         return [tuple(Key(quoted(name.strip())) for name in text.split(":"))]
     return [tuple(Key(node.text) for node in term) for term in terms] or [(Key(quoted(text)),)]
 
@@ -62,7 +62,7 @@ def _are_fractions(labels: np.ndarray, is_text: bool) -> bool:
 
 
 def _is_amount(grouping: Grouping, is_text: bool) -> bool:
-    """Whether its levels look like measurements: numbers, of which many occur only once."""
+    """Test whether a factor's levels look like measurements: numbers, many occurring only once."""
     labels, codes = grouping.labels[0], grouping.codes
     if labels.dtype == object:
         least, may_be = len(labels) * _ALONE_FRACTIONS, _are_fractions(labels, is_text)
@@ -73,7 +73,8 @@ def _is_amount(grouping: Grouping, is_text: bool) -> bool:
 
 
 def require_factor(key: Key, grouping: Grouping, is_text: bool) -> None:
-    """Other packages take an instrument after a bar. `is_text` is for a file with no types."""
+    """Refuse an absorbed factor that looks continuous, as other packages take an instrument after a
+    bar. `is_text` is for a file with no types."""
     is_declared = not isinstance(key.given, str) and key.given.is_call("factor")
     if not is_declared and _is_amount(grouping, is_text):
         raise InputError(
@@ -102,7 +103,7 @@ def read_random(X: Any, formula: Formula | None) -> list[tuple[Key, ...]]:
 
 
 def require_sets(family: Family, absorbed: Sequence[tuple[Key, ...]]) -> None:
-    """For a family that compares rows: with each other at a time, or in the set after the bar."""
+    """Check that a Cox model has a censored outcome, and a conditional logit one factor of sets."""
     if not (family.has_labels or family.is_censored):
         raise InputError(
             "A Cox model needs a formula such as Surv(time, event) ~ x, or Surv(start, stop, "
@@ -116,7 +117,7 @@ def require_sets(family: Family, absorbed: Sequence[tuple[Key, ...]]) -> None:
 
 
 def warn_of_strata(given: SimpleNamespace) -> None:
-    """For a family that compares rows, where other packages mean another model by `strata`."""
+    """Warn that `strata` is a survey's, as other packages use it to choose the rows to compare."""
     if given.strata is not None and given.weights is None and given.cluster is None:
         warn(
             InputWarning(

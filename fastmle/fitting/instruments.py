@@ -43,7 +43,7 @@ _WEAK = 10  # Staiger and Stock's (1997) rule for a first stage's F.
 
 
 class _Mixes(NamedTuple):
-    """New columns: rows of multipliers of (1, x - shift). It is picklable, for Dask's workers."""
+    """New columns, each a row of multipliers of (1, x - shift). Dask's workers can unpickle it."""
 
     multipliers: np.ndarray
     shift: np.ndarray
@@ -75,7 +75,7 @@ class _Regression(NamedTuple):
         return np.isin(self.model.terms.names, self.model.aliased)
 
     def test_of_last(self, count: int) -> HypothesisTest:
-        """Test whether some last columns, but for the aliased ones, have any effect."""
+        """Test whether the last `count` columns, but for the aliased ones, have any effect."""
         rows = np.eye(len(self.model.names), len(self.model.names) + 1)[-count:]
         with suppress(InputError):
             return Wald(self.model).test(rows[~self.is_aliased[-count:]])
@@ -84,7 +84,7 @@ class _Regression(NamedTuple):
 
 @dataclass(frozen=True)
 class _Columns:
-    """All of them: the exogenous, then the instrumented, and then the instruments."""
+    """All the columns: the exogenous, then the instrumented, and then the instruments."""
 
     problem: FitProblem
     absorbed: Absorbed | None  # Its columns have been demeaned, and its offset has y's effects.
@@ -127,13 +127,13 @@ class _Columns:
         return np.broadcast_to(self.absorbed.noise if self.absorbed else 0.0, self.edges[2] + 1)
 
     def mixes(self, multipliers: np.ndarray) -> _Mixes:
-        """From multipliers of (1, x)."""
+        """Make new columns from multipliers of the uncentred (1, x)."""
         centred = np.array(multipliers, ndmin=2)
         centred[:, 0] += centred[:, 1:] @ self.shift
         return _Mixes(centred, self.shift)
 
     def prepared(self, source: Source, like: np.ndarray, **changes: Any) -> Prepared:
-        """With new columns, each of which is about as large as one of the old."""
+        """Prepare a `source` of new columns, each about as large as the old column in `like`."""
         data = self.problem.data
         pilot = Pilot(self.typical[:, like[source.example.places]], *data.pilot[1:])
         return replace(data, source=source, pilot=pilot, **changes)
@@ -153,7 +153,7 @@ class _Columns:
         if self.absorbed:
             objective = replace(problem.objective, noise=self.noise[np.append(0, like + 1)])
             problem = replace(problem, objective=replace(objective, grains=None))
-        with collecting():  # What matters of its warnings comes again in the last fit.
+        with collecting():  # The warnings that matter come again in the last fit.
             chosen = plan(problem)
             solution = solve(problem, chosen, Start(np.zeros(problem.objective.size)))
             model = build_model(problem, chosen, solution, math.nan, [], self.effects)
@@ -170,7 +170,7 @@ class _Columns:
 
 
 def _require_instruments(columns: _Columns, stage: _Regression) -> int:
-    """The number of their columns that are not aliased."""
+    """Check that there are enough instruments, and count their columns that are not aliased."""
     terms, is_aliased = columns.problem.data.terms, stage.is_aliased[columns.n_exogenous :]
     own, start, idle = terms.split()[1], 0, []
     for label, term in own.by_label():
@@ -196,7 +196,8 @@ def _residual_mixes(columns: _Columns, stages: list[_Regression]) -> np.ndarray:
     for row, j, (model, _) in zip(found, columns.endogenous, stages, strict=True):
         rounding = 1e-13 * (np.abs(columns.typical[:, j]).max() or 1.0)
         rounding += columns.noise[1 + j] / math.sqrt(weighting.n_present)
-        if model.deviance > weighting.unit * weighting.n_present * rounding**2:  # Else it is 0.
+        # Else the residual is only rounding, and its multipliers stay 0.
+        if model.deviance > weighting.unit * weighting.n_present * rounding**2:
             row[np.append(0, 1 + columns.regressors)], row[1 + j] = -model.full_params(), 1.0
     return found
 
@@ -210,8 +211,8 @@ def _strengths(stages: list[_Regression], count: int) -> np.ndarray:
 
 
 def _conditional_test(columns: _Columns, strengths: np.ndarray, j: int) -> HypothesisTest:
-    """Whether the instruments move column j apart from the other instrumented ones. It is from
-    Sanderson and Windmeijer (2016)."""
+    """Test whether the instruments move column j apart from the other instrumented columns
+    (Sanderson and Windmeijer 2016)."""
     (count, n_columns), others = strengths.shape, np.delete(strengths, j, axis=1)
     sizes = np.linalg.norm(others, axis=0)
     weights = np.insert(-np.linalg.lstsq(others / sizes, strengths[:, j])[0] / sizes, j, 1.0)
@@ -224,8 +225,8 @@ def _conditional_test(columns: _Columns, strengths: np.ndarray, j: int) -> Hypot
 def _overidentification(
     columns: _Columns, stage: _Regression, strengths: np.ndarray, control: Fitted, coef: np.ndarray
 ) -> HypothesisTest:
-    """Whether the residuals are uncorrelated with the mixes of instruments that the fit did not
-    use. It is Sargan's (1958) test or, with robust errors, Hansen's (1982) J."""
+    """Test whether the residuals are uncorrelated with the mixes of instruments that the fit did
+    not use. This is Sargan's (1958) test or, with robust errors, Hansen's (1982) J."""
     data, (objective, _, cholesky) = columns.problem.data, stage.at
     sizes = np.linalg.norm(strengths, axis=0)
     spare = null_space((strengths / sizes).T).T @ cholesky.root[-len(strengths) :]
@@ -247,7 +248,8 @@ def _overidentification(
 
 
 def _last_fit(columns: _Columns, residuals: np.ndarray, coef: np.ndarray) -> tuple[Any, ...]:
-    """The arguments of `build_model`, but for the concerns. Absorbed columns are overwritten."""
+    """Solve the last fit, and return the arguments of `build_model` but for the concerns. Absorbed
+    columns are overwritten."""
     data, options, absorbed = columns.problem.data, columns.problem.options, columns.absorbed
     own, null = np.arange(columns.edges[1]), fit_null(columns.problem).value
     parts = columns.mixes(np.eye(columns.edges[2] + 1)[1 + columns.endogenous] - residuals)
@@ -288,7 +290,7 @@ def _classical_f(columns: _Columns, stages: list[_Regression], strengths: np.nda
 
 
 def _warn_of_weakness(stages: Stages, classical: np.ndarray) -> None:
-    """The classical F stands in where the data cannot measure a robust one."""
+    """Warn of weak instruments. The classical F is used if the data cannot measure a robust one."""
     tests = {name: test.statistic for name, test in (stages.conditional or stages.first).items()}
     which = "conditional " * bool(stages.conditional)
     if any(map(math.isnan, tests.values())):

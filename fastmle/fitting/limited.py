@@ -24,7 +24,7 @@ _LOOSE = 5.0
 def finish_on_face(
     problem: FitProblem, first_plan: Plan, first: Solution, null: Null
 ) -> tuple[Plan, Solution]:
-    """`first` has found which limits hold."""
+    """Fit again on what the limits leave free. `first` has found which limits hold."""
     objective, outcome = problem.objective, first.outcome
     coordinates, limits = objective.coordinates, objective.limits
     assert limits is not None

@@ -46,18 +46,18 @@ class _Attempt(NamedTuple):
         return self.outcome.stop is Stop.CONVERGED and not len(self.running)
 
     def beats(self, other: "_Attempt") -> bool:
-        """A likelihood that rises without bound beats nothing."""
+        """Compare two attempts. One whose likelihood rises without bound beats nothing."""
         ours, theirs = (found.outcome.stop is Stop.CONVERGED for found in (self, other))
         return ours and (not theirs or self.outcome.value < other.outcome.value - _CLEAR_GAIN)
 
 
 @dataclass(frozen=True)
 class _Search:
-    """For the optimum of one objective. Its vectors are centred, to suit any coordinates."""
+    """A search for one objective's optimum. Its vectors are centred, to suit any coordinates."""
 
     objective: Objective
     samples: Sequence[Objective]
-    sizes: np.ndarray  # As `LocalNewton` takes them, but for every place.
+    sizes: np.ndarray  # `LocalNewton.sizes`, for every place and not just the free ones.
 
     @cached_property
     def _free_sizes(self) -> np.ndarray:
@@ -66,7 +66,7 @@ class _Search:
         return sizes if coordinates.whitening is None else np.where(sizes > 0, np.inf, 0.0)
 
     def _warm(self, params: np.ndarray, ceiling: float) -> Start:
-        """Each sample is solved to within its own noise. One that fails changes nothing."""
+        """Solve each sample to within its noise, for a start. A failure reverts to `params`."""
         start, aim = Start(params), Aim(math.sqrt(self.objective.size) / 2)
         for sample, target in zip(self.samples, [*self.samples[1:], self.objective], strict=False):
             found = LocalNewton(aim, Trace(_SAMPLE_ITERATIONS), self._free_sizes).minimise(
@@ -90,7 +90,7 @@ class _Search:
         def own(rows: np.ndarray) -> np.ndarray:
             return coordinates.uncentre(coordinates.centred(rows))
 
-        if outcome.flat:  # Those that owe more of their variance to the flat directions.
+        if outcome.flat:  # Pick the parameters that owe much of their variance to flat directions.
             flat, steady = (np.hypot.reduce(own(directions), axis=0) for directions in outcome.flat)
             return np.flatnonzero(flat > 0.1 * steady)
         if outcome.stop is Stop.CONVERGED:
@@ -104,7 +104,8 @@ class _Search:
     def run(
         self, centred: np.ndarray, aim: Aim, trace: Trace, ceiling: float = math.inf
     ) -> _Attempt | None:
-        """None if it has no value there. A start from samples must come under the `ceiling`."""
+        """Minimise from `centred`, or return None if the objective has no value there. A start from
+        samples must come under the `ceiling`."""
         params = self.objective.coordinates.from_centred(centred)
         solver = LocalNewton(aim, trace, self._free_sizes)
         outcome = solver.minimise(self.objective, self._warm(params, ceiling))
@@ -120,7 +121,7 @@ def _sizes(problem: FitProblem, family: Traced) -> np.ndarray:
 
 
 def _guesses(problem: FitProblem, family: Traced) -> np.ndarray:
-    """Each row has the intercepts. One that a predictor lacks is 0."""
+    """Guess the intercepts, with a row for each start. A predictor with no intercept gets 0."""
     pilot, coordinates = problem.data.pilot, problem.objective.coordinates
     guesses = np.array(family.starts(pilot.y.astype(np.float64), problem.data.response))
     if pilot.offset is not None and isinstance(family, BuiltIn):
@@ -131,8 +132,8 @@ def _guesses(problem: FitProblem, family: Traced) -> np.ndarray:
 def _fit_null(
     problem: FitProblem, search: _Search, guesses: np.ndarray
 ) -> tuple[float, np.ndarray, bool]:
-    """The null model's value, its intercepts, and whether it has a finite optimum. Else they are a
-    guess."""
+    """Return the null model's value, its intercepts, and whether it has a finite optimum. If it has
+    none, the intercepts are a guess."""
     bare, width = problem.without_columns()[0], problem.objective.coordinates.width
     samples = [
         replace(bare, source=replace(bare.source, runs=sample.source.runs))
@@ -140,7 +141,7 @@ def _fit_null(
         if not bare.source.is_remote
     ]
     null, best = _Search(bare, samples, search.sizes[::width]), None
-    # A step from within this many standard errors leaves about its cube of the value.
+    # A step from within this many standard errors leaves about that number cubed in the value.
     aim = Aim(0.03) if samples else Aim(1e-4, 1.0)
     for guess in guesses:
         found = null.run(guess, aim, Trace(_NULL_ITERATIONS))
@@ -169,7 +170,8 @@ def _padded(intercepts: np.ndarray, width: int) -> np.ndarray:
 
 
 def _first_predictor_first(search: _Search, start: np.ndarray) -> list[np.ndarray]:
-    """Another start, where few rows must tell which predictor a column belongs in."""
+    """Find another start, by fitting only the first predictor's columns and all the intercepts. It
+    helps where few rows must tell which predictor a column belongs in."""
     objective, coordinates = search.objective, search.objective.coordinates
     free = coordinates.free
     kept = free[(free < coordinates.width) | (free % coordinates.width == 0)]
@@ -181,8 +183,8 @@ def _first_predictor_first(search: _Search, start: np.ndarray) -> list[np.ndarra
 
 
 def _past_inflection(search: _Search, best: _Attempt, aim: Aim) -> _Attempt:
-    """A parameter that seems to run off, but has gone nowhere, may be on a shelf: a skew normal's
-    likelihood has one where its skew is 0. So the search begins again on either side."""
+    """Search again on either side of a parameter that seems to run off, but has gone nowhere. It
+    may be on a shelf: a skew normal's likelihood has one where its skew is 0."""
     centred = search.objective.coordinates.centred(best.outcome.params)
     sizes = np.where((search.sizes > 0) & (search.sizes < np.inf), search.sizes, 1.0)
     near = [j for j in best.running.tolist() if abs(centred[j]) * sizes[j] < 1]

@@ -85,7 +85,7 @@ def _search(problem: FitProblem, rows: Rows, start: np.ndarray) -> Optimum:
 
 
 def _loglik(problem: FitProblem, rows: Rows, found: Optimum, shape: Shape | None) -> float:
-    """For a linear model it is REML's, in the units of the columns as they were given."""
+    """Give the log-likelihood. A linear model's is REML's, in the units of the given columns."""
     response, weighting = problem.data.response, problem.data.weighting
     if not found.family.has_constant_hessian:
         return (weighting.unit * shape.saturated if shape else response.log_constant) - found.value
@@ -98,7 +98,7 @@ def _loglik(problem: FitProblem, rows: Rows, found: Optimum, shape: Shape | None
 
 
 def _overdispersion(problem: FitProblem, slopes: np.ndarray, weights: np.ndarray) -> float | None:
-    """Pearson's χ² for each row, if it is clearly too large. It takes the rows' derivatives."""
+    """Give Pearson's χ² per row if it is clearly too large. `weights` are the rows' curvatures."""
     n_obs = problem.data.weighting.n_obs
     if not problem.data.response.shows_dispersion:
         return None

@@ -60,7 +60,8 @@ class Options:
         require_choice("cov", self.cov, ("auto", None, *KINDS))
         for name in "l1", "l2":
             require_number(name, getattr(self, name), lambda x: 0 <= x < math.inf, "0 or more")
-            object.__setattr__(self, name, float(getattr(self, name)))  # A float32 would spread.
+            # A float32 would spread to the values that are computed from it.
+            object.__setattr__(self, name, float(getattr(self, name)))
         self.family.refuse("solver", self.solver)
         for name, is_given in ("l1", self.l1), ("absorb", self.absorbs):
             if is_given:

@@ -47,7 +47,7 @@ _BATCH_ACCURACY = Accuracy(1e-7, 0.1, 0.05, needs_hessian=True, needs_proof=Fals
 
 @dataclass(frozen=True)
 class Plan:
-    name: str  # Of the solver, as `fit` spells it.
+    name: str  # The solver's name, as `fit` spells it.
     solvers: Sequence[Solver]  # Each starts where the one before it stopped.
     trace: Trace
     cov: str | None
@@ -57,8 +57,8 @@ class Plan:
     fallback: Solver | None = None  # For when the last solver cannot prove its result.
     diagnoses: bool = True  # Whether aliasing and separation are looked for.
     refines: bool = False  # Whether least squares is taken to its last digit.
-    why_robust: str = ""  # If y alone has made the errors so.
-    is_in_path: bool = False  # If so, the passes were shared with other fits.
+    why_robust: str = ""  # Why the errors are robust, if y alone has made them so.
+    is_in_path: bool = False  # Whether the fit shared its passes with others in a path.
     may_narrow: bool = False  # Whether the accuracy leaves room for Hessians in float32.
 
 
@@ -95,7 +95,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
     )
     using = partial(Plan, name, trace=trace, cov=cov, why_no_cov=why_no_cov, why_robust=why_robust)
 
-    if options.has_random:  # This fit is only their start, and has no errors of its own.
+    if options.has_random:  # This fit only starts the mixed one, and has no errors of its own.
         accuracy = replace(
             accuracy, gap=1e-7, decrement=0.1, eta_change=0.05, is_rounding_level=False
         )
@@ -119,7 +119,7 @@ def plan(problem: FitProblem, seed: Seed = 0) -> Plan:
         tol, rng = options.tol or _SGD_TOL, np.random.default_rng(seed)
         if size <= (WIDE // 4 if is_csr else WIDE):
             return using([Sgd(tol, trace, rng)])
-        # Its own estimate of the gap proves nothing, so Newton-CG has the last word.
+        # SGD's estimate of the gap proves nothing, so Newton-CG has the last word.
         accuracy = replace(accuracy, gap=tol, decrement=math.inf, is_rounding_level=False)
         check = NewtonCg(accuracy, trace, can_hand_over=fallback is not None)
         return using([DiagonalSgd(tol, trace, rng), check], fallback=fallback)
@@ -162,7 +162,7 @@ def accuracy_for(problem: FitProblem, cov: str | None) -> Accuracy:
 
 
 def _why_no_variance(problem: FitProblem) -> str:
-    """For cov="auto": why the family's variance cannot be y's, if y alone shows that."""
+    """For cov="auto", say why the family's variance cannot be y's, if y alone shows that."""
     response, weighting = problem.data.response, problem.data.weighting
     family = problem.objective.family
     # Precision weights are exposures or trials, which may turn y into counts.
@@ -186,7 +186,7 @@ def no_robust_firth(why_robust: str) -> str:
 def _covariance(
     options: Options, solver: str, n_parameters: int, n_classes: int
 ) -> tuple[str | None, str]:
-    """The kind of covariance to compute or, if none, how to get one."""
+    """Return the kind of covariance to compute or, if there is none, advice on how to get one."""
     robust = options.grouped_by or options.weight_type == "sampling"
     usual = {"time": "hac", "strata": "hc0"}.get(
         options.grouped_by, "hc1" if robust else "classical"

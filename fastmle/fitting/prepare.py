@@ -38,7 +38,7 @@ from fastmle.support.remedies import spelt
 if TYPE_CHECKING:
     from fastmle.profiles.panel import Panel
 
-_FEWEST_ROWS = 5  # For each level that a binary model absorbs.
+_FEWEST_ROWS = 5  # The fewest rows for each level that a binary model absorbs.
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,12 @@ class Prepared:
     spans: Mapping[str, Span] = field(default_factory=dict)
     given: frozenset[Beside] = frozenset()  # The vectors that the caller passed.
     absorbed: Sequence[tuple[Key, ...]] = ()
-    panel: "Panel | None" = None  # With absorbed effects. Its one solve does change it.
+    # The sorted rows, with absorbed effects. A solve does change these, so they serve only one.
+    panel: "Panel | None" = None
     units: Units = field(default_factory=Units)
     random: Sequence[tuple[tuple[Key, ...], Grouping]] = ()
     rule: Rule = field(default_factory=Rule)
-    strata: Grouping | None = None  # Of a family that compares rows within sets.
+    strata: Grouping | None = None  # The factor after the bar, if the family compares rows.
 
     @property
     def has_offset(self) -> bool:
@@ -67,7 +68,7 @@ class Prepared:
 
 
 def count_parameters(terms: Terms, response: Response, options: Options) -> int:
-    """Without a penalty, the first of several classes is the reference and has none."""
+    """Count the parameters. Without a penalty, the first class is the reference and has none."""
     if options.family.predictors:
         return len(terms.parameter_names(options.fit_intercept))
     count, thresholds = response.n_predictors, options.family.threshold_names(response.classes)
@@ -103,7 +104,7 @@ def _require_parameters(terms: Terms, options: Options) -> None:
 
 @contextmanager
 def _telling_how_rows_count(data: Opened, meaning: DataOptions) -> Iterator[None]:
-    """An error that cannot name a row as the caller counts them says so."""
+    """Make a `RowError` say so, if it cannot number its row as the caller would."""
     try:
         yield
     except RowError as error:
@@ -147,7 +148,8 @@ def _strata(data: Opened, meaning: DataOptions) -> Grouping:
 
 
 def _require_unbiased(panel: "Panel", weighting: Weighting, options: Options) -> None:
-    """With two rows a level, an absorbed logit's odds ratios are squared (Andersen 1973)."""
+    """Refuse an absorbed binary model with few rows a level. With two, a logit's odds ratios are
+    squared (Andersen 1973)."""
     n_rows = weighting.n_obs if weighting.kind == "sampling" else weighting.total
     if (
         options.family.has_labels
@@ -170,7 +172,7 @@ def _summariser(options: Options) -> Callable[[LocalSource], RowSummary]:
 def opening(
     X: Any, meaning: DataOptions, options: Options, seed: Seed, on_read: Callable[[int], None]
 ) -> Iterator[Opened]:
-    """The data stays open, and the threads stay limited, until the context ends."""
+    """Open the data and limit the threads, until the context ends."""
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))  # Non-finite sums are traced to their cause.
         stack.enter_context(thread_limit(options.n_threads))
@@ -252,7 +254,7 @@ def prepare_batch(
     shift: np.ndarray | None,
     unseen: str,
 ) -> Prepared:
-    """For `partial_fit`, where earlier batches have settled the terms, classes and any shift."""
+    """Prepare a batch of `partial_fit`. Earlier ones settled the terms, classes and any shift."""
     pieces = [*Matcher(terms, family.has_labels, unseen).rows(X, y)]
     for piece in pieces:
         piece.require_finite(allow_nan=False)

@@ -62,13 +62,13 @@ class FitProblem:
         ]
 
     def signed(self, values: np.ndarray) -> np.ndarray:
-        """To or from a Model's signs, along the last axis. A threshold is minus an intercept."""
+        """Flip the last axis to or from a Model's signs. A threshold is minus an intercept."""
         if not (count := len(self.thresholds)):
             return values
         return values * np.where(np.arange(values.shape[-1]) < count, -1.0, 1.0)
 
     def reported(self, params: np.ndarray) -> np.ndarray:
-        """Uncentred parameters as a Model holds them. With a penalty no class is the reference."""
+        """Arrange uncentred parameters as in a Model. With a penalty no class is the reference."""
         coordinates = self.objective.coordinates
         rows = coordinates.by_predictor(params).copy()
         if self.options.penalised and len(rows) > 1:
@@ -107,7 +107,8 @@ def _count_active(design: Design, pilot: np.ndarray, shift: np.ndarray) -> int:
 
 
 def _may_narrow(source: Source, pilot: np.ndarray, shift: np.ndarray) -> bool:
-    """Float32 pays where the Gram matrix is much of a pass: with dense columns, but not dummies."""
+    """Test whether float32 pays. It does where the Gram matrix is much of a pass: with dense
+    columns, but not dummies."""
     if (design := source.example).sparse or source.n_rows < 50_000 or design.n_columns < 12:
         return False
     return _count_active(design, pilot, shift) > 0.75 * design.n_columns
@@ -124,7 +125,8 @@ def _hessian_cost(source: Source, pilot: np.ndarray, shift: np.ndarray, n_predic
     size, entries, n_dense = design.n_columns + 1, design.entries_per_row, len(design.places) + 1
     if n_rows * (size * n_predictors) ** 2 < 5e6:  # Python's overhead is most of either pass.
         return 1.0
-    if source.is_remote and size * n_predictors <= 200:  # The scheduler's overhead is.
+    # On Dask, the scheduler's overhead is most of either pass.
+    if source.is_remote and size * n_predictors <= 200:
         return 1.0
     hessian = (
         _count_active(design, pilot, shift) ** 2 / 32
@@ -160,7 +162,7 @@ def require_ordinary_scales(coordinates: Coordinates) -> None:
 
 
 def choose_coordinates(data: Prepared, options: Options) -> Coordinates:
-    """For one linear predictor."""
+    """Choose the coordinates of one linear predictor."""
     if not math.isfinite(data.pilot.X.sum()):
         data.source.explain_non_finite()
     places, width = data.source.example.places, len(data.terms.names) + 1
@@ -204,7 +206,7 @@ def build_problem(
     on_read: Callable[[int], None] | None = None,
     coordinates: Coordinates | None = None,
 ) -> FitProblem:
-    """`on_read` is told how many rows this solve has read so far."""
+    """Build the objective of one solve. `on_read` is told how many rows it has read so far."""
     response, weighting, count = data.response, data.weighting, data.response.n_predictors
     coordinates = coordinates or choose_coordinates(data, options)
     if coordinates.width > WIDE:

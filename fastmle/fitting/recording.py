@@ -46,7 +46,7 @@ def _widths(data: Prepared, size: int) -> list[float]:
 
 
 def _flags(data: Prepared) -> list[str] | None:
-    """The pilot rows hold only dense columns, so they cannot tell of a sparse X."""
+    """Name the 0/1 columns. A CSR X gives None, as the pilot rows hold only dense columns."""
     if data.source.example.is_csr:
         return None
     X, names, places = data.pilot.X, data.terms.plain_names, data.source.example.places
@@ -74,7 +74,7 @@ def new_model(
     notes: Sequence[str] = (),
     **figures: Any,
 ) -> Fitted:
-    """The `figures` are the Model's fields that take all the rows to know."""
+    """Assemble a `Fitted`. The `figures` are those of its fields that take all the rows to know."""
     options, data = problem.options, problem.data
     is_weighted = data.weighting.is_given and not options.is_online
     record = FitRecord(

@@ -26,14 +26,14 @@ class Repairs:
     objective: Objective
     trace: Trace
     stall_decrement: float = 1.0
-    unit: float = 1.0  # Of a decrement: the root of a usual row's loss.
+    unit: float = 1.0  # The unit of a decrement: the root of a usual row's loss.
     references: Callable[[], aliasing.References] = tuple
     aliased: list[int] = field(default_factory=list)
     separations: list[separation.Separation] = field(default_factory=list)
     running: list[int] = field(default_factory=list)  # The places that ran off, with no proof.
-    rank: aliasing.Rank | None = None  # If any column is aliased.
+    rank: aliasing.Rank | None = None  # None unless a column is aliased.
     may_lengthen: bool = False
-    solver: Solver | None = None  # The last that was run.
+    solver: Solver | None = None  # The last solver that was run.
     _rank_known: bool = False
     _whitened_at: list[int] = field(default_factory=list)
     # A far-out row mimics separation for many steps, so each failed proof doubles the wait.
@@ -52,7 +52,7 @@ class Repairs:
         return not (may_whiten and cholesky.amplification > WELL_CONDITIONED)
 
     def _may_restart(self, cholesky: Cholesky) -> bool:
-        """A start far along a separating direction hides it. Steps from 0 would show it."""
+        """Test whether to restart from 0, as a start far along a separating direction hides it."""
         is_start = len(self.trace.rows) == self._began and cholesky.params.any()
         return bool(is_start and not self.objective.penalty and cholesky.amplification > _LOST)
 
@@ -108,7 +108,8 @@ class Repairs:
         return found is not None
 
     def _note_constant(self, columns: np.ndarray) -> None:
-        """A separated column is constant too, in the rows that are left."""
+        """Mark constant columns as aliased. A separated column is constant too in the rows that are
+        left, so it is skipped."""
         if len(columns := np.setdiff1d(columns, self.separated)):
             self.aliased = sorted({*self.aliased, *columns.tolist()})
             whole = self.separations[0].before if self.separations else self.objective

@@ -35,7 +35,7 @@ _SMALL_HESSIAN = 2 * 10**6
 
 
 def _half_deviance(problem: FitProblem, solution: Solution) -> float:
-    """What is left of the objective without the penalty, in the caller's units of weight."""
+    """Give the objective's value without the penalty, in the caller's units of weight."""
     (repairs, outcome, params, *_), unit = solution, problem.unit
     objective = repairs.objective
     centred = objective.coordinates.centred(outcome.params)
@@ -43,7 +43,7 @@ def _half_deviance(problem: FitProblem, solution: Solution) -> float:
         term.at(centred)[0] for term in objective.roughness
     )
     half = unit * (outcome.value - added)
-    if objective.family.predictors:  # It is minus the log-likelihood, which has no bound.
+    if objective.family.predictors:  # `half` is minus the log-likelihood, which has no bound.
         return math.nan if repairs.running and outcome.stop is not Stop.CONVERGED else half
     half = max(0.0, half)
     if objective.penalty and half < 1e-6 * unit * outcome.value:  # The subtraction lost digits.
@@ -59,7 +59,8 @@ def _count_estimated(problem: FitProblem, plan: Plan, solution: Solution) -> flo
         return math.nan
     if not (options.penalised or objective.limits):
         return len(coordinates.free) - n_aliased
-    leaders = np.arange(coordinates.size)  # By place: the one that it moves with, or -1 if held.
+    # Each place's leader is the place that it moves with, or -1 if it is held.
+    leaders = np.arange(coordinates.size)
     if objective.limits:
         face = solution.face or Face.at(objective, solution.outcome.params)
         leaders = np.where(face.is_fixed, -1, face.leaders)
@@ -99,7 +100,7 @@ def build_model(
     concerns: list[Warning],
     effects: Effects | None = None,
 ) -> Fitted:
-    """`concerns` are being collected. The model records them, with those that are found here."""
+    """Build the model. It records `concerns`, a list that also collects the warnings given here."""
     solution = solution._replace(params=break_ties(problem, solution.params))
     (repairs, outcome, _, shape, _, marginal), family = solution, problem.objective.family
     weighting, response = problem.data.weighting, problem.data.response
@@ -120,7 +121,7 @@ def build_model(
         dispersion = sigma_unbiased**2
     elif family.dispersion.is_estimated:
         pearson = problem.unit * repairs.objective.pearson(outcome.params)
-        # `log_prob` and `sample` need one. Where the count is unknown, it is as `sigma` is.
+        # `log_prob` and `sample` need a dispersion. With no df_resid, use n_obs, as sigma does.
         divisor = weighting.n_obs if math.isnan(df_resid) else df_resid
         dispersion = pearson / divisor if divisor > 0 else math.nan
     aliased, separated = map(problem.names_at, (repairs.aliased, repairs.separated))
@@ -139,7 +140,7 @@ def build_model(
     )
     # Absorbed effects take part in the aliases, so they hold the check themselves.
     rank = None if effects else repairs.rank
-    if rank and solution.face:  # Pooled columns were one.
+    if rank and solution.face:  # Pooled columns were solved as one.
         rank = rank._replace(null=rank.null[:, solution.face.leaders])
     if rank and family.is_conditional:
         rank = rank._replace(null=problem.objective.constant_mixes(rank.null, rank.norms))  # type: ignore[attr-defined]

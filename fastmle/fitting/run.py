@@ -26,7 +26,7 @@ def fit_prepared(
     seed: Seed = 0,
     on_pass: Callable[[float], None] = lambda n_passes: None,
 ) -> Fitted:
-    """One solve of open data. Its family and weights must be those that it was prepared for."""
+    """Fit open data once. The family and weights must be those that the data was prepared for."""
     n_rows = data.source.n_rows
     problem = build_problem(data, options, lambda n_read: on_pass(n_read / n_rows))
     if options.has_instruments:

@@ -32,10 +32,10 @@ _SAMPLED_ROWS, _MOST_TURNS = 4000, 60
 # Past this much information for each parameter, in rows, the Hessian's change with the coefficients
 # moves the curves by under a hundredth of a standard error.
 _PLENTY = 300
-# The move in eta over which that change is measured.
+# The move in eta over which the Hessian's change is measured.
 _NUDGE = 1e-5
-# In standard errors: the last turn's move or, with plenty of rows, what it may leave.
-_MOST_ETA_CHANGE = 0.01  # Of the last turn.
+_MOST_ETA_CHANGE = 0.01  # The most that the last turn may move eta.
+# In standard errors: the last turn's longest move or, with plenty of rows, the error it may leave.
 _AIM, _ROUGH_AIM = 1e-7, 0.05
 
 
@@ -61,7 +61,8 @@ def _curves(terms: Terms) -> Iterator[tuple[str, list[str], np.ndarray, np.ndarr
 
 
 def with_smooths(problem: FitProblem, params: np.ndarray) -> FitProblem:
-    """With strengths that leave each about half its freedom, at the curvature of some `params`."""
+    """Add the smooths' penalties, at strengths that leave each smooth about half its freedom under
+    the curvature at `params`."""
     objective, curves = problem.objective, [*_curves(problem.data.terms)]
     if (count := sum(places.size for _, _, places, _ in curves)) > _MOST_COLUMNS:
         raise InputError(
@@ -101,7 +102,7 @@ def strengths_of(objective: Objective) -> np.ndarray:
 
 
 def curves_of(terms: Sequence[Roughness], root: np.ndarray, aliased: Sequence[int]) -> list[Curve]:
-    """`root` is a centred one of the penalised Hessian's inverse."""
+    """Describe each curve. `root` is a centred root of the penalised Hessian's inverse."""
     return [
         Curve(
             term.label,
@@ -118,7 +119,7 @@ def _bare_point(objective: Objective, params: np.ndarray) -> Point:
 
 
 def _solvers_point(objective: Objective, outcome: Outcome) -> Point | None:
-    """The same from the solver's last Hessian, which is one short step from the optimum."""
+    """Make `_bare_point`'s result from the solver's last Hessian, a short step from the optimum."""
     point = outcome.cholesky and outcome.cholesky.point
     if not (point and point.curvature) or outcome.flat:
         return None
@@ -130,7 +131,8 @@ def _solvers_point(objective: Objective, outcome: Outcome) -> Point | None:
 
 
 def _tilt(objective: Objective, point: Point, choice: Choice) -> np.ndarray:
-    """The gradient of log|H + S| / 2, by differences along the ways that the strengths lead."""
+    """Estimate the gradient of log|H + S| / 2, by differences along the directions in which the
+    strengths move the parameters."""
     assert point.curvature is not None
     hessian, reaches = point.curvature.values, np.abs(choice.moves) @ point.curvature.extent
     ways, slopes = (choice.moves / reaches[:, None])[reaches > 0], []
@@ -145,7 +147,8 @@ def _tilt(objective: Objective, point: Point, choice: Choice) -> np.ndarray:
 
 
 def has_free_dispersion(problem: FitProblem) -> bool:
-    """Amounts in a model of counts, or bare proportions, would else tie a strength to y's units."""
+    """Test whether REML should estimate a dispersion. Without one, amounts in a model of counts, or
+    bare proportions, would tie a strength to y's units."""
     family, data = problem.objective.family, problem.data
     if family.dispersion.is_estimated or family.predictors:
         return family.dispersion.is_estimated
@@ -156,7 +159,8 @@ def has_free_dispersion(problem: FitProblem) -> bool:
 
 
 def _in_true_units(problem: FitProblem, objective: Objective, point: Point) -> Point:
-    """Where the dispersion comes from Pearson's χ², that stands for the deviance."""
+    """Scale a point to the caller's units. Where Pearson's χ² gives the dispersion, it replaces the
+    deviance."""
     assert point.curvature is not None
     unit, value = problem.unit, point.value
     if has_free_dispersion(problem) and not objective.family.dispersion.is_variance:
@@ -171,7 +175,7 @@ def settle_strengths(
     outcome: Outcome,
     solve_from: Callable[[np.ndarray], Outcome],
 ) -> Outcome:
-    """`solve_from` minimises the objective of `repairs`, as that then stands."""
+    """Alternate REML with `solve_from`, which minimises the current `repairs.objective`."""
     data, unit, family = problem.data, problem.unit, problem.objective.family
     n_levels = sum(data.panel.sizes) - len(data.panel.others) if data.panel else 0
     n_rows = data.weighting.n_obs - n_levels if has_free_dispersion(problem) else None

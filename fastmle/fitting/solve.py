@@ -31,7 +31,7 @@ class Marginal(NamedTuple):
     """What a fit with random intercepts finds in place of the rows' own sums."""
 
     random: RandomEffects
-    root: np.ndarray  # Of the inverse Hessian of the centred parameters, for weights of mean 1.
+    root: np.ndarray  # A root of the centred parameters' inverse Hessian, for weights of mean 1.
     loglik: float
     dispersion: float
     doubts: np.ndarray | None  # As in `Uncertainty`.
@@ -40,11 +40,11 @@ class Marginal(NamedTuple):
 
 
 class Solution(NamedTuple):
-    repairs: Repairs  # With the objective as it was in the end.
+    repairs: Repairs  # Its objective is the final one, after any repairs.
     outcome: Outcome
     params: np.ndarray  # In the caller's units.
-    shape: Shape | None = None  # Of a negative binomial model.
-    face: Face | None = None  # The limits that hold parameters, which the objective is without.
+    shape: Shape | None = None  # A negative binomial's log-likelihood in theta.
+    face: Face | None = None  # The limits that hold parameters. The objective leaves those out.
     marginal: Marginal | None = None
 
 
@@ -76,8 +76,9 @@ def _is_sound(repairs: Repairs, outcome: Outcome, cov: str | None) -> bool:
 
 
 def _other_references(problem: FitProblem, params: np.ndarray) -> Iterator[Objective]:
-    """Far-out rows of two classes fix the difference of their slopes so firmly that rounding hides
-    the sum. With one of the two as the reference, that difference is a parameter of its own."""
+    """Yield the objective with other classes as the reference, if a column has far-out values.
+    Far-out rows of two classes fix the difference of their slopes so firmly that rounding hides the
+    sum. With one of the two as the reference, that difference is a parameter of its own."""
     objective, pilot = problem.objective, problem.data.pilot.X
     coordinates, places = objective.coordinates, objective.source.example.places
     sums = objective.with_diagonal().sums(coordinates.from_centred(params), hessian=True)

@@ -55,7 +55,7 @@ def fit_null(problem: FitProblem) -> Null:
     if response.null_loss is not None and problem.has_intercept and not problem.data.has_offset:
         return Null(params, (response.null_loss - response.saturated_loss) / weighting.unit)
     objective, kept = problem.without_columns()
-    if objective.has_constant_hessian:  # It is the number of rows, so a gradient pass will do.
+    if objective.has_constant_hessian:  # The Hessian is the row count, so one gradient will do.
         point = objective.evaluate(params[kept])
         step = point.gradient / weighting.n_present
         value, params[kept] = point.value - float(point.gradient @ step) / 2, point.params - step
@@ -87,7 +87,8 @@ def _within_limits(problem: FitProblem, null: Null) -> np.ndarray:
 
 
 def _is_wide_lasso(problem: FitProblem) -> bool:
-    """For other families a working set alone is faster, as a path needs many Hessians."""
+    """Test for a wide linear lasso, which starts from a short path. For other families a working
+    set alone is faster, as a path needs many Hessians."""
     objective, options = problem.objective, problem.options
     is_wide = (
         objective.size > max(1000, 2 * objective.n_rows) and not objective.source.example.is_csr
@@ -125,7 +126,7 @@ def choose_start(
 
 
 def read_start(start: Any, problem: FitProblem) -> np.ndarray | None:
-    """The caller's vector or Model, as the solver's parameters."""
+    """Convert the caller's vector or Model to the solver's parameters."""
     if start is None:
         return None
     names, places, coordinates = problem.names, problem.places, problem.objective.coordinates

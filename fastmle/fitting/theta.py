@@ -35,8 +35,8 @@ _LONGEST_STEP, _MOST_STEPS, _MOST_TURNS = 2.0, 60, 50
 class Shape(NamedTuple):
     """The log-likelihood at one theta, for rows whose weights have mean 1."""
 
-    saturated: float  # Its value, were each mean its row's y.
-    slope: float  # In theta.
+    saturated: float  # The log-likelihood if each row's mean were its y.
+    slope: float  # The derivative in theta.
     curvature: float
 
 
@@ -59,7 +59,7 @@ def _measure(objective: Objective, params: np.ndarray, theta: float, slopes: boo
 
 
 class _Search(NamedTuple):
-    """Maximises over u, at fixed coefficients."""
+    """A search for the u that maximises the likelihood, at fixed coefficients."""
 
     mean: float
 
@@ -67,9 +67,9 @@ class _Search(NamedTuple):
         return max(LEAST_THETA, self.mean / math.expm1(u))
 
     def step(self, shape: Shape, u: float) -> tuple[float, float]:
-        """Newton's, within bounds, and its length in standard errors."""
+        """Return Newton's step in u, within bounds, and its length in standard errors."""
         theta = self.theta(u)
-        rate = -theta * (1 + theta / self.mean)  # Of theta in u.
+        rate = -theta * (1 + theta / self.mean)  # The derivative of theta in u.
         slope = shape.slope * rate
         curvature = shape.curvature * rate**2 - slope * (1 + 2 * theta / self.mean)
         step = slope / max(-curvature, abs(slope) / _LONGEST_STEP, 1e-300)
@@ -79,7 +79,7 @@ class _Search(NamedTuple):
     def run(
         self, objective: Objective, params: np.ndarray, u: float, shape: Shape | None = None
     ) -> float:
-        """Until a step is so short that it leaves under a hundredth of itself."""
+        """Step in u until a step is so short that the error left is under a hundredth of it."""
         low, high = 0.0, math.inf
         for _ in range(_MOST_STEPS):
             step, length = self.step(shape or _measure(objective, params, self.theta(u)), u)
@@ -100,7 +100,7 @@ def _theta_of(objective: Objective) -> float:
 def begin(
     problem: FitProblem, plan: Plan, given: np.ndarray | None, seed: Seed
 ) -> tuple[FitProblem, Start]:
-    """A first theta from a sample, which all the rows then correct, and a start that suits it."""
+    """Find a first theta on a sample, correct it on all the rows, and choose a start to suit it."""
     objective, search = problem.objective, _Search(problem.data.response.mean)
     start = choose_start(problem, plan, fit_null(problem), given, seed)
     u, sizes = math.log1p(search.mean / _theta_of(objective)), sample_sizes(objective)
@@ -157,7 +157,8 @@ def settle_theta(
         ):
             return outcome, shape
         move = search.run(repairs.objective, outcome.params, u, shape) - u
-        # With few rows for each coefficient, every turn goes a like share of the way that is left.
+        # With few rows a coefficient, alternation converges linearly, so extrapolate by the secant
+        # method.
         gain = (u - before[0]) / (before[1] - move) if before and before[1] != move else 1.0
         before, last = (u, move), length
         u = max(_LEAST_U, u + move * (min(gain, 30.0) if gain > 0.1 and abs(move) < 0.5 else 1.0))

@@ -1,4 +1,4 @@
-"""Choose one of a lasso's equal optima, so that every route and source gives the same.
+"""Choose one of a lasso's equal optima, so that every route and source gives the same one.
 
 Adding a constant to all of a category's levels, and taking it from the intercept, changes no
 prediction. The penalty is least where their median is 0. With an even number of levels that holds

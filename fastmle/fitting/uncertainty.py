@@ -29,7 +29,7 @@ from fastmle.objective.objective import Objective
 from fastmle.solvers.cholesky import NEARLY_DEPENDENT
 from fastmle.solvers.protocol import Stop
 
-# Rounding is 1e-16 times its square, which here reaches the errors' third digit.
+# Rounding is 1e-16 times the amplification squared, which here reaches the errors' third digit.
 _TOO_AMPLIFIED = 3e6
 
 
@@ -70,7 +70,7 @@ def _apart_from_effects(objective: Objective) -> tuple[Objective, Demean]:
 
 
 def _theta_curvature(problem: FitProblem, solution: Solution) -> float | None:
-    """The objective's, if theta was estimated and its optimum is an ordinary one."""
+    """Give the objective's curvature in theta, if theta was estimated at an ordinary optimum."""
     if solution.shape is None or problem.options.family.options["theta"] is not None:
         return None
     is_finite = problem.objective.family.options["theta"] < math.inf
@@ -86,7 +86,7 @@ def _robust(
         if outcome.cholesky is None:  # Evaluating it demeans the columns at the optimum.
             objective.evaluate(outcome.params)
         objective, demean = _apart_from_effects(objective)
-    demean = getattr(objective, "demean", demean)  # That of a likelihood within sets.
+    demean = getattr(objective, "demean", demean)  # A conditional objective has its own `demean`.
     if demean and theta:
         objective = with_effects_following(objective, outcome.params, theta, demean)
 
@@ -104,8 +104,8 @@ def _robust(
 
 
 def _smoothing_bias(at: Information, variance: float) -> np.ndarray:
-    """What the Bayesian covariance has beyond the sampling one: a root of V S V, where V is the
-    penalised Hessian's inverse. Without it, robust bands would be too narrow about a bend."""
+    """Give a root of V S V, which the Bayesian covariance has beyond the sampling one. V is the
+    penalised Hessian's inverse. Without this, robust bands would be too narrow about a bend."""
     coordinates, root = at.objective.coordinates, at.cholesky.root
     rows = [
         term.rows(coordinates) * np.sqrt(variance * term.strength * term.sizes)[:, None]
@@ -115,8 +115,8 @@ def _smoothing_bias(at: Information, variance: float) -> np.ndarray:
 
 
 def _lost_directions(at: Information, root: np.ndarray) -> np.ndarray:
-    """The directions in which rounding has spoilt the Hessian, as `Uncertainty.unmeasured` has
-    them."""
+    """Find the directions in which rounding has spoilt the Hessian, in the form of
+    `Uncertainty.unmeasured`."""
     objective, _, cholesky = at
     if cholesky.amplification <= _TOO_AMPLIFIED:
         return root[:0]
@@ -127,13 +127,13 @@ def _lost_directions(at: Information, root: np.ndarray) -> np.ndarray:
 
 
 def _as_reported(problem: FitProblem, solution: Solution, root: np.ndarray) -> np.ndarray:
-    """Rows of the solve's centred parameters, as rows of those that `Uncertainty` has."""
+    """Convert rows over the solve's centred parameters to rows over those of `Uncertainty`."""
     own = problem.objective.coordinates
     if solution.face:
         root = root[:, solution.face.leaders]
     if own.has_classes:  # The solve may have taken another class as its reference.
         root = own.against_reference(root)
-    if problem.thresholds:  # It has no interval for a row, so its root need not stay centred.
+    if problem.thresholds:  # An ordinal row has no interval, so the root need not stay centred.
         root = problem.signed(own.uncentre(root)[:, problem.places.ravel()])
     return root
 
@@ -152,7 +152,7 @@ def _aliases(problem: FitProblem, solution: Solution) -> np.ndarray | None:
     if rank is None or not rank.null.any() or solution.face:
         return None
     null = rank.null.reshape(-1, own.width)
-    # Each class has the same ones.
+    # Every class has the same aliases.
     null = null[null.any(axis=1)][: len({*np.mod(rank.aliased, own.width).tolist()})]
     norms = rank.norms[: own.width]
     sizes = np.abs(null) * norms

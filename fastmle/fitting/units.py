@@ -8,7 +8,7 @@ from fastmle.fitting.problem import FitProblem
 
 
 def decrement_unit(problem: FitProblem) -> float:
-    """The root of a usual row's loss, roughly. A Newton decrement scales with it.
+    """Estimate the square root of a usual row's loss. A Newton decrement scales with that.
 
     A linear model's loss is in y's units squared, and a Poisson model's in y's units. A negative
     binomial's is Poisson's for small means. The other families' losses have no units.

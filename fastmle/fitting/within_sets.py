@@ -38,7 +38,7 @@ _THINNING = 17  # A prime keeps in step with no period in the rows.
 
 
 def _require_whole_sets(problem: FitProblem, source: LocalSource, sets: MatchedSets) -> None:
-    """A matched set's rows are not independent, so robust errors cannot take them apart."""
+    """Refuse robust errors that would split a matched set, as its rows are not independent."""
     is_inner = np.ones(source.n_rows, bool)
     is_inner[sets.edges[:-1]] = False
     for way in problem.data.rule.ways:
@@ -92,7 +92,7 @@ def _lone_separations(objective: Conditional) -> Iterator[separation.Separation]
 
 
 def _sample_start(objective: Conditional, null: float) -> Start | None:
-    """A fit of a few of many rows leaves two passes over them all, in place of three to six."""
+    """Start from a fit of a few of many rows. That leaves two full passes, not three to six."""
     sets, zeros = objective.sets, np.zeros(objective.size)
     least = _THINNING * max(2000, 100 * objective.size, 100 * len(sets.edges))
     if not isinstance(sets, RiskSets) or objective.penalty or sets.is_event.sum() < least:
@@ -136,7 +136,8 @@ def _strata(problem: FitProblem, arranged: Arranged, params: np.ndarray) -> Stra
             if isinstance(sets, RiskSets)
             else data.response.totals[1] * data.weighting.mean
         )
-    is_tied = len(eta) > CHUNK + 8 * len(arranged.times)  # Else the two would need more memory.
+    # Without many ties, running both jobs at once would need more memory.
+    is_tied = len(eta) > CHUNK + 8 * len(arranged.times)
     jobs: list[Any] = [
         sets.concordance,
         *([sets.log_hazards] if isinstance(sets, RiskSets) else []),
@@ -158,11 +159,11 @@ def _strata(problem: FitProblem, arranged: Arranged, params: np.ndarray) -> Stra
 
 
 def fit_within_sets(plain: FitProblem, plan: Plan, start: Any, concerns: list[Warning]) -> Fitted:
-    """`plain` is the same problem with an intercept in place of the sets."""
+    """Fit a conditional model. `plain` is the same problem with an intercept in place of sets."""
     (objective, arranged), data = _objective(plain), plain.data
     saturated = objective.saturated * data.weighting.unit
     if isinstance(sets := objective.sets, RiskSets) and data.weighting.kind == "sampling":
-        # Its likelihood is for weights of mean 1, inside the logarithms too.
+        # Cox's likelihood is for weights of mean 1, inside the logarithms too.
         saturated -= objective.weight_scale * sets.totals.sum() * math.log(data.weighting.mean)
     data = replace(data, response=replace(data.response, saturated_loss=saturated))
     problem = FitProblem(objective, replace(plain.options, fit_intercept=False), data)
@@ -174,5 +175,6 @@ def fit_within_sets(plain: FitProblem, plan: Plan, start: Any, concerns: list[Wa
         params = given
     first = _sample_start(objective, null) if given is None else None
     solution = _solved(problem, plan, first or Start(params))
-    strata = _strata(problem, arranged, solution.params)  # Robust errors then move the pivots.
+    # This must come before robust errors, which centre X again and so move the pivots.
+    strata = _strata(problem, arranged, solution.params)
     return replace(build_model(problem, plan, solution, null, concerns), strata=strata)

@@ -40,11 +40,11 @@ class Piece(NamedTuple):
     n_rows: int
     picks: np.ndarray
     columns: dict[str, Any]
-    place: Any  # It names one of those rows.
+    place: Any  # A function that names one of those rows, for a message.
 
 
 def pieces_of(meaning: DataOptions, X: Any, by_row: bool, **given: Any) -> Iterator[Piece]:
-    """The vectors go by their roles' names. `by_row` is as for `read_chunks`."""
+    """Read the `given` vectors, keyed by their roles' names. `by_row` is as for `read_chunks`."""
     given = {name: values for name, values in given.items() if values is not None}
     table = open_table(X, meaning.landmarks)
     if table is None and not any(isinstance(values, str | Node) for values in given.values()):
@@ -74,11 +74,11 @@ def _listed(meaning: DataOptions, X: Any, **given: Any) -> list[list[Piece]]:
 
 
 class Rows(NamedTuple):
-    """All those of X, with no more of them than the vectors that settle their folds."""
+    """All the rows of X, holding only the vectors that settle their folds."""
 
     pieces: Sequence[Piece]
-    starts: Sequence[int]  # Of any Dask partitions, and then the number of rows.
-    kept: np.ndarray  # The numbers of those that `where` keeps.
+    starts: Sequence[int]  # The first row of each Dask partition, and then the number of rows.
+    kept: np.ndarray  # The numbers of the rows that `where` keeps.
 
     @classmethod
     def read(cls, X: Any, meaning: DataOptions, given: dict[str, Any]) -> "Rows":
@@ -101,14 +101,14 @@ class Rows(NamedTuple):
         return [piece.columns[name] for piece in self.pieces if len(piece.picks)]
 
     def weights(self) -> np.ndarray:
-        """A missing one is 0, and is left to the fit to judge."""
+        """Give the kept rows' weights. A missing one is 0, and is left to the fit to judge."""
         pieces = [require_numbers(column, "weights", None) for column in self._column("weights")]
         weights = np.concatenate(pieces, dtype=np.float64)
         sum_weights(known := np.where(np.isnan(weights), 0.0, weights), "frequency", len(weights))
         return known
 
     def labels(self, name: str, needs_order: bool) -> tuple[np.ndarray, list[Any]]:
-        """Each kept row's rank among the distinct labels, or -1, and those."""
+        """Return each kept row's rank among the distinct labels, or -1, and those labels."""
         columns = [*map(as_column, self._column(name))]
         if not any(isinstance(column, Coded) for column in columns):
             is_known = ~is_absent(values := np.concatenate(columns))
@@ -135,7 +135,7 @@ class Rows(NamedTuple):
 
 
 def _ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers need no sort."""
+    """Return the distinct values and each value's rank. Whole numbers need no sort."""
     with np.errstate(invalid="ignore"):
         whole = values.astype(np.int64, copy=False)
     if len(values) and (whole == values).all():
@@ -185,7 +185,7 @@ def _require_enough(count: int, n_units: int, what: str) -> None:
 def deal(
     rows: Rows, count: int | None, forward: bool, drops: bool, are_copies: bool, seed: int
 ) -> Folds:
-    """`count` is None if the rows have their folds' labels."""
+    """Deal the rows into `count` folds. `count` is None if the rows have their folds' labels."""
     if not len(rows.kept):
         raise InputError(f"There are no rows to deal. Check X, and any {spelt('where')}.")
     names = next(piece.columns for piece in rows.pieces if len(piece.picks))
@@ -197,7 +197,8 @@ def deal(
     if name is None and not forward:
         assert count is not None
         classes = rows.labels("y", False)[0] + 1 if "y" in names else np.zeros(len(kept), np.int8)
-        classes = classes * (classes.max() <= _MOST_CLASSES)  # Else they are proportions.
+        # So many values are proportions, and not classes.
+        classes = classes * (classes.max() <= _MOST_CLASSES)
         _require_enough(count, int(np.ceil(sizes).sum()), "rows")
         some: Any = slice(None) if is_in.all() else is_in
         totals = np.bincount(classes := classes[some])

@@ -53,7 +53,7 @@ def _gram(model: Fitted, X: Any, Y: np.ndarray, weights: Any) -> tuple[np.ndarra
 
 @np.errstate(all="ignore")
 def other_targets(first: Fitted, X: Any, Y: np.ndarray, weights: Any) -> dict[int, Fitted]:
-    """Models for the later columns of Y, by number. `first` is that of column 0, on X in memory.
+    """Fit the later columns of Y, keyed by number. `first` is column 0's model, on X in memory.
 
     A target is left out if it needs a fit of its own: to keep its digits, or to explain bad values.
     """

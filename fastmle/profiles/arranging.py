@@ -1,4 +1,4 @@
-"""Sort rows into the sets of a Cox model or a conditional logit, as their weights' type has it."""
+"""Sort rows into the sets of a Cox model or a conditional logit, according to the weights' type."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from fastmle.support.remedies import spelt
 
 class Rows(NamedTuple):
     y: np.ndarray
-    columns: Sequence[np.ndarray]  # The family's own.
+    columns: Sequence[np.ndarray]  # The values of `family.columns`, such as a Cox model's events.
     strata: Any  # A code for each row, or None.
     weights: np.ndarray | None
 
@@ -25,8 +25,8 @@ class Rows(NamedTuple):
 class Arranged(NamedTuple):
     sets: Sets
     sorting: Any
-    times: np.ndarray  # By rank.
-    copies: np.ndarray | None = None  # How often the sets have each sorted row.
+    times: np.ndarray  # The distinct times, by rank.
+    copies: np.ndarray | None = None  # How many times each sorted row is repeated in the sets.
 
 
 def _risk_sets(family: Cox, rows: Rows, weight_type: str) -> Arranged:

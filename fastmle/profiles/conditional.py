@@ -35,7 +35,7 @@ def _given(eta: Any, y: Any) -> tuple[Any, ...]:
 
 
 def derivatives(X: np.ndarray, found: SetSums, hessian: bool = True) -> Sums:
-    """In the places of (1, x)."""
+    """Sum the loss, gradient and any Hessian from `found`, in the places of (1, x)."""
     p, kind = X.shape[1], Kind.HESSIAN if hessian else Kind.GRADIENT
     block = Block(Design.of(X), {"y": found.slopes, "offset": found.curvatures})
     sums = run.sums(block, Request(kind, Loss(stated(_given)), np.zeros(p + 1), np.zeros(p)))
@@ -44,7 +44,7 @@ def derivatives(X: np.ndarray, found: SetSums, hessian: bool = True) -> Sums:
 
 
 def less_pivots(X: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Subtract each block's middle row from its rows, and return those.
+    """Subtract each block's middle row, its pivot, from its rows in place. Returns the pivots.
 
     A mix of the columns is then 0 just if no set tells it apart, and the sums do not cancel.
     """
@@ -80,7 +80,7 @@ class Conditional(Objective):
 
     @classmethod
     def of(cls, plain: Objective, source: LocalSource, sets: Sets) -> Self:
-        """`source` is a sorted copy, which this overwrites."""
+        """Build the objective on `source`, which is a sorted copy and is overwritten."""
         source = replace(source, vectors={**source.vectors, "y": sets.is_event.view(np.uint8)})
         pivots = less_pivots(np.asarray(source.example.dense), sets.edges)
         sizes = np.sqrt(np.einsum("i,ij,ij->j", np.diff(sets.edges), pivots, pivots))
@@ -96,7 +96,7 @@ class Conditional(Objective):
 
     @cached_property
     def _whitened(self) -> np.ndarray:
-        """The correction is subtracted, so it too needs the digits that a whitening keeps."""
+        """X under any whitening. The correction is subtracted, so it too needs those digits."""
         whitening = self.coordinates.whitening
         return self.X if whitening is None else self.X @ whitening[1:, 1:].T
 
@@ -108,7 +108,7 @@ class Conditional(Objective):
         return run.each_row(block, Request(Kind.EACH_ETA, None, full, np.zeros(X.shape[1])))
 
     def eta(self, centred: np.ndarray) -> np.ndarray:
-        """Each row's eta, less that of each block's pivot."""
+        """Give each row's eta, less the eta of its block's pivot."""
         return self._products(self.X, centred)
 
     def sums(self, params: np.ndarray, hessian: bool) -> Sums:
@@ -120,7 +120,7 @@ class Conditional(Objective):
         return derivatives(X, self.sets.sums(X if hessian else X[:, :0].copy(), eta), hessian)
 
     def thinned(self, step: int) -> Self:
-        """With one in so many rows of some risk sets."""
+        """Return the objective on every `step`-th row. The sets must be risk sets."""
         source, rows = self.source, slice(None, None, step)
         assert isinstance(source, LocalSource)
         assert isinstance(self.sets, RiskSets)
@@ -164,7 +164,8 @@ class Conditional(Objective):
     # with, the likelihood rises for ever. In the limit, only rows that move alike are compared.
 
     def _alike(self, moves: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
-        """Groups of a block's rows whose moves have no gap over `least`. Also the gaps."""
+        """Group each block's rows where their moves have no gap over `least`. Also returns the gaps
+        between the groups."""
         blocks = np.arange(len(self.pivots)).repeat(np.diff(self.sets.edges))
         order, groups = np.lexsort([moves, blocks]), np.empty(len(moves), np.int32)
         gaps, is_next = np.diff(moves[order]), np.diff(blocks) > 0

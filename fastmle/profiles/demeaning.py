@@ -21,9 +21,9 @@ from fastmle.profiles.preconditioner import Preconditioner
 # These are ratios of squares. A preconditioned residual understates the error along a poorly
 # connected direction, so it must fall far below what the answer needs, which is 1e-10.
 _TIGHT, _ROUNDING, _LOOSE = 1e-20, 1e-26, 1e-3
-# The pairs' preconditioner sees those directions.
+# The pairs' preconditioner sees poorly connected directions, so it needs less.
 _TIGHT_WITH_PAIRS = 1e-16
-# It is made when the diagonal is expected to take more iterations than this.
+# That preconditioner is made when the diagonal one is expected to take over _PATIENCE iterations.
 _PATIENCE, _MOST_ITERATIONS = 40, 3000
 # A column that the effects determine shrinks with every solve, until its squares would underflow.
 _VANISHED = 1e-270
@@ -37,7 +37,7 @@ class Move(NamedTuple):
 
     decrement: float
     reach: float  # The most that it moves a row's eta.
-    is_exact: bool  # Whether it, and each demeaned column, has all its digits.
+    is_exact: bool  # Whether the step and each demeaned column have all their digits.
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -49,8 +49,8 @@ def _ratios(a: np.ndarray, b: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 class Demeaner:
-    """It keeps eta = base + residuals @ coef, where residuals = X - dummies @ taken and
-    base = offset + dummies @ added. So the effects are added - taken @ coef."""
+    """Demeans columns while keeping eta = base + residuals @ coef. Here residuals = X - dummies @
+    taken and base = offset + dummies @ added, so the effects are added - taken @ coef."""
 
     def __init__(self, panel: Panel, base: np.ndarray, added: np.ndarray, unit: float) -> None:
         """`unit` is a usual row's curvature, with its weight."""
@@ -59,8 +59,8 @@ class Demeaner:
         n_levels = sum(panel.sizes) - len(added)
         self.derivatives = np.zeros((2, n_rows + PADDING))  # Each row's curvature, and slope.
         self.moves, self.coef = np.zeros(n_rows), np.zeros(p)
-        # These are for the primary's groups, and then for the other levels. The last column of
-        # `_taken` is the latest step.
+        # `_taken` and `_added` have rows for the primary's groups, and then for the other levels.
+        # The last column of `_taken` is the latest step.
         self._taken = np.zeros((len(added) + n_levels, p + 1))
         self._added = np.append(added, np.zeros(n_levels))
         # A line that straddles two cache lines costs twice as much to read.
@@ -87,7 +87,7 @@ class Demeaner:
         )
 
     def resume(self, earlier: "Demeaner") -> None:
-        """With the effects that it took out of its first columns, and added to the offset."""
+        """Copy the effects that `earlier` took from its first columns, and added to the offset."""
         mixes = np.eye(len(earlier.coef), len(self.coef))
         self._taken[:, :-1], self._added[:] = (
             earlier.taken(mixes),
@@ -149,7 +149,7 @@ class Demeaner:
         return solution
 
     def demean(self, is_tight: bool, deviance: float, most: float = math.inf) -> Move:
-        """Under the curvatures in `derivatives`, whose slopes it uses up. Eta stays as it is.
+        """Demean under the curvatures in `derivatives`, using up its slopes. Eta stays as it is.
 
         The `deviance` is the scale of the working residual. No group's own step is over `most`.
         """
@@ -158,7 +158,7 @@ class Demeaner:
         self.has_failed = False  # Each solve mends whatever the last one left.
         before = self._taken[:, :p] @ self.coef
         self._weigh()
-        if is_tight and self._pairs:  # Under old weights, it might understate the error.
+        if is_tight and self._pairs:  # Pairs with old weights might understate the error.
             self._make_pairs()
         for left in range(0, max(p, 1), N_COLUMNS):
             width, squares = min(N_COLUMNS, p - left), np.zeros(LINE)
@@ -177,18 +177,18 @@ class Demeaner:
 
     @property
     def step(self) -> np.ndarray:
-        """The latest, for the primary's groups and then the other levels."""
+        """The latest step in the effects, for the primary's groups and then the other levels."""
         return self._taken[:, -1]
 
     def advance(self, length: float) -> None:
-        """Along the latest step."""
+        """Move the effects by `length` times the latest step."""
         from scipy.linalg.blas import daxpy
 
         daxpy(self.moves, self.base, a=length)
         self._added += length * self.step
 
     def effects(self, coef: np.ndarray) -> np.ndarray:
-        """In the same order as `step`."""
+        """Give the effects at `coef`, in the same order as `step`."""
         return np.asarray(self._added - self.taken(coef))
 
     def taken(self, mix: np.ndarray) -> np.ndarray:

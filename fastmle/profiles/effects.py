@@ -40,7 +40,7 @@ class Tie(NamedTuple):
     """A sum that is under 1 in size for every fitted row. The fit says nothing of other rows."""
 
     columns: np.ndarray | None  # Multipliers of (1, x).
-    values: Mapping[int, np.ndarray]  # For some factors, by level.
+    values: Mapping[int, np.ndarray]  # The terms that some factors add to the sum, by level.
     why: str
 
 
@@ -60,11 +60,11 @@ class AbsorbedFactor(KeyIndex):
 @dataclass(frozen=True, eq=False)
 class Effects:
     factors: Sequence[AbsorbedFactor]
-    links: Sequence[Link]  # Only those with several components.
+    links: Sequence[Link]  # Only the links with several components.
     n_singletons: int
     n_decided: int
-    rank: int  # The levels that are not redundant.
-    cluster_rank: int | None  # The same, without factors that are nested in clusters.
+    rank: int  # The number of levels that are not redundant.
+    cluster_rank: int | None  # The rank without factors that are nested in clusters.
     within_r2: float | None
     aliasing: Aliasing | None = None
 
@@ -169,6 +169,6 @@ class RandomEffects:
         return self._as_absorbed.of_rows(columns, products, place, "zero", allows_missing)
 
     def unknown_variance(self, columns: Mapping[Any, Any]) -> Any:
-        """That of the effects of each row's new levels."""
+        """Give the variance of the effects of each row's new levels."""
         pairs = zip(self.factors, self.sds, strict=True)
         return sum(sd**2 * (factor.levels_of(columns)[0] < 0) for factor, sd in pairs)

@@ -13,8 +13,8 @@ from fastmle.profiles.sets import SetSums
 from fastmle.profiles.sorting import Sorting
 from fastmle.support.remedies import spelt
 
-_MOST_STATES = 2**25  # Of one set. Its tables then take 500 MB.
-_MOST_VALUES = 2**17  # Of X that are swept at once, so that they stay in cache.
+_MOST_STATES = 2**25  # The most states of one set. Its tables then take 500 MB.
+_MOST_VALUES = 2**17  # The most values of X that are swept at once, so that they stay in cache.
 
 
 def require_small(n_cases: np.ndarray, n_controls: np.ndarray) -> None:
@@ -29,7 +29,7 @@ def require_small(n_cases: np.ndarray, n_controls: np.ndarray) -> None:
 
 @dataclass(frozen=True, eq=False)
 class MatchedSets:
-    """A set's rows share one weight. A row that is compared with no other is a set of its own."""
+    """Matched sets, each with one weight. A row that is compared with no other is a set alone."""
 
     edges: np.ndarray
     is_event: np.ndarray
@@ -72,7 +72,7 @@ class MatchedSets:
         return SetSums(float(loss), slopes, weights * chances, cross + cross.T)
 
     def scores(self, X: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        """Only a set's total means anything."""
+        """Give each row's score. Only their total over a set has a meaning."""
         return np.asarray(X * self.sums(X[:, :0], eta).slopes[:, None])
 
     def against(self, moves: np.ndarray) -> float:
@@ -84,7 +84,7 @@ class MatchedSets:
         return self.of(groups, self.is_event, self.weights)
 
     def concordance(self, eta: np.ndarray) -> float:
-        """Each case and each control of its set make a pair, as at one time of a risk set."""
+        """Give Harrell's C, pairing each case with each control of its set, as in a risk set."""
         sets = np.arange(len(self.edges) - 1).repeat(np.diff(self.edges))
         roots = None if self.weights is None else np.sqrt(self.weights)
         times, sorting = RiskSets.of(sets, None, 0 * sets, self.is_event, roots, "breslow")

@@ -24,18 +24,18 @@ MOST_LEVELS, _MOST_ROWS = 50_000_000, 2**31 - 2
 
 @dataclass(frozen=True)
 class Panel:
-    """The factors are in the caller's order. Rows are sorted by the `primary` one."""
+    """Rows sorted by the `primary` factor. The factors themselves are in the caller's order."""
 
     source: LocalSource  # Its X is a view of `residuals`.
     residuals: np.ndarray  # The columns, row by row. Demeaning overwrites them.
-    labels: Sequence[tuple[np.ndarray, ...]]  # Of each factor's levels.
+    labels: Sequence[tuple[np.ndarray, ...]]  # The labels of each factor's levels.
     primary: int
-    starts: np.ndarray  # Each of its groups' first row, and then the number of rows.
+    starts: np.ndarray  # The first row of each primary group, and then the number of rows.
     levels: np.ndarray  # Each row's level of each other factor, numbered through them all.
     rounding: np.ndarray | float  # The relative precision that each column came in.
     n_singletons: int
     n_decided: int
-    _links: dict[tuple[int, int], Link] = field(default_factory=dict)  # Those found so far.
+    _links: dict[tuple[int, int], Link] = field(default_factory=dict)  # The links found so far.
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -43,7 +43,7 @@ class Panel:
 
     @cached_property
     def others(self) -> dict[int, slice]:
-        """Where each other factor's levels lie among theirs."""
+        """The slice of each factor but the primary, in the numbering of `levels`."""
         factors = [f for f in range(len(self.labels)) if f != self.primary]
         ends = accumulate(self.sizes[f] for f in factors)
         return {f: slice(end - self.sizes[f], end) for f, end in zip(factors, ends, strict=True)}
@@ -55,7 +55,7 @@ class Panel:
         return np.asarray(column - np.int32(self.others[factor].start))
 
     def by_factor(self, values: np.ndarray) -> list[np.ndarray]:
-        """From values for the primary's groups and then for the other levels."""
+        """Split by factor an array for the primary's groups and then the other levels."""
         own, rest = np.split(values, [self.sizes[self.primary]])
         return [rest[self.others[f]] if f in self.others else own for f in range(len(self.sizes))]
 
@@ -73,7 +73,7 @@ class Panel:
         return self._links[factor, partner]
 
     def cut_to(self, width: int, last: Sequence[np.ndarray], vectors: Mapping[str, Any]) -> "Panel":
-        """With only its first columns, of which the `last` are new. It overwrites the old ones."""
+        """Keep the first `width` columns, with `last` as the last of them. X is overwritten."""
         old = np.asarray(self.source.example.dense)
         new = self.residuals[: len(old) * width].reshape(-1, width)
         for rows in chunks(len(old), CHUNK // 4):
@@ -85,8 +85,8 @@ class Panel:
         return replace(self, source=source, rounding=rounding)
 
     def links(self, factors: Sequence[int]) -> tuple[list[Link], list[Link]]:
-        """For each factor after the first, the earlier one that leaves the most components. Also
-        every pair that has several."""
+        """Link each factor after the first to the earlier one that leaves the most components. Also
+        returns every link that has several components."""
         widest, split = [], []
         for k, factor in enumerate(factors[1:], 1):
             links = [self._link(factor, other) for other in factors[:k]]
@@ -95,13 +95,14 @@ class Panel:
         return widest, split
 
     def rank(self, factors: Sequence[int], links: Sequence[Link]) -> int:
-        """The rank of their dummies. Each component makes one level redundant. That is all for two
-        factors (Abowd, Creecy and Kramarz 2002), and for more it gives an upper bound."""
+        """Give the rank of the factors' dummies. Each component makes one level redundant. That is
+        exact for two factors (Abowd, Creecy and Kramarz 2002), and an upper bound for more."""
         return sum(self.sizes[f] for f in factors) - sum(link.n_components for link in links)
 
     def is_nested(self, factor: int, clusters: np.ndarray) -> bool:
         codes, homes = self.codes(factor), np.empty(self.sizes[factor], clusters.dtype)
-        for rows in slice(10_000), slice(None):  # Most that are not show it at once.
+        # If a factor is not nested, its first rows usually show that.
+        for rows in slice(10_000), slice(None):
             homes[codes[rows]] = clusters[rows]
             if not (homes[codes[rows]] == clusters[rows]).all():
                 return False
@@ -111,8 +112,8 @@ class Panel:
 def _prune(
     source: LocalSource, factors: Sequence[Grouping], family: Family, replicated: bool
 ) -> tuple[np.ndarray, int, int]:
-    """The rows that say something of the coefficients, and how many of each other kind there
-    are."""
+    """Return a mask of the rows that say something of the coefficients, the number of singletons,
+    and the number of rows in perfectly predicted groups."""
     n_rows, weights = source.n_rows, source.weights
     kept = np.ones(n_rows, bool) if weights is None else weights[:] > 0
     copied = weights[:] > 1 if weights is not None and replicated else np.zeros(n_rows, bool)

@@ -20,12 +20,12 @@ _UNMOVED, _MOVED = 1e-8, 1e-4
 
 class Perfect(NamedTuple):
     rows: np.ndarray
-    gains: np.ndarray  # How far the direction moves each towards its own y.
-    direction: np.ndarray  # In the levels' effects.
+    gains: np.ndarray  # How far the direction moves each row towards its own y.
+    direction: np.ndarray  # A move in each level's effect.
 
 
 def candidates(demeaner: Demeaner, source: LocalSource, family: Family) -> np.ndarray | None:
-    """A mask of the rows that the latest step moves their own way, if it does little else."""
+    """Mask the rows that the latest step moves towards their y, if it does little else."""
     sides, moves = family.free_side(source.y), demeaner.moves * (source.weights > 0)
     gains = sides * moves
     against, most = np.where(sides == 0, np.abs(moves), -gains).max(), gains.max()
@@ -35,7 +35,8 @@ def candidates(demeaner: Demeaner, source: LocalSource, family: Family) -> np.nd
 def prove(
     demeaner: Demeaner, source: LocalSource, family: Family, moved: np.ndarray
 ) -> Perfect | None:
-    """It leaves the columns demeaned in the other rows, and the latest step overwritten."""
+    """Try to prove that the `moved` rows are predicted perfectly. This leaves the columns demeaned
+    in the other rows, and overwrites the latest step."""
     moves, direction = demeaner.moves.copy(), demeaner.step.copy()
     longest, is_rest = np.abs(moves[moved]).max(), (source.weights > 0) & ~moved
     weights, slopes = demeaner.derivatives[:, : len(moves)]

@@ -18,13 +18,13 @@ _FEW_LEVELS = 40
 
 
 class _PairFactor(NamedTuple):
-    levels: np.ndarray  # Of its nodes, in the order of elimination.
+    levels: np.ndarray  # The levels of its nodes, in the order of elimination.
     signs: np.ndarray
-    arrays: tuple[np.ndarray, ...]  # As `substitute` takes them.
+    arrays: tuple[np.ndarray, ...]  # The starts, degrees, nodes and shares for `substitute`.
 
 
 def _by_degree(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Levels with few rows go first. Ties are shuffled, which bounds the factor's size."""
+    """Order and rank levels, fewest rows first. Shuffled ties bound the Cholesky factor's size."""
     noise = np.random.default_rng(0).random(size)
     order = np.argsort(np.bincount(codes, minlength=size) + noise)
     ranks = np.empty(size, np.int32)
@@ -35,7 +35,7 @@ def _by_degree(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 def _factorise(
     panel: Panel, weights: np.ndarray, damping: np.ndarray, first: int, second: int
 ) -> _PairFactor:
-    """The first factor's nodes are eliminated first. The primary's have no right side."""
+    """Factorise a pair, eliminating `first`'s nodes first. The primary's have no right side."""
     (n_first, n_second), n_rows = (panel.sizes[first], panel.sizes[second]), len(weights)
     order, ranks = _by_degree(panel.codes(second), n_second)
     levels, signs = panel.others[second].start + order, np.ones(n_second)

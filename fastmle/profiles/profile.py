@@ -38,7 +38,7 @@ _MOST_STEPS, _MOST_ROUNDS = 200, 4
 # What demeaning may leave wrong in a column, beside its spread before and its size after.
 # One factor alone is eliminated exactly.
 _BEFORE, _AFTER = 1e-9, 1e-7
-_AT_ROUNDING = 1e-4  # The share of those that is left by solves that go on to rounding.
+_AT_ROUNDING = 1e-4  # The share of those errors left by solves that go on to rounding.
 
 
 class RowsLeftError(Exception):
@@ -52,15 +52,16 @@ class _State:
     demeaner: Demeaner
     accuracy: Accuracy
     noise: np.ndarray  # The error in each demeaned column, with 0 for the intercept's place.
-    stored_noise: np.ndarray  # The part of it that no solve can remove.
-    reach: float = 0.0  # Of the last step. The first solve is tight, to show any aliases.
+    stored_noise: np.ndarray  # The part of `noise` that no solve can remove.
+    # The last step's reach. It starts at 0, so the first solve is tight and shows any aliases.
+    reach: float = 0.0
     is_screened: bool = False
     is_always_tight: bool = False
     # The objective under whose rows' weights the columns were last demeaned, if not a point's.
     demeaned_for: Objective | None = None
     is_settled: bool = False
     perfect: list[Perfect] = field(default_factory=list)
-    # A step whose decrement is under this many of `accuracy.unit` may be checked for such rows.
+    # A step may be checked for perfect rows if its decrement is under this many `accuracy.unit`.
     next_proof: float = 1.0
 
 
@@ -106,7 +107,7 @@ def _write_derivatives(objective: Objective, params: np.ndarray, demeaner: Demea
 
 
 def _first_effects(panel: Panel, family: Family) -> np.ndarray:
-    """Each of the primary's groups starts at about its own mean."""
+    """Choose a first effect for each of the primary's groups, from about the group's mean."""
     source, starts = panel.source, panel.starts[:-1]
     if family.has_constant_hessian:
         return np.zeros(len(starts))
@@ -128,7 +129,8 @@ def _first_effects(panel: Panel, family: Family) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class Absorbed(Objective):
-    """A point that is no trial moves the effects, in its source's offset, and demeans its X."""
+    """The profile objective. Evaluating a point that is no trial moves the effects, which are in
+    the source's offset, and demeans the source's X."""
 
     state: _State = field(repr=False)
 
@@ -139,7 +141,7 @@ class Absorbed(Objective):
         base = first.repeat(np.diff(panel.starts))
         base += 0.0 if source.offset is None else source.offset
         vectors = {**source.vectors, "offset": base}
-        if not objective.has_constant_hessian:  # Perfectly predicted rows will lose theirs.
+        if not objective.has_constant_hessian:  # Perfectly predicted rows will lose their weight.
             vectors["weights"] = (
                 np.ones(len(base), np.uint8) if source.weights is None else source.weights.copy()
             )
@@ -158,11 +160,11 @@ class Absorbed(Objective):
 
     @property
     def plain(self) -> Objective:
-        """With the effects and the demeaning as they stand."""
+        """An ordinary objective, with the effects and the demeaning fixed as they stand."""
         return Objective(**_fields(self))
 
     def resume(self, earlier: "Absorbed") -> None:
-        """Go on from one whose first columns these are, but for parts that have no effects."""
+        """Resume from `earlier`, whose first columns match these but for parts with no effects."""
         state, old, count = self.state, earlier.state, self.coordinates.width
         assert self.spreads is not None
         assert earlier.spreads is not None
@@ -183,17 +185,19 @@ class Absorbed(Objective):
                 return
 
     def _sharpen(self) -> None:
-        """Columns that nearly cancel, as g and g * timestamp do, take more digits to tell apart."""
+        """Demean to rounding, if that is cheap. Columns that nearly cancel, as g and g * timestamp
+        do, take more digits to tell apart."""
         state = self.state
         if self.separating is None and not state.demeaned_for and state.demeaner.tighten():
             at = self.coordinates.from_centred(np.append(0.0, state.demeaner.coef))
             self._demean_for(self.plain, at)
             if state.demeaner.is_at_rounding:
-                is_left = _column_sums(self.plain)[0] > 0  # One that was set to 0 gained nothing.
+                is_left = _column_sums(self.plain)[0] > 0  # A zeroed column gained no digits.
                 state.noise -= is_left * (1 - _AT_ROUNDING) * (state.noise - state.stored_noise)
 
     def least_squares(self, coordinates: Coordinates) -> Objective:
-        """Separation leaves rows out, and the effects may determine a column in the others."""
+        """Give the least-squares objective. It is demeaned again if separation has left rows out,
+        as the effects may determine a column in the other rows."""
         self._sharpen()
         squares, last = self.plain.least_squares(coordinates), self.state.demeaned_for
         if self.separating is not None and (last is None or last.separating is not self.separating):
@@ -202,7 +206,7 @@ class Absorbed(Objective):
         return squares
 
     def _screen(self, is_last: bool) -> None:
-        """A column that the effects determine becomes exactly 0, so that it is found aliased."""
+        """Set to exactly 0 any column that the effects determine, so that it is found aliased."""
         state, sizes = self.state, np.sqrt(_column_sums(self.plain)[0])
         assert self.spreads is not None
         noise, spreads = state.noise[1:], self.spreads[1:]
@@ -214,7 +218,7 @@ class Absorbed(Objective):
             state.noise[1:] += _AFTER * sizes[1:]
 
     def _step_effects(self, params: np.ndarray, value: float) -> Move:
-        """From a point whose derivatives have been written."""
+        """Take a Newton step in the effects, from a point whose derivatives have been written."""
         state, scale = self.state, self.weight_scale
         is_tight = state.is_always_tight or state.reach < 0.1
         most = math.inf if self.has_constant_hessian else _LONGEST_OWN

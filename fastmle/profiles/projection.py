@@ -10,7 +10,7 @@ _MOST_ROUNDS = 4
 
 
 def demean_under(demeaner: Demeaner, curvatures: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Returns the Newton step that the effects would give each row's eta. It is not taken."""
+    """Demean under `curvatures`. Returns the effects' Newton step in each row's eta, not taken."""
     for _ in range(_MOST_ROUNDS):
         demeaner.derivatives[:, : len(slopes)] = curvatures, slopes
         if demeaner.demean(True, math.inf).is_exact:

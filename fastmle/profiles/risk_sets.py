@@ -22,11 +22,11 @@ from fastmle.profiles.sorting import Sorting
 
 # Times that differ by under this share are one, as 0.1 + 0.2 and 0.3 are.
 _SAME_TIME = 1e-12
-_MOST_VALUES = 2**15  # Of the times' sums that are held at once, so that they stay in cache.
+_MOST_VALUES = 2**15  # The most values of the times' sums held at once, so they stay in cache.
 
 
 def rank_times(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each one's rank, and the distinct ones."""
+    """Return each time's rank, and the distinct times."""
     times = np.asarray(times, np.float64)
     if len(np.unique(times[:: 1 + len(times) // 4000])) < 2000:  # Hashing a few beats a sort.
         codes, bits = number(times.view(np.int64))
@@ -43,7 +43,7 @@ def _stratum_of(keys: np.ndarray) -> np.ndarray:
 
 
 def _falling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order of some values, and them as integers that keep 32 bits or more of their range.
+    """Return the values' falling order, and integer levels that keep 32+ bits of their range.
 
     Each row's number goes in the low bits, as a sort is four times as fast as an argsort. Values
     that differ only by rounding mostly become ties.
@@ -56,22 +56,22 @@ def _falling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _Times(NamedTuple):
-    """Some times' sums. The first two are of risk * (1, x), as shares of their total risk."""
+    """The sums at some times. `others` and `events` sum risk * (1, x), as shares of `totals`."""
 
     others: np.ndarray
     events: np.ndarray
-    totals: np.ndarray  # Those, each in its band.
+    totals: np.ndarray  # Each time's total risk, in its band.
     bands: np.ndarray
-    efron: np.ndarray  # As `risk.efron` has them, times the events' weight.
+    efron: np.ndarray  # The means that `risk.efron` gives, times the events' weight.
 
 
 @dataclass(frozen=True, eq=False)
 class RiskSets:
-    starts: np.ndarray  # The first row of each time's others, and of its events.
+    starts: np.ndarray  # For each time, the first of its rows with no event, and of its events.
     ends: np.ndarray  # For each row, the first time after its run.
     weights: np.ndarray | None
     ties: str  # "breslow", "efron" or, where a weight counts copies of its row, "copies".
-    keys: np.ndarray  # Of each time. See `of`.
+    keys: np.ndarray  # The key of each time. See `of`.
 
     @classmethod
     def of(
@@ -83,7 +83,7 @@ class RiskSets:
         weights: np.ndarray | None,
         ties: str,
     ) -> tuple["RiskSets", Sorting]:
-        """From the ranks of the times. Rows that are never at risk of an event are left out.
+        """Build the sets from the times' ranks. Rows never at risk of an event are left out.
 
         A time's key is its stratum's number times 2^32, less its rank.
         """
@@ -112,7 +112,7 @@ class RiskSets:
         return np.asarray((self.strata << 32) - self.keys)
 
     def _by_row(self, by_side: np.ndarray) -> np.ndarray:
-        """From a value for each time's others, and for its events."""
+        """Spread over the rows two values for each time: one for its others, one for its events."""
         return by_side.repeat(np.diff(self.starts))
 
     @cached_property
@@ -137,7 +137,7 @@ class RiskSets:
 
     @cached_property
     def chains(self) -> np.ndarray:
-        """Each one's first time, and then the number of times."""
+        """Each chain's first time, and then the number of times."""
         reached = np.maximum.accumulate(np.maximum.reduceat(self.ends, self.starts[:-1:2]))
         return np.append(0, 1 + np.flatnonzero(reached == np.arange(1, len(reached) + 1)))
 
@@ -147,8 +147,8 @@ class RiskSets:
 
     @cached_property
     def _tree(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's slot, and each time's slots at risk and in its chain. A chain's first time
-        has minus that number. The rows that stay longest have the first slot."""
+        """Each row's slot, and each time's counts of slots at risk and in its chain. That last
+        count is negated at a chain's first time. The rows that stay longest have the first slot."""
         is_end = np.zeros(len(self.keys) + 1, np.int32)
         is_end[self.ends] = 1
         ranks = np.cumsum(is_end, dtype=np.int32)
@@ -163,7 +163,7 @@ class RiskSets:
         return np.zeros((count, width)), np.zeros(count)
 
     def _risks(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """weight * exp(eta), in bands."""
+        """Give weight * exp(eta) as values and bands, where a risk is value * exp(BAND * band)."""
         bands = np.zeros(len(eta))
         if not -BAND / 2 < eta.min() <= eta.max() < BAND / 2:
             eta = eta - BAND * np.rint(eta / BAND, out=bands)
@@ -198,7 +198,7 @@ class RiskSets:
         return float(self.totals @ (np.log(self.totals) + logs))
 
     def sums(self, X: np.ndarray, eta: np.ndarray, emphasis: np.ndarray | None = None) -> SetSums:
-        """The derivatives take each time's term times any `emphasis`, which is never negative."""
+        """Give the sums. Any `emphasis`, never negative, scales each time's derivatives."""
         risks, count = self._risks(eta), len(self.keys)
         hazards, bands, loss = np.empty((2, count, 1)), np.empty(count), 0.0
         correction, stop = np.zeros((X.shape[1],) * 2), 0
@@ -214,7 +214,7 @@ class RiskSets:
             tied = events[rest > 0] * np.sqrt(rest[rest > 0, None])
             correction -= (means.T @ means + tied.T @ tied)[1:, 1:]
         curvatures, observed = self._spread(risks, *hazards, bands)[:, 0], self._event_weights
-        del risks, hazards, bands  # With no ties, each is as long as the rows.
+        del risks, hazards, bands  # With no ties, each array is as long as the rows.
         loss -= observed @ eta
         observed = observed if emphasis is None else observed * self._by_row(emphasis.repeat(2))
         return SetSums(float(loss), curvatures - observed, curvatures, correction)
@@ -225,7 +225,7 @@ class RiskSets:
         return _Times._make(joined)
 
     def scores(self, X: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        """Lin and Wei's (1989), negated. Few columns are taken at once if the times are many."""
+        """Give Lin and Wei's (1989) scores, negated. With many times, few columns go at once."""
         risks, found = self._risks(eta), X * self.sums(X[:, :0], eta).slopes[:, None]
         for some in chunks(X.shape[1], max(1, X.size // (16 * len(self.keys)))):
             others, events, totals, bands, efron = self._whole(
@@ -249,7 +249,7 @@ class RiskSets:
         )
 
     def against(self, moves: np.ndarray) -> float:
-        """A time's band is the highest of its rows', so bands can stand in for the moves."""
+        """See `Sets.against`. The moves are passed as bands, as a time takes its rows' highest."""
         found = self._gathered(np.zeros((len(moves), 0)), np.ones(len(moves)), moves)
         tops = np.concatenate([bands for *_, bands in found])
         return float((self._by_row(tops.repeat(2)) - moves)[self.is_event].max())
@@ -259,7 +259,7 @@ class RiskSets:
         return self._by_row(np.arange(2 * len(self.keys), dtype=np.int32))
 
     def split(self, groups: Any, rows: slice = slice(None)) -> tuple["RiskSets", Sorting]:
-        """It may take just some rows."""
+        """Split the sets by `groups`, as in `Sets.split`, keeping only `rows`."""
         entries, exits = (
             len(self.keys) - self.ends[rows],
             len(self.keys) - (self._firsts[rows] >> 1),

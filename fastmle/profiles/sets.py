@@ -17,7 +17,7 @@ class SetSums(NamedTuple):
 
 
 class Sets(Protocol):
-    """Their rows are sorted into blocks. Nothing changes if eta moves alike in all of a block."""
+    """Sets whose rows are sorted into blocks. Moving all a block's etas alike changes nothing."""
 
     @property
     def edges(self) -> np.ndarray:
@@ -34,7 +34,7 @@ class Sets(Protocol):
         """The least that the loss could be."""
 
     def sums(self, X: np.ndarray, eta: np.ndarray) -> SetSums:
-        """X is for the correction alone, so it may have no columns."""
+        """Give the sums at `eta`. X is for the correction alone, so it may have no columns."""
 
     def scores(self, X: np.ndarray, eta: np.ndarray) -> np.ndarray:
         """Each row's part of the gradient, as its weight's derivative would give it."""
@@ -43,7 +43,7 @@ class Sets(Protocol):
         """The most by which a row's move is beyond that of an event that it is compared with."""
 
     def split(self, groups: np.ndarray) -> tuple["Sets", Sorting]:
-        """With each row compared only within its group, which lies in one block."""
+        """Make sets that compare each row only within its group, which lies in one block."""
 
     def concordance(self, eta: np.ndarray) -> float:
         """Harrell's C: of the pairs that an event decides, the share that eta puts in order."""

@@ -38,13 +38,13 @@ class Sorting:
                     part = np.array(whole[start:stop][rows]).view(bits)
                     graphs.scatter(part[None], places[start:stop][rows], moved.view(bits)[:, None])
 
-            place(0, 1)  # It may compile, which is for one thread alone.
+            place(0, 1)  # The first call may compile, which only one thread should do.
             in_shares(place, len(places))
             self._done[id(values)] = values, moved[:-1]
         return self._done[id(values)][1]
 
     def columns(self, source: LocalSource) -> np.ndarray:
-        """Row by row, and then some zeros, as kernels read whole lines."""
+        """Copy the sorted rows of X to a flat array. Zeros follow, as kernels read whole lines."""
         p, n_kept = source.example.n_columns, self.n_kept
         flat = np.zeros((n_kept + 1) * p + LINE)
         rows = flat[: (n_kept + 1) * p].reshape(n_kept + 1, p)

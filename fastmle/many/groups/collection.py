@@ -19,7 +19,7 @@ from fastmle.model.state import VERSION, State, labels_from, state_of
 
 
 class Figures(NamedTuple):
-    """Each has a row for each group. `stderr` is NaN where a model has no errors."""
+    """Arrays with a row for each group. `stderr` is NaN where a model has no errors."""
 
     params: np.ndarray
     stderr: np.ndarray
@@ -44,9 +44,9 @@ class Figures(NamedTuple):
 class Collection:
     index: KeyIndex
     is_named: bool  # Whether `by` named columns, and was no array.
-    example: Fitted  # Any one that was fitted, for all that they share.
+    example: Fitted  # The model of any fitted group, for what all the models share.
     figures: Figures
-    member: Callable[[int], Fitted]  # From a group's number.
+    member: Callable[[int], Fitted]  # Gives the model from a group's number.
 
     def __post_init__(self) -> None:
         for array in self.figures:
@@ -61,7 +61,7 @@ class Collection:
 
     @cached_property
     def full_params(self) -> np.ndarray:
-        """By group, predictor and place in (1, x). An ordinal model's thresholds are in none."""
+        """The parameters by group, predictor and place in (1, x), without ordinal thresholds."""
         example, params = self.example, self.figures.params
         width = example.terms.edges[-1] + 1
         full = np.zeros((len(params), example.n_predictors * width))
@@ -77,7 +77,7 @@ def _changes(document: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str
 
 
 def collection_state(groups: Collection) -> State:
-    """The example's state, and what each group's has in place of that. It is all plain JSON."""
+    """Give the example's state, and how each group's state differs from it, as plain JSON."""
     shared, index = file.encoded(state_of(vars(groups.example))), groups.index
     members = (file.encoded(state_of(vars(groups.member(k)))) for k in range(len(groups.numbers)))
     return {
@@ -92,7 +92,7 @@ def collection_state(groups: Collection) -> State:
 
 
 def collection_from_state(state: State) -> Collection:
-    """A group's own state is checked when its model is asked for."""
+    """Restore a collection. A group's own state is checked only when its model is asked for."""
     shared, changes = json.loads(json.dumps(state["shared"])), state["groups"]
     example, count = checked_fit(file.decoded(shared)), len(changes)
     labels = tuple(labels_from([*labels], count) for labels in state["labels"])

@@ -38,7 +38,7 @@ from fastmle.many.groups.rows import SortedRows
 from fastmle.model.fitted import Fitted
 from fastmle.passes.threads import on_threads
 
-# From the gravest down, each with the warning that stands for them all if it is the first.
+# The troubles, gravest first. The gravest that occurs gives the class of the one warning.
 _TROUBLES: dict[str, type[Warning]] = {
     "could not be fitted": ConvergenceWarning,
     "did not converge": ConvergenceWarning,
@@ -122,7 +122,7 @@ def _unfitted(example: Fitted, n_obs: float, n_rows: int, reason: str) -> Fitted
 
 @dataclass
 class _Members:
-    """It outlives the fit, so it holds no rows."""
+    """Gives a group's model from its number. It outlives the fit, so it holds no rows."""
 
     n_dropped: np.ndarray
     models: dict[int, Fitted] = field(default_factory=dict)  # From the general solver.
@@ -146,7 +146,7 @@ class _Members:
 def _in_the_loop(
     problem: FitProblem, chosen: Plan, rows: SortedRows
 ) -> Iterator[tuple[np.ndarray, Batch]]:
-    """A group's fit is fixed by its own rows, whatever its batch and its thread."""
+    """Fit the small groups in the compiled loop. No fit depends on its batch or its thread."""
     source = problem.data.source
     assert isinstance(source, LocalSource)
     small = np.flatnonzero(rows.sizes <= MOST_ROWS)
@@ -162,7 +162,7 @@ def _in_the_loop(
 
 
 def _one(call: Call, data: Data, problem: FitProblem, start: Any, shared: Any) -> Fitted:
-    """By the general solver. `problem` is that of all the rows."""
+    """Fit one group by the general solver. `problem` is the problem of all the rows."""
     classes = problem.data.response.classes
     with collecting() as concerns:
         own = prepared(data, call.meaning, call.options, call.positive)
@@ -180,7 +180,7 @@ def _count_dropped(data: Data, index: KeyIndex, count: int) -> np.ndarray:
 
 
 def fit_each(call: Call, data: Data, start: Any, on_done: Callable[[int, int], None]) -> Collection:
-    """`on_done` is told how many groups have been fitted, and of how many."""
+    """Fit every group. `on_done` is told how many groups have been fitted, and of how many."""
     by, vectors = call.meaning.by, {**data.source.vectors}
     grouping = reduce(Grouping.crossed, [vectors[key.value] for key in by])
     pooled = prepared(data, replace(call.meaning, absorbed=()), call.options, call.positive)

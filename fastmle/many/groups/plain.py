@@ -111,7 +111,8 @@ class Batch(NamedTuple):
 
 
 def _are_independent(problem: FitProblem, fits: SmallFits, shifts: np.ndarray, sums: Sums) -> Any:
-    """It is stricter than `aliasing.is_doubtful`, which has the reasons."""
+    """Test each group's columns for independence, more strictly than `aliasing.is_doubtful`, which
+    gives the reasons."""
     coordinates, sizes = problem.objective.coordinates, np.abs(fits.roots)
     predictors, columns = np.divmod(coordinates.free, coordinates.width)
     # Where a column is centred, the first parameter of its predictor is the intercept.
@@ -129,7 +130,8 @@ def _are_independent(problem: FitProblem, fits: SmallFits, shifts: np.ndarray, s
 
 @np.errstate(all="ignore")
 def fit_batch(problem: FitProblem, plan: Plan, block: Block, starts: np.ndarray) -> Batch:
-    """`problem` is that of all the rows. Group k is the block's rows starts[k]:starts[k + 1]."""
+    """Fit a batch of groups in the compiled loop. `problem` is the problem of all the rows, and
+    group k is the block's rows starts[k]:starts[k + 1]."""
     objective, design, sizes = problem.objective, block.design, np.diff(starts)
     family, coordinates, free = objective.family, objective.coordinates, objective.coordinates.free
     weights = None if block.weights is None else block.weights.astype(np.float64)
@@ -176,11 +178,11 @@ def fit_batch(problem: FitProblem, plan: Plan, block: Block, starts: np.ndarray)
 
 @dataclass(frozen=True)
 class PlainModels:
-    """`example` is one plain group's model as the general solver made it. The rest differ only in
-    their figures."""
+    """Makes the plain groups' models from `example`, which the general solver made for one of them.
+    The rest differ only in their figures."""
 
     example: Fitted
-    weighting: Weighting  # Of all the rows.
+    weighting: Weighting  # The weighting of all the rows.
 
     def __call__(self, batch: Batch, k: int) -> Fitted:
         example, fits, family = self.example, batch.fits, self.example.family

@@ -82,7 +82,7 @@ def grouped_data(groups: Collection, X: Any, by: Any, **options: Any) -> Grouped
 
 
 def of_each_row(function: Callable[[Fitted, np.ndarray], np.ndarray], data: Any) -> np.ndarray:
-    """`function` takes a model and its etas. Only an ordinal one needs a group's own model."""
+    """Apply `function(model, eta)` to each row. Only an ordinal fit needs a group's own model."""
     if data.model.thresholds is None:
         return function(data.model, data.eta())
     pieces = [function(data.model, data.no_eta)]

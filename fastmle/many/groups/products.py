@@ -8,7 +8,7 @@ from fastmle.passes.design import Factors
 
 
 def row_products(block: Block, params: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """`params` is by group, predictor and place in (1, x). The result is by row and predictor."""
+    """Give eta by row and predictor. `params` is by group, predictor and place in (1, x)."""
     found, last = np.empty((block.n_rows, params.shape[1])), params.shape[2] - 1
     for rows in chunks(block.n_rows):
         design, own = block.design.slice(rows.start, rows.stop), groups[rows]

@@ -15,7 +15,7 @@ from fastmle.passes.block import Block
 
 # A batch of this many rows stays in cache, and outweighs Python's work on it.
 _BATCH_ROWS = 2**17
-# A batch visits every part of the source, so those that have several get few batches.
+# A batch visits every part of the source, so a source with several parts gets few batches.
 _MOST_BATCHES_OF_PARTS = 32
 
 
@@ -49,7 +49,7 @@ def take(source: LocalSource, rows: np.ndarray) -> Block:
 
 
 def source_of(source: LocalSource, block: Block) -> LocalSource:
-    """A Block that `take` made, with the labels of its codes."""
+    """Make a source from a Block that `take` made, with the labels of its codes restored."""
     vectors: dict[str, Any] = {**block.vectors}
     for name, values in source.vectors.items():
         if isinstance(values, Grouping):  # A group may have few of the clusters.
@@ -62,7 +62,7 @@ def source_of(source: LocalSource, block: Block) -> LocalSource:
 @dataclass(frozen=True)
 class SortedRows:
     order: np.ndarray  # The rows that have weight, by group and then as they came.
-    starts: np.ndarray  # Each group's first place in that, and then its length.
+    starts: np.ndarray  # Each group's first place in `order`, and then the length of `order`.
     labels: tuple[np.ndarray, ...]
 
     @classmethod
@@ -81,14 +81,14 @@ class SortedRows:
         return np.diff(self.starts)
 
     def batches(self, groups: np.ndarray, source: LocalSource) -> list[np.ndarray]:
-        """Some groups' numbers, cut where they have filled a batch."""
+        """Split some groups' numbers into batches, by their counts of rows."""
         least = source.n_rows // _MOST_BATCHES_OF_PARTS * (source.n_parts > 1)
         batch = np.cumsum(self.sizes[groups]) // max(_BATCH_ROWS, least)
         return np.split(groups, 1 + np.flatnonzero(np.diff(batch))) if len(groups) else []
 
     def block(self, groups: np.ndarray, source: LocalSource) -> tuple[Block, np.ndarray]:
-        """Copy some groups' rows. Also returns where each group starts in it, and where the last
-        stops."""
+        """Copy some groups' rows into a block. Also returns where each group starts in the block,
+        and where the last stops."""
         firsts, stops = self.starts[groups], self.starts[groups + 1]
         starts = np.append(0, np.cumsum(stops - firsts))
         places: Any = slice(firsts[0], stops[-1])

@@ -26,9 +26,9 @@ from fastmle.passes.design import Design
 
 # A row gets no more cards than its part of this total, or than this few if that is more.
 _CARDS_IN_ALL, _CARDS_A_ROW = 2**21, 16
-_CELLS_A_CHUNK = 2**16  # Of the table of rows by folds.
-_MOST_COPIED = 2**22  # Values of X.
-_TRIALS_ROUNDING = 1e-6  # Of a share times its trials, even in float32.
+_CELLS_A_CHUNK = 2**16  # The cells of the table of rows by folds that are held at once.
+_MOST_COPIED = 2**22  # The most values of X that are copied to join the parts.
+_TRIALS_ROUNDING = 1e-6  # The relative rounding of a share times its trials, even in float32.
 
 
 class _Lots(NamedTuple):
@@ -42,7 +42,7 @@ class _Lots(NamedTuple):
 
 
 class _Pieces(NamedTuple):
-    rows: np.ndarray  # They rise, and repeat.
+    rows: np.ndarray  # Each piece's row. These numbers rise, and repeat.
     vectors: dict[str, np.ndarray]  # Each piece's y, weight and fold.
 
 
@@ -115,14 +115,15 @@ def weighs_by_trials(data: Prepared, family: Family) -> bool:
 
 
 def has_independent_trials(data: Prepared, family: Family) -> bool:
-    """A quasi model says that a row's trials go together, and amounts cannot be dealt."""
+    """Test whether a row's trials can be dealt apart. A quasi model says that they go together, and
+    amounts that are not whole cannot be dealt."""
     may_be = weighs_by_trials(data, family) and not family.dispersion.is_quasi
     return may_be and bool(data.source.total(_has_whole_trials, operator.and_))
 
 
 def _in_layers(sharing: _Sharing, dealer: Dealer, source: LocalSource) -> LocalSource:
-    """A design can pick a row only once. So a part becomes one for its rows' first pieces, one for
-    their second pieces, and so on, and X is not copied."""
+    """Make a source of the pieces, without copying X. A design can pick a row only once, so a part
+    becomes one part for its rows' first pieces, one for their second pieces, and so on."""
     layers: list[tuple[int, np.ndarray]] = []
     vectors = []
     for part, block in enumerate(_blocks(source)):
@@ -143,7 +144,7 @@ def _in_layers(sharing: _Sharing, dealer: Dealer, source: LocalSource) -> LocalS
 
 
 def _joined_if_small(source: LocalSource) -> LocalSource:
-    """Each part costs every pass a fixed time, which would be most of a small table's."""
+    """Join a small source's parts, as the fixed time for each would be most of a pass."""
     example = source.example
     if source.n_rows * (1 + len(example.places) + example.entries_per_row) > _MOST_COPIED:
         return source
@@ -153,7 +154,7 @@ def _joined_if_small(source: LocalSource) -> LocalSource:
 
 
 def _as_pieces(sharing: _Sharing, totals: np.ndarray, before: np.ndarray, block: Block) -> Block:
-    """A partition is one block, so it needs a row of X for each piece."""
+    """Turn a Dask partition into its pieces. It is one block, so each piece needs a row of X."""
     pieces = sharing.pieces(block, Dealer(sharing.n_folds, sharing.seed, totals, before))
     copy = Block.join([block.take(pieces.rows)])
     return Block(copy.design, {**copy.vectors, **pieces.vectors})

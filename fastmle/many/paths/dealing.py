@@ -14,7 +14,7 @@ MOST_FOLDS, _USUAL_FOLDS = 1000, 5
 
 
 def count_folds(cv: Any, groups: Any) -> int | None:
-    """None if there are none, or if their labels are given."""
+    """Give the number of folds to deal, or None if there are none or `cv` gives their labels."""
     if cv is None:
         return None if groups is None else _USUAL_FOLDS
     are_splits = hasattr(cv, "get_n_splits") or (
@@ -57,12 +57,12 @@ def deal_groups(sizes: np.ndarray, count: int, seed: int | None) -> np.ndarray:
 
 @dataclass
 class Dealer:
-    """Each class goes round the folds from where the last one stopped, in a shuffled order."""
+    """Deals each class round the folds, from where the last class stopped, in a shuffled order."""
 
     n_folds: int
     seed: int
     totals: np.ndarray  # Each class's cards, in all the data.
-    before: np.ndarray  # Those that come before this dealer's.
+    before: np.ndarray  # Each class's cards that come before this dealer's.
 
     def __post_init__(self) -> None:
         self.dtype = np.min_scalar_type(-self.n_folds)

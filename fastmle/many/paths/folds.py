@@ -26,7 +26,7 @@ class Training:
     """A source's `view`, in which one fold has no weight."""
 
     fold: int
-    numbers: np.ndarray | None = None  # Of the classes, where these rows lack some.
+    numbers: np.ndarray | None = None  # Each class's new number, if these rows lack some.
 
     def __call__(self, block: Block) -> list[Block]:
         vectors = dict(block.without(FOLD, self.fold).vectors)
@@ -58,7 +58,7 @@ def _deal(
 
 
 def _survey(name: str, n_codes: int, source: LocalSource) -> tuple[int, np.ndarray, np.ndarray]:
-    """The number of rows. For each group, its first row that has weight, and how many have."""
+    """Return the number of rows, and each group's first row with weight and count of such rows."""
     firsts, sizes = np.full(n_codes, np.inf), np.zeros(n_codes, np.int64)
     for rows in chunks(source.n_rows):
         codes = source.vectors[name][rows]
@@ -98,8 +98,8 @@ def _by_group(data: Prepared, count: int | None, seed: int) -> np.ndarray:
 
 
 def with_folds(data: Prepared, options: Options, count: int | None, seed: int) -> Source | None:
-    """The source with a vector of folds, or None if there are none. `count` random ones are dealt,
-    unless the data has their labels."""
+    """Return the source with a vector of folds, or None if there are no folds. `count` random folds
+    are dealt, unless the data has their labels."""
     source, weighting = data.source, data.weighting
     if data.clusters:
         table = _by_group(data, count, seed)

@@ -24,7 +24,7 @@ _WIDEST = 1.6
 _FOLDS_TOL = 1e-7
 # The fits that share a pass. Fewer leave its matrix products thin, and more begin further off.
 _FITS_A_PASS, _MOST_ALPHAS_A_PASS = 48, 8
-# Of the Hessians, or the vectors of L-BFGS, that are held at one time.
+# The most values of Hessians or L-BFGS vectors that are held at once, and each fit's vectors.
 _MOST_VALUES, _VECTORS_A_FIT = 2 * 10**7, 20
 # With L1, screening pays past this many parameters, unless there are this many rows for each.
 _NARROW, _TALL = 200, 20
@@ -35,13 +35,13 @@ class Solved(NamedTuple):
     member: Member
     position: int
     outcome: Outcome
-    held_out_loss: float  # NaN if it takes a pass.
-    # Unless it was solved together with others.
+    held_out_loss: float  # NaN if finding it would take a pass.
+    # The fit's own solve, or None if it was solved together with others.
     alone: tuple[FitProblem, Plan, Solution] | None
 
 
 def _with_folds_tol(member: Member) -> Member:
-    """With few rows, a looser fit would save nothing and would show in the scores."""
+    """Loosen a fold's `tol`. With few rows, that would save nothing and show in the scores."""
     problem = member.problem
     is_small = problem.data.weighting.n_present * problem.objective.size <= 20 * SMALL
     if member.fold is None or is_small:
@@ -58,7 +58,7 @@ def _accuracy(member: Member) -> Accuracy:
 
 
 class _Route(Enum):
-    HESSIAN = auto()  # Of all the columns.
+    HESSIAN = auto()  # With a Hessian of all the columns.
     SCREENED = auto()
     RIDGE = auto()
     ALONE = auto()
@@ -98,7 +98,7 @@ def teams(members: Sequence[Member]) -> list[list[Member]]:
 
 
 def solution_of(problem: FitProblem, outcome: Outcome) -> tuple[FitProblem, Plan, Solution]:
-    """For an outcome of a Lockstep."""
+    """Wrap a `Lockstep`'s outcome as the problem, plan and solution that `build_model` takes."""
     chosen = replace(plan(problem), is_in_path=True)
     chosen.trace.record(outcome.value, outcome.gap)
     repairs = Repairs(problem.objective, chosen.trace)
@@ -120,7 +120,8 @@ def _batches(alphas: np.ndarray, length: int, widest: float) -> Iterator[tuple[i
 def follow(
     team: list[Member], starts: list[np.ndarray], alphas: np.ndarray, is_at_base: bool
 ) -> Iterator[Solved]:
-    """`is_at_base` says that the first member's start is its optimum at the first alpha."""
+    """Solve each of a team's members at each alpha. `is_at_base` says that the first member's start
+    is its optimum at the first alpha."""
     route, latest, accuracies = _route(team[0].problem), [*starts], [*map(_accuracy, team)]
     n_fits = min(_FITS_A_PASS, _MOST_VALUES // (_VECTORS_A_FIT * len(starts[0]) + 1))
     n_fits //= 2 if route is _Route.RIDGE else 1  # Its sums by column must stay in cache.

@@ -27,7 +27,7 @@ _LEAST_L1_RATIO = 1e-3
 
 
 def read_alphas(alphas: Any, min_ratio: float | None) -> np.ndarray | int:
-    """A count, or decreasing values."""
+    """Check `alphas`, and return a count or the values in decreasing order."""
     if min_ratio is not None:
         require_number("min_ratio", min_ratio, lambda ratio: 0 < ratio < 1, "between 0 and 1")
     if (
@@ -51,7 +51,7 @@ def read_alphas(alphas: Any, min_ratio: float | None) -> np.ndarray | int:
 
 
 def _as_lasso(objective: Objective) -> Objective:
-    """With the whole of its penalty as an L1 one."""
+    """Return the objective with its L2 strength moved into the L1 penalty."""
     penalty = objective.penalty
     return replace(objective, penalty=replace(penalty, l1=penalty.l1 + penalty.l2, l2=0.0))
 
@@ -99,7 +99,8 @@ def _largest_pull(point: Point) -> float:
 
 
 def _pull_on_reference(objective: Objective, point: Point) -> float:
-    """A ridge ties the first class to the others. The slopes of all the classes sum to 0."""
+    """Give the pull on the first class, which a ridge ties to the others. The slopes of all the
+    classes sum to 0."""
     coordinates = objective.coordinates
     if coordinates.n_predictors == 1 or point.lasso is None:
         return 0.0

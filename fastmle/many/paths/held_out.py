@@ -28,7 +28,7 @@ from fastmle.passes.request import Request
 from fastmle.passes.threads import thread_limit
 from fastmle.support.remedies import speaking, spelt, stock
 
-# Without more of the held-out weight than this, the score would be that of other rows.
+# If over this share of the held-out weight is unscored, the score would describe other rows.
 _MOST_UNSCORED = 0.1
 _WHY_UNSCORED = (
     "They have a class that no training row has, or lie outside the training rows' cut(). Give "
@@ -71,7 +71,7 @@ def _sums(params: np.ndarray, families: list[Family], data: NewData) -> np.ndarr
 def held_out_rows(
     model: Fitted, X: Any, where: Any, given: SimpleNamespace, unseen: str
 ) -> NewData:
-    """`given` has the arguments of the fit."""
+    """Open the held-out rows as new data for `model`. `given` has the arguments of the fit."""
     family, terms = model.family, model.terms
     calls = (call for node in terms.recipe.nodes.values() for call in walk(node))
     has_own_range = any(call.is_call("cut") and learns(call) for call in calls)
@@ -81,7 +81,7 @@ def held_out_rows(
         with_weights(
             with_outcome(data, None if isinstance(given.y, str) else given.y), given.weights
         ),
-        written_offset=terms.recipe.offset,  # The fit added `offset` to it.
+        written_offset=terms.recipe.offset,  # The fit added `offset` to the formula's.
         # The rows that a fit would drop are gone by then, so NaN marks one that none can predict.
         missing="raise" if given.missing == "raise" and not has_own_range else "nan",
     )

@@ -20,8 +20,8 @@ from fastmle.support.remedies import spelt
 
 
 class Member(NamedTuple):
-    problem: FitProblem  # At an alpha of 1.
-    fold: int | None = None  # That it leaves out.
+    problem: FitProblem  # The problem at an alpha of 1.
+    fold: int | None = None  # The fold that this member holds out.
     numbers: np.ndarray | None = None  # If it lacks some classes: its own number for each, or -1.
     held_out_weight: float = 0.0
     folded: Source | None = None  # All the rows, with their folds.
@@ -85,7 +85,7 @@ def _member(
             "fitted. Pass folds that share those rows or, if there is only one such row, leave "
             f"out {spelt('cv')}."
         ) from None
-    # The last two set only the units of the loss, which fits must share to share a pass.
+    # `mean` and `information` set only the loss's units, which fits must share to share a pass.
     response = replace(
         response, classes=classes, mean=data.response.mean, information=data.response.information
     )
@@ -96,7 +96,7 @@ def _member(
 
 
 def make_members(data: Prepared, options: Options, folded: Source | None) -> list[Member]:
-    """The first is of all the rows. `folded` is the data's source with a vector of folds."""
+    """Make the members. The first has all the rows. `folded` is the source with its folds."""
     if folded is None:
         return [Member(build_problem(data, options))]
     # Its models describe the rows as they were given, and not the pieces that folds may make.

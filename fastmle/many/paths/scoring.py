@@ -32,7 +32,7 @@ def _score(block: Block, request: Request, families: list[Family]) -> np.ndarray
         )
         excess = 2 * family.losses(0 * weights, y) - family.deviances(
             0 * weights, y
-        )  # Of proportions.
+        )  # The excess is a perfect fit's doubled loss, which is not 0 for proportions.
         sums = 2 * side_by_side(block, gradient, models)[:, 0] - np.nan_to_num(excess) @ weights
     else:
         etas = run.each_row(Block(block.design), request).reshape(block.n_rows, len(models), -1)
@@ -48,7 +48,7 @@ def _score(block: Block, request: Request, families: list[Family]) -> np.ndarray
 def score_rows(
     block: Block, rows: np.ndarray, request: Request, families: list[Family]
 ) -> np.ndarray:
-    """Over some of a block's rows: each model's summed deviance, and then their weight."""
+    """Sum each model's deviance over some of a block's rows, and append those rows' weight."""
     total = np.zeros(len(families) + 1)
     length = max(256, _MOST_ETAS // (4 if families[0].has_one_mean else request.n_predictors))
     for start in range(0, len(rows), length):
@@ -74,14 +74,15 @@ def _held_out(
 def held_out_deviances(
     member: Member, family: Family, params: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Summed over a member's fold, for each row of `params`. Also those rows' weight."""
+    """Sum the deviance over a member's fold, for each row of `params`. Also returns the weight of
+    the rows that were scored."""
     assert member.fold is not None
     assert member.folded is not None
     coordinates, n_thresholds = member.problem.objective.coordinates, len(member.problem.thresholds)
     width, found = coordinates.width - coordinates.n_steps, []
     for some in np.array_split(params, min(len(params), 1 + params.size // _MOST_VALUES)):
         centred, families = coordinates.centred(some), [family] * len(some)
-        if n_thresholds:  # In the centred parameters, the first is 0 and each other is a step.
+        if n_thresholds:  # When centred, the first threshold is 0 and each other is a step.
             families = [family.at(-np.append(0.0, row[width:])) for row in centred]
             centred = centred[:, :width]
         request = Request(Kind.EACH_ETA, None, centred.ravel(), coordinates.shift[: width - 1])

@@ -22,9 +22,9 @@ from fastmle.support.remedies import spelt
 
 @dataclass
 class _Models:
-    """Each is built at once, so that its solve's matrices can go."""
+    """The path's models. Each is built at once, so that its solve's matrices can be freed."""
 
-    concerns: list[Warning]  # Of the data, which every model records beside its own.
+    concerns: list[Warning]  # The data's warnings, which every model records beside its own.
     built: list[Fitted] = field(default_factory=list)
     _nulls: dict[Family, float] = field(default_factory=dict)
 
@@ -43,9 +43,9 @@ class _Models:
 
 
 class Scores(NamedTuple):
-    """By fold and alpha."""
+    """The held-out deviances by fold and alpha, and each fold's weight."""
 
-    deviances: np.ndarray  # Of a held-out row, on average.
+    deviances: np.ndarray  # The mean deviance of a held-out row.
     weights: np.ndarray
 
     def pooled(self) -> tuple[np.ndarray | None, np.ndarray | None]:

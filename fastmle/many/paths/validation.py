@@ -33,14 +33,14 @@ _LEFT_OUT, _TRAINING, _HELD_OUT = range(3)  # The sides that a row can be on.
 
 
 class Split(NamedTuple):
-    X: Any  # It can be read again.
-    exclude: Any  # With any columns that only say which side a row is on.
+    X: Any  # The data, in a form that can be read again.
+    exclude: Any  # The caller's `exclude`, plus columns that only say which side a row is on.
     training: Any
     held_out: Any
 
 
 def _as_sides(values: Any, place: Any, drop: bool) -> np.ndarray:
-    """From the values of `validation`. A row that does not say is left out."""
+    """Give each row's side, from the values of `validation`. A missing value leaves its row out."""
     with speaking(where=spelt("validation")):
         is_held_out, n_unknown = kept_rows(values, "validation", place, drop)
     sides = np.where(is_held_out, _HELD_OUT, _TRAINING).astype(np.int8)
@@ -65,11 +65,11 @@ def _count_sides(meaning: DataOptions, X: Any, **conditions: Any) -> np.ndarray:
 
 
 def _spooled(stream: Any, meaning: DataOptions, cleanup: ExitStack) -> Any:
-    """The columns in use, from a nameless file. A stream may not give the same rows twice."""
+    """Copy a stream's used columns to a nameless file, as it may not give the same rows twice."""
     import pyarrow as pa
     from pyarrow.dataset import dataset
 
-    with collecting():  # Its warnings come again when the copy is read.
+    with collecting():  # These warnings come again when the copy is read.
         vectors = {
             role: RowVector.beside(stream, given, role, meaning.has_labels)
             for role, given in meaning.vectors.items()
@@ -96,7 +96,7 @@ def _as_condition(given: str, names: list[str]) -> str:
 
 
 def rereadable(X: Any, call: Call, cleanup: ExitStack) -> tuple[Any, Any, list[str], list[Any]]:
-    """X so that it can be read again, any table of it, its columns, and those of `exclude`.
+    """Return X in a form that can be read again, any table of it, its columns, and `exclude`.
 
     `X` is as it was given. The call may have opened it since.
     """
