@@ -65,7 +65,7 @@ __all__ = [
     "squared_loss",
 ]
 
-# Loaded on first use, so that the command's --help need not wait for Numba.
+# The public names are loaded on first use, so that the command's --help need not wait for Numba.
 # The estimators are not in __all__, so that `import *` works without scikit-learn.
 _ESTIMATORS = ("LinearRegression", "LogisticRegression", "PoissonRegressor")
 _MODULES = ("plot", "sklearn", "testing")
@@ -94,7 +94,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    """Only what can be loaded, as `help` and `inspect` fetch every name."""
+    """List only the names that can be loaded, as `help` and `inspect` fetch every one."""
     extras = {"sklearn": [*_ESTIMATORS, "sklearn"], "hypothesis": ["testing"]}
     usable = (name for extra, names in extras.items() if find_spec(extra) for name in names)
     return [*__all__, "plot", *usable]

@@ -1,6 +1,6 @@
 """Whether this process may use Numba's threads. GNU OpenMP aborts a forked child that does.
 
-It is imported with the package, before Numba is, so that no fork goes unseen.
+This module is imported with the package, before Numba is, so that no fork goes unseen.
 """
 
 import os
@@ -25,7 +25,8 @@ def _threads_may_have_started() -> bool:
 
 
 def _after_fork() -> None:
-    """A fork server only imports modules, so its children seldom inherit any threads."""
+    """Make a forked child run serially, unless it came from a fork server with no threads started.
+    A fork server only imports modules, so its children seldom inherit any."""
     caller = sys._getframe().f_back  # noqa: SLF001
     is_served = caller and caller.f_globals.get("__name__") == "multiprocessing.forkserver"
     if not is_served or _threads_may_have_started():

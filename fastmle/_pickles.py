@@ -35,7 +35,7 @@ _MOVED = {
     "streaming": {"Stream": "estimators.online:Stream", "Quadratic": "_pickles:Items"},
     "summary": {"Summary": "after.summary:Summary"},
 }
-# The same for packages that are still there.
+# For each package that still exists: the pickled names that have left it, and where each is now.
 _MOVED_OUT = {
     "fitting": {"fit": "api.fit:fit"},
     "model": {"Model": "api.released:model_from_fields", "load": "api.model:load"},
@@ -56,7 +56,7 @@ class Fields:
 
 
 class Items(tuple):
-    """The same for a named tuple."""
+    """Stands in for a released named tuple. It holds the pickled items until they are migrated."""
 
     def __new__(cls, *items: Any) -> "Items":
         return super().__new__(cls, items)
@@ -78,7 +78,7 @@ def _look_up(module: str, name: str) -> Any:
 
 
 def moved_from(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`."""
+    """Return a `__getattr__` for the module, which finds the names that have moved out of it."""
     return partial(_look_up, module)
 
 

@@ -17,8 +17,8 @@ class FormulaError(InputError):
 
 
 class RowError(InputError):
-    """A mistake in one row. Its arguments are a text, a row's number and more text. A filter's
-    caller may renumber it."""
+    """A mistake in one row. Its arguments are a text, a row's number and more text. Code that has
+    filtered the rows may change that number."""
 
     @property
     def row(self) -> int:
@@ -54,7 +54,7 @@ class InferenceWarning(UserWarning):
 
 @contextmanager
 def numbered_among(numbers: Any) -> Iterator[None]:
-    """For checks on filtered rows: an error about their row k is made to name row `numbers[k]`."""
+    """Make a RowError about row k of some filtered rows name the original row, `numbers[k]`."""
     try:
         yield
     except RowError as error:
@@ -65,7 +65,7 @@ def numbered_among(numbers: Any) -> Iterator[None]:
 
 @contextmanager
 def prefixed(text: str) -> Iterator[None]:
-    """An error within this starts with the text."""
+    """Put `text` at the start of any InputError that is raised within the block."""
     try:
         yield
     except InputError as error:
@@ -88,7 +88,7 @@ def collecting() -> Iterator[list[Warning]]:
 
 
 def warn(concern: Warning) -> None:
-    """The warning points at the caller's own line, however deep in the package it arises."""
+    """Issue a warning that points at the user's line, however deep in the package it arises."""
     if (concerns := _collected.get()) is not None:
         if str(concern) not in map(str, concerns):
             concerns.append(concern)
@@ -102,14 +102,14 @@ def warn(concern: Warning) -> None:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    """Names or labels for a message: quoted, so that they stay text, and not too many."""
+    """List up to `most` names or labels for a message, quoted so that they stay text."""
     shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 
 
 def printable(text: str) -> str:
-    """Control characters as escapes, so that a name cannot steer a terminal."""
+    """Write control characters as escapes, so that a name cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -37,7 +37,7 @@ def log_sigmoid(a: Any) -> Any:
 
 
 def _checked_logistic(eta: Any, y: Any, negative: Any) -> tuple[Any, ...]:
-    """Any label but 1 and the negative one gives NaN.
+    """The logistic row loss, which gives NaN for any label but 1 and `negative`.
 
     Checking the labels in a read of their own would add up to a third to the time.
     """
@@ -59,7 +59,7 @@ def _require_labels(y: np.ndarray, weights: np.ndarray | None) -> None:
 
 
 def _negative_label(y: np.ndarray, weights: np.ndarray | None) -> float:
-    """0 or -1, as the first label that is not 1 shows it."""
+    """Return y's negative label, 0 or -1, judging by the first label that is not 1."""
     for rows in chunks(len(y), 4096):
         negative = y[rows] != 1 if weights is None else (y[rows] != 1) & (weights[rows] > 0)
         if negative.any():

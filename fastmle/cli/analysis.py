@@ -286,7 +286,7 @@ def sql(
     if sys.stdout.isatty() and not found.replace("\n", "").isprintable():
         raise fastmle.InputError("A name or level has control characters. Send the SQL to a file.")
     if hasattr(sys.stdout, "reconfigure") and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # So would another encoding.
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # Other encodings could change it.
     elif (
         not found.isascii()
         and found.encode(code := sys.stdout.encoding or "utf-8", "replace").decode(code) != found

@@ -11,8 +11,9 @@ from fastmle.support.atomic import Output, require_replaceable, target_of
 
 
 def check_output(out: Path, output: Output, data: Any, *others: Path) -> None:
-    """`data` is the Csv of the command's data, and `others` are its other inputs."""
-    with collecting():  # Its warnings come again when the files are read.
+    """Raise unless `out` is safe to write. `data` is the command's Csv, and `others` are its other
+    inputs."""
+    with collecting():  # Drop the warnings, which come again when the files are read.
         inputs = *others, *(file.path for file in find_files(data.path))
     target = target_of(out)
     if target.exists() and any(path.exists() and path.samefile(target) for path in inputs):
@@ -29,7 +30,7 @@ def check_output(out: Path, output: Output, data: Any, *others: Path) -> None:
 
 
 def free_parquet_name(out: Path) -> Path:
-    """Like a text output's name, and not yet taken, as it may be by the data."""
+    """Suggest a Parquet name like `out` that no file has. The obvious one may be the data's."""
     stem = Path(out.stem).stem if out.suffix.lower() == ".gz" else out.stem
     names = (out.with_name(f"{stem}{f'-{k}' * (k > 1)}.parquet") for k in count(1))
     return next(name for name in names if not os.path.lexists(name))

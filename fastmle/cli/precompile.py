@@ -12,7 +12,7 @@ from fastmle.families import FAMILIES
 from fastmle.families.binary import Binary
 from fastmle.losses import sigmoid
 
-# Enough for threads, samples and float32 Hessians.
+# The data is large enough for fits to use threads, samples and float32 Hessians.
 _N_ROWS, _N_COLUMNS = 60_000, 16
 
 

@@ -42,7 +42,7 @@ class Written:
 
 
 def _inert(column: Any, written: Written) -> Any:
-    """A spreadsheet would run text that starts like a formula. An apostrophe keeps it text."""
+    """Put an apostrophe before text that starts like a formula, so no spreadsheet will run it."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if not any(
@@ -120,8 +120,8 @@ def _writer(sink: Any, schema: Any, name: str) -> Any:
 
 
 def _lone_column(column: Any) -> bytes:
-    """A CSV file's only column, as bytes. Its gaps are quoted. Most readers skip a blank line,
-    which would shift the later rows."""
+    """Encode a CSV file's only column, with "" for each missing value. Most readers skip a blank
+    line, which would shift the later rows."""
     cells = column.cast(pa.string()).fill_null('""').to_pylist()
     return "".join(f"{cell}\n" for cell in cells).encode()
 

@@ -81,7 +81,7 @@ def say(text: str) -> None:
 
 
 def split(text: str | None) -> list[str] | None:
-    """At commas outside quotes and brackets. Any bracket closes any other, as in (0, 1]."""
+    """Split at commas outside quotes and brackets. Any bracket closes any other, as in (0, 1]."""
     import csv
 
     if text is None:
@@ -97,12 +97,12 @@ def split(text: str | None) -> list[str] | None:
 
 
 def joined(lists: list[str] | None) -> list[str] | None:
-    """An option that takes a,b and may be repeated."""
+    """Gather into one list the names from an option that takes a,b and may be repeated."""
     return [name for names in lists for name in split(names) or ()] if lists else None
 
 
 def by_term(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]:
-    """A term's name may itself have an equals sign."""
+    """Parse term=value pairs. Each is split at its last "=", as a term's name may contain one."""
     if not all("=" in pair for pair in pairs or ()):
         raise fastmle.InputError(f"{flag} needs term=value, such as {example}.")
     return dict(pair.rsplit("=", 1) for pair in pairs or ())
@@ -139,11 +139,11 @@ def _source(
 
 
 def cluster_columns(given: list[str] | None, X: Any) -> Any:
-    """One column's name may itself have a comma."""
+    """Parse --cluster as a,b, unless the whole text, with any comma, is one column's name."""
     from fastmle.data.readers.opening import open_table
 
     if given and len(given) == 1:
-        with collecting():  # Its warnings come again when the files are read.
+        with collecting():  # Drop the warnings, which come again when the files are read.
             table = open_table(X, []) if "," in given[0] else None
         if "," not in given[0] or (table and given[0] in table.names):
             return given[0]

@@ -30,7 +30,7 @@ from fastmle.support.remedies import Vocabulary, speaking, spelt, stock
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cholesky", "sag", "saga")
 
 
-# What the stock remedies come to here, whatever the estimator.
+# How every estimator words the stock remedies in its messages.
 _REMEDIES = {
     "or_drop_from_fit": "",
     "or_fill": "",
@@ -57,7 +57,7 @@ def as_theirs(concern: Warning) -> Warning:
 
 
 def in_own_words(method: Method) -> Method:
-    """The remedies in a method's errors and warnings name the estimator's arguments."""
+    """Make the remedies in a method's errors and warnings name the estimator's arguments."""
 
     @wraps(method)
     def respelt(self: Any, *arguments: Any, **options: Any) -> Any:
@@ -105,7 +105,7 @@ class Estimator(BaseEstimator):
         return tags
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
-        """l1 and l2."""
+        """Return the penalty strengths, l1 and l2."""
         require_number("alpha", self.alpha, lambda alpha: 0 <= alpha < math.inf, "0 or more")
         return self._split(self.alpha, self.l1_ratio)
 
@@ -121,7 +121,7 @@ class Estimator(BaseEstimator):
         return strength * l1_ratio, strength * (1 - l1_ratio)
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Tables and files stay as they are. The kernels find NaN, which saves a read of X."""
+        """Validate X, leaving tables and files as they are. The kernels find NaN, saving a read."""
         require_choice("solver", self.solver, (*SOLVERS, *_THEIR_SOLVERS))
         if not reset:
             check_is_fitted(self)
@@ -189,9 +189,10 @@ class Estimator(BaseEstimator):
 
     @property
     def _unseen(self) -> str:
-        """scikit-learn demands predictions from a matrix with more columns than rows.
+        """The `unseen` option to predict with. "raise" becomes "zero" for a wide, aliased matrix.
 
-        Nearly every new row breaks the aliasing of such a fit, so that is let through.
+        scikit-learn demands predictions from a matrix with more columns than rows, and nearly every
+        new row breaks the aliasing of such a fit.
         """
         model = models_of(self)[0]
         if self.unseen != "raise" or not model.aliased:
@@ -226,13 +227,13 @@ class Estimator(BaseEstimator):
 
 
 def models_of(estimator: Any) -> tuple[Model, ...]:
-    """One for each target, or none before a fit."""
+    """Return an estimator's Models: one for each target, or none before a fit."""
     models = getattr(estimator, "model_", ())
     return models if isinstance(models, tuple) else (models,)
 
 
 def _refuse_mask(values: Any, name: str) -> None:
-    """scikit-learn's checks would drop a mask, and use what lies under it."""
+    """Refuse masked values, as scikit-learn's checks would drop the mask and use what it hid."""
     if np.ma.isMaskedArray(values):
         as_array(values, name)
 

@@ -85,7 +85,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return self._split(1 / (self.C * total_weight), ratio)
 
     def _weighted(self, y: np.ndarray, weights: Any, classes: np.ndarray, totals: Any) -> Any:
-        """The rows' weights times their classes'."""
+        """Multiply each row's weight by the weight of its class."""
         if self.class_weight is None:
             return weights
         with np.errstate(divide="ignore"):
@@ -146,9 +146,10 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return self._publish(self._step(family, X, [y], self._weighted(y, weights, known, None))[0])
 
     def _scores(self, eta: np.ndarray, floor: Any = None) -> np.ndarray:
-        """The Model's linear predictors, on a last axis, as scikit-learn has them.
+        """Turn the Model's linear predictors, on a last axis, into scikit-learn's scores.
 
-        It has no reference class, and sorts text by case. A class with no weight gets `floor`.
+        scikit-learn has no reference class, and its order of text labels is case-sensitive. A class
+        with no weight gets `floor`.
         """
         model, ours = models_of(self)[0], self.classes_.tolist()
         theirs = model.classes.tolist()  # type: ignore[union-attr]
@@ -162,7 +163,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return self._arranged(eta, floor)
 
     def _arranged(self, by_class: Any, absent: Any) -> Any:
-        """With a last axis in the order of `classes_`."""
+        """Put the last axis in the order of `classes_`. A class the Model lacks gets `absent`."""
         ours, theirs = self.classes_.tolist(), models_of(self)[0].classes.tolist()  # type: ignore[union-attr]
         if ours == theirs:
             return by_class
@@ -208,7 +209,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
 
 def _find_classes(y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
-    """In scikit-learn's order, and the weight of each."""
+    """Return y's classes in scikit-learn's order, and the total weight of each."""
     labels = count_labels(y, weights, Multinomial.most_labels, skip_absent=False)
     Multinomial.require_discrete(labels)
     classes = np.array(sorted(labels), y.dtype)

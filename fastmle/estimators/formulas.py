@@ -12,7 +12,7 @@ from fastmle.fitting.formulas import WithOutcomes
 
 
 def _outcome(formula: Any) -> str | None:
-    """The name on the left of any ~."""
+    """Return the column that is named on the left of the formula's ~, or None."""
     if not isinstance(formula, str):
         raise InputError("`formula` must be text, such as '~ ns(age, df=4) + region'.")
     if not re.match(r"\s*[^\s~]", formula) or "~" not in re.sub(
@@ -35,7 +35,7 @@ def own_outcomes(formula: Any, X: Any) -> Any:
 
 
 def with_formula(formula: Any, X: Any, y: np.ndarray) -> WithOutcomes:
-    """A formula with no left side gets a name there that is no column's."""
+    """Pair a formula with y. If it has no left side, give it one that is no column's name."""
     if _outcome(formula) is None:
         name, terms = "y", formula.strip().removeprefix("~").strip()
         taken = {*Formula.parse(f"`` ~ {terms}").columns, *map(str, getattr(X, "columns", ()))}

@@ -38,7 +38,7 @@ from fastmle.solvers.warm_start import weak_ridge
 from fastmle.support.checks import require_known_version
 
 _STATE_VERSION = 2
-_MOST_SOLVES = 20  # Of one batch, while its ridge weakens. One is usual.
+_MOST_SOLVES = 20  # A batch is solved again while its ridge weakens. One solve is usual.
 # A first batch is searched for the column that y came from. A few rows may match one by chance.
 _FEWEST_TO_SEARCH = 50
 # With fewer columns, a step on them all costs less than choosing some.
@@ -46,7 +46,8 @@ _FEWEST_TO_NARROW = 4 * MOST_FOR_PAST_HESSIAN
 
 
 def _middles(rows: np.ndarray) -> np.ndarray:
-    """Means of each column's middle half. Like medians they resist outliers, but are no cells."""
+    """Average each column's middle half. This resists outliers as a median does, but is not a cell
+    of the data."""
     quarter = len(rows) // 4
     return np.asarray(np.sort(rows, axis=0)[quarter : len(rows) - quarter].mean(axis=0))
 
@@ -64,7 +65,7 @@ class Stream:
     shift: np.ndarray | None = None
     n_rows: int = 0
     weight: float = 0.0
-    largest_y: float = 0.0  # Roughly, and no more than 1.
+    largest_y: float = 0.0  # Rounded to a power of 2, and no more than 1.
     totals: np.ndarray | None = None  # See `require_mixed`. Version 1 had none.
 
     @classmethod
@@ -77,7 +78,8 @@ class Stream:
 
     @property
     def _origin_weight(self) -> float:
-        """Only for frequency weights is it `n_obs`, but the oldest pickles have nothing else."""
+        """The total weight of the rows of `origin`. The oldest pickles have only `n_obs`, which
+        equals it only for frequency weights."""
         if self.origin is None:
             return 0.0
         return float([*fitted_of(self.origin).record.outcome_sums, self.origin.n_obs][0])
@@ -87,7 +89,7 @@ class Stream:
         return restore, ("stream", vars(self) | {"seen": seen, "version": _STATE_VERSION})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """For pickles of releases whose state had no version. It has the same keys as version 1."""
+        """Load a pickle whose state has no version. Such a state has the keys of version 1."""
         vars(self).update(vars(stream_from_state(state | {"version": 1})))
 
     def _terms(self, X: Any, y: Any) -> Terms:
@@ -106,7 +108,7 @@ class Stream:
             return open_data(X, meaning, stack, lambda _: None).terms
 
     def _ridge(self, objective: Objective, streamed: PastBatches) -> np.ndarray:
-        """It keeps early batches finite, and moves no slope by more than half its standard error.
+        """Size a ridge to keep early fits finite, yet move no slope over half its standard error.
 
         A ridge that suited a skewed column's largest value would swamp the rest of that column.
         """
@@ -123,7 +125,7 @@ class Stream:
     def _anchor(
         self, objective: Objective, streamed: Sums, ridge: np.ndarray, columns: np.ndarray | None
     ) -> PastBatches:
-        """The ridge, and the rows of any fit that came first.
+        """Return a quadratic for the ridge, and for the rows of any fit that came first.
 
         That fit kept no Hessian, so its rows are taken to be like those that have come since.
         """
@@ -210,7 +212,7 @@ class Stream:
         return columns if 0 < len(columns) < design.n_columns / 2 else None
 
     def solved_on(self, columns: np.ndarray, data: Prepared, options: Options) -> "Stream":
-        """As `solved`, in time that is all but free of the other columns."""
+        """Run `solved` on `columns` alone, in a time that hardly depends on the other columns."""
         width, count = data.source.example.n_columns + 1, data.response.n_predictors
         places = (np.append(0, columns + 1) + width * np.arange(count)[:, None]).ravel()
         shift = choose_coordinates(data, options).shift if self.shift is None else self.shift
@@ -232,7 +234,7 @@ class Stream:
         )
 
     def without_cells(self, data: Prepared) -> "Stream":
-        """A step leaves medians and extremes, which are cells of the data. A pickle must hold none.
+        """Disguise the medians and extremes that a step leaves: a pickle must hold no data values.
 
         The shift becomes a running mean, because a batch may be a single row.
         """
@@ -264,7 +266,8 @@ class Stream:
     def solved(
         self, whole: Prepared, options: Options, columns: np.ndarray | None = None
     ) -> "Stream":
-        """With any `columns`, the stream and the model's parameters have only those."""
+        """Return the stream after this batch. If `columns` are given, the stream and its model's
+        parameters have only those."""
         data = whole if columns is None else replace(whole, source=whole.source.select(columns))
         n_obs, family = self.n_obs, options.family
         problem, objective = self._problem(data, options, n_obs, is_wide=columns is not None)

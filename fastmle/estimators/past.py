@@ -37,22 +37,23 @@ class PastBatches(NamedTuple):
 
     @classmethod
     def none(cls, size: int) -> "PastBatches":
-        """A diagonal one, of no rows."""
+        """Return a diagonal quadratic that stands for no rows."""
         return cls(np.zeros(size), Sums(0.0, np.zeros(size), np.zeros(size), np.zeros(size)))
 
     def at(self, places: np.ndarray) -> "PastBatches":
-        """A diagonal one in some parameters, with the others held at its centre."""
+        """Restrict a diagonal quadratic to some parameters, with the others held at its centre."""
         loss, *arrays = self.sums[:4]
         return PastBatches(self.centre[places], Sums(loss, *(array[places] for array in arrays)))
 
     def updated(self, places: np.ndarray, part: "PastBatches") -> "PastBatches":
-        """With what has become of `at(places)`."""
+        """Return a copy with `part`, a later version of `at(places)`, put back at `places`."""
         pairs = zip((self.centre, *self.sums[1:4]), (part.centre, *part.sums[1:4]), strict=True)
         centre, *arrays = (replaced(whole, places, values) for whole, values in pairs)
         return PastBatches(centre, Sums(part.sums.loss, *arrays))
 
     def shifted(self, move: np.ndarray) -> "PastBatches":
-        """The same quadratic, with `move` added to the shift of the columns. A diagonal stays."""
+        """Return the same quadratic, with `move` added to the shift of the columns. A diagonal
+        Hessian is left as it is."""
 
         def of_sums(sums: np.ndarray) -> np.ndarray:
             rows = sums.reshape(-1, len(move) + 1)
@@ -65,7 +66,8 @@ class PastBatches(NamedTuple):
         return PastBatches(centre.ravel(), sums)
 
     def with_rough_extent(self, width: int) -> "PastBatches":
-        """Each extent becomes the column's root mean square times a power of 2, so has no unit."""
+        """Round each extent to its column's root mean square times a power of 2, so that the
+        rounding does not depend on units."""
         squares, extent = self.curvatures.reshape(-1, width).sum(axis=0), self.sums.extent
         unit = np.resize(np.sqrt(squares / squares[0]), len(extent))
         unit = np.where((unit > 0) & np.isfinite(unit), unit, 1.0)
@@ -73,7 +75,7 @@ class PastBatches(NamedTuple):
 
     def drift(self, params: np.ndarray, width: int) -> np.ndarray:
         """How far `params` move each linear predictor, as a mean that is weighted by curvature."""
-        curvatures = self.curvatures[::width]  # The intercepts'.
+        curvatures = self.curvatures[::width]  # The intercepts' curvatures.
         moves = self.times(params - self.centre)[::width]
         return np.asarray(moves / np.where(curvatures > 0, curvatures, np.inf))
 
@@ -81,7 +83,7 @@ class PastBatches(NamedTuple):
         (loss, gradient, gram, extent, _), step = self.sums, params - self.centre
         change = self.times(step)
         loss += float((gradient + change / 2) @ step)
-        if not new.gram.size:  # Such a pass leaves the sparse columns out of its extent, too.
+        if not new.gram.size:  # A pass with no Hessian leaves sparse columns out of its extent too.
             gram, extent = new.gram, new.extent
         elif gram.ndim > new.gram.ndim:
             gram = gram.diagonal()

@@ -14,26 +14,27 @@ from scipy.special import rel_entr
 
 from fastmle.errors import InputError
 
-_MOST_DRIFT = 0.5  # In a linear predictor. It can change a row's curvature by two thirds.
-_MOST_RATIO = 3.0  # Of an outcome's rates before and after a batch.
-# Log-likelihood ratios. Shuffled rows reach the lower by a chance of exp(-20). It applies where all
-# of an outcome lies on one side. Rows in the order of their collection are uneven, and need more.
+_MOST_DRIFT = 0.5  # This move in eta can change a row's curvature by two thirds.
+_MOST_RATIO = 3.0  # The ratio of an outcome's rates before and after a batch.
+# Limits on the log-likelihood ratio for a change. The lower, which shuffled rows reach by a chance
+# of exp(-20), applies where all of an outcome lies on one side of a split. Elsewhere the higher
+# applies, because rows in the order of their collection are uneven.
 _EVIDENCE_IF_APART, _MOST_EVIDENCE = 20.0, 100.0
 # Totals are kept at counts of rows that grow by this factor, back to this share of the rows.
 _SPACING, _EARLIEST = 1.1, 0.1
 
 
 class Totals(NamedTuple):
-    """Over the rows so far. Each field has one value for each class, or just one for counts."""
+    """Sums over the rows so far. Each field has a value for each class, or just one for counts."""
 
     rows: np.ndarray
     events: np.ndarray  # The sum of y, or of a class's indicator.
-    squares: np.ndarray  # The sum of the squares of the same.
+    squares: np.ndarray  # The sum of the squares of y, or of the indicator.
     drift: np.ndarray  # How far the steps have moved the mean linear predictor of earlier rows.
 
 
 def history_of(counts: Sequence[float]) -> np.ndarray:
-    """For the rows of a fit that came first, from the number in each class."""
+    """Start a history from the rows of an earlier `fit`, given the number in each class."""
     return np.array([np.broadcast_arrays(sum(counts), counts, counts, 0.0)])
 
 
@@ -42,7 +43,8 @@ def _divergence(share: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 
 def _is_sorted(before: Totals, now: Totals) -> bool:
-    """`before` has a row for each earlier point, which splits the rows in two."""
+    """Whether the outcome has changed and eta has drifted since an earlier point in the stream.
+    `before` has a row for each such point, which splits the stream's rows in two."""
     row_share, event_share = before.rows / now.rows, before.events / now.events
     event_share = event_share.clip(max=1)  # Earlier sums may have been rounded up.
     ratio = event_share / row_share * (1 - row_share) / (1 - event_share)
@@ -59,7 +61,7 @@ def _is_sorted(before: Totals, now: Totals) -> bool:
 
 
 def _blurred(earlier: Totals, now: Totals) -> Totals:
-    """Rounded up to a multiple of a typical y, so that no difference of two totals is a row's y."""
+    """Round `earlier` up to a multiple of a typical y, so no difference of totals is a row's y."""
     unit = np.nan_to_num(now.squares / now.events, nan=1.0)
     return earlier._replace(events=np.ceil(earlier.events / unit) * unit, squares=0 * unit)
 

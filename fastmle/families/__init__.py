@@ -28,7 +28,7 @@ from fastmle.support.remedies import spelt
 
 __all__ = ["FAMILIES", "Family", "choose_family", "usual_name"]
 
-# Each with its default options.
+# The families that state a distribution for each row, by name, with their default options.
 FAMILIES: dict[str, Family] = {
     family.name: family
     for family in (
@@ -53,7 +53,7 @@ FAMILIES: dict[str, Family] = {
         counts.HurdleNegativeBinomial(),
     )
 }
-# Those and the families that state no distribution for a row.
+# `FAMILIES`, and the families that state no distribution for a row.
 _EVERY = FAMILIES | {family.name: family for family in (Cox(), ConditionalLogistic())}
 
 # Our names, and what R and statsmodels call the same models, in lower-case letters alone.
@@ -70,7 +70,7 @@ _SPELLINGS = {
 
 
 def usual_name(given: Any) -> Any:
-    """Our name for the family that a caller means. One that is not known comes back as it is."""
+    """Return our name for the family that a caller means. An unknown name comes back unchanged."""
     if not isinstance(given, str) or given in _EVERY:
         return given
     letters = re.sub(r"[-_. ]|\(\)$", "", given.lower())
@@ -89,7 +89,7 @@ def usual_name(given: Any) -> Any:
 
 
 def choose_family(name: Any, dispersion: str | None = None, **options: Any) -> Family:
-    """From the arguments of `fit`. The inverse is `Family.options`."""
+    """Build the family that the arguments of `fit` ask for. The inverse is `Family.options`."""
     is_varying = options.pop("varying", None)  # Whether later predictors were given formulas.
     if name == Custom.name and "likelihood" in options:
         name = likelihood_from_state(options.pop("likelihood"))

@@ -41,10 +41,10 @@ class Response:
     classes: np.ndarray | None = None
     numbers: Mapping[Any, int] | None = None  # What the kernels read for each label.
     n_predictors: int = 1
-    # These are in the caller's units of weight.
+    # The next two are in the caller's units of weight.
     saturated_loss: float = 0.0
     log_constant: float = 0.0
-    # The intercept-only fit, where it has a closed form. It has no offset, unless it says so.
+    # The intercept-only fit, if it has a closed form. It ignores offsets unless `null_has_offset`.
     null_eta: Any = None
     null_loss: float | None = None
     null_has_offset: bool = False
@@ -53,7 +53,7 @@ class Response:
     information: float = 1.0
     shows_dispersion: bool = False  # Whether y could vary more than the family allows.
     is_whole: bool = True  # False if y should be a count, and is not.
-    mean: float = 1.0  # Of y, if it is a count or an amount.
+    mean: float = 1.0  # The mean of y, if y is a count or an amount.
     # Each class's weight, where the rows' weights have mean 1. For a traced family, the mean of
     # |y| and the share of y that is over 0.
     totals: tuple[float, ...] = ()
@@ -77,17 +77,17 @@ class Family(ABC):
     # Whether the first Newton step from the null model points along Fisher's discriminant.
     starts_at_discriminant: ClassVar[bool] = False
     has_labels: ClassVar[bool] = False
-    # Whether a predictor is its spread. Precision weights then mean only their ratios.
+    # Whether a predictor models y's spread. Only the ratios of precision weights then matter.
     has_spread: ClassVar[bool] = False
-    is_conditional: ClassVar[bool] = False  # Whether it only compares the rows of sets.
+    is_conditional: ClassVar[bool] = False  # Whether the family only compares rows within sets.
     has_predictor_per_class: ClassVar[bool] = False
     has_one_mean: ClassVar[bool] = True  # If not, `mean` has a column for each class.
-    # The arguments of `fit` that it cannot take, each with the reason.
+    # The arguments of `fit` that the family cannot take, each with the reason.
     refuses: ClassVar[Mapping[Any, str]] = {"positive": "It has no classes"}
-    takes: ClassVar[tuple[str, ...]] = ()  # Those of `_SPECIAL` that it can.
-    # By predictor, what it usually means when its intercept runs off.
+    takes: ClassVar[tuple[str, ...]] = ()  # The arguments in `_SPECIAL` that the family accepts.
+    # For each predictor, what it usually means when that predictor's intercept runs to infinity.
     if_unbounded: ClassVar[Mapping[str, str]] = {}
-    # The families that it becomes at an edge of its parameters, each with the predictor that
+    # The families that this one becomes at an edge of its parameters, each with the predictor that
     # goes there.
     limits: ClassVar[Mapping[str, str]] = {}
 
@@ -101,17 +101,17 @@ class Family(ABC):
 
     @property
     def options(self) -> dict[str, Any]:
-        """The arguments of `fit` that choose it, beside its name. A model saves them."""
+        """The arguments of `fit` that choose this family, beside its name. A model saves them."""
         return {"dispersion": "pearson"} if self.dispersion.is_quasi else {}
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        """Their names, if each may have a formula of its own. See `traced.py`."""
+        """The names of the linear predictors, if each may have a formula. See `traced.py`."""
         return ()
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The names of what it reads of each row beside y."""
+        """The names of the extra columns that the family reads beside y."""
         return ()
 
     @property
@@ -123,23 +123,23 @@ class Family(ABC):
         return False
 
     def censored(self, limits: Sequence[str]) -> Self:
-        """For an outcome whose formula gives these columns."""
+        """Return the family for a censored outcome, whose formula gives the columns `limits`."""
         raise InputError(
             f"The outcome is censored, which {self.title} cannot allow for. Use "
             f"{spelt('family', 'cox')}, 'weibull', 'lognormal' or 'normal'."
         )
 
     def suited_to(self, response: Response) -> Self:
-        """As solvers are to see it, once y has been read."""
+        """Return the family as the solvers should see it, once y has been read."""
         return self
 
     def at(self, params: np.ndarray) -> Self:
-        """As a Model with these parameters predicts with it."""
+        """Return the family that a Model predicts with, given its intercepts or thresholds."""
         return self
 
     @property
     def loss_unit(self) -> float:
-        """Half the deviance over `row_loss`."""
+        """The factor that turns `row_loss` into half the deviance."""
         return 1.0
 
     @property
@@ -209,14 +209,15 @@ class Family(ABC):
         return 2 * self.losses(eta, y)
 
     def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
-        """`scale` is a linear model's sigma, and any other's dispersion, for all or each row."""
+        """Return each row's log p(y). `scale` is a linear model's sigma, or any other model's
+        dispersion, and may be one value or one for each row."""
         return -self.losses(eta, y)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return self.link.mean(eta)
 
     def score(self, eta: np.ndarray) -> np.ndarray:
-        """A number that puts the rows in the order of their one mean."""
+        """Return a number that ranks the rows by their mean, for a family with one mean a row."""
         return eta
 
     @abstractmethod
@@ -225,10 +226,10 @@ class Family(ABC):
 
     @abstractmethod
     def draw(self, eta: np.ndarray, scale: Any, rng: np.random.Generator) -> np.ndarray:
-        """A y for each row, or the number of its class."""
+        """Draw a random y, or the number of a class, for each row."""
 
     def contrasts(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """What a row's loss depends on. The last axis is the rows."""
+        """Return the values that each row's loss depends on, with the rows on the last axis."""
         return eta
 
     def free_side(self, y: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ class Beta(BuiltIn):
         )
 
     def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
-        """By moments: the variance is mean (1 - mean) / (1 + precision)."""
+        """Start by matching moments: the variance is mean (1 - mean) / (1 + precision)."""
         mean = float(np.mean(y))
         precision = mean * (1 - mean) / (float(np.var(y)) or mean * (1 - mean) / 2) - 1
         return [(math.log(mean / (1 - mean)), math.log(max(precision, 0.1)))]
@@ -52,7 +52,7 @@ class Beta(BuiltIn):
         return np.asarray(betainc(*self._shapes(eta), np.clip(y, 0.0, 1.0)))
 
     def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
-        """One that would round to 0 or 1 is kept just inside."""
+        """A quantile that would round to 0 or 1 is kept just inside that range."""
         from scipy.special import betaincinv
 
         return np.asarray(betaincinv(*self._shapes(eta), q).clip(1e-300, 1 - 2.0**-53))

@@ -87,7 +87,7 @@ class Binary(Classifier):
 
 
 def _count_bits(y: Any) -> OutcomeSummary | None:
-    """The usual y, of both 0 and 1, needs no search for its labels. That is 4% of a small fit."""
+    """Tally the usual y, of both 0 and 1, with no search for labels, saving 4% of a small fit."""
     if not isinstance(y, np.ndarray) or y.dtype.kind not in "biuf" or len(y) > CHUNK:
         return None
     is_one = y == 1
@@ -109,7 +109,7 @@ def _first_outside(y: np.ndarray) -> tuple[int, float] | None:
 
 
 def _two_classes(tally: OutcomeSummary, positive: Any, family: str) -> list[Any]:
-    """The negative class, then the positive."""
+    """Return y's two classes, the negative one first."""
     classes = [*(labels := tally.labels)]
     if len(labels) > 2:
         spellings: dict[Any, tuple[Any, int]] = {}
@@ -146,7 +146,8 @@ def _two_classes(tally: OutcomeSummary, positive: Any, family: str) -> list[Any]
 
 
 def _is_declared_first(label: Any, tally: OutcomeSummary) -> bool:
-    """An unranked list that is merely in Python's order, as Yes, no is, was chosen by nobody."""
+    """Whether y's declared order puts `label` first. An unranked order that is merely Python's
+    sorted one, such as "Yes", "no", does not count, because nobody chose it."""
     declared = [level for level in dict.fromkeys(tally.order) if level in tally.labels]
     if len(declared) < len(tally.labels) or (not tally.is_ranked and declared == sorted(declared)):
         return False

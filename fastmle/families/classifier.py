@@ -51,7 +51,7 @@ class Classifier(Family):
     def with_classes(
         self, classes: list[Any], tally: OutcomeSummary, weighting: Weighting
     ) -> Response:
-        """For any number of classes, in this order."""
+        """Describe a y that has any number of classes, numbered in the order of `classes`."""
         if len(classes) == 1:
             raise InputError(f"y has only one class ({listing(classes)}). It needs at least two.")
         totals = [tally.labels[label].weight for label in classes]
@@ -80,7 +80,7 @@ class Classifier(Family):
 
     @abstractmethod
     def probabilities(self, eta: np.ndarray) -> np.ndarray:
-        """One column for each class."""
+        """Return each row's probabilities, with one column for each class."""
 
     @abstractmethod
     def decide(self, eta: np.ndarray) -> np.ndarray:

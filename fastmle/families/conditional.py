@@ -112,7 +112,7 @@ class ConditionalLogistic(WithinSets):
         return Logistic().tally(y, weights, offset)
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
-        if positive is None:  # It sorts before "control", and so would be the reference.
+        if positive is None:  # "case" sorts before "control", and so would be the reference.
             positive = next((k for k in tally.labels if str(k).lower() == "case"), None)
         response = Logistic().describe(tally, weighting, positive)
         if response.saturated_loss:

@@ -1,7 +1,7 @@
-"""Counts of several predictors: with too many zeros or too few, or with a theta that varies.
+"""Count models with several predictors: for too many or too few zeros, or a theta that varies.
 
 A zero-inflated count is a sure 0 with some probability, and otherwise an ordinary count (Lambert
-1992). A hurdle count is over 0 with some probability, and is then a count that is known to be so
+1992). A hurdle count is over 0 with some probability, and is then a count truncated at 0
 (Mullahy 1986).
 """
 
@@ -24,7 +24,7 @@ from fastmle.support.remedies import spelt
 
 
 def _counts(y: Any, rate: Any, log_theta: Any) -> tuple[Any, Any, Any]:
-    """h, log(h) - rate and c, where log p(0) = -h and log p(y) = c - h.
+    """Return h, log(h) - rate and c, where log p(0) = -h and log p(y) = c - h.
 
     Without `log_theta` the count is Poisson. With it, the log Γ are taken apart by Stirling's
     formula, so that no derivative cancels where theta or y is large.
@@ -109,7 +109,8 @@ class VaryingTheta(Counts):
 
 
 class FollowedByEffects(VaryingTheta):
-    """For a sandwich. As log(theta) leaves its `origin`, absorbed effects move each row's rate."""
+    """The negative binomial for sandwich errors with absorbed effects. As log(theta) leaves its
+    `origin`, the effects move each row's rate by `drift` times that change."""
 
     @staticmethod
     def log_density(y: Any, rate: Any, log_theta: Any, *, drift: Any, origin: Any) -> Any:
@@ -120,7 +121,7 @@ class WithZeros(Counts):
     is_hurdle: ClassVar[bool]
 
     def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
-        """Each takes another share of the zeros to be sure ones, and keeps y's mean."""
+        """Each start takes a different share of the zeros to be sure ones, and keeps y's mean."""
         zeros, found = min(max(1 - response.totals[1], 0.01), 1 - 1e-9), []
         for part, log_theta in (0.5, 0.0), (0.9, 2.0), (0.05, -1.0):
             sure = part * zeros

@@ -15,7 +15,7 @@ class Dispersion(NamedTuple):
 
     @property
     def is_parameter(self) -> bool:
-        """Whether AIC and BIC count it."""
+        """Whether AIC and BIC count φ as a parameter."""
         return self.is_estimated and not self.is_quasi
 
 

@@ -21,7 +21,7 @@ from fastmle.families.stirling import log_peak
 
 
 def _log_constant(shape: Any) -> Any:
-    """The log density is this - log(y) - shape * loss."""
+    """Return the c for which the log density is c - log(y) - shape * loss."""
     return log_peak(shape).reshape(np.shape(shape)) + np.log(shape)
 
 
@@ -40,7 +40,7 @@ class Gamma(LogLinear):
 
     @staticmethod
     def row_loss(eta: Any, y: Any) -> tuple[Any, ...]:
-        y = np.where(y == 0, 1, y)  # Only in rows without weight.
+        y = np.where(y == 0, 1, y)  # y can be 0 only in rows without weight.
         ratio = np.exp(log_ratio := log_in_range(y, y - 1) - eta)
         return exp_excess(log_ratio), 1 - ratio, ratio, 1.0
 
@@ -59,7 +59,7 @@ class Gamma(LogLinear):
         return {"constant": -weighted_sum(np.log(y, dtype=np.float64), weights)}
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
-        """R's: the dispersion is deviance / N, and any weights count as copies."""
+        """Follow R: the dispersion is deviance / N, and any weights count as copies of rows."""
         n = weighting.unit * weighting.n_present
         if loss == 0:
             return math.inf

@@ -26,7 +26,7 @@ def column_name(number: int) -> str:
 
 
 def _arguments(log_prob: Callable[..., Any]) -> tuple[list[str], list[str]]:
-    """The names of its predictors and its columns. An argument with a default is a constant."""
+    """Name the predictors and columns of `log_prob`. An argument with a default is a constant."""
     try:
         found = inspect.signature(log_prob).parameters.values()
     except (TypeError, ValueError):
@@ -64,7 +64,7 @@ def _traced(role: str, function: Any, names: Sequence[str], columns: Sequence[st
 
 
 def _require_same_order(role: str, function: Any, predictors: Sequence[str]) -> None:
-    """Predictors are passed by position, so the same names in another order would be swapped."""
+    """Raise if `function` names the predictors in another order, as they are passed by position."""
     try:
         names = [*inspect.signature(function).parameters][role == "quantile" :]
     except (TypeError, ValueError):
@@ -114,12 +114,12 @@ class Likelihood:
             each further positional one is a linear predictor. Keyword-only arguments are more
             columns of the data, by name. An argument with a default is a constant.
         mean: The mean of y, from the predictors in order. It enables `predict`, effects and SQL.
-        quantile: The same after a probability. It enables `quantile`, `cdf`, `sample` and
-            intervals for new rows.
+        quantile: A quantile of y, from a probability and then the predictors in order. It enables
+            `quantile`, `cdf`, `sample` and intervals for new rows.
         start: Where the search for each predictor's intercept begins, by name. By default at 0.
 
     Attributes:
-        predictors: Their names.
+        predictors: The names of the linear predictors.
         columns: The names of the keyword-only arguments.
     """
 
@@ -190,7 +190,7 @@ def likelihood_state(likelihood: Likelihood) -> dict[str, Any]:
 
 
 def likelihood_from_state(state: Mapping[str, Any]) -> Likelihood:
-    """It raises on anything that tracing could not have made."""
+    """Rebuild a saved Likelihood. Raise on anything that tracing could not have made."""
     names = [state["name"], *state["predictors"], *state["columns"]]
     if not (all(map(str.isidentifier, names)) and 0 < len(state["predictors"]) <= _MOST_PREDICTORS):
         raise ValueError("its likelihood's names are no function's")

@@ -33,7 +33,7 @@ class Linear(Quantity):
         return 0.5 * (eta - y) * (eta - y), eta - y, 1.0
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
-        """For a few plain rows, these sums spare the null model its pass: a fifth of the fit."""
+        """Sum y and y² of a few unweighted rows, saving the null model's pass: a fifth of a fit."""
         if weights is not None or not isinstance(y, np.ndarray) or len(y) > CHUNK:
             return OutcomeSummary()
         y = y.astype(np.float64, copy=False)

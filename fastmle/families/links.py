@@ -14,7 +14,7 @@ from fastmle.expression.graph import Expr, column, node
 from fastmle.families.losses import as_json, eta_name, with_derivatives
 
 _ETA = column(eta_name(0), NUMBER)
-# The same as "expit" but for its last digit, in which it never falls as eta rises.
+# A sigmoid that never falls as eta rises. It differs from "expit" only in its last digit.
 SIGMOID = as_json([node("monotone_expit", _ETA)])
 
 
@@ -25,7 +25,7 @@ def applied(graph: str, eta: np.ndarray) -> list[np.ndarray]:
 
 
 class Link:
-    op: str | None  # The operation that inverts it, or None for the identity.
+    op: str | None  # The operation that inverts the link, or None for the identity.
     ratio_name: str | None = None  # What exp(parameter) is called, where it means something.
     median = 0.0  # The eta at which a probability is one half.
 
@@ -59,7 +59,7 @@ class Link:
         return logit
 
     def eta(self, mean: np.ndarray) -> np.ndarray:
-        """The inverse of `mean`. This one is for a probability."""
+        """The inverse of `mean`. This default is for a probability."""
         return np.asarray(self.from_logit(np.log(mean / (1 - mean))))
 
 
@@ -71,7 +71,7 @@ class Identity(Link):
 
 
 class Unstated(Identity):
-    """A user's likelihood has a mean of its own, or none."""
+    """The placeholder link of a user's likelihood, which has its own `mean` function or none."""
 
     ratio_name = "exp(Estimate)"
 
@@ -96,7 +96,8 @@ class LogOfOdds(Log):
 
 
 class LogOfSeveral(Log):
-    """Beside other predictors, exp(parameter) may be a ratio of times, rates, odds or scales."""
+    """The log link for a family with several predictors, where exp(parameter) may be a ratio of
+    times, rates, odds or scales."""
 
     ratio_name = "Ratio"
 

@@ -60,7 +60,7 @@ class LocationScale(BuiltIn):
         return [(float(np.mean(values)), math.log(spread))]
 
     def _widened(self, eta: np.ndarray, scale: Any) -> np.ndarray:
-        """`scale` multiplies y's variance. It would move the mean of a y whose log is modelled."""
+        """Multiply y's variance by `scale`, except in a model of log y, whose mean would move."""
         if self.is_of_log or np.all(scale == 1):
             return eta
         return np.asarray(eta + np.multiply.outer(np.log(scale) / 2, np.arange(eta.shape[1]) == 1))
@@ -76,12 +76,12 @@ class LocationScale(BuiltIn):
 
     @np.errstate(all="ignore")
     def survival(self, eta: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """By row and time, for a family of log y. 1 - cdf would lose the tail."""
+        """Give P(Y > time) by row and time, for a family of log y. 1 - cdf would lose the tail."""
         z = (np.log(np.maximum(times, 0.0)) - eta[:, :1]) * np.exp(-eta[:, 1:2])
         return np.asarray(self.standard_tail(z))
 
     def standard_tail(self, z: np.ndarray) -> Any:
-        """The chance of a value over z. This one is for a symmetric distribution."""
+        """The chance of a value over z. This default is for a symmetric distribution."""
         return self.standard_cdf(-z, z)
 
     @np.errstate(all="ignore")
@@ -182,7 +182,7 @@ class Lognormal(Normal):
 
 
 class Weibull(Censorable):
-    """z is the logarithm of a standard exponential."""
+    """The family in which z is the logarithm of a standard exponential."""
 
     name, link, is_of_log, takes = "weibull", LogOfSeveral(), True, ("exposure",)
 
@@ -223,7 +223,7 @@ class StudentT(LocationScale):
         return gammas - LOG_ROOT_TWO_PI - log_scale - (half + 0.5) * np.log1p(z**2 * inverse)
 
     def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
-        """Medians, as the tails may be too heavy for a mean."""
+        """Start first from medians, as the tails may be too heavy for a mean."""
         ((mean, log_spread),), median = super().starts(y, response), float(np.median(y))
         mad = float(np.median(np.abs(y - median))) / _NORMAL_MAD
         robust = median, math.log(mad) if mad else log_spread

@@ -54,7 +54,7 @@ class LogLinear(Quantity):
         return y < 0
 
     def own_sums(self, y: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
-        """Over some rows. "constant" is what the log-likelihood needs of y alone."""
+        """Return this family's extra sums. "constant" is the log-likelihood's term in y alone."""
         return {"constant": 0.0}
 
     def tally(self, y: Any, weights: Any, offset: Any) -> OutcomeSummary:
@@ -100,7 +100,7 @@ class LogLinear(Quantity):
 
 
 def draw_counts(means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Poisson's, with NaN for an unknown mean."""
+    """Draw Poisson counts, with NaN for an unknown mean."""
     if (is_huge := means > 4e18).any():
         raise RowError("Row ", is_huge.argmax(), " has a mean past any int64. Check its X.")
     unknown = np.isnan(means)

@@ -21,7 +21,7 @@ class Logistic(Binary):
 
     @staticmethod
     def row_loss(eta: Any, y: Any) -> tuple[Any, ...]:
-        """It is written about the less likely class, so that nothing cancels in either tail."""
+        """The loss is written in terms of the less likely class, so nothing cancels in a tail."""
         odds = np.exp(-abs(eta))
         likely = 1 / (1 + odds)
         unlikely, missed = odds * likely, np.where(eta > 0, 1 - y, y)

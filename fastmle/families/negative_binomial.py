@@ -31,19 +31,20 @@ from fastmle.support.remedies import spelt
 # Past this, theta changes no digit of any fit.
 _POISSON = 1e30
 LEAST_THETA = 1e-10
-# Within this, a mean and its ratios to y and theta stay in the range of `log_deficit`.
+# Up to this |eta|, a mean and its ratios to y and theta stay in the range of `log_deficit`.
 _LARGEST_ETA = 550.0
 
 
 def _count_terms(eta: Any, y: Any, theta: Any) -> tuple[Any, Any, Any, Any]:
-    """The mean, mean / (mean + theta), z = (y - mean) / that sum, and 1 + z."""
+    """Return the mean, mean / (mean + theta), z = (y - mean) / (mean + theta), and 1 + z."""
     mean = np.exp(np.where(eta > _LARGEST_ETA, _LARGEST_ETA, eta))
     inverse = 1 / (mean + theta)
     return mean, mean * inverse, (y - mean) * inverse, (y + theta) * inverse
 
 
 def _shape_loss(eta: Any, y: Any, theta: Any) -> tuple[Any, ...]:
-    """The loss's derivative in theta as the loss, and minus its second derivative as the slope."""
+    """A row loss by which a pass sums derivatives in theta. Its "loss" is the true loss's first
+    derivative, and its "slope" is minus the second."""
     _, _, z, growth = _count_terms(eta, y, theta)
     rest = np.where(eta > _LARGEST_ETA, eta - _LARGEST_ETA, 0)
     return log_deficit(growth, z) + rest, z * z / (y + theta), 0.0
@@ -80,7 +81,7 @@ class NegativeBinomial(LogLinear):
 
     @staticmethod
     def row_loss(eta: Any, y: Any, theta: Any) -> tuple[Any, ...]:
-        """It is y d(r) + theta d(1 + z), for r = mean (1 + z) / y and d(x) = x - 1 - log(x).
+        """The loss is y d(r) + theta d(1 + z), for r = mean (1 + z) / y and d(x) = x - 1 - log(x).
 
         Both terms are positive, so nothing cancels for any theta.
         """
@@ -142,7 +143,7 @@ class NegativeBinomial(LogLinear):
         return digamma_remainder(y + self._theta) - digamma_remainder(np.array([self._theta]))
 
     def sum_saturated(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """All three, over some rows."""
+        """Sum the saturated log-likelihood and its two derivatives in theta over some rows."""
         counts, weights = tabulated(y if weights is None else y * (weights > 0), weights)
         terms = np.vstack([self.saturated(counts), self.saturated_slopes(counts)])
         return np.asarray(weighted_sum(terms, weights))

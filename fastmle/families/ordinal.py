@@ -26,7 +26,7 @@ from fastmle.families.logistic import Logistic
 
 @dataclass(frozen=True)
 class Ordinal(Classifier):
-    thresholds: tuple[float, ...] = ()  # Once it is fitted.
+    thresholds: tuple[float, ...] = ()  # Empty until the model is fitted.
 
     name = "ordinal"
     link = Logit()
@@ -89,7 +89,7 @@ class Ordinal(Classifier):
         return -self.link.mean(-under) - barrier, self.link.mean(-over) + barrier
 
     def loss_slopes(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """In eta, and then in each threshold."""
+        """Return the slopes of each row's loss in eta, and then in each threshold."""
         upper, lower = self.threshold_slopes(eta, levels := y.astype(np.intp))
         slopes, rows = np.zeros((len(eta), len(self.thresholds) + 2)), np.arange(len(eta))
         slopes[rows, levels + 1], slopes[rows, levels] = upper, lower

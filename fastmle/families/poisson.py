@@ -23,7 +23,7 @@ class Poisson(LogLinear):
 
     @staticmethod
     def row_loss(eta: Any, y: Any) -> tuple[Any, ...]:
-        """It is written about log(mean / y), as mean - y * eta would cancel for large counts."""
+        """The loss is written in log(mean / y), as mean - y * eta would cancel for large counts."""
         unit = np.where(is_zero := y < 1e-200, 1, y)
         log_ratio = eta - log_in_range(unit, unit - 1)
         mean = unit * np.exp(log_ratio)

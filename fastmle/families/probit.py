@@ -31,7 +31,7 @@ class Probit(Binary):
         t = abs(eta)
         excess, density = hazard_excess(t), np.exp(-0.5 * t * t) * (1 / ROOT_TWO_PI)
         hazard = t + excess
-        mills = density * hazard / (hazard - density)  # The density over the likely probability.
+        mills = density * hazard / (hazard - density)  # Density / P(the likelier class).
         scaled = ROOT_TWO_PI * hazard
         surprise = missed * t * (0.5 * t) + missed * log_in_range(scaled, scaled - 1)
         outwards = missed * hazard - hit * mills

@@ -13,14 +13,14 @@ _FUZZ = 1e-14
 
 
 class Quantity(Family):
-    """In its methods, `scale` is as for `log_prob`."""
+    """A family whose y is a number. In its methods, `scale` is as for `log_prob`."""
 
     def is_outside(self, y: np.ndarray) -> np.ndarray:
         """A mask of the values that the distribution never takes."""
         return np.zeros(len(y), bool)
 
     def range_advice(self, value: float) -> str:
-        """What y must be, and what to do about this value."""
+        """Say what y must be, and what to do about this value, as the end of an error message."""
         return f"{self.title} never gives that. Correct it."
 
     def require_range(self, y: np.ndarray, first_row: int, is_outside: np.ndarray) -> None:
@@ -41,7 +41,7 @@ class Quantity(Family):
         raise NotImplementedError
 
     def quantile(self, eta: np.ndarray, q: np.ndarray, scale: Any) -> np.ndarray:
-        """The least y whose cdf reaches each row's q. This one is for counts."""
+        """The least y whose cdf reaches each row's q. This default is for counts."""
         q = q * (1 - _FUZZ)
         return least_count(lambda rows, y: self.cdf(eta[rows], y, scale) - q[rows], len(q))
 
@@ -71,7 +71,8 @@ def least_count(excess: Callable[[np.ndarray, np.ndarray], np.ndarray], n_rows: 
 def least_number(
     is_reached: Callable[[np.ndarray], np.ndarray], n_rows: int, most: float
 ) -> np.ndarray:
-    """The same among all floats from 0 to `most`, which are in the order of their bits."""
+    """For each row, find the least float from 0 to `most` at which `is_reached` is true. The search
+    bisects their bits, which are in the same order as the floats."""
     low, high = np.full(n_rows, -1), np.full(n_rows, most).view(np.int64)
     while (high - low > 1).any():
         middle = high - (high - low) // 2

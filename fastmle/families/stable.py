@@ -11,12 +11,12 @@ import numpy as np
 from fastmle.expression.special import BERNOULLI, ROOT_TWO_PI, STIRLING, STIRLING_FROM
 from fastmle.expression.tracing import primitive
 
-# As SciPy's, which need not be imported to trace them.
+# These stand for SciPy's functions, so that tracing them need not import SciPy.
 gammaln, expit, log_ndtr, _polynomial = map(
     primitive, ["gammaln", "expit", "log_ndtr", "polynomial"]
 )
 LOG_ROOT_TWO_PI = math.log(ROOT_TWO_PI)
-# log((1 - exp(-r)) / r) + r / 2, in powers of r².
+# The series of log((1 - exp(-r)) / r) + r / 2, in powers of r².
 _SINCH = 0.0, *(b / (2 * k * math.factorial(2 * k)) for k, b in enumerate(BERNOULLI, 1))
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-# From here on Stirling's series is exact, and the terms of the formula cancel.
+# From this x up, Stirling's series is exact, while the terms of the direct formula cancel.
 _STIRLING = 1000
-# From here on the series of `digamma_remainder` are exact. B_2, B_4, ... are Bernoulli's numbers.
+# From this x up, `digamma_remainder`'s series are exact. B_2, B_4, ... are Bernoulli's numbers.
 _ASYMPTOTIC, _BERNOULLI = 15, np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730])
 
 
@@ -23,7 +23,7 @@ def log_peak(x: Any) -> np.ndarray:
 
 
 def digamma_remainder(x: np.ndarray) -> np.ndarray:
-    """ψ(x) - log(x), and its derivative as a second row. The subtraction would cancel."""
+    """Return ψ(x) - log(x), and its derivative as a second row. Plain subtraction would cancel."""
     from numpy.polynomial.polynomial import polyval
     from scipy.special import digamma, zeta
 

@@ -29,7 +29,7 @@ from fastmle.families.quantity import Quantity, least_number
 from fastmle.passes.request import Loss
 
 _NOT_CONVEX = "That needs a loss that is known to be convex"
-# Their arguments are pure numbers.
+# These functions' arguments are pure numbers, with no units.
 _TRANSCENDENTAL = "exp expm1 expit logaddexp ndtr log_ndtr tanh sin cos".split()
 
 
@@ -68,7 +68,7 @@ def _unitless(root: Expr) -> frozenset[str]:
 
 class Traced(Quantity):
     """A family whose loss is traced from a density. Its methods' eta has a column for each
-    predictor and, beside a y, each of its own columns."""
+    predictor and then, in methods that evaluate the density, for each of the family's `columns`."""
 
     curvature_rate = math.inf
     refuses: ClassVar[Mapping[Any, str]] = {
@@ -134,14 +134,15 @@ class Traced(Quantity):
         return super().read(source)
 
     def require_columns(self, columns: Sequence[np.ndarray], first_row: int) -> None:
-        """Check the values of its own columns."""
+        """Check the values in the family's extra `columns`."""
 
     def describe(self, tally: OutcomeSummary, weighting: Weighting, positive: Any) -> Response:
         mean, size, share = (tally.sums[k] / weighting.total for k in ("total", "size", "positive"))
         return Response(n_predictors=len(self.predictors), mean=mean, totals=(size, share))
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
-        """A precision counts as copies of its row, so the sum would follow the weights' units."""
+        """Return NaN if the family has a spread and precision weights. They count as copies of
+        rows, so the log-likelihood would depend on their units."""
         is_scaled = self.has_spread and weighting.is_given and weighting.kind == "precision"
         return math.nan if is_scaled else super().loglik(loss, response, weighting)
 
@@ -155,7 +156,7 @@ class Traced(Quantity):
         return root
 
     def inputs(self, eta: np.ndarray, **others: np.ndarray) -> Callable[[str], np.ndarray]:
-        """The values of a graph's columns, by name."""
+        """Return a function that gives the values of a graph's columns, by name."""
         names = [
             *map(eta_name, range(len(self.predictors))),
             *map(column_name, range(len(self.columns))),
@@ -164,7 +165,7 @@ class Traced(Quantity):
         return lambda name: np.asarray(known[name], np.float64)
 
     def _values(self, root: Expr, eta: np.ndarray, **others: np.ndarray) -> np.ndarray:
-        """A row that lacks any predictor has none, though the graph might not use that one."""
+        """Evaluate a graph. A NaN in a row's eta gives NaN, even in a column that is not used."""
         values = evaluate(root, self.inputs(eta, **others), len(eta))
         return np.where(np.isnan(np.atleast_2d(eta.T)).any(axis=0), np.nan, values)
 
@@ -189,7 +190,7 @@ class Traced(Quantity):
         found = np.array(
             [self._values(root, eta) for root in with_derivatives(self.mean_graph, count)[1:]]
         )
-        found[:, ~np.isfinite(self.mean(eta))] = np.nan  # An infinite mean is not a level one.
+        found[:, ~np.isfinite(self.mean(eta))] = np.nan  # An infinite mean has no slope.
         second, (later, earlier) = np.empty((count, count, len(eta))), np.tril_indices(count)
         second[later, earlier] = second[earlier, later] = found[count:]
         return found[:count], second
@@ -208,7 +209,7 @@ class Traced(Quantity):
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Traced):
-    """A user's own."""
+    """The family of a user's own `Likelihood`."""
 
     given: Likelihood
     has_events: bool = field(default=False, compare=False)  # Whether the outcome is a Surv().
@@ -218,12 +219,12 @@ class Custom(Traced):
 
     @property
     def takes(self) -> tuple[str, ...]:  # type: ignore[override]
-        """An exposure's logarithm joins the first predictor, which must be a logarithm too."""
+        """Allow an exposure only if the first predictor, which gets its log, is a logarithm too."""
         return ("exposure",) * bool(self.is_unitless[0])
 
     @property
     def has_spread(self) -> bool:  # type: ignore[override]
-        """Any later predictor may be one, and robust errors hold whether it is or not."""
+        """Assume that any later predictor is a spread, as robust errors hold either way."""
         return len(self.predictors) > 1
 
     @property
@@ -266,7 +267,7 @@ class Custom(Traced):
             require_events(columns[self.columns.index("event")], first_row)
 
     def starts(self, y: np.ndarray, response: Response) -> Sequence[Sequence[float]]:
-        """Where no start is given it is 0. If that fails, y's own size and spread are tried."""
+        """A predictor with no given start begins at 0. Later guesses use y's size and spread."""
         size = float(np.std(y)) or response.totals[0] or 1.0
         guesses = [(0.0, 0.0), (1.0, 0.0), (response.mean, math.log(size)), (size, math.log(size))]
         pairs = [*zip(self.given.start, self.is_unitless.tolist(), strict=True)]
@@ -274,7 +275,7 @@ class Custom(Traced):
             tuple(guess[is_unitless] if given is None else given for given, is_unitless in pairs)
             for guess in guesses
         ]
-        # The parts of a mixture would stay alike if they began so.
+        # Add a start at different quantiles of y, as a mixture's parts stay alike if they begin so.
         places = np.quantile(y, np.resize([0.2, 0.8, 0.5], len(pairs))).tolist()
         found.append(
             tuple(
@@ -300,9 +301,9 @@ def _likelihood_of(family: "BuiltIn") -> Likelihood:
 
 @dataclass(frozen=True)
 class BuiltIn(Traced):
-    """One of ours. It is saved by its name, so a later release may better its formulas."""
+    """A built-in traced family. It is saved by name, so later releases may improve its formulas."""
 
-    log_density: ClassVar[Any]  # As `Likelihood` takes them.
+    log_density: ClassVar[Any]  # This and `mean_of` are `Likelihood`'s `log_prob` and `mean`.
     mean_of: ClassVar[Any]
 
     @property

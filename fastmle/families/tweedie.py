@@ -31,8 +31,8 @@ _REACH = 32
 def _log_saturated(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarray:
     """The log density of a y over 0 at the mean y, where `number` amounts are expected.
 
-    It is a sum over their number j (Dunn and Smyth 2005). The terms form a smooth bell, so where
-    that is wide every so-many-th gives the sum to rounding.
+    It is a sum over the number j of amounts (Dunn and Smyth 2005). The terms form a smooth bell,
+    so where the bell is wide, one term in every `stride` gives the sum to rounding.
     """
     stride = np.maximum(1.0, np.floor(np.sqrt(number / (1 + shape)) / 1.5))
     first, total = np.maximum(1.0, np.rint(number) - _REACH * stride), np.full(len(y), -np.inf)
@@ -50,7 +50,7 @@ def _log_saturated(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarra
 def _compound_cdf(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarray:
     """The distribution function of the sum of a Poisson `number` of Gamma amounts whose scale is 1.
 
-    As for the density, where the terms are a wide, smooth bell every so-many-th gives their sum.
+    As for the density, one term in every `stride` gives the sum where they form a wide bell.
     """
     from scipy.special import gammainc, xlog1py
 
@@ -68,7 +68,7 @@ def _compound_cdf(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarray
 class Tweedie(LogLinear):
     dispersion: Dispersion = ESTIMATED
     power: float = 1.5
-    log_typical: float = 0.0  # Of y. See `row_loss`.
+    log_typical: float = 0.0  # The logarithm of a typical y. See `row_loss`.
 
     name = "tweedie"
     link = LogOfAmount()
@@ -95,7 +95,7 @@ class Tweedie(LogLinear):
     def row_loss(
         eta: Any, y: Any, a: Any, b: Any, over_a: Any, over_b: Any, log_typical: Any
     ) -> tuple[Any, ...]:
-        """With t = log(mean / y), it is y^a [(e^at - 1) / a + (e^-bt - 1) / b].
+        """With t = log(mean / y), the loss is y^a [(e^at - 1) / a + (e^-bt - 1) / b].
 
         That is divided by typical^a, so that it is free of the units of y.
         """
@@ -117,7 +117,7 @@ class Tweedie(LogLinear):
         return math.exp((2 - self.power) * self.log_typical)
 
     def suited_to(self, response: Response) -> Self:
-        """The loss's unit becomes a rough dispersion, as solvers' tolerances take it to be."""
+        """Rescale the loss to make its unit a rough dispersion, as solvers' tolerances assume."""
         rarity = -math.log(response.information) / (2 - self.power)
         return replace(self, log_typical=math.log(response.mean) + rarity)
 
@@ -125,7 +125,7 @@ class Tweedie(LogLinear):
         return "a Tweedie model needs amounts of 0 or more. Correct it, or use family='linear'."
 
     def loglik(self, loss: float, response: Response, weighting: Weighting) -> float:
-        return math.nan  # As in R. It would take the series for every row.
+        return math.nan  # As in R. The log-likelihood would need the series for every row.
 
     @np.errstate(divide="ignore", invalid="ignore")
     def log_prob(self, eta: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:

@@ -20,7 +20,8 @@ class NeedsTheirSolver(Exception):
 
 
 def _needs_their_solver(estimator: Any, X: Any) -> bool:
-    """Callbacks follow its steps, max_iter=0 asks for its start, and X may be on a GPU."""
+    """Whether only scikit-learn's solver will do: callbacks follow its steps, max_iter=0 asks for
+    its start, or X may be on a GPU."""
     is_foreign = hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)
     return (
         hasattr(estimator, "_skl_callbacks")
@@ -30,13 +31,13 @@ def _needs_their_solver(estimator: Any, X: Any) -> bool:
 
 
 def step_limit(estimator: Any) -> int | None:
-    """Fits run to their optimum whatever `tol` is. Only a low `max_iter` can stop them sooner."""
+    """Return a low `max_iter`, or None. Other fits run to their optimum, whatever `tol` is."""
     given = getattr(estimator, "max_iter", None)
     return None if given is None or given >= _USUAL_MAX_ITER else given
 
 
 def _pass_on(concerns: list[Warning], estimator: Any) -> None:
-    """Only the warnings that doubt the coefficients. The summary of `model_` has the others."""
+    """Issue only the warnings that doubt the coefficients. The summary of `model_` has the rest."""
     stalls = [concern for concern in concerns if isinstance(concern, ConvergenceWarning)]
     if stalls and step_limit(estimator) is None:
         raise NeedsTheirSolver
@@ -65,7 +66,7 @@ def instead_of(their_fit: Callable[..., Any]) -> Callable[[Method], Method]:
                     _pass_on(concerns, self)
                     return self
             before.pop("_start", None)
-            self.__dict__ = before  # Its warm start must not be what a failed attempt left.
+            self.__dict__ = before  # scikit-learn must not warm-start from a failed attempt.
             return their_fit(self, X, y, *arguments, **options)
 
         return cast(Method, either)

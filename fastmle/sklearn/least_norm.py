@@ -13,8 +13,8 @@ from fastmle.sklearn.handover import NeedsTheirSolver
 
 
 class Scatter(NamedTuple):
-    means: np.ndarray  # Of the columns, with weights. They are 0 if there is no intercept.
-    gram: np.ndarray  # About those means.
+    means: np.ndarray  # The columns' weighted means, or 0 if there is no intercept.
+    gram: np.ndarray  # The weighted Gram matrix of the columns, less those means.
 
     @classmethod
     def of(cls, X: Any, weights: Any, fit_intercept: bool) -> "Scatter":

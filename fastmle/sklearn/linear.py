@@ -23,7 +23,7 @@ _GRAM_RESOLUTION = 1e-7
 
 
 def _without_weight_type(model: Model) -> Model:
-    """As if fitted with weights of no stated type, which is all that the caller gave."""
+    """Mark the model as fitted with weights of no stated type, as the caller stated none."""
     why = f"Errors depend on what the weights mean. {stock('choose_a_type')}"
     record = replace(fitted_of(model).record, weight_type=UNSTATED, why_no_cov=why)
     return changed(model, record=record, uncertainty=None)
@@ -55,9 +55,10 @@ class LinearRegression(linear_model.LinearRegression):
         return self
 
     def _settle_rank(self, model: Model, X: Any, weights: Any) -> None:
-        """scikit-learn drops each singular value under `tol` times the largest.
+        """Set `rank_` and `singular_`, or hand the fit to scikit-learn if its rank would differ.
 
-        The fit stands if that drops as many directions as there are aliased columns.
+        scikit-learn drops each singular value under `tol` times the largest. Our fit stands if that
+        drops as many directions as there are aliased columns.
         """
         self.rank_, errors = X.shape[1] - len(model.aliased), fitted_of(model).uncertainty
         if errors and not model.aliased and model.dispersion > 0:
@@ -113,7 +114,7 @@ class Ridge(linear_model.Ridge):
         return models
 
     def _their_solver(self, X: Any) -> str:
-        """The one that scikit-learn would have used."""
+        """Name the solver that scikit-learn would have used."""
         if self.solver == "sag" and is_sparse(X) and self.fit_intercept:
             return "sag" if self.max_iter is None and self.tol > 1e-4 else "sparse_cg"
         if self.solver != "auto":

@@ -13,7 +13,7 @@ from fastmle.sklearn.shared import checked, regress
 def _fit(estimator: Any, X: Any, y: Any, weights: Any, family: str, **options: Any) -> None:
     X, y, weights = checked(estimator, X, y, weights)
     model = regress(estimator, X, y, weights, estimator.alpha, family=family, **options).model_
-    estimator._base_loss = estimator._get_loss()  # Its predict and score read this.
+    estimator._base_loss = estimator._get_loss()  # scikit-learn's predict and score read this.
     if model.aliased:
         first = estimator._base_loss.link.link(np.average(y, weights=weights))
         share_out(estimator, model, Scatter.of(X, weights, estimator.fit_intercept), first)

@@ -47,7 +47,7 @@ def _penalises_intercept(estimator: Any) -> bool:
 
 
 def _columns(estimator: Any, X: Any) -> Any:
-    """liblinear's intercept is the coefficient of a constant column."""
+    """Return X, plus a constant column for liblinear, whose intercept is that coefficient."""
     if not _penalises_intercept(estimator):
         return X
     constant = np.full((X.shape[0], 1), estimator.intercept_scaling, X.dtype)
@@ -62,7 +62,7 @@ def _ours(estimator: Any, kind: Any, C: float, l1_ratio: float, **options: Any) 
 
 
 def _rows(estimator: Any, ours: Any) -> np.ndarray:
-    """Each class's coefficients, and then any intercept."""
+    """Return a row for each class: its coefficients, and then any intercept."""
     if _penalises_intercept(estimator):
         return np.column_stack(
             [ours.coef_[:, :-1], ours.coef_[:, -1] * estimator.intercept_scaling]
@@ -129,7 +129,7 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
     """As `sklearn.linear_model.LogisticRegressionCV`."""
 
     def _scorer(self) -> Any:
-        """A metric that takes `labels` is told of them, because a fold may lack a class."""
+        """Return the scorer. A metric that takes `labels` gets them, as a fold may lack a class."""
         scorer = get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
         if not hasattr(scorer, "_score_func"):
             return scorer
@@ -149,7 +149,7 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
         return scorer
 
     def _score_paths(self, X: Any, y: Any, weights: Any, ratios: list[float], params: Any) -> Any:
-        """By fold, ratio and C: the scores, the iterations, and the rows of coefficients."""
+        """Return the scores, the iterations and the rows of coefficients, by fold, ratio and C."""
         folds, metadata = splits(self, X, y, weights, params)
         if metadata is None or self.scoring in (None, "warn"):
             metadata = {} if weights is None else {"sample_weight": weights}
@@ -169,7 +169,7 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
         return [np.reshape(part, shape + np.shape(part[0])) for part in zip(*found, strict=True)]
 
     def _weighted(self, y: np.ndarray, weights: Any) -> np.ndarray:
-        """Classes are balanced once, on all the rows."""
+        """Multiply the weights by the class weights, which are balanced once, on all the rows."""
         weights = np.ones(len(y)) if weights is None else weights
         if self.class_weight != "balanced":
             return np.asarray(weights * compute_sample_weight(self.class_weight, y))
@@ -181,7 +181,7 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
         review_arguments(_TheirsCV.fit, self, **params)
         X, y, weights = _prepared(self, X, y, sample_weight)
         if isinstance(self.class_weight, dict) and not {*self.class_weight} <= {*self.classes_}:
-            raise NeedsTheirSolver  # It names the keys that are no classes.
+            raise NeedsTheirSolver  # scikit-learn's error names the keys that are not classes.
         has_ratios = not isinstance(self.l1_ratios, str | None)
         self.l1_ratios_ = np.array(self.l1_ratios if has_ratios else [None])
         penalty = getattr(self, "penalty", "deprecated")
@@ -221,7 +221,7 @@ class LogisticRegressionCV(linear_model.LogisticRegressionCV):
         return self
 
     def _as_legacy(self, has_ratios: bool) -> None:
-        """The shapes before scikit-learn 1.10, in which each class has its own."""
+        """Reshape the attributes as before scikit-learn 1.10, with an entry for each class."""
         labels = self.classes_[int(len(self.classes_) == 2) :]
 
         def arranged(values: Any) -> Any:

@@ -20,7 +20,7 @@ from fastmle.sklearn.handover import NeedsTheirSolver, step_limit
 
 
 def checked(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarray, Any]:
-    """The kernels find NaN in X, which saves a read of it."""
+    """Run scikit-learn's checks on the data. The kernels find NaN in X, which saves a read."""
     X, y = validate_data(
         estimator,
         X,
@@ -50,12 +50,13 @@ def bounds_of(estimator: Any) -> tuple[int, None] | None:
 
 
 def fit_ours(estimator: Any, ours: Any, X: Any, y: Any, weights: Any) -> None:
-    """From any warm start. `model_` gets the names that scikit-learn's checks took from X."""
+    """Fit `ours` from any warm start, and keep the result as `model_`, with the column names that
+    scikit-learn's checks took from X."""
     if getattr(estimator, "warm_start", False) and hasattr(estimator, "_start"):
         ours.model_ = estimator._start
     estimator._start = estimator.model_ = ours.fit(X, y, weights).model_
     estimator.n_iter_, names = ours.n_iter_, getattr(estimator, "feature_names_in_", None)
-    if X.shape[1] != estimator.n_features_in_:  # Its intercept is one more column.
+    if X.shape[1] != estimator.n_features_in_:  # liblinear's intercept is one more column.
         del estimator.model_
     elif names is not None and INTERCEPT not in names:
         models = tuple(
@@ -102,7 +103,7 @@ def splits(
     if get_config()["enable_metadata_routing"]:
         routed = process_routing(estimator, "fit", **params, sample_weight=weights)
     elif params:
-        raise NeedsTheirSolver  # It says how to enable routing.
+        raise NeedsTheirSolver  # scikit-learn's error says how to enable routing.
     cv = estimator.cv
     if cv is None and is_classifier(estimator):  # Five folds need a class of five rows.
         cv = int(np.unique(y, return_counts=True)[1].max().clip(2, 5))
@@ -111,5 +112,5 @@ def splits(
         splitter.split(X, y, **(routed.splitter.split if routed else {})),
         np.arange(len(y)),
     )
-    found = [(rows[train], rows[test]) for train, test in given]  # They may have been masks.
+    found = [(rows[train], rows[test]) for train, test in given]  # A split may be two masks.
     return found, routed.scorer.score if routed and "scorer" in routed else None

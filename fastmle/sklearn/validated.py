@@ -29,7 +29,7 @@ def _labels(folds: list[Any], is_present: np.ndarray) -> np.ndarray | None:
 
 
 def _grid(estimator: Any, ratios: np.ndarray) -> Any:
-    """The alphas, or how many."""
+    """Return the alphas to try, or how many of them."""
     given = estimator.alphas
     # Before scikit-learn 1.9, the count had its own name.
     if given is None or isinstance(given, str):
@@ -45,7 +45,7 @@ def _grid(estimator: Any, ratios: np.ndarray) -> Any:
 def _errors(
     estimator: Any, X: Any, y: Any, weights: Any, folds: list[Any], given: Any, l1_ratio: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The alphas, and the mean squared error at each in each fold."""
+    """Return the alphas, and the mean squared error by alpha and fold."""
     is_count = np.isscalar(given)
     is_present = np.ones(len(y), bool) if weights is None else weights > 0
     options = {

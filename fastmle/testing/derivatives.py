@@ -19,7 +19,7 @@ _EPSILON = float(np.finfo(np.float64).eps)
 # Not a power of two, which would round alike on every rung and hide the noise.
 _RATIO = 3.7
 _LADDER = _RATIO ** np.arange(-40, 25)
-# Most parameters agree on these, which saves the rest.
+# These steps are tried first. Most derivatives agree on them, which saves the rest of the ladder.
 _USUAL = _RATIO ** np.arange(-8, -5)
 # An estimate's error is itself only an estimate.
 _MARGIN = 100
@@ -28,7 +28,7 @@ _QUIET = 1e-3
 
 
 class _Estimates(NamedTuple):
-    """A row for each step, from the shortest up."""
+    """Estimated slopes and their errors, with a row for each step, from the shortest up."""
 
     slopes: np.ndarray
     errors: np.ndarray
@@ -70,7 +70,8 @@ def _estimate(f: Loss, params: np.ndarray, order: int, j: int, steps: np.ndarray
 
 
 def _best(found: _Estimates) -> tuple[np.ndarray, np.ndarray]:
-    """Far out, a loss may be straight again. Its slope there is refuted by the shorter steps."""
+    """Return the slopes that have the least error, and those errors. A loss may be straight again
+    far out, so a slope that the shorter steps refute is given a large error."""
     slopes, errors = found
     floor = np.fmax.accumulate(slopes - _MARGIN * errors)
     ceiling = np.fmin.accumulate(slopes + _MARGIN * errors)

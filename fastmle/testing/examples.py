@@ -1,4 +1,4 @@
-"""A family with plain values for all that y is drawn with, beside the first predictor."""
+"""Example intercepts and shape parameters for each family, with which tests draw y."""
 
 from dataclasses import replace
 from typing import Any

@@ -19,7 +19,7 @@ from fastmle.testing.supports import SUPPORTS, Masses, Support, support_of
 
 _LEVELS = np.array([0.013, 0.21, 0.503, 0.78, 0.991])
 _N_POINTS, _DISPERSION = 6, 0.7
-# If y's mean owes much to values beyond this, it has none that could be checked.
+# y's mean cannot be checked if it owes much to values beyond this.
 _FAR_TAIL = 1e15
 
 
@@ -59,7 +59,8 @@ class _Point:
         return support.masses(self.log_density, self.quantiles)
 
     def require_mean(self, masses: Masses, rtol: float) -> bool:
-        """Whether the tails let it be checked. A very heavy one bears out an infinite mean."""
+        """Raise if `mean` is wrong, and return whether the tails let it be checked. A very heavy
+        tail bears out an infinite mean."""
         terms = np.where(masses.probability > 0, masses.y * masses.probability, 0.0)
         claimed, found, size = (
             float(self.family.mean(self._rows(1))[0]),

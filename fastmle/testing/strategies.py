@@ -78,7 +78,7 @@ class Problem:
     y: np.ndarray = field(init=False, repr=False, compare=False)
     weights: np.ndarray = field(init=False, repr=False, compare=False)
     params: np.ndarray = field(init=False, repr=False, compare=False)
-    spreads: np.ndarray = field(init=False, repr=False, compare=False)  # Of each one's column.
+    spreads: np.ndarray = field(init=False, repr=False, compare=False)  # Column SDs, by param.
 
     def __post_init__(self) -> None:
         family, intercepts = example_of(self.family)
@@ -179,7 +179,7 @@ def problems(
     def choice(allowed: bool, *values: object) -> st.SearchStrategy:
         return st.sampled_from(values if allowed else values[:1])
 
-    if identified:  # So that few problems need be turned down.
+    if identified:  # Prefer many rows to a column, so that few problems need be turned down.
         columns = columns[0], max(columns[0], min(columns[1], rows[1] // 10))
         rows = min(rows[1], max(rows[0], 10 * columns[1], 60)), rows[1]
     drawn = st.builds(

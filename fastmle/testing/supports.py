@@ -42,7 +42,7 @@ class Interval(NamedTuple):
         )
 
     def masses(self, log_density: LogDensity, cuts: np.ndarray) -> Masses:
-        """By Gauss's rule, on panels that are halved until that changes nothing.
+        """Integrate by Gauss's rule, on panels that are halved until that changes nothing.
 
         No panel spans one of the `cuts`, so the mass below each is exact.
         """
