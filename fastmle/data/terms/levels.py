@@ -87,8 +87,10 @@ class LevelFinder:
 
     def plus(self, other: "LevelFinder") -> "LevelFinder":
         """Combine two finders, as if one had seen the rows of both."""
-        both = LevelFinder(self.name, self._chosen)
+        both = LevelFinder(self.name, self._chosen or other._chosen)
         both._is_text = self._is_text or other._is_text
+        both._is_literal = self._is_literal or other._is_literal
+        both._missing_marks = self._missing_marks | other._missing_marks
         both.is_category = self.is_category or other.is_category
         both.ids = {level: k for k, level in enumerate(self.ids | other.ids)}
         both._counts = np.zeros(len(both.ids), np.int64)
