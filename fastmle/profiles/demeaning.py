@@ -69,7 +69,7 @@ class Demeaner:
             np.zeros(1),
         )
         self._pairs: Preconditioner | None = None
-        self.has_failed, self.n_iterations, self._tight = False, 0, _TIGHT
+        self.has_failed, self._tight = False, _TIGHT
         self._pass = GroupPass(
             n_levels,
             group_starts=panel.starts,
@@ -144,7 +144,7 @@ class Demeaner:
             solution += length * direction
             residual += length * image
             left -= length * size
-            n_steps, self.n_iterations = n_steps + 1, self.n_iterations + 1
+            n_steps += 1
         self.has_failed = True
         return solution
 

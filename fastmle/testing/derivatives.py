@@ -127,6 +127,6 @@ def check_gradient(f: Loss, params: Any, *, rtol: float = 1e-6) -> None:
 
 
 def check_hessian(f: Loss, params: Any, *, rtol: float = 1e-6) -> None:
-    """The same for an `f(params)` that returns (value, gradient, Hessian). Both are checked."""
+    """Check both derivatives of an `f(params)` that returns (value, gradient, Hessian)."""
     _check(f, params, 1, rtol)
     _check(f, params, 2, rtol)
