@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import null_space
@@ -144,9 +144,11 @@ def infinite_by_linear_programming(X, y):
     A = with_ones(X)
     signed, (n, p) = A * (2 * y - 1)[:, None], A.shape
     bounds = [(None, None)] * p + [(0, 1)] * n
-    gains = linprog(
+    found = linprog(
         np.r_[np.zeros(p), -np.ones(n)], np.c_[-signed, np.eye(n)], np.zeros(n), bounds=bounds
-    ).x[p:]
+    )
+    assume(found.success)  # HiGHS gives up on a rare problem.
+    gains = found.x[p:]
     return (np.abs(null_space(np.vstack([A[gains < 0.5], np.zeros(p)]))) > 1e-8).any(axis=1)
 
 

@@ -46,7 +46,7 @@ def test_against_dense_dummies(family, sizes, n_columns, weight_type, cov, has_o
         dense = fit(kept, "y", columns=factors + columns, categorical=factors, **options)
     own = slice(-n_columns, None)
     assume(np.isfinite(dense.stderr[own]).all() and (dense.converged or dense.separated))
-    model = fit(table, "y", columns=columns, absorb=factors, **options)
+    model = fit(table, "y", columns=columns, absorb=factors, biased_ok=True, **options)
     assert model.converged
     assert (np.abs(model.params - dense.params[own]) < 1e-5 * dense.stderr[own]).all()
     assert model.n_obs == dense.n_obs
