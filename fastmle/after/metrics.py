@@ -20,7 +20,7 @@ from fastmle.families.classifier import Classifier
 from fastmle.model.fitted import Fitted
 from fastmle.model.predict import scales
 from fastmle.model.rows import NewData, reduce_rows
-from fastmle.model.sample import has_precisions
+from fastmle.model.sample import has_precisions, takes_precisions
 from fastmle.support.checks import require_choice, require_distinct
 from fastmle.support.table import Table, table_of
 
@@ -84,10 +84,10 @@ def _ranked(scores: np.ndarray, y: np.ndarray, weights: Any, most: float) -> Ran
 
 
 def _has_density(model: Fitted) -> bool:
-    """Whether y has a density. A quasi model has none, and an estimated dispersion needs the type
-    of the weights to be stated."""
-    dispersion, is_unstated = model.family.dispersion, model.record.weight_type == UNSTATED
-    return not (dispersion.is_quasi or (dispersion.is_estimated and is_unstated))
+    """Whether y has a density. A quasi model has none, and a variance that precision weights would
+    divide needs the type of the weights to be stated."""
+    is_unknown = model.record.weight_type == UNSTATED and takes_precisions(model)
+    return not (model.family.dispersion.is_quasi or is_unknown)
 
 
 def _tally(names: Sequence[str], most: float, model: Fitted, scored: Scored) -> _Tally:

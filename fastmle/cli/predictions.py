@@ -91,7 +91,9 @@ def _tables(
         keep=keep,
     )
     levels = read_levels(fitted, quantiles) if quantiles else np.zeros(0)
-    for rows, eta, scale in scored_with_scales(with_precisions(data, None) if quantiles else data):
+    # Only quantiles need y's spread, which weights of no stated type leave unknown.
+    means = ((rows, eta, None) for rows, eta in data.scored())
+    for rows, eta, scale in scored_with_scales(with_precisions(data, None)) if quantiles else means:
         unknown = unknown_rows(eta)
         if isinstance(family, Classifier):
             decided = pa.array(labels).take(

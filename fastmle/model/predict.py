@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.data.readers.arrays import as_array, as_numbers
+from fastmle.data.sources.weights import require_stated
 from fastmle.data.terms.new_data import NewRows
 from fastmle.errors import InputError, numbered_among
 from fastmle.families.base import Family
@@ -18,6 +19,7 @@ from fastmle.model.fitted import Fitted
 from fastmle.model.outcomes import outcomes
 from fastmle.model.reading import with_precisions
 from fastmle.model.rows import NewData, joined, products, reduce_rows, unknown_rows
+from fastmle.model.sample import takes_precisions
 from fastmle.support.checks import generator, require_choice, require_number
 from fastmle.support.remedies import spelt
 
@@ -89,6 +91,8 @@ def _positive(precisions: np.ndarray | None) -> Any:
 
 def scales(model: Fitted, precisions: np.ndarray | None, added_variance: np.ndarray | None) -> Any:
     """Return the `scale` for `Family.log_prob`. A precision divides its row's dispersion."""
+    if takes_precisions(model):
+        require_stated(model.record.weight_type, "The spread of a new y")
     if model.family.has_spread and precisions is not None:  # The spread is for the mean weight.
         return model.record.outcome_sums[0] / model.n_obs / _positive(precisions)
     if model.sigma is None:

@@ -98,14 +98,18 @@ def own_weights(model: Fitted, has: HasColumn) -> Any:
     return _own_vector("weights", weights, has, remedy)
 
 
-def has_precisions(model: Fitted) -> bool:
-    """Whether a row's weight divides its variance. No other kind changes a row's distribution."""
+def takes_precisions(model: Fitted) -> bool:
+    """Whether a precision weight would divide its row's variance."""
     # A scale that has a formula of its own is the whole model of a row's spread.
     has_one_scale = model.family.name in ("normal", "student-t") and not any(
         name.startswith("log_scale~") for name in model.terms.names
     )
-    has_variance = model.family.dispersion.is_estimated or has_one_scale
-    return model.record.weight_type == "precision" and has_variance
+    return model.family.dispersion.is_estimated or has_one_scale
+
+
+def has_precisions(model: Fitted) -> bool:
+    """Whether a row's weight divides its variance. No other kind changes a row's distribution."""
+    return model.record.weight_type == "precision" and takes_precisions(model)
 
 
 def broken_aliasing(model: Fitted) -> str:

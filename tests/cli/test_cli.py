@@ -111,6 +111,13 @@ def test_later_predictors_and_quantiles(frame, run):
     assert "name=formula" in run(f"{command} colour", 2)[1]
 
 
+def test_weights_of_no_type_give_means_but_no_quantiles(frame, run):
+    (model := fastmle.fit(frame, "a ~ colour", family="linear", weights="w")).save("model.json")
+    run("predict model.json data.csv --out out.csv")
+    assert_allclose(pd.read_csv("out.csv")["prediction"], model.predict(frame))
+    assert "--weight-type" in run("predict model.json data.csv --quantiles 0.5 --out q.csv", 2)[1]
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
 def test_predict_keeps_every_row_and_its_id(name, frame, run):
     run(FIT)

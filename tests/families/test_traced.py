@@ -212,6 +212,8 @@ def test_precision_weights_of_any_size_give_a_linear_models_errors_and_intervals
     with pytest.raises(InputError, match="holds only for independent rows"):
         normal.profile_int(rows)
     assert_allclose(normal.quantile(rows, 0.9), linear.quantile(rows, 0.9), atol=1e-12)
+    with pytest.raises(InputError, match=r"spread of a new y.*weight_type"):
+        fit(rows, "y ~ x", family="normal", weights="w").quantile(rows, 0.9)
     own = fastmle.Likelihood(
         lambda y, mean, log_sd: -(((y - mean) / np.exp(log_sd)) ** 2) / 2 - log_sd
     )

@@ -58,6 +58,7 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
         answered.append(name)
     assert {"Model.params", "Model.predict"} <= {*answered}
     has_dispersion = untyped.case.traits.power not in (None, 1) and not untyped.case.traits.later
+    has_dispersion |= untyped.case.traits.power == 0 and untyped.case.later_terms == "1"
     unknown = ["stderr", "pvalue", "lower", "upper", *["log_prob"] * has_dispersion]
     unknown += ["Model.first_stage"] * untyped.case.has_instruments
     for name in answered:
