@@ -92,8 +92,9 @@ TRAITS = {
     "student-t": Traits(
         lambda rng, eta: eta + rng.standard_t(2.5, len(eta)), power=0, later=("log_scale", "log_df")
     ),
-    "beta": Traits(
-        lambda rng, eta: rng.beta(20 * expit(eta), 20 * expit(-eta)), later=("log_precision",)
+    "beta": Traits(  # A far-out row's draw may round to 1.
+        lambda rng, eta: rng.beta(20 * expit(eta), 20 * expit(-eta)).clip(max=1 - 1e-9),
+        later=("log_precision",),
     ),
     "zero-inflated-poisson": _with_zeros("zero"),
     "zero-inflated-negative-binomial": _with_zeros("zero", "log_theta"),
