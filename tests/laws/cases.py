@@ -58,8 +58,9 @@ def _with_zeros(*later):
     """Sure zeros are many, and the counts are well above 0, so that each predictor is finite."""
 
     def draw(rng, mean):
+        is_far_out = mean > 8  # As a 0, such a row could be sure or not, which makes two maxima.
         mean = 12 * mean * (rng.gamma(3, 1 / 3, len(mean)) if "log_theta" in later else 1)
-        return rng.poisson(mean) * (rng.random(len(mean)) < 0.6)
+        return rng.poisson(mean) * ((rng.random(len(mean)) < 0.6) | is_far_out)
 
     return _log_linear(draw, later=later)
 
