@@ -53,6 +53,9 @@ def hazard_tests(data: NewData) -> Table:
     (sets, *_), [eta, *columns] = arranged(model, rows, eta, *X.T[is_used].copy())
     assert isinstance(sets, RiskSets)
     less_pivots(X := np.column_stack(columns), sets.edges)
+    # Sums of nearly parallel columns would lose the digits that tell them apart.
+    orthogonal, upper = np.linalg.qr(X)
+    X[:] = orthogonal
     drift = _failed_share(model, rows, sets.ranks)
     plain, mixed, own = (derivatives(X, sets.sums(X, eta, drift**power)) for power in range(3))
     sizes = np.sqrt(plain.gram.diagonal()[1:])
@@ -66,9 +69,10 @@ def hazard_tests(data: NewData) -> Table:
     }
     tests = {}
     for label, some in (terms | {"(all terms)": np.ones(len(names), bool)}).items():
-        values, vectors = np.linalg.eigh(variance[np.ix_(some, some)])
+        span = np.linalg.qr(sizes[:, None] * upper[:, some])[0]
+        values, vectors = np.linalg.eigh(span.T @ variance @ span)
         df = np.count_nonzero(is_seen := values > 1e-10)
-        statistic = float((score[some] @ vectors[:, is_seen]) ** 2 @ (1 / values[is_seen]))
+        statistic = float((score @ span @ vectors[:, is_seen]) ** 2 @ (1 / values[is_seen]))
         tests[label] = from_chi_squared(statistic if df else math.nan, int(df), None)
     fields = {
         name: [getattr(test, name) for test in tests.values()]
