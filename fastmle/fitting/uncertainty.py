@@ -20,7 +20,7 @@ from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.smooths import has_free_dispersion
 from fastmle.fitting.solve import Solution
 from fastmle.inference.covariance import Information, classical_root, information, whitened
-from fastmle.inference.joint import with_effects_following
+from fastmle.inference.joint import with_effects_following, with_plain_intercept
 from fastmle.inference.overdispersion import wrong_dispersion
 from fastmle.inference.rowwise import Demean
 from fastmle.inference.sandwich import Sandwich, sandwich
@@ -94,6 +94,7 @@ def _robust(
     value = data.weighting.n_present / 2 if objective.family.predictors else outcome.value
 
     def found_at(at: Information) -> tuple[Information, Sandwich]:
+        at = with_plain_intercept(at) if theta else at
         return at, sandwich(at, value, kind, data.weighting, df_resid, data.rule, theta, demean)
 
     at, found = found_at(information(objective, outcome, expected=False))

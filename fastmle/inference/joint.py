@@ -37,17 +37,24 @@ def with_effects_following(
     return replace(objective, source=replace(source, vectors={**source.vectors, **own}))
 
 
+def with_plain_intercept(at: Information) -> Information:
+    """Undo a whitening of the column of ones, which a pass over several predictors needs as is."""
+    objective, old = at.objective, at.objective.coordinates
+    if old.whitening is None or old.whitening[0, 0] == 1:
+        return at
+    new = replace(old, whitening=np.vstack([np.eye(1, old.width), old.whitening[1:]]))
+    return evaluated(replace(objective, coordinates=new), new.from_centred(old.centred(at.params)))
+
+
 def with_theta(at: Information, theta: float, has_effects: bool) -> Information | None:
-    """Add log(theta) as a parameter, or give None if it has no positive curvature left."""
+    """Add log(theta) as a parameter, or give None if it has no positive curvature left.
+
+    `at` must come from `with_plain_intercept`.
+    """
     objective, single = at.objective, at.objective.coordinates
     edges = 0, single.width - 1, single.width - 1
-    whitening = None if single.whitening is None else single.whitening.copy()
-    if whitening is not None and 0 not in single.free:  # Theta needs the column of ones.
-        whitening[0, 0] = 1.0
-    both = replace(single, whitening=whitening).for_predictors(
-        edges, np.append(single.free, single.width)
-    )
+    both = single.for_predictors(edges, np.append(single.free, single.width))
     family = FollowedByEffects() if has_effects else VaryingTheta()
-    params = np.append(at.params, math.log(theta) / (1 if whitening is None else whitening[0, 0]))
+    params = np.append(at.params, math.log(theta))
     joint = evaluated(replace(objective, family=family, coordinates=both), params)
     return None if joint.cholesky.damping or not np.isfinite(joint.cholesky.root).all() else joint

@@ -43,3 +43,15 @@ def test_a_given_theta_is_kept_and_not_counted(rng):
     reference.assert_promised_accuracy(model, reference.fit(reference.Counts(3), X, y))
     assert (model.theta, model.theta_stderr) == (3, None)
     assert model.aic == pytest.approx(2 * 3 - 2 * model.loglik)
+
+
+@pytest.mark.parametrize("rest", ["", "- 1", "| g"])
+@pytest.mark.parametrize("cov", ["hc1", "hc3"])
+def test_nearly_dependent_columns_keep_theta_in_the_sandwich(cov, rest, rng):
+    x, z, g = *rng.lognormal(0, 0.6, (2, 600)), rng.integers(5, size=600)
+    y = rng.poisson(np.exp(0.5 * x - 0.2 * z) * rng.gamma(2, 0.5, 600))
+    frame = {"y": y, "x": x, "z": z, "near": x + 2.0**-20 * z, "g": g}
+    options = {"family": "negative-binomial", "cov": "hc1" if "|" in rest else cov}
+    plain, near = (fit(frame, f"y ~ x + {name} {rest}", **options) for name in ("z", "near"))
+    assert near.theta_stderr == pytest.approx(plain.theta_stderr, 1e-5)
+    assert near.stderr["near"] * 2.0**-20 == pytest.approx(plain.stderr["z"], 1e-5)

@@ -385,6 +385,18 @@ SWINGING = Case(
         (any_container, Case("linear", cov="hc1", container="Arrow batches")),
         (a_column_far_from_zero, Case("logistic", variant="Firth", terms="x + g + x:g")),
         (any_order_of_rows, SWINGING),
+        (a_column_far_from_zero, Case("cox", terms=TERMS[1], absorbed="firm", is_censored=True)),
+        (
+            a_column_far_from_zero,
+            Case(
+                "negative-binomial",
+                4025,
+                x="skewed",
+                terms=TERMS[1],
+                weight_type="frequency",
+                cov="clustered",
+            ),
+        ),
         (a_column_far_from_zero, Case("linear", terms="x + g + x:g", absorbed="firm + season")),
     ],
 )
