@@ -123,6 +123,10 @@ def a_column_far_from_zero(fit, choose):
     # The seasons' ratios are nearly equal. Their ratio's error has the same rounding as any other,
     # and is compared, but may be a hundredth of the size.
     exceptions["It divides by an error near 0"] = "ratios pvalue"
+    if fit.columns["y"].max() > 300:
+        exceptions["A residual has eta's rounding times its mean, which is large"] = (
+            "scores, residuals response"
+        )
     # Eta is a sum of terms near 1.7e9, where floats are 2.4e-7 apart. With x:g, the difference of
     # two levels is one of two such sums, and is then divided by a small standard error.
     tolerance = 1e-4 if "x:g" in fit.terms else 1e-5
