@@ -14,6 +14,7 @@ from fastmle.diagnostics.undefined import explain_undefined
 from fastmle.families.traced import BuiltIn, Traced
 from fastmle.fitting.columns import reference_places
 from fastmle.fitting.plan import Plan, accuracy_for
+from fastmle.fitting.prepare import FEW_ROWS
 from fastmle.fitting.problem import FitProblem
 from fastmle.fitting.repair import Repairs
 from fastmle.fitting.smooths import settle_strengths, with_smooths
@@ -26,9 +27,7 @@ from fastmle.solvers.protocol import FallbackStart, Outcome, Start, Stop
 from fastmle.solvers.warm_start import sample_sizes, stand_in
 from fastmle.support.checks import Seed
 
-# Up to this many rows, a family that has several starts tries them all. With more, a second
-# maximum is rare, and each start costs as much as the fit.
-_FEW_ROWS, _FEW_ROWS_A_PARAMETER = 20_000, 50
+_FEW_ROWS_A_PARAMETER = 50
 _SAMPLE_ITERATIONS, _NULL_ITERATIONS = 25, 200
 # A predictor with no units that has gone this far, in a fit that did not converge, is running off.
 _FAR, _MOST_SHELVES = 8.0, 3
@@ -115,14 +114,14 @@ class _Search:
 def _sizes(problem: FitProblem, family: Traced) -> np.ndarray:
     coordinates, places = problem.objective.coordinates, problem.data.source.example.places
     sizes = np.r_[1.0, np.full(coordinates.width - 1, np.inf)]
-    usual = np.abs(problem.data.pilot.X - coordinates.shift[places]).mean(axis=0) * 2
+    usual = np.abs(problem.data.search_pilot.X - coordinates.shift[places]).mean(axis=0) * 2
     sizes[1 + places] = np.where(usual > 0, usual, np.inf)
     return np.where(family.is_unitless[:, None], sizes, 0.0).ravel()
 
 
 def _guesses(problem: FitProblem, family: Traced) -> np.ndarray:
     """Guess the intercepts, with a row for each start. A predictor with no intercept gets 0."""
-    pilot, coordinates = problem.data.pilot, problem.objective.coordinates
+    pilot, coordinates = problem.data.search_pilot, problem.objective.coordinates
     guesses = np.array(family.starts(pilot.y.astype(np.float64), problem.data.response))
     if pilot.offset is not None and isinstance(family, BuiltIn):
         guesses[:, 0] -= pilot.offset.mean(dtype=np.float64)
@@ -206,7 +205,7 @@ def solve_locally(
         problem = with_smooths(problem, objective.coordinates.from_centred(guess))
         objective = problem.objective
     rng, repairs = np.random.default_rng(seed), Repairs(objective, plan.trace)
-    is_small = objective.n_rows <= _FEW_ROWS
+    is_small = objective.n_rows <= FEW_ROWS
     samples = [] if is_small else [objective.sample(n, rng) for n in sample_sizes(objective)]
     given = None if given is None else objective.coordinates.centred(given)
     # If some of the rows tell all the columns apart, so do all the rows.

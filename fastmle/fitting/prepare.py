@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from fastmle.profiles.panel import Panel
 
 _FEWEST_ROWS = 5  # The fewest rows for each level that a binary model absorbs.
+# Up to this many rows, a family that has several starts tries them all. With more, a second
+# maximum is rare, and each start costs as much as the fit.
+FEW_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,15 @@ class Prepared:
     @property
     def has_offset(self) -> bool:
         return self.pilot.offset is not None
+
+    @cached_property
+    def search_pilot(self) -> Pilot:
+        """The rows that set a local search's centres, scales and starts. Where those may decide
+        which maximum it finds, they come from every row, so that the rows' order has no say."""
+        count = self.weighting.n_present
+        if count > FEW_ROWS or not isinstance(self.source, LocalSource):
+            return self.pilot
+        return self.source.pilot((np.arange(count) + 0.5) / count)
 
 
 def count_parameters(terms: Terms, response: Response, options: Options) -> int:

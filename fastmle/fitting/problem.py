@@ -163,7 +163,8 @@ def require_ordinary_scales(coordinates: Coordinates) -> None:
 
 def choose_coordinates(data: Prepared, options: Options) -> Coordinates:
     """Choose the coordinates of one linear predictor."""
-    if not math.isfinite(data.pilot.X.sum()):
+    pilot = data.search_pilot if options.family.predictors else data.pilot
+    if not math.isfinite(pilot.X.sum()):
         data.source.explain_non_finite()
     places, width = data.source.example.places, len(data.terms.names) + 1
     keep_tiny = options.penalised and not options.standardize
@@ -171,7 +172,7 @@ def choose_coordinates(data: Prepared, options: Options) -> Coordinates:
     if (later := data.terms.later) and options.family.predictors:
         intercepts = [has_intercept, *(predictor.has_intercept for predictor in later)]
         has_intercept = np.repeat(intercepts, np.diff(data.terms.edges))
-    return Coordinates.choose(data.pilot.X, places, width, has_intercept, keep_tiny)
+    return Coordinates.choose(pilot.X, places, width, has_intercept, keep_tiny)
 
 
 def _with_thresholds(objective: Objective, totals: tuple[float, ...]) -> Objective:

@@ -152,6 +152,22 @@ def test_no_random_start_does_better(traced_family, unit, rng):
             assert not other.loglik > model.loglik + 1e-7
 
 
+@pytest.mark.filterwarnings("ignore::fastmle.SeparationWarning")
+def test_the_order_of_rows_does_not_choose_between_maxima():
+    """A far-out zero may be a sure one, or its rate may be low."""
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x, z = np.append(rng.normal(size=119), 16), rng.normal(size=120)
+        y = rng.poisson(8 * np.exp(0.25 * x - 0.4 * z)) * (rng.random(120) < 0.6) * (x < 16)
+        frame = pd.DataFrame({"x": x, "z": z, "y": y})
+        options = {"family": "zero-inflated-poisson", "predictors": {"zero": "~ z"}}
+        first, *others = (
+            fit(frame.take(rng.permutation(120)), "y ~ poly(x, 2) + z", **options).loglik
+            for _ in range(3)
+        )
+        assert_allclose(others, first, rtol=1e-9)
+
+
 def test_student_t_finds_the_bulk_behind_gross_outliers(rng):
     x = rng.normal(size=400)
     y = np.where(np.arange(400) % 10, 5 + 2 * x + 0.1 * rng.normal(size=400), 1e9)
