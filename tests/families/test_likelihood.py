@@ -11,6 +11,7 @@ from functools import partial
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
@@ -296,7 +297,7 @@ def test_an_exposure_needs_a_logarithm_and_an_event_needs_two_codes(rng):
         fit(frame, "Surv(t, status) ~ 1", family=constant_hazard)
 
 
-def test_an_infinite_mean_has_no_effects(rng):
+def test_an_infinite_mean_is_scored_and_has_no_effects(databases, rng):
     pareto = Likelihood(
         lambda y, log_shape: log_shape - (np.exp(log_shape) + 1) * np.log(y),
         mean=lambda log_shape: np.where(log_shape > 0, -1 / np.expm1(-log_shape), np.inf),
@@ -310,3 +311,11 @@ def test_an_infinite_mean_has_no_effects(rng):
     assert np.isinf(model.predict(rows)).all()
     assert np.isnan(model.marginal_effects(rows)["estimate"]).all()
     assert np.isnan(model.average_prediction(rows)["stderr"]).all()
+
+    new = pd.DataFrame({"x": [0.0, 50 / model.params[1], np.inf, np.nan], "t": 0})
+    expected = [*model.predict(new[:2]), np.nan, np.nan]
+    assert expected[:2] == [np.inf, pytest.approx(1)]
+    for database in databases:
+        database.load(pa.table(new))
+        for dialect in None, database.dialect:
+            assert_allclose(database.scores(model.to_sql(dialect=dialect))[:, 0], expected)

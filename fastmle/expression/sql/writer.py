@@ -295,7 +295,10 @@ class Writer:
         return f"(WITH {tables} SELECT CASE WHEN {valid} THEN {text} END FROM {steps[-1]})"
 
     def whole(self) -> str:
-        text, checks = _DOUBLE(self.write(self._root)), [*self._checks]
+        # A likelihood's mean may be written as infinite, which is then an answer and no overflow.
+        constants = (expr for expr in nodes_of(self._root) if expr.is_constant)
+        keeps_infinity = any(self._may_be_infinite[expr] for expr in constants)
+        text, checks = _DOUBLE(self.write(self._root, keeps_infinity)), [*self._checks]
         is_valid = self.joined(checks, "AND") if checks else "TRUE"
         if len(self._names) > _MOST_NAMES:
             raise too_long()
