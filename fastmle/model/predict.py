@@ -110,21 +110,38 @@ def _scored_with_precisions(
         yield rows, eta, precisions
 
 
+def _require_known_effects(data: NewData, rows: NewRows, eta: np.ndarray) -> None:
+    """Refuse a count at a new random level, or make its `eta` NaN.
+
+    The unknown effect would raise y's mean above the prediction, as well as widen its spread.
+    """
+    random, family = data.model.random, data.model.family
+    if not (random and rows.chunk and data.unseen != "zero"):
+        return
+    if isinstance(family, Quantity) and data.model.sigma is None:
+        is_new = (random.unknown_variance(rows.chunk.columns) > 0) & ~unknown_rows(eta)
+        if data.unseen == "raise" and is_new.any():
+            raise InputError(
+                f"{rows.place(int(is_new.argmax()))}: a random factor has a new level, whose "
+                "unknown effect would change the distribution of a count. Pass "
+                f"{spelt('unseen', 'zero')} for that of a level whose effect is 0, which is "
+                f"narrower, or {spelt('unseen', 'nan')}."
+            )
+        eta[is_new] = np.nan
+
+
 def scored_with_scales(data: NewData) -> Iterator[tuple[NewRows, np.ndarray, Any]]:
     for rows, eta, precisions in _scored_with_precisions(data):
+        _require_known_effects(data, rows, eta)
         yield rows, eta, scales(data.model, precisions, data.added_variance(rows))
 
 
-def _outcomes_with_scales(
-    data: NewData, checks_range: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
-    for eta, y, precisions, rows in outcomes(data, checks_range):
-        yield eta, y, scales(data.model, precisions, data.added_variance(rows))
-
-
 def log_probs(data: NewData) -> np.ndarray:
-    family = _distribution(data.model, "log_prob")
-    return joined([family.log_prob(*chunk) for chunk in _outcomes_with_scales(data, True)])
+    family, pieces = _distribution(data.model, "log_prob"), []
+    for eta, y, precisions, rows in outcomes(data):
+        scale = scales(data.model, precisions, data.added_variance(rows))
+        pieces.append(family.log_prob(eta, y, scale))
+    return joined(pieces)
 
 
 def draws(seed: Any, data: NewData) -> np.ndarray:
@@ -173,7 +190,9 @@ def quantiles(levels: np.ndarray, data: NewData) -> np.ndarray:
 
 def cdfs(data: NewData) -> np.ndarray:
     family, pieces = _quantity(data.model, "cdf"), []
-    for eta, y, scale in _outcomes_with_scales(data, checks_range=False):
+    for eta, y, precisions, rows in outcomes(data, checks_range=False):
+        _require_known_effects(data, rows, eta)
+        scale = scales(data.model, precisions, data.added_variance(rows))
         found = family.cdf(eta, y.astype(np.float64), scale)
         pieces.append(np.where(unknown_rows(eta), np.nan, found))
     return joined(pieces)

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -204,6 +205,21 @@ def test_a_new_level_widens_a_linear_models_distribution(rng):
     assert_allclose(model.quantile(new, 0.9), normal.ppf(0.9))
     draws = model.sample(new.loc[[0, 1, 2] * 5000], random_state=0).reshape(-1, 3)
     assert_allclose(draws.var(axis=0), variances, rtol=0.1)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative-binomial"])
+def test_a_count_at_a_new_level_has_a_distribution_only_on_request(family, rng):
+    frame = pupils(rng)
+    frame["y"] = rng.poisson(np.exp(1 + np.sin(frame["g"])) * rng.gamma(3, 1 / 3, len(frame)))
+    model = fit(frame, "y ~ x + (1 | g)", family=family)
+    new = pd.DataFrame({"x": 1.0, "g": [0, -1], "y": 2})
+    for method in model.cdf, partial(model.quantile, q=0.9), partial(model.sample, random_state=0):
+        with pytest.raises(InputError, match=r"ow 1.*new level.*unseen"):
+            method(new)
+        assert np.isnan(method(new, unseen="nan")).tolist() == [False, True]
+        assert np.isnan(method(new.assign(g=[0, np.nan]), missing="nan")).tolist() == [False, True]
+    masses = [np.exp(model.log_prob(new.assign(y=y))) for y in range(3)]
+    assert_allclose(model.cdf(new, unseen="zero"), np.sum(masses, axis=0))
 
 
 def test_a_separated_level_leaves_the_rest_as_it_is(rng):
