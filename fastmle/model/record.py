@@ -23,6 +23,8 @@ class Sample(NamedTuple):
     groups: Sequence[str] = ()  # The expressions of absorbed factors, clusters, strata and times.
     unnamed: Sequence[str] = ()  # The arguments that came as a value for each row.
     n_rows: int | None = None  # The rows that had weight. Older files do not say.
+    # A group's model does not know its key, so methods cannot tell its rows from the others'.
+    is_of_group: bool = False
 
     @property
     def drops(self) -> bool:

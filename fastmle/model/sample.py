@@ -188,11 +188,11 @@ def fitted_rows_for(model: Fitted, has: HasColumn, where: Any, passed: set[str])
     if where is not None:
         return FittedRows(where, required, None)
     where, unknown = _own_where(model, has)
-    if model.n_dropped and (unnamed := sorted({*sample.unnamed} - passed - {"where", "by"})):
+    if model.n_dropped and (unnamed := sorted({*sample.unnamed} - passed - {"where"})):
         unknown = f"it dropped incomplete rows, and its {spelt(unnamed[0])} was given as values"
     if model.n_dropped and absent:
         unknown = f"it dropped incomplete rows, and X lacks {listing([*dict.fromkeys(absent)])}"
-    if "by" in sample.unnamed:
+    if sample.is_of_group:
         unknown = "this is the model of one group"
     return FittedRows(where, required, unknown)
 

@@ -86,6 +86,7 @@ _SCHEMA: dict[str, Any] = {
         "weights": (str, _is_finite, _NONE),
         "missing": str,
         "n_rows": (_is_amount, _NONE),
+        "is_of_group": bool,
     },
     "covariance": (
         _NONE,

@@ -60,7 +60,7 @@ def assert_is_the_fit(groups, key, fit_alone, rtol=1e-8):
         assert_allclose([model.stderr, groups.stderr[row]], [alone.stderr] * 2, rtol=1e-6)
         own = fitted_of(model).errors
         assert (own.kind, own.df) == (errors.kind, errors.df and pytest.approx(errors.df))
-    theirs["sample"]["unnamed"] = [*theirs["sample"]["unnamed"], "by"]
+    theirs["sample"]["is_of_group"] = True
     assert_agrees(ours, theirs, "", rtol)
     assert_array_equal(groups.params[row], model.params)
     assert (groups.n_obs[row], groups.converged[row]) == (model.n_obs, alone.converged)

@@ -136,10 +136,7 @@ class _Members:
                 bisect(self.batches, group, key=lambda batch: batch[0][0]) - 1
             ]
             model = self.plain(batch, int(groups.searchsorted(group)))
-        sample = model.record.sample
-        # A group's model does not know its key, so methods cannot tell its rows from the others'.
-        unnamed = tuple(dict.fromkeys([*sample.unnamed, "by"]))
-        record = replace(model.record, sample=sample._replace(unnamed=unnamed))
+        record = replace(model.record, sample=model.record.sample._replace(is_of_group=True))
         return replace(model, record=record, n_dropped=int(self.n_dropped[group]))
 
 
