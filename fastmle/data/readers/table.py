@@ -77,11 +77,17 @@ class Table(Protocol):
         """Yield the rows in batches, with only the `wanted` columns."""
 
 
+def folded(name: Any) -> str:
+    """The part of a column's name that counts: not its case, nor the spaces round it."""
+    return str(name).strip().lower()
+
+
 def find_name(name: Any, names: Sequence[str]) -> str | None:
     """Find a column by exact name, or else the only one that matches but for case and spaces."""
     if str(name) in names:
         return str(name)
-    alike = [known for known in names if known.strip().lower() == str(name).strip().lower()]
+    wanted = folded(name)
+    alike = [known for known in names if folded(known) == wanted]
     return alike[0] if len(alike) == 1 else None
 
 

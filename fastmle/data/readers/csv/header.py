@@ -10,7 +10,7 @@ from fastmle.data.readers.arrow import PandasNotes
 from fastmle.data.readers.csv.cells import clean_text
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.readers.limits import MOST_COLUMNS, require_few_columns
-from fastmle.data.readers.table import find_name, looks_numeric
+from fastmle.data.readers.table import find_name, folded, looks_numeric
 from fastmle.errors import InputError
 from fastmle.support.remedies import spelt
 
@@ -86,12 +86,12 @@ def _candidates(
     """Yield each line as a possible header, with a merit that starts with its landmark count."""
     widths = [len(line.cells) for line in reversed(records)] or [0]
     width = max(widths) if options.short_rows else mode(widths)
-    folded = [(name, str(name).strip().lower()) for name in landmarks[:20]]
+    sought = [(name, folded(name)) for name in landmarks[:20]]
     for start, stop, cells in records:
         names = [*map(clean_text, cells)]
         # Most lines have no landmark, and a set shows that faster than find_name.
-        present = {name.strip().lower() for name in names}
-        found = sum(find_name(name, names) is not None for name, key in folded if key in present)
+        present = {*map(folded, names)}
+        found = sum(find_name(name, names) is not None for name, key in sought if key in present)
         if len(names) == width - 1 and _has_row_names(
             names, [r.cells for r in records if r.start >= stop]
         ):
