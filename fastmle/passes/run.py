@@ -289,6 +289,8 @@ def _sums(block: Block, request: Request) -> Sums:
             None if column_sums is None else column_sums[0],
         )
     if program.is_by_pair and not kind & SUMS_BY_GROUP:
+        # The kernel takes column 0 to be 1, so a whitening may only keep it or fix its parameter.
+        assert request.whitening is None or request.whitening[0, 0] in (0, 1)
         return _of_pairs(Sums(float(loss), gradient, gram, extent), request.edges)
     from fastmle.kernels.losses.softmax import assemble
 

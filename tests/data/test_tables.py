@@ -165,3 +165,21 @@ def test_levels_are_counted_in_pairs_without_losing_the_odd_row(rng):
     finder = LevelFinder("g", chosen=True)
     finder.recode(Coded(codes, [*"abcdefg"]), None)
     assert finder._counts.tolist() == np.bincount(codes).tolist()
+
+
+@pytest.mark.parametrize(
+    "traits",
+    [
+        {"is_text": True},
+        {"is_literal": True},
+        {"missing_marks": frozenset(["NA"])},
+        {"declared": 1},
+    ],
+)
+def test_two_level_finders_add_up_to_one_that_saw_all_the_rows(traits):
+    pieces = Coded(np.array([0, 1]), ["a", "b"]), Coded(np.array([1, 0]), ["c", "b"], **traits)
+    whole, *halves = (LevelFinder("g", chosen=False) for _ in range(3))
+    for half, piece in zip(halves, pieces, strict=True):
+        whole.recode(piece, None)
+        half.recode(piece, None)
+    assert halves[0].plus(halves[1]).column(0) == whole.column(0)

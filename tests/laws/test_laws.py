@@ -377,6 +377,17 @@ SWINGING = Case(
 )
 
 
+PARALLEL_IN_TIME = Case(
+    "cox",
+    235993,
+    terms=TERMS[1],
+    weight_type="frequency",
+    cov="hc1",
+    absorbed="firm",
+    is_censored=True,
+)
+
+
 # Cases that broke a law, and that no start leads to.
 @pytest.mark.parametrize(
     ("function", "case"),
@@ -389,7 +400,7 @@ SWINGING = Case(
         (any_container, Case("linear", cov="hc1", container="Arrow batches")),
         (a_column_far_from_zero, Case("logistic", variant="Firth", terms="x + g + x:g")),
         (any_order_of_rows, SWINGING),
-        (a_column_far_from_zero, Case("cox", terms=TERMS[1], absorbed="firm", is_censored=True)),
+        (a_column_far_from_zero, PARALLEL_IN_TIME),
         (
             a_column_far_from_zero,
             Case(
