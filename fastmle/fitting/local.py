@@ -114,7 +114,11 @@ class _Search:
 def _sizes(problem: FitProblem, family: Traced) -> np.ndarray:
     coordinates, places = problem.objective.coordinates, problem.data.source.example.places
     sizes = np.r_[1.0, np.full(coordinates.width - 1, np.inf)]
-    usual = np.abs(problem.data.search_pilot.X - coordinates.shift[places]).mean(axis=0) * 2
+    # Twice the median of a column's distances from its centre, but for zeros. A far-out row must
+    # not count, or no step could move the other rows. The cap leaves a dummy's size at 1.
+    gaps = np.sort(np.abs(problem.data.search_pilot.X - coordinates.shift[places]), axis=0)
+    middles = len(gaps) - 1 - np.count_nonzero(gaps, axis=0) // 2
+    usual = np.minimum(2 * gaps[middles, np.arange(len(places))], gaps[-1])
     sizes[1 + places] = np.where(usual > 0, usual, np.inf)
     return np.where(family.is_unitless[:, None], sizes, 0.0).ravel()
 

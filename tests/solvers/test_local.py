@@ -125,8 +125,9 @@ def test_a_level_that_is_all_censored_runs_off(frame):
     assert_allclose(model.stderr[[*rest.names]], rest.stderr, rtol=1e-4)
 
 
-def test_a_far_out_row_is_not_taken_for_separation(frame):
-    frame.loc[5, ["x", "event"]] = 1e12, 1
+@pytest.mark.parametrize("row", [0, 5])  # Only the first is always among the pilot's rows.
+def test_a_far_out_row_is_not_taken_for_separation(row, frame):
+    frame.loc[row, ["x", "event"]] = 1e12, 1
     own, proved = (fit(frame, "event ~ x", family=f) for f in (LOGISTIC, "logistic"))
     assert own.converged
     assert_allclose([own.params, own.stderr], [proved.params, proved.stderr], rtol=1e-4)
