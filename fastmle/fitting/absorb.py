@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmle.data.sources.clusters import Clusters
 from fastmle.data.terms.roles import Key
-from fastmle.diagnostics.aliasing import alias_checks
+from fastmle.diagnostics.aliasing import alias_checks, is_doubtful
 from fastmle.fitting.plan import Plan, accuracy_for
 from fastmle.fitting.prepare import Prepared
 from fastmle.fitting.problem import FitProblem, require_ordinary_scales
@@ -18,6 +18,7 @@ from fastmle.fitting.start import read_start
 from fastmle.profiles.effects import AbsorbedFactor, Aliasing, Effects
 from fastmle.profiles.panel import Panel
 from fastmle.profiles.profile import Absorbed, RowsLeftError
+from fastmle.solvers.cholesky import Cholesky
 from fastmle.solvers.protocol import Start, Stop
 from fastmle.solvers.warm_start import is_better
 
@@ -80,7 +81,11 @@ def demeaned(plain: FitProblem) -> tuple[Absorbed, float]:
     """Take a linear model's effects out of its columns, and out of y through the offset. Returns
     that objective, and the loss of the effects alone."""
     objective = _absorbed(plain, None)
-    return objective, objective.evaluate(np.zeros(objective.size)).value
+    point = objective.evaluate(np.zeros(objective.size), hessian=True)
+    # Regressions on these columns cannot demean them again, and would take near copies for aliases.
+    if is_doubtful(objective, Cholesky(point)):
+        objective.sharpen()
+    return objective, point.value
 
 
 def solve_absorbed(

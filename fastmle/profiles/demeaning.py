@@ -93,6 +93,7 @@ class Demeaner:
             earlier.taken(mixes),
             earlier.effects(0 * earlier.coef),
         )
+        self._tight = _ROUNDING if earlier.is_at_rounding else _TIGHT
 
     def tighten(self) -> bool:
         """Solve to rounding from now on, if the levels are so well connected that it is cheap."""

@@ -184,7 +184,7 @@ class Absorbed(Objective):
             if self.state.demeaner.demean(True, 0.0).is_exact:
                 return
 
-    def _sharpen(self) -> None:
+    def sharpen(self) -> None:
         """Demean to rounding, if that is cheap. Columns that nearly cancel, as g and g * timestamp
         do, take more digits to tell apart."""
         state = self.state
@@ -198,7 +198,7 @@ class Absorbed(Objective):
     def least_squares(self, coordinates: Coordinates) -> Objective:
         """Give the least-squares objective. It is demeaned again if separation has left rows out,
         as the effects may determine a column in the other rows."""
-        self._sharpen()
+        self.sharpen()
         squares, last = self.plain.least_squares(coordinates), self.state.demeaned_for
         if self.separating is not None and (last is None or last.separating is not self.separating):
             self._demean_for(squares, np.zeros(squares.size))

@@ -231,7 +231,7 @@ def absorbed_effects_are_dummies(fit, choose):
         "parameter:Intercept, parameter:firm, parameter:season, term:firm, term:season",
         "It tests the terms before the bar": "f_statistic",
     }
-    if fit.case.cov == "classical":
+    if fit.case.has_instruments and fit.classical is fit:
         exceptions["Sargan's N leaves out absorbed levels"] = "overidentification"
     averages = [
         "average_prediction",
@@ -413,6 +413,10 @@ PARALLEL_IN_TIME = Case(
             ),
         ),
         (a_column_far_from_zero, Case("linear", terms="x + g + x:g", absorbed="firm + season")),
+        (
+            a_column_far_from_zero,
+            Case("linear", 855, terms=TERMS[1], absorbed="firm + season", has_instruments=True),
+        ),
     ],
 )
 def test_known_case(function, case):
