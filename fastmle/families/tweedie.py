@@ -26,6 +26,8 @@ from fastmle.support.checks import require_number
 
 # The series for the density is summed over this many terms on each side of its largest.
 _REACH = 32
+# Past the bell's peak, a term under this share of the sum leaves a tail that rounding would hide.
+_NEGLIGIBLE = 1e-19
 
 
 def _log_saturated(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarray:
@@ -44,6 +46,8 @@ def _log_saturated(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarra
         )
         term = log_peak(j) + log_peak(j * shape) + np.log(j * shape) - (1 + shape) * j * deficit
         total = np.logaddexp(total, term)
+        if not (term >= total + math.log(_NEGLIGIBLE)).any():
+            break
     return np.asarray(total + np.log(stride / y))
 
 
@@ -60,7 +64,9 @@ def _compound_cdf(y: np.ndarray, number: np.ndarray, shape: float) -> np.ndarray
     for k in range(2 * int(np.nanmax(reach, initial=0)) + 1):
         j = first + k * stride
         log_poisson = log_peak(j) + xlog1py(j, (number - j) / j) + (j - number)
-        total += np.exp(log_poisson) * gammainc(j * shape, y)
+        total += (term := np.exp(log_poisson) * gammainc(j * shape, y))
+        if not ((j < number) | (term > _NEGLIGIBLE * total)).any():
+            break
     return np.minimum(np.exp(-number) + stride * total, 1.0)
 
 
