@@ -4,7 +4,9 @@ BIN := .venv/bin
 # Installs skip bytecode, most of which is never needed, so the first import must write it.
 unexport PYTHONDONTWRITEBYTECODE
 # Tests run side by side, where idle threads that spin would take each other's cores.
-PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
+# By default glibc also hands each freed array back to the system, and faults in the next one's pages.
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
+	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 $(BIN)/python -m pytest
 
 .PHONY: demo test test-slow test-deep test-floors test-processors test-sklearn lint docs bench bench-compare bench-history
 

@@ -1,5 +1,7 @@
 """Every refusal names the place and the remedy."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,13 +11,18 @@ from tests.reference import simulate
 from tests.strategies import ONE_PREDICTOR
 
 
+@lru_cache(maxsize=2)
+def healthy(family, n_rows):
+    return simulate(family, n_rows, 5, np.random.default_rng(0))
+
+
 @pytest.mark.parametrize("n_rows", [50, 130_000])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("name", ["X", "y", "weights", "offset"])
 @pytest.mark.parametrize("options", [{}, {"solver": "sgd"}, {"l2": 0.1}])
 @pytest.mark.parametrize("weight", [1, 0])
-def test_one_bad_value_is_found(n_rows, bad, name, options, weight, family, rng):
-    X, y = simulate(family, n_rows, 5, rng)
+def test_one_bad_value_is_found(n_rows, bad, name, options, weight, family):
+    X, y = map(np.copy, healthy(family, n_rows))
     data, row = {"X": X, "y": y, "weights": np.ones(n_rows), "offset": np.zeros(n_rows)}, n_rows - 3
     data["weights"][row] = weight
     if family not in ONE_PREDICTOR:

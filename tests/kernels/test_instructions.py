@@ -28,14 +28,15 @@ def test_this_processor():
     assert_packed(inspect_kernels())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "features"),
     [
         ("znver4", "+avx512f"),
+        ("icelake-server", "+avx512f"),
         ("haswell", ""),
-        pytest.param("icelake-server", "+avx512f", marks=pytest.mark.slow),
-        pytest.param("znver2", "", marks=pytest.mark.slow),
-        pytest.param("generic", "", marks=pytest.mark.slow),
+        ("znver2", ""),
+        ("generic", ""),
     ],
 )
 def test_other_processors(name, features):

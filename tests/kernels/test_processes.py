@@ -132,16 +132,16 @@ def test_it_runs_with_nowhere_to_cache(copy):
     assert python(SIGMOID, copy.parent, **env) == ["0.5"]
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc", "o"])
-def test_a_damaged_cache_is_rebuilt(suffix, tmp_path):
+def test_a_damaged_cache_is_rebuilt(tmp_path):
     code = "import fastmle; print(fastmle.squared_loss([0, 0], [[1], [2]], [0, 1])[0])"
     python(code, NUMBA_CACHE_DIR=str(tmp_path))
-    whole = {path: path.stat().st_size for path in tmp_path.rglob(f"*.{suffix}")}
-    for path, size in whole.items():
-        os.truncate(path, size // 2)
-    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == ["0.5"]
-    assert whole
-    assert all(path.stat().st_size > 0.9 * size for path, size in whole.items())
+    for suffix in "nbi", "nbc", "o":
+        whole = {path: path.stat().st_size for path in tmp_path.rglob(f"*.{suffix}")}
+        for path, size in whole.items():
+            os.truncate(path, size // 2)
+        assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == ["0.5"]
+        assert whole
+        assert all(path.stat().st_size > 0.9 * size for path, size in whole.items()), suffix
 
 
 def test_it_says_that_it_cannot_run_uncompiled():
