@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -93,7 +93,9 @@ def test_scaling_a_column_scales_only_its_parameter(p, power):
 def test_fitting_a_models_samples_recovers_it(p):
     model, X = fit(p.X, p.y, family=p.family), np.tile(p.X, (20, 1))
     again = fit(X, model.sample(X, random_state=p.seed + 1), family=p.family)
-    assert reference.distance(model, again) < 5
+    # The limit is 5 errors for 60 examples. With more, it keeps the same chance of a false alarm.
+    limit = stats.norm.isf(stats.norm.sf(5) * 60 / settings().max_examples)
+    assert reference.distance(model, again) < limit
     assert model.sigma is None or again.sigma == pytest.approx(model.sigma, rel=0.06)
 
 
