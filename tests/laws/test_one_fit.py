@@ -1,7 +1,9 @@
 """Laws that are not a pair of fits with the same answers."""
 
+import math
 import pickle
 import struct
+from itertools import filterfalse
 
 import numpy as np
 import pytest
@@ -76,6 +78,11 @@ def test_weights_of_no_type_give_only_what_every_type_shares(start, data):
     assert_holds(Pair(untyped, typed, exceptions), answered)
 
 
+def is_round(cell):
+    """A number of few bits, such as 3 or 23 / 2**15, could be anything, even a pickle's opcodes."""
+    return not (1024 * cell % 1 and 1024 * math.frexp(cell)[0] % 1)
+
+
 @each_start
 @few_examples
 @given(st.data())
@@ -94,7 +101,6 @@ def test_a_saved_model_holds_no_cell_but_levels_and_knots(start, data):
     assert b"example.org" not in stored
     columns = fit.columns | {"log(salary)": np.log(private["salary"])}
     for name in ["y", "z", "years", "salary", "log(salary)", *["x"] * ("s(" not in fit.terms)]:
-        # A round number, such as 3 or 2.25, could be anything.
-        for cell in filter(lambda cell: 1024 * cell % 1, columns[name].tolist()):
+        for cell in filterfalse(is_round, columns[name].tolist()):
             forms = repr(cell).encode(), struct.pack("<d", cell), struct.pack(">d", cell)
             assert not any(form in stored for form in forms), f"It holds {name} = {cell}"
