@@ -8,6 +8,7 @@ checked by their shapes, as they are read.
 import math
 import re
 from datetime import date, timedelta
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,21 @@ def _is_finite(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < math.inf
 
 
+def _is_moderate(value: Any) -> bool:
+    """Whether it is a number that leaves room for arithmetic."""
+    return _is_finite(value) and abs(value) < 1e300
+
+
 def _is_figure(value: Any) -> bool:
     return type(value) in (int, float) or value in ("nan", "inf", "-inf")
 
 
 def _is_amount(value: Any) -> bool:
     return _is_finite(value) and value >= 0
+
+
+def _are_breaks(edges: Any) -> bool:
+    return bool(edges) and _holds([_is_finite], edges) and all(a < b for a, b in pairwise(edges))
 
 
 _NONE = type(None)
@@ -53,10 +63,7 @@ _SCHEMA: dict[str, Any] = {
     **dict.fromkeys("sigma sigma_unbiased theta_stderr".split(), _FIGURE),
     **dict.fromkeys(["l1", "l2"], _is_amount),
     "n_obs": lambda value: _is_finite(value) and value > 0,
-    "df_resid": (
-        lambda value: _is_finite(value) and abs(value) < 1e300,
-        lambda value: value == "nan",
-    ),
+    "df_resid": (_is_moderate, lambda value: value == "nan"),
     "n_dropped": _is_count,
     "alias_checks": (_NONE, len),
     "flags": (_TEXTS, _NONE),
@@ -70,8 +77,9 @@ _SCHEMA: dict[str, Any] = {
     "spare_fills": {str: _is_finite},
     "learnt": {
         str: {"levels": [_LEVEL], "center": _is_finite, "scale": _is_finite}
-        | dict.fromkeys("alpha norms knots boundary means".split(), [_is_finite])  # noqa: RUF024
-        | {"breaks": lambda edges: bool(edges) and _holds([_is_finite], edges)}
+        | dict.fromkeys("alpha norms means".split(), [_is_finite])  # noqa: RUF024
+        | {"knots": [_is_moderate], "boundary": [_is_moderate]}
+        | {"breaks": _are_breaks}
     },
     "spans": {str: lambda span: len(span) == 5 and {*map(type, span[3:])} == {bool}},
     "columns": {
@@ -162,6 +170,8 @@ def _require_consistent(model: Fitted) -> None:
         strata and len(strata.labels) != len(strata.keys) * (not model.family.has_labels)
     ):
         raise ValueError("its strata do not fit its family")
+    if "theta" in model.family.options and model.theta is None:
+        raise ValueError("it lacks its theta")
     errors = model.uncertainty
     if errors and np.isinf(errors.root).any():
         raise ValueError("its covariance is infinite")
@@ -177,7 +187,8 @@ def _require_consistent(model: Fitted) -> None:
     for factor in model.by_level.factors if model.by_level else ():
         if not (len(factor.keys) == len(factor.labels) > 0 and len(factor.values)):
             raise ValueError("its factors lack levels")
-        _ = factor.name
+        if {*map(len, factor.labels)} != {len(factor.values)}:
+            raise ValueError(f"the effects of {factor.name!r} do not fit its levels")
     for own, partner, components in effects.links if effects else ():
         assert effects is not None
         if components.shape != (sum(len(effects.factors[f].values) for f in (own, partner)),):

@@ -237,7 +237,7 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, kept: np.ndar
     unmeasured, aliases, doubts = saved["unmeasured"], saved["aliases"], saved["doubts"]
     return Uncertainty(
         kind=saved["kind"],
-        root=_reals(saved["root"], -1, size),
+        root=(root := _reals(saved["root"], -1, size)),
         shift=_reals(saved["shift"], width - 1),
         kept=kept,
         undetermined=np.arange(size)[[*saved["undetermined"]]].tolist(),
@@ -247,7 +247,7 @@ def _uncertainty_from(saved: State, n_predictors: int, width: int, kept: np.ndar
         unmeasured=None if unmeasured is None else _reals(unmeasured, -1, size),
         aliases=None if aliases is None else _reals(aliases, len(aliases), -1),
         reason=str(saved["reason"]),
-        doubts=None if doubts is None else _reals(doubts, -1, *[len(saved["root"])] * 2),
+        doubts=None if doubts is None else _reals(doubts, -1, len(root), len(root)),
     )
 
 

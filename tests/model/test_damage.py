@@ -3,9 +3,12 @@
 import json
 import warnings
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from random import Random
 
+import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
@@ -95,6 +98,33 @@ def use(path):
     for call in uses:
         with suppress(fastmle.InputError), warnings.catch_warnings(action="ignore"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (["absorbed", "factors", 1, "values"], [0.5]),
+        (["random", 0, "values"], [0.5]),
+        (["family_options", "theta"], None),
+        (["classes"], None),
+        (["covariance", "root"], [[]]),
+        (["learnt", "ns(t, 2)", "boundary", 0], -1e308),
+        (["learnt", "qcut(r, 3)", "breaks"], [1, 1]),
+    ],
+)
+def test_edits_that_few_seeds_reach(place, value, tmp_path):
+    path, n_edited = tmp_path / "m.json", 0
+    for document in map(json.loads, documents(tmp_path)):
+        try:
+            holder = reduce(getitem, place[:-1], document)
+            if holder[place[-1]] == value:
+                continue
+        except (LookupError, TypeError):
+            continue
+        holder[place[-1]], n_edited = value, n_edited + 1
+        path.write_text(json.dumps(document | {"sha256": _checksum(document)}))
+        use(path)
+    assert n_edited
 
 
 def test_only_an_input_error_comes_out(tmp_path):
