@@ -65,7 +65,7 @@ _SCHEMA: dict[str, Any] = {
     "n_obs": lambda value: _is_finite(value) and value > 0,
     "df_resid": (_is_moderate, lambda value: value == "nan"),
     "n_dropped": _is_count,
-    "alias_checks": (_NONE, len),
+    "alias_checks": (_NONE, np.size),  # A pass needs at least one row of multipliers.
     "flags": (_TEXTS, _NONE),
     "outcome_sums": [_is_figure],
     "constraints": lambda given: {*given.keys()} <= {"penalty_factor", "bounds", "monotone"},

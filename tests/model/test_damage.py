@@ -107,6 +107,7 @@ def use(path):
         (["random", 0, "values"], [0.5]),
         (["family_options", "theta"], None),
         (["classes"], None),
+        (["alias_checks"], [[]]),
         (["covariance", "root"], [[]]),
         (["learnt", "ns(t, 2)", "boundary", 0], -1e308),
         (["learnt", "qcut(r, 3)", "breaks"], [1, 1]),
