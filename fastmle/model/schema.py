@@ -187,8 +187,9 @@ def _require_consistent(model: Fitted) -> None:
     for factor in model.by_level.factors if model.by_level else ():
         if not (len(factor.keys) == len(factor.labels) > 0 and len(factor.values)):
             raise ValueError("its factors lack levels")
+        name = factor.name  # Making it parses the factor's expressions.
         if {*map(len, factor.labels)} != {len(factor.values)}:
-            raise ValueError(f"the effects of {factor.name!r} do not fit its levels")
+            raise ValueError(f"the effects of {name!r} do not fit its levels")
     for own, partner, components in effects.links if effects else ():
         assert effects is not None
         if components.shape != (sum(len(effects.factors[f].values) for f in (own, partner)),):

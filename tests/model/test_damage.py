@@ -106,6 +106,7 @@ def use(path):
         (["absorbed", "factors", 1, "values"], [0.5]),
         (["random", 0, "values"], [0.5]),
         (["family_options", "theta"], None),
+        (["random", 0, "variables", 0], "log("),
         (["classes"], None),
         (["alias_checks"], [[]]),
         (["covariance", "root"], [[]]),
