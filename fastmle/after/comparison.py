@@ -13,9 +13,9 @@ from fastmle.after.naming import names_meant, parameter_labels
 from fastmle.after.summary import lines_of, parameter_columns
 from fastmle.after.summary_lines import adjusted_r2, figure, figure_of
 from fastmle.data.formula.calls import arguments
+from fastmle.data.terms.options import as_list
 from fastmle.data.terms.parts import Factor, parts_of
 from fastmle.data.terms.roles import name_of
-from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, listing, printable
 from fastmle.expression.levels import plain_level
 from fastmle.model.fitted import Fitted

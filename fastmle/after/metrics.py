@@ -12,7 +12,7 @@ from fastmle.after.grouped import add_by_key, in_order
 from fastmle.after.ranking import Ranking
 from fastmle.after.scored import Scored, by_group, most_scores
 from fastmle.data.sources.weights import UNSTATED
-from fastmle.data.terms.selection import as_list
+from fastmle.data.terms.options import as_list
 from fastmle.errors import InferenceWarning, InputError, warn
 from fastmle.families import Family
 from fastmle.families.binary import Binary

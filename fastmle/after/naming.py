@@ -12,10 +12,10 @@ from fastmle.data.formula.calls import columns_of, nearest, transform_of, uncode
 from fastmle.data.formula.formula import key_of
 from fastmle.data.formula.indicators import is_indicators, parts_of_indicators, subject_of
 from fastmle.data.formula.transforms import Cut
+from fastmle.data.terms.options import as_list
 from fastmle.data.terms.parts import Numbers, Part, parts_of
 from fastmle.data.terms.recipe import squeezed
 from fastmle.data.terms.roles import Key
-from fastmle.data.terms.selection import as_list
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError
 from fastmle.expression.syntax import Node, parse_expression

@@ -16,7 +16,7 @@ from fastmle.after.grouped import column_sums
 from fastmle.after.hypotheses import require_classical, require_likelihood
 from fastmle.after.naming import names_meant
 from fastmle.after.reread import information_at_fit, reread
-from fastmle.data.terms.selection import as_list
+from fastmle.data.terms.options import as_list
 from fastmle.errors import ConvergenceWarning, InputError, listing, warn
 from fastmle.kernels.kinds import Kind
 from fastmle.model.fitted import Fitted

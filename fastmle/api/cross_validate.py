@@ -15,8 +15,8 @@ from fastmle.api.model import Model, fitted_of
 from fastmle.data.formula.calls import learns, walk
 from fastmle.data.readers.table import find_name
 from fastmle.data.sources.weights import require_stated
+from fastmle.data.terms.options import as_list
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import as_list
 from fastmle.errors import InputError, InputWarning, collecting, listing, prefixed, warn
 from fastmle.families.likelihood import Likelihood
 from fastmle.fitting.call import Call, read_call

@@ -17,8 +17,8 @@ from fastmle.api.model import Model, fitted_of
 from fastmle.data.readers.sparse import is_sparse
 from fastmle.data.sources.local import LocalSource
 from fastmle.data.sources.opened import open_data
+from fastmle.data.terms.options import DataOptions
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import DataOptions
 from fastmle.data.terms.terms import Terms
 from fastmle.estimators.past import PastBatches, WithPast, replaced, rough
 from fastmle.estimators.row_order import history_of, require_mixed

@@ -184,6 +184,14 @@ class Traced(Quantity):
     def mean_graph(self) -> Expr:
         return self.graph("mean", "A prediction")
 
+    @property
+    def may_have_infinite_mean(self) -> bool:
+        """Whether the mean is written as infinite in places, as a heavy tail's may be."""
+        return any(
+            expr.is_constant and expr.value in (math.inf, -math.inf)
+            for expr in nodes_of(self.mean_graph)
+        )
+
     def mean_slopes(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean's first and second derivatives, by predictor and then by row."""
         count = len(self.predictors)

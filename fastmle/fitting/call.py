@@ -14,8 +14,8 @@ from fastmle.data.formula.formula import Formula
 from fastmle.data.readers.csv.options import Csv
 from fastmle.data.sources.dask import is_partitioned
 from fastmle.data.sources.weights import UNSTATED, WEIGHT_TYPES
+from fastmle.data.terms.options import DataOptions
 from fastmle.data.terms.roles import Beside, Extra, Key, Role
-from fastmle.data.terms.selection import DataOptions
 from fastmle.errors import InputError
 from fastmle.expression.syntax import quoted
 from fastmle.families import Family, choose_family, usual_name

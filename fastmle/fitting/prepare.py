@@ -20,8 +20,8 @@ from fastmle.data.sources.source import Pilot, Source
 from fastmle.data.sources.weights import Weighting, describe_weights
 from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.new_data import Matcher
+from fastmle.data.terms.options import DataOptions, as_list
 from fastmle.data.terms.roles import Beside, Key, Role, Units, name_of
-from fastmle.data.terms.selection import DataOptions, as_list
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import INTERCEPT, Terms
 from fastmle.errors import InputError, RowError, numbered_among

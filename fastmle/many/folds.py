@@ -18,9 +18,9 @@ from fastmle.data.sources.weights import sum_weights
 from fastmle.data.terms.chunks import read_chunks
 from fastmle.data.terms.keys import number
 from fastmle.data.terms.labels import as_column
+from fastmle.data.terms.options import DataOptions, as_list
 from fastmle.data.terms.recipe import Recipe
 from fastmle.data.terms.roles import Beside, Role, RowVector
-from fastmle.data.terms.selection import DataOptions, as_list
 from fastmle.data.terms.timeline import no_order_in_time, places_in_time, require_one_time_each
 from fastmle.data.terms.where import matrix_rows
 from fastmle.errors import InputError

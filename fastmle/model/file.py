@@ -123,14 +123,7 @@ def reading(name: Any) -> Iterator[None]:
     """Report any error that a document's contents cause as a damaged file."""
     try:
         yield
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        ArithmeticError,
-        AssertionError,
-    ) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise InputError(f"{name} is damaged ({error!r}). Save the model again.") from None
 
 

@@ -110,37 +110,39 @@ def _scored_with_precisions(
         yield rows, eta, precisions
 
 
-def _require_known_effects(data: NewData, rows: NewRows, eta: np.ndarray) -> None:
-    """Refuse a count at a new random level, or make its `eta` NaN.
+def _eta_of_known_effects(data: NewData, rows: NewRows, eta: np.ndarray) -> np.ndarray:
+    """Return `eta` with NaN for a count at a new random level, or refuse such a row.
 
     The unknown effect would raise y's mean above the prediction, as well as widen its spread.
     """
-    random, family = data.model.random, data.model.family
-    if not (random and rows.chunk and data.unseen != "zero"):
-        return
-    if isinstance(family, Quantity) and data.model.sigma is None:
-        is_new = (random.unknown_variance(rows.chunk.columns) > 0) & ~unknown_rows(eta)
-        if data.unseen == "raise" and is_new.any():
-            raise InputError(
-                f"{rows.place(int(is_new.argmax()))}: a random factor has a new level, whose "
-                "unknown effect would change the distribution of a count. Pass "
-                f"{spelt('unseen', 'zero')} for that of a level whose effect is 0, which is "
-                f"narrower, or {spelt('unseen', 'nan')}."
-            )
-        eta[is_new] = np.nan
+    model = data.model
+    is_count = isinstance(model.family, Quantity) and model.sigma is None
+    if not (is_count and model.random and rows.chunk and data.unseen != "zero"):
+        return eta
+    is_new = (model.random.unknown_variance(rows.chunk.columns) > 0) & ~unknown_rows(eta)
+    if data.unseen == "raise" and is_new.any():
+        raise InputError(
+            f"{rows.place(int(is_new.argmax()))}: a random factor has a new level, whose "
+            "unknown effect would change the distribution of a count. Pass "
+            f"{spelt('unseen', 'zero')} for that of a level whose effect is 0, which is "
+            f"narrower, or {spelt('unseen', 'nan')}."
+        )
+    return np.where(is_new, np.nan, eta)
+
+
+def _scales_of(data: NewData, rows: NewRows, precisions: np.ndarray | None) -> Any:
+    return scales(data.model, precisions, data.added_variance(rows))
 
 
 def scored_with_scales(data: NewData) -> Iterator[tuple[NewRows, np.ndarray, Any]]:
     for rows, eta, precisions in _scored_with_precisions(data):
-        _require_known_effects(data, rows, eta)
-        yield rows, eta, scales(data.model, precisions, data.added_variance(rows))
+        yield rows, _eta_of_known_effects(data, rows, eta), _scales_of(data, rows, precisions)
 
 
 def log_probs(data: NewData) -> np.ndarray:
     family, pieces = _distribution(data.model, "log_prob"), []
     for eta, y, precisions, rows in outcomes(data):
-        scale = scales(data.model, precisions, data.added_variance(rows))
-        pieces.append(family.log_prob(eta, y, scale))
+        pieces.append(family.log_prob(eta, y, _scales_of(data, rows, precisions)))
     return joined(pieces)
 
 
@@ -191,10 +193,9 @@ def quantiles(levels: np.ndarray, data: NewData) -> np.ndarray:
 def cdfs(data: NewData) -> np.ndarray:
     family, pieces = _quantity(data.model, "cdf"), []
     for eta, y, precisions, rows in outcomes(data, checks_range=False):
-        _require_known_effects(data, rows, eta)
-        scale = scales(data.model, precisions, data.added_variance(rows))
-        found = family.cdf(eta, y.astype(np.float64), scale)
-        pieces.append(np.where(unknown_rows(eta), np.nan, found))
+        known = _eta_of_known_effects(data, rows, eta)
+        found = family.cdf(known, y.astype(np.float64), _scales_of(data, rows, precisions))
+        pieces.append(np.where(unknown_rows(known), np.nan, found))
     return joined(pieces)
 
 

@@ -180,8 +180,6 @@ def _require_consistent(model: Fitted) -> None:
         labels
     ):
         raise ValueError("its classes are not distinct labels")
-    if model.family.has_labels != (len(labels) > 1):
-        raise ValueError("its classes do not fit its family")
     if not terms.named and not all(re.fullmatch(r"x\d+", name) for name in terms.columns):
         raise ValueError("it has names for an array's columns")
     for factor in model.by_level.factors if model.by_level else ():

@@ -275,6 +275,8 @@ def fields_from(state: State) -> State:
     record = FitRecord(**settings, **texts, spans=spans, sample=Sample(**state["sample"]))
     names, errors = tuple(state["names"]), state["covariance"]
     family = choose_family(state["family"], **record.family_options)
+    if family.has_labels != (state["classes"] is not None and len(state["classes"]) > 1):
+        raise ValueError("its classes do not fit its family")
     thresholds = family.threshold_names(state["classes"])
     if names != terms.parameter_names(record.fit_intercept, thresholds):
         raise ValueError("its names do not fit its terms")

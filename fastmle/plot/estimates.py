@@ -11,7 +11,7 @@ from fastmle.after.estimates import for_plots
 from fastmle.after.naming import level_text, names_meant, parameter_labels, short_bands
 from fastmle.after.summary import lines_of
 from fastmle.api.model import Model, fitted_of
-from fastmle.data.terms.selection import as_list
+from fastmle.data.terms.options import as_list
 from fastmle.errors import InputError, printable
 from fastmle.plot.axes import MOST_ROWS, axes_for, drawn, label_ticks, legend
 

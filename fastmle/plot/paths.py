@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmle.api.path import Path
-from fastmle.data.terms.selection import as_list
+from fastmle.data.terms.options import as_list
 from fastmle.errors import InputError, listing
 from fastmle.plot.axes import MOST_ROWS, axes_for, drawn, legend
 

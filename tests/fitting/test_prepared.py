@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastmle import fit
+from fastmle.data.terms.options import DataOptions
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import DataOptions
 from fastmle.families import FAMILIES
 from fastmle.fitting.options import Options
 from fastmle.fitting.prepare import prepare

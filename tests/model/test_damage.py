@@ -59,6 +59,10 @@ def documents(folder):
     return texts
 
 
+def signed(document):
+    return json.dumps(document | {"sha256": _checksum(document)})
+
+
 def edited(text, random):
     """Also the place of the edit, and what was put there."""
     holder = document = json.loads(text)
@@ -73,7 +77,7 @@ def edited(text, random):
         holder[place[-1]] = (
             inner * 2 if value == "doubled" and isinstance(inner, list | str) else value
         )
-    return json.dumps(document | {"sha256": _checksum(document)}), (place, value)
+    return signed(document), (place, value)
 
 
 def use(path):
@@ -124,7 +128,7 @@ def test_edits_that_few_seeds_reach(place, value, tmp_path):
         except (LookupError, TypeError):
             continue
         holder[place[-1]], n_edited = value, n_edited + 1
-        path.write_text(json.dumps(document | {"sha256": _checksum(document)}))
+        path.write_text(signed(document))
         use(path)
     assert n_edited
 

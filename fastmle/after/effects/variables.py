@@ -11,7 +11,7 @@ from fastmle.after.estimates import pairs_of
 from fastmle.data.formula.calls import columns_of, nearest, uncoded
 from fastmle.data.formula.formula import key_of
 from fastmle.data.readers.table import find_name
-from fastmle.data.terms.selection import as_list
+from fastmle.data.terms.options import as_list
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, listing
 from fastmle.expression.column_types import BOOLEAN, INSTANT

@@ -17,6 +17,7 @@ from fastmle.data.terms.labels import as_column
 from fastmle.data.terms.leaks import NO_SUSPECTS, in_both, parts_of_y, suspects_in
 from fastmle.data.terms.learning import Held, Kinds, merged_types, offsets_key
 from fastmle.data.terms.levels import LevelFinder
+from fastmle.data.terms.options import DataOptions
 from fastmle.data.terms.roles import (
     Beside,
     Extra,
@@ -26,7 +27,7 @@ from fastmle.data.terms.roles import (
     undefined_in,
     with_exposure,
 )
-from fastmle.data.terms.selection import DataOptions, Selection, lost_order_error, missing_where
+from fastmle.data.terms.selection import Selection, lost_order_error, missing_where
 from fastmle.data.terms.spans import Span, widened
 from fastmle.errors import InputError
 from fastmle.expression.column_types import NUMBER, ColumnType, type_of

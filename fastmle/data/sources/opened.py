@@ -24,8 +24,9 @@ from fastmle.data.sources.source import Source
 from fastmle.data.sources.store import MemoryStore, SpillStore
 from fastmle.data.terms.labels import as_column, number_labels
 from fastmle.data.terms.learning import Held, learn_coding
+from fastmle.data.terms.options import DataOptions
 from fastmle.data.terms.roles import Key, Role, Units, with_exposure
-from fastmle.data.terms.selection import DataOptions, Selection
+from fastmle.data.terms.selection import Selection
 from fastmle.data.terms.spans import Span
 from fastmle.data.terms.terms import Terms, require_within_limit
 from fastmle.data.terms.where import matrix_rows

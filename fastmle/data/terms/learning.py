@@ -25,10 +25,11 @@ from fastmle.data.readers.arrow import about, dates_error
 from fastmle.data.readers.table import Place, require_numbers
 from fastmle.data.terms.contrasts import code_terms
 from fastmle.data.terms.levels import LevelFinder
+from fastmle.data.terms.options import DataOptions
 from fastmle.data.terms.parts import Basis, Factor, Numbers, Part, Term, Truth
 from fastmle.data.terms.recipe import Recipe, is_called
 from fastmle.data.terms.roles import Role
-from fastmle.data.terms.selection import DataOptions, Layout, Selection
+from fastmle.data.terms.selection import Layout, Selection
 from fastmle.data.terms.terms import DesignBuilder, Predictor, Terms, joined
 from fastmle.errors import InputError, listing
 from fastmle.expression.column_types import ColumnType

@@ -294,10 +294,7 @@ class Writer:
         tables = ", ".join(map("{} AS MATERIALIZED ({})".format, steps, queries))
         return f"(WITH {tables} SELECT CASE WHEN {valid} THEN {text} END FROM {steps[-1]})"
 
-    def whole(self) -> str:
-        # A likelihood's mean may be written as infinite, which is then an answer and no overflow.
-        constants = (expr for expr in nodes_of(self._root) if expr.is_constant)
-        keeps_infinity = any(self._may_be_infinite[expr] for expr in constants)
+    def whole(self, keeps_infinity: bool) -> str:
         text, checks = _DOUBLE(self.write(self._root, keeps_infinity)), [*self._checks]
         is_valid = self.joined(checks, "AND") if checks else "TRUE"
         if len(self._names) > _MOST_NAMES:
@@ -315,11 +312,15 @@ class Writer:
         return f"CASE WHEN {is_valid} THEN {text} END" if checks else text
 
 
-def write_sql(roots: Sequence[Expr], dialect: str | None, table: str | None) -> list[str]:
+def write_sql(
+    roots: Sequence[Expr], dialect: str | None, table: str | None, keeps_infinity: bool
+) -> list[str]:
+    """Write each root. An infinite result is NULL, as an overflow, unless `keeps_infinity`."""
+
     def written(root: Expr) -> str:
         if dialect in (None, "duckdb"):
             with suppress(_NeedsNames):
-                return Writer(root, dialect, table, is_inline=True).whole()
-        return Writer(root, dialect, table, is_inline=False).whole()
+                return Writer(root, dialect, table, is_inline=True).whole(keeps_infinity)
+        return Writer(root, dialect, table, is_inline=False).whole(keeps_infinity)
 
     return [*within_limit(map(written, expanded(roots, for_sql=True)))]

@@ -19,8 +19,9 @@ from fastmle.data.readers.table import Read, find_name
 from fastmle.data.sources.dask import SharedFiles, is_dask
 from fastmle.data.terms.chunks import require_pairing
 from fastmle.data.terms.labels import as_column
+from fastmle.data.terms.options import DataOptions, as_list
 from fastmle.data.terms.roles import CONDITION_ROLES, RowVector
-from fastmle.data.terms.selection import DataOptions, Selection, as_list
+from fastmle.data.terms.selection import Selection
 from fastmle.data.terms.where import kept_rows
 from fastmle.errors import InputError, collecting
 from fastmle.expression.syntax import quoted

@@ -36,8 +36,9 @@ from fastmle.data.terms.keys import Grouping
 from fastmle.data.terms.labels import number_labels
 from fastmle.data.terms.leaks import NO_SUSPECTS, Suspects, in_both
 from fastmle.data.terms.learning import Coding, Held, Kinds, learn_coding
+from fastmle.data.terms.options import DataOptions
 from fastmle.data.terms.roles import GROUPING_ROLES, Beside, Role, beside_named
-from fastmle.data.terms.selection import DataOptions, Selection
+from fastmle.data.terms.selection import Selection
 from fastmle.data.terms.spans import Span, widened
 from fastmle.data.terms.terms import Terms
 from fastmle.errors import InputError, numbered_among
