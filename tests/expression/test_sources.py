@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastmle
 from fastmle import InputError, fit
 from fastmle.cli import main
-from fastmle.model.file import _checksum
 from tests import reference
+from tests.edited_files import signed
 from tests.sources import TABLES
 from tests.strategies import ONE_PREDICTOR
 
@@ -153,7 +153,7 @@ def test_a_saved_formula_predicts_from_raw_columns(frame, tmp_path):
 def test_an_edited_file_is_refused_even_with_a_new_checksum(change, frame, tmp_path):
     fit(frame, FORMULA, family="linear").save(path := tmp_path / "m.json")
     change(saved := json.loads(path.read_text()))
-    path.write_text(json.dumps(saved | {"sha256": _checksum(saved)}))
+    path.write_text(signed(saved))
     with pytest.raises(InputError, match="damaged"):
         fastmle.load(path)
 

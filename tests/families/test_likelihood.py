@@ -19,8 +19,8 @@ from scipy.special import expit, gammaln
 
 import fastmle
 from fastmle import InputError, Likelihood, fit
-from fastmle.model.file import _checksum
 from tests.densities import slopes
+from tests.edited_files import signed
 
 
 def logistic(y, eta):
@@ -277,7 +277,7 @@ def test_a_file_with_any_other_operation_is_refused(line, frame, tmp_path):
     fit(frame, "time ~ x", family=EXPONENTIAL).save(path := tmp_path / "m.json")
     document = json.loads(path.read_text())
     document["family_options"]["likelihood"]["mean"]["lines"][-1] = line
-    path.write_text(json.dumps(document | {"sha256": _checksum(document)}))
+    path.write_text(signed(document))
     with pytest.raises(InputError, match="damaged"):
         fastmle.load(path)
 

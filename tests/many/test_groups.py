@@ -18,7 +18,7 @@ from fastmle import ConvergenceWarning, InputError, fit, fit_groups, lr_test
 from fastmle.cli import main
 from fastmle.many.groups import fit as fitting
 from fastmle.many.groups import rows as sorting
-from fastmle.model.file import _checksum
+from tests.edited_files import signed
 from tests.laws.test_groups import stores
 
 FORMULA = "bought ~ ns(x, df=2) + g"
@@ -79,7 +79,7 @@ def test_it_is_saved_and_pickled_whole(troubled, tmp_path):
     assert not any(repr(value)[:9] in text for value in frame["x"][:300] if abs(value) < 2)
     for key, value in ("labels", [[1]]), ("by", []), ("figures", {}), ("groups", 3):
         document = json.loads(text) | {key: value}
-        (tmp_path / "bad.json").write_text(json.dumps(document | {"sha256": _checksum(document)}))
+        (tmp_path / "bad.json").write_text(signed(document))
         with pytest.raises(InputError, match="damaged"):
             fastmle.load(tmp_path / "bad.json")
 

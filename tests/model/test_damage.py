@@ -13,7 +13,7 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import fastmle
-from fastmle.model.file import _checksum
+from tests.edited_files import signed
 from tests.laws.expressions import typed_table
 from tests.released import shops
 
@@ -57,10 +57,6 @@ def documents(folder):
         model.save(folder / "today.json")
         texts.append((folder / "today.json").read_text())
     return texts
-
-
-def signed(document):
-    return json.dumps(document | {"sha256": _checksum(document)})
 
 
 def edited(text, random):
